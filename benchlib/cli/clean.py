@@ -1,0 +1,52 @@
+"""benchlib clean"""
+
+import re
+import shutil
+from argparse import Namespace
+from pathlib import Path
+
+from benchlib.cli.common import count, size, specs_of
+from benchlib.plan.planner import make_plan
+from benchlib.support.records import RECORD_NAME
+from benchlib.support.store import Store
+from benchlib.workflow.staging import lock
+
+# Only names that benchlib makes: users may keep their own files in the same folders.
+_DATA_NAME = re.compile(r"\w+-\w+-[0-9a-f]{16}(\.log|\.draft-\d+)?")
+
+
+def main(arguments: Namespace) -> int:
+    store = Store(arguments.directory)
+    if store.results.is_dir() and not arguments.dry_run:
+        lock(store)
+    data, records, specs = _of_specs(arguments, store) if arguments.specs else _everything(store)
+    doomed = list(data)
+    if arguments.trials:
+        tables = (store.trials_csv, store.summary_csv, store.manifest, store.table_stamp)
+        doomed += [*records, *(table(spec) for spec in specs for table in tables), store.report]
+    doomed = [path for path in doomed if path.exists()]
+    freed = sum(file.lstat().st_size for path in doomed for file in [path, *path.rglob("*")])
+    what = count(sum(path.is_dir() for path in doomed), "converted dataset")
+    if arguments.trials:
+        measured = sum(path.suffix == ".json" for path in records)
+        what += f", {count(measured, 'trial record')}, their tables and the report"
+    for path in [] if arguments.dry_run else doomed:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    kept = "" if arguments.trials else " Measurements are kept; --trials removes them too."
+    print(f"{'Would remove' if arguments.dry_run else 'Removed'} {what} ({size(freed)}).{kept}")
+    return 0
+
+
+def _everything(store: Store) -> tuple[list[Path], list[Path], list[str]]:
+    data = [path for path in store.data.glob("*") if _DATA_NAME.fullmatch(path.name)]
+    records = [path for path in store.trials.glob("*") if RECORD_NAME.fullmatch(path.name)]
+    return data, records, [path.stem for path in store.manifest("any").parent.glob("*.json")]
+
+
+def _of_specs(arguments: Namespace, store: Store) -> tuple[list[Path], list[Path], list[str]]:
+    plan = make_plan(specs_of(arguments), store)
+    entries = [entry for entries in plan.entries.values() for entry in entries]
+    data = {Path(entry.identity.task.data) for entry in entries if entry.identity.task.data}
+    keys = {trial.key for entry in entries for trial in entry.trials}
+    records = [path for path in _everything(store)[1] if path.name.partition("-")[0] in keys]
+    return sorted(data), records, list(plan.entries)

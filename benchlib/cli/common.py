@@ -1,0 +1,34 @@
+"""What several commands share."""
+
+import re
+from argparse import Namespace
+from pathlib import Path
+
+from benchlib.core.contracts import Refusal
+from benchlib.spec.load import load_specs
+from benchlib.spec.model import Spec
+
+
+def specs_of(arguments: Namespace) -> list[Spec]:
+    if not arguments.specs and not Path("specs").is_dir():
+        raise Refusal("no spec was named, and there is no specs/ folder here; name one, or run `benchlib init`")
+    return load_specs(arguments.specs or [Path("specs")], arguments.set, getattr(arguments, "smoke", False))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def size(number: int) -> str:
+    return f"{number / 1e6:,.1f} MB" if number < 1e9 else f"{number / 1e9:,.1f} GB"
+
+
+def printable(text: str) -> str:
+    """Labels and reasons come from users and their programs, and must not steer the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)

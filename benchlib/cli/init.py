@@ -1,0 +1,30 @@
+"""benchlib init"""
+
+import shlex
+from argparse import Namespace
+from pathlib import Path
+
+from benchlib.core.contracts import Refusal
+
+_STARTER = Path(__file__).with_name("starter.yaml")
+_SNAKEFILE = """\
+# `snakemake --cores all` runs specs/*.yaml.
+import benchlib
+include: benchlib.WORKFLOW
+"""
+
+
+def main(arguments: Namespace) -> int:
+    folder: Path = arguments.directory
+    spec = folder / "specs" / "first.yaml"
+    files = {spec: _STARTER.read_text(), folder / "Snakefile": _SNAKEFILE}
+    missing = [path for path in files if not path.exists()]
+    if not missing:
+        raise Refusal(f"{spec}: it exists already, as does the Snakefile; name another folder to start afresh")
+    for path, text in files.items():
+        if path in missing:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+        print(f"{'Wrote' if path in missing else 'Kept your'} {path}")
+    print(f"Next: {'' if folder == Path() else f'cd {shlex.quote(str(folder))} && '}benchlib run specs/first.yaml")
+    return 0

@@ -1,0 +1,74 @@
+"""Arguments and exit status. Each command's module is imported only when it is the one asked for."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchlib.core.contracts import Refusal
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="benchlib",
+        description="Benchmarks you can defend: from a YAML spec to a report with intervals.",
+        epilog="Exit status: 0 all well; 1 a trial failed or a gate tripped; 2 invalid input, and nothing ran.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str, *shared: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, parents=shared)
+
+    specs = argparse.ArgumentParser(add_help=False)
+    specs.add_argument("specs", nargs="*", type=Path, metavar="SPEC", help="spec files or folders (default: specs/)")
+    specs.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a key of the specs")
+    work = argparse.ArgumentParser(add_help=False)
+    work.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where results go")
+    work.add_argument("--smoke", action="store_true", help="a few seconds per configuration, to see that it works")
+
+    command("init", "write a starter spec and a Snakefile").add_argument(
+        "directory", nargs="?", type=Path, default=Path(), metavar="DIR"
+    )
+    command("check", "validate specs and report every error", specs)
+    command("plan", "show what would run, and why", specs, work).add_argument("--json", action="store_true")
+    command("run", "measure, and write the report; arguments after -- go to Snakemake", specs, work)
+    command("list", "show kinds, loaders and datasets with their options")
+    command("schema", "print the JSON Schema of a spec")
+    clean = command("clean", "remove converted data: all of it, or that of the given specs", specs, work)
+    clean.add_argument("--trials", action="store_true", help="also remove measurements, so that they run again")
+    clean.add_argument("-n", "--dry-run", action="store_true", help="only say what would be removed")
+    return parser
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib import metadata
+
+        print(f"benchlib {metadata.version('benchlib')}")
+        parser.exit()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    split = words.index("--") if "--" in words and words[0] == "run" else len(words)
+    arguments = _parser().parse_args(words[:split])
+    arguments.snakemake = words[split + 1 :]
+    try:
+        status: int = importlib.import_module(f"benchlib.cli.{arguments.command}").main(arguments)
+        sys.stdout.flush()
+    except Refusal as refusal:
+        print(refusal, file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted. The same command carries on from the trials that have finished.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        print(f"{error.filename or 'benchlib'}: {error.strerror or error}", file=sys.stderr)
+        return 2
+    return status

@@ -1,0 +1,82 @@
+"""benchlib plan"""
+
+import json
+from argparse import Namespace
+from collections import Counter
+from typing import Any
+
+from benchlib.cli.common import count, duration, printable, size, specs_of
+from benchlib.core.settings import caption
+from benchlib.plan.model import Entry, Plan
+from benchlib.plan.planner import disk_bytes, make_plan
+from benchlib.support.store import Store
+
+_MOST_LINES = 40
+
+
+def main(arguments: Namespace) -> int:
+    plan = make_plan(specs_of(arguments), Store(arguments.directory))
+    conversions = [
+        {"dataset": task.settings["dataset"], "format": task.format, "disk_bytes": disk_bytes(task)}
+        for task in plan.conversions
+    ]
+    if arguments.json:
+        print(json.dumps(_as_json(plan, conversions), indent=2))
+        return 0
+    for name, entries in plan.entries.items():
+        print(f"{printable(name)}:")
+        for entry in sorted(entries, key=lambda entry: not entry.pending)[:_MOST_LINES]:
+            print(f"  {printable(_line(entry))}")
+        if len(entries) > _MOST_LINES:
+            print(f"  … and {len(entries) - _MOST_LINES:,} more; --json lists all")
+    for each in conversions:
+        disk = f"about {size(each['disk_bytes'])}" if each["disk_bytes"] else "size unknown until it is opened"
+        print(f"convert {printable(each['dataset'])} to {each['format']}: {disk}")
+    print(totals(plan))
+    return 0
+
+
+def totals(plan: Plan) -> str:
+    to_run = len(plan.to_run)
+    time = "time unknown until a trial has run" if plan.seconds is None else f"about {duration(plan.seconds)}"
+    work = f"{to_run:,} to run ({time})" if to_run else "nothing to run"
+    extent = f"{count(plan.configurations, 'configuration')}, {count(plan.trials, 'trial')}"
+    return f"{extent}: {plan.cached:,} cached, {work}."
+
+
+def _reasons(entry: Entry) -> dict[str | None, int]:
+    return dict(Counter(trial.reason for trial in entry.pending))
+
+
+def _line(entry: Entry) -> str:
+    parts = [f"{times} to run ({reason})" for reason, times in _reasons(entry).items()]
+    if cached := len(entry.trials) - len(entry.pending):
+        parts.insert(0, f"{cached} cached")
+    if unsupported := entry.identity.task.unsupported:
+        parts.append(f"unsupported: {unsupported}")
+    return f"{caption(entry.configuration.labels) or 'one configuration'}: {', '.join(parts)}"
+
+
+def _as_json(plan: Plan, conversions: list[dict[str, Any]]) -> dict[str, Any]:
+    sizes = [each["disk_bytes"] for each in conversions]
+    return {
+        "configurations": plan.configurations,
+        "trials": plan.trials,
+        "to_run": len(plan.to_run),
+        "cached": plan.cached,
+        "seconds": plan.seconds,
+        "disk_bytes": None if None in sizes else sum(sizes),
+        "conversions": conversions,
+        "specs": {
+            name: [
+                {
+                    "settings": entry.configuration.labels,
+                    "to_run": len(entry.pending),
+                    "reasons": _reasons(entry),
+                    "unsupported": entry.identity.task.unsupported,
+                }
+                for entry in entries
+            ]
+            for name, entries in plan.entries.items()
+        },
+    }

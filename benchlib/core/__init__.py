@@ -1,0 +1,1 @@
+"""Pure definitions and arithmetic: no I/O."""

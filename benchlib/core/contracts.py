@@ -1,0 +1,213 @@
+"""What components promise, and what passes between the harness and a trial."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+
+from benchlib.core.options import Option
+from benchlib.core.settings import Settings
+
+Status = Literal["ok", "unsupported", "oom", "timeout", "invalid", "error"]
+FAILED = ("oom", "timeout", "invalid", "error")
+RETRIED = ("timeout", "error")
+
+
+class Refusal(Exception):
+    """Input that benchlib cannot accept. Each argument is one line for the user; nothing has run."""
+
+    def __str__(self) -> str:
+        return "\n".join(self.args)
+
+
+class Invalid(Exception):
+    """A trial's own check failed."""
+
+
+class Unsupported(Exception):
+    """The library cannot run this configuration."""
+
+
+class Batch(NamedTuple):
+    """A batch whose samples can be checked: their ids, the images and their labels."""
+
+    ids: Any
+    inputs: Any
+    targets: Any
+
+
+class Sample(NamedTuple):
+    id: int
+    data: bytes
+    label: int
+
+
+class Metric(NamedTuple):
+    name: str
+    better: str
+
+
+@dataclass
+class Outcome:
+    status: Status = "ok"
+    reason: str = ""
+    metrics: dict[str, float] = field(default_factory=dict)
+    series: dict[str, Any] = field(default_factory=dict)
+    checks: list[str] = field(default_factory=list)
+    # Checks that could not apply, each with why.
+    unchecked: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    # Ways in which this trial's work differs from its rivals'. They stand beside the verdict.
+    caveats: list[str] = field(default_factory=list)
+    # Hashes of files that the result turned out to depend on, and that its key does not cover.
+    files: dict[str, str | None] = field(default_factory=dict)
+    imports: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Task:
+    """All that a fresh process needs for one trial or one conversion."""
+
+    kind: str
+    settings: Settings
+    spec_folder: str
+    smoke: bool = False
+    seed: int = 0
+    # The headline metric, where the spec names its own.
+    metric: str | None = None
+    data: str | None = None
+    format: str | None = None
+    unsupported: str | None = None
+    # The user's source files that the key covers, with their hashes.
+    pinned: dict[str, str] = field(default_factory=dict)
+    # Arguments that may name a file: an input, unless the task writes to it.
+    watched: list[str] = field(default_factory=list)
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.spec_folder)
+
+
+@dataclass
+class Needs:
+    """What a configuration's result depends on, besides its settings."""
+
+    modules: list[str] = field(default_factory=list)  # benchlib's own
+    libraries: list[str] = field(default_factory=list)
+    plugins: dict[str, str] = field(default_factory=dict)  # by the setting that names each
+    argv: list[str] = field(default_factory=list)
+    watched: list[str] = field(default_factory=list)
+    format: str | None = None
+    unsupported: str | None = None
+
+
+@dataclass
+class Exit:
+    """How a process ended."""
+
+    status: Status
+    reason: str
+    seconds: float
+    last_line: str
+
+
+class Launcher(Protocol):
+    """Starts a task's process, with its environment, time limit and log."""
+
+    def program(self, argv: Sequence[str], timeout: float | None) -> Exit: ...
+
+    def function(self, reference: str, timeout: float | None) -> Outcome:
+        """Call `module:name` with the task, in a fresh interpreter."""
+
+
+class Component:
+    summary: ClassVar[str]
+    options: ClassVar[Mapping[str, Option]] = {}
+    libraries: ClassVar[Sequence[str]] = ()
+
+    def review(self, options: Settings, folder: Path, /) -> Iterator[tuple[str, str]]:
+        """Problems that a schema cannot see, as (option, message)."""
+        return iter(())
+
+
+class Kind(Component, ABC):
+    headline: ClassVar[Metric]
+    # Whether a spec may invent settings, and name its own headline metric.
+    open_ended: ClassVar[bool] = False
+    # Other places where a setting may be written.
+    aliases: ClassVar[Mapping[str, str]] = {}
+
+    def placeholders(self, settings: Settings) -> set[str]:
+        """The invented settings that this configuration uses."""
+        return set()
+
+    def settle(self, settings: Settings, written: set[str]) -> Settings:
+        """The settings that really apply, given which of them the spec wrote."""
+        return settings
+
+    @abstractmethod
+    def needs(self, settings: Settings, folder: Path) -> Needs: ...
+
+    @abstractmethod
+    def run(self, task: Task, launch: Launcher) -> Outcome:
+        """Measure and check one trial."""
+
+
+class Items(Protocol):
+    """Random access to samples, as a map-style torch Dataset has."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+class Dataset(Component, ABC):
+    def files(self, options: Settings, folder: Path) -> dict[str, Path]:
+        """The files, by name, whose content is the dataset's fingerprint."""
+        return {}
+
+    @abstractmethod
+    def extent(self, options: Settings, folder: Path) -> tuple[int, int]:
+        """How many samples it has, and about how many bytes."""
+
+    @abstractmethod
+    def open(self, options: Settings, folder: Path) -> Items:
+        """Pairs of an encoded image and its label."""
+
+    def describe(self, items: Items, index: int) -> str:
+        """A sample's name in a message."""
+        return f"sample {index}"
+
+
+class Format(Component, ABC):
+    # Whether its loaders can read a user's torch Dataset where it is, with no conversion.
+    reads_in_place: ClassVar[bool] = False
+
+    @abstractmethod
+    def write(self, samples: Iterable[Sample], count: int, folder: Path) -> None:
+        """Store at most `count` samples, keeping their bytes."""
+
+
+@dataclass
+class Feed:
+    """What a loader is asked to deliver."""
+
+    folder: Path
+    # Turns a stored sample into a Batch of one; this is the same work in every loader.
+    prepare: Callable[[Sample], Batch]
+    batch_size: int
+    workers: int
+    shuffle: bool
+    seed: int
+    options: Settings
+    # The user's own Dataset, when it is read in place.
+    in_place: Any = None
+
+
+class Loader(Component, ABC):
+    format: ClassVar[str]
+
+    @abstractmethod
+    def open(self, feed: Feed) -> Callable[[int], Iterable[Any]]:
+        """Import and set up, untimed. The result gives the batches of an epoch, by its number."""

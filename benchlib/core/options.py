@@ -1,0 +1,50 @@
+"""Each option is declared once; validation, the JSON Schema and `benchlib list` derive from that."""
+
+from dataclasses import dataclass
+from typing import Any
+
+Schema = dict[str, Any]
+
+# Numbers and booleans count as text here: they are passed on exactly as typed.
+TEXT: Schema = {"type": ["string", "number", "boolean"]}
+FLAG: Schema = {"type": "boolean"}
+
+
+def whole(minimum: int, maximum: int | None = None) -> Schema:
+    return {"type": "integer", "minimum": minimum} | ({} if maximum is None else {"maximum": maximum})
+
+
+def choice(*values: str) -> Schema:
+    return {"enum": list(values)}
+
+
+def list_of(items: Schema, at_least: int = 0) -> Schema:
+    return {"type": "array", "items": items, "minItems": at_least}
+
+
+@dataclass(frozen=True)
+class Option:
+    schema: Schema
+    help: str
+    default: Any = None
+    required: bool = False
+    # A path is left out of a trial's key, which covers what it points to instead.
+    is_path: bool = False
+    # For a component: the package that holds the built-in ones.
+    family: str | None = None
+
+
+COMMON_OPTIONS = {
+    "timeout": Option(
+        {"type": "number", "exclusiveMinimum": 0, "maximum": 10_000_000}, "Seconds allowed per trial.", 3600
+    ),
+    "threads": Option(whole(1, 4096), "Threads for OpenMP and BLAS. Default: every usable core."),
+    "seed": Option(whole(0, 2**31), "Seeds the order of trials and of samples.", 0),
+    "env": Option({"type": "object", "additionalProperties": TEXT}, "Environment variables."),
+    "python": Option(TEXT, "The interpreter: a path, or a name on PATH.", is_path=True),
+    "source": Option(TEXT, "The import root of your code.", is_path=True),
+    "inputs": Option(list_of(TEXT), "Files, folders or globs whose content the result depends on.", is_path=True),
+    "target": Option(TEXT, "A label for the device.", "cpu"),
+}
+
+LIMIT = Option(whole(1), "Take a seeded subset of this many samples.")

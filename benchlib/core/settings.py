@@ -1,0 +1,73 @@
+"""A configuration's settings: one flat mapping with dotted keys, such as `dataset.size`."""
+
+import hashlib
+import json
+import shlex
+from collections.abc import Mapping
+from typing import Any, Self
+
+Settings = dict[str, Any]
+
+_SPELLED = "$number"
+
+
+class SpelledNumber(float):
+    """A number that prints as it was typed, so that an option `2.10` serves as a version and as an amount."""
+
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+    def __getnewargs__(self) -> tuple[Any]:
+        return (self.text,)
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def spelled(text: str) -> dict[str, str]:
+    """The JSON form of a SpelledNumber."""
+    return {_SPELLED: text}
+
+
+def revived(value: Any) -> Any:
+    """A setting as a plug-in receives it."""
+    if isinstance(value, dict):
+        if set(value) == {_SPELLED}:
+            return SpelledNumber(value[_SPELLED])
+        return {key: revived(item) for key, item in value.items()}
+    return [revived(item) for item in value] if isinstance(value, list) else value
+
+
+def label(value: Any) -> str:
+    """A setting as tables and reports show it."""
+    value = revived(value)
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return shlex.join(value)
+    return str(value)
+
+
+def caption(labels: Mapping[str, str]) -> str:
+    return ", ".join(f"{key}={text}" for key, text in labels.items() if text != "")
+
+
+def within(key: str, parent: str) -> bool:
+    """Whether `key` is `parent` or one of its options."""
+    return key == parent or key.startswith(parent + ".")
+
+
+def options_of(settings: Settings, parent: str) -> Settings:
+    prefix = parent + "."
+    return {key.removeprefix(prefix): value for key, value in settings.items() if key.startswith(prefix)}
+
+
+def digest(value: Any) -> str:
+    """A content key: 64 bits of the SHA-256 of sorted JSON."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

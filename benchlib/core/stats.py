@@ -1,0 +1,75 @@
+"""Typical values, ratios and verdicts. Every function takes one number per process."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, variance
+from typing import NamedTuple
+
+from scipy.special import stdtrit
+
+ALPHA = 0.05
+FEWEST_FOR_VERDICT = 3
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+def mean(values: Sequence[float], alpha: float = ALPHA) -> Estimate:
+    """The arithmetic mean with its t interval."""
+    count = len(values)
+    if count < 2:
+        return Estimate(values[0])
+    return _t_interval(fmean(values), variance(values) / count, count - 1, alpha)
+
+
+def typical(values: Sequence[float], alpha: float = ALPHA) -> Estimate:
+    """The geometric mean with its t interval."""
+    return _exp(mean(_logs(values), alpha))
+
+
+def paired_ratio(values: Sequence[float], baseline: Sequence[float], alpha: float) -> Estimate:
+    """The ratio of two configurations measured in the same rounds, which cancels what a round shares."""
+    return typical([value / base for value, base in zip(values, baseline, strict=True)], alpha)
+
+
+def unpaired_ratio(values: Sequence[float], baseline: Sequence[float], alpha: float) -> Estimate:
+    """The ratio of two geometric means, with Welch's interval."""
+    sides = [_logs(values), _logs(baseline)]
+    difference = fmean(sides[0]) - fmean(sides[1])
+    if min(map(len, sides)) < 2:
+        return _exp(Estimate(difference))
+    shares = [variance(side) / len(side) for side in sides]
+    spread = sum(share**2 / (len(side) - 1) for share, side in zip(shares, sides, strict=True))
+    freedom = sum(shares) ** 2 / spread if spread else 1
+    return _exp(_t_interval(difference, sum(shares), freedom, alpha))
+
+
+def verdict(ratio: Estimate, better: str, tolerance: float) -> str:
+    """A winner needs the whole interval beyond the tolerance; a draw needs all of it inside."""
+    if ratio.low is None or ratio.high is None:
+        return "inconclusive"
+    floor, ceiling = 1 / (1 + tolerance), 1 + tolerance
+    if ratio.low > ceiling:
+        return "faster" if better == "higher" else "slower"
+    if ratio.high < floor:
+        return "slower" if better == "higher" else "faster"
+    return "equivalent" if floor <= ratio.low and ratio.high <= ceiling else "inconclusive"
+
+
+def _t_interval(centre: float, squared_error: float, freedom: float, alpha: float) -> Estimate:
+    margin = float(stdtrit(freedom, 1 - alpha / 2)) * math.sqrt(squared_error)
+    return Estimate(centre, centre - margin, centre + margin)
+
+
+def _logs(values: Sequence[float]) -> list[float]:
+    return [math.log(value) for value in values]
+
+
+def _exp(logs: Estimate) -> Estimate:
+    # Two trials and many comparisons can give a bound past the largest float; that is no interval.
+    if logs.low is None or logs.high is None or max(-logs.low, logs.high) > 700:
+        return Estimate(math.exp(logs.value))
+    return Estimate(math.exp(logs.value), math.exp(logs.low), math.exp(logs.high))

@@ -1,0 +1,1 @@
+"""Built-in datasets. Each module defines COMPONENT, a Dataset."""

@@ -1,0 +1,64 @@
+"""The user's own folder of images."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import ClassVar
+
+from benchlib.core.contracts import Dataset, Items
+from benchlib.core.options import TEXT, Option
+from benchlib.core.settings import Settings
+from benchlib.support.files import locate, walk
+
+_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
+
+
+class ImageFolder(Dataset):
+    summary = "Your own images. Each subfolder is a class."
+    options: ClassVar = {"path": Option(TEXT, "The folder.", required=True, is_path=True)}
+
+    def review(self, options: Settings, folder: Path) -> Iterator[tuple[str, str]]:
+        root = locate(options["path"], folder)
+        if not root.is_dir():
+            yield "path", f"there is no folder {root}; write its path relative to the spec file"
+        elif next(_images(root), None) is None:
+            yield "path", f"{root} holds no images; name a folder with {', '.join(_SUFFIXES)} files"
+
+    def files(self, options: Settings, folder: Path) -> dict[str, Path]:
+        root = locate(options["path"], folder)
+        return {str(path.relative_to(root)): path for path in _images(root)}
+
+    def extent(self, options: Settings, folder: Path) -> tuple[int, int]:
+        sizes = [path.stat().st_size for path in self.files(options, folder).values()]
+        return len(sizes), sum(sizes)
+
+    def open(self, options: Settings, folder: Path) -> Items:
+        return _Images(self.files(options, folder))
+
+    def describe(self, items: Items, index: int) -> str:
+        assert isinstance(items, _Images)
+        return items.names[index]
+
+
+def _images(root: Path) -> Iterator[Path]:
+    return (path for path in walk(root) if path.suffix.lower() in _SUFFIXES)
+
+
+def _class_of(name: str) -> str:
+    return name.partition("/")[0] if "/" in name else ""
+
+
+class _Images:
+    def __init__(self, files: dict[str, Path]) -> None:
+        self.files = files
+        self.names = list(files)
+        self.labels = {name: label for label, name in enumerate(sorted(set(map(_class_of, files))))}
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, index: int) -> tuple[bytes, int]:
+        name = self.names[index]
+        return self.files[name].read_bytes(), self.labels[_class_of(name)]
+
+
+COMPONENT = ImageFolder()

@@ -1,0 +1,1 @@
+"""What a spec can measure. Each module defines COMPONENT, a Kind."""

@@ -1,0 +1,1 @@
+"""Stage 2: configurations become keyed trials, either cached or to run."""

@@ -1,0 +1,78 @@
+"""Which stored trials still stand, and why the others must run."""
+
+from dataclasses import dataclass, field
+
+from benchlib.core.contracts import RETRIED, Task
+from benchlib.support.hashes import Hashes
+from benchlib.support.plugins import import_root
+from benchlib.support.records import Record, read_record, stored_attempts
+from benchlib.support.store import Store, record_name
+
+
+@dataclass
+class Standing:
+    """A trial's stored record, or else the reason to run it. No reason: it was never tried."""
+
+    record: Record | None = None
+    reason: str | None = None
+    seconds: float | None = None
+
+
+@dataclass
+class _Past:
+    # Finished records whose files are as they were, by attempt.
+    usable: dict[int, Record] = field(default_factory=dict)
+    # What is wrong with the newest of the others, and whether that is a changed file.
+    reason: str | None = None
+    stale: bool = False
+    seconds: float | None = None
+
+
+class History:
+    def __init__(self, store: Store, hashes: Hashes) -> None:
+        self._store, self._hashes = store, hashes
+        self._attempts = stored_attempts(store)
+
+    def last_attempt(self, keys: list[str]) -> int:
+        return max(self._attempts.get(key, [0])[0] for key in keys)
+
+    def changed_files(self, files: dict[str, str | None], imports: dict[str, str], task: Task) -> list[str]:
+        changed = self._hashes.changed(files, task.folder)
+        return changed + self._hashes.changed(imports, import_root(task.settings, task.folder))
+
+    def of_round(self, tasks: dict[str, Task]) -> dict[str, Standing]:
+        """The standing of each trial of one round, by key."""
+        pasts = {key: self._past(key, task) for key, task in tasks.items()}
+        stale = next((past.reason for past in pasts.values() if past.stale), None)
+        together = max(set.intersection(*(set(past.usable) for past in pasts.values())), default=None)
+        begun = any(past.usable for past in pasts.values())
+        standings = {}
+        for key, past in pasts.items():
+            record, reason = None, past.reason
+            if stale:  # changed code must meet its rivals in a shared round, not their stored results
+                reason = reason or f"shares its rounds with another: {stale}"
+            elif past.usable:
+                record, reason = past.usable[together or max(past.usable)], None
+            elif begun:
+                reason = reason or "its round was interrupted"
+            standings[key] = Standing(record, reason, past.seconds)
+        return standings
+
+    def _past(self, key: str, task: Task) -> _Past:
+        past = _Past()
+        for attempt in self._attempts.get(key, []):
+            record = read_record(self._store, record_name(key, attempt))
+            if record is None:
+                past.reason = past.reason or f"the record {record_name(key, attempt)}.json is damaged"
+                continue
+            past.seconds = past.seconds or record["duration_seconds"]
+            if changed := self.changed_files(record["files"], record["imports"], task):
+                past.stale |= past.reason is None
+                past.reason = past.reason or f"{', '.join(changed[:3])} changed"
+            elif record["status"] in RETRIED:
+                past.reason = past.reason or f"retry after {record['status']}"
+                break  # an older success must not hide it
+            else:
+                past.usable[attempt] = record
+        past.stale &= not past.usable
+        return past

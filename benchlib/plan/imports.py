@@ -1,0 +1,81 @@
+"""Following Python imports without running them."""
+
+import ast
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+import benchlib
+
+_PACKAGE_ROOT = Path(benchlib.__file__).resolve().parents[1]
+
+
+@dataclass
+class Reach:
+    """What some code can import."""
+
+    files: set[Path] = field(default_factory=set)
+    # Top-level modules that lie under none of the roots: libraries.
+    external: set[str] = field(default_factory=set)
+
+
+def users_reach(code: str, files: Sequence[Path], roots: Sequence[Path]) -> Reach:
+    """All that `code` and `files` import from `roots`, in functions too. benchlib is accounted for apart."""
+    return _follow(code, files, roots, own=False)
+
+
+def own_files(modules: Sequence[str]) -> dict[str, Path]:
+    """The files of benchlib that these modules of it use."""
+    reach = _follow("\n".join(f"import {module}" for module in modules), [], [_PACKAGE_ROOT], own=True)
+    return {str(path.relative_to(_PACKAGE_ROOT)): path for path in reach.files}
+
+
+def _follow(code: str, files: Sequence[Path], roots: Sequence[Path], own: bool) -> Reach:
+    reach = Reach(set(files))
+    pending: list[tuple[Path | None, bytes]] = [(None, code.encode(errors="replace"))]
+    pending += [(file, file.read_bytes()) for file in files]
+    while pending:
+        importer, source = pending.pop()
+        for level, module in _imports(source):
+            top = module.partition(".")[0]
+            if level and importer:
+                found = _resolve(module, importer.parents[level - 1 : level])
+            elif level or (top == "benchlib") != own:
+                continue
+            elif not (found := _resolve(module, roots)):
+                reach.external.add(top)
+            pending += [(file, file.read_bytes()) for file in found if file not in reach.files]
+            reach.files.update(found)
+    return reach
+
+
+def _resolve(module: str, roots: Sequence[Path]) -> list[Path]:
+    """The files that importing a module runs: those of its packages, and its own."""
+    for root in roots:
+        found, folder = [], root
+        for part in module.split("."):
+            candidates = [folder / part / "__init__.py", folder / f"{part}.py"]
+            found += [file for file in candidates if file.is_file()][:1]
+            folder /= part
+        if found:
+            return found
+    return []
+
+
+@lru_cache(maxsize=4096)
+def _imports(source: bytes) -> list[tuple[int, str]]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return [found for node in ast.walk(ast.parse(source)) for found in _imported_by(node)]
+    except (SyntaxError, ValueError):  # its trial will say so
+        return []
+
+
+def _imported_by(node: ast.AST) -> Iterator[tuple[int, str]]:
+    """Each module with its number of leading dots. In `from a import b`, b may be a module too."""
+    if isinstance(node, ast.Import):
+        yield from ((0, alias.name) for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        yield from ((node.level, ".".join(filter(None, [node.module, alias.name]))) for alias in node.names)

@@ -1,0 +1,98 @@
+"""What a run would do."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchlib.core.contracts import Refusal, Task
+from benchlib.core.order import round_order
+from benchlib.core.settings import digest
+from benchlib.plan.explain import explain
+from benchlib.plan.history import History
+from benchlib.plan.identity import Identifier
+from benchlib.plan.model import Entry, Plan, Round, Trial
+from benchlib.spec.model import Spec
+from benchlib.support import origin, registry
+from benchlib.support.converted import Converted
+from benchlib.support.files import read_cache
+from benchlib.support.hashes import Hashes
+from benchlib.support.store import Store
+
+
+def make_plan(specs: Sequence[Spec], store: Store) -> Plan:
+    """Reads files and writes none."""
+    hashes = Hashes(store.hashes)
+    try:
+        planner = _Planner(store, hashes)
+        entries = {spec.name: planner.add(spec) for spec in specs}
+    except OSError as error:
+        raise Refusal(f"{error.filename}: cannot read it: {error.strerror}; make it readable") from None
+    names = list(entries)
+    # All groups get their first round before any gets its second, so that drift falls on all alike.
+    rounds = sorted(planner.rounds, key=lambda each: (names.index(each.trials[0][0].spec.name), each.repeat))
+    wanted = (entry.identity.conversion for each in rounds for entry, _ in each.trials)
+    conversions = {task.data: task for task in wanted if task}
+    return Plan(list(specs), entries, rounds, list(filter(planner.must_convert, conversions.values())), hashes)
+
+
+def disk_bytes(conversion: Task) -> int | None:
+    """About how much a conversion will write. None for a plug-in's data, which planning does not open."""
+    settings = conversion.settings
+    if settings["dataset"] not in registry.builtin("datasets"):
+        return None
+    samples, size = registry.dataset(settings["dataset"]).extent(origin.dataset_options(settings), conversion.folder)
+    kept = min(samples, origin.limit_of(settings, conversion.smoke) or samples)
+    return kept * (size // samples + 2048)  # half a disk block per file, or a tar's headers and padding
+
+
+class _Planner:
+    def __init__(self, store: Store, hashes: Hashes) -> None:
+        self._store = store
+        self._identifier, self._history = Identifier(store, hashes), History(store, hashes)
+        self.rounds: list[Round] = []
+        self._claimed: dict[str, int] = {}
+        self._planned: dict[str, dict[str, Trial]] = {}
+
+    def must_convert(self, task: Task) -> bool:
+        data = Converted.find(Path(task.data or ""))
+        return data is None or bool(self._history.changed_files(data.files, data.imports, task))
+
+    def add(self, spec: Spec) -> list[Entry]:
+        entries = [Entry(spec, each, self._identifier.identify(spec, each)) for each in spec.configurations]
+        groups = defaultdict(list)
+        for entry in entries:
+            groups[digest(entry.configuration.group)].append(entry)
+        for group in groups.values():
+            group.sort(key=lambda entry: sorted(entry.configuration.labels.items()))
+            for repeat in range(1, spec.repeats + 1):
+                self._add_round(group, repeat)
+        explain(list(groups.values()), read_cache(self._store.manifest(spec.name)))
+        return entries
+
+    def _add_round(self, group: list[Entry], repeat: int) -> None:
+        round_key = digest([sorted(entry.identity.key for entry in group), repeat])
+        members = {digest([round_key, entry.identity.key]): entry for entry in group}
+        # Specs share a round only if the files that its trials might read are the same ones.
+        sources = sorted(entry.configuration.settings["source"] or "" for entry in group)
+        sharing = digest([round_key, str(group[0].spec.folder), sources])
+        if sharing not in self._planned:
+            self._planned[sharing] = self._plan_round(round_key, members, repeat)
+        for key, entry in members.items():
+            entry.trials.append(self._planned[sharing][key])
+
+    def _plan_round(self, round_key: str, members: dict[str, Entry], repeat: int) -> dict[str, Trial]:
+        standings = self._history.of_round({key: entry.identity.task for key, entry in members.items()})
+        attempt = max(self._history.last_attempt(list(members)), self._claimed.get(round_key, 0)) + 1
+        trials = {}
+        for key, standing in standings.items():
+            stored = standing.record
+            trials[key] = Trial(key, stored["attempt"] if stored else attempt, repeat, stored, standing.reason)
+            members[key].seconds = members[key].seconds or standing.seconds
+        first = next(iter(members.values())).configuration
+        seed = digest([first.settings["seed"], first.group])
+        keys = list(members)
+        order = [keys[index] for index in round_order(len(keys), seed, repeat)]
+        if pending := [(members[key], trials[key]) for key in order if trials[key].record is None]:
+            self._claimed[round_key] = attempt
+            self.rounds.append(Round(round_key, attempt, repeat, pending))
+        return trials

@@ -1,0 +1,1 @@
+"""Stage 5: tables become sentences, charts and one offline page."""

@@ -1,0 +1,129 @@
+"""Altair charts of a spec's tables: every trial's point, and the interval."""
+
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+from benchlib.report.findings import Findings, Result
+from benchlib.report.sentences import unit
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_COLOURS = {
+    "baseline": "#222222",
+    "faster": "#0072b2",
+    "slower": "#d55e00",
+    "equivalent": "#009e73",
+    "inconclusive": "#8a8a8a",
+    "not compared": "#56566b",
+}
+_ROW_HEIGHT = 30
+
+
+def values_chart(findings: Findings) -> dict[str, Any] | None:
+    results = [result for result in findings.results if result.row["value"]]
+    if not results:
+        return None
+    names = [_name(findings, result) for result in results]
+    points = [_trial_values(findings, result) for result in results]
+    estimates = [(result.number("value"), result.number("low"), result.number("high")) for result in results]
+    largest = max(value for trials in points for value in trials.values())
+    # From zero, so that lengths compare; cut where a wide interval would squeeze the points together.
+    reach = min(max(high or largest for _, _, high in estimates), 1.5 * largest)
+    scale = alt.Scale(domain=[0, 1.03 * max(reach, largest)], clamp=True)
+    title = f"{unit(findings)} ({findings.better} is better)"
+    return _finish(_dots(results, names, points, estimates, title, scale))
+
+
+def ratio_chart(findings: Findings) -> dict[str, Any] | None:
+    results = findings.compared
+    if not (results and findings.comparison):
+        return None
+    names = [_name(findings, result) for result in results]
+    points = [_round_ratios(findings, result) for result in results]
+    estimates = [(each.number("ratio"), each.number("ratio_low"), each.number("ratio_high")) for each in results]
+    margin = 1 + findings.comparison["tolerance"]
+    shown = [1 / margin, margin, *(ratio for ratios in points for ratio in ratios.values())]
+    shown += [value for estimate in estimates for value in estimate if value]
+    scale = alt.Scale(type="log", domain=[min(shown) / 1.03, max(shown) * 1.03], nice=False)
+    title = f"{unit(findings)} as a ratio to {findings.comparison['baseline']} ({findings.better} is better)"
+    zone = alt.Chart(pd.DataFrame([{"from": 1 / margin, "to": margin, "even": 1}]))
+    band = zone.mark_rect(color="#ececec", aria=False).encode(x=alt.X("from:Q", title=title), x2="to:Q")
+    line = zone.mark_rule(color="#222222", aria=False).encode(x=alt.X("even:Q", title=title))
+    return _finish([band, line, *_dots(results, names, points, estimates, title, scale)])
+
+
+def _name(findings: Findings, result: Result) -> str:
+    return ", ".join(f"{axis}={result.labels[axis]}" for axis in findings.axes) or findings.name
+
+
+def _trial_values(findings: Findings, result: Result) -> dict[tuple[str, str], float]:
+    column = findings.manifest["headline_column"]
+    return {(row["repeat"], row["attempt"]): float(row[column]) for row in result.trials if row["status"] == "ok"}
+
+
+def _round_ratios(findings: Findings, result: Result) -> dict[tuple[str, str], float]:
+    baseline = _trial_values(findings, findings.baselines[result.group])
+    return {key: value / baseline[key] for key, value in _trial_values(findings, result).items() if key in baseline}
+
+
+def _dots(
+    results: list[Result],
+    names: list[str],
+    points: list[dict[tuple[str, str], float]],
+    estimates: list[tuple[float | None, float | None, float | None]],
+    title: str,
+    scale: alt.Scale,
+) -> list[alt.Chart]:
+    """A row per result: its points, under its interval and its typical value."""
+    # The user's words appear only as data, never as field names or in expressions.
+    rows = [
+        {"configuration": name, "place": place, "verdict": result.verdict or "not compared"}
+        for place, (name, result) in enumerate(zip(names, results, strict=True))
+    ]
+    summary = pd.DataFrame(
+        row | dict(zip(("value", "low", "high"), estimate, strict=True))
+        for row, estimate in zip(rows, estimates, strict=True)
+    )
+    trials = pd.DataFrame(
+        [
+            row | {"round": key[0], "value": value}
+            for row, each in zip(rows, points, strict=True)
+            for key, value in each.items()
+        ],
+        columns=["configuration", "place", "verdict", "round", "value"],
+    )
+    present = [verdict for verdict in _COLOURS if verdict in set(summary["verdict"])]
+    palette = alt.Scale(domain=present, range=[_COLOURS[verdict] for verdict in present])
+    shared: dict[str, Any] = {
+        "y": alt.Y("configuration:N", sort=alt.EncodingSortField("place", op="min"), title=None),
+        "color": alt.Color("verdict:N", scale=palette, title=None),
+    }
+    x = alt.X("value:Q", title=title, scale=scale, axis=alt.Axis(tickCount=8, labelOverlap=True))
+    figures = [alt.Tooltip(f"{field}:Q", format=",.4~g") for field in ("value", "low", "high")]
+    return [
+        alt.Chart(trials)
+        .mark_circle(size=36, opacity=0.45, yOffset=7)
+        .encode(x=x, tooltip=["configuration:N", "round:N", figures[0]], **shared),
+        alt.Chart(summary.dropna())
+        .mark_rule(strokeWidth=2.5, yOffset=-3)
+        .encode(x=alt.X("low:Q", title=title), x2="high:Q", **shared),
+        alt.Chart(summary)
+        .mark_point(shape="diamond", filled=True, size=110, opacity=1, yOffset=-3)
+        .encode(x=x, tooltip=["configuration:N", "verdict:N", *figures], **shared),
+    ]
+
+
+def _finish(layers: list[alt.Chart]) -> dict[str, Any]:
+    chart = (
+        alt.layer(*layers)
+        .properties(width="container", height=alt.Step(_ROW_HEIGHT))
+        .configure(font="system-ui, sans-serif")
+        .configure_axis(labelFontSize=12, titleFontSize=12, titleFontWeight="normal", gridColor="#eeeeee")
+        .configure_axisY(labelLimit=380, ticks=False, domain=False, labelPadding=8)
+        .configure_legend(orient="top", labelFontSize=12)
+        .configure_view(stroke=None)
+    )
+    with alt.data_transformers.disable_max_rows():
+        specification: dict[str, Any] = chart.to_dict()
+    return specification

@@ -1,0 +1,139 @@
+"""A spec's tables, read back for the page and the terminal."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from benchlib.core.settings import caption
+from benchlib.results.sheets import read_sheet
+from benchlib.support.files import read_json
+from benchlib.support.store import Store, record_name
+
+
+@dataclass
+class Result:
+    """One configuration's headline row, with its trials."""
+
+    described: dict[str, Any]
+    row: dict[str, str]
+    trials: list[dict[str, str]]
+    other_metrics: list[dict[str, str]]
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return dict(self.described["labels"])
+
+    @property
+    def name(self) -> str:
+        return caption(self.labels) or "the one configuration"
+
+    @property
+    def group(self) -> str:
+        return caption(self.described["group"])
+
+    @property
+    def verdict(self) -> str:
+        return self.row["verdict"]
+
+    def number(self, column: str) -> float | None:
+        return float(self.row[column]) if self.row[column] else None
+
+
+@dataclass
+class Failure:
+    configuration: str
+    status: str
+    reason: str
+    count: int
+    # Relative to the working folder.
+    log: str
+
+
+class Findings:
+    def __init__(self, store: Store, spec: str) -> None:
+        self.manifest = manifest = read_json(store.manifest(spec))
+        self.name: str = spec
+        self.metric: str = manifest["headline"][0]
+        self.better: str = manifest["headline"][1]
+        self.comparison: dict[str, Any] | None = manifest["comparison"]
+        summary, trials = defaultdict(list), defaultdict(list)
+        for row in read_sheet(store.summary_csv(spec)):
+            summary[row["configuration"]].append(row)
+        for row in read_sheet(store.trials_csv(spec)):
+            trials[row["configuration"]].append(row)
+        results = [
+            Result(each, summary[each["key"]][0], trials[each["key"]], summary[each["key"]][1:])
+            for each in manifest["configurations"]
+        ]
+        # Rivals stand together, their baseline first.
+        groups = {group: place for place, group in enumerate(dict.fromkeys(result.group for result in results))}
+        self.results = sorted(results, key=lambda result: (groups[result.group], result.verdict != "baseline"))
+        self.baselines = {result.group: result for result in results if result.verdict == "baseline"}
+
+    @property
+    def axes(self) -> list[str]:
+        """The compared axis last, so that a table reads group by group."""
+        axes = list(self.results[0].labels)
+        return sorted(axes, key=lambda axis: bool(self.comparison and axis == self.comparison["axis"]))
+
+    @property
+    def compared(self) -> list[Result]:
+        return [result for result in self.results if result.verdict not in ("", "baseline")]
+
+    @property
+    def failures(self) -> list[Failure]:
+        """Trials without a measurement; those of a configuration that ended alike count as one."""
+        alike = defaultdict(list)
+        for result in self.results:
+            for trial in result.trials:
+                if trial["status"] != "ok":
+                    alike[result.name, trial["status"], trial["reason"]].append(trial)
+        return [
+            Failure(*key, len(trials), str(Store().log(record_name(trials[0]["trial"], int(trials[0]["attempt"])))))
+            for key, trials in alike.items()
+        ]
+
+    @property
+    def warnings(self) -> dict[str, str]:
+        return self._with_subjects([result.described["warnings"] for result in self.results])
+
+    @property
+    def checks(self) -> dict[str, str]:
+        """The checks that passed, and for whom."""
+        return self._with_subjects([filter(None, [", ".join(each.described["checks"])]) for each in self.results])
+
+    @property
+    def unchecked(self) -> dict[str, str]:
+        texts = []
+        for result in self.results:
+            by_cause = defaultdict(list)
+            for check, why in result.described["unchecked"].items():
+                by_cause[why].append(check)
+            texts.append([f"{', '.join(checks)}: {why}" for why, checks in by_cause.items()])
+        return self._with_subjects(texts)
+
+    @property
+    def fixed_settings(self) -> dict[str, str]:
+        first, *others = (result.described["settings"] for result in self.results)
+        return {key: text for key, text in first.items() if text and all(each.get(key) == text for each in others)}
+
+    @property
+    def versions(self) -> dict[str, str]:
+        found: dict[str, set[str]] = defaultdict(set, benchlib=set(self.manifest["benchlib"]))
+        for result in self.results:
+            for library, version in result.described["identity"]["libraries"].items():
+                found[library].add(version or "not installed")
+        return {library: ", ".join(sorted(versions)) for library, versions in sorted(found.items())}
+
+    def _with_subjects(self, texts: list[Any]) -> dict[str, str]:
+        """Each distinct text, with the configurations that it is about."""
+        about = defaultdict(list)
+        for result, own in zip(self.results, texts, strict=True):
+            for text in own:
+                about[text].append(result.name)
+        return {text: self._subjects(names) for text, names in about.items()}
+
+    def _subjects(self, names: list[str]) -> str:
+        if len(names) == len(self.results):
+            return "all configurations"
+        return "; ".join(names[:4]) + (f"; and {len(names) - 4} more" if len(names) > 4 else "")

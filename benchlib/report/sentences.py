@@ -1,0 +1,104 @@
+"""The answer in plain words."""
+
+import math
+from collections import Counter, defaultdict
+
+from benchlib.report.findings import Findings, Result
+
+_RELATIONS = {
+    "faster": "faster than",
+    "slower": "slower than",
+    "equivalent": "equivalent to",
+    "inconclusive": "not clearly different from",
+}
+_METRIC_WORDS = {"samples_per_s": "samples/s"}
+
+
+def figure(value: float | str | None, digits: int = 3) -> str:
+    """So many significant digits, or all those before the point."""
+    if value is None or value == "":
+        return ""
+    number = float(value)
+    if not 1e-4 <= abs(number) < 1e15:
+        return f"{number:.{digits}g}"
+    return f"{number:,.{max(0, digits - 1 - math.floor(math.log10(abs(number))))}f}"
+
+
+def span(low: str, high: str) -> str:
+    digits = next((digits for digits in (3, 4, 5) if figure(low, digits) != figure(high, digits)), 3)
+    return f"{figure(low, digits)} to {figure(high, digits)}" if low else ""
+
+
+def unit(findings: Findings) -> str:
+    return _METRIC_WORDS.get(findings.metric, findings.metric)
+
+
+def answer(findings: Findings) -> list[str]:
+    """One sentence for each rival of the baseline, and any that a reader must not miss."""
+    manifest = findings.manifest
+    sentences = _rivals(findings) if findings.compared else [_without_comparison(findings)]
+    if manifest["smoke"]:
+        sentences = ["This is a smoke run: it shows that the spec works, and its numbers mean nothing."]
+    if manifest["gate"]:
+        sentences.append(f"{manifest['gate'].capitalize()}.")
+    if manifest["failed"]:
+        total = sum(len(result.trials) for result in findings.results)
+        sentences.append(f"{manifest['failed']} of {total} trials failed and count in no figure.")
+    return sentences
+
+
+def comparison(findings: Findings, result: Result) -> str:
+    baseline = findings.baselines[result.group]
+    values = f"{figure(result.row['value'])} against {figure(baseline.row['value'])} {unit(findings)}"
+    opening = f"With {result.group}, " if result.group else ""
+    claim = f"{_level(findings, result)} is {_RELATIONS[result.verdict]} {_level(findings, baseline)}"
+    note = f" Note: {result.row['note']}." if result.row["note"] else ""
+    return f"{opening}{claim}: {values}, {_ratio(result)}.{note}"
+
+
+def _rivals(findings: Findings) -> list[str]:
+    by_level = defaultdict(list)
+    for result in findings.compared:
+        by_level[_level(findings, result)].append(result)
+    return [
+        comparison(findings, results[0]) if len(results) == 1 else _across_groups(findings, results)
+        for results in by_level.values()
+    ]
+
+
+def _across_groups(findings: Findings, results: list[Result]) -> str:
+    level, baseline = _level(findings, results[0]), _level(findings, findings.baselines[results[0].group])
+    counts = Counter(result.verdict for result in results)
+    (leading, count), *others = sorted(counts.items(), key=lambda item: (item[0] == "inconclusive", -item[1]))
+    extent = f"{count} of {len(results)}" if others else "both" if count == 2 else f"all {count}"
+    rest = "".join(f", {verdict} in {times}" for verdict, times in others)
+    ratios = [float(result.row["ratio"]) for result in results]
+    notes = " Read the notes beside its verdicts." if any(result.row["note"] for result in results) else ""
+    return (
+        f"{level} is {_RELATIONS[leading]} {baseline} in {extent} settings{rest}; "
+        f"its {unit(findings)} are {figure(min(ratios))} to {figure(max(ratios))} times those of {baseline}.{notes}"
+    )
+
+
+def _without_comparison(findings: Findings) -> str:
+    measured = [result for result in findings.results if result.row["value"]]
+    if not measured:
+        return "Nothing was measured; the reasons are below."
+    best = (max if findings.better == "higher" else min)(measured, key=lambda result: float(result.row["value"]))
+    interval = f" (95% interval {span(best.row['low'], best.row['high'])})" if best.row["low"] else ""
+    value = f"{figure(best.row['value'])} {unit(findings)}{interval}"
+    if len(findings.results) == 1:
+        return f"The typical value is {value}."
+    advice = "Nothing could be compared." if findings.comparison else "For verdicts, add `compare` to the spec."
+    return f"The best typical value is {value}, with {best.name}. {advice}"
+
+
+def _level(findings: Findings, result: Result) -> str:
+    assert findings.comparison
+    axis = findings.comparison["axis"]
+    return result.labels[axis] if axis in ("loader", "dataset") else f"{axis}={result.labels[axis]}"
+
+
+def _ratio(result: Result) -> str:
+    interval = span(result.row["ratio_low"], result.row["ratio_high"])
+    return f"a ratio of {figure(result.row['ratio'])}" + (f" (95% interval {interval})" if interval else "")

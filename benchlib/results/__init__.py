@@ -1,0 +1,1 @@
+"""Stage 4: records become the two CSV tables."""

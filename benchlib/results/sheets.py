@@ -1,0 +1,38 @@
+"""CSV files whose text stays text in a spreadsheet."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from benchlib.support.files import write_text
+
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+# The apostrophe is here so that reading can tell a guard from text that began with one.
+_NEEDS_GUARD = re.compile(r"\s*[=+\-@]|['\t\r]")
+
+
+def write_sheet(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    buffer = io.StringIO()
+    writer = csv.writer(buffer)
+    writer.writerow(map(_cell, columns))
+    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+    write_text(path, buffer.getvalue())
+
+
+def read_sheet(path: Path) -> list[dict[str, str]]:
+    csv.field_size_limit(2**30)
+    with path.open(encoding="utf-8-sig", newline="") as stream:
+        columns, *rows = ([cell.removeprefix("'") for cell in row] for row in csv.reader(stream))
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    text = str(value)
+    return f"'{text}" if _NEEDS_GUARD.match(text) and not _NUMBER.fullmatch(text) else text

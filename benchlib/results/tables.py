@@ -1,0 +1,94 @@
+"""The table job: a spec's records become trials.csv, summary.csv and a manifest."""
+
+from collections.abc import Iterable
+from statistics import fmean
+from typing import Any
+
+from benchlib.core.contracts import FAILED, Metric
+from benchlib.core.settings import digest
+from benchlib.results.sheets import write_sheet
+from benchlib.results.summary import Measured, Row, summarise
+from benchlib.spec.model import Comparison
+from benchlib.support.files import write_json, write_text
+from benchlib.support.records import Record, read_record
+from benchlib.support.store import Store, table_stamp
+
+_TRIAL_COLUMNS = ("trial", "repeat", "status", "reason")
+_TRIAL_DETAILS = ("attempt", "started", "finished", "configuration", "smoke")
+_SUMMARY_COLUMNS = ("metric", "n", "value", "low", "high", "ratio", "ratio_low", "ratio_high", "verdict")
+_SUMMARY_DETAILS = ("note", "configuration", "smoke")
+_RESERVED = {*_TRIAL_COLUMNS, *_TRIAL_DETAILS, *_SUMMARY_COLUMNS, *_SUMMARY_DETAILS}
+
+
+def write_tables(order: dict[str, Any], store: Store) -> None:
+    headline = Metric(*order["headline"])
+    comparison = order["comparison"] and Comparison(**order["comparison"])
+    measured = [
+        Measured(each["key"], each["labels"], each["group"], [_record(store, name) for name in each["records"]])
+        for each in order["configurations"]
+    ]
+    records = [record for each in measured for record in each.records]
+    summary = summarise(measured, headline, comparison)
+
+    written = (name for each in order["configurations"] for name in each["settings"])
+    settings = _columns(written, {*_RESERVED, headline.name}, "setting")
+    reported = (name for record in records for name in record["metrics"])
+    metrics = _columns([headline.name, *reported], {*_TRIAL_COLUMNS, *_TRIAL_DETAILS, *settings.values()}, "metric")
+    described = {
+        each["key"]: {settings[name]: text for name, text in each["settings"].items()}
+        | {"configuration": each["key"], "smoke": str(order["smoke"]).lower()}
+        for each in order["configurations"]
+    }
+    write_sheet(
+        store.trials_csv(order["name"]),
+        [*settings.values(), *_TRIAL_COLUMNS, *metrics.values(), *_TRIAL_DETAILS],
+        (described[each.key] | _trial_row(record, metrics) for each in measured for record in each.records),
+    )
+    write_sheet(
+        store.summary_csv(order["name"]),
+        [*settings.values(), *_SUMMARY_COLUMNS, *_SUMMARY_DETAILS],
+        (described[row.configuration] | _summary_row(row) for row in summary.rows),
+    )
+    manifest = order | {
+        "configurations": [a | _observations(b) for a, b in zip(order["configurations"], measured, strict=True)],
+        "headline_column": metrics[headline.name],
+        "comparisons": summary.comparisons,
+        "failed": sum(record["status"] in FAILED for record in records),
+        "gate": summary.gate_failure(comparison.fail_if) if comparison and not order["smoke"] else None,
+        "machines": list({digest(record["machine"]): record["machine"] for record in records}.values()),
+        "benchlib": sorted({record["benchlib"] for record in records}),
+    }
+    write_json(store.manifest(order["name"]), manifest)
+    write_text(store.table_stamp(order["name"]), table_stamp(order, records))
+
+
+def _record(store: Store, name: str) -> Record:
+    if (record := read_record(store, name)) is None:
+        raise SystemExit(f"{store.record(name)} was removed or damaged during the run; run again")
+    return record
+
+
+def _columns(names: Iterable[str], taken: set[str], prefix: str) -> dict[str, str]:
+    """A column for each name. One that would hide another column gets a prefix, as `setting.n` does."""
+    return {name: f"{prefix}.{name}" if name in taken else name for name in names}
+
+
+def _trial_row(record: Record, metrics: dict[str, str]) -> dict[str, Any]:
+    facts = {name: record[name] for name in (*_TRIAL_COLUMNS, "attempt", "started", "finished")}
+    return facts | {metrics[name]: value for name, value in record["metrics"].items()}
+
+
+def _summary_row(row: Row) -> dict[str, Any]:
+    value, ratio = (estimate or (None, None, None) for estimate in (row.value, row.ratio))
+    cells = (row.metric, row.n, *value, *ratio, row.verdict)
+    return dict(zip(_SUMMARY_COLUMNS, cells, strict=True)) | {"note": "; ".join(row.notes)}
+
+
+def _observations(each: Measured) -> dict[str, Any]:
+    """What the report and the next plan need, and the CSVs have no place for."""
+    return {
+        "seconds": fmean(record["duration_seconds"] for record in each.records),
+        "checks": each.gathered("checks"),
+        "unchecked": {check: why for record in each.records for check, why in record["unchecked"].items()},
+        "warnings": each.gathered("warnings"),
+    }

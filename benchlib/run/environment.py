@@ -1,0 +1,48 @@
+"""The variables that a task's process starts with."""
+
+import os
+from pathlib import Path
+
+from benchlib.core import placeholders
+from benchlib.core.contracts import Task
+from benchlib.support.interpreters import command_path, python_path
+from benchlib.support.machine import usable_cores
+
+# Snakemake sets these from the rule's threads; a trial gets them from its spec.
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "GOTO_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+)
+_TEMPORARY_VARIABLES = ("TMPDIR", "TMP", "TEMP", "TEMPDIR")
+_CACHE_VARIABLES = (
+    "XDG_CACHE_HOME",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+    "NUMBA_CACHE_DIR",
+    "CUDA_CACHE_PATH",
+)
+_NO_TELEMETRY = {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+
+def environment(task: Task, private: Path) -> dict[str, str]:
+    """`private` is an empty folder, so that no trial inherits another's temporary files or compiled code."""
+    shared_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    # Downloaded weights are inputs, not caches: they stay where they are.
+    variables = {"HF_HOME": str(shared_cache / "huggingface"), "TORCH_HOME": str(shared_cache / "torch")}
+    variables |= {name: value for name, value in os.environ.items() if not name.startswith("BENCHLIB_")}
+    variables |= _NO_TELEMETRY
+    variables |= dict.fromkeys(_THREAD_VARIABLES, str(task.settings["threads"] or usable_cores()))
+    variables |= dict.fromkeys(_TEMPORARY_VARIABLES, str(private))
+    variables |= {name: str(private / name.lower()) for name in _CACHE_VARIABLES}
+    variables["PWD"] = task.spec_folder
+    if task.smoke:
+        variables["BENCHLIB_SMOKE"] = "1"
+    variables |= placeholders.environment(task.settings)
+    variables["PATH"] = command_path(task.settings, task.folder)
+    if path := python_path(task.settings, task.folder):
+        variables["PYTHONPATH"] = path
+    return variables

@@ -1,0 +1,39 @@
+"""Noting which of the user's files a trial imports, in its worker processes too."""
+
+import json
+import sysconfig
+from importlib.machinery import ExtensionFileLoader, SourceFileLoader
+from pathlib import Path
+from typing import Any
+
+from benchlib.support.files import hash_file
+
+_NOT_THE_USERS = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
+
+
+def log_imports(log: Path) -> None:
+    """Append each file to `log` as it is loaded: forked workers inherit the hook, and a crash loses nothing."""
+
+    def hook(loader_class: Any) -> None:
+        execute = loader_class.exec_module
+
+        def exec_module(loader: Any, module: Any) -> None:
+            if _is_users(Path(loader.path)):
+                with log.open("a") as stream:
+                    stream.write(json.dumps([loader.path, hash_file(Path(loader.path))]) + "\n")
+            execute(loader, module)
+
+        loader_class.exec_module = exec_module
+
+    hook(SourceFileLoader)
+    hook(ExtensionFileLoader)
+
+
+def logged_imports(log: Path) -> dict[Path, str]:
+    lines = log.read_text().splitlines() if log.exists() else []
+    return {Path(path): content for path, content in map(json.loads, lines)}
+
+
+def _is_users(path: Path) -> bool:
+    installed = "site-packages" in path.parts or "dist-packages" in path.parts
+    return not installed and not any(map(path.is_relative_to, _NOT_THE_USERS)) and path.is_file()

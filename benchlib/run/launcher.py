@@ -1,0 +1,127 @@
+"""Starts a task's process and says how it ended."""
+
+import os
+import re
+import shlex
+import signal
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from itertools import takewhile
+from pathlib import Path
+from typing import IO
+
+from benchlib.core.contracts import Exit, Launcher, Outcome, Status, Task
+from benchlib.run import process
+from benchlib.run.environment import environment
+from benchlib.run.imports import logged_imports
+from benchlib.support import machine
+from benchlib.support.files import read_json, write_json
+from benchlib.support.hashes import Hashes
+from benchlib.support.interpreters import worker_python
+from benchlib.support.plugins import import_root
+
+_WORKER = Path(__file__).with_name("worker.py")
+_KEPT_OUTPUT_BYTES = 1 << 20
+_LONGEST_REASON = 400
+_OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can(no|')t allocate memory|std::bad_alloc", re.IGNORECASE)
+
+
+def execute(task: Task, log: Path, hashes: Hashes, work: Callable[[Task, Launcher], Outcome]) -> Outcome:
+    """Do a task's work in a private temporary folder, and note the files that it depended on."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    stamps = {name: _stamp(task.folder / name) for name in task.watched}
+    contents = {name: hashes.if_file(task.folder / name) for name in stamps}
+    kills_before = machine.oom_kills()
+    with tempfile.TemporaryDirectory(prefix="benchlib-", ignore_cleanup_errors=True) as name, log.open("wb") as stream:
+        launcher = _Launcher(task, Path(name), stream)
+        outcome = Outcome("unsupported", task.unsupported) if task.unsupported else work(task, launcher)
+        outcome.imports |= launcher.imports()
+        if outcome.status == "error" and _ran_out_of_memory(outcome.reason, kills_before):
+            outcome.status = "oom"
+        if edited := [path for path, content in task.pinned.items() if hashes.if_file(Path(path)) != content]:
+            outcome = Outcome("error", f"{edited[0]} was edited during the run; run again to measure the new code")
+        outcome.reason = outcome.reason[:_LONGEST_REASON]
+        stream.write(f"\n--- {outcome.status} {outcome.reason}\n".encode(errors="replace"))
+    # A file that the task wrote to is its output: counting it would rerun the task for ever.
+    outcome.files |= {name: contents[name] for name in stamps if stamps[name] == _stamp(task.folder / name)}
+    return outcome
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_size, path.stat().st_mtime_ns) if os.path.isfile(path) else None
+
+
+def _ran_out_of_memory(reason: str, kills_before: int) -> bool:
+    killed = re.search(rf"SIGKILL|signal: Killed|status {128 + signal.SIGKILL}", reason)
+    return bool(_OUT_OF_MEMORY.search(reason) or (killed and machine.oom_kills() > kills_before))
+
+
+class _Launcher:
+    def __init__(self, task: Task, scratch: Path, log: IO[bytes]) -> None:
+        self._task, self._scratch, self._log = task, scratch, log
+        self._private = scratch / "tmp"
+        self._private.mkdir()
+
+    def program(self, argv: Sequence[str], timeout: float | None) -> Exit:
+        self._log.write(f"$ {shlex.join(argv)}\n".encode(errors="replace"))
+        self._log.flush()
+        variables = environment(self._task, self._private)
+        with (self._scratch / "out").open("w+b") as out, (self._scratch / "err").open("w+b") as err:
+            try:
+                finished = process.run(argv, self._task.folder, variables, out, err, timeout)
+            except (OSError, ValueError) as error:
+                return Exit("error", f"cannot start {argv[0]}: {getattr(error, 'strerror', error)}", 0, "")
+            printed, complained = self._keep("stdout", out), self._keep("stderr", err)
+        status, reason = _ending(finished, timeout)
+        if status != "ok" and (complained or printed):
+            reason += f": {_last_words(complained or printed)}"
+        return Exit(status, reason, finished.seconds, "".join(printed[-1:]).strip())
+
+    def function(self, reference: str, timeout: float | None) -> Outcome:
+        task_file, outcome_file = self._scratch / "task.json", self._scratch / "outcome.json"
+        write_json(task_file, asdict(self._task))
+        python = worker_python(self._task.settings, self._task.folder) or self._task.settings["python"]
+        files = map(str, [task_file, outcome_file, self._scratch / "imports"])
+        ended = self.program([python, "-P", str(_WORKER), reference, *files], timeout)
+        if ended.status != "ok":
+            return Outcome(ended.status, ended.reason)
+        if not outcome_file.exists():
+            return Outcome("error", "the process exited before it had finished; does the code call exit()?")
+        return Outcome(**read_json(outcome_file))
+
+    def imports(self) -> dict[str, str]:
+        """Imported files that the key does not cover, named from the import root so that a project can move."""
+        root = import_root(self._task.settings, self._task.folder).resolve()
+        pinned = {Path(path).resolve() for path in self._task.pinned}
+        logged = logged_imports(self._scratch / "imports")
+        imported = {self._task.folder / path: content for path, content in logged.items()}
+        return {
+            os.path.relpath(path.resolve(), root): content
+            for path, content in imported.items()
+            if path.resolve() not in pinned and not path.is_relative_to(self._scratch)
+        }
+
+    def _keep(self, title: str, output: IO[bytes]) -> list[str]:
+        """Copy the end of a stream into the log, and give its lines that are not blank."""
+        skipped = output.seek(max(output.seek(0, os.SEEK_END) - _KEPT_OUTPUT_BYTES, 0))
+        tail = output.read()
+        if tail:
+            self._log.write(f"\n--- {title}{f', after {skipped} bytes' if skipped else ''}\n".encode() + tail)
+        return [line.decode("utf-8-sig", errors="replace") for line in tail.splitlines() if line.strip()]
+
+
+def _last_words(lines: list[str]) -> str:
+    """Up to three last lines, stopping at an indented one: of a traceback, that leaves the exception."""
+    unindented = list(takewhile(lambda line: not line[:1].isspace(), reversed(lines[-3:])))
+    return " ".join(reversed(unindented)) or lines[-1].strip()
+
+
+def _ending(finished: process.Finished, timeout: float | None) -> tuple[Status, str]:
+    if finished.timed_out:
+        return "timeout", f"still running at the timeout of {timeout} s"
+    if finished.returncode < 0:
+        return "error", f"killed by {process.signal_name(-finished.returncode)}"
+    if finished.returncode:
+        return "error", f"exited with status {finished.returncode}"
+    return "ok", ""

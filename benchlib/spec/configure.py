@@ -1,0 +1,171 @@
+"""From a cell as written to validated settings with their defaults."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchlib.core import placeholders
+from benchlib.core.contracts import Kind
+from benchlib.core.options import TEXT, Option, Schema
+from benchlib.core.settings import Settings, options_of
+from benchlib.spec.cells import UNREADABLE, Cell
+from benchlib.spec.document import Node, Place, Problems, Text
+from benchlib.spec.schema import component_options, structure
+from benchlib.spec.values import INVALID, known_spelling, read, suggestion
+from benchlib.support import plugins, registry
+from benchlib.support.files import expand
+from benchlib.support.interpreters import worker_python
+
+_ANYTHING: Schema = {}
+
+
+class Configurer:
+    def __init__(self, kind: Kind, folder: Path, start: Place, problems: Problems) -> None:
+        self._kind, self._folder, self._start, self._problems = kind, folder, start, problems
+        self._remembered: dict[Any, Any] = {}
+        self._invented: dict[str, Text] = {}
+        self._used: set[str] = set()
+        self._commands_read = False
+
+    def configure(self, cell: Cell) -> Settings | None:
+        """None once the cell's problems are noted."""
+        settings: Settings = {name: option.default for name, option in self._kind.options.items() if name != "env"}
+        required = [name for name, option in self._kind.options.items() if option.required]
+        for key, node in cell.items():
+            if "." not in key:
+                settings[str(key)] = self._plain(key, node)
+        for name, option in self._kind.options.items():
+            if option.family and isinstance(settings[name], str):
+                declared = component_options(option.family, settings[name])
+                settings |= {f"{name}.{key}": declared[key].default for key in declared}
+                required += [f"{name}.{key}" for key in declared if declared[key].required]
+        for key, node in cell.items():
+            if "." in key:
+                settings.update([self._dotted(key, node, settings)])
+        for name in required:
+            if settings[name] is None:
+                self._problems.add(self._place(name, cell), f"`{name}` is missing; add it")
+                settings[name] = INVALID
+        readable = {key: value for key, value in settings.items() if value is not INVALID}
+        self._used |= self._kind.placeholders(readable)
+        self._commands_read |= all(name in readable for name in required)
+        if any(settings.get(key) is INVALID for key in settings if key not in self._invented):
+            return None
+        faults = list(self._review(settings))
+        for name, message in faults:
+            self._problems.add(self._place(name, cell), message)
+        return None if faults or len(readable) < len(settings) else settings
+
+    def note_unused(self) -> None:
+        """A setting that a spec invents must reach its command somewhere."""
+        for name, key in self._invented.items():
+            if name not in self._used and self._commands_read:
+                hint = suggestion(name, [*self._kind.options, *structure(self._kind), *self._used])
+                fix = hint if hint.endswith("?") else f'write "{{{name}}}" in the command, or remove it'
+                self._problems.add(key.place, f"`{name}` is no setting, and no placeholder uses it; {fix}")
+
+    def _once(self, key: Any, compute: Callable[[], Any]) -> Any:
+        """A large matrix repeats each of its few values in thousands of cells."""
+        if key not in self._remembered:
+            self._remembered[key] = compute()
+        return self._remembered[key]
+
+    def _read(self, node: Node, schema: Schema, name: str) -> Any:
+        if node is UNREADABLE:
+            return INVALID
+        return self._once((id(node), id(schema)), lambda: read(node, schema, name, self._problems))
+
+    def _reject(self, key: Text, message: Callable[[], str]) -> Any:
+        self._once((id(key), "rejected"), lambda: self._problems.add(key.place, message()))
+        return INVALID
+
+    def _plain(self, key: Text, node: Node) -> Any:
+        option = self._kind.options.get(key)
+        if option is None and self._kind.open_ended:
+            self._invented.setdefault(str(key), key)
+            return self._read(node, TEXT, key)
+        if option is None:
+            return self._reject(key, lambda: self._unknown(key))
+        value = self._read(node, option.schema, key)
+        if value is INVALID or not option.family:
+            return value
+        builtin = registry.builtin(option.family)
+        name = known_spelling(value, builtin)
+        if name in builtin or registry.plugin_reference(option.family, name):
+            return name
+        assert isinstance(node, Text)
+        return self._reject(node, lambda: f"unknown {key} `{name}`; {suggestion(name, builtin)} (or file.py:name)")
+
+    def _unknown(self, key: str) -> str:
+        if key in structure(self._kind):
+            return f"`{key}` applies to the whole spec; move it to the top level"
+        homes = [
+            f"{setting}.{key}"
+            for setting, option in self._kind.options.items()
+            for name in (registry.builtin(option.family) if option.family else ())
+            if key in component_options(option.family or "", name)
+        ]
+        fix = f"did you mean {homes[0]}?" if homes else suggestion(key, [*self._kind.options, *structure(self._kind)])
+        return f"unknown setting `{key}`; {fix}"
+
+    def _dotted(self, key: Text, node: Node, settings: Settings) -> tuple[str, Any]:
+        head, _, name = key.partition(".")
+        parent = self._kind.options.get(head)
+        if head == "env" and name and "=" not in name:
+            return str(key), self._read(node, TEXT, key)
+        if not (parent and parent.family):
+            return str(key), self._reject(key, lambda: self._unknown(key))
+        component = settings[head]
+        if component is None:
+            return str(key), self._reject(key, lambda: f"`{key}` is an option of no {head}; give the {head} a `name`")
+        if component is INVALID:
+            return str(key), INVALID
+        declared = component_options(parent.family, component)
+        name = known_spelling(name, declared)
+        if name in declared:
+            return f"{head}.{name}", self._read(node, declared[name].schema, key)
+        if component not in registry.builtin(parent.family):
+            return str(key), self._read(node, _ANYTHING, key)
+        return str(key), self._reject(key, lambda: self._no_such_option(component, name, declared))
+
+    def _no_such_option(self, component: str, name: str, declared: Mapping[str, Option]) -> str:
+        fix = "move it to the top level" if name in self._kind.options else suggestion(name, declared)
+        return f"{component} has no option `{name}`; {fix}"
+
+    def _place(self, name: str, cell: Cell) -> Place:
+        written = {str(key): key.place for key in cell}
+        return written.get(name) or written.get(name.partition(".")[0]) or self._start
+
+    def _review(self, settings: Settings) -> Iterator[tuple[str, str]]:
+        unfilled = sorted(name for name in self._kind.placeholders(settings) if settings.get(name) is None)
+        for name in unfilled:
+            yield ("command", f"{{{name}}} has no value; set `{name}`, or write {{{{{name}}}}} to pass it as it is")
+        if unfilled or INVALID in settings.values():
+            return
+        yield from self._kind.review(settings, self._folder)
+        yield from self._review_paths(settings)
+        for name, option in self._kind.options.items():
+            if option.family and settings[name]:
+                yield from self._review_component(name, option.family, settings)
+
+    def _review_paths(self, settings: Settings) -> Iterator[tuple[str, str]]:
+        if not os.path.isdir(root := plugins.import_root(settings, self._folder)):
+            yield "source", f"there is no folder {root}; write its path relative to the spec file"
+        if not worker_python(settings, self._folder):
+            yield ("python", f"there is no interpreter `{settings['python']}`; give its path, such as .venv/bin/python")
+        for pattern in placeholders.inputs(settings):
+            if not self._once(pattern, partial(expand, pattern, self._folder)):
+                yield ("inputs", f"the input `{pattern}` matches no file; write its path relative to the spec file")
+
+    def _review_component(self, setting: str, family: str, settings: Settings) -> Iterator[tuple[str, str]]:
+        name, options = settings[setting], options_of(settings, setting)
+        if reference := registry.plugin_reference(family, name):
+            file = plugins.plugin_file(reference, settings, self._folder)
+            if file and not os.path.isfile(file):
+                yield setting, f"there is no file {file}; write its path relative to the spec file"
+            return
+        review = registry.component(family, name).review
+        for option, message in self._once((name, repr(options)), lambda: list(review(options, self._folder))):
+            yield f"{setting}.{option}", message

@@ -1,0 +1,162 @@
+"""YAML as a tree of texts that know where they were written.
+
+No scalar is interpreted here. Only its option can say whether `2.10` is a version or an amount.
+"""
+
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import yaml
+
+from benchlib.core.contracts import Refusal
+
+LARGEST_FILE = 256 * 1024
+MOST_VALUES = 200_000
+_MOST_CHARACTERS = 16 * 1024 * 1024
+_PLAIN_TAGS = ("tag:yaml.org,2002:str", "tag:yaml.org,2002:seq", "tag:yaml.org,2002:map")
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+class Text(str):
+    place: Place
+    quoted: bool
+
+    def __new__(cls, text: str, place: Place, quoted: bool = False) -> Self:
+        node = super().__new__(cls, text)
+        node.place, node.quoted = place, quoted
+        return node
+
+
+class Items(list["Node"]):
+    def __init__(self, items: "list[Node]", place: Place) -> None:
+        super().__init__(items)
+        self.place = place
+
+
+class Pairs(dict[str, "Node"]):
+    """Its keys are Texts."""
+
+    def __init__(self, place: Place) -> None:
+        super().__init__()
+        self.place = place
+
+    def entries(self) -> "list[tuple[Text, Node]]":
+        return [(key if isinstance(key, Text) else Text(key, self.place), node) for key, node in self.items()]
+
+
+Node = Text | Items | Pairs
+
+
+class Problems:
+    """Everything wrong with a spec, so that one look shows it all."""
+
+    def __init__(self) -> None:
+        self._found: dict[tuple[Place, str], None] = {}
+
+    def add(self, place: Place, message: str) -> None:
+        self._found[place, message] = None
+
+    def refusal(self) -> Refusal:
+        in_order = sorted(self._found, key=lambda found: found[0].line)
+        return Refusal(*(f"{place}: {message}" for place, message in in_order))
+
+    def __bool__(self) -> bool:
+        return bool(self._found)
+
+
+def read_file(path: Path, problems: Problems) -> Node:
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise Refusal(f"{path}: cannot read it: {error.strerror}; name a YAML spec") from None
+    if len(content) > LARGEST_FILE:
+        raise Refusal(f"{path}:1: a spec is limited to {LARGEST_FILE // 1024} KiB; split it into several")
+    return parse(content, Place(str(path), 1), problems)
+
+
+def parse(content: bytes | str, start: Place, problems: Problems) -> Node:
+    """`start.line` is 0 for text that has no lines to point at, such as a command-line argument."""
+    builder = _Builder(start, problems)
+    try:
+        root = yaml.compose(content, Loader=yaml.BaseLoader)
+        return Text("", start) if root is None else builder.build(root)
+    except yaml.MarkedYAMLError as error:
+        problems.add(*_syntax_problem(error, builder))
+    except yaml.reader.ReaderError as error:
+        line = content[: error.position].count(b"\n") if isinstance(content, bytes) else 0
+        problems.add(builder.place(line), f"this is not plain UTF-8 text ({error.reason}); save the file as UTF-8")
+    except (RecursionError, OverflowError):
+        problems.add(
+            start,
+            f"the spec is too large: with its aliases expanded it exceeds {MOST_VALUES:,} values "
+            "or nests without end; use fewer aliases",
+        )
+    raise problems.refusal()
+
+
+def _syntax_problem(error: yaml.MarkedYAMLError, builder: "_Builder") -> tuple[Place, str]:
+    what = ": ".join(filter(None, [error.context, error.problem]))
+    unclosed = any(kind in what for kind in ("flow sequence", "flow mapping", "quoted scalar", "simple key"))
+    mark = (error.context_mark if unclosed else None) or error.problem_mark
+    fix = "check this line's indentation, brackets and quotes"
+    if "'\\t'" in what:
+        fix = "use spaces, not tabs"
+    elif "single document" in what:
+        fix = "keep one spec in a file"
+    elif "'|'" in what or "'>'" in what or "block scalar" in what:
+        fix = 'a bare `|` or `>` is YAML syntax, and a command meets no shell: write [sh, -c, "a | b"]'
+    elif "'{'" in what or "'<scalar>'" in what:
+        fix += '; an argument with a placeholder needs quotes, as in "--lr={lr}"'
+    return builder.place(mark.line if mark else 0), f"this is not valid YAML ({what}); {fix}"
+
+
+class _Builder:
+    def __init__(self, start: Place, problems: Problems) -> None:
+        self._start, self._problems = start, problems
+        self._values = self._characters = 0
+
+    def place(self, line: int) -> Place:
+        return Place(self._start.file, self._start.line and line + 1)
+
+    def build(self, node: yaml.Node) -> Node:
+        self._values += 1
+        self._characters += len(node.value)
+        if self._values > MOST_VALUES or self._characters > _MOST_CHARACTERS:
+            raise OverflowError
+        place = self.place(node.start_mark.line)
+        if node.tag not in _PLAIN_TAGS:
+            self._problems.add(place, f"the tag {node.tag} means nothing in a spec; remove it, or quote the value")
+        if isinstance(node, yaml.ScalarNode):
+            return Text(node.value, place, quoted=node.style is not None)
+        if isinstance(node, yaml.SequenceNode):
+            return Items([self.build(item) for item in node.value], place)
+        return self._mapping(node, place)
+
+    def _mapping(self, node: yaml.Node, place: Place) -> Pairs:
+        pairs = Pairs(place)
+        merged: list[Node] = []
+        for key_node, value_node in node.value:
+            key, value = self.build(key_node), self.build(value_node)
+            if not isinstance(key, Text):
+                self._problems.add(key.place, "a key must be a plain name; put quotes around text with braces")
+            elif key == "<<" and not key.quoted:
+                merged += value if isinstance(value, Items) else [value]
+            elif key in pairs:
+                first = next(known for known, _ in pairs.entries() if known == key)
+                self._problems.add(key.place, f"duplicate key `{key}`, first on line {first.place.line}; keep one")
+            else:
+                pairs[key] = value
+        for source in merged:
+            if not isinstance(source, Pairs):
+                self._problems.add(source.place, "`<<` merges mappings only; give it an alias of a mapping")
+                continue
+            pairs.update({key: value for key, value in source.items() if key not in pairs})
+        return pairs

@@ -1,0 +1,27 @@
+"""Short names for the values of an axis."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from benchlib.core.settings import Settings, caption, label, within
+
+
+def axis_labels(axis: str, axes: Sequence[str], configurations: list[Settings]) -> list[str]:
+    """One label per configuration. A component shows its options only where they tell it from a namesake."""
+    other_axes = [other for other in axes if other != axis and within(other, axis)]
+    keys = {key for settings in configurations for key in settings}
+    options = sorted(key for key in keys if key != axis and within(key, axis) and key not in other_axes)
+    seen = defaultdict(set)
+    for settings in configurations:
+        for key in options:
+            seen[label(settings.get(axis)), key].add(label(settings.get(key)))
+
+    def one(settings: Settings) -> str:
+        name = label(settings.get(axis))
+        telling = [key for key in options if len(seen[name, key]) > 1]
+        details = caption({key.removeprefix(f"{axis}."): label(settings.get(key)) for key in telling})
+        if name and details:
+            return f"{name} ({details})"
+        return name or details or ("(unset)" if settings.get(axis) is None else "(empty)")
+
+    return [one(settings) for settings in configurations]

@@ -1,0 +1,218 @@
+"""Reading spec files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from benchlib.core.contracts import Kind, Metric, Refusal
+from benchlib.core.options import choice, list_of
+from benchlib.core.settings import Settings, digest, within
+from benchlib.spec import overrides, schema
+from benchlib.spec.cells import Cell, Expander, has_faulty_axis, matching, too_many
+from benchlib.spec.configure import Configurer
+from benchlib.spec.document import Items, Pairs, Place, Problems, Text, read_file
+from benchlib.spec.labels import axis_labels
+from benchlib.spec.model import Comparison, Configuration, Spec
+from benchlib.spec.values import INVALID, known_spelling, read, shown, suggestion
+from benchlib.support import registry
+
+_DEFAULT_REPEATS = 5
+_GATE_REPEATS = 10
+
+
+def load_specs(paths: Sequence[Path], assignments: Sequence[str] = (), smoke: bool = False) -> list[Spec]:
+    """Load spec files, and those in folders. Raises one Refusal with the problems of all."""
+    specs: dict[str, Spec] = {}
+    complaints: list[str] = []
+    for path in _spec_files(paths):
+        try:
+            spec = _Reading(path, assignments).spec(smoke)
+        except Refusal as refusal:
+            complaints += refusal.args
+            continue
+        if specs.setdefault(spec.name, spec) is not spec:
+            complaints.append(
+                f"{path}:1: {specs[spec.name].path} has the same name, and so the same tables; rename one"
+            )
+    if complaints:
+        raise Refusal(*dict.fromkeys(complaints))
+    return list(specs.values())
+
+
+def _spec_files(paths: Sequence[Path]) -> list[Path]:
+    files: dict[Path, Path] = {}
+    for path in paths:
+        found = sorted([*path.glob("[!.]*.yaml"), *path.glob("[!.]*.yml")]) if path.is_dir() else [path]
+        if not found:
+            raise Refusal(f"{path}: this folder holds no .yaml spec; `benchlib init` writes one")
+        files |= {file.absolute(): file for file in found}
+    return list(files.values())
+
+
+class _Reading:
+    """One file on its way to a Spec. It carries on past a problem wherever it can."""
+
+    def __init__(self, path: Path, assignments: Sequence[str]) -> None:
+        self.path, self.start, self.problems = path, Place(str(path), 1), Problems()
+        if path.stem.startswith(".") or set(path.stem) & set("{}\n"):
+            self.problems.add(self.start, "a spec's name cannot start with a dot or hold braces; rename the file")
+        document = read_file(path, self.problems)
+        self.kind_name = self._read_kind(document)
+        assert isinstance(document, Pairs)
+        self.kind: Kind = registry.kind(self.kind_name)
+        self.expander = Expander(self.kind, document, self.problems)
+        self.document = Pairs(document.place)
+        for written, node in document.entries():
+            key = self.expander.key(written, schema.structure(self.kind))
+            if key in self.document:
+                self.problems.add(key.place, f"duplicate key `{key}`; keep one")
+            self.document[key] = node
+        for assignment in assignments:
+            overrides.apply(assignment, self.document, self.kind, self.problems)
+        self.overridden = {assignment.partition("=")[0].removeprefix("matrix.") for assignment in assignments}
+
+    def _read_kind(self, document: Any) -> str:
+        kinds = registry.builtin("kinds")
+        key = known_spelling("kind", document) if isinstance(document, Pairs) else None
+        if key is None or key not in document:
+            self.problems.add(self.start, f"the spec has no `kind`; begin it with `kind: {'` or `kind: '.join(kinds)}`")
+        elif (name := read(document[key], choice(*kinds), "kind", self.problems)) is not INVALID:
+            return str(name)
+        raise self.problems.refusal()
+
+    def spec(self, smoke: bool) -> Spec:
+        compare = self._part("compare", self._compare_schema())
+        metric = self._part("metric", schema.METRIC) if self.kind.open_ended else None
+        repeats = self._part("repeats", schema.REPEATS)
+        repeats = repeats or (_GATE_REPEATS if compare and "fail_if" in compare else _DEFAULT_REPEATS)
+        axes, cells = self._cells()
+        if len(cells) * repeats > schema.MOST_TRIALS:
+            self.problems.add(self._place("matrix", "repeats"), too_many(len(cells) * repeats))
+            raise self.problems.refusal()
+        settings = self._configure(cells)
+        axis, baseline = self._baseline(compare["axis"], axes, cells) if compare else ("", [])
+        if self.problems:
+            raise self.problems.refusal()
+
+        # An option may have been written in any letter case.
+        known = {key for each in settings for key in each}
+        names = [known_spelling(str(name), known) for name in axes]
+        axis = axis and known_spelling(axis, names)
+        columns = {name: axis_labels(name, names, settings) for name in names}
+        configurations = []
+        for index, cell in enumerate(cells):
+            labels = {name: columns[name][index] for name in names}
+            group = {name: text for name, text in labels.items() if name != axis}
+            configurations.append(Configuration(self.kind.settle(settings[index], {*cell, *names}), labels, group))
+        comparison = compare and self._comparison(compare, axis, {columns[axis][index] for index in baseline})
+        headline = Metric(**metric) if metric else self.kind.headline
+        return Spec(
+            self.path,
+            self.kind_name,
+            configurations,
+            1 if smoke else repeats,
+            headline,
+            bool(metric),
+            comparison,
+            smoke,
+        )
+
+    def _place(self, *keys: str) -> Place:
+        places = {str(key): key.place for key, _ in self.document.entries()}
+        return next((places[key] for key in keys if key in places), self.start)
+
+    def _part(self, key: str, part_schema: dict[str, Any]) -> Any:
+        value = read(self.document[key], part_schema, key, self.problems) if key in self.document else None
+        return None if value is INVALID else value
+
+    def _compare_node(self, key: str) -> Any:
+        compare = self.document.get("compare")
+        return compare.get(known_spelling(key, compare)) if isinstance(compare, Pairs) else None
+
+    def _compare_schema(self) -> dict[str, Any]:
+        # Choosing the branch of the anyOf here gives an error that names the verdict.
+        gate = list_of(schema.VERDICT, 1) if isinstance(self._compare_node("fail_if"), Items) else schema.VERDICT
+        return schema.COMPARE | {"properties": schema.COMPARE["properties"] | {"fail_if": gate}}
+
+    def _cells(self) -> tuple[dict[Text, list[Cell]], list[Cell]]:
+        """The axes with their values, and the cells that remain after `exclude` and `include`."""
+        expander, parts = self.expander, schema.structure(self.kind)
+        fixed = expander.flatten(entry for entry in self.document.entries() if entry[0] not in parts)
+        axes = expander.axes(self.document.get("matrix"), fixed)
+        cells = self._without_excluded(expander.product(fixed, axes, self._place("matrix")))
+        single = expander.overlay(fixed, [values[0] for values in axes.values() if len(values) == 1])
+        for _, extra in expander.rules("include", self.document.get("include")):
+            cells.append(expander.overlay(single, [extra]))
+            for key in sorted(extra):
+                if not any(within(key, axis) for axis in axes):
+                    axes[key] = []
+        if not cells:
+            self.problems.add(self._place("exclude"), "exclude removes every cell; remove a rule")
+        return axes, cells
+
+    def _without_excluded(self, cells: list[Cell]) -> list[Cell]:
+        excluded: set[int] = set()
+        for place, rule in self.expander.rules("exclude", self.document.get("exclude")):
+            found = matching(rule, cells)
+            excluded.update(found)
+            # A rule for a value that --set has just replaced is no mistake.
+            if found or self.overridden & set(rule) or has_faulty_axis(cells[0]):
+                continue
+            unknown = [key for key in rule if not any(key in cell for cell in cells)]
+            fix = (
+                f"`{unknown[0]}` is not in it, {suggestion(unknown[0], cells[0])}"
+                if unknown
+                else "correct or remove it"
+            )
+            self.problems.add(place, f"this exclude matches no cell of the matrix; {fix}")
+        return [cell for index, cell in enumerate(cells) if index not in excluded]
+
+    def _configure(self, cells: list[Cell]) -> list[Settings]:
+        configurer = Configurer(self.kind, self.path.absolute().parent, self.start, self.problems)
+        valid: dict[str, tuple[Cell, Settings]] = {}
+        for cell in cells:
+            if (settings := configurer.configure(cell)) is None:
+                continue
+            twin, _ = valid.setdefault(digest(settings), (cell, settings))
+            if twin is not cell:
+                differing = [(key, node) for key, node in cell.items() if twin.get(key) is not node]
+                what = ", ".join(f"{key}: {shown(node)}" for key, node in differing)
+                place = differing[-1][1].place if differing else self._place("matrix")
+                self.problems.add(place, f"duplicate cell: `{what}` repeats an earlier one; remove it")
+        configurer.note_unused()
+        return [settings for _, settings in valid.values()]
+
+    def _baseline(self, written: str, axes: dict[Text, list[Cell]], cells: list[Cell]) -> tuple[str, list[int]]:
+        """The compared axis, and the cells that have its baseline value."""
+        place = self._compare_node("axis").place
+        axis = Text(known_spelling(self.expander.key(Text(written, place)), axes), place)
+        if axis not in axes:
+            fix = suggestion(axis, axes) if axes else "add it under `matrix`"
+            self.problems.add(place, f"compare.axis `{written}` is not an axis of the matrix; {fix}")
+            return "", []
+        named = self._compare_node("baseline")
+        candidates = axes[axis] if named is None else [self.expander.flatten([(axis, named)])]
+        for value in candidates:
+            found = matching(value, cells)
+            # `webdataset` means the plain one, where others of that name have options.
+            fewest = min((_count_under(axis, cells[index]) for index in found), default=0)
+            if found:
+                return str(axis), [index for index in found if _count_under(axis, cells[index]) == fewest]
+        if named is not None and cells and not has_faulty_axis(cells[0]):
+            values = {shown(cell[axis]) for cell in cells if axis in cell}
+            fix = suggestion(shown(named), values) if values else "write it as it is in the matrix"
+            self.problems.add(named.place, f"the baseline `{shown(named)}` is not a value of {axis}; {fix}")
+        return str(axis), [0]
+
+    def _comparison(self, compare: dict[str, Any], axis: str, baselines: set[str]) -> Comparison:
+        if len(baselines) > 1:
+            fits = " and ".join(sorted(baselines))
+            self.problems.add(self._place("compare"), f"the baseline fits {fits}; write it with its options")
+            raise self.problems.refusal()
+        gate = compare.get("fail_if", [])
+        tolerance = compare.get("tolerance", schema.COMPARE["properties"]["tolerance"]["default"])
+        return Comparison(axis, baselines.pop(), tolerance, [gate] if isinstance(gate, str) else gate)
+
+
+def _count_under(axis: str, cell: Cell) -> int:
+    return sum(within(key, axis) for key in cell)

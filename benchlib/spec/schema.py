@@ -1,0 +1,109 @@
+"""The JSON Schema of a spec, generated from the options that kinds and components declare."""
+
+from collections.abc import Mapping
+
+from benchlib.core.contracts import Kind
+from benchlib.core.options import LIMIT, TEXT, Option, Schema, choice, list_of, whole
+from benchlib.support import registry
+
+MOST_TRIALS = 100_000
+VERDICT = choice("faster", "slower", "equivalent", "inconclusive")
+REPEATS = whole(1)
+
+
+def _mapping(properties: Schema, *required: str) -> Schema:
+    return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
+
+
+COMPARE = _mapping(
+    {
+        "axis": {"type": "string"},
+        "baseline": {},
+        "tolerance": {"type": "number", "minimum": 0, "exclusiveMaximum": 1, "default": 0.02},
+        "fail_if": {"anyOf": [VERDICT, list_of(VERDICT, at_least=1)]},
+    },
+    "axis",
+)
+METRIC = _mapping({"name": {"type": "string", "minLength": 1}, "better": choice("higher", "lower")}, "name", "better")
+
+
+def structure(kind: Kind) -> list[str]:
+    """The top-level keys that are not settings."""
+    return ["kind", "matrix", "exclude", "include", "repeats", "compare", *(["metric"] if kind.open_ended else [])]
+
+
+def component_options(family: str, name: str) -> Mapping[str, Option]:
+    """The declared options of a component; a plug-in takes any others too."""
+    shared = {"limit": LIMIT} if family == "datasets" else {}
+    return {**(registry.component(family, name).options if name in registry.builtin(family) else {}), **shared}
+
+
+def spec_schema() -> Schema:
+    kinds = registry.builtin("kinds")
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "benchlib spec",
+        "type": "object",
+        "required": ["kind"],
+        "properties": {"kind": choice(*kinds)},
+        # Choosing by kind first keeps an error about the setting that is wrong; a oneOf would blame the kind.
+        "allOf": [_when("kind", name, _kind_schema(registry.kind(name))) for name in kinds],
+    }
+
+
+def _when(key: str, value: str, then: Schema) -> Schema:
+    return {"if": {"properties": {key: {"const": value}}, "required": [key]}, "then": then}
+
+
+def _described(option: Option) -> Schema:
+    return (
+        option.schema | {"description": option.help} | ({} if option.default is None else {"default": option.default})
+    )
+
+
+def _kind_schema(kind: Kind) -> Schema:
+    settings = {name: _described(option) for name, option in kind.options.items()}
+    dotted: Schema = {r"^env\.": TEXT}
+    for name, option in kind.options.items():
+        if option.family:
+            settings[name] = _component_schema(kind, name, option)
+            dotted[rf"^{name}\."] = {}
+    invented = TEXT if kind.open_ended else False
+    cell = {"type": "object", "properties": settings, "patternProperties": dotted, "additionalProperties": invented}
+    matrix = {
+        "type": "object",
+        "properties": {name: list_of(schema, 1) for name, schema in settings.items()},
+        "patternProperties": {pattern: list_of(schema, 1) for pattern, schema in dotted.items()},
+        "additionalProperties": invented and list_of(TEXT, 1),
+    }
+    parts = {
+        "kind": {},
+        "matrix": matrix,
+        "exclude": list_of({"type": "object", "minProperties": 1}),
+        "include": list_of(cell),
+        "repeats": REPEATS,
+        "compare": COMPARE,
+        "metric": METRIC,
+    }
+    return cell | {"properties": settings | {name: parts[name] for name in structure(kind)}}
+
+
+def _component_schema(kind: Kind, setting: str, option: Option) -> Schema:
+    assert option.family
+    builtin = registry.builtin(option.family)
+    name = {"anyOf": [choice(*builtin, *registry.entry_points(option.family)), {"pattern": registry.PLUGIN_PATTERN}]}
+    aliases = {
+        alias.removeprefix(f"{setting}."): _described(kind.options[target])
+        for alias, target in kind.aliases.items()
+        if alias.startswith(f"{setting}.")
+    }
+    each = []
+    for component in builtin:
+        options = {key: _described(value) for key, value in component_options(option.family, component).items()}
+        each.append(_when("name", component, _mapping({"name": {}} | options | aliases)))
+    return {
+        "description": option.help,
+        "if": {"type": "object"},
+        "then": {"required": ["name"], "properties": {"name": {"type": "string"} | name}, "allOf": each},
+        "else": {"type": "string"} | name,
+    }

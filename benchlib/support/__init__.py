@@ -1,0 +1,1 @@
+"""Files, processes' surroundings and plug-ins, for every stage to use."""

@@ -1,0 +1,42 @@
+"""A task's dataset at its origin, built in or the user's, before any conversion."""
+
+import random
+from typing import Any
+
+from benchlib.core.contracts import Task
+from benchlib.core.settings import Settings, options_of
+from benchlib.support import plugins, registry
+
+SMOKE_SAMPLES = 128
+
+
+def limit_of(settings: Settings, smoke: bool) -> int | None:
+    limit: int | None = settings["dataset.limit"]
+    return min(limit or SMOKE_SAMPLES, SMOKE_SAMPLES) if smoke else limit
+
+
+def dataset_options(settings: Settings) -> Settings:
+    """The options that the dataset itself receives."""
+    return {name: value for name, value in options_of(settings, "dataset").items() if name != "limit"}
+
+
+def open_dataset(task: Task) -> Any:
+    name, options = task.settings["dataset"], dataset_options(task.settings)
+    reference = registry.plugin_reference("datasets", name)
+    if reference is None:
+        return registry.dataset(name).open(options, task.folder)
+    found = plugins.load(reference, task.settings, task.folder)
+    plugins.seed_libraries(0)  # generated data must be the same in every trial
+    return found(**plugins.arguments(options)) if callable(found) or options else found
+
+
+def is_stream(dataset: Any) -> bool:
+    """Whether it can only be iterated. torch's IterableDataset inherits a `__getitem__` that raises."""
+    inherits_stream = any(base.__name__ == "IterableDataset" for base in type(dataset).__mro__)
+    return inherits_stream or not hasattr(dataset, "__getitem__")
+
+
+def chosen_indices(count: int, task: Task) -> list[int]:
+    """A fixed shuffle, cut to the limit. Shuffled storage keeps a shard from holding a single class."""
+    limit = limit_of(task.settings, task.smoke)
+    return random.Random(0).sample(range(count), min(count, limit or count))

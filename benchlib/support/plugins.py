@@ -1,0 +1,74 @@
+"""Finding, importing and calling the user's own code."""
+
+import importlib
+import importlib.util
+import inspect
+import random
+import sys
+from collections.abc import Callable
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from benchlib.core.settings import Settings, revived
+from benchlib.support.files import locate
+
+
+def import_root(settings: Settings, folder: Path) -> Path:
+    return locate(settings.get("source") or "", folder)
+
+
+def plugin_file(reference: str, settings: Settings, folder: Path) -> Path | None:
+    """Where `file.py:name` lies: under `source` if it is there, else beside the spec."""
+    location = reference.rpartition(":")[0]
+    if not location.endswith(".py"):
+        return None
+    under_source = locate(location, import_root(settings, folder))
+    return under_source if under_source.is_file() else locate(location, folder)
+
+
+def search_path(reference: str, settings: Settings, folder: Path) -> list[Path]:
+    """The folders that a plug-in's imports are looked for in, ahead of the interpreter's own."""
+    file = plugin_file(reference, settings, folder)
+    source = [import_root(settings, folder)] if settings.get("source") else []
+    return [*source, *([file.parent] if file else []), folder]
+
+
+def load(reference: str, settings: Settings, folder: Path) -> Any:
+    location, _, name = reference.rpartition(":")
+    sys.path[:0] = map(str, search_path(reference, settings, folder))
+    sys.argv = [location]  # a training script may parse its arguments on import
+    file = plugin_file(reference, settings, folder)
+    module = _import_file(file) if file else importlib.import_module(location)
+    return reduce(getattr, name.split("."), module)
+
+
+def _import_file(file: Path) -> ModuleType:
+    # Under its own name it is shared with modules that import it, and worker processes can unpickle from it.
+    loaded = sys.modules.get(file.stem)
+    if loaded and Path(getattr(loaded, "__file__", None) or "").resolve() == file.resolve():
+        return loaded
+    name = f"{file.stem}_plugin" if loaded or file.stem in sys.stdlib_module_names else file.stem
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    return dict(inspect.signature(function).parameters)
+
+
+def arguments(options: Settings) -> dict[str, Any]:
+    """A component's options as keyword arguments."""
+    return {name: revived(value) for name, value in options.items() if value is not None}
+
+
+def seed_libraries(seed: int) -> None:
+    random.seed(seed)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)

@@ -1,0 +1,58 @@
+"""Finding components: built in, in the user's files, or behind an entry point."""
+
+import importlib
+import pkgutil
+import re
+from functools import cache
+from typing import Any, cast
+
+from benchlib.core.contracts import Component, Dataset, Format, Kind, Loader
+
+PLUGIN_PATTERN = r"^(.+\.py|[A-Za-z_][\w.]*):[A-Za-z_][\w.]*$"
+
+
+@cache
+def builtin(family: str) -> tuple[str, ...]:
+    """A family's built-in components: one for each module of its package."""
+    package = importlib.import_module(f"benchlib.{family}")
+    return tuple(module.name for module in pkgutil.iter_modules(package.__path__))
+
+
+@cache
+def entry_points(family: str) -> dict[str, str]:
+    from importlib import metadata
+
+    found = metadata.entry_points(group=f"benchlib.{family}")
+    return {point.name: f"{point.module}:{point.attr}" for point in found}
+
+
+def plugin_reference(family: str, name: str) -> str | None:
+    """`file.py:name` or `module:name` for a user's component; None for any other name."""
+    if name in builtin(family):
+        return None
+    return name if re.match(PLUGIN_PATTERN, name) else entry_points(family).get(name)
+
+
+def component(family: str, name: str) -> Component:
+    return cast(Component, _load(family, name))
+
+
+def kind(name: str) -> Kind:
+    return cast(Kind, _load("kinds", name))
+
+
+def loader(name: str) -> Loader:
+    return cast(Loader, _load("loaders", name))
+
+
+def dataset(name: str) -> Dataset:
+    return cast(Dataset, _load("datasets", name))
+
+
+def data_format(name: str) -> Format:
+    return cast(Format, _load("formats", name))
+
+
+@cache
+def _load(family: str, name: str) -> Any:
+    return importlib.import_module(f"benchlib.{family}.{name}").COMPONENT

@@ -1,0 +1,106 @@
+"""Where things lie under a working folder."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchlib.core.settings import digest
+
+RECORD_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path = Path()
+
+    @property
+    def results(self) -> Path:
+        return self.root / "results"
+
+    @property
+    def data(self) -> Path:
+        return self.results / "data"
+
+    @property
+    def trials(self) -> Path:
+        return self.results / "trials"
+
+    @property
+    def state(self) -> Path:
+        """Bookkeeping. Deleting it loses no measurement."""
+        return self.results / ".state"
+
+    @property
+    def hashes(self) -> Path:
+        return self.state / "hashes.json"
+
+    @property
+    def scratch(self) -> Path:
+        """Orders for the jobs of the current run, and their traces. Every run starts it afresh."""
+        return self.state / "run"
+
+    @property
+    def graph(self) -> Path:
+        return self.scratch / "graph.json"
+
+    @property
+    def progress(self) -> Path:
+        return self.scratch / "progress.jsonl"
+
+    @property
+    def snakemake_log(self) -> Path:
+        return self.results / "snakemake.log"
+
+    @property
+    def report(self) -> Path:
+        return self.root / "reports" / "index.html"
+
+    @property
+    def report_stamp(self) -> Path:
+        return self.state / "report.stamp"
+
+    def record(self, name: str) -> Path:
+        return self.trials / f"{name}.json"
+
+    def log(self, name: str) -> Path:
+        return self.trials / f"{name}.log"
+
+    def conversion_log(self, data: str) -> Path:
+        return self.data / f"{data}.log"
+
+    def trials_csv(self, spec: str) -> Path:
+        return self.results / spec / "trials.csv"
+
+    def summary_csv(self, spec: str) -> Path:
+        return self.results / spec / "summary.csv"
+
+    def manifest(self, spec: str) -> Path:
+        """What a spec's tables were made from."""
+        return self.state / "tables" / f"{spec}.json"
+
+    def table_stamp(self, spec: str) -> Path:
+        return self.state / "tables" / f"{spec}.stamp"
+
+    def order(self, rule: str, name: str) -> Path:
+        return self.scratch / rule / f"{name}.json"
+
+    def done(self, rule: str, name: str) -> Path:
+        return self.scratch / rule / f"{name}.done"
+
+    def job_log(self, rule: str, name: str) -> Path:
+        return self.scratch / rule / f"{name}.log"
+
+
+def record_name(key: str, attempt: int) -> str:
+    return f"{key}-{attempt}"
+
+
+def conversion_name(data_folder: str) -> str:
+    """The same data may be wanted in two places, so a conversion goes by its whole path."""
+    return digest(data_folder)
+
+
+def table_stamp(order: dict[str, Any], records: Iterable[dict[str, Any]]) -> str:
+    """Equal only for tables made in the same way from the same measurements."""
+    return digest([order, sorted(record["finished"] for record in records)])

@@ -1,0 +1,135 @@
+"""Turning a plan into orders that Snakemake's jobs carry out."""
+
+import fcntl
+import os
+import shutil
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import benchlib
+from benchlib.core.contracts import Refusal
+from benchlib.core.settings import digest, label
+from benchlib.plan.model import Entry, Plan, Round
+from benchlib.support.files import hash_file, mark_as_output, walk, write_json, write_text
+from benchlib.support.store import Store, conversion_name, table_stamp
+
+Graph = dict[str, Any]
+# Set for Snakemake by `benchlib run`, which has locked the folder and staged the plan itself.
+STAGED = "BENCHLIB_STAGED"
+
+
+def lock(store: Store) -> int:
+    """Claim a working folder for as long as the returned descriptor is open. The kernel frees it after a kill."""
+    try:
+        store.state.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(store.state / "lock", os.O_CREAT | os.O_RDWR, 0o666)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise Refusal(
+            f"{store.root.absolute()}: another run is using this folder; wait, or use another with -d"
+        ) from None
+    except OSError as error:
+        raise Refusal(f"{store.results}: cannot write here: {error.strerror}; choose another folder with -d") from None
+    return descriptor
+
+
+def job_graph(plan: Plan) -> Graph:
+    """The jobs and what each waits for. Cached rounds are absent, so nothing in Snakemake can rerun them."""
+    converting = {task.data for task in plan.conversions}
+    round_of = {trial.name: each.name for each in plan.rounds for _, trial in each.trials}
+    rounds = {}
+    for place, each in enumerate(plan.rounds):
+        needed = {entry.identity.task.data for entry, _ in each.trials} & converting
+        rounds[each.name] = {"after": sorted(conversion_name(data) for data in needed if data), "place": place}
+    tables = {
+        name: {
+            "after": sorted({round_of[trial.name] for entry in entries for trial in entry.pending}),
+            "digest": digest(_table_order(entries)),
+        }
+        for name, entries in plan.entries.items()
+    }
+    report = digest([[[name, table["digest"]] for name, table in tables.items()], _code("report")])
+    return {"rounds": rounds, "tables": tables, "report": report}
+
+
+def stage(plan: Plan, store: Store) -> Graph:
+    """Write the jobs' orders. The caller holds the lock."""
+    shutil.rmtree(store.scratch, ignore_errors=True)
+    for folder in (store.results, store.report.parent):
+        mark_as_output(folder)
+    plan.hashes.save()
+    graph = job_graph(plan)
+    for task in plan.conversions:
+        write_json(store.order("convert", conversion_name(task.data or "")), asdict(task))
+    for each in plan.rounds:
+        write_json(store.order("round", each.name), _round_order(each))
+    for name, entries in plan.entries.items():
+        order = _table_order(entries)
+        write_json(store.order("table", name), order)
+        records = [trial.record for entry in entries for trial in entry.trials if trial.record]
+        if _expire(store.table_stamp(name), table_stamp(order, records), force=bool(graph["tables"][name]["after"])):
+            store.report_stamp.unlink(missing_ok=True)
+    _expire(store.report_stamp, graph["report"])
+    write_json(store.graph, graph)
+    write_text(store.progress, "")
+    return graph
+
+
+def _expire(stamp: Path, current: str, force: bool = False) -> bool:
+    """Remove an outdated stamp. It is an output of its job, so Snakemake then runs that job."""
+    outdated = force or not stamp.exists() or stamp.read_text() != current
+    if outdated:
+        stamp.unlink(missing_ok=True)
+    return outdated
+
+
+def _round_order(each: Round) -> list[dict[str, Any]]:
+    order = []
+    for position, (entry, trial) in enumerate(each.trials, 1):
+        identity = entry.identity
+        # The same seed for all of a round, so that rivals see the same luck; another for each round.
+        seed = int(digest([identity.task.settings["seed"], trial.repeat])[:7], 16)
+        facts = {
+            "trial": trial.key,
+            "attempt": trial.attempt,
+            "round": each.key,
+            "repeat": trial.repeat,
+            "position": position,
+            "versions": identity.parts["libraries"],
+            "identity": identity.parts,
+        }
+        order.append({"task": asdict(replace(identity.task, seed=seed)), "facts": facts})
+    return order
+
+
+def _table_order(entries: list[Entry]) -> dict[str, Any]:
+    spec = entries[0].spec
+    return {
+        "name": spec.name,
+        "kind": spec.kind,
+        "smoke": spec.smoke,
+        "repeats": spec.repeats,
+        "headline": spec.headline,
+        "comparison": spec.comparison and asdict(spec.comparison),
+        "code": _code("results", "core"),
+        "configurations": list(map(_described, entries)),
+    }
+
+
+def _described(entry: Entry) -> dict[str, Any]:
+    labels, settings = entry.configuration.labels, entry.configuration.settings
+    shown = {name: label(settings[name]) for name in sorted(settings) if settings[name] is not None}
+    return {
+        "key": entry.identity.key,
+        "labels": labels,
+        "group": entry.configuration.group,
+        "settings": labels | shown,  # the axes come first
+        "identity": entry.identity.parts,
+        "records": [trial.name for trial in entry.trials],
+    }
+
+
+def _code(*packages: str) -> list[str]:
+    root = Path(benchlib.__file__).parent
+    return [hash_file(path) for package in packages for path in walk(root / package)]

@@ -1,0 +1,87 @@
+"""What the Snakefile knows: the rules ask a Suite for their inputs, and hold no logic themselves."""
+
+import glob
+import os
+import shlex
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+from snakemake_interface_executor_plugins.settings import DeploymentMethod
+
+from benchlib.core.contracts import Refusal
+from benchlib.plan.planner import make_plan
+from benchlib.run.process import when_orphaned
+from benchlib.spec.load import load_specs
+from benchlib.support.files import read_json
+from benchlib.support.store import Store
+from benchlib.workflow.staging import STAGED, Graph, job_graph, lock, stage
+
+
+class Suite:
+    store = Store()
+    # `exec` makes the job Snakemake's own child, so that it notices when Snakemake is killed.
+    job = f"exec {shlex.quote(sys.executable)} -P -m benchlib.workflow.jobs"
+
+    def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
+        self.cores = workflow.resource_settings.cores or os.cpu_count()
+        self._uses_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
+        try:
+            self._graph = self._open(workflow, config)
+        except Refusal as refusal:
+            print(refusal, file=sys.stderr, flush=True)
+            os._exit(2)  # Snakemake would wrap any exception in a traceback
+        self.specs = list(self._graph["tables"])
+        self.report_digest = self._graph["report"]
+
+    def _open(self, workflow: Any, config: dict[str, Any]) -> Graph:
+        if workflow.is_main_process and STAGED in os.environ:
+            when_orphaned(lambda: os.kill(os.getpid(), signal.SIGKILL))
+        # A cluster node parses the Snakefile again, and must see the plan that its job came from.
+        if STAGED in os.environ or not workflow.is_main_process:
+            return dict(read_json(self.store.graph))
+        paths = _spec_paths(config.get("specs", "specs"), Path(workflow.basedir))
+        specs = load_specs(paths, _listed(config.get("set", [])), str(config.get("smoke")).lower() in ("true", "1"))
+        if workflow.output_settings.dryrun:
+            return job_graph(make_plan(specs, self.store))
+        lock(self.store)
+        return stage(make_plan(specs, self.store), self.store)
+
+    def environment(self, wildcards: Any) -> str | None:
+        """Under `--sdm conda`, jobs stay in the conda environment that benchlib is installed in."""
+        return sys.prefix if self._uses_conda and Path(sys.prefix, "conda-meta").is_dir() else None
+
+    def conversions(self, wildcards: Any) -> list[Path]:
+        return [self.store.done("convert", name) for name in self._graph["rounds"][wildcards.round]["after"]]
+
+    def round_priority(self, wildcards: Any) -> int:
+        return int(len(self._graph["rounds"]) - self._graph["rounds"][wildcards.round]["place"])
+
+    @property
+    def conversion_priority(self) -> int:
+        return len(self._graph["rounds"]) + 1
+
+    def rounds(self, wildcards: Any) -> list[Path]:
+        return [self.store.done("round", name) for name in self._graph["tables"][wildcards.spec]["after"]]
+
+    def table_digest(self, wildcards: Any) -> str:
+        return str(self._graph["tables"][wildcards.spec]["digest"])
+
+
+def _listed(value: Any) -> list[str]:
+    return list(map(str, value)) if isinstance(value, list) else [str(value)]
+
+
+def _spec_paths(patterns: Any, beside_snakefile: Path) -> list[Path]:
+    """Files, folders or globs, in the working folder or else beside the Snakefile."""
+    paths = []
+    for pattern in _listed(patterns):
+        for root in (Path(), beside_snakefile):
+            matches = [pattern] if (root / pattern).exists() else sorted(glob.glob(pattern, root_dir=root))
+            if matches:
+                break
+        else:
+            raise Refusal(f"{pattern}: there is no such spec; name one with --config specs=FILE")
+        paths += [root / match for match in matches]
+    return paths
