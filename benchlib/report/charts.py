@@ -117,7 +117,7 @@ def _dots(
 def _finish(layers: list[alt.Chart]) -> dict[str, Any]:
     chart = (
         alt.layer(*layers)
-        .properties(width="container", height=alt.Step(_ROW_HEIGHT))
+        .properties(width="container", height=alt.Step(_ROW_HEIGHT), autosize={"type": "fit-x", "contains": "padding"})
         .configure(font="system-ui, sans-serif")
         .configure_axis(labelFontSize=12, titleFontSize=12, titleFontWeight="normal", gridColor="#eeeeee")
         .configure_axisY(labelLimit=380, ticks=False, domain=False, labelPadding=8)

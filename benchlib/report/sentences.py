@@ -12,6 +12,7 @@ _RELATIONS = {
     "inconclusive": "not clearly different from",
 }
 _METRIC_WORDS = {"samples_per_s": "samples/s"}
+_MOST_DETAILS = 8
 
 
 def figure(value: float | str | None, digits: int = 3) -> str:
@@ -47,13 +48,22 @@ def answer(findings: Findings) -> list[str]:
     return sentences
 
 
-def comparison(findings: Findings, result: Result) -> str:
-    baseline = findings.baselines[result.group]
-    values = f"{figure(result.row['value'])} against {figure(baseline.row['value'])} {unit(findings)}"
+def details(findings: Findings) -> list[str]:
+    """The comparisons that `answer` only counts, while they are few enough to read."""
+    if findings.manifest["smoke"] or len(findings.baselines) < 2 or len(findings.compared) > _MOST_DETAILS:
+        return []
+    sentences = [_comparison(findings, result) for result in findings.compared]
+    return [sentence for sentence in sentences if sentence not in answer(findings)]
+
+
+def _comparison(findings: Findings, result: Result) -> str:
+    baseline, row = findings.baselines[result.group], result.row
     opening = f"With {result.group}, " if result.group else ""
     claim = f"{_level(findings, result)} is {_RELATIONS[result.verdict]} {_level(findings, baseline)}"
-    note = f" Note: {result.row['note']}." if result.row["note"] else ""
-    return f"{opening}{claim}: {values}, {_ratio(result)}.{note}"
+    interval = f" (95% interval {span(row['ratio_low'], row['ratio_high'])})" if row["ratio_low"] else ""
+    ratio = f"{figure(row['ratio'])} times the {unit(findings)}{interval}"
+    note = f" Note: {row['note']}." if row["note"] else ""
+    return f"{opening}{claim}: {ratio}, {figure(row['value'])} against {figure(baseline.row['value'])}.{note}"
 
 
 def _rivals(findings: Findings) -> list[str]:
@@ -61,7 +71,7 @@ def _rivals(findings: Findings) -> list[str]:
     for result in findings.compared:
         by_level[_level(findings, result)].append(result)
     return [
-        comparison(findings, results[0]) if len(results) == 1 else _across_groups(findings, results)
+        _comparison(findings, results[0]) if len(results) == 1 else _across_groups(findings, results)
         for results in by_level.values()
     ]
 
@@ -71,12 +81,12 @@ def _across_groups(findings: Findings, results: list[Result]) -> str:
     counts = Counter(result.verdict for result in results)
     (leading, count), *others = sorted(counts.items(), key=lambda item: (item[0] == "inconclusive", -item[1]))
     extent = f"{count} of {len(results)}" if others else "both" if count == 2 else f"all {count}"
-    rest = "".join(f", {verdict} in {times}" for verdict, times in others)
+    rest = "".join(f" and {verdict} in {times}" for verdict, times in others)
     ratios = [float(result.row["ratio"]) for result in results]
     notes = " Read the notes beside its verdicts." if any(result.row["note"] for result in results) else ""
     return (
-        f"{level} is {_RELATIONS[leading]} {baseline} in {extent} settings{rest}; "
-        f"its {unit(findings)} are {figure(min(ratios))} to {figure(max(ratios))} times those of {baseline}.{notes}"
+        f"{level} is {_RELATIONS[leading]} {baseline} in {extent} settings{rest}, "
+        f"at {figure(min(ratios))} to {figure(max(ratios))} times the {unit(findings)}.{notes}"
     )
 
 
@@ -97,8 +107,3 @@ def _level(findings: Findings, result: Result) -> str:
     assert findings.comparison
     axis = findings.comparison["axis"]
     return result.labels[axis] if axis in ("loader", "dataset") else f"{axis}={result.labels[axis]}"
-
-
-def _ratio(result: Result) -> str:
-    interval = span(result.row["ratio_low"], result.row["ratio_high"])
-    return f"a ratio of {figure(result.row['ratio'])}" + (f" (95% interval {interval})" if interval else "")

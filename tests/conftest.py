@@ -1,0 +1,17 @@
+import pytest
+from hypothesis import settings
+from project import Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "project")
+
+
+@pytest.fixture(scope="module")
+def shared_project(tmp_path_factory):
+    """For tests that all look at one slow run."""
+    return Project(tmp_path_factory.mktemp("shared") / "project")

@@ -1,0 +1,101 @@
+"""A user's folder, driven through the command line."""
+
+import contextlib
+import csv
+import io
+import json
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchlib.cli.main import main
+
+CHECKOUT = Path(__file__).parents[1]
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).lstrip("\n").encode())
+        return path
+
+    def edit(self, name, old, new):
+        text = (self.folder / name).read_text()
+        assert old in text
+        self.write(name, text.replace(old, new))
+
+    def image(self, name, seed, size=(20, 20), mode="RGB"):
+        path = self.write(name, b"")
+        pixels = np.random.default_rng(seed).integers(0, 256, (size[1], size[0], 3), np.uint8)
+        Image.fromarray(pixels).convert(mode).save(path)
+
+    def start(self, *arguments, module="benchlib", **options):
+        command = [sys.executable, "-m", module, *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.Popen(command, cwd=self.folder, **pipes, **options)
+
+    def call(self, *arguments, status=0, **options):
+        """Everything that the command printed, once its exit status is as expected."""
+        process = self.start(*arguments, **options)
+        output, _ = process.communicate(timeout=600)
+        assert process.returncode == status, output
+        return output
+
+    def run(self, *arguments, **options):
+        return self.call("run", *arguments or ["spec.yaml"], **options)
+
+    def snakemake(self, *arguments, **options):
+        return self.call("--snakefile", CHECKOUT / "Snakefile", *arguments, module="snakemake", **options)
+
+    def quick(self, *arguments, status=0):
+        """A command that starts no job, in this process."""
+        output = io.StringIO()
+        with contextlib.chdir(self.folder), contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+            assert main(list(arguments)) == status, output.getvalue()
+        return output.getvalue()
+
+    def plan(self, *arguments, **options):
+        return json.loads(self.call("plan", "--json", *arguments or ["spec.yaml"], **options))
+
+    def table(self, name, spec="spec"):
+        with (self.folder / "results" / spec / f"{name}.csv").open(newline="", encoding="utf-8") as stream:
+            return list(csv.DictReader(stream))
+
+    def headline(self, metric, by, spec="spec"):
+        return {row[by]: row for row in self.table("summary", spec) if row["metric"] == metric}
+
+    def records(self):
+        return {path.name: json.loads(path.read_text()) for path in self.folder.glob("results/trials/*.json")}
+
+    def measured_by(self, *arguments, **options):
+        """Run; check that `plan` foresaw how many trials that took; give their records and its reasons."""
+        before, plan = self.records(), self.plan(*arguments)
+        self.run(*arguments, **options)
+        new = [record for name, record in self.records().items() if before.get(name) != record]
+        assert len(new) == plan["to_run"]
+        return new, reasons(plan)
+
+    @property
+    def report(self):
+        return self.folder / "reports" / "index.html"
+
+
+def reasons(plan):
+    return {reason for entries in plan["specs"].values() for entry in entries for reason in entry["reasons"]}
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

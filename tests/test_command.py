@@ -1,0 +1,189 @@
+"""kind: command, from spec to tables."""
+
+import json
+import os
+import sys
+
+import psutil
+import pytest
+
+PRINTER = """
+    import sys
+    print("warming up")
+    print(sys.argv[1])
+"""
+
+
+def printing(project, lines, rest):
+    project.write("printer.py", PRINTER)
+    spec = f'kind: command\ncommand: [python, printer.py, "{{line}}"]\npython: {sys.executable}\n'
+    project.write("spec.yaml", spec + f"matrix: {{line: {json.dumps(lines)}}}\n{rest}")
+
+
+def test_sleeping_twice_as_long_is_slower_by_two(project):
+    project.write(
+        "spec.yaml",
+        """
+        kind: command
+        command: [sleep, "{delay}"]
+        matrix: {delay: [0.2, 0.4]}
+        compare: {axis: delay, baseline: 0.2}
+        """,
+    )
+    output = project.run()
+    short, long = project.headline("seconds", "delay").values()
+    assert (short["verdict"], long["verdict"], long["n"]) == ("baseline", "slower", "5")
+    assert float(long["ratio"]) == pytest.approx(2, rel=0.1)
+    assert float(long["ratio"]) == pytest.approx(float(long["value"]) / float(short["value"]))
+    assert float(long["ratio_low"]) < float(long["ratio"]) < float(long["ratio_high"])
+    assert "delay=0.4 is slower than delay=0.2" in output
+    assert "[10/10]" in output and " left" in output
+    assert output.endswith(f"Report: {project.report}\n")
+    assert "jobid" not in output and "jobid" in (project.folder / "results/snakemake.log").read_text()
+
+
+def test_printed_numbers_become_metrics(project):
+    lines = ['{"rate": 10, "loss": -1, "line": 7, "seconds": 99, "name": "a", "fine": true}', '{"rate": 30.0}']
+    printing(project, lines, "metric: {name: rate, better: higher}\ncompare: {axis: line}\nrepeats: 3")
+    project.run()
+    rival = project.headline("rate", "line")[lines[1]]
+    assert (rival["value"], rival["ratio"], rival["verdict"]) == ("30", "3", "faster")
+    first, *_, last = project.table("trials")
+    assert (first["loss"], first["metric.line"], first["printed_seconds"]) == ("-1", "7", "99")
+    assert float(first["seconds"]) < 99
+    assert "name" not in first and "fine" not in first
+    assert last["loss"] == ""
+    loss = project.headline("loss", "line")[lines[0]]
+    assert (loss["value"], loss["ratio"]) == ("-1", "") and "arithmetic" in loss["note"]
+
+
+def test_an_unusable_metric_is_invalid(project):
+    causes = {
+        '{"other": 1}': "is missing",
+        "rate: 5": "is missing",
+        '{"rate": 0}': "is 0;",
+        '{"rate": -2}': "is -2;",
+        '{"rate": NaN}': "is NaN",
+        '{"rate": Infinity}': "is Infinity",
+        '{"rate": "5"}': 'is "5"',
+        '{"rate": true}': "is true",
+    }
+    printing(project, list(causes), "metric: {name: rate, better: higher}\nrepeats: 1")
+    project.run(status=1)
+    for trial in project.table("trials"):
+        assert (trial["status"], trial["rate"]) == ("invalid", "")
+        assert causes[trial["line"]] in trial["reason"]
+    assert {(row["n"], row["value"]) for row in project.table("summary")} == {("0", "")}
+    assert project.plan()["to_run"] == 0
+    project.run(status=1)
+
+
+def test_each_failure_gets_its_status_and_the_others_finish(project):
+    project.write(
+        "fail.sh",
+        """
+        case $1 in
+          crash) echo "no such kernel" >&2; exit 3;;
+          hang) trap '' TERM; setsid sleep 600 & echo $! > daemon.pid; sleep 600;;
+          killed) kill -9 $$;;
+          segfault) kill -SEGV $$;;
+          group) kill 0;;
+          memory) exec python -c "bytearray(2**60)";;
+          leaky) setsid sleep 600 & echo $! > leak.pid;;
+        esac
+        """,
+    )
+    project.write(
+        "spec.yaml",
+        """
+        kind: command
+        command: [sh, fail.sh, "{how}"]
+        matrix: {how: [fine, crash, hang, killed, segfault, group, memory, leaky]}
+        include: [{how: absent, command: [no-such-program]}]
+        timeout: 2
+        repeats: 1
+        """,
+    )
+    output = project.run(status=1)
+    found = {row["how"]: (row["status"], row["reason"]) for row in project.table("trials")}
+    assert found == {
+        "fine": ("ok", ""),
+        "leaky": ("ok", ""),
+        "crash": ("error", "exited with status 3: no such kernel"),
+        "hang": ("timeout", "still running at the timeout of 2 s"),
+        "killed": ("error", "killed by SIGKILL"),
+        "segfault": ("error", "killed by SIGSEGV"),
+        "group": ("error", "killed by SIGTERM"),
+        "memory": ("oom", "exited with status 1: MemoryError"),
+        "absent": ("error", "cannot start no-such-program: No such file or directory"),
+    }
+    assert not any(psutil.pid_exists(int(path.read_text())) for path in project.folder.glob("*.pid"))
+    assert "7 of 9 trials failed" in output and "no such kernel" in project.report.read_text()
+    assert any("no such kernel" in log.read_text() for log in project.folder.glob("results/trials/*.log"))
+    assert project.plan()["to_run"] == 6
+    assert "7 trials failed" in project.snakemake("--cores", "all", "--config", "specs=spec.yaml", status=1)
+
+
+def test_settings_reach_the_program_as_typed(project):
+    values = ["a; rm -rf victim", "$(touch made)", "two words", "{x}", "|", "=1+1", "é\n\"'"]
+    project.write("victim", "")
+    project.write("note.py", "import json, sys\nprint(json.dumps(sys.argv[1:]), file=open('seen', 'a'))")
+    project.write(
+        "spec.yaml",
+        f"""
+        kind: command
+        command: [python, note.py, "{{x}}", "--lr={{lr}}", 2.10, on, "{{{{x}}}}", '{{"a": {{"b": 1}}}}']
+        lr: 1e-3
+        matrix: {{x: {json.dumps(values)}}}
+        repeats: 1
+        """,
+    )
+    project.run()
+    seen = [json.loads(line) for line in (project.folder / "seen").read_text().splitlines()]
+    assert sorted(seen) == sorted([x, "--lr=1e-3", "2.10", "on", "{x}", '{"a": {"b": 1}}'] for x in values)
+    assert (project.folder / "victim").exists() and not (project.folder / "made").exists()
+
+
+def test_a_trial_gets_its_own_process_threads_variables_and_folders(project):
+    project.write(
+        "sub/probe.py",
+        """
+        import json, os, tempfile
+        import mine
+        leftovers = os.listdir(tempfile.gettempdir())
+        tempfile.mkstemp()
+        numbers = {name: int(os.environ[name]) for name in ("OMP_NUM_THREADS", "LEVEL")}
+        print(json.dumps(numbers | {"pid": os.getpid(), "leftovers": len(leftovers), "version": mine.VERSION}))
+        """,
+    )
+    project.write("sub/old/mine.py", "VERSION = 1")
+    project.write("sub/new/mine.py", "VERSION = 2")
+    project.write(
+        "sub/spec.yaml",
+        """
+        kind: command
+        command: [python, probe.py]
+        threads: 3
+        env: {LEVEL: "{n}"}
+        matrix: {n: [7], source: [old, new]}
+        compare: {axis: source}
+        repeats: 2
+        """,
+    )
+    project.run("sub/spec.yaml", env=os.environ | {"OMP_NUM_THREADS": "9"})
+    trials = project.table("trials")
+    assert {(row["OMP_NUM_THREADS"], row["LEVEL"], row["leftovers"]) for row in trials} == {("3", "7", "0")}
+    assert {(row["source"], row["version"]) for row in trials} == {("old", "1"), ("new", "2")}
+    assert len({row["pid"] for row in trials}) == 4
+    rival = project.headline("seconds", "source")["new"]
+    assert (rival["setting.n"], rival["n"], rival["verdict"]) == ("7", "2", "inconclusive")
+
+
+@pytest.mark.parametrize(
+    ("rate", "repeats", "status", "words"),
+    [(5, 3, 1, "gate tripped: 1 slower"), (20, 3, 0, "is faster"), (5, 2, 1, "compared nothing")],
+)
+def test_a_gate_sets_the_exit_status(project, rate, repeats, status, words):
+    rest = f"metric: {{name: rate, better: higher}}\ncompare: {{axis: line, fail_if: slower}}\nrepeats: {repeats}"
+    printing(project, ['{"rate": 10}', f'{{"rate": {rate}}}'], rest)
+    assert words in project.run(status=status)

@@ -1,0 +1,309 @@
+"""Users' own loaders and datasets."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+from project import reasons
+
+from benchlib.core.contracts import Invalid
+from benchlib.kinds.loader.counting import find_counter
+
+FAULTS = {
+    "drops": "dropped samples: an epoch delivered 99 of 100",
+    "duplicates": "duplicate samples: 1 came more than once",
+    "mislabels": "wrong labels: 1 of 100",
+    "unshuffled": "not shuffled:",
+    "interleaved": "not shuffled:",
+    "same_order": "two epochs had the same order",
+    "pixels": "wrong pixels",
+    "dtype": "wrong dtype",
+    "shape": "wrong shape",
+    "batch_size": "wrong batch size",
+}
+
+
+def outcomes(project, by):
+    return {row[by]: row for row in project.table("trials")}
+
+
+def test_a_faulty_loader_is_invalid_with_the_cause(project):
+    project.write("faulty.py", Path(__file__).with_name("faulty_loaders.py").read_text())
+    project.write(
+        "spec.yaml",
+        f"""
+        kind: loader
+        dataset: {{name: digits, limit: 100}}
+        loader: faulty.py:make
+        batch_size: 10
+        epochs: 2
+        matrix: {{loader.fault: [none, {", ".join(FAULTS)}]}}
+        repeats: 1
+        """,
+    )
+    project.run(status=1)
+    found = outcomes(project, "loader.fault")
+    assert found["none"]["status"] == "ok"
+    for fault, cause in FAULTS.items():
+        assert (found[fault]["status"], found[fault]["samples_per_s"]) == ("invalid", ""), fault
+        assert cause in found[fault]["reason"]
+
+
+EXISTING = """
+    import torch
+    from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+    class Reviews(Dataset):
+        def __len__(self):
+            return 50
+
+        def __getitem__(self, index):
+            return {"tokens": torch.full((7,), index), "text": "fine", "meta": {"stars": 3}}
+
+    class Unsharded(IterableDataset):
+        def __iter__(self):
+            return (torch.full((3,), index) for index in range(100))
+
+    def make(batch_size=4, num_workers=0):
+        return DataLoader(Reviews(), batch_size=batch_size, num_workers=num_workers, shuffle=True)
+
+    def unsharded():
+        return DataLoader(Unsharded(), batch_size=10, num_workers=2)
+
+    ready = DataLoader(Reviews(), batch_size=16, drop_last=True)
+"""
+
+
+def test_an_existing_dataloader_is_measured_unchanged(project):
+    project.write("mine/data.py", EXISTING)
+    project.write(
+        "spec.yaml",
+        """
+        kind: loader
+        matrix: {loader: [mine/data.py:make, "mine.data:ready", mine/data.py:unsharded]}
+        repeats: 1
+        """,
+    )
+    project.write(
+        "swept.yaml",
+        """
+        kind: loader
+        workers: 2
+        batch_size: 25
+        matrix: {loader: [mine/data.py:make, "mine.data:ready"]}
+        repeats: 1
+        """,
+    )
+    project.run("spec.yaml", "swept.yaml", status=1)
+    made, ready, unsharded = project.table("trials")
+    assert (made["status"], made["samples"], ready["status"], ready["samples"]) == ("ok", "50", "ok", "48")
+    assert "batch_size" not in made
+    assert unsharded["status"] == "invalid" and "every worker delivered the same" in unsharded["reason"]
+    swept, ignored = project.table("trials", "swept")
+    (record,) = (each for each in project.records().values() if each["trial"] == swept["trial"])
+    assert len(record["series"]["batch_wait_seconds"][0]) == 2
+    assert ignored["status"] == "unsupported" and "takes no `workers`" in ignored["reason"]
+    assert "ids, order, labels, shape, dtype, pixels: the batches carry no ids" in project.report.read_text()
+
+
+def test_throughput_covers_the_whole_epoch_and_its_first_batch(project):
+    project.write(
+        "slow.py",
+        """
+        import time
+
+        def endless(rate, version, tag):
+            assert (rate * 1000, f"{version}", version, tag) == (1, "2.10", 2.1, "on")
+            time.sleep(0.5)
+            while True:
+                yield {"text": ["word"] * 10}
+        """,
+    )
+    project.write(
+        "spec.yaml",
+        """
+        kind: loader
+        loader: {name: slow.py:endless, rate: 1e-3, version: 2.10, tag: on}
+        batches: 5
+        epochs: 2
+        repeats: 1
+        """,
+    )
+    project.run()
+    (trial,) = project.table("trials")
+    assert (trial["samples"], trial["loader.version"], trial["loader.rate"]) == ("100", "2.10", "1e-3")
+    assert 70 < float(trial["samples_per_s"]) <= 100
+    assert float(trial["first_batch_seconds"]) >= 0.5
+
+
+def test_a_plugin_that_fails_gets_its_status(project):
+    project.write(
+        "bad.py",
+        """
+        import os, sys, time
+
+        def crashes():
+            raise KeyError("image")
+        def hangs():
+            time.sleep(600)
+        def dies():
+            os.kill(os.getpid(), 9)
+        def exits():
+            sys.exit(0)
+        def hoards():
+            return bytearray(2**60)
+        def empty():
+            return iter([])
+        def nothing():
+            pass
+        """,
+    )
+    expected = {
+        "crashes": ("error", "KeyError: 'image'"),
+        "hangs": ("timeout", "timeout of 3 s"),
+        "dies": ("error", "SIGKILL"),
+        "exits": ("error", "exited before"),
+        "hoards": ("oom", "MemoryError"),
+        "empty": ("invalid", "no samples"),
+        "nothing": ("invalid", "not an iterable"),
+        "absent": ("error", "no attribute 'absent'"),
+    }
+    loaders = ", ".join(f"bad.py:{name}" for name in expected)
+    project.write("spec.yaml", f"kind: loader\nmatrix: {{loader: [{loaders}]}}\ntimeout: 3\nrepeats: 1")
+    project.run(status=1)
+    for loader, row in outcomes(project, "loader").items():
+        status, cause = expected[loader.removeprefix("bad.py:")]
+        assert row["status"] == status and cause in row["reason"], row
+
+
+def test_an_edited_plugin_or_import_reruns_what_depends_on_it(project):
+    project.write(
+        "mine.py",
+        """
+        import importlib, os
+        import helper
+
+        def make():
+            if os.fork() == 0:  # as a DataLoader's worker would
+                importlib.import_module("late" + "comer")
+                os._exit(0)
+            os.wait()
+            yield [0] * helper.SIZE
+        """,
+    )
+    project.write("other.py", "def make():\n    yield [0]")
+    project.write("helper.py", "SIZE = 2")
+    project.write("latecomer.py", "")
+    project.write("spec.yaml", "kind: loader\nmatrix: {loader: [mine.py:make, other.py:make]}\nrepeats: 1")
+    project.run()
+    project.write("unrelated.py", "")
+    for name, text in [("mine.py", "\n# edited"), ("helper.py", "\nSIZE = 30"), ("latecomer.py", "\n# edited")]:
+        project.write(name, (project.folder / name).read_text() + text + "\n")
+        new, why = project.measured_by()
+        assert [record["settings"]["loader"] for record in new] == ["mine.py:make"]
+        assert why == {f"{name} changed"}
+    assert outcomes(project, "loader")["mine.py:make"]["samples"] == "30"
+
+    project.edit("spec.yaml", "repeats", "compare: {axis: loader}\nrepeats")
+    project.run()
+    project.write("latecomer.py", "")
+    assert reasons(project.plan()) == {"latecomer.py changed", "shares its rounds with another: latecomer.py changed"}
+
+
+def test_an_entry_point_is_a_loader_and_its_library_version_counts(project):
+    project.write("site-packages/acme.py", "def batches():\n    yield [0, 1, 2]")
+    project.write("site-packages/acme-1.0.dist-info/METADATA", "Name: acme\nVersion: 1.0")
+    project.write("site-packages/acme-1.0.dist-info/RECORD", "acme.py,,")
+    project.write("site-packages/acme-1.0.dist-info/entry_points.txt", "[benchlib.loaders]\nacme = acme:batches")
+    project.write("spec.yaml", "kind: loader\nloader: acme\nrepeats: 1")
+    installed = {"env": os.environ | {"PYTHONPATH": str(project.folder / "site-packages")}}
+    assert "acme (plug-in)" in project.call("list", **installed)
+    project.run(**installed)
+    assert project.table("trials")[0]["samples"] == "3"
+    project.edit("site-packages/acme-1.0.dist-info/METADATA", "1.0", "1.1")
+    assert reasons(project.plan(**installed)) == {"acme changed from 1.0 to 1.1"}
+
+
+def test_a_torch_dataset_goes_through_the_builtin_loaders(project):
+    project.write("texts.py", EXISTING)
+    project.write(
+        "pictures.py",
+        """
+        import io
+        from PIL import Image
+
+        def decoded(count):
+            return [(Image.new("L", (6, 6), index), index) for index in range(count)]
+
+        def encoded():
+            buffers = [io.BytesIO() for _ in range(30)]
+            for buffer, (image, _) in zip(buffers, decoded(30)):
+                image.save(buffer, "PNG")
+            return [(buffer.getvalue(), 1) for buffer in buffers]
+
+        def broken():
+            raise OSError("the disk is not mounted")
+        """,
+    )
+    project.write(
+        "spec.yaml",
+        """
+        kind: loader
+        matrix:
+          dataset: [texts.py:Reviews, {name: pictures.py:decoded, count: 30, limit: 20}, pictures.py:encoded,
+                    pictures.py:broken]
+          loader: [pytorch, webdataset]
+        exclude: [{dataset: pictures.py:decoded, loader: webdataset}, {dataset: pictures.py:encoded, loader: pytorch}]
+        compare: {axis: loader}
+        repeats: 1
+        """,
+    )
+    project.run(status=1)
+    trials = project.table("trials")
+    assert [row["samples"] for row in trials] == ["50", "50", "20", "30", "", ""]
+    assert all(row["status"] == "error" and "the disk is not mounted" in row["reason"] for row in trials[4:])
+    checks = {record["settings"]["dataset"]: record["checks"] for record in project.records().values()}
+    assert "ids" in checks["texts.py:Reviews"] and "pixels" in checks["pictures.py:encoded"]
+    notes = [row["note"] for row in project.table("summary") if row["metric"] == "samples_per_s"]
+    assert "work is not timed" in notes[1] and "work is not timed" not in notes[0]
+    assert not list(project.folder.glob("results/data/*draft*"))
+    project.edit("texts.py", "return 50", "return 60")
+    assert reasons(project.plan()) == {"texts.py changed; the dataset changed", "retry after error"}
+
+
+@dataclass
+class Fields:
+    inputs: object
+    name: str = "train"
+
+
+def array(*shape):
+    return np.zeros(shape)
+
+
+@pytest.mark.parametrize(
+    ("batch", "batch_size"),
+    [
+        (array(5, 3), None),
+        ((array(5, 3), array(5, 3)), None),
+        ([array(5, 3, 8, 8), array(5)], None),
+        ({"x": array(5, 2), "names": ["a"] * 5, "epoch": 1}, None),
+        ({"inner": {"x": array(5, 2)}}, 64),
+        ({"weights": array(9), "x": array(5, 2)}, 5),
+        (Fields(array(5, 2)), None),
+        (["text"] * 5, None),
+        ([{"label": 1}] * 5, None),
+        ([array(3, 8, 8)] * 5, 5),
+        (((array(3, 8, 8),) * 5, ({"boxes": array(2, 4)},) * 5), 5),
+    ],
+)
+def test_samples_are_counted_in_any_batch(batch, batch_size):
+    assert find_counter(batch, batch_size)(batch) == 5
+
+
+@pytest.mark.parametrize("batch", [[array(3, 8, 8)] * 5, {"weights": array(9), "x": array(5, 2)}, 7, "text"])
+def test_an_ambiguous_batch_is_not_guessed_at(batch):
+    with pytest.raises(Invalid, match="set batch_size"):
+        find_counter(batch, None)

@@ -1,0 +1,85 @@
+"""Snakemake's side: isolation, order, and what a kill leaves."""
+
+import os
+import signal
+from itertools import pairwise
+
+import psutil
+import pytest
+from project import wait_until
+
+SLEEPS = """
+    kind: command
+    command: [sh, -c, 'echo "begin $$" >> events; sleep 0.05; echo "end $$" >> events', "{method}", "{size}"]
+    matrix: {method: [a, b, c], size: [1, 2]}
+    repeats: 3
+    compare: {axis: method}
+"""
+
+
+@pytest.mark.parametrize("cores", ["all", "8"])
+def test_no_two_trials_overlap(project, cores):
+    project.write("specs/first.yaml", SLEEPS)
+    project.write("specs/second.yaml", SLEEPS.replace("[1, 2]", "[3]"))
+    project.snakemake("--cores", cores)
+    trials = sorted(project.table("trials", "first") + project.table("trials", "second"), key=lambda t: t["started"])
+    assert len(trials) == 27
+    assert all(earlier["finished"] <= later["started"] for earlier, later in pairwise(trials))
+    events = [line.split() for line in (project.folder / "specs/events").read_text().splitlines()]
+    assert [["end", pid] for _, pid in events[::2]] == events[1::2]
+
+    rounds = [trials[start : start + 3] for start in range(0, 18, 3)]
+    assert all(sorted(trial["method"] for trial in each) == ["a", "b", "c"] for each in rounds)
+    assert ["".join(trial["repeat"] for trial in each) for each in rounds] == ["111", "111", "222", "222", "333", "333"]
+    assert len({"".join(trial["method"] for trial in each) for each in rounds}) > 2
+
+
+def test_a_dry_run_and_a_plan_write_no_results(project):
+    project.write("specs/first.yaml", SLEEPS)
+    assert project.plan("specs")["to_run"] == 18
+    assert "localrule round" in project.snakemake("--cores", "all", "--dry-run").replace("\nrule", "\nlocalrule")
+    assert not (project.folder / "results").exists()
+
+
+def test_planning_imports_no_library_under_test(project):
+    project.write("mine.py", "import torch\nraise SystemExit('imported')")
+    project.write("spec.yaml", "kind: loader\ndataset: digits\nmatrix: {loader: [pytorch, webdataset, mine.py:make]}")
+    imported = project.call("plan", "spec.yaml", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    modules = {line.rpartition("|")[2].strip() for line in imported.splitlines()}
+    assert "benchlib.plan.planner" in modules
+    assert not modules & {"torch", "webdataset", "sklearn", "numpy", "PIL"}
+
+
+def test_odd_names_and_another_results_folder(project):
+    project.write("it's $HOME; a spec.yaml", "kind: command\ncommand: ['true']\nrepeats: 1")
+    project.run("it's $HOME; a spec.yaml", "-d", "out put", "--", "--cores", "1")
+    assert (project.folder / "out put/results/it's $HOME; a spec/summary.csv").exists()
+    assert "Provided cores: 1" in (project.folder / "out put/results/snakemake.log").read_text()
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.parametrize(
+    ("send", "number"),
+    [(os.killpg, signal.SIGINT), (os.kill, signal.SIGKILL), (os.killpg, signal.SIGKILL)],
+    ids=["ctrl-c", "kill", "kill-group"],
+)
+def test_a_stopped_run_leaves_nothing_and_carries_on(project, send, number):
+    project.write("work.sh", "echo x >> calls\n[ $(wc -l < calls) != 2 ] || { echo $$ > stuck; sleep 600; }")
+    project.write("spec.yaml", "kind: command\ncommand: [sh, work.sh]\nrepeats: 3")
+    first = project.start("run", "spec.yaml", start_new_session=True)
+    try:
+        wait_until((project.folder / "stuck").exists)
+        assert "another run is using this folder" in project.run(status=2)
+        family = [child.pid for child in psutil.Process(first.pid).children(recursive=True)]
+    finally:
+        send(first.pid, number)
+    assert "Traceback" not in first.communicate()[0]
+    wait_until(lambda: not any(map(is_running, family)))
+    assert len(project.measured_by()[0]) == 2
+    assert [row["status"] for row in project.table("trials")] == ["ok"] * 3
