@@ -11,4 +11,4 @@ _PACKAGE = _Path(__file__).resolve().parent
 _WORKFLOW_FOLDER = _PACKAGE / "_snakemake" if (_PACKAGE / "_snakemake").is_dir() else _PACKAGE.parent
 
 WORKFLOW = str(_WORKFLOW_FOLDER / "Snakefile")
-"""The Snakefile to `include:` from a project's own."""
+"""The Snakefile that a project's own includes."""

@@ -10,7 +10,7 @@ _STARTER = Path(__file__).with_name("starter.yaml")
 _SNAKEFILE = """\
 # `snakemake --cores all` runs specs/*.yaml.
 import benchlib
-include: benchlib.WORKFLOW
+workflow.include(benchlib.WORKFLOW, overwrite_default_target=True)
 """
 
 

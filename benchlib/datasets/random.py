@@ -44,7 +44,7 @@ class _Textures:
         from benchlib.support.images import encode
 
         rng = np.random.default_rng(index)
-        falloff = rng.uniform(0.1, 0.75)  # smooth and busy scenes, for a spread of file sizes
+        falloff = rng.uniform(0.25, 1.0)  # smooth and busy scenes, for a spread of file sizes
         pixels = np.full((self.size, self.size, 3), 128, np.float32)
         for octave in range(self.size.bit_length()):
             side = max(2, self.size >> octave)

@@ -32,7 +32,7 @@ def values_chart(findings: Findings) -> dict[str, Any] | None:
     reach = min(max(high or largest for _, _, high in estimates), 1.5 * largest)
     scale = alt.Scale(domain=[0, 1.03 * max(reach, largest)], clamp=True)
     title = f"{unit(findings)} ({findings.better} is better)"
-    return _finish(_dots(results, names, points, estimates, title, scale))
+    return _finish(_dots(results, names, points, estimates, title, scale), len(results))
 
 
 def ratio_chart(findings: Findings) -> dict[str, Any] | None:
@@ -50,7 +50,7 @@ def ratio_chart(findings: Findings) -> dict[str, Any] | None:
     zone = alt.Chart(pd.DataFrame([{"from": 1 / margin, "to": margin, "even": 1}]))
     band = zone.mark_rect(color="#ececec", aria=False).encode(x=alt.X("from:Q", title=title), x2="to:Q")
     line = zone.mark_rule(color="#222222", aria=False).encode(x=alt.X("even:Q", title=title))
-    return _finish([band, line, *_dots(results, names, points, estimates, title, scale)])
+    return _finish([band, line, *_dots(results, names, points, estimates, title, scale)], len(results))
 
 
 def _name(findings: Findings, result: Result) -> str:
@@ -114,10 +114,10 @@ def _dots(
     ]
 
 
-def _finish(layers: list[alt.Chart]) -> dict[str, Any]:
+def _finish(layers: list[alt.Chart], rows: int) -> dict[str, Any]:
     chart = (
         alt.layer(*layers)
-        .properties(width="container", height=alt.Step(_ROW_HEIGHT), autosize={"type": "fit-x", "contains": "padding"})
+        .properties(width="container", height=rows * _ROW_HEIGHT, autosize={"type": "fit-x", "contains": "padding"})
         .configure(font="system-ui, sans-serif")
         .configure_axis(labelFontSize=12, titleFontSize=12, titleFontWeight="normal", gridColor="#eeeeee")
         .configure_axisY(labelLimit=380, ticks=False, domain=False, labelPadding=8)
