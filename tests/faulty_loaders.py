@@ -12,6 +12,8 @@ def make(dataset, batch_size, seed, fault):
     if fault == "interleaved":
         half = len(order) // 2
         order = [index for pair in zip(order[:half], order[half:], strict=True) for index in pair]
+    elif fault == "within_batches":
+        order.sort(key=lambda index: (index // batch_size, random.random()))
     elif fault != "unshuffled":
         (random.Random(seed) if fault == "same_order" else random).shuffle(order)
     order = {"drops": order[:-1], "duplicates": [*order[:-1], order[0]]}.get(fault, order)

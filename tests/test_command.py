@@ -149,13 +149,15 @@ def test_a_trial_gets_its_own_process_threads_variables_and_folders(project):
         "sub/probe.py",
         """
         import json, os, tempfile
-        import mine
+        import beside, mine
         leftovers = os.listdir(tempfile.gettempdir())
         tempfile.mkstemp()
         numbers = {name: int(os.environ[name]) for name in ("OMP_NUM_THREADS", "LEVEL")}
         print(json.dumps(numbers | {"pid": os.getpid(), "leftovers": len(leftovers), "version": mine.VERSION}))
         """,
     )
+    project.write("sub/mine.py", "VERSION = 0  # beside the script, where Python looks first")
+    project.write("sub/beside.py", "")
     project.write("sub/old/mine.py", "VERSION = 1")
     project.write("sub/new/mine.py", "VERSION = 2")
     project.write(
@@ -177,6 +179,13 @@ def test_a_trial_gets_its_own_process_threads_variables_and_folders(project):
     assert len({row["pid"] for row in trials}) == 4
     rival = project.headline("seconds", "source")["new"]
     assert (rival["setting.n"], rival["n"], rival["verdict"]) == ("7", "2", "inconclusive")
+
+
+def test_the_python_setting_reaches_into_a_shell(project):
+    project.write("mine/python3.99", """#!/bin/sh\necho '{"mine": 1}'""").chmod(0o755)
+    project.write("spec.yaml", "kind: command\ncommand: [sh, -c, python -V]\npython: mine/python3.99\nrepeats: 1")
+    project.run()
+    assert project.table("trials")[0]["mine"] == "1"
 
 
 @pytest.mark.parametrize(

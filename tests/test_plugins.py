@@ -1,12 +1,13 @@
 """Users' own loaders and datasets."""
 
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
-from project import reasons
+from project import Project, reasons
 
 from benchlib.core.contracts import Invalid
 from benchlib.kinds.loader.counting import find_counter
@@ -17,6 +18,7 @@ FAULTS = {
     "mislabels": "wrong labels: 1 of 100",
     "unshuffled": "not shuffled:",
     "interleaved": "not shuffled:",
+    "within_batches": "each batch held neighbouring samples",
     "same_order": "two epochs had the same order",
     "pixels": "wrong pixels",
     "dtype": "wrong dtype",
@@ -106,6 +108,77 @@ def test_an_existing_dataloader_is_measured_unchanged(project):
     assert len(record["series"]["batch_wait_seconds"][0]) == 2
     assert ignored["status"] == "unsupported" and "takes no `workers`" in ignored["reason"]
     assert "ids, order, labels, shape, dtype, pixels: the batches carry no ids" in project.report.read_text()
+
+
+def test_batches_whose_shape_misleads_are_counted_rightly_or_flagged(project):
+    project.write(
+        "odd.py",
+        """
+        import time
+        import torch
+        from torch.nn.utils.rnn import pad_sequence
+        from torch.utils.data import DataLoader, IterableDataset
+        from benchlib import Batch
+
+        class Noisy(IterableDataset):
+            def __iter__(self):
+                return (torch.rand(4) for _ in range(64))
+
+        def time_first():
+            # The first batch is as long as it is wide, and only the later ones give it away.
+            return DataLoader([torch.ones(8 if n < 8 else 30) for n in range(70)], 8, collate_fn=pad_sequence)
+
+        def two_crops():
+            return DataLoader(range(70), 8, collate_fn=lambda items: Batch(None, items * 2, None))
+
+        def noisy():
+            return DataLoader(Noisy(), 4, num_workers=2)
+
+        def both():
+            return time_first(), time_first()
+
+        def eager():
+            time.sleep(0.2)
+            return iter([[0, 1]])
+        """,
+    )
+    loaders = ", ".join(f"odd.py:{name}" for name in ("time_first", "two_crops", "noisy", "both", "eager"))
+    project.write("spec.yaml", f"kind: loader\nmatrix: {{loader: [{loaders}]}}\ncompare: {{axis: loader}}\nrepeats: 1")
+    output = project.run(status=1)
+    assert [row["samples"] for row in project.table("trials")] == ["70", "140", "128", "", "2"]
+    assert "each worker may be reading the whole iterable dataset" in output and "several loaders" in output
+    assert "ran with batch_size 4, and the baseline with 8" in output
+    assert "took longer to set up" in project.headline("samples_per_s", "loader")["odd.py:eager"]["note"]
+
+
+def test_what_a_plugins_options_name_counts_unless_it_writes_there(project):
+    project.write(
+        "mine.py",
+        """
+        import os, tempfile
+
+        def make(files, root, logs):
+            os.makedirs(logs, exist_ok=True)
+            tempfile.mkstemp(dir=logs)
+            yield [0]
+
+        def rows(path):
+            return open(path).read().split()
+        """,
+    )
+    for name in ("a.csv", "parts/1.csv", "images/1.jpg"):
+        project.write(name, "1 2")
+    options = f"files: [{project.folder}/a.csv, parts/*.csv], root: images, logs: logs"
+    project.write("spec.yaml", f"kind: loader\nloader: {{name: mine.py:make, {options}}}\nrepeats: 2")
+    project.write("data.yaml", "kind: loader\ndataset: {name: mine.py:rows, path: a.csv}\nrepeats: 1")
+    project.run("spec.yaml", "data.yaml")
+    moved = Project(shutil.move(project.folder, project.folder.with_name("moved")))
+    moved.edit("spec.yaml", str(project.folder), str(moved.folder))
+    assert moved.plan("spec.yaml", "data.yaml")["to_run"] == 0
+    for name, shown in [("parts/1.csv", "parts/*.csv"), ("images/1.jpg", "images"), ("a.csv", moved.folder / "a.csv")]:
+        moved.write(name, "1 2 3")
+        assert any(str(shown) in reason for reason in reasons(moved.plan()))
+    assert len(moved.plan("data.yaml")["conversions"]) == 1
 
 
 def test_throughput_covers_the_whole_epoch_and_its_first_batch(project):
@@ -296,6 +369,7 @@ def array(*shape):
         (["text"] * 5, None),
         ([{"label": 1}] * 5, None),
         ([array(3, 8, 8)] * 5, 5),
+        ([array(5, 9)] * 3, 5),
         (((array(3, 8, 8),) * 5, ({"boxes": array(2, 4)},) * 5), 5),
     ],
 )

@@ -181,6 +181,42 @@ def test_a_python_command_depends_on_what_it_imports_and_on_its_inputs(project):
         project.write(name, original)
 
 
+def test_python_code_is_found_behind_a_shell_or_a_shebang(project):
+    project.write("tool", "#!/usr/bin/env python3\nimport helper").chmod(0o755)
+    project.write("main.py", "import sys\nsys.path.append('lib')\nimport helper, hidden")
+    project.write("lib/hidden.py", "")
+    project.write("helper.py", """print('{"version": 1}')""")
+    commands = "[./tool], [sh, -c, 'python main.py|tail -1'], [python, -m, helper], [python, -c, import helper]"
+    project.write("spec.yaml", f"kind: command\nmatrix: {{command: [{commands}]}}\nrepeats: 1")
+    with_bytecode = {"env": os.environ | {"PYTHONDONTWRITEBYTECODE": ""}}
+    assert "an edit to hidden may go unnoticed" in project.run(**with_bytecode)
+    stat = (project.folder / "helper.py").stat()
+    project.edit("helper.py", "1", "2")
+    os.utime(project.folder / "helper.py", ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert project.measured_by(**with_bytecode)[1] == {"helper.py changed"}
+    assert [row["version"] for row in project.table("trials")] == ["2"] * 4
+
+
+def test_globs_skip_what_a_run_writes_and_inputs_have_no_order(project):
+    for name in ("a/same.json", "b/same.json"):
+        project.write(name, name)
+    project.write("spec.yaml", "kind: command\ncommand: ['true']\ninputs: [a/same.json, b/same.json, '**/*.json']")
+    project.run()
+    project.edit("spec.yaml", "a/same.json, b/same.json", "b/same.json, a/same.json")
+    assert project.plan()["to_run"] == 0
+
+
+def test_a_file_edited_during_a_trial_does_not_poison_the_cache(project):
+    project.write("edit.sh", "[ -e $1.done ] || { touch $1.done; echo changed > $1; }")
+    project.write("input.yaml", "kind: command\ncommand: [sh, -c, 'f=a; sh edit.sh $f']\ninputs: [a]\nrepeats: 2")
+    project.write("named.yaml", "kind: command\ncommand: [sh, edit.sh, b]\nrepeats: 2")
+    project.write("a", "original")
+    project.write("b", "original")
+    assert "ran while a changed" in project.run("input.yaml", "named.yaml")
+    project.write("a", "original")
+    assert (project.plan("input.yaml")["to_run"], project.plan("named.yaml")["to_run"]) == (2, 1)
+
+
 def test_the_next_run_retries_only_what_failed(project):
     project.write("work.sh", '[ "$1" = steady ] || [ -e repaired ]')
     project.write(

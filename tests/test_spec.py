@@ -102,7 +102,7 @@ def test_set_overrides_settings_axes_and_structure(project):
     assert {cell["batch_size"] for cell in cells(project, LOADER, "--set", "batch_size=[1,2]")} == {"1", "2"}
     assert "70 trials" in project.quick("check", "spec.yaml", "--set", "repeats=7", "--set", "dataset.size=8")
     assert complaints(project, LOADER, "--set", "wokers=2") == [
-        "--set wokers=2: unknown setting `wokers`; did you mean workers?"
+        "spec.yaml: --set wokers=2: unknown setting `wokers`; did you mean workers?"
     ]
 
 
@@ -130,6 +130,11 @@ def test_a_gate_has_ten_repeats(project):
         ("kind: loader\ndataset: imagefolder", 2, "`dataset.path` is missing"),
         ("kind: loader\ndataset:\n  name: imagefolder\n  path: nowhere", 4, "no folder"),
         ("kind: loader\ndataset: {name: imagefolder, path: .}", 2, "holds no images"),
+        (DIGITS + "prefetch_factor: 4", 3, "did you mean loader.prefetch"),
+        ("kind: loader\ndataset: .", 2, "{name: imagefolder, path: .}"),
+        (DIGITS + "compare: workers", 3, "{axis: …}"),
+        (DIGITS + "workers:\N{NO-BREAK SPACE}2\nepochs: 1", 3, "no-break spaces"),
+        ("kind: command\ncommand: run --lr {lr}\nlr: 1", 2, '[run, --lr, "{lr}"]'),
         (DIGITS + "limit: 10", 3, "did you mean dataset.limit"),
         (DIGITS + "workers: -1", 3, "at least 0"),
         (DIGITS + "workers: 1.5", 3, "whole number"),
@@ -184,6 +189,18 @@ def test_every_mistake_of_every_spec_is_reported_at_once(project):
     text = DIGITS + "wokers: 2\nrepeats: many\nmatrix:\n  batch_size: [0, 4]\n  epochs: []\ncompare: {axis: size}"
     places = [each.split(": ")[0] for each in complaints(project, text, "other.yaml", "absent.yaml")]
     assert places == [*(f"spec.yaml:{line}" for line in (3, 4, 6, 7, 8)), "other.yaml:2", "absent.yaml"]
+
+
+def test_check_warns_of_a_program_or_script_that_is_not_there(project):
+    project.write("spec.yaml", "kind: command\nmatrix: {command: [[pyhton, a.py], [python, a.py]]}")
+    output = project.quick("check", "spec.yaml")
+    assert "no program `pyhton`" in output and "no script `a.py`" in output
+
+
+def test_an_aliased_option_tells_values_of_its_axis_apart(project):
+    text = "kind: loader\nmatrix: {dataset: [{name: digits, data_dir: a}, {name: digits, data_dir: b}]}"
+    assert cells(project, text) == [{"dataset": "digits (data_dir=a)"}, {"dataset": "digits (data_dir=b)"}]
+    assert "10 to run" in project.quick("plan", "spec.yaml")
 
 
 def test_two_specs_cannot_share_a_name(project):

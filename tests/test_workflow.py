@@ -2,6 +2,7 @@
 
 import os
 import signal
+from functools import partial
 from itertools import pairwise
 
 import psutil
@@ -72,14 +73,16 @@ def is_running(pid):
 def test_a_stopped_run_leaves_nothing_and_carries_on(project, send, number):
     project.write("work.sh", "echo x >> calls\n[ $(wc -l < calls) != 2 ] || { echo $$ > stuck; sleep 600; }")
     project.write("spec.yaml", "kind: command\ncommand: [sh, work.sh]\nrepeats: 3")
-    first = project.start("run", "spec.yaml", start_new_session=True)
+    # A shell's background job ignores SIGINT, and would pass that on.
+    as_in_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    first = project.start("run", "spec.yaml", start_new_session=True, preexec_fn=as_in_a_terminal)
     try:
         wait_until((project.folder / "stuck").exists)
         assert "another run is using this folder" in project.run(status=2)
         family = [child.pid for child in psutil.Process(first.pid).children(recursive=True)]
     finally:
         send(first.pid, number)
-    assert "Traceback" not in first.communicate()[0]
+    assert "Traceback" not in first.communicate(timeout=60)[0]
     wait_until(lambda: not any(map(is_running, family)))
     assert len(project.measured_by()[0]) == 2
     assert [row["status"] for row in project.table("trials")] == ["ok"] * 3

@@ -41,10 +41,12 @@ def main(arguments: Namespace) -> int:
         snakemake.wait()
 
     if not store.job_log("all", "status").exists():
-        print(
-            *store.snakemake_log.read_text(errors="replace").splitlines()[-_LOG_LINES_SHOWN:], sep="\n", file=sys.stderr
-        )
-        print(f"Snakemake ended before the report; its whole log is {store.snakemake_log}", file=sys.stderr)
-        return snakemake.returncode if snakemake.returncode in (0, 2) else 1
+        lines = store.snakemake_log.read_text(errors="replace").splitlines()
+        if snakemake.returncode == 0:  # it was asked for something else, such as a dry run
+            print(*lines, sep="\n")
+            return 0
+        print(*lines[-_LOG_LINES_SHOWN:], sep="\n", file=sys.stderr)
+        print(f"Snakemake failed before the report; its whole log is {store.snakemake_log}", file=sys.stderr)
+        return 2 if snakemake.returncode == 2 else 1
     print_summary(list(plan.entries), store)
     return 1 if snakemake.returncode else 0

@@ -1,5 +1,8 @@
 """The summary that ends a run."""
 
+from collections.abc import Callable
+from operator import itemgetter
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -18,42 +21,47 @@ def print_summary(specs: list[str], store: Store) -> None:
     if not console.is_terminal:
         console.width = 240
 
-    def say(text: str, style: str | None = None) -> None:
-        console.print(printable(text), style=style, soft_wrap=True)
+    def say(text: str, style: str | None = None, wrap: bool = False) -> None:
+        console.print(printable(text), style=style, soft_wrap=not (wrap and console.is_terminal))
 
     for spec in specs:
         findings = Findings(store, spec)
         console.print()
         say(spec, "bold")
-        console.print(_table(findings))
+        table = _table(findings)
+        fits = console.measure(table, options=console.options.update(width=1000)).maximum <= console.width
+        console.print(table if fits or not findings.comparison else _table(findings, with_value_interval=False))
         if len(findings.results) > _MOST_ROWS:
             say(f"… and {len(findings.results) - _MOST_ROWS:,} more in {store.summary_csv(spec)}")
         for sentence in sentences.answer(findings)[-_MOST_ROWS:]:
-            say(sentence)
+            say(sentence, wrap=True)
         for failure in findings.failures[:_MOST_ROWS]:
             say(f"{failure.status}: {failure.configuration}: {failure.reason} ({store.root / failure.log})", "red")
         for warning, subjects in findings.warnings.items():
-            say(f"warning: {warning} ({subjects})", "yellow")
+            say(f"warning: {warning} ({subjects})", "yellow", wrap=True)
     console.print()
     say(f"Report: {store.report.absolute()}", "bold")
 
 
-def _table(findings: Findings) -> Table:
+def _table(findings: Findings, with_value_interval: bool = True) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    compared = ["ratio", "95% interval", "verdict"] if findings.comparison else []
-    for heading in findings.axes:
-        table.add_column(printable(heading), overflow="fold")
-    for heading in ["n", sentences.unit(findings), "95% interval", *compared]:
-        table.add_column(printable(heading), justify="left" if heading == "verdict" else "right", overflow="fold")
+    axes = [axis for axis in findings.axes if len({result.labels[axis] for result in findings.results}) > 1]
+    columns: list[tuple[str, Callable[[dict[str, str]], str]]] = [
+        ("n", itemgetter("n")),
+        (sentences.unit(findings), lambda row: sentences.figure(row["value"])),
+    ]
+    if with_value_interval:
+        columns.append(("95% interval", lambda row: sentences.span(row["low"], row["high"])))
+    if findings.comparison:
+        columns.append(("ratio", lambda row: sentences.figure(row["ratio"])))
+        columns.append(("95% interval", lambda row: sentences.span(row["ratio_low"], row["ratio_high"])))
+    for axis in axes:
+        table.add_column(printable(axis), overflow="fold")
+    for heading, _ in columns:
+        table.add_column(printable(heading), justify="right", no_wrap=True)
+    table.add_column("verdict" if findings.comparison else "", no_wrap=True)
     for result in findings.results[:_MOST_ROWS]:
-        row = result.row
-        cells = [printable(result.labels[axis]) for axis in findings.axes]
-        cells += [row["n"], sentences.figure(row["value"]), sentences.span(row["low"], row["high"])]
-        if compared:
-            cells += [
-                sentences.figure(row["ratio"]),
-                sentences.span(row["ratio_low"], row["ratio_high"]),
-                result.verdict,
-            ]
-        table.add_row(*cells, style=_STYLES.get(result.verdict))
+        outcome = result.verdict if result.row["value"] else result.trials[0]["status"]
+        cells = [*(printable(result.labels[axis]) for axis in axes), *(show(result.row) for _, show in columns)]
+        table.add_row(*cells, outcome, style=_STYLES.get(outcome))
     return table

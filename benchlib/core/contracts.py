@@ -61,8 +61,14 @@ class Outcome:
     # Ways in which this trial's work differs from its rivals'. They stand beside the verdict.
     caveats: list[str] = field(default_factory=list)
     # Hashes of files that the result turned out to depend on, and that its key does not cover.
-    files: dict[str, str | None] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
     imports: dict[str, str] = field(default_factory=dict)
+    # Those of `files` that changed while it ran: its outputs, most likely.
+    written: list[str] = field(default_factory=list)
+    # Inputs that no longer had the content that its key covers.
+    unsteady: list[str] = field(default_factory=list)
+    # What it really did, for the summary to note where rivals differ though the spec did not ask them to.
+    observed: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass
@@ -79,10 +85,15 @@ class Task:
     data: str | None = None
     format: str | None = None
     unsupported: str | None = None
-    # The user's source files that the key covers, with their hashes.
+    # What the key covers, with hashes: the user's code, other inputs, and a built-in dataset's files.
     pinned: dict[str, str] = field(default_factory=dict)
-    # Arguments that may name a file: an input, unless the task writes to it.
-    watched: list[str] = field(default_factory=list)
+    inputs: dict[str, str] = field(default_factory=dict)
+    fingerprint: str | None = None
+    # Folders that a command imports from after `source`.
+    import_path: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # Texts that may name a file, or with True also a folder or glob: an input, unless the task writes to it.
+    watched: dict[str, bool] = field(default_factory=dict)
 
     @property
     def folder(self) -> Path:
@@ -95,9 +106,9 @@ class Needs:
 
     modules: list[str] = field(default_factory=list)  # benchlib's own
     libraries: list[str] = field(default_factory=list)
-    plugins: dict[str, str] = field(default_factory=dict)  # by the setting that names each
-    argv: list[str] = field(default_factory=list)
-    watched: list[str] = field(default_factory=list)
+    plugins: list[str] = field(default_factory=list)
+    command: list[str] = field(default_factory=list)  # its words, with those of a shell's script
+    watched: dict[str, bool] = field(default_factory=dict)
     format: str | None = None
     unsupported: str | None = None
 
@@ -137,6 +148,10 @@ class Kind(Component, ABC):
     open_ended: ClassVar[bool] = False
     # Other places where a setting may be written.
     aliases: ClassVar[Mapping[str, str]] = {}
+
+    def doubts(self, settings: Settings, folder: Path) -> Iterator[str]:
+        """Likely mistakes that need not be: what is missing here may be there when the trial runs."""
+        return iter(())
 
     def placeholders(self, settings: Settings) -> set[str]:
         """The invented settings that this configuration uses."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shlex
 from collections.abc import Mapping
 from typing import Any, Self
@@ -54,6 +55,12 @@ def label(value: Any) -> str:
     return str(value)
 
 
+def as_list(words: str) -> str:
+    """Words as a YAML list, for a message to suggest."""
+    items = (word if re.fullmatch(r"[\w./=-]+", word) else json.dumps(word) for word in words.split())
+    return f"[{', '.join(items)}]"
+
+
 def caption(labels: Mapping[str, str]) -> str:
     return ", ".join(f"{key}={text}" for key, text in labels.items() if text != "")
 
@@ -66,6 +73,15 @@ def within(key: str, parent: str) -> bool:
 def options_of(settings: Settings, parent: str) -> Settings:
     prefix = parent + "."
     return {key.removeprefix(prefix): value for key, value in settings.items() if key.startswith(prefix)}
+
+
+def texts_in(value: Any) -> list[str]:
+    """Every string in a value, however nested, in an order that the order of keys does not change."""
+    if isinstance(value, dict):
+        return texts_in([value[key] for key in sorted(value)])
+    if isinstance(value, list):
+        return [text for item in value for text in texts_in(item)]
+    return [value] if isinstance(value, str) else []
 
 
 def digest(value: Any) -> str:

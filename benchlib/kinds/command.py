@@ -3,15 +3,18 @@
 import json
 import math
 import re
+import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, TypeGuard
 
 from benchlib.core.contracts import Kind, Launcher, Metric, Needs, Outcome, Task
 from benchlib.core.options import COMMON_OPTIONS, TEXT, Option, list_of
 from benchlib.core.placeholders import fill, names_in
-from benchlib.core.settings import Settings
+from benchlib.core.settings import Settings, as_list
 from benchlib.support.files import locate
+from benchlib.support.interpreters import PYTHON_NAMES, find_program, is_python
 
 _SHELL_SYNTAX = re.compile(r"\|[|&]?|&&?|;|<{1,3}|[012&]?>>?(&[12]|/dev/null)?")
 SMOKE_SECONDS = 10
@@ -39,16 +42,22 @@ class Command(Kind):
                 )
         program = settings["command"][0]
         if " " in program and "/" not in program.split()[0] and not (folder / program).exists():
-            yield (
-                "command",
-                f"no shell splits `{program}`; make each argument an item: [{', '.join(program.split())}]",
-            )
+            yield "command", f"no shell splits `{program}`; make each argument an item: {as_list(program)}"
+
+    def doubts(self, settings: Settings, folder: Path) -> Iterator[str]:
+        program, *arguments = _argv(settings, folder)
+        if not find_program(program, settings, folder):
+            yield f"there is no program `{program}`; check its name and PATH"
+        elif is_python(program) and arguments and arguments[0].endswith(".py") and not (folder / arguments[0]).exists():
+            yield f"there is no script `{arguments[0]}`; write its path relative to the spec file"
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
-        argv = _argv(settings, folder)
+        words = _words(_argv(settings, folder))
         # `--config=run.toml` names a file as much as `--config run.toml` does.
-        values = [argument.partition("=")[2] for argument in argv[1:]]
-        return Needs(modules=[__name__], argv=argv, watched=[*argv[1:], *filter(None, values)])
+        values = [word.partition("=")[2] for word in words[1:]]
+        return Needs(
+            modules=[__name__], command=words, watched=dict.fromkeys([*words[1:], *filter(None, values)], False)
+        )
 
     def run(self, task: Task, launch: Launcher) -> Outcome:
         argv = _argv(task.settings, task.folder)
@@ -69,10 +78,20 @@ class Command(Kind):
 
 def _argv(settings: Settings, folder: Path) -> list[str]:
     argv = [fill(argument, settings) for argument in settings["command"]]
-    if argv[0] in ("python", "python3") and settings["python"]:
+    if argv[0] in PYTHON_NAMES and settings["python"]:
         argv[0] = settings["python"]
     if argv[0].startswith("~"):
         argv[0] = str(locate(argv[0], folder))
+    return argv
+
+
+def _words(argv: list[str]) -> list[str]:
+    """The arguments, with the script of `sh -c` split into its own words, since those name files too."""
+    if len(argv) > 2 and Path(argv[0]).name in ("sh", "bash", "dash", "zsh") and re.fullmatch(r"-\w*c", argv[1]):
+        lexer = shlex.shlex(argv[2], posix=True, punctuation_chars=True)
+        lexer.whitespace_split = True
+        with suppress(ValueError):  # an open quote, which the shell will report
+            return [argv[0], *lexer, *argv[3:]]
     return argv
 
 

@@ -1,8 +1,10 @@
 """Which stored trials still stand, and why the others must run."""
 
 from dataclasses import dataclass, field
+from functools import cache
 
 from benchlib.core.contracts import RETRIED, Task
+from benchlib.support.files import named_files
 from benchlib.support.hashes import Hashes
 from benchlib.support.plugins import import_root
 from benchlib.support.records import Record, read_record, stored_attempts
@@ -30,15 +32,38 @@ class _Past:
 
 class History:
     def __init__(self, store: Store, hashes: Hashes) -> None:
-        self._store, self._hashes = store, hashes
+        self._hashes = hashes
         self._attempts = stored_attempts(store)
+        self._read = cache(lambda key, attempt: read_record(store, record_name(key, attempt)))
+        self.content = cache(lambda name, folder, deep: hashes.of_files(named_files(name, folder, deep)))
+        self._inputs: dict[str, set[str]] = {}
 
     def last_attempt(self, keys: list[str]) -> int:
         return max(self._attempts.get(key, [0])[0] for key in keys)
 
-    def changed_files(self, files: dict[str, str | None], imports: dict[str, str], task: Task) -> list[str]:
-        changed = self._hashes.changed(files, task.folder)
-        return changed + self._hashes.changed(imports, import_root(task.settings, task.folder))
+    def changed_imports(self, imports: dict[str, str], task: Task) -> list[str]:
+        return self._hashes.changed(imports, import_root(task.settings, task.folder)) if imports else []
+
+    def note_inputs(self, keys: list[str]) -> None:
+        """Learn from all trials of one configuration which named files it only reads.
+
+        Such a file that changed during one of them was edited meanwhile, and is not that trial's output.
+        """
+        newest = (self._read(key, self._attempts[key][0]) for key in keys if key in self._attempts)
+        finished = [record for record in newest if record and record["status"] == "ok"]
+        read = {name for each in finished for name in each["files"] if name not in each["written"]}
+        self._inputs |= dict.fromkeys(keys, read)
+
+    def _changes(self, record: Record, task: Task) -> list[str]:
+        outputs = set(record["written"]) - self._inputs[record["trial"]]
+        # By position, since a name that holds the project's path changes when the project moves.
+        pairs = zip(record["files"].items(), task.watched.items(), strict=False)
+        edited = [
+            name
+            for (recorded, content), (name, deep) in pairs
+            if recorded not in outputs and content != self.content(name, task.folder, deep)
+        ]
+        return [*record["unsteady"], *edited, *self.changed_imports(record["imports"], task)]
 
     def of_round(self, tasks: dict[str, Task]) -> dict[str, Standing]:
         """The standing of each trial of one round, by key."""
@@ -61,12 +86,12 @@ class History:
     def _past(self, key: str, task: Task) -> _Past:
         past = _Past()
         for attempt in self._attempts.get(key, []):
-            record = read_record(self._store, record_name(key, attempt))
+            record = self._read(key, attempt)
             if record is None:
                 past.reason = past.reason or f"the record {record_name(key, attempt)}.json is damaged"
                 continue
             past.seconds = past.seconds or record["duration_seconds"]
-            if changed := self.changed_files(record["files"], record["imports"], task):
+            if changed := self._changes(record, task):
                 past.stale |= past.reason is None
                 past.reason = past.reason or f"{', '.join(changed[:3])} changed"
             elif record["status"] in RETRIED:

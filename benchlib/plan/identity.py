@@ -9,8 +9,9 @@ from typing import Any
 
 from benchlib.core import placeholders
 from benchlib.core.contracts import Needs, Task
-from benchlib.core.settings import Settings, digest, options_of, within
+from benchlib.core.settings import Settings, digest, within
 from benchlib.plan.dependencies import Contents, Dependencies
+from benchlib.plan.programs import add_command
 from benchlib.spec.model import Configuration, Spec
 from benchlib.spec.schema import component_options
 from benchlib.support import machine, origin, registry
@@ -50,10 +51,13 @@ class Identifier:
         used = self._dependencies(needs, settings, spec.folder)
         metric = spec.headline.name if spec.declares_metric else None
         task = Task(spec.kind, settings, str(spec.folder), spec.smoke, metric=metric, watched=needs.watched)
+        if needs.command:
+            add_command(needs.command, used, task)
+            task.warnings = used.warnings  # a plug-in's imports are watched as they happen; a command's are not
         task.unsupported = needs.unsupported or _missing_library(needs.libraries, used)
         parts = {
             "kind": spec.kind,
-            "settings": _portable(spec, settings, list(configuration.labels)),
+            "settings": _portable(spec, settings, spec.varied),
             "metric": metric,
             "smoke": spec.smoke,
             "code": self._contents.own_code(*_RUNNER, *needs.modules),
@@ -66,17 +70,15 @@ class Identifier:
             task.data = conversion.data
             if settings["data_dir"]:  # its path is no matter, but its disk is
                 parts["storage"] = self._file_system(locate(settings["data_dir"], spec.folder))
-        task.pinned = used.pinned
+        task.pinned, task.inputs = used.pinned, used.inputs
         return Identity(parts | {"files": used.files, "libraries": used.libraries}, task, conversion)
 
     def _dependencies(self, needs: Needs, settings: Settings, folder: Path) -> Dependencies:
         used = Dependencies(self._contents, settings, folder)
         if needs.libraries:
-            used.add_libraries(needs.libraries)
-        for setting, reference in needs.plugins.items():
-            used.add_plugin(reference, options_of(settings, setting))
-        if needs.argv:
-            used.add_command(needs.argv)
+            used.add_libraries(needs.libraries, used.interpreter())
+        for reference in needs.plugins:
+            used.add_plugin(reference)
         for pattern in placeholders.inputs(settings):
             used.add_input(pattern)
         return used
@@ -88,22 +90,22 @@ class Identifier:
         modules = ["benchlib.run.conversion", f"benchlib.formats.{data_format}"]
         reference = registry.plugin_reference("datasets", name)
         if reference:
-            needs = Needs(libraries=["pillow"], plugins={"dataset": reference})
+            needs = Needs(libraries=["pillow"], plugins=[reference])
             own = self._dependencies(needs, settings, spec.folder)
+            own.add_named(options)
             used.include(own)
-            watched = [value for value in options.values() if isinstance(value, str)]
-            conversion = replace(trial, format=data_format, watched=watched, pinned=own.pinned)
+            conversion = replace(trial, format=data_format, watched={}, pinned=own.pinned, inputs=own.inputs)
             content: Any = [own.files, placeholders.environment(settings)]
         else:
             # Built-in data is made in benchlib's own environment, and so is shared by all others.
             plain = {key: value for key, value in settings.items() if not within(key, "env")}
             plain |= {"python": None, "source": None}
             own = Dependencies(self._contents, plain, spec.folder)
-            own.add_libraries(["numpy", "pillow", *registry.dataset(name).libraries])
+            own.add_libraries(["numpy", "pillow", *registry.dataset(name).libraries], own.interpreter())
             modules.append(f"benchlib.datasets.{name}")
-            conversion = replace(trial, settings=plain, format=data_format, watched=[], pinned={})
             content = self._fingerprint(name, options, spec.folder)
-        described = {key: value for key, value in _portable(spec, settings, []).items() if within(key, "dataset")}
+            conversion = replace(trial, settings=plain, format=data_format, watched={}, fingerprint=content)
+        described = {key: value for key, value in _portable(spec, settings, set()).items() if within(key, "dataset")}
         described["dataset.limit"] = origin.limit_of(settings, spec.smoke)
         key = digest([described, content, own.libraries, self._contents.own_code(*modules)])
         home = locate(settings["data_dir"], spec.folder) if settings["data_dir"] else self._store.data.absolute()
@@ -114,7 +116,7 @@ class Identifier:
     def _fingerprint(self, name: str, options: Settings, folder: Path) -> str:
         asked = digest([name, options, str(folder)])
         if asked not in self._fingerprints:
-            self._fingerprints[asked] = self._contents.of_files(registry.dataset(name).files(options, folder))
+            self._fingerprints[asked] = self._contents.files(registry.dataset(name).files(options, folder))
         return self._fingerprints[asked]
 
 
@@ -123,7 +125,7 @@ def _missing_library(libraries: list[str], used: Dependencies) -> str | None:
     return f"{missing} is not installed; run: pip install {missing}" if missing else None
 
 
-def _portable(spec: Spec, settings: Settings, axes: list[str]) -> Settings:
+def _portable(spec: Spec, settings: Settings, varied: set[str]) -> Settings:
     """The settings without locations. A path stays only where it is varied: there it tells cells apart."""
     paths, portable = set(), {key: value for key, value in settings.items() if value is not None}
     for name, option in registry.kind(spec.kind).options.items():
@@ -132,9 +134,9 @@ def _portable(spec: Spec, settings: Settings, axes: list[str]) -> Settings:
         if option.family and settings[name]:
             declared = component_options(option.family, settings[name])
             paths.update(f"{name}.{key}" for key in declared if declared[key].is_path)
-            if name not in axes:
+            if name not in varied:
                 portable[name] = os.path.basename(settings[name])
-    kept = (key for key in portable if key not in paths or any(within(key, axis) for axis in axes))
+    kept = (key for key in portable if key not in paths or key in varied)
     return {key: _without_folder(portable[key], f"{spec.folder}/") for key in kept}
 
 

@@ -19,6 +19,7 @@ class Reach:
     files: set[Path] = field(default_factory=set)
     # Top-level modules that lie under none of the roots: libraries.
     external: set[str] = field(default_factory=set)
+    edits_path: bool = False
 
 
 def users_reach(code: str, files: Sequence[Path], roots: Sequence[Path]) -> Reach:
@@ -38,6 +39,7 @@ def _follow(code: str, files: Sequence[Path], roots: Sequence[Path], own: bool) 
     pending += [(file, file.read_bytes()) for file in files]
     while pending:
         importer, source = pending.pop()
+        reach.edits_path |= b"sys.path" in source
         for level, module in _imports(source):
             top = module.partition(".")[0]
             if level and importer:

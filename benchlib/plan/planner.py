@@ -55,23 +55,33 @@ class _Planner:
 
     def must_convert(self, task: Task) -> bool:
         data = Converted.find(Path(task.data or ""))
-        return data is None or bool(self._history.changed_files(data.files, data.imports, task))
+        return data is None or bool(data.unsteady or self._history.changed_imports(data.imports, task))
 
     def add(self, spec: Spec) -> list[Entry]:
         entries = [Entry(spec, each, self._identifier.identify(spec, each)) for each in spec.configurations]
+        if len({entry.identity.key for entry in entries}) < len(entries):
+            raise Refusal(f"{spec.path}:1: duplicate cell: two differ only in how a path is spelled; keep one")
         groups = defaultdict(list)
         for entry in entries:
             groups[digest(entry.configuration.group)].append(entry)
         for group in groups.values():
             group.sort(key=lambda entry: sorted(entry.configuration.labels.items()))
-            for repeat in range(1, spec.repeats + 1):
-                self._add_round(group, repeat)
+            self._add_group(group, spec.repeats)
         explain(list(groups.values()), read_cache(self._store.manifest(spec.name)))
         return entries
 
-    def _add_round(self, group: list[Entry], repeat: int) -> None:
-        round_key = digest([sorted(entry.identity.key for entry in group), repeat])
-        members = {digest([round_key, entry.identity.key]): entry for entry in group}
+    def _add_group(self, group: list[Entry], repeats: int) -> None:
+        rivals = sorted(entry.identity.key for entry in group)
+        round_keys = [digest([rivals, repeat]) for repeat in range(1, repeats + 1)]
+        trial_keys = [[digest([round_key, entry.identity.key]) for round_key in round_keys] for entry in group]
+        for keys in trial_keys:
+            self._history.note_inputs(keys)
+        for index, round_key in enumerate(round_keys):
+            members = {keys[index]: entry for keys, entry in zip(trial_keys, group, strict=True)}
+            self._add_round(round_key, members, index + 1)
+
+    def _add_round(self, round_key: str, members: dict[str, Entry], repeat: int) -> None:
+        group = list(members.values())
         # Specs share a round only if the files that its trials might read are the same ones.
         sources = sorted(entry.configuration.settings["source"] or "" for entry in group)
         sharing = digest([round_key, str(group[0].spec.folder), sources])
@@ -94,5 +104,8 @@ class _Planner:
         order = [keys[index] for index in round_order(len(keys), seed, repeat)]
         if pending := [(members[key], trials[key]) for key in order if trials[key].record is None]:
             self._claimed[round_key] = attempt
+            for entry, _ in pending:  # hashed now and remembered, a large input is not read again in every round
+                for name, deep in entry.identity.task.watched.items():
+                    self._history.content(name, entry.spec.folder, deep)
             self.rounds.append(Round(round_key, attempt, repeat, pending))
         return trials

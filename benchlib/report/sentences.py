@@ -39,7 +39,7 @@ def answer(findings: Findings) -> list[str]:
     manifest = findings.manifest
     sentences = _rivals(findings) if findings.compared else [_without_comparison(findings)]
     if manifest["smoke"]:
-        sentences = ["This is a smoke run: it shows that the spec works, and its numbers mean nothing."]
+        sentences = ["This is a smoke run: it only tries the spec out, and its numbers mean nothing."]
     if manifest["gate"]:
         sentences.append(f"{manifest['gate'].capitalize()}.")
     if manifest["failed"]:
@@ -83,9 +83,11 @@ def _across_groups(findings: Findings, results: list[Result]) -> str:
     extent = f"{count} of {len(results)}" if others else "both" if count == 2 else f"all {count}"
     rest = "".join(f" and {verdict} in {times}" for verdict, times in others)
     ratios = [float(result.row["ratio"]) for result in results]
-    notes = " Read the notes beside its verdicts." if any(result.row["note"] for result in results) else ""
+    distinct = list(dict.fromkeys(result.row["note"] for result in results if result.row["note"]))
+    notes = f" Note: {distinct[0]}." if distinct else ""
+    notes += " The report's table has more notes." if len(distinct) > 1 else ""
     return (
-        f"{level} is {_RELATIONS[leading]} {baseline} in {extent} settings{rest}, "
+        f"{level} is {_RELATIONS[leading]} {baseline} in {extent} compared settings{rest}, "
         f"at {figure(min(ratios))} to {figure(max(ratios))} times the {unit(findings)}.{notes}"
     )
 
@@ -97,10 +99,11 @@ def _without_comparison(findings: Findings) -> str:
     best = (max if findings.better == "higher" else min)(measured, key=lambda result: float(result.row["value"]))
     interval = f" (95% interval {span(best.row['low'], best.row['high'])})" if best.row["low"] else ""
     value = f"{figure(best.row['value'])} {unit(findings)}{interval}"
+    caveat = f" Note: {best.row['note']}." if best.row["note"] else ""
     if len(findings.results) == 1:
-        return f"The typical value is {value}."
+        return f"The typical value is {value}.{caveat}"
     advice = "Nothing could be compared." if findings.comparison else "For verdicts, add `compare` to the spec."
-    return f"The best typical value is {value}, with {best.name}. {advice}"
+    return f"The best typical value is {value}, with {best.name}.{caveat} {advice}"
 
 
 def _level(findings: Findings, result: Result) -> str:

@@ -32,6 +32,10 @@ class Measured:
             if record["status"] == "ok" and metric in record["metrics"]
         }
 
+    @property
+    def first_valid(self) -> Record:
+        return next(record for record in self.records if record["status"] == "ok")
+
     def gathered(self, part: str) -> list[str]:
         return list(dict.fromkeys(text for record in self.records for text in record[part]))
 
@@ -76,6 +80,8 @@ def summarise(configurations: list[Measured], headline: Metric, comparison: Comp
         metrics = (metric for record in each.records if record["status"] == "ok" for metric in record["metrics"])
         for metric in dict.fromkeys([headline.name, *metrics]):
             row = _typical(each, metric)
+            if metric == headline.name:
+                row.notes += each.gathered("caveats")
             if comparison and row.value:
                 _compare(row, each, baseline, alpha)
                 if metric == headline.name:
@@ -117,12 +123,21 @@ def _compare(row: Row, each: Measured, baseline: Measured | None, alpha: float) 
 
 
 def _judge(row: Row, each: Measured, baseline: Measured | None, headline: Metric, tolerance: float) -> None:
-    row.notes += each.gathered("caveats")
     if each is baseline:
         row.verdict = "baseline"
     elif baseline and row.ratio:
         row.notes += [f"the baseline {caveat}" for caveat in baseline.gathered("caveats") if caveat not in row.notes]
+        row.notes += _unasked_differences(each.first_valid, baseline.first_valid)
         row.judged = min(row.n, len(baseline.values(row.metric))) >= stats.FEWEST_FOR_VERDICT
         row.verdict = stats.verdict(row.ratio, headline.better, tolerance) if row.judged else "inconclusive"
         if not row.judged:
             row.notes.append(f"a verdict needs {stats.FEWEST_FOR_VERDICT} valid trials on both sides")
+
+
+def _unasked_differences(ours: Record, theirs: Record) -> list[str]:
+    return [
+        f"ran with {name} {value}, and the baseline with {theirs['observed'][name]}"
+        for name, value in ours["observed"].items()
+        if theirs["observed"].get(name, value) != value
+        and None in (ours["settings"].get(name), theirs["settings"].get(name))
+    ]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchlib.core.contracts import Outcome, Task
 from benchlib.run.launcher import execute
+from benchlib.support import origin, registry
 from benchlib.support.converted import Converted
 from benchlib.support.files import mark_as_output
 from benchlib.support.hashes import Hashes
@@ -22,18 +23,25 @@ def run_conversion(task: Task, store: Store) -> Outcome:
         mark_as_output(draft)
     except OSError as error:
         return Outcome("error", f"cannot write to {final.parent}: {error.strerror}; choose another data_dir")
+    hashes = Hashes(store.hashes)
     try:
         outcome = execute(
             replace(task, data=str(draft)),
             store.conversion_log(final.name),
-            Hashes(store.hashes),
+            hashes,
             lambda _, launch: launch.function("benchlib.run.conversion:convert", None),
         )
+        if task.fingerprint and task.fingerprint != hashes.of_files(_source_files(task)):
+            return Outcome("error", "its files changed during the run; run again")
         if outcome.status == "ok" and (data := Converted.find(draft)):
-            replace(data, files=outcome.files, imports=outcome.imports).save()
+            replace(data, unsteady=outcome.unsteady, imports=outcome.imports).save()
             os.sync()  # or the disk would still be writing during the first trials
             shutil.rmtree(final, ignore_errors=True)
             draft.rename(final)
         return outcome
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _source_files(task: Task) -> dict[str, Path]:
+    return registry.dataset(task.settings["dataset"]).files(origin.dataset_options(task.settings), task.folder)

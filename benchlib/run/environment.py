@@ -1,11 +1,12 @@
 """The variables that a task's process starts with."""
 
 import os
+import shlex
 from pathlib import Path
 
 from benchlib.core import placeholders
 from benchlib.core.contracts import Task
-from benchlib.support.interpreters import command_path, python_path
+from benchlib.support.interpreters import PYTHON_NAMES, command_path, python_path, worker_python
 from benchlib.support.machine import usable_cores
 
 # Snakemake sets these from the rule's threads; a trial gets them from its spec.
@@ -28,8 +29,10 @@ _CACHE_VARIABLES = (
 _NO_TELEMETRY = {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
-def environment(task: Task, private: Path) -> dict[str, str]:
-    """`private` is an empty folder, so that no trial inherits another's temporary files or compiled code."""
+def environment(task: Task, scratch: Path) -> dict[str, str]:
+    """Fresh folders go under `scratch`, so that no trial inherits another's temporary files or compiled code."""
+    private = scratch / "tmp"
+    private.mkdir(exist_ok=True)
     shared_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     # Downloaded weights are inputs, not caches: they stay where they are.
     variables = {"HF_HOME": str(shared_cache / "huggingface"), "TORCH_HOME": str(shared_cache / "torch")}
@@ -43,6 +46,20 @@ def environment(task: Task, private: Path) -> dict[str, str]:
         variables["BENCHLIB_SMOKE"] = "1"
     variables |= placeholders.environment(task.settings)
     variables["PATH"] = command_path(task.settings, task.folder)
-    if path := python_path(task.settings, task.folder):
+    if task.settings["python"] and (python := worker_python(task.settings, task.folder)):
+        variables["PATH"] = f"{_shims(python, scratch / 'bin')}{os.pathsep}{variables['PATH']}"
+    if path := python_path(task.settings, task.folder, task.import_path):
         variables["PYTHONPATH"] = path
+    if task.import_path:
+        # Python would look beside the script first, and two checkouts would both run the code that lies there.
+        variables["PYTHONSAFEPATH"] = "1"
     return variables
+
+
+def _shims(python: str, folder: Path) -> Path:
+    """Make `python` mean the chosen interpreter in scripts too. A link would lose its virtual environment."""
+    folder.mkdir(exist_ok=True)
+    for name in PYTHON_NAMES:
+        (folder / name).write_text(f'#!/bin/sh\nexec {shlex.quote(python)} "$@"\n')
+        (folder / name).chmod(0o755)
+    return folder

@@ -15,6 +15,7 @@ from benchlib.core.contracts import Exit, Launcher, Outcome, Status, Task
 from benchlib.run import process
 from benchlib.run.environment import environment
 from benchlib.run.imports import logged_imports
+from benchlib.run.vigil import Vigil
 from benchlib.support import machine
 from benchlib.support.files import read_json, write_json
 from benchlib.support.hashes import Hashes
@@ -30,26 +31,18 @@ _OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can(no|')t allocate memo
 def execute(task: Task, log: Path, hashes: Hashes, work: Callable[[Task, Launcher], Outcome]) -> Outcome:
     """Do a task's work in a private temporary folder, and note the files that it depended on."""
     log.parent.mkdir(parents=True, exist_ok=True)
-    stamps = {name: _stamp(task.folder / name) for name in task.watched}
-    contents = {name: hashes.if_file(task.folder / name) for name in stamps}
-    kills_before = machine.oom_kills()
+    vigil, kills_before = Vigil(task, hashes), machine.oom_kills()
     with tempfile.TemporaryDirectory(prefix="benchlib-", ignore_cleanup_errors=True) as name, log.open("wb") as stream:
         launcher = _Launcher(task, Path(name), stream)
         outcome = Outcome("unsupported", task.unsupported) if task.unsupported else work(task, launcher)
         outcome.imports |= launcher.imports()
+        outcome.warnings += task.warnings
         if outcome.status == "error" and _ran_out_of_memory(outcome.reason, kills_before):
             outcome.status = "oom"
-        if edited := [path for path, content in task.pinned.items() if hashes.if_file(Path(path)) != content]:
-            outcome = Outcome("error", f"{edited[0]} was edited during the run; run again to measure the new code")
+        outcome = vigil.conclude(outcome)
         outcome.reason = outcome.reason[:_LONGEST_REASON]
         stream.write(f"\n--- {outcome.status} {outcome.reason}\n".encode(errors="replace"))
-    # A file that the task wrote to is its output: counting it would rerun the task for ever.
-    outcome.files |= {name: contents[name] for name in stamps if stamps[name] == _stamp(task.folder / name)}
     return outcome
-
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    return (path.stat().st_size, path.stat().st_mtime_ns) if os.path.isfile(path) else None
 
 
 def _ran_out_of_memory(reason: str, kills_before: int) -> bool:
@@ -60,13 +53,11 @@ def _ran_out_of_memory(reason: str, kills_before: int) -> bool:
 class _Launcher:
     def __init__(self, task: Task, scratch: Path, log: IO[bytes]) -> None:
         self._task, self._scratch, self._log = task, scratch, log
-        self._private = scratch / "tmp"
-        self._private.mkdir()
 
     def program(self, argv: Sequence[str], timeout: float | None) -> Exit:
         self._log.write(f"$ {shlex.join(argv)}\n".encode(errors="replace"))
         self._log.flush()
-        variables = environment(self._task, self._private)
+        variables = environment(self._task, self._scratch)
         with (self._scratch / "out").open("w+b") as out, (self._scratch / "err").open("w+b") as err:
             try:
                 finished = process.run(argv, self._task.folder, variables, out, err, timeout)

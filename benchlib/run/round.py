@@ -48,7 +48,7 @@ def _trial(task: Task, launch: Launcher, store: Store) -> Outcome:
     outcome = registry.kind(task.kind).run(task, launch)
     # What the data depends on, the trial depends on.
     outcome.warnings += data.warnings
-    outcome.files |= data.files
+    outcome.unsteady += data.unsteady
     outcome.imports |= data.imports
     return outcome
 

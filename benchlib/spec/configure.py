@@ -15,7 +15,7 @@ from benchlib.spec.document import Node, Place, Problems, Text
 from benchlib.spec.schema import component_options, structure
 from benchlib.spec.values import INVALID, known_spelling, read, suggestion
 from benchlib.support import plugins, registry
-from benchlib.support.files import expand
+from benchlib.support.files import expand, locate
 from benchlib.support.interpreters import worker_python
 
 _ANYTHING: Schema = {}
@@ -96,18 +96,24 @@ class Configurer:
         if name in builtin or registry.plugin_reference(option.family, name):
             return name
         assert isinstance(node, Text)
-        return self._reject(node, lambda: f"unknown {key} `{name}`; {suggestion(name, builtin)} (or file.py:name)")
+        fix = f"{suggestion(name, builtin)} (or file.py:name)"
+        if "imagefolder" in builtin and os.path.isdir(locate(name, self._folder)):
+            fix = f"for a folder write {{name: imagefolder, path: {name}}}"
+        return self._reject(node, lambda: f"unknown {key} `{name}`; {fix}")
 
     def _unknown(self, key: str) -> str:
         if key in structure(self._kind):
             return f"`{key}` applies to the whole spec; move it to the top level"
-        homes = [
-            f"{setting}.{key}"
+        options = {
+            f"{setting}.{name}"
             for setting, option in self._kind.options.items()
-            for name in (registry.builtin(option.family) if option.family else ())
-            if key in component_options(option.family or "", name)
-        ]
-        fix = f"did you mean {homes[0]}?" if homes else suggestion(key, [*self._kind.options, *structure(self._kind)])
+            for component in (registry.builtin(option.family) if option.family else ())
+            for name in component_options(option.family or "", component)
+        }
+        fix = suggestion(key, [*self._kind.options, *structure(self._kind)])
+        if not fix.endswith("?"):
+            near = sorted(option for option in options if key.startswith(option.partition(".")[2]))
+            fix = f"did you mean {near[0]}?" if near else fix
         return f"unknown setting `{key}`; {fix}"
 
     def _dotted(self, key: Text, node: Node, settings: Settings) -> tuple[str, Any]:
@@ -132,6 +138,7 @@ class Configurer:
 
     def _no_such_option(self, component: str, name: str, declared: Mapping[str, Option]) -> str:
         fix = "move it to the top level" if name in self._kind.options else suggestion(name, declared)
+        fix += "" if fix.endswith(("?", "level")) else f", or give it to one component, as in {{name: …, {name}: …}}"
         return f"{component} has no option `{name}`; {fix}"
 
     def _place(self, name: str, cell: Cell) -> Place:

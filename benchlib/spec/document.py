@@ -107,7 +107,11 @@ def _syntax_problem(error: yaml.MarkedYAMLError, builder: "_Builder") -> tuple[P
     unclosed = any(kind in what for kind in ("flow sequence", "flow mapping", "quoted scalar", "simple key"))
     mark = (error.context_mark if unclosed else None) or error.problem_mark
     fix = "check this line's indentation, brackets and quotes"
-    if "'\\t'" in what:
+    if error.problem_mark and "\N{NO-BREAK SPACE}" in (error.problem_mark.buffer or ""):
+        fix = "the file holds no-break spaces, as text pasted from a page does: retype them as plain spaces"
+    elif "'`'" in what:
+        fix = "remove the backticks"
+    elif "'\\t'" in what:
         fix = "use spaces, not tabs"
     elif "single document" in what:
         fix = "keep one spec in a file"

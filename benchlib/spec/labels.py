@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from benchlib.core.settings import Settings, caption, label, within
 
 
-def axis_labels(axis: str, axes: Sequence[str], configurations: list[Settings]) -> list[str]:
-    """One label per configuration. A component shows its options only where they tell it from a namesake."""
+def axis_labels(axis: str, axes: Sequence[str], configurations: list[Settings], carried: set[str]) -> list[str]:
+    """One label per configuration. A component shows its options only where they tell it from a namesake.
+
+    `carried` are the settings that the axis's values set, which an alias can put outside the axis's own name.
+    """
     other_axes = [other for other in axes if other != axis and within(other, axis)]
-    keys = {key for settings in configurations for key in settings}
-    options = sorted(key for key in keys if key != axis and within(key, axis) and key not in other_axes)
+    keys = {key for settings in configurations for key in settings if within(key, axis)}
+    options = sorted((keys | carried) - {axis, *other_axes})
     seen = defaultdict(set)
     for settings in configurations:
         for key in options:

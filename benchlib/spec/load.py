@@ -1,12 +1,13 @@
 """Reading spec files."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from benchlib.core.contracts import Kind, Metric, Refusal
 from benchlib.core.options import choice, list_of
-from benchlib.core.settings import Settings, digest, within
+from benchlib.core.settings import Settings, caption, digest, within
 from benchlib.spec import overrides, schema
 from benchlib.spec.cells import Cell, Expander, has_faulty_axis, matching, too_many
 from benchlib.spec.configure import Configurer
@@ -94,17 +95,15 @@ class _Reading:
         if self.problems:
             raise self.problems.refusal()
 
-        # An option may have been written in any letter case.
-        known = {key for each in settings for key in each}
-        names = [known_spelling(str(name), known) for name in axes]
-        axis = axis and known_spelling(axis, names)
-        columns = {name: axis_labels(name, names, settings) for name in names}
-        configurations = []
-        for index, cell in enumerate(cells):
-            labels = {name: columns[name][index] for name in names}
-            group = {name: text for name, text in labels.items() if name != axis}
-            configurations.append(Configuration(self.kind.settle(settings[index], {*cell, *names}), labels, group))
-        comparison = compare and self._comparison(compare, axis, {columns[axis][index] for index in baseline})
+        labels = self._labels(axes, settings)
+        axis = axis and known_spelling(axis, labels[0])
+        configurations = [
+            Configuration(
+                self.kind.settle(each, {*cell, *named}), named, {name: named[name] for name in named if name != axis}
+            )
+            for cell, each, named in zip(cells, settings, labels, strict=True)
+        ]
+        comparison = compare and self._comparison(compare, axis, {labels[index][axis] for index in baseline})
         headline = Metric(**metric) if metric else self.kind.headline
         return Spec(
             self.path,
@@ -116,6 +115,18 @@ class _Reading:
             comparison,
             smoke,
         )
+
+    def _labels(self, axes: dict[Text, list[Cell]], settings: list[Settings]) -> list[dict[str, str]]:
+        known = {key for each in settings for key in each}
+        # An option may have been written in any letter case.
+        carried = {known_spelling(str(axis), known): {str(key) for cell in axes[axis] for key in cell} for axis in axes}
+        columns = {name: axis_labels(name, list(carried), settings, keys) for name, keys in carried.items()}
+        labels = [{name: column[index] for name, column in columns.items()} for index in range(len(settings))]
+        label, times = Counter(map(caption, labels)).most_common(1)[0]
+        if times > 1:
+            self.problems.add(self._place("matrix"), f"duplicate cell: {times} cells would be `{label}`; keep one")
+            raise self.problems.refusal()
+        return labels
 
     def _place(self, *keys: str) -> Place:
         places = {str(key): key.place for key, _ in self.document.entries()}
@@ -201,6 +212,7 @@ class _Reading:
         if named is not None and cells and not has_faulty_axis(cells[0]):
             values = {shown(cell[axis]) for cell in cells if axis in cell}
             fix = suggestion(shown(named), values) if values else "write it as it is in the matrix"
+            fix += ", with --set compare.baseline=…" if axis in self.overridden else ""
             self.problems.add(named.place, f"the baseline `{shown(named)}` is not a value of {axis}; {fix}")
         return str(axis), [0]
 

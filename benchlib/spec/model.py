@@ -1,6 +1,7 @@
 """A validated spec."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from benchlib.core.contracts import Metric
@@ -35,10 +36,16 @@ class Spec:
     comparison: Comparison | None
     smoke: bool
 
+    @cached_property
+    def varied(self) -> set[str]:
+        """The settings whose values differ between configurations."""
+        first, *others = (each.settings for each in self.configurations)
+        return {key for other in others for key in {*first, *other} if first.get(key) != other.get(key)}
+
     @property
     def name(self) -> str:
         return self.path.stem
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         return self.path.absolute().parent.resolve()

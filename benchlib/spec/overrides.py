@@ -6,7 +6,7 @@ from benchlib.spec.schema import structure
 
 
 def apply(assignment: str, document: Pairs, kind: Kind, problems: Problems) -> None:
-    place = Place(f"--set {assignment}", 0)
+    place = Place(f"{document.place.file}: --set {assignment}", 0)
     name, equals, written = assignment.partition("=")
     if not (name and equals):
         raise Refusal(f"{place}: this sets nothing; write KEY=VALUE, such as repeats=10")

@@ -9,7 +9,7 @@ from typing import Any
 from jsonschema import Draft202012Validator, ValidationError
 
 from benchlib.core.options import Schema
-from benchlib.core.settings import spelled
+from benchlib.core.settings import as_list, spelled
 from benchlib.spec.document import Items, Node, Pairs, Problems, Text
 
 _NUMBER = re.compile(r"[-+]?(\d+(_\d+)*(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
@@ -115,7 +115,7 @@ def _complaint(error: ValidationError, node: Node, schema: Schema) -> str:
     found, limit = shown(node), error.validator_value
     match error.validator:
         case "type":
-            return _wrong_type(node, limit[0] if isinstance(limit, list) else str(limit))
+            return _wrong_type(node, limit[0] if isinstance(limit, list) else str(limit), schema)
         case "enum":
             return f"cannot be `{found}`; {suggestion(found, schema['enum'])}"
         case "minimum":
@@ -133,7 +133,7 @@ def _complaint(error: ValidationError, node: Node, schema: Schema) -> str:
     return f"is not valid: {error.message}; see `benchlib schema`"
 
 
-def _wrong_type(node: Node, wanted: str) -> str:
+def _wrong_type(node: Node, wanted: str, schema: Schema) -> str:
     found = shown(node)
     if not found:
         return f"has no value; give it {_TYPE_NAMES[wanted]}"
@@ -144,7 +144,9 @@ def _wrong_type(node: Node, wanted: str) -> str:
     elif isinstance(node, Items):
         fix = "to try several values, list them under `matrix`"
     elif isinstance(node, Text) and wanted == "array":
-        fix = f"write [{', '.join(found.replace(',', ' ').split())}]: no shell splits it"
+        fix = f"write {as_list(found.replace(',', ' '))}: no shell splits it"
+    elif wanted == "object":
+        fix = f"write {{{', '.join(f'{key}: …' for key in schema.get('required', ['NAME']))}}}"
     elif wanted in ("integer", "number"):
-        fix = "write digits alone, with a point for any decimals"
+        fix = "write digits alone, with a point for any decimals; several values go in a list under `matrix`"
     return f"must be {_TYPE_NAMES[wanted]}, not `{found}`; {fix}"

@@ -16,7 +16,7 @@ class Converted:
     # The side of the images, when all are squares of one size.
     side: int | None = None
     warnings: list[str] = field(default_factory=list)
-    files: dict[str, str | None] = field(default_factory=dict)
+    unsteady: list[str] = field(default_factory=list)
     imports: dict[str, str] = field(default_factory=dict)
 
     @classmethod

@@ -1,10 +1,10 @@
 """Content hashes of the user's files, remembered so that unchanged files are not read again."""
 
-import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from benchlib.core.settings import digest
 from benchlib.support.files import hash_file, read_cache, write_json
 
 # A file can change twice within one tick of its file system's clock, so young files are always read.
@@ -30,12 +30,12 @@ class Hashes:
             self._changed = True
         return content
 
-    def if_file(self, path: Path) -> str | None:
-        return self.of(path) if os.path.isfile(path) else None
+    def of_files(self, files: Mapping[str, Path]) -> str:
+        return digest({name: self.of(path) for name, path in files.items()})
 
-    def changed(self, recorded: Mapping[str, str | None], folder: Path) -> list[str]:
-        """The names whose files differ from what was recorded. None records that there was no file."""
-        return [name for name, before in recorded.items() if self.if_file(folder / name) != before]
+    def changed(self, recorded: Mapping[str, str], folder: Path) -> list[str]:
+        """The names whose files are gone, or differ from what was recorded."""
+        return [name for name in recorded if not (folder / name).is_file() or self.of(folder / name) != recorded[name]]
 
     def save(self) -> None:
         if self._changed:

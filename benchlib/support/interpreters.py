@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -18,12 +19,14 @@ from benchlib.support.files import locate
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
 
+# In a command, these mean the `python` setting where there is one.
+PYTHON_NAMES = ("python", "python3")
 _DESCRIBE = """
 import sys
 sys.path = [entry for entry in sys.path if entry]
 import json, platform, sysconfig
 version = platform.python_implementation() + " " + platform.python_version()
-print(json.dumps([version, sys.path, sysconfig.get_path("stdlib")]))
+print(json.dumps([version, sys.path, sysconfig.get_path("stdlib"), sys.version_info >= (3, 11)]))
 """
 _FIND = "import importlib.util as u, sys; s = u.find_spec(sys.argv[1]); print(s.origin or '' if s else '')"
 
@@ -35,10 +38,10 @@ def command_path(settings: Settings, folder: Path) -> str:
     return os.pathsep.join([*chosen, path, os.path.dirname(sys.executable)])
 
 
-def python_path(settings: Settings, folder: Path) -> str:
+def python_path(settings: Settings, folder: Path, after_source: Sequence[str] = ()) -> str:
     inherited = placeholders.environment(settings).get("PYTHONPATH", os.environ.get("PYTHONPATH"))
     source = settings["source"] and str(locate(settings["source"], folder))
-    return os.pathsep.join(filter(None, [source, inherited]))
+    return os.pathsep.join(filter(None, [source, *after_source, inherited]))
 
 
 def find_program(name: str, settings: Settings, folder: Path) -> str | None:
@@ -71,21 +74,25 @@ class Interpreter:
         return "".join(os.fsdecode(asked.stdout).splitlines()[-1:])
 
     @cached_property
-    def _description(self) -> tuple[str, list[Path], Path | None]:
+    def _description(self) -> tuple[str, list[Path], Path | None, bool]:
         try:
-            version, path, stdlib = json.loads(self._ask(_DESCRIBE))
+            version, path, stdlib, safe_path = json.loads(self._ask(_DESCRIBE))
         except (OSError, ValueError):  # it does not start; the trial will say why
-            return "unknown", [], None
-        return version, [self.folder / entry for entry in path], Path(stdlib)
+            return "unknown", [], None, True
+        return version, [self.folder / entry for entry in path], Path(stdlib), safe_path
 
     @property
     def version(self) -> str:
         return self._description[0]
 
+    @property
+    def has_safe_path(self) -> bool:
+        return self._description[3]
+
     @cached_property
     def user_roots(self) -> list[Path]:
         """Entries of its path that hold editable code: PYTHONPATH and editable installs."""
-        _, path, stdlib = self._description
+        _, path, stdlib, _ = self._description
         return [
             entry
             for entry in path

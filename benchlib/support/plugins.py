@@ -1,5 +1,6 @@
 """Finding, importing and calling the user's own code."""
 
+import difflib
 import importlib
 import importlib.util
 import inspect
@@ -41,6 +42,9 @@ def load(reference: str, settings: Settings, folder: Path) -> Any:
     sys.argv = [location]  # a training script may parse its arguments on import
     file = plugin_file(reference, settings, folder)
     module = _import_file(file) if file else importlib.import_module(location)
+    if not hasattr(module, head := name.partition(".")[0]):
+        hint = "".join(f"; did you mean {close}?" for close in difflib.get_close_matches(head, dir(module), n=1))
+        raise AttributeError(f"{location} has no attribute {head!r}{hint}")
     return reduce(getattr, name.split("."), module)
 
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from benchlib.core.contracts import Kind, Launcher, Metric, Needs, Outcome, Task
 from benchlib.core.options import COMMON_OPTIONS, FLAG, TEXT, Option, choice, whole
-from benchlib.core.settings import Settings, options_of
+from benchlib.core.settings import Settings, options_of, texts_in
 from benchlib.support import registry
 
 _TRIAL = "benchlib.kinds.loader.trial"
@@ -45,8 +45,8 @@ class LoaderKind(Kind):
     def needs(self, settings: Settings, folder: Path) -> Needs:
         needs = Needs(modules=[__name__, _TRIAL], libraries=["torch", "numpy", "pillow"])
         if reference := _own_loader(settings):
-            needs.plugins["loader"] = reference
-            needs.watched += [value for value in options_of(settings, "loader").values() if isinstance(value, str)]
+            needs.plugins.append(reference)
+            needs.watched = dict.fromkeys(texts_in(options_of(settings, "loader")), True)
             needs.format = "files" if settings["dataset"] else None
         else:
             loader = registry.loader(settings["loader"])

@@ -7,6 +7,7 @@ from typing import Any
 
 from benchlib.core.contracts import Invalid, Outcome
 from benchlib.core.settings import Settings
+from benchlib.kinds.loader.counting import SAY_IT
 from benchlib.kinds.loader.sources import Source
 from benchlib.kinds.loader.tally import Tally
 from benchlib.support.converted import Converted
@@ -20,21 +21,14 @@ _IMAGE_CHECKS = ("labels", "shape", "dtype", "pixels")
 
 def verify(epochs: list[Tally], source: Source, settings: Settings, bound: int | None, outcome: Outcome) -> None:
     """Raise Invalid at the first fault; else note in `outcome` what was checked and what could not be."""
-    whole = [epoch for epoch in epochs if len(epoch.sizes) != bound]
     for number, epoch in enumerate(epochs, 1):
         if not sum(epoch.sizes):
             raise Invalid(f"epoch {number} delivered no samples")
         _check_no_duplicates(epoch, source)
-    for epoch in whole:
-        _check_complete(epoch, source)
-    if source.samples is None:
-        outcome.unchecked["count"] = "the loader does not say how many samples it has"
-    elif whole:
-        outcome.checks.append("count")
-    else:
-        outcome.unchecked["count"] = "the epoch was cut short by `batches`"
-    if settings["batch_size"]:
-        _check_batch_size(epochs[0], settings["batch_size"], source.workers)
+    _check_count(epochs, source, bound, outcome)
+    # A loader that states its own counts may make several samples of one item.
+    if batch_size := settings["batch_size"] or (epochs[0].counted_by != "loader" and source.batch_size):
+        _check_batch_size(epochs[0], batch_size, source.workers)
         outcome.checks.append("batch size")
 
     if not epochs[0].ids:
@@ -52,33 +46,60 @@ def _check_no_duplicates(epoch: Tally, source: Source) -> None:
     advice = "; does every worker read the whole dataset?" if source.workers > 1 else ""
     if repeated := [sample_id for sample_id, times in Counter(epoch.ids).items() if times > 1]:
         raise Invalid(f"duplicate samples: {len(repeated)} came more than once in an epoch ({_some(repeated)}){advice}")
-    delivered = sum(epoch.sizes)
-    if source.samples is not None and delivered > source.samples:
-        raise Invalid(f"duplicate or miscounted samples: an epoch delivered {delivered} of {source.samples}{advice}")
     # With no ids, unsharded workers still show: each sends the same first batch, and then the data moves on.
     kept = epoch.first_batches
     if len(kept) > source.workers > 1 and _same(kept[0], kept[1]) and not _same(kept[0], kept[-1]):
         raise Invalid("duplicate samples: every worker delivered the same batches; shard by get_worker_info()")
 
 
-def _check_complete(epoch: Tally, source: Source) -> None:
-    if source.samples is None:
+def _check_count(epochs: list[Tally], source: Source, bound: int | None, outcome: Outcome) -> None:
+    whole = [epoch for epoch in epochs if len(epoch.sizes) != bound]
+    counted_by = epochs[0].counted_by
+    if source.samples is None or (counted_by == "loader" and not source.data):
+        outcome.unchecked["count"] = "there is no length to hold the loader to"
+        outcome.observed |= {"samples an epoch": sum(whole[0].sizes)} if whole else {}
+        if source.streams and source.workers > 1 and counted_by != "ids":
+            outcome.warnings.append("each worker may be reading the whole iterable dataset; give it a __len__ to check")
         return
-    delivered = sum(epoch.sizes)
-    numbered = bool(epoch.ids and source.data)
-    known = set(range(source.samples)) if numbered else set()
+    for epoch in epochs:
+        if (delivered := sum(epoch.sizes)) > source.samples:
+            advice = "; does every worker read the whole dataset?" if source.streams else ""
+            raise Invalid(
+                f"duplicate or miscounted samples: an epoch delivered {delivered} of {source.samples}{advice}"
+            )
+    for epoch in whole:
+        _check_complete(epoch, source, source.samples)
+    if not whole:
+        outcome.unchecked["count"] = "the epoch was cut short by `batches`"
+    elif counted_by == "sampler":
+        outcome.unchecked["count"] = "no part of a batch shows its size, so it is taken from the DataLoader's sampler"
+    else:
+        outcome.checks.append("count")
+
+
+def _check_complete(epoch: Tally, source: Source, samples: int) -> None:
+    # Only stored data is sure to be numbered from 0: a user's Dataset may bring ids of its own.
+    numbered = bool(epoch.ids and source.data and source.data.content != "in place")
+    known = set(range(samples)) if numbered else set()
     if numbered and (strangers := set(epoch.ids) - known):
         raise Invalid(f"unknown ids: {_some(strangers)} are not in the dataset")
-    if delivered < source.samples - source.droppable:
+    if (delivered := sum(epoch.sizes)) < samples - source.droppable:
         which = f" (missing: {_some(sorted(known - set(epoch.ids)))})" if numbered else ""
-        raise Invalid(f"dropped samples: an epoch delivered {delivered} of {source.samples}{which}")
+        advice = "" if source.data else _advice(epoch)
+        raise Invalid(f"dropped samples: an epoch delivered {delivered} of {samples}{which}{advice}")
 
 
 def _check_batch_size(epoch: Tally, wanted: int, workers: int) -> None:
     largest = max(epoch.sizes)
     # Short batches are normal at the end of each worker's share, so all can be short in a small dataset.
     if largest > wanted or (largest < wanted and len(epoch.sizes) > max(workers, 1)):
-        raise Invalid(f"wrong batch size: batch_size is {wanted}, but the batches held {largest} samples")
+        raise Invalid(
+            f"wrong batch size: batch_size is {wanted}, but the batches held {largest} samples{_advice(epoch)}"
+        )
+
+
+def _advice(epoch: Tally) -> str:
+    return f"; if that is intended, {SAY_IT}" if epoch.counted_by == "shape" else ""
 
 
 def _check_order(epochs: list[Tally], shuffle: bool, outcome: Outcome) -> None:
@@ -93,9 +114,19 @@ def _check_order(epochs: list[Tally], shuffle: bool, outcome: Outcome) -> None:
         positions = sorted(range(len(epoch.ids)), key=epoch.ids.__getitem__)
         if _is_nearly_monotonic(epoch.ids) or _is_nearly_monotonic(positions):
             raise Invalid("not shuffled: samples came in their stored order; shuffle them, or set `shuffle: false`")
+        if _batches_are_blocks(epoch):
+            raise Invalid("not shuffled: each batch held neighbouring samples; shuffle before batching")
     if any(earlier.ids == later.ids for earlier, later in pairwise(epochs)):
         raise Invalid("not shuffled again: two epochs had the same order; reseed for each epoch")
     outcome.checks.append("order")
+
+
+def _batches_are_blocks(epoch: Tally) -> bool:
+    ids = iter(epoch.ids)
+    # Few or small batches can be blocks by chance.
+    batches = [batch for size in epoch.sizes if len(batch := list(islice(ids, size))) >= 4]
+    numbered = len(batches) >= 3 and isinstance(epoch.ids[0], int)
+    return numbered and all(max(batch) - min(batch) < len(batch) for batch in batches)
 
 
 def _is_nearly_monotonic(values: Sequence[Any]) -> bool:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from benchlib.core.contracts import Invalid
 
+SAY_IT = "say how many there are by yielding benchlib.Batch(None, inputs, targets)"
+
 
 class _Length(NamedTuple):
     path: tuple[Any, ...]
@@ -16,17 +18,22 @@ class _Length(NamedTuple):
     likely: bool = True
 
 
-def find_counter(batch: Any, batch_size: int | None) -> Callable[[Any], int]:
-    """Choose, from a first batch, the part whose length is the number of samples."""
+def find_counter(batch: Any, batch_size: int | None, exact: bool = False) -> Callable[[Any], int] | None:
+    """Choose, from a first batch, the part whose length is the number of samples.
+
+    With `exact`, the batch is known to hold `batch_size` samples, and the result is None if no part shows that.
+    """
     lengths = sorted(_lengths(batch, ()), key=lambda length: not length.likely)
     chosen = next((length for length in lengths if length.value == batch_size), None)
+    if chosen is None and exact:
+        return None
     if chosen is None:
         votes = Counter(length.value for length in lengths if length.likely)
         if len(votes) != 1:
             found = f"its parts have lengths {sorted(votes)}" if votes else "it holds no array or list"
             raise Invalid(
                 f"cannot count the samples in a batch of type {type(batch).__name__}: {found}; "
-                "set batch_size, or yield benchlib.Batch(None, inputs, targets)"
+                f"{'' if batch_size else 'set batch_size, or '}{SAY_IT}"
             )
         chosen = lengths[0]
     return partial(_length_at, chosen.path)
@@ -61,7 +68,9 @@ def _sequence_lengths(items: list[Any] | tuple[Any, ...], path: tuple[Any, ...])
         yield _Length(path, len(items))
         return
     alike = len({(type(item), len(getattr(item, "shape", ()))) for item in items}) == 1
+    # Three tensors of three samples each are fields, so at the top the parts come first.
+    yield from [] if path else parts
     if alike and (path or isinstance(items, list)):
         # Two alike items at the top are most often inputs and targets; more, or deeper, may be samples.
         yield _Length(path, len(items), likely=bool(path) or len(items) > 2)
-    yield from parts
+    yield from parts if path else []

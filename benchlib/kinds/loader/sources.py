@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import dataclass, field
 from functools import partial
@@ -32,7 +33,10 @@ class Source:
     prefetch: int = 0
     # An iterable dataset, which each worker runs whole unless it shards itself.
     streams: bool = False
-    warnings: list[str] = field(default_factory=list)
+    # A map-style DataLoader: its sampler says how many samples each batch was made from.
+    sampled: bool = False
+    # How long it took to make a loader that may have done its work meanwhile.
+    setup_seconds: float = 0
     caveats: list[str] = field(default_factory=list)
 
 
@@ -58,6 +62,8 @@ def _builtin(task: Task, data: Converted) -> Source:
     epoch = registry.loader(task.settings["loader"]).open(feed)
     source = Source(epoch, data, size, samples, 0, feed.batch_size, feed.workers, streams=streams)
     source.prefetch = feed.options.get("prefetch", 0)
+    if streams and feed.shuffle:
+        source.caveats.append("cannot shuffle an iterable dataset, so it reads it in its own order")
     if data.content == "objects":
         source.caveats.append("reads your Dataset's items as stored at conversion, so that Dataset's work is not timed")
     return source
@@ -103,9 +109,14 @@ def _own(reference: str, task: Task, data: Converted | None) -> Source:
         raise Unsupported(f"{reference} is a ready loader and takes no options; name a function that makes it")
     make: Callable[[], Any] = partial(found, **arguments) if is_factory else lambda: found
     plugins.seed_libraries(task.seed)
+    started = time.perf_counter()
     loader = make()
+    setup_seconds = time.perf_counter() - started
     if not isinstance(loader, Iterable):
         raise Invalid(f"{reference} gave {type(loader).__name__}, not an iterable of batches such as a DataLoader")
+    parts = loader.values() if isinstance(loader, dict) else loader if isinstance(loader, list | tuple) else []
+    if any(hasattr(part, "dataset") for part in parts):
+        raise Invalid(f"{reference} gave several loaders; name a function that returns the one to measure")
 
     source = Source(lambda number: make() if number and isinstance(loader, Iterator) else loader)
     _read_attributes(loader, source)
@@ -114,16 +125,15 @@ def _own(reference: str, task: Task, data: Converted | None) -> Source:
     if "dataset" in arguments:
         assert data
         source.data, source.image_size = data, _image_size(task, data)
-        source.samples = len(arguments["dataset"]) if isinstance(arguments["dataset"], Sized) else None
+        whole = len(arguments["dataset"]) if isinstance(arguments["dataset"], Sized) else None
+        source.samples, source.sampled = whole, source.sampled and whole == source.samples
     source.caveats += [
         f"takes no `{name}` argument, so {name}={label(task.settings[name])} did not reach it"
         for name in ("dataset", "shuffle", *([] if source.data else ["image_size"]))
         if task.settings[name] is not None and name not in arguments
     ]
-    if isinstance(loader, list | tuple):
-        source.warnings.append(
-            "the batches were a finished list before the clock started; yield them to time their making"
-        )
+    if not (inspect.isgeneratorfunction(found) or hasattr(loader, "dataset")):
+        source.setup_seconds = setup_seconds
     return source
 
 
@@ -137,7 +147,7 @@ def _arguments(function: Callable[..., Any], task: Task, data: Converted | None)
         value = task.settings[setting]
         if value is None and name in parameters and parameters[name].default is inspect.Parameter.empty:
             value = LoaderKind.options[setting].default
-        if value is not None and (name in parameters or (takes_any and setting != "batches")):
+        if value is not None and (name in parameters or (takes_any and setting not in ("batches", "image_size"))):
             arguments[name] = value
     if "seed" in parameters:
         arguments["seed"] = task.seed
@@ -156,7 +166,7 @@ def _read_attributes(loader: Any, source: Source) -> None:
     source.streams = origin.is_stream(loader.dataset)
     counted = loader.dataset if source.streams else loader.sampler
     if loader.batch_size and isinstance(counted, Sized):
-        source.samples = len(counted)
+        source.samples, source.sampled = len(counted), not source.streams
     if loader.drop_last:
         source.droppable = (loader.batch_size - 1) * (max(loader.num_workers, 1) if source.streams else 1)
 

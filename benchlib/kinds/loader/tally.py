@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from benchlib.core.contracts import Batch
 from benchlib.kinds.loader.counting import find_counter
+from benchlib.kinds.loader.sources import Source
 
 
 @dataclass
 class Tally:
-    batch_size: int | None
+    source: Source
     # Ids whose pixels to keep; None where the batches are not the spec's images.
     probes: Collection[int] | None
-    batches_to_keep: int = 0
     sizes: list[int] = field(default_factory=list)
+    # Who says how many samples there were: their ids, the loader by a Batch, the batches' shapes, or a sampler.
+    counted_by: Literal["ids", "loader", "shape", "sampler"] = "ids"
     ids: list[Any] = field(default_factory=list)
     labels: list[Any] = field(default_factory=list)
     # Each distinct (number of ids, shape, dtype).
@@ -27,11 +29,31 @@ class Tally:
         if isinstance(batch, Batch) and batch.ids is not None:
             self._add_identified(batch)
             return
-        if self._count is None:
-            self._count = _count_inputs if isinstance(batch, Batch) else find_counter(batch, self.batch_size)
-        self.sizes.append(self._count(batch))
-        if len(self.first_batches) < self.batches_to_keep:
+        if isinstance(batch, Batch):
+            self.counted_by = "loader"
+            self.sizes.append(len(batch.inputs))
+        else:
+            self._add_unknown(batch)
+        if self.source.streams and len(self.first_batches) <= self.source.workers:
             self.first_batches.append(batch)
+
+    def _add_unknown(self, batch: Any) -> None:
+        sampled = self._sampled_size(len(self.sizes))
+        if not self.sizes:
+            self._count = find_counter(batch, sampled or self.source.batch_size, exact=sampled is not None)
+            self.counted_by = "shape"
+        size = self._count(batch) if self._count else None
+        if sampled is not None and (size is None or size > sampled) and self.counted_by != "sampler":
+            # The first dimension is something else, such as time steps or a graph's nodes.
+            self.counted_by, self._count = "sampler", None
+            self.sizes = [self._sampled_size(index) or 0 for index in range(len(self.sizes))]
+        self.sizes.append((sampled if self.counted_by == "sampler" else size) or 0)
+
+    def _sampled_size(self, index: int) -> int | None:
+        samples, batch_size = self.source.samples, self.source.batch_size
+        if not (self.source.sampled and samples and batch_size):
+            return None
+        return min(batch_size, samples - index * batch_size)
 
     def _add_identified(self, batch: Batch) -> None:
         # Copies, because a loader may reuse its buffers, and a kept shared tensor holds a file open.
@@ -47,10 +69,6 @@ class Tally:
             for position, sample_id in enumerate(ids):
                 if sample_id in self.probes:
                     self.pixels[sample_id] = _as_array(batch.inputs[position]).copy()
-
-
-def _count_inputs(batch: Batch) -> int:
-    return len(batch.inputs)
 
 
 def _as_list(values: Any) -> list[Any]:

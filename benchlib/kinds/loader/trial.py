@@ -17,6 +17,7 @@ from benchlib.support.files import walk
 from benchlib.support.plugins import seed_libraries
 
 _SMOKE_BATCHES = 8
+_NEGLIGIBLE_SETUP_SECONDS = 0.001
 
 
 def measure(task: Task) -> Outcome:
@@ -35,7 +36,7 @@ def measure(task: Task) -> Outcome:
     for number in range(1 if task.smoke else settings["epochs"]):
         if stored:
             (meters.evict if settings["cache"] == "cold" else meters.warm)(walk(stored.payload))
-        tallies.append(Tally(source.batch_size, probes, source.workers + 1 if source.streams else 0))
+        tallies.append(Tally(source, probes))
         read_before = meters.storage_read_bytes()
         epoch_seconds, epoch_waits = _timed_epoch(source.epoch(number), bound, tallies[-1])
         if read_before is not None:
@@ -43,8 +44,14 @@ def measure(task: Task) -> Outcome:
         seconds.append(epoch_seconds)
         waits.append(epoch_waits)
 
-    outcome = Outcome(warnings=source.warnings, caveats=source.caveats)
+    outcome = Outcome(caveats=source.caveats)
     verify(tallies, source, settings, bound, outcome)
+    outcome.observed["batch_size"] = source.batch_size or max(tallies[0].sizes)
+    outcome.observed["workers"] = settings["workers"] or source.workers
+    if source.setup_seconds > max(seconds[0], _NEGLIGIBLE_SETUP_SECONDS):
+        outcome.caveats.append(
+            "took longer to set up, which is not timed, than to iterate; if it loads batches then, yield them"
+        )
     samples = [sum(tally.sizes) for tally in tallies]
     outcome.metrics = {
         "samples_per_s": sum(samples) / sum(seconds),

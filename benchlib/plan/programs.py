@@ -1,0 +1,53 @@
+"""What a command stands on, as far as its words show."""
+
+import os
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from benchlib.core.contracts import Task
+from benchlib.plan.dependencies import Dependencies
+from benchlib.support import interpreters, plugins
+
+
+def add_command(words: Sequence[str], used: Dependencies, task: Task) -> None:
+    """Add the program and its Python code to `used`, and tell `task` where that code imports from."""
+    settings, folder = used.settings, used.folder
+    scripts = [folder / word for word in words if word.endswith(".py") and os.path.isfile(folder / word)]
+    pythons = list(filter(interpreters.is_python, words))
+    program = interpreters.find_program(words[0], settings, folder)
+    if program and not interpreters.is_python(program):
+        used.add_file(os.path.basename(program), Path(program))
+        if shebang := _python_in_shebang(Path(program)):
+            scripts.append(Path(program))
+            pythons.insert(0, shebang)
+
+    homes = list(dict.fromkeys(script.resolve().parent for script in scripts))
+    source = [plugins.import_root(settings, folder)] if settings["source"] else []
+    if source:
+        # Nothing can watch a command's imports, so all of its import root counts.
+        used.add_tree(source[0], source[0])
+        task.import_path = list(map(str, [*homes, folder]))
+    if not (scripts or pythons):
+        return
+
+    name = next(iter(pythons), "python")
+    name = settings["python"] if settings["python"] and name in interpreters.PYTHON_NAMES else name
+    python = used.interpreter(interpreters.find_program(name, settings, folder))
+    used.add_libraries([], python)
+    if source and not python.has_safe_path:
+        used.warnings.append("before Python 3.11, modules beside the script hide those under `source`; move the script")
+    for script in scripts:
+        used.add_code("", [script], [*source, script.resolve().parent, *python.user_roots], python)
+    for flag, value in pairwise(words[words.index(name) :] if name in words else words):
+        if flag == "-c":
+            used.add_code(value, [], [*source, folder, *python.user_roots], python)
+        elif flag == "-m":
+            used.add_module(f"{value}.__main__", [*source, folder, *python.user_roots], python)
+
+
+def _python_in_shebang(program: Path) -> str | None:
+    with program.open("rb") as stream:
+        line = re.match(rb"#!(.*)", stream.read(256))
+    return next(filter(interpreters.is_python, os.fsdecode(line[1]).split()), None) if line else None
