@@ -170,6 +170,12 @@ def test_generated_images_are_as_large_as_photographs():
     assert max(sizes) > 1.5 * min(sizes) and dataset[3] == dataset[3]
 
 
+def test_loading_all_decoders_leaves_the_common_ones_first():
+    code = "from benchlib.support.images import Image, load_decoders; load_decoders(); print(*Image.ID)"
+    formats = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split()
+    assert {"JPEG", "PNG"} <= set(formats[:7]) and "WEBP" in formats
+
+
 def test_the_image_pipeline_is_torchvisions_resize_and_crop():
     from torchvision import transforms
 

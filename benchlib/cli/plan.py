@@ -38,7 +38,7 @@ def main(arguments: Namespace) -> int:
 
 def totals(plan: Plan) -> str:
     to_run = len(plan.to_run)
-    time = "time unknown until a trial has run" if plan.seconds is None else f"about {duration(plan.seconds)}"
+    time = "no earlier trial to time by" if plan.seconds is None else f"about {duration(plan.seconds)}"
     work = f"{to_run:,} to run ({time})" if to_run else "nothing to run"
     extent = f"{count(plan.configurations, 'configuration')}, {count(plan.trials, 'trial')}"
     return f"{extent}: {plan.cached:,} cached, {work}."

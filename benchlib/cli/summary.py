@@ -36,7 +36,8 @@ def print_summary(specs: list[str], store: Store) -> None:
         for sentence in sentences.answer(findings)[-_MOST_ROWS:]:
             say(sentence, wrap=True)
         for failure in findings.failures[:_MOST_ROWS]:
-            say(f"{failure.status}: {failure.configuration}: {failure.reason} ({store.root / failure.log})", "red")
+            say(f"{failure.status}: {failure.configuration}: {failure.reason}", "red", wrap=True)
+            say(f"  log: {store.root / failure.log}")
         for warning, subjects in findings.warnings.items():
             say(f"warning: {warning} ({subjects})", "yellow", wrap=True)
     console.print()

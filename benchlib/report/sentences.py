@@ -83,12 +83,13 @@ def _across_groups(findings: Findings, results: list[Result]) -> str:
     extent = f"{count} of {len(results)}" if others else "both" if count == 2 else f"all {count}"
     rest = "".join(f" and {verdict} in {times}" for verdict, times in others)
     ratios = [float(result.row["ratio"]) for result in results]
+    ratios_text = " to ".join(dict.fromkeys([figure(min(ratios)), figure(max(ratios))]))
     distinct = list(dict.fromkeys(result.row["note"] for result in results if result.row["note"]))
     notes = f" Note: {distinct[0]}." if distinct else ""
     notes += " The report's table has more notes." if len(distinct) > 1 else ""
     return (
         f"{level} is {_RELATIONS[leading]} {baseline} in {extent} compared settings{rest}, "
-        f"at {figure(min(ratios))} to {figure(max(ratios))} times the {unit(findings)}.{notes}"
+        f"at {ratios_text} times the {unit(findings)}.{notes}"
     )
 
 

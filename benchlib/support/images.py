@@ -7,6 +7,13 @@ from numpy.typing import NDArray
 from PIL import Image
 
 
+def load_decoders() -> None:
+    """Import them now, or every worker would on the clock."""
+    # Pillow tries formats in the order of their import. Without preinit, JPEG and PNG come after dozens of others.
+    Image.preinit()
+    Image.init()
+
+
 def decode(data: bytes) -> Image.Image:
     image = Image.open(io.BytesIO(data))
     image.load()

@@ -74,11 +74,10 @@ def _image_size(task: Task, data: Converted) -> int:
 
 
 def _feed(task: Task, data: Converted) -> Feed:
-    from PIL import Image
-
     from benchlib.kinds.loader import preparation
+    from benchlib.support import images
 
-    Image.init()  # else every worker imports the decoders on the clock
+    images.load_decoders()
     settings = task.settings
     prepare = preparation.prepare_image if data.content == "images" else preparation.prepare_object
     return Feed(
