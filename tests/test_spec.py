@@ -135,6 +135,7 @@ def test_a_gate_has_ten_repeats(project):
         (DIGITS + "compare: workers", 3, "{axis: …}"),
         (DIGITS + "workers:\N{NO-BREAK SPACE}2\nepochs: 1", 3, "no-break spaces"),
         ("kind: command\ncommand: run --lr {lr}\nlr: 1", 2, '[run, --lr, "{lr}"]'),
+        (DIGITS + 'data_dir: "data\\01"', 3, "single quotes"),
         (DIGITS + "limit: 10", 3, "did you mean dataset.limit"),
         (DIGITS + "workers: -1", 3, "at least 0"),
         (DIGITS + "workers: 1.5", 3, "whole number"),

@@ -139,6 +139,9 @@ class _Builder:
         if node.tag not in _PLAIN_TAGS:
             self._problems.add(place, f"the tag {node.tag} means nothing in a spec; remove it, or quote the value")
         if isinstance(node, yaml.ScalarNode):
+            if "\0" in node.value:
+                self._problems.add(place, "no path or argument can hold a NUL; use single quotes to keep \\0 as typed")
+                raise self._problems.refusal()
             return Text(node.value, place, quoted=node.style is not None)
         if isinstance(node, yaml.SequenceNode):
             return Items([self.build(item) for item in node.value], place)
