@@ -86,13 +86,12 @@ class Identifier:
     def _conversion(self, spec: Spec, trial: Task, data_format: str, used: Dependencies) -> tuple[Task, str]:
         """The task that writes a trial's data, and that data's key. Adds a plug-in's code to `used`."""
         settings, name = trial.settings, trial.settings["dataset"]
-        options = origin.dataset_options(settings)
         modules = ["benchlib.run.conversion", f"benchlib.formats.{data_format}"]
         reference = registry.plugin_reference("datasets", name)
         if reference:
             needs = Needs(libraries=["pillow"], plugins=[reference])
             own = self._dependencies(needs, settings, spec.folder)
-            own.add_named(options)
+            own.add_named(origin.dataset_options(settings))
             used.include(own)
             conversion = replace(trial, format=data_format, watched={}, pinned=own.pinned, inputs=own.inputs)
             content: Any = [own.files, placeholders.environment(settings)]
@@ -103,7 +102,7 @@ class Identifier:
             own = Dependencies(self._contents, plain, spec.folder)
             own.add_libraries(["numpy", "pillow", *registry.dataset(name).libraries], own.interpreter())
             modules.append(f"benchlib.datasets.{name}")
-            content = self._fingerprint(name, options, spec.folder)
+            content = self._fingerprint(settings, spec.folder)
             conversion = replace(trial, settings=plain, format=data_format, watched={}, fingerprint=content)
         described = {key: value for key, value in _portable(spec, settings, set()).items() if within(key, "dataset")}
         described["dataset.limit"] = origin.limit_of(settings, spec.smoke)
@@ -113,10 +112,10 @@ class Identifier:
         conversion.data = str(home.resolve() / f"{title}-{data_format}-{key}")
         return conversion, key
 
-    def _fingerprint(self, name: str, options: Settings, folder: Path) -> str:
-        asked = digest([name, options, str(folder)])
+    def _fingerprint(self, settings: Settings, folder: Path) -> str:
+        asked = digest([settings["dataset"], origin.dataset_options(settings), str(folder)])
         if asked not in self._fingerprints:
-            self._fingerprints[asked] = self._contents.files(registry.dataset(name).files(options, folder))
+            self._fingerprints[asked] = self._contents.files(origin.source_files(settings, folder))
         return self._fingerprints[asked]
 
 

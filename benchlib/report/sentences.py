@@ -52,8 +52,8 @@ def details(findings: Findings) -> list[str]:
     """The comparisons that `answer` only counts, while they are few enough to read."""
     if findings.manifest["smoke"] or len(findings.baselines) < 2 or len(findings.compared) > _MOST_DETAILS:
         return []
-    sentences = [_comparison(findings, result) for result in findings.compared]
-    return [sentence for sentence in sentences if sentence not in answer(findings)]
+    said = answer(findings)
+    return [sentence for result in findings.compared if (sentence := _comparison(findings, result)) not in said]
 
 
 def _comparison(findings: Findings, result: Result) -> str:

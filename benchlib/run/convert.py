@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchlib.core.contracts import Outcome, Task
 from benchlib.run.launcher import execute
-from benchlib.support import origin, registry
+from benchlib.support import origin
 from benchlib.support.converted import Converted
 from benchlib.support.files import mark_as_output
 from benchlib.support.hashes import Hashes
@@ -31,7 +31,7 @@ def run_conversion(task: Task, store: Store) -> Outcome:
             hashes,
             lambda _, launch: launch.function("benchlib.run.conversion:convert", None),
         )
-        if task.fingerprint and task.fingerprint != hashes.of_files(_source_files(task)):
+        if task.fingerprint and task.fingerprint != hashes.of_files(origin.source_files(task.settings, task.folder)):
             return Outcome("error", "its files changed during the run; run again")
         if outcome.status == "ok" and (data := Converted.find(draft)):
             replace(data, unsteady=outcome.unsteady, imports=outcome.imports).save()
@@ -41,7 +41,3 @@ def run_conversion(task: Task, store: Store) -> Outcome:
         return outcome
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-
-
-def _source_files(task: Task) -> dict[str, Path]:
-    return registry.dataset(task.settings["dataset"]).files(origin.dataset_options(task.settings), task.folder)

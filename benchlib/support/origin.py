@@ -1,6 +1,7 @@
 """A task's dataset at its origin, built in or the user's, before any conversion."""
 
 import random
+from pathlib import Path
 from typing import Any
 
 from benchlib.core.contracts import Task
@@ -18,6 +19,11 @@ def limit_of(settings: Settings, smoke: bool) -> int | None:
 def dataset_options(settings: Settings) -> Settings:
     """The options that the dataset itself receives."""
     return {name: value for name, value in options_of(settings, "dataset").items() if name != "limit"}
+
+
+def source_files(settings: Settings, folder: Path) -> dict[str, Path]:
+    """The files whose content is a built-in dataset's fingerprint."""
+    return registry.dataset(settings["dataset"]).files(dataset_options(settings), folder)
 
 
 def open_dataset(task: Task) -> Any:

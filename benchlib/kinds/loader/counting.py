@@ -68,9 +68,8 @@ def _sequence_lengths(items: list[Any] | tuple[Any, ...], path: tuple[Any, ...])
         yield _Length(path, len(items))
         return
     alike = len({(type(item), len(getattr(item, "shape", ()))) for item in items}) == 1
+    # Two alike items at the top are most often inputs and targets; more, or deeper, may be samples.
+    may_be_samples = alike and (path or isinstance(items, list))
+    own = [_Length(path, len(items), likely=bool(path) or len(items) > 2)] if may_be_samples else []
     # Three tensors of three samples each are fields, so at the top the parts come first.
-    yield from [] if path else parts
-    if alike and (path or isinstance(items, list)):
-        # Two alike items at the top are most often inputs and targets; more, or deeper, may be samples.
-        yield _Length(path, len(items), likely=bool(path) or len(items) > 2)
-    yield from parts if path else []
+    yield from own + parts if path else parts + own
