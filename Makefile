@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint install
+# The loaders that `make test` covers: as many as fit CI's time.
+LOADERS ?= pytorch webdataset torchdata squirrel spdl dali
+
+.PHONY: run test test-loaders lint install
 
 run: install
 	$(BIN)/benchlib run specs
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/benchlib install $(LOADERS)
+	LOADERS="$(LOADERS)" $(BIN)/pytest --numprocesses 2 --dist loadscope
+
+test-loaders:
+	$(MAKE) test LOADERS=--all
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,11 +1,13 @@
+# Conversions are timed, so they too take every core.
 rule convert:
     output:
-        store.done("convert", "{conversion}"),
+        touch(store.done("convert", "{conversion}")),
     log:
         store.job_log("convert", "{conversion}"),
     priority: suite.conversion_priority
     conda:
         suite.environment
+    threads: suite.cores
     params:
         job=suite.job,
     shell:

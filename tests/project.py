@@ -94,8 +94,8 @@ def reasons(plan):
     return {reason for entries in plan["specs"].values() for entry in entries for reason in entry["reasons"]}
 
 
-def wait_until(condition):
+def wait_until(condition, pause=0.05):
     deadline = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < deadline
-        time.sleep(0.05)
+        time.sleep(pause)

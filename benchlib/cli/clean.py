@@ -12,7 +12,7 @@ from benchlib.support.store import Store
 from benchlib.workflow.staging import lock
 
 # Only names that benchlib makes: users may keep their own files in the same folders.
-_DATA_NAME = re.compile(r"\w+-\w+-[0-9a-f]{16}(\.log|\.draft-\d+)?")
+_DATA_NAME = re.compile(r"[\w-]+-\w+-[0-9a-f]{16}(\.log|\.draft-\d+)?")
 
 
 def main(arguments: Namespace) -> int:

@@ -1,9 +1,10 @@
 """benchlib list"""
 
 from argparse import Namespace
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from importlib import metadata
 
+from benchlib.cli.install import missing_libraries
 from benchlib.core.options import Option
 from benchlib.core.settings import label
 from benchlib.spec.schema import component_options
@@ -11,21 +12,25 @@ from benchlib.support import registry
 
 
 def main(arguments: Namespace) -> int:
-    for family in ("kinds", "loaders", "datasets"):
+    for family in ("kinds", "loaders", "datasets", "transforms", "models"):
         print(f"{family}:")
         for name in registry.builtin(family):
             component = registry.component(family, name)
-            print(f"  {name} ({_availability(component.libraries)}): {component.summary}")
+            print(f"  {name} ({_availability(family, name)}): {component.summary}")
             _print_options(component_options(family, name))
         for name, reference in registry.entry_points(family).items():
             print(f"  {name} (plug-in): {reference}")
         print()
-    print("Your own loader or dataset is file.py:name or package.module:name.")
+    print("Your own loader, dataset, transform or model is file.py:name or package.module:name.")
     return 0
 
 
-def _availability(libraries: Iterable[str]) -> str:
-    missing = [name for name in libraries if not any(metadata.distributions(name=name))]
+def _availability(family: str, name: str) -> str:
+    if family == "loaders":
+        return f"not installed; run: benchlib install {name}" if missing_libraries(name) else "available"
+    missing = [
+        each for each in registry.component(family, name).libraries if not any(metadata.distributions(name=each))
+    ]
     return f"not installed; run: pip install {' '.join(missing)}" if missing else "available"
 
 
@@ -33,4 +38,4 @@ def _print_options(options: Mapping[str, Option]) -> None:
     for name, option in options.items():
         default = "" if option.default is None else f" Default: {label(option.default)}."
         choices = f" One of {', '.join(option.schema['enum'])}." if "enum" in option.schema else ""
-        print(f"      {name:<15} {option.help}{choices}{' Required.' if option.required else default}")
+        print(f"      {name:<17} {option.help}{choices}{' Required.' if option.required else default}")

@@ -16,9 +16,10 @@ _MOST_LINES = 40
 
 def main(arguments: Namespace) -> int:
     plan = make_plan(specs_of(arguments), Store(arguments.directory))
+    unwritten = {each.writing.data: each.writing for each in plan.conversions if not each.stored}
     conversions = [
         {"dataset": task.settings["dataset"], "format": task.format, "disk_bytes": disk_bytes(task)}
-        for task in plan.conversions
+        for task in unwritten.values()
     ]
     if arguments.json:
         print(json.dumps(_as_json(plan, conversions), indent=2))
@@ -32,6 +33,8 @@ def main(arguments: Namespace) -> int:
     for each in conversions:
         disk = f"about {size(each['disk_bytes'])}" if each["disk_bytes"] else "size unknown until it is opened"
         print(f"convert {printable(each['dataset'])} to {each['format']}: {disk}")
+    for task in (each.writing for each in plan.conversions if each.writing.remote):
+        print(printable(f"upload {task.settings['dataset']} as {task.format} to {task.remote}, unless it is there"))
     print(totals(plan))
     return 0
 

@@ -1,4 +1,4 @@
-"""Progress with time left, from the events that rounds append to a file."""
+"""Progress with time left, from the events that jobs append to a file."""
 
 import json
 import subprocess
@@ -47,8 +47,13 @@ def follow(plan: Plan, store: Store, snakemake: "subprocess.Popen[bytes]") -> No
     columns = (BarColumn(20), MofNCompleteColumn(), TextColumn("{task.fields[left]}"), doing)
     quiet = not (trials and console.is_terminal)
     with Progress(*columns, console=console, auto_refresh=False, transient=True, expand=True, disable=quiet) as bar:
-        shown = bar.add_task("converting data" if plan.conversions else "starting", total=len(trials), left=forecast)
+        shown = bar.add_task("starting", total=len(trials), left=forecast)
         for event in _events(store, snakemake):
+            if "doing" in event:
+                bar.update(shown, description=printable(event["doing"]), refresh=True)
+                if quiet:
+                    console.print(printable(event["doing"]), soft_wrap=True)
+                continue
             entry, trial = trials[event["record"]]
             parts = [entry.spec.name, caption(entry.configuration.labels), f"round {trial.repeat}"]
             what = printable(", ".join(filter(None, parts)))

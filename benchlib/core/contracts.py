@@ -1,7 +1,7 @@
 """What components promise, and what passes between the harness and a trial."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
@@ -29,18 +29,16 @@ class Unsupported(Exception):
     """The library cannot run this configuration."""
 
 
+class Failure(Exception):
+    """A trial cannot go on, for a cause that the user can mend. It ends as `error`, so the next run retries it."""
+
+
 class Batch(NamedTuple):
     """A batch whose samples can be checked: their ids, the images and their labels."""
 
     ids: Any
     inputs: Any
     targets: Any
-
-
-class Sample(NamedTuple):
-    id: int
-    data: bytes
-    label: int
 
 
 class Metric(NamedTuple):
@@ -53,6 +51,10 @@ class Outcome:
     status: Status = "ok"
     reason: str = ""
     metrics: dict[str, float] = field(default_factory=dict)
+    # Metrics that could not be measured, each with why.
+    unmeasured: dict[str, str] = field(default_factory=dict)
+    # Metrics that all trials copy from one measurement, which therefore has no interval.
+    measured_once: list[str] = field(default_factory=list)
     series: dict[str, Any] = field(default_factory=dict)
     checks: list[str] = field(default_factory=list)
     # Checks that could not apply, each with why.
@@ -68,7 +70,7 @@ class Outcome:
     # Inputs that no longer had the content that its key covers.
     unsteady: list[str] = field(default_factory=list)
     # What it really did, for the summary to note where rivals differ though the spec did not ask them to.
-    observed: dict[str, int] = field(default_factory=dict)
+    observed: dict[str, int | str] = field(default_factory=dict)
 
 
 @dataclass
@@ -83,7 +85,14 @@ class Task:
     # The headline metric, where the spec names its own.
     metric: str | None = None
     data: str | None = None
+    # Where a copy of that data lies in S3.
+    remote: str | None = None
     format: str | None = None
+    format_options: Settings = field(default_factory=dict)
+    # For a conversion: the folder through which the dataset's samples reach each format's writer.
+    spool: str | None = None
+    # What its libraries need in the environment. `{private}` stands for a folder that only this task has.
+    variables: dict[str, str] = field(default_factory=dict)
     unsupported: str | None = None
     # What the key covers, with hashes: the user's code, other inputs, and a built-in dataset's files.
     pinned: dict[str, str] = field(default_factory=dict)
@@ -101,6 +110,17 @@ class Task:
 
 
 @dataclass
+class Conversion:
+    """One dataset in one format. Conversions with the same `origin` share one reading."""
+
+    origin: str
+    reading: Task
+    writing: Task
+    # It is on disk already, and only its copy in S3 is to be seen to.
+    stored: bool = False
+
+
+@dataclass
 class Needs:
     """What a configuration's result depends on, besides its settings."""
 
@@ -110,6 +130,10 @@ class Needs:
     command: list[str] = field(default_factory=list)  # its words, with those of a shell's script
     watched: dict[str, bool] = field(default_factory=dict)
     format: str | None = None
+    format_options: Settings = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+    # The extra that brings the library under test. `benchlib install` gives it an environment of its own.
+    extra: str | None = None
     unsupported: str | None = None
 
 
@@ -136,6 +160,10 @@ class Component:
     summary: ClassVar[str]
     options: ClassVar[Mapping[str, Option]] = {}
     libraries: ClassVar[Sequence[str]] = ()
+    # Modules to import before any clock starts.
+    imports: ClassVar[Sequence[str]] = ()
+    # See Task.variables.
+    variables: ClassVar[Mapping[str, str]] = {}
 
     def review(self, options: Settings, folder: Path, /) -> Iterator[tuple[str, str]]:
         """Problems that a schema cannot see, as (option, message)."""
@@ -167,62 +195,3 @@ class Kind(Component, ABC):
     @abstractmethod
     def run(self, task: Task, launch: Launcher) -> Outcome:
         """Measure and check one trial."""
-
-
-class Items(Protocol):
-    """Random access to samples, as a map-style torch Dataset has."""
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, index: int, /) -> Any: ...
-
-
-class Dataset(Component, ABC):
-    def files(self, options: Settings, folder: Path) -> dict[str, Path]:
-        """The files, by name, whose content is the dataset's fingerprint."""
-        return {}
-
-    @abstractmethod
-    def extent(self, options: Settings, folder: Path) -> tuple[int, int]:
-        """How many samples it has, and about how many bytes."""
-
-    @abstractmethod
-    def open(self, options: Settings, folder: Path) -> Items:
-        """Pairs of an encoded image and its label."""
-
-    def describe(self, items: Items, index: int) -> str:
-        """A sample's name in a message."""
-        return f"sample {index}"
-
-
-class Format(Component, ABC):
-    # Whether its loaders can read a user's torch Dataset where it is, with no conversion.
-    reads_in_place: ClassVar[bool] = False
-
-    @abstractmethod
-    def write(self, samples: Iterable[Sample], count: int, folder: Path) -> None:
-        """Store at most `count` samples, keeping their bytes."""
-
-
-@dataclass
-class Feed:
-    """What a loader is asked to deliver."""
-
-    folder: Path
-    # Turns a stored sample into a Batch of one; this is the same work in every loader.
-    prepare: Callable[[Sample], Batch]
-    batch_size: int
-    workers: int
-    shuffle: bool
-    seed: int
-    options: Settings
-    # The user's own Dataset, when it is read in place.
-    in_place: Any = None
-
-
-class Loader(Component, ABC):
-    format: ClassVar[str]
-
-    @abstractmethod
-    def open(self, feed: Feed) -> Callable[[int], Iterable[Any]]:
-        """Import and set up, untimed. The result gives the batches of an epoch, by its number."""

@@ -8,6 +8,7 @@ Schema = dict[str, Any]
 # Numbers and booleans count as text here: they are passed on exactly as typed.
 TEXT: Schema = {"type": ["string", "number", "boolean"]}
 FLAG: Schema = {"type": "boolean"}
+POSITIVE: Schema = {"type": "number", "exclusiveMinimum": 0}
 
 
 def whole(minimum: int, maximum: int | None = None) -> Schema:
@@ -28,7 +29,7 @@ class Option:
     help: str
     default: Any = None
     required: bool = False
-    # A path is left out of a trial's key, which covers what it points to instead.
+    # A path, or a way to fill one, is left out of a trial's key, which covers the content instead.
     is_path: bool = False
     # For a component: the package that holds the built-in ones.
     family: str | None = None

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from benchlib.core.contracts import Dataset, Items
+from benchlib.core.loading import Dataset, Items
 from benchlib.core.settings import Settings
 
 

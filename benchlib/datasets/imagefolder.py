@@ -1,15 +1,16 @@
 """The user's own folder of images."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import ClassVar
 
-from benchlib.core.contracts import Dataset, Items
+from benchlib.core.loading import Dataset, Items
 from benchlib.core.options import TEXT, Option
 from benchlib.core.settings import Settings
 from benchlib.support.files import locate, walk
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
+_SPLITS = ("train", "val", "valid", "validation", "test")
 
 
 class ImageFolder(Dataset):
@@ -22,6 +23,14 @@ class ImageFolder(Dataset):
             yield "path", f"there is no folder {root}; write its path relative to the spec file"
         elif next(_images(root), None) is None:
             yield "path", f"{root} holds no images; name a folder with {', '.join(_SUFFIXES)} files"
+
+    def doubts(self, options: Settings, folder: Path) -> Iterator[str]:
+        names = sorted(path.name for path in locate(options["path"], folder).glob("[!._]*/"))
+        if "train" in map(str.lower, names) and all(name.lower() in _SPLITS for name in names):
+            yield f"the classes are {', '.join(names)}, which look like splits; set `path` to {options['path']}/train"
+
+    def class_names(self, options: Settings, folder: Path) -> dict[int, str]:
+        return dict(enumerate(_classes(self.files(options, folder))))
 
     def files(self, options: Settings, folder: Path) -> dict[str, Path]:
         root = locate(options["path"], folder)
@@ -47,18 +56,22 @@ def _class_of(name: str) -> str:
     return name.partition("/")[0] if "/" in name else ""
 
 
+def _classes(names: Iterable[str]) -> list[str]:
+    return sorted(set(map(_class_of, names)))
+
+
 class _Images:
     def __init__(self, files: dict[str, Path]) -> None:
         self.files = files
         self.names = list(files)
-        self.labels = {name: label for label, name in enumerate(sorted(set(map(_class_of, files))))}
+        self.labels = {name: label for label, name in enumerate(_classes(files))}
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def __getitem__(self, index: int) -> tuple[bytes, int]:
+    def __getitem__(self, index: int) -> tuple[Path, int]:
         name = self.names[index]
-        return self.files[name].read_bytes(), self.labels[_class_of(name)]
+        return self.files[name], self.labels[_class_of(name)]
 
 
 COMPONENT = ImageFolder()

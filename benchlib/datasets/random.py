@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from benchlib.core.contracts import Dataset, Items
+from benchlib.core.loading import Dataset, Items
 from benchlib.core.options import Option, whole
 from benchlib.core.settings import Settings
 
@@ -22,6 +22,9 @@ class Random(Dataset):
 
     def extent(self, options: Settings, folder: Path) -> tuple[int, int]:
         return options["samples"], round(options["samples"] * (600 + _BYTES_PER_PIXEL * options["size"] ** 2))
+
+    def class_names(self, options: Settings, folder: Path) -> dict[int, str]:
+        return {label: str(label) for label in range(options["classes"])}
 
     def open(self, options: Settings, folder: Path) -> Items:
         return _Textures(options["samples"], options["size"], options["classes"])

@@ -1,15 +1,18 @@
 """One file per sample."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
-from benchlib.core.contracts import Batch, Feed, Format, Sample
-from benchlib.support.files import read_json, write_json
+from benchlib.core.contracts import Batch
+from benchlib.core.loading import Feed, Format, Sample, Samples
+from benchlib.core.settings import Settings
+from benchlib.support.converted import read_labels, write_labels
+from benchlib.support.s3 import open_stream
 
 _FILES_PER_FOLDER = 1000
+INDEX = "labels.txt"
 
 
-def _name(sample_id: int) -> str:
+def file_name(sample_id: int) -> str:
     return f"{sample_id // _FILES_PER_FOLDER}/{sample_id}"
 
 
@@ -17,31 +20,31 @@ class Files(Format):
     summary = "One file per image, with the source's bytes."
     reads_in_place = True
 
-    def write(self, samples: Iterable[Sample], count: int, folder: Path) -> None:
-        labels = []
-        for sample in samples:
-            path = folder / _name(sample.id)
-            path.parent.mkdir(exist_ok=True)
-            path.write_bytes(sample.data)
-            labels.append(sample.label)
-        write_json(folder / "index.json", labels)
+    def write(self, samples: Samples, folder: Path, options: Settings) -> None:
+        write_labels(folder / INDEX, (_stored(sample, folder) for sample in samples))
+
+
+def _stored(sample: Sample, folder: Path) -> int | bytes:
+    path = folder / file_name(sample.id)
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(sample.data)
+    return sample.label
 
 
 class FileDataset:
-    """A map-style torch dataset over this format. Each item is a Batch of one sample."""
+    """A map-style torch dataset over the wanted ids, on disk or in S3. Each item is a Batch of one sample."""
 
     def __init__(self, feed: Feed) -> None:
-        self.folder = str(feed.folder)
-        self.prepare = feed.prepare
-        self.labels: list[int] = read_json(feed.folder / "index.json")
+        self.location, self.prepare, self.ids = feed.location, feed.prepare, feed.ids
+        self.labels = read_labels(feed.folder / INDEX)
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self.ids)
 
     def __getitem__(self, index: int) -> Batch:
-        label = self.labels[index]
-        with open(f"{self.folder}/{_name(index)}", "rb") as stream:
-            return self.prepare(Sample(int(index), stream.read(), label))
+        sample_id = self.ids[index]
+        with open_stream(f"{self.location}/{file_name(sample_id)}") as stream:
+            return self.prepare(Sample(sample_id, stream.read(), self.labels[sample_id]))
 
 
 COMPONENT = Files()

@@ -1,29 +1,27 @@
 """Tar shards in WebDataset's layout."""
 
 import io
-import math
 import tarfile
-from collections.abc import Iterable
-from itertools import groupby
 from pathlib import Path
 
-from benchlib.core.contracts import Format, Sample
-
-# Workers take whole shards, and a multiple of 24 gives equal shares to 1, 2, 3, 4, 6, 8, 12 or 24 of them.
-_SHARD_MULTIPLE = 24
-_MOST_SAMPLES_PER_SHARD = 2000
+from benchlib.core.loading import Format, Samples
+from benchlib.core.settings import Settings
+from benchlib.formats._shards import EVEN_SHARDS, shards
 
 
 class Tar(Format):
-    summary = "Tar shards of `ID.data` and `ID.cls` members, with the source's bytes."
+    summary = "Tar shards of `ID.data` members with the source's bytes, each followed by `ID.cls` or `ID.boxes`."
+    options = EVEN_SHARDS
 
-    def write(self, samples: Iterable[Sample], count: int, folder: Path) -> None:
-        shards = _SHARD_MULTIPLE * math.ceil(count / (_SHARD_MULTIPLE * _MOST_SAMPLES_PER_SHARD))
-        for number, members in groupby(samples, key=lambda sample: sample.id * shards // count):
+    def write(self, samples: Samples, folder: Path, options: Settings) -> None:
+        for number, ids in enumerate(shards(len(samples), options["shard_size"])):
             with tarfile.open(folder / f"{number:06d}.tar", "w", format=tarfile.USTAR_FORMAT) as shard:
-                for sample in members:
-                    _add(shard, f"{sample.id}.data", sample.data)
-                    _add(shard, f"{sample.id}.cls", str(sample.label).encode())
+                for sample_id, data, label in map(samples.__getitem__, ids):
+                    _add(shard, f"{sample_id}.data", data)
+                    if isinstance(label, bytes):
+                        _add(shard, f"{sample_id}.boxes", label)
+                    else:
+                        _add(shard, f"{sample_id}.cls", str(label).encode())
 
 
 def _add(shard: tarfile.TarFile, name: str, data: bytes) -> None:

@@ -1,33 +1,25 @@
 """torch.utils.data.DataLoader over image files."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, ClassVar
-
-from benchlib.core.contracts import Feed, Loader
-from benchlib.core.options import Option, whole
-from benchlib.formats.files import FileDataset
+from benchlib.core.loading import Epochs, Feed, Loader
+from benchlib.loaders._common import DATA_LOADER, files, sampled, worker_arguments
+from benchlib.support.origin import is_stream
 
 
 class PyTorch(Loader):
     summary = "PyTorch's DataLoader, reading one file per image."
     libraries = ("torch",)
+    imports = ("torch",)
     format = "files"
-    options: ClassVar = {"prefetch": Option(whole(1), "Batches that each worker keeps ready.", 2)}
+    reads_streams = True
+    options = DATA_LOADER
 
-    def open(self, feed: Feed) -> Callable[[int], Iterable[Any]]:
-        import torch
-        from torch.utils.data import DataLoader, IterableDataset
+    def open(self, feed: Feed) -> Epochs:
+        from torch.utils.data import DataLoader
 
-        dataset: Any = FileDataset(feed) if feed.in_place is None else feed.in_place
-        loader = DataLoader(
-            dataset,
-            batch_size=feed.batch_size,
-            shuffle=feed.shuffle and not isinstance(dataset, IterableDataset),
-            num_workers=feed.workers,
-            prefetch_factor=feed.options["prefetch"] if feed.workers else None,
-            generator=torch.Generator().manual_seed(feed.seed),
-        )
-        return lambda epoch: loader
+        if not is_stream(dataset := files(feed)):
+            return sampled(dataset, feed)
+        loader = DataLoader(dataset, feed.batch_size, **worker_arguments(feed))
+        return Epochs(lambda number: loader)
 
 
 COMPONENT = PyTorch()

@@ -1,62 +1,61 @@
 """WebDataset over tar shards."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from typing import Any, ClassVar
 
-from benchlib.core.contracts import Batch, Feed, Loader, Sample, Unsupported
-from benchlib.core.options import Option, whole
+from benchlib.core.contracts import Batch, Unsupported
+from benchlib.core.loading import Epochs, Feed, Loader, Sample
+from benchlib.formats.tar import Tar
+from benchlib.loaders._common import DATA_LOADER, SHUFFLE_BUFFER, streamed, too_few_shards
+from benchlib.support.s3 import open_stream
 
 
 class WebDataset(Loader):
     summary = "WebDataset, streaming tar shards and batching inside the workers."
     libraries = ("torch", "webdataset")
+    imports = ("torch", "webdataset")
     format = "tar"
-    options: ClassVar = {
-        "prefetch": Option(whole(1), "Batches that each worker keeps ready.", 2),
-        "shuffle_buffer": Option(whole(1), "Samples that each worker holds to shuffle.", 1000),
-    }
+    options: ClassVar = {**DATA_LOADER, **SHUFFLE_BUFFER, **Tar.options}
 
-    def open(self, feed: Feed) -> Callable[[int], Iterable[Any]]:
+    def open(self, feed: Feed) -> Epochs:
         import webdataset as wds
         from torch.utils.data import default_collate
 
-        shards = sorted(map(str, feed.folder.glob("*.tar")))
-        if feed.workers > len(shards):
-            raise Unsupported(f"{feed.workers} workers cannot share {len(shards)} shards; use fewer workers")
+        shards, wanted = sorted(f"{feed.location}/{path.name}" for path in feed.folder.glob("*.tar")), feed.wanted
+        if shortage := too_few_shards(len(shards), feed):
+            raise Unsupported(shortage[0])  # as the library's own WebDataset class refuses to
 
-        def epoch(number: int) -> Iterable[Any]:
+        def prepare(members: dict[str, Any]) -> Batch:
+            label = members["boxes"] if feed.most_boxes else int(members["cls"])
+            return feed.prepare(Sample(int(members["__key__"]), members["data"], label))
+
+        def batches(number: int) -> Any:
             seed = feed.seed + number
+            choosing = [wds.select(lambda members: int(members["__key__"]) in wanted)] if feed.filtered else []
             # The buffer comes before decoding, so that it holds small encoded samples.
             mixing = [wds.shuffle(feed.options["shuffle_buffer"], seed=seed)] if feed.shuffle else []
-            pipeline = wds.DataPipeline(
+            return wds.DataPipeline(
                 wds.SimpleShardList(shards, seed=seed if feed.shuffle else None),
+                wds.split_by_node,
                 wds.split_by_worker,
                 _open_shards,
                 wds.tariterators.tar_file_expander,
                 wds.tariterators.group_by_keys,
+                *choosing,
                 *mixing,
-                wds.map(partial(_prepare, feed.prepare)),
+                wds.map(prepare),
                 wds.batched(feed.batch_size, collation_fn=default_collate),
             )
-            prefetch = feed.options["prefetch"] if feed.workers else None
-            loader: Iterable[Any] = wds.WebLoader(
-                pipeline, batch_size=None, num_workers=feed.workers, prefetch_factor=prefetch
-            )
-            return loader
 
-        return epoch
+        return streamed(batches, feed, wds.WebLoader)
 
 
 def _open_shards(shards: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    # The library's opener reads a path as a URL, which cuts it at `#`, `?` or `;`.
+    # The library's opener reads a path as a URL, which cuts it at `#`, `?` or `;`, and needs a program for S3.
     for shard in shards:
-        with open(shard["url"], "rb") as stream:
+        with closing(open_stream(shard["url"])) as stream:
             yield shard | {"stream": stream}
-
-
-def _prepare(prepare: Callable[[Sample], Batch], members: dict[str, Any]) -> Batch:
-    return prepare(Sample(int(members["__key__"]), members["data"], int(members["cls"])))
 
 
 COMPONENT = WebDataset()

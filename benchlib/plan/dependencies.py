@@ -6,7 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Self
 
+from benchlib.core import placeholders
+from benchlib.core.contracts import Needs
 from benchlib.core.settings import Settings, texts_in
 from benchlib.plan.imports import own_files, users_reach
 from benchlib.support import interpreters, plugins
@@ -40,6 +43,17 @@ class Dependencies:
     pinned: dict[str, str] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, needs: Needs, contents: Contents, settings: Settings, folder: Path) -> Self:
+        used = cls(contents, settings, folder)
+        if needs.libraries:
+            used.add_libraries(needs.libraries, used.interpreter())
+        for reference in needs.plugins:
+            used.add_plugin(reference)
+        for pattern in placeholders.inputs(settings):
+            used.add_input(pattern)
+        return used
 
     def interpreter(self, program: str | None = None) -> Interpreter:
         program = program or interpreters.worker_python(self.settings, self.folder) or "python"

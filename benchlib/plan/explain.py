@@ -9,7 +9,7 @@ from benchlib.plan.model import Entry
 _CHANGES = {
     "data": "the dataset changed",
     "code": "benchlib's measuring code changed",
-    "storage": "data_dir is on another disk",
+    "storage": "data_dir is on another disk or server",
     "metric": "the metric changed",
     "kind": "the kind changed",
 }

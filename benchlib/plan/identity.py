@@ -2,20 +2,17 @@
 
 import os
 import re
-from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
-from benchlib.core import placeholders
-from benchlib.core.contracts import Needs, Task
-from benchlib.core.settings import Settings, digest, within
+from benchlib.core.contracts import Conversion, Needs, Task
+from benchlib.core.settings import Settings, digest
+from benchlib.plan.data import DataKeys
 from benchlib.plan.dependencies import Contents, Dependencies
 from benchlib.plan.programs import add_command
 from benchlib.spec.model import Configuration, Spec
 from benchlib.spec.schema import component_options
-from benchlib.support import machine, origin, registry
-from benchlib.support.files import locate
+from benchlib.support import environments, machine, registry
 from benchlib.support.hashes import Hashes
 from benchlib.support.store import Store
 
@@ -32,7 +29,7 @@ _RUNNER = ("benchlib.run.round", "benchlib.run.worker")
 class Identity:
     parts: dict[str, Any]
     task: Task
-    conversion: Task | None
+    conversion: Conversion | None
 
     def __post_init__(self) -> None:
         self.key = digest(self.parts)
@@ -40,24 +37,26 @@ class Identity:
 
 class Identifier:
     def __init__(self, store: Store, hashes: Hashes) -> None:
-        self._store, self._contents = store, Contents(hashes)
+        self._contents = Contents(hashes)
+        self._data = DataKeys(store, self._contents)
         self._environment = {name: value for name, value in os.environ.items() if _ALLOWED_VARIABLES.fullmatch(name)}
-        self._file_system = cache(machine.file_system)
-        self._fingerprints: dict[str, str] = {}
 
     def identify(self, spec: Spec, configuration: Configuration) -> Identity:
+        needs = registry.kind(spec.kind).needs(configuration.settings, spec.folder)
         settings = configuration.settings
-        needs = registry.kind(spec.kind).needs(settings, spec.folder)
-        used = self._dependencies(needs, settings, spec.folder)
+        if needs.extra and not settings["python"]:
+            settings = settings | {"python": environments.python_of(needs.extra)}
+        used = Dependencies.of(needs, self._contents, settings, spec.folder)
         metric = spec.headline.name if spec.declares_metric else None
         task = Task(spec.kind, settings, str(spec.folder), spec.smoke, metric=metric, watched=needs.watched)
+        task.variables = needs.variables
         if needs.command:
             add_command(needs.command, used, task)
             task.warnings = used.warnings  # a plug-in's imports are watched as they happen; a command's are not
-        task.unsupported = needs.unsupported or _missing_library(needs.libraries, used)
+        task.unsupported = needs.unsupported or _missing_library(needs, used, configuration.settings)
         parts = {
             "kind": spec.kind,
-            "settings": _portable(spec, settings, spec.varied),
+            "settings": _portable(spec, configuration.settings, spec.varied),
             "metric": metric,
             "smoke": spec.smoke,
             "code": self._contents.own_code(*_RUNNER, *needs.modules),
@@ -66,62 +65,19 @@ class Identifier:
         }
         conversion = None
         if needs.format and not task.unsupported:
-            conversion, parts["data"] = self._conversion(spec, task, needs.format, used)
-            task.data = conversion.data
-            if settings["data_dir"]:  # its path is no matter, but its disk is
-                parts["storage"] = self._file_system(locate(settings["data_dir"], spec.folder))
+            conversion, parts["data"] = self._data.conversion(task, _portable(spec, settings, set()), needs, used)
+            task.data, task.remote = conversion.writing.data, conversion.writing.remote
+            if settings["data_dir"]:  # its path is no matter, but its disk or server is
+                parts["storage"] = self._data.storage(task)
         task.pinned, task.inputs = used.pinned, used.inputs
         return Identity(parts | {"files": used.files, "libraries": used.libraries}, task, conversion)
 
-    def _dependencies(self, needs: Needs, settings: Settings, folder: Path) -> Dependencies:
-        used = Dependencies(self._contents, settings, folder)
-        if needs.libraries:
-            used.add_libraries(needs.libraries, used.interpreter())
-        for reference in needs.plugins:
-            used.add_plugin(reference)
-        for pattern in placeholders.inputs(settings):
-            used.add_input(pattern)
-        return used
 
-    def _conversion(self, spec: Spec, trial: Task, data_format: str, used: Dependencies) -> tuple[Task, str]:
-        """The task that writes a trial's data, and that data's key. Adds a plug-in's code to `used`."""
-        settings, name = trial.settings, trial.settings["dataset"]
-        modules = ["benchlib.run.conversion", f"benchlib.formats.{data_format}"]
-        reference = registry.plugin_reference("datasets", name)
-        if reference:
-            needs = Needs(libraries=["pillow"], plugins=[reference])
-            own = self._dependencies(needs, settings, spec.folder)
-            own.add_named(origin.dataset_options(settings))
-            used.include(own)
-            conversion = replace(trial, format=data_format, watched={}, pinned=own.pinned, inputs=own.inputs)
-            content: Any = [own.files, placeholders.environment(settings)]
-        else:
-            # Built-in data is made in benchlib's own environment, and so is shared by all others.
-            plain = {key: value for key, value in settings.items() if not within(key, "env")}
-            plain |= {"python": None, "source": None}
-            own = Dependencies(self._contents, plain, spec.folder)
-            own.add_libraries(["numpy", "pillow", *registry.dataset(name).libraries], own.interpreter())
-            modules.append(f"benchlib.datasets.{name}")
-            content = self._fingerprint(settings, spec.folder)
-            conversion = replace(trial, settings=plain, format=data_format, watched={}, fingerprint=content)
-        described = {key: value for key, value in _portable(spec, settings, set()).items() if within(key, "dataset")}
-        described["dataset.limit"] = origin.limit_of(settings, spec.smoke)
-        key = digest([described, content, own.libraries, self._contents.own_code(*modules)])
-        home = locate(settings["data_dir"], spec.folder) if settings["data_dir"] else self._store.data.absolute()
-        title = "plugin" if reference else name
-        conversion.data = str(home.resolve() / f"{title}-{data_format}-{key}")
-        return conversion, key
-
-    def _fingerprint(self, settings: Settings, folder: Path) -> str:
-        asked = digest([settings["dataset"], origin.dataset_options(settings), str(folder)])
-        if asked not in self._fingerprints:
-            self._fingerprints[asked] = self._contents.files(origin.source_files(settings, folder))
-        return self._fingerprints[asked]
-
-
-def _missing_library(libraries: list[str], used: Dependencies) -> str | None:
-    missing = " ".join(dict.fromkeys(name for name in libraries if used.libraries[name] is None))
-    return f"{missing} is not installed; run: pip install {missing}" if missing else None
+def _missing_library(needs: Needs, used: Dependencies, written: Settings) -> str | None:
+    if not (missing := " ".join(dict.fromkeys(name for name in needs.libraries if used.libraries[name] is None))):
+        return None
+    command = f"benchlib install {needs.extra}" if needs.extra and not written["python"] else f"pip install {missing}"
+    return f"{missing} is not installed; run: {command}"
 
 
 def _portable(spec: Spec, settings: Settings, varied: set[str]) -> Settings:

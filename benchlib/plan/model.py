@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from benchlib.core.contracts import Task
+from benchlib.core.contracts import Conversion
 from benchlib.plan.identity import Identity
 from benchlib.spec.model import Configuration, Spec
 from benchlib.support.hashes import Hashes
@@ -59,7 +59,7 @@ class Plan:
     specs: list[Spec]
     entries: dict[str, list[Entry]]
     rounds: list[Round]
-    conversions: list[Task]
+    conversions: list[Conversion]
     hashes: Hashes
 
     @property

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from benchlib.core.contracts import Refusal, Task
+from benchlib.core.contracts import Conversion, Refusal, Task
 from benchlib.core.order import round_order
 from benchlib.core.settings import digest
 from benchlib.plan.explain import explain
@@ -12,11 +13,11 @@ from benchlib.plan.history import History
 from benchlib.plan.identity import Identifier
 from benchlib.plan.model import Entry, Plan, Round, Trial
 from benchlib.spec.model import Spec
-from benchlib.support import origin, registry
+from benchlib.support import origin
 from benchlib.support.converted import Converted
 from benchlib.support.files import read_cache
 from benchlib.support.hashes import Hashes
-from benchlib.support.store import Store
+from benchlib.support.store import Store, conversion_name
 
 
 def make_plan(specs: Sequence[Spec], store: Store) -> Plan:
@@ -31,18 +32,20 @@ def make_plan(specs: Sequence[Spec], store: Store) -> Plan:
     # All groups get their first round before any gets its second, so that drift falls on all alike.
     rounds = sorted(planner.rounds, key=lambda each: (names.index(each.trials[0][0].spec.name), each.repeat))
     wanted = (entry.identity.conversion for each in rounds for entry, _ in each.trials)
-    conversions = {task.data: task for task in wanted if task}
-    return Plan(list(specs), entries, rounds, list(filter(planner.must_convert, conversions.values())), hashes)
+    distinct = {conversion_name(each.writing): each for each in wanted if each}.values()
+    conversions = [replace(each, stored=planner.is_stored(each)) for each in distinct]
+    due = [each for each in conversions if each.writing.remote or not each.stored]
+    return Plan(list(specs), entries, rounds, due, hashes)
 
 
 def disk_bytes(conversion: Task) -> int | None:
     """About how much a conversion will write. None for a plug-in's data, which planning does not open."""
     settings = conversion.settings
-    if settings["dataset"] not in registry.builtin("datasets"):
+    if not (dataset := origin.builtin_dataset(settings)):
         return None
-    samples, size = registry.dataset(settings["dataset"]).extent(origin.dataset_options(settings), conversion.folder)
+    samples, size = dataset.extent(origin.dataset_options(settings), conversion.folder)
     kept = min(samples, origin.limit_of(settings, conversion.smoke) or samples)
-    return kept * (size // samples + 2048)  # half a disk block per file, or a tar's headers and padding
+    return kept * (size // max(samples, 1) + 2048)  # half a disk block per file, or a tar's headers and padding
 
 
 class _Planner:
@@ -53,9 +56,9 @@ class _Planner:
         self._claimed: dict[str, int] = {}
         self._planned: dict[str, dict[str, Trial]] = {}
 
-    def must_convert(self, task: Task) -> bool:
-        data = Converted.find(Path(task.data or ""))
-        return data is None or bool(data.unsteady or self._history.changed_imports(data.imports, task))
+    def is_stored(self, conversion: Conversion) -> bool:
+        data = Converted.find(Path(conversion.writing.data or ""))
+        return bool(data and not data.unsteady and not self._history.changed_imports(data.imports, conversion.reading))
 
     def add(self, spec: Spec) -> list[Entry]:
         entries = [Entry(spec, each, self._identifier.identify(spec, each)) for each in spec.configurations]

@@ -5,6 +5,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
+from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
 from benchlib.report.sentences import unit
 
@@ -16,6 +17,12 @@ _COLOURS = {
     "equivalent": "#009e73",
     "inconclusive": "#8a8a8a",
     "not compared": "#56566b",
+}
+_PART_COLOURS = {
+    "compute": "#009e73",
+    "preparation stall": "#e69f00",
+    "fetch stall": "#0072b2",
+    "loading stall": "#cc79a7",
 }
 _ROW_HEIGHT = 30
 
@@ -51,6 +58,28 @@ def ratio_chart(findings: Findings) -> dict[str, Any] | None:
     band = zone.mark_rect(color="#ececec", aria=False).encode(x=alt.X("from:Q", title=title), x2="to:Q")
     line = zone.mark_rule(color="#222222", aria=False).encode(x=alt.X("even:Q", title=title))
     return _finish([band, line, *_dots(results, names, points, estimates, title, scale)], len(results))
+
+
+def stall_chart(findings: Findings) -> dict[str, Any] | None:
+    rows = [
+        {"configuration": _name(findings, each.result), "place": place, "part": part, "seconds": seconds}
+        | {"order": list(_PART_COLOURS).index(part)}
+        for place, each in enumerate(diagnoses(findings))
+        for part, seconds in each.parts.items()
+    ]
+    if not rows:
+        return None
+    present = [part for part in _PART_COLOURS if any(row["part"] == part for row in rows)]
+    palette = alt.Scale(domain=present, range=[_PART_COLOURS[part] for part in present])
+    bars = alt.Chart(pd.DataFrame(rows)).mark_bar(size=18)
+    encoded = bars.encode(
+        x=alt.X("seconds:Q", title="seconds in an epoch"),
+        y=alt.Y("configuration:N", sort=alt.EncodingSortField("place", op="min"), title=None),
+        color=alt.Color("part:N", scale=palette, title=None),
+        order="order:Q",
+        tooltip=["configuration:N", "part:N", alt.Tooltip("seconds:Q", format=",.3~g")],
+    )
+    return _finish([encoded], len({row["place"] for row in rows}))
 
 
 def _name(findings: Findings, result: Result) -> str:

@@ -35,6 +35,10 @@ class Result:
     def verdict(self) -> str:
         return self.row["verdict"]
 
+    def metric(self, name: str) -> dict[str, str] | None:
+        """Its summary row for another metric."""
+        return next((row for row in self.other_metrics if row["metric"] == name), None)
+
     def number(self, column: str) -> float | None:
         return float(self.row[column]) if self.row[column] else None
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import jinja2
 import vl_convert
 
-from benchlib.report import charts, sentences
+from benchlib.report import charts, costs, sentences
+from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings
 from benchlib.support.files import write_text
 from benchlib.support.store import Store
@@ -25,6 +26,8 @@ def write_report(specs: list[str], store: Store) -> None:
         specs=[Findings(store, spec) for spec in specs],
         say=sentences,
         charts=charts,
+        costs=costs,
+        diagnoses=diagnoses,
         vega=vl_convert.javascript_bundle(_EXPORT_EMBED),
     )
     write_text(store.report, page)

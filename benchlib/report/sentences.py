@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 
+from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
 
 _RELATIONS = {
@@ -38,6 +39,11 @@ def answer(findings: Findings) -> list[str]:
     """One sentence for each rival of the baseline, and any that a reader must not miss."""
     manifest = findings.manifest
     sentences = _rivals(findings) if findings.compared else [_without_comparison(findings)]
+    if findings.compared and len(findings.baselines) > 1 and manifest["kind"] == "loader":
+        sentences.append(_best(findings))
+    if diagnosed := diagnoses(findings):
+        best = max(diagnosed, key=lambda each: each.result.number("value") or 0)
+        sentences.append(f"With {best.result.name}, {best.sentence}")
     if manifest["smoke"]:
         sentences = ["This is a smoke run: it only tries the spec out, and its numbers mean nothing."]
     if manifest["gate"]:
@@ -94,17 +100,23 @@ def _across_groups(findings: Findings, results: list[Result]) -> str:
 
 
 def _without_comparison(findings: Findings) -> str:
-    measured = [result for result in findings.results if result.row["value"]]
-    if not measured:
+    if not any(result.row["value"] for result in findings.results):
         return "Nothing was measured; the reasons are below."
+    if len(findings.results) == 1:
+        return _best(findings)
+    advice = "Nothing could be compared." if findings.comparison else "For verdicts, add `compare` to the spec."
+    return f"{_best(findings)} {advice}"
+
+
+def _best(findings: Findings) -> str:
+    measured = [result for result in findings.results if result.row["value"]]
     best = (max if findings.better == "higher" else min)(measured, key=lambda result: float(result.row["value"]))
     interval = f" (95% interval {span(best.row['low'], best.row['high'])})" if best.row["low"] else ""
     value = f"{figure(best.row['value'])} {unit(findings)}{interval}"
     caveat = f" Note: {best.row['note']}." if best.row["note"] else ""
     if len(findings.results) == 1:
         return f"The typical value is {value}.{caveat}"
-    advice = "Nothing could be compared." if findings.comparison else "For verdicts, add `compare` to the spec."
-    return f"The best typical value is {value}, with {best.name}.{caveat} {advice}"
+    return f"The best typical value is {value}, with {best.name}.{caveat}"
 
 
 def _level(findings: Findings, result: Result) -> str:

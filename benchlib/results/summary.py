@@ -26,11 +26,12 @@ class Measured:
 
     def values(self, metric: str) -> dict[tuple[int, int], float]:
         """Its valid measurements, by the round that each was taken in."""
-        return {
-            (record["repeat"], record["attempt"]): record["metrics"][metric]
-            for record in self.records
-            if record["status"] == "ok" and metric in record["metrics"]
-        }
+        valid = [record for record in self.records if record["status"] == "ok" and metric in record["metrics"]]
+        kept = valid[-1:] if metric in self.gathered("measured_once") else valid
+        return {(record["repeat"], record["attempt"]): record["metrics"][metric] for record in kept}
+
+    def why_not(self, metric: str) -> list[str]:
+        return list(dict.fromkeys(each["unmeasured"][metric] for each in self.records if metric in each["unmeasured"]))
 
     @property
     def first_valid(self) -> Record:
@@ -77,7 +78,8 @@ def summarise(configurations: list[Measured], headline: Metric, comparison: Comp
     rows = []
     for each in configurations:
         baseline = baselines.get(digest(each.group))
-        metrics = (metric for record in each.records if record["status"] == "ok" for metric in record["metrics"])
+        valid = [record for record in each.records if record["status"] == "ok"]
+        metrics = (metric for part in ("metrics", "unmeasured") for record in valid for metric in record[part])
         for metric in dict.fromkeys([headline.name, *metrics]):
             row = _typical(each, metric)
             if metric == headline.name:
@@ -100,8 +102,11 @@ def _typical(each: Measured, metric: str) -> Row:
     elif values:
         row.value = stats.mean(values)
         row.notes.append("an arithmetic mean with no ratio, since not all values are above zero")
-    if len(values) == 1:
+    if metric in each.gathered("measured_once"):
+        row.notes.append("measured once, at conversion")
+    elif len(values) == 1:
         row.notes.append("one trial gives no interval")
+    row.notes += each.why_not(metric)
     return row
 
 
@@ -135,9 +140,13 @@ def _judge(row: Row, each: Measured, baseline: Measured | None, headline: Metric
 
 
 def _unasked_differences(ours: Record, theirs: Record) -> list[str]:
-    return [
-        f"ran with {name} {value}, and the baseline with {theirs['observed'][name]}"
-        for name, value in ours["observed"].items()
-        if theirs["observed"].get(name, value) != value
-        and None in (ours["settings"].get(name), theirs["settings"].get(name))
-    ]
+    notes = []
+    for name, value in ours["observed"].items():
+        other = theirs["observed"].get(name, value)
+        if other != value and name != "disk" and None in (ours["settings"].get(name), theirs["settings"].get(name)):
+            notes.append(f"ran with {name} {value}, and the baseline with {other}")
+        elif other != value and name == "disk" and ours["settings"]["data_dir"] == theirs["settings"]["data_dir"]:
+            notes.append(
+                f"read from the disk at {value}, and the baseline from {other}; put both on one with `data_dir`"
+            )
+    return notes

@@ -32,7 +32,7 @@ def write_tables(order: dict[str, Any], store: Store) -> None:
 
     written = (name for each in order["configurations"] for name in each["settings"])
     settings = _columns(written, {*_RESERVED, headline.name}, "setting")
-    reported = (name for record in records for name in record["metrics"])
+    reported = (name for record in records for name in [*record["metrics"], *record["unmeasured"]])
     metrics = _columns([headline.name, *reported], {*_TRIAL_COLUMNS, *_TRIAL_DETAILS, *settings.values()}, "metric")
     described = {
         each["key"]: {settings[name]: text for name, text in each["settings"].items()}

@@ -1,43 +1,100 @@
-"""The convert job: one dataset, one format, all or nothing."""
+"""The convert job: one dataset, read once and written in each format, each all or nothing."""
 
+import fcntl
 import os
 import shutil
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 
-from benchlib.core.contracts import Outcome, Task
+from benchlib.core.contracts import Conversion, Failure, Outcome, Task
+from benchlib.run import download, remote
 from benchlib.run.launcher import execute
+from benchlib.run.progress import announce
 from benchlib.support import origin
 from benchlib.support.converted import Converted
-from benchlib.support.files import mark_as_output
+from benchlib.support.files import OUTPUT_MARKER, mark_as_output, write_json
 from benchlib.support.hashes import Hashes
-from benchlib.support.store import Store
+from benchlib.support.store import Store, conversion_name
 
 
-def run_conversion(task: Task, store: Store) -> Outcome:
+def run_conversions(conversions: list[Conversion], store: Store) -> None:
     """A failure is an outcome, not an exception: the trials that need the data report it."""
-    assert task.data
-    final = Path(task.data)
+    hashes = Hashes(store.hashes)
+    missing = {each.writing.data: each for each in conversions if not each.stored}
+    written = _convert(list(missing.values()), store, hashes) if missing else {}
+    for task in (each.writing for each in conversions):
+        outcome = written.get(task.data, Outcome())
+        if task.remote and outcome.status == "ok":
+            announce(store, {"doing": f"uploading {task.format} to {task.remote}"})
+            outcome = remote.upload(task, hashes)
+        write_json(store.conversion_outcome(conversion_name(task)), asdict(outcome))
+
+
+def _convert(conversions: list[Conversion], store: Store, hashes: Hashes) -> dict[str | None, Outcome]:
+    writings = [each.writing for each in conversions]
+    reading = next((each.reading for each in conversions if each.reading.format), conversions[0].reading)
+    try:
+        download.fetch_all(origin.downloads(reading.settings, reading.folder), store)
+        with _draft(Path(writings[0].data or "").with_name(conversions[0].origin)) as spool:
+            announce(store, {"doing": f"reading {reading.settings['dataset']}"})
+            read = _read(replace(reading, spool=str(spool)), store.conversion_log(conversions[0].origin), hashes)
+            if read.status != "ok":
+                return {task.data: read for task in writings}
+            return {task.data: _write(replace(task, spool=str(spool)), read, store, hashes) for task in writings}
+    except Failure as failure:
+        return {task.data: Outcome("error", str(failure)) for task in writings}
+
+
+def _read(task: Task, log: Path, hashes: Hashes) -> Outcome:
+    outcome = _run(task, "benchlib.run.reading:read", log, hashes)
+    return _source_changed(task, hashes) or outcome
+
+
+def _write(task: Task, read: Outcome, store: Store, hashes: Hashes) -> Outcome:
+    final = Path(task.data or "")
+    announce(store, {"doing": f"converting {task.settings['dataset']} to {task.format}"})
+    with _draft(final) as draft:
+        log = store.conversion_log(final.name)
+        outcome = _run(replace(task, data=str(draft)), "benchlib.run.writing:write", log, hashes)
+        # The spool points to the source's files, so they must have stayed as they were until now.
+        outcome = _source_changed(task, hashes) or outcome
+        if outcome.status == "ok" and (data := Converted.find(draft)):
+            os.sync()  # or the disk would still be writing during the first trials
+            data.disk_bytes = sum(512 * file.stat().st_blocks for file in data.files()) or None
+            replace(data, unsteady=read.unsteady, imports=read.imports).save()
+            Converted.remove(final)
+            draft.rename(final)
+    return outcome
+
+
+def _run(task: Task, function: str, log: Path, hashes: Hashes) -> Outcome:
+    outcome = execute(task, log, hashes, lambda _, launch: launch.function(function, None))
+    return outcome if outcome.status == "ok" else replace(outcome, reason=f"{outcome.reason} (see {log})")
+
+
+def _source_changed(task: Task, hashes: Hashes) -> Outcome | None:
+    if task.fingerprint and task.fingerprint != origin.fingerprint(task.settings, task.folder, hashes.of_files):
+        return Outcome("error", "its files changed during the run; run again")
+    return None
+
+
+@contextmanager
+def _draft(final: Path) -> Iterator[Path]:
+    """A folder to fill, locked so that a later run can tell it from one that a kill has left."""
+    for marker in final.parent.glob(f"*.draft-*/{OUTPUT_MARKER}"):
+        with suppress(OSError), marker.open("a") as stream:
+            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(marker.parent)
     draft = final.with_name(f"{final.name}.draft-{os.getpid()}")
     try:
         mark_as_output(draft)
     except OSError as error:
-        return Outcome("error", f"cannot write to {final.parent}: {error.strerror}; choose another data_dir")
-    hashes = Hashes(store.hashes)
-    try:
-        outcome = execute(
-            replace(task, data=str(draft)),
-            store.conversion_log(final.name),
-            hashes,
-            lambda _, launch: launch.function("benchlib.run.conversion:convert", None),
-        )
-        if task.fingerprint and task.fingerprint != hashes.of_files(origin.source_files(task.settings, task.folder)):
-            return Outcome("error", "its files changed during the run; run again")
-        if outcome.status == "ok" and (data := Converted.find(draft)):
-            replace(data, unsteady=outcome.unsteady, imports=outcome.imports).save()
-            os.sync()  # or the disk would still be writing during the first trials
-            shutil.rmtree(final, ignore_errors=True)
-            draft.rename(final)
-        return outcome
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        raise Failure(f"cannot write to {final.parent}: {error.strerror}; choose another data_dir") from None
+    with (draft / OUTPUT_MARKER).open("a") as stream:
+        fcntl.flock(stream, fcntl.LOCK_EX)
+        try:
+            yield draft
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)

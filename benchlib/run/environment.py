@@ -3,9 +3,11 @@
 import os
 import shlex
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from benchlib.core import placeholders
 from benchlib.core.contracts import Task
+from benchlib.support import registry
 from benchlib.support.interpreters import PYTHON_NAMES, command_path, python_path, worker_python
 from benchlib.support.machine import usable_cores
 
@@ -38,13 +40,17 @@ def environment(task: Task, scratch: Path) -> dict[str, str]:
     variables = {"HF_HOME": str(shared_cache / "huggingface"), "TORCH_HOME": str(shared_cache / "torch")}
     variables |= {name: value for name, value in os.environ.items() if not name.startswith("BENCHLIB_")}
     variables |= _NO_TELEMETRY
-    variables |= dict.fromkeys(_THREAD_VARIABLES, str(task.settings["threads"] or usable_cores()))
+    threads = task.settings["threads"] or max(usable_cores() // _ranks(task), 1)
+    variables |= dict.fromkeys(_THREAD_VARIABLES, str(threads))
     variables |= dict.fromkeys(_TEMPORARY_VARIABLES, str(private))
     variables |= {name: str(private / name.lower()) for name in _CACHE_VARIABLES}
     variables["PWD"] = task.spec_folder
+    variables |= {name: value.replace("{private}", str(private)) for name, value in task.variables.items()}
     if task.smoke:
         variables["BENCHLIB_SMOKE"] = "1"
     variables |= placeholders.environment(task.settings)
+    if task.remote and not task.spool:
+        variables |= _s3_variables(task)
     variables["PATH"] = command_path(task.settings, task.folder)
     if task.settings["python"] and (python := worker_python(task.settings, task.folder)):
         variables["PATH"] = f"{_shims(python, scratch / 'bin')}{os.pathsep}{variables['PATH']}"
@@ -53,6 +59,22 @@ def environment(task: Task, scratch: Path) -> dict[str, str]:
     if task.import_path:
         # Python would look beside the script first, and two checkouts would both run the code that lies there.
         variables["PYTHONSAFEPATH"] = "1"
+    return variables
+
+
+def _ranks(task: Task) -> int:
+    # A command may have a setting of this name, with a meaning of its own.
+    return int(task.settings["ranks"]) if "ranks" in registry.kind(task.kind).options else 1
+
+
+def _s3_variables(task: Task) -> dict[str, str]:
+    from benchlib.support import aws
+
+    variables = aws.variables(task.settings)
+    if "no_proxy" in task.variables and "no_proxy" not in placeholders.environment(task.settings):
+        # The library is kept off the network by a dead proxy; this is the one host that the spec asks for.
+        host = urlsplit(variables.get("AWS_ENDPOINT_URL", "//amazonaws.com")).hostname or ""
+        variables |= {"no_proxy": host, "NO_PROXY": host}
     return variables
 
 

@@ -10,17 +10,20 @@ from dataclasses import asdict
 from itertools import takewhile
 from pathlib import Path
 from typing import IO
+from urllib.parse import quote
 
-from benchlib.core.contracts import Exit, Launcher, Outcome, Status, Task
+from benchlib.core.contracts import Exit, Failure, Launcher, Outcome, Status, Task
 from benchlib.run import process
 from benchlib.run.environment import environment
 from benchlib.run.imports import logged_imports
 from benchlib.run.vigil import Vigil
 from benchlib.support import machine
+from benchlib.support.attempt import EXITED_EARLY, ending
 from benchlib.support.files import read_json, write_json
 from benchlib.support.hashes import Hashes
 from benchlib.support.interpreters import worker_python
 from benchlib.support.plugins import import_root
+from benchlib.support.s3 import SECRET_VARIABLES
 
 _WORKER = Path(__file__).with_name("worker.py")
 _KEPT_OUTPUT_BYTES = 1 << 20
@@ -40,7 +43,7 @@ def execute(task: Task, log: Path, hashes: Hashes, work: Callable[[Task, Launche
         if outcome.status == "error" and _ran_out_of_memory(outcome.reason, kills_before):
             outcome.status = "oom"
         outcome = vigil.conclude(outcome)
-        outcome.reason = outcome.reason[:_LONGEST_REASON]
+        outcome.reason = launcher.redacted(outcome.reason)[:_LONGEST_REASON]
         stream.write(f"\n--- {outcome.status} {outcome.reason}\n".encode(errors="replace"))
     return outcome
 
@@ -53,11 +56,22 @@ def _ran_out_of_memory(reason: str, kills_before: int) -> bool:
 class _Launcher:
     def __init__(self, task: Task, scratch: Path, log: IO[bytes]) -> None:
         self._task, self._scratch, self._log = task, scratch, log
+        self._secrets: list[str] = []
+
+    def redacted(self, text: str) -> str:
+        """Libraries and servers quote credentials in their errors."""
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            text = text.replace(secret, "***").replace(quote(secret, safe=""), "***")
+        return text
 
     def program(self, argv: Sequence[str], timeout: float | None) -> Exit:
         self._log.write(f"$ {shlex.join(argv)}\n".encode(errors="replace"))
         self._log.flush()
-        variables = environment(self._task, self._scratch)
+        try:
+            variables = environment(self._task, self._scratch)
+        except Failure as failure:
+            return Exit("error", str(failure), 0, "")
+        self._secrets = [variables[name] for name in SECRET_VARIABLES if len(variables.get(name, "")) > 3]
         with (self._scratch / "out").open("w+b") as out, (self._scratch / "err").open("w+b") as err:
             try:
                 finished = process.run(argv, self._task.folder, variables, out, err, timeout)
@@ -78,7 +92,7 @@ class _Launcher:
         if ended.status != "ok":
             return Outcome(ended.status, ended.reason)
         if not outcome_file.exists():
-            return Outcome("error", "the process exited before it had finished; does the code call exit()?")
+            return Outcome("error", EXITED_EARLY)
         return Outcome(**read_json(outcome_file))
 
     def imports(self) -> dict[str, str]:
@@ -98,7 +112,8 @@ class _Launcher:
         skipped = output.seek(max(output.seek(0, os.SEEK_END) - _KEPT_OUTPUT_BYTES, 0))
         tail = output.read()
         if tail:
-            self._log.write(f"\n--- {title}{f', after {skipped} bytes' if skipped else ''}\n".encode() + tail)
+            heading = f"\n--- {title}{f', after {skipped} bytes' if skipped else ''}\n"
+            self._log.write(os.fsencode(heading + self.redacted(os.fsdecode(tail))))
         return [line.decode("utf-8-sig", errors="replace") for line in tail.splitlines() if line.strip()]
 
 
@@ -111,8 +126,4 @@ def _last_words(lines: list[str]) -> str:
 def _ending(finished: process.Finished, timeout: float | None) -> tuple[Status, str]:
     if finished.timed_out:
         return "timeout", f"still running at the timeout of {timeout} s"
-    if finished.returncode < 0:
-        return "error", f"killed by {process.signal_name(-finished.returncode)}"
-    if finished.returncode:
-        return "error", f"exited with status {finished.returncode}"
-    return "ok", ""
+    return ("error", ending(finished.returncode)) if finished.returncode else ("ok", "")

@@ -1,8 +1,6 @@
 """Running one process on the clock, and leaving nothing of it behind."""
 
-import ctypes
 import os
-import signal
 import subprocess
 import threading
 import time
@@ -13,7 +11,8 @@ from typing import IO, NamedTuple
 
 import psutil
 
-_PR_SET_CHILD_SUBREAPER = 36
+from benchlib.support.usage import adopt_orphans
+
 # Leads the trial's process group, and kills it if the runner vanishes, even by `kill -9`.
 _GUARD = ["/bin/sh", "-c", "trap '' TERM; echo; read _; kill -9 0"]
 
@@ -27,8 +26,7 @@ class Finished(NamedTuple):
 def run(
     argv: Sequence[str], cwd: Path, env: Mapping[str, str], out: IO[bytes], err: IO[bytes], timeout: float | None
 ) -> Finished:
-    # Orphans become our children instead of init's, so that even a daemon can be found and ended.
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    adopt_orphans()  # so that even a daemon can be found and ended
     expired = threading.Event()
 
     def expire() -> None:
@@ -75,7 +73,3 @@ def when_orphaned(action: Callable[[], None]) -> None:
         action()
 
     threading.Thread(target=watch, daemon=True).start()
-
-
-def signal_name(number: int) -> str:
-    return next((known.name for known in signal.Signals if known == number), f"signal {number}")

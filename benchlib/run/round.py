@@ -1,15 +1,17 @@
 """The round job: each trial in turn, each leaving a record."""
 
-import json
 import time
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from benchlib.core.contracts import Launcher, Outcome, Task
+from benchlib.core.contracts import FAILED, Launcher, Outcome, Task
+from benchlib.run import remote
 from benchlib.run.launcher import execute
+from benchlib.run.progress import announce
 from benchlib.support import machine, registry
 from benchlib.support.converted import Converted
 from benchlib.support.files import read_cache, write_json
@@ -24,28 +26,37 @@ def run_round(trials: list[dict[str, Any]], store: Store) -> None:
     for trial in trials:
         task, facts = Task(**trial["task"]), trial["facts"]
         name = record_name(facts["trial"], facts["attempt"])
-        _announce(store, {"record": name})
+        announce(store, {"record": name})
         started, clock = _now(), time.perf_counter()
-        outcome = execute(task, store.log(name), hashes, lambda task, launch: _trial(task, launch, store))
+        outcome = _trial(task, store, store.log(name), hashes)
         timing = {"started": started, "finished": _now(), "duration_seconds": time.perf_counter() - clock}
         described = {"kind": task.kind, "settings": task.settings, "smoke": task.smoke, "seed": task.seed}
         record = {"format": RECORD_FORMAT, **facts, **described, **timing, **asdict(outcome), **surroundings}
         write_json(store.record(name), record)
-        _announce(store, {"record": name, "status": outcome.status, "seconds": timing["duration_seconds"]})
+        announce(store, {"record": name, "status": outcome.status, "seconds": timing["duration_seconds"]})
 
 
-def _trial(task: Task, launch: Launcher, store: Store) -> Outcome:
+def _trial(task: Task, store: Store, log: Path, hashes: Hashes) -> Outcome:
+    run = registry.kind(task.kind).run
     if not task.data:
-        return registry.kind(task.kind).run(task, launch)
-    name = Path(task.data).name
-    conversion = Outcome(**(read_cache(store.done("convert", conversion_name(task.data))) or {}))
-    if conversion.status != "ok":
-        reason = f"converting the dataset: {conversion.reason} (see {store.conversion_log(name)})"
-        return replace(conversion, reason=reason)
+        return execute(task, log, hashes, run)
+    conversion = Outcome(**(read_cache(store.conversion_outcome(conversion_name(task))) or {}))
     data = Converted.find(Path(task.data))
+    if conversion.status != "ok":
+        reason = f"converting the dataset: {conversion.reason}"
+        return execute(task, log, hashes, lambda *_: replace(conversion, reason=reason))
     if data is None:
-        return Outcome("error", f"the converted data in {task.data} has gone; run again")
+        gone = Outcome("error", f"the converted data in {task.data} has gone; run again")
+        return execute(task, log, hashes, lambda *_: gone)
+    task = replace(task, remote=task.remote and str(conversion.observed["url"]))
+    return execute(task, log, hashes, partial(_on_data, data))
+
+
+def _on_data(data: Converted, task: Task, launch: Launcher) -> Outcome:
     outcome = registry.kind(task.kind).run(task, launch)
+    # A loader that skips what it cannot fetch looks `invalid`, which would never be retried.
+    if task.remote and outcome.status in FAILED and (fault := remote.fault(task, data)):
+        outcome = Outcome("error", fault)
     # What the data depends on, the trial depends on.
     outcome.warnings += data.warnings
     outcome.unsteady += data.unsteady
@@ -55,8 +66,3 @@ def _trial(task: Task, launch: Launcher, store: Store) -> Outcome:
 
 def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="microseconds")
-
-
-def _announce(store: Store, event: dict[str, Any]) -> None:
-    with store.progress.open("a") as stream:
-        stream.write(json.dumps(event) + "\n")

@@ -5,7 +5,6 @@ import importlib.util
 import json
 import os
 import sys
-import traceback
 from dataclasses import asdict
 from pathlib import Path
 
@@ -16,31 +15,17 @@ if "benchlib" not in sys.modules:
     sys.modules["benchlib"] = importlib.util.module_from_spec(_spec)
     _spec.loader.exec_module(sys.modules["benchlib"])
 
-from benchlib.core.contracts import Invalid, Outcome, Task, Unsupported
+from benchlib.core.contracts import Task
 from benchlib.run.imports import log_imports
-
-
-def _attempt(reference: str, task: Task) -> Outcome:
-    module, _, function = reference.partition(":")
-    try:
-        outcome: Outcome = getattr(importlib.import_module(module), function)(task)
-    except Invalid as fault:
-        return Outcome("invalid", str(fault))
-    except Unsupported as limit:
-        return Outcome("unsupported", str(limit))
-    except Exception as error:
-        traceback.print_exc()
-        # A DataLoader re-raises a worker's error with its whole traceback; the cause is on the last line.
-        reason = f"{type(error).__name__}: {error}".strip(": \n")
-        reason = reason.splitlines()[-1] if "Traceback" in reason else " ".join(reason.split())
-        return Outcome("error", reason)
-    return outcome
+from benchlib.support.attempt import attempt
 
 
 def main() -> None:
     reference, task_file, outcome_file, imports_file = sys.argv[1:]
     log_imports(Path(imports_file))
-    outcome = _attempt(reference, Task(**json.loads(Path(task_file).read_bytes())))
+    module, _, function = reference.partition(":")
+    task = Task(**json.loads(Path(task_file).read_bytes()))
+    outcome = attempt(lambda: getattr(importlib.import_module(module), function)(task))
     Path(outcome_file).write_text(json.dumps(asdict(outcome)))
     sys.stdout.flush()
     sys.stderr.flush()

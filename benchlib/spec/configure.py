@@ -1,6 +1,7 @@
 """From a cell as written to validated settings with their defaults."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -92,7 +93,7 @@ class Configurer:
         if value is INVALID or not option.family:
             return value
         builtin = registry.builtin(option.family)
-        name = known_spelling(value, builtin)
+        name = _component_named(value, builtin)
         if name in builtin or registry.plugin_reference(option.family, name):
             return name
         assert isinstance(node, Text)
@@ -176,3 +177,9 @@ class Configurer:
         review = registry.component(family, name).review
         for option, message in self._once((name, repr(options)), lambda: list(review(options, self._folder))):
             yield f"{setting}.{option}", message
+
+
+def _component_named(written: str, builtin: tuple[str, ...]) -> str:
+    """`CIFAR-10` is cifar10, and `FashionMNIST` is fashion-mnist."""
+    bare = re.sub(r"[-_ ]", "", written.lower())
+    return next((name for name in builtin if name.replace("-", "") == bare), written)

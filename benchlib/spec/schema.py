@@ -104,6 +104,10 @@ def _component_schema(kind: Kind, setting: str, option: Option) -> Schema:
     return {
         "description": option.help,
         "if": {"type": "object"},
-        "then": {"required": ["name"], "properties": {"name": {"type": "string"} | name}, "allOf": each},
+        "then": {
+            "required": [] if option.default else ["name"],
+            "properties": {"name": {"type": "string"} | name},
+            "allOf": each,
+        },
         "else": {"type": "string"} | name,
     }

@@ -1,11 +1,13 @@
 """A task's dataset at its origin, built in or the user's, before any conversion."""
 
 import random
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from benchlib.core.contracts import Task
-from benchlib.core.settings import Settings, options_of
+from benchlib.core.loading import Dataset, Download
+from benchlib.core.settings import Settings, digest, options_of
 from benchlib.support import plugins, registry
 
 SMOKE_SAMPLES = 128
@@ -21,9 +23,25 @@ def dataset_options(settings: Settings) -> Settings:
     return {name: value for name, value in options_of(settings, "dataset").items() if name != "limit"}
 
 
-def source_files(settings: Settings, folder: Path) -> dict[str, Path]:
-    """The files whose content is a built-in dataset's fingerprint."""
-    return registry.dataset(settings["dataset"]).files(dataset_options(settings), folder)
+def fingerprint(settings: Settings, folder: Path, hash_files: Callable[[Mapping[str, Path]], str]) -> str:
+    """A built-in dataset's content. It is the same before and after a download."""
+    if archives := downloads(settings, folder):
+        return digest([archive.md5 for archive in archives])
+    return hash_files(registry.dataset(settings["dataset"]).files(dataset_options(settings), folder))
+
+
+def downloads(settings: Settings, folder: Path) -> list[Download]:
+    dataset = builtin_dataset(settings)
+    return dataset.downloads(dataset_options(settings), folder) if dataset else []
+
+
+def class_names(settings: Settings, folder: Path) -> Mapping[int, str] | None:
+    dataset = builtin_dataset(settings)
+    return dataset.class_names(dataset_options(settings), folder) if dataset else None
+
+
+def builtin_dataset(settings: Settings) -> Dataset | None:
+    return registry.dataset(settings["dataset"]) if settings["dataset"] in registry.builtin("datasets") else None
 
 
 def open_dataset(task: Task) -> Any:

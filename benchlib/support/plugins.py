@@ -7,11 +7,12 @@ import inspect
 import random
 import sys
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from benchlib.core.contracts import Unsupported
 from benchlib.core.settings import Settings, revived
 from benchlib.support.files import locate
 
@@ -59,6 +60,20 @@ def _import_file(file: Path) -> ModuleType:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def made(reference: str, options: Settings, settings: Settings, folder: Path, **offered: Any) -> Any:
+    """A transform or a model. Both are callable, so one that needs no input to be called is its factory."""
+    found = load(reference, settings, folder)
+    wanted = parameters(found) if inspect.isclass(found) or inspect.isroutine(found) else None
+    if wanted is None:
+        if arguments(options):
+            raise Unsupported(f"{reference} is ready-made and takes no options; name a function that makes it")
+        return found
+    given = {name: value for name, value in offered.items() if name in wanted} | arguments(options)
+    named = (each for each in wanted.values() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
+    takes_input = any(each.default is each.empty and each.name not in given for each in named)
+    return partial(found, **given) if takes_input and not inspect.isclass(found) else found(**given)
 
 
 def parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:

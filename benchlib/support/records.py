@@ -31,4 +31,6 @@ def read_record(store: Store, name: str) -> Record | None:
     if record["format"] > RECORD_FORMAT:
         raise Refusal(f"{store.record(name)}: a newer benchlib wrote this record; upgrade benchlib")
     # The series can be long, and nothing that reads many records needs them.
-    return record if record.pop("series", None) is not None else None
+    if record.pop("series", None) is None:
+        return None
+    return {"unmeasured": {}, "measured_once": [], **record}  # a record of format 1 may lack these

@@ -6,16 +6,22 @@ import re
 from functools import cache
 from typing import Any, cast
 
-from benchlib.core.contracts import Component, Dataset, Format, Kind, Loader
+from benchlib.core.contracts import Component, Kind
+from benchlib.core.loading import Dataset, Format, Loader, Model
 
 PLUGIN_PATTERN = r"^(.+\.py|[A-Za-z_][\w.]*):[A-Za-z_][\w.]*$"
 
 
 @cache
 def builtin(family: str) -> tuple[str, ...]:
-    """A family's built-in components: one for each module of its package."""
+    """A family's built-in components: one for each public module of its package."""
     package = importlib.import_module(f"benchlib.{family}")
-    return tuple(module.name for module in pkgutil.iter_modules(package.__path__))
+    modules = (module.name for module in pkgutil.iter_modules(package.__path__))
+    return tuple(name.replace("_", "-") for name in modules if not name.startswith("_"))
+
+
+def module_of(family: str, name: str) -> str:
+    return f"benchlib.{family}.{name.replace('-', '_')}"
 
 
 @cache
@@ -53,6 +59,15 @@ def data_format(name: str) -> Format:
     return cast(Format, _load("formats", name))
 
 
+def model(name: str) -> Model:
+    return cast(Model, _load("models", name))
+
+
+def import_libraries(component: Component) -> None:
+    for module in component.imports:
+        importlib.import_module(module)
+
+
 @cache
 def _load(family: str, name: str) -> Any:
-    return importlib.import_module(f"benchlib.{family}.{name}").COMPONENT
+    return importlib.import_module(module_of(family, name)).COMPONENT

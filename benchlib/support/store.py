@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchlib.core.contracts import Task
+from benchlib.core.placeholders import environment
 from benchlib.core.settings import digest
 
 RECORD_FORMAT = 1
@@ -69,6 +71,9 @@ class Store:
     def conversion_log(self, data: str) -> Path:
         return self.data / f"{data}.log"
 
+    def conversion_outcome(self, name: str) -> Path:
+        return self.scratch / "conversions" / f"{name}.json"
+
     def trials_csv(self, spec: str) -> Path:
         return self.results / spec / "trials.csv"
 
@@ -96,9 +101,9 @@ def record_name(key: str, attempt: int) -> str:
     return f"{key}-{attempt}"
 
 
-def conversion_name(data_folder: str) -> str:
-    """The same data may be wanted in two places, so a conversion goes by its whole path."""
-    return digest(data_folder)
+def conversion_name(task: Task) -> str:
+    """The same data may be wanted in several places, so a conversion goes by where it ends."""
+    return digest([task.data, task.remote and [task.remote, task.settings["endpoint"], environment(task.settings)]])
 
 
 def table_stamp(order: dict[str, Any], records: Iterable[dict[str, Any]]) -> str:

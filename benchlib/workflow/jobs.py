@@ -7,21 +7,21 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from dataclasses import asdict
 
-from benchlib.core.contracts import Task
+from benchlib.core.contracts import Conversion, Task
 from benchlib.run.process import when_orphaned
-from benchlib.support.files import read_json, write_json, write_text
+from benchlib.support.files import read_json, write_text
 from benchlib.support.store import Store
 
 _STORE = Store()
 
 
 def convert(name: str) -> None:
-    from benchlib.run.convert import run_conversion
+    from benchlib.run.convert import run_conversions
 
-    outcome = run_conversion(Task(**read_json(_STORE.order("convert", name))), _STORE)
-    write_json(_STORE.done("convert", name), asdict(outcome))
+    order = read_json(_STORE.order("convert", name))
+    tasks = ({part: Task(**each[part]) for part in ("reading", "writing")} for each in order)
+    run_conversions([Conversion(**each | own) for each, own in zip(order, tasks, strict=True)], _STORE)
 
 
 def measure_round(name: str) -> None:

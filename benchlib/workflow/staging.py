@@ -4,11 +4,12 @@ import fcntl
 import os
 import shutil
 from dataclasses import asdict, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import benchlib
-from benchlib.core.contracts import Refusal
+from benchlib.core.contracts import Conversion, Refusal
 from benchlib.core.settings import digest, label
 from benchlib.plan.model import Entry, Plan, Round
 from benchlib.support.files import hash_file, mark_as_output, walk, write_json, write_text
@@ -36,12 +37,12 @@ def lock(store: Store) -> int:
 
 def job_graph(plan: Plan) -> Graph:
     """The jobs and what each waits for. Cached rounds are absent, so nothing in Snakemake can rerun them."""
-    converting = {task.data for task in plan.conversions}
+    jobs = {conversion_name(each.writing): _convert_job(each) for each in plan.conversions}
     round_of = {trial.name: each.name for each in plan.rounds for _, trial in each.trials}
     rounds = {}
     for place, each in enumerate(plan.rounds):
-        needed = {entry.identity.task.data for entry, _ in each.trials} & converting
-        rounds[each.name] = {"after": sorted(conversion_name(data) for data in needed if data), "place": place}
+        needed = {conversion_name(entry.identity.task) for entry, _ in each.trials}
+        rounds[each.name] = {"after": sorted({jobs[name] for name in needed & jobs.keys()}), "place": place}
     tables = {
         name: {
             "after": sorted({round_of[trial.name] for entry in entries for trial in entry.pending}),
@@ -60,8 +61,8 @@ def stage(plan: Plan, store: Store) -> Graph:
         mark_as_output(folder)
     plan.hashes.save()
     graph = job_graph(plan)
-    for task in plan.conversions:
-        write_json(store.order("convert", conversion_name(task.data or "")), asdict(task))
+    for job, conversions in groupby(sorted(plan.conversions, key=_convert_job), _convert_job):
+        write_json(store.order("convert", job), list(map(asdict, conversions)))
     for each in plan.rounds:
         write_json(store.order("round", each.name), _round_order(each))
     for name, entries in plan.entries.items():
@@ -74,6 +75,11 @@ def stage(plan: Plan, store: Store) -> Graph:
     write_json(store.graph, graph)
     write_text(store.progress, "")
     return graph
+
+
+def _convert_job(conversion: Conversion) -> str:
+    """One job for each dataset and the folder that it goes to."""
+    return digest([conversion.origin, os.path.dirname(conversion.writing.data or "")])
 
 
 def _expire(stamp: Path, current: str, force: bool = False) -> bool:

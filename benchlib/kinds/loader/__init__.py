@@ -1,13 +1,16 @@
 """kind: loader. How many samples a second a data loader delivers."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
 from benchlib.core.contracts import Kind, Launcher, Metric, Needs, Outcome, Task
-from benchlib.core.options import COMMON_OPTIONS, FLAG, TEXT, Option, choice, whole
-from benchlib.core.settings import Settings, options_of, texts_in
-from benchlib.support import registry
+from benchlib.core.loading import Loader
+from benchlib.core.options import COMMON_OPTIONS, FLAG, TEXT, Option, choice, list_of, whole
+from benchlib.core.settings import Settings, options_of, texts_in, within
+from benchlib.kinds.loader.review import problems
+from benchlib.support import origin, registry, s3
 
 _TRIAL = "benchlib.kinds.loader.trial"
 # A user's loader has its own values for these, and keeps them unless the spec says otherwise.
@@ -21,26 +24,37 @@ class LoaderKind(Kind):
     options: ClassVar = {
         "loader": Option(TEXT, "A library, or your own as file.py:name.", "pytorch", family="loaders"),
         "dataset": Option(TEXT, "A built-in dataset, or your own as file.py:name.", family="datasets"),
-        "batch_size": Option(whole(1), "Samples per batch.", 64),
-        "workers": Option(whole(0, 1024), "Worker processes; 0 loads in the main one.", 0),
+        "transform": Option(TEXT, "The work on each image, or your own.", "standard", family="transforms"),
+        "model": Option(TEXT, "What trains on the batches.", "none", family="models"),
+        "batch_size": Option(whole(1), "Samples per batch, on each rank.", 64),
+        "workers": Option(whole(0, 1024), "Worker processes or threads, on each rank; 0 loads in the main one.", 0),
+        "ranks": Option(whole(1, 256), "Processes that share each epoch, as under DistributedDataParallel.", 1),
         "epochs": Option(whole(1), "Timed passes over the data.", 1),
         "batches": Option(whole(1), "End each epoch after this many batches."),
         "shuffle": Option(FLAG, "Whether the order is random.", True),
+        "filter": Option(list_of(TEXT), "Deliver only these classes, by name or number."),
         "image_size": Option(whole(1, 8192), "Side of the delivered images. Default: 224, never enlarged."),
-        "cache": Option(choice("warm", "cold"), "Whether the data starts in the page cache.", "warm"),
-        "data_dir": Option(TEXT, "Where converted data lives. Default: results/data.", is_path=True),
+        "cache": Option(choice("warm", "cold"), "Whether each epoch starts with the data cached.", "warm"),
+        "data_dir": Option(TEXT, "A folder or s3:// URL for converted data. Default: results/data.", is_path=True),
+        "endpoint": Option(TEXT, "The S3 server's URL. Default: the usual AWS sources.", is_path=True),
+        "diagnose": Option(FLAG, "Split an epoch into stalls and compute. Default: when there is a model."),
         **COMMON_OPTIONS,
     }
 
     def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
-        if settings["dataset"] is None and not _own_loader(settings):
-            yield "loader", "there is no dataset to load; add one, such as `dataset: digits`"
+        return problems(settings, folder)
 
     def settle(self, settings: Settings, written: set[str]) -> Settings:
-        if not _own_loader(settings):
-            return settings
-        unused = [*_OWN_DEFAULTS, *([] if settings["dataset"] else ["cache"])]
-        return settings | {name: None for name in unused if name not in written}
+        if _own_loader(settings):
+            unused = [*_OWN_DEFAULTS, *([] if settings["dataset"] else ["cache", "transform"])]
+        else:
+            unused = ["workers"] if registry.loader(settings["loader"]).threaded else []
+        unwritten = [name for name in unused if not any(within(key, name) for key in written)]
+        return settings | {key: None for key in settings if any(within(key, name) for name in unwritten)}
+
+    def doubts(self, settings: Settings, folder: Path) -> Iterator[str]:
+        if dataset := origin.builtin_dataset(settings):
+            yield from dataset.doubts(origin.dataset_options(settings), folder)
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
         needs = Needs(modules=[__name__, _TRIAL], libraries=["torch", "numpy", "pillow"])
@@ -49,12 +63,13 @@ class LoaderKind(Kind):
             needs.watched = dict.fromkeys(texts_in(options_of(settings, "loader")), True)
             needs.format = "files" if settings["dataset"] else None
         else:
-            loader = registry.loader(settings["loader"])
-            needs.modules.append(type(loader).__module__)
-            needs.libraries += loader.libraries
-            needs.format = loader.format
-        if settings["target"] != "cpu":
-            needs.unsupported = f"loaders are measured on the CPU only, not on {settings['target']}"
+            _add_loader(needs, registry.loader(settings["loader"]), settings)
+        for setting, family in (("transform", "transforms"), ("model", "models")):
+            _add_component(needs, family, settings[setting], options_of(settings, setting))
+        if s3.is_url(settings["data_dir"]):
+            needs.libraries.append("boto3")
+        if not re.fullmatch(r"cpu|cuda(:\d+)?", settings["target"]):
+            needs.unsupported = f"loaders run on cpu, cuda or cuda:N, not on {settings['target']}"
         return needs
 
     def run(self, task: Task, launch: Launcher) -> Outcome:
@@ -63,6 +78,28 @@ class LoaderKind(Kind):
 
 def _own_loader(settings: Settings) -> str | None:
     return registry.plugin_reference("loaders", settings["loader"])
+
+
+def _add_loader(needs: Needs, loader: Loader, settings: Settings) -> None:
+    needs.format, options = loader.stored_as(settings)
+    needs.format_options = {name: options[name] for name in registry.data_format(needs.format).options}
+    needs.modules.append(type(loader).__module__)
+    needs.libraries += loader.libraries
+    needs.libraries += ["torchvision"] if settings.get("loader.decoder") == "torchvision" else []
+    needs.extra, needs.variables = settings["loader"], dict(loader.variables)
+    if loader.threaded and settings["workers"] == 0:
+        needs.unsupported = f"{settings['loader']} always loads in threads of its own; give it 1 or more workers"
+    if loader.local_only and s3.is_url(settings["data_dir"]):
+        needs.unsupported = loader.local_only
+
+
+def _add_component(needs: Needs, family: str, name: str | None, options: Settings) -> None:
+    if name and (reference := registry.plugin_reference(family, name)):
+        needs.plugins.append(reference)
+        needs.watched |= dict.fromkeys(texts_in(options), True)
+    elif name:
+        needs.modules.append(registry.module_of(family, name))
+        needs.libraries += registry.component(family, name).libraries
 
 
 COMPONENT = LoaderKind()

@@ -1,91 +1,108 @@
 """One loader trial, inside its own process."""
 
-import time
-from collections.abc import Iterable
-from itertools import islice, pairwise
+import copy
+import os
+from collections.abc import Iterator
+from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
-from benchlib.core.contracts import Outcome, Task, Unsupported
-from benchlib.kinds.loader.checks import verify
-from benchlib.kinds.loader.sources import Source, open_source
-from benchlib.kinds.loader.tally import Tally
-from benchlib.support import measure as meters
+from benchlib.core.contracts import Invalid, Outcome, Task, Unsupported
+from benchlib.core.loading import Sample
+from benchlib.kinds.loader import checks, traps
+from benchlib.kinds.loader.consumers import make_consumer
+from benchlib.kinds.loader.content import verify_content
+from benchlib.kinds.loader.diagnosis import diagnose
+from benchlib.kinds.loader.metrics import add_metrics
+from benchlib.kinds.loader.opening import Opener
+from benchlib.kinds.loader.source import Source
+from benchlib.kinds.loader.timing import Run, close, run_epochs
 from benchlib.support.converted import Converted
-from benchlib.support.files import walk
-from benchlib.support.plugins import seed_libraries
+from benchlib.support.ranks import Group, run_ranks
+from benchlib.support.usage import Sampler
 
-_SMOKE_BATCHES = 8
 _NEGLIGIBLE_SETUP_SECONDS = 0.001
+_WARM_UP_STEPS = 2
 
 
 def measure(task: Task) -> Outcome:
-    settings = task.settings
-    source = open_source(task, Converted.find(Path(task.data)) if task.data else None)
-    stored = source.data if source.data and source.data.content != "in place" else None
-    if settings["cache"] == "cold" and not stored:
+    sampler = Sampler()
+    return run_ranks(task.settings["ranks"], partial(_as_rank, task, sampler), sampler.start)
+
+
+def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
+    settings, cores = task.settings, len(os.sched_getaffinity(0))
+    group.join(settings["target"])
+    opener = Opener(task, Converted.find(Path(task.data)) if task.data else None, group)
+    consumer = make_consumer(task, opener.data, group)
+    source = opener.open()
+    if settings["cache"] == "cold" and not source.stored:
         raise Unsupported("`cache: cold` needs data that benchlib stores; it cannot tell which files your code reads")
-    bound = settings["batches"]
-    if task.smoke and not stored:
-        bound = min(bound or _SMOKE_BATCHES, _SMOKE_BATCHES)
-    probes = {int(path.name) for path in stored.probes.iterdir()} if stored and stored.content == "images" else None
+    ready = _ready_batch(opener, source, consumer.computes)
+    traps.check_shared_memory(source, group.size, ready)
+    with consumer.epoch():  # a model's first steps allocate and tune, which is not the loader's doing
+        for _ in range(_WARM_UP_STEPS if consumer.computes else 0):
+            consumer.step(ready, source.batch_size or 1)
 
-    seed_libraries(task.seed)
-    tallies, waits, seconds, reads = [], [], [], []
-    for number in range(1 if task.smoke else settings["epochs"]):
-        if stored:
-            (meters.evict if settings["cache"] == "cold" else meters.warm)(walk(stored.payload))
-        tallies.append(Tally(source, probes))
-        read_before = meters.storage_read_bytes()
-        epoch_seconds, epoch_waits = _timed_epoch(source.epoch(number), bound, tallies[-1])
-        if read_before is not None:
-            reads.append(max((meters.storage_read_bytes() or 0) - read_before, 0))
-        seconds.append(epoch_seconds)
-        waits.append(epoch_waits)
+    run = run_epochs(opener, source, consumer, sampler.wake)
+    outcome, diagnosis = Outcome(), Outcome()
+    checks.verify_samples(run, settings, outcome)
+    consumer.verify(outcome)
+    if settings["diagnose"] or (settings["diagnose"] is None and consumer.computes):
+        diagnose(opener, run, consumer, ready, diagnosis)
+    group.leave()
+    if group.rank:
+        return outcome
 
-    outcome = Outcome(caveats=source.caveats)
-    verify(tallies, source, settings, bound, outcome)
-    outcome.observed["batch_size"] = source.batch_size or max(tallies[0].sizes)
-    outcome.observed["workers"] = settings["workers"] or source.workers
-    if source.setup_seconds > max(seconds[0], _NEGLIGIBLE_SETUP_SECONDS):
-        outcome.caveats.append(
-            "took longer to set up, which is not timed, than to iterate; if it loads batches then, yield them"
-        )
-    samples = [sum(tally.sizes) for tally in tallies]
-    outcome.metrics = {
-        "samples_per_s": sum(samples) / sum(seconds),
-        "first_batch_seconds": fmean(epoch[0] for epoch in waits),
-        "samples": sum(samples),
-    }
-    if reads:
-        outcome.metrics["storage_read_bytes"] = sum(reads)
-    outcome.series = {"epoch_seconds": seconds, "epoch_samples": samples, "batch_wait_seconds": waits}
-    if not stored:
-        outcome.unchecked["cache"] = "your code reads its own files, which benchlib cannot warm"
+    verify_content(opener, run, outcome)
+    snapshots = [
+        each
+        for each in sampler.snapshots()
+        if any(epoch.started <= each.started and each.finished <= epoch.finished for epoch in run.epochs)
+    ]
+    add_metrics(task, run, snapshots, outcome)
+    outcome.metrics |= diagnosis.metrics
+    outcome.unmeasured |= diagnosis.unmeasured
+    _describe(task, run, outcome)
     if not task.smoke:
-        outcome.warnings += _warnings(source, len(waits[0]), settings["cache"] == "cold" and not any(reads))
+        outcome.warnings += traps.warnings(task, run, snapshots, cores)
     return outcome
 
 
-def _timed_epoch(batches: Iterable[Any], bound: int | None, tally: Tally) -> tuple[float, list[float]]:
-    """The epoch's seconds, from starting the workers to their end, and the wait for each batch."""
-    marks = [meters.synchronised_clock()]
-    iterator = iter(batches)
-    for batch in islice(iterator, bound):
-        marks.append(time.perf_counter())
-        tally.add(batch)
-    seconds = meters.synchronised_clock() - marks[0]
-    return seconds, [round(later - earlier, 9) for earlier, later in pairwise(marks)]
+def _ready_batch(opener: Opener, source: Source, for_model: bool) -> Any:
+    """A batch like the loader's, made off the clock. Only a model is worth opening the loader again for."""
+    if source.images and source.feed and (for_model or (source.workers and not source.threaded)):
+        from torch.utils.data import default_collate
+
+        labels, data = source.images.labels(), source.images
+        items = [
+            source.feed.prepare(Sample(each, data.probe(each), labels[each])) for each in range(min(4, len(labels)))
+        ]
+        return default_collate(list(islice(cycle(items), min(source.batch_size or 64, len(source.feed.ids)))))
+    if not for_model:
+        return None
+    again = opener.open()
+    if isinstance(batches := again.epoch(0), Iterator) and batches is source.epoch(0):
+        raise Unsupported("this loader can be iterated only once; with a model, name a function that makes it")
+    batch = copy.deepcopy(next(iter(batches), None))
+    close(again)
+    if batch is None:
+        raise Invalid("epoch 1 delivered no samples")
+    return batch
 
 
-def _warnings(source: Source, batches: int, cold_but_cached: bool) -> list[str]:
-    warnings = []
-    if source.workers * source.prefetch >= batches:
-        warnings.append(
-            f"prefetch covers the whole epoch of {batches} batches, so this mostly times start-up; "
-            "use more samples or smaller batches"
+def _describe(task: Task, run: Run, outcome: Outcome) -> None:
+    source = run.source
+    outcome.caveats += source.caveats
+    outcome.warnings += source.warnings
+    outcome.observed["batch_size"] = source.batch_size or max(run.epochs[0].delivery.sizes)
+    outcome.observed["workers"] = task.settings["workers"] or source.workers
+    if disks := traps.disks(task, source):
+        outcome.observed["disk"] = disks
+    if source.may_preload and source.startup_seconds > max(run.epochs[0].seconds, _NEGLIGIBLE_SETUP_SECONDS):
+        outcome.caveats.append(
+            "took longer to set up, which is not timed, than to iterate; if it loads batches then, yield them"
         )
-    if cold_but_cached:
-        warnings.append("a cold trial was not seen to read from storage; put `data_dir` on a local disk")
-    return warnings
+    if not source.stored:
+        outcome.unchecked["cache"] = "your code reads its own files, which benchlib cannot warm"

@@ -1,0 +1,36 @@
+"""Hub's format, which is Deep Lake 3's."""
+
+from pathlib import Path
+
+from benchlib.core.loading import Format, Samples
+from benchlib.core.settings import Settings
+from benchlib.formats._shards import OWN_SHARDS, blocks, shard_bytes
+from benchlib.formats.deeplake import OFFLINE
+
+
+class Hub(Format):
+    summary = "A Hub dataset, with the source's bytes."
+    libraries = ("hub", "deeplake")
+    imports = ("hub",)
+    variables = OFFLINE
+    options = OWN_SHARDS
+
+    def write(self, samples: Samples, folder: Path, options: Settings) -> None:
+        import hub
+        import numpy as np
+
+        limit = {"max_chunk_size": shard_bytes(samples, options["shard_size"])} if options["shard_size"] else {}
+        bare = {"create_shape_tensor": False, "create_id_tensor": False, "create_sample_info_tensor": False}
+        with hub.empty(str(folder), memory_cache_size=32, lock_enabled=False, verbose=False) as dataset:
+            dataset.create_tensor("id", dtype="int64", **bare)
+            # An image tensor has one file format, and encodes the other images again.
+            dataset.create_tensor("data", dtype="uint8", tiling_threshold=-1, **bare, **limit)
+            dataset.create_tensor("label", dtype="uint8" if samples.has_boxes else "int64", **bare)
+            for block in blocks(samples, range(len(samples))):
+                for name, values in block.items():
+                    packed = isinstance(values[0], bytes)
+                    arrays = [np.frombuffer(each, np.uint8) for each in values] if packed else np.array(values)[:, None]
+                    dataset[name].extend(arrays)
+
+
+COMPONENT = Hub()

@@ -1,0 +1,25 @@
+"""Squirrel's MessagePack shards."""
+
+from pathlib import Path
+
+from benchlib.core.loading import Format, Samples
+from benchlib.core.settings import Settings
+from benchlib.formats._shards import EVEN_SHARDS, shards
+
+
+class MessagePack(Format):
+    summary = "MessagePack shards, with the source's bytes."
+    libraries = ("squirrel-core",)
+    imports = ("squirrel.serialization",)
+    options = EVEN_SHARDS
+
+    def write(self, samples: Samples, folder: Path, options: Settings) -> None:
+        from squirrel.serialization import MessagepackSerializer
+
+        # The store's own set() wants a whole shard in memory. It names them .gz even when they are not compressed.
+        for number, ids in enumerate(shards(len(samples), options["shard_size"])):
+            rows = (samples[each]._asdict() for each in ids)
+            MessagepackSerializer.serialize_shard_to_file(rows, str(folder / f"{number:06d}.gz"), compression=None)
+
+
+COMPONENT = MessagePack()

@@ -1,0 +1,97 @@
+"""Where an epoch's time goes, by DS-Analyzer's method: ready-made batches, cached data, and as configured."""
+
+import copy
+import time
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from benchlib.core.contracts import Outcome
+from benchlib.kinds.loader.consumers import Consumer
+from benchlib.kinds.loader.opening import Opener
+from benchlib.kinds.loader.timing import Run, run_epochs
+from benchlib.support import measure
+
+_MOST_STEPS_PER_SIZE = 20
+_REPLAYED_ITEMS = 64
+
+
+def diagnose(opener: Opener, run: Run, consumer: Consumer, ready_batch: Any, outcome: Outcome) -> None:
+    """On all ranks together. Each part is held between nothing and what is left, so that they add up to the epoch."""
+    whole, metrics = run.epoch_seconds, outcome.metrics
+    compute = 0.0
+    if consumer.computes:
+        compute = min(_compute_seconds(run, consumer, ready_batch), whole)
+        metrics |= {"compute_seconds": compute, "accelerator_utilisation": compute / whole}
+    else:
+        outcome.unmeasured |= dict.fromkeys(("compute_seconds", "accelerator_utilisation"), "there is no model")
+    metrics["stall_seconds"] = whole - compute
+
+    source, task = run.source, opener.task
+    if source.stored and not task.remote and task.settings["cache"] == "warm":
+        metrics["preparation_stall_seconds"] = whole - compute
+        outcome.unmeasured["fetch_stall_seconds"] = "the data was cached; set `cache: cold` to time storage too"
+    elif source.feed and not source.streams:
+        warm = replace(task, remote=None, settings=task.settings | {"cache": "warm"})
+        cached = replace(opener, task=warm, stand_in=Replay)
+        seconds = run_epochs(cached, cached.open(), consumer, lambda: None).epoch_seconds
+        seconds = min(max(seconds, compute), whole)
+        metrics |= {"preparation_stall_seconds": seconds - compute, "fetch_stall_seconds": whole - seconds}
+    else:
+        why = "your code both reads and prepares; give benchlib a map-style `dataset` to tell them apart"
+        outcome.unmeasured |= dict.fromkeys(("preparation_stall_seconds", "fetch_stall_seconds"), why)
+
+
+def _compute_seconds(run: Run, consumer: Consumer, batch: Any) -> float:
+    """The busiest rank's steps with no loader running."""
+    sizes = max((rank.sizes for rank in run.epochs[0].ranks), key=sum)
+    seconds = 0.0
+    for size, count in Counter(filter(None, sizes)).items():
+        steps = min(count, _MOST_STEPS_PER_SIZE)
+        consumer.group.wait()
+        started = measure.synchronised_clock()
+        with consumer.epoch():
+            for _ in range(steps):
+                consumer.step(batch, size)
+        seconds += (measure.synchronised_clock() - started) * count / steps
+    return float(max(consumer.group.gather(seconds)))
+
+
+class Replay:
+    """A user's Dataset as if its storage took no time: some items from memory, each after the work that it took.
+
+    Work is CPU time, and all the time in the Dataset's `transform`. The rest was waiting.
+    """
+
+    def __init__(self, dataset: Any) -> None:
+        self._length, self._waited = len(dataset), 0.0
+        holder = getattr(dataset, "dataset", dataset) if type(dataset).__name__ == "Subset" else dataset
+        transform = getattr(holder, "__dict__", {}).get("transform")
+        if callable(transform):
+            holder.transform = lambda *items, **named: self._noting_waits(transform, items, named)
+        self._items = [self._fetch(dataset, index) for index in range(min(self._length, _REPLAYED_ITEMS))]
+        if callable(transform):
+            holder.transform = transform
+
+    def _noting_waits(self, transform: Any, items: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        idle = time.perf_counter() - time.thread_time()
+        result = transform(*items, **named)
+        self._waited += time.perf_counter() - time.thread_time() - idle
+        return result
+
+    def _fetch(self, dataset: Any, index: int) -> tuple[Any, float, float]:
+        self._waited, started = 0.0, time.thread_time()
+        item = copy.deepcopy(dataset[index])  # which also decodes an image that was only opened
+        return item, time.thread_time() - started, self._waited
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int) -> Any:
+        item, worked, waited = self._items[index % len(self._items)]
+        until = time.thread_time() + worked
+        while time.thread_time() < until:
+            pass
+        if waited > 0:
+            time.sleep(waited)
+        return item

@@ -1,0 +1,83 @@
+"""From a configuration to what its loader is asked to deliver."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from benchlib.core.contracts import Task, Unsupported
+from benchlib.core.loading import Feed, Steps
+from benchlib.core.settings import options_of
+from benchlib.kinds.loader.filtering import wanted_ids
+from benchlib.support import decoders, origin, registry
+from benchlib.support.converted import Converted
+from benchlib.support.ranks import Group
+
+if TYPE_CHECKING:
+    from benchlib.kinds.loader.preparation import Own, Standard
+
+_DEFAULT_IMAGE_SIZE = 224
+
+
+def make_feed(task: Task, data: Converted, group: Group) -> Feed:
+    from benchlib.kinds.loader import preparation
+    from benchlib.support import images
+
+    images.load_decoders()
+    settings, transform = task.settings, make_transform(task, data)
+    standard = isinstance(transform, preparation.Standard) and data.content == "images"
+    return Feed(
+        folder=data.payload,
+        url=task.remote,
+        cache=group.new_folder(),
+        prepare=transform if data.content == "images" else preparation.Objects(transform),
+        steps=steps_of(task, data) if standard else None,
+        encodings=data.encodings,
+        stored=data.samples,
+        ids=wanted_ids(data, settings["filter"]),
+        most_boxes=data.most_boxes,
+        batch_size=settings["batch_size"],
+        workers=settings["workers"],
+        shuffle=settings["shuffle"],
+        seed=task.seed,
+        options=options_of(settings, "loader"),
+        rank=group.rank,
+        ranks=group.size,
+        device=group.device,
+    )
+
+
+def steps_of(task: Task, data: Converted) -> Steps:
+    size = task.settings["image_size"] or min(data.side or _DEFAULT_IMAGE_SIZE, _DEFAULT_IMAGE_SIZE)
+    own = registry.plugin_reference("transforms", task.settings["transform"])
+    return Steps(size, **({} if own else options_of(task.settings, "transform")))
+
+
+def make_transform(task: Task, data: Converted) -> "Standard | Own":
+    from benchlib.kinds.loader import preparation
+
+    steps = steps_of(task, data)
+    if not (reference := registry.plugin_reference("transforms", task.settings["transform"])):
+        return preparation.Standard(steps, data.most_boxes)
+    own = preparation.Own(reference, task.settings, task.folder, steps.size, data.most_boxes)
+    if not callable(own.function):  # this also imports it, before any clock starts
+        raise Unsupported(f"{reference} gave {type(own.function).__name__}, not a function of an image")
+    return own
+
+
+def use_decoder(feed: Feed, name: str) -> None:
+    from benchlib.kinds.loader.preparation import OnTensors
+
+    if not feed.steps:
+        raise Unsupported(f"`decoder: {name}` needs encoded images and the standard transform; use pillow")
+    if unusual := decoders.unusual(feed.encodings):
+        raise Unsupported(f"`decoder: {name}` does not read {unusual} images as Pillow does; use pillow")
+    importlib.import_module(decoders.DECODERS[name].module)
+    feed.prepare = OnTensors(feed.steps, feed.most_boxes, decoders.DECODERS[name].decode)
+
+
+def in_place(task: Task) -> Any:
+    from torch.utils.data import Subset
+
+    dataset = origin.open_dataset(task)
+    if origin.is_stream(dataset) or not origin.limit_of(task.settings, task.smoke):
+        return dataset
+    return Subset(dataset, origin.chosen_indices(len(dataset), task))

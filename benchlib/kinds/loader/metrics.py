@@ -1,0 +1,110 @@
+"""A run's figures."""
+
+import random
+from collections.abc import Sequence
+from statistics import fmean, quantiles
+from typing import Any
+
+from benchlib.core.contracts import Outcome, Task
+from benchlib.kinds.loader.timing import Run
+from benchlib.support.usage import Snapshot
+
+_PERCENTILES = (50, 95, 99)
+# Shuffle quality looks at this many samples in a row, and at this many equal parts of the stored order.
+_WINDOW = 64
+_FEWEST_WINDOWS = 2
+_WEAK_SHUFFLE = 0.5
+
+
+def add_metrics(task: Task, run: Run, snapshots: list[Snapshot], outcome: Outcome) -> None:
+    _add_times(run, outcome)
+    _add_usage(task, run, snapshots, outcome)
+    _add_shuffle_quality(run, outcome)
+    if (data := run.source.stored) and data.seconds and data.disk_bytes:
+        once = {"conversion_seconds": data.seconds, "disk_bytes": data.disk_bytes}
+        outcome.metrics |= once
+        outcome.measured_once += once
+
+
+def _add_times(run: Run, outcome: Outcome) -> None:
+    seconds = [epoch.seconds for epoch in run.epochs]
+    delivered = [sum(epoch.delivery.sizes) for epoch in run.epochs]
+    # Padding earns nothing.
+    limit = run.source.samples if run.source.may_pad else None
+    samples = [
+        len(set(epoch.delivery.ids)) or min(count, limit or count)
+        for epoch, count in zip(run.epochs, delivered, strict=True)
+    ]
+    waits = [[round(wait, 9) for lap in epoch.laps for wait in lap.waits] for epoch in run.epochs]
+    outcome.series = {"epoch_seconds": seconds, "epoch_samples": samples, "batch_wait_seconds": waits}
+    outcome.metrics |= {
+        "samples_per_s": sum(samples) / sum(seconds),
+        "first_batch_seconds": fmean(max(lap.waits[0] for lap in epoch.laps if lap.waits) for epoch in run.epochs),
+        "samples": sum(samples),
+        "startup_seconds": run.startup_seconds,
+        "total_seconds": run.startup_seconds + sum(seconds),
+        "first_epoch_seconds": seconds[0],
+    }
+    if seconds[1:]:
+        outcome.metrics["later_epoch_seconds"] = fmean(seconds[1:])
+    else:
+        outcome.unmeasured["later_epoch_seconds"] = "there was one epoch; raise `epochs`"
+    pooled = [wait for epoch in waits for wait in epoch]
+    cuts = quantiles(pooled, n=100, method="inclusive") if pooled[1:] else pooled * 99
+    outcome.metrics |= {f"batch_wait_p{each}_ms": 1000 * cuts[each - 1] for each in _PERCENTILES}
+    if "count" in outcome.checks and run.source.samples and not run.bound:
+        padded, dropped = sum(delivered) - sum(samples), run.source.samples * len(samples) - sum(samples)
+        outcome.metrics |= {"padded_samples": padded, "dropped_samples": dropped}
+        outcome.caveats += [
+            f"{verb} {count / len(samples):g} of {run.source.samples} samples an epoch, as documented"
+            for verb, count in (("repeated, and is not credited with,", padded), ("left out", dropped))
+            if count
+        ]
+
+
+def _add_usage(task: Task, run: Run, snapshots: list[Snapshot], outcome: Outcome) -> None:
+    laps = [lap for epoch in run.epochs for lap in epoch.laps]
+    if laps[0].storage_bytes is None:
+        outcome.unmeasured["storage_read_bytes"] = "this kernel does not count reads"
+    else:
+        outcome.metrics["storage_read_bytes"] = sum(lap.storage_bytes or 0 for lap in laps)
+    if task.remote:
+        outcome.metrics["network_read_bytes"] = sum(max(lap.network_bytes for lap in each.laps) for each in run.epochs)
+    cpu = sum(lap.cpu_seconds for lap in laps)
+    outcome.metrics |= {"cpu_seconds": cpu, "cpu_cores": cpu / sum(epoch.seconds for epoch in run.epochs)}
+
+    processes = len(run.afterwards) * (1 + (0 if run.source.threaded else run.source.workers))
+    seen = [(len(each.affinities), each.memory_bytes) for each in snapshots]
+    seen.append((sum(len(each.affinities) for each in run.afterwards), sum(e.memory_bytes for e in run.afterwards)))
+    if peak := max((memory for count, memory in seen if count >= processes), default=0):
+        outcome.metrics["peak_memory_bytes"] = peak
+    else:
+        outcome.unmeasured["peak_memory_bytes"] = "the workers had ended before memory was sampled; use more samples"
+
+
+def _add_shuffle_quality(run: Run, outcome: Outcome) -> None:
+    orders = [rank.ids for epoch in run.epochs for rank in epoch.ranks]
+    feed = run.source.feed
+    if not (feed and orders[0] and "ids" in outcome.checks and isinstance(orders[0][0], int) and feed.ids):
+        outcome.unmeasured["shuffle_quality"] = "the batches carry no ids of the spec's dataset"
+    elif min(map(len, orders)) < _FEWEST_WINDOWS * _WINDOW:
+        outcome.unmeasured["shuffle_quality"] = f"it needs {_FEWEST_WINDOWS * _WINDOW} samples an epoch on each rank"
+    else:
+        outcome.metrics["shuffle_quality"] = fmean(shuffle_quality(order, feed.ids) for order in orders)
+        if feed.shuffle is not False and outcome.metrics["shuffle_quality"] < _WEAK_SHUFFLE:
+            outcome.caveats.append(
+                f"mixes its samples weakly (shuffle_quality below {_WEAK_SHUFFLE}), which is less work"
+            )
+
+
+def shuffle_quality(order: Sequence[Any], stored: Sequence[int]) -> float:
+    """Were the data stored class by class: how many classes a batch would hold, as a share of a true shuffle's."""
+    part = {sample_id: place * _WINDOW // len(stored) for place, sample_id in enumerate(stored)}
+
+    def parts_per_window(ids: Sequence[Any]) -> float:
+        starts = range(0, len(ids) - _WINDOW + 1, _WINDOW)
+        return fmean(len({part.get(each) for each in ids[start : start + _WINDOW]}) for start in starts)
+
+    generator, windows = random.Random(0), 200
+    ideal = [each for _ in range(windows) for each in generator.sample(stored, _WINDOW)]
+    return parts_per_window(order) / parts_per_window(ideal)

@@ -1,0 +1,97 @@
+"""Opening the loader under test."""
+
+import time
+from collections.abc import Callable, Sequence, Sized
+from dataclasses import dataclass
+from typing import Any
+
+from benchlib.core.contracts import Task, Unsupported
+from benchlib.core.loading import Feed
+from benchlib.kinds.loader import feeds
+from benchlib.kinds.loader.own import open_own
+from benchlib.kinds.loader.source import Source
+from benchlib.support import origin, registry
+from benchlib.support.converted import Converted
+from benchlib.support.decoders import DECODERS
+from benchlib.support.ranks import Group
+
+
+@dataclass
+class Opener:
+    task: Task
+    data: Converted | None
+    group: Group
+    # For passes besides the measured one: other ids, or a stand-in for a Dataset that is read in place.
+    ids: Sequence[int] | None = None
+    stand_in: Callable[[Any], Any] = lambda dataset: dataset
+
+    @property
+    def own_loader(self) -> str | None:
+        return registry.plugin_reference("loaders", self.task.settings["loader"])
+
+    def open(self) -> Source:
+        if self.own_loader:
+            source = open_own(self.own_loader, self.task, self.group, self._feed if self.data else None)
+        else:
+            source = self._builtin()
+        source.data = self.data if source.feed else None
+        source.caveats += source.data.caveats if source.data else []
+        return source
+
+    def _feed(self) -> Feed:
+        assert self.data
+        feed = feeds.make_feed(self.task, self.data, self.group)
+        feed.ids = self.ids or feed.ids
+        if self.data.content == "in place":
+            feed.in_place = self.stand_in(feeds.in_place(self.task))
+        return feed
+
+    def _builtin(self) -> Source:
+        from benchlib.kinds.loader.preparation import Numbered
+
+        assert self.data
+        name, feed = self.task.settings["loader"], self._feed()
+        loader, streams = registry.loader(name), feed.in_place is not None and origin.is_stream(feed.in_place)
+        if streams and not loader.reads_streams:
+            raise Unsupported(f"{name} needs a map-style Dataset; an iterable one runs with pytorch")
+        samples: int | None = len(feed.ids)
+        if feed.in_place is not None:
+            samples = len(feed.in_place) if isinstance(feed.in_place, Sized) else None
+            feed.stored, feed.ids = samples or 0, range(samples or 0)
+            if not streams:
+                feed.in_place = Numbered(feed.in_place, feeds.make_transform(self.task, self.data))
+        feed.workers = feed.workers or int(loader.threaded)
+        if (decoder := feed.options.get("decoder")) in DECODERS:
+            feeds.use_decoder(feed, decoder)
+
+        registry.import_libraries(loader)
+        started = time.perf_counter()
+        epochs = loader.open(feed)
+        source = Source(
+            epochs.batches,
+            feed,
+            samples=samples,
+            may_pad=epochs.may_pad,
+            may_drop=epochs.may_drop,
+            batch_size=feed.batch_size,
+            workers=feed.workers,
+            threaded=loader.threaded or epochs.threaded,
+            prefetch=feed.options.get("prefetch", 0),
+            streams=streams,
+            own_pixels=epochs.own_pixels or decoder in DECODERS,
+            startup_seconds=time.perf_counter() - started,
+            caveats=epochs.caveats,
+            warnings=epochs.warnings,
+            close=epochs.close,
+        )
+        if source.own_pixels:
+            source.caveats.append("decodes and scales with other code than Pillow's; see pixel_difference")
+        if feed.options.get("pin_memory") and feed.device == "cpu":
+            source.caveats.append("cannot pin memory without a GPU, so pin_memory did nothing; set `target: cuda`")
+        if streams and feed.shuffle:
+            source.caveats.append("cannot shuffle an iterable dataset, so it reads it in its own order")
+        if self.data.content == "objects":
+            source.caveats.append(
+                "reads your Dataset's items as stored at conversion, so that Dataset's work is not timed"
+            )
+        return source

@@ -1,0 +1,117 @@
+"""Running epochs on the clock."""
+
+import gc
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from statistics import fmean
+
+from benchlib.kinds.loader.consumers import Consumer
+from benchlib.kinds.loader.opening import Opener
+from benchlib.kinds.loader.source import Source
+from benchlib.kinds.loader.tally import Delivery, Tally
+from benchlib.support import measure, usage
+from benchlib.support.plugins import seed_libraries
+
+_SMOKE_BATCHES = 8
+
+
+@dataclass
+class Lap:
+    """One rank's epoch."""
+
+    delivery: Delivery
+    # The ranks share one monotonic clock.
+    started: float
+    finished: float
+    waits: list[float]
+    cpu_seconds: float
+    storage_bytes: int | None
+    network_bytes: int
+
+
+@dataclass
+class Epoch:
+    laps: list[Lap]
+
+    def __post_init__(self) -> None:
+        self.started = min(lap.started for lap in self.laps)
+        self.finished = max(lap.finished for lap in self.laps)
+        self.seconds = self.finished - self.started
+        self.ranks = [lap.delivery for lap in self.laps]
+        self.delivery = Delivery.of_all(self.ranks)
+
+
+@dataclass
+class Run:
+    """All the epochs of one configuration, as every rank sees them."""
+
+    source: Source
+    bound: int | None
+    startup_seconds: float
+    epochs: list[Epoch] = field(default_factory=list)
+    # Each rank's processes, just after the last epoch.
+    afterwards: list[usage.Snapshot] = field(default_factory=list)
+
+    @property
+    def epoch_seconds(self) -> float:
+        return fmean(epoch.seconds for epoch in self.epochs)
+
+
+def run_epochs(opener: Opener, source: Source, consumer: Consumer, on_first_batch: Callable[[], None]) -> Run:
+    """Closes the source."""
+    task, group = opener.task, opener.group
+    cold, bound = task.settings["cache"] == "cold", task.settings["batches"]
+    if task.smoke and not source.stored:
+        bound = min(bound or _SMOKE_BATCHES, _SMOKE_BATCHES)
+    run = Run(source, bound, max(group.gather(source.startup_seconds)))
+    seed_libraries(task.seed)
+    for number in range(1 if task.smoke else task.settings["epochs"]):
+        if cold and number and not opener.own_loader:
+            # An open library keeps data in caches of its own, and the kernel does not evict pages that are mapped.
+            close(source)
+            source = replace(opener, task=replace(task, seed=task.seed + number)).open()
+        if source.stored and not task.remote and group.rank == 0:
+            (measure.evict if cold else measure.warm)(source.stored.files())
+        lap = _lap(source, number, bound, consumer, group.wait, on_first_batch if not number else lambda: None)
+        run.epochs.append(Epoch(group.gather(lap)))
+    run.afterwards = group.gather(usage.own_snapshot())
+    group.wait()
+    close(source)
+    return run
+
+
+def close(source: Source) -> None:
+    """End its workers and free its files. What it promised stays on record."""
+    source.close()
+    source.epoch, source.close = lambda number: (), lambda: None
+    gc.collect()
+
+
+def _lap(
+    source: Source,
+    number: int,
+    bound: int | None,
+    consumer: Consumer,
+    wait_for_peers: Callable[[], None],
+    on_first_batch: Callable[[], None],
+) -> Lap:
+    """From starting the workers to the end of the iteration, and of the last step."""
+    tally, batches, waits = Tally(source), source.epoch(number), []
+    wait_for_peers()
+    cpu, storage, network = usage.cpu_seconds(), usage.storage_read_bytes(), usage.network_read_bytes()
+    started = ready = measure.synchronised_clock()
+    with consumer.epoch():
+        iterator = iter(batches)  # held, so that winding down an unfinished epoch is not timed
+        for batch in islice(iterator, bound):
+            waits.append(time.perf_counter() - ready)
+            if len(waits) == 1:
+                on_first_batch()
+            consumer.step(batch, tally.add(batch))
+            ready = time.perf_counter()
+    finished = measure.synchronised_clock()
+    cpu = usage.cpu_seconds() - cpu
+    if storage is not None:
+        storage = max((usage.storage_read_bytes() or 0) - storage, 0)
+    return Lap(tally.finish(), started, finished, waits, cpu, storage, usage.network_read_bytes() - network)

@@ -1,0 +1,1 @@
+"""What consumes the batches. Each module defines COMPONENT, a Model, and imports torch only in build()."""

@@ -1,0 +1,88 @@
+"""A trial's data: its key, where it lies, and the conversion that makes it."""
+
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from benchlib.core import placeholders
+from benchlib.core.contracts import Conversion, Failure, Needs, Refusal, Task
+from benchlib.core.settings import Settings, digest, within
+from benchlib.plan.dependencies import Contents, Dependencies
+from benchlib.support import machine, origin, registry, s3
+from benchlib.support.files import locate
+from benchlib.support.store import Store
+
+
+class DataKeys:
+    def __init__(self, store: Store, contents: Contents) -> None:
+        self._store, self._contents = store, contents
+        self._file_system = cache(machine.file_system)
+        self._remembered: dict[str, str] = {}
+
+    def conversion(self, trial: Task, portable: Settings, needs: Needs, used: Dependencies) -> tuple[Conversion, str]:
+        """With the key of what it writes. Adds a dataset plug-in's code to `used`."""
+        assert needs.format
+        settings, data_format = trial.settings, registry.data_format(needs.format)
+        plain = replace(trial, watched={}, variables={})
+        reading, content = self._builtin(plain) if origin.builtin_dataset(settings) else self._plugin(plain, used)
+        reading.format = None if data_format.reads_in_place else needs.format
+        described = {key: value for key, value in portable.items() if within(key, "dataset")}
+        described["dataset.limit"] = origin.limit_of(settings, trial.smoke)
+        source_key = digest([described, content, self._contents.own_code("benchlib.run.reading")])
+
+        versions = [used.libraries[name] for name in data_format.libraries]
+        code = self._contents.own_code("benchlib.run.writing", registry.module_of("formats", needs.format))
+        key = digest([source_key, needs.format_options, versions, code])
+        remote = settings["data_dir"] if s3.is_url(settings["data_dir"]) else None
+        home = locate(settings["data_dir"], trial.folder) if settings["data_dir"] and not remote else self._store.data
+        title = settings["dataset"] if origin.builtin_dataset(settings) else "plugin"
+        writing = replace(
+            plain,
+            data=str(home.resolve() / f"{title}-{needs.format}-{key}"),
+            remote=remote,
+            format=needs.format,
+            format_options=needs.format_options,
+            variables=dict(data_format.variables),
+            fingerprint=reading.fingerprint,
+        )
+        return Conversion(f"{title}-spool-{source_key}", reading, writing), key
+
+    def storage(self, trial: Task) -> str:
+        settings = trial.settings
+        if not trial.remote:
+            return self._file_system(locate(settings["data_dir"], trial.folder))
+        from benchlib.support import aws
+
+        asked = digest([settings["endpoint"], placeholders.environment(settings)])
+        try:
+            self._remembered[asked] = self._remembered.get(asked) or aws.address(settings)
+        except Failure as failure:
+            raise Refusal(str(failure)) from None
+        return f"{s3.split(trial.remote)[0]} at {self._remembered[asked]}"
+
+    def _plugin(self, trial: Task, used: Dependencies) -> tuple[Task, Any]:
+        settings = trial.settings
+        needs = Needs(libraries=["pillow"], plugins=[registry.plugin_reference("datasets", settings["dataset"]) or ""])
+        own = Dependencies.of(needs, self._contents, settings, trial.folder)
+        own.add_named(origin.dataset_options(settings))
+        used.include(own)
+        content = [own.files, own.libraries, placeholders.environment(settings)]
+        return replace(trial, pinned=own.pinned, inputs=own.inputs), content
+
+    def _builtin(self, trial: Task) -> tuple[Task, Any]:
+        """Built-in data is read in benchlib's own environment, and so is the same for all others."""
+        name = trial.settings["dataset"]
+        settings = {key: value for key, value in trial.settings.items() if not within(key, "env")}
+        settings |= {"python": None, "source": None}
+        own = Dependencies(self._contents, settings, trial.folder)
+        own.add_libraries(["numpy", "pillow", *registry.dataset(name).libraries], own.interpreter())
+        asked = digest([name, origin.dataset_options(settings), trial.spec_folder])
+        if asked not in self._remembered:
+            self._remembered[asked] = origin.fingerprint(settings, Path(trial.spec_folder), self._contents.files)
+        content = [
+            self._remembered[asked],
+            own.libraries,
+            self._contents.own_code(registry.module_of("datasets", name)),
+        ]
+        return replace(trial, settings=settings, fingerprint=self._remembered[asked]), content

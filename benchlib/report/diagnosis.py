@@ -1,0 +1,75 @@
+"""Whether loading is the bottleneck, and what to change."""
+
+from dataclasses import dataclass
+from statistics import fmean
+
+from benchlib.report.findings import Findings, Result
+from benchlib.support import s3
+
+_PARTS = {
+    "compute": "compute_seconds",
+    "preparation stall": "preparation_stall_seconds",
+    "fetch stall": "fetch_stall_seconds",
+}
+# MLPerf Storage's bar for a loader that keeps up.
+_WELL_FED = 0.9
+_CORES_FULL = 0.85
+
+
+@dataclass
+class Diagnosis:
+    result: Result
+    # Arithmetic means, so that they add up to the epoch.
+    parts: dict[str, float]
+    cores: int
+
+    @property
+    def sentence(self) -> str:
+        total = sum(self.parts.values())
+        busy = self.parts.get("compute", 0) / total
+        stall = max((part for part in self.parts if part != "compute"), key=self.parts.__getitem__)
+        cause, share = stall.removesuffix(" stall"), self.parts[stall] / total
+        if busy >= _WELL_FED:
+            return (
+                f"the bottleneck is compute: the accelerator is busy {busy:.0%} of the time, so no loader can gain "
+                f"more than {1 / busy - 1:.0%}. Change the model or the device, not the loader.{self._untested}"
+            )
+        remedy = f"{self._remedy(cause)}{self._untested}"
+        if busy > share:
+            return f"compute takes the most, {busy:.0%} of an epoch, but {cause} stalls {share:.0%}. {remedy}"
+        utilisation = f", and the accelerator is busy {busy:.0%} of the time" if "compute" in self.parts else ""
+        return f"the bottleneck is {cause}: it stalls {share:.0%} of an epoch{utilisation}. {remedy}"
+
+    @property
+    def _untested(self) -> str:
+        cached = "preparation stall" in self.parts and "fetch stall" not in self.parts
+        return " The data was cached; `cache: cold` times storage too." if cached else ""
+
+    def _remedy(self, cause: str) -> str:
+        settings = self.result.described["settings"]
+        if cause == "fetch":
+            nearer = "copy the data to a local disk" if s3.is_url(settings.get("data_dir")) else "use a faster disk"
+            return f"Add workers so that reads overlap, use a format with large shards, or {nearer}."
+        used = _mean(self.result, "cpu_cores") or 0
+        if used >= _CORES_FULL * self.cores:
+            return (
+                f"All {self.cores} cores are busy: use a cheaper transform or decoder, smaller images, or more cores."
+            )
+        return f"Add workers, since only {used:.1f} of {self.cores} cores are busy, or use a cheaper transform."
+
+
+def diagnoses(findings: Findings) -> list[Diagnosis]:
+    if findings.manifest["kind"] != "loader" or findings.manifest["smoke"]:
+        return []
+    found = []
+    for result in findings.results:
+        if (stall := _mean(result, "stall_seconds")) is not None:
+            parts = {part: mean for part, name in _PARTS.items() if (mean := _mean(result, name)) is not None}
+            unsplit = {} if "preparation stall" in parts else {"loading stall": stall}
+            found.append(Diagnosis(result, parts | unsplit, findings.manifest["machines"][0]["cores"]))
+    return found
+
+
+def _mean(result: Result, metric: str) -> float | None:
+    values = [float(trial[metric]) for trial in result.trials if trial["status"] == "ok" and trial.get(metric)]
+    return fmean(values) if values else None

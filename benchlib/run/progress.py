@@ -1,0 +1,13 @@
+"""Telling `benchlib run` what a job is doing."""
+
+import json
+from typing import Any
+
+from benchlib.support.store import Store
+
+
+def announce(store: Store, event: dict[str, Any]) -> None:
+    with store.progress.open("a") as stream:
+        stream.write(json.dumps(event) + "\n")
+    if "doing" in event:
+        print(event["doing"], flush=True)  # for those who run Snakemake themselves

@@ -1,0 +1,124 @@
+"""The first half of a conversion, in a process of its own: from a dataset to a spool, with the truth about it."""
+
+import pickle
+import random
+from array import array
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from benchlib.core.contracts import Invalid, Outcome, Task
+from benchlib.run import spool
+from benchlib.support import boxes, images, origin, registry
+from benchlib.support.converted import LEADING_PROBES, Converted
+
+_SCATTERED_PROBES = 32
+_UNREADABLE = -1
+
+
+def read(task: Task) -> Outcome:
+    """`task.format` is set if a format is waiting that cannot read a user's Dataset in place."""
+    assert task.spool
+    dataset, facts = origin.open_dataset(task), Converted(Path(task.spool), "in place")
+    if origin.is_stream(dataset):
+        facts.stream = True
+    elif not len(dataset):
+        raise Invalid("the dataset is empty")
+    else:
+        indices = origin.chosen_indices(len(dataset), task)
+        builtin = task.settings["dataset"] in registry.builtin("datasets")
+        if builtin or _is_encoded_image(first := dataset[indices[0]]):
+            _spool_images(dataset, indices, facts, task)
+        else:
+            facts.samples, facts.side = len(indices), _side_of_pil_image(first)
+            if task.format:
+                _spool_objects(dataset, indices, facts)
+    facts.save()
+    return Outcome()
+
+
+def _is_encoded_image(item: Any) -> bool:
+    is_pair = isinstance(item, tuple | list) and len(item) == 2
+    return is_pair and isinstance(item[0], bytes) and isinstance(item[1], Integral)
+
+
+def _side_of_pil_image(item: Any) -> int | None:
+    parts = item.values() if isinstance(item, Mapping) else item if isinstance(item, tuple) else [item]
+    return next((part.width for part in parts if isinstance(part, Image.Image) and part.width == part.height), None)
+
+
+def _spool_objects(dataset: Any, indices: Iterable[int], facts: Converted) -> None:
+    facts.content = "objects"
+    with (facts.folder / "samples").open("wb") as stream:
+        places = array("q", (spool.append(stream, pickle.dumps(dataset[index]), 0) for index in indices))
+        facts.source_bytes = stream.tell()
+    facts.most_bytes = max(end - start for start, end in pairwise([*places, facts.source_bytes]))
+    spool.save_order(facts.folder, places)
+
+
+def _spool_images(dataset: Any, indices: list[int], facts: Converted, task: Task) -> None:
+    """Keep the readable images, numbered from 0 in the order of `indices`."""
+    facts.content = "images"
+    places = array("q", [_UNREADABLE]) * len(indices)
+    with (facts.folder / "samples").open("wb") as stream:
+        # In the source's order, which lets a dataset stream through its archives.
+        for position in sorted(range(len(indices)), key=indices.__getitem__):
+            content, label = dataset[indices[position]]
+            try:
+                encoded = content.read_bytes() if isinstance(content, Path) else content
+                image = images.decode(encoded)
+            except Exception:  # Pillow's decoders raise many kinds
+                continue
+            label = label if isinstance(label, bytes) else int(label)
+            _note(facts, image, len(encoded), label)
+            places[position] = spool.append(stream, content, label)
+    lost = sorted(index for index, place in zip(indices, places, strict=True) if place == _UNREADABLE)
+    _name_unreadable(dataset, lost, facts, task.settings["dataset"])
+    spool.save_order(facts.folder, (place for place in places if place != _UNREADABLE))
+    _note_classes(dataset, facts, task)
+    _save_truth(facts)
+    if builtin := origin.builtin_dataset(task.settings):
+        facts.warnings += builtin.doubts(origin.dataset_options(task.settings), task.folder)
+
+
+def _note(facts: Converted, image: Image.Image, size: int, label: int | bytes) -> None:
+    facts.source_bytes += size
+    facts.most_bytes = max(facts.most_bytes, size, 3 * image.width * image.height)
+    square = image.width == image.height and (not facts.samples or facts.side == image.width)
+    facts.side, facts.samples = image.width if square else None, facts.samples + 1
+    if (encoding := f"{image.format} {image.mode}") not in facts.encodings:
+        facts.encodings.append(encoding)
+    if isinstance(label, bytes):
+        facts.most_boxes = max(facts.most_boxes, len(boxes.unpack(label)), 1)
+    else:
+        facts.classes = max(facts.classes, label + 1)
+
+
+def _name_unreadable(dataset: Any, lost: list[int], facts: Converted, name: str) -> None:
+    builtin = name in registry.builtin("datasets")
+    names = [registry.dataset(name).describe(dataset, index) if builtin else f"item {index}" for index in lost]
+    print(*(f"cannot be decoded: {each}\n" for each in names), sep="", end="")
+    named = ", ".join(names[:5]) + (", and more that the conversion's log names" if len(names) > 5 else "")
+    if not facts.samples:
+        raise Invalid(f"no image could be decoded: {named}")
+    if names:
+        facts.warnings.append(f"left out {len(names)} that could not be decoded: {named}; repair or remove them")
+
+
+def _note_classes(dataset: Any, facts: Converted, task: Task) -> None:
+    names = origin.class_names(task.settings, task.folder) or getattr(dataset, "class_names", {})
+    facts.class_names = {str(label): name for label, name in names.items()}
+    facts.classes = max(facts.classes, max(names, default=-1) + 1)
+
+
+def _save_truth(facts: Converted) -> None:
+    samples = spool.Spool(facts)
+    facts.save_labels(samples.record(index)[1] for index in range(len(samples)))
+    ids = range(len(samples))
+    facts.probes.mkdir()
+    for sample_id in {*ids[:LEADING_PROBES], *random.Random(0).sample(ids, min(_SCATTERED_PROBES, len(ids)))}:
+        (facts.probes / str(sample_id)).write_bytes(samples[sample_id].data)

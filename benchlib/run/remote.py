@@ -1,0 +1,59 @@
+"""Keeping a copy of converted data in S3. boto3 is imported only for specs that ask for that."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from benchlib.core.contracts import Failure, Outcome, Task
+from benchlib.support import s3
+from benchlib.support.converted import Converted
+from benchlib.support.hashes import Hashes
+
+_UPLOADS_AT_ONCE = 8
+
+
+def upload(task: Task, hashes: Hashes) -> Outcome:
+    """Send what the bucket lacks. Every run does, so that no trial trusts a copy that is not whole."""
+    from benchlib.support import aws
+
+    data = Converted.find(Path(task.data or ""))
+    assert data and task.remote
+    if data.content == "in place":
+        return Outcome("unsupported", "your Dataset is read in place, so there is nothing to put in S3")
+    files = {str(file.relative_to(data.payload)): file for file in data.files()}
+    # Some writers never give the same files twice, and the files of two conversions must not mix.
+    url = f"{task.remote.rstrip('/')}/{data.folder.name.rpartition('-')[0]}-{hashes.of_files(files)}"
+    hashes.save()
+    bucket, prefix = s3.split(url)
+    try:
+        with aws.session(task.settings) as opened:
+            client = aws.client(opened, task.settings)
+            present = _sizes(client, url)
+            absent = [name for name, file in files.items() if present.get(name) != file.stat().st_size]
+            pool = ThreadPoolExecutor(_UPLOADS_AT_ONCE)
+            try:
+                list(pool.map(lambda name: client.upload_file(str(files[name]), bucket, f"{prefix}/{name}"), absent))
+            finally:
+                pool.shutdown(cancel_futures=True)
+    except Failure as failure:
+        return Outcome("error", str(failure))
+    return Outcome(observed={"url": url})
+
+
+def fault(task: Task, data: Converted) -> str | None:
+    """What is wrong with the server or its copy now, if anything: then a failed trial is not the loader's fault."""
+    from benchlib.support import aws
+
+    try:
+        with aws.session(task.settings) as opened:
+            present = _sizes(aws.client(opened, task.settings), task.remote or "")
+    except Failure as failure:
+        return f"the S3 server failed during the trial: {failure}"
+    lost = sum(str(file.relative_to(data.payload)) not in present for file in data.files())
+    return f"{lost} objects have gone from {task.remote}; run again to upload them" if lost else None
+
+
+def _sizes(client: Any, url: str) -> dict[str, int]:
+    bucket, prefix = s3.split(url)
+    pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=f"{prefix}/")
+    return {each["Key"][len(prefix) + 1 :]: each["Size"] for page in pages for each in page.get("Contents", [])}

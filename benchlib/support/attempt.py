@@ -1,0 +1,32 @@
+"""Turning the ways in which a task's work can end into an outcome."""
+
+import signal
+import traceback
+from collections.abc import Callable
+
+from benchlib.core.contracts import Failure, Invalid, Outcome, Unsupported
+
+EXITED_EARLY = "the process exited before it had finished; does the code call exit()?"
+
+
+def attempt(work: Callable[[], Outcome]) -> Outcome:
+    try:
+        return work()
+    except Invalid as fault:
+        return Outcome("invalid", str(fault))
+    except Unsupported as limit:
+        return Outcome("unsupported", str(limit))
+    except Failure as failure:
+        return Outcome("error", str(failure))
+    except Exception as error:
+        traceback.print_exc()
+        # A DataLoader re-raises a worker's error with its whole traceback; the cause is on the last line.
+        reason = f"{type(error).__name__}: {error}".strip(": \n")
+        return Outcome("error", reason.splitlines()[-1] if "Traceback" in reason else " ".join(reason.split()))
+
+
+def ending(returncode: int) -> str:
+    """How a process that failed ended."""
+    if returncode > 0:
+        return f"exited with status {returncode}"
+    return "killed by " + next((each.name for each in signal.Signals if each == -returncode), f"signal {-returncode}")

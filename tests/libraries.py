@@ -1,0 +1,12 @@
+"""Which loaders the tests cover. The Makefile installs those that it names in LOADERS."""
+
+import os
+
+from benchlib.support import registry
+
+_NAMED = os.environ.get("LOADERS", "pytorch webdataset").split()
+CHOSEN = list(registry.builtin("loaders")) if _NAMED == ["--all"] else _NAMED
+
+
+def chosen(*names):
+    return [name for name in names if name in CHOSEN]

@@ -1,0 +1,150 @@
+"""Reading from S3, against a real server."""
+
+import pytest
+import seaweed
+from libraries import CHOSEN
+from project import reasons, wait_until
+from seaweed import BUCKET, KEY, SECRET
+
+from benchlib.testing import photos
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with seaweed.running(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+def leaks(project, output):
+    files = [path for part in ("results", "reports", ".snakemake") for path in (project.folder / part).rglob("*")]
+    texts = {"the terminal": output.encode()} | {path: path.read_bytes() for path in files if path.is_file()}
+    return [place for place, text in texts.items() if KEY.encode() in text or SECRET.encode() in text]
+
+
+@pytest.mark.parametrize("loader", CHOSEN)
+def test_each_cold_epoch_comes_from_the_server(project, server, loader):
+    photos.write_folder(project.folder / "photos", 131)
+    project.write(
+        "spec.yaml",
+        f"""
+        kind: loader
+        loader: {loader}
+        dataset: {{name: imagefolder, path: photos}}
+        data_dir: s3://{BUCKET}/cold
+        image_size: 32
+        batch_size: 8
+        workers: 2
+        cache: cold
+        epochs: 2
+        repeats: 1
+        """,
+    )
+    (home := project.folder / "home").mkdir()
+    output = project.run(env=server.environment(HOME=home))
+    (record,) = project.records().values()
+    if loader == "ffcv":
+        assert record["status"] == "unsupported" and "cannot read from S3" in record["reason"]
+        return
+    assert (record["status"], record["metrics"]["samples"], record["warnings"]) == ("ok", 262, [])
+    stored = sum(path.stat().st_size for path in project.folder.glob("photos/*/*"))
+    assert record["metrics"]["network_read_bytes"] > 2 * stored
+    # No library's cache outlives the trial, to serve the next.
+    assert not [path for path in home.rglob("*") if path.is_file() and "snakemake" not in str(path)]
+    assert not leaks(project, output)
+
+
+DIGITS = (
+    f"kind: loader\ndataset: {{name: digits, limit: 200}}\nloader: webdataset\nrepeats: 1\ndata_dir: s3://{BUCKET}/"
+)
+
+
+def test_a_profile_gives_the_credentials_and_they_reach_no_file(project, server):
+    config = project.write("config", f"[profile lab]\nendpoint_url = {server.endpoint}")
+    keys = project.write("credentials", f"[lab]\naws_access_key_id = {KEY}\naws_secret_access_key = {SECRET}")
+    unset = dict.fromkeys(("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"))
+    env = server.environment(**unset, AWS_PROFILE="lab", AWS_CONFIG_FILE=config, AWS_SHARED_CREDENTIALS_FILE=keys)
+    project.write(
+        "blab.py",
+        """
+        import os
+
+        def blab(image):
+            print(os.environ, flush=True)
+            raise OSError(os.environ["AWS_SECRET_ACCESS_KEY"])
+        """,
+    )
+    project.write("spec.yaml", DIGITS + "profile\nmatrix: {transform: [standard, blab.py:blab]}")
+    output = project.run(env=env, status=1)
+    assert [(row["status"], row["reason"]) for row in project.table("trials")] == [
+        ("ok", ""),
+        ("error", "OSError: ***"),
+    ]
+    assert not leaks(project, output)
+
+    project.edit("config", "127.0.0.1", "localhost")
+    assert "data_dir is on another disk or server" in reasons(project.plan(env=env))
+
+
+def test_wrong_or_missing_credentials_are_named(project, server):
+    project.write("spec.yaml", DIGITS + "denied")
+    output = project.run(env=server.environment(AWS_SECRET_ACCESS_KEY="wrong"), status=1)
+    assert "check the bucket, the endpoint and the credentials" in output and not leaks(project, output)
+    output = project.run(env=server.environment(AWS_ACCESS_KEY_ID=None, AWS_SECRET_ACCESS_KEY=None), status=1)
+    assert "no AWS credentials" in output and "Traceback" not in output
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"env: {{AWS_SECRET_ACCESS_KEY: {SECRET}}}", "export it in your shell"),
+        (f"endpoint: http://{KEY}:{SECRET}@localhost:1", "holds credentials"),
+        ("endpoint: localhost:8333", "write it like http://"),
+    ],
+)
+def test_credentials_in_a_spec_are_refused(project, line, message):
+    project.write("spec.yaml", f"{DIGITS}x\n{line}")
+    output = project.quick("check", "spec.yaml", status=2)
+    assert output.startswith("spec.yaml:6:") and message in output and not leaks(project, output)
+
+
+def test_a_partial_copy_is_completed_before_it_is_read(project, server):
+    project.write("spec.yaml", DIGITS + "partial")
+    project.run(env=server.environment())
+    lost, cut, *_ = before = server.objects("partial/")
+    server.client.delete_object(Bucket=BUCKET, Key=lost)
+    server.client.put_object(Bucket=BUCKET, Key=cut, Body=b"half")
+    project.run("spec.yaml", "--set", "repeats=2", env=server.environment())
+    assert [row["samples"] for row in project.table("trials")] == ["200", "200"]
+    assert {key for key, time in server.objects("partial/").items() if before[key] != time} == {lost, cut}
+
+
+def test_a_server_that_stops_in_mid_epoch_is_an_error_and_is_retried(project, server):
+    project.write(
+        "lenient.py",
+        """
+        import os, time
+        from torch.utils.data import default_collate
+
+        def skips_failures(dataset):
+            for index in range(len(dataset)):
+                try:
+                    yield default_collate([dataset[index]])
+                except Exception:
+                    return
+                open("reading", "w").close()
+                while not os.path.exists("stopped"):
+                    time.sleep(0.05)
+        """,
+    )
+    project.write("spec.yaml", DIGITS.replace("webdataset", "lenient.py:skips_failures") + "stop\nshuffle: false")
+    env = server.environment(AWS_MAX_ATTEMPTS=1)
+    run = project.start("run", "spec.yaml", env=env)
+    wait_until((project.folder / "reading").exists)
+    server.stop()
+    project.write("stopped", "")
+    assert "the S3 server failed during the trial" in run.communicate()[0] and run.returncode == 1
+    assert [(row["status"], row["samples_per_s"]) for row in project.table("trials")] == [("error", "")]
+
+    server.start()
+    project.run(env=env)
+    assert [(row["status"], row["samples"]) for row in project.table("trials")] == [("ok", "200")]

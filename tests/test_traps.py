@@ -1,0 +1,201 @@
+"""Traps that people have reported, each planted."""
+
+import os
+import subprocess
+import sys
+import tempfile
+
+import pytest
+from libraries import chosen
+
+from benchlib.testing import photos
+
+DIGITS = "kind: loader\ndataset: {name: digits, limit: 200}\nbatch_size: 8\nrepeats: 1\n"
+
+
+def in_namespace(project, flags, *command):
+    """Run with mounts or a network of its own."""
+    words = ["unshare", "--map-root-user", *flags, *command, sys.executable, "-m", "benchlib", "run", "spec.yaml"]
+    return subprocess.run(words, cwd=project.folder, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("loader", chosen("webdataset", "squirrel", "datasets", "hub"))
+def test_fewer_shards_than_workers(project, loader):
+    project.write("spec.yaml", f"{DIGITS}loader: {{name: {loader}, shard_size: 1000}}\nworkers: 2")
+    assert "2 workers have only 1 shards to share; lower `loader.shard_size`" in project.run()
+
+
+def test_workers_confined_to_one_core_by_an_import(project):
+    project.write(
+        "binds.py",
+        """
+        import os
+
+        os.register_at_fork(after_in_child=lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]))
+
+        def same(image):
+            return image
+        """,
+    )
+    project.write("spec.yaml", f"{DIGITS}workers: 2\nmatrix: {{transform: [standard, binds.py:same]}}")
+    assert "confined to one of" in project.run() and len(os.sched_getaffinity(0)) > 1
+    warned = {record["settings"]["transform"]: bool(record["warnings"]) for record in project.records().values()}
+    assert warned == {"standard": False, "binds.py:same": True}
+
+
+def test_shared_memory_too_small_for_the_batches(project):
+    project.write(
+        "mine.py",
+        """
+        import torch
+
+        def make(workers):
+            return torch.utils.data.DataLoader(torch.ones(1, 1 << 20).expand(64, -1), 4, num_workers=workers)
+        """,
+    )
+    project.write(
+        "spec.yaml",
+        f"{DIGITS}image_size: 512\nmatrix: {{workers: [0, 2]}}\n"
+        f"include: [{{loader: mine.py:make, workers: 2}}]\ntimeout: 100",
+    )
+    ran = in_namespace(project, ["--mount"], "sh", "-c", 'mount -t tmpfs -o size=4m tmpfs /dev/shm && exec "$@"', "sh")
+    assert ran.returncode == 1, ran.stderr
+    alone, *crowded = project.table("trials")
+    assert alone["status"] == "ok"
+    for row in crowded:
+        assert (
+            row["status"] == "error" and "shared memory is too small" in row["reason"] and "--shm-size" in row["reason"]
+        )
+
+
+def test_a_cache_of_the_loaders_own_does_not_pass_for_cold_storage(project):
+    project.write(
+        "caching.py",
+        """
+        import os, pickle, random, tempfile
+        from torch.utils.data import default_collate
+
+        def make(dataset):
+            cache = os.path.join(os.environ["XDG_CACHE_HOME"], "items")
+            if not os.path.exists(cache):
+                print("cache miss")
+                os.makedirs(os.path.dirname(cache))
+                with open(cache, "wb") as stream:
+                    pickle.dump([dataset[index] for index in range(len(dataset))], stream)
+            items = pickle.load(open(cache, "rb"))
+            random.shuffle(items)
+            yield from (default_collate(items[start : start + 8]) for start in range(0, len(items), 8))
+        """,
+    )
+    project.write(
+        "spec.yaml", f"{DIGITS}loader: caching.py:make\ncache: cold\nepochs: 2".replace("repeats: 1", "repeats: 2")
+    )
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as disk:  # /tmp may be memory
+        assert "the loader keeps a cache" in project.run("spec.yaml", "--set", f"data_dir={disk}")
+    assert [log.read_text().count("cache miss") for log in project.folder.glob("results/trials/*.log")] == [1, 1]
+
+
+@pytest.mark.parametrize("loader", chosen("pytorch", "ffcv", "datasets", "litdata", "streaming", "lance", "deeplake"))
+def test_mapped_or_cached_data_is_read_again_in_each_cold_epoch(project, loader):
+    project.write(
+        "spec.yaml",
+        f"kind: loader\ndataset: {{name: random, samples: 300}}\nloader: {loader}\n"
+        "cache: cold\nepochs: 3\nbatch_size: 8\nrepeats: 1",
+    )
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as disk:
+        assert "warning" not in project.run("spec.yaml", "--set", f"data_dir={disk}")
+    (trial,) = project.table("trials")
+    assert float(trial["storage_read_bytes"]) > 2.5 * 300 * 12_000
+
+
+def test_a_cold_trial_in_memory_and_formats_on_different_disks(project):
+    project.write(
+        "spec.yaml", f"{DIGITS}cache: cold\nmatrix: {{loader: [pytorch, webdataset]}}\ncompare: {{axis: loader}}"
+    )
+    assert "disk at" not in project.run()
+    (shards,) = project.folder.glob("results/data/*-tar-*/payload")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as memory:
+        subprocess.run(["mv", shards, memory], check=True)
+        shards.symlink_to(f"{memory}/payload")
+        for record in project.folder.glob("results/trials/*"):
+            record.unlink()
+        output = project.run()
+    assert "a cold trial was not seen to read from storage; put `data_dir` on a local disk" in output
+    assert "read from the disk at /dev/shm, and the baseline from" in output
+
+
+# Each switches a library's trap back on. The loader's file is loaded as usual, and edited on its way in.
+SWITCH = """
+import importlib.machinery, sys
+
+def get_data(loader, path, original=importlib.machinery.SourceFileLoader.get_data):
+    if "loaders/__pycache__" in path:
+        raise OSError
+    source = original(loader, path)
+    for old, new in {edits}.items() if path.endswith("loaders/{loader}.py") else ():
+        assert old.encode() in source
+        source = source.replace(old.encode(), new.encode())
+    return source
+
+importlib.machinery.SourceFileLoader.get_data = get_data
+sys.dont_write_bytecode = True
+"""
+SWITCHES = {
+    # Batches are kept, though their buffers are filled again.
+    "ffcv": {"yield from (finish(": "yield from list(finish("},
+    "squirrel": {'key_shuffle_kwargs={"seed": feed.seed + number}': "key_shuffle_kwargs={}"},
+    "dali": {"pad_last_batch=True": "pad_last_batch=False", "self._build(number) if number else ": ""},
+    "spdl": {"max_failures=0": "max_failures=-1"},
+}
+
+
+@pytest.mark.parametrize("loader", chosen(*SWITCHES))
+def test_a_librarys_trap_comes_out_invalid(project, loader):
+    photos.write_folder(project.folder / "photos", 131)
+    project.write("trap/sitecustomize.py", SWITCH.format(loader=loader, edits=SWITCHES[loader]))
+    project.write(
+        "fussy.py",
+        """
+        calls = []
+
+        def fussy(image):
+            calls.append(1)
+            assert len(calls) != 50
+            return image.resize((8, 8))
+        """,
+    )
+    project.write(
+        "spec.yaml",
+        f"""
+        kind: loader
+        dataset: {{name: imagefolder, path: photos}}
+        loader: {loader}
+        transform: {"fussy.py:fussy" if loader == "spdl" else "standard"}
+        image_size: 32
+        batch_size: 8
+        workers: {2 if loader == "squirrel" else 1}
+        epochs: 3
+        matrix: {{env.PYTHONPATH: [none, trap]}}
+        repeats: 1
+        """,
+    )
+    project.run(status=1)
+    avoided, sprung = project.table("trials")
+    assert avoided["status"] == ("error" if loader == "spdl" else "ok")
+    assert sprung["status"] == "invalid" and sprung["reason"].startswith("dropped" if loader == "spdl" else "duplicate")
+
+
+@pytest.mark.parametrize("loader", chosen("webdataset", "deeplake", "hub", "litdata", "datasets", "streaming"))
+def test_no_library_reaches_for_the_network(project, loader):
+    """With no network to reach, strace shows each attempt."""
+    project.write("spec.yaml", f"{DIGITS}loader: {loader}\nworkers: 1")
+
+    def attempts():
+        ran = in_namespace(project, ["--net"], "strace", "-f", "--seccomp-bpf", "-e", "trace=connect", "-o", "trace")
+        assert ran.returncode == 0 and project.table("trials")[0]["status"] == "ok", ran.stdout + ran.stderr
+        return [line for line in (project.folder / "trace").read_text().splitlines() if "AF_INET" in line]
+
+    assert not attempts()
+    if loader == "hub":
+        project.edit("spec.yaml", "workers: 1", "workers: 1\nenv: {no_proxy: '*'}")
+        assert attempts()
