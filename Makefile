@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 # The loaders that `make test` covers: as many as fit CI's time.
-LOADERS ?= pytorch webdataset torchdata squirrel spdl dali
+LOADERS ?= pytorch webdataset torchdata squirrel spdl
 
 .PHONY: run test test-loaders lint install
 

@@ -39,7 +39,15 @@ def simulate(specs: int, rivals: int, drift: str, true_ratio: float = 1.0, toler
         for repeat in range(1, REPEATS + 1):
             for rival in round_order(rivals, str(spec), repeat):
                 seconds = (true_ratio if rival else 1) * math.exp(next(slots) + rng.gauss(0, NOISE))
-                record = {"status": "ok", "repeat": repeat, "attempt": 1, "caveats": [], "observed": {}}
+                record = {
+                    "status": "ok",
+                    "repeat": repeat,
+                    "attempt": 1,
+                    "caveats": [],
+                    "unmeasured": {},
+                    "measured_once": [],
+                    "observed": {},
+                }
                 measured[rival].records.append(record | {"metrics": {"seconds": seconds}})
         rows = summarise(measured, Metric("seconds", "lower"), Comparison("rival", "0", tolerance)).rows
         winners.append(any(row.verdict in ("faster", "slower") for row in rows))

@@ -40,12 +40,12 @@ PLANTS = """
 
 
 def test_each_planted_bottleneck_is_diagnosed(project):
-    project.write("plants.py", PLANTS)
+    project.write("specs/plants.py", PLANTS)
     plants = {
         "fetch": "dataset: {name: plants.py:Pictures, read: 0.02}",
-        "preparation": "dataset: {name: digits, limit: 64}\ncache: cold\ntransform: plants.py:slow",
+        "preparation": "dataset: {name: random, size: 8, samples: 64}\ncache: cold\ntransform: plants.py:slow",
         "preparation inside": "dataset: {name: plants.py:Pictures, own_transform: 0.02}",
-        "compute": "dataset: {name: digits, limit: 64}",
+        "compute": "dataset: {name: random, size: 8, samples: 64}",
     }
     for name, lines in plants.items():
         speed = 20 if name == "compute" else 640
@@ -90,7 +90,7 @@ def test_ranks_train_one_model_on_unequal_shares(project):
         "spec.yaml",
         """
         kind: loader
-        dataset: {name: digits, limit: 50}
+        dataset: {name: random, size: 8, samples: 50}
         loader: {name: webdataset, shard_size: 17}
         batch_size: 8
         model: nets.py:linear
@@ -125,7 +125,7 @@ def test_a_users_loader_must_shard_itself_over_ranks(project):
         kind: loader
         ranks: 2
         loader: mine.py:sharded
-        include: [{loader: mine.py:unsharded, dataset: {name: digits, limit: 40}}]
+        include: [{loader: mine.py:unsharded, dataset: {name: random, size: 8, samples: 40}}]
         repeats: 1
         """,
     )

@@ -6,6 +6,7 @@ from libraries import CHOSEN
 from project import reasons, wait_until
 from seaweed import BUCKET, KEY, SECRET
 
+from benchlib.support.files import user_cache
 from benchlib.testing import photos
 
 
@@ -40,7 +41,7 @@ def test_each_cold_epoch_comes_from_the_server(project, server, loader):
         """,
     )
     (home := project.folder / "home").mkdir()
-    output = project.run(env=server.environment(HOME=home))
+    output = project.run(env=server.environment(HOME=home, XDG_CACHE_HOME=user_cache()))
     (record,) = project.records().values()
     if loader == "ffcv":
         assert record["status"] == "unsupported" and "cannot read from S3" in record["reason"]
@@ -49,13 +50,11 @@ def test_each_cold_epoch_comes_from_the_server(project, server, loader):
     stored = sum(path.stat().st_size for path in project.folder.glob("photos/*/*"))
     assert record["metrics"]["network_read_bytes"] > 2 * stored
     # No library's cache outlives the trial, to serve the next.
-    assert not [path for path in home.rglob("*") if path.is_file() and "snakemake" not in str(path)]
+    assert not [path for path in home.rglob("*") if path.is_file()]
     assert not leaks(project, output)
 
 
-DIGITS = (
-    f"kind: loader\ndataset: {{name: digits, limit: 200}}\nloader: webdataset\nrepeats: 1\ndata_dir: s3://{BUCKET}/"
-)
+SMALL = f"kind: loader\ndataset: {{name: random, size: 8, samples: 200}}\nloader: webdataset\nrepeats: 1\ndata_dir: s3://{BUCKET}/"
 
 
 def test_a_profile_gives_the_credentials_and_they_reach_no_file(project, server):
@@ -73,7 +72,7 @@ def test_a_profile_gives_the_credentials_and_they_reach_no_file(project, server)
             raise OSError(os.environ["AWS_SECRET_ACCESS_KEY"])
         """,
     )
-    project.write("spec.yaml", DIGITS + "profile\nmatrix: {transform: [standard, blab.py:blab]}")
+    project.write("spec.yaml", SMALL + "profile\nmatrix: {transform: [standard, blab.py:blab]}")
     output = project.run(env=env, status=1)
     assert [(row["status"], row["reason"]) for row in project.table("trials")] == [
         ("ok", ""),
@@ -86,7 +85,7 @@ def test_a_profile_gives_the_credentials_and_they_reach_no_file(project, server)
 
 
 def test_wrong_or_missing_credentials_are_named(project, server):
-    project.write("spec.yaml", DIGITS + "denied")
+    project.write("spec.yaml", SMALL + "denied")
     output = project.run(env=server.environment(AWS_SECRET_ACCESS_KEY="wrong"), status=1)
     assert "check the bucket, the endpoint and the credentials" in output and not leaks(project, output)
     output = project.run(env=server.environment(AWS_ACCESS_KEY_ID=None, AWS_SECRET_ACCESS_KEY=None), status=1)
@@ -102,13 +101,13 @@ def test_wrong_or_missing_credentials_are_named(project, server):
     ],
 )
 def test_credentials_in_a_spec_are_refused(project, line, message):
-    project.write("spec.yaml", f"{DIGITS}x\n{line}")
+    project.write("spec.yaml", f"{SMALL}x\n{line}")
     output = project.quick("check", "spec.yaml", status=2)
     assert output.startswith("spec.yaml:6:") and message in output and not leaks(project, output)
 
 
 def test_a_partial_copy_is_completed_before_it_is_read(project, server):
-    project.write("spec.yaml", DIGITS + "partial")
+    project.write("spec.yaml", SMALL + "partial")
     project.run(env=server.environment())
     lost, cut, *_ = before = server.objects("partial/")
     server.client.delete_object(Bucket=BUCKET, Key=lost)
@@ -136,7 +135,7 @@ def test_a_server_that_stops_in_mid_epoch_is_an_error_and_is_retried(project, se
                     time.sleep(0.05)
         """,
     )
-    project.write("spec.yaml", DIGITS.replace("webdataset", "lenient.py:skips_failures") + "stop\nshuffle: false")
+    project.write("spec.yaml", SMALL.replace("webdataset", "lenient.py:skips_failures") + "stop\nshuffle: false")
     env = server.environment(AWS_MAX_ATTEMPTS=1)
     run = project.start("run", "spec.yaml", env=env)
     wait_until((project.folder / "reading").exists)

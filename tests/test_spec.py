@@ -282,5 +282,5 @@ def test_the_shipped_specs_are_valid(project):
 def test_every_option_is_listed_and_documented(project):
     options = set(re.findall(r"^      (\w+)", project.quick("list"), re.MULTILINE))
     assert {"workers", "shuffle_buffer", "samples", "limit", "command"} <= options
-    reference = (CHECKOUT / "docs" / "spec.md").read_text()
+    reference = "".join((CHECKOUT / "docs" / page).read_text() for page in ("spec.md", "loaders.md"))
     assert [name for name in options if f"`{name}`" not in reference] == []

@@ -10,7 +10,7 @@ from libraries import chosen
 
 from benchlib.testing import photos
 
-DIGITS = "kind: loader\ndataset: {name: digits, limit: 200}\nbatch_size: 8\nrepeats: 1\n"
+SMALL = "kind: loader\ndataset: {name: random, size: 8, samples: 200}\nbatch_size: 8\nrepeats: 1\n"
 
 
 def in_namespace(project, flags, *command):
@@ -21,7 +21,7 @@ def in_namespace(project, flags, *command):
 
 @pytest.mark.parametrize("loader", chosen("webdataset", "squirrel", "datasets", "hub"))
 def test_fewer_shards_than_workers(project, loader):
-    project.write("spec.yaml", f"{DIGITS}loader: {{name: {loader}, shard_size: 1000}}\nworkers: 2")
+    project.write("spec.yaml", f"{SMALL}loader: {{name: {loader}, shard_size: 1000}}\nworkers: 2")
     assert "2 workers have only 1 shards to share; lower `loader.shard_size`" in project.run()
 
 
@@ -37,7 +37,7 @@ def test_workers_confined_to_one_core_by_an_import(project):
             return image
         """,
     )
-    project.write("spec.yaml", f"{DIGITS}workers: 2\nmatrix: {{transform: [standard, binds.py:same]}}")
+    project.write("spec.yaml", f"{SMALL}workers: 2\nmatrix: {{transform: [standard, binds.py:same]}}")
     assert "confined to one of" in project.run() and len(os.sched_getaffinity(0)) > 1
     warned = {record["settings"]["transform"]: bool(record["warnings"]) for record in project.records().values()}
     assert warned == {"standard": False, "binds.py:same": True}
@@ -55,7 +55,7 @@ def test_shared_memory_too_small_for_the_batches(project):
     )
     project.write(
         "spec.yaml",
-        f"{DIGITS}image_size: 512\nmatrix: {{workers: [0, 2]}}\n"
+        f"{SMALL}image_size: 512\nmatrix: {{workers: [0, 2]}}\n"
         f"include: [{{loader: mine.py:make, workers: 2}}]\ntimeout: 100",
     )
     ran = in_namespace(project, ["--mount"], "sh", "-c", 'mount -t tmpfs -o size=4m tmpfs /dev/shm && exec "$@"', "sh")
@@ -88,7 +88,7 @@ def test_a_cache_of_the_loaders_own_does_not_pass_for_cold_storage(project):
         """,
     )
     project.write(
-        "spec.yaml", f"{DIGITS}loader: caching.py:make\ncache: cold\nepochs: 2".replace("repeats: 1", "repeats: 2")
+        "spec.yaml", f"{SMALL}loader: caching.py:make\ncache: cold\nepochs: 2".replace("repeats: 1", "repeats: 2")
     )
     with tempfile.TemporaryDirectory(dir="/var/tmp") as disk:  # /tmp may be memory
         assert "the loader keeps a cache" in project.run("spec.yaml", "--set", f"data_dir={disk}")
@@ -110,7 +110,7 @@ def test_mapped_or_cached_data_is_read_again_in_each_cold_epoch(project, loader)
 
 def test_a_cold_trial_in_memory_and_formats_on_different_disks(project):
     project.write(
-        "spec.yaml", f"{DIGITS}cache: cold\nmatrix: {{loader: [pytorch, webdataset]}}\ncompare: {{axis: loader}}"
+        "spec.yaml", f"{SMALL}cache: cold\nmatrix: {{loader: [pytorch, webdataset]}}\ncompare: {{axis: loader}}"
     )
     assert "disk at" not in project.run()
     (shards,) = project.folder.glob("results/data/*-tar-*/payload")
@@ -188,7 +188,7 @@ def test_a_librarys_trap_comes_out_invalid(project, loader):
 @pytest.mark.parametrize("loader", chosen("webdataset", "deeplake", "hub", "litdata", "datasets", "streaming"))
 def test_no_library_reaches_for_the_network(project, loader):
     """With no network to reach, strace shows each attempt."""
-    project.write("spec.yaml", f"{DIGITS}loader: {loader}\nworkers: 1")
+    project.write("spec.yaml", f"{SMALL}loader: {loader}\nworkers: 1")
 
     def attempts():
         ran = in_namespace(project, ["--net"], "strace", "-f", "--seccomp-bpf", "-e", "trace=connect", "-o", "trace")

@@ -1,14 +1,15 @@
 """The report job: one HTML file that needs no network."""
 
+from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
 import jinja2
-import vl_convert
 
 from benchlib.report import charts, costs, sentences
 from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings
-from benchlib.support.files import write_text
+from benchlib.support.files import read_cache, user_cache, write_json, write_text
 from benchlib.support.store import Store
 
 _EXPORT_EMBED = "window.vegaEmbed = vegaEmbed;"
@@ -28,6 +29,18 @@ def write_report(specs: list[str], store: Store) -> None:
         charts=charts,
         costs=costs,
         diagnoses=diagnoses,
-        vega=vl_convert.javascript_bundle(_EXPORT_EMBED),
+        vega=_vega(),
     )
     write_text(store.report, page)
+
+
+def _vega() -> str:
+    """The charts' JavaScript. Bundling it takes longer than all the rest of a report, so it is kept."""
+    kept = user_cache() / "benchlib" / f"vega-{metadata.version('vl-convert-python')}.json"
+    if not (bundle := read_cache(kept)):
+        import vl_convert
+
+        bundle = vl_convert.javascript_bundle(_EXPORT_EMBED)
+        with suppress(OSError):  # a home folder may be read-only
+            write_json(kept, bundle)
+    return str(bundle)

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from benchlib.core import placeholders
 from benchlib.core.contracts import Task
 from benchlib.support import registry
+from benchlib.support.files import user_cache
 from benchlib.support.interpreters import PYTHON_NAMES, command_path, python_path, worker_python
 from benchlib.support.machine import usable_cores
 
@@ -35,9 +36,8 @@ def environment(task: Task, scratch: Path) -> dict[str, str]:
     """Fresh folders go under `scratch`, so that no trial inherits another's temporary files or compiled code."""
     private = scratch / "tmp"
     private.mkdir(exist_ok=True)
-    shared_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     # Downloaded weights are inputs, not caches: they stay where they are.
-    variables = {"HF_HOME": str(shared_cache / "huggingface"), "TORCH_HOME": str(shared_cache / "torch")}
+    variables = {"HF_HOME": str(user_cache() / "huggingface"), "TORCH_HOME": str(user_cache() / "torch")}
     variables |= {name: value for name, value in os.environ.items() if not name.startswith("BENCHLIB_")}
     variables |= _NO_TELEMETRY
     threads = task.settings["threads"] or max(usable_cores() // _ranks(task), 1)

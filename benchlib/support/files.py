@@ -66,6 +66,10 @@ def _is_generated(folder: Path) -> bool:
     return folder.name in ("__pycache__", "__MACOSX") or os.path.exists(folder / OUTPUT_MARKER)
 
 
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+
+
 def locate(path: str, folder: Path) -> Path:
     """A path as a spec writes it: relative to the spec's folder, or to the home folder with `~`."""
     return folder / os.path.expanduser(path)

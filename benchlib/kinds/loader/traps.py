@@ -1,12 +1,13 @@
 """Circumstances that make a loader look slower or faster than it is. Each message names its remedy."""
 
 import os
+import re
 import shutil
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from benchlib.core.contracts import Failure, Task
+from benchlib.core.contracts import Failure, Outcome, Task
 from benchlib.kinds.loader.source import Source
 from benchlib.kinds.loader.timing import Run
 from benchlib.support.files import locate
@@ -18,6 +19,7 @@ _LITTLE_READ, _MUCH_READ = 0.1, 0.5
 _SMALL_BYTES = 500_000_000
 # Besides those prefetched: the one in use, and the one before it until that is let go.
 _BATCHES_IN_HAND = 2
+_MORE_SHARED_MEMORY = "enlarge /dev/shm (docker run --shm-size), or lower batch_size, workers or prefetch"
 
 
 def check_shared_memory(source: Source, ranks: int, batch: Any) -> None:
@@ -31,8 +33,15 @@ def check_shared_memory(source: Source, ranks: int, batch: Any) -> None:
     if needed > free:
         raise Failure(
             f"shared memory is too small: {batches} batches under way need {needed / 1e6:,.1f} MB, and /dev/shm has "
-            f"{free / 1e6:,.1f} MB free; enlarge it (docker run --shm-size), or lower batch_size, workers or prefetch"
+            f"{free / 1e6:,.1f} MB free; {_MORE_SHARED_MEMORY}"
         )
+
+
+def with_remedy(outcome: Outcome) -> Outcome:
+    """For a loader whose batches could not be sized beforehand."""
+    if outcome.status == "error" and re.search(r"shared memory\(shm\)|out of shared memory|</torch_", outcome.reason):
+        outcome.reason = f"shared memory is too small; {_MORE_SHARED_MEMORY} ({outcome.reason})"
+    return outcome
 
 
 def _bytes_in(batch: Any) -> int:

@@ -28,7 +28,7 @@ _WARM_UP_STEPS = 2
 
 def measure(task: Task) -> Outcome:
     sampler = Sampler()
-    return run_ranks(task.settings["ranks"], partial(_as_rank, task, sampler), sampler.start)
+    return traps.with_remedy(run_ranks(task.settings["ranks"], partial(_as_rank, task, sampler), sampler.start))
 
 
 def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
