@@ -3,15 +3,17 @@ BIN := .venv/bin
 
 # The loaders that `make test` covers: as many as fit CI's time.
 LOADERS ?= pytorch webdataset torchdata squirrel spdl
+# The tests' S3 server comes from conda-forge, unless it is on PATH.
+WEED := $(shell command -v weed >/dev/null || { command -v micromamba >/dev/null && echo .venv/seaweedfs/bin/weed; })
 
 .PHONY: run test test-loaders lint install
 
 run: install
 	$(BIN)/benchlib run specs
 
-test: .venv/.dev
+test: .venv/.dev $(WEED)
 	$(BIN)/benchlib install $(LOADERS)
-	LOADERS="$(LOADERS)" $(BIN)/pytest --numprocesses 2 --dist loadscope
+	PATH="$$PATH:$(CURDIR)/.venv/seaweedfs/bin" LOADERS="$(LOADERS)" $(BIN)/pytest --numprocesses 2 --dist loadscope
 
 test-loaders:
 	$(MAKE) test LOADERS=--all
@@ -34,3 +36,6 @@ install: .venv/.installed
 .venv/.dev: .venv/.installed
 	$(BIN)/python -m pip install --editable ".[webdataset,dev]"
 	touch $@
+
+.venv/seaweedfs/bin/weed: | .venv/.installed
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/seaweedfs" --channel conda-forge seaweedfs

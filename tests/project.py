@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -11,6 +12,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from benchlib.cli.main import main
@@ -88,6 +90,12 @@ class Project:
     @property
     def report(self):
         return self.folder / "reports" / "index.html"
+
+
+def require(present, what):
+    """CI installs all that the tests need, so there a skip would hide a fault."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this needs {what}")
 
 
 def reasons(plan):

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 import socket
 import subprocess
 import time
@@ -50,7 +49,6 @@ class Seaweed:
         return {name: str(value) for name, value in (variables | changes).items() if value is not None}
 
     def start(self):
-        assert shutil.which("weed"), "these tests need SeaweedFS's `weed` on PATH; see .ci/run"
         options = self.ports | {"dir": self.folder, "ip": "127.0.0.1", "s3.config": self.folder / "s3.json"}
         options |= {"s3.port.iceberg": 0, "master.telemetry": "false", "master.volumeSizeLimitMB": 1000}
         options |= {"volume.max": 40, "volume.minFreeSpace": "100MiB", "master.electionTimeout": "1s"}

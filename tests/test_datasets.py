@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 import torchvision
 from PIL import Image
-from project import CHECKOUT
+from project import CHECKOUT, require
 from sklearn.datasets import load_digits
 
 from benchlib.core.contracts import Invalid
@@ -62,8 +62,7 @@ def test_mnist_as_it_is_found(project, spelling):
 
 
 def test_the_real_fashion_mnist_is_what_torchvision_reads(project):
-    if not FASHION.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("this needs Debian's dataset-fashion-mnist")
+    require(FASHION.is_dir(), "Debian's dataset-fashion-mnist")
     for archive in FASHION.iterdir():
         project.write(f"FashionMNIST/raw/{archive.stem}", gzip.decompress(archive.read_bytes()))
     for split, count in (("train", 60_000), ("test", 10_000)):

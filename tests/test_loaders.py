@@ -119,7 +119,7 @@ def test_limits_bounds_and_what_a_library_cannot_do(project):
     project.run()
     whole, bounded, crowded, gpu = project.table("trials")
     assert (whole["samples"], bounded["samples"]) == ("40", "12")
-    assert (crowded["status"], crowded["samples_per_s"]) == ("unsupported", "") and "24 shards" in crowded["reason"]
+    assert (crowded["status"], crowded["samples_per_s"]) == ("unsupported", "") and "shards (24)" in crowded["reason"]
     assert gpu["status"] == "unsupported"
     assert "cut short" in project.report.read_text()
 

@@ -19,9 +19,13 @@ from benchlib.testing import photos
 
 PLANTS = """
     import time
+    import torch
     from PIL import Image
+    from torch.utils.data import DataLoader
 
     class Pictures:
+        targets = [0, 1] * 32
+
         def __init__(self, read=0.0, own_transform=0.0):
             self.read = read
             self.transform = lambda image: time.sleep(own_transform) or image
@@ -32,6 +36,10 @@ PLANTS = """
         def __getitem__(self, index):
             time.sleep(self.read)
             return self.transform(Image.new("RGB", (8, 8))), index % 2
+
+    def weighted(dataset, batch_size=32):
+        assert len(dataset.targets) == 64
+        yield from DataLoader(dataset, batch_size, collate_fn=lambda items: torch.ones(len(items)))
 
     def slow(image):
         time.sleep(0.02)
@@ -45,6 +53,8 @@ def test_each_planted_bottleneck_is_diagnosed(project):
         "fetch": "dataset: {name: plants.py:Pictures, read: 0.02}",
         "preparation": "dataset: {name: random, size: 8, samples: 64}\ncache: cold\ntransform: plants.py:slow",
         "preparation inside": "dataset: {name: plants.py:Pictures, own_transform: 0.02}",
+        "fetch by my loader": "dataset: {name: plants.py:Pictures, read: 0.02}\nloader: plants.py:weighted\n"
+        "transform: train",
         "compute": "dataset: {name: random, size: 8, samples: 64}",
     }
     for name, lines in plants.items():
@@ -62,9 +72,10 @@ def test_each_planted_bottleneck_is_diagnosed(project):
         assert sum(parts.values()) == pytest.approx(float(trial["first_epoch_seconds"]))
         assert max(parts, key=parts.get) == cause and parts[cause] > 0.9
         assert float(trial["accelerator_utilisation"]) == pytest.approx(parts["compute"] / sum(parts.values()))
-        assert f"the bottleneck is {cause}" in output.partition(f"\n{name}\n")[2].split("With")[1]
+        assert output.partition(f"\n{name}\n")[2].partition("The bottleneck is ")[2].startswith(cause)
     unmeasured = project.headline("fetch_stall_seconds", "metric", "compute")["fetch_stall_seconds"]
     assert (unmeasured["value"], unmeasured["n"]) == ("", "0") and "cache: cold" in unmeasured["note"]
+    assert output.count("`transform` and `image_size` did nothing") == 1
     assert "Where an epoch" in project.report.read_text()
 
 
@@ -117,6 +128,15 @@ def test_a_users_loader_must_shard_itself_over_ranks(project):
 
         def unsharded(dataset):
             return DataLoader(dataset, 4, shuffle=True)
+
+        def unsharded_without_ids():
+            return DataLoader(range(41), 4)
+
+        def over_the_specs(dataset):
+            return DataLoader(dataset, 4, sampler=DistributedSampler(dataset))
+
+        def one_share():
+            return DataLoader(range(40), 4, sampler=DistributedSampler(range(40), num_replicas=4, rank=0))
         """,
     )
     project.write(
@@ -125,12 +145,18 @@ def test_a_users_loader_must_shard_itself_over_ranks(project):
         kind: loader
         ranks: 2
         loader: mine.py:sharded
-        include: [{loader: mine.py:unsharded, dataset: {name: random, size: 8, samples: 40}}]
+        include:
+          - {loader: mine.py:unsharded, dataset: &data {name: random, size: 8, samples: 40}}
+          - {loader: mine.py:unsharded_without_ids}
+          - {loader: mine.py:over_the_specs, dataset: *data, transform: train}
+          - {loader: mine.py:one_share, ranks: 1}
         repeats: 1
         """,
     )
     project.run(status=1)
-    sharded, unsharded = project.table("trials")
+    sharded, unsharded, anonymous, augmented, share = project.table("trials")
+    assert anonymous["status"] == "invalid" and "every rank reads the whole dataset" in anonymous["reason"]
+    assert (augmented["samples"], share["samples"]) == ("40", "10")
     assert (sharded["samples"], sharded["padded_samples"]) == ("41", "1")
     assert unsharded["status"] == "invalid" and "does every rank read the whole dataset?" in unsharded["reason"]
 

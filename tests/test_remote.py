@@ -1,9 +1,11 @@
 """Reading from S3, against a real server."""
 
+import shutil
+
 import pytest
 import seaweed
 from libraries import CHOSEN
-from project import reasons, wait_until
+from project import reasons, require, wait_until
 from seaweed import BUCKET, KEY, SECRET
 
 from benchlib.support.files import user_cache
@@ -12,6 +14,7 @@ from benchlib.testing import photos
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
+    require(shutil.which("weed"), "SeaweedFS's `weed` on PATH")
     with seaweed.running(tmp_path_factory.mktemp("s3")) as server:
         yield server
 
@@ -86,7 +89,8 @@ def test_a_profile_gives_the_credentials_and_they_reach_no_file(project, server)
 
 def test_wrong_or_missing_credentials_are_named(project, server):
     project.write("spec.yaml", SMALL + "denied")
-    output = project.run(env=server.environment(AWS_SECRET_ACCESS_KEY="wrong"), status=1)
+    # As from a file with Windows line ends: boto3 refuses it, and quotes it.
+    output = project.run(env=server.environment(AWS_SESSION_TOKEN=f"{SECRET}\r"), status=1)
     assert "check the bucket, the endpoint and the credentials" in output and not leaks(project, output)
     output = project.run(env=server.environment(AWS_ACCESS_KEY_ID=None, AWS_SECRET_ACCESS_KEY=None), status=1)
     assert "no AWS credentials" in output and "Traceback" not in output

@@ -1,11 +1,11 @@
 """The report in a real browser, and the tables as a spreadsheet reads them."""
 
 import json
-import os
 import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
+from project import require
 
 LABELS = [
     "plain",
@@ -46,8 +46,7 @@ def finished(shared_project):
 @pytest.fixture(scope="module")
 def page(finished):
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not chromium:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("these tests need Chromium on PATH")
+    require(chromium, "Chromium on PATH")
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_context(offline=True).new_page()
         page.complaints, page.requests = [], []

@@ -1,13 +1,16 @@
 """Traps that people have reported, each planted."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 
 import pytest
 from libraries import chosen
+from project import require
 
+from benchlib.datasets.random import Random
 from benchlib.testing import photos
 
 SMALL = "kind: loader\ndataset: {name: random, size: 8, samples: 200}\nbatch_size: 8\nrepeats: 1\n"
@@ -15,6 +18,7 @@ SMALL = "kind: loader\ndataset: {name: random, size: 8, samples: 200}\nbatch_siz
 
 def in_namespace(project, flags, *command):
     """Run with mounts or a network of its own."""
+    require(not subprocess.run(["unshare", "--map-root-user", *flags, "true"]).returncode, "user namespaces")
     words = ["unshare", "--map-root-user", *flags, *command, sys.executable, "-m", "benchlib", "run", "spec.yaml"]
     return subprocess.run(words, cwd=project.folder, capture_output=True, text=True)
 
@@ -22,7 +26,7 @@ def in_namespace(project, flags, *command):
 @pytest.mark.parametrize("loader", chosen("webdataset", "squirrel", "datasets", "hub"))
 def test_fewer_shards_than_workers(project, loader):
     project.write("spec.yaml", f"{SMALL}loader: {{name: {loader}, shard_size: 1000}}\nworkers: 2")
-    assert "2 workers have only 1 shards to share; lower `loader.shard_size`" in project.run()
+    assert "fewer shards (1) than workers over all ranks (2); lower `loader.shard_size`" in project.run()
 
 
 def test_workers_confined_to_one_core_by_an_import(project):
@@ -104,8 +108,10 @@ def test_mapped_or_cached_data_is_read_again_in_each_cold_epoch(project, loader)
     )
     with tempfile.TemporaryDirectory(dir="/var/tmp") as disk:
         assert "warning" not in project.run("spec.yaml", "--set", f"data_dir={disk}")
-    (trial,) = project.table("trials")
-    assert float(trial["storage_read_bytes"]) > 2.5 * 300 * 12_000
+    (trial,), options = project.table("trials"), {"size": 224, "samples": 300, "classes": 10}
+    assert float(trial["storage_read_bytes"]) > 0.9 * 3 * sum(
+        map(len, (Random().open(options, None)[n][0] for n in range(300)))
+    )
 
 
 def test_a_cold_trial_in_memory_and_formats_on_different_disks(project):
@@ -189,6 +195,7 @@ def test_a_librarys_trap_comes_out_invalid(project, loader):
 def test_no_library_reaches_for_the_network(project, loader):
     """With no network to reach, strace shows each attempt."""
     project.write("spec.yaml", f"{SMALL}loader: {loader}\nworkers: 1")
+    require(shutil.which("strace"), "strace on PATH")
 
     def attempts():
         ran = in_namespace(project, ["--net"], "strace", "-f", "--seccomp-bpf", "-e", "trace=connect", "-o", "trace")

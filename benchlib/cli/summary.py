@@ -9,10 +9,12 @@ from rich.table import Table
 
 from benchlib.cli.common import printable
 from benchlib.report import sentences
+from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings
 from benchlib.support.store import Store
 
 _MOST_ROWS = 40
+_MOST_DIAGNOSES = 8
 _STYLES = {"faster": "bold blue", "slower": "bold dark_orange3", "equivalent": "bold green"}
 
 
@@ -33,7 +35,9 @@ def print_summary(specs: list[str], store: Store) -> None:
         console.print(table if fits or not findings.comparison else _table(findings, with_value_interval=False))
         if len(findings.results) > _MOST_ROWS:
             say(f"… and {len(findings.results) - _MOST_ROWS:,} more in {store.summary_csv(spec)}")
-        for sentence in sentences.answer(findings)[-_MOST_ROWS:]:
+        others = [each.sentence for each in diagnoses(findings)]
+        said = [*sentences.answer(findings)[-_MOST_ROWS:], *(others if len(others) <= _MOST_DIAGNOSES else [])]
+        for sentence in dict.fromkeys(said):
             say(sentence, wrap=True)
         for failure in findings.failures[:_MOST_ROWS]:
             say(f"{failure.status}: {failure.configuration}: {failure.reason}", "red", wrap=True)

@@ -73,8 +73,9 @@ class Samples(Sequence[Sample], ABC):
     # False for the pickled items of a user's Dataset.
     are_images: bool
     total_bytes: int
-    # Of the largest sample, encoded or decoded.
+    # Of the largest sample, and of the largest image of each kind, such as "JPEG RGB".
     most_bytes: int
+    most_pixels: Mapping[str, int]
 
 
 class Format(Component, ABC):

@@ -14,6 +14,7 @@ from benchlib.core.settings import Settings
 # With FFCV's image field, or with plain bytes for Pillow to decode.
 IMAGES, BYTES = "images.beton", "bytes.beton"
 _SMALLEST_PAGE = 1 << 21
+_DECODABLE = ("JPEG RGB", "JPEG L", "MPO RGB")
 
 
 class Beton(Format):
@@ -31,13 +32,16 @@ class Beton(Format):
         from ffcv.fields import BytesField, IntField, NDArrayField, RGBImageField
         from ffcv.writer import DatasetWriter
 
-        native, keep_jpeg = samples.are_images and options["decoder"] != "pillow", options["decoder"] == "native"
+        native = samples.are_images and options["decoder"] != "pillow"
+        kept = _DECODABLE if options["decoder"] == "native" else ()
         data = RGBImageField() if native else BytesField()
         if native:
-            data.encode = partial(_encode, data.encode, keep_jpeg)
+            data.encode = partial(_encode, data.encode, kept)
         label = NDArrayField(np.dtype("<f4"), (samples.most_boxes, 5)) if samples.has_boxes else IntField()
         fields = {"id": IntField(), "data": data, "label": label}
-        page = max(_SMALLEST_PAGE, 2 << samples.most_bytes.bit_length())  # no sample may span two
+        raw = [3 * pixels for kind, pixels in samples.most_pixels.items() if native and kind not in kept]
+        largest = max([samples.most_bytes, *raw]) + 20 * samples.most_boxes
+        page = max(_SMALLEST_PAGE, 1 << largest.bit_length())  # no sample may span two
         writer = DatasetWriter(str(folder / (IMAGES if native else BYTES)), fields, page, len(os.sched_getaffinity(0)))
         writer.from_indexed_dataset(_Rows(samples))
         return _caveats(folder / IMAGES) if native else []
@@ -60,7 +64,7 @@ class _Rows:
         return index, np.frombuffer(data, np.uint8), target
 
 
-def _encode(store_raw: Any, keep_jpeg: bool, destination: Any, data: Any, allocate: Any) -> None:
+def _encode(store_raw: Any, kept: tuple[str, ...], destination: Any, data: Any, allocate: Any) -> None:
     """FFCV's own `jpg` mode would encode a JPEG again, and so change both its pixels and the work of decoding it."""
     import numpy as np
     from ffcv.fields.rgb_image import IMAGE_MODES
@@ -69,7 +73,7 @@ def _encode(store_raw: Any, keep_jpeg: bool, destination: Any, data: Any, alloca
     from benchlib.support.images import in_rgb
 
     image = Image.open(io.BytesIO(data))
-    if not (keep_jpeg and image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L")):
+    if f"{image.format} {image.mode}" not in kept:
         store_raw(destination, np.asarray(in_rgb(image)), allocate)
         return
     destination["mode"], destination["width"], destination["height"] = IMAGE_MODES["jpg"], *image.size

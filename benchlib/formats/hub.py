@@ -4,8 +4,10 @@ from pathlib import Path
 
 from benchlib.core.loading import Format, Samples
 from benchlib.core.settings import Settings
-from benchlib.formats._shards import OWN_SHARDS, blocks, shard_bytes
+from benchlib.formats._shards import EVEN_SHARDS, blocks, shard_bytes, shards
 from benchlib.formats.deeplake import OFFLINE
+
+_OWN_CHUNK_BYTES = 8_000_000
 
 
 class Hub(Format):
@@ -13,18 +15,20 @@ class Hub(Format):
     libraries = ("hub", "deeplake")
     imports = ("hub",)
     variables = OFFLINE
-    options = OWN_SHARDS
+    options = EVEN_SHARDS
 
     def write(self, samples: Samples, folder: Path, options: Settings) -> None:
         import hub
         import numpy as np
 
-        limit = {"max_chunk_size": shard_bytes(samples, options["shard_size"])} if options["shard_size"] else {}
+        # Its workers take whole chunks, so a small dataset needs smaller ones than its own.
+        even = min(shard_bytes(samples, len(shards(len(samples), None)[-1])), _OWN_CHUNK_BYTES)
+        limit = shard_bytes(samples, options["shard_size"]) if options["shard_size"] else even
         bare = {"create_shape_tensor": False, "create_id_tensor": False, "create_sample_info_tensor": False}
         with hub.empty(str(folder), memory_cache_size=32, lock_enabled=False, verbose=False) as dataset:
             dataset.create_tensor("id", dtype="int64", **bare)
             # An image tensor has one file format, and encodes the other images again.
-            dataset.create_tensor("data", dtype="uint8", tiling_threshold=-1, **bare, **limit)
+            dataset.create_tensor("data", dtype="uint8", tiling_threshold=-1, max_chunk_size=limit, **bare)
             dataset.create_tensor("label", dtype="uint8" if samples.has_boxes else "int64", **bare)
             for block in blocks(samples, range(len(samples))):
                 for name, values in block.items():

@@ -102,4 +102,5 @@ def too_few_shards(shards: int, feed: Feed) -> list[str]:
     """A warning, for libraries whose workers take whole shards."""
     if (readers := feed.ranks * max(feed.workers, 1)) <= shards:
         return []
-    return [f"{readers} workers have only {shards} shards to share; lower `loader.shard_size`, or use fewer workers"]
+    remedy = "lower `loader.shard_size`, or use fewer" if feed.stored >= readers else "use more samples, or fewer"
+    return [f"fewer shards ({shards}) than workers over all ranks ({readers}); {remedy} workers"]

@@ -102,7 +102,7 @@ def _operators(steps: Steps) -> list[Any]:
         *([transforms.RandomHorizontalFlip()] if steps.flip else []),
         *([transforms.NormalizeImage(*statistics, np.float32)] if steps.normalise else []),
         transforms.ToTensor(),
-        transforms.ToTorchImage(),
+        transforms.ToTorchImage(channels_last=False),  # its default is a view, which the others do not get away with
     ]
 
 

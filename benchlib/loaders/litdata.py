@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from benchlib.core.loading import Epochs, Feed, Loader
 from benchlib.formats.litdata import LitData as LitDataFormat
 from benchlib.loaders._common import DATA_LOADER, Collate, worker_arguments
+from benchlib.support import s3
 
 
 class LitData(Loader):
@@ -18,7 +19,10 @@ class LitData(Loader):
 
     def open(self, feed: Feed) -> Epochs:
         from litdata import StreamingDataLoader, StreamingDataset
+        from litdata.streaming import downloader
 
+        if feed.url and s3.credentials().get("endpoint_url", "").startswith("http:"):
+            downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # it has no public switch for this
         wanted = feed.wanted
 
         class Filtered(StreamingDataset):  # type: ignore[misc]

@@ -22,6 +22,7 @@ _ALLOWED_VARIABLES = re.compile(
     r"|MALLOC_\w+|PYTORCH_\w*ALLOC_CONF|ATEN_CPU_CAPABILITY|OPENBLAS_CORETYPE|KMP_(AFFINITY|BLOCKTIME)"
     r"|OMP_(PROC_BIND|PLACES|WAIT_POLICY|SCHEDULE|DYNAMIC)|PYTHON(OPTIMIZE|HASHSEED|MALLOC|DEVMODE|_GIL|_JIT)"
 )
+_CORE_LIBRARIES = {"boto3", "numpy", "pillow", "torch", "torchvision"}
 _RUNNER = ("benchlib.run.round", "benchlib.run.worker")
 
 
@@ -76,7 +77,8 @@ class Identifier:
 def _missing_library(needs: Needs, used: Dependencies, written: Settings) -> str | None:
     if not (missing := " ".join(dict.fromkeys(name for name in needs.libraries if used.libraries[name] is None))):
         return None
-    command = f"benchlib install {needs.extra}" if needs.extra and not written["python"] else f"pip install {missing}"
+    installs = needs.extra and not written["python"] and not set(missing.split()) & _CORE_LIBRARIES
+    command = f"benchlib install {needs.extra}" if installs else f"pip install {missing}"
     return f"{missing} is not installed; run: {command}"
 
 

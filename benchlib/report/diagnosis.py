@@ -22,22 +22,28 @@ class Diagnosis:
     # Arithmetic means, so that they add up to the epoch.
     parts: dict[str, float]
     cores: int
+    # The same with more workers was measured, and was no faster.
+    workers_exhausted: bool
 
     @property
     def sentence(self) -> str:
+        finding = self._finding()
+        return f"With {self.result.name}, {finding}" if self.result.labels else finding[0].upper() + finding[1:]
+
+    def _finding(self) -> str:
         total = sum(self.parts.values())
         busy = self.parts.get("compute", 0) / total
         stall = max((part for part in self.parts if part != "compute"), key=self.parts.__getitem__)
         cause, share = stall.removesuffix(" stall"), self.parts[stall] / total
         if busy >= _WELL_FED:
             return (
-                f"the bottleneck is compute: the accelerator is busy {busy:.0%} of the time, so no loader can gain "
+                f"the bottleneck is compute: the model is busy {busy:.0%} of the time, so no loader can gain "
                 f"more than {1 / busy - 1:.0%}. Change the model or the device, not the loader.{self._untested}"
             )
         remedy = f"{self._remedy(cause)}{self._untested}"
         if busy > share:
             return f"compute takes the most, {busy:.0%} of an epoch, but {cause} stalls {share:.0%}. {remedy}"
-        utilisation = f", and the accelerator is busy {busy:.0%} of the time" if "compute" in self.parts else ""
+        utilisation = f", and the model is busy {busy:.0%} of the time" if "compute" in self.parts else ""
         return f"the bottleneck is {cause}: it stalls {share:.0%} of an epoch{utilisation}. {remedy}"
 
     @property
@@ -47,6 +53,9 @@ class Diagnosis:
 
     def _remedy(self, cause: str) -> str:
         settings = self.result.described["settings"]
+        first = _mean(self.result, "first_batch_seconds") or 0
+        if cause != "fetch" and _number(self.result, "workers") and first > sum(self.parts.values()) / 2:
+            return "Most of it is the wait for the first batch, while workers start: measure more samples."
         if cause == "fetch":
             nearer = "copy the data to a local disk" if s3.is_url(settings.get("data_dir")) else "use a faster disk"
             return f"Add workers so that reads overlap, use a format with large shards, or {nearer}."
@@ -55,6 +64,12 @@ class Diagnosis:
             return (
                 f"All {self.cores} cores are busy: use a cheaper transform or decoder, smaller images, or more cores."
             )
+        if (
+            self.workers_exhausted
+            or _number(self.result, "workers") * max(_number(self.result, "ranks"), 1) >= self.cores
+        ):
+            why = "were no faster" if self.workers_exhausted else f"would outnumber the {self.cores} cores"
+            return f"More workers {why}: use a cheaper transform or decoder, smaller images, or another loader."
         return f"Add workers, since only {used:.1f} of {self.cores} cores are busy, or use a cheaper transform."
 
 
@@ -66,8 +81,27 @@ def diagnoses(findings: Findings) -> list[Diagnosis]:
         if (stall := _mean(result, "stall_seconds")) is not None:
             parts = {part: mean for part, name in _PARTS.items() if (mean := _mean(result, name)) is not None}
             unsplit = {} if "preparation stall" in parts else {"loading stall": stall}
-            found.append(Diagnosis(result, parts | unsplit, findings.manifest["machines"][0]["cores"]))
+            cores = findings.manifest["machines"][0]["cores"]
+            found.append(Diagnosis(result, parts | unsplit, cores, _workers_exhausted(result, findings)))
     return found
+
+
+def _workers_exhausted(result: Result, findings: Findings) -> bool:
+    workers = result.labels.get("workers", "")
+    speeds = [
+        float(other.row["value"])
+        for other in findings.results
+        if other.row["value"]
+        and other.labels | {"workers": workers} == result.labels
+        and _number(other, "workers") > _number(result, "workers")
+    ]
+    return bool(speeds) and max(speeds) <= float(result.row["value"])
+
+
+def _number(result: Result, setting: str) -> int:
+    """0 where it is unset."""
+    text = result.described["settings"].get(setting, "")
+    return int(text) if text.isdigit() else 0
 
 
 def _mean(result: Result, metric: str) -> float | None:

@@ -43,7 +43,7 @@ def answer(findings: Findings) -> list[str]:
         sentences.append(_best(findings))
     if diagnosed := diagnoses(findings):
         best = max(diagnosed, key=lambda each: each.result.number("value") or 0)
-        sentences.append(f"With {best.result.name}, {best.sentence}")
+        sentences.append(best.sentence)
     if manifest["smoke"]:
         sentences = ["This is a smoke run: it only tries the spec out, and its numbers mean nothing."]
     if manifest["gate"]:

@@ -64,7 +64,7 @@ def environment(task: Task, scratch: Path) -> dict[str, str]:
 
 def _ranks(task: Task) -> int:
     # A command may have a setting of this name, with a meaning of its own.
-    return int(task.settings["ranks"]) if "ranks" in registry.kind(task.kind).options else 1
+    return int(task.settings["ranks"] or 1) if "ranks" in registry.kind(task.kind).options else 1
 
 
 def _s3_variables(task: Task) -> dict[str, str]:

@@ -10,7 +10,6 @@ from dataclasses import asdict
 from itertools import takewhile
 from pathlib import Path
 from typing import IO
-from urllib.parse import quote
 
 from benchlib.core.contracts import Exit, Failure, Launcher, Outcome, Status, Task
 from benchlib.run import process
@@ -23,7 +22,7 @@ from benchlib.support.files import read_json, write_json
 from benchlib.support.hashes import Hashes
 from benchlib.support.interpreters import worker_python
 from benchlib.support.plugins import import_root
-from benchlib.support.s3 import SECRET_VARIABLES
+from benchlib.support.s3 import SECRET_VARIABLES, redacted
 
 _WORKER = Path(__file__).with_name("worker.py")
 _KEPT_OUTPUT_BYTES = 1 << 20
@@ -43,7 +42,7 @@ def execute(task: Task, log: Path, hashes: Hashes, work: Callable[[Task, Launche
         if outcome.status == "error" and _ran_out_of_memory(outcome.reason, kills_before):
             outcome.status = "oom"
         outcome = vigil.conclude(outcome)
-        outcome.reason = launcher.redacted(outcome.reason)[:_LONGEST_REASON]
+        outcome.reason = redacted(outcome.reason, launcher.secrets)[:_LONGEST_REASON]
         stream.write(f"\n--- {outcome.status} {outcome.reason}\n".encode(errors="replace"))
     return outcome
 
@@ -56,13 +55,7 @@ def _ran_out_of_memory(reason: str, kills_before: int) -> bool:
 class _Launcher:
     def __init__(self, task: Task, scratch: Path, log: IO[bytes]) -> None:
         self._task, self._scratch, self._log = task, scratch, log
-        self._secrets: list[str] = []
-
-    def redacted(self, text: str) -> str:
-        """Libraries and servers quote credentials in their errors."""
-        for secret in sorted(self._secrets, key=len, reverse=True):
-            text = text.replace(secret, "***").replace(quote(secret, safe=""), "***")
-        return text
+        self.secrets: list[str | None] = []
 
     def program(self, argv: Sequence[str], timeout: float | None) -> Exit:
         self._log.write(f"$ {shlex.join(argv)}\n".encode(errors="replace"))
@@ -71,7 +64,7 @@ class _Launcher:
             variables = environment(self._task, self._scratch)
         except Failure as failure:
             return Exit("error", str(failure), 0, "")
-        self._secrets = [variables[name] for name in SECRET_VARIABLES if len(variables.get(name, "")) > 3]
+        self.secrets = list(map(variables.get, SECRET_VARIABLES))
         with (self._scratch / "out").open("w+b") as out, (self._scratch / "err").open("w+b") as err:
             try:
                 finished = process.run(argv, self._task.folder, variables, out, err, timeout)
@@ -113,7 +106,7 @@ class _Launcher:
         tail = output.read()
         if tail:
             heading = f"\n--- {title}{f', after {skipped} bytes' if skipped else ''}\n"
-            self._log.write(os.fsencode(heading + self.redacted(os.fsdecode(tail))))
+            self._log.write(os.fsencode(heading + redacted(os.fsdecode(tail), self.secrets)))
         return [line.decode("utf-8-sig", errors="replace") for line in tail.splitlines() if line.strip()]
 
 

@@ -34,7 +34,9 @@ def read(task: Task) -> Outcome:
         if builtin or _is_encoded_image(first := dataset[indices[0]]):
             _spool_images(dataset, indices, facts, task)
         else:
-            facts.samples, facts.side = len(indices), _side_of_pil_image(first)
+            pictures = _pil_images(first)
+            facts.samples, facts.has_pil_images = len(indices), bool(pictures)
+            facts.side = next((each.width for each in pictures if each.width == each.height), None)
             if task.format:
                 _spool_objects(dataset, indices, facts)
     facts.save()
@@ -46,9 +48,9 @@ def _is_encoded_image(item: Any) -> bool:
     return is_pair and isinstance(item[0], bytes) and isinstance(item[1], Integral)
 
 
-def _side_of_pil_image(item: Any) -> int | None:
-    parts = item.values() if isinstance(item, Mapping) else item if isinstance(item, tuple) else [item]
-    return next((part.width for part in parts if isinstance(part, Image.Image) and part.width == part.height), None)
+def _pil_images(item: Any) -> list[Image.Image]:
+    parts = item.values() if isinstance(item, Mapping) else item if isinstance(item, tuple) else ()
+    return [item] if isinstance(item, Image.Image) else [image for part in parts for image in _pil_images(part)]
 
 
 def _spool_objects(dataset: Any, indices: Iterable[int], facts: Converted) -> None:
@@ -87,11 +89,11 @@ def _spool_images(dataset: Any, indices: list[int], facts: Converted, task: Task
 
 def _note(facts: Converted, image: Image.Image, size: int, label: int | bytes) -> None:
     facts.source_bytes += size
-    facts.most_bytes = max(facts.most_bytes, size, 3 * image.width * image.height)
+    facts.most_bytes = max(facts.most_bytes, size)
     square = image.width == image.height and (not facts.samples or facts.side == image.width)
     facts.side, facts.samples = image.width if square else None, facts.samples + 1
-    if (encoding := f"{image.format} {image.mode}") not in facts.encodings:
-        facts.encodings.append(encoding)
+    encoding = f"{image.format} {image.mode}"
+    facts.encodings[encoding] = max(facts.encodings.get(encoding, 0), image.width * image.height)
     if isinstance(label, bytes):
         facts.most_boxes = max(facts.most_boxes, len(boxes.unpack(label)), 1)
     else:

@@ -26,8 +26,7 @@ def upload(task: Task, hashes: Hashes) -> Outcome:
     hashes.save()
     bucket, prefix = s3.split(url)
     try:
-        with aws.session(task.settings) as opened:
-            client = aws.client(opened, task.settings)
+        with aws.connected(task.settings) as (client, _):
             present = _sizes(client, url)
             absent = [name for name, file in files.items() if present.get(name) != file.stat().st_size]
             pool = ThreadPoolExecutor(_UPLOADS_AT_ONCE)
@@ -45,8 +44,8 @@ def fault(task: Task, data: Converted) -> str | None:
     from benchlib.support import aws
 
     try:
-        with aws.session(task.settings) as opened:
-            present = _sizes(aws.client(opened, task.settings), task.remote or "")
+        with aws.connected(task.settings) as (client, _):
+            present = _sizes(client, task.remote or "")
     except Failure as failure:
         return f"the S3 server failed during the trial: {failure}"
     lost = sum(str(file.relative_to(data.payload)) not in present for file in data.files())

@@ -30,6 +30,7 @@ class Spool(Samples):
         self._places = array("q", (facts.folder / "order").read_bytes())
         self.total_bytes, self.most_bytes = facts.source_bytes, facts.most_bytes
         self.has_boxes, self.most_boxes = bool(facts.most_boxes), facts.most_boxes
+        self.most_pixels = facts.encodings
         self.are_images = facts.content == "images"
 
     def __len__(self) -> int:

@@ -100,6 +100,8 @@ class Configurer:
         fix = f"{suggestion(name, builtin)} (or file.py:name)"
         if "imagefolder" in builtin and os.path.isdir(locate(name, self._folder)):
             fix = f"for a folder write {{name: imagefolder, path: {name}}}"
+        if option.family == "models":
+            fix = f"{suggestion(name, builtin)} (or {{name: torchvision, architecture: {name}}}, or file.py:name)"
         return self._reject(node, lambda: f"unknown {key} `{name}`; {fix}")
 
     def _unknown(self, key: str) -> str:

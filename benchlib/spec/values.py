@@ -144,7 +144,7 @@ def _wrong_type(node: Node, wanted: str, schema: Schema) -> str:
     elif isinstance(node, Items):
         fix = "to try several values, list them under `matrix`"
     elif isinstance(node, Text) and wanted == "array":
-        fix = f"write {as_list(found.replace(',', ' '))}: no shell splits it"
+        fix = f"write {as_list(found.replace(',', ' '))}{': no shell splits it' if ' ' in found else ''}"
     elif wanted == "object":
         fix = f"write {{{', '.join(f'{key}: …' for key in schema.get('required', ['NAME']))}}}"
     elif wanted in ("integer", "number"):

@@ -1,5 +1,6 @@
 """Turning the ways in which a task's work can end into an outcome."""
 
+import re
 import signal
 import traceback
 from collections.abc import Callable
@@ -20,9 +21,10 @@ def attempt(work: Callable[[], Outcome]) -> Outcome:
         return Outcome("error", str(failure))
     except Exception as error:
         traceback.print_exc()
-        # A DataLoader re-raises a worker's error with its whole traceback; the cause is on the last line.
         reason = f"{type(error).__name__}: {error}".strip(": \n")
-        return Outcome("error", reason.splitlines()[-1] if "Traceback" in reason else " ".join(reason.split()))
+        # A DataLoader re-raises a worker's error with its whole traceback; the cause follows the last frame.
+        cause = re.split(r'^  File ".*\n(?: .*\n)*', reason, flags=re.MULTILINE)[-1]
+        return Outcome("error", " ".join(cause.split()))
 
 
 def ending(returncode: int) -> str:

@@ -19,12 +19,12 @@ class Converted:
     content: Literal["images", "objects", "in place"]
     samples: int = 0
     source_bytes: int = 0
-    # Of the largest sample, encoded or decoded.
+    # Of the largest sample.
     most_bytes: int = 0
     # The side of the images, when all are squares of one size.
     side: int | None = None
-    # Each distinct file format and colour mode, such as "JPEG RGB".
-    encodings: list[str] = field(default_factory=list)
+    # Each distinct file format and colour mode, such as "JPEG RGB", with the most pixels that such an image has.
+    encodings: dict[str, int] = field(default_factory=dict)
     # One more than the highest label, and the labels' names.
     classes: int = 0
     class_names: dict[str, str] = field(default_factory=dict)
@@ -32,6 +32,8 @@ class Converted:
     most_boxes: int = 0
     # A user's Dataset that can only be iterated.
     stream: bool = False
+    # Whether the items of a user's Dataset hold PIL images.
+    has_pil_images: bool = False
     # How long the format's writer took, and what it left.
     seconds: float | None = None
     disk_bytes: int | None = None

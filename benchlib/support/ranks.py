@@ -3,7 +3,6 @@
 import atexit
 import os
 import signal
-import socket
 import sys
 import tempfile
 import traceback
@@ -18,6 +17,7 @@ from benchlib.support.files import read_cache, write_json
 from benchlib.support.usage import adopt_orphans
 
 _SECONDS_TO_TIDY_UP = 5
+_RANK_VARIABLES, _SIZE_VARIABLES = ("RANK", "LOCAL_RANK"), ("WORLD_SIZE", "LOCAL_WORLD_SIZE")
 
 
 class Group:
@@ -28,7 +28,7 @@ class Group:
         # Shared by the ranks.
         self.folder = folder
         self.device = "cpu"
-        self._folders = 0
+        self._folders, self._even_alone = 0, False
 
     def new_folder(self) -> Path:
         """An empty folder, the same on every rank that has asked as often."""
@@ -36,16 +36,22 @@ class Group:
         (folder := self.folder / f"shared-{self._folders}").mkdir(exist_ok=True)
         return folder
 
-    def join(self, target: str) -> None:
+    def join(self, target: str, even_alone: bool = False) -> None:
         """Take this rank's device, and meet the others: over NCCL on GPUs, else over gloo."""
         if target != "cpu":
             self.device = self._claim_gpu(first=int(target.partition(":")[2] or 0))
-        if self.size > 1:
+        self._even_alone = even_alone
+        if self.size > 1 or even_alone:
             import torch.distributed as dist
 
+            # One machine: nothing needs to listen on an address that others can reach.
+            for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+                os.environ.setdefault(name, "lo")
+            os.environ |= dict.fromkeys(_RANK_VARIABLES, str(self.rank))
+            os.environ |= dict.fromkeys(_SIZE_VARIABLES, str(self.size))
             # Python objects always travel over gloo.
-            backend = "gloo" if target == "cpu" else "cpu:gloo,cuda:nccl"
-            dist.init_process_group(backend, f"file://{self.folder}/rendezvous", rank=self.rank, world_size=self.size)
+            backend, meeting = "gloo" if target == "cpu" else "cpu:gloo,cuda:nccl", self.new_folder() / "rendezvous"
+            dist.init_process_group(backend, f"file://{meeting}", rank=self.rank, world_size=self.size)
 
     def _claim_gpu(self, first: int) -> str:
         import torch
@@ -74,16 +80,16 @@ class Group:
 
             self.wait()
             dist.destroy_process_group()
-            for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"):
+            for name in (*_RANK_VARIABLES, *_SIZE_VARIABLES):
                 del os.environ[name]
-        self.size = 1
+            self.size = 1
+            if self.rank == 0:
+                self.join("cpu", self._even_alone)
 
 
 def run_ranks(size: int, work: Callable[[Group], Outcome], meanwhile: Callable[[], None]) -> Outcome:
     """Rank 0's outcome, or that of the first to fail. The caller must not have started a thread or imported torch."""
     folder = Path(tempfile.mkdtemp())
-    if size > 1:
-        _describe_world(size)
     running = {}
     for rank in range(size):
         if not (pid := os.fork()):
@@ -104,22 +110,10 @@ def run_ranks(size: int, work: Callable[[Group], Outcome], meanwhile: Callable[[
     return outcomes[0]
 
 
-def _describe_world(size: int) -> None:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        os.environ |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
-    os.environ |= {"WORLD_SIZE": str(size), "LOCAL_WORLD_SIZE": str(size)}
-    # One machine: nothing needs to listen on an address that others can reach.
-    for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
-        os.environ.setdefault(name, "lo")
-
-
 def _be_rank(group: Group, work: Callable[[Group], Outcome]) -> NoReturn:
     code = 1
     try:
         adopt_orphans()  # so that their CPU time still counts
-        if group.size > 1:
-            os.environ |= {"RANK": str(group.rank), "LOCAL_RANK": str(group.rank)}
         write_json(group.folder / f"{group.rank}.json", asdict(attempt(lambda: work(group))))
         # Libraries free their shared memory at exit. One that hangs there must not hold the trial open.
         signal.alarm(_SECONDS_TO_TIDY_UP)

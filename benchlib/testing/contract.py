@@ -68,7 +68,7 @@ class LoaderContract:
         assert metrics["samples"] + metrics["dropped_samples"] == EPOCHS * SAMPLES
         uneven = metrics["padded_samples"] + metrics["dropped_samples"]
         assert uneven < EPOCHS * 2 * BATCH_SIZE
-        assert bool(uneven) == any("as documented" in caveat for caveat in records["2 ranks"]["caveats"])
+        assert bool(uneven) == any("by design" in caveat for caveat in records["2 ranks"]["caveats"])
 
     def test_random_steps_are_taken(self, records: Records) -> None:
         _passed(records["1 worker, cold"], {"pixels", "random steps"})

@@ -14,7 +14,7 @@ from benchlib.support import origin, registry, s3
 
 _TRIAL = "benchlib.kinds.loader.trial"
 # A user's loader has its own values for these, and keeps them unless the spec says otherwise.
-_OWN_DEFAULTS = ("batch_size", "workers", "shuffle")
+_OWN_DEFAULTS = ("batch_size", "workers", "shuffle", "ranks")
 
 
 class LoaderKind(Kind):

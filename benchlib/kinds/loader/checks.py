@@ -41,6 +41,8 @@ def _check_no_duplicates(epoch: Delivery, source: Source, ranks: int) -> None:
         reader = "rank" if ranks > 1 else "worker" if source.workers > 1 and not source.threaded else None
         advice = f"; does every {reader} read the whole dataset?" if reader else ""
         raise Invalid(f"duplicate samples: {len(repeated)} came more than once in an epoch ({some(repeated)}){advice}")
+    if source.unsharded and not epoch.ids:
+        raise Invalid("duplicate samples: every rank reads the whole dataset; use a DistributedSampler, or take `rank`")
     if epoch.workers_repeat:
         raise Invalid("duplicate samples: every worker delivered the same batches; shard by get_worker_info()")
 

@@ -1,6 +1,7 @@
 """Are the delivered images and labels those of the source, put through the transform?"""
 
 from dataclasses import replace
+from statistics import median
 from typing import Any
 
 from benchlib.core.contracts import Invalid, Outcome
@@ -17,6 +18,8 @@ _CHECKS = ("labels", "shape", "dtype", "pixels")
 _PIXEL_TOLERANCE = 2.0
 # Another resize filter moves edges, so such pixels are compared as the means of a coarse grid.
 _COARSE_GRID, _COARSE_TOLERANCE = 4, 10.0
+# The share that may fail even so: rounding a window by half a pixel changes a very thin image throughout.
+_COARSE_MISFITS = 0.25
 _BOX_TOLERANCE = 1.0
 # With fewer images, fair random steps leave them all as they were too often.
 _FEWEST_TO_JUDGE_RANDOMNESS = 24
@@ -97,7 +100,7 @@ def _check_pixels(opener: Opener, timed: list[Probed], reference: _Reference, co
     elif not steps and reference.varies():
         outcome.unchecked["pixels"] = "your transform has random steps, which benchlib cannot turn off"
         return
-    differences = [_compare(each, *probed[each], reference, coarse) for probed in steady for each in probed]
+    differences = _compare([each for probed in steady for each in probed.items()], reference, coarse)
     if not differences:
         outcome.unchecked["pixels"] = "none of the sampled ids was delivered"
         return
@@ -105,19 +108,25 @@ def _check_pixels(opener: Opener, timed: list[Probed], reference: _Reference, co
     if coarse:
         outcome.metrics["pixel_difference"] = sum(differences) / len(differences)
     if steps and steps.random:
-        _check_randomness(timed[0], reference, max(differences), outcome)
+        _check_randomness(timed[0], reference, median(differences), outcome)
 
 
-def _compare(sample_id: int, pixels: Any, boxes: Any, reference: _Reference, coarse: bool) -> float:
+def _compare(probes: list[tuple[int, tuple[Any, Any]]], reference: _Reference, coarse: bool) -> list[float]:
+    """Gives each image's mean absolute difference."""
     import torch
 
-    difference = reference.difference(sample_id, pixels)
-    judged = torch.nn.functional.adaptive_avg_pool2d(torch.tensor(difference), _COARSE_GRID) if coarse else difference
-    if not (error := float(abs(judged).mean())) <= (_COARSE_TOLERANCE if coarse else _PIXEL_TOLERANCE):
-        raise Invalid(f"wrong pixels: id {sample_id} differs from its source by {error:.0f} of 255 on average")
-    if boxes is not None and not abs(boxes - reference.of(sample_id).targets).max() <= _BOX_TOLERANCE:
-        raise Invalid(f"wrong boxes: those of id {sample_id} do not lie where its objects do")
-    return float(abs(difference).mean())
+    differences, faults = [], []
+    for sample_id, (pixels, boxes) in probes:
+        difference = torch.tensor(reference.difference(sample_id, pixels))
+        differences.append(float(difference.abs().mean()))
+        judged = torch.nn.functional.adaptive_avg_pool2d(difference, _COARSE_GRID) if coarse else difference
+        if not (error := float(judged.abs().mean())) <= (_COARSE_TOLERANCE if coarse else _PIXEL_TOLERANCE):
+            faults.append(f"id {sample_id} differs by {error:.0f} of 255 from {reference.data.probes / str(sample_id)}")
+        if boxes is not None and not abs(boxes - reference.of(sample_id).targets).max() <= _BOX_TOLERANCE:
+            raise Invalid(f"wrong boxes: those of id {sample_id} do not lie where its objects do")
+    if len(faults) > (_COARSE_MISFITS * len(probes) if coarse else 0):
+        raise Invalid(f"wrong pixels: {len(faults)} of {len(probes)} sampled images; {faults[0]}")
+    return differences
 
 
 def _with_random_steps_off(opener: Opener, data: Converted, steps: Steps) -> Probed:
@@ -141,7 +150,7 @@ def _check_randomness(probed: Probed, reference: _Reference, usual: float, outco
     telling = [each for each in probed if _asymmetry(reference, each) > 2 * usual + _PIXEL_TOLERANCE]
     if len(telling) < _FEWEST_TO_JUDGE_RANDOMNESS:
         outcome.unchecked["random steps"] = f"fewer than {_FEWEST_TO_JUDGE_RANDOMNESS} sampled images could show them"
-    elif all(abs(reference.difference(each, probed[each][0])).mean() <= usual + 1 for each in telling):
+    elif all(abs(reference.difference(each, probed[each][0])).mean() <= 2 * usual + 1 for each in telling):
         raise Invalid("no random steps: every sampled image came as it does with the random crop and flip off")
     else:
         outcome.checks.append("random steps")

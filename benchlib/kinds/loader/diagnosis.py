@@ -4,6 +4,7 @@ import copy
 import time
 from collections import Counter
 from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
 from benchlib.core.contracts import Outcome
@@ -14,6 +15,7 @@ from benchlib.support import measure
 
 _MOST_STEPS_PER_SIZE = 20
 _REPLAYED_ITEMS = 64
+_SHORTEST_SLEEP_SECONDS = 1e-4
 
 
 def diagnose(opener: Opener, run: Run, consumer: Consumer, ready_batch: Any, outcome: Outcome) -> None:
@@ -21,7 +23,8 @@ def diagnose(opener: Opener, run: Run, consumer: Consumer, ready_batch: Any, out
     whole, metrics = run.epoch_seconds, outcome.metrics
     compute = 0.0
     if consumer.computes:
-        compute = min(_compute_seconds(run, consumer, ready_batch), whole)
+        least, most = _bounds_on_compute(run) if opener.group.device == "cpu" else (0, whole)
+        compute = min(max(_compute_seconds(run, consumer, ready_batch), least), most)
         metrics |= {"compute_seconds": compute, "accelerator_utilisation": compute / whole}
     else:
         outcome.unmeasured |= dict.fromkeys(("compute_seconds", "accelerator_utilisation"), "there is no model")
@@ -40,6 +43,18 @@ def diagnose(opener: Opener, run: Run, consumer: Consumer, ready_batch: Any, out
     else:
         why = "your code both reads and prepares; give benchlib a map-style `dataset` to tell them apart"
         outcome.unmeasured |= dict.fromkeys(("preparation_stall_seconds", "fetch_stall_seconds"), why)
+
+
+def _bounds_on_compute(run: Run) -> tuple[float, float]:
+    """What the measured epochs show by themselves, so that a machine that changes speed does not pass for a stall.
+
+    Compute is at most the time in the steps. It is less only by what ranks waited for one another's loaders, and by
+    the CPU time that workers took from it, which for threads is not known.
+    """
+    laps, epochs = [lap for epoch in run.epochs for lap in epoch.laps], len(run.epochs)
+    most = fmean(max(lap.step_seconds for lap in epoch.laps) for epoch in run.epochs)
+    lost = sum(lap.finished - lap.started - lap.step_seconds + lap.workers_cpu_seconds for lap in laps) / epochs
+    return 0 if run.source.threaded else run.epoch_seconds - lost, most
 
 
 def _compute_seconds(run: Run, consumer: Consumer, batch: Any) -> float:
@@ -64,12 +79,15 @@ class Replay:
     """
 
     def __init__(self, dataset: Any) -> None:
-        self._length, self._waited = len(dataset), 0.0
+        self._dataset, self._length, self._waited = dataset, len(dataset), 0.0
         holder = getattr(dataset, "dataset", dataset) if type(dataset).__name__ == "Subset" else dataset
         transform = getattr(holder, "__dict__", {}).get("transform")
         if callable(transform):
             holder.transform = lambda *items, **named: self._noting_waits(transform, items, named)
-        self._items = [self._fetch(dataset, index) for index in range(min(self._length, _REPLAYED_ITEMS))]
+        indices = range(min(self._length, _REPLAYED_ITEMS))
+        # The lesser of two tries, since a first one pays for imports and either may have been interrupted.
+        tries = ((self._fetch(dataset, each), self._fetch(dataset, each)) for each in indices)
+        self._items = [(first[0], min(first[1], second[1]), min(first[2], second[2])) for first, second in tries]
         if callable(transform):
             holder.transform = transform
 
@@ -84,6 +102,11 @@ class Replay:
         item = copy.deepcopy(dataset[index])  # which also decodes an image that was only opened
         return item, time.thread_time() - started, self._waited
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # its __getitems__ would bypass the replay
+            raise AttributeError(name)
+        return getattr(self._dataset, name)
+
     def __len__(self) -> int:
         return self._length
 
@@ -92,6 +115,6 @@ class Replay:
         until = time.thread_time() + worked
         while time.thread_time() < until:
             pass
-        if waited > 0:
+        if waited > _SHORTEST_SLEEP_SECONDS:
             time.sleep(waited)
         return item

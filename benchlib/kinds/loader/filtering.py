@@ -25,7 +25,7 @@ def wanted_ids(data: Converted, wanted: Sequence[str] | None) -> Sequence[int]:
     if not wanted:
         return range(data.samples)
     if data.content != "images":
-        raise Unsupported("`filter` needs labels that benchlib knows; give items as (encoded image, integer label)")
+        raise Unsupported("`filter` needs labels that benchlib knows; use `imagefolder`, or items of (bytes, label)")
     from benchlib.support.boxes import unpack
 
     labels = data.labels()

@@ -56,7 +56,7 @@ def _add_times(run: Run, outcome: Outcome) -> None:
         padded, dropped = sum(delivered) - sum(samples), run.source.samples * len(samples) - sum(samples)
         outcome.metrics |= {"padded_samples": padded, "dropped_samples": dropped}
         outcome.caveats += [
-            f"{verb} {count / len(samples):g} of {run.source.samples} samples an epoch, as documented"
+            f"{verb} {count / len(samples):g} of {run.source.samples} samples an epoch, by design"
             for verb, count in (("repeated, and is not credited with,", padded), ("left out", dropped))
             if count
         ]
@@ -68,7 +68,9 @@ def _add_usage(task: Task, run: Run, snapshots: list[Snapshot], outcome: Outcome
         outcome.unmeasured["storage_read_bytes"] = "this kernel does not count reads"
     else:
         outcome.metrics["storage_read_bytes"] = sum(lap.storage_bytes or 0 for lap in laps)
-    if task.remote:
+    if task.remote and run.afterwards[1:] and "weights" in outcome.checks:
+        outcome.unmeasured["network_read_bytes"] = "the ranks' gradients cross the same interfaces"
+    elif task.remote:
         outcome.metrics["network_read_bytes"] = sum(max(lap.network_bytes for lap in each.laps) for each in run.epochs)
     cpu = sum(lap.cpu_seconds for lap in laps)
     outcome.metrics |= {"cpu_seconds": cpu, "cpu_cores": cpu / sum(epoch.seconds for epoch in run.epochs)}

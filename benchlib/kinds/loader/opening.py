@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchlib.core.contracts import Task, Unsupported
-from benchlib.core.loading import Feed
+from benchlib.core.loading import Feed, Steps
 from benchlib.kinds.loader import feeds
 from benchlib.kinds.loader.own import open_own
 from benchlib.kinds.loader.source import Source
@@ -21,6 +21,8 @@ class Opener:
     task: Task
     data: Converted | None
     group: Group
+    # Whether to open it anew for each epoch, so that it keeps no data in caches of its own.
+    for_each_epoch: bool = False
     # For passes besides the measured one: other ids, or a stand-in for a Dataset that is read in place.
     ids: Sequence[int] | None = None
     stand_in: Callable[[Any], Any] = lambda dataset: dataset
@@ -36,7 +38,16 @@ class Opener:
             source = self._builtin()
         source.data = self.data if source.feed else None
         source.caveats += source.data.caveats if source.data else []
+        if source.data and self._ignores_transform(source.data):
+            source.caveats.append("reads your Dataset's items as they are; `transform` and `image_size` did nothing")
         return source
+
+    def _ignores_transform(self, data: Converted) -> bool:
+        """Whether the spec asks for work on images that the items do not hold, or that the loader never sees."""
+        settings, steps = self.task.settings, feeds.steps_of(self.task, data)
+        asked = settings["transform"] != "standard" or settings["image_size"] or steps != Steps(steps.size)
+        untouched = self.own_loader and data.content == "in place"
+        return bool(asked and data.content != "images" and (untouched or not data.has_pil_images))
 
     def _feed(self) -> Feed:
         assert self.data

@@ -52,6 +52,7 @@ def open_own(reference: str, task: Task, group: Group, make_feed: Callable[[], F
 
     source = Source(partial(_epoch, loader, make), feed, startup_seconds=setup_seconds)
     _read_attributes(loader, source, group.size)
+    source.unsharded &= "rank" not in arguments
     _confirm_workers(reference, task, loader, passed=bool({"workers", "num_workers"} & set(arguments)))
     source.batch_size = source.batch_size or task.settings["batch_size"]
     if feed:
@@ -111,12 +112,14 @@ def _read_attributes(loader: Any, source: Source, ranks: int) -> None:
     counted = loader.dataset if source.streams else loader.sampler
     if loader.batch_size and isinstance(counted, Sized):
         source.samples, source.share = len(counted), None if source.streams else len(counted)
-    if isinstance(counted, torch.utils.data.DistributedSampler):
+    if isinstance(counted, torch.utils.data.DistributedSampler) and counted.num_replicas == ranks:
         source.samples = len(loader.dataset)
         source.may_pad = max(counted.total_size - source.samples, 0)
         source.may_drop = max(source.samples - counted.total_size, 0)
     elif ranks > 1:
         source.samples = None  # each rank may have a part of the data, or all of it
+        plain = type(counted) in (torch.utils.data.RandomSampler, torch.utils.data.SequentialSampler)
+        source.unsharded = plain and not isinstance(loader.dataset, torch.utils.data.Subset)
     if loader.drop_last:
         source.may_drop += (loader.batch_size - 1) * ranks * (max(loader.num_workers, 1) if source.streams else 1)
 

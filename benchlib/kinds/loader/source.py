@@ -27,6 +27,8 @@ class Source:
     prefetch: int = 0
     # An iterable dataset, which each worker runs whole unless it shards itself.
     streams: bool = False
+    # A DataLoader that shows no sign of taking only its rank's share.
+    unsharded: bool = False
     own_pixels: bool = False
     startup_seconds: float = 0
     # Whether it may have done its work while it was being made.

@@ -12,7 +12,9 @@ from benchlib.kinds.loader.opening import Opener
 from benchlib.kinds.loader.source import Source
 from benchlib.kinds.loader.tally import Delivery, Tally
 from benchlib.support import measure, usage
+from benchlib.support.converted import Converted
 from benchlib.support.plugins import seed_libraries
+from benchlib.support.ranks import Group
 
 _SMOKE_BATCHES = 8
 
@@ -26,7 +28,11 @@ class Lap:
     started: float
     finished: float
     waits: list[float]
+    # Spent in the consumer's steps.
+    step_seconds: float
     cpu_seconds: float
+    # The part of that which its worker processes used.
+    workers_cpu_seconds: float
     storage_bytes: int | None
     network_bytes: int
 
@@ -68,18 +74,25 @@ def run_epochs(opener: Opener, source: Source, consumer: Consumer, on_first_batc
     run = Run(source, bound, max(group.gather(source.startup_seconds)))
     seed_libraries(task.seed)
     for number in range(1 if task.smoke else task.settings["epochs"]):
-        if cold and number and not opener.own_loader:
-            # An open library keeps data in caches of its own, and the kernel does not evict pages that are mapped.
+        if number and opener.for_each_epoch:
             close(source)
             source = replace(opener, task=replace(task, seed=task.seed + number)).open()
-        if source.stored and not task.remote and group.rank == 0:
-            (measure.evict if cold else measure.warm)(source.stored.files())
+        if source.stored and not task.remote:
+            _set_page_cache(source.stored, cold, group)
         lap = _lap(source, number, bound, consumer, group.wait, on_first_batch if not number else lambda: None)
         run.epochs.append(Epoch(group.gather(lap)))
     run.afterwards = group.gather(usage.own_snapshot())
     group.wait()
     close(source)
     return run
+
+
+def _set_page_cache(data: Converted, cold: bool, group: Group) -> None:
+    if cold:
+        measure.unmap(data.payload)
+    group.wait()
+    if group.rank == 0:
+        (measure.evict if cold else measure.warm)(data.files())
 
 
 def close(source: Source) -> None:
@@ -101,17 +114,22 @@ def _lap(
     tally, batches, waits = Tally(source), source.epoch(number), []
     wait_for_peers()
     cpu, storage, network = usage.cpu_seconds(), usage.storage_read_bytes(), usage.network_read_bytes()
+    own_cpu, stepping = time.process_time(), 0.0
     started = ready = measure.synchronised_clock()
     with consumer.epoch():
         iterator = iter(batches)  # held, so that winding down an unfinished epoch is not timed
         for batch in islice(iterator, bound):
-            waits.append(time.perf_counter() - ready)
+            arrived = time.perf_counter()
+            waits.append(arrived - ready)
             if len(waits) == 1:
                 on_first_batch()
             consumer.step(batch, tally.add(batch))
             ready = time.perf_counter()
+            stepping += ready - arrived
     finished = measure.synchronised_clock()
     cpu = usage.cpu_seconds() - cpu
+    workers_cpu = max(cpu - (time.process_time() - own_cpu), 0)
     if storage is not None:
         storage = max((usage.storage_read_bytes() or 0) - storage, 0)
-    return Lap(tally.finish(), started, finished, waits, cpu, storage, usage.network_read_bytes() - network)
+    network = usage.network_read_bytes() - network
+    return Lap(tally.finish(), started, finished, waits, stepping, cpu, workers_cpu, storage, network)

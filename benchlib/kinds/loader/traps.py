@@ -1,5 +1,6 @@
 """Circumstances that make a loader look slower or faster than it is. Each message names its remedy."""
 
+import math
 import os
 import re
 import shutil
@@ -22,25 +23,28 @@ _BATCHES_IN_HAND = 2
 _MORE_SHARED_MEMORY = "enlarge /dev/shm (docker run --shm-size), or lower batch_size, workers or prefetch"
 
 
-def check_shared_memory(source: Source, ranks: int, batch: Any) -> None:
-    """Beforehand, because a worker that runs out of it can leave the loader waiting for ever."""
+def check_shared_memory(source: Source, ranks: int, batch: Any, queues_fill: bool) -> list[str]:
+    """Beforehand, because a worker that runs out of it can leave the loader waiting for ever. Gives warnings."""
     if source.threaded or not source.workers or not os.path.isdir("/dev/shm"):
-        return
-    batches = ranks * (source.workers * max(source.prefetch, 1) + _BATCHES_IN_HAND)
-    if source.samples and source.batch_size:
-        batches = min(batches, -(-source.samples // source.batch_size))
-    needed, free = batches * _bytes_in(batch), shutil.disk_usage("/dev/shm").free
-    if needed > free:
-        raise Failure(
-            f"shared memory is too small: {batches} batches under way need {needed / 1e6:,.1f} MB, and /dev/shm has "
-            f"{free / 1e6:,.1f} MB free; {_MORE_SHARED_MEMORY}"
-        )
+        return []
+    in_epoch = math.ceil(source.samples / source.batch_size) if source.samples and source.batch_size else math.inf
+    usual, most = (
+        min(ranks * (source.workers * each + _BATCHES_IN_HAND), in_epoch) * _bytes_in(batch)
+        for each in (1, max(source.prefetch, 1))
+    )
+    free = shutil.disk_usage("/dev/shm").free
+    sizes = f"the batches under way can take {most / 1e6:,.1f} MB, and /dev/shm has {free / 1e6:,.1f} MB free"
+    if (most if queues_fill else usual) > free:
+        raise Failure(f"shared memory is too small: {sizes}; {_MORE_SHARED_MEMORY}")
+    return [f"shared memory would run out under a model: {sizes}; {_MORE_SHARED_MEMORY}"] if most > free else []
 
 
 def with_remedy(outcome: Outcome) -> Outcome:
-    """For a loader whose batches could not be sized beforehand."""
+    """For failures that torch reports without one."""
     if outcome.status == "error" and re.search(r"shared memory\(shm\)|out of shared memory|</torch_", outcome.reason):
         outcome.reason = f"shared memory is too small; {_MORE_SHARED_MEMORY} ({outcome.reason})"
+    if outcome.status == "error" and "stack expects each tensor to be equal size" in outcome.reason:
+        outcome.reason += "; make the transform give every image one size, by a crop or a resize of both sides"
     return outcome
 
 
@@ -60,10 +64,10 @@ def disks(task: Task, source: Source) -> str:
 
 
 def warnings(task: Task, run: Run, snapshots: list[Snapshot], cores: int) -> Iterator[str]:
-    source, batches = run.source, len(run.epochs[0].laps[0].waits)
+    source, batches = run.source, max(len(lap.waits) for lap in run.epochs[0].laps)
     if (1 if source.threaded else source.workers) * source.prefetch >= batches and source.workers:
         yield (
-            f"prefetch covers the whole epoch of {batches} batches, so this mostly times start-up; "
+            f"prefetch covers the whole epoch (batches: {batches}), so this mostly times start-up; "
             "use more samples or smaller batches"
         )
     if cores > 1 and _confined(run, snapshots):
@@ -87,7 +91,7 @@ def _cache_warnings(task: Task, run: Run) -> Iterator[str]:
         return
     read = [
         sum((lap.network_bytes if task.remote else lap.storage_bytes) or 0 for lap in epoch.laps)
-        / (data.source_bytes * sum(epoch.delivery.sizes) / data.samples)
+        / (min(data.source_bytes, data.disk_bytes) * sum(epoch.delivery.sizes) / data.samples)
         for epoch in run.epochs
     ]
     cold = task.settings["cache"] == "cold"
@@ -96,7 +100,7 @@ def _cache_warnings(task: Task, run: Run) -> Iterator[str]:
             yield "a remote trial fetched little on the clock: its library read ahead or kept a cache; use more samples"
     elif cold and read[0] < _LITTLE_READ:
         yield "a cold trial was not seen to read from storage; put `data_dir` on a local disk"
-    elif cold and min(read) < _LITTLE_READ:
-        yield "a later cold epoch read little from storage, so the loader keeps a cache; turn it off, or use one epoch"
+    elif cold and min(read) < _MUCH_READ:
+        yield "a cold epoch read under half of its data from storage, so the loader keeps a cache; turn that off"
     elif not cold and min(read) > _MUCH_READ and data.source_bytes > _SMALL_BYTES:
         yield "a warm trial read from storage, so the data may not fit in memory; set `dataset.limit`, or `cache: cold`"

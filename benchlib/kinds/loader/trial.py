@@ -17,6 +17,7 @@ from benchlib.kinds.loader.diagnosis import diagnose
 from benchlib.kinds.loader.metrics import add_metrics
 from benchlib.kinds.loader.opening import Opener
 from benchlib.kinds.loader.source import Source
+from benchlib.kinds.loader.tally import Tally
 from benchlib.kinds.loader.timing import Run, close, run_epochs
 from benchlib.support.converted import Converted
 from benchlib.support.ranks import Group, run_ranks
@@ -28,22 +29,24 @@ _WARM_UP_STEPS = 2
 
 def measure(task: Task) -> Outcome:
     sampler = Sampler()
-    return traps.with_remedy(run_ranks(task.settings["ranks"], partial(_as_rank, task, sampler), sampler.start))
+    return traps.with_remedy(run_ranks(task.settings["ranks"] or 1, partial(_as_rank, task, sampler), sampler.start))
 
 
 def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
     settings, cores = task.settings, len(os.sched_getaffinity(0))
-    group.join(settings["target"])
     opener = Opener(task, Converted.find(Path(task.data)) if task.data else None, group)
+    opener.for_each_epoch = settings["cache"] == "cold" and not opener.own_loader
+    # A user's loader that is written for ranks asks torch about them, even when it is the only one.
+    group.join(settings["target"], even_alone=bool(opener.own_loader and settings["ranks"]))
     consumer = make_consumer(task, opener.data, group)
     source = opener.open()
     if settings["cache"] == "cold" and not source.stored:
         raise Unsupported("`cache: cold` needs data that benchlib stores; it cannot tell which files your code reads")
     ready = _ready_batch(opener, source, consumer.computes)
-    traps.check_shared_memory(source, group.size, ready)
+    source.warnings += traps.check_shared_memory(source, group.size, ready, consumer.computes)
     with consumer.epoch():  # a model's first steps allocate and tune, which is not the loader's doing
         for _ in range(_WARM_UP_STEPS if consumer.computes else 0):
-            consumer.step(ready, source.batch_size or 1)
+            consumer.step(ready, source.batch_size or Tally(source).add(ready))
 
     run = run_epochs(opener, source, consumer, sampler.wake)
     outcome, diagnosis = Outcome(), Outcome()
@@ -72,14 +75,14 @@ def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
 
 def _ready_batch(opener: Opener, source: Source, for_model: bool) -> Any:
     """A batch like the loader's, made off the clock. Only a model is worth opening the loader again for."""
-    if source.images and source.feed and (for_model or (source.workers and not source.threaded)):
+    if source.images and source.feed and source.batch_size and (for_model or (source.workers and not source.threaded)):
         from torch.utils.data import default_collate
 
         labels, data = source.images.labels(), source.images
         items = [
             source.feed.prepare(Sample(each, data.probe(each), labels[each])) for each in range(min(4, len(labels)))
         ]
-        return default_collate(list(islice(cycle(items), min(source.batch_size or 64, len(source.feed.ids)))))
+        return default_collate(list(islice(cycle(items), min(source.batch_size, len(source.feed.ids)))))
     if not for_model:
         return None
     again = opener.open()
