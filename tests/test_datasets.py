@@ -122,13 +122,15 @@ def test_a_damaged_idx_file_is_named(project, damage, message):
         contents(opened(project, "{name: mnist, path: data}"))
 
 
-@pytest.mark.parametrize("layout", ["folders", "zips", "saved on Windows"])
+@pytest.mark.parametrize("layout", ["folders", "zips", "saved on Windows", "numbers as text"])
 def test_coco_gives_each_image_its_boxes(project, layout):
     root = project.folder / "coco"
     photos.write_coco(root, 9)
     file = root / "annotations/instances_train2017.json"
     content = json.loads(file.read_text())
     content["annotations"].append({"image_id": 0, "bbox": [0, 0, 9, 9], "category_id": 1, "iscrowd": 1})
+    if layout == "numbers as text":
+        content = json.loads(json.dumps(content), parse_int=str, parse_float=str)
     windows = layout == "saved on Windows"
     file.write_text(
         json.dumps(content, indent=1), "utf-8-sig" if windows else "utf-8", newline="\r\n" if windows else ""
@@ -144,6 +146,13 @@ def test_coco_gives_each_image_its_boxes(project, layout):
     second = [0.3 * width, height / 4, (0.3 + 1 / 3) * width, 0.75 * height, 3]
     assert boxes.unpack(label)[1].tolist() == pytest.approx(second)
     assert items.class_names[3] == "bee"
+
+
+def test_a_coco_box_that_is_no_number_is_named(project):
+    photos.write_coco(project.folder / "coco", 2)
+    project.edit("coco/annotations/instances_train2017.json", '"bbox": [', '"bbox": [NaN, 1, 2, 3], "was": [')
+    with pytest.raises(Invalid, match=r"image 7 has the bbox \[nan, 1, 2, 3\]"):
+        opened(project, "{name: coco, path: coco}")
 
 
 @pytest.mark.parametrize(

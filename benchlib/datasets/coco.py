@@ -1,9 +1,11 @@
 """COCO 2017 detection (Lin et al., 2014), unpacked or as its zip archives."""
 
 import json
+import math
 import zipfile
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -55,7 +57,7 @@ class Coco(Published):
         try:
             return _Images(annotations, images, f"{options['split']}2017")
         except (ValueError, TypeError, zipfile.BadZipFile) as error:
-            raise Invalid(f"{annotations} or {images.name} is damaged: {error}; fetch it again") from None
+            raise Invalid(f"{annotations} or {images.name} is damaged: {error}; mend it, or fetch it again") from None
         except KeyError as error:
             raise Invalid(f"{annotations} is not in COCO's detection format: it lacks {error}") from None
 
@@ -69,19 +71,31 @@ def _without_outline(entry: dict[str, Any]) -> dict[str, Any]:
     return entry
 
 
+def _key(image_id: Any) -> str:
+    return str(image_id).removesuffix(".0")
+
+
+def _box(annotation: dict[str, Any]) -> tuple[float, ...]:
+    with suppress(TypeError, ValueError):
+        left, top, width, height = map(float, annotation["bbox"])
+        if math.isfinite(left + top + width + height):
+            return left, top, left + width, top + height, int(annotation["category_id"])
+    raise ValueError(f"image {annotation['image_id']} has the bbox {annotation['bbox']}, which is not four numbers")
+
+
 class _Images:
     def __init__(self, annotations: Path, images: Path, split: str) -> None:
         self._folder = images if images.is_dir() else zipfile.Path(images, f"{split}/")
         packed = annotations.name.lower() == _ANNOTATIONS
         file = zipfile.Path(annotations, f"annotations/instances_{split}.json") if packed else annotations
         content = json.loads(file.read_bytes(), object_hook=_without_outline)
-        self.class_names = {each["id"]: each["name"] for each in content["categories"]}
-        self.images: list[tuple[int, str]] = [(each["id"], each["file_name"]) for each in content["images"]]
+        # Some tools write numbers as text, and ids need not be numbers.
+        self.class_names = {int(each["id"]): each["name"] for each in content["categories"]}
+        self.images = [(_key(each["id"]), str(each["file_name"])) for each in content["images"]]
         self._boxes = defaultdict(list)
         for each in content["annotations"]:
-            left, top, width, height = each["bbox"]
-            if not each.get("iscrowd"):  # a crowd's box is a region to ignore, not an object
-                self._boxes[each["image_id"]].append((left, top, left + width, top + height, each["category_id"]))
+            if not int(each.get("iscrowd") or 0):  # a crowd's box is a region to ignore, not an object
+                self._boxes[_key(each["image_id"])].append(_box(each))
 
     def __len__(self) -> int:
         return len(self.images)
