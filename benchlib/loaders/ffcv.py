@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from queue import Empty
 from typing import Any, ClassVar
 
 from benchlib.core.contracts import Batch, Unsupported
@@ -75,11 +77,11 @@ class Ffcv(Loader):
 
 
 def _stop(iterator: Any) -> None:
-    """Its thread notices close() only while its queue is full, and then after half a second."""
+    """End its thread, which after close() would work on for a while, or wait for ever on a full queue."""
     iterator.iter_ixes = iter(())
     while iterator.is_alive():
-        iterator.output_queue.queue.clear()
-        iterator.output_queue.maxsize = 0
+        with suppress(Empty):
+            iterator.output_queue.get_nowait()
         iterator.join(0.001)
 
 

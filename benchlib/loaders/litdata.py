@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from benchlib.core.loading import Epochs, Feed, Loader
+from benchlib.core.options import Option, whole
 from benchlib.formats.litdata import LitData as LitDataFormat
 from benchlib.loaders._common import DATA_LOADER, Collate, worker_arguments
 from benchlib.support import s3
@@ -15,7 +16,11 @@ class LitData(Loader):
     imports = ("litdata",)
     variables = LitDataFormat.variables
     format = "litdata"
-    options: ClassVar = {**DATA_LOADER, **LitDataFormat.options}
+    options: ClassVar = {
+        **DATA_LOADER,
+        "shuffle_buffer": Option(whole(1), "Neighbouring samples that it shuffles as a block. Default: the library's."),
+        **LitDataFormat.options,
+    }
 
     def open(self, feed: Feed) -> Epochs:
         from litdata import StreamingDataLoader, StreamingDataset
@@ -36,6 +41,8 @@ class LitData(Loader):
             cache_dir=str(feed.cache) if feed.url else None,
             shuffle=feed.shuffle,
             seed=feed.seed,
+            item_shuffle_window=feed.options["shuffle_buffer"],
+            batch_decode=1,  # its choice for images, which it cannot tell that these bytes are
             drop_last=False,  # with several ranks its default drops up to a batch for each
         )
         arguments = worker_arguments(feed) | {"batch_size": feed.batch_size, "collate_fn": Collate(feed.prepare)}
