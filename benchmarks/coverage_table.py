@@ -1,8 +1,8 @@
-"""Run every loader in every mode on every kind of dataset, and write docs/coverage.md from what happened.
+"""Run every loader in every mode on the landscape study's datasets, and write docs/coverage.md from what happened.
 
 python benchmarks/coverage_table.py FOLDER
 
-It needs all loaders, SeaweedFS's `weed`, and Debian's dataset-fashion-mnist. FOLDER keeps the trials between runs.
+It needs all loaders and SeaweedFS's `weed`. FOLDER keeps the trials between runs.
 """
 
 import json
@@ -25,8 +25,6 @@ SAMPLES = 101
 DATASETS = {
     "RANDOM": {"name": "random", "samples": SAMPLES, "size": 64},
     "CIFAR-10": {"name": "cifar10", "path": "cifar", "split": "test"},
-    "Fashion-MNIST": {"name": "fashion-mnist", "path": "/usr/share/datasets/fashion-mnist", "limit": SAMPLES},
-    "image folder": {"name": "imagefolder", "path": "photos"},
     "COCO": {"name": "coco", "path": "coco"},
 }
 MODES = {
@@ -50,8 +48,9 @@ INTRODUCTION = f"""# Coverage
 
 Library × mode × dataset, written by `python benchmarks/coverage_table.py FOLDER` from one checked trial for each:
 {SAMPLES} samples, two workers, on the CPU. `local` starts cold, `S3` reads from SeaweedFS, and `ranks` trains a small
-model under DistributedDataParallel on two ranks. The CIFAR-10, image folder and COCO data are crops of photographs in
-those layouts. MNIST has Fashion-MNIST's layout and reader.
+model under DistributedDataParallel on two ranks. The CIFAR-10 and COCO data are crops of photographs in those
+layouts. A loader meets a dataset only as encoded images with labels, so MNIST and Fashion-MNIST go as CIFAR-10 does, and
+image folders as RANDOM.
 
 A cell names the modes that passed. A hole is struck out, and a number leads to its reason or to what else to know.
 
@@ -59,7 +58,6 @@ A cell names the modes that passed. A hole is struck out, and a number leads to 
 
 
 def write_data(folder: Path) -> None:
-    photos.write_folder(folder / "photos", SAMPLES)
     photos.write_coco(folder / "coco", SAMPLES)
     rows = np.stack([np.asarray(each.resize((32, 32))).transpose(2, 0, 1).ravel() for each in photos.crops(SAMPLES)])
     (folder / "cifar").mkdir()

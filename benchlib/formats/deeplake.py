@@ -16,6 +16,7 @@ OFFLINE = {
     "BUGGER_OFF": "true",
     "HOME": "{private}",
 }
+_BLOCKS_PER_COMMIT = 16
 
 
 def import_deeplake() -> Any:
@@ -38,8 +39,10 @@ class DeepLake(Format):
         dataset.add_column("id", types.Int64())
         dataset.add_column("data", types.Bytes())
         dataset.add_column("label", types.Bytes() if samples.has_boxes else types.Int64())
-        for block in blocks(samples, range(len(samples))):
+        for number, block in enumerate(blocks(samples, range(len(samples))), 1):
             dataset.append(block)
+            if number % _BLOCKS_PER_COMMIT == 0:  # until then it keeps them in memory
+                dataset.commit()
         dataset.commit()
 
 

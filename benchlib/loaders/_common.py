@@ -36,6 +36,12 @@ def files(feed: Feed) -> Any:
     return FileDataset(feed) if feed.in_place is None else feed.in_place
 
 
+def fetch_batch(dataset: Any, indices: Sequence[int]) -> Any:
+    from torch.utils.data import default_collate
+
+    return default_collate([dataset[index] for index in indices])
+
+
 def make_sampler(feed: Feed) -> Any:
     """Over positions in `feed.ids`. With several ranks it pads their shares to one length; see `padding`."""
     from torch.utils.data import DistributedSampler

@@ -20,7 +20,7 @@ class Grain(Loader):
     options: ClassVar = {
         **PREFETCH,
         **DECODER,
-        "read_threads": Option(whole(0, 1024), "Threads that read and prepare, in each worker.", 16),
+        "read_threads": Option(whole(0, 1024), "Threads that read, in each worker. Default: 16 from S3, else 0."),
         "read_ahead": Option(whole(0), "Samples that those threads keep ready.", 500),
         **ArrayRecord.options,
     }
@@ -39,7 +39,9 @@ class Grain(Loader):
             samples = samples.map(parse).map(feed.prepare)
         else:
             samples = grain.MapDataset.source(files(feed))
-        reading = grain.ReadOptions(options["read_threads"], options["read_ahead"])
+        # Where reads do not wait, its default of 16 threads only contend for the interpreter's lock.
+        threads = (16 if feed.url else 0) if options["read_threads"] is None else options["read_threads"]
+        reading = grain.ReadOptions(threads, options["read_ahead"] if threads else 0)
         workers = grain.multiprocessing.MultiprocessingOptions(feed.workers, options["prefetch"])
 
         def batches(number: int) -> Iterator[Any]:

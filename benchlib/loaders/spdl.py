@@ -1,11 +1,12 @@
 """SPDL's pipeline of threads over image files."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, ClassVar
 
 from benchlib.core.loading import Epochs, Feed, Loader
 from benchlib.core.options import Option, choice, whole
-from benchlib.loaders._common import files
+from benchlib.loaders._common import fetch_batch, files
 
 
 class Spdl(Loader):
@@ -21,19 +22,18 @@ class Spdl(Loader):
 
     def open(self, feed: Feed) -> Epochs:
         from spdl.pipeline import PipelineBuilder
-        from torch.utils.data import default_collate
 
-        dataset = files(feed)
+        fetch, size = partial(fetch_batch, files(feed)), feed.batch_size
 
         def batches(number: int) -> Iterator[Any]:
+            order = feed.share(number)
+            # A task for each sample would cost more in its event loop than a small image takes to decode.
             pipeline = (
                 PipelineBuilder()
-                .add_source(feed.share(number))
-                .pipe(dataset.__getitem__, concurrency=feed.workers, output_order="input")
-                .aggregate(feed.batch_size)
-                .pipe(default_collate)
+                .add_source(order[start : start + size] for start in range(0, len(order), size))
+                .pipe(fetch, concurrency=feed.workers, output_order="input")
                 .add_sink(feed.options["prefetch"])
-                .build(num_threads=feed.workers, max_failures=0)  # by default it logs a failing sample and goes on
+                .build(num_threads=feed.workers, max_failures=0)  # by default it logs a failure and goes on
             )
             with pipeline.auto_stop():
                 yield from pipeline.get_iterator()

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from benchlib.core.loading import Epochs, Feed, Loader
 from benchlib.core.options import Option, choice, whole
-from benchlib.loaders._common import DECODER, PIN_MEMORY, files, make_sampler, padding, pins_memory
+from benchlib.loaders._common import DECODER, PIN_MEMORY, fetch_batch, files, make_sampler, padding, pins_memory
 
 
 class TorchData(Loader):
@@ -23,7 +23,7 @@ class TorchData(Loader):
     def open(self, feed: Feed) -> Epochs:
         from torchdata import nodes
 
-        fetch, method = partial(_fetch, files(feed)), feed.options["method"]
+        fetch, method = partial(fetch_batch, files(feed)), feed.options["method"]
 
         def batches(number: int) -> Any:
             indices = nodes.SamplerWrapper(make_sampler(feed), initial_epoch=number)
@@ -33,12 +33,6 @@ class TorchData(Loader):
             return nodes.Loader(nodes.PinMemory(node) if pins_memory(feed) else node)
 
         return Epochs(batches, may_pad=padding(feed), threaded=method == "thread")
-
-
-def _fetch(dataset: Any, indices: list[int]) -> Any:
-    from torch.utils.data import default_collate
-
-    return default_collate([dataset[index] for index in indices])
 
 
 COMPONENT = TorchData()

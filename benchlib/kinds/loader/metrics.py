@@ -95,7 +95,7 @@ def _add_shuffle_quality(run: Run, outcome: Outcome) -> None:
         outcome.metrics["shuffle_quality"] = fmean(shuffle_quality(order, feed.ids) for order in orders)
         if feed.shuffle is not False and outcome.metrics["shuffle_quality"] < _WEAK_SHUFFLE:
             outcome.caveats.append(
-                f"mixes its samples weakly (shuffle_quality below {_WEAK_SHUFFLE}), which is less work"
+                f"mixes its samples weakly (shuffle_quality below {_WEAK_SHUFFLE}), which can buy speed"
             )
 
 
