@@ -49,8 +49,8 @@ INTRODUCTION = f"""# Coverage
 Library × mode × dataset, written by `python benchmarks/coverage_table.py FOLDER` from one checked trial for each:
 {SAMPLES} samples, two workers, on the CPU. `local` starts cold, `S3` reads from SeaweedFS, and `ranks` trains a small
 model under DistributedDataParallel on two ranks. The CIFAR-10 and COCO data are crops of photographs in those
-layouts. A loader meets a dataset only as encoded images with labels, so MNIST and Fashion-MNIST go as CIFAR-10 does, and
-image folders as RANDOM.
+layouts. A loader meets a dataset only as encoded images with labels, so MNIST and Fashion-MNIST go as CIFAR-10 does,
+and image folders as RANDOM.
 
 A cell names the modes that passed. A hole is struck out, and a number leads to its reason or to what else to know.
 

@@ -1,21 +1,31 @@
 """benchlib's samples/s beside a hand-written loop over the same library and files.
 
 python benchmarks/plain_loop.py [ROUNDS [LOADER…]]
+
+A real run converts the data and leaves its trial's order. That trial and the loop then take turns, each in a fork of
+one process that has imported torch: with seconds of importing between them, the machine's drift would hide 3%.
 """
 
-import csv
+import importlib
+import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from benchlib.core.contracts import Task
 from benchlib.core.stats import paired_ratio
+from benchlib.kinds.loader.trial import measure
+from benchlib.support import registry
 from benchlib.support.environments import python_of
+from benchlib.support.files import read_json
 
-SPEC = "kind: loader\ndataset: {name: random, samples: 2000, size: 256}\nepochs: 2\nloader: "
+SPEC = "kind: loader\ndataset: {name: random, samples: 1000, size: 256}\nrepeats: 1\nloader: "
 START = """
 import glob, io, time, numpy, torch
 from PIL import Image
+
+Image.preinit()
 
 def pixels(file):
     return numpy.asarray(Image.open(file).resize((224, 224), Image.BILINEAR)).transpose(2, 0, 1).copy()
@@ -49,28 +59,54 @@ loader = nodes.Loader(node)
 }
 END = """
 started = time.perf_counter()
-samples = sum(len(inputs) for _ in range(2) for inputs, _ in loader)
-print(samples / (time.perf_counter() - started))
+rate = sum(len(inputs) for inputs, _ in loader) / (time.perf_counter() - started)
 """
 
 
-def call(folder: Path, *command: str) -> str:
-    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+def plain(loader: str) -> float:
+    exec(START + LOADERS[loader] + END, names := {})
+    return names["rate"]
 
 
-def compare(loader: str, rounds: int, folder: Path) -> None:
+def in_fork(work) -> float:
+    read, write = os.pipe()
+    if not (pid := os.fork()):
+        try:
+            os.write(write, str(work()).encode())
+        finally:
+            os._exit(0)
+    os.close(write)
+    os.waitpid(pid, 0)
+    with open(read) as stream:
+        return float(stream.read())
+
+
+def alternate(loader: str, rounds: int) -> None:
+    (order,) = Path("results/.state/run/round").glob("*.json")
+    task = Task(**read_json(order)[0]["task"])
+    importlib.import_module("torch")
+    registry.import_libraries(registry.loader(loader))
+    sides = {"ours": lambda: measure(task).metrics["samples_per_s"], "plain": lambda: plain(loader)}
+    rates: dict[str, list[float]] = {name: [] for name in sides}
+    for number in range(rounds):
+        for name in sorted(sides, reverse=number % 2):
+            rates[name].append(in_fork(sides[name]))
+    ratio = "{:.3f} (95% interval {:.3f} to {:.3f})".format(*paired_ratio(rates["ours"], rates["plain"], 0.05))
+    print(f"{loader}: benchlib ÷ plain loop: {ratio}")
+
+
+def compare(loader: str, rounds: str, folder: Path) -> None:
     (folder / "spec.yaml").write_text(SPEC + loader)
-    plain = []
-    for repeats in range(1, rounds + 1):  # each run adds one trial, so the two alternate
-        call(folder, sys.executable, "-m", "benchlib", "run", "spec.yaml", "--set", f"repeats={repeats}")
-        plain.append(float(call(folder, python_of(loader) or sys.executable, "-c", START + LOADERS[loader] + END)))
-    with (folder / "results/spec/trials.csv").open() as stream:
-        ours = [float(row["samples_per_s"]) for row in csv.DictReader(stream)]
-    ratio = "{:.3f} (95% interval {:.3f} to {:.3f})".format(*paired_ratio(ours, plain, 0.05))
-    print(f"{loader}: benchlib ÷ plain loop: {ratio}", flush=True)
+    subprocess.run([sys.executable, "-m", "benchlib", "run", "spec.yaml"], cwd=folder, check=True, capture_output=True)
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).absolute().parents[1]), "TMPDIR": str(folder)}
+    command = [python_of(loader) or sys.executable, Path(__file__).absolute(), "--alternate", loader, rounds]
+    subprocess.run(command, cwd=folder, env=environment, check=True)
 
 
 if __name__ == "__main__":
+    if sys.argv[1:2] == ["--alternate"]:
+        alternate(sys.argv[2], int(sys.argv[3]))
+        sys.exit()
     for name in sys.argv[2:] or LOADERS:
         with tempfile.TemporaryDirectory() as scratch:
-            compare(name, int(sys.argv[1]) if sys.argv[1:] else 20, Path(scratch))
+            compare(name, sys.argv[1] if sys.argv[1:] else "40", Path(scratch))
