@@ -3,7 +3,8 @@
 python benchmarks/plain_loop.py [ROUNDS [LOADER…]]
 
 A real run converts the data and leaves its trial's order. That trial and the loop then take turns, each in a fork of
-one process that has imported torch: with seconds of importing between them, the machine's drift would hide 3%.
+one process that has imported torch. A shared machine's speed can swing by a third within seconds, so telling 3% takes
+short epochs, nothing between them, and many rounds.
 """
 
 import importlib
@@ -20,7 +21,7 @@ from benchlib.support import registry
 from benchlib.support.environments import python_of
 from benchlib.support.files import read_json
 
-SPEC = "kind: loader\ndataset: {name: random, samples: 1000, size: 256}\nrepeats: 1\nloader: "
+SPEC = "kind: loader\ndataset: {name: random, samples: 512, size: 256}\nrepeats: 1\nloader: "
 START = """
 import glob, io, time, numpy, torch
 from PIL import Image
@@ -92,7 +93,7 @@ def alternate(loader: str, rounds: int) -> None:
         for name in sorted(sides, reverse=number % 2):
             rates[name].append(in_fork(sides[name]))
     ratio = "{:.3f} (95% interval {:.3f} to {:.3f})".format(*paired_ratio(rates["ours"], rates["plain"], 0.05))
-    print(f"{loader}: benchlib ÷ plain loop: {ratio}")
+    print(f"{loader}: benchlib ÷ plain loop: {ratio}", flush=True)
 
 
 def compare(loader: str, rounds: str, folder: Path) -> None:
@@ -109,4 +110,4 @@ if __name__ == "__main__":
         sys.exit()
     for name in sys.argv[2:] or LOADERS:
         with tempfile.TemporaryDirectory() as scratch:
-            compare(name, sys.argv[1] if sys.argv[1:] else "40", Path(scratch))
+            compare(name, sys.argv[1] if sys.argv[1:] else "150", Path(scratch))

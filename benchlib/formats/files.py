@@ -43,7 +43,7 @@ class FileDataset:
 
     def __getitem__(self, index: int) -> Batch:
         sample_id = self.ids[index]
-        with open_stream(f"{self.location}/{file_name(sample_id)}") as stream:
+        with open_stream(f"{self.location}/{file_name(sample_id)}", buffering=0) as stream:
             return self.prepare(Sample(sample_id, stream.read(), self.labels[sample_id]))
 
 

@@ -19,10 +19,10 @@ def split(url: str) -> tuple[str, str]:
     return bucket, key.strip("/")
 
 
-def open_stream(location: str) -> IO[bytes]:
+def open_stream(location: str, buffering: int = -1) -> IO[bytes]:
     """A local file or an object."""
     if not is_url(location):
-        return open(location, "rb")
+        return open(location, "rb", buffering)
     bucket, key = split(location)
     body: IO[bytes] = _client(os.getpid()).get_object(Bucket=bucket, Key=key)["Body"]
     return body
