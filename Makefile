@@ -6,7 +6,7 @@ LOADERS ?= pytorch webdataset squirrel
 # The tests' S3 server comes from conda-forge, unless it is on PATH.
 WEED := $(shell command -v weed >/dev/null || { command -v micromamba >/dev/null && echo .venv/seaweedfs/bin/weed; })
 
-.PHONY: run test test-loaders lint install
+.PHONY: run test test-loaders test-slow lint install
 
 run: install
 	$(BIN)/benchlib run specs
@@ -17,6 +17,9 @@ test: .venv/.dev $(WEED)
 
 test-loaders:
 	$(MAKE) test LOADERS=--all
+
+test-slow: .venv/.dev
+	$(BIN)/pytest -m slow
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

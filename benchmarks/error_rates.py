@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from benchlib.core.contracts import Metric
 from benchlib.core.order import round_order
-from benchlib.results.summary import Measured, summarise
+from benchlib.results.measured import Measured
+from benchlib.results.summary import summarise
 from benchlib.spec.model import Comparison
 
 NOISE = 0.03
 REPEATS = 5
 # The machine's slowdown, in logs, when a given share of the run has passed.
-NOTHING_TO_NOTE = {"caveats": [], "observed": {}, "unmeasured": {}, "measured_once": []}
+NOTHING_TO_NOTE = {"caveats": [], "observed": {}, "unmeasured": {}, "measured_once": [], "at_least": {}}
 DRIFTS: dict[str, Callable[[float], float]] = {
     "none": lambda passed: 0.0,
     "10% ramp": lambda passed: 0.1 * passed,
@@ -40,7 +41,7 @@ def simulate(specs: int, rivals: int, drift: str, true_ratio: float = 1.0, toler
         for repeat in range(1, REPEATS + 1):
             for rival in round_order(rivals, str(spec), repeat):
                 seconds = (true_ratio if rival else 1) * math.exp(next(slots) + rng.gauss(0, NOISE))
-                record = {"status": "ok", "repeat": repeat, "attempt": 1} | NOTHING_TO_NOTE
+                record = {"kind": "command", "status": "ok", "repeat": repeat, "attempt": 1} | NOTHING_TO_NOTE
                 measured[rival].records.append(record | {"metrics": {"seconds": seconds}})
         rows = summarise(measured, Metric("seconds", "lower"), Comparison("rival", "0", tolerance)).rows
         winners.append(any(row.verdict in ("faster", "slower") for row in rows))

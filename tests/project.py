@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -14,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from playwright.sync_api import sync_playwright
 
 from benchlib.cli.main import main
 
@@ -96,6 +98,22 @@ def require(present, what):
     """CI installs all that the tests need, so there a skip would hide a fault."""
     if not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this needs {what}")
+
+
+@contextlib.contextmanager
+def browse(report):
+    """A report in Chromium, offline, once its charts are drawn."""
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    require(chromium, "Chromium on PATH")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_context(offline=True).new_page()
+        page.complaints, page.requests = [], []
+        page.on("console", lambda message: page.complaints.append(message.text))
+        page.on("pageerror", lambda error: page.complaints.append(str(error)))
+        page.on("request", lambda request: page.requests.append(request.url))
+        page.goto(report.as_uri())
+        page.wait_for_function("() => [...document.querySelectorAll('.chart')].every(c => c.querySelector('svg'))")
+        yield page
 
 
 def reasons(plan):

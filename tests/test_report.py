@@ -1,11 +1,9 @@
 """The report in a real browser, and the tables as a spreadsheet reads them."""
 
 import json
-import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
-from project import require
+from project import browse
 
 LABELS = [
     "plain",
@@ -45,16 +43,8 @@ def finished(shared_project):
 
 @pytest.fixture(scope="module")
 def page(finished):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    require(chromium, "Chromium on PATH")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_context(offline=True).new_page()
-        page.complaints, page.requests = [], []
-        page.on("console", lambda message: page.complaints.append(message.text))
-        page.on("pageerror", lambda error: page.complaints.append(str(error)))
-        page.on("request", lambda request: page.requests.append(request.url))
-        page.goto(finished.report.as_uri())
-        page.wait_for_function("() => document.querySelectorAll('.chart svg').length == 3")
+    with browse(finished.report) as page:
+        assert page.locator(".chart").count() == 3
         yield page
 
 

@@ -22,7 +22,8 @@ def main(arguments: Namespace) -> int:
     data, records, specs = _of_specs(arguments, store) if arguments.specs else _everything(store)
     doomed = list(data)
     if arguments.trials:
-        tables = (store.trials_csv, store.summary_csv, store.manifest, store.table_stamp)
+        tables = [store.trials_csv, store.summary_csv, store.curves_csv, store.speedups_csv]
+        tables += [store.manifest, store.table_stamp]
         doomed += [*records, *(table(spec) for spec in specs for table in tables), store.report]
     doomed = [path for path in doomed if path.exists()]
     freed = sum(file.lstat().st_size for path in doomed for file in [path, *path.rglob("*")])
@@ -46,7 +47,7 @@ def _everything(store: Store) -> tuple[list[Path], list[Path], list[str]]:
 def _of_specs(arguments: Namespace, store: Store) -> tuple[list[Path], list[Path], list[str]]:
     plan = make_plan(specs_of(arguments), store)
     entries = [entry for entries in plan.entries.values() for entry in entries]
-    data = {Path(entry.identity.task.data) for entry in entries if entry.identity.task.data}
+    data = {Path(each.writing.data or "") for entry in entries for each in entry.identity.conversions}
     keys = {trial.key for entry in entries for trial in entry.trials}
     records = [path for path in _everything(store)[1] if path.name.partition("-")[0] in keys]
     return sorted(data), records, list(plan.entries)

@@ -12,7 +12,7 @@ from benchlib.support import registry
 
 
 def main(arguments: Namespace) -> int:
-    for family in ("kinds", "loaders", "datasets", "transforms", "models"):
+    for family in ("kinds", "loaders", "datasets", "transforms", "models", "optimizers"):
         print(f"{family}:")
         for name in registry.builtin(family):
             component = registry.component(family, name)
@@ -21,7 +21,7 @@ def main(arguments: Namespace) -> int:
         for name, reference in registry.entry_points(family).items():
             print(f"  {name} (plug-in): {reference}")
         print()
-    print("Your own loader, dataset, transform or model is file.py:name or package.module:name.")
+    print("Your own loader, dataset, transform, model or optimizer is file.py:name or package.module:name.")
     return 0
 
 

@@ -29,6 +29,8 @@ def _parser() -> argparse.ArgumentParser:
     work = argparse.ArgumentParser(add_help=False)
     work.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where results go")
     work.add_argument("--smoke", action="store_true", help="a few seconds per configuration, to see that it works")
+    form = argparse.ArgumentParser(add_help=False)
+    form.add_argument("format", choices=["dawnbench", "mllog"], type=str.lower)
 
     command("init", "write a starter spec and a Snakefile").add_argument(
         "directory", nargs="?", type=Path, default=Path(), metavar="DIR"
@@ -41,6 +43,15 @@ def _parser() -> argparse.ArgumentParser:
     install.add_argument("loaders", nargs="*", metavar="LOADER")
     install.add_argument("--all", action="store_true", help="every built-in loader")
     install.add_argument("--force", action="store_true", help="also those that are available, with the newest version")
+    export = command(
+        "export", "write a train or inference spec's results as DAWNBench entries or MLPerf logs", form, specs, work
+    )
+    export.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="where the files go")
+    export.add_argument("--author", default="benchlib", help="the submitter that the files name")
+    entries = command("import", "put DAWNBench entries on the report's leaderboards")
+    entries.add_argument("format", choices=["dawnbench"], type=str.lower)
+    entries.add_argument("folder", type=Path, metavar="FOLDER", help="holds TASK/train/ and TASK/inference/")
+    entries.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where results go")
     command("schema", "print the JSON Schema of a spec")
     clean = command("clean", "remove converted data: all of it, or that of the given specs", specs, work)
     clean.add_argument("--trials", action="store_true", help="also remove measurements, so that they run again")

@@ -1,7 +1,7 @@
 """The summary that ends a run."""
 
 from collections.abc import Callable
-from operator import itemgetter
+from functools import partial
 
 from rich import box
 from rich.console import Console
@@ -10,11 +10,15 @@ from rich.table import Table
 from benchlib.cli.common import printable
 from benchlib.report import sentences
 from benchlib.report.diagnosis import diagnoses
-from benchlib.report.findings import Findings
+from benchlib.report.findings import Findings, Result
 from benchlib.support.store import Store
 
 _MOST_ROWS = 40
 _MOST_DIAGNOSES = 8
+_BESIDE = {
+    "train": {"MLPerf": "mlperf_score_seconds", "cost": "cost"},
+    "inference": {"items/s": "samples_per_s", "accuracy": "accuracy", "f1": "f1", "cost/10k": "cost_per_10k_items"},
+}
 _STYLES = {"faster": "bold blue", "slower": "bold dark_orange3", "equivalent": "bold green"}
 
 
@@ -48,18 +52,27 @@ def print_summary(specs: list[str], store: Store) -> None:
     say(f"Report: {store.report.absolute()}", "bold")
 
 
+def _other_metric(metric: str, result: Result) -> str:
+    return sentences.figure(result.typical(metric))
+
+
 def _table(findings: Findings, with_value_interval: bool = True) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     axes = [axis for axis in findings.axes if len({result.labels[axis] for result in findings.results}) > 1]
-    columns: list[tuple[str, Callable[[dict[str, str]], str]]] = [
-        ("n", itemgetter("n")),
-        (sentences.unit(findings), lambda row: sentences.figure(row["value"])),
+    columns: list[tuple[str, Callable[[Result], str]]] = [
+        ("n", lambda result: result.row["n"]),
+        (sentences.unit(findings), lambda result: sentences.figure(result.row["value"])),
     ]
     if with_value_interval:
-        columns.append(("95% interval", lambda row: sentences.span(row["low"], row["high"])))
+        columns.append(("95% interval", lambda result: sentences.span(result.row["low"], result.row["high"])))
+    for heading, metric in _BESIDE.get(findings.manifest["kind"], {}).items():
+        if any(result.typical(metric) is not None for result in findings.results):
+            columns.append((heading, partial(_other_metric, metric)))
     if findings.comparison:
-        columns.append(("ratio", lambda row: sentences.figure(row["ratio"])))
-        columns.append(("95% interval", lambda row: sentences.span(row["ratio_low"], row["ratio_high"])))
+        columns.append(("ratio", lambda result: sentences.figure(result.row["ratio"])))
+        columns.append(
+            ("95% interval", lambda result: sentences.span(result.row["ratio_low"], result.row["ratio_high"]))
+        )
     for axis in axes:
         table.add_column(printable(axis), overflow="fold")
     for heading, _ in columns:
@@ -67,6 +80,7 @@ def _table(findings: Findings, with_value_interval: bool = True) -> Table:
     table.add_column("verdict" if findings.comparison else "", no_wrap=True)
     for result in findings.results[:_MOST_ROWS]:
         outcome = result.verdict if result.row["value"] else result.trials[0]["status"]
-        cells = [*(printable(result.labels[axis]) for axis in axes), *(show(result.row) for _, show in columns)]
+        outcome = f"{result.misses} missed" if result.misses else outcome
+        cells = [*(printable(result.labels[axis]) for axis in axes), *(show(result) for _, show in columns)]
         table.add_row(*cells, outcome, style=_STYLES.get(outcome))
     return table

@@ -12,6 +12,8 @@ from benchlib.core.settings import Settings
 Status = Literal["ok", "unsupported", "oom", "timeout", "invalid", "error"]
 FAILED = ("oom", "timeout", "invalid", "error")
 RETRIED = ("timeout", "error")
+# The metric that is 1 if a model met the spec's `quality`, and else 0.
+REACHED = "reached_target"
 
 
 class Refusal(Exception):
@@ -55,6 +57,8 @@ class Outcome:
     unmeasured: dict[str, str] = field(default_factory=dict)
     # Metrics that all trials copy from one measurement, which therefore has no interval.
     measured_once: list[str] = field(default_factory=list)
+    # Metrics that a run ended before reaching, each with the value that it would have exceeded.
+    at_least: dict[str, float] = field(default_factory=dict)
     series: dict[str, Any] = field(default_factory=dict)
     checks: list[str] = field(default_factory=list)
     # Checks that could not apply, each with why.
@@ -85,6 +89,8 @@ class Task:
     # The headline metric, where the spec names its own.
     metric: str | None = None
     data: str | None = None
+    # The converted data that a model is evaluated on.
+    held_out: str | None = None
     # Where a copy of that data lies in S3.
     remote: str | None = None
     format: str | None = None
@@ -176,6 +182,12 @@ class Kind(Component, ABC):
     open_ended: ClassVar[bool] = False
     # Other places where a setting may be written.
     aliases: ClassVar[Mapping[str, str]] = {}
+    # For a kind with a price: its cost metric, and the metric in seconds that is paid for.
+    billed: ClassVar[tuple[str, str] | None] = None
+
+    def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
+        """With the defaults that follow from other settings, before any is reviewed."""
+        return settings
 
     def doubts(self, settings: Settings, folder: Path) -> Iterator[str]:
         """Likely mistakes that need not be: what is missing here may be there when the trial runs."""

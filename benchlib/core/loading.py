@@ -1,4 +1,4 @@
-"""What datasets, formats, loaders and models promise one another."""
+"""What datasets, formats, loaders, models and optimizers promise one another."""
 
 import random
 from abc import ABC, abstractmethod
@@ -28,12 +28,15 @@ class Items(Protocol):
 
 class Download(NamedTuple):
     url: str
-    md5: str
+    # MD5 or SHA-256.
+    checksum: str
     path: Path
 
 
 class Dataset(Component, ABC):
     has_boxes: ClassVar[bool] = False
+    # Its items are questions, which are read in place.
+    has_questions: ClassVar[bool] = False
 
     def files(self, options: Settings, folder: Path) -> dict[str, Path]:
         """The files, by name, whose content is the dataset's fingerprint."""
@@ -58,6 +61,14 @@ class Dataset(Component, ABC):
     @abstractmethod
     def open(self, options: Settings, folder: Path) -> Items:
         """Pairs of an encoded image, or the path of one, and its label. They are read in ascending order."""
+
+    def splits(self, options: Settings, folder: Path) -> tuple[Settings, Settings] | None:
+        """If it comes in two parts: the options that choose the one to train on, and the held-out one."""
+        return None
+
+    def stand_in(self, options: Settings, folder: Path) -> Items | None:
+        """While the data is not on this machine: generated items of its shape, for a smoke run."""
+        return None
 
     def describe(self, items: Items, index: int) -> str:
         """A sample's name in a message."""
@@ -200,7 +211,34 @@ class Loader(Component, ABC):
         """Set up. Raises Unsupported for what the library cannot do."""
 
 
+@dataclass(frozen=True)
+class Purpose:
+    """What a model has to fit."""
+
+    classes: int = 0
+    # Of its input images.
+    side: int | None = None
+    boxes: bool = False
+    questions: bool = False
+    # The chance that training skips the last residual block.
+    stochastic_depth: float = 0
+
+
 class Model(Component, ABC):
+    has_stochastic_depth: ClassVar[bool] = False
+    answers_questions: ClassVar[bool] = False
+
+    def is_pretrained(self, options: Settings) -> bool:
+        return False
+
     @abstractmethod
-    def build(self, options: Settings, classes: int, boxes: bool) -> Any:
+    def build(self, options: Settings, purpose: Purpose) -> Any:
         """A torch module, or for an emulated accelerator a function from a batch's size to its seconds."""
+
+
+class Optimizer(Component, ABC):
+    learning_rate: ClassVar[float]
+
+    @abstractmethod
+    def build(self, parameters: Iterable[Any], options: Settings) -> Any:
+        """A torch optimizer. The options include `lr` and `weight_decay`."""

@@ -9,6 +9,16 @@ Schema = dict[str, Any]
 TEXT: Schema = {"type": ["string", "number", "boolean"]}
 FLAG: Schema = {"type": "boolean"}
 POSITIVE: Schema = {"type": "number", "exclusiveMinimum": 0}
+NOT_NEGATIVE: Schema = {"type": "number", "minimum": 0}
+FRACTION: Schema = {"type": "number", "minimum": 0, "exclusiveMaximum": 1}
+# 0.94, 94 or 94%. It is read as the first.
+SHARE: Schema = {
+    "type": ["number", "string"],
+    "format": "share",
+    "pattern": r"^(\d+\.?\d*|\.\d+) ?%$",
+    "exclusiveMinimum": 0,
+    "maximum": 100,
+}
 
 
 def whole(minimum: int, maximum: int | None = None) -> Schema:
@@ -33,6 +43,8 @@ class Option:
     is_path: bool = False
     # For a component: the package that holds the built-in ones.
     family: str | None = None
+    # It is applied to the results, so a change measures nothing again, and it is never an axis.
+    only_reported: bool = False
 
 
 COMMON_OPTIONS = {

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean, variance
 from typing import NamedTuple
 
-from scipy.special import stdtrit
+from scipy.special import betaincinv, stdtrit
 
 ALPHA = 0.05
 FEWEST_FOR_VERDICT = 3
@@ -45,6 +45,19 @@ def unpaired_ratio(values: Sequence[float], baseline: Sequence[float], alpha: fl
     spread = sum(share**2 / (len(side) - 1) for share, side in zip(shares, sides, strict=True))
     freedom = sum(shares) ** 2 / spread if spread else 1
     return _exp(_t_interval(difference, sum(shares), freedom, alpha))
+
+
+def share(hits: int, tries: int) -> Estimate:
+    """With Clopper and Pearson's interval."""
+    low = float(betaincinv(hits, tries - hits + 1, ALPHA / 2)) if hits else 0.0
+    high = float(betaincinv(hits + 1, tries - hits, 1 - ALPHA / 2)) if hits < tries else 1.0
+    return Estimate(hits / tries, low, high)
+
+
+def mlperf_score(values: Sequence[float], misses: int) -> float | None:
+    """The mean without the fastest and the slowest run. One miss is the slowest; with two there is no score."""
+    kept = sorted([*values, *[math.inf] * misses])[1:-1]
+    return fmean(kept) if kept and misses < 2 else None
 
 
 def verdict(ratio: Estimate, better: str, tolerance: float) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from benchlib.core.loading import Dataset, Download
+from benchlib.core.loading import Dataset, Download, Items
 from benchlib.core.options import FLAG, TEXT, Option, choice
 from benchlib.core.settings import Settings
 from benchlib.support.files import locate
@@ -18,7 +18,9 @@ def published_options(name: str, *splits: str) -> dict[str, Option]:
         "download": Option(FLAG, "Fetch the publisher's archives if the data is not there.", False, is_path=True),
         "mirror": Option(TEXT, "A URL under which the same archives lie.", is_path=True),
         "checksums": Option(
-            {"type": "object", "additionalProperties": TEXT}, "MD5 by file name, for repacked archives.", is_path=True
+            {"type": "object", "additionalProperties": TEXT},
+            "Checksums by file name, for repacked archives.",
+            is_path=True,
         ),
     }
 
@@ -29,11 +31,23 @@ class Published(Dataset):
 
     @abstractmethod
     def archives(self, options: Settings) -> dict[str, str]:
-        """The MD5 of each URL."""
+        """The checksum of each URL."""
 
     @abstractmethod
     def find(self, root: Path, options: Settings) -> Sequence[Path]:
         """Its parts under `root`, unpacked or not; none unless all are there."""
+
+    @abstractmethod
+    def generated(self, options: Settings) -> Items:
+        """Items of its shape, and others for each split."""
+
+    def splits(self, options: Settings, folder: Path) -> tuple[Settings, Settings] | None:
+        training, held_out = self.options["split"].schema["enum"]
+        return ({}, {"split": held_out}) if options["split"] == training else None
+
+    def stand_in(self, options: Settings, folder: Path) -> Items | None:
+        # A mirror is near, and is part of what the spec has to get right.
+        return None if options["mirror"] or self.parts(options, folder) else self.generated(options)
 
     def parts(self, options: Settings, folder: Path) -> Sequence[Path]:
         return self.find(locate(options["path"], folder), options)
@@ -43,10 +57,10 @@ class Published(Dataset):
 
     def downloads(self, options: Settings, folder: Path) -> list[Download]:
         root, wanted = locate(options["path"], folder), []
-        for url, md5 in self.archives(options).items() if options["download"] else ():
+        for url, checksum in self.archives(options).items() if options["download"] else ():
             name = url.rpartition("/")[2]
             url = f"{options['mirror'].rstrip('/')}/{name}" if options["mirror"] else url
-            wanted.append(Download(url, (options["checksums"] or {}).get(name, md5).lower(), root / name))
+            wanted.append(Download(url, (options["checksums"] or {}).get(name, checksum).lower(), root / name))
         unpacked = set(self.parts(options, folder)) - {each.path for each in wanted}
         return [] if unpacked else wanted
 

@@ -15,6 +15,7 @@ from benchlib.core.contracts import Invalid
 from benchlib.core.loading import Items
 from benchlib.core.settings import Settings
 from benchlib.datasets._published import Published, first_with, published_options
+from benchlib.datasets.random import stand_in_images
 
 _ARCHIVE = "cifar-10-python.tar.gz"
 _BATCHES = {"train": [f"data_batch_{number}" for number in range(1, 6)], "test": ["test_batch"]}
@@ -35,6 +36,9 @@ class Cifar10(Published):
         folders = [root, root / "cifar-10-batches-py", root / "cifar-10-batches-bin"]
         unpacked = first_with(folders, *([name, f"{name}.bin"] for name in _BATCHES[options["split"]]))
         return unpacked or ([root] if root.is_file() else first_with([root], [_ARCHIVE]))
+
+    def generated(self, options: Settings) -> Items:
+        return stand_in_images(options["split"], 32, len(_NAMES))
 
     def class_names(self, options: Settings, folder: Path) -> Mapping[int, str]:
         return dict(enumerate(_NAMES))

@@ -6,6 +6,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,6 +14,7 @@ from benchlib.core.contracts import Invalid
 from benchlib.core.loading import Items
 from benchlib.core.settings import Settings
 from benchlib.datasets._published import Published, first_with, published_options
+from benchlib.datasets.random import stand_in_images
 from benchlib.support.files import walk
 
 _SITE = "http://images.cocodataset.org"
@@ -40,6 +42,9 @@ class Coco(Published):
         images = [folder for folder in (root / split, root / "images" / split) if folder.is_dir()]
         parts = [annotations or first_with([root], [_ANNOTATIONS]), images or first_with([root], [f"{split}.zip"])]
         return [part[0] for part in parts] if all(parts) else []
+
+    def generated(self, options: Settings) -> Items:
+        return _OneBoxEach(stand_in_images(options["split"], 256, 80))
 
     def files(self, options: Settings, folder: Path) -> dict[str, Path]:
         parts = self.parts(options, folder)
@@ -81,6 +86,20 @@ def _box(annotation: dict[str, Any]) -> tuple[float, ...]:
         if math.isfinite(left + top + width + height):
             return left, top, left + width, top + height, int(annotation["category_id"])
     raise ValueError(f"image {annotation['image_id']} has the bbox {annotation['bbox']}, which is not four numbers")
+
+
+@dataclass
+class _OneBoxEach:
+    images: Items
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: int) -> tuple[bytes, bytes]:
+        from benchlib.support.boxes import pack
+
+        content, label = self.images[index]
+        return content, pack([(32, 64, 160, 224, label + 1)])
 
 
 class _Images:

@@ -17,8 +17,11 @@ class ImageFolder(Dataset):
     summary = "Your own images. Each subfolder is a class."
     options: ClassVar = {"path": Option(TEXT, "The folder.", required=True, is_path=True)}
 
+    def root(self, options: Settings, folder: Path) -> Path:
+        return locate(options["path"], folder)
+
     def review(self, options: Settings, folder: Path) -> Iterator[tuple[str, str]]:
-        root = locate(options["path"], folder)
+        root = self.root(options, folder)
         if not root.is_dir():
             yield "path", f"there is no folder {root}; write its path relative to the spec file"
         elif next(_images(root), None) is None:
@@ -29,11 +32,16 @@ class ImageFolder(Dataset):
         if "train" in map(str.lower, names) and all(name.lower() in _SPLITS for name in names):
             yield f"the classes are {', '.join(names)}, which look like splits; set `path` to {options['path']}/train"
 
+    def splits(self, options: Settings, folder: Path) -> tuple[Settings, Settings] | None:
+        names = {path.name.lower(): path.name for path in self.root(options, folder).glob("[!._]*/")}
+        found = [{"path": f"{options['path'].rstrip('/')}/{names[split]}"} for split in _SPLITS if split in names]
+        return (found[0], found[1]) if "train" in names and found[1:] else None
+
     def class_names(self, options: Settings, folder: Path) -> dict[int, str]:
         return dict(enumerate(_classes(self.files(options, folder))))
 
     def files(self, options: Settings, folder: Path) -> dict[str, Path]:
-        root = locate(options["path"], folder)
+        root = self.root(options, folder)
         return {str(path.relative_to(root)): path for path in _images(root)}
 
     def extent(self, options: Settings, folder: Path) -> tuple[int, int]:

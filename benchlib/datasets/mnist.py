@@ -11,6 +11,7 @@ from benchlib.core.contracts import Invalid
 from benchlib.core.loading import Items
 from benchlib.core.settings import Settings
 from benchlib.datasets._published import Published, first_with, published_options
+from benchlib.datasets.random import stand_in_images
 
 _PREFIXES = {"train": "train", "test": "t10k"}
 _PNG_BYTES = 400
@@ -39,6 +40,9 @@ class Mnist(Published):
             for name in _file_names(options)
         )
         return first_with([root, root / "raw", root / self.torchvision_folder / "raw"], *spellings)
+
+    def generated(self, options: Settings) -> Items:
+        return stand_in_images(options["split"], 28, len(self.names))
 
     def class_names(self, options: Settings, folder: Path) -> Mapping[int, str]:
         return dict(enumerate(self.names))

@@ -10,6 +10,7 @@ from benchlib.core.settings import Settings
 
 _QUALITY = 90
 _BYTES_PER_PIXEL = 0.3
+_STAND_INS = 128
 
 
 class Random(Dataset):
@@ -27,14 +28,16 @@ class Random(Dataset):
         return {label: str(label) for label in range(options["classes"])}
 
     def open(self, options: Settings, folder: Path) -> Items:
-        return _Textures(options["samples"], options["size"], options["classes"])
+        return Textures(options["samples"], options["size"], options["classes"])
 
 
 @dataclass
-class _Textures:
+class Textures:
     samples: int
     size: int
     classes: int
+    # Of the first image.
+    seed: int = 0
 
     def __len__(self) -> int:
         return self.samples
@@ -46,7 +49,7 @@ class _Textures:
 
         from benchlib.support.images import encode
 
-        rng = np.random.default_rng(index)
+        rng = np.random.default_rng(self.seed + index)
         falloff = rng.uniform(0.25, 1.0)  # smooth and busy scenes, for a spread of file sizes
         pixels = np.full((self.size, self.size, 3), 128, np.float32)
         for octave in range(self.size.bit_length()):
@@ -58,6 +61,10 @@ class _Textures:
             pixels += strength * (np.atleast_3d(np.asarray(layer, np.float32)) - 127.5)
         data = encode(pixels.clip(0, 255).astype(np.uint8), "JPEG", quality=_QUALITY)
         return data, int(rng.integers(self.classes))
+
+
+def stand_in_images(split: str, size: int, classes: int) -> Textures:
+    return Textures(_STAND_INS, size, classes, seed=0 if split == "train" else _STAND_INS)
 
 
 COMPONENT = Random()

@@ -1,1 +1,1 @@
-"""What consumes the batches. Each module defines COMPONENT, a Model, and imports torch only in build()."""
+"""What trains or answers. Each module defines COMPONENT, a Model, and imports torch only in build()."""

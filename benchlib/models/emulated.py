@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import ClassVar
 
-from benchlib.core.loading import Model
+from benchlib.core.loading import Model, Purpose
 from benchlib.core.options import POSITIVE, Option
 from benchlib.core.settings import Settings
 
@@ -20,7 +20,7 @@ class Emulated(Model):
         if (options["samples_per_s"] is None) == (options["seconds_per_batch"] is None):
             yield "samples_per_s", "an emulated accelerator needs one speed; set samples_per_s or seconds_per_batch"
 
-    def build(self, options: Settings, classes: int, boxes: bool) -> Callable[[int], float]:
+    def build(self, options: Settings, purpose: Purpose) -> Callable[[int], float]:
         return lambda samples: float(options["seconds_per_batch"] or samples / options["samples_per_s"])
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+from benchlib.core.loading import Purpose
 from benchlib.core.settings import Settings
 from benchlib.models.torchvision import Torchvision
 
@@ -10,8 +11,11 @@ class ResNet18(Torchvision):
     summary = "torchvision's ResNet-18, with random weights."
     options: ClassVar = {}
 
-    def build(self, options: Settings, classes: int, boxes: bool) -> Any:
-        return super().build({"architecture": "resnet18"}, classes, boxes)
+    def is_pretrained(self, options: Settings) -> bool:
+        return False
+
+    def build(self, options: Settings, purpose: Purpose) -> Any:
+        return super().build({"architecture": "resnet18", "weights": None}, purpose)
 
 
 COMPONENT = ResNet18()

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from benchlib.core import placeholders
@@ -29,6 +28,8 @@ class DataKeys:
         reading.format = None if data_format.reads_in_place else needs.format
         described = {key: value for key, value in portable.items() if within(key, "dataset")}
         described["dataset.limit"] = origin.limit_of(settings, trial.smoke)
+        if settings.get("holdout"):
+            described |= {name: settings.get(name) for name in ("holdout", "is_held_out")}
         source_key = digest([described, content, self._contents.own_code("benchlib.run.reading")])
 
         versions = [used.libraries[name] for name in data_format.libraries]
@@ -77,9 +78,9 @@ class DataKeys:
         settings |= {"python": None, "source": None}
         own = Dependencies(self._contents, settings, trial.folder)
         own.add_libraries(["numpy", "pillow", *registry.dataset(name).libraries], own.interpreter())
-        asked = digest([name, origin.dataset_options(settings), trial.spec_folder])
+        asked = digest([name, origin.dataset_options(settings), trial.spec_folder, trial.smoke])
         if asked not in self._remembered:
-            self._remembered[asked] = origin.fingerprint(settings, Path(trial.spec_folder), self._contents.files)
+            self._remembered[asked] = origin.fingerprint(trial, self._contents.files)
         content = [
             self._remembered[asked],
             own.libraries,

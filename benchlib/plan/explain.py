@@ -8,6 +8,7 @@ from benchlib.plan.model import Entry
 
 _CHANGES = {
     "data": "the dataset changed",
+    "held_out": "the held-out data changed",
     "code": "benchlib's measuring code changed",
     "storage": "data_dir is on another disk or server",
     "metric": "the metric changed",

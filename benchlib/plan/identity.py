@@ -12,7 +12,7 @@ from benchlib.plan.dependencies import Contents, Dependencies
 from benchlib.plan.programs import add_command
 from benchlib.spec.model import Configuration, Spec
 from benchlib.spec.schema import component_options
-from benchlib.support import environments, machine, registry
+from benchlib.support import environments, machine, origin, registry
 from benchlib.support.hashes import Hashes
 from benchlib.support.store import Store
 
@@ -30,7 +30,7 @@ _RUNNER = ("benchlib.run.round", "benchlib.run.worker")
 class Identity:
     parts: dict[str, Any]
     task: Task
-    conversion: Conversion | None
+    conversions: list[Conversion]
 
     def __post_init__(self) -> None:
         self.key = digest(self.parts)
@@ -43,8 +43,10 @@ class Identifier:
         self._environment = {name: value for name, value in os.environ.items() if _ALLOWED_VARIABLES.fullmatch(name)}
 
     def identify(self, spec: Spec, configuration: Configuration) -> Identity:
-        needs = registry.kind(spec.kind).needs(configuration.settings, spec.folder)
-        settings = configuration.settings
+        kind = registry.kind(spec.kind)
+        reported = {name for name, option in kind.options.items() if option.only_reported}
+        written = settings = {key: value for key, value in configuration.settings.items() if key not in reported}
+        needs = kind.needs(settings, spec.folder)
         if needs.extra and not settings["python"]:
             settings = settings | {"python": environments.python_of(needs.extra)}
         used = Dependencies.of(needs, self._contents, settings, spec.folder)
@@ -54,24 +56,42 @@ class Identifier:
         if needs.command:
             add_command(needs.command, used, task)
             task.warnings = used.warnings  # a plug-in's imports are watched as they happen; a command's are not
-        task.unsupported = needs.unsupported or _missing_library(needs, used, configuration.settings)
+        task.unsupported = needs.unsupported or _missing_library(needs, used, written)
         parts = {
             "kind": spec.kind,
-            "settings": _portable(spec, configuration.settings, spec.varied),
+            "settings": _portable(spec, written, spec.varied),
             "metric": metric,
             "smoke": spec.smoke,
             "code": self._contents.own_code(*_RUNNER, *needs.modules),
             "environment": self._environment,
             "machine": machine.machine_class(),
         }
-        conversion = None
-        if needs.format and not task.unsupported:
-            conversion, parts["data"] = self._data.conversion(task, _portable(spec, settings, set()), needs, used)
-            task.data, task.remote = conversion.writing.data, conversion.writing.remote
-            if settings["data_dir"]:  # its path is no matter, but its disk or server is
-                parts["storage"] = self._data.storage(task)
+        conversions = self._add_data(spec, task, needs, used, parts) if needs.format else []
         task.pinned, task.inputs = used.pinned, used.inputs
-        return Identity(parts | {"files": used.files, "libraries": used.libraries}, task, conversion)
+        return Identity(parts | {"files": used.files, "libraries": used.libraries}, task, conversions)
+
+    def _add_data(
+        self, spec: Spec, task: Task, needs: Needs, used: Dependencies, parts: dict[str, Any]
+    ) -> list[Conversion]:
+        """Say in the task where its data will lie, and in its key's parts what that holds."""
+        wanted = {"data": (task, needs)} if task.settings["dataset"] else {}
+        if task.settings.get("validation"):
+            wanted["held_out"] = origin.held_out(task), Needs(format="files")
+        absences = (origin.why_absent(part) for part, _ in wanted.values())
+        task.unsupported = task.unsupported or next(filter(None, absences), None)
+        if task.unsupported:
+            return []
+        conversions = {}
+        for name, (part, its_needs) in wanted.items():
+            portable = _portable(spec, part.settings, set())
+            conversions[name], parts[name] = self._data.conversion(part, portable, its_needs, used)
+        if "data" in conversions:
+            task.data, task.remote = conversions["data"].writing.data, conversions["data"].writing.remote
+        if "held_out" in conversions:
+            task.held_out = conversions["held_out"].writing.data
+        if task.settings["data_dir"]:  # its path is no matter, but its disk or server is
+            parts["storage"] = self._data.storage(task)
+        return list(conversions.values())
 
 
 def _missing_library(needs: Needs, used: Dependencies, written: Settings) -> str | None:

@@ -19,6 +19,8 @@ from benchlib.support.files import read_cache
 from benchlib.support.hashes import Hashes
 from benchlib.support.store import Store, conversion_name
 
+_STAND_IN_BYTES = 20_000
+
 
 def make_plan(specs: Sequence[Spec], store: Store) -> Plan:
     """Reads files and writes none."""
@@ -31,8 +33,8 @@ def make_plan(specs: Sequence[Spec], store: Store) -> Plan:
     names = list(entries)
     # All groups get their first round before any gets its second, so that drift falls on all alike.
     rounds = sorted(planner.rounds, key=lambda each: (names.index(each.trials[0][0].spec.name), each.repeat))
-    wanted = (entry.identity.conversion for each in rounds for entry, _ in each.trials)
-    distinct = {conversion_name(each.writing): each for each in wanted if each}.values()
+    wanted = (one for each in rounds for entry, _ in each.trials for one in entry.identity.conversions)
+    distinct = {conversion_name(each.writing): each for each in wanted}.values()
     conversions = [replace(each, stored=planner.is_stored(each)) for each in distinct]
     due = [each for each in conversions if each.writing.remote or not each.stored]
     return Plan(list(specs), entries, rounds, due, hashes)
@@ -43,6 +45,8 @@ def disk_bytes(conversion: Task) -> int | None:
     settings = conversion.settings
     if not (dataset := origin.builtin_dataset(settings)):
         return None
+    if stand_in := origin.stand_in(conversion):
+        return len(stand_in) * _STAND_IN_BYTES
     samples, size = dataset.extent(origin.dataset_options(settings), conversion.folder)
     kept = min(samples, origin.limit_of(settings, conversion.smoke) or samples)
     return kept * (size // max(samples, 1) + 2048)  # half a disk block per file, or a tar's headers and padding

@@ -17,6 +17,7 @@ _COLOURS = {
     "equivalent": "#009e73",
     "inconclusive": "#8a8a8a",
     "not compared": "#56566b",
+    "missed the target": "#cc79a7",
 }
 _PART_COLOURS = {
     "compute": "#009e73",
@@ -24,14 +25,14 @@ _PART_COLOURS = {
     "fetch stall": "#0072b2",
     "loading stall": "#cc79a7",
 }
-_ROW_HEIGHT = 30
+ROW_HEIGHT = 30
 
 
 def values_chart(findings: Findings) -> dict[str, Any] | None:
     results = [result for result in findings.results if result.row["value"]]
     if not results:
         return None
-    names = [_name(findings, result) for result in results]
+    names = [name_of(findings, result) for result in results]
     points = [_trial_values(findings, result) for result in results]
     estimates = [(result.number("value"), result.number("low"), result.number("high")) for result in results]
     largest = max(value for trials in points for value in trials.values())
@@ -39,14 +40,14 @@ def values_chart(findings: Findings) -> dict[str, Any] | None:
     reach = min(max(high or largest for _, _, high in estimates), 1.5 * largest)
     scale = alt.Scale(domain=[0, 1.03 * max(reach, largest)], clamp=True)
     title = f"{unit(findings)} ({findings.better} is better)"
-    return _finish(_dots(results, names, points, estimates, title, scale), len(results))
+    return finish(_dots(results, names, points, estimates, title, scale), len(results) * ROW_HEIGHT)
 
 
 def ratio_chart(findings: Findings) -> dict[str, Any] | None:
     results = findings.compared
     if not (results and findings.comparison):
         return None
-    names = [_name(findings, result) for result in results]
+    names = [name_of(findings, result) for result in results]
     points = [_round_ratios(findings, result) for result in results]
     estimates = [(each.number("ratio"), each.number("ratio_low"), each.number("ratio_high")) for each in results]
     margin = 1 + findings.comparison["tolerance"]
@@ -57,12 +58,12 @@ def ratio_chart(findings: Findings) -> dict[str, Any] | None:
     zone = alt.Chart(pd.DataFrame([{"from": 1 / margin, "to": margin, "even": 1}]))
     band = zone.mark_rect(color="#ececec", aria=False).encode(x=alt.X("from:Q", title=title), x2="to:Q")
     line = zone.mark_rule(color="#222222", aria=False).encode(x=alt.X("even:Q", title=title))
-    return _finish([band, line, *_dots(results, names, points, estimates, title, scale)], len(results))
+    return finish([band, line, *_dots(results, names, points, estimates, title, scale)], len(results) * ROW_HEIGHT)
 
 
 def stall_chart(findings: Findings) -> dict[str, Any] | None:
     rows = [
-        {"configuration": _name(findings, each.result), "place": place, "part": part, "seconds": seconds}
+        {"configuration": name_of(findings, each.result), "place": place, "part": part, "seconds": seconds}
         | {"order": list(_PART_COLOURS).index(part)}
         for place, each in enumerate(diagnoses(findings))
         for part, seconds in each.parts.items()
@@ -79,16 +80,21 @@ def stall_chart(findings: Findings) -> dict[str, Any] | None:
         order="order:Q",
         tooltip=["configuration:N", "part:N", alt.Tooltip("seconds:Q", format=",.3~g")],
     )
-    return _finish([encoded], len({row["place"] for row in rows}))
+    return finish([encoded], len({row["place"] for row in rows}) * ROW_HEIGHT)
 
 
-def _name(findings: Findings, result: Result) -> str:
+def name_of(findings: Findings, result: Result) -> str:
     return ", ".join(f"{axis}={result.labels[axis]}" for axis in findings.axes) or findings.name
+
+
+def _standing(result: Result) -> str:
+    return "missed the target" if result.misses else result.verdict or "not compared"
 
 
 def _trial_values(findings: Findings, result: Result) -> dict[tuple[str, str], float]:
     column = findings.manifest["headline_column"]
-    return {(row["repeat"], row["attempt"]): float(row[column]) for row in result.trials if row["status"] == "ok"}
+    valid = (row for row in result.trials if row["status"] == "ok" and row[column])
+    return {(row["repeat"], row["attempt"]): float(row[column]) for row in valid}
 
 
 def _round_ratios(findings: Findings, result: Result) -> dict[tuple[str, str], float]:
@@ -107,7 +113,7 @@ def _dots(
     """A row per result: its points, under its interval and its typical value."""
     # The user's words appear only as data, never as field names or in expressions.
     rows = [
-        {"configuration": name, "place": place, "verdict": result.verdict or "not compared"}
+        {"configuration": name, "place": place, "verdict": _standing(result)}
         for place, (name, result) in enumerate(zip(names, results, strict=True))
     ]
     summary = pd.DataFrame(
@@ -143,10 +149,10 @@ def _dots(
     ]
 
 
-def _finish(layers: list[alt.Chart], rows: int) -> dict[str, Any]:
+def finish(layers: list[alt.Chart], height: int) -> dict[str, Any]:
     chart = (
         alt.layer(*layers)
-        .properties(width="container", height=rows * _ROW_HEIGHT, autosize={"type": "fit-x", "contains": "padding"})
+        .properties(width="container", height=height, autosize={"type": "fit-x", "contains": "padding"})
         .configure(font="system-ui, sans-serif")
         .configure_axis(labelFontSize=12, titleFontSize=12, titleFontWeight="normal", gridColor="#eeeeee")
         .configure_axisY(labelLimit=380, ticks=False, domain=False, labelPadding=8)

@@ -1,4 +1,4 @@
-"""The figures that stand beside a loader's speed."""
+"""The figures that stand beside the headline metric."""
 
 from typing import NamedTuple
 
@@ -12,11 +12,11 @@ class Column(NamedTuple):
     unit: float = 1
 
     def cell(self, result: Result) -> str:
-        row = result.metric(self.metric)
-        return figure(float(row["value"]) / self.unit) if row and row["value"] else ""
+        value = result.typical(self.metric)
+        return "" if value is None else figure(value / self.unit)
 
 
-_COLUMNS = (
+_LOADER = (
     Column("startup_seconds", "start-up, s"),
     Column("first_batch_seconds", "first batch, s"),
     Column("batch_wait_p99_ms", "p99 wait, ms"),
@@ -26,9 +26,21 @@ _COLUMNS = (
     Column("conversion_seconds", "conversion, s"),
     Column("disk_bytes", "on disk, MB", 1e6),
 )
+_TRAIN = (
+    Column("training_seconds_to_quality", "without evaluation, s"),
+    Column("epochs_to_quality", "epochs"),
+    Column("samples_to_quality", "samples"),
+    Column("samples_per_s", "samples/s"),
+    Column("first_step_seconds", "first step, s"),
+)
+_INFERENCE = (
+    *(Column(f"latency_p{each}_ms", f"p{each}, ms") for each in (50, 90, 99)),
+    Column("samples_per_s", "items/s"),
+    *(Column(name, f"{name}, %", 0.01) for name in ("accuracy", "top5_accuracy", "f1", "exact_match")),
+    Column("setup_seconds", "set-up, s"),
+)
+_COLUMNS = {"loader": _LOADER, "train": _TRAIN, "inference": _INFERENCE}
 
 
 def columns(findings: Findings) -> list[Column]:
-    if findings.manifest["kind"] != "loader":
-        return []
-    return [column for column in _COLUMNS if any(map(column.cell, findings.results))]
+    return [column for column in _COLUMNS.get(findings.manifest["kind"], ()) if any(map(column.cell, findings.results))]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from benchlib.core.settings import caption
@@ -34,6 +35,22 @@ class Result:
     @property
     def verdict(self) -> str:
         return self.row["verdict"]
+
+    @property
+    def misses(self) -> int:
+        """How many of its trials fell short of the quality target."""
+        return int(self.described.get("misses", 0))
+
+    @property
+    def is_ranked(self) -> bool:
+        return bool(self.row["value"]) and not self.misses
+
+    def setting(self, name: str) -> str:
+        return str(self.described["settings"].get(name, ""))
+
+    def typical(self, metric: str) -> float | None:
+        row = self.metric(metric)
+        return float(row["value"]) if row and row["value"] else None
 
     def metric(self, name: str) -> dict[str, str] | None:
         """Its summary row for another metric."""
@@ -69,10 +86,15 @@ class Findings:
             Result(each, summary[each["key"]][0], trials[each["key"]], summary[each["key"]][1:])
             for each in manifest["configurations"]
         ]
+        self.curves = self._sheet(store.curves_csv(spec))
+        self.speedups = self._sheet(store.speedups_csv(spec))
         # Rivals stand together, their baseline first.
         groups = {group: place for place, group in enumerate(dict.fromkeys(result.group for result in results))}
         self.results = sorted(results, key=lambda result: (groups[result.group], result.verdict != "baseline"))
         self.baselines = {result.group: result for result in results if result.verdict == "baseline"}
+
+    def _sheet(self, path: Path) -> list[dict[str, str]]:
+        return read_sheet(path) if self.manifest["kind"] == "train" and path.exists() else []
 
     @property
     def axes(self) -> list[str]:
@@ -82,7 +104,7 @@ class Findings:
 
     @property
     def compared(self) -> list[Result]:
-        return [result for result in self.results if result.verdict not in ("", "baseline")]
+        return [result for result in self.results if result.row["ratio"] and result.verdict not in ("", "baseline")]
 
     @property
     def failures(self) -> list[Failure]:

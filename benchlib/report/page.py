@@ -6,9 +6,10 @@ from pathlib import Path
 
 import jinja2
 
-from benchlib.report import charts, costs, sentences
+from benchlib.report import charts, costs, learning_charts, sentences
 from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings
+from benchlib.report.leaderboards import imported_entries, leaderboards
 from benchlib.support.files import read_cache, user_cache, write_json, write_text
 from benchlib.support.store import Store
 
@@ -23,8 +24,11 @@ def write_report(specs: list[str], store: Store) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    findings = [Findings(store, spec) for spec in specs]
     page = templates.get_template("page.html").render(
-        specs=[Findings(store, spec) for spec in specs],
+        specs=findings,
+        boards=leaderboards(findings, imported_entries(store)),
+        learning=learning_charts,
         say=sentences,
         charts=charts,
         costs=costs,

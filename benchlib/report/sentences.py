@@ -12,7 +12,11 @@ _RELATIONS = {
     "equivalent": "equivalent to",
     "inconclusive": "not clearly different from",
 }
-_METRIC_WORDS = {"samples_per_s": "samples/s"}
+_METRIC_WORDS = {
+    "samples_per_s": "samples/s",
+    "seconds_to_quality": "seconds to quality",
+    "latency_ms": "ms of latency",
+}
 _MOST_DETAILS = 8
 
 
@@ -39,8 +43,13 @@ def answer(findings: Findings) -> list[str]:
     """One sentence for each rival of the baseline, and any that a reader must not miss."""
     manifest = findings.manifest
     sentences = _rivals(findings) if findings.compared else [_without_comparison(findings)]
-    if findings.compared and len(findings.baselines) > 1 and manifest["kind"] == "loader":
+    if (
+        any(each.is_ranked for each in findings.compared)
+        and len(findings.baselines) > 1
+        and manifest["kind"] != "command"
+    ):
         sentences.append(_best(findings))
+    sentences += _misses(findings)
     if diagnosed := diagnoses(findings):
         best = max(diagnosed, key=lambda each: each.result.number("value") or 0)
         sentences.append(best.sentence)
@@ -60,6 +69,18 @@ def details(findings: Findings) -> list[str]:
         return []
     said = answer(findings)
     return [sentence for result in findings.compared if (sentence := _comparison(findings, result)) not in said]
+
+
+def _misses(findings: Findings) -> list[str]:
+    missed = [result for result in findings.results if result.misses]
+    sentences = []
+    for result in missed[:_MOST_DETAILS]:
+        subject = result.name if result.labels else "The model"
+        so = "It is slower than its baseline, and has no rank" if result.verdict == "slower" else "It has no rank"
+        sentences.append(f"{subject} missed the quality target in {result.misses} of {len(result.trials)} runs. {so}.")
+    winners = [result for result in findings.results if result.verdict == "faster" and not result.row["ratio"]]
+    sentences += [f"{result.name} is faster than its baseline, which missed it." for result in winners[:_MOST_DETAILS]]
+    return sentences + ([f"{len(missed) - _MOST_DETAILS} more missed it too."] if missed[_MOST_DETAILS:] else [])
 
 
 def _comparison(findings: Findings, result: Result) -> str:
@@ -100,16 +121,21 @@ def _across_groups(findings: Findings, results: list[Result]) -> str:
 
 
 def _without_comparison(findings: Findings) -> str:
-    if not any(result.row["value"] for result in findings.results):
+    if not any(result.is_ranked for result in findings.results):
+        if any(result.misses for result in findings.results):
+            return "No configuration met the quality target in every run."
         return "Nothing was measured; the reasons are below."
     if len(findings.results) == 1:
         return _best(findings)
-    advice = "Nothing could be compared." if findings.comparison else "For verdicts, add `compare` to the spec."
+    advice = (
+        "No ratio could be taken." if any(each.misses for each in findings.results) else "Nothing could be compared."
+    )
+    advice = advice if findings.comparison else "For verdicts, add `compare` to the spec."
     return f"{_best(findings)} {advice}"
 
 
 def _best(findings: Findings) -> str:
-    measured = [result for result in findings.results if result.row["value"]]
+    measured = [result for result in findings.results if result.is_ranked]
     best = (max if findings.better == "higher" else min)(measured, key=lambda result: float(result.row["value"]))
     interval = f" (95% interval {span(best.row['low'], best.row['high'])})" if best.row["low"] else ""
     value = f"{figure(best.row['value'])} {unit(findings)}{interval}"

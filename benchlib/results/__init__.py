@@ -1,1 +1,1 @@
-"""Stage 4: records become the two CSV tables."""
+"""Stage 4: records become CSV tables."""

@@ -4,8 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from benchlib.core import stats
-from benchlib.core.contracts import Metric
+from benchlib.core.contracts import REACHED, Metric
 from benchlib.core.settings import digest
+from benchlib.results.measured import Measured, Values
 from benchlib.spec.model import Comparison
 from benchlib.support.records import Record
 
@@ -13,32 +14,8 @@ STORED_RESULTS = (
     "compared with stored results: not all trials shared their rounds, so a change in the machine "
     "could pass for a difference; to measure afresh run `benchlib clean --trials SPEC`"
 )
-
-
-@dataclass
-class Measured:
-    """A configuration with its records."""
-
-    key: str
-    labels: dict[str, str]
-    group: dict[str, str]
-    records: list[Record]
-
-    def values(self, metric: str) -> dict[tuple[int, int], float]:
-        """Its valid measurements, by the round that each was taken in."""
-        valid = [record for record in self.records if record["status"] == "ok" and metric in record["metrics"]]
-        kept = valid[-1:] if metric in self.gathered("measured_once") else valid
-        return {(record["repeat"], record["attempt"]): record["metrics"][metric] for record in kept}
-
-    def why_not(self, metric: str) -> list[str]:
-        return list(dict.fromkeys(each["unmeasured"][metric] for each in self.records if metric in each["unmeasured"]))
-
-    @property
-    def first_valid(self) -> Record:
-        return next(record for record in self.records if record["status"] == "ok")
-
-    def gathered(self, part: str) -> list[str]:
-        return list(dict.fromkeys(text for record in self.records for text in record[part]))
+MLPERF_SCORE = "mlperf_score_seconds"
+_MLPERF_RUNS = 5
 
 
 @dataclass
@@ -58,9 +35,13 @@ class Row:
 class Summary:
     rows: list[Row]
     comparisons: int
+    # Rivals of a baseline that fell short of the spec's `quality`.
+    misses: int
 
     def gate_failure(self, fail_if: list[str]) -> str | None:
         verdicts = Counter(row.verdict for row in self.rows if row.judged)
+        if "slower" in fail_if and self.misses:
+            return f"the gate tripped: {self.misses} missed the quality target"
         if fail_if and not verdicts:
             return f"the gate compared nothing; it needs {stats.FEWEST_FOR_VERDICT} valid trials on both sides"
         tripped = [f"{verdicts[verdict]} {verdict}" for verdict in fail_if if verdicts[verdict]]
@@ -73,23 +54,25 @@ def summarise(configurations: list[Measured], headline: Metric, comparison: Comp
         for each in configurations
         if comparison and each.labels[comparison.axis] == comparison.baseline
     }
-    comparisons = sum(baselines.get(digest(each.group), each) is not each for each in configurations)
-    alpha = stats.ALPHA / max(comparisons, 1)  # Bonferroni: 5% for the whole spec
+    rivals = [each for each in configurations if baselines.get(digest(each.group), each) is not each]
+    alpha = stats.ALPHA / max(len(rivals), 1)  # Bonferroni: 5% for the whole spec
     rows = []
     for each in configurations:
         baseline = baselines.get(digest(each.group))
         valid = [record for record in each.records if record["status"] == "ok"]
-        metrics = (metric for part in ("metrics", "unmeasured") for record in valid for metric in record[part])
+        metrics = (metric for part in ("metrics", "at_least", "unmeasured") for one in valid for metric in one[part])
         for metric in dict.fromkeys([headline.name, *metrics]):
-            row = _typical(each, metric)
+            row = _share_reached(each) if metric == REACHED and each.has_target else _typical(each, metric)
             if metric == headline.name:
                 row.notes += each.gathered("caveats")
-            if comparison and row.value:
+                row.notes += [f"not ranked: {each.first_miss}"] if row.value and each.misses else []
+            if comparison and metric == headline.name:
+                _compare_headline(row, each, baseline, alpha, headline, comparison.tolerance)
+            elif comparison and row.value and not (metric == REACHED and each.has_target):
                 _compare(row, each, baseline, alpha)
-                if metric == headline.name:
-                    _judge(row, each, baseline, headline, comparison.tolerance)
             rows.append(row)
-    return Summary(rows, comparisons)
+        rows += [_mlperf_score(each, headline.name)] if each.records[0]["kind"] == "train" else []
+    return Summary(rows, len(rivals), sum(bool(each.misses) for each in rivals))
 
 
 def _typical(each: Measured, metric: str) -> Row:
@@ -97,6 +80,13 @@ def _typical(each: Measured, metric: str) -> Row:
     row = Row(each.key, metric, len(values))
     if lost := [record for record in each.records if record["status"] != "ok"]:
         row.notes.append(f"{len(lost)} of {len(each.records)} trials {lost[0]['status']}: {lost[0]['reason']}")
+    if bounds := list(each.bounds(metric).values()):
+        # The runs that arrived are the lucky ones, so their mean would be too low.
+        floor = f" and above {stats.typical(values + bounds).value:,.4g}" if min(values + bounds) > 0 else ""
+        row.notes.append(
+            f"{len(bounds)} of {len(values + bounds)} runs missed the target, so the typical value is unknown{floor}"
+        )
+        return row
     if values and min(values) > 0:
         row.value = stats.typical(values)
     elif values:
@@ -110,21 +100,66 @@ def _typical(each: Measured, metric: str) -> Row:
     return row
 
 
+def _share_reached(each: Measured) -> Row:
+    hits = int(sum(each.values(REACHED).values()))
+    return Row(each.key, REACHED, hits + each.misses, stats.share(hits, hits + each.misses))
+
+
+def _mlperf_score(each: Measured, metric: str) -> Row:
+    values = list(each.values(metric).values())
+    row, score = Row(each.key, MLPERF_SCORE, len(values) + each.misses), stats.mlperf_score(values, each.misses)
+    if score is None:
+        row.notes.append("invalid: two or more runs missed the target" if each.misses > 1 else "it needs three runs")
+    else:
+        row.value = stats.Estimate(score)
+        row.notes += [] if row.n == _MLPERF_RUNS else [f"of {row.n} runs, where MLPerf asks for {_MLPERF_RUNS}"]
+    return row
+
+
+def _compare_headline(
+    row: Row, each: Measured, baseline: Measured | None, alpha: float, headline: Metric, tolerance: float
+) -> None:
+    if baseline and (each.bounds(row.metric) or baseline.bounds(row.metric)):
+        _judge_by_bounds(row, each, baseline, alpha, tolerance)
+    elif row.value and (each is baseline or not each.misses):
+        _compare(row, each, baseline, alpha)
+        _judge(row, each, baseline, headline, tolerance)
+        row.notes += ["the baseline missed the target"] if baseline and baseline.misses and each is not baseline else []
+
+
+def _judge_by_bounds(row: Row, each: Measured, baseline: Measured, alpha: float, tolerance: float) -> None:
+    """A run that missed would have taken longer than it ran. That can show its side to be slower, and no more."""
+    ours, theirs = (side.values(row.metric) | side.bounds(row.metric) for side in (each, baseline))
+    if each is baseline or not (ours and theirs):
+        row.verdict = "baseline" if each is baseline else None
+        return
+    row.notes += ["no ratio, since the baseline missed the target"] if baseline.misses else []
+    row.verdict, row.judged = "inconclusive", min(len(ours), len(theirs)) >= stats.FEWEST_FOR_VERDICT
+    if row.judged and min(*ours.values(), *theirs.values()) > 0 and not (each.misses and baseline.misses):
+        provable = "slower" if each.misses else "faster"
+        if stats.verdict(_ratio(row, ours, theirs, alpha), "lower", tolerance) == provable:
+            row.verdict = provable
+
+
 def _compare(row: Row, each: Measured, baseline: Measured | None, alpha: float) -> None:
     ours, theirs = each.values(row.metric), baseline.values(row.metric) if baseline else {}
-    if not theirs:
+    if baseline and baseline.bounds(row.metric):
+        row.notes.append("no ratio, since the baseline missed the target")
+    elif not theirs:
         row.notes.append("its baseline has no valid trial" if baseline else "its group has no baseline")
     elif min(*ours.values(), *theirs.values()) <= 0:
         row.notes += [] if min(ours.values()) <= 0 else ["no ratio, since the baseline is not above zero"]
-    elif each is baseline:
-        row.ratio = stats.Estimate(1.0)
-    elif ours.keys() == theirs.keys():
-        row.ratio = stats.paired_ratio(list(ours.values()), [theirs[key] for key in ours], alpha)
     else:
-        row.ratio = stats.unpaired_ratio(list(ours.values()), list(theirs.values()), alpha)
-        attempts = dict(theirs.keys())
-        if any(attempts.get(repeat, attempt) != attempt for repeat, attempt in ours):
-            row.notes.append(STORED_RESULTS)
+        row.ratio = stats.Estimate(1.0) if each is baseline else _ratio(row, ours, theirs, alpha)
+
+
+def _ratio(row: Row, ours: Values, theirs: Values, alpha: float) -> stats.Estimate:
+    if ours.keys() == theirs.keys():
+        return stats.paired_ratio(list(ours.values()), [theirs[key] for key in ours], alpha)
+    attempts = dict(theirs.keys())
+    if any(attempts.get(repeat, attempt) != attempt for repeat, attempt in ours):
+        row.notes.append(STORED_RESULTS)
+    return stats.unpaired_ratio(list(ours.values()), list(theirs.values()), alpha)
 
 
 def _judge(row: Row, each: Measured, baseline: Measured | None, headline: Metric, tolerance: float) -> None:

@@ -6,8 +6,12 @@ from typing import Any
 
 from benchlib.core.contracts import FAILED, Metric
 from benchlib.core.settings import digest
+from benchlib.results.curves import write_curves
+from benchlib.results.measured import Measured
+from benchlib.results.prices import priced
 from benchlib.results.sheets import write_sheet
-from benchlib.results.summary import Measured, Row, summarise
+from benchlib.results.speedups import write_speedups
+from benchlib.results.summary import Row, summarise
 from benchlib.spec.model import Comparison
 from benchlib.support.files import write_json, write_text
 from benchlib.support.records import Record, read_record
@@ -23,16 +27,13 @@ _RESERVED = {*_TRIAL_COLUMNS, *_TRIAL_DETAILS, *_SUMMARY_COLUMNS, *_SUMMARY_DETA
 def write_tables(order: dict[str, Any], store: Store) -> None:
     headline = Metric(*order["headline"])
     comparison = order["comparison"] and Comparison(**order["comparison"])
-    measured = [
-        Measured(each["key"], each["labels"], each["group"], [_record(store, name) for name in each["records"]])
-        for each in order["configurations"]
-    ]
+    measured = [_measured(each, store) for each in order["configurations"]]
     records = [record for each in measured for record in each.records]
     summary = summarise(measured, headline, comparison)
 
     written = (name for each in order["configurations"] for name in each["settings"])
     settings = _columns(written, {*_RESERVED, headline.name}, "setting")
-    reported = (name for record in records for name in [*record["metrics"], *record["unmeasured"]])
+    reported = (name for record in records for name in [*record["metrics"], *record["at_least"], *record["unmeasured"]])
     metrics = _columns([headline.name, *reported], {*_TRIAL_COLUMNS, *_TRIAL_DETAILS, *settings.values()}, "metric")
     described = {
         each["key"]: {settings[name]: text for name, text in each["settings"].items()}
@@ -49,6 +50,9 @@ def write_tables(order: dict[str, Any], store: Store) -> None:
         [*settings.values(), *_SUMMARY_COLUMNS, *_SUMMARY_DETAILS],
         (described[row.configuration] | _summary_row(row) for row in summary.rows),
     )
+    if order["kind"] == "train":
+        write_curves(store.curves_csv(order["name"]), measured, store)
+        write_speedups(store.speedups_csv(order["name"]), measured, headline.name, comparison)
     manifest = order | {
         "configurations": [a | _observations(b) for a, b in zip(order["configurations"], measured, strict=True)],
         "headline_column": metrics[headline.name],
@@ -60,6 +64,12 @@ def write_tables(order: dict[str, Any], store: Store) -> None:
     }
     write_json(store.manifest(order["name"]), manifest)
     write_text(store.table_stamp(order["name"]), table_stamp(order, records))
+
+
+def _measured(described: dict[str, Any], store: Store) -> Measured:
+    price = described["settings"].get("price_per_hour")
+    records = [priced(_record(store, name), price) for name in described["records"]]
+    return Measured(described["key"], described["labels"], described["group"], records)
 
 
 def _record(store: Store, name: str) -> Record:
@@ -88,6 +98,7 @@ def _observations(each: Measured) -> dict[str, Any]:
     """What the report and the next plan need, and the CSVs have no place for."""
     return {
         "seconds": fmean(record["duration_seconds"] for record in each.records),
+        "misses": each.misses,
         "checks": each.gathered("checks"),
         "unchecked": {check: why for record in each.records for check, why in record["unchecked"].items()},
         "warnings": each.gathered("warnings"),

@@ -36,7 +36,7 @@ def _convert(conversions: list[Conversion], store: Store, hashes: Hashes) -> dic
     writings = [each.writing for each in conversions]
     reading = next((each.reading for each in conversions if each.reading.format), conversions[0].reading)
     try:
-        download.fetch_all(origin.downloads(reading.settings, reading.folder), store)
+        download.fetch_all(origin.downloads(reading), store)
         with _draft(Path(writings[0].data or "").with_name(conversions[0].origin)) as spool:
             announce(store, {"doing": f"reading {reading.settings['dataset']}"})
             read = _read(replace(reading, spool=str(spool)), store.conversion_log(conversions[0].origin), hashes)
@@ -75,7 +75,7 @@ def _run(task: Task, function: str, log: Path, hashes: Hashes) -> Outcome:
 
 
 def _source_changed(task: Task, hashes: Hashes) -> Outcome | None:
-    if task.fingerprint and task.fingerprint != origin.fingerprint(task.settings, task.folder, hashes.of_files):
+    if task.fingerprint and task.fingerprint != origin.fingerprint(task, hashes.of_files):
         return Outcome("error", "its files changed during the run; run again")
     return None
 

@@ -20,9 +20,9 @@ def fetch_all(downloads: list[Download], store: Store) -> None:
     for download in downloads:
         if not download.path.exists():
             _fetch(download, store)
-        elif (found := _md5(download.path)) != download.md5:
+        elif (found := _checksum(download.path, download)) != download.checksum:
             raise Failure(
-                f"{download.path} has the MD5 {found}, not {download.md5}; "
+                f"{download.path} has the {_algorithm(download)} {found}, not {download.checksum}; "
                 "remove it to download it again, or remove `download` to use it as it is"
             )
 
@@ -39,8 +39,11 @@ def _fetch(download: Download, store: Store) -> None:
                     extent = f"{stream.tell() / total:.0%} of {total / 1e6:,.1f}" if total else stream.tell() // 10**6
                     announce(store, {"doing": f"downloading {download.path.name}: {extent} MB"})
                     reported = time.monotonic()
-        if (found := _md5(draft)) != download.md5:
-            raise Failure(f"{download.url} came with the MD5 {found}, not {download.md5}; run again, or set `mirror`")
+        if (found := _checksum(draft, download)) != download.checksum:
+            raise Failure(
+                f"{download.url} came with the {_algorithm(download)} {found}, not {download.checksum}; "
+                "run again, or set `mirror`"
+            )
         draft.replace(download.path)
     except (OSError, HTTPException) as error:
         raise Failure(f"cannot download {download.url}: {error}; set `mirror`, or fetch it to {draft.parent}") from None
@@ -49,6 +52,10 @@ def _fetch(download: Download, store: Store) -> None:
             draft.unlink()
 
 
-def _md5(path: Path) -> str:
+def _algorithm(download: Download) -> str:
+    return "SHA256" if len(download.checksum) == 64 else "MD5"
+
+
+def _checksum(path: Path, download: Download) -> str:
     with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "md5").hexdigest()
+        return hashlib.file_digest(stream, _algorithm(download).lower()).hexdigest()

@@ -29,7 +29,7 @@ _CACHE_VARIABLES = (
     "NUMBA_CACHE_DIR",
     "CUDA_CACHE_PATH",
 )
-_NO_TELEMETRY = {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+_NO_TELEMETRY = {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 
 def environment(task: Task, scratch: Path) -> dict[str, str]:

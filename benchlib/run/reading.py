@@ -30,8 +30,10 @@ def read(task: Task) -> Outcome:
         raise Invalid("the dataset is empty")
     else:
         indices = origin.chosen_indices(len(dataset), task)
-        builtin = task.settings["dataset"] in registry.builtin("datasets")
-        if builtin or _is_encoded_image(first := dataset[indices[0]]):
+        if not indices:
+            raise Invalid("`holdout` leaves no sample to train on; lower it, or name a `validation` dataset")
+        builtin = origin.builtin_dataset(task.settings)
+        if (builtin and not builtin.has_questions) or _is_encoded_image(first := dataset[indices[0]]):
             _spool_images(dataset, indices, facts, task)
         else:
             pictures = _pil_images(first)
@@ -39,6 +41,8 @@ def read(task: Task) -> Outcome:
             facts.side = next((each.width for each in pictures if each.width == each.height), None)
             if task.format:
                 _spool_objects(dataset, indices, facts)
+    if origin.stand_in(task):
+        facts.warnings.append(f"{task.settings['dataset']} is not on this machine, so generated data stood in for it")
     facts.save()
     return Outcome()
 
@@ -83,7 +87,7 @@ def _spool_images(dataset: Any, indices: list[int], facts: Converted, task: Task
     spool.save_order(facts.folder, (place for place in places if place != _UNREADABLE))
     _note_classes(dataset, facts, task)
     _save_truth(facts)
-    if builtin := origin.builtin_dataset(task.settings):
+    if (builtin := origin.builtin_dataset(task.settings)) and not origin.stand_in(task):
         facts.warnings += builtin.doubts(origin.dataset_options(task.settings), task.folder)
 
 

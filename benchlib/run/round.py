@@ -12,7 +12,7 @@ from benchlib.core.contracts import FAILED, Launcher, Outcome, Task
 from benchlib.run import remote
 from benchlib.run.launcher import execute
 from benchlib.run.progress import announce
-from benchlib.support import machine, registry
+from benchlib.support import machine, origin, registry
 from benchlib.support.converted import Converted
 from benchlib.support.files import read_cache, write_json
 from benchlib.support.hashes import Hashes
@@ -37,30 +37,35 @@ def run_round(trials: list[dict[str, Any]], store: Store) -> None:
 
 
 def _trial(task: Task, store: Store, log: Path, hashes: Hashes) -> Outcome:
-    run = registry.kind(task.kind).run
-    if not task.data:
-        return execute(task, log, hashes, run)
-    conversion = Outcome(**(read_cache(store.conversion_outcome(conversion_name(task))) or {}))
-    data = Converted.find(Path(task.data))
-    if conversion.status != "ok":
-        reason = f"converting the dataset: {conversion.reason}"
-        return execute(task, log, hashes, lambda *_: replace(conversion, reason=reason))
-    if data is None:
-        gone = Outcome("error", f"the converted data in {task.data} has gone; run again")
-        return execute(task, log, hashes, lambda *_: gone)
-    task = replace(task, remote=task.remote and str(conversion.observed["url"]))
-    return execute(task, log, hashes, partial(_on_data, data))
+    parts = [*([task] if task.data else []), *([origin.held_out(task)] if task.held_out else [])]
+    found = [_converted(part, store) for part in parts]
+    if obstacle := next((each for each in found if isinstance(each, Outcome)), None):
+        return execute(task, log, hashes, lambda *_: obstacle)
+    task = replace(task, remote=task.remote and str(_conversion(task, store).observed["url"]))
+    return execute(task, log, hashes, partial(_on_data, [each for each in found if isinstance(each, Converted)]))
 
 
-def _on_data(data: Converted, task: Task, launch: Launcher) -> Outcome:
+def _conversion(task: Task, store: Store) -> Outcome:
+    return Outcome(**(read_cache(store.conversion_outcome(conversion_name(task))) or {}))
+
+
+def _converted(task: Task, store: Store) -> Converted | Outcome:
+    """A task's data, or why there is none."""
+    if (conversion := _conversion(task, store)).status != "ok":
+        return replace(conversion, reason=f"converting the dataset: {conversion.reason}")
+    data = Converted.find(Path(task.data or ""))
+    return data or Outcome("error", f"the converted data in {task.data} has gone; run again")
+
+
+def _on_data(used: list[Converted], task: Task, launch: Launcher) -> Outcome:
     outcome = registry.kind(task.kind).run(task, launch)
     # A loader that skips what it cannot fetch looks `invalid`, which would never be retried.
-    if task.remote and outcome.status in FAILED and (fault := remote.fault(task, data)):
+    if task.remote and outcome.status in FAILED and (fault := remote.fault(task, used[0])):
         outcome = Outcome("error", fault)
-    # What the data depends on, the trial depends on.
-    outcome.warnings += data.warnings
-    outcome.unsteady += data.unsteady
-    outcome.imports |= data.imports
+    for data in used:  # what the data depends on, the trial depends on
+        outcome.warnings += data.warnings
+        outcome.unsteady += data.unsteady
+        outcome.imports |= data.imports
     return outcome
 
 

@@ -29,6 +29,9 @@ class Expander:
         name = known_spelling(head, [*self._kind.options, *known]) + dot + option
         return Text(self._kind.aliases.get(name.lower(), name), written.place)
 
+    def is_only_reported(self, key: str) -> bool:
+        return key in self._kind.options and self._kind.options[key].only_reported
+
     def flatten(self, entries: Iterable[tuple[Text, Node]]) -> Cell:
         """`dataset: {name: random, size: 8}` becomes `dataset: random` and `dataset.size: 8`."""
         cell: Cell = {}
@@ -57,6 +60,8 @@ class Expander:
             key = self.key(written)
             if key in axes or (key in fixed and "." not in key):
                 self._problems.add(key.place, f"`{key}` is set twice; fix it at the top level or vary it, not both")
+            if self.is_only_reported(key):
+                self._problems.add(key.place, f"`{key}` is no axis; set it at the top level, or in items of `include`")
             if not values:
                 self._problems.add(key.place, f"the axis `{key}` is empty; list at least one value, or remove it")
             elif not isinstance(values, Items):

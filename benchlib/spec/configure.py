@@ -54,6 +54,8 @@ class Configurer:
         self._commands_read |= all(name in readable for name in required)
         if any(settings.get(key) is INVALID for key in settings if key not in self._invented):
             return None
+        if len(readable) == len(settings):
+            settings = readable = self._kind.complete(settings, set(map(str, cell)), self._folder)
         faults = list(self._review(settings))
         for name, message in faults:
             self._problems.add(self._place(name, cell), message)

@@ -155,7 +155,7 @@ class _Reading:
         for _, extra in expander.rules("include", self.document.get("include")):
             cells.append(expander.overlay(single, [extra]))
             for key in sorted(extra):
-                if not any(within(key, axis) for axis in axes):
+                if not (expander.is_only_reported(key) or any(within(key, axis) for axis in axes)):
                     axes[key] = []
         if not cells:
             self.problems.add(self._place("exclude"), "exclude removes every cell; remove a rule")

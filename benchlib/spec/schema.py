@@ -68,6 +68,7 @@ def _kind_schema(kind: Kind) -> Schema:
         if option.family:
             settings[name] = _component_schema(kind, name, option)
             dotted[rf"^{name}\."] = {}
+    settings |= {alias: settings[name] for alias, name in kind.aliases.items() if "." not in alias}
     invented = TEXT if kind.open_ended else False
     cell = {"type": "object", "properties": settings, "patternProperties": dotted, "additionalProperties": invented}
     matrix = {

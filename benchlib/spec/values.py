@@ -4,6 +4,7 @@ import difflib
 import math
 import re
 from collections.abc import Collection, Iterable
+from decimal import Decimal
 from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError
@@ -79,11 +80,21 @@ def _scalar(text: Text, schema: Schema) -> Any:
         return None
     if "enum" in schema:
         return known_spelling(str(text), schema["enum"])
+    if schema.get("format") == "share":
+        return _share(text)
     if kind == "boolean":
         return _FLAGS.get(text.lower(), str(text))
     if kind in ("integer", "number") and (amount := number(text)) is not None:
         return int(amount) if amount == int(amount) else amount
     return str(text) if kind or text.quoted else _untyped(text)
+
+
+def _share(text: Text) -> Any:
+    digits = text.removesuffix("%").strip()
+    if (amount := number(digits)) is None or not 0 < amount <= 100:
+        return str(text) if amount is None else amount
+    # In decimal, so that 93.3 and 0.933 are the same float.
+    return float(Decimal(digits) / (100 if amount > 1 or text.endswith("%") else 1))
 
 
 def _untyped(text: Text) -> Any:
@@ -126,6 +137,8 @@ def _complaint(error: ValidationError, node: Node, schema: Schema) -> str:
             return f"is {found}; it must be at most {limit}"
         case "exclusiveMaximum":
             return f"is {found}; it must be below {limit}, as a fraction: 0.02 is 2%"
+        case "pattern":
+            return f"cannot be `{found}`; write it like 0.94, 94 or 94%"
         case "minItems":
             return "is empty; list at least one value"
         case "required":

@@ -41,3 +41,25 @@ def unmap(folder: Path) -> None:
         if name.startswith(prefix) and not re.match(".w.p", permissions):
             start, end = (int(address, 16) for address in span.split("-"))
             ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
+
+
+class Stopwatch:
+    """It runs inside `with`, and keeps its time in between."""
+
+    def __init__(self, seconds: float = 0) -> None:
+        self._seconds = seconds
+        self._started: float | None = None
+
+    def __enter__(self) -> None:
+        self._started = synchronised_clock()
+
+    def __exit__(self, *_: object) -> None:
+        self._seconds, self._started = self.exactly(), None
+
+    def exactly(self) -> float:
+        synchronised_clock()
+        return self.roughly()
+
+    def roughly(self) -> float:
+        """Without waiting for the device."""
+        return self._seconds + (0 if self._started is None else time.perf_counter() - self._started)

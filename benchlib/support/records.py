@@ -6,8 +6,8 @@ from collections import defaultdict
 from typing import Any
 
 from benchlib.core.contracts import Refusal
-from benchlib.support.files import read_cache
-from benchlib.support.store import RECORD_FORMAT, Store
+from benchlib.support.files import read_cache, read_json
+from benchlib.support.store import RECORD_FORMAT, Store, record_name
 
 Record = dict[str, Any]
 
@@ -33,4 +33,8 @@ def read_record(store: Store, name: str) -> Record | None:
     # The series can be long, and nothing that reads many records needs them.
     if record.pop("series", None) is None:
         return None
-    return {"unmeasured": {}, "measured_once": [], **record}  # a record of format 1 may lack these
+    return {"unmeasured": {}, "measured_once": [], "at_least": {}, **record}  # a record of format 1 may lack these
+
+
+def read_series(store: Store, record: Record) -> dict[str, Any]:
+    return dict(read_json(store.record(record_name(record["trial"], record["attempt"])))["series"])

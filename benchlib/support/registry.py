@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, cast
 
 from benchlib.core.contracts import Component, Kind
-from benchlib.core.loading import Dataset, Format, Loader, Model
+from benchlib.core.loading import Dataset, Format, Loader, Model, Optimizer
 
 PLUGIN_PATTERN = r"^(.+\.py|[A-Za-z_][\w.]*):[A-Za-z_][\w.]*$"
 
@@ -61,6 +61,10 @@ def data_format(name: str) -> Format:
 
 def model(name: str) -> Model:
     return cast(Model, _load("models", name))
+
+
+def optimizer(name: str) -> Optimizer:
+    return cast(Optimizer, _load("optimizers", name))
 
 
 def import_libraries(component: Component) -> None:

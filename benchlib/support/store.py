@@ -80,6 +80,17 @@ class Store:
     def summary_csv(self, spec: str) -> Path:
         return self.results / spec / "summary.csv"
 
+    def curves_csv(self, spec: str) -> Path:
+        return self.results / spec / "curves.csv"
+
+    def speedups_csv(self, spec: str) -> Path:
+        return self.results / spec / "speedups.csv"
+
+    @property
+    def entries_csv(self) -> Path:
+        """Imported DAWNBench entries."""
+        return self.results / "dawnbench" / "entries.csv"
+
     def manifest(self, spec: str) -> Path:
         """What a spec's tables were made from."""
         return self.state / "tables" / f"{spec}.json"

@@ -16,6 +16,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 # Reading a process's memory walks its page tables. The sampler rests this many times as long as it worked.
 _REST_FACTOR = 200
 _SHORTEST_REST_SECONDS = 0.1
+# It also rests before its first look, which holds up the trial for tens of milliseconds.
+FIRST_REST_SECONDS = 4
 
 
 def adopt_orphans() -> None:
@@ -85,6 +87,7 @@ class Sampler:
 
     def _sample(self) -> None:
         os.read(self._woken, 1)
+        time.sleep(FIRST_REST_SECONDS)
         while True:
             worked = time.thread_time()
             with self._log.open("a") as stream:

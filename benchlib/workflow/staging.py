@@ -35,13 +35,13 @@ def lock(store: Store) -> int:
     return descriptor
 
 
-def job_graph(plan: Plan) -> Graph:
+def job_graph(plan: Plan, store: Store) -> Graph:
     """The jobs and what each waits for. Cached rounds are absent, so nothing in Snakemake can rerun them."""
     jobs = {conversion_name(each.writing): _convert_job(each) for each in plan.conversions}
     round_of = {trial.name: each.name for each in plan.rounds for _, trial in each.trials}
     rounds = {}
     for place, each in enumerate(plan.rounds):
-        needed = {conversion_name(entry.identity.task) for entry, _ in each.trials}
+        needed = {conversion_name(one.writing) for entry, _ in each.trials for one in entry.identity.conversions}
         rounds[each.name] = {"after": sorted({jobs[name] for name in needed & jobs.keys()}), "place": place}
     tables = {
         name: {
@@ -50,7 +50,8 @@ def job_graph(plan: Plan) -> Graph:
         }
         for name, entries in plan.entries.items()
     }
-    report = digest([[[name, table["digest"]] for name, table in tables.items()], _code("report")])
+    imported = store.entries_csv.is_file() and hash_file(store.entries_csv)
+    report = digest([[[name, table["digest"]] for name, table in tables.items()], imported, _code("report")])
     return {"rounds": rounds, "tables": tables, "report": report}
 
 
@@ -60,7 +61,7 @@ def stage(plan: Plan, store: Store) -> Graph:
     for folder in (store.results, store.report.parent):
         mark_as_output(folder)
     plan.hashes.save()
-    graph = job_graph(plan)
+    graph = job_graph(plan, store)
     for job, conversions in groupby(sorted(plan.conversions, key=_convert_job), _convert_job):
         write_json(store.order("convert", job), list(map(asdict, conversions)))
     for each in plan.rounds:

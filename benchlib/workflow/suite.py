@@ -44,7 +44,7 @@ class Suite:
         paths = _spec_paths(config.get("specs", "specs"), Path(workflow.basedir))
         specs = load_specs(paths, _listed(config.get("set", [])), str(config.get("smoke")).lower() in ("true", "1"))
         if workflow.output_settings.dryrun:
-            return job_graph(make_plan(specs, self.store))
+            return job_graph(make_plan(specs, self.store), self.store)
         lock(self.store)
         return stage(make_plan(specs, self.store), self.store)
 

@@ -45,7 +45,7 @@ class LoaderKind(Kind):
         return problems(settings, folder)
 
     def settle(self, settings: Settings, written: set[str]) -> Settings:
-        if _own_loader(settings):
+        if own_loader(settings):
             unused = [*_OWN_DEFAULTS, *([] if settings["dataset"] else ["cache", "transform"])]
         else:
             unused = ["workers"] if registry.loader(settings["loader"]).threaded else []
@@ -58,25 +58,25 @@ class LoaderKind(Kind):
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
         needs = Needs(modules=[__name__, _TRIAL], libraries=["torch", "numpy", "pillow"])
-        if reference := _own_loader(settings):
+        if reference := own_loader(settings):
             needs.plugins.append(reference)
             needs.watched = dict.fromkeys(texts_in(options_of(settings, "loader")), True)
             needs.format = "files" if settings["dataset"] else None
         else:
             _add_loader(needs, registry.loader(settings["loader"]), settings)
         for setting, family in (("transform", "transforms"), ("model", "models")):
-            _add_component(needs, family, settings[setting], options_of(settings, setting))
+            add_component(needs, family, settings[setting], options_of(settings, setting))
         if s3.is_url(settings["data_dir"]):
             needs.libraries.append("boto3")
         if not re.fullmatch(r"cpu|cuda(:\d+)?", settings["target"]):
-            needs.unsupported = f"loaders run on cpu, cuda or cuda:N, not on {settings['target']}"
+            needs.unsupported = f"this runs on cpu, cuda or cuda:N, not on {settings['target']}"
         return needs
 
     def run(self, task: Task, launch: Launcher) -> Outcome:
         return launch.function(f"{_TRIAL}:measure", task.settings["timeout"])
 
 
-def _own_loader(settings: Settings) -> str | None:
+def own_loader(settings: Settings) -> str | None:
     return registry.plugin_reference("loaders", settings["loader"])
 
 
@@ -93,7 +93,7 @@ def _add_loader(needs: Needs, loader: Loader, settings: Settings) -> None:
         needs.unsupported = loader.local_only
 
 
-def _add_component(needs: Needs, family: str, name: str | None, options: Settings) -> None:
+def add_component(needs: Needs, family: str, name: str | None, options: Settings) -> None:
     if name and (reference := registry.plugin_reference(family, name)):
         needs.plugins.append(reference)
         needs.watched |= dict.fromkeys(texts_in(options), True)

@@ -6,13 +6,15 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from benchlib.core.contracts import Batch, Invalid, Outcome, Task, Unsupported
+from benchlib.core.loading import Purpose
 from benchlib.core.settings import options_of
+from benchlib.kinds.loader.feeds import steps_of
 from benchlib.support import plugins, registry
 from benchlib.support.converted import Converted
 from benchlib.support.ranks import Group
 
 # For labels that benchlib has not seen.
-_DEFAULT_CLASSES = 1000
+DEFAULT_CLASSES = 1000
 _LEARNING_RATE = 1e-3
 
 
@@ -70,7 +72,7 @@ class Trainer(Consumer):
     def step(self, batch: Any, size: int) -> None:
         import torch
 
-        inputs, targets = (_on_device(part[:size], self.group.device) for part in _inputs_and_targets(batch))
+        inputs, targets = (_on_device(part[:size], self.group.device) for part in inputs_and_targets(batch))
         inputs = inputs / 255 if inputs.dtype == torch.uint8 else inputs
         for norm in self._norms:
             norm.training = size > 1  # one sample has no batch statistics
@@ -107,7 +109,7 @@ def make_consumer(task: Task, data: Converted | None, group: Group) -> Consumer:
     import torch
 
     classes, detects = (
-        max(data.classes, 2) if data and data.classes else _DEFAULT_CLASSES,
+        max(data.classes, 2) if data and data.classes else DEFAULT_CLASSES,
         bool(data and data.most_boxes),
     )
     plugins.seed_libraries(task.seed)
@@ -116,11 +118,12 @@ def make_consumer(task: Task, data: Converted | None, group: Group) -> Consumer:
         if not isinstance(model, torch.nn.Module):
             raise Unsupported(f"{reference} gave {type(model).__name__}, not a torch module")
     else:
-        model = registry.model(name).build(options, classes, detects)
+        side = steps_of(task, data).size if data else task.settings["image_size"]
+        model = registry.model(name).build(options, Purpose(classes, side, detects))
     return Trainer(group, model, detects) if isinstance(model, torch.nn.Module) else Emulator(group, model)
 
 
-def _inputs_and_targets(batch: Any) -> tuple[Any, Any]:
+def inputs_and_targets(batch: Any) -> tuple[Any, Any]:
     if isinstance(batch, Batch):  # a user's own items are its inputs
         batch = (batch.inputs, batch.targets) if hasattr(batch.inputs, "shape") else batch.inputs
     if not (isinstance(batch, list | tuple) and len(batch) == 2 and all(hasattr(part, "shape") for part in batch)):

@@ -37,7 +37,7 @@ def diagnose(opener: Opener, run: Run, consumer: Consumer, ready_batch: Any, out
     elif source.feed and not source.streams:
         warm = replace(task, remote=None, settings=task.settings | {"cache": "warm"})
         cached = replace(opener, task=warm, stand_in=Replay)
-        seconds = run_epochs(cached, cached.open(), consumer, lambda: None).epoch_seconds
+        seconds = run_epochs(cached, cached.open(), consumer).epoch_seconds
         seconds = min(max(seconds, compute), whole)
         metrics |= {"preparation_stall_seconds": seconds - compute, "fetch_stall_seconds": whole - seconds}
     else:

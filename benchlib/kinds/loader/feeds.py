@@ -78,6 +78,6 @@ def in_place(task: Task) -> Any:
     from torch.utils.data import Subset
 
     dataset = origin.open_dataset(task)
-    if origin.is_stream(dataset) or not origin.limit_of(task.settings, task.smoke):
+    if origin.is_stream(dataset) or not (origin.limit_of(task.settings, task.smoke) or task.settings.get("holdout")):
         return dataset
     return Subset(dataset, origin.chosen_indices(len(dataset), task))

@@ -7,7 +7,7 @@ from typing import Any
 
 from benchlib.core.contracts import Task, Unsupported
 from benchlib.core.loading import Feed, Steps
-from benchlib.kinds.loader import feeds
+from benchlib.kinds.loader import feeds, own_loader
 from benchlib.kinds.loader.own import open_own
 from benchlib.kinds.loader.source import Source
 from benchlib.support import origin, registry
@@ -29,7 +29,7 @@ class Opener:
 
     @property
     def own_loader(self) -> str | None:
-        return registry.plugin_reference("loaders", self.task.settings["loader"])
+        return own_loader(self.task.settings)
 
     def open(self) -> Source:
         if self.own_loader:

@@ -16,11 +16,17 @@ from benchlib.support import origin, registry, s3
 def problems(settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
     if settings["dataset"] is None and not registry.plugin_reference("loaders", settings["loader"]):
         yield "loader", "there is no dataset to load; add one, such as `dataset: digits`"
+    if (dataset := origin.builtin_dataset(settings)) and dataset.has_questions:
+        yield "dataset", "a loader spec needs images; for questions use `kind: train` or `kind: inference`"
     if settings["filter"] and (names := _class_names(settings, folder)):
         try:
             chosen_labels(settings["filter"], names)
         except Failure as failure:
             yield "filter", str(failure)
+    yield from storage_problems(settings)
+
+
+def storage_problems(settings: Settings) -> Iterator[tuple[str, str]]:
     if settings["endpoint"]:
         yield from _endpoint_problems(settings["endpoint"])
     if s3.is_url(settings["data_dir"]):

@@ -25,16 +25,16 @@ class Lap:
 
     delivery: Delivery
     # The ranks share one monotonic clock.
-    started: float
-    finished: float
-    waits: list[float]
+    started: float = 0
+    finished: float = 0
+    waits: list[float] = field(default_factory=list)
     # Spent in the consumer's steps.
-    step_seconds: float
-    cpu_seconds: float
+    step_seconds: float = 0
+    cpu_seconds: float = 0
     # The part of that which its worker processes used.
-    workers_cpu_seconds: float
-    storage_bytes: int | None
-    network_bytes: int
+    workers_cpu_seconds: float = 0
+    storage_bytes: int | None = None
+    network_bytes: int = 0
 
 
 @dataclass
@@ -57,7 +57,7 @@ class Run:
     bound: int | None
     startup_seconds: float
     epochs: list[Epoch] = field(default_factory=list)
-    # Each rank's processes, just after the last epoch.
+    # Each rank's processes, seen off the clock.
     afterwards: list[usage.Snapshot] = field(default_factory=list)
 
     @property
@@ -65,7 +65,7 @@ class Run:
         return fmean(epoch.seconds for epoch in self.epochs)
 
 
-def run_epochs(opener: Opener, source: Source, consumer: Consumer, on_first_batch: Callable[[], None]) -> Run:
+def run_epochs(opener: Opener, source: Source, consumer: Consumer, sampler: usage.Sampler | None = None) -> Run:
     """Closes the source."""
     task, group = opener.task, opener.group
     cold, bound = task.settings["cache"] == "cold", task.settings["batches"]
@@ -78,16 +78,28 @@ def run_epochs(opener: Opener, source: Source, consumer: Consumer, on_first_batc
             close(source)
             source = replace(opener, task=replace(task, seed=task.seed + number)).open()
         if source.stored and not task.remote:
-            _set_page_cache(source.stored, cold, group)
-        lap = _lap(source, number, bound, consumer, group.wait, on_first_batch if not number else lambda: None)
+            set_page_cache(source.stored, cold, group)
+        on_first_batch = sampler.wake if sampler and not number else lambda: None
+        lap = _lap(source, number, bound, consumer, group.wait, on_first_batch)
         run.epochs.append(Epoch(group.gather(lap)))
-    run.afterwards = group.gather(usage.own_snapshot())
+    seen = [usage.own_snapshot()]
+    # A user's loader may not bear another pass; a DataLoader with workers does.
+    if sampler and run.epoch_seconds < 2 * usage.FIRST_REST_SECONDS and (source.workers or not opener.own_loader):
+        seen.append(_while_loading(source, len(run.epochs)))
+    run.afterwards = group.gather(max(seen, key=lambda each: (len(each.affinities), each.memory_bytes)))
     group.wait()
     close(source)
     return run
 
 
-def _set_page_cache(data: Converted, cold: bool, group: Group) -> None:
+def _while_loading(source: Source, number: int) -> usage.Snapshot:
+    """For epochs too short to be sampled: the processes at the first batch of one more, off the clock."""
+    iterator = iter(source.epoch(number))
+    _held = next(iterator, None)
+    return usage.own_snapshot()
+
+
+def set_page_cache(data: Converted, cold: bool, group: Group) -> None:
     if cold:
         measure.unmap(data.payload)
     group.wait()

@@ -48,7 +48,7 @@ def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
         for _ in range(_WARM_UP_STEPS if consumer.computes else 0):
             consumer.step(ready, source.batch_size or Tally(source).add(ready))
 
-    run = run_epochs(opener, source, consumer, sampler.wake)
+    run = run_epochs(opener, source, consumer, sampler)
     outcome, diagnosis = Outcome(), Outcome()
     checks.verify_samples(run, settings, outcome)
     consumer.verify(outcome)

@@ -1,0 +1,26 @@
+"""benchlib export"""
+
+from argparse import Namespace
+
+from benchlib.cli.common import count, specs_of
+from benchlib.core.contracts import Refusal
+from benchlib.exchange import dawnbench_out, mllog
+from benchlib.exchange.runs import finished_runs
+from benchlib.plan.planner import make_plan
+from benchlib.support.files import write_text
+from benchlib.support.store import Store
+
+
+def main(arguments: Namespace) -> int:
+    store, writer = Store(arguments.directory), mllog if arguments.format == "mllog" else dawnbench_out
+    plan = make_plan(specs_of(arguments), store)
+    runs = [files for run in finished_runs(plan, store) if (files := writer.files_of(run, arguments.author))]
+    if not runs:
+        hint = ", and for inference an MLPerf `scenario`" if writer is mllog else ""
+        raise Refusal(f"{plan.specs[0].path}: there is nothing to export; that needs a trial that was measured{hint}")
+    for files in runs:
+        for name, text in files.items():
+            write_text(arguments.output / name, text)
+    left = f" {count(plan.trials - len(runs), 'trial')} had nothing to write." if len(runs) < plan.trials else ""
+    print(f"Wrote {count(len(runs), 'run')} to {arguments.output}.{left}")
+    return 0

@@ -1,0 +1,34 @@
+"""benchlib import"""
+
+from argparse import Namespace
+
+from benchlib.cli.common import printable
+from benchlib.exchange.dawnbench_in import ENTRY_COLUMNS, Row, key_of, read_entries
+from benchlib.report.leaderboards import imported_entries
+from benchlib.report.page import write_report
+from benchlib.results.sheets import read_sheet, write_sheet
+from benchlib.support.files import mark_as_output, read_cache
+from benchlib.support.store import Store
+from benchlib.workflow.staging import lock
+
+
+def main(arguments: Namespace) -> int:
+    store, new = Store(arguments.directory), read_entries(arguments.folder)
+    with open(lock(store)):
+        _add(new, store)
+    return 0
+
+
+def _add(new: list[Row], store: Store) -> None:
+    earlier = read_sheet(store.entries_csv) if imported_entries(store) else []
+    for folder in (store.results, store.report.parent):
+        mark_as_output(folder)
+    rows = {key_of(row): row for row in [*earlier, *new]}
+    write_sheet(store.entries_csv, ENTRY_COLUMNS, (rows[key] for key in sorted(rows)))
+    last_run = (read_cache(store.graph) or {}).get("tables", [])
+    tables = (store.manifest, store.summary_csv, store.trials_csv)
+    write_report([spec for spec in last_run if all(table(spec).exists() for table in tables)], store)
+    for row in new:
+        if row["note"]:
+            print(printable(f"note: {'/'.join(key_of(row))}: {row['note']}"))
+    print(f"Imported {len(new):,}; {store.entries_csv} holds {len(rows):,}.\nReport: {store.report.absolute()}")

@@ -1,0 +1,1 @@
+"""Results in and out, in the formats of DAWNBench and MLPerf."""

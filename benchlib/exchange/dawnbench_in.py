@@ -1,0 +1,140 @@
+"""DAWNBench entries as rows of entries.csv."""
+
+import json
+import re
+from contextlib import suppress
+from datetime import date
+from decimal import Decimal
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from benchlib.core.contracts import Refusal
+from benchlib.exchange.dawnbench_log import amount, plain, read_log, text_of
+from benchlib.results.dawnbench import COLUMNS, CONTESTS
+from benchlib.support.files import walk
+
+ENTRY_COLUMNS = (
+    *("task", "mode", "name", "hours", "cost", "latency_ms", "cost_per_10k_items"),
+    *("quality", "quality_metric", "target", "model", "hardware", "framework", "author", "date", "note"),
+)
+_MODES = ("train", "inference")
+_E_MAIL = re.compile(r"[<(]?(mailto:)?[\w.+%-]{1,64}@[\w-]+(\.[\w-]+)*\.[^\W\d]{2,}[>)]?")
+
+Row = dict[str, Any]
+
+
+def key_of(row: Row) -> tuple[str, str, str]:
+    """A name may recur in other tasks and modes."""
+    return row["task"], row["mode"], row["name"]
+
+
+def read_entries(folder: Path) -> list[Row]:
+    """Raises one Refusal with the problems of all."""
+    files = list(walk(folder)) if folder.is_dir() else []
+    logs = {(file.parent, file.stem.lower()): file for file in files if file.suffix.lower() == ".tsv"}
+    found: dict[tuple[str, str, str], tuple[Path, Row]] = {}
+    complaints: list[str] = []
+    for file in files:
+        if file.suffix.lower() != ".json" or file.parent.resolve().name.lower() not in _MODES:
+            continue
+        try:
+            row = _Entry(file).row(logs.get((file.parent, file.stem.lower())))
+        except Refusal as refusal:
+            complaints += refusal.args
+            continue
+        if (twin := found.setdefault(key_of(row), (file, row))[0]) != file:
+            complaints.append(f"{file}:1: {twin} has the same task and name; rename one")
+    if complaints or not found:
+        raise Refusal(*complaints or [f"{folder}: no entry is here; name a folder that holds TASK/train/NAME.json"])
+    return [row for _, row in found.values()]
+
+
+class _Entry:
+    def __init__(self, file: Path) -> None:
+        self._file, self._text = file, text_of(file)
+        try:
+            content = json.loads(self._text, parse_float=Decimal, strict=False)
+        except json.JSONDecodeError as error:
+            raise Refusal(f"{file}:{error.lineno}: this is not JSON: {error.msg}; correct it") from None
+        if not isinstance(content, dict):
+            raise Refusal(f"{file}:1: an entry is a JSON object; put its keys in braces")
+        self._fields = {plain(key): value for key, value in content.items()}
+        misc = self._fields.get("misc")
+        # What `benchlib export` adds.
+        self._exported = misc.get("benchlib") if isinstance(misc, dict) else None
+        self._notes: list[str] = []
+
+    def row(self, log: Path | None) -> Row:
+        folder = self._file.parent.resolve()
+        task, metric, target = self._goal(folder.parent.name)
+        row: Row = {"task": task, "mode": folder.name.lower(), "name": self._file.stem}
+        row |= {name: self._fields.get(name) or "" for name in ("model", "hardware", "framework", "author")}
+        row = {name: " ".join(_E_MAIL.sub("", str(text)).split()) for name, text in row.items()}
+        figures = self._training(log, metric, target) if row["mode"] == "train" else self._inference(metric)
+        figures["target"] = target
+        row |= {name: float(value) for name, value in figures.items() if value is not None}
+        return row | {"quality_metric": metric, "date": self._date(), "note": "; ".join(self._notes)}
+
+    def _goal(self, folder: str) -> tuple[str, str, Decimal | None]:
+        contest = CONTESTS.get(plain(folder))
+        if isinstance(self._exported, dict) and (metric := str(self._exported.get("qualityMetric"))) in COLUMNS:
+            target = amount(str(self._exported.get("target")), self._place("target"), "target")
+            return contest.name if contest else folder, metric, target
+        if not contest:
+            names = ", ".join(each.name for each in CONTESTS.values())
+            raise Refusal(f"{self._file}:1: the task `{folder}` has no known target; name its folder one of {names}")
+        return contest.name, contest.metric, Decimal(str(contest.target))
+
+    def _training(self, log: Path | None, metric: str, target: Decimal | None) -> dict[str, Decimal | None]:
+        rows, price = read_log(log, COLUMNS[metric][0]) if log else [], self._number("costPerHour")
+        if not rows or not target:
+            self._notes.append("its log has no evaluation" if log else "it has no .tsv log of the same name")
+            return {}
+        best = max(rows, key=lambda row: row.quality)
+        scale = self._scale(best.quality, metric, f"{log}:{best.line}")
+        first = next((row for row in rows if row.quality / scale >= target), None)
+        if not first:
+            self._notes.append(f"never reached {target}: its best {metric} was {float(best.quality / scale):.4g}")
+            return {"quality": best.quality / scale}
+        if any(later.hours < earlier.hours for earlier, later in pairwise(rows[: rows.index(first) + 1])):
+            self._notes.append("its hours fall before the target, so they are no running total")
+            return {"quality": first.quality / scale}
+        cost = None if price is None else price * first.hours
+        return {"hours": first.hours, "cost": cost, "quality": first.quality / scale}
+
+    def _inference(self, metric: str) -> dict[str, Decimal | None]:
+        # DAWNBench's own example for CIFAR-10 says `accuracy`.
+        column = COLUMNS[metric][0] if plain(COLUMNS[metric][0]) in self._fields else metric
+        cost, quality = self._number("cost"), self._number(column)
+        if quality is None:
+            self._notes.append("it states no quality")
+        return {
+            "latency_ms": self._number("latency"),
+            "cost": cost,
+            "cost_per_10k_items": cost and cost * 10_000,
+            "quality": quality and quality / self._scale(quality, metric, self._place(column)),
+        }
+
+    def _scale(self, highest: Decimal, metric: str, place: str) -> int:
+        """Accuracy is meant to be in percent and F1 a fraction, but entries have each the other way too."""
+        column, scale = COLUMNS[metric]
+        if highest > 100:
+            raise Refusal(f"{place}: {column} is {highest}, above 100%; correct it")
+        return scale if self._exported else 100 if highest > 1 else 1
+
+    def _number(self, name: str) -> Decimal | None:
+        return amount(str(self._fields.get(plain(name))), self._place(name), name)
+
+    def _place(self, name: str) -> str:
+        before = self._text.lower().partition(f'"{name.lower()}"')
+        line = before[0].count("\n") + 1 if before[1] else 1
+        return f"{self._file}:{line}"
+
+    def _date(self) -> str:
+        written = str(self._fields.get("timestamp") or "").strip()
+        if parts := re.match(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", written):
+            with suppress(ValueError):
+                return date(*map(int, parts.groups())).isoformat()
+        self._notes += ["its timestamp is no date like 2018-04-20"] if written else []
+        return ""

@@ -1,0 +1,59 @@
+"""A spec's finished trials, each ready to be written out."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from benchlib.core.contracts import Refusal
+from benchlib.core.settings import Settings, caption
+from benchlib.plan.model import Entry, Plan
+from benchlib.results.dawnbench import task_name
+from benchlib.results.prices import priced
+from benchlib.support import registry
+from benchlib.support.records import Record, read_series
+from benchlib.support.store import Store
+
+_LONGEST_NAME = 120
+
+
+@dataclass
+class Run:
+    # Its configuration's, fit for a file.
+    name: str
+    task: str
+    settings: Settings
+    record: Record
+    series: dict[str, Any]
+
+    @property
+    def hardware(self) -> str:
+        machine = self.record["machine"]
+        gpus = machine["gpus"][: self.settings.get("ranks") or 1] if self.settings["target"] != "cpu" else []
+        return " / ".join([*gpus, f"{machine['memory_gib']} GiB", f"{machine['cores']} cores of {machine['cpu']}"])
+
+
+def finished_runs(plan: Plan, store: Store) -> Iterator[Run]:
+    """Those that missed the target too: without them, the others would look typical."""
+    for spec in plan.specs:
+        if not registry.kind(spec.kind).billed:
+            raise Refusal(f"{spec.path}:1: a {spec.kind} spec has no such results; name a train or inference spec")
+        entries = plan.entries[spec.name]
+        # A trial that is waiting for a retry must not hold up the others.
+        if waiting := [each for entry in entries for each in entry.pending if "retry" not in (each.reason or "")]:
+            raise Refusal(f"{spec.path}: {len(waiting)} trials are still to run ({waiting[0].reason}); run it first")
+        names = [re.sub(r"[^\w.=-]+", "_", f"{spec.name} {caption(each.configuration.labels)}") for each in entries]
+        for name, entry in zip(names, entries, strict=True):
+            unique = name[:_LONGEST_NAME].rstrip("_")
+            unique += f"_{entry.identity.key}" if names.count(name) > 1 or name[_LONGEST_NAME:] else ""
+            yield from _runs_of(entry, unique + ("_smoke" if spec.smoke else ""), store)
+
+
+def _runs_of(entry: Entry, name: str, store: Store) -> Iterator[Run]:
+    settings = entry.configuration.settings
+    records = [trial.record for trial in entry.trials if trial.record]
+    counted = max((record["metrics"].get("held_out_samples", 0) for record in records), default=0)
+    task = task_name(settings["dataset"] or settings["validation"], counted)
+    for record in records:
+        if record["status"] == "ok" or record["at_least"]:
+            yield Run(name, task, settings, priced(record, settings["price_per_hour"]), read_series(store, record))

@@ -1,0 +1,1 @@
+"""What `train` and `inference` share: held-out data, a model, and training it."""

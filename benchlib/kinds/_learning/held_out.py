@@ -1,0 +1,91 @@
+"""Held-out images through the transform, with no random steps."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from benchlib.core.contracts import Invalid, Task, Unsupported
+from benchlib.core.loading import Sample
+from benchlib.core.settings import Settings, options_of, within
+from benchlib.formats.files import file_name
+from benchlib.kinds._learning.problem import SMOKE_ITEMS
+from benchlib.kinds.loader import feeds
+from benchlib.kinds.loader.preparation import Numbered
+from benchlib.support import origin, registry
+from benchlib.support.converted import Converted
+
+_MOST_BYTES_KEPT = 2 << 30
+_ITEMS_READ_TWICE = 32
+
+
+class HeldOutImages:
+    def __init__(self, task: Task, data: Converted, side: int) -> None:
+        if data.stream:
+            raise Unsupported("held-out data must be a map-style Dataset; name one as `validation`")
+        self.data, task = data, _steady(task, side)
+        self._transform = feeds.make_transform(task, data)
+        self._own = Numbered(feeds.in_place(task), self._transform) if data.content == "in place" else None
+        self._stored_labels = [] if self._own else data.labels()
+        self._count = min(data.samples, SMOKE_ITEMS) if task.smoke else data.samples
+        self._check_steadiness()
+        example = self._read(0)[0]
+        self.shape = tuple(example.shape)
+        self._kept = None
+        if example.nbytes * self._count <= _MOST_BYTES_KEPT:
+            images, labels = zip(*map(self._read, range(self._count)), strict=True)
+            self._kept, self.labels = torch.stack(images), list(labels)
+        else:
+            self.labels = [self._read(each)[1] if self._own else int(self._stored_labels[each]) for each in self.all]
+
+    @property
+    def all(self) -> range:
+        return range(self._count)
+
+    @property
+    def in_memory(self) -> bool:
+        return self._kept is not None
+
+    def __getitem__(self, indices: Sequence[int]) -> torch.Tensor:
+        if self._kept is not None:
+            return self._kept[list(indices)]
+        return torch.stack([self._read(index)[0] for index in indices])
+
+    def encoded(self, index: int) -> bytes:
+        return (self.data.payload / file_name(index)).read_bytes()
+
+    def _read(self, index: int) -> tuple[torch.Tensor, int]:
+        item: Any
+        if self._own:
+            item = self._own[index].inputs
+        else:
+            item = self._transform(Sample(index, self.encoded(index), self._stored_labels[index]))[1:]
+        try:
+            image, label = item
+            return torch.as_tensor(image), int(label)
+        except (TypeError, ValueError, RuntimeError):
+            raise Unsupported("each item must be a pair of an image or array, and a class number") from None
+
+    def _check_steadiness(self) -> None:
+        if any(not self._read(each)[0].equal(self._read(each)[0]) for each in self.all[:_ITEMS_READ_TWICE]):
+            raise Invalid(
+                "a held-out item differs from one reading to the next, which would lower the quality; "
+                "name a `validation_transform`, or a `validation` dataset, without random steps"
+            )
+
+
+def _steady(task: Task, side: int) -> Task:
+    settings: Settings = task.settings | {"image_size": task.settings["image_size"] or side}
+    if settings["validation_transform"]:
+        options = {f"transform.{name}": value for name, value in options_of(settings, "validation_transform").items()}
+        kept = {key: value for key, value in settings.items() if not within(key, "transform")}
+        settings = kept | options | {"transform": settings["validation_transform"]}
+    if settings["transform"] in registry.builtin("transforms"):
+        settings |= {"transform.crop": settings["transform.crop"].replace("random", "center"), "transform.flip": False}
+    return replace(task, settings=settings)
+
+
+def evaluated_part(task: Task) -> Task:
+    """The task whose dataset is the held-out data: itself, where nothing is trained."""
+    return origin.held_out(task) if task.held_out else task

@@ -1,0 +1,67 @@
+"""What a model has to learn: its training batches, its loss, and the held-out items with their truth."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchlib.core.contracts import Outcome
+from benchlib.core.loading import Purpose
+from benchlib.kinds.loader.source import Source
+from benchlib.kinds.loader.timing import Run
+from benchlib.support.ranks import Group
+
+# A smoke run's batch size and held-out items, at most.
+SMOKE_ITEMS = 8
+
+
+class Problem(ABC):
+    """Its length is that of the held-out items. A model maps one tensor to another."""
+
+    purpose: Purpose
+    # The same for all configurations, so that evaluating costs each alike.
+    evaluation_batch: int
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def inputs(self, indices: Sequence[int]) -> Tensor:
+        """Held-out items, ready for the model."""
+
+    @abstractmethod
+    def predictions(self, indices: Sequence[int], outputs: Any) -> list[Any]:
+        """One for each item. Raises Invalid if the outputs cannot be answers."""
+
+    @abstractmethod
+    def scores(self, predictions: Sequence[Any]) -> dict[str, float]:
+        """Each quality metric from 0 to 1, given the predictions for all items in their order."""
+
+    @abstractmethod
+    def open_training(self, group: Group) -> Source: ...
+
+    @abstractmethod
+    def example(self, batch: Any, size: int, device: str) -> tuple[Tensor, Tensor]:
+        """A training batch's inputs and targets."""
+
+    @abstractmethod
+    def loss(self, outputs: Any, targets: Tensor) -> Tensor: ...
+
+    def adapted(self, model: Any) -> Any:
+        """A model as it was made, as a function of `inputs`."""
+        return model
+
+    def joined(self, items: Sequence[Tensor]) -> Tensor:
+        """The `inputs` of several items as one batch."""
+        return torch.cat(list(items)) if items[1:] else items[0]
+
+    def agree(self, prediction: Any, other: Any) -> bool:
+        return bool(prediction == other)
+
+    def batches(self, groups: Sequence[Sequence[int]]) -> Iterable[Tensor]:
+        return map(self.inputs, groups)
+
+    def verify(self, first_epoch: Run | None, outcome: Outcome) -> None:  # noqa: B027
+        """Checks of the data, by one rank and after the last epoch."""

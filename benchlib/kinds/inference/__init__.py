@@ -1,0 +1,93 @@
+"""kind: inference. How long a model takes to answer, and how well it answers."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+from benchlib.core.contracts import Kind, Launcher, Metric, Needs, Outcome, Task
+from benchlib.core.options import COMMON_OPTIONS, NOT_NEGATIVE, POSITIVE, Option, choice, whole
+from benchlib.core.settings import Settings
+from benchlib.kinds._learning import settings as shared
+from benchlib.kinds._learning.options import RECIPE, SHARED, TRAINING
+from benchlib.kinds.loader import LoaderKind
+from benchlib.support import registry, s3
+
+_TRIAL = "benchlib.kinds.inference.trial"
+_SCENARIOS = ("sequential", "SingleStream", "MultiStream", "Server", "Offline")
+_BATCH_SIZES = {"MultiStream": 8, "Offline": 64}
+_RECIPE = {
+    "type": "object",
+    "properties": {name: option.schema for name, option in RECIPE.items()}
+    | {"optimizer": choice(*registry.builtin("optimizers"))},
+    "required": ["epochs"],
+    "additionalProperties": False,
+}
+
+
+class Inference(Kind):
+    summary = "Latency, throughput and cost of a model's answers, with their quality."
+    headline = Metric("latency_ms", "lower")
+    billed = "cost_per_10k_items", "seconds_per_10k_items"
+    aliases: ClassVar = {"dataset.data_dir": "data_dir"}
+    options: ClassVar = {
+        **SHARED,
+        "dataset": replace(SHARED["dataset"], required=True),
+        "training": Option(_RECIPE, f"Train the model first, off the clock, with {', '.join(RECIPE)}."),
+        "runtime": Option(choice("eager", "compiled", "int8", "onnx", "onnx-int8"), "What runs the model.", "eager"),
+        "batch_size": Option(whole(1), "Items in a call. Default: 1; 8 for MultiStream, 64 for Offline."),
+        "scenario": Option(choice(*_SCENARIOS), "A plain loop, or one of MLPerf's through LoadGen.", "sequential"),
+        "rate": Option(POSITIVE, "For Server: queries a second, arriving at random."),
+        "queries": Option(whole(1), "The fewest for LoadGen. Default: as many as the scenario's percentile needs."),
+        "min_seconds": Option(NOT_NEGATIVE, "Go on for at least this long.", 1),
+        **COMMON_OPTIONS,
+    }
+
+    def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
+        settings = shared.with_quality_metric(settings)
+        settings["batch_size"] = settings["batch_size"] or _BATCH_SIZES.get(settings["scenario"], 1)
+        if settings["training"]:
+            return shared.with_held_out(settings, written, folder)
+        return shared.held_out_split(settings, "dataset", written, folder)
+
+    def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
+        yield from shared.problems(settings, folder)
+        for name in () if settings["training"] else ("validation", "holdout", "validation_samples"):
+            if settings[name]:
+                yield name, f"without `training`, all of `dataset` is evaluated; remove `{name}`, or use dataset.limit"
+        if settings["scenario"] == "Server" and not settings["rate"]:
+            yield "scenario", "the Server scenario needs a load; add `rate`, in queries a second"
+        if s3.is_url(settings["data_dir"]):
+            yield "data_dir", "inference does not time reading, so S3 would change nothing; name a folder"
+        if settings["model"] == "emulated" and (settings["quality"] or settings["training"]):
+            yield "model", "an emulated model gives no answers; remove `quality` and `training`"
+
+    def doubts(self, settings: Settings, folder: Path) -> Iterator[str]:
+        return LoaderKind().doubts(settings, folder)
+
+    def needs(self, settings: Settings, folder: Path) -> Needs:
+        needs = shared.needs(as_training(settings), folder, __name__, _TRIAL)
+        runtime, scenario = settings["runtime"], settings["scenario"]
+        needs.libraries += ["onnx", "onnxruntime", "onnxscript"] if runtime.startswith("onnx") else []
+        needs.libraries += [] if scenario == "sequential" else ["mlcommons-loadgen"]
+        if runtime not in ("eager", "compiled") and (settings["precision"], settings["target"]) != ("float32", "cpu"):
+            needs.unsupported = f"the {runtime} runtime takes a float32 model, on the CPU"
+        if scenario == "SingleStream" and settings["batch_size"] > 1:
+            needs.unsupported = "SingleStream sends one item at a time, so there is nothing to batch"
+        return needs
+
+    def run(self, task: Task, launch: Launcher) -> Outcome:
+        return launch.function(f"{_TRIAL}:measure", task.settings["timeout"])
+
+
+def as_training(settings: Settings) -> Settings:
+    """The settings of the run that `training` asks for: all of its epochs, in float32."""
+    defaults = {name: option.default for name, option in TRAINING.items()} | {"schedule": "one-cycle"}
+    recipe: Settings = defaults | (settings["training"] or {}) | {"precision": "float32", "quality": None}
+    for setting, family in (("optimizer", "optimizers"), ("loader", "loaders")):
+        options = registry.component(family, recipe[setting]).options
+        recipe |= {f"{setting}.{name}": option.default for name, option in options.items()}
+    return shared.with_learning_rate(settings | recipe)
+
+
+COMPONENT = Inference()

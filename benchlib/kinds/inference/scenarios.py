@@ -1,0 +1,159 @@
+"""MLPerf's four scenarios. LoadGen sends the queries and owns their clock."""
+
+import json
+import queue
+import tempfile
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import mlperf_loadgen as loadgen
+
+from benchlib.core.contracts import Invalid, Outcome, Task
+from benchlib.kinds._learning.problem import Problem
+from benchlib.kinds.inference.runtimes import Answer
+from benchlib.kinds.inference.sequential import PERCENTILES, Calls
+
+_MOST_ITEMS_LOADED = 1024
+_ANSWERS_CHECKED = 64
+# Batching changes the rounding, and so now and then an answer.
+_FEWEST_ALIKE = 0.75
+_KEEPS_UP = 0.9
+_DAY_NS = 86_400 * 10**9
+
+
+class _Scenario(NamedTuple):
+    # That of its latency which MLPerf ranks by.
+    percentile: int | None
+    # The fewest for which LoadGen's early stopping accepts that percentile.
+    queries: int
+    throughput: str
+
+
+_SCENARIOS = {
+    "SingleStream": _Scenario(90, 64, "result_qps_without_loadgen_overhead"),
+    "MultiStream": _Scenario(99, 662, ""),
+    "Server": _Scenario(99, 459, "result_completed_samples_per_sec"),
+    "Offline": _Scenario(None, 1024, "result_samples_per_second"),
+}
+
+
+class _System:
+    """The system under test. It takes as many waiting items as fit a batch."""
+
+    def __init__(self, answer: Answer, problem: Problem, batch_size: int) -> None:
+        self._answer, self._problem, self._batch_size = answer, problem, batch_size
+        self._loaded: dict[int, Any] = {}
+        self._waiting: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.first_outputs: list[tuple[list[int], Any]] = []
+        self.error: Exception | None = None
+
+    def load(self, indices: Sequence[int]) -> None:
+        self._loaded = {index: self._problem.inputs([index]) for index in indices}
+
+    def answer_now(self, samples: Sequence[Any]) -> None:
+        for start in range(0, len(samples), self._batch_size):
+            batch = samples[start : start + self._batch_size]
+            try:
+                if not self.error:
+                    self._answer_batch([each.index for each in batch])
+            except Exception as error:  # LoadGen would wait for ever for a query that is not completed
+                self.error = error
+            loadgen.QuerySamplesComplete([loadgen.QuerySampleResponse(each.id, 0, 0) for each in batch])
+
+    def _answer_batch(self, indices: list[int]) -> None:
+        outputs = self._answer(self._problem.joined([self._loaded[index] for index in indices]))
+        if len(self.first_outputs) * self._batch_size < _ANSWERS_CHECKED:
+            self.first_outputs.append((indices, outputs))
+
+    def enqueue(self, samples: Sequence[Any]) -> None:
+        for sample in samples:
+            self._waiting.put(sample)
+
+    def serve(self, warmed: threading.Event) -> None:
+        # Each thread that calls torch gets a pool of its own, which must be started off the clock.
+        try:
+            self._answer(self._problem.inputs([0]))
+        finally:
+            warmed.set()
+        while True:
+            batch = [self._waiting.get()]
+            while len(batch) < self._batch_size and not self._waiting.empty():
+                batch.append(self._waiting.get())
+            self.answer_now(batch)
+
+
+def run_scenario(task: Task, answer: Answer, problem: Problem, calls: Calls, outcome: Outcome) -> None:
+    """`calls` tell LoadGen what speed to expect, and what the answers must be."""
+    system, folder = _System(answer, problem, calls.batch_size), Path(tempfile.mkdtemp())
+    queues = task.settings["scenario"] == "Server"
+    if queues:
+        threading.Thread(target=system.serve, args=[warmed := threading.Event()], daemon=True).start()
+        warmed.wait()
+    under_test = loadgen.ConstructSUT(system.enqueue if queues else system.answer_now, lambda: None)
+    items = loadgen.ConstructQSL(len(problem), min(len(problem), _MOST_ITEMS_LOADED), system.load, lambda _: None)
+    logging = loadgen.LogSettings()
+    logging.log_output.outdir, logging.enable_trace = str(folder), False
+    # By default an audit.config in the working folder would override the settings.
+    loadgen.StartTestWithLogSettings(under_test, items, _test_settings(task, calls), logging, str(folder / "no-audit"))
+    loadgen.DestroyQSL(items)
+    loadgen.DestroySUT(under_test)
+    if system.error:
+        raise system.error
+    if not calls.fault:
+        _check_answers(system.first_outputs, problem, calls.predictions)
+        outcome.checks.append("answers under load")
+    outcome.series["loadgen"] = {file.name: file.read_text() for file in folder.glob("mlperf_log_*.txt")}
+    events = map(_event, outcome.series["loadgen"]["mlperf_log_detail.txt"].splitlines())
+    _add_results(task, {event["key"]: event["value"] for event in events}, outcome)
+
+
+def _event(line: str) -> Any:
+    return json.loads(line.removeprefix(":::MLLOG"))
+
+
+def _test_settings(task: Task, calls: Calls) -> Any:
+    name, settings = task.settings["scenario"], loadgen.TestSettings()
+    settings.scenario, settings.mode = getattr(loadgen.TestScenario, name), loadgen.TestMode.PerformanceOnly
+    settings.min_query_count = 2 if task.smoke else task.settings["queries"] or _SCENARIOS[name].queries
+    settings.min_duration_ms = round(1000 * task.settings["min_seconds"])
+    settings.qsl_rng_seed = settings.sample_index_rng_seed = settings.schedule_rng_seed = task.seed
+    settings.single_stream_expected_latency_ns = 1e9 / calls.items_per_s
+    settings.multi_stream_expected_latency_ns = 1e9 * settings.multi_stream_samples_per_query / calls.items_per_s
+    settings.offline_expected_qps = 1.5 * calls.items_per_s  # or its one query may end before `min_seconds`
+    settings.server_target_qps, settings.server_target_latency_ns = task.settings["rate"] or 1, _DAY_NS
+    return settings
+
+
+def _check_answers(outputs: list[tuple[list[int], Any]], problem: Problem, expected: list[Any]) -> None:
+    pairs = [
+        pair for indices, each in outputs for pair in zip(indices, problem.predictions(indices, each), strict=True)
+    ]
+    alike = sum(problem.agree(prediction, expected[index]) for index, prediction in pairs)
+    if alike < _FEWEST_ALIKE * len(pairs):
+        raise Invalid(f"under LoadGen only {alike} of {len(pairs)} answers were those that the quality rests on")
+
+
+def _add_results(task: Task, results: dict[str, Any], outcome: Outcome) -> None:
+    name, metrics = task.settings["scenario"], outcome.metrics
+    scenario, by_query = _SCENARIOS[name], name == "MultiStream"
+    mean = results["result_mean_query_latency_ns" if by_query else "result_mean_latency_ns"] / 1e6
+    per_query = results["effective_samples_per_query"]
+    throughput = results[scenario.throughput] if scenario.throughput else 1000 * per_query / mean
+    spread = {
+        f"latency_p{each}_ms": results[f"result_{each}.00_percentile_{'per_query_' * by_query}latency_ns"] / 1e6
+        for each in PERCENTILES
+    }
+    if scenario.percentile:
+        metrics |= {"latency_ms": spread[f"latency_p{scenario.percentile}_ms"], "latency_mean_ms": mean, **spread}
+        outcome.caveats.append(f"is {name}'s {scenario.percentile}th percentile")
+    else:
+        metrics["latency_ms"] = 1000 / throughput
+        outcome.unmeasured |= dict.fromkeys(["latency_mean_ms", *spread], "Offline sends all items at once")
+        outcome.caveats.append("is Offline's elapsed time over its items")
+    metrics |= {"samples_per_s": throughput, "queries": results.get("result_query_count", 1)}
+    if name == "Server" and throughput < _KEEPS_UP * results["result_scheduled_samples_per_sec"]:
+        outcome.caveats.append("fell behind `rate`, so its queue and its latency grow with the length of the run")
+    if results["result_validity"] != "VALID" and not task.smoke:
+        outcome.caveats.append("is INVALID to LoadGen, for too few queries or seconds; raise `queries`")

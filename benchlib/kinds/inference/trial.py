@@ -1,0 +1,116 @@
+"""One inference trial, inside its own process."""
+
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchlib.core.contracts import REACHED, Invalid, Outcome, Task
+from benchlib.core.settings import options_of
+from benchlib.kinds._learning.opening import for_trial, make_model, open_problem
+from benchlib.kinds._learning.problem import SMOKE_ITEMS, Problem
+from benchlib.kinds._learning.settings import builtin_model
+from benchlib.kinds._learning.training import Training
+from benchlib.kinds.inference import as_training, runtimes, sequential
+from benchlib.kinds.inference.runtimes import Answer
+from benchlib.kinds.loader.timing import Run
+from benchlib.support.ranks import Group
+
+_REFERENCE_ITEMS = 32
+# The length of the outputs' difference from eager float32, as a share of their own.
+_TOLERANCES = {"float32": 1e-3, "float16": 0.05, "bfloat16": 0.1, "int8": 0.5}
+_BILLED_ITEMS = 10_000
+
+
+def measure(task: Task) -> Outcome:
+    if task.smoke:
+        shrunk = {"batch_size": min(task.settings["batch_size"], SMOKE_ITEMS), "min_seconds": 0}
+        task = replace(task, settings=task.settings | shrunk)
+    settings, outcome, group = task.settings, Outcome(), Group(0, 1, Path(tempfile.mkdtemp()))
+    group.join(settings["target"])
+    problem, model, first_epoch = _trained_model(
+        for_trial(replace(task, settings=as_training(settings))), group, outcome
+    )
+    answer = _ready(task, model, problem, group.device, outcome)
+
+    plain = settings["scenario"] == "sequential"
+    calls = sequential.call_in_turn(answer, problem, settings["batch_size"], settings["min_seconds"] if plain else 0)
+    if plain:
+        sequential.add_latencies(calls, outcome)
+    else:
+        from benchlib.kinds.inference.scenarios import run_scenario
+
+        run_scenario(task, answer, problem, calls, outcome)
+    outcome.metrics["seconds_per_10k_items"] = _BILLED_ITEMS / outcome.metrics["samples_per_s"]
+    _add_quality(task, problem, calls, outcome)
+    problem.verify(first_epoch, outcome)
+    return outcome
+
+
+def _trained_model(task: Task, group: Group, outcome: Outcome) -> tuple[Problem, Any, Run | None]:
+    settings, problem = task.settings, open_problem(task)
+    model, training = make_model(task, problem), None
+    if settings["training"]:
+        training = Training(task, problem, model, group)
+        training.run(outcome)
+    if not isinstance(model, torch.nn.Module):
+        return problem, model, None
+    builtin = builtin_model(settings)
+    if builtin and not (training or settings["weights"] or builtin.is_pretrained(options_of(settings, "model"))):
+        outcome.warnings.append("the weights are random, and so is the quality; add `weights` or `training`")
+    return problem, model.to(group.device).eval(), training.first_epoch if training else None
+
+
+def _ready(task: Task, model: Any, problem: Problem, device: str, outcome: Outcome) -> Answer:
+    """The model in its runtime, checked and warm."""
+    settings, size = task.settings, task.settings["batch_size"]
+    answer = runtimes.emulated(model) if settings["model"] == "emulated" else runtimes.eager(model, device)
+    groups = sequential.full_batches(len(problem), size)
+    probes = groups[: -(-_REFERENCE_ITEMS // size)]
+    is_reference = (settings["runtime"], settings["precision"]) == ("eager", "float32")
+    reference = [] if is_reference else [answer(problem.inputs(indices)) for indices in probes]
+    started = time.perf_counter()
+    if not is_reference:
+        answer = runtimes.converted(model, problem, settings, device, outcome)
+    if settings["scenario"] != "sequential":  # LoadGen's batches may be of any size up to the limit
+        groups = [*groups, *(groups[0][:shorter] for shorter in range(1, size))]
+    sequential.warm_up(answer, problem, groups, each_shape=settings["runtime"] == "compiled")
+    outcome.metrics["setup_seconds"] = time.perf_counter() - started
+    if is_reference:
+        outcome.unchecked["reference"] = "eager float32 is the reference"
+    else:
+        _check_against(reference, [answer(problem.inputs(indices)) for indices in probes], task, outcome)
+    return answer
+
+
+def _check_against(reference: list[Any], outputs: list[Any], task: Task, outcome: Outcome) -> None:
+    if not all(isinstance(each, torch.Tensor) for each in reference):
+        outcome.unchecked["reference"] = "the model's output is no tensor"
+        return
+    expected, found = (torch.cat([each.double().flatten() for each in side]) for side in (reference, outputs))
+    difference = float((found - expected).norm() / (expected.norm() or 1))
+    runtime, precision = task.settings["runtime"], task.settings["precision"]
+    if not difference <= (allowed := _TOLERANCES["int8" if runtime.endswith("int8") else precision]):
+        raise Invalid(f"the outputs differ from eager float32 by {difference:.2%}, and {allowed:.1%} is allowed")
+    outcome.metrics["output_difference"] = difference
+    outcome.checks.append("reference")
+
+
+def _add_quality(task: Task, problem: Problem, calls: sequential.Calls, outcome: Outcome) -> None:
+    name, target = task.settings["quality_metric"], task.settings["quality"]
+    outcome.metrics["held_out_samples"] = len(problem)
+    if calls.fault and target:
+        raise Invalid(calls.fault)
+    if calls.fault:
+        emulated = task.settings["model"] == "emulated"
+        outcome.unmeasured[name] = "an emulated model gives no answers" if emulated else calls.fault
+        return
+    outcome.metrics |= problem.scores(calls.predictions)
+    outcome.checks.append("answers")
+    if target:
+        outcome.metrics[REACHED] = int(outcome.metrics[name] >= target)
+    if target and not outcome.metrics[REACHED]:
+        outcome.reason = f"missed the target of {target:g}: its {name} is {outcome.metrics[name]:.4g}"

@@ -1,0 +1,81 @@
+"""kind: train. How long a model takes to reach a quality on held-out data."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+from benchlib.core.contracts import Kind, Launcher, Metric, Needs, Outcome, Task
+from benchlib.core.options import COMMON_OPTIONS
+from benchlib.core.settings import Settings
+from benchlib.kinds._learning import settings as shared
+from benchlib.kinds._learning.options import SHARED, TRAINING
+from benchlib.kinds.loader import LoaderKind, own_loader
+from benchlib.support import plugins, registry
+
+_TRIAL = "benchlib.kinds.train.trial"
+_WEEK_SECONDS = 7 * 24 * 3600
+# Each with the field of a point on the curve that gives it.
+TO_QUALITY = {
+    "seconds_to_quality": "seconds",
+    "training_seconds_to_quality": "training_seconds",
+    "epochs_to_quality": "epoch",
+    "samples_to_quality": "samples",
+}
+
+
+class Train(Kind):
+    summary = "Time and cost until a model reaches a quality on held-out data."
+    headline = Metric("seconds_to_quality", "lower")
+    billed = "cost", "seconds_to_quality"
+    aliases: ClassVar = {
+        "dataset.data_dir": "data_dir",
+        "lr": "learning_rate",
+        "optimizer.lr": "learning_rate",
+        "optimizer.learning_rate": "learning_rate",
+        "optimizer.weight_decay": "weight_decay",
+    }
+    options: ClassVar = {
+        **SHARED,
+        "quality": replace(SHARED["quality"], required=True),
+        **TRAINING,
+        **COMMON_OPTIONS,
+        # `epochs` and `max_seconds` are the budget; a run that is killed leaves no curve.
+        "timeout": replace(COMMON_OPTIONS["timeout"], default=_WEEK_SECONDS),
+    }
+
+    def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
+        return shared.with_learning_rate(shared.with_quality_metric(shared.with_held_out(settings, written, folder)))
+
+    def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
+        yield from shared.problems(settings, folder)
+        if not settings["dataset"] and not (own_loader(settings) and settings["validation"]):
+            yield "dataset", "there is nothing to train on; add a `dataset`, or your own `loader` and a `validation`"
+        if settings["model"] == "emulated":
+            yield "model", "an emulated model learns nothing; name a real one, such as convnet"
+        if (step := settings["step"]) and not re.match(registry.PLUGIN_PATTERN, step):
+            yield "step", f"`{step}` names no function; write it like my_code.py:step"
+        elif step and (file := plugins.plugin_file(step, settings, folder)) and not os.path.isfile(file):
+            yield "step", f"there is no file {file}; write its path relative to the spec file"
+
+    def settle(self, settings: Settings, written: set[str]) -> Settings:
+        # Held-out images need the transform, even where the user's loader does not.
+        return LoaderKind().settle(settings, written | {"transform"})
+
+    def doubts(self, settings: Settings, folder: Path) -> Iterator[str]:
+        return LoaderKind().doubts(settings, folder)
+
+    def needs(self, settings: Settings, folder: Path) -> Needs:
+        return shared.needs(settings, folder, __name__, _TRIAL)
+
+    def run(self, task: Task, launch: Launcher) -> Outcome:
+        outcome = launch.function(f"{_TRIAL}:measure", task.settings["timeout"])
+        # These are the slowest runs. Left out, they would make their configuration look fast.
+        if outcome.status in ("invalid", "timeout"):
+            outcome.at_least = dict.fromkeys(TO_QUALITY, 0)
+        return outcome
+
+
+COMPONENT = Train()

@@ -1,0 +1,76 @@
+"""One training run, inside its own process."""
+
+import time
+from dataclasses import asdict
+from functools import partial
+from typing import TYPE_CHECKING
+
+from benchlib.core.contracts import REACHED, Invalid, Outcome, Task
+from benchlib.kinds.loader import traps
+from benchlib.kinds.train import TO_QUALITY
+from benchlib.support.ranks import Group, run_ranks
+
+if TYPE_CHECKING:
+    from benchlib.kinds._learning.training import Training
+
+
+def measure(task: Task) -> Outcome:
+    return traps.with_remedy(run_ranks(task.settings["ranks"] or 1, partial(_as_rank, task), lambda: None))
+
+
+def _as_rank(task: Task, group: Group) -> Outcome:
+    began = time.time()
+    # They import torch, which must wait until the ranks are forked.
+    from benchlib.kinds._learning.opening import for_trial, make_model, open_problem
+    from benchlib.kinds._learning.training import Training
+
+    task, outcome = for_trial(task), Outcome()
+    group.join(task.settings["target"])
+    problem = open_problem(task)
+    training = Training(task, problem, make_model(task, problem), group)
+    outcome.series = {"began": began, "run_started": time.time()}
+    try:
+        training.run(outcome)
+    except Invalid as fault:
+        outcome.status, outcome.reason = "invalid", str(fault)
+    outcome.series["curve"] = list(map(asdict, training.curve))
+    if outcome.status != "ok":
+        return outcome
+    group.leave()
+    if group.rank == 0:
+        problem.verify(training.first_epoch, outcome)
+        _add_metrics(task, training, outcome)
+        outcome.metrics["held_out_samples"] = len(problem)
+    return outcome
+
+
+def _add_metrics(task: Task, training: "Training", outcome: Outcome) -> None:
+    name, last, source = task.settings["quality_metric"], training.curve[-1], training.source
+    best = max(point.scores[name] for point in training.curve)
+    to_quality = {metric: getattr(last, field) for metric, field in TO_QUALITY.items()}
+    if training.reached:
+        outcome.metrics |= to_quality
+    else:
+        outcome.at_least = to_quality
+        outcome.reason = (
+            f"missed the target of {task.settings['quality']:g}: the best {name} was {best:.4g}, "
+            f"in {last.epoch:.3g} epochs and {last.seconds:,.1f} s"
+        )
+    outcome.metrics |= {
+        REACHED: int(training.reached),
+        **last.scores,
+        "best_quality": best,
+        "total_seconds": last.seconds,
+        "evaluation_seconds": last.seconds - last.training_seconds,
+        "first_step_seconds": training.first_step_seconds,
+        "samples_per_s": last.samples / last.training_seconds,
+    }
+    outcome.caveats += source.caveats
+    outcome.warnings += source.warnings
+    assert training.first_epoch
+    outcome.observed["batch_size"] = source.batch_size or max(training.first_epoch.epochs[0].delivery.sizes)
+    outcome.series["training_samples"] = source.samples
+    if training.reached and len(training.curve) == 1 and not task.smoke:
+        outcome.caveats.append(
+            "met the target at its first evaluation, so perhaps well before; raise `evaluations_per_epoch` or `quality`"
+        )

@@ -1,0 +1,1 @@
+"""Optimizers. Each module defines COMPONENT, an Optimizer, and imports torch only in build()."""

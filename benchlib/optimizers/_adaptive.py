@@ -1,0 +1,18 @@
+"""The optimizers that scale each weight's step, and take no options of their own."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from benchlib.core.loading import Optimizer
+from benchlib.core.settings import Settings
+
+
+class Adaptive(Optimizer):
+    """A subclass has the name of torch's class."""
+
+    learning_rate = 0.001
+
+    def build(self, parameters: Iterable[Any], options: Settings) -> Any:
+        import torch
+
+        return getattr(torch.optim, type(self).__name__)(parameters, **options)

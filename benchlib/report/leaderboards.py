@@ -1,0 +1,138 @@
+"""Rankings by time and by cost, of the user's configurations and of imported entries for the same task and target."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from benchlib.core.contracts import Refusal
+from benchlib.core.settings import caption
+from benchlib.report.findings import Findings, Result
+from benchlib.results.dawnbench import task_name
+from benchlib.results.sheets import read_sheet
+from benchlib.support import registry
+from benchlib.support.store import Store
+
+_DATA_SETTINGS = ("dataset", "validation", "holdout")
+
+
+class Goal(NamedTuple):
+    task: str
+    mode: str
+    metric: str
+    target: float | None
+    scenario: str = ""
+
+
+@dataclass
+class Standing:
+    name: str
+    imported: bool
+    # `time`, `cost` and `quality`, where they are known; and the intervals, as text.
+    figures: dict[str, float]
+    intervals: dict[str, tuple[str, str]]
+    # Why it has no rank.
+    obstacle: str = ""
+    note: str = ""
+
+
+@dataclass
+class Board:
+    goal: Goal
+    # The spec whose configurations are on it.
+    spec: str | None
+    # Which of that spec's datasets, where it has several.
+    data: str = ""
+    standings: list[Standing] = field(default_factory=list)
+
+    @property
+    def title(self) -> str:
+        goal = self.goal
+        target = f"{goal.metric} of {100 * goal.target:g}%" if goal.target else "no quality target"
+        return ", ".join(filter(None, [f"{goal.task} {goal.mode}", self.data, goal.scenario, target]))
+
+    @property
+    def units(self) -> dict[str, str]:
+        trains = self.goal.mode == "train"
+        time, cost = ("seconds to quality", "cost") if trains else ("latency, ms", "cost of 10,000 items")
+        return {"time": time, "cost": cost, "quality": self.goal.metric}
+
+    def ranked(self, by: str) -> list[Standing]:
+        eligible = (each for each in self.standings if by in each.figures and not each.obstacle)
+        return sorted(eligible, key=lambda each: each.figures[by])
+
+    def unranked(self, by: str) -> list[Standing]:
+        return [each for each in self.standings if by not in each.figures or each.obstacle]
+
+    def front(self, against: str) -> list[Standing]:
+        """Those that no other beats in both time and `against`, from the fastest on."""
+        sign, front = -1 if against == "quality" else 1, list[Standing]()
+        known = (each for each in self.ranked("time") if against in each.figures)
+        for each in sorted(known, key=lambda each: (each.figures["time"], sign * each.figures[against])):
+            if not front or sign * each.figures[against] < sign * front[-1].figures[against]:
+                front.append(each)
+        return front
+
+
+Entries = dict[Goal, list[Standing]]
+
+
+def leaderboards(specs: list[Findings], imported: Entries) -> list[Board]:
+    boards: dict[tuple[str, Goal, str], Board] = {}
+    for findings in specs:
+        kind = findings.manifest["kind"]
+        if findings.manifest["smoke"] or not (billed := registry.kind(kind).billed):
+            continue
+        for result in (each for each in findings.results if each.row["value"] or each.misses):
+            data = caption({axis: text for axis, text in result.labels.items() if axis.startswith(_DATA_SETTINGS)})
+            goal = _goal(result, kind, findings)
+            board = Board(goal, findings.name, data, list(imported.get(goal, [])))
+            boards.setdefault((findings.name, goal, data), board).standings.append(_own(result, billed[0], findings))
+    met = {board.goal for board in boards.values()}
+    return [*boards.values(), *(Board(goal, None, "", each) for goal, each in imported.items() if goal not in met)]
+
+
+def _goal(result: Result, kind: str, findings: Findings) -> Goal:
+    dataset = result.setting("dataset") or result.setting("validation")
+    # A configuration whose runs all diverged has counted nothing.
+    counts = (each.typical("held_out_samples") for each in [result, *findings.results])
+    task, target = task_name(dataset, next(filter(None, counts), None)), _number(result.setting("quality"))
+    return Goal(
+        task, kind, result.setting("quality_metric"), target, result.setting("scenario").replace("sequential", "")
+    )
+
+
+def _own(result: Result, cost: str, findings: Findings) -> Standing:
+    rows = {"time": result.row, "cost": result.metric(cost), "quality": result.metric(result.setting("quality_metric"))}
+    known = {name: row for name, row in rows.items() if row and row["value"]}
+    return Standing(
+        result.name if result.labels else findings.name,
+        False,
+        {name: float(row["value"]) for name, row in known.items()},
+        {name: (row["low"], row["high"]) for name, row in known.items()},
+        f"missed the target in {result.misses} of {len(result.trials)} runs" if result.misses else "",
+    )
+
+
+def imported_entries(store: Store) -> Entries:
+    entries = defaultdict(list)
+    try:
+        for row in read_sheet(store.entries_csv) if store.entries_csv.exists() else []:
+            entries[Goal(row["task"], row["mode"], row["quality_metric"], _number(row["target"]))].append(_entry(row))
+    except (KeyError, ValueError):
+        raise Refusal(f"{store.entries_csv}: this is not as benchlib wrote it; remove it, and import again") from None
+    return entries
+
+
+def _entry(row: dict[str, str]) -> Standing:
+    trains = row["mode"] == "train"
+    columns = {"time": "hours", "cost": "cost"} if trains else {"time": "latency_ms", "cost": "cost_per_10k_items"}
+    figures = {name: float(row[column]) for name, column in (columns | {"quality": "quality"}).items() if row[column]}
+    if trains and "time" in figures:
+        figures["time"] *= 3600
+    missed = row["quality"] and row["target"] and float(row["quality"]) < float(row["target"])
+    described = "; ".join(filter(None, [row["model"], row["hardware"], row["note"]]))
+    return Standing(row["name"], True, figures, {}, "missed the target" if missed else "", described)
+
+
+def _number(text: str) -> float | None:
+    return float(text) if text else None

@@ -1,0 +1,192 @@
+"""kind: train, against models whose progress is known."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from mlperf_logging.compliance_checker import mlp_compliance, mlp_parser
+from project import browse
+
+from benchlib.core.loading import Purpose
+from benchlib.support import registry
+
+PLANTED = f"source: {Path(__file__).parent}\ndataset: planted.py:one_hot\nbatch_size: 10\nrepeats: 1\n"
+# 80 of the 100 samples train: 8 steps an epoch, with an evaluation after every 4.
+KNOWN = f"""kind: train
+{PLANTED}quality: 94
+epochs: 2
+evaluations_per_epoch: 2
+price_per_hour: 36
+matrix:
+  model:
+    - {{name: planted.py:Pupil, steps: 10, step_seconds: 0.1, evaluation_seconds: 0.5}}
+    - {{name: planted.py:Pupil, steps: 99}}
+    - {{name: planted.py:Pupil, steps: 99, nan_after: 5}}
+compare: {{axis: model}}
+"""
+
+
+@pytest.fixture(scope="module")
+def known(shared_project):
+    shared_project.write("spec.yaml", KNOWN)
+    shared_project.output = shared_project.run(status=1)
+    return shared_project
+
+
+def test_the_first_evaluation_at_the_target_gives_the_time(known):
+    row = known.table("trials")[0]
+    assert (row["status"], row["epochs_to_quality"], row["samples_to_quality"]) == ("ok", "1.5", "120")
+    assert 1.2 <= float(row["training_seconds_to_quality"]) < 2.4
+    assert 1.5 <= float(row["seconds_to_quality"]) - float(row["training_seconds_to_quality"]) < 2
+    assert float(row["cost"]) == pytest.approx(float(row["seconds_to_quality"]) / 100)
+    assert row["held_out_samples"] == "20"
+    curve = [point for point in known.table("curves") if point["trial"] == row["trial"]]
+    assert [(point["epoch"], point["accuracy"]) for point in curve] == [("0.5", "0"), ("1", "0"), ("1.5", "1")]
+
+
+def test_a_run_that_misses_or_diverges_is_shown_and_has_no_time(known):
+    _, missed, diverged = known.table("trials")
+    assert (missed["status"], missed["reached_target"], missed["seconds_to_quality"]) == ("ok", "0", "")
+    assert "missed the target of 0.94: the best accuracy was 0, in 2 epochs" in missed["reason"]
+    assert diverged["status"] == "invalid" and "the loss turned NaN after 0.69 epochs" in diverged["reason"]
+    for row in list(known.headline("seconds_to_quality", "configuration").values())[1:]:
+        assert row["value"] == row["ratio"] == "" and "1 of 1 runs missed the target" in row["note"]
+    assert known.output.count("missed the quality target in 1 of 1 runs") == 2
+
+
+@pytest.mark.parametrize("target", ["0.94", "94%", '"94 %"', "94.0"])
+def test_a_target_is_the_same_however_it_is_written(known, target):
+    assert json.loads(known.quick("plan", "spec.yaml", "--json", "--set", f"quality={target}"))["to_run"] == 0
+
+
+def test_a_new_price_changes_the_cost_and_runs_nothing(known, project):
+    shutil.copytree(known.folder, project.folder, dirs_exist_ok=True)
+    project.edit("spec.yaml", "price_per_hour: 36", "price_per_hour: 72")
+    project.run(status=1)
+    assert project.records() == known.records()
+    assert float(project.table("trials")[0]["cost"]) == pytest.approx(2 * float(known.table("trials")[0]["cost"]))
+
+
+def test_export_and_import_return_the_same_times_and_costs(known, project):
+    shutil.copytree(known.folder, project.folder, dirs_exist_ok=True)
+    project.quick("export", "dawnbench", "spec.yaml", "-o", "out")
+    project.quick("import", "dawnbench", "out")
+    entries, trial = project.table("entries", "dawnbench"), known.table("trials")[0]
+    (arrived,) = [entry for entry in entries if entry["hours"]]
+    assert 3600 * float(arrived["hours"]) == pytest.approx(float(trial["seconds_to_quality"]), rel=1e-9)
+    assert float(arrived["cost"]) == pytest.approx(float(trial["cost"]), rel=1e-9)
+    assert len(entries) == 3
+
+    with browse(project.report) as page:
+        assert page.complaints == []
+        by_time, by_cost = (each.locator("tbody tr").all_inner_texts() for each in page.locator(".leaderboard").all())
+        assert [row.split("\t")[0] for row in by_time] == ["1", "2", "", "", "", ""]
+        assert sum("imported" in row for row in by_cost) == 3
+        curves = page.locator(".chart").first
+        assert curves.locator("[aria-roledescription=point]").count() == len(known.table("curves"))
+        assert "accuracy: 94%" in curves.locator("[aria-roledescription='rule mark']").get_attribute("aria-label")
+        assert "Pareto front" in page.inner_text("body")
+
+
+def test_mlperf_logging_reads_the_logs_and_finds_its_common_rules_met(known, tmp_path):
+    known.quick("export", "mllog", "spec.yaml", "-o", str(tmp_path))
+    endings = {}
+    for file in tmp_path.glob("*/result_0.txt"):
+        lines, failed = mlp_parser.parse_file(str(file), ruleset="6.1.0")
+        events = {line.key: line for line in lines}
+        assert not failed
+        endings[file] = events["run_stop"].value["metadata"]["status"]
+        if endings[file] == "success":
+            seconds = (events["run_stop"].timestamp - events["run_start"].timestamp) / 1000
+            assert seconds == pytest.approx(float(known.table("trials")[0]["seconds_to_quality"]), abs=0.001)
+            checker = mlp_compliance.make_checker("training", "6.1.0", quiet=True, werror=False)
+            rules = Path(mlp_compliance.__file__).parent / "training_6.1.0" / "common.yaml"
+            checker.configured_checks(lines, rules)
+            assert not checker.has_messages()
+            checker.configured_checks(lines[:-1], rules)
+            assert checker.has_messages()
+    assert sorted(endings.values()) == ["aborted", "aborted", "success"]
+
+
+def test_own_optimizer_and_step_follow_the_schedule_until_time_runs_out(project):
+    project.write(
+        "spec.yaml",
+        f"kind: train\n{PLANTED}quality: 1\nepochs: 2\nenv: {{SPY: rates}}\nstep: planted.py:whole_step\n"
+        "optimizer: {name: planted.py:Spy, lr: 0.8}\nschedule: step\nwarmup_epochs: 0.25\nmax_seconds: 2.7\n"
+        "model: {name: planted.py:Pupil, steps: 99, step_seconds: 0.2}",
+    )
+    project.run()
+    rates = list(map(float, (project.folder / "rates").read_text().split()))
+    assert 9 <= len(rates) <= 15
+    assert rates == pytest.approx([0.2, 0.6, *[0.8] * 6, *[0.08] * 4, *[0.008] * 4][: len(rates)])
+    assert "missed the target" in project.table("trials")[0]["reason"]
+
+
+def test_real_digits_are_learnt_by_two_ranks_with_uneven_shards(project):
+    project.write(
+        "spec.yaml",
+        """
+        kind: train
+        dataset: digits
+        model: resnet20
+        quality: 80%
+        loader: {name: webdataset, shard_size: 300}
+        ranks: 2
+        batch_size: 32
+        stochastic_depth: 0.3
+        augment: [cutout]
+        repeats: 1
+        """,
+    )
+    project.run()
+    (record,) = project.records().values()
+    metrics = record["metrics"]
+    assert metrics["accuracy"] >= 0.8 and metrics["held_out_samples"] == 359
+    assert metrics["samples_to_quality"] == (1797 - 359) * metrics["epochs_to_quality"]
+    assert {"ids", "count", "labels", "pixels", "held out", "weights"} <= set(record["checks"])
+
+
+def test_a_folder_of_splits_is_judged_by_class_name_and_must_not_leak(project):
+    from PIL import Image
+
+    for split, names in (("train", "abc"), ("val", "bc")):  # without `a`, val numbers its classes otherwise
+        for name in names:
+            for shade in range(6):
+                colour = [200 + shade + 20 * (split == "val") if each == name else 0 for each in "abc"]
+                Image.new("RGB", (8, 8), tuple(colour)).save(project.write(f"images/{split}/{name}/{shade}.png", b""))
+    shutil.copytree(project.folder / "images/train", project.folder / "copy")
+    spec = "kind: train\ndataset: {name: imagefolder, path: images}\nmodel: convnet\nquality: 100%\nbatch_size: 6\n"
+    project.write("spec.yaml", spec + "repeats: 1\ninclude: [{validation: {name: imagefolder, path: copy}}]")
+    project.run(status=1)
+    apart, leaking = project.table("trials")
+    assert (apart["accuracy"], apart["held_out_samples"], apart["validation.path"]) == ("1", "12", "images/val")
+    assert leaking["status"] == "invalid" and "are held out too" in leaking["reason"]
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [("resnet20", 269_722), ("resnet56", 853_018), ("resnet164", 1_703_258), ("resnet9", 6_573_120)],
+)
+def test_the_networks_have_their_published_sizes(name, parameters):
+    network = registry.model(name).build({}, Purpose(10, 32))
+    assert sum(each.numel() for each in network.parameters()) == parameters
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("quality=150", "it must be at most 100"),
+        ("quality=0", "it must be above 0"),
+        ("quality=high", "write it like 0.94, 94 or 94%"),
+        ("quality=0,94", "write it like 0.94, 94 or 94%"),
+        ("quality_metric=f1", "this dataset has no f1"),
+        ("validation=digits", "`validation` is the data that is trained on"),
+        ("matrix.price_per_hour=[1,2]", "`price_per_hour` is no axis"),
+        ("step=missing.py:step", "there is no file"),
+        ("model=none", "this kind needs a model"),
+    ],
+)
+def test_mistakes_are_named(project, change, message):
+    project.write("spec.yaml", "kind: train\ndataset: digits\nmodel: convnet\nquality: 0.9")
+    assert message in project.quick("check", "spec.yaml", "--set", change, status=2)
