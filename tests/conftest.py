@@ -1,7 +1,11 @@
+import os
+
 import pytest
 from hypothesis import settings
 from project import Project
 
+# Two tests run at once, and OpenMP threads that spin while they wait would slow both tenfold.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

@@ -2,7 +2,6 @@
 
 import json
 from decimal import Decimal
-from itertools import chain
 from typing import Any
 
 from benchlib.exchange.runs import Run
@@ -50,4 +49,4 @@ def _inference_figures(metrics: dict[str, float]) -> dict[str, float]:
 def _log(curve: list[dict[str, Any]], metric: str) -> str:
     header = ["epoch", "hours", *_qualities(curve[0]["scores"] if curve else {metric: 0})]
     rows = ([f"{each['epoch']:g}", each["seconds"] / 3600, *_qualities(each["scores"]).values()] for each in curve)
-    return "".join("\t".join(map(str, row)) + "\n" for row in chain([header], rows))
+    return "\n".join(["\t".join(header), *("\t".join(map(str, row)) for row in rows), ""])
