@@ -6,5 +6,5 @@ epochs: 2
 matrix:
   loader: [pytorch, webdataset]
   workers: [0, 2]
-repeats: 10
+repeats: 5
 compare: {axis: loader, baseline: pytorch}

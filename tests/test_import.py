@@ -27,6 +27,8 @@ def imported(project, files, status=0):
         LOG.replace("\t", "\t\t"),
         LOG.replace("\t", ","),
         LOG.replace("\t", ";").replace(".", ","),
+        "epoch\thours\ttop1Accuracy\tat\n1\t1.5\t94\t2018-04-20 10:00\n",
+        "epoch   hours top1Accuracy\n1\t1.5\t94\n",
         "My run\n\n" + LOG.upper(),
         "top1Accuracy\thours\tepoch\n90.1\t0.5\t1\n94.2\t1.5\t2\n",
         "epoch\thours\ttop1Accuracy\n0.5\t1\t93.99\n0.5\t1.2\t\n0.5\t1.5\t94\n1\t2\t93\n2\t3\t95\n",
@@ -49,6 +51,9 @@ def test_a_whole_folder(project):
             "CIFAR10/train/no_log.json": {},
             "CIFAR10/inference/net_v1.5.json": {"latency": 2, "cost": 1e-6, "accuracy": 94.5},
             "CIFAR10/inference/poor.json": {"latency": 1, "top1Accuracy": 93},
+            "CIFAR10/inference/net@224.fp16.json": {"latency": 2, "accuracy": 95},
+            "CIFAR10/inference/silent.json": {"latency": 1},
+            "old/CIFAR10/train/no_log.json": {},
             "ImageNet/train/net_v1.5.json": {},
             "ImageNet/train/net_v1.5.tsv": "epoch\thours\ttop1Accuracy\ttop5Accuracy\n1\t7\t94\t92\n2\t8\t76\t93\n",
             "SQuAD/train/fraction.json": {},
@@ -61,7 +66,10 @@ def test_a_whole_folder(project):
     assert {name: (each["hours"], each["cost"], each["latency_ms"]) for name, each in found.items()} == {
         "CIFAR10/train/net_v1.5": ("1.5", "", ""),
         "CIFAR10/train/short": ("", "", ""),
-        "CIFAR10/train/no_log": ("", "", ""),
+        "CIFAR10/train/CIFAR10/train/no_log.json": ("", "", ""),
+        "CIFAR10/train/old/CIFAR10/train/no_log.json": ("", "", ""),
+        "CIFAR10/inference/net@224.fp16": ("", "", "2"),
+        "CIFAR10/inference/silent": ("", "", "1"),
         "CIFAR10/inference/net_v1.5": ("", "1e-06", "2"),
         "CIFAR10/inference/poor": ("", "", "1"),
         "ImageNet/train/net_v1.5": ("8", "", ""),
@@ -77,7 +85,8 @@ def test_a_whole_folder(project):
         ranks = [
             row.split("\t")[:3] for row in page.locator(".leaderboard").first.locator("tbody tr").all_inner_texts()
         ]
-        assert ranks == [["1", "net_v1.5", "imported"], ["", "poor", "imported"]]
+        assert [row[:2] for row in ranks] == [["1", "net@224.fp16"], ["1", "net_v1.5"], ["", "poor"], ["", "silent"]]
+        assert {row[2] for row in ranks} == {"imported"}
 
 
 @pytest.mark.parametrize(
@@ -85,7 +94,7 @@ def test_a_whole_folder(project):
     [
         ("CIFAR10/train/a.tsv", LOG.replace("1.5", "soon"), "a.tsv:3: hours is `soon`"),
         ("CIFAR10/train/a.tsv", LOG.replace("1.5", "1,500"), "a.tsv:3: the comma in hours"),
-        ("CIFAR10/train/a.tsv", LOG.replace("\t1.5", ""), "a.tsv:3: 2 values stand under 3 columns"),
+        ("CIFAR10/train/a.tsv", LOG.replace("\t1.5", ""), "a.tsv:3: the header has 3 columns and this row 2"),
         ("CIFAR10/train/a.tsv", LOG.replace("95", "950"), "a.tsv:4: top1Accuracy is 950"),
         ("CIFAR10/train/a.tsv", LOG.replace("hours", "minutes"), "a.tsv:1: no line names the columns hours"),
         ("CIFAR10/train/a.json", '{\n"costPerHour": -1}', "a.json:2: costPerHour is `-1`"),

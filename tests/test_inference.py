@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+from PIL import Image
 from project import require
 
 PLANTED = f"kind: inference\nsource: {Path(__file__).parent}\nrepeats: 1\n"
@@ -56,6 +58,25 @@ def test_loadgens_scenarios_and_the_time_spent_queueing(project):
     project.quick("export", "mllog", "spec.yaml", "-o", "logs")
     summaries = [file.read_text() for file in project.folder.glob("logs/*/run_1/mlperf_log_summary.txt")]
     assert sorted(re.search(r"Scenario : (\w+)", text)[1] for text in summaries) == sorted(rows)
+    project.quick("export", "dawnbench", "spec.yaml", "-o", "out")
+    project.quick("import", "dawnbench", "out")
+    assert sorted(entry["scenario"] for entry in project.table("entries", "dawnbench")) == sorted(rows)
+
+
+def test_weights_are_followed_and_classes_numbered_as_in_training(project):
+    for split, names in (("train", "abc"), ("val", "ac")):
+        for name in names:
+            colour = tuple(255 * (each == name) for each in "abc")
+            Image.new("RGB", (1, 1), colour).save(project.write(f"images/{split}/{name}/0.png", b""))
+    project.write("net.py", "from torch import nn\nnet = nn.Sequential(nn.Flatten(), nn.Linear(3, 3, bias=False))")
+    torch.save({"1.weight": torch.eye(3)}, project.folder / "right.pt")
+    spec = "kind: inference\ndataset: {name: imagefolder, path: images}\nmodel: net.py:net\nrepeats: 1\n"
+    project.write("spec.yaml", spec + "weights: right.pt")
+    project.run()
+    assert project.table("trials")[0]["accuracy"] == "1"
+    project.write("other.yaml", spec)
+    torch.save({"1.weight": -torch.eye(3)}, project.folder / "right.pt")
+    assert all("1 to run" in project.quick("plan", name) for name in ("spec.yaml", "other.yaml"))
 
 
 def test_a_variant_that_answers_otherwise_is_invalid(project):

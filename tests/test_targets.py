@@ -5,6 +5,7 @@ import csv
 import pytest
 
 from benchlib.core.contracts import Metric
+from benchlib.results.derived import with_derived
 from benchlib.results.measured import Measured
 from benchlib.results.speedups import write_speedups
 from benchlib.results.summary import summarise
@@ -55,6 +56,19 @@ def test_a_miss_can_prove_its_side_slower_and_nothing_else():
     assert compared(stopped_late, quick)[0][TIME].verdict == "faster"
     assert compared(stopped_early, quick)[0][TIME].verdict == "inconclusive"
     assert compared(stopped_early, stopped_late)[0][TIME].verdict == "inconclusive"
+
+
+def test_a_crash_among_finished_runs_is_a_miss():
+    records = runs([1, 2, 3]).records
+    records[2] |= {"status": "oom", "metrics": {}}
+    assert Measured("", {}, {}, with_derived(records, None)).misses == 1
+
+
+def test_a_model_below_the_target_is_no_baseline():
+    sides = [runs([1, 1.1, 1], side="old"), runs([5, 5.1, 5], side="new")]
+    sides[0].records[0]["metrics"]["reached_target"] = 0
+    rows = summarise(sides, Metric(TIME, "lower"), Comparison("side", "old", 0.02)).rows
+    assert [(row.ratio, row.verdict) for row in rows if row.metric == TIME] == [(None, "baseline"), (None, None)]
 
 
 def test_the_combined_speed_up_stands_beside_the_product(tmp_path):

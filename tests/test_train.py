@@ -55,9 +55,9 @@ def test_a_run_that_misses_or_diverges_is_shown_and_has_no_time(known):
     assert known.output.count("missed the quality target in 1 of 1 runs") == 2
 
 
-@pytest.mark.parametrize("target", ["0.94", "94%", '"94 %"', "94.0"])
-def test_a_target_is_the_same_however_it_is_written(known, target):
-    assert json.loads(known.quick("plan", "spec.yaml", "--json", "--set", f"quality={target}"))["to_run"] == 0
+@pytest.mark.parametrize("change", ["quality=0.94", "quality=94%", "quality=94.0 %", "quality_metric=top1Accuracy"])
+def test_a_target_is_the_same_however_it_is_written(known, change):
+    assert json.loads(known.quick("plan", "spec.yaml", "--json", "--set", change))["to_run"] == 0
 
 
 def test_a_new_price_changes_the_cost_and_runs_nothing(known, project):
@@ -81,7 +81,7 @@ def test_export_and_import_return_the_same_times_and_costs(known, project):
     with browse(project.report) as page:
         assert page.complaints == []
         by_time, by_cost = (each.locator("tbody tr").all_inner_texts() for each in page.locator(".leaderboard").all())
-        assert [row.split("\t")[0] for row in by_time] == ["1", "2", "", "", "", ""]
+        assert [row.split("\t")[0] for row in by_time] == ["1", "1", "", "", "", ""]
         assert sum("imported" in row for row in by_cost) == 3
         curves = page.locator(".chart").first
         assert curves.locator("[aria-roledescription=point]").count() == len(known.table("curves"))
@@ -107,6 +107,17 @@ def test_mlperf_logging_reads_the_logs_and_finds_its_common_rules_met(known, tmp
             checker.configured_checks(lines[:-1], rules)
             assert checker.has_messages()
     assert sorted(endings.values()) == ["aborted", "aborted", "success"]
+
+
+def test_a_run_that_times_out_is_exported_as_a_miss(project):
+    project.write(
+        "spec.yaml", f"kind: train\n{PLANTED}quality: 1\ntimeout: 0.1\nmodel: {{name: planted.py:Pupil, steps: 1}}"
+    )
+    project.run(status=1)
+    assert project.headline("reached_target", "metric")["reached_target"]["value"] == "0"
+    for form in ("dawnbench", "mllog"):
+        assert "Wrote 1 run" in project.quick("export", form, "spec.yaml", "-o", "out")
+    assert '"status": "aborted"' in (project.folder / "out/spec/result_0.txt").read_text()
 
 
 def test_own_optimizer_and_step_follow_the_schedule_until_time_runs_out(project):
@@ -147,7 +158,7 @@ def test_real_digits_are_learnt_by_two_ranks_with_uneven_shards(project):
     assert {"ids", "count", "labels", "pixels", "held out", "weights"} <= set(record["checks"])
 
 
-def test_a_folder_of_splits_is_judged_by_class_name_and_must_not_leak(project):
+def test_a_folder_of_splits_is_judged_by_class_name_and_a_leak_is_noted(project):
     from PIL import Image
 
     for split, names in (("train", "abc"), ("val", "bc")):  # without `a`, val numbers its classes otherwise
@@ -155,13 +166,15 @@ def test_a_folder_of_splits_is_judged_by_class_name_and_must_not_leak(project):
             for shade in range(6):
                 colour = [200 + shade + 20 * (split == "val") if each == name else 0 for each in "abc"]
                 Image.new("RGB", (8, 8), tuple(colour)).save(project.write(f"images/{split}/{name}/{shade}.png", b""))
-    shutil.copytree(project.folder / "images/train", project.folder / "copy")
+    shutil.copytree(project.folder / "images/train/b", project.folder / "copy/b")
     spec = "kind: train\ndataset: {name: imagefolder, path: images}\nmodel: convnet\nquality: 100%\nbatch_size: 6\n"
     project.write("spec.yaml", spec + "repeats: 1\ninclude: [{validation: {name: imagefolder, path: copy}}]")
     project.run(status=1)
     apart, leaking = project.table("trials")
     assert (apart["accuracy"], apart["held_out_samples"], apart["validation.path"]) == ("1", "12", "images/val")
-    assert leaking["status"] == "invalid" and "are held out too" in leaking["reason"]
+    notes = project.headline("seconds_to_quality", "configuration")
+    assert "has trained on 100% of its held-out items" in notes[leaking["configuration"]]["note"]
+    assert "has trained on" not in notes[apart["configuration"]]["note"]
 
 
 @pytest.mark.parametrize(
@@ -184,6 +197,9 @@ def test_the_networks_have_their_published_sizes(name, parameters):
         ("validation=digits", "`validation` is the data that is trained on"),
         ("matrix.price_per_hour=[1,2]", "`price_per_hour` is no axis"),
         ("step=missing.py:step", "there is no file"),
+        ("target=0.94", "write `quality: 0.94`"),
+        ("price=3", "did you mean price_per_hour?"),
+        ("augment=true", "write any of [shift, flip, cutout]"),
         ("model=none", "this kind needs a model"),
     ],
 )

@@ -13,7 +13,9 @@ from benchlib.workflow.staging import lock
 
 
 def main(arguments: Namespace) -> int:
-    store, new = Store(arguments.directory), read_entries(arguments.folder)
+    store, (new, stray_logs) = Store(arguments.directory), read_entries(arguments.folder)
+    for log in stray_logs:
+        print(printable(f"note: {log} is left out, since no .json has its name"))
     with open(lock(store)):
         _add(new, store)
     return 0

@@ -133,6 +133,7 @@ class Needs:
     modules: list[str] = field(default_factory=list)  # benchlib's own
     libraries: list[str] = field(default_factory=list)
     plugins: list[str] = field(default_factory=list)
+    inputs: list[str] = field(default_factory=list)  # files that its settings name
     command: list[str] = field(default_factory=list)  # its words, with those of a shell's script
     watched: dict[str, bool] = field(default_factory=dict)
     format: str | None = None
@@ -182,8 +183,12 @@ class Kind(Component, ABC):
     open_ended: ClassVar[bool] = False
     # Other places where a setting may be written.
     aliases: ClassVar[Mapping[str, str]] = {}
+    # What to suggest for a name that people try, and that is no near spelling.
+    hints: ClassVar[Mapping[str, str]] = {}
     # For a kind with a price: its cost metric, and the metric in seconds that is paid for.
     billed: ClassVar[tuple[str, str] | None] = None
+    # The metrics that a run has only if it reaches its target.
+    until_target: ClassVar[Sequence[str]] = ()
 
     def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
         """With the defaults that follow from other settings, before any is reviewed."""

@@ -25,8 +25,8 @@ def whole(minimum: int, maximum: int | None = None) -> Schema:
     return {"type": "integer", "minimum": minimum} | ({} if maximum is None else {"maximum": maximum})
 
 
-def choice(*values: str) -> Schema:
-    return {"enum": list(values)}
+def choice(*values: str, **synonyms: str) -> Schema:
+    return {"enum": list(values)} | ({"synonyms": synonyms} if synonyms else {})
 
 
 def list_of(items: Schema, at_least: int = 0) -> Schema:

@@ -60,12 +60,15 @@ def _questions(content: Any, file: Path) -> Iterator[Question]:
         for entry in paragraph["qas"]:
             if not entry["answers"]:
                 raise Invalid(f"{file}: question {entry['id']} has no answer, as in SQuAD 2.0; use version 1.1")
-            answers = [str(answer["text"]) for answer in entry["answers"]]
-            context, start = paragraph["context"], int(entry["answers"][0]["answer_start"])
-            if not context.startswith(answers[0], start):
+            try:
+                answers = [str(answer["text"]) for answer in entry["answers"]]
+                context, start = paragraph["context"], int(entry["answers"][0]["answer_start"])
+                is_there, question = context.startswith(answers[0], start), entry["question"].strip()
+            except (AttributeError, OverflowError, TypeError, ValueError):
+                raise Invalid(f"{file}: question {entry['id']} lacks a text or a whole answer_start; add it") from None
+            if start < 0 or not is_there:
                 raise Invalid(f"{file}: the answer to {entry['id']} is not at its answer_start; correct that")
-            asked = {"id": str(entry["id"]), "question": entry["question"].strip()}
-            yield asked | {"context": context, "answers": answers, "start": start}
+            yield {"id": str(entry["id"]), "question": question, "context": context, "answers": answers, "start": start}
 
 
 COMPONENT = Squad()

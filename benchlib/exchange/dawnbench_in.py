@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
@@ -16,10 +17,10 @@ from benchlib.support.files import walk
 
 ENTRY_COLUMNS = (
     *("task", "mode", "name", "hours", "cost", "latency_ms", "cost_per_10k_items"),
-    *("quality", "quality_metric", "target", "model", "hardware", "framework", "author", "date", "note"),
+    *("quality", "quality_metric", "target", "scenario", "model", "hardware", "framework", "author", "date", "note"),
 )
 _MODES = ("train", "inference")
-_E_MAIL = re.compile(r"[<(]?(mailto:)?[\w.+%-]{1,64}@[\w-]+(\.[\w-]+)*\.[^\W\d]{2,}[>)]?")
+_E_MAIL = re.compile(r"[<(]?(mailto:)?[\w.+%-]{1,64}@(?!\d+\.)[\w-]+(\.[\w-]+)*\.[^\W\d_]{2,}(?![^\W_])[>)]?")
 
 Row = dict[str, Any]
 
@@ -29,25 +30,26 @@ def key_of(row: Row) -> tuple[str, str, str]:
     return row["task"], row["mode"], row["name"]
 
 
-def read_entries(folder: Path) -> list[Row]:
-    """Raises one Refusal with the problems of all."""
-    files = list(walk(folder)) if folder.is_dir() else []
+def read_entries(folder: Path) -> tuple[list[Row], list[Path]]:
+    """With the logs that belong to none. Raises one Refusal with the problems of all."""
+    if not folder.is_dir():
+        raise Refusal(f"{folder}: this is no folder; name one that holds TASK/train/NAME.json")
+    files = [file for file in walk(folder) if file.parent.resolve().name.lower() in _MODES]
     logs = {(file.parent, file.stem.lower()): file for file in files if file.suffix.lower() == ".tsv"}
-    found: dict[tuple[str, str, str], tuple[Path, Row]] = {}
+    rows: dict[Path, Row] = {}
     complaints: list[str] = []
-    for file in files:
-        if file.suffix.lower() != ".json" or file.parent.resolve().name.lower() not in _MODES:
-            continue
+    for file in (each for each in files if each.suffix.lower() == ".json"):
         try:
-            row = _Entry(file).row(logs.get((file.parent, file.stem.lower())))
+            rows[file] = _Entry(file).row(logs.pop((file.parent, file.stem.lower()), None))
         except Refusal as refusal:
             complaints += refusal.args
-            continue
-        if (twin := found.setdefault(key_of(row), (file, row))[0]) != file:
-            complaints.append(f"{file}:1: {twin} has the same task and name; rename one")
-    if complaints or not found:
+    if complaints or not rows:
         raise Refusal(*complaints or [f"{folder}: no entry is here; name a folder that holds TASK/train/NAME.json"])
-    return [row for _, row in found.values()]
+    namesakes = Counter(map(key_of, rows.values()))
+    for file, row in rows.items():
+        if namesakes[key_of(row)] > 1:
+            row["name"] = _E_MAIL.sub("", str(file.relative_to(folder)))
+    return list(rows.values()), list(logs.values())
 
 
 class _Entry:
@@ -62,7 +64,8 @@ class _Entry:
         self._fields = {plain(key): value for key, value in content.items()}
         misc = self._fields.get("misc")
         # What `benchlib export` adds.
-        self._exported = misc.get("benchlib") if isinstance(misc, dict) else None
+        exported = misc.get("benchlib") if isinstance(misc, dict) else None
+        self._exported: dict[str, Any] = exported if isinstance(exported, dict) else {}
         self._notes: list[str] = []
 
     def row(self, log: Path | None) -> Row:
@@ -71,14 +74,16 @@ class _Entry:
         row: Row = {"task": task, "mode": folder.name.lower(), "name": self._file.stem}
         row |= {name: self._fields.get(name) or "" for name in ("model", "hardware", "framework", "author")}
         row = {name: " ".join(_E_MAIL.sub("", str(text)).split()) for name, text in row.items()}
+        row["name"] = row["name"] or "unnamed"
         figures = self._training(log, metric, target) if row["mode"] == "train" else self._inference(metric)
         figures["target"] = target
         row |= {name: float(value) for name, value in figures.items() if value is not None}
+        row["scenario"] = str(self._exported.get("scenario", ""))
         return row | {"quality_metric": metric, "date": self._date(), "note": "; ".join(self._notes)}
 
     def _goal(self, folder: str) -> tuple[str, str, Decimal | None]:
         contest = CONTESTS.get(plain(folder))
-        if isinstance(self._exported, dict) and (metric := str(self._exported.get("qualityMetric"))) in COLUMNS:
+        if (metric := str(self._exported.get("qualityMetric"))) in COLUMNS:
             target = amount(str(self._exported.get("target")), self._place("target"), "target")
             return contest.name if contest else folder, metric, target
         if not contest:
@@ -90,6 +95,7 @@ class _Entry:
         rows, price = read_log(log, COLUMNS[metric][0]) if log else [], self._number("costPerHour")
         if not rows or not target:
             self._notes.append("its log has no evaluation" if log else "it has no .tsv log of the same name")
+            self._notes += [f"the run was {self._exported['status']}"] if "status" in self._exported else []
             return {}
         best = max(rows, key=lambda row: row.quality)
         scale = self._scale(best.quality, metric, f"{log}:{best.line}")
@@ -121,7 +127,9 @@ class _Entry:
         column, scale = COLUMNS[metric]
         if highest > 100:
             raise Refusal(f"{place}: {column} is {highest}, above 100%; correct it")
-        return scale if self._exported else 100 if highest > 1 else 1
+        found = scale if self._exported else 100 if highest > 1 else 1
+        self._notes += [f"its {column} is read as {'percent' if found > 1 else 'a fraction'}"] if found != scale else []
+        return found
 
     def _number(self, name: str) -> Decimal | None:
         return amount(str(self._fields.get(plain(name))), self._place(name), name)

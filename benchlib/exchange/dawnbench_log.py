@@ -53,20 +53,21 @@ def read_log(path: Path, column: str) -> list[Row]:
     if start is None:
         raise Refusal(f"{path}:1: no line names the columns hours and {column}; add a header")
     separator = next((each for each in _SEPARATORS if each in lines[start - 1][1]), " ")
-    # Some logs line their columns up with spaces, or with several tabs.
-    if separator == "\t" and any(re.search(r"\d +\d|[a-z]\t\t+[a-z]", line) for _, line in lines[start - 1 :]):
-        separator = " "
-    header = list(map(plain, _cells(lines[start - 1][1], separator)))
+    header = list(map(plain, _cells(re.sub("\t+", "\t", lines[start - 1][1]), separator)))
+    if not {"hours", plain(column)} <= set(header):
+        header = list(map(plain, lines[start - 1][1].split()))
     if header.count("hours") != 1 or header.count(plain(column)) != 1:
         raise Refusal(f"{path}:{start}: the header needs hours and {column} once each, between tabs; correct it")
     rows = []
     for number, line in lines[start:]:
         cells, place = _cells(line, separator), f"{path}:{number}"
+        if separator == "\t" and len(line.split()) == len(header) != len(cells):  # lined up with spaces or more tabs
+            cells = line.split()
         if not any(cells) or line.startswith("#") or list(map(plain, cells)) == header:
             continue
         if any(cells[len(header) :]) or len(cells) <= max(header.index("hours"), header.index(plain(column))):
             raise Refusal(
-                f"{place}: {len(cells)} values stand under {len(header)} columns; give each one, between tabs"
+                f"{place}: the header has {len(header)} columns and this row {len(cells)}; fill each, or leave it empty"
             )
         hours, quality = (amount(cells[header.index(plain(name))], place, name) for name in ("hours", column))
         if hours is None and quality is not None:

@@ -24,7 +24,9 @@ def files_of(run: Run, author: str) -> dict[str, str]:
         "misc": {"benchlib": ours, "seed": record["seed"], "batchSize": settings["batch_size"]},
     }
     if record["kind"] == "inference":
-        entry["misc"] |= {"runtime": settings["runtime"], "scenario": settings["scenario"]}
+        # Its latency is no mean of single items, so it belongs on another leaderboard.
+        ours |= {} if settings["scenario"] == "sequential" else {"scenario": settings["scenario"]}
+        entry["misc"]["runtime"] = settings["runtime"]
         return {f"{stem}.json": _json(entry | _inference_figures(record["metrics"]))}
     price = {} if settings["price_per_hour"] is None else {"costPerHour": settings["price_per_hour"]}
     # The curve of a run that failed its checks may cross the target, and would be read as a result.

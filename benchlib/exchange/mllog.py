@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 from benchlib.core.contracts import REACHED
@@ -17,10 +18,9 @@ def files_of(run: Run, author: str) -> dict[str, str]:
     repeat = run.record["repeat"]
     if run.record["kind"] == "inference":
         return {f"{run.name}/run_{repeat}/{name}": text for name, text in run.series.get("loadgen", {}).items()}
-    if "curve" not in run.series:
-        return {}
-    start = run.series["run_started"]
-    events = [*_opening(run, author, run.series["began"] - start), *_course(run)]
+    began = datetime.fromisoformat(run.record["started"]).timestamp()
+    start = run.series.get("run_started", began)  # a run that was killed has left no series
+    events = [*_opening(run, author, began - start), *_course(run)]
     return {f"{run.name}/result_{repeat - 1}.txt": "".join(_line(start, *event) for event in events)}
 
 
@@ -63,7 +63,7 @@ def _opening(run: Run, author: str, began: float) -> Iterator[_Event]:
 def _course(run: Run) -> Iterator[_Event]:
     """A block is the training between two evaluations."""
     last = {"epoch": 0, "samples": 0, "seconds": 0, "training_seconds": 0}
-    for point in run.series["curve"]:
+    for point in run.series.get("curve", []):
         block = {"first_epoch_num": math.floor(last["epoch"]) + 1}
         paused = last["seconds"] + point["training_seconds"] - last["training_seconds"]
         place = {"epoch_num": point["epoch"], "samples_count": point["samples"]}

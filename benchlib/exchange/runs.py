@@ -9,10 +9,10 @@ from benchlib.core.contracts import Refusal
 from benchlib.core.settings import Settings, caption
 from benchlib.plan.model import Entry, Plan
 from benchlib.results.dawnbench import task_name
-from benchlib.results.prices import priced
+from benchlib.results.derived import with_derived
 from benchlib.support import registry
-from benchlib.support.records import Record, read_series
-from benchlib.support.store import Store
+from benchlib.support.records import Record, read_record, read_series, stored_attempts
+from benchlib.support.store import Store, record_name
 
 _LONGEST_NAME = 120
 
@@ -35,25 +35,28 @@ class Run:
 
 def finished_runs(plan: Plan, store: Store) -> Iterator[Run]:
     """Those that missed the target too: without them, the others would look typical."""
+    attempts = stored_attempts(store)
     for spec in plan.specs:
         if not registry.kind(spec.kind).billed:
             raise Refusal(f"{spec.path}:1: a {spec.kind} spec has no such results; name a train or inference spec")
         entries = plan.entries[spec.name]
-        # A trial that is waiting for a retry must not hold up the others.
-        if waiting := [each for entry in entries for each in entry.pending if "retry" not in (each.reason or "")]:
+        # A trial that is waiting for a retry has a record, which counts until then.
+        if waiting := [
+            each for entry in entries for each in entry.pending if not (each.reason or "").startswith("retry")
+        ]:
             raise Refusal(f"{spec.path}: {len(waiting)} trials are still to run ({waiting[0].reason}); run it first")
         names = [re.sub(r"[^\w.=-]+", "_", f"{spec.name} {caption(each.configuration.labels)}") for each in entries]
         for name, entry in zip(names, entries, strict=True):
             unique = name[:_LONGEST_NAME].rstrip("_")
             unique += f"_{entry.identity.key}" if names.count(name) > 1 or name[_LONGEST_NAME:] else ""
-            yield from _runs_of(entry, unique + ("_smoke" if spec.smoke else ""), store)
+            yield from _runs_of(entry, unique + ("_smoke" if spec.smoke else ""), store, attempts)
 
 
-def _runs_of(entry: Entry, name: str, store: Store) -> Iterator[Run]:
+def _runs_of(entry: Entry, name: str, store: Store, attempts: dict[str, list[int]]) -> Iterator[Run]:
     settings = entry.configuration.settings
-    records = [trial.record for trial in entry.trials if trial.record]
-    counted = max((record["metrics"].get("held_out_samples", 0) for record in records), default=0)
-    task = task_name(settings["dataset"] or settings["validation"], counted)
+    stored = (each.record or read_record(store, record_name(each.key, attempts[each.key][0])) for each in entry.trials)
+    records = with_derived(list(filter(None, stored)), settings["price_per_hour"])
+    task = task_name(settings, max(record["metrics"].get("held_out_samples", 0) for record in records))
     for record in records:
         if record["status"] == "ok" or record["at_least"]:
-            yield Run(name, task, settings, priced(record, settings["price_per_hour"]), read_series(store, record))
+            yield Run(name, task, settings, record, read_series(store, record))

@@ -51,7 +51,7 @@ class Dependencies:
             used.add_libraries(needs.libraries, used.interpreter())
         for reference in needs.plugins:
             used.add_plugin(reference)
-        for pattern in placeholders.inputs(settings):
+        for pattern in [*placeholders.inputs(settings), *needs.inputs]:
             used.add_input(pattern)
         return used
 

@@ -60,6 +60,10 @@ class Board:
         eligible = (each for each in self.standings if by in each.figures and not each.obstacle)
         return sorted(eligible, key=lambda each: each.figures[by])
 
+    def rank(self, standing: Standing, by: str) -> int:
+        """Equal figures share theirs."""
+        return 1 + sum(each.figures[by] < standing.figures[by] for each in self.ranked(by))
+
     def unranked(self, by: str) -> list[Standing]:
         return [each for each in self.standings if by not in each.figures or each.obstacle]
 
@@ -68,7 +72,8 @@ class Board:
         sign, front = -1 if against == "quality" else 1, list[Standing]()
         known = (each for each in self.ranked("time") if against in each.figures)
         for each in sorted(known, key=lambda each: (each.figures["time"], sign * each.figures[against])):
-            if not front or sign * each.figures[against] < sign * front[-1].figures[against]:
+            ties = front and all(each.figures[name] == front[-1].figures[name] for name in ("time", against))
+            if not front or ties or sign * each.figures[against] < sign * front[-1].figures[against]:
                 front.append(each)
         return front
 
@@ -92,10 +97,12 @@ def leaderboards(specs: list[Findings], imported: Entries) -> list[Board]:
 
 
 def _goal(result: Result, kind: str, findings: Findings) -> Goal:
-    dataset = result.setting("dataset") or result.setting("validation")
     # A configuration whose runs all diverged has counted nothing.
     counts = (each.typical("held_out_samples") for each in [result, *findings.results])
-    task, target = task_name(dataset, next(filter(None, counts), None)), _number(result.setting("quality"))
+    task, target = (
+        task_name(result.described["settings"], next(filter(None, counts), None)),
+        _number(result.setting("quality")),
+    )
     return Goal(
         task, kind, result.setting("quality_metric"), target, result.setting("scenario").replace("sequential", "")
     )
@@ -107,9 +114,10 @@ def _own(result: Result, cost: str, findings: Findings) -> Standing:
     return Standing(
         result.name if result.labels else findings.name,
         False,
-        {name: float(row["value"]) for name, row in known.items()},
+        {name: _rounded(float(row["value"])) for name, row in known.items()},
         {name: (row["low"], row["high"]) for name, row in known.items()},
         f"missed the target in {result.misses} of {len(result.trials)} runs" if result.misses else "",
+        "" if result.misses else result.row["note"],
     )
 
 
@@ -117,7 +125,8 @@ def imported_entries(store: Store) -> Entries:
     entries = defaultdict(list)
     try:
         for row in read_sheet(store.entries_csv) if store.entries_csv.exists() else []:
-            entries[Goal(row["task"], row["mode"], row["quality_metric"], _number(row["target"]))].append(_entry(row))
+            goal = Goal(row["task"], row["mode"], row["quality_metric"], _number(row["target"]), row["scenario"])
+            entries[goal].append(_entry(row))
     except (KeyError, ValueError):
         raise Refusal(f"{store.entries_csv}: this is not as benchlib wrote it; remove it, and import again") from None
     return entries
@@ -129,9 +138,17 @@ def _entry(row: dict[str, str]) -> Standing:
     figures = {name: float(row[column]) for name, column in (columns | {"quality": "quality"}).items() if row[column]}
     if trains and "time" in figures:
         figures["time"] *= 3600
-    missed = row["quality"] and row["target"] and float(row["quality"]) < float(row["target"])
+    missed = row["target"] and float(row["quality"] or 0) < float(row["target"])
+    obstacle = "" if not missed else "missed the target" if row["quality"] else "its quality is unknown"
     described = "; ".join(filter(None, [row["model"], row["hardware"], row["note"]]))
-    return Standing(row["name"], True, figures, {}, "missed the target" if missed else "", described)
+    return Standing(
+        row["name"], True, {name: _rounded(each) for name, each in figures.items()}, {}, obstacle, described
+    )
+
+
+def _rounded(value: float) -> float:
+    """A run and its imported copy differ in the last digits."""
+    return float(f"{value:.9g}")
 
 
 def _number(text: str) -> float | None:

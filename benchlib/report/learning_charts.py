@@ -46,7 +46,9 @@ def curve_charts(findings: Findings) -> list[dict[str, Any]]:
 def _curves(points: pd.DataFrame, metric: str) -> dict[str, Any]:
     marks = _by_configuration(list(points["configuration"]))
     y = alt.Y("quality:Q", title=metric, scale=alt.Scale(zero=False), axis=alt.Axis(format="~%"))
-    runs = alt.Chart(points).encode(x=alt.X("seconds:Q", title="seconds of training and evaluation"), y=y)
+    runs = alt.Chart(points).encode(
+        x=alt.X("seconds:Q", title="seconds of training and evaluation", axis=alt.Axis(tickCount=8)), y=y
+    )
     figures = [alt.Tooltip(f"{name}:Q", format=",.4~g") for name in ("quality", "seconds", "epoch")]
     targets = pd.DataFrame({"quality": points["target"].unique()})
     layers = [
@@ -97,8 +99,15 @@ def pareto_chart(board: Board, against: str) -> dict[str, Any] | None:
         return None
     points = pd.DataFrame(rows)
     base = alt.Chart(points).encode(
-        x=alt.X("time:Q", title=board.units["time"], scale=_scale(points["time"]), axis=alt.Axis(format="~g")),
-        y=alt.Y("other:Q", title=board.units[against], scale=_scale(points["other"]), axis=alt.Axis(format="~g")),
+        x=alt.X(
+            "time:Q", title=board.units["time"], scale=_scale(points["time"]), axis=alt.Axis(format=".4~g", tickCount=8)
+        ),
+        y=alt.Y(
+            "other:Q",
+            title=board.units[against],
+            scale=_scale(points["other"]),
+            axis=alt.Axis(format=".4~g", tickCount=8),
+        ),
     )
     origins = list(points["origin"].unique())
     palette = alt.Scale(domain=origins, range=["#8a8a8a" if each == "imported" else "#0072b2" for each in origins])

@@ -17,6 +17,7 @@ _METRIC_WORDS = {
     "seconds_to_quality": "seconds to quality",
     "latency_ms": "ms of latency",
 }
+_QUANTITIES = {"seconds_to_quality": "time to quality", "latency_ms": "latency"}
 _MOST_DETAILS = 8
 
 
@@ -39,6 +40,11 @@ def unit(findings: Findings) -> str:
     return _METRIC_WORDS.get(findings.metric, findings.metric)
 
 
+def quantity(findings: Findings) -> str:
+    """What a ratio is of."""
+    return _QUANTITIES.get(findings.metric) or unit(findings)
+
+
 def answer(findings: Findings) -> list[str]:
     """One sentence for each rival of the baseline, and any that a reader must not miss."""
     manifest = findings.manifest
@@ -58,8 +64,9 @@ def answer(findings: Findings) -> list[str]:
     if manifest["gate"]:
         sentences.append(f"{manifest['gate'].capitalize()}.")
     if manifest["failed"]:
+        fate = "give no time" if manifest["kind"] == "train" else "count in no figure"
         total = sum(len(result.trials) for result in findings.results)
-        sentences.append(f"{manifest['failed']} of {total} trials failed and count in no figure.")
+        sentences.append(f"{manifest['failed']} of {total} trials failed and {fate}.")
     return sentences
 
 
@@ -76,8 +83,11 @@ def _misses(findings: Findings) -> list[str]:
     sentences = []
     for result in missed[:_MOST_DETAILS]:
         subject = result.name if result.labels else "The model"
+        why = result.described["first_miss"].replace("missed the target of", "the target is")
         so = "It is slower than its baseline, and has no rank" if result.verdict == "slower" else "It has no rank"
-        sentences.append(f"{subject} missed the quality target in {result.misses} of {len(result.trials)} runs. {so}.")
+        sentences.append(
+            f"{subject} missed the quality target in {result.misses} of {len(result.trials)} runs ({why}). {so}."
+        )
     winners = [result for result in findings.results if result.verdict == "faster" and not result.row["ratio"]]
     sentences += [f"{result.name} is faster than its baseline, which missed it." for result in winners[:_MOST_DETAILS]]
     return sentences + ([f"{len(missed) - _MOST_DETAILS} more missed it too."] if missed[_MOST_DETAILS:] else [])
@@ -88,7 +98,7 @@ def _comparison(findings: Findings, result: Result) -> str:
     opening = f"With {result.group}, " if result.group else ""
     claim = f"{_level(findings, result)} is {_RELATIONS[result.verdict]} {_level(findings, baseline)}"
     interval = f" (95% interval {span(row['ratio_low'], row['ratio_high'])})" if row["ratio_low"] else ""
-    ratio = f"{figure(row['ratio'])} times the {unit(findings)}{interval}"
+    ratio = f"{figure(row['ratio'])} times the {quantity(findings)}{interval}"
     note = f" Note: {row['note']}." if row["note"] else ""
     return f"{opening}{claim}: {ratio}, {figure(row['value'])} against {figure(baseline.row['value'])}.{note}"
 
@@ -116,7 +126,7 @@ def _across_groups(findings: Findings, results: list[Result]) -> str:
     notes += " The report's table has more notes." if len(distinct) > 1 else ""
     return (
         f"{level} is {_RELATIONS[leading]} {baseline} in {extent} compared settings{rest}, "
-        f"at {ratios_text} times the {unit(findings)}.{notes}"
+        f"at {ratios_text} times the {quantity(findings)}.{notes}"
     )
 
 

@@ -1,7 +1,8 @@
 """DAWNBench's tasks, and its names for the quality metrics."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 
 class Contest(NamedTuple):
@@ -26,9 +27,11 @@ COLUMNS = {
 }
 
 
-def task_name(dataset: str, held_out_samples: float | None) -> str:
-    """DAWNBench's name only for a run that is judged on all of its held-out data, so that others do not pass for it."""
-    if dataset not in CONTESTS:
+def task_name(settings: Mapping[str, Any], held_out_samples: float | None) -> str:
+    """DAWNBench's name only for a run that is judged on its held-out data, so that others do not pass for it."""
+    judged = "validation" if settings.get("validation") else "dataset"
+    if (dataset := settings[judged]) not in CONTESTS:
         return re.sub(r"[^\w-]+", "-", dataset.rpartition("/")[2])
-    whole = round(held_out_samples or 0) == CONTESTS[dataset].held_out_samples
-    return CONTESTS[dataset].name if whole else f"{dataset}-subset"
+    is_cut = settings.get("holdout") or (settings.get(f"{judged}.limit") and settings[f"{judged}.split"] == "train")
+    is_whole = round(held_out_samples or 0) == CONTESTS[dataset].held_out_samples and not is_cut
+    return CONTESTS[dataset].name if is_whole else f"{dataset}-subset"

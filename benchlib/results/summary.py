@@ -61,7 +61,7 @@ def summarise(configurations: list[Measured], headline: Metric, comparison: Comp
         baseline = baselines.get(digest(each.group))
         valid = [record for record in each.records if record["status"] == "ok"]
         metrics = (metric for part in ("metrics", "at_least", "unmeasured") for one in valid for metric in one[part])
-        for metric in dict.fromkeys([headline.name, *metrics]):
+        for metric in dict.fromkeys([headline.name, *metrics, *([REACHED] if each.misses else [])]):
             row = _share_reached(each) if metric == REACHED and each.has_target else _typical(each, metric)
             if metric == headline.name:
                 row.notes += each.gathered("caveats")
@@ -81,6 +81,7 @@ def _typical(each: Measured, metric: str) -> Row:
     if lost := [record for record in each.records if record["status"] != "ok"]:
         row.notes.append(f"{len(lost)} of {len(each.records)} trials {lost[0]['status']}: {lost[0]['reason']}")
     if bounds := list(each.bounds(metric).values()):
+        row.n += len(bounds)
         # The runs that arrived are the lucky ones, so their mean would be too low.
         floor = f" and above {stats.typical(values + bounds).value:,.4g}" if min(values + bounds) > 0 else ""
         row.notes.append(
@@ -121,10 +122,9 @@ def _compare_headline(
 ) -> None:
     if baseline and (each.bounds(row.metric) or baseline.bounds(row.metric)):
         _judge_by_bounds(row, each, baseline, alpha, tolerance)
-    elif row.value and (each is baseline or not each.misses):
+    elif row.value:
         _compare(row, each, baseline, alpha)
         _judge(row, each, baseline, headline, tolerance)
-        row.notes += ["the baseline missed the target"] if baseline and baseline.misses and each is not baseline else []
 
 
 def _judge_by_bounds(row: Row, each: Measured, baseline: Measured, alpha: float, tolerance: float) -> None:
@@ -143,7 +143,9 @@ def _judge_by_bounds(row: Row, each: Measured, baseline: Measured, alpha: float,
 
 def _compare(row: Row, each: Measured, baseline: Measured | None, alpha: float) -> None:
     ours, theirs = each.values(row.metric), baseline.values(row.metric) if baseline else {}
-    if baseline and baseline.bounds(row.metric):
+    if each.misses:
+        row.notes.append("no ratio, since it missed the target")
+    elif baseline and baseline.misses:
         row.notes.append("no ratio, since the baseline missed the target")
     elif not theirs:
         row.notes.append("its baseline has no valid trial" if baseline else "its group has no baseline")

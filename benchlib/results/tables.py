@@ -7,8 +7,8 @@ from typing import Any
 from benchlib.core.contracts import FAILED, Metric
 from benchlib.core.settings import digest
 from benchlib.results.curves import write_curves
+from benchlib.results.derived import with_derived
 from benchlib.results.measured import Measured
-from benchlib.results.prices import priced
 from benchlib.results.sheets import write_sheet
 from benchlib.results.speedups import write_speedups
 from benchlib.results.summary import Row, summarise
@@ -68,7 +68,7 @@ def write_tables(order: dict[str, Any], store: Store) -> None:
 
 def _measured(described: dict[str, Any], store: Store) -> Measured:
     price = described["settings"].get("price_per_hour")
-    records = [priced(_record(store, name), price) for name in described["records"]]
+    records = with_derived([_record(store, name) for name in described["records"]], price)
     return Measured(described["key"], described["labels"], described["group"], records)
 
 
@@ -99,6 +99,7 @@ def _observations(each: Measured) -> dict[str, Any]:
     return {
         "seconds": fmean(record["duration_seconds"] for record in each.records),
         "misses": each.misses,
+        "first_miss": each.first_miss if each.misses else "",
         "checks": each.gathered("checks"),
         "unchecked": {check: why for record in each.records for check, why in record["unchecked"].items()},
         "warnings": each.gathered("warnings"),

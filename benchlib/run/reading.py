@@ -1,5 +1,6 @@
 """The first half of a conversion, in a process of its own: from a dataset to a spool, with the truth about it."""
 
+import hashlib
 import pickle
 import random
 from array import array
@@ -70,7 +71,7 @@ def _spool_images(dataset: Any, indices: list[int], facts: Converted, task: Task
     """Keep the readable images, numbered from 0 in the order of `indices`."""
     facts.content = "images"
     places = array("q", [_UNREADABLE]) * len(indices)
-    with (facts.folder / "samples").open("wb") as stream:
+    with (facts.folder / "samples").open("wb") as stream, facts.digests_file.open("w") as digests:
         # In the source's order, which lets a dataset stream through its archives.
         for position in sorted(range(len(indices)), key=indices.__getitem__):
             content, label = dataset[indices[position]]
@@ -81,6 +82,7 @@ def _spool_images(dataset: Any, indices: list[int], facts: Converted, task: Task
                 continue
             label = label if isinstance(label, bytes) else int(label)
             _note(facts, image, len(encoded), label)
+            print(hashlib.sha256(encoded).hexdigest()[:16], file=digests)
             places[position] = spool.append(stream, content, label)
     lost = sorted(index for index, place in zip(indices, places, strict=True) if place == _UNREADABLE)
     _name_unreadable(dataset, lost, facts, task.settings["dataset"])

@@ -25,6 +25,7 @@ def write(task: Task) -> Outcome:
     if source.content == "images":
         shutil.copytree(source.probes, data.probes)
         shutil.copy(source.labels_file, data.labels_file)
+        shutil.copy(source.digests_file, data.digests_file)
     data.payload.mkdir()
     registry.import_libraries(data_format)
     started = time.perf_counter()

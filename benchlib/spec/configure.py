@@ -1,7 +1,6 @@
 """From a cell as written to validated settings with their defaults."""
 
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,7 @@ from benchlib.core.settings import Settings, options_of
 from benchlib.spec.cells import UNREADABLE, Cell
 from benchlib.spec.document import Node, Place, Problems, Text
 from benchlib.spec.schema import component_options, structure
-from benchlib.spec.values import INVALID, known_spelling, read, suggestion
+from benchlib.spec.values import INVALID, bare, known_spelling, read, suggestion
 from benchlib.support import plugins, registry
 from benchlib.support.files import expand, locate
 from benchlib.support.interpreters import worker_python
@@ -95,7 +94,7 @@ class Configurer:
         if value is INVALID or not option.family:
             return value
         builtin = registry.builtin(option.family)
-        name = _component_named(value, builtin)
+        name = next((each for each in builtin if bare(each) == bare(value)), value)
         if name in builtin or registry.plugin_reference(option.family, name):
             return name
         assert isinstance(node, Text)
@@ -109,6 +108,8 @@ class Configurer:
     def _unknown(self, key: str) -> str:
         if key in structure(self._kind):
             return f"`{key}` applies to the whole spec; move it to the top level"
+        if hint := self._kind.hints.get(key.lower()):
+            return f"unknown setting `{key}`; did you mean {hint}?"
         options = {
             f"{setting}.{name}"
             for setting, option in self._kind.options.items()
@@ -181,9 +182,3 @@ class Configurer:
         review = registry.component(family, name).review
         for option, message in self._once((name, repr(options)), lambda: list(review(options, self._folder))):
             yield f"{setting}.{option}", message
-
-
-def _component_named(written: str, builtin: tuple[str, ...]) -> str:
-    """`CIFAR-10` is cifar10, and `FashionMNIST` is fashion-mnist."""
-    bare = re.sub(r"[-_ ]", "", written.lower())
-    return next((name for name in builtin if name.replace("-", "") == bare), written)

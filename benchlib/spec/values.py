@@ -43,6 +43,11 @@ def known_spelling(word: str, known: Collection[str]) -> str:
     return word if word in known else next((name for name in known if name.lower() == word.lower()), word)
 
 
+def bare(name: str) -> str:
+    """`CIFAR-10` is cifar10, and `single_stream` is SingleStream."""
+    return re.sub(r"[-_ ]", "", name.lower())
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     names = sorted(known)
     if close := difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.7):
@@ -79,7 +84,8 @@ def _scalar(text: Text, schema: Schema) -> Any:
     if not text and not text.quoted:
         return None
     if "enum" in schema:
-        return known_spelling(str(text), schema["enum"])
+        known = {bare(value): value for value in schema["enum"]} | schema.get("synonyms", {})
+        return known.get(bare(text), str(text))
     if schema.get("format") == "share":
         return _share(text)
     if kind == "boolean":
@@ -156,10 +162,14 @@ def _wrong_type(node: Node, wanted: str, schema: Schema) -> str:
         fix = f'a placeholder needs quotes: "{found}"'
     elif isinstance(node, Items):
         fix = "to try several values, list them under `matrix`"
+    elif wanted == "array" and "enum" in schema["items"] and found not in schema["items"]["enum"]:
+        fix = f"write any of {as_list(' '.join(schema['items']['enum']))}"
     elif isinstance(node, Text) and wanted == "array":
         fix = f"write {as_list(found.replace(',', ' '))}{': no shell splits it' if ' ' in found else ''}"
     elif wanted == "object":
         fix = f"write {{{', '.join(f'{key}: …' for key in schema.get('required', ['NAME']))}}}"
+    elif wanted == "integer" and number(found) is not None:
+        fix = "round it"
     elif wanted in ("integer", "number"):
         fix = "write digits alone, with a point for any decimals; several values go in a list under `matrix`"
     return f"must be {_TYPE_NAMES[wanted]}, not `{found}`; {fix}"

@@ -77,6 +77,14 @@ class Converted:
     def labels_file(self) -> Path:
         return self.folder / "labels.txt"
 
+    @property
+    def digests_file(self) -> Path:
+        return self.folder / "digests.txt"
+
+    def digests(self) -> list[str]:
+        """Of each image's bytes, in no particular order."""
+        return self.digests_file.read_text().split()
+
     def labels(self) -> list[int | bytes]:
         return read_labels(self.labels_file)
 

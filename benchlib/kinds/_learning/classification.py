@@ -1,7 +1,7 @@
 """Image classification."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from benchlib.core.contracts import Invalid, Outcome, Task, Unsupported
 from benchlib.core.loading import Purpose, Steps
 from benchlib.kinds._learning.augment import augmented
 from benchlib.kinds._learning.held_out import HeldOutImages, evaluated_part
-from benchlib.kinds._learning.problem import Problem
+from benchlib.kinds._learning.problem import Problem, note_overlap
 from benchlib.kinds.loader import feeds
 from benchlib.kinds.loader.consumers import inputs_and_targets
 from benchlib.kinds.loader.content import verify_content
@@ -33,9 +33,11 @@ class Classification(Problem):
         assert data
         self._training = Converted.find(Path(task.data)) if task.held_out and task.data else None
         self._held_out = HeldOutImages(part, data, feeds.steps_of(task, self._training or data).size)
-        self._labels = _in_trainings_numbers(self._held_out.labels, data, self._training)
+        names = self._training.class_names if self._training else dict(enumerate(task.settings.get("class_names", [])))
+        self._labels = _in_trainings_numbers(self._held_out.labels, data, names)
+        self._outputs = 0
         self._highest_label = max(self._labels)
-        needed = max((self._training or data).classes, self._highest_label + 1, 2)
+        needed = max((self._training or data).classes, len(names), self._highest_label + 1, 2)
         if (classes := task.settings["classes"] or needed) < needed:
             raise Unsupported(f"`classes` is {classes}, and the labels need {needed}; raise it")
         if task.settings["quality_metric"] == "top5_accuracy" and classes <= _TOP:
@@ -63,6 +65,7 @@ class Classification(Problem):
             found = f"the shape {shape}" if shape else f"a {type(outputs).__name__}"
             wanted = (len(indices), self.purpose.classes)
             raise Invalid(f"the model gave {found}, not a score for each item and class, {wanted}")
+        self._outputs = shape[1]
         return list(torch.as_tensor(outputs).topk(min(_TOP, shape[1])).indices.tolist())
 
     def agree(self, prediction: Any, other: Any) -> bool:
@@ -80,6 +83,8 @@ class Classification(Problem):
         source = self._opener.open()
         if self._task.settings["holdout"] and not source.feed:
             raise Unsupported("your loader takes no `dataset`, so nothing can be held out of it; name a `validation`")
+        if not (source.feed or self._held_out.is_transformed):  # it reaches neither side, so they are alike
+            source.caveats = [each for each in source.caveats if "transform=standard" not in each]
         if source.stored and not self._task.remote:
             set_page_cache(source.stored, False, group)
         return source
@@ -94,24 +99,24 @@ class Classification(Problem):
 
     def verify(self, first_epoch: Run | None, outcome: Outcome) -> None:
         if not first_epoch:
+            if self._outputs > self.purpose.classes:
+                outcome.warnings.append(
+                    f"the model has {self._outputs} outputs and the data {self.purpose.classes} classes; "
+                    "unless those are its first, in order, the accuracy means nothing"
+                )
             return
         verify_content(self._opener, first_epoch, outcome)
-        if not (trained := first_epoch.source.images) or self._held_out.data.content != "images":
+        if (trained := first_epoch.source.images) and self._held_out.data.content == "images":
+            note_overlap(trained.digests(), self._held_out.data.digests(), outcome)
+        else:
             outcome.unchecked["held out"] = "the samples are your own, with no bytes to compare"
-            return
-        probes = {trained.probe(each) for each in trained.probe_ids()}
-        shared = {content for content in map(self._held_out.encoded, self._held_out.all) if content in probes}
-        # Real datasets hold a few duplicates.
-        if len(shared) > 0.9 * len(probes) * min(len(self) / trained.samples, 1) and len(shared) > 3:
-            raise Invalid(f"{len(shared)} of {len(probes)} sampled training images are held out too; separate them")
-        outcome.checks.append("held out")
 
 
-def _in_trainings_numbers(labels: list[int], data: Converted, training: Converted | None) -> list[int]:
+def _in_trainings_numbers(labels: list[int], data: Converted, training: Mapping[Any, str]) -> list[int]:
     """Classes are numbered by their folders, so one that the held-out data lacks shifts the others."""
-    if not (training and training.class_names and data.class_names):
+    if not (training and data.class_names):
         return labels
-    numbers = {name: int(label) for label, name in training.class_names.items()}
+    numbers = {name: int(label) for label, name in training.items()}
     names = [data.class_names[str(label)] for label in labels]
     if (unknown := min(set(names) - set(numbers), default=None)) is not None:
         what = f"the class `{unknown}`" if unknown else "images outside any class's folder"
@@ -122,7 +127,7 @@ def _in_trainings_numbers(labels: list[int], data: Converted, training: Converte
 def _normalised(images: Tensor) -> Tensor:
     """What is not uint8 has been scaled already."""
     if images.dtype != torch.uint8:
-        return images
+        return images.float() if images.dtype == torch.float64 else images
     if images.dim() != 4 or images.shape[1] != len(Steps.MEAN):
         return images / 255
     mean, deviation = 255 * torch.tensor([Steps.MEAN, Steps.DEVIATION], device=images.device).view(2, -1, 1, 1)

@@ -28,39 +28,39 @@ class HeldOutImages:
         self._transform = feeds.make_transform(task, data)
         self._own = Numbered(feeds.in_place(task), self._transform) if data.content == "in place" else None
         self._stored_labels = [] if self._own else data.labels()
-        self._count = min(data.samples, SMOKE_ITEMS) if task.smoke else data.samples
+        self._indices = range(data.samples)[: SMOKE_ITEMS if task.smoke else None]
         self._check_steadiness()
         example = self._read(0)[0]
         self.shape = tuple(example.shape)
         self._kept = None
-        if example.nbytes * self._count <= _MOST_BYTES_KEPT:
-            images, labels = zip(*map(self._read, range(self._count)), strict=True)
+        if example.nbytes * len(self._indices) <= _MOST_BYTES_KEPT:
+            images, labels = zip(*map(self._read, self._indices), strict=True)
             self._kept, self.labels = torch.stack(images), list(labels)
         else:
-            self.labels = [self._read(each)[1] if self._own else int(self._stored_labels[each]) for each in self.all]
-
-    @property
-    def all(self) -> range:
-        return range(self._count)
+            self.labels = [
+                self._read(each)[1] if self._own else int(self._stored_labels[each]) for each in self._indices
+            ]
 
     @property
     def in_memory(self) -> bool:
         return self._kept is not None
+
+    @property
+    def is_transformed(self) -> bool:
+        return self.data.content == "images" or self.data.has_pil_images
 
     def __getitem__(self, indices: Sequence[int]) -> torch.Tensor:
         if self._kept is not None:
             return self._kept[list(indices)]
         return torch.stack([self._read(index)[0] for index in indices])
 
-    def encoded(self, index: int) -> bytes:
-        return (self.data.payload / file_name(index)).read_bytes()
-
     def _read(self, index: int) -> tuple[torch.Tensor, int]:
         item: Any
         if self._own:
             item = self._own[index].inputs
         else:
-            item = self._transform(Sample(index, self.encoded(index), self._stored_labels[index]))[1:]
+            encoded = (self.data.payload / file_name(index)).read_bytes()
+            item = self._transform(Sample(index, encoded, self._stored_labels[index]))[1:]
         try:
             image, label = item
             return torch.as_tensor(image), int(label)
@@ -68,7 +68,7 @@ class HeldOutImages:
             raise Unsupported("each item must be a pair of an image or array, and a class number") from None
 
     def _check_steadiness(self) -> None:
-        if any(not self._read(each)[0].equal(self._read(each)[0]) for each in self.all[:_ITEMS_READ_TWICE]):
+        if any(not self._read(each)[0].equal(self._read(each)[0]) for each in self._indices[:_ITEMS_READ_TWICE]):
             raise Invalid(
                 "a held-out item differs from one reading to the next, which would lower the quality; "
                 "name a `validation_transform`, or a `validation` dataset, without random steps"

@@ -1,5 +1,6 @@
 """One update of a model's weights."""
 
+import inspect
 import math
 from collections.abc import Callable
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchlib.core.contracts import Invalid, Task, Unsupported
+from benchlib.core.contracts import Failure, Invalid, Task, Unsupported
 from benchlib.core.settings import Settings, options_of
 from benchlib.kinds._learning.problem import Problem
 from benchlib.support import plugins, registry
@@ -49,6 +50,8 @@ class Learner:
         self._peaks = [each["lr"] for each in self._optimizer.param_groups]
         self._own_step = settings["step"] and plugins.load(settings["step"], settings, task.folder)
         self._updates_itself = bool(self._own_step) and "optimizer" in plugins.parameters(self._own_step)
+        if self._own_step:
+            _check_signature(settings["step"], self._own_step, self._updates_itself)
         if self._updates_itself and dtype == torch.float16:
             raise Unsupported("float16 needs benchlib to scale the loss; let your step take no `optimizer`")
         self._norms = [each for each in module.modules() if isinstance(each, torch.nn.modules.batchnorm._BatchNorm)]
@@ -95,6 +98,13 @@ class Learner:
 
     def _weights(self) -> list[float]:
         return [float(each.detach().double().abs().sum()) for each in self.module.parameters()]
+
+
+def _check_signature(reference: str, step: Any, takes_optimizer: bool) -> None:
+    try:
+        inspect.signature(step).bind(None, None, None, **({"optimizer": None} if takes_optimizer else {}))
+    except TypeError:
+        raise Failure(f"{reference} must take (model, inputs, targets), and besides only `optimizer`") from None
 
 
 def _make_optimizer(task: Task, module: torch.nn.Module) -> Any:

@@ -1,5 +1,6 @@
 """A trial's problem, and its model."""
 
+import textwrap
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,9 @@ from benchlib.kinds._learning.questions import Questions
 from benchlib.kinds._learning.settings import has_questions, loading
 from benchlib.support import plugins, registry
 from benchlib.support.files import locate
+
+# Where checkpoints commonly keep the state dict.
+_CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
 
 
 def for_trial(task: Task) -> Task:
@@ -48,7 +52,8 @@ def make_model(task: Task, problem: Problem) -> Any:
 def _load_weights(model: Any, task: Task) -> None:
     file = locate(task.settings["weights"], task.folder)
     try:
-        model.load_state_dict(torch.load(file, "cpu", weights_only=True))
+        saved = torch.load(file, "cpu", weights_only=True)
+        model.load_state_dict(next((saved[key] for key in _CHECKPOINT_KEYS if key in saved), saved))
     except Exception as error:  # unpickling raises many kinds
-        cause = " ".join(str(error).split())[:160]
+        cause = textwrap.shorten(str(error), 160, placeholder=" …")
         raise Failure(f"{file} is no state dict of this model; save model.state_dict() ({cause})") from None

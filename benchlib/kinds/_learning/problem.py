@@ -1,7 +1,7 @@
 """What a model has to learn: its training batches, its loss, and the held-out items with their truth."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -15,6 +15,8 @@ from benchlib.support.ranks import Group
 
 # A smoke run's batch size and held-out items, at most.
 SMOKE_ITEMS = 8
+# Real datasets hold a few duplicates.
+_USUAL_OVERLAP = 0.01
 
 
 class Problem(ABC):
@@ -65,3 +67,11 @@ class Problem(ABC):
 
     def verify(self, first_epoch: Run | None, outcome: Outcome) -> None:  # noqa: B027
         """Checks of the data, by one rank and after the last epoch."""
+
+
+def note_overlap(trained: Iterable[Hashable], held_out: Sequence[Hashable], outcome: Outcome) -> None:
+    share = sum(map(set(trained).__contains__, held_out)) / len(held_out)
+    if share > _USUAL_OVERLAP:
+        outcome.caveats.append(f"has trained on {share:.0%} of its held-out items, so its quality reads too high")
+    else:
+        outcome.checks.append("held out")

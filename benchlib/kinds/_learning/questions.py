@@ -3,17 +3,17 @@
 import inspect
 from collections.abc import Sequence
 from itertools import groupby
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from benchlib.core.contracts import Batch, Invalid, Outcome, Task, Unsupported
+from benchlib.core.contracts import Batch, Outcome, Task, Unsupported
 from benchlib.core.loading import Purpose
 from benchlib.kinds._learning.answers import score_answers
 from benchlib.kinds._learning.held_out import evaluated_part
-from benchlib.kinds._learning.problem import SMOKE_ITEMS, Problem
+from benchlib.kinds._learning.problem import SMOKE_ITEMS, Problem, note_overlap
 from benchlib.kinds._learning.windows import Window, stacked, windows_of
 from benchlib.kinds.loader.source import Source
 from benchlib.kinds.loader.timing import Run
@@ -108,11 +108,8 @@ class Questions(Problem):
             question["id"]: answer for question, answer in zip(self._held_out, self._answers, strict=False)
         }
         if first_epoch:
-            trained = {(each["question"], each["context"]) for each in self._trained}
-            shared = sum((each["question"], each["context"]) in trained for each in self._held_out)
-            if shared > len(self) / 10:
-                raise Invalid(f"{shared} of {len(self)} held-out questions are trained on too; separate them")
-            outcome.checks.append("held out")
+            asked = itemgetter("question", "context")
+            note_overlap(map(asked, self._trained), list(map(asked, self._held_out)), outcome)
 
 
 def _read(task: Task) -> list[dict[str, Any]]:

@@ -1,12 +1,14 @@
 """Completing and reviewing a configuration, and what its result depends on."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchlib.core.contracts import Needs
 from benchlib.core.loading import Model
 from benchlib.core.settings import Settings, options_of
+from benchlib.datasets.imagefolder import ImageFolder
 from benchlib.kinds._learning.options import IMAGE_METRICS, PLAIN_LOADING, QUESTION_METRICS
 from benchlib.kinds.loader import LoaderKind, add_component
 from benchlib.kinds.loader.review import storage_problems
@@ -59,6 +61,17 @@ def held_out_split(settings: Settings, setting: str, written: set[str], folder: 
     return settings | _under(setting, chosen)
 
 
+def with_class_names(settings: Settings, folder: Path) -> Settings:
+    """A model numbers its classes as the training split does, which may have more folders than the held-out one."""
+    dataset, options = origin.builtin_dataset(settings), options_of(settings, "dataset")
+    if not (isinstance(dataset, ImageFolder) and options["path"]):
+        return settings
+    root = dataset.root(options, folder)
+    sibling = next((path for path in root.parent.glob("*/") if path.name.lower() == "train"), root)
+    ours, theirs = (sorted(path.name for path in each.glob("[!._]*/")) for each in (root, sibling))
+    return settings | ({"class_names": theirs} if set() < set(ours) < set(theirs) else {})
+
+
 def _splits(settings: Settings, setting: str, folder: Path) -> tuple[Settings, Settings]:
     if settings[setting] not in registry.builtin("datasets"):
         return {}, {}
@@ -73,6 +86,8 @@ def problems(settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
     yield from storage_problems({"endpoint": None} | settings)
     if settings["weights"] and not os.path.isfile(file := locate(settings["weights"], folder)):
         yield "weights", f"there is no file {file}; write its path relative to the spec file"
+    if re.fullmatch(r"[\d.]+ ?%?", settings["target"]):
+        yield "target", f"`target` is the device, such as cpu or cuda; write `quality: {settings['target']}`"
     fitting = QUESTION_METRICS if has_questions(settings) else IMAGE_METRICS
     if settings["quality_metric"] not in fitting:
         yield "quality_metric", f"this dataset has no {settings['quality_metric']}; choose from {', '.join(fitting)}"
@@ -112,7 +127,9 @@ def needs(settings: Settings, folder: Path, *modules: str) -> Needs:
     for setting, family in (("validation_transform", "transforms"), ("optimizer", "optimizers")):
         add_component(found, family, settings[setting], options_of(settings, setting))
     found.plugins += filter(None, [settings["step"]])
-    found.watched |= dict.fromkeys(filter(None, [settings["weights"], settings.get("model.repository")]), True)
+    found.inputs += filter(None, [settings["weights"]])
+    if repository := settings.get("model.repository"):  # it may be a folder
+        found.watched[repository] = True
     if has_questions(settings) and (settings["loader"] != "pytorch" or settings["augment"]):
         found.unsupported = "questions are loaded by pytorch, with no `augment`"
     return found

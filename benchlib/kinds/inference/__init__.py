@@ -9,13 +9,14 @@ from benchlib.core.contracts import Kind, Launcher, Metric, Needs, Outcome, Task
 from benchlib.core.options import COMMON_OPTIONS, NOT_NEGATIVE, POSITIVE, Option, choice, whole
 from benchlib.core.settings import Settings
 from benchlib.kinds._learning import settings as shared
-from benchlib.kinds._learning.options import RECIPE, SHARED, TRAINING
+from benchlib.kinds._learning.options import HINTS, RECIPE, SHARED, TRAINING
 from benchlib.kinds.loader import LoaderKind
 from benchlib.support import registry, s3
 
 _TRIAL = "benchlib.kinds.inference.trial"
 _SCENARIOS = ("sequential", "SingleStream", "MultiStream", "Server", "Offline")
-_BATCH_SIZES = {"MultiStream": 8, "Offline": 64}
+_QUERY_SIZES = {"SingleStream": 1, "MultiStream": 8}
+_BATCH_SIZES = _QUERY_SIZES | {"Offline": 64}
 _RECIPE = {
     "type": "object",
     "properties": {name: option.schema for name, option in RECIPE.items()}
@@ -29,6 +30,12 @@ class Inference(Kind):
     summary = "Latency, throughput and cost of a model's answers, with their quality."
     headline = Metric("latency_ms", "lower")
     billed = "cost_per_10k_items", "seconds_per_10k_items"
+    hints: ClassVar = HINTS | {
+        "qps": "rate",
+        "variant": "runtime",
+        "backend": "runtime",
+        "compile": "runtime: compiled",
+    }
     aliases: ClassVar = {"dataset.data_dir": "data_dir"}
     options: ClassVar = {
         **SHARED,
@@ -48,7 +55,7 @@ class Inference(Kind):
         settings["batch_size"] = settings["batch_size"] or _BATCH_SIZES.get(settings["scenario"], 1)
         if settings["training"]:
             return shared.with_held_out(settings, written, folder)
-        return shared.held_out_split(settings, "dataset", written, folder)
+        return shared.with_class_names(shared.held_out_split(settings, "dataset", written, folder), folder)
 
     def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
         yield from shared.problems(settings, folder)
@@ -72,8 +79,8 @@ class Inference(Kind):
         needs.libraries += [] if scenario == "sequential" else ["mlcommons-loadgen"]
         if runtime not in ("eager", "compiled") and (settings["precision"], settings["target"]) != ("float32", "cpu"):
             needs.unsupported = f"the {runtime} runtime takes a float32 model, on the CPU"
-        if scenario == "SingleStream" and settings["batch_size"] > 1:
-            needs.unsupported = "SingleStream sends one item at a time, so there is nothing to batch"
+        if scenario in _QUERY_SIZES and settings["batch_size"] > _QUERY_SIZES[scenario]:
+            needs.unsupported = f"a query of {scenario} is a batch of {_QUERY_SIZES[scenario]} at most"
         return needs
 
     def run(self, task: Task, launch: Launcher) -> Outcome:

@@ -50,8 +50,9 @@ def _with_int8_linears(model: torch.nn.Module, outcome: Outcome) -> Any:
     if not any(type(each) is torch.nn.Linear for each in model.modules()):
         raise Unsupported("`runtime: int8` quantises linear layers, and this model has none; use onnx-int8")
     if any(isinstance(each, torch.nn.modules.conv._ConvNd) for each in model.modules()):
-        outcome.caveats.append("has only its linear layers in int8; onnx-int8 quantises convolutions too")
-    return torch.ao.quantization.quantize_dynamic(model, {torch.nn.Linear})  # type: ignore[no-untyped-call]
+        outcome.caveats.append("has only its linear layers in int8, not its convolutions")
+    tools: Any = torch.ao.quantization
+    return tools.quantize_dynamic(model, {torch.nn.Linear: tools.per_channel_dynamic_qconfig})
 
 
 def _onnx(model: torch.nn.Module, problem: Problem, in_int8: bool, outcome: Outcome) -> Answer:

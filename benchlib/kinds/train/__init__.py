@@ -11,7 +11,7 @@ from benchlib.core.contracts import Kind, Launcher, Metric, Needs, Outcome, Task
 from benchlib.core.options import COMMON_OPTIONS
 from benchlib.core.settings import Settings
 from benchlib.kinds._learning import settings as shared
-from benchlib.kinds._learning.options import SHARED, TRAINING
+from benchlib.kinds._learning.options import HINTS, SHARED, TRAINING
 from benchlib.kinds.loader import LoaderKind, own_loader
 from benchlib.support import plugins, registry
 
@@ -30,6 +30,8 @@ class Train(Kind):
     summary = "Time and cost until a model reaches a quality on held-out data."
     headline = Metric("seconds_to_quality", "lower")
     billed = "cost", "seconds_to_quality"
+    hints: ClassVar = HINTS | dict.fromkeys(("processes", "num_processes", "gpus"), "ranks") | {"budget": "epochs"}
+    until_target = tuple(TO_QUALITY)
     aliases: ClassVar = {
         "dataset.data_dir": "data_dir",
         "lr": "learning_rate",
@@ -71,11 +73,7 @@ class Train(Kind):
         return shared.needs(settings, folder, __name__, _TRIAL)
 
     def run(self, task: Task, launch: Launcher) -> Outcome:
-        outcome = launch.function(f"{_TRIAL}:measure", task.settings["timeout"])
-        # These are the slowest runs. Left out, they would make their configuration look fast.
-        if outcome.status in ("invalid", "timeout"):
-            outcome.at_least = dict.fromkeys(TO_QUALITY, 0)
-        return outcome
+        return launch.function(f"{_TRIAL}:measure", task.settings["timeout"])
 
 
 COMPONENT = Train()

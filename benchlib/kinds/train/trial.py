@@ -19,7 +19,6 @@ def measure(task: Task) -> Outcome:
 
 
 def _as_rank(task: Task, group: Group) -> Outcome:
-    began = time.time()
     # They import torch, which must wait until the ranks are forked.
     from benchlib.kinds._learning.opening import for_trial, make_model, open_problem
     from benchlib.kinds._learning.training import Training
@@ -28,7 +27,7 @@ def _as_rank(task: Task, group: Group) -> Outcome:
     group.join(task.settings["target"])
     problem = open_problem(task)
     training = Training(task, problem, make_model(task, problem), group)
-    outcome.series = {"began": began, "run_started": time.time()}
+    outcome.series = {"run_started": time.time()}
     try:
         training.run(outcome)
     except Invalid as fault:
