@@ -2,9 +2,9 @@
 
 python benchmarks/plain_loop.py [ROUNDS [LOADER…]]
 
-A real run converts the data and leaves its trial's order. That trial and the loop then take turns, each in a fork of
-one process that has imported torch. A shared machine's speed can swing by a third within seconds, so telling 3% takes
-short epochs, nothing between them, and many rounds.
+A real run converts the data and leaves its trial's order. That trial and the loop then run in forks of one process that
+has imported torch, and take turns batch by batch, each with its clock stopped during the other's turn. A shared
+machine's speed can swing by a third within a second, so that whole epochs in turn cannot tell 3%.
 """
 
 import importlib
@@ -12,16 +12,23 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
+import traceback
+from functools import partial
+from multiprocessing import Pipe
 from pathlib import Path
 
 from benchlib.core.contracts import Task
 from benchlib.core.stats import paired_ratio
+from benchlib.kinds.loader.consumers import Consumer
 from benchlib.kinds.loader.trial import measure
 from benchlib.support import registry
 from benchlib.support.environments import python_of
 from benchlib.support.files import read_json
 
-SPEC = "kind: loader\ndataset: {name: random, samples: 512, size: 256}\nrepeats: 1\nloader: "
+SPEC = "kind: loader\ndataset: {name: random, samples: 1024, size: 256}\nrepeats: 1\nloader: "
+# Left to itself, glibc gives a batch's pages back or keeps them by the luck of the heap's layout, on either side.
+STEADY_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
 START = """
 import glob, io, time, numpy, torch
 from PIL import Image
@@ -59,27 +66,47 @@ loader = nodes.Loader(node)
 """,
 }
 END = """
-started = time.perf_counter()
-rate = sum(len(inputs) for inputs, _ in loader) / (time.perf_counter() - started)
+samples, started = 0, time.perf_counter()
+for inputs, _ in loader:
+    samples += len(inputs)
+    pass_turn()
+rate = samples / (time.perf_counter() - started)
 """
 
 
-def plain(loader: str) -> float:
-    exec(START + LOADERS[loader] + END, names := {})
+def ours(task: Task, pass_turn) -> float:
+    Consumer.step = lambda *_: pass_turn()
+    return measure(task).metrics["samples_per_s"]
+
+
+def plain(loader: str, pass_turn) -> float:
+    exec(START + LOADERS[loader] + END, names := {"pass_turn": pass_turn})
     return names["rate"]
 
 
-def in_fork(work) -> float:
-    read, write = os.pipe()
-    if not (pid := os.fork()):
-        try:
-            os.write(write, str(work()).encode())
-        finally:
-            os._exit(0)
-    os.close(write)
-    os.waitpid(pid, 0)
-    with open(read) as stream:
-        return float(stream.read())
+def start(work):
+    """A fork that runs only between a message to it and its answer: None for a batch, and at last its rate."""
+    near, far = Pipe()
+    if os.fork():
+        far.close()
+        return near
+    clock, waited = time.perf_counter, 0.0
+    time.perf_counter = lambda: clock() - waited
+
+    def pass_turn() -> None:
+        nonlocal waited
+        paused = clock()
+        far.send(None)
+        far.recv()
+        waited += clock() - paused
+
+    try:
+        far.recv()
+        far.send(work(pass_turn))
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
 
 
 def alternate(loader: str, rounds: int) -> None:
@@ -87,11 +114,17 @@ def alternate(loader: str, rounds: int) -> None:
     task = Task(**read_json(order)[0]["task"])
     importlib.import_module("torch")
     registry.import_libraries(registry.loader(loader))
-    sides = {"ours": lambda: measure(task).metrics["samples_per_s"], "plain": lambda: plain(loader)}
+    sides = {"ours": partial(ours, task), "plain": partial(plain, loader)}
     rates: dict[str, list[float]] = {name: [] for name in sides}
     for number in range(rounds):
-        for name in sorted(sides, reverse=number % 2):
-            rates[name].append(in_fork(sides[name]))
+        running = {name: start(sides[name]) for name in sorted(sides, reverse=number % 2)}
+        while running:
+            for name, side in list(running.items()):
+                side.send(None)
+                if rate := side.recv():
+                    rates[name].append(rate)
+                    del running[name]
+                    os.wait()
     ratio = "{:.3f} (95% interval {:.3f} to {:.3f})".format(*paired_ratio(rates["ours"], rates["plain"], 0.05))
     print(f"{loader}: benchlib ÷ plain loop: {ratio}", flush=True)
 
@@ -101,7 +134,7 @@ def compare(loader: str, rounds: str, folder: Path) -> None:
     subprocess.run([sys.executable, "-m", "benchlib", "run", "spec.yaml"], cwd=folder, check=True, capture_output=True)
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).absolute().parents[1]), "TMPDIR": str(folder)}
     command = [python_of(loader) or sys.executable, Path(__file__).absolute(), "--alternate", loader, rounds]
-    subprocess.run(command, cwd=folder, env=environment, check=True)
+    subprocess.run(command, cwd=folder, env=environment | STEADY_HEAP, check=True)
 
 
 if __name__ == "__main__":
@@ -110,4 +143,4 @@ if __name__ == "__main__":
         sys.exit()
     for name in sys.argv[2:] or LOADERS:
         with tempfile.TemporaryDirectory() as scratch:
-            compare(name, sys.argv[1] if sys.argv[1:] else "150", Path(scratch))
+            compare(name, sys.argv[1] if sys.argv[1:] else "16", Path(scratch))

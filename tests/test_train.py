@@ -5,10 +5,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
+from libraries import CHOSEN
 from mlperf_logging.compliance_checker import mlp_compliance, mlp_parser
 from project import browse
 
 from benchlib.core.loading import Purpose
+from benchlib.kinds._learning.augment import augmented
 from benchlib.support import registry
 
 PLANTED = f"source: {Path(__file__).parent}\ndataset: planted.py:one_hot\nbatch_size: 10\nrepeats: 1\n"
@@ -206,3 +209,31 @@ def test_the_networks_have_their_published_sizes(name, parameters):
 def test_mistakes_are_named(project, change, message):
     project.write("spec.yaml", "kind: train\ndataset: digits\nmodel: convnet\nquality: 0.9")
     assert message in project.quick("check", "spec.yaml", "--set", change, status=2)
+
+
+def test_each_augmentation_changes_each_image_by_itself():
+    torch.manual_seed(0)
+    image = torch.arange(1.0, 1025).view(1, 1, 32, 32)
+    batch = image.expand(64, 3, 32, 32)
+    flipped, cut, shifted = (augmented(batch, [step]) for step in ("flip", "cutout", "shift"))
+    assert {each[0, 0, 0].item() for each in flipped} == {1, 32}
+    assert (cut == 0).sum((1, 2, 3)).unique().tolist() == [3 * 8 * 8] and len(cut.unique(dim=0)) > 32
+    moves = (shifted - image)[:, :, 4:-4, 4:-4].flatten(1)
+    assert moves.std(1).max() == 0 and len(moves[:, 0].unique()) > 32
+    assert set(moves[:, 0].tolist()) <= {32 * down + across for down in range(-4, 5) for across in range(-4, 5)}
+
+
+@pytest.mark.slow
+def test_digits_are_learnt_compiled_and_in_half_precision(project):
+    spec = "kind: train\ndataset: digits\nmodel: convnet\nquality: 0.9\nrepeats: 1\ncompile: true\n"
+    project.write("spec.yaml", spec + "include: [{compile: no, precision: fp16}, {compile: no, precision: bf16}]")
+    project.run()
+    assert [row["reached_target"] for row in project.table("trials")] == ["1"] * 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loader", CHOSEN)
+def test_digits_are_learnt_through_any_loader(project, loader):
+    project.write("spec.yaml", f"kind: train\ndataset: digits\nmodel: convnet\nquality: 0.9\nloader: {loader}")
+    project.run("spec.yaml", "--set=repeats=1", "--set=workers=1", "--set=evaluations_per_epoch=3")
+    assert project.table("trials")[0]["reached_target"] == "1"
