@@ -69,7 +69,7 @@ def test_an_edit_to_report_code_redraws_and_an_edit_to_measuring_code_measures(d
     shutil.copy(CHECKOUT / "Snakefile", copy.folder)
     edited = {"env": os.environ | {"PYTHONPATH": str(copy.folder)}}
     copy.edit("benchlib/report/page.html", "benchlib report", "Edited heading")
-    copy.edit("benchlib/report/charts.py", "_ROW_HEIGHT = ", "_ROW_HEIGHT = 1 + ")
+    copy.edit("benchlib/report/charts.py", "ROW_HEIGHT = ", "ROW_HEIGHT = 1 + ")
     copy.edit("benchlib/core/stats.py", "ALPHA = 0.05", "ALPHA = 0.01")
     copy.edit("benchlib/loaders/pytorch.py", "import DataLoader", "import DataLoader  # not used by commands")
     copy.edit("rules/round.smk", "2>{log:q}", "2> {log:q}")

@@ -172,7 +172,7 @@ def test_a_folder_of_splits_is_judged_by_class_name_and_a_leak_is_noted(project)
     shutil.copytree(project.folder / "images/train/b", project.folder / "copy/b")
     spec = "kind: train\ndataset: {name: imagefolder, path: images}\nmodel: convnet\nquality: 100%\nbatch_size: 6\n"
     project.write("spec.yaml", spec + "repeats: 1\ninclude: [{validation: {name: imagefolder, path: copy}}]")
-    project.run(status=1)
+    project.run()
     apart, leaking = project.table("trials")
     assert (apart["accuracy"], apart["held_out_samples"], apart["validation.path"]) == ("1", "12", "images/val")
     notes = project.headline("seconds_to_quality", "configuration")

@@ -50,7 +50,7 @@ def write_tables(order: dict[str, Any], store: Store) -> None:
         [*settings.values(), *_SUMMARY_COLUMNS, *_SUMMARY_DETAILS],
         (described[row.configuration] | _summary_row(row) for row in summary.rows),
     )
-    if order["kind"] == "train":
+    if records[0]["kind"] == "train":
         write_curves(store.curves_csv(order["name"]), measured, store)
         write_speedups(store.speedups_csv(order["name"]), measured, headline.name, comparison)
     manifest = order | {
