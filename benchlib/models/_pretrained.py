@@ -16,7 +16,7 @@ class ImageLogits(torch.nn.Module):
 
     def __init__(self, model: Any, mean: Sequence[float], deviation: Sequence[float]) -> None:
         super().__init__()
-        self.model, self.config = model, model.config
+        self.model = model
         ours, spread, theirs, their_spread = (
             torch.tensor(each).view(-1, 1, 1) for each in (Steps.MEAN, Steps.DEVIATION, mean, deviation)
         )

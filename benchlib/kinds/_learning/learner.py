@@ -14,6 +14,7 @@ from benchlib.core.settings import Settings, options_of
 from benchlib.kinds._learning.problem import Problem
 from benchlib.support import plugins, registry
 from benchlib.support.ranks import Group
+from benchlib.support.weights import WeightWatch
 
 _ONE_CYCLE_PEAK = 0.2
 _SCHEDULES: dict[str, Callable[[float], float]] = {
@@ -55,7 +56,7 @@ class Learner:
         if self._updates_itself and dtype == torch.float16:
             raise Unsupported("float16 needs benchlib to scale the loss; let your step take no `optimizer`")
         self._norms = [each for each in module.modules() if isinstance(each, torch.nn.modules.batchnorm._BatchNorm)]
-        self._initial = self._weights()
+        self.weights = WeightWatch(module, group)
 
     def step(self, inputs: Tensor, targets: Tensor, epoch: float, weight: float) -> Tensor:
         """Gives the loss. `weight` is this rank's batch against the mean of all ranks'."""
@@ -87,17 +88,6 @@ class Learner:
         """Each rank's last batch has left it with statistics of its own; one model is to be evaluated."""
         for buffer in self.module.buffers() if self._group.size > 1 else ():
             torch.distributed.broadcast(buffer, 0)
-
-    def verify(self) -> None:
-        """On all ranks together."""
-        first, *others = self._group.gather(self._weights())
-        if first == self._initial:
-            raise Invalid("the model's weights did not change")
-        if any(each != first for each in others):
-            raise Invalid("the ranks' weights differ, so their gradients were not shared")
-
-    def _weights(self) -> list[float]:
-        return [float(each.detach().double().abs().sum()) for each in self.module.parameters()]
 
 
 def _check_signature(reference: str, step: Any, takes_optimizer: bool) -> None:

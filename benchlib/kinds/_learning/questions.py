@@ -28,7 +28,7 @@ class _SpanLogits(torch.nn.Module):
 
     def __init__(self, model: Any, input_names: list[str]) -> None:
         super().__init__()
-        self.model, self.config, self._input_names = model, getattr(model, "config", None), input_names
+        self.model, self._input_names = model, input_names
 
     def forward(self, windows: Tensor) -> Tensor:
         outputs = self.model(**{name: windows[:, row] for row, name in enumerate(self._input_names)})

@@ -10,7 +10,7 @@ from benchlib.core.loading import Model
 from benchlib.core.settings import Settings, options_of
 from benchlib.datasets.imagefolder import ImageFolder
 from benchlib.kinds._learning.options import IMAGE_METRICS, PLAIN_LOADING, QUESTION_METRICS
-from benchlib.kinds.loader import LoaderKind, add_component
+from benchlib.kinds.loader import LoaderKind, add_component, own_loader
 from benchlib.kinds.loader.review import storage_problems
 from benchlib.support import origin, registry
 from benchlib.support.files import locate
@@ -115,8 +115,7 @@ def _validation_problems(settings: Settings) -> Iterator[tuple[str, str]]:
 
 def loading(settings: Settings) -> Settings:
     """As the loader's code expects them. A user's loader shuffles as it sees fit."""
-    own = registry.plugin_reference("loaders", settings["loader"])
-    return settings | PLAIN_LOADING | ({"shuffle": None} if own else {})
+    return settings | PLAIN_LOADING | ({"shuffle": None} if own_loader(settings) else {})
 
 
 def needs(settings: Settings, folder: Path, *modules: str) -> Needs:

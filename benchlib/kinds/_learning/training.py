@@ -73,7 +73,7 @@ class Training:
                 break
         del iterator
         close(self.source)
-        self._learner.verify()
+        self._learner.weights.verify()
         outcome.checks = [*dict.fromkeys(outcome.checks), "loss", "weights"]
         if not is_whole and outcome.unchecked.pop("count", "") and "count" not in outcome.checks:
             outcome.unchecked["count"] = "training ended within its first epoch"

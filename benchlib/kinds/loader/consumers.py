@@ -12,9 +12,10 @@ from benchlib.kinds.loader.feeds import steps_of
 from benchlib.support import plugins, registry
 from benchlib.support.converted import Converted
 from benchlib.support.ranks import Group
+from benchlib.support.weights import WeightWatch
 
 # For labels that benchlib has not seen.
-DEFAULT_CLASSES = 1000
+_DEFAULT_CLASSES = 1000
 _LEARNING_RATE = 1e-3
 
 
@@ -63,7 +64,7 @@ class Trainer(Consumer):
         self._optimizer = torch.optim.SGD(module.parameters(), lr=_LEARNING_RATE)
         self._norms = [each for each in module.modules() if isinstance(each, torch.nn.modules.batchnorm._BatchNorm)]
         self._loss = torch.zeros((), device=group.device)
-        self._initial = self._weights()
+        self._weights = WeightWatch(module, group)
 
     def epoch(self) -> AbstractContextManager[Any]:
         # Ranks may get unequal numbers of batches, and one that ended first would leave the others waiting.
@@ -89,17 +90,10 @@ class Trainer(Consumer):
         self._loss += loss.detach()
 
     def verify(self, outcome: Outcome) -> None:
-        finite, weights = zip(*self.group.gather((bool(self._loss.isfinite()), self._weights())), strict=True)
-        if not all(finite):
+        if not all(self.group.gather(bool(self._loss.isfinite()))):
             raise Invalid("the model's loss was not finite")
-        if weights[0] == self._initial:
-            raise Invalid("the model's weights did not change")
-        if any(each != weights[0] for each in weights):
-            raise Invalid("the ranks' weights differ, so their gradients were not shared")
+        self._weights.verify()
         outcome.checks += ["loss", "weights"]
-
-    def _weights(self) -> list[float]:
-        return [float(each.detach().double().abs().sum()) for each in self._module.parameters()]
 
 
 def make_consumer(task: Task, data: Converted | None, group: Group) -> Consumer:
@@ -109,7 +103,7 @@ def make_consumer(task: Task, data: Converted | None, group: Group) -> Consumer:
     import torch
 
     classes, detects = (
-        max(data.classes, 2) if data and data.classes else DEFAULT_CLASSES,
+        max(data.classes, 2) if data and data.classes else _DEFAULT_CLASSES,
         bool(data and data.most_boxes),
     )
     plugins.seed_libraries(task.seed)
