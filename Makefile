@@ -13,12 +13,14 @@ run: install
 
 test: .venv/.dev $(WEED)
 	$(BIN)/benchlib install $(LOADERS)
+	$(BIN)/benchlib install jax tensorflow
 	PATH="$$PATH:$(CURDIR)/.venv/seaweedfs/bin" LOADERS="$(LOADERS)" $(BIN)/pytest --numprocesses 2 --dist loadscope
 
 test-loaders:
 	$(MAKE) test LOADERS=--all
 
 test-slow: .venv/.dev
+	$(BIN)/benchlib install jax tensorflow
 	$(BIN)/pytest -m slow
 
 lint: .venv/.dev

@@ -7,5 +7,4 @@ quality: 0.95
 price_per_hour: 0.10
 matrix:
   runtime: [eager, int8]
-  batch_size: [1, 64]
 compare: {axis: runtime, baseline: eager}

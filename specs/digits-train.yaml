@@ -1,12 +1,12 @@
-# Which optimizer and batch size take a small network to 97% on handwritten digits soonest?
+# Which optimizer takes a small network to 97% on handwritten digits soonest?
 kind: train
 dataset: digits
 model: convnet
 quality: 0.97
 epochs: 30
+batch_size: 16
 evaluations_per_epoch: 2
 price_per_hour: 0.10
 matrix:
   optimizer: [sgd, adam]
-  batch_size: [16, 64]
 compare: {axis: optimizer, baseline: sgd}

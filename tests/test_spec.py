@@ -283,6 +283,7 @@ def test_every_option_is_listed_and_documented(project):
     options = set(re.findall(r"^      (\w+)", project.quick("list"), re.MULTILINE))
     assert {"workers", "shuffle_buffer", "samples", "limit", "command"} <= options
     reference = "".join(
-        (CHECKOUT / "docs" / page).read_text() for page in ("spec.md", "loaders.md", "training.md", "inference.md")
+        (CHECKOUT / "docs" / page).read_text()
+        for page in ("spec.md", "loaders.md", "training.md", "inference.md", "step.md", "kernel.md")
     )
     assert [name for name in options if f"`{name}`" not in reference] == []

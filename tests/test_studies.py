@@ -3,7 +3,9 @@
 import os
 
 import pytest
-from project import CHECKOUT
+from project import CHECKOUT, require
+
+from benchlib.support import environments
 
 # Those of the loaders need every library and an S3 server; `make test-loaders` covers what they use.
 STUDIES = [path for path in sorted(CHECKOUT.glob("specs/studies/*.yaml")) if "kind: loader" not in path.read_text()]
@@ -15,10 +17,12 @@ IN_CI = "dawnbench-cifar10-train"
     [pytest.param(path, id=path.stem, marks=() if path.stem == IN_CI else pytest.mark.slow) for path in STUDIES],
 )
 def test_a_study_runs_under_smoke(project, study, tmp_path):
+    if study.stem == "dlbench-retired":
+        require(all(map(environments.python_of, ["mxnet", "caffe", "cntk"])), "specs/studies/retired/install.sh")
     hub = os.environ.get("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
     output = project.run(study, "--smoke", env=os.environ | {"HOME": str(tmp_path), "HF_HOME": hub})
     assert {row["status"] for row in project.table("trials", study.stem)} == {"ok"}
-    assert "is not on this machine, so generated data stood in for it" in output
+    assert ("so generated data stood in for it" in output) == ("dataset:" in study.read_text())
     assert not (tmp_path / ".cache" / "benchlib" / "cifar10").exists()
 
 

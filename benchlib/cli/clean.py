@@ -8,7 +8,7 @@ from pathlib import Path
 from benchlib.cli.common import count, size, specs_of
 from benchlib.plan.planner import make_plan
 from benchlib.support.records import RECORD_NAME
-from benchlib.support.store import Store
+from benchlib.support.store import EXTRA_SHEETS, Store
 from benchlib.workflow.staging import lock
 
 # Only names that benchlib makes: users may keep their own files in the same folders.
@@ -22,8 +22,9 @@ def main(arguments: Namespace) -> int:
     data, records, specs = _of_specs(arguments, store) if arguments.specs else _everything(store)
     doomed = list(data)
     if arguments.trials:
-        tables = [store.trials_csv, store.summary_csv, store.curves_csv, store.speedups_csv]
-        tables += [store.manifest, store.table_stamp]
+        tables = [store.trials_csv, store.summary_csv, store.manifest, store.table_stamp]
+        doomed += [store.sheet(spec, name) for spec in specs for name in EXTRA_SHEETS]
+        doomed += [store.trace(path.stem) for path in records if path.suffix == ".json"]
         doomed += [*records, *(table(spec) for spec in specs for table in tables), store.report]
     doomed = [path for path in doomed if path.exists()]
     freed = sum(file.lstat().st_size for path in doomed for file in [path, *path.rglob("*")])

@@ -10,18 +10,18 @@ from argparse import Namespace
 from importlib import metadata
 from pathlib import Path
 
-from benchlib.core.contracts import Refusal
+from benchlib.core.contracts import Component, Refusal
 from benchlib.spec.values import suggestion
 from benchlib.support import environments, registry
 from benchlib.support.interpreters import interpreter
 
 
 def main(arguments: Namespace) -> int:
-    known = registry.builtin("loaders")
-    names = known if arguments.all else [name.lower() for name in arguments.loaders]
+    known = installable()
+    names = registry.builtin("loaders") if arguments.all else [name.lower() for name in arguments.names]
     if not names:
-        raise Refusal(f"no loader was named; add --all, or choose from {', '.join(known)}")
-    if unknown := [f"unknown loader `{name}`; {suggestion(name, known)}" for name in names if name not in known]:
+        raise Refusal(f"no loader or framework was named; add --all, or choose from {', '.join(known)}")
+    if unknown := [f"unknown library `{name}`; {suggestion(name, known)}" for name in names if name not in known]:
         raise Refusal(*unknown)
     failed = []
     for name in names:
@@ -30,15 +30,20 @@ def main(arguments: Namespace) -> int:
         elif not _install(name):
             failed.append(name)
     for name in failed:
-        packages = " ".join(registry.loader(name).system_packages)
+        packages = " ".join(known[name].system_packages)
         hint = f"; on Debian it needs: apt-get install {packages}" if packages else ""
         print(f"{name}: pip failed, as shown above{hint}", file=sys.stderr)
     return 1 if failed else 0
 
 
-def missing_libraries(loader: str) -> list[str]:
-    python = interpreter(environments.python_of(loader) or sys.executable, "", Path.cwd())
-    return [name for name in registry.loader(loader).libraries if python.library_version(name) is None]
+def installable() -> dict[str, Component]:
+    families = ("frameworks", "loaders")
+    return {name: registry.component(family, name) for family in families for name in registry.builtin(family)}
+
+
+def missing_libraries(extra: str) -> list[str]:
+    python = interpreter(environments.python_of(extra) or sys.executable, "", Path.cwd())
+    return [name for name in installable()[extra].libraries if python.library_version(name) is None]
 
 
 def _install(name: str) -> bool:

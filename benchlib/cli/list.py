@@ -12,7 +12,7 @@ from benchlib.support import registry
 
 
 def main(arguments: Namespace) -> int:
-    for family in ("kinds", "loaders", "datasets", "transforms", "models", "optimizers"):
+    for family in ("kinds", "loaders", "datasets", "transforms", "models", "optimizers", "frameworks", "kernels"):
         print(f"{family}:")
         for name in registry.builtin(family):
             component = registry.component(family, name)
@@ -21,12 +21,12 @@ def main(arguments: Namespace) -> int:
         for name, reference in registry.entry_points(family).items():
             print(f"  {name} (plug-in): {reference}")
         print()
-    print("Your own loader, dataset, transform, model or optimizer is file.py:name or package.module:name.")
+    print("Your own loader, dataset, transform, model, optimizer or kernel is file.py:name or package.module:name.")
     return 0
 
 
 def _availability(family: str, name: str) -> str:
-    if family == "loaders":
+    if family in ("loaders", "frameworks"):
         return f"not installed; run: benchlib install {name}" if missing_libraries(name) else "available"
     missing = [
         each for each in registry.component(family, name).libraries if not any(metadata.distributions(name=each))

@@ -39,8 +39,8 @@ def _parser() -> argparse.ArgumentParser:
     command("plan", "show what would run, and why", specs, work).add_argument("--json", action="store_true")
     command("run", "measure, and write the report; arguments after -- go to Snakemake", specs, work)
     command("list", "show kinds and components with their options")
-    install = command("install", "install loaders' libraries, each in an environment of its own")
-    install.add_argument("loaders", nargs="*", metavar="LOADER")
+    install = command("install", "install loaders and frameworks, each in an environment of its own")
+    install.add_argument("names", nargs="*", metavar="NAME")
     install.add_argument("--all", action="store_true", help="every built-in loader")
     install.add_argument("--force", action="store_true", help="also those that are available, with the newest version")
     export = command(

@@ -18,6 +18,8 @@ _MOST_DIAGNOSES = 8
 _BESIDE = {
     "train": {"MLPerf": "mlperf_score_seconds", "cost": "cost"},
     "inference": {"items/s": "samples_per_s", "accuracy": "accuracy", "f1": "f1", "cost/10k": "cost_per_10k_items"},
+    "step": {"samples/s": "samples_per_s", "TFLOP/s": "tflops", "cores busy": "cpu_cores"},
+    "kernel": {"seconds": "seconds_per_call", "GB/s": "gb_per_s"},
 }
 _STYLES = {"faster": "bold blue", "slower": "bold dark_orange3", "equivalent": "bold green"}
 

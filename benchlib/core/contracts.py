@@ -14,6 +14,8 @@ FAILED = ("oom", "timeout", "invalid", "error")
 RETRIED = ("timeout", "error")
 # The metric that is 1 if a model met the spec's `quality`, and else 0.
 REACHED = "reached_target"
+# Starts the name of a metric that is quoted, not measured.
+PUBLISHED = "published_"
 
 
 class Refusal(Exception):
@@ -171,6 +173,15 @@ class Component:
     imports: ClassVar[Sequence[str]] = ()
     # See Task.variables.
     variables: ClassVar[Mapping[str, str]] = {}
+    # Debian's names for what it needs besides Python packages.
+    system_packages: ClassVar[Sequence[str]] = ()
+    # The one kind that can use it, if there is only one.
+    only_for: ClassVar[str | None] = None
+    # The most that a smoke run allows of these options.
+    smoke_limits: ClassVar[Mapping[str, int]] = {}
+
+    def shrunk(self, options: Settings) -> Settings:
+        return options | {name: min(options[name], most) for name, most in self.smoke_limits.items()}
 
     def review(self, options: Settings, folder: Path, /) -> Iterator[tuple[str, str]]:
         """Problems that a schema cannot see, as (option, message)."""

@@ -37,6 +37,8 @@ class Dataset(Component, ABC):
     has_boxes: ClassVar[bool] = False
     # Its items are questions, which are read in place.
     has_questions: ClassVar[bool] = False
+    # Its items are lines of words, which are read in place.
+    has_text: ClassVar[bool] = False
 
     def files(self, options: Settings, folder: Path) -> dict[str, Path]:
         """The files, by name, whose content is the dataset's fingerprint."""
@@ -194,8 +196,6 @@ class Epochs:
 
 class Loader(Component, ABC):
     format: ClassVar[str]
-    # Debian's names for what it needs besides Python packages.
-    system_packages: ClassVar[Sequence[str]] = ()
     # Its workers are threads, of which it needs one. Otherwise they are processes, and batches cross shared memory.
     threaded: ClassVar[bool] = False
     reads_streams: ClassVar[bool] = False
@@ -227,6 +227,16 @@ class Purpose:
 class Model(Component, ABC):
     has_stochastic_depth: ClassVar[bool] = False
     answers_questions: ClassVar[bool] = False
+    # Of a step, where the spec gives none.
+    usual_batch_size: ClassVar[int] = 64
+
+    def usual_purpose(self, options: Settings) -> Purpose:
+        """What it is made for, where no dataset says."""
+        return Purpose(classes=1000, side=224)
+
+    def published_accuracy(self, options: Settings) -> dict[str, float]:
+        """By metric, as its makers give it for its usual purpose."""
+        return {}
 
     def is_pretrained(self, options: Settings) -> bool:
         return False

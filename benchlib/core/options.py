@@ -47,6 +47,11 @@ class Option:
     only_reported: bool = False
 
 
+def extent(summary: str) -> Option:
+    """A size that a kernel has to be given."""
+    return Option(whole(1, 2**40), summary, required=True)
+
+
 COMMON_OPTIONS = {
     "timeout": Option(
         {"type": "number", "exclusiveMinimum": 0, "maximum": 10_000_000}, "Seconds allowed per trial.", 3600
@@ -61,3 +66,10 @@ COMMON_OPTIONS = {
 }
 
 LIMIT = Option(whole(1), "Take a seeded subset of this many samples.")
+PRECISION = choice("float32", "bfloat16", "float16", fp32="float32", bf16="bfloat16", fp16="float16")
+SHAPE = list_of(whole(1, 2**31), at_least=1)
+OWN_KERNEL = {
+    "shapes": Option(list_of(SHAPE, at_least=1), "Of its inputs, such as [[64, 512], [512]].", required=True),
+    "reference": Option(TEXT, "A function that gives the right result, as file.py:name."),
+    "flops": Option(POSITIVE, "In one call. Default: those of its matrix products and convolutions."),
+}

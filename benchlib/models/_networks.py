@@ -36,7 +36,7 @@ class _Residual(nn.Module):
         return outputs.add(self.branch(inputs), alpha=1 / (1 - self.skip_chance))
 
 
-class _PaddedShortcut(nn.Module):
+class PaddedShortcut(nn.Module):
     """Halves the side and doubles the channels, with no weights."""
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
@@ -63,7 +63,7 @@ def basic_resnet(blocks: int, classes: int, stochastic_depth: float) -> nn.Modul
     for width, stride, skip_chance in _stages(blocks, stochastic_depth):
         first = _layer(width // stride, width, stride=stride)
         branch = nn.Sequential(first, _convolution(width, width), nn.BatchNorm2d(width))
-        layers += [_Residual(branch, _PaddedShortcut() if stride > 1 else None, skip_chance), nn.ReLU()]
+        layers += [_Residual(branch, PaddedShortcut() if stride > 1 else None, skip_chance), nn.ReLU()]
     return nn.Sequential(*layers, *_head(64, classes))
 
 

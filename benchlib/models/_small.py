@@ -9,6 +9,9 @@ from benchlib.core.settings import Settings
 
 
 class Classifier(Model):
+    def usual_purpose(self, options: Settings) -> Purpose:
+        return Purpose(classes=10, side=32)
+
     @abstractmethod
     def network(self, purpose: Purpose) -> Any: ...
 

@@ -8,6 +8,8 @@ from benchlib.core.loading import Model, Purpose
 from benchlib.core.options import TEXT, Option
 from benchlib.core.settings import Settings
 
+_ACCURACIES = {"acc@1": "accuracy", "acc@5": "top5_accuracy"}
+
 
 class Torchvision(Model):
     summary = "One of torchvision's models, with random or published weights."
@@ -21,6 +23,23 @@ class Torchvision(Model):
 
     def is_pretrained(self, options: Settings) -> bool:
         return bool(options["weights"])
+
+    def usual_purpose(self, options: Settings) -> Purpose:
+        weights = self._published(options)
+        return Purpose(classes=1000, side=weights.transforms().crop_size[0] if weights else 224)
+
+    def published_accuracy(self, options: Settings) -> dict[str, float]:
+        weights = self._published(options)
+        scores = weights.meta["_metrics"]["ImageNet-1K"] if weights else {}
+        return {name: scores[key] / 100 for key, name in _ACCURACIES.items() if key in scores}
+
+    def _published(self, options: Settings) -> Any:
+        """The entry of the named weights, or else of the architecture's first ones. It downloads nothing."""
+        from torchvision import models
+
+        if (name := options.get("architecture") or "resnet18") not in models.list_models(models):
+            return None
+        return models.get_model_weights(name).__members__.get((options.get("weights") or "IMAGENET1K_V1").upper())
 
     def build(self, options: Settings, purpose: Purpose) -> Any:
         from torchvision import models

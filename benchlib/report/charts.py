@@ -1,5 +1,6 @@
 """Altair charts of a spec's tables: every trial's point, and the interval."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import altair as alt
@@ -26,6 +27,8 @@ _PART_COLOURS = {
     "loading stall": "#cc79a7",
 }
 ROW_HEIGHT = 30
+# Beyond this factor, the small values of a linear axis would all look like zero.
+_WIDEST_LINEAR_RANGE = 30
 
 
 def values_chart(findings: Findings) -> dict[str, Any] | None:
@@ -39,6 +42,9 @@ def values_chart(findings: Findings) -> dict[str, Any] | None:
     # From zero, so that lengths compare; cut where a wide interval would squeeze the points together.
     reach = min(max(high or largest for _, _, high in estimates), 1.5 * largest)
     scale = alt.Scale(domain=[0, 1.03 * max(reach, largest)], clamp=True)
+    smallest = min(value for trials in points for value in trials.values())
+    if 0 < smallest < largest / _WIDEST_LINEAR_RANGE:
+        scale = alt.Scale(type="log", domain=[smallest / 1.5, largest * 1.5], nice=False, clamp=True)
     title = f"{unit(findings)} ({findings.better} is better)"
     return finish(_dots(results, names, points, estimates, title, scale), len(results) * ROW_HEIGHT)
 
@@ -62,23 +68,33 @@ def ratio_chart(findings: Findings) -> dict[str, Any] | None:
 
 
 def stall_chart(findings: Findings) -> dict[str, Any] | None:
+    parts = {name_of(findings, each.result): each.parts for each in diagnoses(findings)}
+    return stacked_bars(parts, _PART_COLOURS, "seconds in an epoch")
+
+
+def stacked_bars(
+    bars: Mapping[str, Mapping[str, float]], colours: Mapping[str, str], title: str, as_shares: bool = False
+) -> dict[str, Any] | None:
+    """A bar for each configuration, with its parts in the order of their colours."""
     rows = [
-        {"configuration": name_of(findings, each.result), "place": place, "part": part, "seconds": seconds}
-        | {"order": list(_PART_COLOURS).index(part)}
-        for place, each in enumerate(diagnoses(findings))
-        for part, seconds in each.parts.items()
+        {"configuration": name, "place": place, "part": part, "amount": amount, "order": list(colours).index(part)}
+        for place, (name, parts) in enumerate(bars.items())
+        for part, amount in parts.items()
     ]
     if not rows:
         return None
-    present = [part for part in _PART_COLOURS if any(row["part"] == part for row in rows)]
-    palette = alt.Scale(domain=present, range=[_PART_COLOURS[part] for part in present])
-    bars = alt.Chart(pd.DataFrame(rows)).mark_bar(size=18)
-    encoded = bars.encode(
-        x=alt.X("seconds:Q", title="seconds in an epoch"),
-        y=alt.Y("configuration:N", sort=alt.EncodingSortField("place", op="min"), title=None),
-        color=alt.Color("part:N", scale=palette, title=None),
-        order="order:Q",
-        tooltip=["configuration:N", "part:N", alt.Tooltip("seconds:Q", format=",.3~g")],
+    present = [part for part in colours if any(row["part"] == part for row in rows)]
+    palette = alt.Scale(domain=present, range=[colours[part] for part in present])
+    encoded = (
+        alt.Chart(pd.DataFrame(rows))
+        .mark_bar(size=18)
+        .encode(
+            x=alt.X("amount:Q", title=title, stack="normalize" if as_shares else "zero"),
+            y=alt.Y("configuration:N", sort=alt.EncodingSortField("place", op="min"), title=None),
+            color=alt.Color("part:N", scale=palette, title=None, legend=alt.Legend(columns=4)),
+            order="order:Q",
+            tooltip=["configuration:N", "part:N", alt.Tooltip("amount:Q", format=",.3~g")],
+        )
     )
     return finish([encoded], len({row["place"] for row in rows}) * ROW_HEIGHT)
 

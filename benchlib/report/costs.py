@@ -39,7 +39,27 @@ _INFERENCE = (
     *(Column(name, f"{name}, %", 0.01) for name in ("accuracy", "top5_accuracy", "f1", "exact_match")),
     Column("setup_seconds", "set-up, s"),
 )
-_COLUMNS = {"loader": _LOADER, "train": _TRAIN, "inference": _INFERENCE}
+_STEP = (
+    Column("samples_per_s", "samples/s"),
+    Column("compile_seconds", "compiling, s"),
+    Column("parameters", "parameters, M", 1e6),
+    Column("macs", "multiply-adds, M", 1e6),
+    Column("tflops", "GFLOP/s", 1e-3),
+    Column("utilisation", "of the peak, %", 0.01),
+    Column("cpu_cores", "cores busy"),
+    Column("peak_memory_bytes", "memory, MB", 1e6),
+    Column("published_accuracy", "published accuracy, %", 0.01),
+)
+_KERNEL = (
+    Column("seconds_per_call", "ms a call", 1e-3),
+    Column("gb_per_s", "GB/s"),
+    Column("bus_gb_per_s", "bus GB/s"),
+    Column("flops_per_byte", "FLOP/byte"),
+    Column("utilisation", "of the peak, %", 0.01),
+    Column("roofline_share", "of the roofline, %", 0.01),
+    Column("cpu_cores", "cores busy"),
+)
+_COLUMNS = {"loader": _LOADER, "train": _TRAIN, "inference": _INFERENCE, "step": _STEP, "kernel": _KERNEL}
 
 
 def columns(findings: Findings) -> list[Column]:

@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from benchlib.core.settings import caption
 from benchlib.results.sheets import read_sheet
 from benchlib.support.files import read_json
-from benchlib.support.store import Store, record_name
+from benchlib.support.store import EXTRA_SHEETS, Store, record_name
 
 
 @dataclass
@@ -53,8 +52,7 @@ class Result:
         return float(row["value"]) if row and row["value"] else None
 
     def metric(self, name: str) -> dict[str, str] | None:
-        """Its summary row for another metric."""
-        return next((row for row in self.other_metrics if row["metric"] == name), None)
+        return next((row for row in [self.row, *self.other_metrics] if row["metric"] == name), None)
 
     def number(self, column: str) -> float | None:
         return float(self.row[column]) if self.row[column] else None
@@ -86,15 +84,12 @@ class Findings:
             Result(each, summary[each["key"]][0], trials[each["key"]], summary[each["key"]][1:])
             for each in manifest["configurations"]
         ]
-        self.curves = self._sheet(store.curves_csv(spec))
-        self.speedups = self._sheet(store.speedups_csv(spec))
+        sheets = {name: store.sheet(spec, name) for name in EXTRA_SHEETS}
+        self.sheets = {name: read_sheet(path) if path.exists() else [] for name, path in sheets.items()}
         # Rivals stand together, their baseline first.
         groups = {group: place for place, group in enumerate(dict.fromkeys(result.group for result in results))}
         self.results = sorted(results, key=lambda result: (groups[result.group], result.verdict != "baseline"))
         self.baselines = {result.group: result for result in results if result.verdict == "baseline"}
-
-    def _sheet(self, path: Path) -> list[dict[str, str]]:
-        return read_sheet(path) if self.manifest["kind"] == "train" and path.exists() else []
 
     @property
     def axes(self) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jinja2
 
-from benchlib.report import charts, costs, learning_charts, sentences
+from benchlib.report import charts, costs, learning_charts, profiles, roofline, sentences, step_charts, sweeps
 from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings
 from benchlib.report.leaderboards import imported_entries, leaderboards
@@ -29,6 +29,10 @@ def write_report(specs: list[str], store: Store) -> None:
         specs=findings,
         boards=leaderboards(findings, imported_entries(store)),
         learning=learning_charts,
+        steps=step_charts,
+        sweeps=sweeps,
+        profiles=profiles,
+        roofline=roofline,
         say=sentences,
         charts=charts,
         costs=costs,

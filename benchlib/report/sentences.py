@@ -16,8 +16,10 @@ _METRIC_WORDS = {
     "samples_per_s": "samples/s",
     "seconds_to_quality": "seconds to quality",
     "latency_ms": "ms of latency",
+    "seconds_per_batch": "seconds per batch",
+    "tflops": "TFLOP/s",
 }
-_QUANTITIES = {"seconds_to_quality": "time to quality", "latency_ms": "latency"}
+_QUANTITIES = {"seconds_to_quality": "time to quality", "latency_ms": "latency", "seconds_per_batch": "time"}
 _MOST_DETAILS = 8
 
 
@@ -53,6 +55,7 @@ def answer(findings: Findings) -> list[str]:
         any(each.is_ranked for each in findings.compared)
         and len(findings.baselines) > 1
         and manifest["kind"] != "command"
+        and not _is_unlike_work(findings)
     ):
         sentences.append(_best(findings))
     sentences += _misses(findings)
@@ -137,11 +140,26 @@ def _without_comparison(findings: Findings) -> str:
         return "Nothing was measured; the reasons are below."
     if len(findings.results) == 1:
         return _best(findings)
+    if _is_unlike_work(findings) and not findings.comparison:
+        return _range(findings)
     advice = (
         "No ratio could be taken." if any(each.misses for each in findings.results) else "Nothing could be compared."
     )
     advice = advice if findings.comparison else "For verdicts, add `compare` to the spec."
     return f"{_best(findings)} {advice}"
+
+
+def _is_unlike_work(findings: Findings) -> bool:
+    """The quickest of such configurations is merely the smallest."""
+    sizes = ("model", "batch_size", "image_size", "input_shape", "mode", "kernel", "direction")
+    varied = (axis for axis in findings.axes if len({result.labels[axis] for result in findings.results}) > 1)
+    return findings.manifest["kind"] in ("step", "kernel") and any(axis.partition(".")[0] in sizes for axis in varied)
+
+
+def _range(findings: Findings) -> str:
+    measured = sorted((each for each in findings.results if each.is_ranked), key=lambda each: float(each.row["value"]))
+    ends = (f"{figure(each.row['value'])} {unit(findings)} with {each.name}" for each in (measured[0], measured[-1]))
+    return f"The configurations do different work. Typical values run from {' to '.join(ends)}."
 
 
 def _best(findings: Findings) -> str:
@@ -158,4 +176,4 @@ def _best(findings: Findings) -> str:
 def _level(findings: Findings, result: Result) -> str:
     assert findings.comparison
     axis = findings.comparison["axis"]
-    return result.labels[axis] if axis in ("loader", "dataset") else f"{axis}={result.labels[axis]}"
+    return result.labels[axis] if axis in ("loader", "dataset", "framework") else f"{axis}={result.labels[axis]}"

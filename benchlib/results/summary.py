@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from benchlib.core import stats
-from benchlib.core.contracts import REACHED, Metric
+from benchlib.core.contracts import PUBLISHED, REACHED, Metric
 from benchlib.core.settings import digest
 from benchlib.results.measured import Measured, Values
 from benchlib.spec.model import Comparison
@@ -94,7 +94,7 @@ def _typical(each: Measured, metric: str) -> Row:
         row.value = stats.mean(values)
         row.notes.append("an arithmetic mean with no ratio, since not all values are above zero")
     if metric in each.gathered("measured_once"):
-        row.notes.append("measured once, at conversion")
+        row.notes.append("published, not measured" if metric.startswith(PUBLISHED) else "measured once, at conversion")
     elif len(values) == 1:
         row.notes.append("one trial gives no interval")
     row.notes += each.why_not(metric)

@@ -9,13 +9,14 @@ from benchlib.core.settings import digest
 from benchlib.results.curves import write_curves
 from benchlib.results.derived import with_derived
 from benchlib.results.measured import Measured
+from benchlib.results.profiles import write_profiles
 from benchlib.results.sheets import write_sheet
 from benchlib.results.speedups import write_speedups
 from benchlib.results.summary import Row, summarise
 from benchlib.spec.model import Comparison
 from benchlib.support.files import write_json, write_text
 from benchlib.support.records import Record, read_record
-from benchlib.support.store import Store, table_stamp
+from benchlib.support.store import EXTRA_SHEETS, Store, table_stamp
 
 _TRIAL_COLUMNS = ("trial", "repeat", "status", "reason")
 _TRIAL_DETAILS = ("attempt", "started", "finished", "configuration", "smoke")
@@ -50,9 +51,13 @@ def write_tables(order: dict[str, Any], store: Store) -> None:
         [*settings.values(), *_SUMMARY_COLUMNS, *_SUMMARY_DETAILS],
         (described[row.configuration] | _summary_row(row) for row in summary.rows),
     )
+    for name in EXTRA_SHEETS:
+        store.sheet(order["name"], name).unlink(missing_ok=True)
     if records[0]["kind"] == "train":
-        write_curves(store.curves_csv(order["name"]), measured, store)
-        write_speedups(store.speedups_csv(order["name"]), measured, headline.name, comparison)
+        write_curves(store.sheet(order["name"], "curves"), measured, store)
+        write_speedups(store.sheet(order["name"], "speedups"), measured, headline.name, comparison)
+    if records[0]["kind"] == "step":
+        write_profiles(order["name"], measured, store)
     manifest = order | {
         "configurations": [a | _observations(b) for a, b in zip(order["configurations"], measured, strict=True)],
         "headline_column": metrics[headline.name],

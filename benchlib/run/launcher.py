@@ -27,7 +27,9 @@ from benchlib.support.s3 import SECRET_VARIABLES, redacted
 _WORKER = Path(__file__).with_name("worker.py")
 _KEPT_OUTPUT_BYTES = 1 << 20
 _LONGEST_REASON = 400
-_OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can(no|')t allocate memory|std::bad_alloc", re.IGNORECASE)
+_OUT_OF_MEMORY = re.compile(
+    r"MemoryError|out of memory|can(no|')t allocate memory|std::bad_alloc|OOM when allocating", re.IGNORECASE
+)
 
 
 def execute(task: Task, log: Path, hashes: Hashes, work: Callable[[Task, Launcher], Outcome]) -> Outcome:

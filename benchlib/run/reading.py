@@ -34,7 +34,9 @@ def read(task: Task) -> Outcome:
         if not indices:
             raise Invalid("`holdout` leaves no sample to train on; lower it, or name a `validation` dataset")
         builtin = origin.builtin_dataset(task.settings)
-        if (builtin and not builtin.has_questions) or _is_encoded_image(first := dataset[indices[0]]):
+        if (builtin and not (builtin.has_questions or builtin.has_text)) or _is_encoded_image(
+            first := dataset[indices[0]]
+        ):
             _spool_images(dataset, indices, facts, task)
         else:
             pictures = _pil_images(first)

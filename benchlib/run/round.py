@@ -29,6 +29,8 @@ def run_round(trials: list[dict[str, Any]], store: Store) -> None:
         announce(store, {"record": name})
         started, clock = _now(), time.perf_counter()
         outcome = _trial(task, store, store.log(name), hashes)
+        if trace := outcome.series.pop("trace", None):  # too large for a record, which every plan reads
+            write_json(store.trace(name), trace)
         timing = {"started": started, "finished": _now(), "duration_seconds": time.perf_counter() - clock}
         described = {"kind": task.kind, "settings": task.settings, "smoke": task.smoke, "seed": task.seed}
         record = {"format": RECORD_FORMAT, **facts, **described, **timing, **asdict(outcome), **surroundings}

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.core import placeholders
-from benchlib.core.contracts import Kind
 from benchlib.core.options import TEXT, Option, Schema
 from benchlib.core.settings import Settings, options_of
 from benchlib.spec.cells import UNREADABLE, Cell
@@ -22,8 +21,9 @@ _ANYTHING: Schema = {}
 
 
 class Configurer:
-    def __init__(self, kind: Kind, folder: Path, start: Place, problems: Problems) -> None:
-        self._kind, self._folder, self._start, self._problems = kind, folder, start, problems
+    def __init__(self, kind: str, folder: Path, start: Place, problems: Problems) -> None:
+        self._kind_name, self._kind = kind, registry.kind(kind)
+        self._folder, self._start, self._problems = folder, start, problems
         self._remembered: dict[Any, Any] = {}
         self._invented: dict[str, Text] = {}
         self._used: set[str] = set()
@@ -94,7 +94,9 @@ class Configurer:
         if value is INVALID or not option.family:
             return value
         builtin = registry.builtin(option.family)
-        name = next((each for each in builtin if bare(each) == bare(value)), value)
+        # `resnet-56` is DLBench's in a step, and elsewhere a spelling of resnet56.
+        family, namesakes = option.family, [each for each in builtin if bare(each) == bare(value)]
+        name = max(namesakes, key=lambda each: (self._can_use(family, each), each == value.lower()), default=value)
         if name in builtin or registry.plugin_reference(option.family, name):
             return name
         assert isinstance(node, Text)
@@ -104,6 +106,9 @@ class Configurer:
         if option.family == "models":
             fix = f"{suggestion(name, builtin)} (or {{name: torchvision, architecture: {name}}}, or file.py:name)"
         return self._reject(node, lambda: f"unknown {key} `{name}`; {fix}")
+
+    def _can_use(self, family: str, name: str) -> bool:
+        return registry.component(family, name).only_for in (None, self._kind_name)
 
     def _unknown(self, key: str) -> str:
         if key in structure(self._kind):
@@ -178,6 +183,10 @@ class Configurer:
             file = plugins.plugin_file(reference, settings, self._folder)
             if file and not os.path.isfile(file):
                 yield setting, f"there is no file {file}; write its path relative to the spec file"
+            return
+        if not self._can_use(family, name):
+            kind = registry.component(family, name).only_for
+            yield setting, f"{name} serves only `kind: {kind}`; change the kind, or name another {setting}"
             return
         review = registry.component(family, name).review
         for option, message in self._once((name, repr(options)), lambda: list(review(options, self._folder))):

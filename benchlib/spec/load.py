@@ -179,7 +179,7 @@ class _Reading:
         return [cell for index, cell in enumerate(cells) if index not in excluded]
 
     def _configure(self, cells: list[Cell]) -> list[Settings]:
-        configurer = Configurer(self.kind, self.path.absolute().parent, self.start, self.problems)
+        configurer = Configurer(self.kind_name, self.path.absolute().parent, self.start, self.problems)
         valid: dict[str, tuple[Cell, Settings]] = {}
         for cell in cells:
             if (settings := configurer.configure(cell)) is None:

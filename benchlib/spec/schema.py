@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from benchlib.core.contracts import Kind
-from benchlib.core.options import LIMIT, TEXT, Option, Schema, choice, list_of, whole
+from benchlib.core.options import LIMIT, OWN_KERNEL, TEXT, Option, Schema, choice, list_of, whole
 from benchlib.support import registry
 
 MOST_TRIALS = 100_000
@@ -35,7 +35,8 @@ def structure(kind: Kind) -> list[str]:
 def component_options(family: str, name: str) -> Mapping[str, Option]:
     """The declared options of a component; a plug-in takes any others too."""
     shared = {"limit": LIMIT} if family == "datasets" else {}
-    return {**(registry.component(family, name).options if name in registry.builtin(family) else {}), **shared}
+    own = OWN_KERNEL if family == "kernels" else {}
+    return {**(registry.component(family, name).options if name in registry.builtin(family) else own), **shared}
 
 
 def spec_schema() -> Schema:

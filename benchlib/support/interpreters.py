@@ -131,7 +131,8 @@ class Interpreter:
         return self._providers.get(module, set())
 
     def library_version(self, library: str) -> str | None:
-        distribution = self._distributions.get(_canonical(library))
+        # TensorFlow also comes as tensorflow-cpu.
+        distribution = self._distributions.get(name := _canonical(library)) or self._distributions.get(f"{name}-cpu")
         return _version(distribution) if distribution else None
 
 

@@ -18,6 +18,13 @@ def synchronised_clock() -> float:
     return time.perf_counter()
 
 
+def exact_float32() -> None:
+    """A GPU would round the inputs of float32 convolutions to TF32, and look faster than it is."""
+    torch = sys.modules["torch"]
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
+
+
 def warm(files: Iterable[Path]) -> None:
     for file in files:
         with file.open("rb", buffering=0) as stream:

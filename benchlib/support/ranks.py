@@ -88,7 +88,7 @@ class Group:
 
 
 def run_ranks(size: int, work: Callable[[Group], Outcome], meanwhile: Callable[[], None]) -> Outcome:
-    """Rank 0's outcome, or that of the first to fail. The caller must not have started a thread or imported torch."""
+    """Rank 0's outcome, or that of the first to fail. The caller must have no other thread, not even of torch's."""
     folder = Path(tempfile.mkdtemp())
     running = {}
     for rank in range(size):

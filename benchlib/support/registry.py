@@ -6,6 +6,7 @@ import re
 from functools import cache
 from typing import Any, cast
 
+from benchlib.core.compute import Framework, Kernel
 from benchlib.core.contracts import Component, Kind
 from benchlib.core.loading import Dataset, Format, Loader, Model, Optimizer
 
@@ -65,6 +66,14 @@ def model(name: str) -> Model:
 
 def optimizer(name: str) -> Optimizer:
     return cast(Optimizer, _load("optimizers", name))
+
+
+def framework(name: str) -> Framework:
+    return cast(Framework, _load("frameworks", name))
+
+
+def kernel(name: str) -> Kernel:
+    return cast(Kernel, _load("kernels", name))
 
 
 def import_libraries(component: Component) -> None:

@@ -10,6 +10,8 @@ from benchlib.core.placeholders import environment
 from benchlib.core.settings import digest
 
 RECORD_FORMAT = 1
+# The tables that only some specs have.
+EXTRA_SHEETS = ("curves", "speedups", "profile", "similarity", "proposals")
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,9 @@ class Store:
     def log(self, name: str) -> Path:
         return self.trials / f"{name}.log"
 
+    def trace(self, name: str) -> Path:
+        return self.results / "traces" / f"{name}.json"
+
     def conversion_log(self, data: str) -> Path:
         return self.data / f"{data}.log"
 
@@ -80,11 +85,9 @@ class Store:
     def summary_csv(self, spec: str) -> Path:
         return self.results / spec / "summary.csv"
 
-    def curves_csv(self, spec: str) -> Path:
-        return self.results / spec / "curves.csv"
-
-    def speedups_csv(self, spec: str) -> Path:
-        return self.results / spec / "speedups.csv"
+    def sheet(self, spec: str, name: str) -> Path:
+        """One of EXTRA_SHEETS."""
+        return self.results / spec / f"{name}.csv"
 
     @property
     def entries_csv(self) -> Path:

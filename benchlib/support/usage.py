@@ -58,6 +58,15 @@ def network_read_bytes() -> int:
     return sum(int(line.partition(":")[2].split()[0]) for line in interfaces)
 
 
+def status_bytes(pid: int, name: str) -> int:
+    """A size from the process's status, such as VmRSS."""
+    return 1024 * _field(pid, "status", name)
+
+
+def available_memory_bytes() -> int:
+    return 1024 * int(re.findall(r"MemAvailable: +(\d+)", Path("/proc/meminfo").read_text())[0])
+
+
 class Snapshot(NamedTuple):
     started: float
     finished: float
@@ -114,7 +123,7 @@ def _cpu_of_ended_children() -> float:
 
 
 def _field(pid: int, file: str, name: str) -> int:
-    return sum(map(int, re.findall(rf"^{name}: +(\d+)", _read(pid, file), re.MULTILINE)))
+    return sum(map(int, re.findall(rf"^{name}:\s+(\d+)", _read(pid, file), re.MULTILINE)))
 
 
 def _read(pid: int, file: str) -> str:

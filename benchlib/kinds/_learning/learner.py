@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from benchlib.core.contracts import Failure, Invalid, Task, Unsupported
-from benchlib.core.settings import Settings, options_of
+from benchlib.core.settings import Settings
 from benchlib.kinds._learning.problem import Problem
-from benchlib.support import plugins, registry
+from benchlib.kinds._optimizing import make_optimizer
+from benchlib.support import plugins
 from benchlib.support.ranks import Group
 from benchlib.support.weights import WeightWatch
 
@@ -47,7 +48,7 @@ class Learner:
             self._model = torch.nn.parallel.DistributedDataParallel(module, find_unused_parameters=skips)
         if settings["compile"]:
             self._model = torch.compile(self._model)
-        self._optimizer = _make_optimizer(task, module)
+        self._optimizer = make_optimizer(task, module)
         self._peaks = [each["lr"] for each in self._optimizer.param_groups]
         self._own_step = settings["step"] and plugins.load(settings["step"], settings, task.folder)
         self._updates_itself = bool(self._own_step) and "optimizer" in plugins.parameters(self._own_step)
@@ -95,13 +96,3 @@ def _check_signature(reference: str, step: Any, takes_optimizer: bool) -> None:
         inspect.signature(step).bind(None, None, None, **({"optimizer": None} if takes_optimizer else {}))
     except TypeError:
         raise Failure(f"{reference} must take (model, inputs, targets), and besides only `optimizer`") from None
-
-
-def _make_optimizer(task: Task, module: torch.nn.Module) -> Any:
-    settings, name = task.settings, task.settings["optimizer"]
-    options = options_of(settings, "optimizer") | {"lr": settings["learning_rate"]}
-    if reference := registry.plugin_reference("optimizers", name):
-        make = plugins.load(reference, settings, task.folder)
-        return make(module.parameters(), **plugins.arguments(options | {"weight_decay": settings["weight_decay"]}))
-    options["weight_decay"] = settings["weight_decay"] or 0
-    return registry.optimizer(name).build(module.parameters(), options)

@@ -5,6 +5,7 @@ from benchlib.core.options import (
     FRACTION,
     NOT_NEGATIVE,
     POSITIVE,
+    PRECISION,
     SHARE,
     TEXT,
     Option,
@@ -25,7 +26,6 @@ HINTS = {
     "amp": "precision",
 }
 _LOADER = LoaderKind.options
-_PRECISION = choice("float32", "bfloat16", "float16", fp32="float32", bf16="bfloat16", fp16="float16")
 _METRIC = choice(
     *IMAGE_METRICS, *QUESTION_METRICS, top1="accuracy", top1accuracy="accuracy", top5="top5_accuracy", f1score="f1"
 )
@@ -42,7 +42,7 @@ SHARED = {
     "model": Option(TEXT, "A built-in model, or your own as file.py:name.", required=True, family="models"),
     "classes": Option(whole(2), "The model's outputs. Default: as many as the labels need."),
     "weights": Option(TEXT, "A state dict to start from, as torch.save wrote it.", is_path=True),
-    "precision": Option(_PRECISION, "Of the model's arithmetic.", "float32"),
+    "precision": Option(PRECISION, "Of the model's arithmetic.", "float32"),
     "quality": Option(SHARE, "The target on held-out data, as 0.94, 94 or 94%."),
     "quality_metric": Option(_METRIC, "Default: accuracy, or for questions f1."),
     "price_per_hour": Option(NOT_NEGATIVE, "What the machine costs. A change reruns nothing.", only_reported=True),

@@ -10,7 +10,8 @@ from benchlib.core.loading import Model
 from benchlib.core.settings import Settings, options_of
 from benchlib.datasets.imagefolder import ImageFolder
 from benchlib.kinds._learning.options import IMAGE_METRICS, PLAIN_LOADING, QUESTION_METRICS
-from benchlib.kinds.loader import LoaderKind, add_component, own_loader
+from benchlib.kinds._needs import add_component
+from benchlib.kinds.loader import LoaderKind, own_loader
 from benchlib.kinds.loader.review import storage_problems
 from benchlib.support import origin, registry
 from benchlib.support.files import locate

@@ -1,6 +1,5 @@
 """kind: loader. How many samples a second a data loader delivers."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
@@ -9,6 +8,7 @@ from benchlib.core.contracts import Kind, Launcher, Metric, Needs, Outcome, Task
 from benchlib.core.loading import Loader
 from benchlib.core.options import COMMON_OPTIONS, FLAG, TEXT, Option, choice, list_of, whole
 from benchlib.core.settings import Settings, options_of, texts_in, within
+from benchlib.kinds._needs import add_component, unknown_device
 from benchlib.kinds.loader.review import problems
 from benchlib.support import origin, registry, s3
 
@@ -68,8 +68,7 @@ class LoaderKind(Kind):
             add_component(needs, family, settings[setting], options_of(settings, setting))
         if s3.is_url(settings["data_dir"]):
             needs.libraries.append("boto3")
-        if not re.fullmatch(r"cpu|cuda(:\d+)?", settings["target"]):
-            needs.unsupported = f"this runs on cpu, cuda or cuda:N, not on {settings['target']}"
+        needs.unsupported = unknown_device(settings) or needs.unsupported
         return needs
 
     def run(self, task: Task, launch: Launcher) -> Outcome:
@@ -91,15 +90,6 @@ def _add_loader(needs: Needs, loader: Loader, settings: Settings) -> None:
         needs.unsupported = f"{settings['loader']} always loads in threads of its own; give it 1 or more workers"
     if loader.local_only and s3.is_url(settings["data_dir"]):
         needs.unsupported = loader.local_only
-
-
-def add_component(needs: Needs, family: str, name: str | None, options: Settings) -> None:
-    if name and (reference := registry.plugin_reference(family, name)):
-        needs.plugins.append(reference)
-        needs.watched |= dict.fromkeys(texts_in(options), True)
-    elif name:
-        needs.modules.append(registry.module_of(family, name))
-        needs.libraries += registry.component(family, name).libraries
 
 
 COMPONENT = LoaderKind()

@@ -1,7 +1,5 @@
 """kind: train. How long a model takes to reach a quality on held-out data."""
 
-import os
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,8 +10,8 @@ from benchlib.core.options import COMMON_OPTIONS
 from benchlib.core.settings import Settings
 from benchlib.kinds._learning import settings as shared
 from benchlib.kinds._learning.options import HINTS, SHARED, TRAINING
+from benchlib.kinds._needs import function_problems
 from benchlib.kinds.loader import LoaderKind, own_loader
-from benchlib.support import plugins, registry
 
 _TRIAL = "benchlib.kinds.train.trial"
 _WEEK_SECONDS = 7 * 24 * 3600
@@ -57,10 +55,7 @@ class Train(Kind):
             yield "dataset", "there is nothing to train on; add a `dataset`, or your own `loader` and a `validation`"
         if settings["model"] == "emulated":
             yield "model", "an emulated model learns nothing; name a real one, such as convnet"
-        if (step := settings["step"]) and not re.match(registry.PLUGIN_PATTERN, step):
-            yield "step", f"`{step}` names no function; write it like my_code.py:step"
-        elif step and (file := plugins.plugin_file(step, settings, folder)) and not os.path.isfile(file):
-            yield "step", f"there is no file {file}; write its path relative to the spec file"
+        yield from function_problems("step", settings, folder)
 
     def settle(self, settings: Settings, written: set[str]) -> Settings:
         # Held-out images need the transform, even where the user's loader does not.

@@ -1,0 +1,1 @@
+"""What `step` and `kernel` share."""

@@ -1,0 +1,37 @@
+"""Holding a trial to its thread count, whatever pools its library starts."""
+
+import ctypes
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from benchlib.core.contracts import Outcome
+
+
+def thread_count() -> int:
+    """Of each rank. The runner has settled it."""
+    return int(os.environ["OMP_NUM_THREADS"].partition(",")[0])
+
+
+def confine(ranks: int, target: str) -> int:
+    """Keep to one core for each thread, before any library counts cores. Gives how many that leaves."""
+    allowed, here = os.sched_getaffinity(0), ctypes.CDLL(None).sched_getcpu()
+    if target == "cpu":
+        # From the core that the scheduler found free, and hardware threads of one core last.
+        turn = sorted(allowed, key=lambda core: (core < here, core))
+        order = sorted(turn, key=lambda core: _twins(core, turn).index(core))
+        os.sched_setaffinity(0, order[: thread_count() * ranks])
+    return len(os.sched_getaffinity(0))
+
+
+def _twins(core: int, cores: list[int]) -> list[int]:
+    with suppress(OSError):  # some sandboxes hide the file
+        mask = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings").read_text()
+        return [each for each in cores if int(mask.replace(",", ""), 16) >> each & 1]
+    return [core]
+
+
+def note_threads(outcome: Outcome, ranks: int, cores: int) -> None:
+    outcome.observed["threads"] = thread_count()
+    if (threads := thread_count() * ranks) > cores:
+        outcome.caveats.append(f"ran {threads} threads on {cores} cores")

@@ -1,0 +1,17 @@
+"""The settings of both kinds."""
+
+from benchlib.core.options import NOT_NEGATIVE, POSITIVE, PRECISION, Option
+
+SHARED = {
+    "precision": Option(PRECISION, "Of the arithmetic.", "float32"),
+    "min_seconds": Option(NOT_NEGATIVE, "Time it for at least this long.", 1),
+    "memory_limit_gb": Option(
+        POSITIVE, "Of the host's memory; beyond it a trial is `oom`. Default: 90% of what is free."
+    ),
+}
+ALIASES = {"dtype": "precision", "processes": "ranks"}
+HINTS = {
+    **dict.fromkeys(("num_processes", "world_size", "gpus"), "ranks"),
+    **dict.fromkeys(("memory", "memory_limit", "max_memory"), "memory_limit_gb"),
+    "device": "target",
+}

@@ -1,0 +1,32 @@
+"""What several kinds ask of a configuration."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchlib.core.contracts import Needs
+from benchlib.core.settings import Settings, texts_in
+from benchlib.support import plugins, registry
+
+
+def add_component(needs: Needs, family: str, name: str | None, options: Settings) -> None:
+    if name and (reference := registry.plugin_reference(family, name)):
+        needs.plugins.append(reference)
+        needs.watched |= dict.fromkeys(texts_in(options), True)
+    elif name:
+        needs.modules.append(registry.module_of(family, name))
+        needs.libraries += registry.component(family, name).libraries
+
+
+def unknown_device(settings: Settings) -> str | None:
+    known = re.fullmatch(r"cpu|cuda(:\d+)?", settings["target"])
+    return None if known else f"this runs on cpu, cuda or cuda:N, not on {settings['target']}"
+
+
+def function_problems(setting: str, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
+    """For a setting that names one of the user's functions."""
+    if (name := settings.get(setting)) and not re.match(registry.PLUGIN_PATTERN, name):
+        yield setting, f"`{name}` names no function; write it like my_code.py:{setting.rpartition('.')[2]}"
+    elif name and (file := plugins.plugin_file(name, settings, folder)) and not os.path.isfile(file):
+        yield setting, f"there is no file {file}; write its path relative to the spec file"

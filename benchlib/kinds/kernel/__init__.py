@@ -1,0 +1,75 @@
+"""kind: kernel. The rate of one operator on one shape."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import ClassVar
+
+from benchlib.core.contracts import Kind, Launcher, Metric, Needs, Outcome, Task
+from benchlib.core.options import COMMON_OPTIONS, TEXT, Option, choice, whole
+from benchlib.core.settings import Settings, options_of
+from benchlib.kinds._compute.options import ALIASES, HINTS, SHARED
+from benchlib.kinds._needs import add_component, function_problems, unknown_device
+from benchlib.support import registry
+
+_TRIAL = "benchlib.kinds.kernel.trial"
+_DIRECTION = choice(
+    "forward",
+    "backward",
+    "input-gradient",
+    "weight-gradient",
+    backwarddata="input-gradient",
+    backwardfilter="weight-gradient",
+)
+
+
+class KernelKind(Kind):
+    summary = "The rate of one operator, checked against a reference and set against the machine's peak."
+    headline = Metric("tflops", "higher")
+    aliases: ClassVar = ALIASES | {"op": "kernel", "kernel.direction": "direction"}
+    hints: ClassVar = HINTS | {"pass": "direction", "implementation": "operator", "framework": "operator"}
+    options: ClassVar = {
+        "kernel": Option(TEXT, "A built-in kernel, or your own as file.py:name.", required=True, family="kernels"),
+        "operator": Option(TEXT, "What computes a built-in kernel: torch, or your own as file.py:name.", "torch"),
+        "direction": Option(_DIRECTION, "Which pass.", "forward"),
+        "ranks": Option(whole(1, 256), "Processes of an all-reduce. Default: 2 for it, else 1."),
+        **SHARED,
+        **COMMON_OPTIONS,
+    }
+
+    def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
+        return settings | {"ranks": settings["ranks"] or (2 if is_collective(settings) else 1)}
+
+    def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
+        if settings["operator"] != "torch":
+            yield from function_problems("operator", settings, folder)
+        yield from function_problems("kernel.reference", settings, folder)
+        if is_collective(settings) and settings["ranks"] < 2:
+            yield "ranks", "an all-reduce of one rank does nothing; give it 2 or more"
+        if settings["ranks"] > 1 and not is_collective(settings):
+            yield "ranks", f"{settings['kernel']} runs in one process; remove `ranks`, or vary `threads`"
+
+    def needs(self, settings: Settings, folder: Path) -> Needs:
+        needs, name = Needs(modules=[__name__, _TRIAL], libraries=["torch"]), settings["kernel"]
+        add_component(needs, "kernels", name, options_of(settings, "kernel"))
+        needs.plugins += filter(None, [own_operator(settings), settings.get("kernel.reference")])
+        needs.unsupported = unknown_device(settings)
+        directions = (
+            registry.kernel(name).directions if name in registry.builtin("kernels") else ("forward", "backward")
+        )
+        if settings["direction"] not in directions:
+            needs.unsupported = f"{name} has no {settings['direction']} pass; it has {', '.join(directions)}"
+        return needs
+
+    def run(self, task: Task, launch: Launcher) -> Outcome:
+        return launch.function(f"{_TRIAL}:measure", task.settings["timeout"])
+
+
+def is_collective(settings: Settings) -> bool:
+    return settings["kernel"] in registry.builtin("kernels") and registry.kernel(settings["kernel"]).is_collective
+
+
+def own_operator(settings: Settings) -> str | None:
+    return None if settings["operator"] == "torch" else str(settings["operator"])
+
+
+COMPONENT = KernelKind()

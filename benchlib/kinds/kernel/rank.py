@@ -1,0 +1,86 @@
+"""Timing and checking a kernel, on each of its ranks."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchlib.core.compute import Operation
+from benchlib.core.contracts import Invalid, Outcome, Task
+from benchlib.kinds._compute import peak
+from benchlib.kinds._compute.memory import MemoryGuard, forget_peak
+from benchlib.kinds._compute.timing import time_calls
+from benchlib.kinds.kernel import checks, is_collective
+from benchlib.kinds.kernel import operation as operations
+from benchlib.support import plugins
+from benchlib.support.measure import exact_float32, synchronised_clock
+from benchlib.support.ranks import Group
+
+
+def time_kernel(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
+    settings, outcome = task.settings, Outcome()
+    group.join(settings["target"])
+    exact_float32()
+    operation = operations.open_operation(task)
+    plugins.seed_libraries(task.seed + group.rank)
+    inputs = operations.make_inputs(operation, settings["precision"], group.device)
+    for each in inputs if is_collective(settings) else ():
+        each.zero_()  # summed again and again, anything else would overflow
+    before = _sums(inputs)
+    call, started = operations.make_call(operation.function, inputs), time.perf_counter()
+    call = operations.awaited(call, result := call())
+    moved = sum(each.nbytes for each in [*inputs, *operations.tensors_in(result)])
+    first_call = synchronised_clock() - started
+    del result
+
+    forget_peak()
+    timing = time_calls(call, synchronised_clock, group, 0 if task.smoke else settings["min_seconds"], 1)
+    peak_memory = guard.peak_bytes(group)
+    guard.lift()
+    if _sums(inputs) != before:
+        raise Invalid("the operator changes its inputs, so each call met other values; let it write to a new tensor")
+    flops = operations.flops_of(operation, inputs)
+    outcome.metrics = {"tflops": flops / timing.seconds / 1e12, "seconds_per_call": timing.seconds, "flops": flops}
+    outcome.metrics |= {"first_call_seconds": first_call, "calls": timing.calls, "cpu_cores": timing.cpu_cores}
+    outcome.metrics["peak_memory_bytes"] = peak_memory
+    outcome.series["seconds_per_call"] = timing.series
+    _verify(operation, inputs, call, settings["precision"], outcome)
+    if is_collective(settings):
+        _add_bus(outcome, inputs[0].nbytes, group.size)
+    else:
+        _add_roofline(outcome, moved, settings["precision"], group.device)
+    return outcome
+
+
+def _sums(inputs: list[Tensor]) -> list[float]:
+    return [float(each.detach().sum(dtype=torch.float32)) for each in inputs]
+
+
+def _verify(
+    operation: Operation, inputs: list[Tensor], timed: Callable[[], Any], precision: str, outcome: Outcome
+) -> None:
+    checks.verify_finite(timed())
+    outcome.checks.append("finite")
+    if not operation.reference:
+        outcome.unchecked["reference"] = "your kernel names no `reference`"
+        return
+    operations.refill(operation, inputs)  # in place, so that an answer that was merely remembered is wrong
+    wide = checks.widened(inputs)
+    result = operations.make_call(operation.function, inputs)()
+    outcome.metrics["output_difference"] = checks.difference(operation, wide, result, precision)
+    outcome.checks.append("reference")
+
+
+def _add_bus(outcome: Outcome, size: int, ranks: int) -> None:
+    rate = size / outcome.metrics["seconds_per_call"] / 1e9
+    outcome.metrics |= {"gb_per_s": rate, "bus_gb_per_s": rate * 2 * (ranks - 1) / ranks}
+    outcome.unmeasured["roofline_share"] = "an all-reduce is bound by the link between its ranks"
+
+
+def _add_roofline(outcome: Outcome, moved: int, precision: str, device: str) -> None:
+    metrics, compute, bandwidth = outcome.metrics, peak.peak_tflops(precision, device), peak.peak_gb_per_s(device)
+    metrics |= {"gb_per_s": moved / metrics["seconds_per_call"] / 1e9, "flops_per_byte": metrics["flops"] / moved}
+    metrics |= {"peak_tflops": compute, "peak_gb_per_s": bandwidth, "utilisation": metrics["tflops"] / compute}
+    metrics["roofline_share"] = metrics["tflops"] / min(compute, metrics["flops_per_byte"] * bandwidth / 1000)

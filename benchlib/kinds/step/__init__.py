@@ -1,0 +1,127 @@
+"""kind: step. Seconds per mini-batch, and where they go."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import ClassVar
+
+from benchlib.core.contracts import Kind, Launcher, Metric, Needs, Outcome, Task
+from benchlib.core.loading import Model
+from benchlib.core.options import COMMON_OPTIONS, FLAG, POSITIVE, SHAPE, TEXT, Option, choice, whole
+from benchlib.core.settings import Settings, options_of
+from benchlib.kinds._compute.options import ALIASES, HINTS, SHARED
+from benchlib.kinds._needs import add_component, function_problems, unknown_device
+from benchlib.kinds.loader import LoaderKind
+from benchlib.models._described import Described
+from benchlib.models._workload import Workload
+from benchlib.support import origin, registry, s3
+
+_TRIAL = "benchlib.kinds.step.trial"
+_FRAMEWORK = choice(
+    *registry.builtin("frameworks"),
+    **dict.fromkeys(("torch", "eager", "pytorcheager", "torcheager"), "pytorch"),
+    **dict.fromkeys(("compiled", "torchcompiled", "torchcompile", "torch.compile"), "pytorch-compiled"),
+    tf="tensorflow",
+)
+_SGD_LEARNING_RATE = 0.01
+
+
+class Step(Kind):
+    summary = "Seconds per mini-batch of a model in a framework, on work that is checked to be equal."
+    headline = Metric("seconds_per_batch", "lower")
+    aliases: ClassVar = ALIASES | {"dataset.data_dir": "data_dir", "lr": "learning_rate"}
+    hints: ClassVar = HINTS | {"compile": "framework: pytorch-compiled", "network": "model", "loss": "step"}
+    options: ClassVar = {
+        "model": Option(TEXT, "A built-in model, or your own as file.py:name.", required=True, family="models"),
+        "framework": Option(_FRAMEWORK, "What runs it.", "pytorch"),
+        "mode": Option(
+            choice("train", "forward", inference="forward"), "With or without backward and update.", "train"
+        ),
+        "batch_size": Option(whole(1, 2**31), "On each rank, or with strong scaling on all. Default: by model."),
+        "ranks": Option(whole(1, 256), "Processes that share their gradients.", 1),
+        "scaling": Option(choice("weak", "strong"), "Whether more ranks add samples, or divide them.", "weak"),
+        "dataset": Option(TEXT, "Real data to take the batches from. Default: synthetic data.", family="datasets"),
+        "data_dir": Option(TEXT, "A folder for converted data. Default: results/data.", is_path=True),
+        "image_size": Option(whole(1, 8192), "Side of the images. Default: the model's own."),
+        "input_shape": Option(SHAPE, "Or the whole shape of a sample, such as [3, 224, 224]."),
+        "classes": Option(whole(2, 2**24), "The model's outputs. Default: its own."),
+        "step": Option(TEXT, "Your own loss, as file.py:name."),
+        "optimizer": Option(TEXT, "A built-in optimizer, or your own as file.py:name.", "sgd", family="optimizers"),
+        "learning_rate": Option(POSITIVE, "Default: 0.01 for sgd, 0.001 for the other built-in ones."),
+        "steps": Option(whole(1), "Time at least this many.", 3),
+        "profile": Option(FLAG, "Profile an extra, untimed pass.", False),
+        **SHARED,
+        **COMMON_OPTIONS,
+    }
+
+    def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
+        model = builtin_model(settings) or Model
+        settings = settings | {"batch_size": settings["batch_size"] or model.usual_batch_size}
+        if (name := settings["optimizer"]) not in registry.builtin("optimizers"):
+            return settings
+        default = _SGD_LEARNING_RATE if name == "sgd" else registry.optimizer(name).learning_rate
+        return settings | {"learning_rate": settings["learning_rate"] or default}
+
+    def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
+        yield from function_problems("step", settings, folder)
+        yield from _model_problems(settings)
+        if settings["scaling"] == "strong" and settings["batch_size"] % settings["ranks"]:
+            yield (
+                "batch_size",
+                f"{settings['ranks']} ranks cannot share {settings['batch_size']} samples; make it a multiple",
+            )
+        if settings["image_size"] and settings["input_shape"]:
+            yield "image_size", "`image_size` and `input_shape` each give the shape; keep one"
+        if (dataset := origin.builtin_dataset(settings)) and (dataset.has_boxes or dataset.has_questions):
+            yield "dataset", "a step takes images with classes, or text; name such a dataset, or remove it"
+        if s3.is_url(settings["data_dir"]):
+            yield "data_dir", "a step does not time reading, so S3 would change nothing; name a folder"
+
+    def doubts(self, settings: Settings, folder: Path) -> Iterator[str]:
+        return LoaderKind().doubts(settings, folder)
+
+    def needs(self, settings: Settings, folder: Path) -> Needs:
+        framework = registry.framework(name := settings["framework"])
+        needs = Needs(modules=[__name__, _TRIAL], libraries=["torch", "numpy"], variables=dict(framework.variables))
+        needs.extra, needs.format = name, "files" if settings["dataset"] else None
+        needs.libraries += ["pillow"] if settings["dataset"] else []
+        needs.plugins += filter(None, [settings["step"]])
+        for setting in ("framework", "model", "optimizer"):
+            add_component(needs, f"{setting}s", settings[setting], options_of(settings, setting))
+        if repository := settings.get("model.repository"):  # it may be a folder
+            needs.watched[repository] = True
+        needs.unsupported = unknown_device(settings) or (None if framework.is_torch else _beyond_ports(settings))
+        return needs
+
+    def run(self, task: Task, launch: Launcher) -> Outcome:
+        return launch.function(f"{_TRIAL}:measure", task.settings["timeout"])
+
+
+def builtin_model(settings: Settings) -> Model | None:
+    found = registry.model(settings["model"]) if settings["model"] in registry.builtin("models") else None
+    return found if isinstance(found, Model) else None  # `none` is no model
+
+
+def _model_problems(settings: Settings) -> Iterator[tuple[str, str]]:
+    name, model = settings["model"], builtin_model(settings)
+    if name in ("none", "emulated"):
+        yield "model", f"`{name}` has no step to time; name a real model, such as alexnet-r"
+    elif not (model or settings["dataset"] or settings["image_size"] or settings["input_shape"]):
+        yield "model", "your model needs inputs; add `input_shape`, such as [3, 224, 224], or a `dataset`"
+    for setting in ("dataset", "image_size", "input_shape", "classes", "step") if isinstance(model, Workload) else ():
+        if settings[setting]:
+            yield setting, f"{name} brings its own batches and loss; remove `{setting}`"
+
+
+def _beyond_ports(settings: Settings) -> str | None:
+    limits = {
+        f"{settings['model']} is a torch module": not isinstance(builtin_model(settings), Described),
+        f"{settings['step']} is torch code": settings["step"],
+        f"benchlib has ported no {settings['optimizer']}": settings["optimizer"] != "sgd",
+        "benchlib shares gradients only through torch": settings["ranks"] > 1,
+    }
+    return next(
+        (f"{why}, so this runs in pytorch and not in {settings['framework']}" for why in limits if limits[why]), None
+    )
+
+
+COMPONENT = Step()

@@ -1,0 +1,100 @@
+"""Timing a step, on each of its ranks."""
+
+import math
+import time
+from itertools import cycle
+from typing import Any
+
+from benchlib.core.compute import PHASES, Trainer
+from benchlib.core.contracts import Invalid, Outcome
+from benchlib.kinds._compute.cores import thread_count
+from benchlib.kinds._compute.memory import MemoryGuard, forget_peak
+from benchlib.kinds._compute.timing import Timing, time_calls
+from benchlib.kinds.step.evidence import Evidence, Weights
+from benchlib.kinds.step.profile import add_profile
+from benchlib.kinds.step.subject import Subject
+from benchlib.support import registry
+from benchlib.support.ranks import Group
+
+_MEMORY_PARTS = ("weights", "gradient", "optimizer", "activation")
+_MOST_PROFILED_STEPS, _PROFILED_SECONDS = 5, 0.5
+
+
+def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outcome, Evidence]:
+    settings, smoke, outcome = subject.task.settings, subject.task.smoke, Outcome()
+    framework = registry.framework(settings["framework"])
+    if framework.is_torch:
+        group.join(settings["target"])
+    trainer = framework.open(subject.job, group.device if framework.is_torch else settings["target"], thread_count())
+    batches = list(map(trainer.place, subject.batches(group.rank)))
+    first_seconds, evidence = _first_step(trainer, batches[0], group)
+
+    forget_peak()
+    turns = cycle([*batches[1:], batches[0]])
+    budget = (0, 1) if smoke else (settings["min_seconds"], settings["steps"])
+    timing = time_calls(lambda: trainer.step(next(turns)), trainer.wait, group, *budget)
+    samples = subject.batch_size * group.size
+    outcome.metrics = {"seconds_per_batch": timing.seconds, "samples_per_s": samples / timing.seconds}
+    memory = {"peak_memory_bytes": guard.peak_bytes(group)}
+    memory |= {} if settings["target"] == "cpu" else {"peak_device_bytes": trainer.peak_device_bytes()}
+    guard.lift()
+    _verify_learning(subject, trainer, evidence, group, outcome)
+
+    _add_phases(subject, trainer, batches[0], timing, outcome)
+    outcome.metrics |= {"first_step_seconds": first_seconds, "warmup_seconds": timing.warmup_seconds}
+    if framework.compiles and first_seconds > timing.seconds:
+        outcome.metrics["compile_seconds"] = first_seconds - timing.seconds
+    else:
+        why = "the first step took no longer than the others" if framework.compiles else "nothing is compiled"
+        outcome.unmeasured["compile_seconds"] = why
+    outcome.metrics |= {"steps": timing.calls, "cpu_cores": timing.cpu_cores, "parameters": sum(evidence.before.sizes)}
+    outcome.metrics |= memory | {f"{part}_bytes": size for part, size in trainer.memory(batches[0]).items()}
+    absent = (name for part in _MEMORY_PARTS if (name := f"{part}_bytes") not in outcome.metrics)
+    outcome.unmeasured |= dict.fromkeys(absent, "a forward pass keeps none")
+    outcome.observed["a global batch of"] = samples
+    outcome.series |= {
+        "seconds_per_batch": timing.series,
+        "first_loss": evidence.loss,
+        "arrays": len(evidence.before.sizes),
+    }
+    if settings["profile"]:
+        steps = min(math.ceil(_PROFILED_SECONDS / timing.seconds), _MOST_PROFILED_STEPS)
+        group.wait()
+        add_profile(group.gather(trainer.profile(batches[0], steps)), outcome)
+    return outcome, evidence
+
+
+def _first_step(trainer: Trainer, batch: Any, group: Group) -> tuple[float, Evidence]:
+    """It runs the very program that is then timed, so what is checked is what is measured."""
+    before = Weights.of(trainer.weights())
+    trainer.wait()
+    started = time.perf_counter()
+    trainer.step(batch)
+    trainer.wait()
+    seconds = max(group.gather(time.perf_counter() - started))
+    return seconds, Evidence(before, *trainer.result(), Weights.of(trainer.weights()))
+
+
+def _verify_learning(subject: Subject, trainer: Trainer, first: Evidence, group: Group, outcome: Outcome) -> None:
+    if not math.isfinite(first.loss):
+        raise Invalid(f"the first loss is {first.loss}")
+    if not math.isfinite(last := trainer.result()[0]):
+        raise Invalid(f"the loss went from {first.loss:.3g} to {last}; lower `learning_rate`")
+    outcome.checks.append("loss")
+    if subject.job.trains:
+        ours, *others = group.gather(Weights.of(trainer.weights()))
+        if ours.equal(first.after):
+            raise Invalid("the timed steps did not change the model's weights")
+        if not all(map(ours.equal, others)):
+            raise Invalid("the ranks' weights differ, so their gradients were not shared")
+        outcome.checks.append("weights")
+
+
+def _add_phases(subject: Subject, trainer: Trainer, batch: Any, timing: Timing, outcome: Outcome) -> None:
+    if not subject.job.trains:
+        outcome.metrics["forward_seconds"] = timing.seconds
+        outcome.unmeasured |= {f"{phase}_seconds": "the mode is `forward`" for phase in PHASES[1:]}
+        return
+    parts = trainer.phases(batch, math.ceil(timing.calls / 3))
+    for phase, seconds in zip(PHASES, parts, strict=True):
+        outcome.metrics[f"{phase}_seconds"] = float(timing.seconds * seconds / sum(parts))

@@ -1,0 +1,49 @@
+"""One step trial. The framework has processes to itself, and its reference runs in another after it."""
+
+import importlib
+import pickle
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from benchlib.core.contracts import Outcome, Task
+from benchlib.kinds._compute import cores
+from benchlib.kinds._compute.memory import MemoryGuard
+from benchlib.support import registry
+from benchlib.support.ranks import Group
+
+
+def measure(task: Task) -> Outcome:
+    settings, evidence = task.settings, Path(tempfile.mkdtemp(), "evidence")
+    usable, framework = cores.confine(settings["ranks"], settings["target"]), registry.framework(settings["framework"])
+    if framework.is_torch:
+        importlib.import_module("torch")  # once for all processes; it starts no thread until it computes
+    guard = MemoryGuard(settings["memory_limit_gb"])
+    outcome = guard.run(settings["ranks"], partial(_timed, task, guard, evidence))
+    if outcome.status == "ok":
+        outcome = guard.run(1, partial(_checked, task, outcome, evidence, usable))
+    cores.note_threads(outcome, settings["ranks"], usable)
+    return outcome
+
+
+def _timed(task: Task, guard: MemoryGuard, evidence: Path, group: Group) -> Outcome:
+    from benchlib.kinds.step.rank import time_steps
+    from benchlib.kinds.step.subject import Subject
+
+    outcome, found = time_steps(Subject(task), guard, group)
+    if group.rank == 0:
+        evidence.write_bytes(pickle.dumps(found))
+    return outcome
+
+
+def _checked(task: Task, outcome: Outcome, evidence: Path, usable: int, _: Group) -> Outcome:
+    import torch
+
+    from benchlib.kinds.step import reference
+    from benchlib.kinds.step.subject import Subject
+
+    torch.set_num_threads(min(usable, cores.thread_count() * task.settings["ranks"]))
+    subject = Subject(task)
+    reference.verify_equal_work(subject, pickle.loads(evidence.read_bytes()), outcome)
+    reference.add_counts(subject, outcome)
+    return outcome

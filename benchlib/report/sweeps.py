@@ -1,0 +1,100 @@
+"""A metric along a numeric axis as lines, and along two as a heat map."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+from benchlib.core.settings import caption
+from benchlib.report.charts import ROW_HEIGHT, finish
+from benchlib.report.findings import Findings, Result
+from benchlib.report.learning_charts import by_configuration
+
+Chart = dict[str, Any]
+_AXES = {"inference": ("batch_size",), "step": ("batch_size", "threads", "ranks")}
+_METRICS = {
+    "inference": {"samples_per_s": ("items a second", 1.0)},
+    "step": {
+        "samples_per_s": ("samples a second", 1.0),
+        "cpu_cores": ("cores busy", 1.0),
+        "peak_memory_bytes": ("peak memory, MB", 1e6),
+    },
+}
+_HEIGHT, _MOST_MAPS = 260, 12
+
+
+def sweep_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
+    """Each with its caption."""
+    kind = findings.manifest["kind"]
+    for axis, (metric, (title, unit)) in itertools.product(_AXES.get(kind, ()), _METRICS.get(kind, {}).items()):
+        measured = [(each, row) for each in findings.results if (row := each.metric(metric)) and row["value"]]
+        rows = [_point(each, row, axis, unit) for each, row in measured if axis in each.labels and each.setting(axis)]
+        if len(rows) > len({row["configuration"] for row in rows}):  # some line has two points
+            words = axis.replace("_", " ")
+            yield _lines(pd.DataFrame(rows), words, title), f"Typical {title} by {words}, with 95% intervals."
+
+
+def _point(result: Result, row: dict[str, str], axis: str, unit: float) -> dict[str, Any]:
+    others = caption({name: text for name, text in result.labels.items() if name != axis})
+    figures = {column: float(row[column] or row["value"]) / unit for column in ("value", "low", "high")}
+    return figures | {"configuration": others or "the model", "setting": int(result.setting(axis))}
+
+
+def _lines(points: pd.DataFrame, axis: str, title: str) -> Chart:
+    marks, ticks = by_configuration(list(points["configuration"])), sorted(map(int, set(points["setting"])))
+    x = alt.Scale(type="log", nice=False, padding=20)
+    base = alt.Chart(points).encode(
+        x=alt.X("setting:Q", title=axis, scale=x, axis=alt.Axis(values=ticks, format="d")), color=marks["color"]
+    )
+    lowest, highest = points["value"].min(), 1.3 * points["value"].max()
+    wide = highest > 30 * lowest
+    scale = alt.Scale(type="log" if wide else "linear", domain=[lowest / 1.3 if wide else 0, highest], clamp=True)
+    y = alt.Y("value:Q", title=title, scale=scale)
+    tooltip = ["configuration:N", alt.Tooltip("setting:Q", title=axis), alt.Tooltip("value:Q", format=",.4~g")]
+    layers = [
+        base.mark_line(aria=False).encode(y=y),
+        base.mark_rule().encode(y=alt.Y("low:Q", title=title), y2="high:Q"),
+        base.mark_point(filled=True, size=70).encode(y=y, shape=marks["shape"], tooltip=tooltip),
+    ]
+    return finish(layers, _HEIGHT)
+
+
+def utilisation_maps(findings: Findings) -> list[tuple[Chart, str]]:
+    """Over the two numeric axes with the most values, and one for each value of the others."""
+    values = {axis: {each.labels[axis] for each in findings.results} for axis in findings.axes}
+    numeric = [axis for axis, texts in values.items() if len(texts) > 1 and all(map(str.isdigit, texts))]
+    if len(numeric) < 2:
+        return []
+    across, down = sorted(numeric, key=lambda axis: -len(values[axis]))[:2]
+    maps = defaultdict(list)
+    for each in findings.results:
+        others = caption({axis: text for axis, text in each.labels.items() if axis not in (across, down)})
+        if (share := each.typical("utilisation")) is not None:
+            maps[others].append({"across": int(each.labels[across]), "down": int(each.labels[down]), "value": share})
+    return [
+        (
+            heat_map(rows, across, down),
+            f"{f'With {others}: a' if others else 'A'}chieved FLOP/s as a share of the peak.",
+        )
+        for others, rows in list(maps.items())[:_MOST_MAPS]
+    ]
+
+
+def heat_map(rows: list[dict[str, Any]], across: str | None, down: str | None) -> Chart:
+    """Of shares from 0 to 1. Numbers are sorted, and names keep their order."""
+    cells = pd.DataFrame(rows)
+    order: Any = "ascending" if across else None
+    base = alt.Chart(cells).encode(
+        x=alt.X("across:O", title=across, sort=order, axis=alt.Axis(labelAngle=0 if across else -30, labelLimit=240)),
+        y=alt.Y("down:O", title=down, sort=order),
+    )
+    colour = alt.Color("value:Q", scale=alt.Scale(domain=[0, 1], scheme="blues", clamp=True), legend=None)
+    ink = alt.when(alt.datum.value > 0.6).then(alt.value("white")).otherwise(alt.value("#1b1b1b"))
+    layers = [
+        base.mark_rect().encode(color=colour, tooltip=["across:O", "down:O", alt.Tooltip("value:Q", format=".1%")]),
+        base.mark_text(aria=False).encode(text=alt.Text("value:Q", format=".0%"), color=ink),
+    ]
+    return finish(layers, cells["down"].nunique() * ROW_HEIGHT)

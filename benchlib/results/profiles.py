@@ -1,0 +1,54 @@
+"""profile.csv, similarity.csv and proposals.csv: where a step's time goes, and which other work is like it."""
+
+import math
+from collections import Counter
+from typing import Any
+
+from benchlib.results.measured import Measured
+from benchlib.results.proposals import COLUMNS, proposal
+from benchlib.results.sheets import write_sheet
+from benchlib.support.records import read_series
+from benchlib.support.store import Store
+
+_VIEWS = ("operator type", "layer")
+# The table of pairs grows with the square.
+_MOST_COMPARED = 200
+
+
+def write_profiles(spec: str, configurations: list[Measured], store: Store) -> None:
+    parts, proposals, mixes = [], [], {}
+    for each in configurations:
+        valid = (record for record in each.records if record["status"] == "ok" and record["settings"]["profile"])
+        if not (trials := [series for record in valid if "profile" in (series := read_series(store, record))]):
+            continue
+        named = each.labels | {"configuration": each.key}
+        seconds = {view: _mean([trial["profile"][view] for trial in trials]) for view in _VIEWS}
+        parts += [named | row for view in _VIEWS for row in _rows(view, seconds[view])]
+        mixes[each.key] = seconds["operator type"]
+        proposals.append(named | proposal(mixes[each.key], each.first_valid, trials[0]["arrays"]))
+    if not parts:
+        return
+    axes, compared = list(configurations[0].labels), list(mixes)[:_MOST_COMPARED]
+    pairs = (
+        {"configuration": one, "other": other, "similarity": _cosine(mixes[one], mixes[other])}
+        for one in compared
+        for other in compared
+    )
+    write_sheet(store.sheet(spec, "profile"), [*axes, "by", "part", "seconds", "share", "configuration"], parts)
+    write_sheet(store.sheet(spec, "similarity"), ["configuration", "other", "similarity"], pairs)
+    write_sheet(store.sheet(spec, "proposals"), [*axes, *COLUMNS, "configuration"], proposals)
+
+
+def _mean(trials: list[dict[str, float]]) -> dict[str, float]:
+    total: Counter[str] = sum(map(Counter, trials), Counter())
+    return {part: seconds / len(trials) for part, seconds in total.most_common()}
+
+
+def _rows(view: str, seconds: dict[str, float]) -> list[dict[str, Any]]:
+    total = sum(seconds.values())
+    return [{"by": view, "part": part, "seconds": each, "share": each / total} for part, each in seconds.items()]
+
+
+def _cosine(one: dict[str, float], other: dict[str, float]) -> float:
+    shared = sum(seconds * other.get(part, 0) for part, seconds in one.items())
+    return shared / math.hypot(*one.values()) / math.hypot(*other.values())

@@ -1,0 +1,87 @@
+"""`kind: kernel` on operators whose time, work or fault is known."""
+
+import shutil
+
+import pytest
+from project import CHECKOUT, browse
+
+SPEC = """
+    kind: kernel
+    min_seconds: 0.05
+    threads: 1
+    matrix:
+      kernel: [{name: gemm, m: 48, n: 32, k: 20, transpose: a}]
+      operator: [torch, planted.py:one_wrong_value, planted.py:rounded_factors, planted.py:remembering]
+    include:
+      - kernel: {name: convolution, w: 12, h: 9, c: 2, n: 3, k: 4, filter_w: 5, pad: 1, stride: 2}
+        direction: input-gradient
+      - {kernel: {name: recurrent, cell: gru, hidden: 16, batch: 2, steps: 5}, direction: backward, dtype: fp16}
+      - {kernel: {name: attention, heads: 2, length: 16, size: 8, causal: true}, precision: bfloat16}
+      - {kernel: {name: all-reduce, floats: 1000}}
+      - {kernel: {name: planted.py:slow_double, reference: planted.py:double, shapes: [[10, 10]], flops: 1e9}}
+    repeats: 1
+"""
+
+
+@pytest.fixture(scope="module")
+def ran(shared_project):
+    shutil.copy(CHECKOUT / "tests/planted_compute.py", shared_project.folder / "planted.py")
+    shared_project.write("spec.yaml", SPEC)
+    shared_project.run(status=1)
+    return shared_project
+
+
+@pytest.fixture(scope="module")
+def rows(ran):
+    return {row["kernel"]: row for row in ran.table("trials") if row["status"] == "ok"}
+
+
+def test_each_kernel_is_checked_and_has_its_operations(rows):
+    assert {name: float(row["flops"]) for name, row in rows.items()} == {
+        "gemm": 2 * 48 * 32 * 20,
+        "convolution": 2 * 3 * (5 * 5) * 4 * 2 * 15,
+        "recurrent": 2 * (2 * 5 * 2 * 3 * 16 * 32),
+        "attention": 4 * 2 * (16 * 17 / 2) * 8,
+        "all-reduce": 1000,
+        "planted.py:slow_double": 1e9,
+    }
+    for row in rows.values():
+        assert float(row["tflops"]) * 1e12 * float(row["seconds_per_call"]) == pytest.approx(float(row["flops"]))
+    differences = [float(rows[name]["output_difference"]) for name in ("gemm", "recurrent", "attention")]
+    assert differences[0] < 1e-5 < min(differences[1:])  # so the half precisions were really used
+
+
+def test_a_known_time_is_found(rows):
+    assert 0.05 <= float(rows["planted.py:slow_double"]["seconds_per_call"]) < 0.1
+
+
+def test_wrong_kernels_are_invalid(ran):
+    wrong = [row for row in ran.table("trials") if row["operator"].startswith("planted")]
+    assert [(row["status"], row["tflops"]) for row in wrong] == [("invalid", "")] * 3
+    assert all("differs from the float64 reference" in row["reason"] for row in wrong)
+
+
+def test_the_roofline(ran, rows):
+    gemm = {name: float(rows["gemm"][name]) for name in ("flops_per_byte", "tflops", "peak_tflops", "utilisation")}
+    assert gemm["flops_per_byte"] == pytest.approx(2 * 48 * 32 * 20 / (4 * (48 * 20 + 20 * 32 + 48 * 32)))
+    assert gemm["utilisation"] == pytest.approx(gemm["tflops"] / gemm["peak_tflops"])
+    assert 0.002 < gemm["peak_tflops"] < 0.5 and 0.5 < float(rows["gemm"]["peak_gb_per_s"]) < 200  # of one core
+    assert rows["all-reduce"]["roofline_share"] == "" and rows["all-reduce"]["bus_gb_per_s"]
+    with browse(ran.report) as page:
+        assert page.inner_text("body").count("FLOP for each byte") == 3  # one for each precision
+        assert page.complaints == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ("kernel: {name: gemm, m: 4, n: 4}", "`kernel.k` is missing"),
+        ("kernel: {name: gemm, m: 4, n: 4, k: 4}\nranks: 2", "spec.yaml:3: gemm runs in one process"),
+        ("kernel: {name: convolution, w: 2, h: 9, c: 1, n: 1, k: 1}", "the filter is larger than the padded image"),
+        ("kernel: torch:tanh", "`kernel.shapes` is missing"),
+        ("kernel: {name: all-reduce, floats: 4}\noperator: mine", "spec.yaml:3: `mine` names no function"),
+    ],
+)
+def test_mistakes_are_named(project, settings, complaint):
+    project.write("spec.yaml", f"kind: kernel\n{settings}")
+    assert complaint in project.quick("check", "spec.yaml", status=2)
