@@ -58,17 +58,18 @@ def _layer(names: list[str]) -> str:
 
 @contextmanager
 def _named_layers(module: torch.nn.Module | None) -> Iterator[None]:
-    ranges: list[Any] = []
+    ranges: list[ExitStack] = []
 
     def leave(*_: object) -> None:
-        ranges.pop().__exit__(None, None, None)
+        ranges.pop().close()
 
     with ExitStack() as hooks:
         for path, layer in module.named_modules() if module else ():
             name = _LAYER + (getattr(module, "layer_name", str)(path) or "loss")
 
             def enter(*_: object, name: str = name) -> None:
-                ranges.append(record_function(name).__enter__())
+                ranges.append(ExitStack())
+                ranges[-1].enter_context(record_function(name))
 
             if not isinstance(layer, torch.jit.ScriptModule):  # these take no hooks
                 hooks.enter_context(layer.register_forward_pre_hook(enter))

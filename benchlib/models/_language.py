@@ -88,5 +88,5 @@ class DeepSpeech(nn.Module):
     def forward(self, spectra: Tensor, text: Tensor) -> tuple[Tensor, Tensor]:
         frames = self.convolutions(spectra).flatten(1, 2).permute(2, 0, 1)
         scores = self.scores(self.recurrent(frames)[0])
-        lengths = (torch.full((len(text),), each) for each in (len(frames), self.spoken))
-        return functional.ctc_loss(scores.float().log_softmax(-1), text, *lengths), scores.transpose(0, 1)
+        heard, spoken = (torch.full((len(text),), each) for each in (len(frames), self.spoken))
+        return functional.ctc_loss(scores.float().log_softmax(-1), text, heard, spoken), scores.transpose(0, 1)

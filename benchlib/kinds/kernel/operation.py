@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree
+from torch.utils import _pytree, dlpack
 
 from benchlib.core.compute import Operation
 from benchlib.core.contracts import Failure, Invalid, Task
@@ -88,7 +88,7 @@ def tensors_in(result: Any) -> list[Tensor]:
     parts = _pytree.tree_leaves(result)
     if not parts or not all(hasattr(each, "__dlpack__") for each in parts):
         raise Invalid(f"the operator gave a {type(result).__name__}; return a tensor or array, or several")
-    return [each.detach() if isinstance(each, Tensor) else torch.from_dlpack(each) for each in parts]
+    return [each.detach() if isinstance(each, Tensor) else dlpack.from_dlpack(each) for each in parts]
 
 
 def flops_of(operation: Operation, inputs: Sequence[Tensor]) -> float:

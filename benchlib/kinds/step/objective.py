@@ -29,7 +29,10 @@ class Supervised(nn.Module):
         heads = [each for each in _pytree.tree_leaves(self.model(inputs)) if isinstance(each, Tensor)]
         if not heads:
             raise Failure("the model gave no tensor; return one, or name your own loss as `step`")
-        return sum((_loss(each, targets) for each in heads[1:]), _loss(heads[0], targets)), torch.atleast_1d(heads[0])
+        first, *others = heads
+        return sum((_loss(each, targets) for each in others), _loss(first, targets)), first if first.dim() else first[
+            None
+        ]
 
     def layer_name(self, path: str) -> str:
         """For profiles. A described layer has the same name in all frameworks."""

@@ -50,7 +50,7 @@ def add_profile(ranks: list[Profile], outcome: Outcome) -> None:
 def _merged(ranks: list[Profile]) -> dict[str, Any]:
     """Chrome's format. Each rank is a process, and time starts with the first event."""
     start = min(event["ts"] for rank in ranks for event in rank.events)
-    events = []
+    events: list[dict[str, Any]] = []
     for number, rank in enumerate(ranks):
         own: dict[str, Any] = {"pid": number + 1}
         lanes: dict[tuple[Any, Any], int] = {}
