@@ -10,7 +10,7 @@ import numpy as np
 class Port:
     def __init__(self, job: dict, weights: dict, folder: Path) -> None:
         cntk.try_set_default_device(cntk.cpu())
-        cntk.cntk_py.set_max_num_cpu_threads(job["threads"])
+        cntk.cntk_py.set_max_num_cputhreads(job["threads"])
         self.parameters = {name: cntk.parameter(init=_own_layout(name, each)) for name, each in weights.items()}
         self.inputs = self.scores = cntk.input_variable(tuple(job["layers"][0]["shape"]))
         for layer in job["layers"]:
