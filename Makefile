@@ -35,7 +35,7 @@ install: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable ".[webdataset]"
+	$(BIN)/python -m pip install --editable ".[webdataset,slurm]"
 	touch $@
 
 .venv/.dev: .venv/.installed

@@ -8,6 +8,9 @@ rule convert:
     conda:
         suite.environment
     threads: suite.cores
+    resources:
+        **suite.conversion_resources,
+        nodes=1,
     params:
         job=suite.job,
     shell:

@@ -10,6 +10,9 @@ rule round:
     conda:
         suite.environment
     threads: suite.cores
+    resources:
+        **suite.round_resources,
+        nodes=1,
     params:
         job=suite.job,
     shell:

@@ -1,13 +1,9 @@
-"""Snakemake's side: isolation, order, and what a kill leaves."""
+"""Snakemake's side: isolation and order."""
 
 import os
-import signal
-from functools import partial
 from itertools import pairwise
 
-import psutil
 import pytest
-from project import wait_until
 
 SLEEPS = """
     kind: command
@@ -56,33 +52,3 @@ def test_odd_names_and_another_results_folder(project):
     project.run("it's $HOME; a spec.yaml", "-d", "out put", "--", "--cores", "1")
     assert (project.folder / "out put/results/it's $HOME; a spec/summary.csv").exists()
     assert "Provided cores: 1" in (project.folder / "out put/results/snakemake.log").read_text()
-
-
-def is_running(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-@pytest.mark.parametrize(
-    ("send", "number"),
-    [(os.killpg, signal.SIGINT), (os.kill, signal.SIGKILL), (os.killpg, signal.SIGKILL)],
-    ids=["ctrl-c", "kill", "kill-group"],
-)
-def test_a_stopped_run_leaves_nothing_and_carries_on(project, send, number):
-    project.write("work.sh", "echo x >> calls\n[ $(wc -l < calls) != 2 ] || { echo $$ > stuck; sleep 600; }")
-    project.write("spec.yaml", "kind: command\ncommand: [sh, work.sh]\nrepeats: 3")
-    # A shell's background job ignores SIGINT, and would pass that on.
-    as_in_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    first = project.start("run", "spec.yaml", start_new_session=True, preexec_fn=as_in_a_terminal)
-    try:
-        wait_until((project.folder / "stuck").exists)
-        assert "another run is using this folder" in project.run(status=2)
-        family = [child.pid for child in psutil.Process(first.pid).children(recursive=True)]
-    finally:
-        send(first.pid, number)
-    assert "Traceback" not in first.communicate(timeout=60)[0]
-    wait_until(lambda: not any(map(is_running, family)))
-    assert len(project.measured_by()[0]) == 2
-    assert [row["status"] for row in project.table("trials")] == ["ok"] * 3

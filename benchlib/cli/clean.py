@@ -7,9 +7,10 @@ from pathlib import Path
 
 from benchlib.cli.common import count, size, specs_of
 from benchlib.plan.planner import make_plan
+from benchlib.spec.targets import profile_targets
 from benchlib.support.records import RECORD_NAME
 from benchlib.support.store import EXTRA_SHEETS, Store
-from benchlib.workflow.staging import lock
+from benchlib.workflow.lifetime import lock
 
 # Only names that benchlib makes: users may keep their own files in the same folders.
 _DATA_NAME = re.compile(r"[\w-]+-\w+-[0-9a-f]{16}(\.log|\.draft-\d+)?")
@@ -46,7 +47,7 @@ def _everything(store: Store) -> tuple[list[Path], list[Path], list[str]]:
 
 
 def _of_specs(arguments: Namespace, store: Store) -> tuple[list[Path], list[Path], list[str]]:
-    plan = make_plan(specs_of(arguments), store)
+    plan = make_plan(specs_of(arguments), store, profile_targets(arguments.profile))
     entries = [entry for entries in plan.entries.values() for entry in entries]
     data = {Path(each.writing.data or "") for entry in entries for each in entry.identity.conversions}
     keys = {trial.key for entry in entries for trial in entry.trials}

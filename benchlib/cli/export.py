@@ -7,13 +7,14 @@ from benchlib.core.contracts import Refusal
 from benchlib.exchange import dawnbench_out, mllog
 from benchlib.exchange.runs import finished_runs
 from benchlib.plan.planner import make_plan
+from benchlib.spec.targets import profile_targets
 from benchlib.support.files import write_text
 from benchlib.support.store import Store
 
 
 def main(arguments: Namespace) -> int:
     store, writer = Store(arguments.directory), mllog if arguments.format == "mllog" else dawnbench_out
-    plan = make_plan(specs_of(arguments), store)
+    plan = make_plan(specs_of(arguments), store, profile_targets(arguments.profile))
     runs = [files for run in finished_runs(plan, store) if (files := writer.files_of(run, arguments.author))]
     if not runs:
         hint = ", and for inference an MLPerf `scenario`" if writer is mllog else ""

@@ -9,7 +9,7 @@ from benchlib.report.page import write_report
 from benchlib.results.sheets import read_sheet, write_sheet
 from benchlib.support.files import mark_as_output, read_cache
 from benchlib.support.store import Store
-from benchlib.workflow.staging import lock
+from benchlib.workflow.lifetime import lock
 
 
 def main(arguments: Namespace) -> int:

@@ -4,6 +4,7 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
+import benchlib
 from benchlib.core.contracts import Refusal
 
 _STARTER = Path(__file__).with_name("starter.yaml")
@@ -18,6 +19,10 @@ def main(arguments: Namespace) -> int:
     folder: Path = arguments.directory
     spec = folder / "specs" / "first.yaml"
     files = {spec: _STARTER.read_text(), folder / "Snakefile": _SNAKEFILE}
+    shipped = Path(benchlib.WORKFLOW).parent
+    for profile in ("default", "slurm") if arguments.slurm else ("default",):
+        copied = sorted(shipped.glob(f"profiles/{profile}/*"))
+        files |= {folder / each.relative_to(shipped): each.read_text() for each in copied}
     missing = [path for path in files if not path.exists()]
     if not missing:
         raise Refusal(f"{spec}: it exists already, as does the Snakefile; name another folder to start afresh")

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchlib.core.contracts import Refusal
+from benchlib.support.disks import complaint
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -29,12 +30,17 @@ def _parser() -> argparse.ArgumentParser:
     work = argparse.ArgumentParser(add_help=False)
     work.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where results go")
     work.add_argument("--smoke", action="store_true", help="a few seconds per configuration, to see that it works")
+    work.add_argument(
+        "--profile", type=Path, metavar="DIR", help="a cluster's Snakemake profile, with its targets.yaml"
+    )
     form = argparse.ArgumentParser(add_help=False)
     form.add_argument("format", choices=["dawnbench", "mllog"], type=str.lower)
 
-    command("init", "write a starter spec and a Snakefile").add_argument(
-        "directory", nargs="?", type=Path, default=Path(), metavar="DIR"
-    )
+    init = command("init", "write a starter spec and a Snakefile")
+    init.add_argument("directory", nargs="?", type=Path, default=Path(), metavar="DIR")
+    init.add_argument("--slurm", action="store_true", help="also write profiles/slurm")
+    doctor = command("doctor", "check this machine before a long run")
+    doctor.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where results would go")
     command("check", "validate specs and report every error", specs)
     command("plan", "show what would run, and why", specs, work).add_argument("--json", action="store_true")
     command("run", "measure, and write the report; arguments after -- go to Snakemake", specs, work)
@@ -87,6 +93,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
-        print(f"{error.filename or 'benchlib'}: {error.strerror or error}", file=sys.stderr)
+        print(complaint(error), file=sys.stderr)
         return 2
     return status

@@ -9,13 +9,14 @@ from benchlib.cli.common import count, duration, printable, size, specs_of
 from benchlib.core.settings import caption
 from benchlib.plan.model import Entry, Plan
 from benchlib.plan.planner import disk_bytes, make_plan
+from benchlib.spec.targets import profile_targets
 from benchlib.support.store import Store
 
 _MOST_LINES = 40
 
 
 def main(arguments: Namespace) -> int:
-    plan = make_plan(specs_of(arguments), Store(arguments.directory))
+    plan = make_plan(specs_of(arguments), Store(arguments.directory), profile_targets(arguments.profile))
     unwritten = {each.writing.data: each.writing for each in plan.conversions if not each.stored}
     conversions = [
         {"dataset": task.settings["dataset"], "format": task.format, "disk_bytes": disk_bytes(task)}

@@ -5,6 +5,7 @@ import subprocess
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from statistics import fmean
 from typing import Any
 
@@ -54,6 +55,8 @@ def follow(plan: Plan, store: Store, snakemake: "subprocess.Popen[bytes]") -> No
                 if quiet:
                     console.print(printable(event["doing"]), soft_wrap=True)
                 continue
+            if event["record"] not in trials:  # from an earlier run's job on a cluster
+                continue
             entry, trial = trials[event["record"]]
             parts = [entry.spec.name, caption(entry.configuration.labels), f"round {trial.repeat}"]
             what = printable(", ".join(filter(None, parts)))
@@ -75,4 +78,6 @@ def _events(store: Store, snakemake: "subprocess.Popen[bytes]") -> Iterator[dict
             time.sleep(_POLL_SECONDS)
             running = snakemake.poll() is None
             *lines, unread = (unread + stream.read()).split("\n")
-            yield from map(json.loads, lines)
+            for line in lines:
+                with suppress(ValueError):  # a full disk, or two nodes that append at once, can tear a line
+                    yield json.loads(line)

@@ -4,7 +4,8 @@ import os
 import signal
 import subprocess
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from pathlib import Path
 
 import benchlib
@@ -13,33 +14,50 @@ from benchlib.cli.plan import totals
 from benchlib.cli.progress import follow
 from benchlib.cli.summary import print_summary
 from benchlib.plan.planner import make_plan
+from benchlib.spec.targets import TARGETS_FILE, profile_targets
+from benchlib.support.disks import full_disk
 from benchlib.support.store import Store
-from benchlib.workflow.staging import STAGED, lock, stage
+from benchlib.workflow import lifetime
+from benchlib.workflow.staging import STAGED, stage
 
 _LOG_LINES_SHOWN = 30
+_CANCELLING_SECONDS = 30
 
 
 def main(arguments: Namespace) -> int:
-    specs, store = specs_of(arguments), Store(arguments.directory)
-    held = lock(store)
-    plan = make_plan(specs, store)
+    specs, store, profile = specs_of(arguments), Store(arguments.directory), _profile(arguments)
+    targets = profile_targets(profile)
+    held = lifetime.lock(store)
+    lifetime.begin_run(store)
+    plan = make_plan(specs, store, targets)
     stage(plan, store)
     print(totals(plan), flush=True)
 
-    profile = Path(benchlib.WORKFLOW).parent / "profiles" / "default"
+    defaults = Path(benchlib.WORKFLOW).parent / "profiles" / "default"
     command = [sys.executable, "-P", "-m", "snakemake", "--snakefile", benchlib.WORKFLOW, "--cores", "all"]
-    command += ["--directory", str(store.root.absolute()), "--workflow-profile", str(profile), *arguments.snakemake]
+    command += ["--directory", str(store.root.absolute()), "--workflow-profile", str(defaults)]
+    command += ["--profile", str(arguments.profile.absolute())] if arguments.profile else []
+    lifetime.become_starter()
     with store.snakemake_log.open("w") as log:
         environment = os.environ | {STAGED: "1"}
-        snakemake = subprocess.Popen(command, stdout=log, stderr=log, env=environment, pass_fds=[held])
+        snakemake = subprocess.Popen(
+            [*command, *arguments.snakemake],
+            stdout=log,
+            stderr=log,
+            env=environment,
+            pass_fds=[held],
+            # A Ctrl-C that reached it beside our own signal would cut the cancelling short.
+            start_new_session=bool(profile),
+        )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         follow(plan, store, snakemake)
     finally:
-        # Snakemake would wait for the round to end. Killed, its jobs notice and end their trials at once.
-        snakemake.kill()
-        snakemake.wait()
+        _stop(snakemake, has_cluster_jobs=bool(profile))
 
+    if snakemake.returncode and (full := full_disk(store.results, store.report.parent)):
+        print(full, file=sys.stderr)
+        return 1
     if not store.job_log("all", "status").exists():
         lines = store.snakemake_log.read_text(errors="replace").splitlines()
         if snakemake.returncode == 0:  # it was asked for something else, such as a dry run
@@ -50,3 +68,21 @@ def main(arguments: Namespace) -> int:
         return 2 if snakemake.returncode == 2 else 1
     print_summary(list(plan.entries), store)
     return 1 if snakemake.returncode else 0
+
+
+def _profile(arguments: Namespace) -> Path | None:
+    """Ours, or one with targets among Snakemake's arguments."""
+    parser = ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--profile", type=Path, action="append", default=[])
+    passed_on = parser.parse_known_args(arguments.snakemake)[0].profile
+    return arguments.profile or next((each for each in passed_on if (each / TARGETS_FILE).is_file()), None)
+
+
+def _stop(snakemake: "subprocess.Popen[bytes]", has_cluster_jobs: bool) -> None:
+    if has_cluster_jobs and snakemake.poll() is None:
+        with suppress(subprocess.TimeoutExpired):
+            snakemake.send_signal(signal.SIGINT)  # it cancels them
+            snakemake.wait(_CANCELLING_SECONDS)
+    # It would wait for a local round to end. Killed, its jobs notice and end their trials at once.
+    snakemake.kill()
+    snakemake.wait()

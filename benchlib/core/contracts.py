@@ -16,6 +16,8 @@ RETRIED = ("timeout", "error")
 REACHED = "reached_target"
 # Starts the name of a metric that is quoted, not measured.
 PUBLISHED = "published_"
+# The series that holds the start and end of each stretch of timed work, on time.perf_counter.
+TIMED = "timed"
 
 
 class Refusal(Exception):
@@ -102,6 +104,9 @@ class Task:
     # What its libraries need in the environment. `{private}` stands for a folder that only this task has.
     variables: dict[str, str] = field(default_factory=dict)
     unsupported: str | None = None
+    # What its `target` stands for, and how many processes take one GPU each.
+    device: str = "cpu"
+    ranks: int = 1
     # What the key covers, with hashes: the user's code, other inputs, and a built-in dataset's files.
     pinned: dict[str, str] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)

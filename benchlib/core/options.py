@@ -62,7 +62,12 @@ COMMON_OPTIONS = {
     "python": Option(TEXT, "The interpreter: a path, or a name on PATH.", is_path=True),
     "source": Option(TEXT, "The import root of your code.", is_path=True),
     "inputs": Option(list_of(TEXT), "Files, folders or globs whose content the result depends on.", is_path=True),
-    "target": Option(TEXT, "A label for the device.", "cpu"),
+    "target": Option(TEXT, "The device: cpu, cuda, cuda:N, or a name from a cluster's profile.", "cpu"),
+}
+
+GPU_OPTIONS = {
+    "tf32": Option(FLAG, "Whether a GPU may round the inputs of float32 products to TF32.", False),
+    "cudnn_benchmark": Option(FLAG, "Whether cuDNN tries its algorithms on each new shape.", False),
 }
 
 LIMIT = Option(whole(1), "Take a seeded subset of this many samples.")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean, variance
+from statistics import fmean, linear_regression, variance
 from typing import NamedTuple
 
 from scipy.special import betaincinv, stdtrit
@@ -45,6 +45,14 @@ def unpaired_ratio(values: Sequence[float], baseline: Sequence[float], alpha: fl
     spread = sum(share**2 / (len(side) - 1) for share, side in zip(shares, sides, strict=True))
     freedom = sum(shares) ** 2 / spread if spread else 1
     return _exp(_t_interval(difference, sum(shares), freedom, alpha))
+
+
+def trend(places: Sequence[float], values: Sequence[float], alpha: float) -> Estimate:
+    """The slope of the least-squares line, with its t interval."""
+    slope, intercept = linear_regression(places, values)
+    misfit = sum((value - intercept - slope * place) ** 2 for place, value in zip(places, values, strict=True))
+    count = len(places)
+    return _t_interval(slope, misfit / (count - 2) / (variance(places) * (count - 1)), count - 2, alpha)
 
 
 def share(hits: int, tries: int) -> Estimate:

@@ -11,7 +11,7 @@ from benchlib.plan.model import Entry, Plan
 from benchlib.results.dawnbench import task_name
 from benchlib.results.derived import with_derived
 from benchlib.support import registry
-from benchlib.support.records import Record, read_record, read_series, stored_attempts
+from benchlib.support.records import Record, hardware_of, read_record, read_series, stored_attempts
 from benchlib.support.store import Store, record_name
 
 _LONGEST_NAME = 120
@@ -28,9 +28,7 @@ class Run:
 
     @property
     def hardware(self) -> str:
-        machine = self.record["machine"]
-        gpus = machine["gpus"][: self.settings.get("ranks") or 1] if self.settings["target"] != "cpu" else []
-        return " / ".join([*gpus, f"{machine['memory_gib']} GiB", f"{machine['cores']} cores of {machine['cpu']}"])
+        return hardware_of(self.record)
 
 
 def finished_runs(plan: Plan, store: Store) -> Iterator[Run]:

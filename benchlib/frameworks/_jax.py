@@ -15,8 +15,10 @@ from jax import lax
 from benchlib.core import layers
 from benchlib.core.compute import Job, Profile, Trainer
 from benchlib.core.contracts import Unsupported
+from benchlib.core.devices import first_gpu
 from benchlib.frameworks._functional import Port, channels_last
 from benchlib.frameworks._xla_profile import read_profile
+from benchlib.support.measure import rounding_of
 
 
 class JaxPort(Port):
@@ -64,9 +66,9 @@ class JaxPort(Port):
 
 class JaxTrainer(Trainer):
     def __init__(self, job: Job, device: str) -> None:
-        jax.config.update("jax_default_matmul_precision", "highest" if job.settings["precision"] == "float32" else None)
+        jax.config.update("jax_default_matmul_precision", "highest" if rounding_of(job.settings) == "float32" else None)
         try:
-            self._device = jax.devices()[int(device[5:] or 0)]
+            self._device = jax.devices()[first_gpu(device)]
         except (RuntimeError, AssertionError, IndexError):
             raise Unsupported(f"this JAX sees no {device}; name a `python` that has jax[cuda]") from None
         self._job, self._port = job, JaxPort(job)

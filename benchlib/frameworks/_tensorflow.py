@@ -14,6 +14,7 @@ import tensorflow as tf
 from benchlib.core import layers
 from benchlib.core.compute import Job, Profile, Trainer
 from benchlib.core.contracts import Unsupported
+from benchlib.core.devices import first_gpu
 from benchlib.frameworks._functional import Port, channels_last, layer_in
 
 _NO_ACTIVATIONS = ("Const", "Placeholder", "ReadVariableOp")
@@ -76,9 +77,9 @@ class TensorFlowTrainer(Trainer):
     def __init__(self, job: Job, device: str, threads: int) -> None:
         tf.config.threading.set_intra_op_parallelism_threads(threads)
         tf.config.threading.set_inter_op_parallelism_threads(threads)
-        tf.config.experimental.enable_tensor_float_32_execution(False)
+        tf.config.experimental.enable_tensor_float_32_execution(job.settings["tf32"])
         self._on_gpu = device != "cpu"
-        cards = tf.config.list_physical_devices("GPU")[int(device[5:] or 0) :][:1] if self._on_gpu else []
+        cards = tf.config.list_physical_devices("GPU")[first_gpu(device) :][:1] if self._on_gpu else []
         if self._on_gpu and not cards:
             raise Unsupported(f"this TensorFlow sees no {device}; name a `python` that has tensorflow[and-cuda]")
         tf.config.set_visible_devices(cards, "GPU")

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from benchlib.core.compute import CHECKED_SAMPLES, Job, Profile, Trainer
 from benchlib.frameworks._torch_profile import profiled
-from benchlib.support.measure import exact_float32
+from benchlib.support.measure import set_gpu_arithmetic
 
 
 class TorchTrainer(Trainer):
     def __init__(self, job: Job, device: str, compiles: bool) -> None:
-        exact_float32()
+        set_gpu_arithmetic(job.settings)
         self._job, self._device, self._on_gpu = job, device, device != "cpu"
         self.module = self._model = job.module().to(device).train(job.trains)
         if torch.distributed.is_initialized() and job.trains:

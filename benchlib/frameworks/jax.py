@@ -13,6 +13,8 @@ class Jax(Framework):
     def open(self, job: Job, device: str, threads: int) -> Trainer:
         # XLA sizes its pools by NPROC. Left to choose, JAX would also probe for a TPU over the network.
         os.environ |= {"NPROC": str(threads), "JAX_PLATFORMS": "cpu" if device == "cpu" else "cuda"}
+        if device != "cpu" and not job.settings["cudnn_benchmark"]:
+            os.environ["XLA_FLAGS"] = f"--xla_gpu_autotune_level=0 {os.environ.get('XLA_FLAGS', '')}"
         from benchlib.frameworks._jax import JaxTrainer
 
         return JaxTrainer(job, device)

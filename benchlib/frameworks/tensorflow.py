@@ -1,5 +1,6 @@
 """TensorFlow's graphs."""
 
+import os
 from typing import ClassVar
 
 from benchlib.core.compute import Framework, Job, Trainer
@@ -12,6 +13,7 @@ class TensorFlow(Framework):
     front_end = "tf.nn in one tf.function, without Keras or XLA"
 
     def open(self, job: Job, device: str, threads: int) -> Trainer:
+        os.environ["TF_CUDNN_USE_AUTOTUNE"] = str(int(job.settings["cudnn_benchmark"]))
         from benchlib.frameworks._tensorflow import TensorFlowTrainer
 
         return TensorFlowTrainer(job, device, threads)

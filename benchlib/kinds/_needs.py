@@ -19,11 +19,6 @@ def add_component(needs: Needs, family: str, name: str | None, options: Settings
         needs.libraries += registry.component(family, name).libraries
 
 
-def unknown_device(settings: Settings) -> str | None:
-    known = re.fullmatch(r"cpu|cuda(:\d+)?", settings["target"])
-    return None if known else f"this runs on cpu, cuda or cuda:N, not on {settings['target']}"
-
-
 def function_problems(setting: str, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
     """For a setting that names one of the user's functions."""
     if (name := settings.get(setting)) and not re.match(registry.PLUGIN_PATTERN, name):

@@ -10,6 +10,9 @@ from benchlib.support.plugins import import_root
 from benchlib.support.records import Record, read_record, stored_attempts
 from benchlib.support.store import Store, record_name
 
+INTERRUPTED = "its round was interrupted"
+DAMAGED = "is damaged"
+
 
 @dataclass
 class Standing:
@@ -79,7 +82,7 @@ class History:
             elif past.usable:
                 record, reason = past.usable[together or max(past.usable)], None
             elif begun:
-                reason = reason or "its round was interrupted"
+                reason = reason or INTERRUPTED
             standings[key] = Standing(record, reason, past.seconds)
         return standings
 
@@ -88,7 +91,7 @@ class History:
         for attempt in self._attempts.get(key, []):
             record = self._read(key, attempt)
             if record is None:
-                past.reason = past.reason or f"the record {record_name(key, attempt)}.json is damaged"
+                past.reason = past.reason or f"the record {record_name(key, attempt)}.json {DAMAGED}"
                 continue
             past.seconds = past.seconds or record["duration_seconds"]
             if changed := self._changes(record, task):

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchlib.core.contracts import Conversion, Needs, Task
+from benchlib.core.devices import Node
 from benchlib.core.settings import Settings, digest
 from benchlib.plan.data import DataKeys
 from benchlib.plan.dependencies import Contents, Dependencies
+from benchlib.plan.placement import place
 from benchlib.plan.programs import add_command
 from benchlib.spec.model import Configuration, Spec
 from benchlib.spec.schema import component_options
-from benchlib.support import environments, machine, origin, registry
+from benchlib.spec.targets import Targets
+from benchlib.support import environments, origin, registry
 from benchlib.support.hashes import Hashes
 from benchlib.support.store import Store
 
@@ -31,32 +34,41 @@ class Identity:
     parts: dict[str, Any]
     task: Task
     conversions: list[Conversion]
+    node: Node | None
 
     def __post_init__(self) -> None:
         self.key = digest(self.parts)
 
 
 class Identifier:
-    def __init__(self, store: Store, hashes: Hashes) -> None:
+    def __init__(self, store: Store, hashes: Hashes, targets: Targets | None) -> None:
+        self._targets = targets
         self._contents = Contents(hashes)
         self._data = DataKeys(store, self._contents)
         self._environment = {name: value for name, value in os.environ.items() if _ALLOWED_VARIABLES.fullmatch(name)}
+        if targets is not None:  # the cluster sets it for each job
+            self._environment.pop("CUDA_VISIBLE_DEVICES", None)
 
     def identify(self, spec: Spec, configuration: Configuration) -> Identity:
         kind = registry.kind(spec.kind)
         reported = {name for name, option in kind.options.items() if option.only_reported}
         written = settings = {key: value for key, value in configuration.settings.items() if key not in reported}
+        placement = place(settings["target"], kind.open_ended, self._targets)
+        if not kind.open_ended:  # a command gets its `{target}` as it was written
+            settings = settings | {"target": placement.device}
         needs = kind.needs(settings, spec.folder)
         if needs.extra and not settings["python"]:
             settings = settings | {"python": environments.python_of(needs.extra)}
         used = Dependencies.of(needs, self._contents, settings, spec.folder)
         metric = spec.headline.name if spec.declares_metric else None
         task = Task(spec.kind, settings, str(spec.folder), spec.smoke, metric=metric, watched=needs.watched)
-        task.variables = needs.variables
+        task.variables, task.device = needs.variables, placement.device
+        # A command may have a setting of this name, with a meaning of its own.
+        task.ranks = (settings["ranks"] or 1) if "ranks" in kind.options else 1
         if needs.command:
             add_command(needs.command, used, task)
             task.warnings = used.warnings  # a plug-in's imports are watched as they happen; a command's are not
-        task.unsupported = needs.unsupported or _missing_library(needs, used, written)
+        task.unsupported = placement.unsupported or needs.unsupported or _missing_library(needs, used, written)
         parts = {
             "kind": spec.kind,
             "settings": _portable(spec, written, spec.varied),
@@ -64,11 +76,11 @@ class Identifier:
             "smoke": spec.smoke,
             "code": self._contents.own_code(*_RUNNER, *needs.modules),
             "environment": self._environment,
-            "machine": machine.machine_class(),
+            "machine": placement.machine,
         }
         conversions = self._add_data(spec, task, needs, used, parts) if needs.format else []
         task.pinned, task.inputs = used.pinned, used.inputs
-        return Identity(parts | {"files": used.files, "libraries": used.libraries}, task, conversions)
+        return Identity(parts | {"files": used.files, "libraries": used.libraries}, task, conversions, placement.node)
 
     def _add_data(
         self, spec: Spec, task: Task, needs: Needs, used: Dependencies, parts: dict[str, Any]

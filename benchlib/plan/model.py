@@ -1,8 +1,11 @@
 """A plan: every trial of some specs, either cached or to run."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from benchlib.core.contracts import Conversion
+from benchlib.core.devices import Node
+from benchlib.core.settings import digest
+from benchlib.plan.history import DAMAGED
 from benchlib.plan.identity import Identity
 from benchlib.spec.model import Configuration, Spec
 from benchlib.support.hashes import Hashes
@@ -50,8 +53,13 @@ class Round:
     trials: list[tuple[Entry, Trial]]
 
     @property
+    def node(self) -> Node | None:
+        return self.trials[0][0].identity.node
+
+    @property
     def name(self) -> str:
-        return record_name(self.key, self.attempt)
+        """Rivals that ask a cluster for different nodes make a job each."""
+        return record_name(self.key, self.attempt) + (f"-{digest(asdict(self.node))[:6]}" if self.node else "")
 
 
 @dataclass
@@ -61,6 +69,8 @@ class Plan:
     rounds: list[Round]
     conversions: list[Conversion]
     hashes: Hashes
+    # Where a cluster converts.
+    conversion_node: Node | None
 
     @property
     def configurations(self) -> int:
@@ -77,6 +87,12 @@ class Plan:
     @property
     def to_run(self) -> list[tuple[Entry, Trial]]:
         return [trial for each in self.rounds for trial in each.trials]
+
+    @property
+    def damage(self) -> list[str]:
+        """A sentence for each damaged record that is measured again."""
+        reasons = (trial.reason or "" for _, trial in self.to_run)
+        return [f"{reason}, so its trial is measured again" for reason in reasons if reason.endswith(DAMAGED)]
 
     @property
     def seconds(self) -> float | None:

@@ -13,6 +13,7 @@ from benchlib.plan.history import History
 from benchlib.plan.identity import Identifier
 from benchlib.plan.model import Entry, Plan, Round, Trial
 from benchlib.spec.model import Spec
+from benchlib.spec.targets import Targets
 from benchlib.support import origin
 from benchlib.support.converted import Converted
 from benchlib.support.files import read_cache
@@ -22,11 +23,11 @@ from benchlib.support.store import Store, conversion_name
 _STAND_IN_BYTES = 20_000
 
 
-def make_plan(specs: Sequence[Spec], store: Store) -> Plan:
+def make_plan(specs: Sequence[Spec], store: Store, targets: Targets | None = None) -> Plan:
     """Reads files and writes none."""
     hashes = Hashes(store.hashes)
     try:
-        planner = _Planner(store, hashes)
+        planner = _Planner(store, hashes, targets)
         entries = {spec.name: planner.add(spec) for spec in specs}
     except OSError as error:
         raise Refusal(f"{error.filename}: cannot read it: {error.strerror}; make it readable") from None
@@ -37,7 +38,7 @@ def make_plan(specs: Sequence[Spec], store: Store) -> Plan:
     distinct = {conversion_name(each.writing): each for each in wanted}.values()
     conversions = [replace(each, stored=planner.is_stored(each)) for each in distinct]
     due = [each for each in conversions if each.writing.remote or not each.stored]
-    return Plan(list(specs), entries, rounds, due, hashes)
+    return Plan(list(specs), entries, rounds, due, hashes, targets["cpu"] if targets else None)
 
 
 def disk_bytes(conversion: Task) -> int | None:
@@ -53,9 +54,9 @@ def disk_bytes(conversion: Task) -> int | None:
 
 
 class _Planner:
-    def __init__(self, store: Store, hashes: Hashes) -> None:
+    def __init__(self, store: Store, hashes: Hashes, targets: Targets | None) -> None:
         self._store = store
-        self._identifier, self._history = Identifier(store, hashes), History(store, hashes)
+        self._identifier, self._history = Identifier(store, hashes, targets), History(store, hashes)
         self.rounds: list[Round] = []
         self._claimed: dict[str, int] = {}
         self._planned: dict[str, dict[str, Trial]] = {}
@@ -114,5 +115,7 @@ class _Planner:
             for entry, _ in pending:  # hashed now and remembered, a large input is not read again in every round
                 for name, deep in entry.identity.task.watched.items():
                     self._history.content(name, entry.spec.folder, deep)
-            self.rounds.append(Round(round_key, attempt, repeat, pending))
+            for node in dict.fromkeys(entry.identity.node for entry, _ in pending):
+                on_node = [(entry, trial) for entry, trial in pending if entry.identity.node == node]
+                self.rounds.append(Round(round_key, attempt, repeat, on_node))
         return trials

@@ -109,7 +109,7 @@ def _standing(result: Result) -> str:
 
 def _trial_values(findings: Findings, result: Result) -> dict[tuple[str, str], float]:
     column = findings.manifest["headline_column"]
-    valid = (row for row in result.trials if row["status"] == "ok" and row[column])
+    valid = (row for row in result.counted if row[column])
     return {(row["repeat"], row["attempt"]): float(row[column]) for row in valid}
 
 

@@ -59,8 +59,17 @@ _KERNEL = (
     Column("roofline_share", "of the roofline, %", 0.01),
     Column("cpu_cores", "cores busy"),
 )
+_ENERGY = (
+    Column("joules", "energy, J"),
+    Column("joules_to_quality", "energy to quality, J"),
+    Column("joules_per_sample", "mJ a sample", 1e-3),
+    Column("joules_per_call", "mJ a call", 1e-3),
+    Column("gpu_utilisation", "GPU busy, %", 0.01),
+    Column("gpu_memory_bytes", "GPU memory, MB", 1e6),
+)
 _COLUMNS = {"loader": _LOADER, "train": _TRAIN, "inference": _INFERENCE, "step": _STEP, "kernel": _KERNEL}
 
 
 def columns(findings: Findings) -> list[Column]:
-    return [column for column in _COLUMNS.get(findings.manifest["kind"], ()) if any(map(column.cell, findings.results))]
+    possible = (*_COLUMNS.get(findings.manifest["kind"], ()), *_ENERGY)
+    return [column for column in possible if any(map(column.cell, findings.results))]

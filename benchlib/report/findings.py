@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from benchlib.core.settings import caption
@@ -44,6 +45,12 @@ class Result:
     def is_ranked(self) -> bool:
         return bool(self.row["value"]) and not self.misses
 
+    @property
+    def counted(self) -> list[dict[str, str]]:
+        """The trials that its figures rest on."""
+        left_out = self.described.get("left_out", [])
+        return [trial for trial in self.trials if trial["status"] == "ok" and trial["trial"] not in left_out]
+
     def setting(self, name: str) -> str:
         return str(self.described["settings"].get(name, ""))
 
@@ -84,12 +91,15 @@ class Findings:
             Result(each, summary[each["key"]][0], trials[each["key"]], summary[each["key"]][1:])
             for each in manifest["configurations"]
         ]
-        sheets = {name: store.sheet(spec, name) for name in EXTRA_SHEETS}
-        self.sheets = {name: read_sheet(path) if path.exists() else [] for name, path in sheets.items()}
+        self._sheets = {name: store.sheet(spec, name) for name in EXTRA_SHEETS}
         # Rivals stand together, their baseline first.
         groups = {group: place for place, group in enumerate(dict.fromkeys(result.group for result in results))}
         self.results = sorted(results, key=lambda result: (groups[result.group], result.verdict != "baseline"))
         self.baselines = {result.group: result for result in results if result.verdict == "baseline"}
+
+    @cached_property
+    def sheets(self) -> dict[str, list[dict[str, str]]]:
+        return {name: read_sheet(path) if path.exists() else [] for name, path in self._sheets.items()}
 
     @property
     def axes(self) -> list[str]:

@@ -6,7 +6,17 @@ from pathlib import Path
 
 import jinja2
 
-from benchlib.report import charts, costs, learning_charts, profiles, roofline, sentences, step_charts, sweeps
+from benchlib.report import (
+    charts,
+    costs,
+    learning_charts,
+    profiles,
+    roofline,
+    sentences,
+    step_charts,
+    sweeps,
+    time_lines,
+)
 from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings
 from benchlib.report.leaderboards import imported_entries, leaderboards
@@ -33,6 +43,7 @@ def write_report(specs: list[str], store: Store) -> None:
         sweeps=sweeps,
         profiles=profiles,
         roofline=roofline,
+        time_lines=time_lines,
         say=sentences,
         charts=charts,
         costs=costs,

@@ -1,6 +1,6 @@
 """A configuration's records, as numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from benchlib.core.contracts import REACHED
 from benchlib.support.records import Record
@@ -15,6 +15,8 @@ class Measured:
     labels: dict[str, str]
     group: dict[str, str]
     records: list[Record]
+    # The trials that ran on unlike hardware.
+    left_out: list[str] = field(default_factory=list)
 
     def values(self, metric: str) -> Values:
         """Its valid measurements, by the round that each was taken in."""
@@ -45,6 +47,10 @@ class Measured:
     def _missed(self) -> list[Record]:
         records = self.records if self.has_target else []
         return [each for each in records if each["at_least"] or each["metrics"].get(REACHED) == 0]
+
+    @property
+    def jobs(self) -> dict[tuple[int, int], str]:
+        return {(record["repeat"], record["attempt"]): record.get("job", "") for record in self.records}
 
     def why_not(self, metric: str) -> list[str]:
         return list(dict.fromkeys(each["unmeasured"][metric] for each in self.records if metric in each["unmeasured"]))

@@ -14,6 +14,8 @@ STORED_RESULTS = (
     "compared with stored results: not all trials shared their rounds, so a change in the machine "
     "could pass for a difference; to measure afresh run `benchlib clean --trials SPEC`"
 )
+_OTHER_NODES = "ran on other nodes than the baseline and at other times, so the two share no drift"
+_INTERRUPTED = "a round was interrupted, and finished in a later run"
 MLPERF_SCORE = "mlperf_score_seconds"
 _MLPERF_RUNS = 5
 
@@ -65,6 +67,7 @@ def summarise(configurations: list[Measured], headline: Metric, comparison: Comp
             row = _share_reached(each) if metric == REACHED and each.has_target else _typical(each, metric)
             if metric == headline.name:
                 row.notes += each.gathered("caveats")
+                row.notes += [_INTERRUPTED] if any(record.get("interrupted") for record in each.records) else []
                 row.notes += [f"not ranked: {each.first_miss}"] if row.value and each.misses else []
             if comparison and metric == headline.name:
                 _compare_headline(row, each, baseline, alpha, headline, comparison.tolerance)
@@ -137,7 +140,7 @@ def _judge_by_bounds(row: Row, each: Measured, baseline: Measured, alpha: float,
     row.verdict, row.judged = "inconclusive", min(len(ours), len(theirs)) >= stats.FEWEST_FOR_VERDICT
     if row.judged and min(*ours.values(), *theirs.values()) > 0 and not (each.misses and baseline.misses):
         provable = "slower" if each.misses else "faster"
-        if stats.verdict(_ratio(row, ours, theirs, alpha), "lower", tolerance) == provable:
+        if stats.verdict(_ratio(row, ours, theirs, alpha, _are_apart(each, baseline)), "lower", tolerance) == provable:
             row.verdict = provable
 
 
@@ -147,16 +150,25 @@ def _compare(row: Row, each: Measured, baseline: Measured | None, alpha: float) 
         row.notes.append("no ratio, since it missed the target")
     elif baseline and baseline.misses:
         row.notes.append("no ratio, since the baseline missed the target")
-    elif not theirs:
+    elif not (baseline and theirs):
         row.notes.append("its baseline has no valid trial" if baseline else "its group has no baseline")
     elif min(*ours.values(), *theirs.values()) <= 0:
         row.notes += [] if min(ours.values()) <= 0 else ["no ratio, since the baseline is not above zero"]
     else:
-        row.ratio = stats.Estimate(1.0) if each is baseline else _ratio(row, ours, theirs, alpha)
+        row.ratio = (
+            stats.Estimate(1.0) if each is baseline else _ratio(row, ours, theirs, alpha, _are_apart(each, baseline))
+        )
 
 
-def _ratio(row: Row, ours: Values, theirs: Values, alpha: float) -> stats.Estimate:
-    if ours.keys() == theirs.keys():
+def _are_apart(each: Measured, baseline: Measured) -> bool:
+    theirs = baseline.jobs
+    return any(theirs.get(turn, job) != job for turn, job in each.jobs.items())
+
+
+def _ratio(row: Row, ours: Values, theirs: Values, alpha: float, are_apart: bool) -> stats.Estimate:
+    if are_apart:
+        row.notes.append(_OTHER_NODES)
+    elif ours.keys() == theirs.keys():
         return stats.paired_ratio(list(ours.values()), [theirs[key] for key in ours], alpha)
     attempts = dict(theirs.keys())
     if any(attempts.get(repeat, attempt) != attempt for repeat, attempt in ours):

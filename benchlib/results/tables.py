@@ -8,18 +8,23 @@ from benchlib.core.contracts import FAILED, Metric
 from benchlib.core.settings import digest
 from benchlib.results.curves import write_curves
 from benchlib.results.derived import with_derived
+from benchlib.results.disturbances import contention, drift
+from benchlib.results.hardware import set_apart_unlike
 from benchlib.results.measured import Measured
 from benchlib.results.profiles import write_profiles
 from benchlib.results.sheets import write_sheet
 from benchlib.results.speedups import write_speedups
 from benchlib.results.summary import Row, summarise
+from benchlib.results.time_lines import write_time_lines
 from benchlib.spec.model import Comparison
 from benchlib.support.files import write_json, write_text
-from benchlib.support.records import Record, read_record
+from benchlib.support.records import Record, hardware_of, read_record
 from benchlib.support.store import EXTRA_SHEETS, Store, table_stamp
 
 _TRIAL_COLUMNS = ("trial", "repeat", "status", "reason")
 _TRIAL_DETAILS = ("attempt", "started", "finished", "configuration", "smoke")
+# Where a command has a setting or metric of such a name, that keeps it.
+_CIRCUMSTANCES = ("host", "hardware", "interrupted")
 _SUMMARY_COLUMNS = ("metric", "n", "value", "low", "high", "ratio", "ratio_low", "ratio_high", "verdict")
 _SUMMARY_DETAILS = ("note", "configuration", "smoke")
 _RESERVED = {*_TRIAL_COLUMNS, *_TRIAL_DETAILS, *_SUMMARY_COLUMNS, *_SUMMARY_DETAILS}
@@ -30,12 +35,15 @@ def write_tables(order: dict[str, Any], store: Store) -> None:
     comparison = order["comparison"] and Comparison(**order["comparison"])
     measured = [_measured(each, store) for each in order["configurations"]]
     records = [record for each in measured for record in each.records]
+    stored = {each.key: each.records for each in measured}
+    set_apart_unlike(measured, {each["key"]: each["settings"].get("target", "") for each in order["configurations"]})
     summary = summarise(measured, headline, comparison)
 
     written = (name for each in order["configurations"] for name in each["settings"])
     settings = _columns(written, {*_RESERVED, headline.name}, "setting")
     reported = (name for record in records for name in [*record["metrics"], *record["at_least"], *record["unmeasured"]])
     metrics = _columns([headline.name, *reported], {*_TRIAL_COLUMNS, *_TRIAL_DETAILS, *settings.values()}, "metric")
+    circumstances = _columns(_CIRCUMSTANCES, {*settings.values(), *metrics.values()}, "trial")
     described = {
         each["key"]: {settings[name]: text for name, text in each["settings"].items()}
         | {"configuration": each["key"], "smoke": str(order["smoke"]).lower()}
@@ -43,8 +51,8 @@ def write_tables(order: dict[str, Any], store: Store) -> None:
     }
     write_sheet(
         store.trials_csv(order["name"]),
-        [*settings.values(), *_TRIAL_COLUMNS, *metrics.values(), *_TRIAL_DETAILS],
-        (described[each.key] | _trial_row(record, metrics) for each in measured for record in each.records),
+        [*settings.values(), *_TRIAL_COLUMNS, *metrics.values(), *circumstances.values(), *_TRIAL_DETAILS],
+        (described[key] | _trial_row(record, metrics, circumstances) for key in stored for record in stored[key]),
     )
     write_sheet(
         store.summary_csv(order["name"]),
@@ -53,13 +61,17 @@ def write_tables(order: dict[str, Any], store: Store) -> None:
     )
     for name in EXTRA_SHEETS:
         store.sheet(order["name"], name).unlink(missing_ok=True)
+    write_time_lines(store.sheet(order["name"], "telemetry"), measured, store)
+    drifted = list(drift(measured, headline.name))
     if records[0]["kind"] == "train":
         write_curves(store.sheet(order["name"], "curves"), measured, store)
         write_speedups(store.sheet(order["name"], "speedups"), measured, headline.name, comparison)
     if records[0]["kind"] == "step":
         write_profiles(order["name"], measured, store)
     manifest = order | {
-        "configurations": [a | _observations(b) for a, b in zip(order["configurations"], measured, strict=True)],
+        "configurations": [
+            a | _observations(b, drifted) for a, b in zip(order["configurations"], measured, strict=True)
+        ],
         "headline_column": metrics[headline.name],
         "comparisons": summary.comparisons,
         "failed": sum(record["status"] in FAILED for record in records),
@@ -88,8 +100,10 @@ def _columns(names: Iterable[str], taken: set[str], prefix: str) -> dict[str, st
     return {name: f"{prefix}.{name}" if name in taken else name for name in names}
 
 
-def _trial_row(record: Record, metrics: dict[str, str]) -> dict[str, Any]:
+def _trial_row(record: Record, metrics: dict[str, str], circumstances: dict[str, str]) -> dict[str, Any]:
     facts = {name: record[name] for name in (*_TRIAL_COLUMNS, "attempt", "started", "finished")}
+    met = (record["machine"]["host"], hardware_of(record), str(record["interrupted"]).lower())
+    facts |= dict(zip(circumstances.values(), met, strict=True))
     return facts | {metrics[name]: value for name, value in record["metrics"].items()}
 
 
@@ -99,7 +113,7 @@ def _summary_row(row: Row) -> dict[str, Any]:
     return dict(zip(_SUMMARY_COLUMNS, cells, strict=True)) | {"note": "; ".join(row.notes)}
 
 
-def _observations(each: Measured) -> dict[str, Any]:
+def _observations(each: Measured, drifted: list[str]) -> dict[str, Any]:
     """What the report and the next plan need, and the CSVs have no place for."""
     return {
         "seconds": fmean(record["duration_seconds"] for record in each.records),
@@ -107,5 +121,6 @@ def _observations(each: Measured) -> dict[str, Any]:
         "first_miss": each.first_miss if each.misses else "",
         "checks": each.gathered("checks"),
         "unchecked": {check: why for record in each.records for check, why in record["unchecked"].items()},
-        "warnings": each.gathered("warnings"),
+        "warnings": [*each.gathered("warnings"), *contention(each), *drifted],
+        "left_out": each.left_out,
     }

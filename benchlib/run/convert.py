@@ -80,13 +80,17 @@ def _source_changed(task: Task, hashes: Hashes) -> Outcome | None:
     return None
 
 
-@contextmanager
-def _draft(final: Path) -> Iterator[Path]:
-    """A folder to fill, locked so that a later run can tell it from one that a kill has left."""
-    for marker in final.parent.glob(f"*.draft-*/{OUTPUT_MARKER}"):
+def remove_abandoned_drafts(folder: Path) -> None:
+    for marker in folder.glob(f"*.draft-*/{OUTPUT_MARKER}"):
         with suppress(OSError), marker.open("a") as stream:
             fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
             shutil.rmtree(marker.parent)
+
+
+@contextmanager
+def _draft(final: Path) -> Iterator[Path]:
+    """A folder to fill, locked so that a later run can tell it from one that a kill has left."""
+    remove_abandoned_drafts(final.parent)
     draft = final.with_name(f"{final.name}.draft-{os.getpid()}")
     try:
         mark_as_output(draft)

@@ -7,7 +7,6 @@ from urllib.parse import urlsplit
 
 from benchlib.core import placeholders
 from benchlib.core.contracts import Task
-from benchlib.support import registry
 from benchlib.support.files import user_cache
 from benchlib.support.interpreters import PYTHON_NAMES, command_path, python_path, worker_python
 from benchlib.support.machine import usable_cores
@@ -40,7 +39,7 @@ def environment(task: Task, scratch: Path) -> dict[str, str]:
     variables = {"HF_HOME": str(user_cache() / "huggingface"), "TORCH_HOME": str(user_cache() / "torch")}
     variables |= {name: value for name, value in os.environ.items() if not name.startswith("BENCHLIB_")}
     variables |= _NO_TELEMETRY
-    threads = task.settings["threads"] or max(usable_cores() // _ranks(task), 1)
+    threads = task.settings["threads"] or max(usable_cores() // task.ranks, 1)
     variables |= dict.fromkeys(_THREAD_VARIABLES, str(threads))
     variables |= dict.fromkeys(_TEMPORARY_VARIABLES, str(private))
     variables |= {name: str(private / name.lower()) for name in _CACHE_VARIABLES}
@@ -60,11 +59,6 @@ def environment(task: Task, scratch: Path) -> dict[str, str]:
         # Python would look beside the script first, and two checkouts would both run the code that lies there.
         variables["PYTHONSAFEPATH"] = "1"
     return variables
-
-
-def _ranks(task: Task) -> int:
-    # A command may have a setting of this name, with a meaning of its own.
-    return int(task.settings["ranks"] or 1) if "ranks" in registry.kind(task.kind).options else 1
 
 
 def _s3_variables(task: Task) -> dict[str, str]:

@@ -4,45 +4,53 @@ import os
 import re
 import shlex
 import signal
-import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from itertools import takewhile
 from pathlib import Path
 from typing import IO
 
-from benchlib.core.contracts import Exit, Failure, Launcher, Outcome, Status, Task
-from benchlib.run import process
+from benchlib.core.contracts import FAILED, Exit, Failure, Launcher, Outcome, Status, Task
+from benchlib.run import leftovers, process
 from benchlib.run.environment import environment
 from benchlib.run.imports import logged_imports
 from benchlib.run.vigil import Vigil
 from benchlib.support import machine
 from benchlib.support.attempt import EXITED_EARLY, ending
+from benchlib.support.disks import full_disk
 from benchlib.support.files import read_json, write_json
 from benchlib.support.hashes import Hashes
 from benchlib.support.interpreters import worker_python
 from benchlib.support.plugins import import_root
 from benchlib.support.s3 import SECRET_VARIABLES, redacted
+from benchlib.telemetry.recorder import Recorder
 
 _WORKER = Path(__file__).with_name("worker.py")
 _KEPT_OUTPUT_BYTES = 1 << 20
 _LONGEST_REASON = 400
 _OUT_OF_MEMORY = re.compile(
-    r"MemoryError|out of memory|can(no|')t allocate memory|std::bad_alloc|OOM when allocating", re.IGNORECASE
+    r"MemoryError|out of memory|can(no|')t allocate memory|std::bad_alloc|OOM when allocating|STATUS_ALLOC_FAILED",
+    re.IGNORECASE,
 )
 
 
-def execute(task: Task, log: Path, hashes: Hashes, work: Callable[[Task, Launcher], Outcome]) -> Outcome:
+def execute(
+    task: Task, log: Path, hashes: Hashes, work: Callable[[Task, Launcher], Outcome], recorder: Recorder | None = None
+) -> Outcome:
     """Do a task's work in a private temporary folder, and note the files that it depended on."""
     log.parent.mkdir(parents=True, exist_ok=True)
     vigil, kills_before = Vigil(task, hashes), machine.oom_kills()
-    with tempfile.TemporaryDirectory(prefix="benchlib-", ignore_cleanup_errors=True) as name, log.open("wb") as stream:
-        launcher = _Launcher(task, Path(name), stream)
+    with leftovers.scratch() as scratch, log.open("wb") as stream:
+        launcher = _Launcher(task, scratch, stream, recorder)
         outcome = Outcome("unsupported", task.unsupported) if task.unsupported else work(task, launcher)
         outcome.imports |= launcher.imports()
         outcome.warnings += task.warnings
         if outcome.status == "error" and _ran_out_of_memory(outcome.reason, kills_before):
             outcome.status = "oom"
+        # Output that a full disk has swallowed looks `invalid`, which would never be retried.
+        if outcome.status in FAILED and (full := full_disk(log.parent)):
+            outcome = Outcome("error", full)
         outcome = vigil.conclude(outcome)
         outcome.reason = redacted(outcome.reason, launcher.secrets)[:_LONGEST_REASON]
         stream.write(f"\n--- {outcome.status} {outcome.reason}\n".encode(errors="replace"))
@@ -55,8 +63,9 @@ def _ran_out_of_memory(reason: str, kills_before: int) -> bool:
 
 
 class _Launcher:
-    def __init__(self, task: Task, scratch: Path, log: IO[bytes]) -> None:
-        self._task, self._scratch, self._log = task, scratch, log
+    def __init__(self, task: Task, scratch: leftovers.Scratch, log: IO[bytes], recorder: Recorder | None) -> None:
+        self._task, self._leftovers, self._scratch, self._log = task, scratch, scratch.folder, log
+        self._recorder = recorder or nullcontext()
         self.secrets: list[str | None] = []
 
     def program(self, argv: Sequence[str], timeout: float | None) -> Exit:
@@ -69,7 +78,8 @@ class _Launcher:
         self.secrets = list(map(variables.get, SECRET_VARIABLES))
         with (self._scratch / "out").open("w+b") as out, (self._scratch / "err").open("w+b") as err:
             try:
-                finished = process.run(argv, self._task.folder, variables, out, err, timeout)
+                with self._recorder:
+                    finished = process.run(argv, self._task.folder, variables, (out, err), timeout, self._leftovers)
             except (OSError, ValueError) as error:
                 return Exit("error", f"cannot start {argv[0]}: {getattr(error, 'strerror', error)}", 0, "")
             printed, complained = self._keep("stdout", out), self._keep("stderr", err)

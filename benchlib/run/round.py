@@ -1,6 +1,7 @@
 """The round job: each trial in turn, each leaving a record."""
 
 import time
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -8,8 +9,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from benchlib.core import placeholders
 from benchlib.core.contracts import FAILED, Launcher, Outcome, Task
-from benchlib.run import remote
+from benchlib.run import gpus, remote
 from benchlib.run.launcher import execute
 from benchlib.run.progress import announce
 from benchlib.support import machine, origin, registry
@@ -17,6 +19,13 @@ from benchlib.support.converted import Converted
 from benchlib.support.files import read_cache, write_json
 from benchlib.support.hashes import Hashes
 from benchlib.support.store import RECORD_FORMAT, Store, conversion_name, record_name
+from benchlib.telemetry.disturbances import add_disturbances
+from benchlib.telemetry.figures import add_figures
+from benchlib.telemetry.nvml import Card
+from benchlib.telemetry.recorder import Recorder
+
+# Set to `off` under a spec's `env`, it lets a trial run with no sampling beside it.
+_TELEMETRY_SWITCH = "BENCHLIB_TELEMETRY"
 
 
 def run_round(trials: list[dict[str, Any]], store: Store) -> None:
@@ -26,25 +35,46 @@ def run_round(trials: list[dict[str, Any]], store: Store) -> None:
     for trial in trials:
         task, facts = Task(**trial["task"]), trial["facts"]
         name = record_name(facts["trial"], facts["attempt"])
-        announce(store, {"record": name})
-        started, clock = _now(), time.perf_counter()
-        outcome = _trial(task, store, store.log(name), hashes)
+        found, obstacle = gpus.gpus_of(task)
+        with gpus.held(found, store):
+            announce(store, {"record": name})
+            started, clock, cards = _now(), time.perf_counter(), list(map(Card, found))
+            if obstacle:
+                outcome = execute(task, store.log(name), hashes, partial(_given, obstacle))
+            else:
+                outcome = _watched(gpus.steered(task, cards), cards, store, store.log(name), hashes)
+            timing = {"started": started, "finished": _now(), "duration_seconds": time.perf_counter() - clock}
         if trace := outcome.series.pop("trace", None):  # too large for a record, which every plan reads
             write_json(store.trace(name), trace)
-        timing = {"started": started, "finished": _now(), "duration_seconds": time.perf_counter() - clock}
         described = {"kind": task.kind, "settings": task.settings, "smoke": task.smoke, "seed": task.seed}
+        described["cards"] = [{"name": card.gpu.name, "uuid": card.identifier} for card in cards]
         record = {"format": RECORD_FORMAT, **facts, **described, **timing, **asdict(outcome), **surroundings}
         write_json(store.record(name), record)
         announce(store, {"record": name, "status": outcome.status, "seconds": timing["duration_seconds"]})
 
 
-def _trial(task: Task, store: Store, log: Path, hashes: Hashes) -> Outcome:
+def _given(outcome: Outcome, *_: object) -> Outcome:
+    return outcome
+
+
+def _watched(task: Task, cards: list[Card], store: Store, log: Path, hashes: Hashes) -> Outcome:
+    is_off = placeholders.environment(task.settings).get(_TELEMETRY_SWITCH, "").lower() in ("off", "0", "false")
+    recorder = None if is_off else Recorder(cards)
+    outcome = _trial(task, store, partial(execute, log=log, hashes=hashes, recorder=recorder))
+    if recorder and recorder.totals:
+        if outcome.status == "ok":
+            add_figures(recorder, task.kind, outcome)
+        add_disturbances(recorder, task, outcome)
+    return outcome
+
+
+def _trial(task: Task, store: Store, run: Callable[..., Outcome]) -> Outcome:
     parts = [*([task] if task.data else []), *([origin.held_out(task)] if task.held_out else [])]
     found = [_converted(part, store) for part in parts]
     if obstacle := next((each for each in found if isinstance(each, Outcome)), None):
-        return execute(task, log, hashes, lambda *_: obstacle)
+        return run(task, work=partial(_given, obstacle))
     task = replace(task, remote=task.remote and str(_conversion(task, store).observed["url"]))
-    return execute(task, log, hashes, partial(_on_data, [each for each in found if isinstance(each, Converted)]))
+    return run(task, work=partial(_on_data, [each for each in found if isinstance(each, Converted)]))
 
 
 def _conversion(task: Task, store: Store) -> Outcome:

@@ -144,7 +144,7 @@ def _complaint(error: ValidationError, node: Node, schema: Schema) -> str:
         case "exclusiveMaximum":
             return f"is {found}; it must be below {limit}, as a fraction: 0.02 is 2%"
         case "pattern":
-            return f"cannot be `{found}`; write it like 0.94, 94 or 94%"
+            return f"cannot be `{found}`; write it like {next(iter(schema.get('examples', [])), '0.94, 94 or 94%')}"
         case "minItems":
             return "is empty; list at least one value"
         case "required":

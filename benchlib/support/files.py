@@ -16,8 +16,18 @@ def write_text(path: Path, text: str) -> None:
     """Readers see the old file or the new one, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
-    draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
-    draft.replace(path)
+    try:
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def remove_drafts(folder: Path) -> None:
+    """Those that a kill has left of `write_text`."""
+    for draft in folder.glob(".*.[0-9]*.draft"):
+        draft.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -12,14 +12,13 @@ from typing import Any
 import psutil
 import pynvml
 
+from benchlib.support.cgroups import quota_cores
+
 
 def usable_cores() -> int:
     """Cores this process may run on, within its container's quota."""
     cores = len(os.sched_getaffinity(0))
-    with suppress(OSError, ValueError):  # no cgroup file, or "max"
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        return min(cores, math.ceil(quota / period))
-    return cores
+    return min(cores, math.ceil(quota_cores() or cores))
 
 
 @cache
@@ -56,11 +55,11 @@ def oom_kills() -> int:
 
 
 def _gpu_names() -> list[str]:
-    try:
+    names = []
+    with suppress(pynvml.NVMLError):  # no driver, so no card
         pynvml.nvmlInit()
-        cards = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        names = sorted(map(pynvml.nvmlDeviceGetName, cards))
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            with suppress(pynvml.NVMLError):  # the count includes cards that are another job's
+                names.append(pynvml.nvmlDeviceGetName(pynvml.nvmlDeviceGetHandleByIndex(index)))
         pynvml.nvmlShutdown()
-    except pynvml.NVMLError:  # no driver, so no card
-        return []
-    return names
+    return sorted(names)

@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
+from benchlib.core.settings import Settings
+
 
 def synchronised_clock() -> float:
     """The time once the device has finished: GPU calls return before their work is done."""
@@ -18,11 +20,19 @@ def synchronised_clock() -> float:
     return time.perf_counter()
 
 
-def exact_float32() -> None:
-    """A GPU would round the inputs of float32 convolutions to TF32, and look faster than it is."""
-    torch = sys.modules["torch"]
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cudnn.benchmark = True
+def set_gpu_arithmetic(settings: Settings) -> None:
+    """Left alone, torch rounds the inputs of float32 convolutions to TF32, and those of other products not."""
+    if settings["target"] != "cpu":
+        import torch
+
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = settings["tf32"]
+        torch.backends.cudnn.benchmark = settings["cudnn_benchmark"]
+
+
+def rounding_of(settings: Settings) -> str:
+    """The precision whose tolerance applies. TF32 has float16's ten bits."""
+    is_tf32 = settings["tf32"] and settings["precision"] == "float32" and settings["target"] != "cpu"
+    return "float16" if is_tf32 else str(settings["precision"])
 
 
 def warm(files: Iterable[Path]) -> None:
@@ -56,12 +66,14 @@ class Stopwatch:
     def __init__(self, seconds: float = 0) -> None:
         self._seconds = seconds
         self._started: float | None = None
+        self.spans: list[tuple[float, float]] = []
 
     def __enter__(self) -> None:
         self._started = synchronised_clock()
 
     def __exit__(self, *_: object) -> None:
-        self._seconds, self._started = self.exactly(), None
+        self._seconds, started, self._started = self.exactly(), self._started, None
+        self.spans.append((started or 0, time.perf_counter()))
 
     def exactly(self) -> float:
         synchronised_clock()

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from benchlib.core.contracts import Outcome, Unsupported
+from benchlib.core.devices import first_gpu
 from benchlib.support.attempt import EXITED_EARLY, attempt, ending
 from benchlib.support.files import read_cache, write_json
 from benchlib.support.usage import adopt_orphans
@@ -39,7 +40,7 @@ class Group:
     def join(self, target: str, even_alone: bool = False) -> None:
         """Take this rank's device, and meet the others: over NCCL on GPUs, else over gloo."""
         if target != "cpu":
-            self.device = self._claim_gpu(first=int(target.partition(":")[2] or 0))
+            self.device = self._claim_gpu(first_gpu(target))
         self._even_alone = even_alone
         if self.size > 1 or even_alone:
             import torch.distributed as dist
@@ -59,6 +60,7 @@ class Group:
         if first + self.size > (found := torch.cuda.device_count()):
             raise Unsupported(f"this needs {self.size} GPUs from cuda:{first} on, and torch sees {found}")
         torch.cuda.set_device(first + self.rank)
+        torch.zeros(1, device="cuda").item()  # the first use of a card takes up to seconds, which no clock should see
         return f"cuda:{first + self.rank}"
 
     def gather(self, value: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from benchlib.core.settings import digest
 
 RECORD_FORMAT = 1
 # The tables that only some specs have.
-EXTRA_SHEETS = ("curves", "speedups", "profile", "similarity", "proposals")
+EXTRA_SHEETS = ("curves", "speedups", "profile", "similarity", "proposals", "telemetry")
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,10 @@ class Store:
     @property
     def hashes(self) -> Path:
         return self.state / "hashes.json"
+
+    @property
+    def run_name(self) -> Path:
+        return self.state / "run.json"
 
     @property
     def scratch(self) -> Path:

@@ -3,17 +3,20 @@
 Each job imports its own stage only, so that a round starts without the report's libraries.
 """
 
-import os
 import signal
 import sys
 from collections.abc import Callable
+from typing import NoReturn
 
 from benchlib.core.contracts import Conversion, Task
-from benchlib.run.process import when_orphaned
+from benchlib.run.leftovers import sweep_abandoned
+from benchlib.support.disks import complaint, is_out_of_room
 from benchlib.support.files import read_json, write_text
 from benchlib.support.store import Store
+from benchlib.workflow import lifetime
 
 _STORE = Store()
+_STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 def convert(name: str) -> None:
@@ -27,6 +30,7 @@ def convert(name: str) -> None:
 def measure_round(name: str) -> None:
     from benchlib.run.round import run_round
 
+    sweep_abandoned()
     run_round(read_json(_STORE.order("round", name)), _STORE)
 
 
@@ -55,10 +59,19 @@ def status() -> None:
     sys.exit(1 if troubles else 0)
 
 
+def _unwind(number: int, _: object) -> NoReturn:
+    """As an exception, a signal passes through the code that ends a trial's processes."""
+    for each in _STOPS:  # a second one must not cut that short
+        signal.signal(each, signal.SIG_IGN)
+    sys.exit(128 + number)
+
+
 def main(job: str, *arguments: str) -> None:
-    # As an exception, a signal unwinds through the code that ends a trial's processes.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    when_orphaned(lambda: os.kill(os.getpid(), signal.SIGTERM))
+    for each in _STOPS:
+        if signal.getsignal(each) != signal.SIG_IGN:  # as under nohup
+            signal.signal(each, _unwind)
+    lifetime.end_with_starter(signal.SIGTERM)
+    lifetime.end_with_run(_STORE)
     jobs: dict[str, Callable[..., None]] = {
         "convert": convert,
         "round": measure_round,
@@ -66,7 +79,13 @@ def main(job: str, *arguments: str) -> None:
         "report": report,
         "status": status,
     }
-    jobs[job](*arguments)
+    try:
+        jobs[job](*arguments)
+    except OSError as error:
+        if not is_out_of_room(error):
+            raise
+        print(complaint(error))  # stderr is a log on that disk
+        sys.exit(1)
 
 
 if __name__ == "__main__":

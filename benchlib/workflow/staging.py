@@ -1,38 +1,27 @@
 """Turning a plan into orders that Snakemake's jobs carry out."""
 
-import fcntl
 import os
 import shutil
+import sys
 from dataclasses import asdict, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import benchlib
-from benchlib.core.contracts import Conversion, Refusal
+from benchlib.core.contracts import Conversion
 from benchlib.core.settings import digest, label
+from benchlib.plan.history import INTERRUPTED
 from benchlib.plan.model import Entry, Plan, Round
-from benchlib.support.files import hash_file, mark_as_output, walk, write_json, write_text
+from benchlib.run.convert import remove_abandoned_drafts
+from benchlib.run.leftovers import sweep_abandoned
+from benchlib.support.files import hash_file, mark_as_output, remove_drafts, walk, write_json, write_text
 from benchlib.support.store import Store, conversion_name, table_stamp
+from benchlib.workflow import resources
 
 Graph = dict[str, Any]
 # Set for Snakemake by `benchlib run`, which has locked the folder and staged the plan itself.
 STAGED = "BENCHLIB_STAGED"
-
-
-def lock(store: Store) -> int:
-    """Claim a working folder for as long as the returned descriptor is open. The kernel frees it after a kill."""
-    try:
-        store.state.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(store.state / "lock", os.O_CREAT | os.O_RDWR, 0o666)
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise Refusal(
-            f"{store.root.absolute()}: another run is using this folder; wait, or use another with -d"
-        ) from None
-    except OSError as error:
-        raise Refusal(f"{store.results}: cannot write here: {error.strerror}; choose another folder with -d") from None
-    return descriptor
 
 
 def job_graph(plan: Plan, store: Store) -> Graph:
@@ -43,6 +32,7 @@ def job_graph(plan: Plan, store: Store) -> Graph:
     for place, each in enumerate(plan.rounds):
         needed = {conversion_name(one.writing) for entry, _ in each.trials for one in entry.identity.conversions}
         rounds[each.name] = {"after": sorted({jobs[name] for name in needed & jobs.keys()}), "place": place}
+        rounds[each.name]["asks"] = resources.of_round([entry.identity.task for entry, _ in each.trials], each.node)
     tables = {
         name: {
             "after": sorted({round_of[trial.name] for entry in entries for trial in entry.pending}),
@@ -52,12 +42,15 @@ def job_graph(plan: Plan, store: Store) -> Graph:
     }
     imported = store.entries_csv.is_file() and hash_file(store.entries_csv)
     report = digest([[[name, table["digest"]] for name, table in tables.items()], imported, _code("report")])
-    return {"rounds": rounds, "tables": tables, "report": report}
+    converting = resources.of_conversion(plan.conversion_node)
+    return {"rounds": rounds, "tables": tables, "report": report, "conversions_ask": converting}
 
 
 def stage(plan: Plan, store: Store) -> Graph:
     """Write the jobs' orders. The caller holds the lock."""
-    shutil.rmtree(store.scratch, ignore_errors=True)
+    _clear_up(plan, store)
+    for damage in plan.damage:
+        print(f"{store.trials}: {damage}", file=sys.stderr, flush=True)
     for folder in (store.results, store.report.parent):
         mark_as_output(folder)
     plan.hashes.save()
@@ -76,6 +69,16 @@ def stage(plan: Plan, store: Store) -> Graph:
     write_json(store.graph, graph)
     write_text(store.progress, "")
     return graph
+
+
+def _clear_up(plan: Plan, store: Store) -> None:
+    """After the last run, which may have been killed."""
+    shutil.rmtree(store.scratch, ignore_errors=True)
+    sweep_abandoned()
+    remove_abandoned_drafts(store.data)
+    tables = (file(spec) for spec in plan.entries for file in (store.trials_csv, store.manifest))
+    for folder in {file.parent for file in (*tables, store.record(""), store.trace(""), store.hashes, store.report)}:
+        remove_drafts(folder)
 
 
 def _convert_job(conversion: Conversion) -> str:
@@ -103,6 +106,8 @@ def _round_order(each: Round) -> list[dict[str, Any]]:
             "round": each.key,
             "repeat": trial.repeat,
             "position": position,
+            "job": each.name,
+            "interrupted": trial.reason == INTERRUPTED,
             "versions": identity.parts["libraries"],
             "identity": identity.parts,
         }

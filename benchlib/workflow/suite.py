@@ -5,6 +5,8 @@ import os
 import shlex
 import signal
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +14,13 @@ from snakemake_interface_executor_plugins.settings import DeploymentMethod
 
 from benchlib.core.contracts import Refusal
 from benchlib.plan.planner import make_plan
-from benchlib.run.process import when_orphaned
 from benchlib.spec.load import load_specs
+from benchlib.spec.targets import TARGETS_FILE, load_targets
+from benchlib.support.disks import complaint
 from benchlib.support.files import read_json
 from benchlib.support.store import Store
-from benchlib.workflow.staging import STAGED, Graph, job_graph, lock, stage
+from benchlib.workflow import lifetime, resources
+from benchlib.workflow.staging import STAGED, Graph, job_graph, stage
 
 
 class Suite:
@@ -29,24 +33,39 @@ class Suite:
         self._uses_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
         try:
             self._graph = self._open(workflow, config)
-        except Refusal as refusal:
-            print(refusal, file=sys.stderr, flush=True)
+        except (Refusal, OSError) as refusal:
+            print(complaint(refusal) if isinstance(refusal, OSError) else refusal, file=sys.stderr, flush=True)
             os._exit(2)  # Snakemake would wrap any exception in a traceback
+        lifetime.become_starter()
+        self.round_resources = self._resources(lambda wildcards: self._graph["rounds"][wildcards.round]["asks"])
+        self.conversion_resources = self._resources(lambda _: self._graph["conversions_ask"])
         self.specs = list(self._graph["tables"])
         self.report_digest = self._graph["report"]
 
     def _open(self, workflow: Any, config: dict[str, Any]) -> Graph:
         if workflow.is_main_process and STAGED in os.environ:
-            when_orphaned(lambda: os.kill(os.getpid(), signal.SIGKILL))
+            lifetime.end_with_starter(signal.SIGKILL)
+        if not workflow.is_main_process and lifetime.is_superseded(self.store):
+            raise Refusal("a later run has taken over this folder, so this job does nothing")
         # A cluster node parses the Snakefile again, and must see the plan that its job came from.
         if STAGED in os.environ or not workflow.is_main_process:
             return dict(read_json(self.store.graph))
         paths = _spec_paths(config.get("specs", "specs"), Path(workflow.basedir))
         specs = load_specs(paths, _listed(config.get("set", [])), str(config.get("smoke")).lower() in ("true", "1"))
+        files = [file for file in map(Path, workflow.config_settings.configfiles) if file.name == TARGETS_FILE]
+        targets = load_targets(files[-1]) if files else None
         if workflow.output_settings.dryrun:
-            return job_graph(make_plan(specs, self.store), self.store)
-        lock(self.store)
-        return stage(make_plan(specs, self.store), self.store)
+            return job_graph(make_plan(specs, self.store, targets), self.store)
+        lifetime.lock(self.store)
+        lifetime.begin_run(self.store)
+        return stage(make_plan(specs, self.store, targets), self.store)
+
+    @staticmethod
+    def _resources(asked_by: Callable[[Any], resources.Resources]) -> dict[str, Callable[[Any], Any]]:
+        def amount(name: str, wildcards: Any) -> int | str | None:
+            return asked_by(wildcards).get(name)
+
+        return {name: partial(amount, name) for name in resources.NAMES}
 
     def environment(self, wildcards: Any) -> str | None:
         """Under `--sdm conda`, jobs stay in the conda environment that benchlib is installed in."""

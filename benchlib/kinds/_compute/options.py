@@ -1,6 +1,8 @@
 """The settings of both kinds."""
 
-from benchlib.core.options import NOT_NEGATIVE, POSITIVE, PRECISION, Option
+from dataclasses import replace
+
+from benchlib.core.options import GPU_OPTIONS, NOT_NEGATIVE, POSITIVE, PRECISION, Option
 
 SHARED = {
     "precision": Option(PRECISION, "Of the arithmetic.", "float32"),
@@ -8,6 +10,9 @@ SHARED = {
     "memory_limit_gb": Option(
         POSITIVE, "Of the host's memory; beyond it a trial is `oom`. Default: 90% of what is free."
     ),
+    **GPU_OPTIONS,
+    # Here the shapes are fixed, so all trying is over after the warm-up.
+    "cudnn_benchmark": replace(GPU_OPTIONS["cudnn_benchmark"], default=True),
 }
 ALIASES = {"dtype": "precision", "processes": "ranks"}
 HINTS = {

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from benchlib.support.measure import exact_float32, synchronised_clock
+from benchlib.core.devices import first_gpu
+from benchlib.support.measure import synchronised_clock
 
 _LONG_ENOUGH_SECONDS = 0.01
 _SECONDS_OF_TRIES = 0.15
@@ -17,7 +18,8 @@ _STREAMED_BYTES = 256 << 20
 
 def peak_tflops(precision: str, device: str) -> float:
     """Never below that of float32, which a machine without units for `precision` could use instead."""
-    exact_float32()
+    if device != "cpu":
+        torch.cuda.set_device(first_gpu(device))  # the clock waits for the current one
     # On a CPU the two come from different libraries. On a GPU a convolution may save products by Winograd's method.
     makers = [_products, _convolutions] if device == "cpu" else [_products]
     kinds = ({"dtype": getattr(torch, name), "device": device} for name in {"float32", precision})

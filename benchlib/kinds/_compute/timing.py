@@ -19,6 +19,9 @@ class Timing:
     calls_per_block: int
     blocks: list[float] = field(default_factory=list)
     cpu_seconds: float = 0
+    # Of the blocks, with whatever the device's clock leaves out.
+    elapsed: float = 0
+    span: tuple[float, float] = (0, 0)
 
     @property
     def calls(self) -> int:
@@ -31,7 +34,7 @@ class Timing:
 
     @property
     def cpu_cores(self) -> float:
-        return self.cpu_seconds / sum(self.blocks)
+        return self.cpu_seconds / self.elapsed
 
     @property
     def series(self) -> list[float]:
@@ -39,29 +42,41 @@ class Timing:
 
 
 def time_calls(
-    call: Callable[[], object], wait: Callable[[], object], group: Group, min_seconds: float, min_calls: int
+    call: Callable[[], object],
+    wait: Callable[[], object],
+    group: Group,
+    min_seconds: float,
+    min_calls: int,
+    on_device: Callable[[int], float] | None = None,
 ) -> Timing:
-    """All ranks make the same calls, and a block lasts until the slowest has finished."""
+    """All ranks make the same calls, and a block lasts until the slowest has finished.
 
-    def block(calls: int) -> tuple[float, float]:
+    `on_device` makes so many calls itself, and gives their time by the device's clock.
+    """
+
+    def block(calls: int) -> tuple[float, float, float]:
         wait()
         group.wait()
         worked, started = time.process_time(), time.perf_counter()
-        for _ in repeat(None, calls):
+        counted = on_device(calls) if on_device else None
+        for _ in repeat(None, 0 if on_device else calls):
             call()
         wait()
         seconds, cpu_seconds = zip(
             *group.gather((time.perf_counter() - started, time.process_time() - worked)), strict=True
         )
-        return max(seconds), sum(cpu_seconds)
+        return counted or max(seconds), max(seconds), sum(cpu_seconds)
 
     timing = Timing(0, 1)
     while not timing.warmup_seconds or timing.warmup_seconds < _WARM_UP_SHARE * min_seconds:
-        seconds, _ = block(timing.calls_per_block)
-        timing.warmup_seconds += seconds
-        timing.calls_per_block = math.ceil(timing.calls_per_block * min(_BLOCK_SECONDS / seconds, 10))
-    while timing.calls < min_calls or sum(timing.blocks) < min_seconds:
-        seconds, cpu_seconds = block(timing.calls_per_block)
+        _, elapsed, _ = block(timing.calls_per_block)
+        timing.warmup_seconds += elapsed
+        timing.calls_per_block = math.ceil(timing.calls_per_block * min(_BLOCK_SECONDS / elapsed, 10))
+    started = time.perf_counter()
+    while timing.calls < min_calls or timing.elapsed < min_seconds:
+        seconds, elapsed, cpu_seconds = block(timing.calls_per_block)
         timing.blocks.append(seconds)
+        timing.elapsed += elapsed
         timing.cpu_seconds += cpu_seconds
+    timing.span = started, time.perf_counter()
     return timing

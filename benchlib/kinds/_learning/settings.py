@@ -87,8 +87,8 @@ def problems(settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
     yield from storage_problems({"endpoint": None} | settings)
     if settings["weights"] and not os.path.isfile(file := locate(settings["weights"], folder)):
         yield "weights", f"there is no file {file}; write its path relative to the spec file"
-    if re.fullmatch(r"[\d.]+ ?%?", settings["target"]):
-        yield "target", f"`target` is the device, such as cpu or cuda; write `quality: {settings['target']}`"
+    if re.fullmatch(r"[\d.]+ ?%?", settings["target"]) and settings["target"] != "0":
+        yield "target", f"`target` is the device, such as cpu or cuda:1; write `quality: {settings['target']}`"
     fitting = QUESTION_METRICS if has_questions(settings) else IMAGE_METRICS
     if settings["quality_metric"] not in fitting:
         yield "quality_metric", f"this dataset has no {settings['quality_metric']}; choose from {', '.join(fitting)}"

@@ -47,6 +47,7 @@ class Training:
         self.first_step_seconds = 0.0
         self.first_epoch: Run | None = None
         self._clock, self._evaluating = Stopwatch(self.source.startup_seconds), Stopwatch()
+        self.spans = self._clock.spans
         self._samples = 0
         self._losses: list[torch.Tensor] = []
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from benchlib.core.contracts import Kind, Launcher, Metric, Needs, Outcome, Task
-from benchlib.core.options import COMMON_OPTIONS, NOT_NEGATIVE, POSITIVE, Option, choice, whole
+from benchlib.core.options import COMMON_OPTIONS, GPU_OPTIONS, NOT_NEGATIVE, POSITIVE, Option, choice, whole
 from benchlib.core.settings import Settings
 from benchlib.kinds._learning import settings as shared
 from benchlib.kinds._learning.options import HINTS, RECIPE, SHARED, TRAINING
@@ -47,6 +47,7 @@ class Inference(Kind):
         "rate": Option(POSITIVE, "For Server: queries a second, arriving at random."),
         "queries": Option(whole(1), "The fewest for LoadGen. Default: as many as the scenario's percentile needs."),
         "min_seconds": Option(NOT_NEGATIVE, "Go on for at least this long.", 1),
+        **GPU_OPTIONS,
         **COMMON_OPTIONS,
     }
 

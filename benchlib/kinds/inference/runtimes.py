@@ -13,6 +13,7 @@ from torch import Tensor
 from benchlib.core.contracts import Outcome, Unsupported
 from benchlib.core.settings import Settings
 from benchlib.kinds._learning.problem import Problem
+from benchlib.support.measure import synchronised_clock
 
 Answer = Callable[[Tensor], Any]
 _CALIBRATION_ITEMS = 128
@@ -22,8 +23,10 @@ def eager(model: Any, device: str, dtype: torch.dtype = torch.float32) -> Answer
     def answer(inputs: Tensor) -> Any:
         with torch.inference_mode():
             outputs = model(inputs.to(device, dtype if inputs.is_floating_point() else None))
-            # Copying the outputs back also waits for the device.
-            return outputs.cpu() if isinstance(outputs, Tensor) else outputs
+            if isinstance(outputs, Tensor):
+                return outputs.cpu()  # which also waits for the device
+            synchronised_clock()
+            return outputs
 
     return answer
 

@@ -4,13 +4,14 @@ import json
 import queue
 import tempfile
 import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import mlperf_loadgen as loadgen
 
-from benchlib.core.contracts import Invalid, Outcome, Task
+from benchlib.core.contracts import TIMED, Invalid, Outcome, Task
 from benchlib.kinds._learning.problem import Problem
 from benchlib.kinds.inference.runtimes import Answer
 from benchlib.kinds.inference.sequential import PERCENTILES, Calls
@@ -95,8 +96,10 @@ def run_scenario(task: Task, answer: Answer, problem: Problem, calls: Calls, out
     items = loadgen.ConstructQSL(len(problem), min(len(problem), _MOST_ITEMS_LOADED), system.load, lambda _: None)
     logging = loadgen.LogSettings()
     logging.log_output.outdir, logging.enable_trace = str(folder), False
+    started = time.perf_counter()
     # By default an audit.config in the working folder would override the settings.
     loadgen.StartTestWithLogSettings(under_test, items, _test_settings(task, calls), logging, str(folder / "no-audit"))
+    outcome.series[TIMED] = [(started, time.perf_counter())]
     loadgen.DestroyQSL(items)
     loadgen.DestroySUT(under_test)
     if system.error:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from benchlib.core.contracts import REACHED, Invalid, Outcome, Task
+from benchlib.core.contracts import REACHED, TIMED, Invalid, Outcome, Task
 from benchlib.core.settings import options_of
 from benchlib.kinds._learning.opening import for_trial, make_model, open_problem
 from benchlib.kinds._learning.problem import SMOKE_ITEMS, Problem
@@ -17,6 +17,7 @@ from benchlib.kinds._learning.training import Training
 from benchlib.kinds.inference import as_training, runtimes, sequential
 from benchlib.kinds.inference.runtimes import Answer
 from benchlib.kinds.loader.timing import Run
+from benchlib.support.measure import rounding_of, set_gpu_arithmetic
 from benchlib.support.ranks import Group
 
 _REFERENCE_ITEMS = 32
@@ -31,14 +32,17 @@ def measure(task: Task) -> Outcome:
         task = replace(task, settings=task.settings | shrunk)
     settings, outcome, group = task.settings, Outcome(), Group(0, 1, Path(tempfile.mkdtemp()))
     group.join(settings["target"])
+    set_gpu_arithmetic(settings)
     problem, model, first_epoch = _trained_model(
         for_trial(replace(task, settings=as_training(settings))), group, outcome
     )
     answer = _ready(task, model, problem, group.device, outcome)
 
     plain = settings["scenario"] == "sequential"
+    started = time.perf_counter()
     calls = sequential.call_in_turn(answer, problem, settings["batch_size"], settings["min_seconds"] if plain else 0)
     if plain:
+        outcome.series[TIMED] = [(started, time.perf_counter())]
         sequential.add_latencies(calls, outcome)
     else:
         from benchlib.kinds.inference.scenarios import run_scenario
@@ -92,7 +96,7 @@ def _check_against(reference: list[Any], outputs: list[Any], task: Task, outcome
         return
     expected, found = (torch.cat([each.double().flatten() for each in side]) for side in (reference, outputs))
     difference = float((found - expected).norm() / (expected.norm() or 1))
-    runtime, precision = task.settings["runtime"], task.settings["precision"]
+    runtime, precision = task.settings["runtime"], rounding_of(task.settings)
     if not difference <= (allowed := _TOLERANCES["int8" if runtime.endswith("int8") else precision]):
         raise Invalid(f"the outputs differ from eager float32 by {difference:.2%}, and {allowed:.1%} is allowed")
     outcome.metrics["output_difference"] = difference

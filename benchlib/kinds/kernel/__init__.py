@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import ClassVar
 
 from benchlib.core.contracts import Kind, Launcher, Metric, Needs, Outcome, Task
-from benchlib.core.options import COMMON_OPTIONS, TEXT, Option, choice, whole
+from benchlib.core.options import COMMON_OPTIONS, FLAG, TEXT, Option, choice, whole
 from benchlib.core.settings import Settings, options_of
 from benchlib.kinds._compute.options import ALIASES, HINTS, SHARED
-from benchlib.kinds._needs import add_component, function_problems, unknown_device
+from benchlib.kinds._needs import add_component, function_problems
 from benchlib.support import registry
 
 _TRIAL = "benchlib.kinds.kernel.trial"
@@ -32,6 +32,7 @@ class KernelKind(Kind):
         "operator": Option(TEXT, "What computes a built-in kernel: torch, or your own as file.py:name.", "torch"),
         "direction": Option(_DIRECTION, "Which pass.", "forward"),
         "ranks": Option(whole(1, 256), "Processes of an all-reduce. Default: 2 for it, else 1."),
+        "flush_l2": Option(FLAG, "Whether a GPU's L2 cache is emptied before each call.", True),
         **SHARED,
         **COMMON_OPTIONS,
     }
@@ -52,7 +53,6 @@ class KernelKind(Kind):
         needs, name = Needs(modules=[__name__, _TRIAL], libraries=["torch"]), settings["kernel"]
         add_component(needs, "kernels", name, options_of(settings, "kernel"))
         needs.plugins += filter(None, [own_operator(settings), settings.get("kernel.reference")])
-        needs.unsupported = unknown_device(settings)
         directions = (
             registry.kernel(name).directions if name in registry.builtin("kernels") else ("forward", "backward")
         )

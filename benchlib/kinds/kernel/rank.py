@@ -8,35 +8,40 @@ import torch
 from torch import Tensor
 
 from benchlib.core.compute import Operation
-from benchlib.core.contracts import Invalid, Outcome, Task
+from benchlib.core.contracts import TIMED, Invalid, Outcome, Task
 from benchlib.kinds._compute import peak
 from benchlib.kinds._compute.memory import MemoryGuard, forget_peak
 from benchlib.kinds._compute.timing import time_calls
 from benchlib.kinds.kernel import checks, is_collective
 from benchlib.kinds.kernel import operation as operations
+from benchlib.kinds.kernel.events import EventClock
 from benchlib.support import plugins
-from benchlib.support.measure import exact_float32, synchronised_clock
+from benchlib.support.measure import rounding_of, set_gpu_arithmetic, synchronised_clock
 from benchlib.support.ranks import Group
 
 
 def time_kernel(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     settings, outcome = task.settings, Outcome()
     group.join(settings["target"])
-    exact_float32()
+    set_gpu_arithmetic(settings)
     operation = operations.open_operation(task)
     plugins.seed_libraries(task.seed + group.rank)
     inputs = operations.make_inputs(operation, settings["precision"], group.device)
     for each in inputs if is_collective(settings) else ():
         each.zero_()  # summed again and again, anything else would overflow
     before = _sums(inputs)
-    call, started = operations.make_call(operation.function, inputs), time.perf_counter()
-    call = operations.awaited(call, result := call())
+    plain, started = operations.make_call(operation.function, inputs), time.perf_counter()
+    call = operations.awaited(plain, result := plain())
     moved = sum(each.nbytes for each in [*inputs, *operations.tensors_in(result)])
     first_call = synchronised_clock() - started
     del result
 
     forget_peak()
-    timing = time_calls(call, synchronised_clock, group, 0 if task.smoke else settings["min_seconds"], 1)
+    flushes = group.device != "cpu" and settings["flush_l2"] and not is_collective(settings)
+    events = EventClock(call, group.device, uses_own_stream=call is not plain) if flushes else None
+    timing = time_calls(call, synchronised_clock, group, 0 if task.smoke else settings["min_seconds"], 1, events)
+    if flushes:
+        outcome.unmeasured["joules_per_call"] = "flushing takes energy too; set `flush_l2: false`"
     peak_memory = guard.peak_bytes(group)
     guard.lift()
     if _sums(inputs) != before:
@@ -45,8 +50,8 @@ def time_kernel(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     outcome.metrics = {"tflops": flops / timing.seconds / 1e12, "seconds_per_call": timing.seconds, "flops": flops}
     outcome.metrics |= {"first_call_seconds": first_call, "calls": timing.calls, "cpu_cores": timing.cpu_cores}
     outcome.metrics["peak_memory_bytes"] = peak_memory
-    outcome.series["seconds_per_call"] = timing.series
-    _verify(operation, inputs, call, settings["precision"], outcome)
+    outcome.series |= {"seconds_per_call": timing.series, TIMED: [timing.span]}
+    _verify(operation, inputs, call, rounding_of(settings), outcome)
     if is_collective(settings):
         _add_bus(outcome, inputs[0].nbytes, group.size)
     else:

@@ -6,9 +6,9 @@ from typing import ClassVar
 
 from benchlib.core.contracts import Kind, Launcher, Metric, Needs, Outcome, Task
 from benchlib.core.loading import Loader
-from benchlib.core.options import COMMON_OPTIONS, FLAG, TEXT, Option, choice, list_of, whole
+from benchlib.core.options import COMMON_OPTIONS, FLAG, GPU_OPTIONS, TEXT, Option, choice, list_of, whole
 from benchlib.core.settings import Settings, options_of, texts_in, within
-from benchlib.kinds._needs import add_component, unknown_device
+from benchlib.kinds._needs import add_component
 from benchlib.kinds.loader.review import problems
 from benchlib.support import origin, registry, s3
 
@@ -38,6 +38,7 @@ class LoaderKind(Kind):
         "data_dir": Option(TEXT, "A folder or s3:// URL for converted data. Default: results/data.", is_path=True),
         "endpoint": Option(TEXT, "The S3 server's URL. Default: the usual AWS sources.", is_path=True),
         "diagnose": Option(FLAG, "Split an epoch into stalls and compute. Default: when there is a model."),
+        **GPU_OPTIONS,
         **COMMON_OPTIONS,
     }
 
@@ -68,7 +69,6 @@ class LoaderKind(Kind):
             add_component(needs, family, settings[setting], options_of(settings, setting))
         if s3.is_url(settings["data_dir"]):
             needs.libraries.append("boto3")
-        needs.unsupported = unknown_device(settings) or needs.unsupported
         return needs
 
     def run(self, task: Task, launch: Launcher) -> Outcome:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean, quantiles
 from typing import Any
 
-from benchlib.core.contracts import Outcome, Task
+from benchlib.core.contracts import TIMED, Outcome, Task
 from benchlib.kinds.loader.timing import Run
 from benchlib.support.usage import Snapshot
 
@@ -37,6 +37,7 @@ def _add_times(run: Run, outcome: Outcome) -> None:
     ]
     waits = [[round(wait, 9) for lap in epoch.laps for wait in lap.waits] for epoch in run.epochs]
     outcome.series = {"epoch_seconds": seconds, "epoch_samples": samples, "batch_wait_seconds": waits}
+    outcome.series[TIMED] = [(epoch.started, epoch.finished) for epoch in run.epochs]
     outcome.metrics |= {
         "samples_per_s": sum(samples) / sum(seconds),
         "first_batch_seconds": fmean(max(lap.waits[0] for lap in epoch.laps if lap.waits) for epoch in run.epochs),

@@ -20,6 +20,7 @@ from benchlib.kinds.loader.source import Source
 from benchlib.kinds.loader.tally import Tally
 from benchlib.kinds.loader.timing import Run, close, run_epochs
 from benchlib.support.converted import Converted
+from benchlib.support.measure import set_gpu_arithmetic
 from benchlib.support.ranks import Group, run_ranks
 from benchlib.support.usage import Sampler
 
@@ -38,6 +39,7 @@ def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
     opener.for_each_epoch = settings["cache"] == "cold" and not opener.own_loader
     # A user's loader that is written for ranks asks torch about them, even when it is the only one.
     group.join(settings["target"], even_alone=bool(opener.own_loader and settings["ranks"]))
+    set_gpu_arithmetic(settings)
     consumer = make_consumer(task, opener.data, group)
     source = opener.open()
     if settings["cache"] == "cold" and not source.stored:

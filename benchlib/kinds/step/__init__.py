@@ -9,7 +9,7 @@ from benchlib.core.loading import Model
 from benchlib.core.options import COMMON_OPTIONS, FLAG, POSITIVE, SHAPE, TEXT, Option, choice, whole
 from benchlib.core.settings import Settings, options_of
 from benchlib.kinds._compute.options import ALIASES, HINTS, SHARED
-from benchlib.kinds._needs import add_component, function_problems, unknown_device
+from benchlib.kinds._needs import add_component, function_problems
 from benchlib.kinds.loader import LoaderKind
 from benchlib.models._described import Described
 from benchlib.models._workload import Workload
@@ -89,7 +89,7 @@ class Step(Kind):
             add_component(needs, f"{setting}s", settings[setting], options_of(settings, setting))
         if repository := settings.get("model.repository"):  # it may be a folder
             needs.watched[repository] = True
-        needs.unsupported = unknown_device(settings) or (None if framework.is_torch else _beyond_ports(settings))
+        needs.unsupported = None if framework.is_torch else _beyond_ports(settings)
         return needs
 
     def run(self, task: Task, launch: Launcher) -> Outcome:

@@ -6,7 +6,7 @@ from itertools import cycle
 from typing import Any
 
 from benchlib.core.compute import PHASES, Trainer
-from benchlib.core.contracts import Invalid, Outcome
+from benchlib.core.contracts import TIMED, Invalid, Outcome
 from benchlib.kinds._compute.cores import thread_count
 from benchlib.kinds._compute.memory import MemoryGuard, forget_peak
 from benchlib.kinds._compute.timing import Timing, time_calls
@@ -54,6 +54,7 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     outcome.observed["a global batch of"] = samples
     outcome.series |= {
         "seconds_per_batch": timing.series,
+        TIMED: [timing.span],
         "first_loss": evidence.loss,
         "arrays": len(evidence.before.sizes),
     }

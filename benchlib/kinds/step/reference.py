@@ -9,6 +9,7 @@ from benchlib.kinds._compute.peak import peak_tflops
 from benchlib.kinds.step import evidence
 from benchlib.kinds.step.evidence import Evidence, Weights
 from benchlib.kinds.step.subject import Subject
+from benchlib.support.measure import rounding_of, set_gpu_arithmetic
 
 # Batch normalisation needs two.
 _COUNTED_SAMPLES = 2
@@ -25,7 +26,7 @@ def verify_equal_work(subject: Subject, found: Evidence, outcome: Outcome) -> No
     if is_random:
         outcome.unchecked["output, first update"] = "the model draws random numbers, as dropout does"
         return
-    outcome.metrics["output_difference"] = evidence.output_difference(found, reference, settings["precision"])
+    outcome.metrics["output_difference"] = evidence.output_difference(found, reference, rounding_of(settings))
     outcome.checks.append("output")
     if subject.job.trains and settings["optimizer"] != "sgd":
         outcome.unchecked["first update"] = (
@@ -33,7 +34,7 @@ def verify_equal_work(subject: Subject, found: Evidence, outcome: Outcome) -> No
         )
     elif subject.job.trains:
         names = subject.network.weights if subject.network else dict(subject.module.named_parameters())
-        difference = evidence.update_difference(found, reference, settings["precision"], list(names))
+        difference = evidence.update_difference(found, reference, rounding_of(settings), list(names))
         outcome.metrics["update_difference"] = difference
         outcome.checks.append("first update")
 
@@ -64,6 +65,7 @@ def add_counts(subject: Subject, outcome: Outcome) -> None:
         macs, step_macs = counted_macs(subject)
     if macs:
         metrics |= {"macs": macs, "tflops": 2 * step_macs * metrics["samples_per_s"] / 1e12}
+        set_gpu_arithmetic(settings)
         peak = peak_tflops(settings["precision"], settings["target"])
         metrics["peak_tflops"] = peak * (1 if settings["target"] == "cpu" else settings["ranks"])
         metrics["utilisation"] = metrics["tflops"] / metrics["peak_tflops"]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from benchlib.core.contracts import Kind, Launcher, Metric, Needs, Outcome, Task
-from benchlib.core.options import COMMON_OPTIONS
+from benchlib.core.options import COMMON_OPTIONS, GPU_OPTIONS
 from benchlib.core.settings import Settings
 from benchlib.kinds._learning import settings as shared
 from benchlib.kinds._learning.options import HINTS, SHARED, TRAINING
@@ -29,7 +29,7 @@ class Train(Kind):
     headline = Metric("seconds_to_quality", "lower")
     billed = "cost", "seconds_to_quality"
     hints: ClassVar = HINTS | dict.fromkeys(("processes", "num_processes", "gpus"), "ranks") | {"budget": "epochs"}
-    until_target = tuple(TO_QUALITY)
+    until_target = (*TO_QUALITY, "joules_to_quality")
     aliases: ClassVar = {
         "dataset.data_dir": "data_dir",
         "lr": "learning_rate",
@@ -41,6 +41,7 @@ class Train(Kind):
         **SHARED,
         "quality": replace(SHARED["quality"], required=True),
         **TRAINING,
+        **GPU_OPTIONS,
         **COMMON_OPTIONS,
         # `epochs` and `max_seconds` are the budget; a run that is killed leaves no curve.
         "timeout": replace(COMMON_OPTIONS["timeout"], default=_WEEK_SECONDS),

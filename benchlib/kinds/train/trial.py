@@ -5,9 +5,10 @@ from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING
 
-from benchlib.core.contracts import REACHED, Invalid, Outcome, Task
+from benchlib.core.contracts import REACHED, TIMED, Invalid, Outcome, Task
 from benchlib.kinds.loader import traps
 from benchlib.kinds.train import TO_QUALITY
+from benchlib.support.measure import set_gpu_arithmetic
 from benchlib.support.ranks import Group, run_ranks
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ def _as_rank(task: Task, group: Group) -> Outcome:
 
     task, outcome = for_trial(task), Outcome()
     group.join(task.settings["target"])
+    set_gpu_arithmetic(task.settings)
     problem = open_problem(task)
     training = Training(task, problem, make_model(task, problem), group)
     outcome.series = {"run_started": time.time()}
@@ -32,7 +34,7 @@ def _as_rank(task: Task, group: Group) -> Outcome:
         training.run(outcome)
     except Invalid as fault:
         outcome.status, outcome.reason = "invalid", str(fault)
-    outcome.series["curve"] = list(map(asdict, training.curve))
+    outcome.series |= {"curve": list(map(asdict, training.curve)), TIMED: training.spans}
     if outcome.status != "ok":
         return outcome
     group.leave()

@@ -1,0 +1,112 @@
+"""benchlib doctor"""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from benchlib.cli.common import printable, size
+from benchlib.support import cgroups, machine
+from benchlib.support.cuda import DriverError, visible_gpus
+from benchlib.support.disks import full_disk
+from benchlib.telemetry.disturbances import HOT_GPU
+from benchlib.telemetry.nvml import Card, Cards
+from benchlib.telemetry.recorder import Recorder
+
+Finding = tuple[str, str]
+_OK, _ABSENT, _WARNING, _PROBLEM = "ok", "absent", "warning", "problem"
+_WATCHED_SECONDS, _BUSY_CORES = 1, 0.2
+_LITTLE_DISK, _LITTLE_SHARED_MEMORY, _LITTLE_MEMORY = 5e9, 1e9, 2e9
+
+
+def main(arguments: Namespace) -> int:
+    processes = list(psutil.process_iter(["name", "cpu_percent"]))  # the first reading only starts their clocks
+    with (recorder := Recorder([])):
+        subprocess.run(["sleep", str(_WATCHED_SECONDS)], check=True)
+    findings = [*_cpus(), *_load(recorder, processes), *_memory(recorder), *_folders(arguments.directory)]
+    findings += [*_gpus(), *_sensors(recorder)]
+    for standing, text in findings:
+        print(f"{standing:8}{printable(text)}")
+    return int(any(standing == _PROBLEM for standing, _ in findings))
+
+
+def _cpus() -> Iterator[Finding]:
+    facts, quota = machine.machine_class(), cgroups.quota_cores()
+    yield _OK, f"CPU: {facts['cores']} usable cores of {facts['cpu']}"
+    if quota and quota < len(os.sched_getaffinity(0)):
+        yield _WARNING, f"a CPU quota allows {quota:g} cores; keep `threads` and `workers` within that"
+    files = Path("/sys/devices/system/cpu").glob("cpu*/cpufreq/scaling_governor")
+    for governor in sorted({each.read_text().strip() for each in files} - {"performance"}):
+        yield _WARNING, f"the governor is {governor}, so clocks vary; run: cpupower frequency-set -g performance"
+
+
+def _load(recorder: Recorder, processes: list[psutil.Process]) -> Iterator[Finding]:
+    totals = recorder.totals
+    if (cores := (totals["busy_seconds"] - totals["recorder_seconds"]) / _WATCHED_SECONDS) < _BUSY_CORES:
+        yield _OK, "no other process is busy"
+    else:
+        shares = [(each.as_dict(["cpu_percent"])["cpu_percent"] or 0, each) for each in processes if each.is_running()]
+        busiest = sorted(shares, key=lambda pair: -pair[0])[:3]
+        names = [
+            f"{each.info['name']} ({each.pid})" for share, each in busiest if share > 5 and each.pid != os.getpid()
+        ]
+        yield _WARNING, f"other processes keep {cores:.1f} cores busy; end {', '.join(names) or 'them'}"
+    if totals["stolen_seconds"] > _BUSY_CORES * _WATCHED_SECONDS:
+        yield _WARNING, "the host gives this virtual machine's CPUs to others; use a dedicated one"
+
+
+def _memory(recorder: Recorder) -> Iterator[Finding]:
+    free = psutil.virtual_memory().available
+    yield (_OK, f"memory: {size(free)} free") if free > _LITTLE_MEMORY else (_WARNING, "memory is short; free some")
+    if recorder.totals["swapped_bytes"]:
+        yield _WARNING, "the machine is swapping; free some memory"
+
+
+def _folders(directory: Path) -> Iterator[Finding]:
+    nearest = next(each for each in [directory.absolute(), *directory.absolute().parents] if each.exists())
+    places = [
+        ("results", nearest, _LITTLE_DISK, "free some space, or choose another folder with -d"),
+        ("temporary files", Path(tempfile.gettempdir()), _LITTLE_DISK, "free some space, or set TMPDIR"),
+        ("shared memory", Path("/dev/shm"), _LITTLE_SHARED_MEMORY, "give a container more with --shm-size"),
+    ]
+    for purpose, folder, little, remedy in places:
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            yield _PROBLEM, f"{purpose}: cannot write to {folder}; choose another folder"
+        elif (free := shutil.disk_usage(folder).free) < little:
+            yield (
+                _PROBLEM if full_disk(folder) else _WARNING,
+                f"{purpose}: only {size(free)} free in {folder}; {remedy}",
+            )
+        else:
+            yield _OK, f"{purpose}: {size(free)} free in {folder}"
+
+
+def _gpus() -> Iterator[Finding]:
+    try:
+        gpus = visible_gpus(os.environ)
+    except DriverError as error:
+        yield _PROBLEM, str(error)
+        return
+    if not gpus:
+        yield _ABSENT, "GPU: CUDA sees none, so a GPU target would be `unsupported`"
+    for index, card in enumerate(map(Card, gpus)):
+        probe, name = Cards([card]), f"cuda:{index}"
+        reading = probe.read()
+        yield _OK, f"{name}: {card.gpu.name}, {card.identifier}"
+        if reading.get("gpu_other_processes"):
+            pids = ", ".join(map(str, sorted(card.processes())))
+            yield _WARNING, f"{name} is in use by process {pids}; end it, or choose another card with `target`"
+        if reading.get("gpu_throttled"):
+            yield _WARNING, f"{name}: {HOT_GPU}"
+        yield from ((_ABSENT, f"{name}: {signal}: {why}") for signal, why in probe.absent.items())
+
+
+def _sensors(recorder: Recorder) -> Iterator[Finding]:
+    for title, signal in (("CPU energy", "cpu_joules"), ("hardware counters", "instructions")):
+        why = recorder.absent.get(signal)
+        yield (_ABSENT, f"{title}: {why}") if why else (_OK, f"{title}: available")

@@ -1,0 +1,36 @@
+"""Where a configuration runs."""
+
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from benchlib.core.devices import Node, device_of
+from benchlib.spec.targets import TARGETS_FILE, Targets
+from benchlib.spec.values import suggestion
+from benchlib.support import machine
+
+
+class Placement(NamedTuple):
+    device: str
+    # On a cluster.
+    node: Node | None
+    unsupported: str | None = None
+
+    @property
+    def machine(self) -> dict[str, Any]:
+        """Its part in a trial's key. A login node knows what it asks for, not what a job will meet."""
+        if not self.node:
+            return machine.machine_class()
+        return {name: value for name, value in asdict(self.node).items() if name != "max_minutes"}
+
+
+def place(target: str, may_be_label: bool, targets: Targets | None) -> Placement:
+    device = None if may_be_label and target.isdigit() else device_of(target)
+    if targets is None:
+        unknown = f"the target {target} is not cpu, cuda or cuda:N; any other name needs a cluster's --profile"
+        return Placement(device or "cpu", None, None if device or may_be_label else unknown)
+    if device:
+        return Placement(device, targets[device.partition(":")[0]])
+    if node := targets.get(target.lower()):
+        return Placement("cuda" if node.gpu else "cpu", node)
+    unknown = f"the profile's {TARGETS_FILE} has no target {target}; {suggestion(target, targets)}"
+    return Placement("cpu", targets["cpu"], unknown)

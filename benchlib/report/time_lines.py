@@ -1,0 +1,52 @@
+"""The machine's signals in the course of the first round's trials."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+from benchlib.report.charts import finish, name_of
+from benchlib.report.findings import Findings
+from benchlib.report.learning_charts import by_configuration
+
+_SIGNALS = {
+    "cores_busy": ("cores busy, in any process", 1.0),
+    "resident_bytes": ("resident memory, MB", 1e6),
+    "disk_read_bytes_per_s": ("read from disk, MB/s", 1e6),
+    "network_received_bytes_per_s": ("received, MB/s", 1e6),
+    "cpu_watts": ("CPU power, W", 1.0),
+    "gpu_watts": ("GPU power, W", 1.0),
+    "gpu_utilisation": ("GPU utilisation, %", 0.01),
+    "gpu_memory_bytes": ("GPU memory, MB", 1e6),
+    "gpu_clock_mhz": ("GPU clock, MHz", 1.0),
+    "gpu_temperature_c": ("GPU temperature, °C", 1.0),
+}
+_MOST_LINES, _FEWEST_POINTS, _HEIGHT = 8, 3, 130
+# Of a signal in its unit, below which a chart would show only noise.
+_QUIET = 0.1
+
+
+def time_line_charts(findings: Findings) -> Iterator[dict[str, Any]]:
+    shown = findings.results[:_MOST_LINES]
+    names = {each.trials[0]["trial"]: name_of(findings, each) for each in shown}
+    rows = [row for row in findings.sheets["telemetry"] if row["trial"] in names]
+    if len(rows) < _FEWEST_POINTS * len(names):
+        return
+    marks = by_configuration(list(names.values()))
+    for signal, (title, unit) in _SIGNALS.items():
+        points: list[dict[str, Any]] = [
+            {"configuration": names[row["trial"]], "timed": row["timed"] == "true"}
+            | {"seconds": float(row["seconds"]), "value": float(row[signal]) / unit}
+            for row in rows
+            if row.get(signal)
+        ]
+        if any(point["value"] > _QUIET for point in points):
+            base = alt.Chart(pd.DataFrame(points)).encode(
+                x=alt.X("seconds:Q", title="seconds since the trial began"),
+                y=alt.Y("value:Q", title=title),
+                color=marks["color"],
+            )
+            tooltip = ["configuration:N", "seconds:Q", alt.Tooltip("value:Q", format=",.3~g")]
+            dots = base.transform_filter(alt.datum.timed).mark_circle(opacity=1).encode(tooltip=tooltip)
+            yield finish([base.mark_line(strokeWidth=1.25, aria=False), dots], _HEIGHT)

@@ -1,0 +1,47 @@
+"""Warnings that no single trial can give."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from statistics import fmean
+
+from benchlib.core import stats
+from benchlib.results.measured import Measured
+
+_BUSY_CORES = 0.3
+# The kernel counts CPU time in ticks of 10 ms, so less than this is no evidence.
+_LEAST_SECONDS = 0.1
+_CONTENDERS = {
+    "other_cpu_seconds": "other processes were using the CPUs; end them (`benchlib doctor` names them), "
+    "then `benchlib clean --trials SPEC` and run again",
+    "stolen_cpu_seconds": "the host gave this virtual machine's CPUs to others; use a dedicated one, or more `repeats`",
+}
+_FEWEST_ROUNDS, _LEAST_DRIFT, _DRIFT_ALPHA = 4, 0.05, 0.02
+
+
+def contention(each: Measured) -> Iterator[str]:
+    """In one trial, or over all of them where each is too short to tell."""
+    for metric, warning in () if each.records[0]["smoke"] else _CONTENDERS.items():
+        seen = [(one["metrics"][metric], one["duration_seconds"]) for one in each.records if metric in one["metrics"]]
+        seen.append((sum(taken for taken, _ in seen), sum(seconds for _, seconds in seen)))
+        if any(taken >= max(_BUSY_CORES * seconds, _LEAST_SECONDS) for taken, seconds in seen):
+            yield warning
+
+
+def drift(configurations: list[Measured], metric: str) -> Iterator[str]:
+    """A trend in how each round stands to its configurations' typical values."""
+    by_round = defaultdict(list)
+    for values in (each.values(metric) for each in configurations):
+        if len(values) >= _FEWEST_ROUNDS and min(values.values()) > 0:
+            typical = stats.typical(list(values.values())).value
+            for (repeat, _), value in values.items():
+                by_round[repeat].append(math.log(value / typical))
+    if not by_round:
+        return
+    slope = stats.trend(list(by_round), list(map(fmean, by_round.values())), _DRIFT_ALPHA)
+    change = math.exp(slope.value * (max(by_round) - min(by_round))) - 1
+    if (slope.low or 0) * (slope.high or 0) > 0 and abs(change) >= _LEAST_DRIFT:
+        yield (
+            f"{metric} drifted by {change:+.0%} from the first round to the last, which blurs values more than ratios; "
+            "let the machine warm up or cool down, look for something that grows, and run `benchlib doctor`"
+        )

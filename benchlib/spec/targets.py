@@ -1,0 +1,46 @@
+"""A cluster profile's targets.yaml, which maps the names of targets to nodes."""
+
+from pathlib import Path
+
+from benchlib.core.contracts import Refusal
+from benchlib.core.devices import Node, device_of
+from benchlib.core.options import POSITIVE, TEXT, whole
+from benchlib.spec.document import Pairs, Place, Problems, read_file
+from benchlib.spec.values import INVALID, known_spelling, read
+
+TARGETS_FILE = "targets.yaml"
+ANY_GPU = "any"
+Targets = dict[str, Node]
+
+_WORD = TEXT | {"pattern": r"^[\w.]+$", "examples": ["a100"]}
+_FIELDS = {"partition": TEXT, "constraint": TEXT, "gpu": _WORD}
+_FIELDS |= {"cores": whole(1), "memory_gb": POSITIVE, "max_minutes": whole(1)}
+_TARGET = {"type": "object", "properties": _FIELDS, "additionalProperties": False}
+
+
+def profile_targets(profile: Path | None) -> Targets | None:
+    if profile and not (profile / TARGETS_FILE).is_file():
+        raise Refusal(f"{profile}: there is no {TARGETS_FILE} in this folder; `benchlib init --slurm` writes a profile")
+    return load_targets(profile / TARGETS_FILE) if profile else None
+
+
+def load_targets(path: Path) -> Targets:
+    """`cpu` and `cuda` are always among them."""
+    problems, targets = Problems(), {"cpu": Node(), "cuda": Node(gpu=ANY_GPU)}
+    document = read_file(path, problems)
+    named = document.get(known_spelling("targets", document)) if isinstance(document, Pairs) else None
+    if not (isinstance(document, Pairs) and isinstance(named, Pairs) and len(document) == 1):
+        problems.add(Place(str(path), 1), "this must hold only `targets:`, and under it lines like `a100: {gpu: a100}`")
+        raise problems.refusal()
+    for name, written in named.entries():
+        if (fields := read(written, _TARGET, name, problems)) is INVALID:
+            continue
+        device = device_of(name)
+        if device not in (None, name.lower()) or ":" in name:
+            problems.add(name.place, f"`{name}` is a spelling of `cuda`; use that, or a name such as a100")
+        elif device == "cpu" and "gpu" in fields:
+            problems.add(name.place, "the target `cpu` takes no `gpu`; give this one another name")
+        targets[name.lower()] = Node(**({"gpu": ANY_GPU} if device == "cuda" else {}) | fields)
+    if problems:
+        raise problems.refusal()
+    return targets

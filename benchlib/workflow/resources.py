@@ -1,0 +1,42 @@
+"""What a job asks Snakemake for. The names are those of its Slurm executor."""
+
+import math
+from collections.abc import Sequence
+
+from benchlib.core.contracts import Task
+from benchlib.core.devices import Node, first_gpu
+from benchlib.spec.targets import ANY_GPU
+
+Resources = dict[str, int | str | None]
+NAMES = ("gpu", "gpu_model", "mem_mb", "runtime", "slurm_partition", "constraint", "cpus_per_task")
+_SPARE_MINUTES, _SPARE_GB = 5, 1
+# The executor then names no number, and a job that has its node alone gets all cores.
+_ALL_CORES = -1
+
+
+def of_round(tasks: Sequence[Task], node: Node | None) -> Resources:
+    """Its trials take turns, so it needs what the largest does, for as long as all may take."""
+    tasks = [task for task in tasks if not task.unsupported]
+    minutes = math.ceil(sum(task.settings["timeout"] for task in tasks) / 60) + _SPARE_MINUTES
+    gpus = max((first_gpu(task.device) + task.ranks for task in tasks if task.device != "cpu"), default=0)
+    limits = (task.settings.get("memory_limit_gb") for task in tasks if task.kind != "command")
+    memory_gb = max((limit + _SPARE_GB for limit in limits if limit), default=0)
+    return _resources(node, minutes, gpus, memory_gb)
+
+
+def of_conversion(node: Node | None) -> Resources:
+    return _resources(node, node.max_minutes if node else None, 0, 0)
+
+
+def _resources(node: Node | None, minutes: int | None, gpus: int, memory_gb: float) -> Resources:
+    asked: Resources = {"gpu": gpus or None, "runtime": minutes, "mem_mb": math.ceil(1000 * (memory_gb or _SPARE_GB))}
+    if not (node and minutes):
+        return asked
+    return asked | {
+        "gpu_model": node.gpu if gpus and node.gpu != ANY_GPU else None,
+        "mem_mb": math.ceil(1000 * max(node.memory_gb, memory_gb)),
+        "runtime": min(minutes, node.max_minutes),
+        "slurm_partition": node.partition,
+        "constraint": node.constraint,
+        "cpus_per_task": node.cores or _ALL_CORES,
+    }

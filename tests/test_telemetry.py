@@ -1,0 +1,126 @@
+"""The machine's signals against known loads, and the warnings that they raise."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from functools import partial
+
+import pytest
+from project import browse
+
+from benchlib.core.contracts import Outcome, Task
+from benchlib.support import cgroups
+from benchlib.telemetry import recorder
+from benchlib.telemetry.disturbances import add_disturbances
+from benchlib.telemetry.figures import add_figures
+from benchlib.telemetry.rapl import Packages
+
+LOAD = """
+    import json, os, time
+    held = b"x" * 200_000_000
+    with open("written", "wb") as file:
+        file.write(held[:30_000_000])
+        os.fsync(file)
+    while time.process_time() < 1:
+        pass
+    time.sleep(1.5)
+    print(json.dumps({"host": 7, "trial_cycles": 8}))
+"""
+
+
+def test_a_known_load_beside_a_busy_process(project):
+    project.write("load.py", LOAD)
+    project.write("spec.yaml", f"kind: command\ncommand: [{sys.executable}, load.py]\nrepeats: 1")
+    busy = subprocess.Popen(["sh", "-c", "while :; do :; done"])
+    try:
+        output, advice = project.run(), project.call("doctor")
+    finally:
+        busy.kill()
+        busy.wait()
+    assert "warning: other processes were using the CPUs; end them" in output
+    assert f"sh ({busy.pid})" in advice
+    (row,) = project.table("trials")
+    assert float(row["trial_cpu_seconds"]) == pytest.approx(1, abs=0.15)
+    assert float(row["other_cpu_seconds"]) > 1
+    assert 200e6 < float(row["trial_resident_bytes"]) < 270e6
+    assert (row["host"], row["trial_cycles"], row["trial.host"]) == ("7", "8", os.uname().nodename)
+    summary = {row["metric"]: row for row in project.table("summary")}
+    for metric in ("joules", "cpu_watts", "trial_instructions", "trial_page_faults", "machine_disk_written_bytes"):
+        assert float(row[metric]) > 0 if row[metric] else summary[metric]["note"]
+    with browse(project.report) as page:
+        page.get_by_text("The machine during the first round").click()
+        page.get_by_text("resident memory, MB").wait_for()
+        assert not page.complaints
+
+
+def test_telemetry_can_be_turned_off(project):
+    project.write(
+        "spec.yaml", "kind: command\ncommand: ['true']\nrepeats: 1\nmatrix: {env.BENCHLIB_TELEMETRY: [on, off]}"
+    )
+    project.run()
+    assert [bool(row["trial_cpu_seconds"]) for row in project.table("trials")] == [True, False]
+
+
+def test_energy_is_that_of_the_timed_work_across_a_wrap(tmp_path, monkeypatch):
+    for zone, name in (("intel-rapl:0", "package-0"), ("intel-rapl:0:0", "core")):
+        (tmp_path / zone).mkdir()
+        for file, text in (("name", name), ("max_energy_range_uj", "70000000"), ("energy_uj", "0")):
+            (tmp_path / zone / file).write_text(text)
+    monkeypatch.setattr(recorder, "Packages", partial(Packages, tmp_path))
+    started, done = time.perf_counter(), threading.Event()
+
+    def count():
+        """10 W for half a second of start-up, then 100 W."""
+        while not done.wait(0.002):
+            seconds = time.perf_counter() - started
+            for zone in tmp_path.iterdir():
+                (zone / "next").write_text(str(round(1e6 * (10 * seconds + 90 * max(seconds - 0.5, 0))) % 70_000_000))
+                (zone / "next").replace(zone / "energy_uj")
+
+    threading.Thread(target=count).start()
+    with (recording := recorder.Recorder([])):
+        time.sleep(2.1)
+    done.set()
+
+    def figures(kind, seconds, **outcome):
+        outcome = Outcome(series={"timed": [(started + 0.55, started + 0.55 + seconds)]}, **outcome)
+        add_figures(recording, kind, outcome)
+        return outcome
+
+    reached = figures("train", 1.5, metrics={"samples_per_s": 50, "seconds_to_quality": 3}).metrics
+    assert [reached[name] for name in ("cpu_watts", "joules_per_sample", "joules_to_quality")] == pytest.approx(
+        [100, 2, 300], rel=0.05
+    )
+    missed = figures("train", 1.5, metrics={"samples_per_s": 50}, at_least={"seconds_to_quality": 3})
+    assert "joules_to_quality" not in missed.metrics
+    assert missed.at_least["joules_to_quality"] == pytest.approx(300, rel=0.05)
+    assert "too short" in figures("step", 0.3, metrics={"samples_per_s": 50}).unmeasured["joules_per_sample"]
+
+
+def test_a_quota_and_too_many_workers_for_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(cgroups, "_folders", lambda: [(tmp_path / "absent", ["cpu.max"]), (tmp_path, ["cpu.max"])])
+    (tmp_path / "cpu.max").write_text("50000 100000")
+
+    def warnings(workers, stops):
+        (tmp_path / "cpu.stat").write_text("nr_periods 90\nnr_throttled 10\n")
+        with (recording := recorder.Recorder([])):
+            (tmp_path / "cpu.stat").write_text(f"nr_periods 190\nnr_throttled {10 + stops}\n")
+        add_disturbances(recording, Task("loader", {"workers": workers}, "."), outcome := Outcome())
+        return " ".join(outcome.warnings)
+
+    assert warnings(1, 0) == ""
+    assert "more workers than the 1 cores" in warnings(2, 0)
+    assert "the CPU quota throttled the trial" in warnings(1, 20)
+
+
+@pytest.mark.parametrize(("times", "drifts"), [([100, 104, 107, 112, 115], True), ([100, 112, 104, 115, 101], False)])
+def test_drift_over_the_rounds(project, times, drifts):
+    project.write("times", "\n".join(json.dumps({"ms": each}) for each in times) + "\n")
+    project.write("next.sh", "echo >> calls; sed -n $(wc -l < calls)p times")
+    project.write("spec.yaml", "kind: command\ncommand: [sh, next.sh]\nmetric: {name: ms, better: lower}")
+    output = project.run()
+    assert ("warning: ms drifted by +15% from the first round to the last" in output) == drifts
+    assert ("drifted" in output) == drifts
