@@ -1,7 +1,7 @@
 # Runs specs/*.yaml, or others with `--config specs=FILE`. See docs/architecture.md.
 from benchlib.workflow.suite import Suite
 
-suite = Suite(workflow, config)
+suite = Suite(workflow, config, checkpoints)
 store = suite.store
 
 
@@ -24,5 +24,6 @@ rule all:
 
 include: "rules/convert.smk"
 include: "rules/round.smk"
+include: "rules/advance.smk"
 include: "rules/table.smk"
 include: "rules/report.smk"

@@ -1,4 +1,4 @@
-"""How often benchlib's summary is wrong, on simulated timings: `python benchmarks/error_rates.py`."""
+"""How often benchlib's summary is wrong, on simulated timings: `python -m benchmarks.error_rates`."""
 
 import math
 import random
@@ -11,11 +11,11 @@ from benchlib.core.order import round_order
 from benchlib.results.measured import Measured
 from benchlib.results.summary import summarise
 from benchlib.spec.model import Comparison
+from benchmarks.simulation import NOTHING_TO_NOTE
 
 NOISE = 0.03
 REPEATS = 5
 # The machine's slowdown, in logs, when a given share of the run has passed.
-NOTHING_TO_NOTE = {"caveats": [], "observed": {}, "unmeasured": {}, "measured_once": [], "at_least": {}}
 DRIFTS: dict[str, Callable[[float], float]] = {
     "none": lambda passed: 0.0,
     "10% ramp": lambda passed: 0.1 * passed,

@@ -90,7 +90,7 @@ def test_a_generated_model_is_its_own_closest_and_proposals_are_valid(ran):
 def test_the_report_draws_it_all_and_links_to_traces(ran):
     with browse(ran.report) as page:
         text = page.inner_text("body")
-        links = [each.get_attribute("href") for each in page.query_selector_all("a[download]")]
+        links = [each.get_attribute("href") for each in page.query_selector_all("td a[download]")]
         assert page.complaints == []
     assert "without Keras" in text and "share of the operators' time" in text and "optimizer state" in text
     assert len(links) == 5

@@ -70,7 +70,7 @@ def test_the_chart_shows_every_trial_and_every_interval(page):
 def test_labels_stay_text_in_the_page(page):
     assert page.evaluate("window.hacked") is None
     assert page.locator("img, b").count() == 0
-    assert page.locator("table").first.locator("tbody tr:not(.note) td:first-child").all_inner_texts() == [
+    assert page.locator(".results").first.locator("tbody tr:not(.note) td:first-child").all_inner_texts() == [
         *LABELS,
         "broken",
     ]

@@ -48,8 +48,8 @@ def _everything(store: Store) -> tuple[list[Path], list[Path], list[str]]:
 
 def _of_specs(arguments: Namespace, store: Store) -> tuple[list[Path], list[Path], list[str]]:
     plan = make_plan(specs_of(arguments), store, profile_targets(arguments.profile))
-    entries = [entry for entries in plan.entries.values() for entry in entries]
+    entries = [entry for course in plan.courses.values() for entry in [*course.grid, *course.planned]]
     data = {Path(each.writing.data or "") for entry in entries for each in entry.identity.conversions}
     keys = {trial.key for entry in entries for trial in entry.trials}
     records = [path for path in _everything(store)[1] if path.name.partition("-")[0] in keys]
-    return sorted(data), records, list(plan.entries)
+    return sorted(data), records, list(plan.courses)

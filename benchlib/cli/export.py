@@ -2,17 +2,34 @@
 
 from argparse import Namespace
 
-from benchlib.cli.common import count, specs_of
+from benchlib.cli.common import count, printable, specs_of
 from benchlib.core.contracts import Refusal
 from benchlib.exchange import dawnbench_out, mllog
 from benchlib.exchange.runs import finished_runs
 from benchlib.plan.planner import make_plan
+from benchlib.report.exports import files_of
+from benchlib.report.findings import findings_of
 from benchlib.spec.targets import profile_targets
 from benchlib.support.files import write_text
 from benchlib.support.store import Store
 
 
 def main(arguments: Namespace) -> int:
+    if arguments.format in ("dawnbench", "mllog"):
+        return _export_runs(arguments)
+    store = Store(arguments.directory)
+    specs = [findings_of(spec, store) for spec in specs_of(arguments)]
+    files = {name: content for each in specs for name, content in files_of(each, arguments.format, store).items()}
+    if not files:
+        raise Refusal(f"{store.results}: there is no chart to export; that needs a trial that was measured")
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (arguments.output / name).write_bytes(content)
+        print(printable(f"Wrote {arguments.output / name}"))
+    return 0
+
+
+def _export_runs(arguments: Namespace) -> int:
     store, writer = Store(arguments.directory), mllog if arguments.format == "mllog" else dawnbench_out
     plan = make_plan(specs_of(arguments), store, profile_targets(arguments.profile))
     runs = [files for run in finished_runs(plan, store) if (files := writer.files_of(run, arguments.author))]

@@ -34,7 +34,9 @@ def _parser() -> argparse.ArgumentParser:
         "--profile", type=Path, metavar="DIR", help="a cluster's Snakemake profile, with its targets.yaml"
     )
     form = argparse.ArgumentParser(add_help=False)
-    form.add_argument("format", choices=["dawnbench", "mllog"], type=str.lower)
+    form.add_argument(
+        "format", choices=["svg", "png", "pdf", "csv", "markdown", "latex", "dawnbench", "mllog"], type=str.lower
+    )
 
     init = command("init", "write a starter spec and a Snakefile")
     init.add_argument("directory", nargs="?", type=Path, default=Path(), metavar="DIR")
@@ -44,13 +46,14 @@ def _parser() -> argparse.ArgumentParser:
     command("check", "validate specs and report every error", specs)
     command("plan", "show what would run, and why", specs, work).add_argument("--json", action="store_true")
     command("run", "measure, and write the report; arguments after -- go to Snakemake", specs, work)
+    _add_comparing(command("compare", "set two folders' results against each other, unpaired"))
     command("list", "show kinds and components with their options")
     install = command("install", "install loaders and frameworks, each in an environment of its own")
     install.add_argument("names", nargs="*", metavar="NAME")
     install.add_argument("--all", action="store_true", help="every built-in loader")
     install.add_argument("--force", action="store_true", help="also those that are available, with the newest version")
     export = command(
-        "export", "write a train or inference spec's results as DAWNBench entries or MLPerf logs", form, specs, work
+        "export", "write a spec's charts, its table, or DAWNBench entries or MLPerf logs", form, specs, work
     )
     export.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="where the files go")
     export.add_argument("--author", default="benchlib", help="the submitter that the files name")
@@ -63,6 +66,18 @@ def _parser() -> argparse.ArgumentParser:
     clean.add_argument("--trials", action="store_true", help="also remove measurements, so that they run again")
     clean.add_argument("-n", "--dry-run", action="store_true", help="only say what would be removed")
     return parser
+
+
+def _add_comparing(compare: argparse.ArgumentParser) -> None:
+    for side in ("old", "new"):
+        compare.add_argument(side, type=Path, metavar=side.upper(), help="a folder that `benchlib run` wrote")
+    compare.add_argument("--format", choices=["table", "markdown", "json"], type=str.lower, default="table")
+    for form in ("markdown", "json"):
+        compare.add_argument(f"--{form}", dest="format", action="store_const", const=form, help=f"--format {form}")
+    verdicts = ["slower", "faster", "equivalent", "inconclusive"]
+    compare.add_argument("--fail-if", action="append", default=[], choices=verdicts, type=str.lower, help="exit with 1")
+    compare.add_argument("--tolerance", type=float, help="a fraction (default: the new spec's, or 0.02)")
+    compare.add_argument("--watch", action="append", default=[], metavar="METRIC[=lower|higher]", help="judge it too")
 
 
 class _Version(argparse.Action):

@@ -25,7 +25,8 @@ def main(arguments: Namespace) -> int:
     if arguments.json:
         print(json.dumps(_as_json(plan, conversions), indent=2))
         return 0
-    for name, entries in plan.entries.items():
+    for name, course in plan.courses.items():
+        entries = course.planned
         print(f"{printable(name)}:")
         for entry in sorted(entries, key=lambda entry: not entry.pending)[:_MOST_LINES]:
             print(f"  {printable(_line(entry))}")
@@ -45,7 +46,8 @@ def totals(plan: Plan) -> str:
     time = "no earlier trial to time by" if plan.seconds is None else f"about {duration(plan.seconds)}"
     work = f"{to_run:,} to run ({time})" if to_run else "nothing to run"
     extent = f"{count(plan.configurations, 'configuration')}, {count(plan.trials, 'trial')}"
-    return f"{extent}: {plan.cached:,} cached, {work}."
+    later = f" Their results decide on up to {plan.later_trials:,} more." if plan.later_trials else ""
+    return f"{extent}: {plan.cached:,} cached, {work}.{later}"
 
 
 def _reasons(entry: Entry) -> dict[str | None, int]:
@@ -68,6 +70,7 @@ def _as_json(plan: Plan, conversions: list[dict[str, Any]]) -> dict[str, Any]:
         "trials": plan.trials,
         "to_run": len(plan.to_run),
         "cached": plan.cached,
+        "later_trials": plan.later_trials,
         "seconds": plan.seconds,
         "disk_bytes": None if None in sizes else sum(sizes),
         "conversions": conversions,
@@ -79,8 +82,8 @@ def _as_json(plan: Plan, conversions: list[dict[str, Any]]) -> dict[str, Any]:
                     "reasons": _reasons(entry),
                     "unsupported": entry.identity.task.unsupported,
                 }
-                for entry in entries
+                for entry in course.planned
             ]
-            for name, entries in plan.entries.items()
+            for name, course in plan.courses.items()
         },
     }

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
@@ -14,9 +15,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Column
 
 from benchlib.cli.common import duration, printable
-from benchlib.core.settings import caption
 from benchlib.plan.model import Plan
 from benchlib.support.store import Store
+from benchlib.workflow.staging import planned_trials
 
 # The display shares the machine with the trials, so it wakes seldom.
 _POLL_SECONDS = 0.5
@@ -25,9 +26,14 @@ _POLL_SECONDS = 0.5
 class Forecast:
     """Time left: each configuration takes as long as it last did, or else as long as the others."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._left = Counter(entry.identity.key for entry, _ in plan.to_run)
-        self._seconds = {entry.identity.key: entry.seconds for entry, _ in plan.to_run if entry.seconds is not None}
+    def __init__(self) -> None:
+        self._left: Counter[str] = Counter()
+        self._seconds: dict[str, float] = {}
+
+    def expect(self, key: str, seconds: float | None) -> None:
+        self._left[key] += 1
+        if seconds is not None:
+            self._seconds.setdefault(key, seconds)
 
     def finished(self, key: str, seconds: float) -> None:
         self._left[key] -= 1
@@ -42,14 +48,21 @@ class Forecast:
 
 def follow(plan: Plan, store: Store, snakemake: "subprocess.Popen[bytes]") -> None:
     """Show a bar on a terminal, or a line per trial in a log, until Snakemake ends."""
-    trials = {trial.name: (entry, trial) for entry, trial in plan.to_run}
-    forecast, console, done = (Forecast(plan), Console(stderr=True, highlight=False, markup=False, emoji=False), 0)
+    trials: dict[str, tuple[str, float | None, str]] = {}
+    forecast, console, done = (Forecast(), Console(stderr=True, highlight=False, markup=False, emoji=False), 0)
     doing = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
     columns = (BarColumn(20), MofNCompleteColumn(), TextColumn("{task.fields[left]}"), doing)
-    quiet = not (trials and console.is_terminal)
+    quiet = not (plan.rounds and console.is_terminal)
     with Progress(*columns, console=console, auto_refresh=False, transient=True, expand=True, disable=quiet) as bar:
-        shown = bar.add_task("starting", total=len(trials), left=forecast)
-        for event in _events(store, snakemake):
+        shown = bar.add_task("starting", total=None, left=forecast)
+        first: dict[str, Any] = {"planned": planned_trials(plan)}
+        for event in chain([first], _events(store, snakemake)):
+            if "planned" in event:
+                trials |= event["planned"]
+                for key, seconds, _ in event["planned"].values():
+                    forecast.expect(key, seconds)
+                bar.update(shown, total=len(trials), refresh=True)
+                continue
             if "doing" in event:
                 bar.update(shown, description=printable(event["doing"]), refresh=True)
                 if quiet:
@@ -57,17 +70,18 @@ def follow(plan: Plan, store: Store, snakemake: "subprocess.Popen[bytes]") -> No
                 continue
             if event["record"] not in trials:  # from an earlier run's job on a cluster
                 continue
-            entry, trial = trials[event["record"]]
-            parts = [entry.spec.name, caption(entry.configuration.labels), f"round {trial.repeat}"]
-            what = printable(", ".join(filter(None, parts)))
+            key, what = trials[event["record"]][0], printable(trials[event["record"]][2])
             if "status" in event:
                 done += 1
-                forecast.finished(entry.identity.key, event["seconds"])
+                forecast.finished(key, event["seconds"])
                 if quiet or event["status"] != "ok":
                     line = f"[{done}/{len(trials)}] {what}: {event['status']}  {forecast if quiet else ''}"
                     console.print(line.rstrip(), soft_wrap=True)
             bar.update(
-                shown, completed=done, description=what if done < len(trials) else "writing the report", refresh=True
+                shown,
+                completed=done,
+                description=what if done < len(trials) else "going through the results",
+                refresh=True,
             )
 
 

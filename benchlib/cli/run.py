@@ -66,7 +66,7 @@ def main(arguments: Namespace) -> int:
         print(*lines[-_LOG_LINES_SHOWN:], sep="\n", file=sys.stderr)
         print(f"Snakemake failed before the report; its whole log is {store.snakemake_log}", file=sys.stderr)
         return 2 if snakemake.returncode == 2 else 1
-    print_summary(list(plan.entries), store)
+    print_summary(list(plan.courses), store)
     return 1 if snakemake.returncode else 0
 
 

@@ -8,9 +8,12 @@ from rich.console import Console
 from rich.table import Table
 
 from benchlib.cli.common import printable
+from benchlib.core.settings import caption
 from benchlib.report import sentences
 from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
+from benchlib.report.recommendation import recommendation
+from benchlib.report.wording import figure, span, unit
 from benchlib.support.store import Store
 
 _MOST_ROWS = 40
@@ -41,6 +44,8 @@ def print_summary(specs: list[str], store: Store) -> None:
         console.print(table if fits or not findings.comparison else _table(findings, with_value_interval=False))
         if len(findings.results) > _MOST_ROWS:
             say(f"… and {len(findings.results) - _MOST_ROWS:,} more in {store.summary_csv(spec)}")
+        for sentence in recommendation(findings):
+            say(sentence, "bold", wrap=True)
         others = [each.sentence for each in diagnoses(findings)]
         said = [*sentences.answer(findings)[-_MOST_ROWS:], *(others if len(others) <= _MOST_DIAGNOSES else [])]
         for sentence in dict.fromkeys(said):
@@ -55,27 +60,25 @@ def print_summary(specs: list[str], store: Store) -> None:
 
 
 def _other_metric(metric: str, result: Result) -> str:
-    return sentences.figure(result.typical(metric))
+    return figure(result.typical(metric))
 
 
 def _table(findings: Findings, with_value_interval: bool = True) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    axes = [axis for axis in findings.axes if len({result.labels[axis] for result in findings.results}) > 1]
+    axes, is_tuned = findings.varied, bool(findings.manifest["tuning"])
     columns: list[tuple[str, Callable[[Result], str]]] = [
         ("n", lambda result: result.row["n"]),
-        (sentences.unit(findings), lambda result: sentences.figure(result.row["value"])),
+        (unit(findings), lambda result: figure(result.row["value"])),
     ]
     if with_value_interval:
-        columns.append(("95% interval", lambda result: sentences.span(result.row["low"], result.row["high"])))
+        columns.append(("95% interval", lambda result: span(result.row["low"], result.row["high"])))
     for heading, metric in _BESIDE.get(findings.manifest["kind"], {}).items():
         if any(result.typical(metric) is not None for result in findings.results):
             columns.append((heading, partial(_other_metric, metric)))
     if findings.comparison:
-        columns.append(("ratio", lambda result: sentences.figure(result.row["ratio"])))
-        columns.append(
-            ("95% interval", lambda result: sentences.span(result.row["ratio_low"], result.row["ratio_high"]))
-        )
-    for axis in axes:
+        columns.append(("ratio", lambda result: figure(result.row["ratio"])))
+        columns.append(("95% interval", lambda result: span(result.row["ratio_low"], result.row["ratio_high"])))
+    for axis in [*axes, *["settings"] * is_tuned]:
         table.add_column(printable(axis), overflow="fold")
     for heading, _ in columns:
         table.add_column(printable(heading), justify="right", no_wrap=True)
@@ -83,6 +86,7 @@ def _table(findings: Findings, with_value_interval: bool = True) -> Table:
     for result in findings.results[:_MOST_ROWS]:
         outcome = result.verdict if result.row["value"] else result.trials[0]["status"]
         outcome = f"{result.misses} missed" if result.misses else outcome
-        cells = [*(printable(result.labels[axis]) for axis in axes), *(show(result) for _, show in columns)]
+        texts = [*(result.labels[axis] for axis in axes), *[caption(result.choice)] * is_tuned]
+        cells = [*map(printable, texts), *(show(result) for _, show in columns)]
         table.add_row(*cells, outcome, style=_STYLES.get(outcome))
     return table

@@ -159,6 +159,8 @@ class Exit:
     reason: str
     seconds: float
     last_line: str
+    # The resident memory of its largest process.
+    peak_bytes: int | None = None
 
 
 class Launcher(Protocol):

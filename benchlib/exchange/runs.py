@@ -37,10 +37,14 @@ def finished_runs(plan: Plan, store: Store) -> Iterator[Run]:
     for spec in plan.specs:
         if not registry.kind(spec.kind).billed:
             raise Refusal(f"{spec.path}:1: a {spec.kind} spec has no such results; name a train or inference spec")
-        entries = plan.entries[spec.name]
+        course = plan.courses[spec.name]
+        entries = course.entries
         # A trial that is waiting for a retry has a record, which counts until then.
         if waiting := [
-            each for entry in entries for each in entry.pending if not (each.reason or "").startswith("retry")
+            each
+            for entry in course.planned
+            for each in entry.pending
+            if course.is_waiting or not (each.reason or "").startswith("retry")
         ]:
             raise Refusal(f"{spec.path}: {len(waiting)} trials are still to run ({waiting[0].reason}); run it first")
         names = [re.sub(r"[^\w.=-]+", "_", f"{spec.name} {caption(each.configuration.labels)}") for each in entries]

@@ -18,6 +18,7 @@ from benchlib.support.interpreters import PYTHON_NAMES, find_program, is_python
 
 _SHELL_SYNTAX = re.compile(r"\|[|&]?|&&?|;|<{1,3}|[012&]?>>?(&[12]|/dev/null)?")
 SMOKE_SECONDS = 10
+_MEMORY = "peak_memory_bytes"
 
 
 class Command(Kind):
@@ -73,7 +74,12 @@ class Command(Kind):
         _add_wall_time(metrics, ended.seconds, declared)
         if declared and not (_is_finite(value := (metrics | printed).get(declared)) and value > 0):
             return Outcome("invalid", _why_unusable(declared, printed, ended.last_line))
-        return Outcome(metrics=metrics, checks=["exit status", *(["metric"] if declared else [])])
+        outcome = Outcome(metrics=metrics, checks=["exit status", *(["metric"] if declared else [])])
+        if ended.peak_bytes:
+            metrics.setdefault(_MEMORY, ended.peak_bytes)
+        elif _MEMORY not in metrics:
+            outcome.unmeasured[_MEMORY] = "it stayed below that of the process that started it, some tens of MB"
+        return outcome
 
 
 def _argv(settings: Settings, folder: Path) -> list[str]:

@@ -43,6 +43,8 @@ class Dependencies:
     pinned: dict[str, str] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    # The content of the Python files that import statements lead to.
+    imported: set[str] = field(default_factory=set)
 
     @classmethod
     def of(cls, needs: Needs, contents: Contents, settings: Settings, folder: Path) -> Self:
@@ -64,6 +66,7 @@ class Dependencies:
             self._add(name, content)
         self.libraries |= other.libraries
         self.pinned |= other.pinned
+        self.imported |= other.imported
         self.inputs |= other.inputs
 
     def add_libraries(self, names: Iterable[str], python: Interpreter) -> None:
@@ -108,6 +111,7 @@ class Dependencies:
         for path in sorted(reach.files):
             root = next((root for root in roots if path.is_relative_to(root)), path.parent)
             self.add_file(str(path.relative_to(root)), path)
+            self.imported.add(self.pinned[str(path)])
         providers = {module: python.libraries_providing(module) for module in reach.external - sys.stdlib_module_names}
         self.add_libraries({name for names in providers.values() for name in names}, python)
         if reach.edits_path and (lost := sorted(module for module in providers if not providers[module])):

@@ -1,5 +1,6 @@
 """Which stored trials still stand, and why the others must run."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -34,8 +35,8 @@ class _Past:
 
 
 class History:
-    def __init__(self, store: Store, hashes: Hashes) -> None:
-        self._hashes = hashes
+    def __init__(self, store: Store, hashes: Hashes, settled: Collection[str]) -> None:
+        self._hashes, self._settled = hashes, settled
         self._attempts = stored_attempts(store)
         self._read = cache(lambda key, attempt: read_record(store, record_name(key, attempt)))
         self.content = cache(lambda name, folder, deep: hashes.of_files(named_files(name, folder, deep)))
@@ -94,6 +95,9 @@ class History:
                 past.reason = past.reason or f"the record {record_name(key, attempt)}.json {DAMAGED}"
                 continue
             past.seconds = past.seconds or record["duration_seconds"]
+            if record_name(key, attempt) in self._settled:
+                past.usable[attempt] = record
+                break
             if changed := self._changes(record, task):
                 past.stale |= past.reason is None
                 past.reason = past.reason or f"{', '.join(changed[:3])} changed"

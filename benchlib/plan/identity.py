@@ -35,6 +35,8 @@ class Identity:
     task: Task
     conversions: list[Conversion]
     node: Node | None
+    # Equal for configurations that import the same code and libraries; None where none of the user's is known.
+    code: str | None
 
     def __post_init__(self) -> None:
         self.key = digest(self.parts)
@@ -80,7 +82,10 @@ class Identifier:
         }
         conversions = self._add_data(spec, task, needs, used, parts) if needs.format else []
         task.pinned, task.inputs = used.pinned, used.inputs
-        return Identity(parts | {"files": used.files, "libraries": used.libraries}, task, conversions, placement.node)
+        compiled = [content for name, content in used.files.items() if name.endswith(".so")]
+        code = digest([sorted({*used.imported, *compiled}), used.libraries]) if used.imported else None
+        parts |= {"files": used.files, "libraries": used.libraries}
+        return Identity(parts, task, conversions, placement.node, code)
 
     def _add_data(
         self, spec: Spec, task: Task, needs: Needs, used: Dependencies, parts: dict[str, Any]

@@ -37,10 +37,34 @@ class Entry:
     trials: list[Trial] = field(default_factory=list)
     # How long one trial should take, going by earlier ones.
     seconds: float | None = None
+    # Which sort of rounds its trials are in, where a spec has several. It enters their keys and seeds.
+    stage: str = ""
 
     @property
     def pending(self) -> list[Trial]:
         return [trial for trial in self.trials if trial.record is None]
+
+
+@dataclass
+class Course:
+    """One spec's way to its results."""
+
+    # Each cell of its matrix.
+    grid: list[Entry]
+    # What its tables are made of; nothing while an earlier stage has trials to run.
+    entries: list[Entry]
+    # Of a search or a pilot.
+    earlier: list[Entry] = field(default_factory=list)
+    # The most that stages which cannot be planned yet will add.
+    later_trials: int = 0
+
+    @property
+    def is_waiting(self) -> bool:
+        return any(entry.pending for entry in self.earlier)
+
+    @property
+    def planned(self) -> list[Entry]:
+        return [*self.earlier, *self.entries]
 
 
 @dataclass
@@ -65,7 +89,7 @@ class Round:
 @dataclass
 class Plan:
     specs: list[Spec]
-    entries: dict[str, list[Entry]]
+    courses: dict[str, Course]
     rounds: list[Round]
     conversions: list[Conversion]
     hashes: Hashes
@@ -74,15 +98,19 @@ class Plan:
 
     @property
     def configurations(self) -> int:
-        return sum(map(len, self.entries.values()))
+        return sum(len(spec.configurations) for spec in self.specs)
 
     @property
     def trials(self) -> int:
-        return sum(len(spec.configurations) * spec.repeats for spec in self.specs)
+        return sum(len(entry.trials) for course in self.courses.values() for entry in course.planned)
+
+    @property
+    def later_trials(self) -> int:
+        return sum(course.later_trials for course in self.courses.values())
 
     @property
     def cached(self) -> int:
-        return self.trials - sum(len(entry.pending) for entries in self.entries.values() for entry in entries)
+        return self.trials - sum(len(entry.pending) for course in self.courses.values() for entry in course.planned)
 
     @property
     def to_run(self) -> list[tuple[Entry, Trial]]:

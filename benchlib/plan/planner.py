@@ -1,17 +1,18 @@
 """What a run would do."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from benchlib.core.contracts import Conversion, Refusal, Task
+from benchlib.core.devices import Node
 from benchlib.core.order import round_order
 from benchlib.core.settings import digest
+from benchlib.plan import stages
 from benchlib.plan.explain import explain
 from benchlib.plan.history import History
 from benchlib.plan.identity import Identifier
-from benchlib.plan.model import Entry, Plan, Round, Trial
+from benchlib.plan.model import Course, Entry, Plan, Round, Trial
 from benchlib.spec.model import Spec
 from benchlib.spec.targets import Targets
 from benchlib.support import origin
@@ -26,19 +27,37 @@ _STAND_IN_BYTES = 20_000
 def make_plan(specs: Sequence[Spec], store: Store, targets: Targets | None = None) -> Plan:
     """Reads files and writes none."""
     hashes = Hashes(store.hashes)
+    identifier = Identifier(store, hashes, targets)
     try:
-        planner = _Planner(store, hashes, targets)
-        entries = {spec.name: planner.add(spec) for spec in specs}
+        grids = [_grid(spec, identifier) for spec in specs]
+        return plan_grids(grids, store, hashes, targets["cpu"] if targets else None)
     except OSError as error:
         raise Refusal(f"{error.filename}: cannot read it: {error.strerror}; make it readable") from None
-    names = list(entries)
+
+
+def _grid(spec: Spec, identifier: Identifier) -> list[Entry]:
+    entries = [Entry(spec, each, identifier.identify(spec, each)) for each in spec.configurations]
+    if len({entry.identity.key for entry in entries}) < len(entries):
+        raise Refusal(f"{spec.path}:1: duplicate cell: two differ only in how a path is spelled; keep one")
+    return entries
+
+
+def plan_grids(
+    grids: list[list[Entry]], store: Store, hashes: Hashes, node: Node | None, settled: Collection[str] = ()
+) -> Plan:
+    """The `settled` records are the current run's own, and stand however they ended."""
+    planner = _Planner(store, History(store, hashes, settled))
+    courses = {grid[0].spec.name: planner.add(grid) for grid in grids}
+    names = list(courses)
     # All groups get their first round before any gets its second, so that drift falls on all alike.
     rounds = sorted(planner.rounds, key=lambda each: (names.index(each.trials[0][0].spec.name), each.repeat))
-    wanted = (one for each in rounds for entry, _ in each.trials for one in entry.identity.conversions)
-    distinct = {conversion_name(each.writing): each for each in wanted}.values()
+    entries = [entry for each in rounds for entry, _ in each.trials]
+    # A later stage may want any cell's data.
+    entries += [entry for course in courses.values() if course.is_waiting for entry in course.grid]
+    distinct = {conversion_name(one.writing): one for entry in entries for one in entry.identity.conversions}.values()
     conversions = [replace(each, stored=planner.is_stored(each)) for each in distinct]
     due = [each for each in conversions if each.writing.remote or not each.stored]
-    return Plan(list(specs), entries, rounds, due, hashes, targets["cpu"] if targets else None)
+    return Plan([grid[0].spec for grid in grids], courses, rounds, due, hashes, node)
 
 
 def disk_bytes(conversion: Task) -> int | None:
@@ -54,9 +73,8 @@ def disk_bytes(conversion: Task) -> int | None:
 
 
 class _Planner:
-    def __init__(self, store: Store, hashes: Hashes, targets: Targets | None) -> None:
-        self._store = store
-        self._identifier, self._history = Identifier(store, hashes, targets), History(store, hashes)
+    def __init__(self, store: Store, history: History) -> None:
+        self._store, self._history = store, history
         self.rounds: list[Round] = []
         self._claimed: dict[str, int] = {}
         self._planned: dict[str, dict[str, Trial]] = {}
@@ -65,28 +83,20 @@ class _Planner:
         data = Converted.find(Path(conversion.writing.data or ""))
         return bool(data and not data.unsteady and not self._history.changed_imports(data.imports, conversion.reading))
 
-    def add(self, spec: Spec) -> list[Entry]:
-        entries = [Entry(spec, each, self._identifier.identify(spec, each)) for each in spec.configurations]
-        if len({entry.identity.key for entry in entries}) < len(entries):
-            raise Refusal(f"{spec.path}:1: duplicate cell: two differ only in how a path is spelled; keep one")
-        groups = defaultdict(list)
-        for entry in entries:
-            groups[digest(entry.configuration.group)].append(entry)
-        for group in groups.values():
-            group.sort(key=lambda entry: sorted(entry.configuration.labels.items()))
-            self._add_group(group, spec.repeats)
-        explain(list(groups.values()), read_cache(self._store.manifest(spec.name)))
-        return entries
+    def add(self, grid: list[Entry]) -> Course:
+        course = stages.follow(grid, self._add_group)
+        explain(stages.rival_groups(course.planned), read_cache(self._store.manifest(grid[0].spec.name)))
+        return course
 
-    def _add_group(self, group: list[Entry], repeats: int) -> None:
-        rivals = sorted(entry.identity.key for entry in group)
-        round_keys = [digest([rivals, repeat]) for repeat in range(1, repeats + 1)]
+    def _add_group(self, group: list[Entry], repeats: range) -> None:
+        rivals, stage = sorted(entry.identity.key for entry in group), group[0].stage
+        round_keys = [digest([rivals, repeat, stage] if stage else [rivals, repeat]) for repeat in repeats]
         trial_keys = [[digest([round_key, entry.identity.key]) for round_key in round_keys] for entry in group]
         for keys in trial_keys:
             self._history.note_inputs(keys)
         for index, round_key in enumerate(round_keys):
             members = {keys[index]: entry for keys, entry in zip(trial_keys, group, strict=True)}
-            self._add_round(round_key, members, index + 1)
+            self._add_round(round_key, members, repeats[index])
 
     def _add_round(self, round_key: str, members: dict[str, Entry], repeat: int) -> None:
         group = list(members.values())

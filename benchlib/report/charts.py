@@ -8,7 +8,7 @@ import pandas as pd
 
 from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
-from benchlib.report.sentences import quantity, unit
+from benchlib.report.wording import quantity, unit
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = {
@@ -36,7 +36,7 @@ def values_chart(findings: Findings) -> dict[str, Any] | None:
     if not results:
         return None
     names = [name_of(findings, result) for result in results]
-    points = [_trial_values(findings, result) for result in results]
+    points = [findings.trial_values(result) for result in results]
     estimates = [(result.number("value"), result.number("low"), result.number("high")) for result in results]
     largest = max(value for trials in points for value in trials.values())
     # From zero, so that lengths compare; cut where a wide interval would squeeze the points together.
@@ -46,7 +46,7 @@ def values_chart(findings: Findings) -> dict[str, Any] | None:
     if 0 < smallest < largest / _WIDEST_LINEAR_RANGE:
         scale = alt.Scale(type="log", domain=[smallest / 1.5, largest * 1.5], nice=False, clamp=True)
     title = f"{unit(findings)} ({findings.better} is better)"
-    return finish(_dots(results, names, points, estimates, title, scale), len(results) * ROW_HEIGHT)
+    return finish(_dots(results, names, points, estimates, title, scale), alt.Step(ROW_HEIGHT))
 
 
 def ratio_chart(findings: Findings) -> dict[str, Any] | None:
@@ -64,7 +64,7 @@ def ratio_chart(findings: Findings) -> dict[str, Any] | None:
     zone = alt.Chart(pd.DataFrame([{"from": 1 / margin, "to": margin, "even": 1}]))
     band = zone.mark_rect(color="#ececec", aria=False).encode(x=alt.X("from:Q", title=title), x2="to:Q")
     line = zone.mark_rule(color="#222222", aria=False).encode(x=alt.X("even:Q", title=title))
-    return finish([band, line, *_dots(results, names, points, estimates, title, scale)], len(results) * ROW_HEIGHT)
+    return finish([band, line, *_dots(results, names, points, estimates, title, scale)], alt.Step(ROW_HEIGHT))
 
 
 def stall_chart(findings: Findings) -> dict[str, Any] | None:
@@ -96,7 +96,7 @@ def stacked_bars(
             tooltip=["configuration:N", "part:N", alt.Tooltip("amount:Q", format=",.3~g")],
         )
     )
-    return finish([encoded], len({row["place"] for row in rows}) * ROW_HEIGHT)
+    return finish([encoded], alt.Step(ROW_HEIGHT))
 
 
 def name_of(findings: Findings, result: Result) -> str:
@@ -107,15 +107,9 @@ def _standing(result: Result) -> str:
     return "missed the target" if result.misses else result.verdict or "not compared"
 
 
-def _trial_values(findings: Findings, result: Result) -> dict[tuple[str, str], float]:
-    column = findings.manifest["headline_column"]
-    valid = (row for row in result.counted if row[column])
-    return {(row["repeat"], row["attempt"]): float(row[column]) for row in valid}
-
-
 def _round_ratios(findings: Findings, result: Result) -> dict[tuple[str, str], float]:
-    baseline = _trial_values(findings, findings.baselines[result.group])
-    return {key: value / baseline[key] for key, value in _trial_values(findings, result).items() if key in baseline}
+    baseline = findings.trial_values(findings.baselines[result.group])
+    return {key: value / baseline[key] for key, value in findings.trial_values(result).items() if key in baseline}
 
 
 def _dots(
@@ -165,7 +159,7 @@ def _dots(
     ]
 
 
-def finish(layers: list[alt.Chart], height: int) -> dict[str, Any]:
+def finish(layers: list[alt.Chart], height: int | alt.Step) -> dict[str, Any]:
     chart = (
         alt.layer(*layers)
         .properties(width="container", height=height, autosize={"type": "fit-x", "contains": "padding"})
@@ -176,5 +170,5 @@ def finish(layers: list[alt.Chart], height: int) -> dict[str, Any]:
         .configure_view(stroke=None)
     )
     with alt.data_transformers.disable_max_rows():
-        specification: dict[str, Any] = chart.to_dict()
+        specification: dict[str, Any] = chart.to_dict(validate=False)
     return specification

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from benchlib.report.findings import Findings, Result
-from benchlib.report.sentences import figure
+from benchlib.report.wording import figure
 
 
 class Column(NamedTuple):

@@ -1,14 +1,21 @@
 """A spec's tables, read back for the page and the terminal."""
 
+import shlex
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from benchlib.core.contracts import Refusal
 from benchlib.core.settings import caption
 from benchlib.results.sheets import read_sheet
+from benchlib.spec.model import Spec
 from benchlib.support.files import read_json
 from benchlib.support.store import EXTRA_SHEETS, Store, record_name
+
+# What the manifest of an earlier release may lack.
+_UNSTATED: dict[str, Any] = {"file": "", "text": "", "tuning": None, "columns": {}}
+_UNSTATED |= {"assignments": [], "earlier": [], "choices": []}
 
 
 @dataclass
@@ -23,6 +30,11 @@ class Result:
     @property
     def labels(self) -> dict[str, str]:
         return dict(self.described["labels"])
+
+    @property
+    def choice(self) -> dict[str, str]:
+        """Its values on the tuned axes."""
+        return dict(self.described.get("choice", {}))
 
     @property
     def name(self) -> str:
@@ -77,7 +89,7 @@ class Failure:
 
 class Findings:
     def __init__(self, store: Store, spec: str) -> None:
-        self.manifest = manifest = read_json(store.manifest(spec))
+        self.manifest = manifest = _UNSTATED | read_json(store.manifest(spec))
         self.name: str = spec
         self.metric: str = manifest["headline"][0]
         self.better: str = manifest["headline"][1]
@@ -91,6 +103,7 @@ class Findings:
             Result(each, summary[each["key"]][0], trials[each["key"]], summary[each["key"]][1:])
             for each in manifest["configurations"]
         ]
+        self.by_key = {result.described["key"]: result for result in results}
         self._sheets = {name: store.sheet(spec, name) for name in EXTRA_SHEETS}
         # Rivals stand together, their baseline first.
         groups = {group: place for place, group in enumerate(dict.fromkeys(result.group for result in results))}
@@ -101,7 +114,38 @@ class Findings:
     def sheets(self) -> dict[str, list[dict[str, str]]]:
         return {name: read_sheet(path) if path.exists() else [] for name, path in self._sheets.items()}
 
+    def column(self, name: str) -> str:
+        """In summary.csv, where a setting may have taken the name."""
+        return str(self.manifest["columns"].get(name, name))
+
+    def trial_values(self, result: Result) -> dict[tuple[str, str], float]:
+        """The headline metric, by repeat and attempt."""
+        column = self.manifest["headline_column"]
+        return {(row["repeat"], row["attempt"]): float(row[column]) for row in result.counted if row[column]}
+
     @property
+    def command(self) -> str:
+        """What measures it again, in the spec's folder."""
+        changes = (word for each in self.manifest["assignments"] for word in ("--set", each))
+        file = self.manifest["file"] or f"{self.name}.yaml"
+        smoke = ["--smoke"] if self.manifest["smoke"] else []
+        return shlex.join(["benchlib", "run", f"./{file}" if file.startswith("-") else file, *changes, *smoke])
+
+    @property
+    def trial_count(self) -> int:
+        return sum(len(result.trials) for result in self.results) + len(self.sheets["search"])
+
+    @cached_property
+    def levels(self) -> dict[str, list[str]]:
+        """Of the axes that have several."""
+        found = {axis: list(dict.fromkeys(each.labels[axis] for each in self.results)) for axis in self.axes}
+        return {axis: texts for axis, texts in found.items() if len(texts) > 1}
+
+    @property
+    def varied(self) -> list[str]:
+        return list(self.levels)
+
+    @cached_property
     def axes(self) -> list[str]:
         """The compared axis last, so that a table reads group by group."""
         axes = list(self.results[0].labels)
@@ -112,13 +156,19 @@ class Findings:
         return [result for result in self.results if result.row["ratio"] and result.verdict not in ("", "baseline")]
 
     @property
+    def earlier(self) -> list[tuple[dict[str, str], dict[str, str]]]:
+        """The trials of a search or a pilot, each with its labels."""
+        labels = (each["labels"] for each in self.manifest["earlier"] for _ in each["records"])
+        return list(zip(labels, self.sheets["search"], strict=True))
+
+    @property
     def failures(self) -> list[Failure]:
         """Trials without a measurement; those of a configuration that ended alike count as one."""
         alike = defaultdict(list)
-        for result in self.results:
-            for trial in result.trials:
-                if trial["status"] != "ok":
-                    alike[result.name, trial["status"], trial["reason"]].append(trial)
+        named = [(result.name, trial) for result in self.results for trial in result.trials]
+        for name, trial in [*named, *((f"{caption(labels)} ({row['stage']})", row) for labels, row in self.earlier)]:
+            if trial["status"] != "ok":
+                alike[name, trial["status"], trial["reason"]].append(trial)
         return [
             Failure(*key, len(trials), str(Store().log(record_name(trials[0]["trial"], int(trials[0]["attempt"])))))
             for key, trials in alike.items()
@@ -168,3 +218,16 @@ class Findings:
         if len(names) == len(self.results):
             return "all configurations"
         return "; ".join(names[:4]) + (f"; and {len(names) - 4} more" if len(names) > 4 else "")
+
+
+def findings_of(spec: Spec, store: Store) -> Findings:
+    """Refuses tables that were not made from the spec as it stands."""
+    if not all(path(spec.name).exists() for path in (store.manifest, store.summary_csv, store.trials_csv)):
+        raise Refusal(f"{spec.path}: it has no tables in {store.results}; run it first")
+    findings = Findings(store, spec.name)
+    made_from = [findings.manifest[part] for part in ("text", "assignments", "smoke")]
+    if made_from[0] != spec.text:
+        raise Refusal(f"{spec.path}: it has changed since its tables were made; run it again")
+    if made_from[1:] != [spec.assignments, spec.smoke]:
+        raise Refusal(f"{spec.path}: its tables come from `{findings.command}`; give the same options, or run it again")
+    return findings

@@ -1,25 +1,24 @@
 """The report job: one HTML file that needs no network."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from urllib.parse import quote
 
 import jinja2
 
-from benchlib.report import (
-    charts,
-    costs,
-    learning_charts,
-    profiles,
-    roofline,
-    sentences,
-    step_charts,
-    sweeps,
-    time_lines,
-)
+from benchlib.core.settings import caption
+from benchlib.report import catalog, costs, profiles, sentences, step_charts, wording
+from benchlib.report.charts import name_of
 from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings
+from benchlib.report.headline_table import headline_sheet
+from benchlib.report.influence import influences
 from benchlib.report.leaderboards import imported_entries, leaderboards
+from benchlib.report.recommendation import recommendation
+from benchlib.report.sheets import FORMS
+from benchlib.report.what_ifs import what_ifs
 from benchlib.support.files import read_cache, user_cache, write_json, write_text
 from benchlib.support.store import Store
 
@@ -34,23 +33,29 @@ def write_report(specs: list[str], store: Store) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    helpers = (caption, diagnoses, downloads, filter_table, influences, name_of, recommendation, what_ifs)
+    templates.globals |= {each.__name__: each for each in helpers}
+    templates.globals |= {"say": wording, "sentences": sentences, "catalog": catalog, "costs": costs}
+    templates.globals |= {"steps": step_charts, "profiles": profiles}
     findings = [Findings(store, spec) for spec in specs]
-    page = templates.get_template("page.html").render(
-        specs=findings,
-        boards=leaderboards(findings, imported_entries(store)),
-        learning=learning_charts,
-        steps=step_charts,
-        sweeps=sweeps,
-        profiles=profiles,
-        roofline=roofline,
-        time_lines=time_lines,
-        say=sentences,
-        charts=charts,
-        costs=costs,
-        diagnoses=diagnoses,
-        vega=_vega(),
-    )
-    write_text(store.report, page)
+    boards = leaderboards(findings, imported_entries(store))
+    write_text(store.report, templates.get_template("page.html").render(specs=findings, boards=boards, vega=_vega()))
+
+
+def filter_table(findings: Findings) -> list[tuple[str, list[int]]]:
+    """Each configuration's name, and its place in each filter's list."""
+    places = {axis: {text: place for place, text in enumerate(texts)} for axis, texts in findings.levels.items()}
+    return [
+        (name_of(findings, each), [places[axis][each.labels[axis]] for axis in places]) for each in findings.results
+    ]
+
+
+def downloads(findings: Findings) -> Iterator[tuple[str, str, str]]:
+    """For each form of the main table: its label, a file's name, and the file as an address."""
+    sheet = headline_sheet(findings)
+    for label, (ending, write) in zip(("CSV", "Markdown", "LaTeX"), FORMS.values(), strict=True):
+        content = quote(write(sheet), errors="backslashreplace")
+        yield label, f"{findings.name}.{ending}", f"data:text/plain;charset=utf-8,{content}"
 
 
 def _vega() -> str:

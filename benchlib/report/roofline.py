@@ -12,7 +12,7 @@ from benchlib.core.settings import caption
 from benchlib.report.charts import finish, name_of
 from benchlib.report.findings import Findings, Result
 from benchlib.report.learning_charts import by_configuration
-from benchlib.report.sentences import figure
+from benchlib.report.wording import figure
 
 _CEILING_SETTINGS = ("target", "threads", "precision")
 

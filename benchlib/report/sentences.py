@@ -1,84 +1,60 @@
 """The answer in plain words."""
 
-import math
 from collections import Counter, defaultdict
 
+from benchlib.report.assurance import assurances
 from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
+from benchlib.report.gains import gains
+from benchlib.report.influence import most_influence
+from benchlib.report.wording import RELATIONS, figure, quantity, span, unit
+from benchlib.spec.model import TUNING
 
-_RELATIONS = {
-    "faster": "faster than",
-    "slower": "slower than",
-    "equivalent": "equivalent to",
-    "inconclusive": "not clearly different from",
-}
-_METRIC_WORDS = {
-    "samples_per_s": "samples/s",
-    "seconds_to_quality": "seconds to quality",
-    "latency_ms": "ms of latency",
-    "seconds_per_batch": "seconds per batch",
-    "tflops": "TFLOP/s",
-}
-_QUANTITIES = {"seconds_to_quality": "time to quality", "latency_ms": "latency", "seconds_per_batch": "time"}
 _MOST_DETAILS = 8
-
-
-def figure(value: float | str | None, digits: int = 3) -> str:
-    """So many significant digits, or all those before the point."""
-    if value is None or value == "":
-        return ""
-    number = float(value)
-    if not 1e-4 <= abs(number) < 1e15:
-        return f"{number:.{digits}g}"
-    return f"{number:,.{max(0, digits - 1 - math.floor(math.log10(abs(number))))}f}"
-
-
-def span(low: str, high: str) -> str:
-    digits = next((digits for digits in (3, 4, 5) if figure(low, digits) != figure(high, digits)), 3)
-    return f"{figure(low, digits)} to {figure(high, digits)}" if low else ""
-
-
-def unit(findings: Findings) -> str:
-    return _METRIC_WORDS.get(findings.metric, findings.metric)
-
-
-def quantity(findings: Findings) -> str:
-    """What a ratio is of."""
-    return _QUANTITIES.get(findings.metric) or unit(findings)
 
 
 def answer(findings: Findings) -> list[str]:
     """One sentence for each rival of the baseline, and any that a reader must not miss."""
     manifest = findings.manifest
-    sentences = _rivals(findings) if findings.compared else [_without_comparison(findings)]
-    if (
-        any(each.is_ranked for each in findings.compared)
-        and len(findings.baselines) > 1
-        and manifest["kind"] != "command"
-        and not _is_unlike_work(findings)
-    ):
-        sentences.append(_best(findings))
+    sentences = [] if _compares_tuning(findings) else _verdicts(findings)
+    sentences += gains(findings)
     sentences += _misses(findings)
     if diagnosed := diagnoses(findings):
         best = max(diagnosed, key=lambda each: each.result.number("value") or 0)
         sentences.append(best.sentence)
+    sentences += [*most_influence(findings), *assurances(findings)]
     if manifest["smoke"]:
-        sentences = ["This is a smoke run: it only tries the spec out, and its numbers mean nothing."]
-    if manifest["gate"]:
-        sentences.append(f"{manifest['gate'].capitalize()}.")
+        sentences = []
+    return sentences + alarms(findings)
+
+
+def alarms(findings: Findings) -> list[str]:
+    manifest = findings.manifest
+    sentences = ["This is a smoke run: it only tries the spec out, and its numbers mean nothing."] * manifest["smoke"]
     if manifest["failed"]:
         fate = "give no time" if manifest["kind"] == "train" else "count in no figure"
-        total = sum(len(result.trials) for result in findings.results)
-        sentences.append(f"{manifest['failed']} of {total} trials failed and {fate}.")
-    return sentences
+        sentences.append(f"{manifest['failed']} of {findings.trial_count} trials failed and {fate}.")
+    return list(sentences)
 
 
 def details(findings: Findings) -> list[str]:
     """The comparisons that `answer` only counts, while they are few enough to read."""
     if findings.manifest["smoke"] or len(findings.baselines) < 2 or len(findings.compared) > _MOST_DETAILS:
         return []
-    said = answer(findings)
-    return [sentence for result in findings.compared if (sentence := _comparison(findings, result)) not in said]
+    said, compared = answer(findings), [] if _compares_tuning(findings) else findings.compared
+    return [sentence for result in compared if (sentence := _comparison(findings, result)) not in said]
+
+
+def _compares_tuning(findings: Findings) -> bool:
+    return bool(findings.manifest["tuning"] and findings.comparison and findings.comparison["axis"] == TUNING)
+
+
+def _verdicts(findings: Findings) -> list[str]:
+    if not findings.compared:
+        return [_without_comparison(findings)]
+    has_best = any(each.is_ranked for each in findings.compared) and len(findings.baselines) > 1
+    is_fair = findings.manifest["kind"] != "command" and not _is_unlike_work(findings)
+    return _rivals(findings) + ([_best(findings)] if has_best and is_fair else [])
 
 
 def _misses(findings: Findings) -> list[str]:
@@ -99,7 +75,7 @@ def _misses(findings: Findings) -> list[str]:
 def _comparison(findings: Findings, result: Result) -> str:
     baseline, row = findings.baselines[result.group], result.row
     opening = f"With {result.group}, " if result.group else ""
-    claim = f"{_level(findings, result)} is {_RELATIONS[result.verdict]} {_level(findings, baseline)}"
+    claim = f"{_level(findings, result)} is {RELATIONS[result.verdict]} {_level(findings, baseline)}"
     interval = f" (95% interval {span(row['ratio_low'], row['ratio_high'])})" if row["ratio_low"] else ""
     ratio = f"{figure(row['ratio'])} times the {quantity(findings)}{interval}"
     note = f" Note: {row['note']}." if row["note"] else ""
@@ -109,7 +85,7 @@ def _comparison(findings: Findings, result: Result) -> str:
 def _rivals(findings: Findings) -> list[str]:
     by_level = defaultdict(list)
     for result in findings.compared:
-        by_level[_level(findings, result)].append(result)
+        by_level[_level(findings, result), findings.manifest["tuning"] and result.labels[TUNING]].append(result)
     return [
         _comparison(findings, results[0]) if len(results) == 1 else _across_groups(findings, results)
         for results in by_level.values()
@@ -127,8 +103,9 @@ def _across_groups(findings: Findings, results: list[Result]) -> str:
     distinct = list(dict.fromkeys(result.row["note"] for result in results if result.row["note"]))
     notes = f" Note: {distinct[0]}." if distinct else ""
     notes += " The report's table has more notes." if len(distinct) > 1 else ""
+    opening = f"With {TUNING}={results[0].labels[TUNING]}, " if findings.manifest["tuning"] else ""
     return (
-        f"{level} is {_RELATIONS[leading]} {baseline} in {extent} compared settings{rest}, "
+        f"{opening}{level} is {RELATIONS[leading]} {baseline} in {extent} compared settings{rest}, "
         f"at {ratios_text} times the {quantity(findings)}.{notes}"
     )
 
@@ -152,8 +129,9 @@ def _without_comparison(findings: Findings) -> str:
 def _is_unlike_work(findings: Findings) -> bool:
     """The quickest of such configurations is merely the smallest."""
     sizes = ("model", "batch_size", "image_size", "input_shape", "mode", "kernel", "direction")
-    varied = (axis for axis in findings.axes if len({result.labels[axis] for result in findings.results}) > 1)
-    return findings.manifest["kind"] in ("step", "kernel") and any(axis.partition(".")[0] in sizes for axis in varied)
+    return findings.manifest["kind"] in ("step", "kernel") and any(
+        axis.partition(".")[0] in sizes for axis in findings.varied
+    )
 
 
 def _range(findings: Findings) -> str:

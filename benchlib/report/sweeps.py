@@ -9,9 +9,10 @@ import altair as alt
 import pandas as pd
 
 from benchlib.core.settings import caption
-from benchlib.report.charts import ROW_HEIGHT, finish
+from benchlib.report.charts import ROW_HEIGHT, finish, name_of
 from benchlib.report.findings import Findings, Result
 from benchlib.report.learning_charts import by_configuration
+from benchlib.spec.values import number
 
 Chart = dict[str, Any]
 _AXES = {"inference": ("batch_size",), "step": ("batch_size", "threads", "ranks")}
@@ -31,29 +32,39 @@ def sweep_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
     kind = findings.manifest["kind"]
     for axis, (metric, (title, unit)) in itertools.product(_AXES.get(kind, ()), _METRICS.get(kind, {}).items()):
         measured = [(each, row) for each in findings.results if (row := each.metric(metric)) and row["value"]]
-        rows = [_point(each, row, axis, unit) for each, row in measured if axis in each.labels and each.setting(axis)]
+        rows = [
+            point(findings, each, row, axis, unit)
+            for each, row in measured
+            if axis in each.labels and each.setting(axis)
+        ]
         if len(rows) > len({row["configuration"] for row in rows}):  # some line has two points
             words = axis.replace("_", " ")
-            yield _lines(pd.DataFrame(rows), words, title), f"Typical {title} by {words}, with 95% intervals."
+            yield lines(pd.DataFrame(rows), words, title), f"Typical {title} by {words}, with 95% intervals."
 
 
-def _point(result: Result, row: dict[str, str], axis: str, unit: float) -> dict[str, Any]:
-    others = caption({name: text for name, text in result.labels.items() if name != axis})
+def point(findings: Findings, result: Result, row: dict[str, str], axis: str, unit: float) -> dict[str, Any]:
+    others = caption({name: text for name, text in result.labels.items() if name != axis and name in findings.varied})
     figures = {column: float(row[column] or row["value"]) / unit for column in ("value", "low", "high")}
-    return figures | {"configuration": others or "the model", "setting": int(result.setting(axis))}
+    place = number(result.labels[axis]) or number(result.setting(axis)) or 0
+    return figures | {"configuration": others or findings.name, "setting": place, "result": name_of(findings, result)}
 
 
-def _lines(points: pd.DataFrame, axis: str, title: str) -> Chart:
-    marks, ticks = by_configuration(list(points["configuration"])), sorted(map(int, set(points["setting"])))
-    x = alt.Scale(type="log", nice=False, padding=20)
+def lines(points: pd.DataFrame, axis: str, title: str) -> Chart:
+    marks, ticks = by_configuration(list(points["configuration"])), sorted(map(float, set(points["setting"])))
+    doubles = ticks[0] > 0 and ticks[-1] / ticks[0] > len(ticks)
+    x = alt.Scale(type="log" if doubles else "linear", nice=False, zero=False, padding=20)
     base = alt.Chart(points).encode(
-        x=alt.X("setting:Q", title=axis, scale=x, axis=alt.Axis(values=ticks, format="d")), color=marks["color"]
+        x=alt.X("setting:Q", title=axis, scale=x, axis=alt.Axis(values=ticks, format=",~g", labelOverlap=True)),
+        color=marks["color"],
     )
     lowest, highest = points["value"].min(), 1.3 * points["value"].max()
-    wide = highest > 30 * lowest
-    scale = alt.Scale(type="log" if wide else "linear", domain=[lowest / 1.3 if wide else 0, highest], clamp=True)
+    wide = highest > 30 * lowest > 0
+    scale = alt.Scale(
+        type="log" if wide else "linear", domain=[lowest / 1.3 if wide else min(lowest, 0), highest], clamp=True
+    )
     y = alt.Y("value:Q", title=title, scale=scale)
-    tooltip = ["configuration:N", alt.Tooltip("setting:Q", title=axis), alt.Tooltip("value:Q", format=",.4~g")]
+    figures = (alt.Tooltip(f"{name}:Q", format=",.4~g") for name in ("value", "low", "high"))
+    tooltip = ["configuration:N", alt.Tooltip("setting:Q", title=axis), *figures]
     layers = [
         base.mark_line(aria=False).encode(y=y),
         base.mark_rule().encode(y=alt.Y("low:Q", title=title), y2="high:Q"),
@@ -73,7 +84,8 @@ def utilisation_maps(findings: Findings) -> list[tuple[Chart, str]]:
     for each in findings.results:
         others = caption({axis: text for axis, text in each.labels.items() if axis not in (across, down)})
         if (share := each.typical("utilisation")) is not None:
-            maps[others].append({"across": int(each.labels[across]), "down": int(each.labels[down]), "value": share})
+            place = {"across": int(each.labels[across]), "down": int(each.labels[down])}
+            maps[others].append(place | {"value": share, "result": name_of(findings, each)})
     return [
         (
             heat_map(rows, across, down),
@@ -97,4 +109,4 @@ def heat_map(rows: list[dict[str, Any]], across: str | None, down: str | None) -
         base.mark_rect().encode(color=colour, tooltip=["across:O", "down:O", alt.Tooltip("value:Q", format=".1%")]),
         base.mark_text(aria=False).encode(text=alt.Text("value:Q", format=".0%"), color=ink),
     ]
-    return finish(layers, cells["down"].nunique() * ROW_HEIGHT)
+    return finish(layers, alt.Step(ROW_HEIGHT))

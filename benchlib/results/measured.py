@@ -17,6 +17,14 @@ class Measured:
     records: list[Record]
     # The trials that ran on unlike hardware.
     left_out: list[str] = field(default_factory=list)
+    # A hash of the user's code that it imports, and of its libraries' versions.
+    code: str | None = None
+    # Which folder it is from, where two are compared.
+    origin: str = ""
+
+    @property
+    def imported(self) -> tuple[str | None, set[str]]:
+        return self.code, {content for record in self.records for content in record["imports"].values()}
 
     def values(self, metric: str) -> Values:
         """Its valid measurements, by the round that each was taken in."""

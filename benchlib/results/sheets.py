@@ -15,11 +15,18 @@ _NEEDS_GUARD = re.compile(r"\s*[=+\-@]|['\t\r]")
 
 
 def write_sheet(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    write_text(path, sheet_text([columns, *([row.get(column) for column in columns] for row in rows)]))
+
+
+def sheet_text(rows: Iterable[Iterable[Any]]) -> str:
     buffer = io.StringIO()
-    writer = csv.writer(buffer)
-    writer.writerow(map(_cell, columns))
-    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
-    write_text(path, buffer.getvalue())
+    csv.writer(buffer).writerows(map(_cell, row) for row in rows)
+    return buffer.getvalue()
+
+
+def own_columns(names: Iterable[str], taken: set[str], prefix: str) -> dict[str, str]:
+    """A column for each name. One that would hide another column gets a prefix, as `setting.n` does."""
+    return {name: f"{prefix}.{name}" if name in taken else name for name in names}
 
 
 def read_sheet(path: Path) -> list[dict[str, str]]:

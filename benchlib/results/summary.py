@@ -1,13 +1,12 @@
 """Each configuration's typical values, and its ratios to the baseline."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 
-from benchlib.core import stats
+from benchlib.core import power, stats
 from benchlib.core.contracts import PUBLISHED, REACHED, Metric
 from benchlib.core.settings import digest
 from benchlib.results.measured import Measured, Values
-from benchlib.spec.model import Comparison
+from benchlib.spec.model import Comparison, Watch
 from benchlib.support.records import Record
 
 STORED_RESULTS = (
@@ -15,6 +14,8 @@ STORED_RESULTS = (
     "could pass for a difference; to measure afresh run `benchlib clean --trials SPEC`"
 )
 _OTHER_NODES = "ran on other nodes than the baseline and at other times, so the two share no drift"
+UNPAIRED = "unpaired: the two sides ran at different times, so a change in the machine could pass for a difference"
+_SAME_CODE = "both sides imported the same code, so this compares that with itself; check `source` and `python`"
 _INTERRUPTED = "a round was interrupted, and finished in a later run"
 MLPERF_SCORE = "mlperf_score_seconds"
 _MLPERF_RUNS = 5
@@ -30,6 +31,9 @@ class Row:
     verdict: str | None = None
     # Whether the verdict rests on enough trials to be one.
     judged: bool = False
+    # The smallest regression that its noise lets show, and the repeats that would settle it if it is inconclusive.
+    detectable: float | None = None
+    repeats_needed: int | None = None
     notes: list[str] = field(default_factory=list)
 
 
@@ -40,15 +44,6 @@ class Summary:
     # Rivals of a baseline that fell short of the spec's `quality`.
     misses: int
 
-    def gate_failure(self, fail_if: list[str]) -> str | None:
-        verdicts = Counter(row.verdict for row in self.rows if row.judged)
-        if "slower" in fail_if and self.misses:
-            return f"the gate tripped: {self.misses} missed the quality target"
-        if fail_if and not verdicts:
-            return f"the gate compared nothing; it needs {stats.FEWEST_FOR_VERDICT} valid trials on both sides"
-        tripped = [f"{verdicts[verdict]} {verdict}" for verdict in fail_if if verdicts[verdict]]
-        return f"the gate tripped: {', '.join(tripped)}" if tripped else None
-
 
 def summarise(configurations: list[Measured], headline: Metric, comparison: Comparison | None) -> Summary:
     baselines = {
@@ -57,7 +52,9 @@ def summarise(configurations: list[Measured], headline: Metric, comparison: Comp
         if comparison and each.labels[comparison.axis] == comparison.baseline
     }
     rivals = [each for each in configurations if baselines.get(digest(each.group), each) is not each]
-    alpha = stats.ALPHA / max(len(rivals), 1)  # Bonferroni: 5% for the whole spec
+    judged = [Watch(*headline, comparison.tolerance), *comparison.watch] if comparison else []
+    watched = {each.metric: each for each in judged}
+    alpha = stats.ALPHA / max(len(rivals) * len(watched), 1)  # Bonferroni: 5% for the whole spec
     rows = []
     for each in configurations:
         baseline = baselines.get(digest(each.group))
@@ -69,13 +66,14 @@ def summarise(configurations: list[Measured], headline: Metric, comparison: Comp
                 row.notes += each.gathered("caveats")
                 row.notes += [_INTERRUPTED] if any(record.get("interrupted") for record in each.records) else []
                 row.notes += [f"not ranked: {each.first_miss}"] if row.value and each.misses else []
-            if comparison and metric == headline.name:
-                _compare_headline(row, each, baseline, alpha, headline, comparison.tolerance)
+                row.notes += [_SAME_CODE] if comparison and _is_same_code(each, baseline, comparison.axis) else []
+            if metric in watched and not (metric == REACHED and each.has_target):
+                _compare_watched(row, each, baseline, alpha, watched[metric])
             elif comparison and row.value and not (metric == REACHED and each.has_target):
                 _compare(row, each, baseline, alpha)
             rows.append(row)
         rows += [_mlperf_score(each, headline.name)] if each.records[0]["kind"] == "train" else []
-    return Summary(rows, len(rivals), sum(bool(each.misses) for each in rivals))
+    return Summary(rows, len(rivals) * len(watched), sum(bool(each.misses) for each in rivals))
 
 
 def _typical(each: Measured, metric: str) -> Row:
@@ -120,14 +118,18 @@ def _mlperf_score(each: Measured, metric: str) -> Row:
     return row
 
 
-def _compare_headline(
-    row: Row, each: Measured, baseline: Measured | None, alpha: float, headline: Metric, tolerance: float
-) -> None:
+def _is_same_code(each: Measured, baseline: Measured | None, axis: str) -> bool:
+    if not (baseline and each.code and baseline is not each):
+        return False
+    return axis in ("source", "python") and each.imported == baseline.imported
+
+
+def _compare_watched(row: Row, each: Measured, baseline: Measured | None, alpha: float, watch: Watch) -> None:
     if baseline and (each.bounds(row.metric) or baseline.bounds(row.metric)):
-        _judge_by_bounds(row, each, baseline, alpha, tolerance)
+        _judge_by_bounds(row, each, baseline, alpha, watch.tolerance)
     elif row.value:
         _compare(row, each, baseline, alpha)
-        _judge(row, each, baseline, headline, tolerance)
+        _judge(row, each, baseline, alpha, watch)
 
 
 def _judge_by_bounds(row: Row, each: Measured, baseline: Measured, alpha: float, tolerance: float) -> None:
@@ -140,7 +142,7 @@ def _judge_by_bounds(row: Row, each: Measured, baseline: Measured, alpha: float,
     row.verdict, row.judged = "inconclusive", min(len(ours), len(theirs)) >= stats.FEWEST_FOR_VERDICT
     if row.judged and min(*ours.values(), *theirs.values()) > 0 and not (each.misses and baseline.misses):
         provable = "slower" if each.misses else "faster"
-        if stats.verdict(_ratio(row, ours, theirs, alpha, _are_apart(each, baseline)), "lower", tolerance) == provable:
+        if stats.verdict(_ratio(row, ours, theirs, alpha, _why_apart(each, baseline)), "lower", tolerance) == provable:
             row.verdict = provable
 
 
@@ -156,34 +158,52 @@ def _compare(row: Row, each: Measured, baseline: Measured | None, alpha: float) 
         row.notes += [] if min(ours.values()) <= 0 else ["no ratio, since the baseline is not above zero"]
     else:
         row.ratio = (
-            stats.Estimate(1.0) if each is baseline else _ratio(row, ours, theirs, alpha, _are_apart(each, baseline))
+            stats.Estimate(1.0) if each is baseline else _ratio(row, ours, theirs, alpha, _why_apart(each, baseline))
         )
 
 
-def _are_apart(each: Measured, baseline: Measured) -> bool:
+def ratio_between(each: Measured, other: Measured, metric: str, alpha: float) -> tuple[stats.Estimate, list[str]]:
+    """Of any two configurations, with what weakens it."""
+    ours, theirs, row = each.values(metric), other.values(metric), Row(each.key, metric, 0)
+    if each.records[0]["round"] == other.records[0]["round"]:
+        return _ratio(row, ours, theirs, alpha, _why_apart(each, other)), row.notes
+    starts = [[record["started"] for record in side.records] for side in (each, other)]
+    took_turns = max(map(min, starts)) < min(map(max, starts))
+    ratio = stats.unpaired_ratio(list(ours.values()), list(theirs.values()), alpha)
+    return ratio, [] if took_turns else [STORED_RESULTS]
+
+
+def _why_apart(each: Measured, baseline: Measured) -> str | None:
     theirs = baseline.jobs
-    return any(theirs.get(turn, job) != job for turn, job in each.jobs.items())
+    if each.origin != baseline.origin:
+        return UNPAIRED
+    return _OTHER_NODES if any(theirs.get(turn, job) != job for turn, job in each.jobs.items()) else None
 
 
-def _ratio(row: Row, ours: Values, theirs: Values, alpha: float, are_apart: bool) -> stats.Estimate:
-    if are_apart:
-        row.notes.append(_OTHER_NODES)
+def _ratio(row: Row, ours: Values, theirs: Values, alpha: float, why_apart: str | None) -> stats.Estimate:
+    if why_apart:
+        row.notes.append(why_apart)
     elif ours.keys() == theirs.keys():
         return stats.paired_ratio(list(ours.values()), [theirs[key] for key in ours], alpha)
     attempts = dict(theirs.keys())
-    if any(attempts.get(repeat, attempt) != attempt for repeat, attempt in ours):
+    if why_apart != UNPAIRED and any(attempts.get(repeat, attempt) != attempt for repeat, attempt in ours):
         row.notes.append(STORED_RESULTS)
     return stats.unpaired_ratio(list(ours.values()), list(theirs.values()), alpha)
 
 
-def _judge(row: Row, each: Measured, baseline: Measured | None, headline: Metric, tolerance: float) -> None:
+def _judge(row: Row, each: Measured, baseline: Measured | None, alpha: float, watch: Watch) -> None:
     if each is baseline:
         row.verdict = "baseline"
     elif baseline and row.ratio:
         row.notes += [f"the baseline {caveat}" for caveat in baseline.gathered("caveats") if caveat not in row.notes]
         row.notes += _unasked_differences(each.first_valid, baseline.first_valid)
-        row.judged = min(row.n, len(baseline.values(row.metric))) >= stats.FEWEST_FOR_VERDICT
-        row.verdict = stats.verdict(row.ratio, headline.better, tolerance) if row.judged else "inconclusive"
+        repeats = min(row.n, len(baseline.values(row.metric)))
+        row.judged = repeats >= stats.FEWEST_FOR_VERDICT
+        row.verdict = stats.verdict(row.ratio, watch.better, watch.tolerance) if row.judged else "inconclusive"
+        if row.judged and row.ratio.high:
+            row.detectable = power.detectable(row.ratio, repeats, alpha, watch.tolerance)
+        if row.detectable is not None and row.verdict == "inconclusive":
+            row.repeats_needed = power.repeats_for_verdict(row.ratio, repeats, alpha, watch.tolerance)
         if not row.judged:
             row.notes.append(f"a verdict needs {stats.FEWEST_FOR_VERDICT} valid trials on both sides")
 

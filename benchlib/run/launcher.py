@@ -86,7 +86,7 @@ class _Launcher:
         status, reason = _ending(finished, timeout)
         if status != "ok" and (complained or printed):
             reason += f": {_last_words(complained or printed)}"
-        return Exit(status, reason, finished.seconds, "".join(printed[-1:]).strip())
+        return Exit(status, reason, finished.seconds, "".join(printed[-1:]).strip(), finished.peak_bytes)
 
     def function(self, reference: str, timeout: float | None) -> Outcome:
         task_file, outcome_file = self._scratch / "task.json", self._scratch / "outcome.json"

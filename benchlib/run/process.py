@@ -1,5 +1,6 @@
 """Running one process on the clock, and leaving nothing of it behind."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -11,10 +12,12 @@ from typing import IO, NamedTuple
 import psutil
 
 from benchlib.run import leftovers
-from benchlib.support.usage import adopt_orphans
+from benchlib.support.usage import adopt_orphans, status_bytes
 
 # Leads the trial's process group. If the runner vanishes, even by `kill -9`, it runs its arguments and kills the group.
 _GUARD = ["/bin/sh", "-c", """trap '' TERM HUP; echo; read _; "$@"; kill -9 0""", "guard"]
+# The kernel adds up its counts of resident pages lazily.
+_UNCOUNTED_BYTES = 1 << 20
 _SWEEP = [sys.executable, "-P", "-m", leftovers.__name__]
 
 
@@ -22,6 +25,7 @@ class Finished(NamedTuple):
     returncode: int
     seconds: float
     timed_out: bool
+    peak_bytes: int | None
 
 
 def run(
@@ -54,8 +58,12 @@ def run(
             )
             if expired.is_set():
                 process.kill()
-            returncode = process.wait()
-            return Finished(returncode, time.perf_counter() - started, expired.is_set())
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
+            # A child starts from our own high-water mark, so up to that the figure is not its own.
+            peak = 1024 * usage.ru_maxrss
+            is_own = peak > status_bytes(os.getpid(), "VmHWM") + _UNCOUNTED_BYTES
+            return Finished(process.returncode, seconds, expired.is_set(), peak if is_own else None)
         finally:
             alarm.cancel()
             alarm.join()

@@ -33,6 +33,9 @@ class Text(str):
         node.place, node.quoted = place, quoted
         return node
 
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
+
 
 class Items(list["Node"]):
     def __init__(self, items: "list[Node]", place: Place) -> None:
@@ -80,6 +83,12 @@ def read_file(path: Path, problems: Problems) -> Node:
     if len(content) > LARGEST_FILE:
         raise Refusal(f"{path}:1: a spec is limited to {LARGEST_FILE // 1024} KiB; split it into several")
     return parse(content, Place(str(path), 1), problems)
+
+
+def text_of(path: Path) -> str:
+    """Of a file that has been read, in the encoding that YAML finds."""
+    content = path.read_bytes()
+    return content.decode(yaml.reader.Reader(content).encoding or "utf-8").removeprefix("\ufeff")
 
 
 def parse(content: bytes | str, start: Place, problems: Problems) -> Node:

@@ -8,17 +8,18 @@ from typing import Any
 from benchlib.core.contracts import Kind, Metric, Refusal
 from benchlib.core.options import choice, list_of
 from benchlib.core.settings import Settings, caption, digest, within
-from benchlib.spec import overrides, schema
+from benchlib.spec import goals, overrides, schema
 from benchlib.spec.cells import Cell, Expander, has_faulty_axis, matching, too_many
 from benchlib.spec.configure import Configurer
-from benchlib.spec.document import Items, Pairs, Place, Problems, Text, read_file
+from benchlib.spec.document import Items, Pairs, Place, Problems, Text, read_file, text_of
 from benchlib.spec.labels import axis_labels
-from benchlib.spec.model import Comparison, Configuration, Spec
+from benchlib.spec.model import DEFAULT, TUNING, Comparison, Configuration, Spec
 from benchlib.spec.values import INVALID, known_spelling, read, shown, suggestion
 from benchlib.support import registry
 
 _DEFAULT_REPEATS = 5
 _GATE_REPEATS = 10
+_TOLERANCE = schema.COMPARE["properties"]["tolerance"]["default"]
 
 
 def load_specs(paths: Sequence[Path], assignments: Sequence[str] = (), smoke: bool = False) -> list[Spec]:
@@ -70,6 +71,10 @@ class _Reading:
             self.document[key] = node
         for assignment in assignments:
             overrides.apply(assignment, self.document, self.kind, self.problems)
+        self.assignments = list(assignments)
+        self.parts = schema.structure(self.kind)
+        if self.kind.open_ended and isinstance(self.document.get("tune"), Text):  # the command's own setting
+            self.parts.remove("tune")
         self.overridden = {assignment.partition("=")[0].removeprefix("matrix.") for assignment in assignments}
 
     def _read_kind(self, document: Any) -> str:
@@ -84,6 +89,7 @@ class _Reading:
     def spec(self, smoke: bool) -> Spec:
         compare = self._part("compare", self._compare_schema())
         metric = self._part("metric", schema.METRIC) if self.kind.open_ended else None
+        tune = self._part("tune", schema.TUNE) if "tune" in self.parts else None
         repeats = self._part("repeats", schema.REPEATS)
         repeats = repeats or (_GATE_REPEATS if compare and "fail_if" in compare else _DEFAULT_REPEATS)
         axes, cells = self._cells()
@@ -104,6 +110,12 @@ class _Reading:
             for cell, each, named in zip(cells, settings, labels, strict=True)
         ]
         comparison = compare and self._comparison(compare, axis, {labels[index][axis] for index in baseline})
+        reader = goals.TuneReader(configurations, self._place("tune"), self.problems)
+        tuning = tune and reader.read(tune, comparison, self.kind.options, repeats)
+        if comparison:
+            self._add_goals(compare, comparison, tuning.finalists(configurations) if tuning else len(cells), repeats)
+        elif tuning:
+            comparison = Comparison(TUNING, DEFAULT, _TOLERANCE)
         headline = Metric(**metric) if metric else self.kind.headline
         return Spec(
             self.path,
@@ -114,7 +126,21 @@ class _Reading:
             bool(metric),
             comparison,
             smoke,
+            tuning,
+            text_of(self.path),
+            self.assignments,
         )
+
+    def _add_goals(self, compare: dict[str, Any], comparison: Comparison, per_round: int, repeats: int) -> None:
+        place = self._place("compare")
+        comparison.watch = goals.watches(compare.get("watch", []), comparison.tolerance, place, self.problems)
+        if "precision" in compare:
+            comparison.precision = compare["precision"]
+            comparison.most_rounds = goals.most_rounds(compare.get("budget"), per_round, repeats, place, self.problems)
+        elif "budget" in compare:
+            self.problems.add(place, "compare.budget bounds a precision goal; add `precision: 0.03`, or remove it")
+        if self.problems:
+            raise self.problems.refusal()
 
     def _labels(self, axes: dict[Text, list[Cell]], settings: list[Settings]) -> list[dict[str, str]]:
         known = {key for each in settings for key in each}
@@ -143,11 +169,12 @@ class _Reading:
     def _compare_schema(self) -> dict[str, Any]:
         # Choosing the branch of the anyOf here gives an error that names the verdict.
         gate = list_of(schema.VERDICT, 1) if isinstance(self._compare_node("fail_if"), Items) else schema.VERDICT
-        return schema.COMPARE | {"properties": schema.COMPARE["properties"] | {"fail_if": gate}}
+        watch = schema.WATCHED if isinstance(self._compare_node("watch"), Pairs) else schema.WATCHED_NAMES
+        return schema.COMPARE | {"properties": schema.COMPARE["properties"] | {"fail_if": gate, "watch": watch}}
 
     def _cells(self) -> tuple[dict[Text, list[Cell]], list[Cell]]:
         """The axes with their values, and the cells that remain after `exclude` and `include`."""
-        expander, parts = self.expander, schema.structure(self.kind)
+        expander, parts = self.expander, self.parts
         fixed = expander.flatten(entry for entry in self.document.entries() if entry[0] not in parts)
         axes = expander.axes(self.document.get("matrix"), fixed)
         cells = self._without_excluded(expander.product(fixed, axes, self._place("matrix")))
@@ -222,7 +249,7 @@ class _Reading:
             self.problems.add(self._place("compare"), f"the baseline fits {fits}; write it with its options")
             raise self.problems.refusal()
         gate = compare.get("fail_if", [])
-        tolerance = compare.get("tolerance", schema.COMPARE["properties"]["tolerance"]["default"])
+        tolerance = compare.get("tolerance", _TOLERANCE)
         return Comparison(axis, baselines.pop(), tolerance, [gate] if isinstance(gate, str) else gate)
 
 

@@ -1,11 +1,16 @@
 """A validated spec."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 from benchlib.core.contracts import Metric
 from benchlib.core.settings import Settings
+
+# The axis that stands for the tuned ones in a spec's results, and its values.
+TUNING, DEFAULT, TUNED, CARRIED = "tuning", "default", "tuned", "carried"
+PILOT_ROUNDS = 5
 
 
 @dataclass
@@ -15,6 +20,16 @@ class Configuration:
     labels: dict[str, str]
     # The labels that it shares with its rivals. With no comparison, it has none and these are all its labels.
     group: dict[str, str]
+    # After a search: its values on the tuned axes, which `labels` then lacks.
+    choice: dict[str, str] = field(default_factory=dict)
+
+
+class Watch(NamedTuple):
+    """A further metric that gets a verdict."""
+
+    metric: str
+    better: str
+    tolerance: float
 
 
 @dataclass
@@ -23,6 +38,38 @@ class Comparison:
     baseline: str
     tolerance: float
     fail_if: list[str] = field(default_factory=list)
+    watch: list[Watch] = field(default_factory=list)
+    # The wanted half-width of a ratio's interval, and the most rounds to spend on it.
+    precision: float | None = None
+    most_rounds: int = 0
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return replace(cls(**stored), watch=[Watch(*each) for each in stored.get("watch", [])])
+
+
+@dataclass
+class Tuning:
+    # The axes to search, each with its default value.
+    default: dict[str, str]
+    # The most trials in one group's search.
+    searched: int
+    # What is best at this axis's first value is also measured at its others.
+    carry: str | None
+
+    def group_of(self, configuration: Configuration) -> dict[str, str]:
+        return {axis: text for axis, text in configuration.labels.items() if axis not in self.default}
+
+    def choice_of(self, configuration: Configuration) -> dict[str, str]:
+        return {axis: configuration.labels[axis] for axis in self.default}
+
+    def is_default(self, configuration: Configuration) -> bool:
+        return self.choice_of(configuration) == self.default
+
+    def finalists(self, grid: list[Configuration]) -> int:
+        """How many configurations the fresh rounds hold at most."""
+        groups, home = [each.labels for each in grid if self.is_default(each)], grid[0].labels
+        return sum(3 if self.carry and labels[self.carry] != home[self.carry] else 2 for labels in groups)
 
 
 @dataclass
@@ -35,6 +82,10 @@ class Spec:
     declares_metric: bool
     comparison: Comparison | None
     smoke: bool
+    tuning: Tuning | None
+    # As written, and the changes that `--set` made to it.
+    text: str
+    assignments: list[str]
 
     @cached_property
     def varied(self) -> set[str]:

@@ -15,21 +15,39 @@ def _mapping(properties: Schema, *required: str) -> Schema:
     return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
 
 
+_BETTER = choice("higher", "lower")
+_FRACTION = {"type": "number", "minimum": 0, "exclusiveMaximum": 1}
+_BUDGET = whole(1) | {"maximum": MOST_TRIALS}
+WATCHED_NAMES = list_of(TEXT, at_least=1)
+WATCHED = {"type": "object", "additionalProperties": _mapping({"better": _BETTER, "tolerance": _FRACTION})}
 COMPARE = _mapping(
     {
         "axis": {"type": "string"},
         "baseline": {},
-        "tolerance": {"type": "number", "minimum": 0, "exclusiveMaximum": 1, "default": 0.02},
+        "tolerance": _FRACTION | {"default": 0.02},
         "fail_if": {"anyOf": [VERDICT, list_of(VERDICT, at_least=1)]},
+        "watch": {"anyOf": [WATCHED_NAMES, WATCHED]},
+        "precision": {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1},
+        "budget": _BUDGET,
     },
     "axis",
 )
-METRIC = _mapping({"name": {"type": "string", "minLength": 1}, "better": choice("higher", "lower")}, "name", "better")
+METRIC = _mapping({"name": {"type": "string", "minLength": 1}, "better": _BETTER}, "name", "better")
+TUNE = _mapping(
+    {
+        "axes": list_of(TEXT, at_least=1),
+        "budget": _BUDGET,
+        "default": {"type": "object", "additionalProperties": TEXT},
+        "carry": TEXT,
+    },
+    "axes",
+)
 
 
 def structure(kind: Kind) -> list[str]:
     """The top-level keys that are not settings."""
-    return ["kind", "matrix", "exclude", "include", "repeats", "compare", *(["metric"] if kind.open_ended else [])]
+    own = ["metric"] if kind.open_ended else []
+    return ["kind", "matrix", "exclude", "include", "repeats", "compare", "tune", *own]
 
 
 def component_options(family: str, name: str) -> Mapping[str, Option]:
@@ -85,6 +103,8 @@ def _kind_schema(kind: Kind) -> Schema:
         "include": list_of(cell),
         "repeats": REPEATS,
         "compare": COMPARE,
+        # A command may have a setting of this name.
+        "tune": {"anyOf": [TUNE, TEXT]} if kind.open_ended else TUNE,
         "metric": METRIC,
     }
     return cell | {"properties": settings | {name: parts[name] for name in structure(kind)}}

@@ -11,16 +11,28 @@ from benchlib.core.settings import digest
 
 RECORD_FORMAT = 1
 # The tables that only some specs have.
-EXTRA_SHEETS = ("curves", "speedups", "profile", "similarity", "proposals", "telemetry")
+EXTRA_SHEETS = (
+    "curves",
+    "speedups",
+    "profile",
+    "similarity",
+    "proposals",
+    "telemetry",
+    "search",
+    "tuning",
+    "predictions",
+)
 
 
 @dataclass(frozen=True)
 class Store:
     root: Path = Path()
+    # A kept copy may have been renamed.
+    results_name: str = "results"
 
     @property
     def results(self) -> Path:
-        return self.root / "results"
+        return self.root / self.results_name
 
     @property
     def data(self) -> Path:
@@ -51,6 +63,13 @@ class Store:
     @property
     def graph(self) -> Path:
         return self.scratch / "graph.json"
+
+    def waiting(self, stage: int) -> Path:
+        """The specs that this stage plans further."""
+        return self.scratch / f"waiting-{stage}.pickle"
+
+    def stage_graph(self, stage: int | str) -> Path:
+        return self.scratch / "advance" / f"{stage}.json"
 
     @property
     def progress(self) -> Path:

@@ -111,7 +111,7 @@ def _add_gauges(recorder: Recorder, spans: Spans, found: Outcome) -> None:
         if values and signal not in recorder.absent:
             found.metrics[metric] = summarise(values)
         else:
-            found.unmeasured[metric] = recorder.absent.get(signal) or _TOO_SHORT.format(1 + lag)
+            found.unmeasured[metric] = recorder.absent.get(signal) or _TOO_SHORT.format(1 + 2 * lag)
 
 
 def _within(samples: Sequence[Sample], spans: Spans) -> list[Sample]:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from benchlib.core.contracts import Conversion, Task
+from benchlib.core.contracts import Conversion, Refusal, Task
 from benchlib.run.leftovers import sweep_abandoned
 from benchlib.support.disks import complaint, is_out_of_room
 from benchlib.support.files import read_json, write_text
@@ -32,6 +32,12 @@ def measure_round(name: str) -> None:
 
     sweep_abandoned()
     run_round(read_json(_STORE.order("round", name)), _STORE)
+
+
+def advance(stage: str) -> None:
+    from benchlib.workflow.staging import stage_next
+
+    stage_next(int(stage), _STORE)
 
 
 def table(spec: str) -> None:
@@ -75,12 +81,15 @@ def main(job: str, *arguments: str) -> None:
     jobs: dict[str, Callable[..., None]] = {
         "convert": convert,
         "round": measure_round,
+        "advance": advance,
         "table": table,
         "report": report,
         "status": status,
     }
     try:
         jobs[job](*arguments)
+    except Refusal as refusal:
+        sys.exit(str(refusal))
     except OSError as error:
         if not is_out_of_room(error):
             raise

@@ -1,6 +1,7 @@
 """Turning a plan into orders that Snakemake's jobs carry out."""
 
 import os
+import pickle
 import shutil
 import sys
 from dataclasses import asdict, replace
@@ -8,16 +9,18 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import benchlib
 from benchlib.core.contracts import Conversion
-from benchlib.core.settings import digest, label
-from benchlib.plan.history import INTERRUPTED
-from benchlib.plan.model import Entry, Plan, Round
+from benchlib.core.settings import caption, digest
+from benchlib.plan.model import Plan
+from benchlib.plan.planner import plan_grids
 from benchlib.run.convert import remove_abandoned_drafts
 from benchlib.run.leftovers import sweep_abandoned
-from benchlib.support.files import hash_file, mark_as_output, remove_drafts, walk, write_json, write_text
-from benchlib.support.store import Store, conversion_name, table_stamp
+from benchlib.run.progress import announce
+from benchlib.support.files import hash_file, mark_as_output, read_json, remove_drafts, write_json, write_text
+from benchlib.support.hashes import Hashes
+from benchlib.support.store import Store, conversion_name, record_name, table_stamp
 from benchlib.workflow import resources
+from benchlib.workflow.orders import code_of, round_order, table_order
 
 Graph = dict[str, Any]
 # Set for Snakemake by `benchlib run`, which has locked the folder and staged the plan itself.
@@ -26,6 +29,14 @@ STAGED = "BENCHLIB_STAGED"
 
 def job_graph(plan: Plan, store: Store) -> Graph:
     """The jobs and what each waits for. Cached rounds are absent, so nothing in Snakemake can rerun them."""
+    graph = _rounds_and_tables(plan)
+    imported = store.entries_csv.is_file() and hash_file(store.entries_csv)
+    tables = [[name, table["digest"]] for name, table in graph["tables"].items()]
+    report = digest([tables, imported, code_of("report")])
+    return graph | {"report": report, "conversions_ask": resources.of_conversion(plan.conversion_node)}
+
+
+def _rounds_and_tables(plan: Plan) -> Graph:
     jobs = {conversion_name(each.writing): _convert_job(each) for each in plan.conversions}
     round_of = {trial.name: each.name for each in plan.rounds for _, trial in each.trials}
     rounds = {}
@@ -35,35 +46,29 @@ def job_graph(plan: Plan, store: Store) -> Graph:
         rounds[each.name]["asks"] = resources.of_round([entry.identity.task for entry, _ in each.trials], each.node)
     tables = {
         name: {
-            "after": sorted({round_of[trial.name] for entry in entries for trial in entry.pending}),
-            "digest": digest(_table_order(entries)),
+            "after": sorted({round_of[trial.name] for entry in course.planned for trial in entry.pending}),
+            "is_waiting": course.is_waiting,
+            "digest": "waiting" if course.is_waiting else digest(table_order(course)),
         }
-        for name, entries in plan.entries.items()
+        for name, course in plan.courses.items()
     }
-    imported = store.entries_csv.is_file() and hash_file(store.entries_csv)
-    report = digest([[[name, table["digest"]] for name, table in tables.items()], imported, _code("report")])
-    converting = resources.of_conversion(plan.conversion_node)
-    return {"rounds": rounds, "tables": tables, "report": report, "conversions_ask": converting}
+    return {"rounds": rounds, "tables": tables, "conversions": sorted(set(jobs.values()))}
 
 
 def stage(plan: Plan, store: Store) -> Graph:
     """Write the jobs' orders. The caller holds the lock."""
     _clear_up(plan, store)
-    for damage in plan.damage:
-        print(f"{store.trials}: {damage}", file=sys.stderr, flush=True)
     for folder in (store.results, store.report.parent):
         mark_as_output(folder)
     plan.hashes.save()
     graph = job_graph(plan, store)
     for job, conversions in groupby(sorted(plan.conversions, key=_convert_job), _convert_job):
         write_json(store.order("convert", job), list(map(asdict, conversions)))
-    for each in plan.rounds:
-        write_json(store.order("round", each.name), _round_order(each))
-    for name, entries in plan.entries.items():
-        order = _table_order(entries)
-        write_json(store.order("table", name), order)
-        records = [trial.record for entry in entries for trial in entry.trials if trial.record]
-        if _expire(store.table_stamp(name), table_stamp(order, records), force=bool(graph["tables"][name]["after"])):
+    _write_orders(plan, store)
+    for name, course in plan.courses.items():
+        records = [trial.record for entry in course.planned for trial in entry.trials if trial.record]
+        stamp = None if graph["tables"][name]["after"] else table_stamp(table_order(course), records)
+        if _expire(store.table_stamp(name), stamp):
             store.report_stamp.unlink(missing_ok=True)
     _expire(store.report_stamp, graph["report"])
     write_json(store.graph, graph)
@@ -71,12 +76,45 @@ def stage(plan: Plan, store: Store) -> Graph:
     return graph
 
 
+def stage_next(number: int, store: Store) -> None:
+    """Plan the waiting specs further, as they were when the run began."""
+    grids, rounds = pickle.loads(store.waiting(number).read_bytes()), store.order("round", "*")
+    facts = (trial["facts"] for order in rounds.parent.glob(rounds.name) for trial in read_json(order))
+    settled = {record_name(each["trial"], each["attempt"]) for each in facts}
+    plan = replace(plan_grids(grids, store, Hashes(store.hashes), None, settled), conversions=[])
+    _write_orders(plan, store, number)
+    announce(store, {"planned": planned_trials(plan)})
+    write_json(store.stage_graph(number), _rounds_and_tables(plan))
+
+
+def planned_trials(plan: Plan) -> dict[str, tuple[str, float | None, str]]:
+    """By record: its configuration's key, the seconds that it should take, and what to call it."""
+    planned = {}
+    for entry, trial in plan.to_run:
+        turn = f"{entry.stage} round {trial.repeat}".lstrip()
+        parts = filter(None, [entry.spec.name, caption(entry.configuration.labels), turn])
+        planned[trial.name] = entry.identity.key, entry.seconds, ", ".join(parts)
+    return planned
+
+
+def _write_orders(plan: Plan, store: Store, stage: int = 0) -> None:
+    for damage in plan.damage:
+        print(f"{store.trials}: {damage}", file=sys.stderr, flush=True)
+    for each in plan.rounds:
+        write_json(store.order("round", each.name), round_order(each))
+    for name, course in plan.courses.items():
+        if not course.is_waiting:
+            write_json(store.order("table", name), table_order(course))
+    if grids := [course.grid for course in plan.courses.values() if course.is_waiting]:
+        store.waiting(stage + 1).write_bytes(pickle.dumps(grids))
+
+
 def _clear_up(plan: Plan, store: Store) -> None:
     """After the last run, which may have been killed."""
     shutil.rmtree(store.scratch, ignore_errors=True)
     sweep_abandoned()
     remove_abandoned_drafts(store.data)
-    tables = (file(spec) for spec in plan.entries for file in (store.trials_csv, store.manifest))
+    tables = (file(spec) for spec in plan.courses for file in (store.trials_csv, store.manifest))
     for folder in {file.parent for file in (*tables, store.record(""), store.trace(""), store.hashes, store.report)}:
         remove_drafts(folder)
 
@@ -86,62 +124,9 @@ def _convert_job(conversion: Conversion) -> str:
     return digest([conversion.origin, os.path.dirname(conversion.writing.data or "")])
 
 
-def _expire(stamp: Path, current: str, force: bool = False) -> bool:
+def _expire(stamp: Path, current: str | None) -> bool:
     """Remove an outdated stamp. It is an output of its job, so Snakemake then runs that job."""
-    outdated = force or not stamp.exists() or stamp.read_text() != current
+    outdated = not stamp.exists() or stamp.read_text() != current
     if outdated:
         stamp.unlink(missing_ok=True)
     return outdated
-
-
-def _round_order(each: Round) -> list[dict[str, Any]]:
-    order = []
-    for position, (entry, trial) in enumerate(each.trials, 1):
-        identity = entry.identity
-        # The same seed for all of a round, so that rivals see the same luck; another for each round.
-        seed = int(digest([identity.task.settings["seed"], trial.repeat])[:7], 16)
-        facts = {
-            "trial": trial.key,
-            "attempt": trial.attempt,
-            "round": each.key,
-            "repeat": trial.repeat,
-            "position": position,
-            "job": each.name,
-            "interrupted": trial.reason == INTERRUPTED,
-            "versions": identity.parts["libraries"],
-            "identity": identity.parts,
-        }
-        order.append({"task": asdict(replace(identity.task, seed=seed)), "facts": facts})
-    return order
-
-
-def _table_order(entries: list[Entry]) -> dict[str, Any]:
-    spec = entries[0].spec
-    return {
-        "name": spec.name,
-        "kind": spec.kind,
-        "smoke": spec.smoke,
-        "repeats": spec.repeats,
-        "headline": spec.headline,
-        "comparison": spec.comparison and asdict(spec.comparison),
-        "code": _code("results", "core"),
-        "configurations": list(map(_described, entries)),
-    }
-
-
-def _described(entry: Entry) -> dict[str, Any]:
-    labels, settings = entry.configuration.labels, entry.configuration.settings
-    shown = {name: label(settings[name]) for name in sorted(settings) if settings[name] is not None}
-    return {
-        "key": entry.identity.key,
-        "labels": labels,
-        "group": entry.configuration.group,
-        "settings": labels | shown,  # the axes come first
-        "identity": entry.identity.parts,
-        "records": [trial.name for trial in entry.trials],
-    }
-
-
-def _code(*packages: str) -> list[str]:
-    root = Path(benchlib.__file__).parent
-    return [hash_file(path) for package in packages for path in walk(root / package)]

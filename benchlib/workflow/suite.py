@@ -28,7 +28,8 @@ class Suite:
     # `exec` makes the job Snakemake's own child, so that it notices when Snakemake is killed.
     job = f"exec {shlex.quote(sys.executable)} -P -m benchlib.workflow.jobs"
 
-    def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
+    def __init__(self, workflow: Any, config: dict[str, Any], checkpoints: Any) -> None:
+        self._checkpoints = checkpoints
         self.cores = workflow.resource_settings.cores or os.cpu_count()
         self._uses_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
         try:
@@ -37,7 +38,8 @@ class Suite:
             print(complaint(refusal) if isinstance(refusal, OSError) else refusal, file=sys.stderr, flush=True)
             os._exit(2)  # Snakemake would wrap any exception in a traceback
         lifetime.become_starter()
-        self.round_resources = self._resources(lambda wildcards: self._graph["rounds"][wildcards.round]["asks"])
+        self._rounds = dict(self._graph["rounds"])
+        self.round_resources = self._resources(lambda wildcards: self._round(wildcards)["asks"])
         self.conversion_resources = self._resources(lambda _: self._graph["conversions_ask"])
         self.specs = list(self._graph["tables"])
         self.report_digest = self._graph["report"]
@@ -71,18 +73,36 @@ class Suite:
         """Under `--sdm conda`, jobs stay in the conda environment that benchlib is installed in."""
         return sys.prefix if self._uses_conda and Path(sys.prefix, "conda-meta").is_dir() else None
 
+    def _round(self, wildcards: Any) -> dict[str, Any]:
+        if wildcards.round not in self._rounds:  # a later stage has planned it
+            for graph in Path().glob(str(self.store.stage_graph("*"))):
+                self._rounds |= read_json(graph)["rounds"]
+        return dict(self._rounds[wildcards.round])
+
+    def _stage(self, number: int) -> Graph:
+        """Until its checkpoint has run, this raises, and Snakemake asks again afterwards."""
+        return dict(read_json(Path(self._checkpoints.advance.get(stage=number).output[0]))) if number else self._graph
+
+    def before_stage(self, wildcards: Any) -> list[Path]:
+        graph = self._stage(int(wildcards.stage) - 1)
+        done = [self.store.done("convert", name) for name in graph["conversions"]]
+        return done + [self.store.done("round", name) for name in graph["rounds"]]
+
     def conversions(self, wildcards: Any) -> list[Path]:
-        return [self.store.done("convert", name) for name in self._graph["rounds"][wildcards.round]["after"]]
+        return [self.store.done("convert", name) for name in self._round(wildcards)["after"]]
 
     def round_priority(self, wildcards: Any) -> int:
-        return int(len(self._graph["rounds"]) - self._graph["rounds"][wildcards.round]["place"])
+        return int(len(self._graph["rounds"]) - self._round(wildcards)["place"])
 
     @property
     def conversion_priority(self) -> int:
         return len(self._graph["rounds"]) + 1
 
     def rounds(self, wildcards: Any) -> list[Path]:
-        return [self.store.done("round", name) for name in self._graph["tables"][wildcards.spec]["after"]]
+        stage = 0
+        while (table := self._stage(stage)["tables"][wildcards.spec])["is_waiting"]:
+            stage += 1
+        return [self.store.done("round", name) for name in table["after"]]
 
     def table_digest(self, wildcards: Any) -> str:
         return str(self._graph["tables"][wildcards.spec]["digest"])

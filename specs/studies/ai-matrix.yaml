@@ -1,5 +1,5 @@
 # AI Matrix (Zhang et al., 2019): profile a workload, and get the generated model that is closest to it.
-# The items of `include` are what benchlib proposes for the three, so the report also shows how close they come.
+# To see how close a proposal comes in time, add it under `include` with its batch size.
 kind: step
 profile: true
 matrix:

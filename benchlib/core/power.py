@@ -1,0 +1,45 @@
+"""What a number of rounds can show, and how many it takes to show more."""
+
+import math
+from collections.abc import Callable, Sequence
+from statistics import variance
+
+from scipy.special import chdtri, stdtrit
+
+from benchlib.core.stats import FEWEST_FOR_VERDICT, Estimate
+
+MOST_REPEATS = 1000
+_GATE_POWER, _ADVICE_POWER, _PILOT_ASSURANCE = 0.95, 0.8, 0.8
+
+
+def detectable(ratio: Estimate, repeats: int, alpha: float, tolerance: float) -> float:
+    """The smallest slowdown, as a fraction, that a run with this noise calls `slower` 19 times in 20."""
+    reach = _margin(_spread(ratio, repeats, alpha), repeats, alpha, _GATE_POWER)
+    return (1 + tolerance) * math.exp(min(reach, 100)) - 1
+
+
+def repeats_for_verdict(ratio: Estimate, repeats: int, alpha: float, tolerance: float) -> int | None:
+    """To decide four times in five, were this ratio the true one. None beyond MOST_REPEATS."""
+    spread, gap = _spread(ratio, repeats, alpha), abs(abs(math.log(ratio.value)) - math.log1p(tolerance))
+    return _fewest(lambda count: count > repeats and _margin(spread, count, alpha, _ADVICE_POWER) <= gap, MOST_REPEATS)
+
+
+def repeats_for_precision(ratios: Sequence[float], precision: float, alpha: float, most: int) -> int | None:
+    """From a pilot's ratios. A few rounds often understate the noise, so this takes an upper bound on it."""
+    freedom = len(ratios) - 1
+    spread = math.sqrt(variance(map(math.log, ratios)) * freedom / float(chdtri(freedom, _PILOT_ASSURANCE)))
+    return _fewest(lambda count: _margin(spread, count, alpha) <= math.log1p(precision), most)
+
+
+def _spread(ratio: Estimate, repeats: int, alpha: float) -> float:
+    """The standard deviation of one round's log ratio, read back from the interval."""
+    assert ratio.high
+    return math.log(ratio.high / ratio.value) / _margin(1, repeats, alpha)
+
+
+def _margin(spread: float, repeats: int, alpha: float, power: float = 0.5) -> float:
+    return float(stdtrit(repeats - 1, 1 - alpha / 2) + stdtrit(repeats - 1, power)) * spread / math.sqrt(repeats)
+
+
+def _fewest(suffices: Callable[[int], bool], most: int) -> int | None:
+    return next(filter(suffices, range(FEWEST_FOR_VERDICT, most + 1)), None)

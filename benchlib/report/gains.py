@@ -1,0 +1,42 @@
+"""In words: what tuning gained, in rounds that had no part in the choice."""
+
+from collections.abc import Iterator
+
+from benchlib.core.settings import caption
+from benchlib.report.findings import Findings
+from benchlib.report.wording import RELATIONS, figure, quantity, span
+from benchlib.spec.model import CARRIED, DEFAULT, TUNED, TUNING
+
+_MOST_GAINS = 8
+
+
+def gains(findings: Findings) -> Iterator[str]:
+    if not (tuning := findings.manifest["tuning"]):
+        return
+    rows = findings.sheets["tuning"]
+    yield from (_gain(findings, row) for row in rows[:_MOST_GAINS])
+    if rows[_MOST_GAINS:]:
+        yield f"tuning.csv has {len(rows) - _MOST_GAINS} more of these."
+    tried = [caption(labels) for labels, row in findings.earlier if row["stage"] == "search"]
+    yield (
+        f"The search took {len(tried):,} trials, of {len(set(tried)):,} of the {tuning['cells']:,} configurations. "
+        f"All figures come from {findings.manifest['repeats']} fresh rounds after it."
+    )
+
+
+def _gain(findings: Findings, row: dict[str, str]) -> str:
+    result, tuning = findings.by_key[row["configuration"]], findings.manifest["tuning"]
+    group = {axis: text for axis, text in result.labels.items() if axis != TUNING}
+    other = next(each for each in findings.results if each.labels == group | {TUNING: row["against"]})
+    origin = f"the setting tuned on {tuning['carry']}={findings.results[0].labels.get(tuning['carry'])}"
+    names = {DEFAULT: "the default", TUNED: "the tuned setting", CARRIED: origin}
+    ours, theirs = (f"{names[each.labels[TUNING]]} ({caption(each.choice)})" for each in (result, other))
+    if result.choice == other.choice:
+        claim = f"{ours} is {names[row['against']]} itself"
+    elif not row["verdict"]:
+        claim = f"{ours} could not be set against {theirs}: {row['note']}"
+    else:
+        interval = f" (95% interval {span(row['ratio_low'], row['ratio_high'])})" if row["ratio_low"] else ""
+        ratio = f"{figure(row['ratio'])} times the {quantity(findings)}{interval}" if row["ratio"] else row["note"]
+        claim = f"{ours} is {RELATIONS[row['verdict']]} {theirs}: {ratio}"
+    return f"With {caption(group)}, {claim}." if caption(group) else f"T{claim[1:]}."

@@ -1,0 +1,67 @@
+"""Which setting matters most."""
+
+import math
+from collections import defaultdict
+from statistics import fmean, variance
+from typing import NamedTuple
+
+from scipy.special import fdtrc
+
+from benchlib.core.settings import caption
+from benchlib.core.stats import ALPHA
+from benchlib.report.findings import Findings
+from benchlib.report.wording import figure, quantity
+
+
+class Influence(NamedTuple):
+    """The largest value over the smallest when only this axis changes: typical, least and most over the others."""
+
+    axis: str
+    factor: float
+    least: float
+    most: float
+    is_beyond_noise: bool
+
+
+def influences(findings: Findings) -> list[Influence]:
+    """The strongest first."""
+    if len(findings.varied) < 2 or findings.manifest["smoke"] or findings.manifest["tuning"]:
+        return []
+    found = filter(None, (_influence(findings, axis) for axis in findings.varied))
+    return sorted(found, key=lambda each: (not each.is_beyond_noise, -each.factor))
+
+
+def most_influence(findings: Findings) -> list[str]:
+    if len(found := influences(findings)) < 2 or not found[0].is_beyond_noise:
+        return []
+    first, second = found[:2]
+    other = f"{figure(second.factor)} for {second.axis}" if second.is_beyond_noise else "only noise for the others"
+    change = f"changing it alone moves the {quantity(findings)} by a factor of {figure(first.factor)}"
+    return [f"{first.axis} matters most: {change}, against {other}."]
+
+
+def _influence(findings: Findings, axis: str) -> Influence | None:
+    alike = defaultdict(list)
+    for result in (each for each in findings.results if each.is_ranked):
+        values = findings.trial_values(result).values()
+        if len(values) > 1 and min(values) > 0:
+            others = caption({name: text for name, text in result.labels.items() if name != axis})
+            alike[others].append(list(map(math.log, values)))
+    if not (sets := [each for each in alike.values() if len(each) > 1]):
+        return None
+    swings = [max(map(fmean, each)) - min(map(fmean, each)) for each in sets]
+    factor, least, most = map(math.exp, (fmean(swings), min(swings), max(swings)))
+    return Influence(axis, factor, least, most, _chance_of_noise(sets) < ALPHA / len(findings.varied))
+
+
+def _chance_of_noise(sets: list[list[list[float]]]) -> float:
+    """An F test of the cells within each set, against the trials within each cell."""
+    between = within = 0.0
+    for cells in sets:
+        centre = fmean(value for cell in cells for value in cell)
+        between += sum(len(cell) * (fmean(cell) - centre) ** 2 for cell in cells)
+        within += sum((len(cell) - 1) * variance(cell) for cell in cells)
+    if not within:
+        return float(not between)
+    among, inside = sum(len(cells) - 1 for cells in sets), sum(len(cell) - 1 for cells in sets for cell in cells)
+    return float(fdtrc(among, inside, between / among / (within / inside)))

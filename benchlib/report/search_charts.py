@@ -1,0 +1,41 @@
+"""A chart of what a search tried."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+from benchlib.core.settings import caption
+from benchlib.report.charts import finish
+from benchlib.report.findings import Findings
+from benchlib.report.learning_charts import by_configuration
+from benchlib.report.wording import unit
+
+
+def search_charts(findings: Findings) -> Iterator[tuple[dict[str, Any], str]]:
+    if not (tuning := findings.manifest["tuning"]):
+        return
+    rows = [
+        {"tried": caption(labels), "stage": int(row["round"]), "value": float(row["value"])}
+        | {"configuration": caption({a: text for a, text in labels.items() if a not in tuning["default"]}) or "trial"}
+        for labels, row in findings.earlier
+        if row["value"] and row["status"] == "ok" and row["stage"] == "search"
+    ]
+    if rows:
+        points = pd.DataFrame(rows)
+        dots = (
+            alt.Chart(points)
+            .mark_point(filled=True, size=60)
+            .encode(
+                x=alt.X("stage:O", title="stage of the search", axis=alt.Axis(labelAngle=0)),
+                y=alt.Y("value:Q", title=unit(findings)),
+                xOffset="configuration:N",
+                tooltip=["tried:N", alt.Tooltip("value:Q", format=",.4~g")],
+                **by_configuration(list(points["configuration"])),
+            )
+        )
+        yield (
+            finish([dots], 220),
+            "Each dot is one trial of the search. These choose the winner, and count in no result.",
+        )

@@ -1,0 +1,75 @@
+"""The headline metric in the chart that suits the axes: lines over a number, and heat maps over two."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+from benchlib.core.settings import caption
+from benchlib.report.charts import ROW_HEIGHT, finish, name_of
+from benchlib.report.findings import Findings
+from benchlib.report.sweeps import Chart, lines, point
+from benchlib.report.wording import figure, span, unit
+from benchlib.spec.values import number
+
+_MOST_LINES, _MOST_MAPS, _MOST_LABELLED = 16, 6, 14
+
+
+def surface_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
+    """Each with its caption."""
+    levels = {axis: {each.labels[axis] for each in findings.results} for axis in findings.varied}
+    numeric = [axis for axis, texts in levels.items() if None not in map(number, texts) and axis != "seed"]
+    numeric.sort(key=lambda axis: -len(levels[axis]))
+    title = f"{unit(findings)} ({findings.better} is better)"
+    if len(numeric) > 1:
+        yield from _maps(findings, numeric[0], numeric[1], title)
+    if numeric and len(levels[numeric[0]]) > 2:
+        rows = [point(findings, each, each.row, numeric[0], 1) for each in findings.results if each.is_ranked]
+        if len({row["configuration"] for row in rows}) < min(len(rows), _MOST_LINES + 1):
+            text = f"Typical {unit(findings)} by {numeric[0]}, with 95% intervals."
+            yield lines(pd.DataFrame(rows), numeric[0], title), text
+
+
+def _maps(findings: Findings, across: str, down: str, title: str) -> Iterator[tuple[Chart, str]]:
+    maps: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for each in (result for result in findings.results if result.is_ranked):
+        others = caption({axis: each.labels[axis] for axis in findings.varied if axis not in (across, down)})
+        maps[others].append(
+            {"across": each.labels[across], "down": each.labels[down], "result": name_of(findings, each)}
+            | {"value": each.number("value"), "shown": figure(each.row["value"])}
+            | {"interval": span(each.row["low"], each.row["high"])}
+        )
+    values = [row["value"] for rows in maps.values() for row in rows]
+    for others, rows in list(maps.items())[:_MOST_MAPS]:
+        # One scale for all, so that a shade means the same in each.
+        ends = [min(values), max(values)] if findings.better == "higher" else [max(values), min(values)]
+        text = (
+            f"{f'With {others}: t' if others else 'T'}ypical {title}. Darker is better, and an empty cell has no value."
+        )
+        more = f" These are {_MOST_MAPS} of {len(maps)} maps." if len(maps) > _MOST_MAPS else ""
+        yield _map(pd.DataFrame(rows), across, down, ends), text + more
+
+
+def _map(cells: pd.DataFrame, across: str, down: str, ends: list[Any]) -> Chart:
+    worst, best = ends
+    measure = math.log if min(ends) > 0 else float
+    cells["shade"] = [
+        (measure(each) - measure(worst)) / ((measure(best) - measure(worst)) or 1) for each in cells.value
+    ]
+    x_order, y_order = (sorted(set(cells[side]), key=lambda text: number(text) or 0) for side in ("across", "down"))
+    base = alt.Chart(cells).encode(
+        x=alt.X("across:O", title=across, sort=x_order, axis=alt.Axis(labelAngle=0, labelOverlap=True)),
+        y=alt.Y("down:O", title=down, sort=y_order),
+    )
+    colour = alt.Color("shade:Q", scale=alt.Scale(domain=[0, 1], scheme="blues"), legend=None)
+    tooltip = [alt.Tooltip("result:N", title="configuration"), alt.Tooltip("shown:N", title="value"), "interval:N"]
+    ink = alt.when(alt.datum.shade > 0.6).then(alt.value("white")).otherwise(alt.value("#1b1b1b"))
+    size = 12 if len(x_order) <= _MOST_LABELLED else 8
+    layers = [
+        base.mark_rect().encode(color=colour, tooltip=tooltip),
+        base.mark_text(aria=False, fontSize=size).encode(text="shown:N", color=ink, tooltip=tooltip),
+    ]
+    return finish(layers, alt.Step(ROW_HEIGHT))

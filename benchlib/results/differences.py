@@ -1,0 +1,129 @@
+"""Two folders' results against each other. They shared no rounds, so every comparison is unpaired."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from benchlib.core.contracts import FAILED, Metric, Refusal
+from benchlib.core.settings import caption, digest, label
+from benchlib.results.gates import gate_failure
+from benchlib.results.measured import Measured
+from benchlib.results.summary import UNPAIRED, Row, summarise
+from benchlib.results.tables import load_measured
+from benchlib.spec.model import Comparison, Watch
+from benchlib.support.files import read_json
+from benchlib.support.records import hardware_of
+from benchlib.support.store import Store
+
+_SIDES = ("old", "new")
+
+
+@dataclass
+class Change:
+    """One metric of one configuration."""
+
+    configuration: str
+    better: str
+    old: Row | None
+    new: Row
+
+
+@dataclass
+class SpecChanges:
+    name: str
+    headline: str
+    tolerance: float
+    changes: list[Change] = field(default_factory=list)
+    # What differs besides the results, as old and new.
+    differences: dict[str, tuple[str, str]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    gate: str | None = None
+
+
+def spec_changes(name: str, stores: list[Store], asked: Comparison, tolerance: float | None) -> SpecChanges:
+    """The tolerance and the watched metrics are the new spec's, with those that were asked for."""
+    manifests = [read_json(store.manifest(name)) for store in stores]
+    for store, manifest in zip(stores, manifests, strict=True):
+        if manifest["smoke"]:
+            raise Refusal(f"{store.summary_csv(name)}: these are a smoke run's numbers; run the spec without --smoke")
+    headline, written = Metric(*manifests[1]["headline"]), manifests[1]["comparison"]
+    own = Comparison.from_json(written) if written else asked
+    tolerance = own.tolerance if tolerance is None else tolerance
+    watched = {each.metric: each._replace(tolerance=tolerance) for each in asked.watch}
+    watched |= {each.metric: each for each in own.watch if own is not asked}
+    found = SpecChanges(name, headline.name, tolerance)
+    sides = [_by_labels(manifest, store) for manifest, store in zip(manifests, stores, strict=True)]
+    shared = [key for key in sides[1] if key in sides[0]]
+    if manifests[0]["headline"] != manifests[1]["headline"]:
+        found.notes.append(f"the metric was {manifests[0]['headline'][0]}, and is now another, or is read another way")
+        shared = []
+    for side, own_side in zip(_SIDES, sides, strict=True):
+        found.notes += [f"only {side} has {_name(each)}" for key, (_, each) in own_side.items() if key not in shared]
+    pairs = [(sides[0][key], sides[1][key]) for key in shared]
+    found.differences = _differences(pairs)
+    if any({one["finished"] for one in a.records} & {one["finished"] for one in b.records} for (_, a), (_, b) in pairs):
+        found.notes.append("both sides hold some of the very same trials, so those were not measured twice")
+    if pairs and all(a.code and a.imported == b.imported for (_, a), (_, b) in pairs):
+        found.notes.append("both sides imported the same code")
+    comparison = Comparison("side", "old", tolerance, asked.fail_if, list(watched.values()))
+    _compare(found, [(a, b) for (_, a), (_, b) in pairs], headline, comparison)
+    return found
+
+
+def _by_labels(manifest: dict[str, Any], store: Store) -> dict[str, tuple[dict[str, Any], Measured]]:
+    measured, _ = load_measured(manifest, store)
+    return {digest(each.labels): (one, each) for one, each in zip(manifest["configurations"], measured, strict=True)}
+
+
+def _name(each: Measured) -> str:
+    return caption(each.labels) or "the one configuration"
+
+
+def _compare(
+    found: SpecChanges, pairs: list[tuple[Measured, Measured]], headline: Metric, comparison: Comparison
+) -> None:
+    sided = [
+        replace(each, key=f"{side} {place}", labels={"side": side}, group={"pair": str(place)}, origin=side)
+        for place, pair in enumerate(pairs)
+        for side, each in zip(_SIDES, pair, strict=True)
+    ]
+    summary = summarise(sided, headline, comparison)
+    rows = {(row.configuration, row.metric): row for row in summary.rows}
+    judged = {each.metric: each for each in [Watch(*headline, comparison.tolerance), *comparison.watch]}
+    for place, (_, new) in enumerate(pairs):
+        for metric, better, _ in judged.values():
+            row = rows.get((f"new {place}", metric)) or Row("", metric, 0, notes=["it was not measured"])
+            row.notes = [note for note in row.notes if note != UNPAIRED]
+            found.changes.append(Change(_name(new), better, rows.get((f"old {place}", metric)), row))
+    found.gate = gate_failure(summary, headline.name, comparison)
+    # A configuration that now crashes has no verdict, and must not slip through for that.
+    broken = sum(any(record["status"] in FAILED for record in new.records) for _, new in pairs)
+    if comparison.fail_if and broken:
+        found.gate = found.gate or f"the gate tripped: trials failed in {broken} of the new configurations"
+
+
+def _differences(pairs: list[Any]) -> dict[str, tuple[str, str]]:
+    seen: dict[str, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
+    for pair in pairs:
+        old, new = (_circumstances(*side) for side in pair)
+        for name in (name for name in {**old, **new} if old.get(name) != new.get(name)):
+            for texts, side in zip(seen[name], (old, new), strict=True):
+                texts.add(side.get(name) or "none")
+    return {name: (", ".join(sorted(old)), ", ".join(sorted(new))) for name, (old, new) in seen.items()}
+
+
+def _circumstances(described: dict[str, Any], each: Measured) -> dict[str, str]:
+    identity, records = described["identity"], each.records
+    met = {
+        "hardware": map(hardware_of, records),
+        "host": (record["machine"]["host"] for record in records),
+        "system": (record["machine"]["system"] for record in records),
+        "benchlib": (record["benchlib"] for record in records),
+    }
+    found = {name: ", ".join(sorted(set(texts))) for name, texts in met.items()}
+    found |= {f"version of {name}": label(version) for name, version in identity["libraries"].items()}
+    found |= {f"setting {name}": label(value) for name, value in identity["settings"].items()}
+    found |= {f"variable {name}": value for name, value in identity["environment"].items()}
+    found |= {f"content of {name}": content[:8] for name, content in (records[0]["files"] | identity["files"]).items()}
+    found |= {"benchlib's measuring code": identity["code"][:8]}
+    return found | {part: digest(identity[part])[:8] for part in ("data", "held_out", "storage") if part in identity}

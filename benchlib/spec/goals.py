@@ -1,0 +1,113 @@
+"""The parts of a spec that ask for a decision: `tune`, and the precision and the watched metrics of `compare`."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from benchlib.core.options import Option
+from benchlib.core.settings import caption, digest, label
+from benchlib.spec import schema
+from benchlib.spec.document import Place, Problems
+from benchlib.spec.model import PILOT_ROUNDS, TUNING, Comparison, Configuration, Tuning, Watch
+from benchlib.spec.values import known_spelling, number, suggestion
+
+_DIRECTIONS = {
+    "higher": re.compile(r"per_s$|^(tflops|accuracy|f1|exact_match|shuffle_quality)$|utilisation$"),
+    "lower": re.compile(r"(^|_)(bytes|seconds|ms|joules|watts|cost|loss|memory)(_|$)"),
+}
+_FEWEST_TO_SEARCH, _MOST_TO_SEARCH, _MOST_CELLS = 2, 1000, 5000
+_SMALL_SEARCH = 12
+_USUAL_MOST_ROUNDS = 100
+
+
+def better_of(metric: str) -> str | None:
+    """Units are in the names."""
+    return next((better for better, pattern in _DIRECTIONS.items() if pattern.search(metric.lower())), None)
+
+
+def watches(written: list[str] | dict[str, Any], tolerance: float, place: Place, problems: Problems) -> list[Watch]:
+    found = []
+    for metric, options in ({name: {} for name in written} if isinstance(written, list) else written).items():
+        if better := options.get("better") or better_of(metric):
+            found.append(Watch(metric, better, options.get("tolerance", tolerance)))
+        else:
+            fix = f"write watch: {{{metric}: {{better: lower}}}}, or higher"
+            problems.add(place, f"the name `{metric}` does not say which way is better; {fix}")
+    return found
+
+
+def most_rounds(budget: int | None, per_round: int, repeats: int, place: Place, problems: Problems) -> int:
+    """The fresh rounds that a precision goal's budget allows."""
+    least = per_round * (PILOT_ROUNDS + repeats)
+    if budget is None:
+        return max(min(_USUAL_MOST_ROUNDS, schema.MOST_TRIALS // per_round), repeats)
+    if budget < least:
+        need = f"{PILOT_ROUNDS} pilot rounds and {repeats} fresh ones take {least} trials"
+        problems.add(place, f"compare.budget is {budget} trials, and {need}; raise it")
+    return budget // per_round - PILOT_ROUNDS
+
+
+class TuneReader:
+    def __init__(self, configurations: list[Configuration], place: Place, problems: Problems) -> None:
+        self._configurations, self._place, self._problems = configurations, place, problems
+        self._known = list(configurations[0].labels)
+
+    def read(
+        self, tune: dict[str, Any], compared: Comparison | None, options: Mapping[str, Option], repeats: int
+    ) -> Tuning:
+        others = [axis for axis in self._known if not (compared and axis == compared.axis)]
+        axes = list(dict.fromkeys(self._axis(name, "tune.axes", others) for name in tune["axes"]))
+        rest = [axis for axis in self._known if axis not in axes]
+        carry = self._axis(tune["carry"], "tune.carry", rest) if "carry" in tune else None
+        named = {self._axis(name, "tune.default", axes): text for name, text in tune.get("default", {}).items()}
+        if TUNING in self._configurations[0].settings:
+            self._refuse(f"a tuned spec's tables have a column `{TUNING}`; give your setting another name")
+        if compared and carry == compared.axis:
+            self._refuse(f"`{carry}` is compared, so it cannot also carry settings; leave `compare` out")
+        default = {axis: self._default(axis, named.get(axis), options.get(axis)) for axis in axes}
+        tuning = Tuning(default, 0, carry)
+        groups = Counter(digest(tuning.group_of(each)) for each in self._configurations)
+        with_default = {digest(tuning.group_of(each)) for each in self._configurations if tuning.is_default(each)}
+        for each in self._configurations:
+            if digest(group := tuning.group_of(each)) not in with_default:
+                where = f" with {caption(group)}" if group else ""
+                self._refuse(f"the default, {caption(default)}, is no cell{where}; name one under tune.default")
+        if (cells := max(groups.values())) > _MOST_CELLS:
+            self._refuse(f"this would search {cells:,} cells, and the limit is {_MOST_CELLS:,}; list fewer values")
+        finalists = tuning.finalists(self._configurations)
+        tuning.searched = self._share(tune.get("budget"), len(groups), finalists * repeats, cells, repeats)
+        return tuning
+
+    def _refuse(self, message: str) -> None:
+        self._problems.add(self._place, message)
+        raise self._problems.refusal()
+
+    def _axis(self, written: str, key: str, allowed: list[str]) -> str:
+        if (axis := known_spelling(written, self._known)) not in allowed:
+            why = "has another part to play in this spec" if axis in self._known else "is not an axis of the matrix"
+            fix = suggestion(axis, allowed) if allowed else "list the values to search under `matrix`"
+            self._refuse(f"`{written}` in {key} {why}; {fix}")
+        return axis
+
+    def _default(self, axis: str, named: str | None, option: Option | None) -> str:
+        values = list(dict.fromkeys(each.labels[axis] for each in self._configurations))
+        wanted = label(option and option.default) if named is None else named
+        alike = (value for value in values if number(value) is not None and number(value) == number(wanted))
+        found = known_spelling(next(alike, wanted), values)
+        if named is not None and found not in values:
+            self._refuse(f"the default `{named}` is not a value of {axis}; {suggestion(named, values)}")
+        return found if found in values else values[0]
+
+    def _share(self, budget: int | None, groups: int, fresh: int, cells: int, repeats: int) -> int:
+        """The trials that each group's search may take."""
+        if budget is None:
+            quarter = math.floor(len(self._configurations) * repeats / 4)
+            return min(max((quarter - fresh) // groups, _SMALL_SEARCH), _MOST_TO_SEARCH)
+        least = fresh + groups * min(cells, _FEWEST_TO_SEARCH)
+        if budget < least:
+            self._refuse(f"tune.budget is {budget} trials, and the fresh rounds take {fresh}; make it {least} or more")
+        if (share := (budget - fresh) // groups) > _MOST_TO_SEARCH:
+            self._refuse(f"a search is limited to {_MOST_TO_SEARCH:,} trials; lower tune.budget")
+        return share

@@ -1,0 +1,78 @@
+"""What a round job and a table job are told."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import benchlib
+from benchlib.core.settings import digest, label
+from benchlib.plan.history import INTERRUPTED
+from benchlib.plan.model import Course, Entry, Round
+from benchlib.support.files import hash_file, walk
+
+
+def round_order(each: Round) -> list[dict[str, Any]]:
+    order = []
+    for position, (entry, trial) in enumerate(each.trials, 1):
+        identity = entry.identity
+        # The same seed for all of a round, so that rivals see the same luck; another for each round.
+        seed = int(digest([identity.task.settings["seed"], trial.repeat, *filter(None, [entry.stage])])[:7], 16)
+        facts = {
+            "trial": trial.key,
+            "attempt": trial.attempt,
+            "round": each.key,
+            "repeat": trial.repeat,
+            "position": position,
+            "job": each.name,
+            "interrupted": trial.reason == INTERRUPTED,
+            "versions": identity.parts["libraries"],
+            "identity": identity.parts,
+        }
+        order.append({"task": asdict(replace(identity.task, seed=seed)), "facts": facts})
+    return order
+
+
+def table_order(course: Course) -> dict[str, Any]:
+    spec = course.entries[0].spec
+    return {
+        "name": spec.name,
+        "kind": spec.kind,
+        "smoke": spec.smoke,
+        "repeats": len(course.entries[0].trials),
+        "file": spec.path.name,
+        "text": spec.text,
+        "assignments": spec.assignments,
+        "headline": spec.headline,
+        "comparison": spec.comparison and asdict(spec.comparison),
+        "tuning": spec.tuning and asdict(spec.tuning) | {"cells": len(course.grid)},
+        "code": code_of("results", "core"),
+        "configurations": list(map(_described, course.entries)),
+        "earlier": [
+            {
+                "stage": entry.stage,
+                "labels": entry.configuration.labels,
+                "records": [each.name for each in entry.trials],
+            }
+            for entry in course.earlier
+        ],
+    }
+
+
+def _described(entry: Entry) -> dict[str, Any]:
+    labels, settings = entry.configuration.labels, entry.configuration.settings
+    shown = {name: label(settings[name]) for name in sorted(settings) if settings[name] is not None}
+    return {
+        "key": entry.identity.key,
+        "labels": labels,
+        "group": entry.configuration.group,
+        "settings": labels | shown,  # the axes come first
+        "choice": entry.configuration.choice,
+        "identity": entry.identity.parts,
+        "code": entry.identity.code,
+        "records": [trial.name for trial in entry.trials],
+    }
+
+
+def code_of(*packages: str) -> list[str]:
+    root = Path(benchlib.__file__).parent
+    return [hash_file(path) for package in packages for path in walk(root / package)]

@@ -1,0 +1,85 @@
+"""How often a gate with 2% tolerance trips, on identical code and on a regression of 10%.
+
+python -m benchmarks.gates           simulated timings
+python -m benchmarks.gates --real    processes that sleep, with the machine's noise on top of the planted one
+"""
+
+import math
+import random
+import sys
+import tempfile
+from pathlib import Path
+from statistics import fmean
+
+from benchlib.plan.planner import make_plan
+from benchlib.results.gates import gate_failure
+from benchlib.results.tables import write_tables
+from benchlib.run.round import run_round
+from benchlib.spec.load import load_specs
+from benchlib.support.files import read_json, write_text
+from benchlib.support.store import Store
+from benchlib.workflow.orders import round_order, table_order
+from benchmarks.simulation import grid_of, simulate
+
+PRECISION = 0.035
+# The noise, and the precision goal.
+CASES = [(0.03, None), (0.1, None), (0.1, PRECISION)]
+SLEEPER = """
+import math, random, sys, time
+side, slowdown, noise = sys.argv[1:]
+started = time.perf_counter()
+time.sleep(0.02 * (float(slowdown) if side == "new" else 1) * math.exp(random.gauss(0, float(noise))))
+print('{"work_seconds": %r}' % (time.perf_counter() - started))
+"""
+
+
+def spec_text(noise: float, precision: float | None, slowdown: float) -> str:
+    goal = f", precision: {precision}" if precision else ""
+    return f"""
+kind: command
+command: [{sys.executable}, -S, sleeper.py, "{{side}}", "{slowdown}", "{noise}"]
+matrix: {{side: [old, new]}}
+compare: {{axis: side, fail_if: slower, tolerance: 0.02{goal}}}
+"""
+
+
+def simulated(noise: float, precision: float | None, slowdown: float, runs: int) -> tuple[float, float]:
+    """The share of runs that trip, and their mean number of rounds."""
+    grid, luck = grid_of(spec_text(noise, precision, slowdown)), random.Random(f"{noise} {slowdown}")
+
+    def draw(labels: dict[str, str]) -> float:
+        return (slowdown if labels["side"] == "new" else 1) * math.exp(luck.gauss(0, noise))
+
+    outcomes = [simulate(grid, seed, draw) for seed in range(runs)]
+    tripped = fmean(bool(gate_failure(summary, "seconds", grid[0].spec.comparison)) for _, summary in outcomes)
+    return tripped, fmean(len(course.entries[0].trials) for course, _ in outcomes)
+
+
+def real(noise: float, precision: float | None, slowdown: float, runs: int) -> tuple[float, float]:
+    manifests = []
+    for _ in range(runs):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "sleeper.py").write_text(SLEEPER)
+            metric = "metric: {name: work_seconds, better: lower}"
+            Path(folder, "gate.yaml").write_text(spec_text(noise, precision, slowdown) + metric)
+            manifests.append(_run_jobs(Path(folder, "gate.yaml"), Store(Path(folder))))
+    assert not any(each["failed"] for each in manifests)
+    return fmean(bool(each["gate"]) for each in manifests), fmean(each["repeats"] for each in manifests)
+
+
+def _run_jobs(path: Path, store: Store) -> dict:
+    """The jobs' own code, one after the other: starting Snakemake for each of these runs would take hours."""
+    write_text(store.progress, "")
+    while (plan := make_plan(load_specs([path]), store)).rounds:
+        for each in plan.rounds:
+            run_round(round_order(each), store)
+    write_tables(table_order(plan.courses["gate"]), store)
+    return read_json(store.manifest("gate"))
+
+
+if __name__ == "__main__":
+    rates, count = (real, 20) if "--real" in sys.argv else (simulated, 2000)
+    print(f"| noise | precision | rounds | catches 10% | trips on identical code | ({count} runs each)")
+    for level, goal in CASES:
+        (caught, rounds), (false_alarms, _) = (rates(level, goal, factor, count) for factor in (1.1, 1))
+        print(f"| {level:.0%} | {goal or 'none'} | {rounds:.0f} | {caught:.1%} | {false_alarms:.1%} |", flush=True)

@@ -1,0 +1,49 @@
+"""A spec's search, pilot, rounds and summary as benchlib does them, with drawn values in place of trials."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from benchlib.plan import stages
+from benchlib.plan.model import Course, Entry, Trial
+from benchlib.plan.planner import make_plan
+from benchlib.results.measured import Measured
+from benchlib.results.summary import Summary, summarise
+from benchlib.spec.load import load_specs
+from benchlib.support.store import Store
+
+NOTHING_TO_NOTE = {"caveats": [], "observed": {}, "unmeasured": {}, "measured_once": [], "at_least": {}}
+
+
+def grid_of(text: str) -> list[Entry]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "spec.yaml")
+        path.write_text(text)
+        return make_plan(load_specs([path]), Store(Path(folder))).courses["spec"].grid
+
+
+def simulate(grid: list[Entry], seed: int, draw: Callable[[dict[str, str]], float]) -> tuple[Course, Summary]:
+    """`draw` gives one trial's seconds, from its labels."""
+
+    def add_rounds(rivals: list[Entry], repeats: range) -> None:
+        for repeat in repeats:
+            for entry in rivals:
+                seconds = draw(entry.configuration.labels | entry.configuration.choice)
+                record = {"kind": "command", "status": "ok", "repeat": repeat, "attempt": 1} | NOTHING_TO_NOTE
+                entry.trials.append(Trial("", 1, repeat, record | {"metrics": {"seconds": seconds}}, None))
+
+    def seeded(entry: Entry) -> Entry:
+        settings = entry.configuration.settings | {"seed": seed}
+        return replace(entry, configuration=replace(entry.configuration, settings=settings), trials=[])
+
+    course, spec = stages.follow(list(map(seeded, grid)), add_rounds), grid[0].spec
+    measured = [
+        Measured(str(place), each.configuration.labels, each.configuration.group, [one.record for one in each.trials])
+        for place, each in enumerate(course.entries)
+    ]
+    return course, summarise(measured, spec.headline, spec.comparison)
+
+
+def trials_of(course: Course) -> int:
+    return sum(len(entry.trials) for entry in course.planned)

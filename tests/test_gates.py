@@ -1,0 +1,127 @@
+"""Gates, precision goals and `benchlib compare`, on commands whose figures are planted."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from benchmarks.gates import PRECISION, simulated
+
+WORK = """
+    import json, os
+    import library
+    print(json.dumps({"work_seconds": library.SECONDS * (1 + os.getpid() % 5 / 1000), "heap_bytes": library.BYTES}))
+"""
+SPEC = """
+    kind: command
+    command: [python, work.py]
+    metric: {name: work_seconds, better: lower}
+    repeats: 3
+"""
+
+
+def library(project, folder, seconds, size=100):
+    project.write("work.py", WORK)
+    project.write(f"{folder}/library.py", f"SECONDS, BYTES = {seconds}, {size}\n")
+
+
+def test_a_gate_sets_two_commits_in_shared_rounds_and_watches_memory(project):
+    def git(*words):
+        subprocess.run(
+            ["git", "-c", "user.name=ci", "-c", "user.email=ci@localhost", *words], cwd=project.folder, check=True
+        )
+
+    library(project, "src", 1)
+    gate = "compare: {axis: source, fail_if: slower, watch: [heap_bytes]}"
+    project.write("spec.yaml", f"{SPEC}    matrix: {{source: [.base/src, src]}}\n    {gate}")
+    for command in ("init -q", "add .", "commit -qm base", "worktree add -q --detach .base HEAD"):
+        git(*command.split())
+    same = project.run()
+    assert "The gate passed." in same and "both sides imported the same code" in same
+    assert "The smallest regression that this run would catch 19 times in 20 is" in same
+
+    library(project, "src", 1, size=150)
+    grown = project.run(status=1)
+    assert "The gate tripped: 1 worse in heap_bytes." in grown and "the same code" not in grown
+    row = project.headline("heap_bytes", "source")["src"]
+    assert (float(row["ratio"]), row["verdict"]) == (pytest.approx(1.5), "slower")
+
+
+def test_a_watched_metric_that_nobody_measured_fails_the_gate(project):
+    gate = "compare: {axis: n, fail_if: slower, tolerance: 0.9, watch: [gpu_memory_bytes]}"
+    project.write(
+        "spec.yaml", f"kind: command\ncommand: [sleep, '{{n}}']\nmatrix: {{n: [0.05, 0.04]}}\nrepeats: 3\n{gate}"
+    )
+    assert "compared nothing in gpu_memory_bytes" in project.run(status=1)
+
+
+def test_a_pilot_fixes_the_rounds_and_counts_in_no_result(project):
+    project.write(
+        "noisy.sh",
+        """
+        # The new side is 8% off, up and down in turn.
+        [ $1 = old ] && echo '{"ms": 100}' && exit
+        echo >> "$COUNTER"
+        [ $(($(wc -l < "$COUNTER") % 2)) = 0 ] && echo '{"ms": 108}' || echo '{"ms": 92.6}'
+        """,
+    )
+    project.write(
+        "spec.yaml",
+        f"""
+        kind: command
+        command: [sh, noisy.sh, "{{side}}"]
+        env: {{COUNTER: {project.folder}/counter}}
+        metric: {{name: ms, better: lower}}
+        matrix: {{side: [old, new]}}
+        repeats: 3
+        compare: {{axis: side, precision: 0.15}}
+        """,
+    )
+    output, row = project.run(), project.headline("ms", "side")["new"]
+    # Logs that spread by 0.084 in five rounds may truly spread by 0.131, and then six rounds give ±15%.
+    assert (len(project.table("search")), row["n"], row["verdict"]) == (10, "6", "inconclusive")
+    assert "A pilot called for 6 fresh rounds" in output and "meets the goal" in output
+    assert 100 < int(row["repeats_needed"]) < 200 and "To settle the inconclusive result would take about" in output
+    assert project.plan()["to_run"] == 0
+
+
+@pytest.mark.parametrize(("noise", "precision"), [(0.03, None), (0.1, PRECISION)])
+def test_a_gate_catches_a_tenth_and_spares_identical_code(noise, precision):
+    assert simulated(noise, precision, 1.1, 200)[0] >= 0.95
+    assert simulated(noise, precision, 1.0, 200)[0] <= 0.05
+
+
+class TestCompare:
+    @pytest.fixture(scope="class")
+    def runs(self, shared_project):
+        shared_project.write("spec.yaml", SPEC + "    source: src")
+        library(shared_project, "src", 1)
+        shared_project.run("spec.yaml", "-d", "old")
+        library(shared_project, "src", 1.25, size=50)
+        shared_project.run("spec.yaml", "-d", "new", "--set", "env.NOTE=a|b @c")
+        return shared_project
+
+    def test_json_has_the_planted_ratios_and_what_differs(self, runs):
+        found = json.loads(runs.quick("compare", "old", "new", "--json", "--watch", "heap_bytes"))
+        time, memory = found["specs"]["spec"]["comparisons"]
+        assert (time["ratio"]["value"], time["verdict"]) == (pytest.approx(1.25, rel=0.005), "slower")
+        assert (memory["ratio"]["value"], memory["verdict"]) == (pytest.approx(0.5), "faster")
+        assert found["paired"] is False
+        assert any("library.py" in name for name in found["specs"]["spec"]["differences"])
+
+    def test_its_gate_trips_one_way_only(self, runs):
+        assert "The gate tripped: 1 slower." in runs.quick("compare", "old", "new", "--fail-if", "slower", status=1)
+        assert "Unpaired" in runs.quick("compare", "new/results", "old/results/spec", "--fail-if", "slower")
+        runs.quick("compare", "old", "new", "--fail-if", "slower", "--tolerance", "0.5")
+
+    def test_markdown_keeps_words_as_text(self, runs):
+        text = runs.quick("compare", "old", "new", "--markdown")
+        assert "| slower |" in text and r"a\|b @&#8203;c" in text
+
+    def test_a_copy_is_no_second_measurement(self, runs):
+        shutil.copytree(runs.folder / "old" / "results", runs.folder / "kept")
+        assert "the very same trials" in runs.quick("compare", "kept", "old")
+
+    def test_a_folder_without_results_is_refused(self, runs):
+        assert "there are no results here" in runs.quick("compare", "src", "new", status=2)
