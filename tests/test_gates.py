@@ -44,16 +44,32 @@ def test_a_gate_sets_two_commits_in_shared_rounds_and_watches_memory(project):
     library(project, "src", 1, size=150)
     grown = project.run(status=1)
     assert "The gate tripped: 1 worse in heap_bytes." in grown and "the same code" not in grown
+    project.quick("export", "markdown", "spec.yaml", "-o", "reports")
+    assert (project.folder / "reports/spec.md").read_text().startswith("The gate tripped: 1 worse in heap_bytes.")
     row = project.headline("heap_bytes", "source")["src"]
     assert (float(row["ratio"]), row["verdict"]) == (pytest.approx(1.5), "slower")
 
 
-def test_a_watched_metric_that_nobody_measured_fails_the_gate(project):
-    gate = "compare: {axis: n, fail_if: slower, tolerance: 0.9, watch: [gpu_memory_bytes]}"
+def test_watched_metrics_that_are_zero_rates_or_missing(project):
     project.write(
-        "spec.yaml", f"kind: command\ncommand: [sleep, '{{n}}']\nmatrix: {{n: [0.05, 0.04]}}\nrepeats: 3\n{gate}"
+        "spec.yaml",
+        """
+        kind: command
+        command: [echo, '{"ms": 1, "misses": {n}, "bytes_per_second": 1{n}, "errors": 0}']
+        metric: {name: ms, better: lower}
+        matrix: {n: [0, 5]}
+        repeats: 3
+        compare:
+          axis: n
+          fail_if: slower
+          watch: {misses: {better: lower}, errors: {better: lower}, bytes_per_second: {}}
+        """,
     )
-    assert "compared nothing in gpu_memory_bytes" in project.run(status=1)
+    assert "The gate tripped: 1 worse in misses." in project.run(status=1)
+    verdicts = {row["metric"]: row["verdict"] for row in project.table("summary") if row["setting.n"] == "5"}
+    assert (verdicts["errors"], verdicts["bytes_per_second"]) == ("equivalent", "faster")
+    output = project.run("spec.yaml", "--set", "compare.watch=[gpu_memory_bytes]", status=1)
+    assert "compared nothing in gpu_memory_bytes" in output
 
 
 def test_a_pilot_fixes_the_rounds_and_counts_in_no_result(project):
@@ -82,7 +98,7 @@ def test_a_pilot_fixes_the_rounds_and_counts_in_no_result(project):
     # Logs that spread by 0.084 in five rounds may truly spread by 0.131, and then six rounds give ±15%.
     assert (len(project.table("search")), row["n"], row["verdict"]) == (10, "6", "inconclusive")
     assert "A pilot called for 6 fresh rounds" in output and "meets the goal" in output
-    assert 100 < int(row["repeats_needed"]) < 200 and "To settle the inconclusive result would take about" in output
+    assert 180 < int(row["repeats_needed"]) < 240 and "To settle the inconclusive result would take about" in output
     assert project.plan()["to_run"] == 0
 
 
@@ -92,36 +108,40 @@ def test_a_gate_catches_a_tenth_and_spares_identical_code(noise, precision):
     assert simulated(noise, precision, 1.0, 200)[0] <= 0.05
 
 
-class TestCompare:
-    @pytest.fixture(scope="class")
-    def runs(self, shared_project):
-        shared_project.write("spec.yaml", SPEC + "    source: src")
-        library(shared_project, "src", 1)
-        shared_project.run("spec.yaml", "-d", "old")
-        library(shared_project, "src", 1.25, size=50)
-        shared_project.run("spec.yaml", "-d", "new", "--set", "env.NOTE=a|b @c")
-        return shared_project
+@pytest.fixture(scope="module")
+def runs(shared_project):
+    shared_project.write("spec.yaml", SPEC + "    source: src")
+    library(shared_project, "src", 1)
+    shared_project.run("spec.yaml", "-d", "old")
+    library(shared_project, "src", 1.25, size=50)
+    shared_project.run("spec.yaml", "-d", "new", "--set", "env.NOTE=a|b @c")
+    return shared_project
 
-    def test_json_has_the_planted_ratios_and_what_differs(self, runs):
-        found = json.loads(runs.quick("compare", "old", "new", "--json", "--watch", "heap_bytes"))
-        time, memory = found["specs"]["spec"]["comparisons"]
-        assert (time["ratio"]["value"], time["verdict"]) == (pytest.approx(1.25, rel=0.005), "slower")
-        assert (memory["ratio"]["value"], memory["verdict"]) == (pytest.approx(0.5), "faster")
-        assert found["paired"] is False
-        assert any("library.py" in name for name in found["specs"]["spec"]["differences"])
 
-    def test_its_gate_trips_one_way_only(self, runs):
-        assert "The gate tripped: 1 slower." in runs.quick("compare", "old", "new", "--fail-if", "slower", status=1)
-        assert "Unpaired" in runs.quick("compare", "new/results", "old/results/spec", "--fail-if", "slower")
-        runs.quick("compare", "old", "new", "--fail-if", "slower", "--tolerance", "0.5")
+def test_compare_json_has_the_planted_ratios_and_what_differs(runs):
+    found = json.loads(runs.quick("compare", "old", "new", "--json", "--watch", "heap_bytes"))
+    time, memory = found["specs"]["spec"]["comparisons"]
+    assert (time["ratio"]["value"], time["verdict"]) == (pytest.approx(1.25, rel=0.005), "slower")
+    assert (memory["ratio"]["value"], memory["verdict"]) == (pytest.approx(0.5), "faster")
+    assert found["paired"] is False
+    assert any("library.py" in name for name in found["specs"]["spec"]["differences"])
 
-    def test_markdown_keeps_words_as_text(self, runs):
-        text = runs.quick("compare", "old", "new", "--markdown")
-        assert "| slower |" in text and r"a\|b @&#8203;c" in text
 
-    def test_a_copy_is_no_second_measurement(self, runs):
-        shutil.copytree(runs.folder / "old" / "results", runs.folder / "kept")
-        assert "the very same trials" in runs.quick("compare", "kept", "old")
+def test_compares_gate_trips_one_way_only(runs):
+    assert "The gate tripped: 1 slower." in runs.quick("compare", "old", "new", "--fail-if", "slower", status=1)
+    assert "Unpaired" in runs.quick("compare", "new/results", "old/results/spec", "--fail-if", "slower")
+    runs.quick("compare", "old", "new", "--fail-if", "slower", "--tolerance", "0.5")
 
-    def test_a_folder_without_results_is_refused(self, runs):
-        assert "there are no results here" in runs.quick("compare", "src", "new", status=2)
+
+def test_markdown_keeps_words_as_text(runs):
+    text = runs.quick("compare", "old", "new", "--markdown")
+    assert "| slower |" in text and r"a\|b @&#8203;c" in text
+
+
+def test_a_copy_is_no_second_measurement(runs):
+    shutil.copytree(runs.folder / "old" / "results", runs.folder / "kept")
+    assert "the very same trials" in runs.quick("compare", "kept", "old", "--fail-if", "slower", status=1)
+
+
+def test_a_folder_without_results_is_refused(runs):
+    assert "there are no results here" in runs.quick("compare", "src", "new", status=2)

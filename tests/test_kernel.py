@@ -64,6 +64,9 @@ def test_wrong_kernels_are_invalid(ran):
 def test_the_roofline(ran, rows):
     gemm = {name: float(rows["gemm"][name]) for name in ("flops_per_byte", "tflops", "peak_tflops", "utilisation")}
     assert gemm["flops_per_byte"] == pytest.approx(2 * 48 * 32 * 20 / (4 * (48 * 20 + 20 * 32 + 48 * 32)))
+    # An input's gradient reads the filters and the outputs' gradient, and is as large as the images.
+    moved = 4 * (4 * 2 * 15 + 3 * 4 * 25 + 3 * 2 * 9 * 12)
+    assert float(rows["convolution"]["flops"]) / float(rows["convolution"]["flops_per_byte"]) == pytest.approx(moved)
     assert gemm["utilisation"] == pytest.approx(gemm["tflops"] / gemm["peak_tflops"])
     assert 0.002 < gemm["peak_tflops"] < 0.5 and 0.5 < float(rows["gemm"]["peak_gb_per_s"]) < 200  # of one core
     assert rows["all-reduce"]["roofline_share"] == "" and rows["all-reduce"]["bus_gb_per_s"]

@@ -98,6 +98,8 @@ def test_rivals_are_compared_at_their_defaults_and_at_their_best(project):
     }
     assert "Use tool=fast, a=4" in output
     assert "too large" in output  # a cell that fails is reported, and cannot win
+    project.quick("clean", "--trials", "spec.yaml")
+    assert not project.records()
 
 
 @pytest.mark.parametrize(
@@ -116,6 +118,15 @@ def test_a_mistake_in_tune_is_named(project, tune, complaint):
     )
     output = project.quick("check", "spec.yaml", status=2)
     assert output.startswith("spec.yaml:5: ") and complaint in output
+
+
+@pytest.mark.parametrize(
+    ("axis", "complaint"),
+    [("batch_size", "changes how much work is timed"), ("threads", "add default: {threads: 1} to tune")],
+)
+def test_a_gain_that_would_mislead_is_refused(project, axis, complaint):
+    project.write("spec.yaml", f"kind: step\nmodel: fcn-r\nmatrix: {{{axis}: [1, 2]}}\ntune: {{axes: [{axis}]}}")
+    assert complaint in project.quick("check", "spec.yaml", status=2)
 
 
 @pytest.mark.parametrize("surface", ["bowl", "loader-like"])

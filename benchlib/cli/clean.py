@@ -7,7 +7,9 @@ from pathlib import Path
 
 from benchlib.cli.common import count, size, specs_of
 from benchlib.plan.planner import make_plan
+from benchlib.spec.model import Spec
 from benchlib.spec.targets import profile_targets
+from benchlib.support.files import read_cache
 from benchlib.support.records import RECORD_NAME
 from benchlib.support.store import EXTRA_SHEETS, Store
 from benchlib.workflow.lifetime import lock
@@ -51,5 +53,14 @@ def _of_specs(arguments: Namespace, store: Store) -> tuple[list[Path], list[Path
     entries = [entry for course in plan.courses.values() for entry in [*course.grid, *course.planned]]
     data = {Path(each.writing.data or "") for entry in entries for each in entry.identity.conversions}
     keys = {trial.key for entry in entries for trial in entry.trials}
+    keys |= {name.partition("-")[0] for spec in plan.specs for name in _staged_records(spec, store)}
     records = [path for path in _everything(store)[1] if path.name.partition("-")[0] in keys]
     return sorted(data), records, list(plan.courses)
+
+
+def _staged_records(spec: Spec, store: Store) -> list[str]:
+    """A plan ends at a search's first trial that is due again, and so misses the stages after it."""
+    manifest = read_cache(store.manifest(spec.name)) or {}
+    if [manifest.get(part) for part in ("text", "assignments", "smoke")] != [spec.text, spec.assignments, spec.smoke]:
+        return []
+    return [name for each in [*manifest["earlier"], *manifest["configurations"]] for name in each["records"]]

@@ -40,7 +40,9 @@ def main(arguments: Namespace) -> int:
     if not any(each.changes for each in specs):
         why = " ".join([*notes, *(f"In {each.name}, {note}." for each in specs for note in each.notes[:3])])
         if not arguments.fail_if:
-            raise Refusal(f"{arguments.new}: nothing here is also in {arguments.old}; run one spec in both. {why}")
+            raise Refusal(
+                f"{arguments.new}: nothing here can be set against {arguments.old}; measure one spec in each. {why}"
+            )
         gates = gates or ["the gate compared nothing"]
         notes += [] if specs else ["The gate compared nothing."]
     {"table": _print_table, "markdown": _print_markdown, "json": _print_json}[arguments.format](specs, notes, gates)

@@ -98,6 +98,10 @@ class Trainer(ABC):
     def peak_device_bytes(self) -> int:
         """On a GPU."""
 
+    @abstractmethod
+    def forget_device_peak(self) -> None:
+        """On a GPU, so that the workspaces tried while tuning do not count."""
+
 
 class Framework(Component, ABC):
     # It runs any torch module, with any optimizer and on several ranks; the others run described networks.
@@ -121,6 +125,9 @@ class Operation:
     reference: Callable[..., Any] | None = None
     # The standard deviation of each input's values. Default: 1.
     spreads: Sequence[float] = ()
+    # Inputs that the timed call never reads, and what weakens its time on a GPU.
+    unread: Sequence[int] = ()
+    gpu_caveats: Sequence[str] = ()
     # The positions of the matrices that lie transposed in memory.
     transposed: Sequence[int] = ()
     # A backward pass: the positions of the inputs whose gradients it gives.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from statistics import variance
 
-from scipy.special import chdtri, stdtrit
+import scipy  # it loads `special`, which is slow, on first use
 
 from benchlib.core.stats import FEWEST_FOR_VERDICT, Estimate
 
@@ -21,13 +21,17 @@ def detectable(ratio: Estimate, repeats: int, alpha: float, tolerance: float) ->
 def repeats_for_verdict(ratio: Estimate, repeats: int, alpha: float, tolerance: float) -> int | None:
     """To decide four times in five, were this ratio the true one. None beyond MOST_REPEATS."""
     spread, gap = _spread(ratio, repeats, alpha), abs(abs(math.log(ratio.value)) - math.log1p(tolerance))
-    return _fewest(lambda count: count > repeats and _margin(spread, count, alpha, _ADVICE_POWER) <= gap, MOST_REPEATS)
+    # Equivalence can fail at either bound.
+    wanted = (1 + _ADVICE_POWER) / 2 if abs(math.log(ratio.value)) < math.log1p(tolerance) else _ADVICE_POWER
+    return _fewest(lambda count: count > repeats and _margin(spread, count, alpha, wanted) <= gap, MOST_REPEATS)
 
 
 def repeats_for_precision(ratios: Sequence[float], precision: float, alpha: float, most: int) -> int | None:
     """From a pilot's ratios. A few rounds often understate the noise, so this takes an upper bound on it."""
     freedom = len(ratios) - 1
-    spread = math.sqrt(variance(map(math.log, ratios)) * freedom / float(chdtri(freedom, _PILOT_ASSURANCE)))
+    spread = math.sqrt(
+        variance(map(math.log, ratios)) * freedom / float(scipy.special.chdtri(freedom, _PILOT_ASSURANCE))
+    )
     return _fewest(lambda count: _margin(spread, count, alpha) <= math.log1p(precision), most)
 
 
@@ -38,7 +42,11 @@ def _spread(ratio: Estimate, repeats: int, alpha: float) -> float:
 
 
 def _margin(spread: float, repeats: int, alpha: float, power: float = 0.5) -> float:
-    return float(stdtrit(repeats - 1, 1 - alpha / 2) + stdtrit(repeats - 1, power)) * spread / math.sqrt(repeats)
+    return (
+        float(scipy.special.stdtrit(repeats - 1, 1 - alpha / 2) + scipy.special.stdtrit(repeats - 1, power))
+        * spread
+        / math.sqrt(repeats)
+    )
 
 
 def _fewest(suffices: Callable[[int], bool], most: int) -> int | None:

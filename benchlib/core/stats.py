@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean, linear_regression, variance
 from typing import NamedTuple
 
-from scipy.special import betaincinv, stdtrit
+import scipy  # it loads `special`, which is slow, on first use
 
 ALPHA = 0.05
 FEWEST_FOR_VERDICT = 3
@@ -57,8 +57,8 @@ def trend(places: Sequence[float], values: Sequence[float], alpha: float) -> Est
 
 def share(hits: int, tries: int) -> Estimate:
     """With Clopper and Pearson's interval."""
-    low = float(betaincinv(hits, tries - hits + 1, ALPHA / 2)) if hits else 0.0
-    high = float(betaincinv(hits + 1, tries - hits, 1 - ALPHA / 2)) if hits < tries else 1.0
+    low = float(scipy.special.betaincinv(hits, tries - hits + 1, ALPHA / 2)) if hits else 0.0
+    high = float(scipy.special.betaincinv(hits + 1, tries - hits, 1 - ALPHA / 2)) if hits < tries else 1.0
     return Estimate(hits / tries, low, high)
 
 
@@ -81,7 +81,7 @@ def verdict(ratio: Estimate, better: str, tolerance: float) -> str:
 
 
 def _t_interval(centre: float, squared_error: float, freedom: float, alpha: float) -> Estimate:
-    margin = float(stdtrit(freedom, 1 - alpha / 2)) * math.sqrt(squared_error)
+    margin = float(scipy.special.stdtrit(freedom, 1 - alpha / 2)) * math.sqrt(squared_error)
     return Estimate(centre, centre - margin, centre + margin)
 
 

@@ -111,8 +111,10 @@ class JaxTrainer(Trainer):
     def step(self, batch: Any) -> None:
         if self._job.trains:
             self._weights, self._velocities, self._last = self._step(self._weights, self._velocities, batch)
-        else:  # these do not depend on one another, so the last could end before the others
-            self._last = jax.block_until_ready(self._step(self._weights, *batch))
+            return
+        self._last = self._step(self._weights, *batch)
+        if self._device.platform == "cpu":  # with no stream to order them, the last could end before the others
+            self.wait()
 
     def wait(self) -> None:
         jax.block_until_ready((self._weights, self._last))
@@ -173,6 +175,9 @@ class JaxTrainer(Trainer):
         return read_profile(
             Path(folder), self._step.lower(self._weights, *arguments).compile().as_text(), self._job, steps
         )
+
+    def forget_device_peak(self) -> None:
+        """JAX has no way to."""
 
     def peak_device_bytes(self) -> int:
         return int(self._device.memory_stats()["peak_bytes_in_use"])

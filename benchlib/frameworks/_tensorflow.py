@@ -83,6 +83,8 @@ class TensorFlowTrainer(Trainer):
         if self._on_gpu and not cards:
             raise Unsupported(f"this TensorFlow sees no {device}; name a `python` that has tensorflow[and-cuda]")
         tf.config.set_visible_devices(cards, "GPU")
+        for card in cards:  # or it takes the whole card, and that would be the memory that it is seen to use
+            tf.config.experimental.set_memory_growth(card, True)
         self._job, self._port = job, TensorFlowPort(job)
         self._weights = {name: tf.Variable(array) for name, array in self._port.own_layout(job.weights())}
         trained = self._weights.items() if job.trains else ()
@@ -184,6 +186,9 @@ class TensorFlowTrainer(Trainer):
                         span = {"ts": start, "dur": event.duration_ps / 1e6, "pid": os.getpid(), "tid": line.id}
                         profile.events.append({"name": kind, "ph": "X", "args": {"layer": layer}} | span)
         return profile
+
+    def forget_device_peak(self) -> None:
+        tf.config.experimental.reset_memory_stats("GPU:0")
 
     def peak_device_bytes(self) -> int:
         return int(tf.config.experimental.get_memory_info("GPU:0")["peak"])

@@ -102,6 +102,9 @@ class TorchTrainer(Trainer):
         # Hooks would cut a compiled graph into pieces.
         return profiled(partial(self.step, batch), steps, None if self._compiles else self.module, self._on_gpu)
 
+    def forget_device_peak(self) -> None:
+        torch.cuda.reset_peak_memory_stats()
+
     def peak_device_bytes(self) -> int:
         return int(torch.cuda.max_memory_allocated())
 

@@ -44,7 +44,8 @@ class Convolution(Kernel):
         flops = 2 * options["n"] * places * math.prod(filters) * max(len(gradients), 1)
         function = partial(torch.nn.functional.conv2d, stride=stride, padding=pad)
         spreads = [1, math.prod(filters[1:]) ** -0.5]
-        return Operation(function, [images, filters], flops, spreads=spreads, gradients=gradients)
+        unread = gradients if len(gradients) == 1 else ()  # a factor's gradient needs only the other factor
+        return Operation(function, [images, filters], flops, spreads=spreads, gradients=gradients, unread=unread)
 
 
 COMPONENT = Convolution()

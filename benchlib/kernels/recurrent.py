@@ -35,7 +35,9 @@ class Recurrent(Kernel):
         shapes = [(steps, batch, hidden), (rows, hidden), (rows, hidden), (rows,), (rows,)]
         gradients = range(len(shapes)) if direction == "backward" else ()
         flops = 4 * rows * hidden * batch * steps * (2 if gradients else 1)
-        return Operation(function, shapes, flops, spreads=[1, *[(3 * hidden) ** -0.5] * 4], gradients=gradients)
+        spreads = [1, *[(3 * hidden) ** -0.5] * 4]
+        copies = f"includes torch's copy of {'the saved state' if gradients else 'the weights'} for cuDNN in each call"
+        return Operation(function, shapes, flops, spreads=spreads, gradients=gradients, gpu_caveats=[copies])
 
 
 COMPONENT = Recurrent()

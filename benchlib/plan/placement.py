@@ -24,7 +24,8 @@ class Placement(NamedTuple):
 
 
 def place(target: str, may_be_label: bool, targets: Targets | None) -> Placement:
-    device = None if may_be_label and target.isdigit() else device_of(target)
+    is_label = may_be_label and (target.isdigit() or (targets is None and target.lower() == "gpu"))
+    device = None if is_label else device_of(target)
     if targets is None:
         unknown = f"the target {target} is not cpu, cuda or cuda:N; any other name needs a cluster's --profile"
         return Placement(device or "cpu", None, None if device or may_be_label else unknown)

@@ -26,7 +26,7 @@ _PART_COLOURS = {
     "fetch stall": "#0072b2",
     "loading stall": "#cc79a7",
 }
-ROW_HEIGHT = 30
+_ROW_HEIGHT = 30
 # Beyond this factor, the small values of a linear axis would all look like zero.
 _WIDEST_LINEAR_RANGE = 30
 
@@ -46,7 +46,7 @@ def values_chart(findings: Findings) -> dict[str, Any] | None:
     if 0 < smallest < largest / _WIDEST_LINEAR_RANGE:
         scale = alt.Scale(type="log", domain=[smallest / 1.5, largest * 1.5], nice=False, clamp=True)
     title = f"{unit(findings)} ({findings.better} is better)"
-    return finish(_dots(results, names, points, estimates, title, scale), alt.Step(ROW_HEIGHT))
+    return finish_rows(_dots(results, names, points, estimates, title, scale), len(results))
 
 
 def ratio_chart(findings: Findings) -> dict[str, Any] | None:
@@ -64,7 +64,7 @@ def ratio_chart(findings: Findings) -> dict[str, Any] | None:
     zone = alt.Chart(pd.DataFrame([{"from": 1 / margin, "to": margin, "even": 1}]))
     band = zone.mark_rect(color="#ececec", aria=False).encode(x=alt.X("from:Q", title=title), x2="to:Q")
     line = zone.mark_rule(color="#222222", aria=False).encode(x=alt.X("even:Q", title=title))
-    return finish([band, line, *_dots(results, names, points, estimates, title, scale)], alt.Step(ROW_HEIGHT))
+    return finish_rows([band, line, *_dots(results, names, points, estimates, title, scale)], len(results))
 
 
 def stall_chart(findings: Findings) -> dict[str, Any] | None:
@@ -96,7 +96,7 @@ def stacked_bars(
             tooltip=["configuration:N", "part:N", alt.Tooltip("amount:Q", format=",.3~g")],
         )
     )
-    return finish([encoded], alt.Step(ROW_HEIGHT))
+    return finish_rows([encoded], len({row["place"] for row in rows}))
 
 
 def name_of(findings: Findings, result: Result) -> str:
@@ -159,7 +159,12 @@ def _dots(
     ]
 
 
-def finish(layers: list[alt.Chart], height: int | alt.Step) -> dict[str, Any]:
+def finish_rows(layers: list[alt.Chart], rows: int) -> dict[str, Any]:
+    """The page shrinks such a chart when a filter leaves fewer rows."""
+    return finish(layers, rows * _ROW_HEIGHT) | {"usermeta": {"step": _ROW_HEIGHT}}
+
+
+def finish(layers: list[alt.Chart], height: int) -> dict[str, Any]:
     chart = (
         alt.layer(*layers)
         .properties(width="container", height=height, autosize={"type": "fit-x", "contains": "padding"})

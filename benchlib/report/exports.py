@@ -5,11 +5,13 @@ from typing import Any
 
 import vl_convert
 
+from benchlib.report.assurance import assurances
 from benchlib.report.catalog import standalone_charts
 from benchlib.report.findings import Findings
 from benchlib.report.headline_table import headline_sheet
 from benchlib.report.leaderboards import imported_entries, leaderboards
-from benchlib.report.sheets import FORMS
+from benchlib.report.recommendation import recommendation
+from benchlib.report.sheets import FORMS, markdown_text
 from benchlib.support.store import Store
 
 _DRAWERS: dict[str, Callable[[dict[str, Any]], bytes]] = {
@@ -22,6 +24,8 @@ _DRAWERS: dict[str, Callable[[dict[str, Any]], bytes]] = {
 def files_of(findings: Findings, form: str, store: Store) -> dict[str, bytes]:
     if form in FORMS:
         ending, write = FORMS[form]
-        return {f"{findings.name}.{ending}": write(headline_sheet(findings)).encode(errors="backslashreplace")}
+        said = [*recommendation(findings), *assurances(findings)] if form == "markdown" else []
+        text = "".join(f"{markdown_text(each)}\n\n" for each in said) + write(headline_sheet(findings))
+        return {f"{findings.name}.{ending}": text.encode(errors="backslashreplace")}
     charts = standalone_charts(findings, leaderboards([findings], imported_entries(store)))
     return {f"{findings.name}-{name}.{form}": _DRAWERS[form](chart) for name, chart in charts.items()}

@@ -226,6 +226,8 @@ def findings_of(spec: Spec, store: Store) -> Findings:
         raise Refusal(f"{spec.path}: it has no tables in {store.results}; run it first")
     findings = Findings(store, spec.name)
     made_from = [findings.manifest[part] for part in ("text", "assignments", "smoke")]
+    if not made_from[0]:
+        raise Refusal(f"{spec.path}: an earlier release made its tables; run it again")
     if made_from[0] != spec.text:
         raise Refusal(f"{spec.path}: it has changed since its tables were made; run it again")
     if made_from[1:] != [spec.assignments, spec.smoke]:

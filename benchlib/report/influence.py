@@ -5,12 +5,15 @@ from collections import defaultdict
 from statistics import fmean, variance
 from typing import NamedTuple
 
-from scipy.special import fdtrc
+import scipy  # it loads `special`, which is slow, on first use
 
 from benchlib.core.settings import caption
 from benchlib.core.stats import ALPHA
 from benchlib.report.findings import Findings
 from benchlib.report.wording import figure, quantity
+
+# Of the two strongest factors' logarithms.
+_CLEAR_LEAD = 1.25
 
 
 class Influence(NamedTuple):
@@ -35,7 +38,10 @@ def most_influence(findings: Findings) -> list[str]:
     if len(found := influences(findings)) < 2 or not found[0].is_beyond_noise:
         return []
     first, second = found[:2]
-    other = f"{figure(second.factor)} for {second.axis}" if second.is_beyond_noise else "only noise for the others"
+    if second.is_beyond_noise and first.factor < second.factor**_CLEAR_LEAD:
+        factors = f"factors of {figure(first.factor)} and {figure(second.factor)}"
+        return [f"{first.axis} and {second.axis} matter about alike, by {factors} in the {quantity(findings)}."]
+    other = f"{figure(second.factor)} for {second.axis}" if second.is_beyond_noise else "no clear effect of the others"
     change = f"changing it alone moves the {quantity(findings)} by a factor of {figure(first.factor)}"
     return [f"{first.axis} matters most: {change}, against {other}."]
 
@@ -64,4 +70,4 @@ def _chance_of_noise(sets: list[list[list[float]]]) -> float:
     if not within:
         return float(not between)
     among, inside = sum(len(cells) - 1 for cells in sets), sum(len(cell) - 1 for cells in sets for cell in cells)
-    return float(fdtrc(among, inside, between / among / (within / inside)))
+    return float(scipy.special.fdtrc(among, inside, between / among / (within / inside)))

@@ -16,8 +16,9 @@ function draw(element) {
     for (const [name, rows] of Object.entries(specification.datasets)) {
       specification.datasets[name] = rows.filter((row) => !gone.has(row.result ?? row.name ?? row.configuration));
     }
+    if (gone.size && specification.usermeta) specification.height = specification.usermeta;
     chart.embedded?.finalize();
-    // Vega warns of a scale with no data, which is what the reader asked for.
+    // Vega warns of a scale with no data and of a height in steps, both of which a filter asks for.
     chart.embedded = await vegaEmbed(element, specification, { renderer: "svg", actions: false, logLevel: gone.size ? 1 : 2 });
   }).catch(console.error);
 }

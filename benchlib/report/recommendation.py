@@ -21,14 +21,17 @@ def recommendation(findings: Findings) -> list[str]:
         return [_gate(findings)]
     contests = manifest["choices"]
     if len(contests) > _MOST_SPELT_OUT:
-        return [_tally(findings, contests)]
+        return [_tally(findings, contests) + _reservations(findings, contests)]
     return [_in(each["circumstances"], _advice(findings, each)) for each in contests]
 
 
 def _gate(findings: Findings) -> str:
     if gate := findings.manifest["gate"]:
         return f"{gate[0].upper()}{gate[1:]}."
-    return "The gate fails, since trials failed." if findings.manifest["failed"] else "The gate passed."
+    if findings.manifest["failed"]:
+        return "The gate fails, since trials failed."
+    unjudged = listed([each.name for each in findings.results if not each.verdict])
+    return f"The gate passed, but could not judge {unjudged}." if unjudged else "The gate passed."
 
 
 def _in(circumstances: dict[str, str], advice: str) -> str:
@@ -60,11 +63,16 @@ def _advice(findings: Findings, contest: dict[str, Any]) -> str:
     elif len(close) == len(others):
         advice = f"there is no clear winner: {name} leads, but these trials cannot tell it from {rivals}."
     else:
-        slower = len(others) - len(close)
-        advice = f"use {name}. It beats {slower} of the {len(others)} others, and has no clear lead over {rivals}."
-    notes = dict.fromkeys([*filter(None, [best.row["note"]]), *(note for each in others for note in each["notes"])])
-    unfit = f" That leaves out {contest['unfit']} without full, valid results." if contest["unfit"] and others else ""
-    return advice + unfit + "".join(f" Note: {note}." for note in notes)
+        advice = f"use {name}, or else {rivals}: it leads, but not clearly."
+    return advice + _reservations(findings, [contest])
+
+
+def _reservations(findings: Findings, contests: list[dict[str, Any]]) -> str:
+    notes = [findings.by_key[each["best"]].row["note"] for each in contests if each["best"]]
+    notes += [note for each in contests for other in each["others"] for note in other["notes"]]
+    unfit = sum(each["unfit"] for each in contests if each["others"] or contests[1:])
+    left_out = f" That leaves out {unfit} without full, valid results." if unfit else ""
+    return left_out + "".join(f" Note: {note}." for note in [*filter(None, dict.fromkeys(notes))][:_MOST_SPELT_OUT])
 
 
 def _tally(findings: Findings, contests: list[dict[str, Any]]) -> str:

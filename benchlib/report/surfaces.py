@@ -9,7 +9,7 @@ import altair as alt
 import pandas as pd
 
 from benchlib.core.settings import caption
-from benchlib.report.charts import ROW_HEIGHT, finish, name_of
+from benchlib.report.charts import finish_rows, name_of
 from benchlib.report.findings import Findings
 from benchlib.report.sweeps import Chart, lines, point
 from benchlib.report.wording import figure, span, unit
@@ -72,4 +72,4 @@ def _map(cells: pd.DataFrame, across: str, down: str, ends: list[Any]) -> Chart:
         base.mark_rect().encode(color=colour, tooltip=tooltip),
         base.mark_text(aria=False, fontSize=size).encode(text="shown:N", color=ink, tooltip=tooltip),
     ]
-    return finish(layers, alt.Step(ROW_HEIGHT))
+    return finish_rows(layers, len(y_order))

@@ -9,7 +9,7 @@ import altair as alt
 import pandas as pd
 
 from benchlib.core.settings import caption
-from benchlib.report.charts import ROW_HEIGHT, finish, name_of
+from benchlib.report.charts import finish, finish_rows, name_of
 from benchlib.report.findings import Findings, Result
 from benchlib.report.learning_charts import by_configuration
 from benchlib.spec.values import number
@@ -109,4 +109,4 @@ def heat_map(rows: list[dict[str, Any]], across: str | None, down: str | None) -
         base.mark_rect().encode(color=colour, tooltip=["across:O", "down:O", alt.Tooltip("value:Q", format=".1%")]),
         base.mark_text(aria=False).encode(text=alt.Text("value:Q", format=".0%"), color=ink),
     ]
-    return finish(layers, alt.Step(ROW_HEIGHT))
+    return finish_rows(layers, cells["down"].nunique())

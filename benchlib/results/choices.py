@@ -10,6 +10,7 @@ from benchlib.core.contracts import Metric
 from benchlib.core.settings import digest
 from benchlib.results.measured import Measured
 from benchlib.results.summary import Summary, ratio_between
+from benchlib.spec.goals import WORK
 from benchlib.spec.model import CARRIED, DEFAULT, TUNING, Comparison
 
 _TOLERANCE = 0.02
@@ -21,15 +22,6 @@ _MEANS = {
     "inference": ("runtime", "threads"),
     "step": ("framework", "threads"),
     "kernel": ("operator", "threads"),
-}
-# Even when compared these are no choice: the quickest is merely the least work.
-_DATA = ("dataset", "image_size", "transform", "cache", "filter", "shuffle", "epochs", "batches", "seed", "quality")
-_WORK = {
-    "loader": (*_DATA, "model"),
-    "train": _DATA,
-    "inference": (*_DATA, "batch_size", "scenario", "rate"),
-    "step": (*_DATA, "model", "batch_size", "mode", "input_shape", "ranks", "scaling"),
-    "kernel": ("kernel", "direction", "ranks", "seed"),
 }
 
 
@@ -78,7 +70,7 @@ def _contests(order: dict[str, Any], measured: list[Measured], comparison: Compa
     def is_chosen(axis: str) -> bool:
         setting = axis.partition(".")[0]
         if axis == compared:
-            return setting not in _WORK.get(kind, ())
+            return setting not in WORK.get(kind, ())
         if order["tuning"] and axis == TUNING:
             return True
         return setting in _MEANS[kind] if kind in _MEANS else not compared

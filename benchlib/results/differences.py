@@ -48,9 +48,9 @@ def spec_changes(name: str, stores: list[Store], asked: Comparison, tolerance: f
             raise Refusal(f"{store.summary_csv(name)}: these are a smoke run's numbers; run the spec without --smoke")
     headline, written = Metric(*manifests[1]["headline"]), manifests[1]["comparison"]
     own = Comparison.from_json(written) if written else asked
+    watched = {each.metric: each if tolerance is None else each._replace(tolerance=tolerance) for each in own.watch}
     tolerance = own.tolerance if tolerance is None else tolerance
-    watched = {each.metric: each._replace(tolerance=tolerance) for each in asked.watch}
-    watched |= {each.metric: each for each in own.watch if own is not asked}
+    watched |= {each.metric: each._replace(tolerance=tolerance) for each in asked.watch}
     found = SpecChanges(name, headline.name, tolerance)
     sides = [_by_labels(manifest, store) for manifest, store in zip(manifests, stores, strict=True)]
     shared = [key for key in sides[1] if key in sides[0]]
@@ -61,13 +61,17 @@ def spec_changes(name: str, stores: list[Store], asked: Comparison, tolerance: f
         found.notes += [f"only {side} has {_name(each)}" for key, (_, each) in own_side.items() if key not in shared]
     pairs = [(sides[0][key], sides[1][key]) for key in shared]
     found.differences = _differences(pairs)
-    if any({one["finished"] for one in a.records} & {one["finished"] for one in b.records} for (_, a), (_, b) in pairs):
-        found.notes.append("both sides hold some of the very same trials, so those were not measured twice")
+    copied = [b for (_, a), (_, b) in pairs if _moments(a) & _moments(b)]
+    found.notes += [f"both sides hold the very same trials of {_name(each)}, so it is not compared" for each in copied]
     if pairs and all(a.code and a.imported == b.imported for (_, a), (_, b) in pairs):
-        found.notes.append("both sides imported the same code")
+        found.notes.append("both sides imported the same code, as far as import statements show")
     comparison = Comparison("side", "old", tolerance, asked.fail_if, list(watched.values()))
-    _compare(found, [(a, b) for (_, a), (_, b) in pairs], headline, comparison)
+    _compare(found, [(a, b) for (_, a), (_, b) in pairs if not _moments(a) & _moments(b)], headline, comparison)
     return found
+
+
+def _moments(each: Measured) -> set[str]:
+    return {record["finished"] for record in each.records}
 
 
 def _by_labels(manifest: dict[str, Any], store: Store) -> dict[str, tuple[dict[str, Any], Measured]]:

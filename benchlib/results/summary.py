@@ -15,7 +15,7 @@ STORED_RESULTS = (
 )
 _OTHER_NODES = "ran on other nodes than the baseline and at other times, so the two share no drift"
 UNPAIRED = "unpaired: the two sides ran at different times, so a change in the machine could pass for a difference"
-_SAME_CODE = "both sides imported the same code, so this compares that with itself; check `source` and `python`"
+_SAME_CODE = "both sides imported the same code, as far as import statements show; check `source` and `python`"
 _INTERRUPTED = "a round was interrupted, and finished in a later run"
 MLPERF_SCORE = "mlperf_score_seconds"
 _MLPERF_RUNS = 5
@@ -130,6 +130,20 @@ def _compare_watched(row: Row, each: Measured, baseline: Measured | None, alpha:
     elif row.value:
         _compare(row, each, baseline, alpha)
         _judge(row, each, baseline, alpha, watch)
+        if baseline and not (row.verdict or each.misses or baseline.misses):
+            _judge_by_difference(row, each, baseline, alpha, watch)
+
+
+def _judge_by_difference(row: Row, each: Measured, baseline: Measured, alpha: float, watch: Watch) -> None:
+    """A count may be zero, which has no ratio."""
+    ours, theirs = (list(side.values(row.metric).values()) for side in (each, baseline))
+    if min(len(ours), len(theirs)) < stats.FEWEST_FOR_VERDICT:
+        return
+    sign, margin = 1 if watch.better == "higher" else -1, watch.tolerance * abs(stats.mean(theirs).value)
+    _, low, high = stats.mean([sign * (a - b) for a, b in zip(ours, theirs, strict=False)], alpha)
+    assert low is not None and high is not None
+    holds = {"faster": low > margin, "slower": high < -margin, "equivalent": -margin <= low and high <= margin}
+    row.verdict, row.judged = next((name for name in holds if holds[name]), "inconclusive"), True
 
 
 def _judge_by_bounds(row: Row, each: Measured, baseline: Measured, alpha: float, tolerance: float) -> None:

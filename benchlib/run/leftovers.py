@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -24,9 +25,7 @@ TAG = "BENCHLIB_TASK"
 # Locked while the task's job lives.
 _CLAIM = ".benchlib-task"
 _SHARED_MEMORY = Path("/dev/shm")
-_LIBRARY_NAME = re.compile(
-    r"torch_\d+_\d+.*|psm_[0-9a-f]+|sem\.(mp|loky)-.+|nccl-.+|cuda\.shm\..+|__KMP_REGISTERED_LIB_.+"
-)
+_LIBRARY_NAME = re.compile(r"torch_\d+_\d+.*|sem\.(mp|loky)-.+|nccl-.+|cuda\.shm\..+|__KMP_REGISTERED_LIB_.+")
 _TIDYING_SECONDS = 2
 # A socket's path holds 107 bytes, of which we and multiprocessing add 54. With more, a DataLoader hangs.
 _LONGEST_ROOT = 53
@@ -35,8 +34,8 @@ _LONGEST_ROOT = 53
 class Scratch:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        # Files of shared memory that its processes had open when they were ended.
-        self._held: set[str] = set()
+        # The inodes of the shared memory that its processes had open when they were ended.
+        self._held: set[int] = set()
 
     def kill(self, processes: Iterable[psutil.Process], trackers_too: bool = False) -> None:
         """Python's resource trackers are spared at first: left alone, they free what their program made, and end."""
@@ -60,11 +59,13 @@ class Scratch:
         """Other files of shared memory may be the user's, so a new one goes only on evidence."""
         before = read_cache(self.folder / _CLAIM)
         new = set() if before is None else set(_shared_memory_names()) - set(before)
-        if suspects := {name for name in new if name in self._held or _LIBRARY_NAME.fullmatch(name)}:
-            for name in suspects.difference(*map(_shared_memory_of, psutil.pids())):
-                with suppress(OSError):
-                    if _is_own_file(_SHARED_MEMORY / name):
-                        (_SHARED_MEMORY / name).unlink()
+        in_use = cache(lambda: set[int]().union(*map(_shared_memory_of, psutil.pids())))
+        for path in (_SHARED_MEMORY / name for name in new):
+            with suppress(OSError):
+                inode = path.lstat().st_ino
+                is_suspect = inode in self._held or _LIBRARY_NAME.fullmatch(path.name)
+                if is_suspect and _is_own_file(path) and inode not in in_use():
+                    path.unlink()
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def sweep(self) -> None:
@@ -111,12 +112,16 @@ def _shared_memory_names() -> list[str]:
     return os.listdir(_SHARED_MEMORY) if _SHARED_MEMORY.is_dir() else []
 
 
-def _shared_memory_of(pid: int) -> set[str]:
-    paths = []
+def _shared_memory_of(pid: int) -> set[int]:
+    """By inode, since a semaphore is mapped under another name than it then has."""
+    inodes = set()
     with suppress(OSError):  # it ended meanwhile, or is another user's
-        paths += Path(f"/proc/{pid}/maps").read_text(errors="replace").splitlines()
-        paths += [os.path.realpath(each) for each in Path(f"/proc/{pid}/fd").iterdir()]
-    return {path.partition(f"{_SHARED_MEMORY}/")[2] for path in paths} - {""}
+        mapped = Path(f"/proc/{pid}/maps").read_text(errors="replace").splitlines()
+        inodes |= {int(line.split()[4]) for line in mapped if f" {_SHARED_MEMORY}/" in line}
+        for each in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                inodes |= {each.stat().st_ino} if os.readlink(each).startswith(f"{_SHARED_MEMORY}/") else set()
+    return inodes
 
 
 if __name__ == "__main__":

@@ -3,10 +3,9 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
 from typing import Any
 
-from benchlib.core.options import Option
+from benchlib.core.contracts import Kind
 from benchlib.core.settings import caption, digest, label
 from benchlib.spec import schema
 from benchlib.spec.document import Place, Problems
@@ -14,8 +13,21 @@ from benchlib.spec.model import PILOT_ROUNDS, TUNING, Comparison, Configuration,
 from benchlib.spec.values import known_spelling, number, suggestion
 
 _DIRECTIONS = {
-    "higher": re.compile(r"per_s$|^(tflops|accuracy|f1|exact_match|shuffle_quality)$|utilisation$"),
-    "lower": re.compile(r"(^|_)(bytes|seconds|ms|joules|watts|cost|loss|memory)(_|$)"),
+    "higher": re.compile(
+        r"(^|_)per_(s|sec|second|ms|minute)$|^(tflops|accuracy|f1|exact_match|shuffle_quality)$|utilisation$"
+    ),
+    "lower": re.compile(
+        r"(^|_)(bytes|seconds|ms|joules|watts|cost|loss|memory)(_per_(batch|call|sample|10k_items)|_to_quality)?$"
+    ),
+}
+# Settings that can be neither tuned nor recommended: the quickest is merely the least work.
+_DATA = ("dataset", "image_size", "transform", "cache", "filter", "shuffle", "epochs", "batches", "seed", "quality")
+WORK = {
+    "loader": (*_DATA, "model"),
+    "train": _DATA,
+    "inference": (*_DATA, "batch_size", "scenario", "rate"),
+    "step": (*_DATA, "model", "batch_size", "mode", "input_shape", "ranks", "scaling"),
+    "kernel": ("kernel", "direction", "ranks", "seed"),
 }
 _FEWEST_TO_SEARCH, _MOST_TO_SEARCH, _MOST_CELLS = 2, 1000, 5000
 _SMALL_SEARCH = 12
@@ -55,10 +67,12 @@ class TuneReader:
         self._known = list(configurations[0].labels)
 
     def read(
-        self, tune: dict[str, Any], compared: Comparison | None, options: Mapping[str, Option], repeats: int
+        self, tune: dict[str, Any], compared: Comparison | None, kind_name: str, kind: Kind, repeats: int
     ) -> Tuning:
         others = [axis for axis in self._known if not (compared and axis == compared.axis)]
         axes = list(dict.fromkeys(self._axis(name, "tune.axes", others) for name in tune["axes"]))
+        for axis in (each for each in axes if each.partition(".")[0] in WORK.get(kind_name, ())):
+            self._refuse(f"`{axis}` changes how much work is timed, so the least would win; compare it instead")
         rest = [axis for axis in self._known if axis not in axes]
         carry = self._axis(tune["carry"], "tune.carry", rest) if "carry" in tune else None
         named = {self._axis(name, "tune.default", axes): text for name, text in tune.get("default", {}).items()}
@@ -66,7 +80,7 @@ class TuneReader:
             self._refuse(f"a tuned spec's tables have a column `{TUNING}`; give your setting another name")
         if compared and carry == compared.axis:
             self._refuse(f"`{carry}` is compared, so it cannot also carry settings; leave `compare` out")
-        default = {axis: self._default(axis, named.get(axis), options.get(axis)) for axis in axes}
+        default = {axis: self._default(axis, named.get(axis), kind) for axis in axes}
         tuning = Tuning(default, 0, carry)
         groups = Counter(digest(tuning.group_of(each)) for each in self._configurations)
         with_default = {digest(tuning.group_of(each)) for each in self._configurations if tuning.is_default(each)}
@@ -91,13 +105,16 @@ class TuneReader:
             self._refuse(f"`{written}` in {key} {why}; {fix}")
         return axis
 
-    def _default(self, axis: str, named: str | None, option: Option | None) -> str:
+    def _default(self, axis: str, named: str | None, kind: Kind) -> str:
+        option = kind.options.get(axis)
         values = list(dict.fromkeys(each.labels[axis] for each in self._configurations))
         wanted = label(option and option.default) if named is None else named
         alike = (value for value in values if number(value) is not None and number(value) == number(wanted))
         found = known_spelling(next(alike, wanted), values)
         if named is not None and found not in values:
             self._refuse(f"the default `{named}` is not a value of {axis}; {suggestion(named, values)}")
+        if found not in values and (option or not kind.open_ended):
+            self._refuse(f"a gain needs a value of {axis} to start from; add default: {{{axis}: {values[0]}}} to tune")
         return found if found in values else values[0]
 
     def _share(self, budget: int | None, groups: int, fresh: int, cells: int, repeats: int) -> int:

@@ -111,7 +111,7 @@ class _Reading:
         ]
         comparison = compare and self._comparison(compare, axis, {labels[index][axis] for index in baseline})
         reader = goals.TuneReader(configurations, self._place("tune"), self.problems)
-        tuning = tune and reader.read(tune, comparison, self.kind.options, repeats)
+        tuning = tune and reader.read(tune, comparison, self.kind_name, self.kind, repeats)
         if comparison:
             self._add_goals(compare, comparison, tuning.finalists(configurations) if tuning else len(cells), repeats)
         elif tuning:

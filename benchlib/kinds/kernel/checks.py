@@ -40,6 +40,11 @@ def _largest(found: Tensor, expected: Tensor) -> Tensor:
     return found.to(expected).sub(expected).abs_().div_(expected.abs().add_(typical)).max()
 
 
+def verify_device(result: Any, device: str) -> None:
+    if strays := [each.device for each in tensors_in(result) if each.device.type != torch.device(device).type]:
+        raise Invalid(f"the result lies on {strays[0]}, and the target is {device}; let the operator compute there")
+
+
 def verify_finite(result: Any) -> None:
     if not all(each.isfinite().all() for each in tensors_in(result)):
         raise Invalid("the result holds NaN or infinity")

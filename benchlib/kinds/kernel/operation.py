@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -89,6 +89,13 @@ def tensors_in(result: Any) -> list[Tensor]:
     if not parts or not all(hasattr(each, "__dlpack__") for each in parts):
         raise Invalid(f"the operator gave a {type(result).__name__}; return a tensor or array, or several")
     return [each.detach() if isinstance(each, Tensor) else dlpack.from_dlpack(each) for each in parts]
+
+
+def bytes_moved(operation: Operation, inputs: Sequence[Tensor], call: Callable[[], Any], result: Any) -> int:
+    """The least that a call reads and writes. A backward pass also reads the gradient of the outputs."""
+    read = [each for place, each in enumerate(inputs) if place not in operation.unread]
+    upstream = cast("partial[Any]", call).args[-1:] if operation.gradients else ()
+    return sum(each.nbytes for each in [*read, *upstream, *tensors_in(result)])
 
 
 def flops_of(operation: Operation, inputs: Sequence[Tensor]) -> float:

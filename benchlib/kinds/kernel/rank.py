@@ -32,8 +32,10 @@ def time_kernel(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     before = _sums(inputs)
     plain, started = operations.make_call(operation.function, inputs), time.perf_counter()
     call = operations.awaited(plain, result := plain())
-    moved = sum(each.nbytes for each in [*inputs, *operations.tensors_in(result)])
+    moved = operations.bytes_moved(operation, inputs, plain, result)
     first_call = synchronised_clock() - started
+    checks.verify_device(result, group.device)
+    outcome.caveats += operation.gpu_caveats if group.device != "cpu" else ()
     del result
 
     forget_peak()
@@ -72,10 +74,15 @@ def _verify(
         outcome.unchecked["reference"] = "your kernel names no `reference`"
         return
     operations.refill(operation, inputs)  # in place, so that an answer that was merely remembered is wrong
-    wide = checks.widened(inputs)
-    result = operations.make_call(operation.function, inputs)()
-    outcome.metrics["output_difference"] = checks.difference(operation, wide, result, precision)
-    outcome.checks.append("reference")
+    try:
+        wide = checks.widened(inputs)
+        result = operations.make_call(operation.function, inputs)()
+        outcome.metrics["output_difference"] = checks.difference(operation, wide, result, precision)
+    except torch.cuda.OutOfMemoryError:
+        outcome.unchecked["reference"] = "the float64 reference does not fit the GPU"
+        outcome.caveats.append("was not checked, since its reference does not fit the GPU")
+    else:
+        outcome.checks.append("reference")
 
 
 def _add_bus(outcome: Outcome, size: int, ranks: int) -> None:

@@ -5,7 +5,7 @@ import time
 from itertools import cycle
 from typing import Any
 
-from benchlib.core.compute import PHASES, Trainer
+from benchlib.core.compute import PHASES, Profile, Trainer
 from benchlib.core.contracts import TIMED, Invalid, Outcome
 from benchlib.kinds._compute.cores import thread_count
 from benchlib.kinds._compute.memory import MemoryGuard, forget_peak
@@ -30,6 +30,8 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     first_seconds, evidence = _first_step(trainer, batches[0], group)
 
     forget_peak()
+    if settings["target"] != "cpu":
+        trainer.forget_device_peak()
     turns = cycle([*batches[1:], batches[0]])
     budget = (0, 1) if smoke else (settings["min_seconds"], settings["steps"])
     timing = time_calls(lambda: trainer.step(next(turns)), trainer.wait, group, *budget)
@@ -61,7 +63,9 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     if settings["profile"]:
         steps = min(math.ceil(_PROFILED_SECONDS / timing.seconds), _MOST_PROFILED_STEPS)
         group.wait()
-        add_profile(group.gather(trainer.profile(batches[0], steps)), outcome)
+        # On a GPU the others' profiles would hold the times of launches.
+        is_readable = framework.is_torch or settings["target"] == "cpu"
+        add_profile(group.gather(trainer.profile(batches[0], steps) if is_readable else Profile()), outcome)
     return outcome, evidence
 
 

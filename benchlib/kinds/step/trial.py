@@ -21,8 +21,18 @@ def measure(task: Task) -> Outcome:
     guard = MemoryGuard(settings["memory_limit_gb"])
     outcome = guard.run(settings["ranks"], partial(_timed, task, guard, evidence))
     if outcome.status == "ok":
-        outcome = guard.run(1, partial(_checked, task, outcome, evidence, usable))
+        checked = guard.run(1, partial(_checked, task, outcome, evidence, usable))
+        outcome = _unchecked(outcome) if checked.status == "oom" else checked
     cores.note_threads(outcome, settings["ranks"], usable)
+    return outcome
+
+
+def _unchecked(outcome: Outcome) -> Outcome:
+    """The step itself did fit."""
+    why = "its reference on the CPU does not fit the memory"
+    outcome.unchecked["equal work"] = why
+    outcome.unmeasured |= dict.fromkeys(("macs", "tflops", "utilisation"), why)
+    outcome.caveats.append(f"was not checked for equal work, since {why}")
     return outcome
 
 
