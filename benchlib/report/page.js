@@ -16,11 +16,25 @@ function draw(element) {
     for (const [name, rows] of Object.entries(specification.datasets)) {
       specification.datasets[name] = rows.filter((row) => !gone.has(row.result ?? row.name ?? row.configuration));
     }
+    if (innerWidth < 640) fitPhone(specification);
     if (gone.size && specification.usermeta) specification.height = specification.usermeta;
     chart.embedded?.finalize();
     // Vega warns of a scale with no data and of a height in steps, both of which a filter asks for.
     chart.embedded = await vegaEmbed(element, specification, { renderer: "svg", actions: false, logLevel: gone.size ? 1 : 2 });
   }).catch(console.error);
+}
+
+function fitPhone(specification) {
+  const { config, layer, usermeta } = specification;
+  config.legend.labelLimit = 300;
+  for (const { encoding } of layer) {
+    for (const { legend } of Object.values(encoding)) if (legend) legend.columns = 1;
+  }
+  if (!usermeta || layer.at(-1).encoding.y.field !== "configuration") return;
+  // A row's name goes above it, where it takes none of the width.
+  specification.height *= 1.7;
+  usermeta.step *= 1.7;
+  Object.assign(config.axisY, { labelAlign: "left", labelPadding: 0, labelOffset: -18, labelLimit: innerWidth - 40, zindex: 1 });
 }
 
 function filter(section) {

@@ -52,7 +52,7 @@ def point(findings: Findings, result: Result, row: dict[str, str], axis: str, un
 def lines(points: pd.DataFrame, axis: str, title: str) -> Chart:
     marks, ticks = by_configuration(list(points["configuration"])), sorted(map(float, set(points["setting"])))
     doubles = ticks[0] > 0 and ticks[-1] / ticks[0] > len(ticks)
-    x = alt.Scale(type="log" if doubles else "linear", nice=False, zero=False, padding=20)
+    x = alt.Scale(type="log" if doubles else "linear", domain=[ticks[0], ticks[-1]], nice=False, padding=20)
     base = alt.Chart(points).encode(
         x=alt.X("setting:Q", title=axis, scale=x, axis=alt.Axis(values=ticks, format=",~g", labelOverlap=True)),
         color=marks["color"],
