@@ -18,6 +18,8 @@ REACHED = "reached_target"
 PUBLISHED = "published_"
 # The series that holds the start and end of each stretch of timed work, on time.perf_counter.
 TIMED = "timed"
+# torch imports it for the first optimizer, or to count operations, which takes as long as importing torch.
+DYNAMO = "torch._dynamo"
 
 
 class Refusal(Exception):
@@ -79,6 +81,8 @@ class Outcome:
     unsteady: list[str] = field(default_factory=list)
     # What it really did, for the summary to note where rivals differ though the spec did not ask them to.
     observed: dict[str, int | str] = field(default_factory=dict)
+    # Whether its process came from a fork server.
+    forked: bool = False
 
 
 @dataclass
@@ -116,6 +120,9 @@ class Task:
     warnings: list[str] = field(default_factory=list)
     # Texts that may name a file, or with True also a folder or glob: an input, unless the task writes to it.
     watched: dict[str, bool] = field(default_factory=dict)
+    # Whether it may start from a fork server, and what that should have imported.
+    forks: bool = False
+    preload: list[str] = field(default_factory=list)
 
     @property
     def folder(self) -> Path:
@@ -140,6 +147,7 @@ class Needs:
     modules: list[str] = field(default_factory=list)  # benchlib's own
     libraries: list[str] = field(default_factory=list)
     plugins: list[str] = field(default_factory=list)
+    preload: list[str] = field(default_factory=list)  # slow imports that its trial makes off the clock
     inputs: list[str] = field(default_factory=list)  # files that its settings name
     command: list[str] = field(default_factory=list)  # its words, with those of a shell's script
     watched: dict[str, bool] = field(default_factory=dict)
@@ -169,7 +177,7 @@ class Launcher(Protocol):
     def program(self, argv: Sequence[str], timeout: float | None) -> Exit: ...
 
     def function(self, reference: str, timeout: float | None) -> Outcome:
-        """Call `module:name` with the task, in a fresh interpreter."""
+        """Call `module:name` with the task, in a process of its own."""
 
 
 class Component:

@@ -39,6 +39,8 @@ class Dataset(Component, ABC):
     has_questions: ClassVar[bool] = False
     # Its items are lines of words, which are read in place.
     has_text: ClassVar[bool] = False
+    # Its items take work to make, and any fork can make any of them.
+    is_made_on_demand: ClassVar[bool] = False
 
     def files(self, options: Settings, folder: Path) -> dict[str, Path]:
         """The files, by name, whose content is the dataset's fingerprint."""

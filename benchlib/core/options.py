@@ -65,6 +65,12 @@ COMMON_OPTIONS = {
     "target": Option(TEXT, "The device: cpu, cuda, cuda:N, or a name from a cluster's profile.", "cpu"),
 }
 
+# For the kinds whose trials run benchlib's own Python code.
+WORKER_OPTIONS = {
+    **COMMON_OPTIONS,
+    "fork_server": Option(FLAG, "Whether a trial starts as a fork of a process that has imported torch.", True),
+}
+
 GPU_OPTIONS = {
     "tf32": Option(FLAG, "Whether a GPU may round the inputs of float32 products to TF32.", False),
     "cudnn_benchmark": Option(FLAG, "Whether cuDNN tries its algorithms on each new shape.", False),

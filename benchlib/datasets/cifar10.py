@@ -26,6 +26,7 @@ _PNG_BYTES = 2300
 
 class Cifar10(Published):
     summary = "CIFAR-10's 32×32 photographs, stored as PNGs."
+    is_made_on_demand = True
     options: ClassVar = published_options("cifar10", *_BATCHES)
     expected = f"cifar-10-batches-py, cifar-10-batches-bin or {_ARCHIVE}"
 

@@ -15,6 +15,7 @@ _STAND_INS = 128
 
 class Random(Dataset):
     summary = "Generated JPEGs with the file sizes of photographs."
+    is_made_on_demand = True
     options: ClassVar = {
         "samples": Option(whole(1, 100_000_000), "How many images.", 1000),
         "size": Option(whole(1, 4096), "Their side in pixels.", 224),

@@ -1,12 +1,14 @@
 """Cutting a dataset into shards and rows."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 from benchlib.core.loading import Sample, Samples
 from benchlib.core.options import Option, whole
+from benchlib.support.parallel import in_parallel
 
 # Workers take whole shards, and a multiple of 24 gives equal shares to 1, 2, 3, 4, 6, 8, 12 or 24 of them.
 _SHARD_MULTIPLE = 24
@@ -24,6 +26,11 @@ def shards(count: int, shard_size: int | None) -> list[range]:
         return [range(start, min(start + shard_size, count)) for start in range(0, count, shard_size)]
     number = min(count, _SHARD_MULTIPLE * math.ceil(count / (_SHARD_MULTIPLE * _MOST_SAMPLES_PER_SHARD)))
     return [range(*ends) for ends in pairwise(count * each // number for each in range(number + 1))]
+
+
+def write_shards(write: Callable[[Path, range], None], folder: Path, suffix: str, parts: list[range]) -> None:
+    """Each to a numbered file, on all cores."""
+    list(in_parallel(lambda number: write(folder / f"{number:06d}{suffix}", parts[number]), range(len(parts))))
 
 
 def shard_bytes(samples: Samples, shard_size: int) -> int:

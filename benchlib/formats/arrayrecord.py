@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchlib.core.loading import Format, Sample, Samples
 from benchlib.core.settings import Settings
-from benchlib.formats._shards import OWN_SHARDS, shards
+from benchlib.formats._shards import OWN_SHARDS, shards, write_shards
 
 # The id, the class, and the length of the boxes. The boxes and the image follow.
 _HEADER = struct.Struct("<qqI")
@@ -20,13 +20,15 @@ class ArrayRecord(Format):
     def write(self, samples: Samples, folder: Path, options: Settings) -> None:
         from array_record.python.array_record_module import ArrayRecordWriter
 
-        for number, ids in enumerate(shards(len(samples), options["shard_size"] or len(samples))):
+        def write_shard(file: Path, ids: range) -> None:
             # Random access needs groups of one.
-            writer = ArrayRecordWriter(str(folder / f"{number:06d}.array_record"), "group_size:1,uncompressed")
+            writer = ArrayRecordWriter(str(file), "group_size:1,uncompressed")
             for sample_id, data, label in map(samples.__getitem__, ids):
                 category, boxes = (0, label) if isinstance(label, bytes) else (label, b"")
                 writer.write(_HEADER.pack(sample_id, category, len(boxes)) + boxes + data)
             writer.close()
+
+        write_shards(write_shard, folder, ".array_record", shards(len(samples), options["shard_size"] or len(samples)))
 
 
 def parse(record: bytes) -> Sample:

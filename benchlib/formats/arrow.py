@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from benchlib.core.loading import Format, Samples
 from benchlib.core.settings import Settings
-from benchlib.formats._shards import EVEN_SHARDS, arrow_schema, blocks, shards
+from benchlib.formats._shards import EVEN_SHARDS, arrow_schema, blocks, shards, write_shards
 
 
 class Arrow(Format):
@@ -22,12 +22,14 @@ class Arrow(Format):
     def write(self, samples: Samples, folder: Path, options: Settings) -> None:
         from datasets.arrow_writer import ArrowWriter
 
-        for number, ids in enumerate(shards(len(samples), options["shard_size"])):
-            with (folder / f"{number:06d}.arrow").open("wb") as stream:
+        def write_shard(file: Path, ids: range) -> None:
+            with file.open("wb") as stream:
                 writer = ArrowWriter(schema=arrow_schema(samples), stream=stream)
                 for block in blocks(samples, ids):
                     writer.write_batch(block)
                 writer.finalize()
+
+        write_shards(write_shard, folder, ".arrow", shards(len(samples), options["shard_size"]))
 
 
 COMPONENT = Arrow()

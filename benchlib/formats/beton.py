@@ -1,7 +1,6 @@
 """FFCV's .beton file."""
 
 import io
-import os
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, ClassVar
 from benchlib.core.loading import Format, Samples
 from benchlib.core.options import Option, choice
 from benchlib.core.settings import Settings
+from benchlib.support.cgroups import usable_cores
 
 # With FFCV's image field, or with plain bytes for Pillow to decode.
 IMAGES, BYTES = "images.beton", "bytes.beton"
@@ -42,7 +42,7 @@ class Beton(Format):
         raw = [3 * pixels for kind, pixels in samples.most_pixels.items() if native and kind not in kept]
         largest = max([samples.most_bytes, *raw]) + 20 * samples.most_boxes
         page = max(_SMALLEST_PAGE, 1 << largest.bit_length())  # no sample may span two
-        writer = DatasetWriter(str(folder / (IMAGES if native else BYTES)), fields, page, len(os.sched_getaffinity(0)))
+        writer = DatasetWriter(str(folder / (IMAGES if native else BYTES)), fields, page, usable_cores())
         writer.from_indexed_dataset(_Rows(samples))
         return _caveats(folder / IMAGES) if native else []
 

@@ -1,11 +1,14 @@
 """One file per sample."""
 
+from itertools import chain
 from pathlib import Path
 
 from benchlib.core.contracts import Batch
 from benchlib.core.loading import Feed, Format, Sample, Samples
 from benchlib.core.settings import Settings
+from benchlib.formats._shards import shards
 from benchlib.support.converted import read_labels, write_labels
+from benchlib.support.parallel import in_parallel
 from benchlib.support.s3 import open_stream
 
 _FILES_PER_FOLDER = 1000
@@ -21,13 +24,17 @@ class Files(Format):
     reads_in_place = True
 
     def write(self, samples: Samples, folder: Path, options: Settings) -> None:
-        write_labels(folder / INDEX, (_stored(sample, folder) for sample in samples))
+        def write_folder(ids: range) -> list[int | bytes]:
+            (folder / file_name(ids[0])).parent.mkdir()
+            return [_stored(samples[each], folder) for each in ids]
+
+        labels = in_parallel(write_folder, shards(len(samples), _FILES_PER_FOLDER))
+        write_labels(folder / INDEX, chain.from_iterable(labels))
 
 
 def _stored(sample: Sample, folder: Path) -> int | bytes:
-    path = folder / file_name(sample.id)
-    path.parent.mkdir(exist_ok=True)
-    path.write_bytes(sample.data)
+    with open(f"{folder}/{file_name(sample.id)}", "wb") as stream:
+        stream.write(sample.data)
     return sample.label
 
 

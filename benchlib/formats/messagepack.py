@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchlib.core.loading import Format, Samples
 from benchlib.core.settings import Settings
-from benchlib.formats._shards import EVEN_SHARDS, shards
+from benchlib.formats._shards import EVEN_SHARDS, shards, write_shards
 
 
 class MessagePack(Format):
@@ -17,9 +17,11 @@ class MessagePack(Format):
         from squirrel.serialization import MessagepackSerializer
 
         # The store's own set() wants a whole shard in memory. It names them .gz even when they are not compressed.
-        for number, ids in enumerate(shards(len(samples), options["shard_size"])):
+        def write_shard(file: Path, ids: range) -> None:
             rows = (samples[each]._asdict() for each in ids)
-            MessagepackSerializer.serialize_shard_to_file(rows, str(folder / f"{number:06d}.gz"), compression=None)
+            MessagepackSerializer.serialize_shard_to_file(rows, str(file), compression=None)
+
+        write_shards(write_shard, folder, ".gz", shards(len(samples), options["shard_size"]))
 
 
 COMPONENT = MessagePack()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchlib.core.loading import Format, Samples
 from benchlib.core.settings import Settings
-from benchlib.formats._shards import EVEN_SHARDS, shards
+from benchlib.formats._shards import EVEN_SHARDS, shards, write_shards
 
 
 class Tar(Format):
@@ -14,14 +14,16 @@ class Tar(Format):
     options = EVEN_SHARDS
 
     def write(self, samples: Samples, folder: Path, options: Settings) -> None:
-        for number, ids in enumerate(shards(len(samples), options["shard_size"])):
-            with tarfile.open(folder / f"{number:06d}.tar", "w", format=tarfile.USTAR_FORMAT) as shard:
+        def write_shard(file: Path, ids: range) -> None:
+            with tarfile.open(file, "w", format=tarfile.USTAR_FORMAT) as shard:
                 for sample_id, data, label in map(samples.__getitem__, ids):
                     _add(shard, f"{sample_id}.data", data)
                     if isinstance(label, bytes):
                         _add(shard, f"{sample_id}.boxes", label)
                     else:
                         _add(shard, f"{sample_id}.cls", str(label).encode())
+
+        write_shards(write_shard, folder, ".tar", shards(len(samples), options["shard_size"]))
 
 
 def _add(shard: tarfile.TarFile, name: str, data: bytes) -> None:

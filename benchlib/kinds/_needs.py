@@ -16,7 +16,8 @@ def add_component(needs: Needs, family: str, name: str | None, options: Settings
         needs.watched |= dict.fromkeys(texts_in(options), True)
     elif name:
         needs.modules.append(registry.module_of(family, name))
-        needs.libraries += registry.component(family, name).libraries
+        needs.libraries += (libraries := registry.component(family, name).libraries)
+        needs.preload += ["torchvision"] if "torchvision" in libraries else []
 
 
 def function_problems(setting: str, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:

@@ -45,6 +45,8 @@ class Dependencies:
     warnings: list[str] = field(default_factory=list)
     # The content of the Python files that import statements lead to.
     imported: set[str] = field(default_factory=set)
+    # The top-level modules of libraries that those import.
+    external: set[str] = field(default_factory=set)
 
     @classmethod
     def of(cls, needs: Needs, contents: Contents, settings: Settings, folder: Path) -> Self:
@@ -112,6 +114,7 @@ class Dependencies:
             root = next((root for root in roots if path.is_relative_to(root)), path.parent)
             self.add_file(str(path.relative_to(root)), path)
             self.imported.add(self.pinned[str(path)])
+        self.external |= reach.external
         providers = {module: python.libraries_providing(module) for module in reach.external - sys.stdlib_module_names}
         self.add_libraries({name for names in providers.values() for name in names}, python)
         if reach.edits_path and (lost := sorted(module for module in providers if not providers[module])):

@@ -26,6 +26,8 @@ _ALLOWED_VARIABLES = re.compile(
     r"|OMP_(PROC_BIND|PLACES|WAIT_POLICY|SCHEDULE|DYNAMIC)|PYTHON(OPTIMIZE|HASHSEED|MALLOC|DEVMODE|_GIL|_JIT)"
 )
 _CORE_LIBRARIES = {"boto3", "numpy", "pillow", "torch", "torchvision"}
+# What a fork server imports if the user's code does. Other libraries may start threads.
+_PRELOADED = ("torch", "torchvision")
 _RUNNER = ("benchlib.run.round", "benchlib.run.worker")
 
 
@@ -67,6 +69,9 @@ class Identifier:
         task.variables, task.device = needs.variables, placement.device
         # A command may have a setting of this name, with a meaning of its own.
         task.ranks = (settings["ranks"] or 1) if "ranks" in kind.options else 1
+        # Ranks that shared their libraries would seem to need less memory than under torchrun.
+        task.forks = "fork_server" in kind.options and settings["fork_server"] and task.ranks == 1
+        task.preload = list(dict.fromkeys([*(name for name in _PRELOADED if name in used.external), *needs.preload]))
         if needs.command:
             add_command(needs.command, used, task)
             task.warnings = used.warnings  # a plug-in's imports are watched as they happen; a command's are not

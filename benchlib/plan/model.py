@@ -1,6 +1,8 @@
 """A plan: every trial of some specs, either cached or to run."""
 
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from itertools import groupby
 
 from benchlib.core.contracts import Conversion
 from benchlib.core.devices import Node
@@ -111,6 +113,16 @@ class Plan:
     @property
     def cached(self) -> int:
         return self.trials - sum(len(entry.pending) for course in self.courses.values() for entry in course.planned)
+
+    @cached_property
+    def jobs(self) -> dict[str, list[Round]]:
+        """On one machine, a spec's rounds of one repeat would run in turn anyway. As one job they share start-ups."""
+
+        def turn(each: Round) -> object:
+            return each.name if each.node else (each.trials[0][0].spec.name, each.repeat)
+
+        jobs = (list(rounds) for _, rounds in groupby(self.rounds, turn))
+        return {rounds[0].name: rounds for rounds in jobs}
 
     @property
     def to_run(self) -> list[tuple[Entry, Trial]]:

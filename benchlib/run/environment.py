@@ -7,9 +7,10 @@ from urllib.parse import urlsplit
 
 from benchlib.core import placeholders
 from benchlib.core.contracts import Task
+from benchlib.run.leftovers import TAG
+from benchlib.support.cgroups import usable_cores
 from benchlib.support.files import user_cache
 from benchlib.support.interpreters import PYTHON_NAMES, command_path, python_path, worker_python
-from benchlib.support.machine import usable_cores
 
 # Snakemake sets these from the rule's threads; a trial gets them from its spec.
 _THREAD_VARIABLES = (
@@ -58,7 +59,11 @@ def environment(task: Task, scratch: Path) -> dict[str, str]:
     if task.import_path:
         # Python would look beside the script first, and two checkouts would both run the code that lies there.
         variables["PYTHONSAFEPATH"] = "1"
-    return variables
+    return variables | {TAG: str(scratch)}
+
+
+def private_part(variables: dict[str, str], scratch: Path) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if str(scratch) in value}
 
 
 def _s3_variables(task: Task) -> dict[str, str]:

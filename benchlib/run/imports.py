@@ -18,7 +18,7 @@ def log_imports(log: Path) -> None:
         execute = loader_class.exec_module
 
         def exec_module(loader: Any, module: Any) -> None:
-            if _is_users(Path(loader.path)):
+            if is_users(Path(loader.path)):
                 with log.open("a") as stream:
                     stream.write(json.dumps([loader.path, hash_file(Path(loader.path))]) + "\n")
             execute(loader, module)
@@ -34,6 +34,6 @@ def logged_imports(log: Path) -> dict[Path, str]:
     return {Path(path): content for path, content in map(json.loads, lines)}
 
 
-def _is_users(path: Path) -> bool:
+def is_users(path: Path) -> bool:
     installed = "site-packages" in path.parts or "dist-packages" in path.parts
     return not installed and not any(map(path.is_relative_to, _NOT_THE_USERS)) and path.is_file()

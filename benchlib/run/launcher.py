@@ -6,15 +6,15 @@ import shlex
 import signal
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict
 from itertools import takewhile
 from pathlib import Path
 from typing import IO
 
 from benchlib.core.contracts import FAILED, Exit, Failure, Launcher, Outcome, Status, Task
 from benchlib.run import leftovers, process
-from benchlib.run.environment import environment
+from benchlib.run.environment import environment, private_part
 from benchlib.run.imports import logged_imports
+from benchlib.run.servers import Server, Servers
 from benchlib.run.vigil import Vigil
 from benchlib.support import machine
 from benchlib.support.attempt import EXITED_EARLY, ending
@@ -26,7 +26,6 @@ from benchlib.support.plugins import import_root
 from benchlib.support.s3 import SECRET_VARIABLES, redacted
 from benchlib.telemetry.recorder import Recorder
 
-_WORKER = Path(__file__).with_name("worker.py")
 _KEPT_OUTPUT_BYTES = 1 << 20
 _LONGEST_REASON = 400
 _OUT_OF_MEMORY = re.compile(
@@ -36,13 +35,18 @@ _OUT_OF_MEMORY = re.compile(
 
 
 def execute(
-    task: Task, log: Path, hashes: Hashes, work: Callable[[Task, Launcher], Outcome], recorder: Recorder | None = None
+    task: Task,
+    log: Path,
+    hashes: Hashes,
+    work: Callable[[Task, Launcher], Outcome],
+    recorder: Recorder | None = None,
+    servers: Servers | None = None,
 ) -> Outcome:
     """Do a task's work in a private temporary folder, and note the files that it depended on."""
     log.parent.mkdir(parents=True, exist_ok=True)
     vigil, kills_before = Vigil(task, hashes), machine.oom_kills()
     with leftovers.scratch() as scratch, log.open("wb") as stream:
-        launcher = _Launcher(task, scratch, stream, recorder)
+        launcher = _Launcher(task, scratch, stream, recorder, servers or Servers())
         outcome = Outcome("unsupported", task.unsupported) if task.unsupported else work(task, launcher)
         outcome.imports |= launcher.imports()
         outcome.warnings += task.warnings
@@ -63,12 +67,14 @@ def _ran_out_of_memory(reason: str, kills_before: int) -> bool:
 
 
 class _Launcher:
-    def __init__(self, task: Task, scratch: leftovers.Scratch, log: IO[bytes], recorder: Recorder | None) -> None:
+    def __init__(
+        self, task: Task, scratch: leftovers.Scratch, log: IO[bytes], recorder: Recorder | None, servers: Servers
+    ) -> None:
         self._task, self._leftovers, self._scratch, self._log = task, scratch, scratch.folder, log
-        self._recorder = recorder or nullcontext()
+        self._recorder, self._servers = recorder, servers
         self.secrets: list[str | None] = []
 
-    def program(self, argv: Sequence[str], timeout: float | None) -> Exit:
+    def program(self, argv: Sequence[str], timeout: float | None, server: Server | None = None) -> Exit:
         self._log.write(f"$ {shlex.join(argv)}\n".encode(errors="replace"))
         self._log.flush()
         try:
@@ -78,8 +84,7 @@ class _Launcher:
         self.secrets = list(map(variables.get, SECRET_VARIABLES))
         with (self._scratch / "out").open("w+b") as out, (self._scratch / "err").open("w+b") as err:
             try:
-                with self._recorder:
-                    finished = process.run(argv, self._task.folder, variables, (out, err), timeout, self._leftovers)
+                finished = self._run(argv, variables, (out, err), timeout, server)
             except (OSError, ValueError) as error:
                 return Exit("error", f"cannot start {argv[0]}: {getattr(error, 'strerror', error)}", 0, "")
             printed, complained = self._keep("stdout", out), self._keep("stderr", err)
@@ -88,17 +93,40 @@ class _Launcher:
             reason += f": {_last_words(complained or printed)}"
         return Exit(status, reason, finished.seconds, "".join(printed[-1:]).strip(), finished.peak_bytes)
 
+    def _run(
+        self,
+        argv: Sequence[str],
+        variables: dict[str, str],
+        outputs: process.Outputs,
+        timeout: float | None,
+        server: Server | None,
+    ) -> process.Finished:
+        idle, scratches = self._servers.pids, [*([server.scratch] if server else []), self._leftovers]
+        recording = self._recorder.beside(idle, server.pid if server else None) if self._recorder else nullcontext()
+        with recording, process.supervised(timeout, idle, *scratches) as supervision:
+            if server:
+                return server.fork(argv[-4:], private_part(variables, self._scratch), outputs, supervision)
+            return process.run(argv, self._task.folder, variables, outputs, supervision)
+
     def function(self, reference: str, timeout: float | None) -> Outcome:
         task_file, outcome_file = self._scratch / "task.json", self._scratch / "outcome.json"
-        write_json(task_file, asdict(self._task))
+        write_json(task_file, vars(self._task))
         python = worker_python(self._task.settings, self._task.folder) or self._task.settings["python"]
+        server = self._server(python, reference.partition(":")[0], timeout) if self._task.forks else None
         files = map(str, [task_file, outcome_file, self._scratch / "imports"])
-        ended = self.program([python, "-P", str(_WORKER), reference, *files], timeout)
+        ended = self.program([python, "-P", process.WORKER, reference, *files], timeout, server)
         if ended.status != "ok":
             return Outcome(ended.status, ended.reason)
         if not outcome_file.exists():
             return Outcome("error", EXITED_EARLY)
-        return Outcome(**read_json(outcome_file))
+        return Outcome(**read_json(outcome_file) | {"forked": bool(server)})
+
+    def _server(self, python: str, module: str, timeout: float | None) -> Server | None:
+        try:
+            return self._servers.of(self._task, self._scratch, python, [*self._task.preload, module], timeout)
+        except (Failure, OSError, ValueError) as obstacle:  # a fault that matters will show again
+            self._log.write(f"--- no fork server: {obstacle}\n".encode(errors="replace"))
+            return None
 
     def imports(self) -> dict[str, str]:
         """Imported files that the key does not cover, named from the import root so that a project can move."""

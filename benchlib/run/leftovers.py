@@ -1,6 +1,6 @@
 """Removing what a task leaves: its processes, their shared memory and its temporary folder.
 
-`python -m benchlib.run.leftovers FOLDER` does so for a task whose job was killed.
+`python -m benchlib.run.leftovers FOLDER...` does so for a task whose job was killed.
 """
 
 import fcntl
@@ -125,4 +125,5 @@ def _shared_memory_of(pid: int) -> set[int]:
 
 
 if __name__ == "__main__":
-    Scratch(Path(sys.argv[1])).sweep()
+    for each in sys.argv[1:]:
+        Scratch(Path(each)).sweep()

@@ -5,9 +5,10 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import psutil
 
@@ -19,56 +20,69 @@ _GUARD = ["/bin/sh", "-c", """trap '' TERM HUP; echo; read _; "$@"; kill -9 0"""
 # The kernel adds up its counts of resident pages lazily.
 _UNCOUNTED_BYTES = 1 << 20
 _SWEEP = [sys.executable, "-P", "-m", leftovers.__name__]
+_KILLING_SECONDS = 0.1
+
+WORKER = str(Path(__file__).with_name("worker.py"))
+Outputs = tuple[IO[bytes], IO[bytes]]
 
 
 class Finished(NamedTuple):
     returncode: int
     seconds: float
     timed_out: bool
-    peak_bytes: int | None
+    peak_bytes: int | None = None
+
+
+class Supervision(NamedTuple):
+    group: int
+    expired: threading.Event
+
+
+@contextmanager
+def supervised(timeout: float | None, spared: Collection[int], *scratches: leftovers.Scratch) -> Iterator[Supervision]:
+    """At the timeout and at the end, all descendants but the `spared` are killed. The last scratch is the task's."""
+    adopt_orphans()  # so that even a daemon can be found and ended
+    expired = threading.Event()
+
+    def descendants() -> list[psutil.Process]:
+        return [each for each in psutil.Process().children(recursive=True) if each.pid not in spared]
+
+    def expire() -> None:
+        expired.set()
+        while not done.is_set():  # again, since the process may not have started yet
+            scratches[-1].kill(descendants())
+            done.wait(_KILLING_SECONDS)
+
+    # Popen.wait(timeout) polls, which would add up to 50 ms to the time.
+    alarm, done = threading.Timer(timeout or threading.TIMEOUT_MAX, expire), threading.Event()
+    guarding = [*_GUARD, *_SWEEP, *(str(each.folder) for each in scratches)]
+    with subprocess.Popen(guarding, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0) as guard:
+        assert guard.stdout
+        guard.stdout.readline()  # its start-up is over before the clock starts
+        try:
+            alarm.start()
+            yield Supervision(guard.pid, expired)
+        finally:
+            done.set()
+            alarm.cancel()
+            alarm.join()
+            scratches[-1].end(descendants)
 
 
 def run(
     argv: Sequence[str],
     cwd: Path,
     env: Mapping[str, str],
-    outputs: tuple[IO[bytes], IO[bytes]],
-    timeout: float | None,
-    scratch: leftovers.Scratch,
+    outputs: Outputs,
+    supervision: Supervision,
+    pass_fds: Sequence[int] = (),
 ) -> Finished:
-    adopt_orphans()  # so that even a daemon can be found and ended
-    expired = threading.Event()
-
-    def expire() -> None:
-        expired.set()
-        scratch.kill(_descendants())
-
-    # Popen.wait(timeout) polls, which would add up to 50 ms to the time.
-    alarm = threading.Timer(timeout or threading.TIMEOUT_MAX, expire)
-    guarding, tagged = [*_GUARD, *_SWEEP, str(scratch.folder)], {**env, leftovers.TAG: str(scratch.folder)}
-    with subprocess.Popen(guarding, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0) as guard:
-        assert guard.stdout
-        guard.stdout.readline()  # its start-up is over before the clock starts
-        try:
-            alarm.start()
-            out, err = outputs
-            started = time.perf_counter()
-            process = subprocess.Popen(
-                argv, cwd=cwd, env=tagged, stdin=subprocess.DEVNULL, stdout=out, stderr=err, process_group=guard.pid
-            )
-            if expired.is_set():
-                process.kill()
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
-            # A child starts from our own high-water mark, so up to that the figure is not its own.
-            peak = 1024 * usage.ru_maxrss
-            is_own = peak > status_bytes(os.getpid(), "VmHWM") + _UNCOUNTED_BYTES
-            return Finished(process.returncode, seconds, expired.is_set(), peak if is_own else None)
-        finally:
-            alarm.cancel()
-            alarm.join()
-            scratch.end(_descendants)
-
-
-def _descendants() -> list[psutil.Process]:
-    return psutil.Process().children(recursive=True)
+    streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": outputs[0], "stderr": outputs[1]}
+    started = time.perf_counter()
+    process = subprocess.Popen(argv, cwd=cwd, env=env, process_group=supervision.group, pass_fds=pass_fds, **streams)
+    _, status, usage = os.wait4(process.pid, 0)
+    seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
+    # A child starts from our own high-water mark, so up to that the figure is not its own.
+    peak = 1024 * usage.ru_maxrss
+    is_own = peak > status_bytes(os.getpid(), "VmHWM") + _UNCOUNTED_BYTES
+    return Finished(process.returncode, seconds, supervision.expired.is_set(), peak if is_own else None)

@@ -1,6 +1,5 @@
 """The first half of a conversion, in a process of its own: from a dataset to a spool, with the truth about it."""
 
-import hashlib
 import pickle
 import random
 from array import array
@@ -14,7 +13,8 @@ from PIL import Image
 
 from benchlib.core.contracts import Invalid, Outcome, Task
 from benchlib.run import spool
-from benchlib.support import boxes, images, origin, registry
+from benchlib.run.examining import Examined, examine
+from benchlib.support import boxes, origin, registry
 from benchlib.support.converted import LEADING_PROBES, Converted
 
 _SCATTERED_PROBES = 32
@@ -75,17 +75,12 @@ def _spool_images(dataset: Any, indices: list[int], facts: Converted, task: Task
     places = array("q", [_UNREADABLE]) * len(indices)
     with (facts.folder / "samples").open("wb") as stream, facts.digests_file.open("w") as digests:
         # In the source's order, which lets a dataset stream through its archives.
-        for position in sorted(range(len(indices)), key=indices.__getitem__):
-            content, label = dataset[indices[position]]
-            try:
-                encoded = content.read_bytes() if isinstance(content, Path) else content
-                image = images.decode(encoded)
-            except Exception:  # Pillow's decoders raise many kinds
-                continue
-            label = label if isinstance(label, bytes) else int(label)
-            _note(facts, image, len(encoded), label)
-            print(hashlib.sha256(encoded).hexdigest()[:16], file=digests)
-            places[position] = spool.append(stream, content, label)
+        positions = sorted(range(len(indices)), key=indices.__getitem__)
+        for position, found in zip(positions, examine(dataset, sorted(indices), task), strict=True):
+            if found:
+                _note(facts, found)
+                print(found.digest, file=digests)
+                places[position] = spool.append(stream, found.content, found.label)
     lost = sorted(index for index, place in zip(indices, places, strict=True) if place == _UNREADABLE)
     _name_unreadable(dataset, lost, facts, task.settings["dataset"])
     spool.save_order(facts.folder, (place for place in places if place != _UNREADABLE))
@@ -95,12 +90,12 @@ def _spool_images(dataset: Any, indices: list[int], facts: Converted, task: Task
         facts.warnings += builtin.doubts(origin.dataset_options(task.settings), task.folder)
 
 
-def _note(facts: Converted, image: Image.Image, size: int, label: int | bytes) -> None:
+def _note(facts: Converted, image: Examined) -> None:
+    size, label, encoding = image.size, image.label, image.encoding
     facts.source_bytes += size
     facts.most_bytes = max(facts.most_bytes, size)
     square = image.width == image.height and (not facts.samples or facts.side == image.width)
     facts.side, facts.samples = image.width if square else None, facts.samples + 1
-    encoding = f"{image.format} {image.mode}"
     facts.encodings[encoding] = max(facts.encodings.get(encoding, 0), image.width * image.height)
     if isinstance(label, bytes):
         facts.most_boxes = max(facts.most_boxes, len(boxes.unpack(label)), 1)

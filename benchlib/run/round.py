@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from contextlib import closing
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from importlib import metadata
@@ -14,6 +15,7 @@ from benchlib.core.contracts import FAILED, Launcher, Outcome, Task
 from benchlib.run import gpus, remote
 from benchlib.run.launcher import execute
 from benchlib.run.progress import announce
+from benchlib.run.servers import Servers
 from benchlib.support import machine, origin, registry
 from benchlib.support.converted import Converted
 from benchlib.support.files import read_cache, write_json
@@ -30,7 +32,11 @@ _TELEMETRY_SWITCH = "BENCHLIB_TELEMETRY"
 
 def run_round(trials: list[dict[str, Any]], store: Store) -> None:
     """Each trial is its `task`, and the `facts` about it that its record starts with."""
-    hashes = Hashes(store.hashes)
+    with closing(Servers()) as servers:
+        _run_trials(trials, store, partial(execute, hashes=Hashes(store.hashes), servers=servers))
+
+
+def _run_trials(trials: list[dict[str, Any]], store: Store, run: Callable[..., Outcome]) -> None:
     surroundings = {"machine": machine.describe(), "benchlib": metadata.version("benchlib")}
     for trial in trials:
         task, facts = Task(**trial["task"]), trial["facts"]
@@ -40,15 +46,15 @@ def run_round(trials: list[dict[str, Any]], store: Store) -> None:
             announce(store, {"record": name})
             started, clock, cards = _now(), time.perf_counter(), list(map(Card, found))
             if obstacle:
-                outcome = execute(task, store.log(name), hashes, partial(_given, obstacle))
+                outcome = run(task, store.log(name), work=partial(_given, obstacle))
             else:
-                outcome = _watched(gpus.steered(task, cards), cards, store, store.log(name), hashes)
+                outcome = _watched(gpus.steered(task, cards), cards, store, partial(run, log=store.log(name)))
             timing = {"started": started, "finished": _now(), "duration_seconds": time.perf_counter() - clock}
         if trace := outcome.series.pop("trace", None):  # too large for a record, which every plan reads
             write_json(store.trace(name), trace)
         described = {"kind": task.kind, "settings": task.settings, "smoke": task.smoke, "seed": task.seed}
         described["cards"] = [{"name": card.gpu.name, "uuid": card.identifier} for card in cards]
-        record = {"format": RECORD_FORMAT, **facts, **described, **timing, **asdict(outcome), **surroundings}
+        record = {"format": RECORD_FORMAT, **facts, **described, **timing, **vars(outcome), **surroundings}
         write_json(store.record(name), record)
         announce(store, {"record": name, "status": outcome.status, "seconds": timing["duration_seconds"]})
 
@@ -57,10 +63,10 @@ def _given(outcome: Outcome, *_: object) -> Outcome:
     return outcome
 
 
-def _watched(task: Task, cards: list[Card], store: Store, log: Path, hashes: Hashes) -> Outcome:
+def _watched(task: Task, cards: list[Card], store: Store, run: Callable[..., Outcome]) -> Outcome:
     is_off = placeholders.environment(task.settings).get(_TELEMETRY_SWITCH, "").lower() in ("off", "0", "false")
     recorder = None if is_off else Recorder(cards)
-    outcome = _trial(task, store, partial(execute, log=log, hashes=hashes, recorder=recorder))
+    outcome = _trial(task, store, partial(run, recorder=recorder))
     if recorder and recorder.totals:
         if outcome.status == "ok":
             add_figures(recorder, task.kind, outcome)

@@ -1,4 +1,8 @@
-"""The first code in a task's fresh interpreter: `python -P worker.py MODULE:FUNCTION TASK OUTCOME IMPORTS`."""
+"""The first code in a task's interpreter.
+
+python -P worker.py MODULE:FUNCTION TASK OUTCOME IMPORTS    does one task
+python -P worker.py serve DESCRIPTOR FOLDER MODULE...       forks for each
+"""
 
 import importlib
 import importlib.util
@@ -16,11 +20,14 @@ if "benchlib" not in sys.modules:
     _spec.loader.exec_module(sys.modules["benchlib"])
 
 from benchlib.core.contracts import Task
+from benchlib.run.forking import serve
 from benchlib.run.imports import log_imports
 from benchlib.support.attempt import attempt
 
 
 def main() -> None:
+    if sys.argv[1] == "serve":
+        sys.argv[1:] = serve(int(sys.argv[2]), Path(sys.argv[3]), sys.argv[4:])
     reference, task_file, outcome_file, imports_file = sys.argv[1:]
     log_imports(Path(imports_file))
     module, _, function = reference.partition(":")

@@ -1,11 +1,19 @@
 """The CPU quota of this process's control groups, of either version."""
 
+import math
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 _ROOT = Path("/sys/fs/cgroup")
+
+
+def usable_cores() -> int:
+    """Cores this process may run on, within its container's quota."""
+    cores = len(os.sched_getaffinity(0))
+    return min(cores, math.ceil(quota_cores() or cores))
 
 
 def quota_cores() -> float | None:

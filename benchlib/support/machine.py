@@ -1,7 +1,5 @@
 """The hardware that a trial meets."""
 
-import math
-import os
 import platform
 import re
 from contextlib import suppress
@@ -12,13 +10,7 @@ from typing import Any
 import psutil
 import pynvml
 
-from benchlib.support.cgroups import quota_cores
-
-
-def usable_cores() -> int:
-    """Cores this process may run on, within its container's quota."""
-    cores = len(os.sched_getaffinity(0))
-    return min(cores, math.ceil(quota_cores() or cores))
+from benchlib.support.cgroups import usable_cores
 
 
 @cache

@@ -12,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from benchlib.support.preloading import INHERITED
+
 _PR_SET_CHILD_SUBREAPER = 36
 # Reading a process's memory walks its page tables. The sampler rests this many times as long as it worked.
 _REST_FACTOR = 200
@@ -36,13 +38,15 @@ def descendants(pid: int) -> list[int]:
 def cpu_seconds() -> float:
     """Of this process and its descendants, ended or running."""
     while True:
-        ended = _cpu_of_ended_children()
-        # After the command's name: user and system time, of the process and then of its ended children.
-        ticks = sum(
-            sum(map(int, _read(pid, "stat").rpartition(")")[2].split()[11:15])) for pid in descendants(os.getpid())
-        )
-        if ended == _cpu_of_ended_children():  # or one was counted twice, or not at all
-            return time.process_time() + ended + ticks / os.sysconf("SC_CLK_TCK")
+        ended, running = cpu_of_ended_children(), cpu_of(descendants(os.getpid()))
+        if ended == cpu_of_ended_children():  # or one was counted twice, or not at all
+            return time.process_time() + ended + running
+
+
+def cpu_of(pids: list[int]) -> float:
+    # After the command's name: user and system time, of the process and then of its ended children.
+    ticks = sum(sum(map(int, _read(pid, "stat").rpartition(")")[2].split()[11:15])) for pid in pids)
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def storage_read_bytes() -> int | None:
@@ -108,16 +112,23 @@ def own_snapshot() -> Snapshot:
     return _snapshot([os.getpid(), *descendants(os.getpid())])
 
 
+def _inherited_bytes() -> int:
+    """What a fresh interpreter would hold besides: its ancestors' share of its pages, and those that imports map."""
+    sizes = (dict(re.findall(r"(\w+): +(\d+)", _read(pid, "smaps_rollup"))) for pid in INHERITED.holders)
+    shares = sum(int(each.get("Pss", 0)) - int(each.get("Private_Dirty", 0)) for each in sizes)
+    return INHERITED.library_bytes + 1024 * shares
+
+
 def _snapshot(pids: list[int]) -> Snapshot:
     started, affinities = time.perf_counter(), []
     for pid in pids:
         with suppress(OSError):
             affinities.append(sorted(os.sched_getaffinity(pid)))
-    memory = 1024 * sum(_field(pid, "smaps_rollup", "Pss") for pid in pids)
+    memory = 1024 * sum(_field(pid, "smaps_rollup", "Pss") for pid in pids) + _inherited_bytes()
     return Snapshot(started, time.perf_counter(), memory, affinities)
 
 
-def _cpu_of_ended_children() -> float:
+def cpu_of_ended_children() -> float:
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
     return used.ru_utime + used.ru_stime
 

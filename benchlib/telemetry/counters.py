@@ -1,4 +1,4 @@
-"""The kernel's performance counters, in user space, for the programs that this thread starts from now on."""
+"""The kernel's performance counters, in user space, for what this thread or a fork server starts from now on."""
 
 import ctypes
 import errno
@@ -16,23 +16,22 @@ EVENTS = {
     "cache_misses": (_HARDWARE, 3),
     "page_faults": (_SOFTWARE, 2),
 }
-# Of perf_event_attr: disabled, inherit, exclude_kernel, exclude_hv and enable_on_exec.
-_FLAGS = 1 | 1 << 1 | 1 << 5 | 1 << 6 | 1 << 12
+# Of perf_event_attr: inherit, exclude_kernel and exclude_hv; then disabled and enable_on_exec.
+_FLAGS, _FROM_EXEC = 1 << 1 | 1 << 5 | 1 << 6, 1 | 1 << 12
 _WITH_TIMES_ENABLED_AND_RUNNING = 3
 _ATTRIBUTES = struct.Struct("IIQQQQQ16x")
 _CLOSE_ON_EXEC = 8
 
 
 class Counters:
-    def __init__(self) -> None:
+    def __init__(self, server: int | None = None) -> None:
         self.absent: dict[str, str] = {}
         self._descriptors: dict[str, int] = {}
         library, number = ctypes.CDLL(None, use_errno=True), _SYSTEM_CALLS.get(platform.machine(), -1)
         for name, (family, event) in EVENTS.items():
-            attributes = _ATTRIBUTES.pack(
-                family, _ATTRIBUTES.size, event, 0, 0, _WITH_TIMES_ENABLED_AND_RUNNING, _FLAGS
-            )
-            rest = map(ctypes.c_long, (0, -1, -1, _CLOSE_ON_EXEC))  # this thread, on any core, in no group
+            flags = _FLAGS if server else _FLAGS | _FROM_EXEC
+            attributes = _ATTRIBUTES.pack(family, _ATTRIBUTES.size, event, 0, 0, _WITH_TIMES_ENABLED_AND_RUNNING, flags)
+            rest = map(ctypes.c_long, (server or 0, -1, -1, _CLOSE_ON_EXEC))  # on any core, in no group
             if (opened := library.syscall(ctypes.c_long(number), ctypes.create_string_buffer(attributes), *rest)) >= 0:
                 self._descriptors[name] = opened
             elif ctypes.get_errno() in (errno.EACCES, errno.EPERM):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from benchlib.core.contracts import Outcome, Task
-from benchlib.support.machine import usable_cores
+from benchlib.support.cgroups import usable_cores
 from benchlib.telemetry.recorder import Recorder
 
 _SHARED_GPU = "another process was using the GPU; end it (nvidia-smi names it), or choose another card with `target`"

@@ -1,6 +1,7 @@
 """The machine's CPUs, memory, disks and network."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 import psutil
@@ -12,6 +13,7 @@ from benchlib.telemetry.probe import Probe, Reading
 class Host(Probe):
     def __init__(self) -> None:
         super().__init__()
+        self.ignored: Collection[int] = ()
         allowed, listed = os.sched_getaffinity(0), Path("/proc/stat").read_text().splitlines()[1:]
         # psutil lists the cores that are online, without their numbers.
         self._is_ours = [int(line.split()[0][3:]) in allowed for line in listed if line.startswith("cpu")]
@@ -34,7 +36,7 @@ class Host(Probe):
             "network_received_bytes": sum(each.bytes_recv for each in links),
             "network_sent_bytes": sum(each.bytes_sent for each in links),
         }
-        if pids := usage.descendants(os.getpid()):
+        if pids := [pid for pid in usage.descendants(os.getpid()) if pid not in self.ignored]:
             reading["resident_bytes"] = sum(usage.status_bytes(pid, "VmRSS") for pid in pids)
         return {name: float(value) for name, value in reading.items() if name not in self.absent}
 

@@ -1,11 +1,11 @@
 """Sampling the probes while a trial's process runs."""
 
-import resource
 import threading
 import time
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, Self
 
+from benchlib.support import usage
 from benchlib.telemetry import host
 from benchlib.telemetry.counters import Counters
 from benchlib.telemetry.nvml import Card, Cards
@@ -26,7 +26,9 @@ class Sample(NamedTuple):
 class Recorder:
     def __init__(self, cards: Sequence[Card]) -> None:
         self.on_gpu = bool(cards)
-        self._probes: list[Probe] = [host.Host(), Packages(), *([Cards(cards)] if cards else [])]
+        self._host = host.Host()
+        self._server: int | None = None
+        self._probes: list[Probe] = [self._host, Packages(), *([Cards(cards)] if cards else [])]
         self._done = threading.Event()
         # With every signal; and those of the energy counters alone.
         self.samples: list[Sample] = []
@@ -35,19 +37,24 @@ class Recorder:
         self.totals: Reading = {}
         self.absent: dict[str, str] = {}
 
+    def beside(self, servers: Collection[int], parent: int | None) -> Self:
+        """Fork servers are no part of a trial, though one may be its parent."""
+        self._host.ignored, self._server = servers, parent
+        return self
+
     def __enter__(self) -> None:
-        self._before = host.hindrances() | _own_cpu()
+        self._before = host.hindrances() | _own_cpu(self._server)
         self._thread = threading.Thread(target=self._sample, daemon=True)
         self._look()
         self._thread.start()
-        self._counters = Counters()
+        self._counters = Counters(self._server)
 
     def __exit__(self, *_: object) -> None:
         self._done.set()
         self._thread.join()
         self._look()
         before = self._before | self.samples[0].reading
-        after = _own_cpu() | host.hindrances() | self.samples[-1].reading
+        after = _own_cpu(self._server) | host.hindrances() | self.samples[-1].reading
         self.totals = {name: after[name] - before[name] for name in before.keys() & after.keys()}
         self.totals |= self._counters.close()
         self.absent |= self._counters.absent
@@ -74,6 +81,8 @@ class Recorder:
             due = time.perf_counter() + max(FULL_SECONDS, _REST_FACTOR * (time.thread_time() - worked))
 
 
-def _own_cpu() -> Reading:
-    ended = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return {"trial_seconds": ended.ru_utime + ended.ru_stime, "recorder_seconds": time.process_time()}
+def _own_cpu(server: int | None) -> Reading:
+    return {
+        "trial_seconds": usage.cpu_of_ended_children() + (usage.cpu_of([server]) if server else 0),
+        "recorder_seconds": time.process_time(),
+    }

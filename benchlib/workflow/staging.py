@@ -38,12 +38,13 @@ def job_graph(plan: Plan, store: Store) -> Graph:
 
 def _rounds_and_tables(plan: Plan) -> Graph:
     jobs = {conversion_name(each.writing): _convert_job(each) for each in plan.conversions}
-    round_of = {trial.name: each.name for each in plan.rounds for _, trial in each.trials}
-    rounds = {}
-    for place, each in enumerate(plan.rounds):
-        needed = {conversion_name(one.writing) for entry, _ in each.trials for one in entry.identity.conversions}
-        rounds[each.name] = {"after": sorted({jobs[name] for name in needed & jobs.keys()}), "place": place}
-        rounds[each.name]["asks"] = resources.of_round([entry.identity.task for entry, _ in each.trials], each.node)
+    rounds, round_of = {}, {}
+    for place, (name, members) in enumerate(plan.jobs.items()):
+        trials = [trial for each in members for trial in each.trials]
+        round_of |= {trial.name: name for _, trial in trials}
+        needed = {conversion_name(one.writing) for entry, _ in trials for one in entry.identity.conversions}
+        rounds[name] = {"after": sorted({jobs[each] for each in needed & jobs.keys()}), "place": place}
+        rounds[name]["asks"] = resources.of_round([entry.identity.task for entry, _ in trials], members[0].node)
     tables = {
         name: {
             "after": sorted({round_of[trial.name] for entry in course.planned for trial in entry.pending}),
@@ -100,8 +101,8 @@ def planned_trials(plan: Plan) -> dict[str, tuple[str, float | None, str]]:
 def _write_orders(plan: Plan, store: Store, stage: int = 0) -> None:
     for damage in plan.damage:
         print(f"{store.trials}: {damage}", file=sys.stderr, flush=True)
-    for each in plan.rounds:
-        write_json(store.order("round", each.name), round_order(each))
+    for name, rounds in plan.jobs.items():
+        write_json(store.order("round", name), [trial for each in rounds for trial in round_order(each)])
     for name, course in plan.courses.items():
         if not course.is_waiting:
             write_json(store.order("table", name), table_order(course))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchlib.core.contracts import Outcome
 from benchlib.support import usage
+from benchlib.support.preloading import INHERITED
 from benchlib.support.ranks import Group, run_ranks
 
 _SHARE_OF_FREE = 0.9
@@ -34,7 +35,8 @@ class MemoryGuard:
 
     def peak_bytes(self, group: Group) -> int:
         """Of all ranks together, since `forget_peak`. It sees what came and went between two looks."""
-        if (peak := sum(group.gather(usage.status_bytes(os.getpid(), "VmHWM")))) > self._limit:
+        own = usage.status_bytes(os.getpid(), "VmHWM") + INHERITED.library_bytes
+        if (peak := sum(group.gather(own))) > self._limit:
             raise MemoryError(self._complaint())
         return int(peak)
 

@@ -8,14 +8,34 @@ from typing import Any
 import torch
 
 from benchlib.core.devices import first_gpu
+from benchlib.core.settings import digest
+from benchlib.support.files import read_cache, write_json
 from benchlib.support.measure import synchronised_clock
+from benchlib.support.preloading import INHERITED
 
 _LONG_ENOUGH_SECONDS = 0.01
 _SECONDS_OF_TRIES = 0.15
+_RECENT_SECONDS = 60
 # Of each of two arrays; together they are larger than a cache.
 _STREAMED_BYTES = 256 << 20
 
 
+def _shared(measure: Callable[..., float]) -> Callable[..., float]:
+    """The forks of one server share a recent figure. No server serves two repeats."""
+
+    def recent(*arguments: str) -> float:
+        if not INHERITED.folder:
+            return measure(*arguments)
+        conditions = [measure.__name__, *arguments, torch.get_num_threads(), torch.backends.cuda.matmul.allow_tf32]
+        figure, until = read_cache(file := INHERITED.folder / digest(conditions)) or (0, 0)
+        if time.perf_counter() > until:
+            write_json(file, (figure := measure(*arguments), time.perf_counter() + _RECENT_SECONDS))
+        return float(figure)
+
+    return recent
+
+
+@_shared
 def peak_tflops(precision: str, device: str) -> float:
     """Never below that of float32, which a machine without units for `precision` could use instead."""
     if device != "cpu":
@@ -26,6 +46,7 @@ def peak_tflops(precision: str, device: str) -> float:
     return max(_best_rate(make(kind)) for kind in kinds for make in makers) / 1e12
 
 
+@_shared
 def peak_gb_per_s(device: str) -> float:
     first, second = torch.ones(2, _STREAMED_BYTES // 4, device=device)
     return 3 * _STREAMED_BYTES / _shortest(partial(first.add_, second)) / 1e9

@@ -123,6 +123,7 @@ def needs(settings: Settings, folder: Path, *modules: str) -> Needs:
     """For settings that include those of a training run."""
     found = LoaderKind().needs(loading(settings), folder)
     found.modules += modules
+    found.preload += [f"{__package__}.opening", f"{__package__}.training"]
     found.format = found.format or "files"
     for setting, family in (("validation_transform", "transforms"), ("optimizer", "optimizers")):
         add_component(found, family, settings[setting], options_of(settings, setting))

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
-from benchlib.core.contracts import Kind, Launcher, Metric, Needs, Outcome, Task
-from benchlib.core.options import COMMON_OPTIONS, GPU_OPTIONS, NOT_NEGATIVE, POSITIVE, Option, choice, whole
+from benchlib.core.contracts import DYNAMO, Kind, Launcher, Metric, Needs, Outcome, Task
+from benchlib.core.options import GPU_OPTIONS, NOT_NEGATIVE, POSITIVE, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings
 from benchlib.kinds._learning import settings as shared
 from benchlib.kinds._learning.options import HINTS, RECIPE, SHARED, TRAINING
@@ -48,7 +48,7 @@ class Inference(Kind):
         "queries": Option(whole(1), "The fewest for LoadGen. Default: as many as the scenario's percentile needs."),
         "min_seconds": Option(NOT_NEGATIVE, "Go on for at least this long.", 1),
         **GPU_OPTIONS,
-        **COMMON_OPTIONS,
+        **WORKER_OPTIONS,
     }
 
     def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
@@ -75,6 +75,8 @@ class Inference(Kind):
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
         needs = shared.needs(as_training(settings), folder, __name__, _TRIAL)
+        if not settings["training"] and DYNAMO in needs.preload:  # a compiler's set-up time includes importing it
+            needs.preload.remove(DYNAMO)
         runtime, scenario = settings["runtime"], settings["scenario"]
         needs.libraries += ["onnx", "onnxruntime", "onnxscript"] if runtime.startswith("onnx") else []
         needs.libraries += [] if scenario == "sequential" else ["mlcommons-loadgen"]

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
-from benchlib.core.contracts import Kind, Launcher, Metric, Needs, Outcome, Task
-from benchlib.core.options import COMMON_OPTIONS, FLAG, TEXT, Option, choice, whole
+from benchlib.core.contracts import DYNAMO, Kind, Launcher, Metric, Needs, Outcome, Task
+from benchlib.core.options import FLAG, TEXT, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings, options_of
 from benchlib.kinds._compute.options import ALIASES, HINTS, SHARED
 from benchlib.kinds._needs import add_component, function_problems
@@ -34,7 +34,7 @@ class KernelKind(Kind):
         "ranks": Option(whole(1, 256), "Processes of an all-reduce. Default: 2 for it, else 1."),
         "flush_l2": Option(FLAG, "Whether a GPU's L2 cache is emptied before each call.", True),
         **SHARED,
-        **COMMON_OPTIONS,
+        **WORKER_OPTIONS,
     }
 
     def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
@@ -51,6 +51,9 @@ class KernelKind(Kind):
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
         needs, name = Needs(modules=[__name__, _TRIAL], libraries=["torch"]), settings["kernel"]
+        needs.preload = ["torch", f"{__name__}.rank"]
+        if name not in registry.builtin("kernels") and not settings.get("kernel.flops"):
+            needs.preload.append(DYNAMO)
         add_component(needs, "kernels", name, options_of(settings, "kernel"))
         needs.plugins += filter(None, [own_operator(settings), settings.get("kernel.reference")])
         directions = (

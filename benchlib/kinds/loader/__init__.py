@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
-from benchlib.core.contracts import Kind, Launcher, Metric, Needs, Outcome, Task
+from benchlib.core.contracts import DYNAMO, Kind, Launcher, Metric, Needs, Outcome, Task
 from benchlib.core.loading import Loader
-from benchlib.core.options import COMMON_OPTIONS, FLAG, GPU_OPTIONS, TEXT, Option, choice, list_of, whole
+from benchlib.core.options import FLAG, GPU_OPTIONS, TEXT, WORKER_OPTIONS, Option, choice, list_of, whole
 from benchlib.core.settings import Settings, options_of, texts_in, within
 from benchlib.kinds._needs import add_component
 from benchlib.kinds.loader.review import problems
@@ -39,7 +39,7 @@ class LoaderKind(Kind):
         "endpoint": Option(TEXT, "The S3 server's URL. Default: the usual AWS sources.", is_path=True),
         "diagnose": Option(FLAG, "Split an epoch into stalls and compute. Default: when there is a model."),
         **GPU_OPTIONS,
-        **COMMON_OPTIONS,
+        **WORKER_OPTIONS,
     }
 
     def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
@@ -65,6 +65,9 @@ class LoaderKind(Kind):
             needs.format = "files" if settings["dataset"] else None
         else:
             _add_loader(needs, registry.loader(settings["loader"]), settings)
+        if settings["dataset"] or settings["model"] != "none" or settings["ranks"]:
+            needs.preload += ["torch", f"{__name__}.preparation"]
+        needs.preload += [] if settings["model"] in ("none", "emulated") else [DYNAMO]
         for setting, family in (("transform", "transforms"), ("model", "models")):
             add_component(needs, family, settings[setting], options_of(settings, setting))
         if s3.is_url(settings["data_dir"]):

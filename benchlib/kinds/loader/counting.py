@@ -3,7 +3,7 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 from benchlib.core.contracts import Invalid
@@ -36,13 +36,23 @@ def find_counter(batch: Any, batch_size: int | None, exact: bool = False) -> Cal
                 f"{'' if batch_size else 'set batch_size, or '}{SAY_IT}"
             )
         chosen = lengths[0]
-    return partial(_length_at, chosen.path)
+    return _counter(chosen.path, batch)
 
 
-def _length_at(path: tuple[Any, ...], batch: Any) -> int:
+def _counter(path: tuple[Any, ...], batch: Any) -> Callable[[Any], int]:
+    """It runs on the clock, so the way to the part is worked out once."""
+    getters: list[Callable[[Any], Any]] = []
     for step in path:
-        batch = batch[step] if isinstance(batch, Mapping | list | tuple) else getattr(batch, step)
-    return int(batch.shape[0]) if hasattr(batch, "shape") else len(batch)
+        getters.append(itemgetter(step) if isinstance(batch, Mapping | list | tuple) else attrgetter(step))
+        batch = getters[-1](batch)
+
+    def count(part: Any) -> int:
+        for getter in getters:
+            part = getter(part)
+        shape = getattr(part, "shape", None)
+        return len(part) if shape is None else int(shape[0])
+
+    return count
 
 
 def _lengths(value: Any, path: tuple[Any, ...]) -> Iterator[_Length]:

@@ -1,5 +1,6 @@
 """What an epoch delivered. This runs on the clock, so it only copies; judging comes afterwards."""
 
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
@@ -45,10 +46,19 @@ class Tally:
         self._has_boxes = bool(source.images and source.images.most_boxes)
         self._first_batches: list[Any] = []
         self._count: Callable[[Any], int] | None = None
+        # The type of batches that need only be counted, while they are no larger than the sampler's full ones.
+        self._plain: type | None = None
+        is_sampled = source.share and source.batch_size
+        self._full_size = source.batch_size or 0 if is_sampled else sys.maxsize
+        self._full_batches = (source.share or 0) // self._full_size if is_sampled else sys.maxsize
 
     def add(self, batch: Any) -> int:
         """Gives the batch's size."""
-        sizes = self._delivery.sizes
+        sizes, count = self._delivery.sizes, self._count
+        is_plain = type(batch) is self._plain and len(sizes) < self._full_batches
+        if is_plain and count and (size := count(batch)) <= self._full_size:
+            sizes.append(size)
+            return size
         if isinstance(batch, Batch) and batch.ids is not None:
             self._add_identified(batch)
             return sizes[-1]
@@ -59,6 +69,8 @@ class Tally:
             self._add_unknown(batch)
         if self._source.streams and len(self._first_batches) <= self._source.workers:
             self._first_batches.append(batch)
+        elif not isinstance(batch, Batch):
+            self._plain = type(batch)
         return sizes[-1]
 
     def finish(self) -> Delivery:

@@ -2,9 +2,11 @@
 
 import gc
 import time
+from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from operator import sub
 from statistics import fmean
 
 from benchlib.kinds.loader.consumers import Consumer
@@ -79,7 +81,7 @@ def run_epochs(opener: Opener, source: Source, consumer: Consumer, sampler: usag
             source = replace(opener, task=replace(task, seed=task.seed + number)).open()
         if source.stored and not task.remote:
             set_page_cache(source.stored, cold, group)
-        on_first_batch = sampler.wake if sampler and not number else lambda: None
+        on_first_batch = sampler.wake if sampler and not number else None
         lap = _lap(source, number, bound, consumer, group.wait, on_first_batch)
         run.epochs.append(Epoch(group.gather(lap)))
     seen = [usage.own_snapshot()]
@@ -120,28 +122,29 @@ def _lap(
     bound: int | None,
     consumer: Consumer,
     wait_for_peers: Callable[[], None],
-    on_first_batch: Callable[[], None],
+    on_first_batch: Callable[[], None] | None,
 ) -> Lap:
     """From starting the workers to the end of the iteration, and of the last step."""
-    tally, batches, waits = Tally(source), source.epoch(number), []
+    tally, batches, moments = Tally(source), source.epoch(number), array("d")
+    note, clock, step, add = moments.append, time.perf_counter, consumer.step, tally.add
     wait_for_peers()
     cpu, storage, network = usage.cpu_seconds(), usage.storage_read_bytes(), usage.network_read_bytes()
-    own_cpu, stepping = time.process_time(), 0.0
-    started = ready = measure.synchronised_clock()
+    own_cpu = time.process_time()
+    note(started := measure.synchronised_clock())
     with consumer.epoch():
         iterator = iter(batches)  # held, so that winding down an unfinished epoch is not timed
         for batch in islice(iterator, bound):
-            arrived = time.perf_counter()
-            waits.append(arrived - ready)
-            if len(waits) == 1:
+            note(clock())
+            if on_first_batch:
                 on_first_batch()
-            consumer.step(batch, tally.add(batch))
-            ready = time.perf_counter()
-            stepping += ready - arrived
+                on_first_batch = None
+            step(batch, add(batch))
+            note(clock())
     finished = measure.synchronised_clock()
     cpu = usage.cpu_seconds() - cpu
     workers_cpu = max(cpu - (time.process_time() - own_cpu), 0)
     if storage is not None:
         storage = max((usage.storage_read_bytes() or 0) - storage, 0)
     network = usage.network_read_bytes() - network
+    waits, stepping = list(map(sub, moments[1::2], moments[::2])), sum(map(sub, moments[2::2], moments[1::2]))
     return Lap(tally.finish(), started, finished, waits, stepping, cpu, workers_cpu, storage, network)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
-from benchlib.core.contracts import Kind, Launcher, Metric, Needs, Outcome, Task
+from benchlib.core.contracts import DYNAMO, Kind, Launcher, Metric, Needs, Outcome, Task
 from benchlib.core.loading import Model
-from benchlib.core.options import COMMON_OPTIONS, FLAG, POSITIVE, SHAPE, TEXT, Option, choice, whole
+from benchlib.core.options import FLAG, POSITIVE, SHAPE, TEXT, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings, options_of
 from benchlib.kinds._compute.options import ALIASES, HINTS, SHARED
 from benchlib.kinds._needs import add_component, function_problems
@@ -50,7 +50,7 @@ class Step(Kind):
         "steps": Option(whole(1), "Time at least this many.", 3),
         "profile": Option(FLAG, "Profile an extra, untimed pass.", False),
         **SHARED,
-        **COMMON_OPTIONS,
+        **WORKER_OPTIONS,
     }
 
     def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
@@ -85,6 +85,8 @@ class Step(Kind):
         needs.extra, needs.format = name, "files" if settings["dataset"] else None
         needs.libraries += ["pillow"] if settings["dataset"] else []
         needs.plugins += filter(None, [settings["step"]])
+        if framework.is_torch:
+            needs.preload = ["torch", DYNAMO, f"{__name__}.rank", f"{__name__}.reference"]
         for setting in ("framework", "model", "optimizer"):
             add_component(needs, f"{setting}s", settings[setting], options_of(settings, setting))
         if repository := settings.get("model.repository"):  # it may be a folder

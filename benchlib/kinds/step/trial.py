@@ -1,6 +1,5 @@
 """One step trial. The framework has processes to itself, and its reference runs in another after it."""
 
-import importlib
 import pickle
 import tempfile
 from functools import partial
@@ -9,15 +8,14 @@ from pathlib import Path
 from benchlib.core.contracts import Outcome, Task
 from benchlib.kinds._compute import cores
 from benchlib.kinds._compute.memory import MemoryGuard
-from benchlib.support import registry
+from benchlib.support.preloading import preload
 from benchlib.support.ranks import Group
 
 
 def measure(task: Task) -> Outcome:
     settings, evidence = task.settings, Path(tempfile.mkdtemp(), "evidence")
-    usable, framework = cores.confine(settings["ranks"], settings["target"]), registry.framework(settings["framework"])
-    if framework.is_torch:
-        importlib.import_module("torch")  # once for all processes; it starts no thread until it computes
+    usable = cores.confine(settings["ranks"], settings["target"])
+    preload(task.preload)  # once for all processes; torch starts no thread until it computes
     guard = MemoryGuard(settings["memory_limit_gb"])
     outcome = guard.run(settings["ranks"], partial(_timed, task, guard, evidence))
     if outcome.status == "ok":

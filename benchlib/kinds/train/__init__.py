@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from benchlib.core.contracts import Kind, Launcher, Metric, Needs, Outcome, Task
-from benchlib.core.options import COMMON_OPTIONS, GPU_OPTIONS
+from benchlib.core.options import GPU_OPTIONS, WORKER_OPTIONS
 from benchlib.core.settings import Settings
 from benchlib.kinds._learning import settings as shared
 from benchlib.kinds._learning.options import HINTS, SHARED, TRAINING
@@ -42,9 +42,9 @@ class Train(Kind):
         "quality": replace(SHARED["quality"], required=True),
         **TRAINING,
         **GPU_OPTIONS,
-        **COMMON_OPTIONS,
+        **WORKER_OPTIONS,
         # `epochs` and `max_seconds` are the budget; a run that is killed leaves no curve.
-        "timeout": replace(COMMON_OPTIONS["timeout"], default=_WEEK_SECONDS),
+        "timeout": replace(WORKER_OPTIONS["timeout"], default=_WEEK_SECONDS),
     }
 
     def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:

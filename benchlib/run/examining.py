@@ -1,0 +1,44 @@
+"""Decoding each of a dataset's images once, on all cores, to learn what it is."""
+
+import hashlib
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchlib.core.contracts import Task
+from benchlib.support import images, origin
+from benchlib.support.parallel import in_parallel
+
+_PART = 64
+
+
+class Examined(NamedTuple):
+    content: bytes | Path
+    label: int | bytes
+    size: int
+    digest: str
+    # Such as "JPEG RGB".
+    encoding: str
+    width: int
+    height: int
+
+
+def examine(dataset: Any, indices: list[int], task: Task) -> Iterator[Examined | None]:
+    """None for one that cannot be decoded."""
+    parts = (indices[start : start + _PART] for start in range(0, len(indices), _PART))
+    if (builtin := origin.builtin_dataset(task.settings)) and builtin.is_made_on_demand:
+        return chain.from_iterable(in_parallel(lambda part: [_examined(*dataset[each]) for each in part], parts))
+    # Any other may keep a place in a file, or draw random numbers, so one process reads it.
+    items = ([tuple(dataset[each]) for each in part] for part in parts)
+    return chain.from_iterable(in_parallel(lambda part: [_examined(*each) for each in part], items))
+
+
+def _examined(content: bytes | Path, label: Any) -> Examined | None:
+    try:
+        encoded = content.read_bytes() if isinstance(content, Path) else content
+        image = images.decode(encoded)
+    except Exception:  # Pillow's decoders raise many kinds
+        return None
+    label, digest = label if isinstance(label, bytes) else int(label), hashlib.sha256(encoded).hexdigest()[:16]
+    return Examined(content, label, len(encoded), digest, f"{image.format} {image.mode}", *image.size)
