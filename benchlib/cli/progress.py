@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-import time
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -87,10 +87,11 @@ def follow(plan: Plan, store: Store, snakemake: "subprocess.Popen[bytes]") -> No
 
 def _events(store: Store, snakemake: "subprocess.Popen[bytes]") -> Iterator[dict[str, Any]]:
     unread, running = "", True
+    (waiter := threading.Thread(target=snakemake.wait, daemon=True)).start()
     with store.progress.open() as stream:
         while running:
-            time.sleep(_POLL_SECONDS)
-            running = snakemake.poll() is None
+            waiter.join(_POLL_SECONDS)
+            running = snakemake.returncode is None
             *lines, unread = (unread + stream.read()).split("\n")
             for line in lines:
                 with suppress(ValueError):  # a full disk, or two nodes that append at once, can tear a line

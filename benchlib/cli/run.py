@@ -18,7 +18,7 @@ from benchlib.spec.targets import TARGETS_FILE, profile_targets
 from benchlib.support.disks import full_disk
 from benchlib.support.store import Store
 from benchlib.workflow import lifetime
-from benchlib.workflow.staging import STAGED, stage
+from benchlib.workflow.staging import stage
 
 _LOG_LINES_SHOWN = 30
 _CANCELLING_SECONDS = 30
@@ -29,31 +29,16 @@ def main(arguments: Namespace) -> int:
     targets = profile_targets(profile)
     held = lifetime.lock(store)
     lifetime.begin_run(store)
-    plan = make_plan(specs, store, targets)
-    stage(plan, store)
-    print(totals(plan), flush=True)
-
-    defaults = Path(benchlib.WORKFLOW).parent / "profiles" / "default"
-    command = [sys.executable, "-P", "-m", "snakemake", "--snakefile", benchlib.WORKFLOW, "--cores", "all"]
-    command += ["--directory", str(store.root.absolute()), "--workflow-profile", str(defaults)]
-    command += ["--profile", str(arguments.profile.absolute())] if arguments.profile else []
-    lifetime.become_starter()
-    with store.snakemake_log.open("w") as log:
-        environment = os.environ | {STAGED: "1"}
-        snakemake = subprocess.Popen(
-            [*command, *arguments.snakemake],
-            stdout=log,
-            stderr=log,
-            env=environment,
-            pass_fds=[held],
-            # A Ctrl-C that reached it beside our own signal would cut the cancelling short.
-            start_new_session=bool(profile),
-        )
+    snakemake = _start_snakemake(arguments, store, held, on_cluster=bool(profile))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        plan = make_plan(specs, store, targets)
+        stage(plan, store)
+        lifetime.release(snakemake)
+        print(totals(plan), flush=True)
         follow(plan, store, snakemake)
     finally:
-        _stop(snakemake, has_cluster_jobs=bool(profile))
+        _stop(snakemake, on_cluster=bool(profile))
 
     if snakemake.returncode and (full := full_disk(store.results, store.report.parent)):
         print(full, file=sys.stderr)
@@ -70,6 +55,26 @@ def main(arguments: Namespace) -> int:
     return 1 if snakemake.returncode else 0
 
 
+def _start_snakemake(arguments: Namespace, store: Store, lock: int, on_cluster: bool) -> "subprocess.Popen[bytes]":
+    """It loads while we plan, and then waits to be released."""
+    defaults = Path(benchlib.WORKFLOW).parent / "profiles" / "default"
+    command = [sys.executable, "-P", "-m", "snakemake", "--snakefile", benchlib.WORKFLOW, "--cores", "all"]
+    command += ["--directory", str(store.root.absolute()), "--workflow-profile", str(defaults)]
+    command += ["--profile", str(arguments.profile.absolute())] if arguments.profile else []
+    lifetime.become_starter()
+    with store.snakemake_log.open("w") as log:
+        return subprocess.Popen(
+            [*command, *arguments.snakemake],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            env=os.environ | {lifetime.STAGED: "1"},
+            pass_fds=[lock],
+            # A Ctrl-C that reached it beside our own signal would cut the cancelling short.
+            start_new_session=on_cluster,
+        )
+
+
 def _profile(arguments: Namespace) -> Path | None:
     """Ours, or one with targets among Snakemake's arguments."""
     parser = ArgumentParser(add_help=False, allow_abbrev=False)
@@ -78,8 +83,9 @@ def _profile(arguments: Namespace) -> Path | None:
     return arguments.profile or next((each for each in passed_on if (each / TARGETS_FILE).is_file()), None)
 
 
-def _stop(snakemake: "subprocess.Popen[bytes]", has_cluster_jobs: bool) -> None:
-    if has_cluster_jobs and snakemake.poll() is None:
+def _stop(snakemake: "subprocess.Popen[bytes]", on_cluster: bool) -> None:
+    is_released = snakemake.stdin and snakemake.stdin.closed
+    if on_cluster and is_released and snakemake.poll() is None:
         with suppress(subprocess.TimeoutExpired):
             snakemake.send_signal(signal.SIGINT)  # it cancels them
             snakemake.wait(_CANCELLING_SECONDS)

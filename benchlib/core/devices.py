@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 _GPU = re.compile(r"(?:cuda|gpu)(?:[: ]? ?(\d{1,4}))?|(\d{1,4})")
 
+ANY_GPU = "any"
+
 
 @dataclass(frozen=True)
 class Node:

@@ -4,12 +4,13 @@ import ast
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import benchlib
 
 _PACKAGE_ROOT = Path(benchlib.__file__).resolve().parents[1]
+_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
 @dataclass
@@ -34,7 +35,7 @@ def own_files(modules: Sequence[str]) -> dict[str, Path]:
 
 
 def _follow(code: str, files: Sequence[Path], roots: Sequence[Path], own: bool) -> Reach:
-    reach = Reach(set(files))
+    reach, resolve = Reach(set(files)), cache(partial(_resolve, roots=roots))
     pending: list[tuple[Path | None, bytes]] = [(None, code.encode(errors="replace"))]
     pending += [(file, file.read_bytes()) for file in files]
     while pending:
@@ -46,7 +47,7 @@ def _follow(code: str, files: Sequence[Path], roots: Sequence[Path], own: bool) 
                 found = _resolve(module, importer.parents[level - 1 : level])
             elif level or (top == "benchlib") != own:
                 continue
-            elif not (found := _resolve(module, roots)):
+            elif not (found := resolve(module)):
                 reach.external.add(top)
             pending += [(file, file.read_bytes()) for file in found if file not in reach.files]
             reach.files.update(found)
@@ -70,7 +71,7 @@ def _resolve(module: str, roots: Sequence[Path]) -> list[Path]:
 def _imports(source: bytes) -> list[tuple[int, str]]:
     try:
         with warnings.catch_warnings(action="ignore"):
-            return [found for node in ast.walk(ast.parse(source)) for found in _imported_by(node)]
+            return list(_imported_by(ast.parse(source)))
     except (SyntaxError, ValueError):  # its trial will say so
         return []
 
@@ -81,3 +82,6 @@ def _imported_by(node: ast.AST) -> Iterator[tuple[int, str]]:
         yield from ((0, alias.name) for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
         yield from ((node.level, ".".join(filter(None, [node.module, alias.name]))) for alias in node.names)
+    for part in _BLOCKS:  # an expression holds no statement, and most of a tree is expressions
+        for inner in getattr(node, part, ()):
+            yield from _imported_by(inner)

@@ -3,13 +3,12 @@
 from pathlib import Path
 
 from benchlib.core.contracts import Refusal
-from benchlib.core.devices import Node, device_of
+from benchlib.core.devices import ANY_GPU, Node, device_of
 from benchlib.core.options import POSITIVE, TEXT, whole
 from benchlib.spec.document import Pairs, Place, Problems, read_file
 from benchlib.spec.values import INVALID, known_spelling, read
 
 TARGETS_FILE = "targets.yaml"
-ANY_GPU = "any"
 Targets = dict[str, Node]
 
 _WORD = TEXT | {"pattern": r"^[\w.]+$", "examples": ["a100"]}

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import signal
+import subprocess
 import threading
 import time
 import uuid
@@ -20,6 +21,8 @@ from benchlib.support.store import Store
 _STARTER = "BENCHLIB_STARTER"
 # Reaches a cluster's jobs with the rest of the environment.
 _RUN = "BENCHLIB_RUN"
+# Set for Snakemake by `benchlib run`, which locks the folder and stages the plan itself.
+STAGED = "BENCHLIB_STAGED"
 _LOOK_SECONDS, _SHARED_DISK_LOOK_SECONDS = 0.25, 2
 # The Snakemake of a killed run holds the lock until it has noticed.
 _PATIENCE_SECONDS = 2
@@ -60,6 +63,18 @@ def begin_run(store: Store) -> None:
 def is_superseded(store: Store) -> bool:
     current = read_cache(store.run_name)
     return bool(current) and os.environ.get(_RUN, current) != current
+
+
+def release(snakemake: "subprocess.Popen[bytes]") -> None:
+    """Say that the plan is staged."""
+    assert snakemake.stdin
+    with suppress(BrokenPipeError), snakemake.stdin as pipe:  # it may have refused its arguments
+        pipe.write(b".")
+
+
+def await_release() -> None:
+    if not os.read(0, 1):
+        raise Refusal("the run that started Snakemake has ended")
 
 
 def become_starter() -> None:

@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 
 from benchlib.core.contracts import Task
-from benchlib.core.devices import Node, first_gpu
-from benchlib.spec.targets import ANY_GPU
+from benchlib.core.devices import ANY_GPU, Node, first_gpu
 
 Resources = dict[str, int | str | None]
 NAMES = ("gpu", "gpu_model", "mem_mb", "runtime", "slurm_partition", "constraint", "cpus_per_task")

@@ -23,8 +23,6 @@ from benchlib.workflow import resources
 from benchlib.workflow.orders import code_of, round_order, table_order
 
 Graph = dict[str, Any]
-# Set for Snakemake by `benchlib run`, which has locked the folder and staged the plan itself.
-STAGED = "BENCHLIB_STAGED"
 
 
 def job_graph(plan: Plan, store: Store) -> Graph:

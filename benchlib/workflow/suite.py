@@ -1,6 +1,5 @@
 """What the Snakefile knows: the rules ask a Suite for their inputs, and hold no logic themselves."""
 
-import glob
 import os
 import shlex
 import signal
@@ -13,14 +12,10 @@ from typing import Any
 from snakemake_interface_executor_plugins.settings import DeploymentMethod
 
 from benchlib.core.contracts import Refusal
-from benchlib.plan.planner import make_plan
-from benchlib.spec.load import load_specs
-from benchlib.spec.targets import TARGETS_FILE, load_targets
 from benchlib.support.disks import complaint
 from benchlib.support.files import read_json
 from benchlib.support.store import Store
 from benchlib.workflow import lifetime, resources
-from benchlib.workflow.staging import STAGED, Graph, job_graph, stage
 
 
 class Suite:
@@ -44,23 +39,18 @@ class Suite:
         self.specs = list(self._graph["tables"])
         self.report_digest = self._graph["report"]
 
-    def _open(self, workflow: Any, config: dict[str, Any]) -> Graph:
-        if workflow.is_main_process and STAGED in os.environ:
+    def _open(self, workflow: Any, config: dict[str, Any]) -> dict[str, Any]:
+        if workflow.is_main_process and lifetime.STAGED not in os.environ:
+            from benchlib.workflow.direct import plan_directly  # the planner is slow to import
+
+            return plan_directly(workflow, config, self.store)
+        if workflow.is_main_process:
             lifetime.end_with_starter(signal.SIGKILL)
-        if not workflow.is_main_process and lifetime.is_superseded(self.store):
+            lifetime.await_release()
+        elif lifetime.is_superseded(self.store):
             raise Refusal("a later run has taken over this folder, so this job does nothing")
         # A cluster node parses the Snakefile again, and must see the plan that its job came from.
-        if STAGED in os.environ or not workflow.is_main_process:
-            return dict(read_json(self.store.graph))
-        paths = _spec_paths(config.get("specs", "specs"), Path(workflow.basedir))
-        specs = load_specs(paths, _listed(config.get("set", [])), str(config.get("smoke")).lower() in ("true", "1"))
-        files = [file for file in map(Path, workflow.config_settings.configfiles) if file.name == TARGETS_FILE]
-        targets = load_targets(files[-1]) if files else None
-        if workflow.output_settings.dryrun:
-            return job_graph(make_plan(specs, self.store, targets), self.store)
-        lifetime.lock(self.store)
-        lifetime.begin_run(self.store)
-        return stage(make_plan(specs, self.store, targets), self.store)
+        return dict(read_json(self.store.graph))
 
     @staticmethod
     def _resources(asked_by: Callable[[Any], resources.Resources]) -> dict[str, Callable[[Any], Any]]:
@@ -79,7 +69,7 @@ class Suite:
                 self._rounds |= read_json(graph)["rounds"]
         return dict(self._rounds[wildcards.round])
 
-    def _stage(self, number: int) -> Graph:
+    def _stage(self, number: int) -> dict[str, Any]:
         """Until its checkpoint has run, this raises, and Snakemake asks again afterwards."""
         return dict(read_json(Path(self._checkpoints.advance.get(stage=number).output[0]))) if number else self._graph
 
@@ -106,21 +96,3 @@ class Suite:
 
     def table_digest(self, wildcards: Any) -> str:
         return str(self._graph["tables"][wildcards.spec]["digest"])
-
-
-def _listed(value: Any) -> list[str]:
-    return list(map(str, value)) if isinstance(value, list) else [str(value)]
-
-
-def _spec_paths(patterns: Any, beside_snakefile: Path) -> list[Path]:
-    """Files, folders or globs, in the working folder or else beside the Snakefile."""
-    paths = []
-    for pattern in _listed(patterns):
-        for root in (Path(), beside_snakefile):
-            matches = [pattern] if (root / pattern).exists() else sorted(glob.glob(pattern, root_dir=root))
-            if matches:
-                break
-        else:
-            raise Refusal(f"{pattern}: there is no such spec; name one with --config specs=FILE")
-        paths += [root / match for match in matches]
-    return paths

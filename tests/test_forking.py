@@ -1,0 +1,118 @@
+"""Trials that start from a fork server are as separate, and as obedient to their settings, as fresh ones."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+WITNESS = """
+    import json, os, random, signal, tempfile, time
+    import numpy, torch
+
+    def batches(name, act=None):
+        seen = {
+            "name": name,
+            "pid": os.getpid(),
+            "marked": hasattr(torch, "mark"),
+            "threads": torch.get_num_threads(),
+            "colour": os.environ.get("COLOUR"),
+            "temporary": tempfile.gettempdir(),
+            "cache": os.environ["TORCHINDUCTOR_CACHE_DIR"],
+            "hash": hash("text"),
+            "luck": LUCK,
+            "product": float((torch.ones(600, 600) @ torch.ones(600, 600))[0, 0]),
+        }
+        torch.mark = True
+        with open("seen.jsonl", "a") as stream:
+            print(json.dumps(seen), file=stream)
+        print("said by", name)
+        if name == "hangs":
+            time.sleep(1000)
+        if name == "crashes":
+            os.kill(os.getpid(), signal.SIGSEGV)
+        if name == "parricide":
+            os.kill(int(open(f"/proc/{os.getppid()}/stat").read().rpartition(")")[2].split()[1]), signal.SIGKILL)
+        if name == "large":
+            torch.kept = b"x" * 300_000_000
+        return [torch.zeros(2, 3)] * 2
+
+    LUCK = [random.random(), numpy.random.rand(), float(torch.rand(1, dtype=torch.float64))]
+"""
+SPEC = "kind: loader\nloader: witness.py:batches\n"
+
+
+def witnessed(project, spec, **options):
+    project.write("witness.py", WITNESS)
+    project.write("spec.yaml", SPEC + spec)
+    project.run(**options)
+    return [json.loads(line) for line in (project.folder / "seen.jsonl").read_text().splitlines()]
+
+
+def test_forks_share_nothing_and_honour_their_settings(project):
+    cells = "[{threads: 1, env.COLOUR: red}, {threads: 2, env.COLOUR: blue}]"
+    matrix = "matrix: {loader.name: [a, b], threads: [1, 2], env.COLOUR: [red, blue]}"
+    seen = witnessed(project, f"{matrix}\nexclude: {cells}\nrepeats: 2")
+    records = project.records().values()
+    assert len(seen) == 8 and all(each["forked"] and each["status"] == "ok" for each in records)
+    assert {(each["threads"], each["colour"]) for each in seen} == {(1, "blue"), (2, "red")}
+    assert {each["product"] for each in seen} == {600} and not any(each["marked"] for each in seen)
+    for private in ("pid", "temporary", "cache"):
+        assert len({each[private] for each in seen}) == 8
+    assert len({number for each in seen for number in each["luck"]}) == 24
+    # A server for each environment, and none for two repeats.
+    assert len({each["hash"] for each in seen}) == 4
+    assert all(each["imports"] == {} and each["metrics"]["trial_cpu_seconds"] > 0 for each in records)
+    logs = [log.read_text().count("said by") for log in project.folder.glob("results/trials/*.log")]
+    assert logs == [1] * 8
+
+
+def test_a_fork_that_fails_takes_no_other_trial_with_it(project):
+    with tempfile.TemporaryDirectory(dir="/tmp") as own:
+        matrix = "matrix: {loader.name: [a, hangs, b, crashes, c, parricide, d]}\nrepeats: 1\ntimeout: 12"
+        seen = witnessed(project, matrix, status=1, env=os.environ | {"TMPDIR": own})
+        assert not list(Path(own).glob("benchlib-*"))
+        assert not [each for each in psutil.process_iter(["cmdline"]) if own in " ".join(each.info["cmdline"] or [])]
+    ended = {row["loader.name"]: (row["status"], row["reason"][:17]) for row in project.table("trials")}
+    assert ended == dict.fromkeys("abcd", ("ok", "")) | {
+        "hangs": ("timeout", "still running at "),
+        "crashes": ("error", "killed by SIGSEGV"),
+        "parricide": ("error", "killed by SIGKILL"),
+    }
+    assert not any(psutil.pid_exists(each["pid"]) for each in seen)
+
+
+def test_memory_is_that_of_a_fresh_interpreter(project):
+    witnessed(project, "matrix: {loader.name: [small, large], fork_server: [true, false]}\nrepeats: 1")
+    assert all(each["forked"] == each["settings"]["fork_server"] for each in project.records().values())
+    used = {
+        (row["loader.name"], row["fork_server"]): float(row["peak_memory_bytes"]) for row in project.table("trials")
+    }
+    assert used["large", "true"] - used["small", "true"] == pytest.approx(300e6, rel=0.25)
+    # A test beside this one takes a share of the fresh interpreter's library pages.
+    assert 0.9 < used["large", "true"] / used["large", "false"] < 1.4
+
+
+@pytest.mark.parametrize(
+    ("code", "why"),
+    [
+        ("import threading, time; threading.Thread(target=time.sleep, args=[99], daemon=True).start()", "a thread"),
+        ("device = open('/dev/zero')", "opened a device"),
+        ("import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", "to cores"),
+        ("", "ran your code"),
+    ],
+)
+def test_imports_that_are_unfit_to_fork_get_a_fresh_interpreter(project, code, why):
+    """A library in the place of torch."""
+    project.write("site-packages/torch.py" if code else "torch.py", f"{code}\nmanual_seed = print\ncuda = None")
+    project.write("own.py", "import sys, torch\ndel sys.modules['torch']\ndef batches(): return [[1, 2]]")
+    home = project.folder / "site-packages" if code else project.folder
+    project.write("spec.yaml", f"kind: loader\nloader: own.py:batches\nenv: {{PYTHONPATH: {home}}}\nrepeats: 1")
+    project.run()
+    ((record,), (log,)) = project.records().values(), project.folder.glob("results/trials/*.log")
+    assert record["status"] == "ok"
+    # Planning has seen that the user's own `torch` is no library, so nothing imports it early.
+    assert (record["forked"], why in log.read_text()) == ((False, True) if code else (True, False))
+    assert code or "torch.py" in record["identity"]["files"]
