@@ -1,0 +1,122 @@
+"""Each format's writer over its library's documented loop: `python -m benchmarks.conversion_speed [LOADER…]`.
+
+Both write the same 20,000 JPEGs from memory, in turns, in the library's own environment.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from benchlib.core.loading import Sample, Samples
+from benchlib.datasets.random import Textures
+from benchlib.support import environments, registry
+
+COUNT, SHARD = 20_000, 834
+
+
+class Photos(Samples):
+    has_boxes, most_boxes, are_images = False, 0, True
+
+    def __init__(self) -> None:
+        self.items = [Textures(50, 224, 10)[index] for index in range(50)]
+        sizes = [len(data) for data, _ in self.items]
+        self.total_bytes, self.most_bytes = sum(sizes) * COUNT // 50, max(sizes)
+        self.most_pixels = {"JPEG RGB": 224 * 224}
+
+    def __len__(self) -> int:
+        return COUNT
+
+    def __getitem__(self, index: Any) -> Any:
+        return Sample(range(COUNT)[index], *self.items[index % 50])
+
+
+def pytorch(samples: Samples, folder: Path) -> None:
+    for label in range(10):
+        (folder / str(label)).mkdir()
+    for sample in samples:
+        (folder / f"{sample.label}/{sample.id}.jpg").write_bytes(sample.data)
+
+
+def webdataset(samples: Samples, folder: Path) -> None:
+    from webdataset import ShardWriter
+
+    with ShardWriter(f"{folder}/%06d.tar", maxcount=SHARD, verbose=0) as writer:
+        for sample in samples:
+            writer.write({"__key__": str(sample.id), "jpg": sample.data, "cls": sample.label})
+
+
+def squirrel(samples: Samples, folder: Path) -> None:
+    from squirrel.iterstream import IterableSource
+    from squirrel.serialization import MessagepackSerializer
+    from squirrel.store import SquirrelStore
+
+    store = SquirrelStore(str(folder), MessagepackSerializer())
+    rows = IterableSource(each._asdict() for each in samples)
+    rows.batched(SHARD, drop_last_if_not_full=False).map(lambda shard: store.set(shard, compression=None)).join()
+
+
+def datasets(samples: Samples, folder: Path) -> None:
+    from datasets import Dataset
+
+    Dataset.from_generator(lambda: (each._asdict() for each in samples), cache_dir=str(folder))
+
+
+def grain(samples: Samples, folder: Path) -> None:
+    import pickle
+
+    from array_record.python.array_record_module import ArrayRecordWriter
+
+    writer = ArrayRecordWriter(f"{folder}/all.array_record", "group_size:1,uncompressed")
+    for sample in samples:
+        writer.write(pickle.dumps(tuple(sample)))
+    writer.close()
+
+
+def lance(samples: Samples, folder: Path) -> None:
+    import lance
+    import pyarrow as pa
+
+    schema = pa.schema({"id": pa.int64(), "data": pa.binary(), "label": pa.int64()})
+    batches = (pa.RecordBatch.from_pylist([each._asdict()], schema) for each in samples)
+    lance.write_dataset(pa.RecordBatchReader.from_batches(schema, batches), str(folder))
+
+
+def streaming(samples: Samples, folder: Path) -> None:
+    from streaming import MDSWriter
+
+    with MDSWriter(columns={"id": "int", "data": "bytes", "label": "int"}, out=str(folder)) as writer:
+        for sample in samples:
+            writer.write(sample._asdict())
+
+
+LOOPS = {each.__name__: each for each in (pytorch, webdataset, squirrel, datasets, grain, lance, streaming)}
+
+
+def compare(name: str) -> None:
+    loader, samples = registry.loader(name), Photos()
+    data_format = registry.data_format(loader.format)
+    options = {key: option.default for key, option in data_format.options.items()}
+    registry.import_libraries(data_format)
+
+    def seconds(write: Any) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            started = time.perf_counter()
+            write(samples, Path(folder))
+            return time.perf_counter() - started
+
+    turns = [(seconds(lambda *pair: data_format.write(*pair, options)), seconds(LOOPS[name])) for _ in range(5)]
+    print(f"{name}: {median(ours / theirs for ours, theirs in turns):.2f} of {median(t for _, t in turns):.2f} s")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--here"]:
+        sys.exit(compare(sys.argv[2]))
+    for each in sys.argv[1:] or LOOPS:
+        command = [environments.python_of(each) or sys.executable, "-m", __spec__.name, "--here", each]
+        offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_DISABLE_PROGRESS_BARS": "1"}
+        subprocess.run(command, env=os.environ | offline, check=True)
