@@ -12,7 +12,7 @@ import pandas as pd
 
 from benchlib.core.contracts import Refusal
 from benchlib.report import sentences
-from benchlib.report.catalog import standalone_charts
+from benchlib.report.charts.catalog import standalone_charts
 from benchlib.report.findings import Findings, findings_of
 from benchlib.report.leaderboards import imported_entries, leaderboards
 from benchlib.report.recommendation import recommendation

@@ -44,7 +44,7 @@ def peaks(loaders: list[str], samples: int, folder: Path) -> Counter[str]:
         time.sleep(0.02)
         with contextlib.suppress(psutil.Error, OSError):
             for process in run.children(recursive=True):
-                if len(words := process.cmdline()) > 4 and words[3].startswith("benchlib.run."):
+                if len(words := process.cmdline()) > 4 and words[3].startswith("benchlib.run.conversion"):
                     step = "reading" if "reading" in words[3] else json.loads(Path(words[4]).read_text())["format"]
                     memory = process.memory_info()
                     found[step] = max(found[step], memory.rss - memory.shared)

@@ -19,7 +19,7 @@ from benchlib.core.compute import Operation
 from benchlib.kinds._compute.timing import time_calls
 from benchlib.kinds.kernel import operation as operations
 from benchlib.support import environments, registry
-from benchlib.support.measure import synchronised_clock
+from benchlib.support.clock import synchronised_clock
 from benchlib.support.ranks import Group
 
 CHECKOUT = Path(__file__).parents[1]

@@ -18,8 +18,8 @@ from functools import partial
 from multiprocessing import Pipe
 from pathlib import Path
 
-from benchlib.core.contracts import Task
 from benchlib.core.stats import paired_ratio
+from benchlib.core.tasks import Task
 from benchlib.kinds.loader.consumers import Consumer
 from benchlib.kinds.loader.trial import measure
 from benchlib.support import registry

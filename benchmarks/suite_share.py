@@ -7,7 +7,7 @@ from collections import Counter
 from datetime import datetime
 from pathlib import Path
 
-from benchlib.core.contracts import TIMED
+from benchlib.core.tasks import TIMED
 from benchlib.support.files import read_json
 from benchmarks.clock import BENCHLIB, cost
 

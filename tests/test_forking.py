@@ -44,6 +44,10 @@ WITNESS = """
 SPEC = "kind: loader\nloader: witness.py:batches\n"
 
 
+def was_forked(record):
+    return record["observed"]["start"] == "forked"
+
+
 def witnessed(project, spec, **options):
     project.write("witness.py", WITNESS)
     project.write("spec.yaml", SPEC + spec)
@@ -56,7 +60,7 @@ def test_forks_share_nothing_and_honour_their_settings(project):
     matrix = "matrix: {loader.name: [a, b], threads: [1, 2], env.COLOUR: [red, blue]}"
     seen = witnessed(project, f"{matrix}\nexclude: {cells}\nrepeats: 2")
     records = project.records().values()
-    assert len(seen) == 8 and all(each["forked"] and each["status"] == "ok" for each in records)
+    assert len(seen) == 8 and all(map(was_forked, records))
     assert {(each["threads"], each["colour"]) for each in seen} == {(1, "blue"), (2, "red")}
     assert {each["product"] for each in seen} == {600} and not any(each["marked"] for each in seen)
     for private in ("pid", "temporary", "cache"):
@@ -86,7 +90,7 @@ def test_a_fork_that_fails_takes_no_other_trial_with_it(project):
 
 def test_memory_is_that_of_a_fresh_interpreter(project):
     witnessed(project, "matrix: {loader.name: [small, large], fork_server: [true, false]}\nrepeats: 1")
-    assert all(each["forked"] == each["settings"]["fork_server"] for each in project.records().values())
+    assert all(was_forked(each) == each["settings"]["fork_server"] for each in project.records().values())
     used = {
         (row["loader.name"], row["fork_server"]): float(row["peak_memory_bytes"]) for row in project.table("trials")
     }
@@ -95,24 +99,47 @@ def test_memory_is_that_of_a_fresh_interpreter(project):
     assert 0.9 < used["large", "true"] / used["large", "false"] < 1.4
 
 
-@pytest.mark.parametrize(
-    ("code", "why"),
-    [
-        ("import threading, time; threading.Thread(target=time.sleep, args=[99], daemon=True).start()", "a thread"),
-        ("device = open('/dev/zero')", "opened a device"),
-        ("import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", "to cores"),
-        ("", "ran your code"),
-    ],
-)
-def test_imports_that_are_unfit_to_fork_get_a_fresh_interpreter(project, code, why):
-    """A library in the place of torch."""
-    project.write("site-packages/torch.py" if code else "torch.py", f"{code}\nmanual_seed = print\ncuda = None")
+UNFIT = {
+    "started a thread": "import threading, time; threading.Thread(target=time.sleep, args=[99], daemon=True).start()",
+    "opened a device": "device = open('/dev/zero')",
+    "bound the process to cores": "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])",
+    "": "",
+}
+
+
+def test_imports_that_are_unfit_to_fork_get_a_fresh_interpreter(project):
+    """Libraries in the place of torch."""
+    homes = [str(project.folder / f"{number}/site-packages") for number in range(len(UNFIT))]
+    for home, code in zip(homes, UNFIT.values(), strict=True):
+        project.write(f"{home}/torch.py", f"{code}\nfrom random import Random\ndefault_generator = Random()")
     project.write("own.py", "import sys, torch\ndel sys.modules['torch']\ndef batches(): return [[1, 2]]")
-    home = project.folder / "site-packages" if code else project.folder
-    project.write("spec.yaml", f"kind: loader\nloader: own.py:batches\nenv: {{PYTHONPATH: {home}}}\nrepeats: 1")
+    rivals = f"matrix: {{env.PYTHONPATH: {homes}}}\ncompare: {{axis: env.PYTHONPATH, baseline: {homes[-1]}}}"
+    project.write("spec.yaml", f"kind: loader\nloader: own.py:batches\nrepeats: 1\n{rivals}")
     project.run()
-    ((record,), (log,)) = project.records().values(), project.folder.glob("results/trials/*.log")
-    assert record["status"] == "ok"
-    # Planning has seen that the user's own `torch` is no library, so nothing imports it early.
-    assert (record["forked"], why in log.read_text()) == ((False, True) if code else (True, False))
-    assert code or "torch.py" in record["identity"]["files"]
+    for name, record in project.records().items():
+        why = list(UNFIT)[homes.index(record["settings"]["env.PYTHONPATH"])]
+        log = (project.folder / "results/trials" / name).with_suffix(".log").read_text()
+        assert (was_forked(record), f"no fork server: importing {why}" in log) == (not why, bool(why))
+    notes = [row["note"] for row in project.headline("samples_per_s", "env.PYTHONPATH").values()]
+    assert ["started fresh and the baseline forked" in note for note in notes] == [True, True, True, False]
+
+
+def test_your_code_decides_what_is_imported_and_how(project):
+    project.write(
+        "lean.py",
+        "import sys\ndef unused(): import torch\ndef batches(): return [[1] * (2 + ('torch' in sys.modules))]",
+    )
+    project.write(
+        "alone.py",
+        """
+        import os
+        os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
+        import torch
+        def batches(): return [[1] * torch.get_num_threads()]
+        """,
+    )
+    project.write(
+        "spec.yaml", "kind: loader\nmatrix: {loader: [lean.py:batches, alone.py:batches]}\nthreads: 2\nrepeats: 1"
+    )
+    project.run()
+    assert [row["samples"] for row in project.table("trials")] == ["2", "1"]

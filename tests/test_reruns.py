@@ -68,8 +68,8 @@ def test_an_edit_to_report_code_redraws_and_an_edit_to_measuring_code_measures(d
         shutil.copytree(CHECKOUT / part, copy.folder / part)
     shutil.copy(CHECKOUT / "Snakefile", copy.folder)
     edited = {"env": os.environ | {"PYTHONPATH": str(copy.folder)}}
-    copy.edit("benchlib/report/page.html", "benchlib report", "Edited heading")
-    copy.edit("benchlib/report/charts.py", "ROW_HEIGHT = ", "ROW_HEIGHT = 1 + ")
+    copy.edit("benchlib/report/templates/page.html", "benchlib report", "Edited heading")
+    copy.edit("benchlib/report/charts/common.py", "ROW_HEIGHT = ", "ROW_HEIGHT = 1 + ")
     copy.edit("benchlib/core/stats.py", "ALPHA = 0.05", "ALPHA = 0.01")
     copy.edit("benchlib/loaders/pytorch.py", "import DataLoader", "import DataLoader  # not used by commands")
     copy.edit("rules/round.smk", "2>{log:q}", "2> {log:q}")
@@ -77,7 +77,7 @@ def test_an_edit_to_report_code_redraws_and_an_edit_to_measuring_code_measures(d
     done.run(**edited)
     assert calls(done) == 20 and "Edited heading" in done.report.read_text()
     assert float(done.table("summary")[0]["low"]) < float(before["low"])
-    copy.edit("benchlib/run/process.py", "perf_counter", "monotonic")
+    copy.edit("benchlib/run/processes/process.py", "perf_counter", "monotonic")
     assert reasons(done.plan(**edited)) == {"benchlib's measuring code changed"}
 
 

@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 from project import browse
 
-from benchlib.core.contracts import Outcome, Task
+from benchlib.core.tasks import Outcome, Task
 from benchlib.support import cgroups
 from benchlib.telemetry import recorder
 from benchlib.telemetry.disturbances import add_disturbances

@@ -45,7 +45,7 @@ def main(arguments: Namespace) -> int:
 def _everything(store: Store) -> tuple[list[Path], list[Path], list[str]]:
     data = [path for path in store.data.glob("*") if _DATA_NAME.fullmatch(path.name)]
     records = [path for path in store.trials.glob("*") if RECORD_NAME.fullmatch(path.name)]
-    return data, records, [path.stem for path in store.manifest("any").parent.glob("*.json")]
+    return data, records, store.spec_names()
 
 
 def _of_specs(arguments: Namespace, store: Store) -> tuple[list[Path], list[Path], list[str]]:

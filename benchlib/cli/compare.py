@@ -18,12 +18,11 @@ from benchlib.report.sheets import Sheet, as_markdown, markdown_text
 from benchlib.report.wording import figure, span
 from benchlib.results.differences import Change, SpecChanges, spec_changes
 from benchlib.results.gates import PLAIN_VERDICTS
-from benchlib.results.summary import UNPAIRED
+from benchlib.results.verdicts import UNPAIRED
 from benchlib.spec.goals import better_of
-from benchlib.spec.model import Comparison, Watch
+from benchlib.spec.model import DEFAULT_TOLERANCE, Comparison, Watch
 from benchlib.support.store import Store
 
-_TOLERANCE = 0.02
 _HEADINGS = ["configuration", "metric", "old", "new", "new ÷ old", "95% interval", "verdict", "note"]
 
 
@@ -31,7 +30,7 @@ def main(arguments: Namespace) -> int:
     if not 0 <= (arguments.tolerance or 0) < 1:
         raise Refusal(f"--tolerance is {arguments.tolerance:g}; write it as a fraction below 1: 0.02 is 2%")
     (old, in_old), (new, in_new) = _located(arguments.old), _located(arguments.new)
-    asked = Comparison("side", "old", _TOLERANCE, arguments.fail_if, list(map(_watch, arguments.watch)))
+    asked = Comparison("side", "old", DEFAULT_TOLERANCE, arguments.fail_if, list(map(_watch, arguments.watch)))
     specs = [spec_changes(name, [old, new], asked, arguments.tolerance) for name in in_new if name in in_old]
     notes = [
         f"Only {'old' if name in in_old else 'new'} has the spec {name}." for name in sorted({*in_old} ^ {*in_new})
@@ -54,10 +53,7 @@ def _located(folder: Path) -> tuple[Store, list[str]]:
     folder = folder.resolve()
     for results, pattern in ((folder / "results", None), (folder, None), (folder.parent, folder.name)):
         store = Store(results.parent, results.name)
-        names = sorted(
-            each.stem for each in store.manifest("any").parent.glob("*.json") if pattern in (None, each.stem)
-        )
-        if names:
+        if names := [each for each in store.spec_names() if pattern in (None, each)]:
             return store, names
     raise Refusal(f"{folder}: there are no results here; name a folder that `benchlib run` wrote, with results/.state")
 

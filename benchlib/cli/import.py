@@ -28,8 +28,7 @@ def _add(new: list[Row], store: Store) -> None:
     rows = {key_of(row): row for row in [*earlier, *new]}
     write_sheet(store.entries_csv, ENTRY_COLUMNS, (rows[key] for key in sorted(rows)))
     last_run = (read_cache(store.graph) or {}).get("tables", [])
-    tables = (store.manifest, store.summary_csv, store.trials_csv)
-    write_report([spec for spec in last_run if all(table(spec).exists() for table in tables)], store)
+    write_report(list(filter(store.has_tables, last_run)), store)
     for row in new:
         if row["note"]:
             print(printable(f"note: {'/'.join(key_of(row))}: {row['note']}"))

@@ -1,23 +1,15 @@
-"""What components promise, and what passes between the harness and a trial."""
+"""What components promise, and how they refuse."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 from benchlib.core.options import Option
 from benchlib.core.settings import Settings
+from benchlib.core.tasks import Launcher, Outcome, Task
 
-Status = Literal["ok", "unsupported", "oom", "timeout", "invalid", "error"]
-FAILED = ("oom", "timeout", "invalid", "error")
-RETRIED = ("timeout", "error")
-# The metric that is 1 if a model met the spec's `quality`, and else 0.
-REACHED = "reached_target"
-# Starts the name of a metric that is quoted, not measured.
-PUBLISHED = "published_"
-# The series that holds the start and end of each stretch of timed work, on time.perf_counter.
-TIMED = "timed"
 # torch imports it for the first optimizer, or to count operations, which takes as long as importing torch.
 DYNAMO = "torch._dynamo"
 
@@ -55,98 +47,13 @@ class Metric(NamedTuple):
 
 
 @dataclass
-class Outcome:
-    status: Status = "ok"
-    reason: str = ""
-    metrics: dict[str, float] = field(default_factory=dict)
-    # Metrics that could not be measured, each with why.
-    unmeasured: dict[str, str] = field(default_factory=dict)
-    # Metrics that all trials copy from one measurement, which therefore has no interval.
-    measured_once: list[str] = field(default_factory=list)
-    # Metrics that a run ended before reaching, each with the value that it would have exceeded.
-    at_least: dict[str, float] = field(default_factory=dict)
-    series: dict[str, Any] = field(default_factory=dict)
-    checks: list[str] = field(default_factory=list)
-    # Checks that could not apply, each with why.
-    unchecked: dict[str, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    # Ways in which this trial's work differs from its rivals'. They stand beside the verdict.
-    caveats: list[str] = field(default_factory=list)
-    # Hashes of files that the result turned out to depend on, and that its key does not cover.
-    files: dict[str, str] = field(default_factory=dict)
-    imports: dict[str, str] = field(default_factory=dict)
-    # Those of `files` that changed while it ran: its outputs, most likely.
-    written: list[str] = field(default_factory=list)
-    # Inputs that no longer had the content that its key covers.
-    unsteady: list[str] = field(default_factory=list)
-    # What it really did, for the summary to note where rivals differ though the spec did not ask them to.
-    observed: dict[str, int | str] = field(default_factory=dict)
-    # Whether its process came from a fork server.
-    forked: bool = False
-
-
-@dataclass
-class Task:
-    """All that a fresh process needs for one trial or one conversion."""
-
-    kind: str
-    settings: Settings
-    spec_folder: str
-    smoke: bool = False
-    seed: int = 0
-    # The headline metric, where the spec names its own.
-    metric: str | None = None
-    data: str | None = None
-    # The converted data that a model is evaluated on.
-    held_out: str | None = None
-    # Where a copy of that data lies in S3.
-    remote: str | None = None
-    format: str | None = None
-    format_options: Settings = field(default_factory=dict)
-    # For a conversion: the folder through which the dataset's samples reach each format's writer.
-    spool: str | None = None
-    # What its libraries need in the environment. `{private}` stands for a folder that only this task has.
-    variables: dict[str, str] = field(default_factory=dict)
-    unsupported: str | None = None
-    # What its `target` stands for, and how many processes take one GPU each.
-    device: str = "cpu"
-    ranks: int = 1
-    # What the key covers, with hashes: the user's code, other inputs, and a built-in dataset's files.
-    pinned: dict[str, str] = field(default_factory=dict)
-    inputs: dict[str, str] = field(default_factory=dict)
-    fingerprint: str | None = None
-    # Folders that a command imports from after `source`.
-    import_path: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    # Texts that may name a file, or with True also a folder or glob: an input, unless the task writes to it.
-    watched: dict[str, bool] = field(default_factory=dict)
-    # Whether it may start from a fork server, and what that should have imported.
-    forks: bool = False
-    preload: list[str] = field(default_factory=list)
-
-    @property
-    def folder(self) -> Path:
-        return Path(self.spec_folder)
-
-
-@dataclass
-class Conversion:
-    """One dataset in one format. Conversions with the same `origin` share one reading."""
-
-    origin: str
-    reading: Task
-    writing: Task
-    # It is on disk already, and only its copy in S3 is to be seen to.
-    stored: bool = False
-
-
-@dataclass
 class Needs:
     """What a configuration's result depends on, besides its settings."""
 
     modules: list[str] = field(default_factory=list)  # benchlib's own
     libraries: list[str] = field(default_factory=list)
     plugins: list[str] = field(default_factory=list)
+    may_fork: bool = True
     preload: list[str] = field(default_factory=list)  # slow imports that its trial makes off the clock
     inputs: list[str] = field(default_factory=list)  # files that its settings name
     command: list[str] = field(default_factory=list)  # its words, with those of a shell's script
@@ -157,27 +64,6 @@ class Needs:
     # The extra that brings the library under test. `benchlib install` gives it an environment of its own.
     extra: str | None = None
     unsupported: str | None = None
-
-
-@dataclass
-class Exit:
-    """How a process ended."""
-
-    status: Status
-    reason: str
-    seconds: float
-    last_line: str
-    # The resident memory of its largest process.
-    peak_bytes: int | None = None
-
-
-class Launcher(Protocol):
-    """Starts a task's process, with its environment, time limit and log."""
-
-    def program(self, argv: Sequence[str], timeout: float | None) -> Exit: ...
-
-    def function(self, reference: str, timeout: float | None) -> Outcome:
-        """Call `module:name` with the task, in a process of its own."""
 
 
 class Component:

@@ -75,6 +75,13 @@ def options_of(settings: Settings, parent: str) -> Settings:
     return {key.removeprefix(prefix): value for key, value in settings.items() if key.startswith(prefix)}
 
 
+def substituted(settings: Settings, place: str, other: str) -> Settings:
+    """With the component `other`, and its options, in the place of one."""
+    kept = {key: value for key, value in settings.items() if not within(key, place)}
+    options = {f"{place}.{name}": value for name, value in options_of(settings, other).items()}
+    return kept | options | {place: settings[other]}
+
+
 def texts_in(value: Any) -> list[str]:
     """Every string in a value, however nested, in an order that the order of keys does not change."""
     if isinstance(value, dict):

@@ -8,7 +8,7 @@ from typing import ClassVar
 from benchlib.core.loading import Dataset, Download, Items
 from benchlib.core.options import FLAG, TEXT, Option, choice
 from benchlib.core.settings import Settings
-from benchlib.support.files import locate
+from benchlib.support.inputs import locate
 
 
 def published_options(name: str, *splits: str) -> dict[str, Option]:

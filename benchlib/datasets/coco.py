@@ -15,7 +15,7 @@ from benchlib.core.loading import Items
 from benchlib.core.settings import Settings
 from benchlib.datasets._published import Published, first_with, published_options
 from benchlib.datasets.random import stand_in_images
-from benchlib.support.files import walk
+from benchlib.support.inputs import walk
 
 _SITE = "http://images.cocodataset.org"
 _ANNOTATIONS = "annotations_trainval2017.zip"

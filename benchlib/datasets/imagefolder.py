@@ -7,7 +7,7 @@ from typing import ClassVar
 from benchlib.core.loading import Dataset, Items
 from benchlib.core.options import TEXT, Option
 from benchlib.core.settings import Settings
-from benchlib.support.files import locate, walk
+from benchlib.support.inputs import locate, walk
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
 _SPLITS = ("train", "val", "valid", "validation", "test")

@@ -9,7 +9,7 @@ from benchlib.core.options import TEXT, Option, choice
 from benchlib.core.settings import Settings
 from benchlib.datasets.imagefolder import ImageFolder
 from benchlib.datasets.random import stand_in_images
-from benchlib.support.files import locate
+from benchlib.support.inputs import locate
 
 _DEFAULT_PATH = "~/.cache/benchlib/imagenet"
 _CLASSES = 1000

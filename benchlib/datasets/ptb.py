@@ -8,7 +8,7 @@ from benchlib.core.contracts import Invalid
 from benchlib.core.loading import Dataset, Items
 from benchlib.core.options import TEXT, Option
 from benchlib.core.settings import Settings
-from benchlib.support.files import locate
+from benchlib.support.inputs import locate
 
 _DEFAULT_PATH = "~/.cache/benchlib/ptb/ptb.train.txt"
 

@@ -9,7 +9,7 @@ from benchlib.core.contracts import Invalid
 from benchlib.core.loading import Items
 from benchlib.core.settings import Settings
 from benchlib.datasets._published import Published, first_with, published_options
-from benchlib.support.files import locate
+from benchlib.support.inputs import locate
 
 _SITE = "https://rajpurkar.github.io/SQuAD-explorer/dataset"
 _SHA256 = {

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from benchlib.core.contracts import REACHED
+from benchlib.core.tasks import REACHED
 from benchlib.exchange.runs import Run
 
 _PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bfloat16"}

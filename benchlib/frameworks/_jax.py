@@ -18,7 +18,7 @@ from benchlib.core.contracts import Unsupported
 from benchlib.core.devices import first_gpu
 from benchlib.frameworks._functional import Port, channels_last
 from benchlib.frameworks._xla_profile import read_profile
-from benchlib.support.measure import rounding_of
+from benchlib.support.arithmetic import rounding_of
 
 
 class JaxPort(Port):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from benchlib.core.compute import CHECKED_SAMPLES, Job, Profile, Trainer
 from benchlib.frameworks._torch_profile import profiled
-from benchlib.support.measure import set_gpu_arithmetic
+from benchlib.support.arithmetic import set_gpu_arithmetic
 
 
 class TorchTrainer(Trainer):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchlib.core.contracts import Needs
+from benchlib.core.loading import Model
 from benchlib.core.settings import Settings, texts_in
 from benchlib.support import plugins, registry
 
@@ -26,3 +27,8 @@ def function_problems(setting: str, settings: Settings, folder: Path) -> Iterato
         yield setting, f"`{name}` names no function; write it like my_code.py:{setting.rpartition('.')[2]}"
     elif name and (file := plugins.plugin_file(name, settings, folder)) and not os.path.isfile(file):
         yield setting, f"there is no file {file}; write its path relative to the spec file"
+
+
+def builtin_model(settings: Settings) -> Model | None:
+    found = registry.model(settings["model"]) if settings["model"] in registry.builtin("models") else None
+    return found if isinstance(found, Model) else None  # `none` is no model

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from benchlib.core.contracts import Task
 from benchlib.core.settings import options_of
+from benchlib.core.tasks import Task
 from benchlib.support import plugins, registry
 
 

@@ -9,11 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, TypeGuard
 
-from benchlib.core.contracts import Kind, Launcher, Metric, Needs, Outcome, Task
+from benchlib.core.contracts import Kind, Metric, Needs
 from benchlib.core.options import COMMON_OPTIONS, TEXT, Option, list_of
 from benchlib.core.placeholders import fill, names_in
 from benchlib.core.settings import Settings, as_list
-from benchlib.support.files import locate
+from benchlib.core.tasks import Launcher, Outcome, Task
+from benchlib.support.inputs import locate
 from benchlib.support.interpreters import PYTHON_NAMES, find_program, is_python
 
 _SHELL_SYNTAX = re.compile(r"\|[|&]?|&&?|;|<{1,3}|[012&]?>>?(&[12]|/dev/null)?")
@@ -57,7 +58,10 @@ class Command(Kind):
         # `--config=run.toml` names a file as much as `--config run.toml` does.
         values = [word.partition("=")[2] for word in words[1:]]
         return Needs(
-            modules=[__name__], command=words, watched=dict.fromkeys([*words[1:], *filter(None, values)], False)
+            modules=[__name__],
+            may_fork=False,
+            command=words,
+            watched=dict.fromkeys([*words[1:], *filter(None, values)], False),
         )
 
     def run(self, task: Task, launch: Launcher) -> Outcome:

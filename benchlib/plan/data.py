@@ -5,11 +5,12 @@ from functools import cache
 from typing import Any
 
 from benchlib.core import placeholders
-from benchlib.core.contracts import Conversion, Failure, Needs, Refusal, Task
+from benchlib.core.contracts import Failure, Needs, Refusal
 from benchlib.core.settings import Settings, digest, within
+from benchlib.core.tasks import Conversion, Task
 from benchlib.plan.dependencies import Contents, Dependencies
 from benchlib.support import machine, origin, registry, s3
-from benchlib.support.files import locate
+from benchlib.support.inputs import locate
 from benchlib.support.store import Store
 
 
@@ -23,17 +24,17 @@ class DataKeys:
         """With the key of what it writes. Adds a dataset plug-in's code to `used`."""
         assert needs.format
         settings, data_format = trial.settings, registry.data_format(needs.format)
-        plain = replace(trial, watched={}, variables={})
+        plain = replace(trial, watched={}, variables={}, forks=False)
         reading, content = self._builtin(plain) if origin.builtin_dataset(settings) else self._plugin(plain, used)
         reading.format = None if data_format.reads_in_place else needs.format
         described = {key: value for key, value in portable.items() if within(key, "dataset")}
         described["dataset.limit"] = origin.limit_of(settings, trial.smoke)
         if settings.get("holdout"):
             described |= {name: settings.get(name) for name in ("holdout", "is_held_out")}
-        source_key = digest([described, content, self._contents.own_code("benchlib.run.reading")])
+        source_key = digest([described, content, self._contents.own_code("benchlib.run.conversion.reading")])
 
         versions = [used.libraries[name] for name in data_format.libraries]
-        code = self._contents.own_code("benchlib.run.writing", registry.module_of("formats", needs.format))
+        code = self._contents.own_code("benchlib.run.conversion.writing", registry.module_of("formats", needs.format))
         key = digest([source_key, needs.format_options, versions, code])
         remote = settings["data_dir"] if s3.is_url(settings["data_dir"]) else None
         home = locate(settings["data_dir"], trial.folder) if settings["data_dir"] and not remote else self._store.data

@@ -13,8 +13,8 @@ from benchlib.core.contracts import Needs
 from benchlib.core.settings import Settings, texts_in
 from benchlib.plan.imports import own_files, users_reach
 from benchlib.support import interpreters, plugins
-from benchlib.support.files import expand, named_files, walk
 from benchlib.support.hashes import Hashes
+from benchlib.support.inputs import expand, named_files, walk
 from benchlib.support.interpreters import Interpreter
 
 
@@ -45,8 +45,9 @@ class Dependencies:
     warnings: list[str] = field(default_factory=list)
     # The content of the Python files that import statements lead to.
     imported: set[str] = field(default_factory=set)
-    # The top-level modules of libraries that those import.
-    external: set[str] = field(default_factory=set)
+    # The libraries that those always import, and whether one of them sets an environment variable.
+    certain: set[str] = field(default_factory=set)
+    edits_variables: bool = False
 
     @classmethod
     def of(cls, needs: Needs, contents: Contents, settings: Settings, folder: Path) -> Self:
@@ -70,6 +71,7 @@ class Dependencies:
         self.pinned |= other.pinned
         self.imported |= other.imported
         self.inputs |= other.inputs
+        self.edits_variables |= other.edits_variables
 
     def add_libraries(self, names: Iterable[str], python: Interpreter) -> None:
         self.libraries["python"] = python.version
@@ -114,7 +116,8 @@ class Dependencies:
             root = next((root for root in roots if path.is_relative_to(root)), path.parent)
             self.add_file(str(path.relative_to(root)), path)
             self.imported.add(self.pinned[str(path)])
-        self.external |= reach.external
+        self.certain |= reach.certain
+        self.edits_variables |= reach.edits_variables
         providers = {module: python.libraries_providing(module) for module in reach.external - sys.stdlib_module_names}
         self.add_libraries({name for names in providers.values() for name in names}, python)
         if reach.edits_path and (lost := sorted(module for module in providers if not providers[module])):

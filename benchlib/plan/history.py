@@ -4,9 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache
 
-from benchlib.core.contracts import RETRIED, Task
-from benchlib.support.files import named_files
+from benchlib.core.tasks import RETRIED, Task
 from benchlib.support.hashes import Hashes
+from benchlib.support.inputs import named_files
 from benchlib.support.plugins import import_root
 from benchlib.support.records import Record, read_record, stored_attempts
 from benchlib.support.store import Store, record_name

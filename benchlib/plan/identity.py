@@ -5,9 +5,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from benchlib.core.contracts import Conversion, Needs, Task
+from benchlib.core.contracts import Needs
 from benchlib.core.devices import Node
 from benchlib.core.settings import Settings, digest
+from benchlib.core.tasks import Conversion, Task
 from benchlib.plan.data import DataKeys
 from benchlib.plan.dependencies import Contents, Dependencies
 from benchlib.plan.placement import place
@@ -28,7 +29,7 @@ _ALLOWED_VARIABLES = re.compile(
 _CORE_LIBRARIES = {"boto3", "numpy", "pillow", "torch", "torchvision"}
 # What a fork server imports if the user's code does. Other libraries may start threads.
 _PRELOADED = ("torch", "torchvision")
-_RUNNER = ("benchlib.run.round", "benchlib.run.worker")
+_RUNNER = ("benchlib.run.round", "benchlib.run.processes.worker")
 
 
 @dataclass
@@ -69,9 +70,7 @@ class Identifier:
         task.variables, task.device = needs.variables, placement.device
         # A command may have a setting of this name, with a meaning of its own.
         task.ranks = (settings["ranks"] or 1) if "ranks" in kind.options else 1
-        # Ranks that shared their libraries would seem to need less memory than under torchrun.
-        task.forks = "fork_server" in kind.options and settings["fork_server"] and task.ranks == 1
-        task.preload = list(dict.fromkeys([*(name for name in _PRELOADED if name in used.external), *needs.preload]))
+        task.preload = list(dict.fromkeys([*(name for name in _PRELOADED if name in used.certain), *needs.preload]))
         if needs.command:
             add_command(needs.command, used, task)
             task.warnings = used.warnings  # a plug-in's imports are watched as they happen; a command's are not
@@ -86,6 +85,8 @@ class Identifier:
             "machine": placement.machine,
         }
         conversions = self._add_data(spec, task, needs, used, parts) if needs.format else []
+        # Set by the user's code, a variable such as OMP_NUM_THREADS would come after a server's imports.
+        task.forks = needs.may_fork and settings["fork_server"] and not used.edits_variables
         task.pinned, task.inputs = used.pinned, used.inputs
         compiled = [content for name, content in used.files.items() if name.endswith(".so")]
         code = digest([sorted({*used.imported, *compiled}), used.libraries]) if used.imported else None

@@ -1,6 +1,7 @@
 """Following Python imports without running them."""
 
 import ast
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from pathlib import Path
 import benchlib
 
 _PACKAGE_ROOT = Path(benchlib.__file__).resolve().parents[1]
+_SETS_VARIABLE = re.compile(rb"environ(\[[^\]]*\] *=[^=]|\.setdefault|\.update| *\|=)|putenv|load_dotenv")
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
@@ -20,7 +22,10 @@ class Reach:
     files: set[Path] = field(default_factory=set)
     # Top-level modules that lie under none of the roots: libraries.
     external: set[str] = field(default_factory=set)
+    # Those of them that a file imports whenever it runs.
+    certain: set[str] = field(default_factory=set)
     edits_path: bool = False
+    edits_variables: bool = False
 
 
 def users_reach(code: str, files: Sequence[Path], roots: Sequence[Path]) -> Reach:
@@ -41,7 +46,8 @@ def _follow(code: str, files: Sequence[Path], roots: Sequence[Path], own: bool) 
     while pending:
         importer, source = pending.pop()
         reach.edits_path |= b"sys.path" in source
-        for level, module in _imports(source):
+        reach.edits_variables |= not own and bool(_SETS_VARIABLE.search(source))
+        for level, module, is_certain in _imports(source):
             top = module.partition(".")[0]
             if level and importer:
                 found = _resolve(module, importer.parents[level - 1 : level])
@@ -49,6 +55,7 @@ def _follow(code: str, files: Sequence[Path], roots: Sequence[Path], own: bool) 
                 continue
             elif not (found := resolve(module)):
                 reach.external.add(top)
+                reach.certain |= {top} if is_certain else set()
             pending += [(file, file.read_bytes()) for file in found if file not in reach.files]
             reach.files.update(found)
     return reach
@@ -68,10 +75,14 @@ def _resolve(module: str, roots: Sequence[Path]) -> list[Path]:
 
 
 @lru_cache(maxsize=4096)
-def _imports(source: bytes) -> list[tuple[int, str]]:
+def _imports(source: bytes) -> list[tuple[int, str, bool]]:
     try:
         with warnings.catch_warnings(action="ignore"):
-            return list(_imported_by(ast.parse(source)))
+            return [
+                (*found, isinstance(statement, ast.Import | ast.ImportFrom))
+                for statement in ast.parse(source).body
+                for found in _imported_by(statement)
+            ]
     except (SyntaxError, ValueError):  # its trial will say so
         return []
 

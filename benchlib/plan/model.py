@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from itertools import groupby
 
-from benchlib.core.contracts import Conversion
 from benchlib.core.devices import Node
 from benchlib.core.settings import digest
+from benchlib.core.tasks import Conversion
 from benchlib.plan.history import DAMAGED
 from benchlib.plan.identity import Identity
 from benchlib.spec.model import Configuration, Spec

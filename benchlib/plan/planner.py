@@ -4,10 +4,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from benchlib.core.contracts import Conversion, Refusal, Task
+from benchlib.core.contracts import Refusal
 from benchlib.core.devices import Node
 from benchlib.core.order import round_order
 from benchlib.core.settings import digest
+from benchlib.core.tasks import Conversion, Task
 from benchlib.plan import stages
 from benchlib.plan.explain import explain
 from benchlib.plan.history import History

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from benchlib.core.contracts import Task
+from benchlib.core.tasks import Task
 from benchlib.plan.dependencies import Dependencies
 from benchlib.support import interpreters, plugins
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from benchlib.core.contracts import REACHED
 from benchlib.core.settings import digest
+from benchlib.core.tasks import REACHED
 from benchlib.plan.model import Course, Entry, Trial
 from benchlib.spec.model import CARRIED, DEFAULT, PILOT_ROUNDS, TUNED, TUNING, Configuration, Spec, Tuning
 

@@ -6,7 +6,7 @@ from typing import Any
 import vl_convert
 
 from benchlib.report.assurance import assurances
-from benchlib.report.catalog import standalone_charts
+from benchlib.report.charts.catalog import standalone_charts
 from benchlib.report.findings import Findings
 from benchlib.report.headline_table import headline_sheet
 from benchlib.report.leaderboards import imported_entries, leaderboards

@@ -222,7 +222,7 @@ class Findings:
 
 def findings_of(spec: Spec, store: Store) -> Findings:
     """Refuses tables that were not made from the spec as it stands."""
-    if not all(path(spec.name).exists() for path in (store.manifest, store.summary_csv, store.trials_csv)):
+    if not store.has_tables(spec.name):
         raise Refusal(f"{spec.path}: it has no tables in {store.results}; run it first")
     findings = Findings(store, spec.name)
     made_from = [findings.manifest[part] for part in ("text", "assignments", "smoke")]

@@ -9,8 +9,9 @@ from urllib.parse import quote
 import jinja2
 
 from benchlib.core.settings import caption
-from benchlib.report import catalog, costs, profiles, sentences, step_charts, wording
-from benchlib.report.charts import name_of
+from benchlib.report import columns, profiles, sentences, wording
+from benchlib.report.charts import catalog, steps
+from benchlib.report.charts.common import name_of
 from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings
 from benchlib.report.headline_table import headline_sheet
@@ -27,7 +28,7 @@ _EXPORT_EMBED = "window.vegaEmbed = vegaEmbed;"
 
 def write_report(specs: list[str], store: Store) -> None:
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -35,8 +36,8 @@ def write_report(specs: list[str], store: Store) -> None:
     )
     helpers = (caption, diagnoses, downloads, filter_table, influences, name_of, recommendation, what_ifs)
     templates.globals |= {each.__name__: each for each in helpers}
-    templates.globals |= {"say": wording, "sentences": sentences, "catalog": catalog, "costs": costs}
-    templates.globals |= {"steps": step_charts, "profiles": profiles}
+    templates.globals |= {"say": wording, "sentences": sentences, "catalog": catalog, "columns_of": columns.columns}
+    templates.globals |= {"steps": steps, "profiles": profiles}
     findings = [Findings(store, spec) for spec in specs]
     boards = leaderboards(findings, imported_entries(store))
     write_text(store.report, templates.get_template("page.html").render(specs=findings, boards=boards, vega=_vega()))

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchlib.core.compute import OPERATOR_TYPES
-from benchlib.report.charts import name_of, stacked_bars
+from benchlib.report.charts.common import name_of, stacked_bars
+from benchlib.report.charts.sweeps import heat_map
 from benchlib.report.findings import Findings
-from benchlib.report.sweeps import heat_map
 from benchlib.support.store import Store, record_name
 
 # Paul Tol's muted scheme, with two of Okabe and Ito's.

@@ -9,11 +9,11 @@ from benchlib.core import stats
 from benchlib.core.contracts import Metric
 from benchlib.core.settings import digest
 from benchlib.results.measured import Measured
-from benchlib.results.summary import Summary, ratio_between
+from benchlib.results.summary import Summary
+from benchlib.results.verdicts import ratio_between
 from benchlib.spec.goals import WORK
-from benchlib.spec.model import CARRIED, DEFAULT, TUNING, Comparison
+from benchlib.spec.model import CARRIED, DEFAULT, DEFAULT_TOLERANCE, TUNING, Comparison
 
-_TOLERANCE = 0.02
 # Settings that change how the work is done. The rest are circumstances, each with a choice of its own.
 _LOADING = ("loader", "workers", "threads")
 _MEANS = {
@@ -42,7 +42,7 @@ def choices(order: dict[str, Any], measured: list[Measured], summary: Summary) -
     contests = list(_contests(order, measured, comparison))
     alpha = stats.ALPHA / max(sum(len(each.entrants) - 1 for each in contests), summary.comparisons, 1)
     values = {row.configuration: row.value.value for row in summary.rows if row.metric == headline.name and row.value}
-    tolerance, found = comparison.tolerance if comparison else _TOLERANCE, []
+    tolerance, found = comparison.tolerance if comparison else DEFAULT_TOLERANCE, []
     for contest in contests:
         sound = [each for each in contest.entrants if each.key in values and _is_sound(each, headline.name)]
         sound.sort(key=lambda each: values[each.key], reverse=headline.better == "higher")

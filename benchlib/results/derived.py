@@ -1,6 +1,7 @@
 """What follows from a configuration's records without measuring again: its misses and its costs."""
 
-from benchlib.core.contracts import FAILED, Kind
+from benchlib.core.contracts import Kind
+from benchlib.core.tasks import FAILED
 from benchlib.support import registry
 from benchlib.support.records import Record
 

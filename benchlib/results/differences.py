@@ -4,12 +4,14 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from benchlib.core.contracts import FAILED, Metric, Refusal
+from benchlib.core.contracts import Metric, Refusal
 from benchlib.core.settings import caption, digest, label
+from benchlib.core.tasks import FAILED
 from benchlib.results.gates import gate_failure
 from benchlib.results.measured import Measured
-from benchlib.results.summary import UNPAIRED, Row, summarise
+from benchlib.results.summary import summarise
 from benchlib.results.tables import load_measured
+from benchlib.results.verdicts import UNPAIRED, Row
 from benchlib.spec.model import Comparison, Watch
 from benchlib.support.files import read_json
 from benchlib.support.records import hardware_of

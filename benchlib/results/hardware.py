@@ -20,7 +20,7 @@ def set_apart_unlike(configurations: list[Measured], targets: dict[str, str]) ->
 
 
 def _keep_usual(configurations: list[Measured], likeness: Callable[[Record], Hashable]) -> None:
-    valid = [(each, record) for each in configurations for record in each.records if record["status"] == "ok"]
+    valid = [(each, record) for each in configurations for record in each.valid]
     usual = [met for met, _ in Counter(likeness(record) for _, record in valid).most_common(1)]
     for each, record in valid:
         if likeness(record) not in usual:

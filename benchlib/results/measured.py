@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from benchlib.core.contracts import REACHED
+from benchlib.core.tasks import REACHED
 from benchlib.support.records import Record
 
 # By repeat and attempt.
@@ -23,12 +23,16 @@ class Measured:
     origin: str = ""
 
     @property
+    def valid(self) -> list[Record]:
+        return [record for record in self.records if record["status"] == "ok"]
+
+    @property
     def imported(self) -> tuple[str | None, set[str]]:
         return self.code, {content for record in self.records for content in record["imports"].values()}
 
     def values(self, metric: str) -> Values:
         """Its valid measurements, by the round that each was taken in."""
-        valid = [record for record in self.records if record["status"] == "ok" and metric in record["metrics"]]
+        valid = [record for record in self.valid if metric in record["metrics"]]
         kept = valid[-1:] if metric in self.gathered("measured_once") else valid
         return {(record["repeat"], record["attempt"]): record["metrics"][metric] for record in kept}
 
@@ -58,14 +62,10 @@ class Measured:
 
     @property
     def jobs(self) -> dict[tuple[int, int], str]:
-        return {(record["repeat"], record["attempt"]): record.get("job", "") for record in self.records}
+        return {(record["repeat"], record["attempt"]): record["job"] for record in self.records}
 
     def why_not(self, metric: str) -> list[str]:
         return list(dict.fromkeys(each["unmeasured"][metric] for each in self.records if metric in each["unmeasured"]))
-
-    @property
-    def first_valid(self) -> Record:
-        return next(record for record in self.records if record["status"] == "ok")
 
     def gathered(self, part: str) -> list[str]:
         return list(dict.fromkeys(text for record in self.records for text in record[part]))

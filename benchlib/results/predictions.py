@@ -19,7 +19,7 @@ def write_predictions(spec: str, configurations: list[Measured], store: Store) -
     rows = []
     for each in configurations:
         rates = defaultdict(list)
-        for record in (one for one in each.records if one["status"] == "ok" and not one["smoke"]):
+        for record in (one for one in each.valid if not one["smoke"]):
             for change, factor in _what_ifs(record, store):
                 rates[change].append((record["metrics"][_METRIC], factor * record["metrics"][_METRIC]))
         for change, pairs in rates.items():

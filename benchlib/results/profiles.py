@@ -18,14 +18,14 @@ _MOST_COMPARED = 200
 def write_profiles(spec: str, configurations: list[Measured], store: Store) -> None:
     parts, proposals, mixes = [], [], {}
     for each in configurations:
-        valid = (record for record in each.records if record["status"] == "ok" and record["settings"]["profile"])
+        valid = (record for record in each.valid if record["settings"]["profile"])
         if not (trials := [series for record in valid if "profile" in (series := read_series(store, record))]):
             continue
         named = each.labels | {"configuration": each.key}
         seconds = {view: _mean([trial["profile"][view] for trial in trials]) for view in _VIEWS}
         parts += [named | row for view in _VIEWS for row in _rows(view, seconds[view])]
         mixes[each.key] = seconds["operator type"]
-        proposals.append(named | proposal(mixes[each.key], each.first_valid, trials[0]["arrays"]))
+        proposals.append(named | proposal(mixes[each.key], each.valid[0], trials[0]["arrays"]))
     if not parts:
         return
     axes, compared = list(configurations[0].labels), list(mixes)[:_MOST_COMPARED]

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 _COLLECTIVE = re.compile(r"^gloo:all_reduce|^nccl.*AllReduce")
@@ -29,12 +30,8 @@ def added_seconds(trace: dict[str, Any], ranks: int, more: int) -> float | None:
     ]
     # In a ring each rank sends 2 (n - 1) / n of the gradients.
     stretch = (more - 1) / more / ((ranks - 1) / ranks)
-    steps = [[each for each in buckets if after < each.start < update] for after, update in _pairs(updates)]
+    steps = [[each for each in buckets if after < each.start < update] for after, update in pairwise([-1.0, *updates])]
     return sum(_delay(step, stretch) for step in steps) / len(steps) / 1e6
-
-
-def _pairs(moments: list[float]) -> list[tuple[float, float]]:
-    return list(zip([-1.0, *moments], moments, strict=False))
 
 
 def _delay(buckets: list[_Span], stretch: float) -> float:

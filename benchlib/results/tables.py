@@ -3,8 +3,9 @@
 from statistics import fmean
 from typing import Any
 
-from benchlib.core.contracts import FAILED, Metric, Refusal
+from benchlib.core.contracts import Metric, Refusal
 from benchlib.core.settings import digest
+from benchlib.core.tasks import FAILED
 from benchlib.results.choices import choices
 from benchlib.results.curves import write_curves
 from benchlib.results.derived import with_derived
@@ -16,9 +17,10 @@ from benchlib.results.predictions import write_predictions
 from benchlib.results.profiles import write_profiles
 from benchlib.results.sheets import own_columns, write_sheet
 from benchlib.results.speedups import write_speedups
-from benchlib.results.summary import Row, summarise
+from benchlib.results.summary import summarise
 from benchlib.results.time_lines import write_time_lines
 from benchlib.results.tuning import write_gains, write_search
+from benchlib.results.verdicts import Row
 from benchlib.spec.model import Comparison
 from benchlib.support.files import write_json, write_text
 from benchlib.support.records import Record, hardware_of, read_record

@@ -10,8 +10,8 @@ from dataclasses import replace
 from functools import cache
 
 from benchlib.core import placeholders
-from benchlib.core.contracts import Outcome, Task
 from benchlib.core.devices import first_gpu
+from benchlib.core.tasks import Outcome, Task
 from benchlib.run.progress import announce
 from benchlib.support.cuda import DriverError, Gpu, visible_gpus
 from benchlib.support.store import Store

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.core import placeholders
-from benchlib.core.contracts import FAILED, Launcher, Outcome, Task
-from benchlib.run import gpus, remote
-from benchlib.run.launcher import execute
+from benchlib.core.tasks import FAILED, Launcher, Outcome, Task
+from benchlib.run import gpus
+from benchlib.run.conversion import remote
+from benchlib.run.processes.launcher import execute
+from benchlib.run.processes.servers import Servers
 from benchlib.run.progress import announce
-from benchlib.run.servers import Servers
 from benchlib.support import machine, origin, registry
 from benchlib.support.converted import Converted
 from benchlib.support.files import read_cache, write_json

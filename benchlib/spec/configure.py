@@ -14,7 +14,7 @@ from benchlib.spec.document import Node, Place, Problems, Text
 from benchlib.spec.schema import component_options, structure
 from benchlib.spec.values import INVALID, bare, known_spelling, read, suggestion
 from benchlib.support import plugins, registry
-from benchlib.support.files import expand, locate
+from benchlib.support.inputs import expand, locate
 from benchlib.support.interpreters import worker_python
 
 _ANYTHING: Schema = {}

@@ -12,6 +12,8 @@ from benchlib.core.settings import Settings
 TUNING, DEFAULT, TUNED, CARRIED = "tuning", "default", "tuned", "carried"
 PILOT_ROUNDS = 5
 
+DEFAULT_TOLERANCE = 0.02
+
 
 @dataclass
 class Configuration:

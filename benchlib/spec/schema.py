@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from benchlib.core.contracts import Kind
-from benchlib.core.options import LIMIT, OWN_KERNEL, TEXT, Option, Schema, choice, list_of, whole
+from benchlib.core.options import FRACTION, LIMIT, OWN_KERNEL, TEXT, Option, Schema, choice, list_of, whole
+from benchlib.spec.model import DEFAULT_TOLERANCE
 from benchlib.support import registry
 
 MOST_TRIALS = 100_000
@@ -16,15 +17,14 @@ def _mapping(properties: Schema, *required: str) -> Schema:
 
 
 _BETTER = choice("higher", "lower")
-_FRACTION = {"type": "number", "minimum": 0, "exclusiveMaximum": 1}
 _BUDGET = whole(1) | {"maximum": MOST_TRIALS}
 WATCHED_NAMES = list_of(TEXT, at_least=1)
-WATCHED = {"type": "object", "additionalProperties": _mapping({"better": _BETTER, "tolerance": _FRACTION})}
+WATCHED = {"type": "object", "additionalProperties": _mapping({"better": _BETTER, "tolerance": FRACTION})}
 COMPARE = _mapping(
     {
         "axis": {"type": "string"},
         "baseline": {},
-        "tolerance": _FRACTION | {"default": 0.02},
+        "tolerance": FRACTION | {"default": DEFAULT_TOLERANCE},
         "fail_if": {"anyOf": [VERDICT, list_of(VERDICT, at_least=1)]},
         "watch": {"anyOf": [WATCHED_NAMES, WATCHED]},
         "precision": {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1},

@@ -5,7 +5,8 @@ import signal
 import traceback
 from collections.abc import Callable
 
-from benchlib.core.contracts import Failure, Invalid, Outcome, Unsupported
+from benchlib.core.contracts import Failure, Invalid, Unsupported
+from benchlib.core.tasks import Outcome
 
 EXITED_EARLY = "the process exited before it had finished; does the code call exit()?"
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from benchlib.core import placeholders
 from benchlib.core.settings import Settings, digest
-from benchlib.support.files import locate
+from benchlib.support.inputs import locate
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from benchlib.core.contracts import Task
 from benchlib.core.loading import Dataset, Download, Items
-from benchlib.core.settings import Settings, digest, options_of, within
+from benchlib.core.settings import Settings, digest, options_of, substituted
+from benchlib.core.tasks import Task
 from benchlib.support import plugins, registry, s3
 
 SMOKE_SAMPLES = 128
@@ -26,9 +26,7 @@ def dataset_options(settings: Settings) -> Settings:
 
 def held_out(task: Task) -> Task:
     """The task with its `validation` data as its dataset. That always lies on this machine."""
-    settings = {key: value for key, value in task.settings.items() if not within(key, "dataset")}
-    settings |= {f"dataset.{name}": value for name, value in options_of(settings, "validation").items()}
-    settings |= {"dataset": settings["validation"], "is_held_out": True}
+    settings: Settings = substituted(task.settings, "dataset", "validation") | {"is_held_out": True}
     if s3.is_url(settings["data_dir"]):
         settings["data_dir"] = None
     return replace(task, settings=settings, data=task.held_out, remote=None)

@@ -7,14 +7,15 @@ import inspect
 import random
 import sys
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from benchlib.core.contracts import Unsupported
 from benchlib.core.settings import Settings, revived
-from benchlib.support.files import locate
+from benchlib.support.inputs import locate
 
 
 def import_root(settings: Settings, folder: Path) -> Path:
@@ -46,7 +47,7 @@ def load(reference: str, settings: Settings, folder: Path) -> Any:
     if not hasattr(module, head := name.partition(".")[0]):
         hint = "".join(f"; did you mean {close}?" for close in difflib.get_close_matches(head, dir(module), n=1))
         raise AttributeError(f"{location} has no attribute {head!r}{hint}")
-    return reduce(getattr, name.split("."), module)
+    return attrgetter(name)(module)
 
 
 def _import_file(file: Path) -> ModuleType:

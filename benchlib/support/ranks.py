@@ -11,8 +11,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NoReturn
 
-from benchlib.core.contracts import Outcome, Unsupported
+from benchlib.core.contracts import Unsupported
 from benchlib.core.devices import first_gpu
+from benchlib.core.tasks import Outcome
 from benchlib.support.attempt import EXITED_EARLY, attempt, ending
 from benchlib.support.files import read_cache, write_json
 from benchlib.support.usage import adopt_orphans

@@ -6,7 +6,8 @@ import re
 from collections import defaultdict
 from typing import Any, get_args
 
-from benchlib.core.contracts import Refusal, Status
+from benchlib.core.contracts import Refusal
+from benchlib.core.tasks import Status
 from benchlib.support.files import read_cache, read_json
 from benchlib.support.store import RECORD_FORMAT, Store, record_name
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchlib.core.contracts import Task
 from benchlib.core.placeholders import environment
 from benchlib.core.settings import digest
+from benchlib.core.tasks import Task
 
 RECORD_FORMAT = 1
 # The tables that only some specs have.
@@ -120,6 +120,12 @@ class Store:
     def manifest(self, spec: str) -> Path:
         """What a spec's tables were made from."""
         return self.state / "tables" / f"{spec}.json"
+
+    def spec_names(self) -> list[str]:
+        return sorted(each.stem for each in self.manifest("any").parent.glob("*.json"))
+
+    def has_tables(self, spec: str) -> bool:
+        return all(path(spec).exists() for path in (self.manifest, self.summary_csv, self.trials_csv))
 
     def table_stamp(self, spec: str) -> Path:
         return self.state / "tables" / f"{spec}.stamp"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from benchlib.core.contracts import Outcome, Task
+from benchlib.core.tasks import Outcome, Task
 from benchlib.support.cgroups import usable_cores
 from benchlib.telemetry.recorder import Recorder
 

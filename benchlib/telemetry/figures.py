@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from statistics import fmean
 
-from benchlib.core.contracts import TIMED, Outcome
+from benchlib.core.tasks import TIMED, Outcome
 from benchlib.telemetry.counters import EVENTS
 from benchlib.telemetry.recorder import Recorder, Sample
 

@@ -8,8 +8,9 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from benchlib.core.contracts import Conversion, Refusal, Task
-from benchlib.run.leftovers import sweep_abandoned
+from benchlib.core.contracts import Refusal
+from benchlib.core.tasks import Conversion, Task
+from benchlib.run.processes.leftovers import sweep_abandoned
 from benchlib.support.disks import complaint, is_out_of_room
 from benchlib.support.files import read_json, write_text
 from benchlib.support.store import Store
@@ -20,7 +21,7 @@ _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 def convert(name: str) -> None:
-    from benchlib.run.convert import run_conversions
+    from benchlib.run.conversion.convert import run_conversions
 
     order = read_json(_STORE.order("convert", name))
     tasks = ({part: Task(**each[part]) for part in ("reading", "writing")} for each in order)

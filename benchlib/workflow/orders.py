@@ -8,7 +8,8 @@ import benchlib
 from benchlib.core.settings import digest, label
 from benchlib.plan.history import INTERRUPTED
 from benchlib.plan.model import Course, Entry, Round
-from benchlib.support.files import hash_file, walk
+from benchlib.support.files import hash_file
+from benchlib.support.inputs import walk
 
 
 def round_order(each: Round) -> list[dict[str, Any]]:

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from benchlib.core.contracts import Task
 from benchlib.core.devices import ANY_GPU, Node, first_gpu
+from benchlib.core.tasks import Task
 
 Resources = dict[str, int | str | None]
 NAMES = ("gpu", "gpu_model", "mem_mb", "runtime", "slurm_partition", "constraint", "cpus_per_task")

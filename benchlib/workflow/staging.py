@@ -9,12 +9,12 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from benchlib.core.contracts import Conversion
 from benchlib.core.settings import caption, digest
+from benchlib.core.tasks import Conversion
 from benchlib.plan.model import Plan
 from benchlib.plan.planner import plan_grids
-from benchlib.run.convert import remove_abandoned_drafts
-from benchlib.run.leftovers import sweep_abandoned
+from benchlib.run.conversion.convert import remove_abandoned_drafts
+from benchlib.run.processes.leftovers import sweep_abandoned
 from benchlib.run.progress import announce
 from benchlib.support.files import hash_file, mark_as_output, read_json, remove_drafts, write_json, write_text
 from benchlib.support.hashes import Hashes
@@ -36,7 +36,8 @@ def job_graph(plan: Plan, store: Store) -> Graph:
 
 def _rounds_and_tables(plan: Plan) -> Graph:
     jobs = {conversion_name(each.writing): _convert_job(each) for each in plan.conversions}
-    rounds, round_of = {}, {}
+    rounds: dict[str, Any] = {}
+    round_of: dict[str, str] = {}
     for place, (name, members) in enumerate(plan.jobs.items()):
         trials = [trial for each in members for trial in each.trials]
         round_of |= {trial.name: name for _, trial in trials}

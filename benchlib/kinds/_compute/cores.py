@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from benchlib.core.contracts import Outcome
+from benchlib.core.tasks import Outcome
 
 
 def thread_count() -> int:

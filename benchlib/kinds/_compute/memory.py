@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from benchlib.core.contracts import Outcome
+from benchlib.core.tasks import Outcome
 from benchlib.support import usage
 from benchlib.support.preloading import INHERITED
 from benchlib.support.ranks import Group, run_ranks

@@ -9,8 +9,8 @@ import torch
 
 from benchlib.core.devices import first_gpu
 from benchlib.core.settings import digest
+from benchlib.support.clock import synchronised_clock
 from benchlib.support.files import read_cache, write_json
-from benchlib.support.measure import synchronised_clock
 from benchlib.support.preloading import INHERITED
 
 _LONG_ENOUGH_SECONDS = 0.01
@@ -21,12 +21,12 @@ _STREAMED_BYTES = 256 << 20
 
 
 def _shared(measure: Callable[..., float]) -> Callable[..., float]:
-    """The forks of one server share a recent figure. No server serves two repeats."""
+    """The forks of one server share a recent figure of the CPU. No server serves two repeats."""
 
     def recent(*arguments: str) -> float:
-        if not INHERITED.folder:
+        if not INHERITED.folder or "cpu" not in arguments:
             return measure(*arguments)
-        conditions = [measure.__name__, *arguments, torch.get_num_threads(), torch.backends.cuda.matmul.allow_tf32]
+        conditions = [measure.__name__, *arguments, torch.get_num_threads()]
         figure, until = read_cache(file := INHERITED.folder / digest(conditions)) or (0, 0)
         if time.perf_counter() > until:
             write_json(file, (figure := measure(*arguments), time.perf_counter() + _RECENT_SECONDS))

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchlib.core.contracts import Invalid, Outcome, Task, Unsupported
+from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.loading import Purpose, Steps
+from benchlib.core.tasks import Outcome, Task
 from benchlib.kinds._learning.augment import augmented
 from benchlib.kinds._learning.held_out import HeldOutImages, evaluated_part
 from benchlib.kinds._learning.problem import Problem, note_overlap

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
-from benchlib.core.contracts import Invalid, Task, Unsupported
+from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.loading import Sample
-from benchlib.core.settings import Settings, options_of, within
+from benchlib.core.settings import Settings, substituted
+from benchlib.core.tasks import Task
 from benchlib.formats.files import file_name
 from benchlib.kinds._learning.problem import SMOKE_ITEMS
 from benchlib.kinds.loader import feeds
@@ -78,9 +79,7 @@ class HeldOutImages:
 def _steady(task: Task, side: int) -> Task:
     settings: Settings = task.settings | {"image_size": task.settings["image_size"] or side}
     if settings["validation_transform"]:
-        options = {f"transform.{name}": value for name, value in options_of(settings, "validation_transform").items()}
-        kept = {key: value for key, value in settings.items() if not within(key, "transform")}
-        settings = kept | options | {"transform": settings["validation_transform"]}
+        settings = substituted(settings, "transform", "validation_transform")
     if settings["transform"] in registry.builtin("transforms"):
         settings |= {"transform.crop": settings["transform.crop"].replace("random", "center"), "transform.flip": False}
     return replace(task, settings=settings)

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchlib.core.contracts import Failure, Invalid, Task, Unsupported
+from benchlib.core.contracts import Failure, Invalid, Unsupported
 from benchlib.core.settings import Settings
+from benchlib.core.tasks import Task
 from benchlib.kinds._learning.problem import Problem
 from benchlib.kinds._optimizing import make_optimizer
 from benchlib.support import plugins

@@ -6,14 +6,15 @@ from typing import Any
 
 import torch
 
-from benchlib.core.contracts import Failure, Task, Unsupported
+from benchlib.core.contracts import Failure, Unsupported
 from benchlib.core.settings import options_of
+from benchlib.core.tasks import Task
 from benchlib.kinds._learning.classification import Classification
 from benchlib.kinds._learning.problem import SMOKE_ITEMS, Problem
 from benchlib.kinds._learning.questions import Questions
 from benchlib.kinds._learning.settings import has_questions, loading
 from benchlib.support import plugins, registry
-from benchlib.support.files import locate
+from benchlib.support.inputs import locate
 
 # Where checkpoints commonly keep the state dict.
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchlib.core.contracts import Outcome
 from benchlib.core.loading import Purpose
+from benchlib.core.tasks import Outcome
 from benchlib.kinds.loader.source import Source
 from benchlib.kinds.loader.timing import Run
 from benchlib.support.ranks import Group

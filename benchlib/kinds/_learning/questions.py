@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchlib.core.contracts import Batch, Outcome, Task, Unsupported
+from benchlib.core.contracts import Batch, Unsupported
 from benchlib.core.loading import Purpose
+from benchlib.core.tasks import Outcome, Task
 from benchlib.kinds._learning.answers import score_answers
 from benchlib.kinds._learning.held_out import evaluated_part
 from benchlib.kinds._learning.problem import SMOKE_ITEMS, Problem, note_overlap

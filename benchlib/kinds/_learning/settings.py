@@ -6,25 +6,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchlib.core.contracts import Needs
-from benchlib.core.loading import Model
 from benchlib.core.settings import Settings, options_of
 from benchlib.datasets.imagefolder import ImageFolder
 from benchlib.kinds._learning.options import IMAGE_METRICS, PLAIN_LOADING, QUESTION_METRICS
-from benchlib.kinds._needs import add_component
+from benchlib.kinds._needs import add_component, builtin_model
 from benchlib.kinds.loader import LoaderKind, own_loader
 from benchlib.kinds.loader.review import storage_problems
 from benchlib.support import origin, registry
-from benchlib.support.files import locate
+from benchlib.support.inputs import locate
 
 _DEFAULT_HOLDOUT = 0.2
 
 
 def has_questions(settings: Settings, setting: str = "dataset") -> bool:
     return settings[setting] in registry.builtin("datasets") and registry.dataset(settings[setting]).has_questions
-
-
-def builtin_model(settings: Settings) -> Model | None:
-    return registry.model(settings["model"]) if settings["model"] in registry.builtin("models") else None
 
 
 def with_quality_metric(settings: Settings) -> Settings:
@@ -123,6 +118,7 @@ def needs(settings: Settings, folder: Path, *modules: str) -> Needs:
     """For settings that include those of a training run."""
     found = LoaderKind().needs(loading(settings), folder)
     found.modules += modules
+    found.may_fork = True
     found.preload += [f"{__package__}.opening", f"{__package__}.training"]
     found.format = found.format or "files"
     for setting, family in (("validation_transform", "transforms"), ("optimizer", "optimizers")):

@@ -6,14 +6,15 @@ from typing import Any
 
 import torch
 
-from benchlib.core.contracts import Invalid, Outcome, Task, Unsupported
+from benchlib.core.contracts import Invalid, Unsupported
+from benchlib.core.tasks import Outcome, Task
 from benchlib.kinds._learning.evaluation import evaluate
 from benchlib.kinds._learning.learner import Learner
 from benchlib.kinds._learning.problem import Problem
 from benchlib.kinds.loader import checks
 from benchlib.kinds.loader.tally import Tally
 from benchlib.kinds.loader.timing import Epoch, Lap, Run, close
-from benchlib.support.measure import Stopwatch
+from benchlib.support.clock import Stopwatch
 from benchlib.support.plugins import seed_libraries
 from benchlib.support.ranks import Group
 

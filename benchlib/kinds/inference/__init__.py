@@ -5,15 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
-from benchlib.core.contracts import DYNAMO, Kind, Launcher, Metric, Needs, Outcome, Task
+from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.options import GPU_OPTIONS, NOT_NEGATIVE, POSITIVE, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings
 from benchlib.kinds._learning import settings as shared
 from benchlib.kinds._learning.options import HINTS, RECIPE, SHARED, TRAINING
-from benchlib.kinds.loader import LoaderKind
+from benchlib.kinds._worker import WorkerKind
 from benchlib.support import registry, s3
 
-_TRIAL = "benchlib.kinds.inference.trial"
 _SCENARIOS = ("sequential", "SingleStream", "MultiStream", "Server", "Offline")
 _QUERY_SIZES = {"SingleStream": 1, "MultiStream": 8}
 _BATCH_SIZES = _QUERY_SIZES | {"Offline": 64}
@@ -26,7 +25,7 @@ _RECIPE = {
 }
 
 
-class Inference(Kind):
+class Inference(WorkerKind):
     summary = "Latency, throughput and cost of a model's answers, with their quality."
     headline = Metric("latency_ms", "lower")
     billed = "cost_per_10k_items", "seconds_per_10k_items"
@@ -70,11 +69,8 @@ class Inference(Kind):
         if settings["model"] == "emulated" and (settings["quality"] or settings["training"]):
             yield "model", "an emulated model gives no answers; remove `quality` and `training`"
 
-    def doubts(self, settings: Settings, folder: Path) -> Iterator[str]:
-        return LoaderKind().doubts(settings, folder)
-
     def needs(self, settings: Settings, folder: Path) -> Needs:
-        needs = shared.needs(as_training(settings), folder, __name__, _TRIAL)
+        needs = shared.needs(as_training(settings), folder, __name__, self.trial)
         if not settings["training"] and DYNAMO in needs.preload:  # a compiler's set-up time includes importing it
             needs.preload.remove(DYNAMO)
         runtime, scenario = settings["runtime"], settings["scenario"]
@@ -85,9 +81,6 @@ class Inference(Kind):
         if scenario in _QUERY_SIZES and settings["batch_size"] > _QUERY_SIZES[scenario]:
             needs.unsupported = f"a query of {scenario} is a batch of {_QUERY_SIZES[scenario]} at most"
         return needs
-
-    def run(self, task: Task, launch: Launcher) -> Outcome:
-        return launch.function(f"{_TRIAL}:measure", task.settings["timeout"])
 
 
 def as_training(settings: Settings) -> Settings:

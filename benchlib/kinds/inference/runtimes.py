@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchlib.core.contracts import Outcome, Unsupported
+from benchlib.core.contracts import Unsupported
 from benchlib.core.settings import Settings
+from benchlib.core.tasks import Outcome
 from benchlib.kinds._learning.problem import Problem
-from benchlib.support.measure import synchronised_clock
+from benchlib.support.clock import synchronised_clock
 
 Answer = Callable[[Tensor], Any]
 _CALIBRATION_ITEMS = 128

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import mlperf_loadgen as loadgen
 
-from benchlib.core.contracts import TIMED, Invalid, Outcome, Task
+from benchlib.core.contracts import Invalid
+from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.kinds._learning.problem import Problem
 from benchlib.kinds.inference.runtimes import Answer
 from benchlib.kinds.inference.sequential import PERCENTILES, Calls

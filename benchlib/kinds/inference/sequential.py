@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from benchlib.core.contracts import Invalid, Outcome
+from benchlib.core.contracts import Invalid
+from benchlib.core.tasks import Outcome
 from benchlib.kinds._learning.problem import Problem
 from benchlib.kinds.inference.runtimes import Answer
 

@@ -8,16 +8,17 @@ from typing import Any
 
 import torch
 
-from benchlib.core.contracts import REACHED, TIMED, Invalid, Outcome, Task
+from benchlib.core.contracts import Invalid
 from benchlib.core.settings import options_of
+from benchlib.core.tasks import REACHED, TIMED, Outcome, Task
 from benchlib.kinds._learning.opening import for_trial, make_model, open_problem
 from benchlib.kinds._learning.problem import SMOKE_ITEMS, Problem
-from benchlib.kinds._learning.settings import builtin_model
 from benchlib.kinds._learning.training import Training
+from benchlib.kinds._needs import builtin_model
 from benchlib.kinds.inference import as_training, runtimes, sequential
 from benchlib.kinds.inference.runtimes import Answer
 from benchlib.kinds.loader.timing import Run
-from benchlib.support.measure import rounding_of, set_gpu_arithmetic
+from benchlib.support.arithmetic import rounding_of, set_gpu_arithmetic
 from benchlib.support.ranks import Group
 
 _REFERENCE_ITEMS = 32

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
-from benchlib.core.contracts import DYNAMO, Kind, Launcher, Metric, Needs, Outcome, Task
+from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.options import FLAG, TEXT, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings, options_of
 from benchlib.kinds._compute.options import ALIASES, HINTS, SHARED
 from benchlib.kinds._needs import add_component, function_problems
+from benchlib.kinds._worker import WorkerKind
 from benchlib.support import registry
 
-_TRIAL = "benchlib.kinds.kernel.trial"
 _DIRECTION = choice(
     "forward",
     "backward",
@@ -22,7 +22,7 @@ _DIRECTION = choice(
 )
 
 
-class KernelKind(Kind):
+class KernelKind(WorkerKind):
     summary = "The rate of one operator, checked against a reference and set against the machine's peak."
     headline = Metric("tflops", "higher")
     aliases: ClassVar = ALIASES | {"op": "kernel", "kernel.direction": "direction"}
@@ -50,7 +50,7 @@ class KernelKind(Kind):
             yield "ranks", f"{settings['kernel']} runs in one process; remove `ranks`, or vary `threads`"
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
-        needs, name = Needs(modules=[__name__, _TRIAL], libraries=["torch"]), settings["kernel"]
+        needs, name = Needs(modules=[__name__, self.trial], libraries=["torch"]), settings["kernel"]
         needs.preload = ["torch", f"{__name__}.rank"]
         if name not in registry.builtin("kernels") and not settings.get("kernel.flops"):
             needs.preload.append(DYNAMO)
@@ -62,9 +62,6 @@ class KernelKind(Kind):
         if settings["direction"] not in directions:
             needs.unsupported = f"{name} has no {settings['direction']} pass; it has {', '.join(directions)}"
         return needs
-
-    def run(self, task: Task, launch: Launcher) -> Outcome:
-        return launch.function(f"{_TRIAL}:measure", task.settings["timeout"])
 
 
 def is_collective(settings: Settings) -> bool:

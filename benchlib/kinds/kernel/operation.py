@@ -10,9 +10,10 @@ from torch import Tensor
 from torch.utils import _pytree, dlpack
 
 from benchlib.core.compute import Operation
-from benchlib.core.contracts import Failure, Invalid, Task
+from benchlib.core.contracts import Failure, Invalid
 from benchlib.core.options import OWN_KERNEL
 from benchlib.core.settings import options_of
+from benchlib.core.tasks import Task
 from benchlib.kinds._compute.counting import counted_flops
 from benchlib.kinds.kernel import own_operator
 from benchlib.support import plugins, registry

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from benchlib.core.compute import Operation
-from benchlib.core.contracts import TIMED, Invalid, Outcome, Task
+from benchlib.core.contracts import Invalid
+from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.kinds._compute import peak
 from benchlib.kinds._compute.memory import MemoryGuard, forget_peak
 from benchlib.kinds._compute.timing import time_calls
@@ -16,7 +17,8 @@ from benchlib.kinds.kernel import checks, is_collective
 from benchlib.kinds.kernel import operation as operations
 from benchlib.kinds.kernel.events import EventClock
 from benchlib.support import plugins
-from benchlib.support.measure import rounding_of, set_gpu_arithmetic, synchronised_clock
+from benchlib.support.arithmetic import rounding_of, set_gpu_arithmetic
+from benchlib.support.clock import synchronised_clock
 from benchlib.support.ranks import Group
 
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from benchlib.core.contracts import Outcome, Task
+from benchlib.core.tasks import Outcome, Task
 from benchlib.kinds._compute import cores
 from benchlib.kinds._compute.memory import MemoryGuard
 from benchlib.support.ranks import Group

@@ -4,20 +4,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
-from benchlib.core.contracts import DYNAMO, Kind, Launcher, Metric, Needs, Outcome, Task
+from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.loading import Loader
 from benchlib.core.options import FLAG, GPU_OPTIONS, TEXT, WORKER_OPTIONS, Option, choice, list_of, whole
 from benchlib.core.settings import Settings, options_of, texts_in, within
 from benchlib.kinds._needs import add_component
+from benchlib.kinds._worker import WorkerKind
 from benchlib.kinds.loader.review import problems
-from benchlib.support import origin, registry, s3
+from benchlib.support import registry, s3
 
-_TRIAL = "benchlib.kinds.loader.trial"
 # A user's loader has its own values for these, and keeps them unless the spec says otherwise.
 _OWN_DEFAULTS = ("batch_size", "workers", "shuffle", "ranks")
 
 
-class LoaderKind(Kind):
+class LoaderKind(WorkerKind):
     summary = "Samples per second of a data loader, over whole epochs."
     headline = Metric("samples_per_s", "higher")
     aliases: ClassVar = {"loader.batches": "batches", "dataset.data_dir": "data_dir"}
@@ -53,12 +53,8 @@ class LoaderKind(Kind):
         unwritten = [name for name in unused if not any(within(key, name) for key in written)]
         return settings | {key: None for key in settings if any(within(key, name) for name in unwritten)}
 
-    def doubts(self, settings: Settings, folder: Path) -> Iterator[str]:
-        if dataset := origin.builtin_dataset(settings):
-            yield from dataset.doubts(origin.dataset_options(settings), folder)
-
     def needs(self, settings: Settings, folder: Path) -> Needs:
-        needs = Needs(modules=[__name__, _TRIAL], libraries=["torch", "numpy", "pillow"])
+        needs = Needs(modules=[__name__, self.trial], libraries=["torch", "numpy", "pillow"])
         if reference := own_loader(settings):
             needs.plugins.append(reference)
             needs.watched = dict.fromkeys(texts_in(options_of(settings, "loader")), True)
@@ -70,12 +66,11 @@ class LoaderKind(Kind):
         needs.preload += [] if settings["model"] in ("none", "emulated") else [DYNAMO]
         for setting, family in (("transform", "transforms"), ("model", "models")):
             add_component(needs, family, settings[setting], options_of(settings, setting))
+        # Ranks that shared their libraries would seem to need less memory than under torchrun.
+        needs.may_fork = (settings["ranks"] or 1) == 1
         if s3.is_url(settings["data_dir"]):
             needs.libraries.append("boto3")
         return needs
-
-    def run(self, task: Task, launch: Launcher) -> Outcome:
-        return launch.function(f"{_TRIAL}:measure", task.settings["timeout"])
 
 
 def own_loader(settings: Settings) -> str | None:

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from itertools import islice, pairwise
 from typing import Any
 
-from benchlib.core.contracts import Invalid, Outcome
+from benchlib.core.contracts import Invalid
 from benchlib.core.settings import Settings
+from benchlib.core.tasks import Outcome
 from benchlib.kinds.loader.counting import SAY_IT
 from benchlib.kinds.loader.source import Source
 from benchlib.kinds.loader.tally import Delivery

@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from benchlib.core.contracts import Batch, Invalid, Outcome, Task, Unsupported
+from benchlib.core.contracts import Batch, Invalid, Unsupported
 from benchlib.core.loading import Purpose
 from benchlib.core.settings import options_of
+from benchlib.core.tasks import Outcome, Task
 from benchlib.kinds.loader.feeds import steps_of
 from benchlib.support import plugins, registry
 from benchlib.support.converted import Converted

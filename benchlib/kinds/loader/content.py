@@ -4,8 +4,9 @@ from dataclasses import replace
 from statistics import median
 from typing import Any
 
-from benchlib.core.contracts import Invalid, Outcome
+from benchlib.core.contracts import Invalid
 from benchlib.core.loading import Sample, Steps
+from benchlib.core.tasks import Outcome
 from benchlib.kinds.loader import feeds
 from benchlib.kinds.loader.checks import some
 from benchlib.kinds.loader.opening import Opener

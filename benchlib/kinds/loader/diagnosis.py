@@ -7,11 +7,11 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from benchlib.core.contracts import Outcome
+from benchlib.core.tasks import Outcome
 from benchlib.kinds.loader.consumers import Consumer
 from benchlib.kinds.loader.opening import Opener
 from benchlib.kinds.loader.timing import Run, run_epochs
-from benchlib.support import measure
+from benchlib.support.clock import synchronised_clock
 
 _MOST_STEPS_PER_SIZE = 20
 _REPLAYED_ITEMS = 64
@@ -64,11 +64,11 @@ def _compute_seconds(run: Run, consumer: Consumer, batch: Any) -> float:
     for size, count in Counter(filter(None, sizes)).items():
         steps = min(count, _MOST_STEPS_PER_SIZE)
         consumer.group.wait()
-        started = measure.synchronised_clock()
+        started = synchronised_clock()
         with consumer.epoch():
             for _ in range(steps):
                 consumer.step(batch, size)
-        seconds += (measure.synchronised_clock() - started) * count / steps
+        seconds += (synchronised_clock() - started) * count / steps
     return float(max(consumer.group.gather(seconds)))
 
 

@@ -3,9 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from benchlib.core.contracts import Task, Unsupported
+from benchlib.core.contracts import Unsupported
 from benchlib.core.loading import Feed, Steps
 from benchlib.core.settings import options_of
+from benchlib.core.tasks import Task
 from benchlib.kinds.loader.filtering import wanted_ids
 from benchlib.support import decoders, origin, registry
 from benchlib.support.converted import Converted

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean, quantiles
 from typing import Any
 
-from benchlib.core.contracts import TIMED, Outcome, Task
+from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.kinds.loader.timing import Run
 from benchlib.support.usage import Snapshot
 

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
-from benchlib.core.contracts import Task, Unsupported
+from benchlib.core.contracts import Unsupported
 from benchlib.core.loading import Feed, Steps
+from benchlib.core.tasks import Task
 from benchlib.kinds.loader import feeds, own_loader
 from benchlib.kinds.loader.own import open_own
 from benchlib.kinds.loader.source import Source

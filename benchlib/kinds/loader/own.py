@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from functools import partial
 from typing import Any
 
-from benchlib.core.contracts import Batch, Invalid, Task, Unsupported
+from benchlib.core.contracts import Batch, Invalid, Unsupported
 from benchlib.core.loading import Feed
 from benchlib.core.settings import label, options_of
+from benchlib.core.tasks import Task
 from benchlib.formats.files import FileDataset
 from benchlib.kinds.loader import LoaderKind
 from benchlib.kinds.loader.source import Source

@@ -13,7 +13,8 @@ from benchlib.kinds.loader.consumers import Consumer
 from benchlib.kinds.loader.opening import Opener
 from benchlib.kinds.loader.source import Source
 from benchlib.kinds.loader.tally import Delivery, Tally
-from benchlib.support import measure, usage
+from benchlib.support import page_cache, usage
+from benchlib.support.clock import synchronised_clock
 from benchlib.support.converted import Converted
 from benchlib.support.plugins import seed_libraries
 from benchlib.support.ranks import Group
@@ -103,10 +104,10 @@ def _while_loading(source: Source, number: int) -> usage.Snapshot:
 
 def set_page_cache(data: Converted, cold: bool, group: Group) -> None:
     if cold:
-        measure.unmap(data.payload)
+        page_cache.unmap(data.payload)
     group.wait()
     if group.rank == 0:
-        (measure.evict if cold else measure.warm)(data.files())
+        (page_cache.evict if cold else page_cache.warm)(data.files())
 
 
 def close(source: Source) -> None:
@@ -130,7 +131,7 @@ def _lap(
     wait_for_peers()
     cpu, storage, network = usage.cpu_seconds(), usage.storage_read_bytes(), usage.network_read_bytes()
     own_cpu = time.process_time()
-    note(started := measure.synchronised_clock())
+    note(started := synchronised_clock())
     with consumer.epoch():
         iterator = iter(batches)  # held, so that winding down an unfinished epoch is not timed
         for batch in islice(iterator, bound):
@@ -140,7 +141,7 @@ def _lap(
                 on_first_batch = None
             step(batch, add(batch))
             note(clock())
-    finished = measure.synchronised_clock()
+    finished = synchronised_clock()
     cpu = usage.cpu_seconds() - cpu
     workers_cpu = max(cpu - (time.process_time() - own_cpu), 0)
     if storage is not None:

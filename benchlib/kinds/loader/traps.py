@@ -8,10 +8,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from benchlib.core.contracts import Failure, Outcome, Task
+from benchlib.core.contracts import Failure
+from benchlib.core.tasks import Outcome, Task
 from benchlib.kinds.loader.source import Source
 from benchlib.kinds.loader.timing import Run
-from benchlib.support.files import locate
+from benchlib.support.inputs import locate
 from benchlib.support.usage import Snapshot
 
 # Of the bytes that an epoch's samples have.

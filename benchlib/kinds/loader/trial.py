@@ -8,8 +8,9 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-from benchlib.core.contracts import Invalid, Outcome, Task, Unsupported
+from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.loading import Sample
+from benchlib.core.tasks import Outcome, Task
 from benchlib.kinds.loader import checks, traps
 from benchlib.kinds.loader.consumers import make_consumer
 from benchlib.kinds.loader.content import verify_content
@@ -19,8 +20,8 @@ from benchlib.kinds.loader.opening import Opener
 from benchlib.kinds.loader.source import Source
 from benchlib.kinds.loader.tally import Tally
 from benchlib.kinds.loader.timing import Run, close, run_epochs
+from benchlib.support.arithmetic import set_gpu_arithmetic
 from benchlib.support.converted import Converted
-from benchlib.support.measure import set_gpu_arithmetic
 from benchlib.support.ranks import Group, run_ranks
 from benchlib.support.usage import Sampler
 

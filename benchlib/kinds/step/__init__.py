@@ -4,18 +4,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
-from benchlib.core.contracts import DYNAMO, Kind, Launcher, Metric, Needs, Outcome, Task
+from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.loading import Model
 from benchlib.core.options import FLAG, POSITIVE, SHAPE, TEXT, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings, options_of
 from benchlib.kinds._compute.options import ALIASES, HINTS, SHARED
-from benchlib.kinds._needs import add_component, function_problems
-from benchlib.kinds.loader import LoaderKind
+from benchlib.kinds._needs import add_component, builtin_model, function_problems
+from benchlib.kinds._worker import WorkerKind
 from benchlib.models._described import Described
 from benchlib.models._workload import Workload
 from benchlib.support import origin, registry, s3
 
-_TRIAL = "benchlib.kinds.step.trial"
 _FRAMEWORK = choice(
     *registry.builtin("frameworks"),
     **dict.fromkeys(("torch", "eager", "pytorcheager", "torcheager"), "pytorch"),
@@ -25,7 +24,7 @@ _FRAMEWORK = choice(
 _SGD_LEARNING_RATE = 0.01
 
 
-class Step(Kind):
+class Step(WorkerKind):
     summary = "Seconds per mini-batch of a model in a framework, on work that is checked to be equal."
     headline = Metric("seconds_per_batch", "lower")
     aliases: ClassVar = ALIASES | {"dataset.data_dir": "data_dir", "lr": "learning_rate"}
@@ -76,12 +75,9 @@ class Step(Kind):
         if s3.is_url(settings["data_dir"]):
             yield "data_dir", "a step does not time reading, so S3 would change nothing; name a folder"
 
-    def doubts(self, settings: Settings, folder: Path) -> Iterator[str]:
-        return LoaderKind().doubts(settings, folder)
-
     def needs(self, settings: Settings, folder: Path) -> Needs:
         framework = registry.framework(name := settings["framework"])
-        needs = Needs(modules=[__name__, _TRIAL], libraries=["torch", "numpy"], variables=dict(framework.variables))
+        needs = Needs(modules=[__name__, self.trial], libraries=["torch", "numpy"], variables=dict(framework.variables))
         needs.extra, needs.format = name, "files" if settings["dataset"] else None
         needs.libraries += ["pillow"] if settings["dataset"] else []
         needs.plugins += filter(None, [settings["step"]])
@@ -93,14 +89,6 @@ class Step(Kind):
             needs.watched[repository] = True
         needs.unsupported = None if framework.is_torch else _beyond_ports(settings)
         return needs
-
-    def run(self, task: Task, launch: Launcher) -> Outcome:
-        return launch.function(f"{_TRIAL}:measure", task.settings["timeout"])
-
-
-def builtin_model(settings: Settings) -> Model | None:
-    found = registry.model(settings["model"]) if settings["model"] in registry.builtin("models") else None
-    return found if isinstance(found, Model) else None  # `none` is no model
 
 
 def _model_problems(settings: Settings) -> Iterator[tuple[str, str]]:

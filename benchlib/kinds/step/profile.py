@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from benchlib.core.compute import Profile
-from benchlib.core.contracts import Outcome
+from benchlib.core.tasks import Outcome
 
 # Tried in turn on an operator's name in any framework, in lower case and without underscores.
 _TYPES = {

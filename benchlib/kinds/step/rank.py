@@ -6,7 +6,8 @@ from itertools import cycle
 from typing import Any
 
 from benchlib.core.compute import PHASES, Profile, Trainer
-from benchlib.core.contracts import TIMED, Invalid, Outcome
+from benchlib.core.contracts import Invalid
+from benchlib.core.tasks import TIMED, Outcome
 from benchlib.kinds._compute.cores import thread_count
 from benchlib.kinds._compute.memory import MemoryGuard, forget_peak
 from benchlib.kinds._compute.timing import Timing, time_calls

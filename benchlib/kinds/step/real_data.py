@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from benchlib.core.contracts import Task, Unsupported
+from benchlib.core.contracts import Unsupported
 from benchlib.core.layers import Shape
+from benchlib.core.tasks import Task
 from benchlib.formats.files import file_name
 from benchlib.support import origin
 from benchlib.support.converted import Converted

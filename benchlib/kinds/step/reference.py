@@ -3,13 +3,13 @@
 import torch
 
 from benchlib.core.compute import CHECKED_SAMPLES
-from benchlib.core.contracts import PUBLISHED, Outcome
+from benchlib.core.tasks import PUBLISHED, Outcome
 from benchlib.kinds._compute.counting import counted_flops
 from benchlib.kinds._compute.peak import peak_tflops
 from benchlib.kinds.step import evidence
 from benchlib.kinds.step.evidence import Evidence, Weights
 from benchlib.kinds.step.subject import Subject
-from benchlib.support.measure import rounding_of, set_gpu_arithmetic
+from benchlib.support.arithmetic import rounding_of, set_gpu_arithmetic
 
 # Batch normalisation needs two.
 _COUNTED_SAMPLES = 2

@@ -10,12 +10,14 @@ import numpy as np
 
 from benchlib.core import layers
 from benchlib.core.compute import Job
-from benchlib.core.contracts import Task, Unsupported
+from benchlib.core.contracts import Unsupported
 from benchlib.core.layers import Network, Placed, Shape
 from benchlib.core.loading import Purpose
 from benchlib.core.settings import options_of
+from benchlib.core.tasks import Task
+from benchlib.kinds._needs import builtin_model
 from benchlib.kinds._optimizing import make_optimizer
-from benchlib.kinds.step import builtin_model, real_data
+from benchlib.kinds.step import real_data
 from benchlib.models._described import Described
 from benchlib.models._workload import Workload
 from benchlib.support import plugins

@@ -5,7 +5,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchlib.core.contracts import Outcome, Task
+from benchlib.core.tasks import Outcome, Task
 from benchlib.kinds._compute import cores
 from benchlib.kinds._compute.memory import MemoryGuard
 from benchlib.support.preloading import preload

@@ -5,15 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
-from benchlib.core.contracts import Kind, Launcher, Metric, Needs, Outcome, Task
+from benchlib.core.contracts import Metric, Needs
 from benchlib.core.options import GPU_OPTIONS, WORKER_OPTIONS
 from benchlib.core.settings import Settings
 from benchlib.kinds._learning import settings as shared
 from benchlib.kinds._learning.options import HINTS, SHARED, TRAINING
 from benchlib.kinds._needs import function_problems
+from benchlib.kinds._worker import WorkerKind
 from benchlib.kinds.loader import LoaderKind, own_loader
 
-_TRIAL = "benchlib.kinds.train.trial"
 _WEEK_SECONDS = 7 * 24 * 3600
 # Each with the field of a point on the curve that gives it.
 TO_QUALITY = {
@@ -24,7 +24,7 @@ TO_QUALITY = {
 }
 
 
-class Train(Kind):
+class Train(WorkerKind):
     summary = "Time and cost until a model reaches a quality on held-out data."
     headline = Metric("seconds_to_quality", "lower")
     billed = "cost", "seconds_to_quality"
@@ -62,14 +62,8 @@ class Train(Kind):
         # Held-out images need the transform, even where the user's loader does not.
         return LoaderKind().settle(settings, written | {"transform"})
 
-    def doubts(self, settings: Settings, folder: Path) -> Iterator[str]:
-        return LoaderKind().doubts(settings, folder)
-
     def needs(self, settings: Settings, folder: Path) -> Needs:
-        return shared.needs(settings, folder, __name__, _TRIAL)
-
-    def run(self, task: Task, launch: Launcher) -> Outcome:
-        return launch.function(f"{_TRIAL}:measure", task.settings["timeout"])
+        return shared.needs(settings, folder, __name__, self.trial)
 
 
 COMPONENT = Train()

@@ -5,10 +5,11 @@ from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING
 
-from benchlib.core.contracts import REACHED, TIMED, Invalid, Outcome, Task
+from benchlib.core.contracts import Invalid
+from benchlib.core.tasks import REACHED, TIMED, Outcome, Task
 from benchlib.kinds.loader import traps
 from benchlib.kinds.train import TO_QUALITY
-from benchlib.support.measure import set_gpu_arithmetic
+from benchlib.support.arithmetic import set_gpu_arithmetic
 from benchlib.support.ranks import Group, run_ranks
 
 if TYPE_CHECKING:

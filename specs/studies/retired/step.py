@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from benchlib.core.compute import CHECKED_SAMPLES
-from benchlib.core.contracts import Invalid, Task
+from benchlib.core.contracts import Invalid
+from benchlib.core.tasks import Task
 from benchlib.kinds._compute import cores
 from benchlib.kinds._compute.timing import time_calls
 from benchlib.kinds.step import evidence

@@ -10,12 +10,13 @@ from itertools import takewhile
 from pathlib import Path
 from typing import IO
 
-from benchlib.core.contracts import FAILED, Exit, Failure, Launcher, Outcome, Status, Task
-from benchlib.run import leftovers, process
-from benchlib.run.environment import environment, private_part
-from benchlib.run.imports import logged_imports
-from benchlib.run.servers import Server, Servers
-from benchlib.run.vigil import Vigil
+from benchlib.core.contracts import Failure
+from benchlib.core.tasks import FAILED, Exit, Launcher, Outcome, Status, Task
+from benchlib.run.processes import leftovers, process
+from benchlib.run.processes.environment import environment, private_part
+from benchlib.run.processes.import_log import logged_imports
+from benchlib.run.processes.servers import Server, Servers
+from benchlib.run.processes.vigil import Vigil
 from benchlib.support import machine
 from benchlib.support.attempt import EXITED_EARLY, ending
 from benchlib.support.disks import full_disk
@@ -119,7 +120,9 @@ class _Launcher:
             return Outcome(ended.status, ended.reason)
         if not outcome_file.exists():
             return Outcome("error", EXITED_EARLY)
-        return Outcome(**read_json(outcome_file) | {"forked": bool(server)})
+        outcome = Outcome(**read_json(outcome_file))
+        outcome.observed["start"] = "forked" if server else "fresh"
+        return outcome
 
     def _server(self, python: str, module: str, timeout: float | None) -> Server | None:
         try:

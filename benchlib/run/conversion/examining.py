@@ -6,11 +6,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchlib.core.contracts import Task
+from benchlib.core.tasks import Task
 from benchlib.support import images, origin
 from benchlib.support.parallel import in_parallel
 
-_PART = 64
+_PART, _PART_BYTES = 64, 1 << 21
 
 
 class Examined(NamedTuple):
@@ -26,12 +26,23 @@ class Examined(NamedTuple):
 
 def examine(dataset: Any, indices: list[int], task: Task) -> Iterator[Examined | None]:
     """None for one that cannot be decoded."""
-    parts = (indices[start : start + _PART] for start in range(0, len(indices), _PART))
     if (builtin := origin.builtin_dataset(task.settings)) and builtin.is_made_on_demand:
+        parts = (indices[start : start + _PART] for start in range(0, len(indices), _PART))
         return chain.from_iterable(in_parallel(lambda part: [_examined(*dataset[each]) for each in part], parts))
     # Any other may keep a place in a file, or draw random numbers, so one process reads it.
-    items = ([tuple(dataset[each]) for each in part] for part in parts)
-    return chain.from_iterable(in_parallel(lambda part: [_examined(*each) for each in part], items))
+    return chain.from_iterable(in_parallel(lambda part: [_examined(*each) for each in part], _read(dataset, indices)))
+
+
+def _read(dataset: Any, indices: list[int]) -> Iterator[list[tuple[Any, Any]]]:
+    part, size = [], 0
+    for index in indices:
+        content, label = dataset[index]
+        part.append((content, label))
+        size += len(content) if isinstance(content, bytes) else 0
+        if len(part) == _PART or size > _PART_BYTES:
+            yield part
+            part, size = [], 0
+    yield part
 
 
 def _examined(content: bytes | Path, label: Any) -> Examined | None:

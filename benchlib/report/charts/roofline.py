@@ -9,9 +9,8 @@ import altair as alt
 import pandas as pd
 
 from benchlib.core.settings import caption
-from benchlib.report.charts import finish, name_of
+from benchlib.report.charts.common import by_configuration, finish, name_of
 from benchlib.report.findings import Findings, Result
-from benchlib.report.learning_charts import by_configuration
 from benchlib.report.wording import figure
 
 _CEILING_SETTINGS = ("target", "threads", "precision")

@@ -8,7 +8,7 @@ from typing import Any
 
 from benchlib.support.files import hash_file
 
-_NOT_THE_USERS = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
+_NOT_THE_USERS = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[2])
 
 
 def log_imports(log: Path) -> None:

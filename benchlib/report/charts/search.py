@@ -7,9 +7,8 @@ import altair as alt
 import pandas as pd
 
 from benchlib.core.settings import caption
-from benchlib.report.charts import finish
+from benchlib.report.charts.common import by_configuration, finish
 from benchlib.report.findings import Findings
-from benchlib.report.learning_charts import by_configuration
 from benchlib.report.wording import unit
 
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from benchlib.run.imports import is_users
+from benchlib.run.processes.import_log import is_users
 from benchlib.support.preloading import INHERITED, preload
 
 # Such as a GPU's.

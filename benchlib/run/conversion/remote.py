@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from benchlib.core.contracts import Failure, Outcome, Task
+from benchlib.core.contracts import Failure
+from benchlib.core.tasks import Outcome, Task
 from benchlib.support import s3
 from benchlib.support.converted import Converted
 from benchlib.support.hashes import Hashes

@@ -1,6 +1,6 @@
 """Removing what a task leaves: its processes, their shared memory and its temporary folder.
 
-`python -m benchlib.run.leftovers FOLDER...` does so for a task whose job was killed.
+`python -m benchlib.run.processes.leftovers FOLDER...` does so for a task whose job was killed.
 """
 
 import fcntl

@@ -4,13 +4,14 @@ import textwrap
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from benchlib.report import charts, learning_charts, profiles, step_charts, sweeps
+from benchlib.report import profiles
+from benchlib.report.charts import common, learning, steps, sweeps
+from benchlib.report.charts.roofline import roofline_charts
+from benchlib.report.charts.search import search_charts
+from benchlib.report.charts.surfaces import surface_charts
+from benchlib.report.charts.time_lines import time_line_charts
 from benchlib.report.findings import Findings
 from benchlib.report.leaderboards import Board
-from benchlib.report.roofline import roofline_charts
-from benchlib.report.search_charts import search_charts
-from benchlib.report.surfaces import surface_charts
-from benchlib.report.time_lines import time_line_charts
 
 Chart = dict[str, Any]
 _CAPTIONS = {
@@ -42,13 +43,13 @@ def figures(findings: Findings) -> dict[str, list[Figure]]:
     kind = findings.manifest["kind"]
     is_step = kind == "step"
     alike: dict[str, Iterable[Chart | None]] = {
-        "curves": learning_charts.curve_charts(findings),
-        "ratios": [charts.ratio_chart(findings)],
-        "values": [charts.values_chart(findings)],
-        "stalls": [charts.stall_chart(findings)],
-        "phases": [step_charts.phase_chart(findings)] if is_step else [],
-        "memory": [step_charts.memory_chart(findings)] if is_step else [],
-        "accuracy": step_charts.accuracy_charts(findings) if is_step else [],
+        "curves": learning.curve_charts(findings),
+        "ratios": [common.ratio_chart(findings)],
+        "values": [common.values_chart(findings)],
+        "stalls": [common.stall_chart(findings)],
+        "phases": [steps.phase_chart(findings)] if is_step else [],
+        "memory": [steps.memory_chart(findings)] if is_step else [],
+        "accuracy": steps.accuracy_charts(findings) if is_step else [],
         "operators": [profiles.operator_chart(findings)],
         "similarity": [profiles.similarity_chart(findings)],
         "machine": time_line_charts(findings),
@@ -67,7 +68,7 @@ def figures(findings: Findings) -> dict[str, list[Figure]]:
 def pareto_figures(board: Board) -> list[Figure]:
     found = []
     for against in ("cost", "quality") if board.goal.mode == "inference" else ("cost",):
-        if chart := learning_charts.pareto_chart(board, against):
+        if chart := learning.pareto_chart(board, against):
             front = "; ".join(each.name for each in board.front(against))
             text = f"The Pareto front of time and {against} is ringed; no other beats these in both: {front}."
             found.append(Figure(f"pareto-{against}", chart, text))

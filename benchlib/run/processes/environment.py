@@ -6,8 +6,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from benchlib.core import placeholders
-from benchlib.core.contracts import Task
-from benchlib.run.leftovers import TAG
+from benchlib.core.tasks import Task
+from benchlib.run.processes.leftovers import TAG
 from benchlib.support.cgroups import usable_cores
 from benchlib.support.files import user_cache
 from benchlib.support.interpreters import PYTHON_NAMES, command_path, python_path, worker_python

@@ -10,6 +10,8 @@ from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
 from benchlib.report.wording import quantity, unit
 
+# Okabe and Ito's, with the palest last.
+_PALETTE = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#222222", "#56b4e9", "#b8a900"]
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = {
     "baseline": "#222222",
@@ -177,3 +179,15 @@ def finish(layers: list[alt.Chart], height: int) -> dict[str, Any]:
     with alt.data_transformers.disable_max_rows():
         specification: dict[str, Any] = chart.to_dict(validate=False)
     return specification
+
+
+def by_configuration(names: list[str]) -> dict[str, Any]:
+    """Shapes tell apart what eight colours cannot."""
+    domain, legend = list(dict.fromkeys(names)), alt.Legend(columns=2, labelLimit=420, symbolLimit=0)
+    shapes = ["circle", "square", "triangle-up", "diamond", "cross"]
+    return {
+        "color": alt.Color(
+            "configuration:N", scale=alt.Scale(domain=domain, range=_PALETTE), title=None, legend=legend
+        ),
+        "shape": alt.Shape("configuration:N", scale=alt.Scale(domain=domain, range=shapes), title=None, legend=legend),
+    }

@@ -9,9 +9,8 @@ import altair as alt
 import pandas as pd
 
 from benchlib.core.settings import caption
-from benchlib.report.charts import finish, finish_rows, name_of
+from benchlib.report.charts.common import by_configuration, finish, finish_rows, name_of
 from benchlib.report.findings import Findings, Result
-from benchlib.report.learning_charts import by_configuration
 from benchlib.spec.values import number
 
 Chart = dict[str, Any]

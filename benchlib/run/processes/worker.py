@@ -14,14 +14,14 @@ from pathlib import Path
 
 if "benchlib" not in sys.modules:
     # The spec may name an interpreter without benchlib. Adding ours to its path would bring our libraries too.
-    _spec = importlib.util.spec_from_file_location("benchlib", Path(__file__).parents[1] / "__init__.py")
+    _spec = importlib.util.spec_from_file_location("benchlib", Path(__file__).parents[2] / "__init__.py")
     assert _spec and _spec.loader
     sys.modules["benchlib"] = importlib.util.module_from_spec(_spec)
     _spec.loader.exec_module(sys.modules["benchlib"])
 
-from benchlib.core.contracts import Task
-from benchlib.run.forking import serve
-from benchlib.run.imports import log_imports
+from benchlib.core.tasks import Task
+from benchlib.run.processes.forking import serve
+from benchlib.run.processes.import_log import log_imports
 from benchlib.support.attempt import attempt
 
 

@@ -9,9 +9,9 @@ import altair as alt
 import pandas as pd
 
 from benchlib.core.settings import caption
-from benchlib.report.charts import finish_rows, name_of
+from benchlib.report.charts.common import finish_rows, name_of
+from benchlib.report.charts.sweeps import Chart, lines, point
 from benchlib.report.findings import Findings
-from benchlib.report.sweeps import Chart, lines, point
 from benchlib.report.wording import figure, span, unit
 from benchlib.spec.values import number
 

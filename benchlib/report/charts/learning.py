@@ -6,25 +6,11 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from benchlib.report.charts import finish, name_of
+from benchlib.report.charts.common import by_configuration, finish, name_of
 from benchlib.report.findings import Findings
 from benchlib.report.leaderboards import Board
 
 _HEIGHT = 300
-# Okabe and Ito's, with the palest last.
-_PALETTE = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#222222", "#56b4e9", "#b8a900"]
-
-
-def by_configuration(names: list[str]) -> dict[str, Any]:
-    """Shapes tell apart what eight colours cannot."""
-    domain, legend = list(dict.fromkeys(names)), alt.Legend(columns=2, labelLimit=420, symbolLimit=0)
-    shapes = ["circle", "square", "triangle-up", "diamond", "cross"]
-    return {
-        "color": alt.Color(
-            "configuration:N", scale=alt.Scale(domain=domain, range=_PALETTE), title=None, legend=legend
-        ),
-        "shape": alt.Shape("configuration:N", scale=alt.Scale(domain=domain, range=shapes), title=None, legend=legend),
-    }
 
 
 def curve_charts(findings: Findings) -> list[dict[str, Any]]:

@@ -7,7 +7,7 @@ import altair as alt
 import pandas as pd
 
 from benchlib.core.compute import PHASES
-from benchlib.report.charts import finish, name_of, stacked_bars
+from benchlib.report.charts.common import finish, name_of, stacked_bars
 from benchlib.report.findings import Findings, Result
 from benchlib.support import registry
 

@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 
 import psutil
 
-from benchlib.run import leftovers
+from benchlib.run.processes import leftovers
 from benchlib.support.usage import adopt_orphans, status_bytes
 
 # Leads the trial's process group. If the runner vanishes, even by `kill -9`, it runs its arguments and kills the group.

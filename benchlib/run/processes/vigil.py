@@ -5,9 +5,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from benchlib.core.contracts import Outcome, Task
-from benchlib.support.files import expand, named_files
+from benchlib.core.tasks import Outcome, Task
 from benchlib.support.hashes import Hashes
+from benchlib.support.inputs import expand, named_files
 
 
 class Vigil:

@@ -9,17 +9,18 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchlib.core.contracts import Failure, Task
+from benchlib.core.contracts import Failure
 from benchlib.core.settings import digest
-from benchlib.run import leftovers, process
-from benchlib.run.environment import environment
+from benchlib.core.tasks import Task
+from benchlib.run.processes import leftovers, process
+from benchlib.run.processes.environment import environment
 
 # Each holds some hundred MB.
 _MOST_SERVERS = 6
 
 
 class Server:
-    """The other end is `run/forking.py`."""
+    """The other end is `forking.py`."""
 
     def __init__(self) -> None:
         self.pid, self._held = 0, ExitStack()

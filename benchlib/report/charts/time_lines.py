@@ -6,9 +6,8 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from benchlib.report.charts import finish, name_of
+from benchlib.report.charts.common import by_configuration, finish, name_of
 from benchlib.report.findings import Findings
-from benchlib.report.learning_charts import by_configuration
 
 _SIGNALS = {
     "cores_busy": ("cores busy, in any process", 1.0),

@@ -11,9 +11,10 @@ from typing import Any
 
 from PIL import Image
 
-from benchlib.core.contracts import Invalid, Outcome, Task
-from benchlib.run import spool
-from benchlib.run.examining import Examined, examine
+from benchlib.core.contracts import Invalid
+from benchlib.core.tasks import Outcome, Task
+from benchlib.run.conversion import spool
+from benchlib.run.conversion.examining import Examined, examine
 from benchlib.support import boxes, origin, registry
 from benchlib.support.converted import LEADING_PROBES, Converted
 

@@ -5,8 +5,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from benchlib.core.contracts import Outcome, Task, Unsupported
-from benchlib.run.spool import Spool
+from benchlib.core.contracts import Unsupported
+from benchlib.core.tasks import Outcome, Task
+from benchlib.run.conversion.spool import Spool
 from benchlib.support import registry
 from benchlib.support.converted import Converted
 

@@ -1,0 +1,1 @@
+"""Altair charts. `catalog` says which of them a spec gets."""

@@ -1,0 +1,1 @@
+"""From a dataset to each library's format."""

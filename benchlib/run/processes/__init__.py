@@ -1,0 +1,1 @@
+"""Starting a task's process, and leaving nothing of it."""

@@ -1,0 +1,33 @@
+"""Putting files into the page cache, and taking them out."""
+
+import ctypes
+import mmap
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def warm(files: Iterable[Path]) -> None:
+    for file in files:
+        with file.open("rb", buffering=0) as stream:
+            while stream.read(1 << 20):
+                pass
+
+
+def evict(files: Iterable[Path]) -> None:
+    for file in files:
+        with file.open("rb", buffering=0) as stream:
+            os.fsync(stream)  # the kernel keeps pages that it has not written yet
+            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def unmap(folder: Path) -> None:
+    """Let go of the pages that this process has mapped from files in a folder, which `evict` could not drop."""
+    prefix = f"{folder.resolve()}/"
+    for line in Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines():
+        span, permissions, *_, name = line.split(maxsplit=5)
+        # A private, writable mapping may hold changes that would be lost.
+        if name.startswith(prefix) and not re.match(".w.p", permissions):
+            start, end = (int(address, 16) for address in span.split("-"))
+            ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
