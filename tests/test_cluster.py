@@ -73,6 +73,7 @@ def test_unlike_hardware_is_not_pooled(project):
     assert '"value": 1000' not in project.report.read_text()
 
 
+@pytest.mark.slow
 def test_a_cancelled_round_resumes_and_then_nothing_runs(cluster, slurm):
     cluster.write(
         "specs/work.sh",

@@ -79,6 +79,7 @@ def test_each_planted_bottleneck_is_diagnosed(project):
     assert "Where an epoch" in project.report.read_text()
 
 
+@pytest.mark.slow
 def test_ranks_train_one_model_on_unequal_shares(project):
     project.write(
         "nets.py",
@@ -117,6 +118,7 @@ def test_ranks_train_one_model_on_unequal_shares(project):
     assert (frozen["status"], frozen["reason"]) == ("invalid", "the model's weights did not change")
 
 
+@pytest.mark.slow
 def test_a_users_loader_must_shard_itself_over_ranks(project):
     project.write(
         "mine.py",

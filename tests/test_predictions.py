@@ -17,6 +17,7 @@ DATA = """
 """
 
 
+@pytest.mark.slow
 def test_a_loader_is_predicted_from_its_parts(project):
     project.write("data.py", DATA)
     model = "{name: emulated, seconds_per_batch: 0.04}"

@@ -29,6 +29,7 @@ def test_the_scores_are_those_of_torchmetrics(answer, accepted):
     assert score_answers([answer], [accepted]) == pytest.approx(independently([answer], [accepted]), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_model_learns_to_answer_from_paragraphs_longer_than_its_window(project):
     paragraphs = []
     for before in range(60):

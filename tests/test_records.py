@@ -5,8 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from benchlib.plan.planner import make_plan
 from benchlib.results.tables import write_tables
+from benchlib.spec.load import load_specs
 from benchlib.support.store import Store
+from benchlib.workflow.orders import table_order
 
 
 def test_a_record_of_format_1_gives_its_tables(project):
@@ -14,9 +17,11 @@ def test_a_record_of_format_1_gives_its_tables(project):
     record = json.loads(text)
     name = f"{record['trial']}-{record['attempt']}"
     project.write(f"results/trials/{name}.json", text)
-    configuration = {"key": "old", "labels": {}, "group": {}, "settings": {}, "records": [name]}
-    order = {"name": "spec", "headline": ["samples_per_s", "higher"], "comparison": None, "smoke": False}
-    write_tables(order | {"configurations": [configuration]}, Store(project.folder))
+    store = Store(project.folder)
+    spec = project.write("spec.yaml", "kind: loader\ndataset: digits\nrepeats: 1")
+    order = table_order(make_plan(load_specs([spec]), store).courses["spec"])
+    order["configurations"][0]["records"] = [name]
+    write_tables(order, store)
     values = {row["metric"]: float(row["value"]) for row in project.table("summary")}
     assert values == pytest.approx(record["metrics"])
     assert "1 trial record" in project.quick("clean", "--trials", "--dry-run")

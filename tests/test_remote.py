@@ -121,6 +121,7 @@ def test_a_partial_copy_is_completed_before_it_is_read(project, server):
     assert {key for key, time in server.objects("partial/").items() if before[key] != time} == {lost, cut}
 
 
+@pytest.mark.slow
 def test_a_server_that_stops_in_mid_epoch_is_an_error_and_is_retried(project, server):
     project.write(
         "lenient.py",

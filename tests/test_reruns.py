@@ -104,7 +104,7 @@ def test_repeats_add_rounds_and_take_them_away(done):
     assert sorted(record["repeat"] for record in new) == [6] * 4 + [7] * 4
     assert why == {"more repeats add rounds"}
     assert done.measured_by("spec.yaml", "--set", "repeats=3") == ([], set())
-    assert {row["n"] for row in done.table("summary")} == {"3"}
+    assert {row["n"] for row in done.table("summary") if row["metric"] == "seconds"} == {"3"}
     assert "<dt>repeats</dt><dd>3</dd>" in done.report.read_text()
 
 
@@ -136,7 +136,8 @@ def test_a_damaged_record_is_measured_again_and_the_comparison_is_labelled(done)
     assert reasons(done.plan()) == {f"the record {name} is damaged"}
     done.run()
     assert calls(done) == 21
-    assert sum("compared with stored results" in row["note"] for row in done.table("summary")) == 1
+    notes = [row["note"] for row in done.table("summary") if row["metric"] == "seconds"]
+    assert sum("compared with stored results" in note for note in notes) == 1
 
 
 def test_a_record_from_a_newer_release_is_refused(done):

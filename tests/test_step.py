@@ -29,7 +29,7 @@ def test_time_and_memory_are_split_as_planted(planted):
     assert metrics["optimizer_bytes"] == 2 * weights + 4 * 4  # and a count of steps for each array
     assert metrics["activation_bytes"] == 64 * (1000 + 10) * 4 + 4  # the tanh, and the loss's two
     assert metrics["tflops"] * 1e12 == pytest.approx(2 * (3 * 110_000 - 100_000) * metrics["samples_per_s"])
-    assert record["unmeasured"] == {"compile_seconds": "nothing is compiled"}
+    assert record["unmeasured"]["compile_seconds"] == "nothing is compiled"
 
 
 def test_a_sweep_past_the_memory_limit_records_oom_and_goes_on(planted):
@@ -84,6 +84,7 @@ def test_ranks_share_a_batch_or_add_to_it_and_their_traces_are_merged(project):
     assert ours["ts"] < theirs["ts"] + theirs["dur"] and theirs["ts"] < ours["ts"] + ours["dur"]
 
 
+@pytest.mark.slow
 def test_real_images_text_and_ones_own_dataset(planted):
     text = "".join(f" the {word} sat on the mat \n" for word in ("cat", "dog", "café") * 9)
     planted.write("plain.txt", text)
@@ -103,6 +104,7 @@ def test_real_images_text_and_ones_own_dataset(planted):
     assert [row["macs"] for row in planted.table("trials")][2:] == ["10732160", "8"]
 
 
+@pytest.mark.slow
 def test_published_accuracy_is_marked_as_published(project):
     spec = "kind: step\nmode: forward\nmodel: torchvision\nmatrix: {model.architecture: [squeezenet1_1, resnet18]}"
     project.write("spec.yaml", spec)

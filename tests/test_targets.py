@@ -6,6 +6,7 @@ import pytest
 
 from benchlib.core.contracts import Metric
 from benchlib.results.derived import with_derived
+from benchlib.results.gates import gate_failure
 from benchlib.results.measured import Measured
 from benchlib.results.speedups import write_speedups
 from benchlib.results.summary import summarise
@@ -47,7 +48,7 @@ def test_lucky_runs_do_not_make_a_configuration_look_fast():
     assert (rows[TIME].value, rows[TIME].ratio, rows[TIME].verdict) == (None, None, "inconclusive")
     assert "2 of 5 runs missed the target" in rows[TIME].notes[0]
     assert rows["reached_target"].value == pytest.approx((0.6, 0.1466, 0.9473), abs=1e-4)
-    assert "missed the quality target" in summary.gate_failure(["slower"])
+    assert "missed the quality target" in gate_failure(summary, TIME, Comparison("side", "old", 0.02, ["slower"]))
 
 
 def test_a_miss_can_prove_its_side_slower_and_nothing_else():

@@ -123,6 +123,7 @@ def test_a_run_that_times_out_is_exported_as_a_miss(project):
     assert '"status": "aborted"' in (project.folder / "out/spec/result_0.txt").read_text()
 
 
+@pytest.mark.slow
 def test_own_optimizer_and_step_follow_the_schedule_until_time_runs_out(project):
     project.write(
         "spec.yaml",
@@ -161,6 +162,7 @@ def test_real_digits_are_learnt_by_two_ranks_with_uneven_shards(project):
     assert {"ids", "count", "labels", "pixels", "held out", "weights"} <= set(record["checks"])
 
 
+@pytest.mark.slow
 def test_a_folder_of_splits_is_judged_by_class_name_and_a_leak_is_noted(project):
     from PIL import Image
 

@@ -107,7 +107,8 @@ def test_mapped_or_cached_data_is_read_again_in_each_cold_epoch(project, loader)
         "cache: cold\nepochs: 3\nbatch_size: 8\nrepeats: 1",
     )
     with tempfile.TemporaryDirectory(dir="/var/tmp") as disk:
-        assert "warning" not in project.run("spec.yaml", "--set", f"data_dir={disk}")
+        project.run("spec.yaml", "--set", f"data_dir={disk}")
+        assert [record["warnings"] for record in project.records().values()] == [[]]
     (trial,), options = project.table("trials"), {"size": 224, "samples": 300, "classes": 10}
     assert float(trial["storage_read_bytes"]) > 0.9 * 3 * sum(
         map(len, (Random().open(options, None)[n][0] for n in range(300)))

@@ -1,6 +1,7 @@
 """What a number of rounds can show, and how many it takes to show more."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from statistics import variance
 
@@ -50,4 +51,5 @@ def _margin(spread: float, repeats: int, alpha: float, power: float = 0.5) -> fl
 
 
 def _fewest(suffices: Callable[[int], bool], most: int) -> int | None:
-    return next(filter(suffices, range(FEWEST_FOR_VERDICT, most + 1)), None)
+    counts = range(FEWEST_FOR_VERDICT, most + 1)
+    return next(iter(counts[bisect_left(counts, True, key=suffices) :]), None)

@@ -48,4 +48,5 @@ def time_line_charts(findings: Findings) -> Iterator[dict[str, Any]]:
             )
             tooltip = ["configuration:N", "seconds:Q", alt.Tooltip("value:Q", format=",.3~g")]
             dots = base.transform_filter(alt.datum.timed).mark_circle(opacity=1).encode(tooltip=tooltip)
-            yield finish([base.mark_line(strokeWidth=1.25, aria=False), dots], _HEIGHT)
+            has_dots = any(point["timed"] for point in points)
+            yield finish([base.mark_line(strokeWidth=1.25, aria=False), *[dots] * has_dots], _HEIGHT)

@@ -17,9 +17,13 @@ function draw(element) {
       specification.datasets[name] = rows.filter((row) => !gone.has(row.result ?? row.name ?? row.configuration));
     }
     if (innerWidth < 640) fitPhone(specification);
-    if (gone.size && specification.usermeta) specification.height = specification.usermeta;
+    if (gone.size && specification.usermeta) {
+      const { field } = specification.layer.at(-1).encoding.y;
+      const left = new Set(Object.values(specification.datasets).flat().map((row) => row[field]).filter((each) => each != null));
+      specification.height = Math.max(left.size, 1) * specification.usermeta.step;
+    }
     chart.embedded?.finalize();
-    // Vega warns of a scale with no data and of a height in steps, both of which a filter asks for.
+    // Vega warns of a scale with no data, which a filter may ask for.
     chart.embedded = await vegaEmbed(element, specification, { renderer: "svg", actions: false, logLevel: gone.size ? 1 : 2 });
   }).catch(console.error);
 }
