@@ -7,7 +7,7 @@ from pathlib import Path
 import benchlib
 from benchlib.core import stats
 
-ROUNDS = 8
+ROUNDS = 6
 # Each with its headline, its start-up metric and its memory.
 CASES = {
     "loader": (

@@ -2,7 +2,7 @@
 kind: loader
 dataset: digits
 batch_size: 64
-epochs: 8
+epochs: 16
 matrix:
   loader: [pytorch, webdataset]
   workers: [0, 2]

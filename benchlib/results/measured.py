@@ -62,7 +62,7 @@ class Measured:
 
     @property
     def jobs(self) -> dict[tuple[int, int], str]:
-        return {(record["repeat"], record["attempt"]): record["job"] for record in self.records}
+        return {(record["repeat"], record["attempt"]): record.get("job", "") for record in self.records}
 
     def why_not(self, metric: str) -> list[str]:
         return list(dict.fromkeys(each["unmeasured"][metric] for each in self.records if metric in each["unmeasured"]))

@@ -44,7 +44,7 @@ def summarise(configurations: list[Measured], headline: Metric, comparison: Comp
             row = _share_reached(each) if metric == REACHED and each.has_target else _typical(each, metric)
             if metric == headline.name:
                 row.notes += each.gathered("caveats")
-                row.notes += [_INTERRUPTED] if any(record["interrupted"] for record in each.records) else []
+                row.notes += [_INTERRUPTED] if any(record.get("interrupted") for record in each.records) else []
                 row.notes += [f"not ranked: {each.first_miss}"] if row.value and each.misses else []
                 row.notes += [_SAME_CODE] if comparison and _is_same_code(each, baseline, comparison.axis) else []
             if metric in watched and not (metric == REACHED and each.has_target):

@@ -53,7 +53,7 @@ def time_kernel(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     flops = operations.flops_of(operation, inputs)
     outcome.metrics = {"tflops": flops / timing.seconds / 1e12, "seconds_per_call": timing.seconds, "flops": flops}
     outcome.metrics |= {"first_call_seconds": first_call, "calls": timing.calls, "cpu_cores": timing.cpu_cores}
-    outcome.metrics["peak_memory_bytes"] = peak_memory
+    outcome.metrics |= {"peak_memory_bytes": peak_memory, "warmup_seconds": timing.warmup_seconds}
     outcome.series |= {"seconds_per_call": timing.series, TIMED: [timing.span]}
     _verify(operation, inputs, call, rounding_of(settings), outcome)
     if is_collective(settings):
