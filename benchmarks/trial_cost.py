@@ -22,8 +22,9 @@ def few(number):
 
 def many(form):
     inputs, labels = torch.zeros(64, 3), torch.zeros(64)
-    forms = {{"tensor": inputs, "pair": (inputs, labels), "Batch": Batch(None, inputs, labels)}}
-    return itertools.repeat(forms[form], {BATCHES})
+    if form == "Batch with 64 ids":
+        return [Batch(ids, inputs, labels) for ids in torch.arange({BATCHES}).split(64)]
+    return itertools.repeat(inputs if form == "tensor" else (inputs, labels), {BATCHES})
 
 def nothing(values):
     return values
@@ -68,7 +69,8 @@ def bare_loop(call: bool) -> float:
 
 
 def loops(folder: Path) -> None:
-    text = "kind: loader\nloader: own.py:many\nbatch_size: 64\nmatrix: {loader.form: [tensor, pair, Batch]}\nrepeats: 3"
+    text = "kind: loader\nloader: own.py:many\nbatch_size: 64\nrepeats: 3\n"
+    text += "matrix: {loader.form: [tensor, pair, Batch with 64 ids]}"
     bare = median(bare_loop(call=False) for _ in range(5))
     for row in run(text, folder).summary.query("metric == 'samples_per_s'").to_dict("records"):
         print(f"the loop adds {1e6 * (64 / row['value'] - bare):.2f} µs to a batch that is a {row['loader.form']}")

@@ -1,8 +1,10 @@
 """What an epoch delivered. This runs on the clock, so it only copies; judging comes afterwards."""
 
 import sys
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from operator import gt
 from typing import Any, Literal, Self
 
 from benchlib.core.contracts import Batch
@@ -46,51 +48,61 @@ class Tally:
         self._has_boxes = bool(source.images and source.images.most_boxes)
         self._first_batches: list[Any] = []
         self._count: Callable[[Any], int] | None = None
-        # The type of batches that need only be counted, while they are no larger than the sampler's full ones.
+        # The type of batches that need only be counted.
         self._plain: type | None = None
-        is_sampled = source.share and source.batch_size
-        self._full_size = source.batch_size or 0 if is_sampled else sys.maxsize
-        self._full_batches = (source.share or 0) // self._full_size if is_sampled else sys.maxsize
 
     def add(self, batch: Any) -> int:
         """Gives the batch's size."""
-        sizes, count = self._delivery.sizes, self._count
-        is_plain = type(batch) is self._plain and len(sizes) < self._full_batches
-        if is_plain and count and (size := count(batch)) <= self._full_size:
-            sizes.append(size)
-            return size
+        sizes = self._delivery.sizes
         if isinstance(batch, Batch) and batch.ids is not None:
             self._add_identified(batch)
             return sizes[-1]
-        if isinstance(batch, Batch):
-            self._delivery.counted_by = "loader"
-            sizes.append(len(batch.inputs))
-        else:
-            self._add_unknown(batch)
+        if not self._count:
+            self._count = self._counter(batch)
+        sizes.append(self._count(batch))
         if self._source.streams and len(self._first_batches) <= self._source.workers:
             self._first_batches.append(batch)
-        elif not isinstance(batch, Batch):
+        elif not isinstance(batch, Batch):  # a later one may carry ids
             self._plain = type(batch)
-        return sizes[-1]
+        sampled = None if isinstance(batch, Batch) else self._sampled_size(len(sizes) - 1)
+        return sizes[-1] if sampled is None else min(sizes[-1], sampled)
+
+    def take(
+        self, batches: Iterable[Any], step: Callable[[Any, int], None] | None, arrivals: list[float], ends: list[float]
+    ) -> None:
+        """Add each and step on it, noting when it came and when that was over."""
+        clock, sizes, plain, count = time.perf_counter, self._delivery.sizes, None, self._count
+        for batch in batches:
+            arrivals.append(now := clock())
+            if type(batch) is plain and count:  # too little work to read the clock again
+                sizes.append(count(batch))
+                ends.append(now)
+                continue
+            size = self.add(batch)
+            if step:
+                step(batch, size)
+            else:
+                plain, count = self._plain, self._count
+            ends.append(clock())
 
     def finish(self) -> Delivery:
-        kept = self._first_batches
+        delivery, kept = self._delivery, self._first_batches
         enough = len(kept) > self._source.workers > 1
-        self._delivery.workers_repeat = enough and _same(kept[0], kept[1]) and not _same(kept[0], kept[-1])
-        return self._delivery
-
-    def _add_unknown(self, batch: Any) -> None:
-        delivery = self._delivery
-        sampled = self._sampled_size(len(delivery.sizes))
-        if not delivery.sizes:
-            self._count = find_counter(batch, sampled or self._source.batch_size, exact=sampled is not None)
-            delivery.counted_by = "shape"
-        size = self._count(batch) if self._count else None
-        if sampled is not None and (size is None or size > sampled) and delivery.counted_by != "sampler":
+        delivery.workers_repeat = enough and _same(kept[0], kept[1]) and not _same(kept[0], kept[-1])
+        if delivery.counted_by == "shape" and self._sampled_size(0) is not None:
+            sampled = [self._sampled_size(index) or 0 for index in range(len(delivery.sizes))]
             # The first dimension is something else, such as time steps or a graph's nodes.
-            delivery.counted_by, self._count = "sampler", None
-            delivery.sizes[:] = [self._sampled_size(index) or 0 for index in range(len(delivery.sizes))]
-        delivery.sizes.append((sampled if delivery.counted_by == "sampler" else size) or 0)
+            if any(map(gt, delivery.sizes, sampled)):
+                delivery.counted_by, delivery.sizes = "sampler", sampled
+        return delivery
+
+    def _counter(self, first: Any) -> Callable[[Any], int]:
+        if isinstance(first, Batch):
+            self._delivery.counted_by = "loader"
+            return lambda batch: len(batch.inputs)
+        self._delivery.counted_by, sampled = "shape", self._sampled_size(0)
+        found = find_counter(first, sampled or self._source.batch_size, exact=sampled is not None)
+        return found or (lambda _: sys.maxsize)  # which leaves it to the sampler
 
     def _sampled_size(self, index: int) -> int | None:
         share, batch_size = self._source.share, self._source.batch_size

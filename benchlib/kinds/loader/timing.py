@@ -2,7 +2,6 @@
 
 import gc
 import time
-from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -82,7 +81,7 @@ def run_epochs(opener: Opener, source: Source, consumer: Consumer, sampler: usag
             source = replace(opener, task=replace(task, seed=task.seed + number)).open()
         if source.stored and not task.remote:
             set_page_cache(source.stored, cold, group)
-        on_first_batch = sampler.wake if sampler and not number else None
+        on_first_batch = sampler.wake if sampler and not number else lambda: None
         lap = _lap(source, number, bound, consumer, group.wait, on_first_batch)
         run.epochs.append(Epoch(group.gather(lap)))
     seen = [usage.own_snapshot()]
@@ -123,29 +122,27 @@ def _lap(
     bound: int | None,
     consumer: Consumer,
     wait_for_peers: Callable[[], None],
-    on_first_batch: Callable[[], None] | None,
+    on_first_batch: Callable[[], None],
 ) -> Lap:
     """From starting the workers to the end of the iteration, and of the last step."""
-    tally, batches, moments = Tally(source), source.epoch(number), array("d")
-    note, clock, step, add = moments.append, time.perf_counter, consumer.step, tally.add
+    tally, batches = Tally(source), source.epoch(number)
+    arrivals, ends = list[float](), list[float]()
+    step = consumer.step if consumer.computes or consumer.group.device != "cpu" else None
     wait_for_peers()
     cpu, storage, network = usage.cpu_seconds(), usage.storage_read_bytes(), usage.network_read_bytes()
     own_cpu = time.process_time()
-    note(started := synchronised_clock())
+    started = synchronised_clock()
     with consumer.epoch():
         iterator = iter(batches)  # held, so that winding down an unfinished epoch is not timed
-        for batch in islice(iterator, bound):
-            note(clock())
-            if on_first_batch:
-                on_first_batch()
-                on_first_batch = None
-            step(batch, add(batch))
-            note(clock())
+        wanted = islice(iterator, bound)
+        tally.take(islice(wanted, 1), step, arrivals, ends)
+        on_first_batch()
+        tally.take(wanted, step, arrivals, ends)
     finished = synchronised_clock()
     cpu = usage.cpu_seconds() - cpu
     workers_cpu = max(cpu - (time.process_time() - own_cpu), 0)
     if storage is not None:
         storage = max((usage.storage_read_bytes() or 0) - storage, 0)
     network = usage.network_read_bytes() - network
-    waits, stepping = list(map(sub, moments[1::2], moments[::2])), sum(map(sub, moments[2::2], moments[1::2]))
+    waits, stepping = list(map(sub, arrivals, [started, *ends])), sum(map(sub, ends, arrivals))
     return Lap(tally.finish(), started, finished, waits, stepping, cpu, workers_cpu, storage, network)
