@@ -11,7 +11,7 @@ import time
 from benchlib.core import stats
 from benchlib.telemetry.recorder import Recorder
 
-TURN_SECONDS, ROUNDS = 1.1, 40
+TURN_SECONDS, ROUNDS = 1.1, 20
 # Each is started afresh for a turn, as a trial is, and prints its rate. All threads meet after each product.
 WORKLOADS = {
     "matrix products on all cores": """

@@ -78,9 +78,8 @@ def test_ranks_share_a_batch_or_add_to_it_and_their_traces_are_merged(project):
     events = json.loads(next(project.folder.glob("results/traces/*.json")).read_text())["traceEvents"]
     assert [each["args"]["name"] for each in events if each["ph"] == "M"] == ["rank 0", "rank 1"]
     # No rank can finish an all-reduce before the other has begun it, so on one clock they overlap.
-    ours, theirs = (
-        next(each for each in events if each["name"] == "gloo:all_reduce" and each["pid"] == pid) for pid in (1, 2)
-    )
+    reductions = sorted((each for each in events if each["name"] == "gloo:all_reduce"), key=lambda each: each["ts"])
+    ours, theirs = (next(each for each in reductions if each["pid"] == pid) for pid in (1, 2))
     assert ours["ts"] < theirs["ts"] + theirs["dur"] and theirs["ts"] < ours["ts"] + ours["dur"]
 
 

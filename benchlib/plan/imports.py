@@ -93,6 +93,10 @@ def _imported_by(node: ast.AST) -> Iterator[tuple[int, str]]:
         yield from ((0, alias.name) for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
         yield from ((node.level, ".".join(filter(None, [node.module, alias.name]))) for alias in node.names)
-    for part in _BLOCKS:  # an expression holds no statement, and most of a tree is expressions
+    never_runs = isinstance(node, ast.If) and "TYPE_CHECKING" in (
+        getattr(node.test, name, "") for name in ("id", "attr")
+    )
+    # An expression holds no statement, and most of a tree is expressions.
+    for part in ("orelse",) if never_runs else _BLOCKS:
         for inner in getattr(node, part, ()):
             yield from _imported_by(inner)
