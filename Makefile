@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 # The loaders that `make test` covers: as many as fit CI's time.
-LOADERS ?= pytorch webdataset squirrel
+LOADERS ?= pytorch webdataset
 # The tests' S3 server comes from conda-forge, unless it is on PATH.
 WEED := $(shell command -v weed >/dev/null || { command -v micromamba >/dev/null && echo .venv/seaweedfs/bin/weed; })
 

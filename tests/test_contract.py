@@ -12,6 +12,7 @@ for name in CHOSEN:
     globals()[f"Test_{name}"] = type(f"Test_{name}", (LoaderContract,), {"loader": name})
 
 
+@pytest.mark.slow
 class TestTheManualsPlugin(LoaderContract):
     loader = "threads.py:make_loader"
 

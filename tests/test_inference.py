@@ -39,6 +39,7 @@ def test_a_known_latency_and_quality_are_found_and_a_poor_model_has_no_rank(proj
     assert float(entry["cost_per_10k_items"]) == pytest.approx(float(good["cost_per_10k_items"]), rel=1e-9)
 
 
+@pytest.mark.slow
 def test_loadgens_scenarios_and_the_time_spent_queueing(project):
     project.write(
         "spec.yaml",
@@ -84,9 +85,8 @@ def test_a_variant_that_answers_otherwise_is_invalid(project):
     assert "the outputs differ from eager float32 by 200.00%" in project.run(status=1)
 
 
-@pytest.mark.parametrize(
-    "runtime", ["onnx-int8", *(pytest.param(each, marks=pytest.mark.slow) for each in ("int8", "onnx", "compiled"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("runtime", ["onnx-int8", "int8", "onnx", "compiled"])
 def test_a_runtime_keeps_the_quality_on_real_digits_and_calls_nobody(project, runtime):
     require(shutil.which("strace"), "strace")
     project.write(

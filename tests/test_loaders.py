@@ -60,6 +60,7 @@ def test_both_loaders_deliver_the_real_digits(tmp_path):
     assert not list(project.folder.glob("results/data/digits*"))
 
 
+@pytest.mark.slow
 def test_an_image_folder_as_people_have_them(project):
     for number in range(20):
         project.image(f"photos/{'cat' if number % 2 else 'dog'}/{number}.jpg", number, (30 + number, 40))

@@ -47,6 +47,7 @@ PLANTS = """
 """
 
 
+@pytest.mark.slow
 def test_each_planted_bottleneck_is_diagnosed(project):
     project.write("specs/plants.py", PLANTS)
     plants = {
@@ -163,6 +164,7 @@ def test_a_users_loader_must_shard_itself_over_ranks(project):
     assert unsharded["status"] == "invalid" and "does every rank read the whole dataset?" in unsharded["reason"]
 
 
+@pytest.mark.slow
 def test_a_detector_trains_on_boxes_and_a_filter_picks_their_images(project):
     photos.write_coco(project.folder / "coco", 8)
     project.write(
@@ -231,6 +233,7 @@ def test_the_standard_transform_is_torchvisions():
     assert 30 < sum((each == plain[..., ::-1]).all() for each in flipped) < 70
 
 
+@pytest.mark.slow
 def test_other_decoders_and_transforms_are_checked_as_far_as_they_can_be(project):
     photos.write_folder(project.folder / "photos", 60)
     project.write(
@@ -281,6 +284,7 @@ def test_shuffle_quality_follows_the_mixing():
     assert shuffle_quality(list(stored), stored) < 0.04
 
 
+@pytest.mark.slow
 def test_a_small_shuffle_buffer_is_noted_and_conversion_has_no_interval(project):
     project.write(
         "spec.yaml",

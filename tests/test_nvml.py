@@ -74,6 +74,7 @@ def test_each_trial_reads_the_card_that_it_ran_on(project, driver):
     assert {round(float(row["gpu_watts"]), -2) for row in project.table("telemetry") if row["gpu_watts"]} == {100, 300}
 
 
+@pytest.mark.slow
 def test_a_card_in_trouble(project, driver):
     project.write("work.sh", '[ $1 = fits ] && sleep 1 || { echo "CUDA out of memory" >&2; exit 1; }')
     spec = "kind: command\ncommand: [sh, work.sh, '{size}']\nmatrix: {size: [fits, huge]}\ntarget: 'cuda:0'\nrepeats: 1"

@@ -151,6 +151,7 @@ def test_batches_whose_shape_misleads_are_counted_rightly_or_flagged(project):
     assert "took longer to set up" in project.headline("samples_per_s", "loader")["odd.py:eager"]["note"]
 
 
+@pytest.mark.slow
 def test_what_a_plugins_options_name_counts_unless_it_writes_there(project):
     project.write(
         "mine.py",
@@ -251,6 +252,7 @@ def test_a_plugin_that_fails_gets_its_status(project):
         assert row["status"] == status and cause in row["reason"], row
 
 
+@pytest.mark.slow
 def test_an_edited_plugin_or_import_reruns_what_depends_on_it(project):
     project.write(
         "mine.py",

@@ -60,6 +60,7 @@ def test_each_cold_epoch_comes_from_the_server(project, server, loader):
 SMALL = f"kind: loader\ndataset: {{name: random, size: 8, samples: 200}}\nloader: webdataset\nrepeats: 1\ndata_dir: s3://{BUCKET}/"
 
 
+@pytest.mark.slow
 def test_a_profile_gives_the_credentials_and_they_reach_no_file(project, server):
     config = project.write("config", f"[profile lab]\nendpoint_url = {server.endpoint}")
     keys = project.write("credentials", f"[lab]\naws_access_key_id = {KEY}\naws_secret_access_key = {SECRET}")
@@ -110,6 +111,7 @@ def test_credentials_in_a_spec_are_refused(project, line, message):
     assert output.startswith("spec.yaml:6:") and message in output and not leaks(project, output)
 
 
+@pytest.mark.slow
 def test_a_partial_copy_is_completed_before_it_is_read(project, server):
     project.write("spec.yaml", SMALL + "partial")
     project.run(env=server.environment())

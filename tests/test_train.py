@@ -138,6 +138,7 @@ def test_own_optimizer_and_step_follow_the_schedule_until_time_runs_out(project)
     assert "missed the target" in project.table("trials")[0]["reason"]
 
 
+@pytest.mark.slow
 def test_real_digits_are_learnt_by_two_ranks_with_uneven_shards(project):
     project.write(
         "spec.yaml",

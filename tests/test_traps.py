@@ -72,6 +72,7 @@ def test_shared_memory_too_small_for_the_batches(project):
         )
 
 
+@pytest.mark.slow
 def test_a_cache_of_the_loaders_own_does_not_pass_for_cold_storage(project):
     project.write(
         "caching.py",
@@ -115,6 +116,7 @@ def test_mapped_or_cached_data_is_read_again_in_each_cold_epoch(project, loader)
     )
 
 
+@pytest.mark.slow
 def test_a_cold_trial_in_memory_and_formats_on_different_disks(project):
     project.write(
         "spec.yaml", f"{SMALL}cache: cold\nmatrix: {{loader: [pytorch, webdataset]}}\ncompare: {{axis: loader}}"
