@@ -152,6 +152,7 @@ sys.dont_write_bytecode = True
 SWITCHES = {
     # Batches are kept, though their buffers are filled again.
     "ffcv": {"yield from (finish(": "yield from list(finish("},
+    "webdataset": {"wds.split_by_worker,": ""},
     "squirrel": {'key_shuffle_kwargs={"seed": feed.seed + number}': "key_shuffle_kwargs={}"},
     "dali": {"pad_last_batch=True": "pad_last_batch=False", "self._build(number) if number else ": ""},
     "spdl": {"max_failures=0": "max_failures=-1"},
@@ -182,7 +183,7 @@ def test_a_librarys_trap_comes_out_invalid(project, loader):
         transform: {"fussy.py:fussy" if loader == "spdl" else "standard"}
         image_size: 32
         batch_size: 8
-        workers: {2 if loader == "squirrel" else 1}
+        workers: {2 if loader in ("squirrel", "webdataset") else 1}
         epochs: 3
         matrix: {{env.PYTHONPATH: [none, trap]}}
         repeats: 1
