@@ -28,7 +28,12 @@ SPEC = """
 def results(shared_project):
     shared_project.write("spec.yaml", SPEC)
     shared_project.write(
-        "rate.sh", """[ "$1" = plain ] && rate=100 || rate=150; echo "{\\"rate\\": $((rate * $2)).0$$}" """
+        "rate.sh",
+        """
+        [ "$1" = plain ] && rate=100 || rate=150
+        echo >> "calls-$rate-$2-$3"
+        echo "{\\"rate\\": $((rate * $2)).00$(wc -l < "calls-$rate-$2-$3")}"
+        """,
     )
     return benchlib.load(shared_project.folder / "spec.yaml", "repeats=3").run(shared_project.folder, quiet=True)
 
@@ -165,7 +170,7 @@ def test_no_winner_is_named_among_equals_or_for_a_lucky_survivor(project):
         "rate.sh",
         """
         [ $1 != flaky ] || { [ -e tried ] && echo '{"rate": 900}' && exit; touch tried; exit 1; }
-        echo "{\\"rate\\": 100.00$$}"
+        echo >> calls; echo "{\\"rate\\": 100.00$(wc -l < calls)}"
         """,
     )
     project.write(

@@ -21,7 +21,7 @@ def finished(shared_project):
         """
         [ "$1" != broken ] || { echo "<b>bold</b> failure" >&2; exit 1; }
         [ "$1" = plain ] && rate=100 || rate=200
-        echo "{\\"rate\\": $rate.$$, \\"@metric\\": 1}"
+        echo >> calls; echo "{\\"rate\\": $rate.$(wc -l < calls), \\"@metric\\": 1}"
         """,
     )
     shared_project.write(

@@ -8,7 +8,8 @@ from benchmarks.tuning import tune_planted
 RATE = """
     # The best lies at a=4, b=8 on the first data, and at a=8, b=8 on the second. `fast` is twice as quick.
     [ "$1$2" != 1632 ] || { echo "too large" >&2; exit 1; }
-    awk -v a=$1 -v b=$2 -v data=$3 -v tool=$4 -v luck=$$ 'BEGIN {
+    echo >> "calls-$1-$2-$3-$4"
+    awk -v a=$1 -v b=$2 -v data=$3 -v tool=$4 -v luck=$(wc -l < "calls-$1-$2-$3-$4") 'BEGIN {
       top = data == "second" ? 8 : 4
       rate = (tool == "fast" ? 200 : 100) / (1 + log(a / top) ^ 2 + log(b / 8) ^ 2 / 4)
       printf "{\\"rate\\": %f}\\n", rate * (1 + luck % 7 / 5000) }'
