@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from benchlib.core.contracts import Metric
-from benchlib.core.order import round_order
+from benchlib.core.order import shuffled_order
 from benchlib.results.measured import Measured
 from benchlib.results.summary import summarise
 from benchlib.spec.model import Comparison
@@ -39,7 +39,7 @@ def simulate(specs: int, rivals: int, drift: str, true_ratio: float = 1.0, toler
         measured = [Measured(str(rival), {"rival": str(rival)}, {}, []) for rival in range(rivals)]
         slots = iter(slowdown)
         for repeat in range(1, REPEATS + 1):
-            for rival in round_order(rivals, str(spec), repeat):
+            for rival in shuffled_order(rivals, str(spec), repeat):
                 seconds = (true_ratio if rival else 1) * math.exp(next(slots) + rng.gauss(0, NOISE))
                 record = {"kind": "command", "status": "ok", "repeat": repeat, "attempt": 1} | NOTHING_TO_NOTE
                 measured[rival].records.append(record | {"metrics": {"seconds": seconds}})

@@ -195,4 +195,5 @@ def test_the_python_setting_reaches_into_a_shell(project):
 def test_a_gate_sets_the_exit_status(project, rate, repeats, status, words):
     rest = f"metric: {{name: rate, better: higher}}\ncompare: {{axis: line, fail_if: slower}}\nrepeats: {repeats}"
     printing(project, ['{"rate": 10}', f'{{"rate": {rate}}}'], rest)
-    assert words in project.run(status=status)
+    output = project.run(status=status)
+    assert words in output and ("too few times for a verdict" in output) == (repeats == 2)

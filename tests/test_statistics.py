@@ -5,7 +5,7 @@ import pytest
 from scipy import stats as scipy_stats
 
 from benchlib.core import stats
-from benchlib.core.order import round_order
+from benchlib.core.order import shuffled_order
 from benchmarks.error_rates import DRIFTS, simulate
 
 A, B = [10.0, 11.0, 12.5, 9.5, 10.2], [20.0, 23.0, 24.0, 21.5, 19.0]
@@ -60,8 +60,8 @@ def test_a_real_difference_is_found_and_covered(drift):
 
 
 def test_orders_are_seeded_shuffles_in_which_nobody_always_goes_first():
-    orders = [round_order(6, "seed", repeat) for repeat in range(1, 7)]
+    orders = [shuffled_order(6, "seed", repeat) for repeat in range(1, 7)]
     assert all(sorted(order) == list(range(6)) for order in orders)
     assert len(set(map(tuple, orders))) == 6
-    assert orders[0] == round_order(6, "seed", 1) != round_order(6, "other", 1)
-    assert all(round_order(2, str(seed), 1) != round_order(2, str(seed), 2) for seed in range(50))
+    assert orders[0] == shuffled_order(6, "seed", 1) != shuffled_order(6, "other", 1)
+    assert all(shuffled_order(2, str(seed), 1) != shuffled_order(2, str(seed), 2) for seed in range(50))

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from rich import box
-from rich.console import Console
 from rich.table import Table
 
 from benchlib.cli.common import printable
+from benchlib.cli.console import plain_console
 from benchlib.core.contracts import Refusal
 from benchlib.core.stats import Estimate
 from benchlib.report.assurance import blind_spot, more_repeats
@@ -89,8 +89,7 @@ def _sentences(spec: SpecChanges) -> Iterator[str]:
 
 
 def _print_table(specs: list[SpecChanges], notes: list[str], _: list[str]) -> None:
-    console = Console(highlight=False, markup=False, emoji=False)
-    console.width = console.width if console.is_terminal else 240
+    console = plain_console()
     for spec in specs:
         sheet, table = _sheet(spec), Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for heading, is_number in zip(sheet.headings, sheet.is_number, strict=True):

@@ -10,11 +10,11 @@ from itertools import chain
 from statistics import fmean
 from typing import Any
 
-from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Column
 
 from benchlib.cli.common import duration, printable
+from benchlib.cli.console import plain_console
 from benchlib.plan.model import Plan
 from benchlib.support.store import Store
 from benchlib.workflow.staging import planned_trials
@@ -49,7 +49,7 @@ class Forecast:
 def follow(plan: Plan, store: Store, snakemake: "subprocess.Popen[bytes]") -> None:
     """Show a bar on a terminal, or a line per trial in a log, until Snakemake ends."""
     trials: dict[str, tuple[str, float | None, str]] = {}
-    forecast, console, done = (Forecast(), Console(stderr=True, highlight=False, markup=False, emoji=False), 0)
+    forecast, console, done = (Forecast(), plain_console(stderr=True), 0)
     doing = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
     columns = (BarColumn(20), MofNCompleteColumn(), TextColumn("{task.fields[left]}"), doing)
     quiet = not (plan.rounds and console.is_terminal)

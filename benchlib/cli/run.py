@@ -18,7 +18,7 @@ from benchlib.spec.targets import TARGETS_FILE, profile_targets
 from benchlib.support.disks import full_disk
 from benchlib.support.store import Store
 from benchlib.workflow import lifetime
-from benchlib.workflow.staging import stage
+from benchlib.workflow.staging import write_orders
 
 _LOG_LINES_SHOWN = 30
 _CANCELLING_SECONDS = 30
@@ -33,7 +33,7 @@ def main(arguments: Namespace) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         plan = make_plan(specs, store, targets)
-        stage(plan, store)
+        write_orders(plan, store)
         lifetime.release(snakemake)
         print(totals(plan), flush=True)
         follow(plan, store, snakemake)

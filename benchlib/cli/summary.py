@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 
 from rich import box
-from rich.console import Console
 from rich.table import Table
 
 from benchlib.cli.common import printable
+from benchlib.cli.console import plain_console
 from benchlib.core.settings import caption
 from benchlib.report import sentences
 from benchlib.report.diagnosis import diagnoses
@@ -28,9 +28,7 @@ _STYLES = {"faster": "bold blue", "slower": "bold dark_orange3", "equivalent": "
 
 
 def print_summary(specs: list[str], store: Store) -> None:
-    console = Console(highlight=False, markup=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 240
+    console = plain_console()
 
     def say(text: str, style: str | None = None, wrap: bool = False) -> None:
         console.print(printable(text), style=style, soft_wrap=not (wrap and console.is_terminal))

@@ -3,7 +3,7 @@
 import random
 
 
-def round_order(count: int, seed: str, repeat: int) -> list[int]:
+def shuffled_order(count: int, seed: str, repeat: int) -> list[int]:
     """A seeded shuffle. Every second round runs the one before it backwards.
 
     Independent shuffles would put the same one of two configurations first in all of five rounds

@@ -65,6 +65,10 @@ def caption(labels: Mapping[str, str]) -> str:
     return ", ".join(f"{key}={text}" for key, text in labels.items() if text != "")
 
 
+def without(labels: Mapping[str, str], *axes: str) -> dict[str, str]:
+    return {axis: text for axis, text in labels.items() if axis not in axes}
+
+
 def within(key: str, parent: str) -> bool:
     """Whether `key` is `parent` or one of its options."""
     return key == parent or key.startswith(parent + ".")

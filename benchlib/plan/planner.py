@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchlib.core.contracts import Refusal
 from benchlib.core.devices import Node
-from benchlib.core.order import round_order
+from benchlib.core.order import shuffled_order
 from benchlib.core.settings import digest
 from benchlib.core.tasks import Conversion, Task
 from benchlib.plan import stages
@@ -120,7 +120,7 @@ class _Planner:
         first = next(iter(members.values())).configuration
         seed = digest([first.settings["seed"], first.group])
         keys = list(members)
-        order = [keys[index] for index in round_order(len(keys), seed, repeat)]
+        order = [keys[index] for index in shuffled_order(len(keys), seed, repeat)]
         if pending := [(members[key], trials[key]) for key in order if trials[key].record is None]:
             self._claimed[round_key] = attempt
             for entry, _ in pending:  # hashed now and remembered, a large input is not read again in every round

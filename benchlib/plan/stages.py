@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from benchlib.core.settings import digest
+from benchlib.core.settings import digest, without
 from benchlib.core.tasks import REACHED
 from benchlib.plan.model import Course, Entry, Trial
 from benchlib.spec.model import CARRIED, DEFAULT, PILOT_ROUNDS, TUNED, TUNING, Configuration, Spec, Tuning
@@ -148,7 +148,7 @@ def _as_finalist(entry: Entry, tuning: Tuning, part: str) -> Entry:
     """With a key of its own, since the default may also be the winner."""
     assert entry.spec.comparison
     labels = tuning.group_of(entry.configuration) | {TUNING: part}
-    group = {axis: text for axis, text in labels.items() if axis != entry.spec.comparison.axis}
+    group = without(labels, entry.spec.comparison.axis)
     configuration = Configuration(entry.configuration.settings, labels, group, tuning.choice_of(entry.configuration))
     return Entry(entry.spec, configuration, replace(entry.identity, parts=entry.identity.parts | {TUNING: part}))
 

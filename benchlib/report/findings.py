@@ -78,7 +78,7 @@ class Result:
 
 
 @dataclass
-class Failure:
+class Failed:
     configuration: str
     status: str
     reason: str
@@ -162,7 +162,7 @@ class Findings:
         return list(zip(labels, self.sheets["search"], strict=True))
 
     @property
-    def failures(self) -> list[Failure]:
+    def failures(self) -> list[Failed]:
         """Trials without a measurement; those of a configuration that ended alike count as one."""
         alike = defaultdict(list)
         named = [(result.name, trial) for result in self.results for trial in result.trials]
@@ -170,7 +170,7 @@ class Findings:
             if trial["status"] != "ok":
                 alike[name, trial["status"], trial["reason"]].append(trial)
         return [
-            Failure(*key, len(trials), str(Store().log(record_name(trials[0]["trial"], int(trials[0]["attempt"])))))
+            Failed(*key, len(trials), str(Store().log(record_name(trials[0]["trial"], int(trials[0]["attempt"])))))
             for key, trials in alike.items()
         ]
 

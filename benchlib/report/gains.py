@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from benchlib.core.settings import caption
+from benchlib.core.settings import caption, without
 from benchlib.report.findings import Findings
-from benchlib.report.wording import RELATIONS, figure, quantity, span
+from benchlib.report.wording import figure, interval, quantity, relation
 from benchlib.spec.model import CARRIED, DEFAULT, TUNED, TUNING
 
 _MOST_GAINS = 8
@@ -26,7 +26,7 @@ def gains(findings: Findings) -> Iterator[str]:
 
 def _gain(findings: Findings, row: dict[str, str]) -> str:
     result, tuning = findings.by_key[row["configuration"]], findings.manifest["tuning"]
-    group = {axis: text for axis, text in result.labels.items() if axis != TUNING}
+    group = without(result.labels, TUNING)
     other = next(each for each in findings.results if each.labels == group | {TUNING: row["against"]})
     origin = f"the setting tuned on {tuning['carry']}={findings.results[0].labels.get(tuning['carry'])}"
     names = {DEFAULT: "the default", TUNED: "the tuned setting", CARRIED: origin}
@@ -36,7 +36,7 @@ def _gain(findings: Findings, row: dict[str, str]) -> str:
     elif not row["verdict"]:
         claim = f"{ours} could not be set against {theirs}: {row['note']}"
     else:
-        interval = f" (95% interval {span(row['ratio_low'], row['ratio_high'])})" if row["ratio_low"] else ""
-        ratio = f"{figure(row['ratio'])} times the {quantity(findings)}{interval}" if row["ratio"] else row["note"]
-        claim = f"{ours} is {RELATIONS[row['verdict']]} {theirs}: {ratio}"
+        ratio = f"{figure(row['ratio'])} times the {quantity(findings)}{interval(row['ratio_low'], row['ratio_high'])}"
+        how = relation(row["verdict"], min(len(result.counted), len(other.counted)))
+        claim = f"{ours} is {how} {theirs}: {ratio if row['ratio'] else row['note']}"
     return f"With {caption(group)}, {claim}." if caption(group) else f"T{claim[1:]}."

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import scipy  # it loads `special`, which is slow, on first use
 
-from benchlib.core.settings import caption
+from benchlib.core.settings import caption, without
 from benchlib.core.stats import ALPHA
 from benchlib.report.findings import Findings
 from benchlib.report.wording import figure, quantity
@@ -51,7 +51,7 @@ def _influence(findings: Findings, axis: str) -> Influence | None:
     for result in (each for each in findings.results if each.is_ranked):
         values = findings.trial_values(result).values()
         if len(values) > 1 and min(values) > 0:
-            others = caption({name: text for name, text in result.labels.items() if name != axis})
+            others = caption(without(result.labels, axis))
             alike[others].append(list(map(math.log, values)))
     if not (sets := [each for each in alike.values() if len(each) > 1]):
         return None

@@ -1,12 +1,12 @@
 """What to use, in as strong words as the trials allow."""
 
-from collections import defaultdict
+from collections import Counter
 from typing import Any
 
-from benchlib.core.settings import caption
+from benchlib.core.settings import caption, without
 from benchlib.core.stats import FEWEST_FOR_VERDICT
 from benchlib.report.findings import Findings, Result
-from benchlib.report.wording import figure, listed, quantity, span
+from benchlib.report.wording import figure, interval, listed, quantity
 from benchlib.spec.model import TUNING
 
 _MOST_SPELT_OUT = 3
@@ -40,7 +40,7 @@ def _in(circumstances: dict[str, str], advice: str) -> str:
 
 def _name(findings: Findings, result: Result, contest: dict[str, Any]) -> str:
     left_out = {*contest["circumstances"], *([TUNING] if findings.manifest["tuning"] else [])}
-    return caption({axis: text for axis, text in result.labels.items() if axis not in left_out} | result.choice)
+    return caption(without(result.labels, *left_out) | result.choice)
 
 
 def _advice(findings: Findings, contest: dict[str, Any]) -> str:
@@ -55,7 +55,7 @@ def _advice(findings: Findings, contest: dict[str, Any]) -> str:
         advice = f"use {name}: it is {why}."
     elif not close:
         runner_up, (ratio, low, high) = findings.by_key[others[0]["key"]], others[0]["lead"]
-        lead = f"{figure(ratio)} times the {quantity(findings)} (95% interval {span(low, high)})"
+        lead = f"{figure(ratio)} times the {quantity(findings)}{interval(low, high)}"
         advice = f"use {name}: it has {lead} of {'the next best, ' * bool(others[1:])}"
         advice += f"{_name(findings, runner_up, contest)}."
     elif len(close) == len(others) and all(each["standing"] == "equivalent" for each in close):
@@ -77,17 +77,17 @@ def _reservations(findings: Findings, contests: list[dict[str, Any]]) -> str:
 
 def _tally(findings: Findings, contests: list[dict[str, Any]]) -> str:
     """The winners, where there are too many circumstances to go through."""
-    wins: dict[str, int] = defaultdict(int)
+    wins = Counter[str]()
     for each in contests:
         if each["others"] and all(other["standing"] == "slower" for other in each["others"]):
             wins[_name(findings, findings.by_key[each["best"]], each)] += 1
     axes = listed([axis for axis in contests[0]["circumstances"] if axis in findings.varied])
     if not wins:
         return f"No configuration is the clear best for any value of {axes}."
-    ranked = sorted(wins.items(), key=lambda item: -item[1])
+    ranked = wins.most_common()
     if ranked[0][1] == len(contests):
         return f"Use {ranked[0][0]}: it is the clear best in all {len(contests)} cases of {axes}."
     counted = listed([f"{name} in {count}" for name, count in ranked], "; ")
-    undecided = len(contests) - sum(wins.values())
+    undecided = len(contests) - wins.total()
     rest = f" In {undecided} there is none." if undecided else ""
     return f"Of {len(contests)} cases of {axes}, the clear best is {counted}.{rest}"

@@ -7,7 +7,7 @@ from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
 from benchlib.report.gains import gains
 from benchlib.report.influence import most_influence
-from benchlib.report.wording import RELATIONS, figure, quantity, span, unit
+from benchlib.report.wording import figure, interval, quantity, relation, unit
 from benchlib.spec.model import TUNING
 
 _MOST_DETAILS = 8
@@ -75,11 +75,15 @@ def _misses(findings: Findings) -> list[str]:
 def _comparison(findings: Findings, result: Result) -> str:
     baseline, row = findings.baselines[result.group], result.row
     opening = f"With {result.group}, " if result.group else ""
-    claim = f"{_level(findings, result)} is {RELATIONS[result.verdict]} {_level(findings, baseline)}"
-    interval = f" (95% interval {span(row['ratio_low'], row['ratio_high'])})" if row["ratio_low"] else ""
-    ratio = f"{figure(row['ratio'])} times the {quantity(findings)}{interval}"
+    how = relation(result.verdict, _fewest_trials(findings, result))
+    claim = f"{_level(findings, result)} is {how} {_level(findings, baseline)}"
+    ratio = f"{figure(row['ratio'])} times the {quantity(findings)}{interval(row['ratio_low'], row['ratio_high'])}"
     note = f" Note: {row['note']}." if row["note"] else ""
     return f"{opening}{claim}: {ratio}, {figure(row['value'])} against {figure(baseline.row['value'])}.{note}"
+
+
+def _fewest_trials(findings: Findings, result: Result) -> int:
+    return min(len(result.counted), len(findings.baselines[result.group].counted))
 
 
 def _rivals(findings: Findings) -> list[str]:
@@ -96,6 +100,7 @@ def _across_groups(findings: Findings, results: list[Result]) -> str:
     level, baseline = _level(findings, results[0]), _level(findings, findings.baselines[results[0].group])
     counts = Counter(result.verdict for result in results)
     (leading, count), *others = sorted(counts.items(), key=lambda item: (item[0] == "inconclusive", -item[1]))
+    how = relation(leading, max(_fewest_trials(findings, result) for result in results))
     extent = f"{count} of {len(results)}" if others else "both" if count == 2 else f"all {count}"
     rest = "".join(f" and {verdict} in {times}" for verdict, times in others)
     ratios = [float(result.row["ratio"]) for result in results]
@@ -105,7 +110,7 @@ def _across_groups(findings: Findings, results: list[Result]) -> str:
     notes += " The report's table has more notes." if len(distinct) > 1 else ""
     opening = f"With {TUNING}={results[0].labels[TUNING]}, " if findings.manifest["tuning"] else ""
     return (
-        f"{opening}{level} is {RELATIONS[leading]} {baseline} in {extent} compared settings{rest}, "
+        f"{opening}{level} is {how} {baseline} in {extent} compared settings{rest}, "
         f"at {ratios_text} times the {quantity(findings)}.{notes}"
     )
 
@@ -143,8 +148,7 @@ def _range(findings: Findings) -> str:
 def _best(findings: Findings) -> str:
     measured = [result for result in findings.results if result.is_ranked]
     best = (max if findings.better == "higher" else min)(measured, key=lambda result: float(result.row["value"]))
-    interval = f" (95% interval {span(best.row['low'], best.row['high'])})" if best.row["low"] else ""
-    value = f"{figure(best.row['value'])} {unit(findings)}{interval}"
+    value = f"{figure(best.row['value'])} {unit(findings)}{interval(best.row['low'], best.row['high'])}"
     caveat = f" Note: {best.row['note']}." if best.row["note"] else ""
     if len(findings.results) == 1:
         return f"The typical value is {value}.{caveat}"

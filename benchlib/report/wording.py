@@ -2,9 +2,10 @@
 
 import math
 
+from benchlib.core.stats import FEWEST_FOR_VERDICT
 from benchlib.report.findings import Findings
 
-RELATIONS = {
+_RELATIONS = {
     "faster": "faster than",
     "slower": "slower than",
     "equivalent": "equivalent to",
@@ -35,6 +36,17 @@ def figure(value: float | str | None, digits: int = 3) -> str:
 def span(low: float | str | None, high: float | str | None) -> str:
     digits = next((digits for digits in (3, 4, 5) if figure(low, digits) != figure(high, digits)), 3)
     return f"{figure(low, digits)} to {figure(high, digits)}" if figure(low) else ""
+
+
+def interval(low: float | str | None, high: float | str | None) -> str:
+    """To follow a figure."""
+    return f" (95% interval {span(low, high)})" if figure(low) else ""
+
+
+def relation(verdict: str, trials: int) -> str:
+    """Without enough trials to test it, even a large difference is `inconclusive`."""
+    is_untested = verdict == "inconclusive" and trials < FEWEST_FOR_VERDICT
+    return "measured too few times for a verdict against" if is_untested else _RELATIONS[verdict]
 
 
 def unit(findings: Findings) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from benchlib.core.contracts import Metric
-from benchlib.core.settings import caption
+from benchlib.core.settings import caption, without
 from benchlib.results.measured import Measured
 from benchlib.results.sheets import own_columns, write_sheet
 from benchlib.results.summary import summarise
@@ -45,10 +45,7 @@ def write_gains(order: dict[str, Any], measured: list[Measured], tolerance: floa
 def _gains(
     rivals: list[Measured], headline: Metric, comparison: Comparison
 ) -> Iterator[tuple[Measured, dict[str, Any]]]:
-    regrouped = {
-        each.key: replace(each, group={axis: text for axis, text in each.labels.items() if axis != TUNING})
-        for each in rivals
-    }
+    regrouped = {each.key: replace(each, group=without(each.labels, TUNING)) for each in rivals}
     for row in summarise(list(regrouped.values()), headline, comparison).rows:
         each = regrouped[row.configuration]
         if row.metric == headline.name and each.labels[TUNING] in {TUNED, CARRIED} - {comparison.baseline}:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from benchlib.core.contracts import Metric
-from benchlib.core.settings import Settings
+from benchlib.core.settings import Settings, without
 
 # The axis that stands for the tuned ones in a spec's results, and its values.
 TUNING, DEFAULT, TUNED, CARRIED = "tuning", "default", "tuned", "carried"
@@ -60,7 +60,7 @@ class Tuning:
     carry: str | None
 
     def group_of(self, configuration: Configuration) -> dict[str, str]:
-        return {axis: text for axis, text in configuration.labels.items() if axis not in self.default}
+        return without(configuration.labels, *self.default)
 
     def choice_of(self, configuration: Configuration) -> dict[str, str]:
         return {axis: configuration.labels[axis] for axis in self.default}

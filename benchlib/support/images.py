@@ -16,13 +16,6 @@ _CROP_ATTEMPTS = 10
 _MEAN, _DEVIATION = (255 * np.array(each, np.float32).reshape(3, 1, 1) for each in (Steps.MEAN, Steps.DEVIATION))
 
 
-def load_decoders() -> None:
-    """Import them now, or every worker would on the clock."""
-    # Pillow tries formats in the order of their import. Without preinit, JPEG and PNG come after dozens of others.
-    Image.preinit()
-    Image.init()
-
-
 def decode(data: bytes) -> Image.Image:
     image = Image.open(io.BytesIO(data))
     image.load()

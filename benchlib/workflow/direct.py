@@ -10,7 +10,7 @@ from benchlib.spec.load import load_specs
 from benchlib.spec.targets import TARGETS_FILE, load_targets
 from benchlib.support.store import Store
 from benchlib.workflow import lifetime
-from benchlib.workflow.staging import Graph, job_graph, stage
+from benchlib.workflow.staging import Graph, job_graph, write_orders
 
 
 def plan_directly(workflow: Any, config: dict[str, Any], store: Store) -> Graph:
@@ -22,7 +22,7 @@ def plan_directly(workflow: Any, config: dict[str, Any], store: Store) -> Graph:
         return job_graph(make_plan(specs, store, targets), store)
     lifetime.lock(store)
     lifetime.begin_run(store)
-    return stage(make_plan(specs, store, targets), store)
+    return write_orders(make_plan(specs, store, targets), store)
 
 
 def _listed(value: Any) -> list[str]:

@@ -55,8 +55,8 @@ def _rounds_and_tables(plan: Plan) -> Graph:
     return {"rounds": rounds, "tables": tables, "conversions": sorted(set(jobs.values()))}
 
 
-def stage(plan: Plan, store: Store) -> Graph:
-    """Write the jobs' orders. The caller holds the lock."""
+def write_orders(plan: Plan, store: Store) -> Graph:
+    """The caller holds the lock."""
     _clear_up(plan, store)
     for folder in (store.results, store.report.parent):
         mark_as_output(folder)
@@ -64,7 +64,7 @@ def stage(plan: Plan, store: Store) -> Graph:
     graph = job_graph(plan, store)
     for job, conversions in groupby(sorted(plan.conversions, key=_convert_job), _convert_job):
         write_json(store.order("convert", job), list(map(asdict, conversions)))
-    _write_orders(plan, store)
+    _write_stage(plan, store)
     for name, course in plan.courses.items():
         records = [trial.record for entry in course.planned for trial in entry.trials if trial.record]
         stamp = None if graph["tables"][name]["after"] else table_stamp(table_order(course), records)
@@ -82,7 +82,7 @@ def stage_next(number: int, store: Store) -> None:
     facts = (trial["facts"] for order in rounds.parent.glob(rounds.name) for trial in read_json(order))
     settled = {record_name(each["trial"], each["attempt"]) for each in facts}
     plan = replace(plan_grids(grids, store, Hashes(store.hashes), None, settled), conversions=[])
-    _write_orders(plan, store, number)
+    _write_stage(plan, store, number)
     announce(store, {"planned": planned_trials(plan)})
     write_json(store.stage_graph(number), _rounds_and_tables(plan))
 
@@ -97,7 +97,7 @@ def planned_trials(plan: Plan) -> dict[str, tuple[str, float | None, str]]:
     return planned
 
 
-def _write_orders(plan: Plan, store: Store, stage: int = 0) -> None:
+def _write_stage(plan: Plan, store: Store, stage: int = 0) -> None:
     for damage in plan.damage:
         print(f"{store.trials}: {damage}", file=sys.stderr, flush=True)
     for name, rounds in plan.jobs.items():

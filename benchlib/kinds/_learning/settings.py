@@ -10,7 +10,7 @@ from benchlib.core.settings import Settings, options_of
 from benchlib.datasets.imagefolder import ImageFolder
 from benchlib.kinds._learning.options import IMAGE_METRICS, PLAIN_LOADING, QUESTION_METRICS
 from benchlib.kinds._needs import add_component, builtin_model
-from benchlib.kinds.loader import LoaderKind, own_loader
+from benchlib.kinds.loader import loading_needs, own_loader
 from benchlib.kinds.loader.review import storage_problems
 from benchlib.support import origin, registry
 from benchlib.support.inputs import locate
@@ -114,11 +114,10 @@ def loading(settings: Settings) -> Settings:
     return settings | PLAIN_LOADING | ({"shuffle": None} if own_loader(settings) else {})
 
 
-def needs(settings: Settings, folder: Path, *modules: str) -> Needs:
+def needs(settings: Settings, *modules: str) -> Needs:
     """For settings that include those of a training run."""
-    found = LoaderKind().needs(loading(settings), folder)
+    found = loading_needs(loading(settings))
     found.modules += modules
-    found.may_fork = True
     found.preload += [f"{__package__}.opening", f"{__package__}.training"]
     found.format = found.format or "files"
     for setting, family in (("validation_transform", "transforms"), ("optimizer", "optimizers")):

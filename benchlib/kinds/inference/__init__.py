@@ -70,9 +70,9 @@ class Inference(WorkerKind):
             yield "model", "an emulated model gives no answers; remove `quality` and `training`"
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
-        needs = shared.needs(as_training(settings), folder, __name__, self.trial)
-        if not settings["training"] and DYNAMO in needs.preload:  # a compiler's set-up time includes importing it
-            needs.preload.remove(DYNAMO)
+        needs = shared.needs(as_training(settings), __name__, self.trial)
+        # Only an optimizer imports it off the clock; a compiler's set-up time includes it.
+        needs.preload += [DYNAMO] if settings["training"] else []
         runtime, scenario = settings["runtime"], settings["scenario"]
         needs.libraries += ["onnx", "onnxruntime", "onnxscript"] if runtime.startswith("onnx") else []
         needs.libraries += [] if scenario == "sequential" else ["mlcommons-loadgen"]

@@ -54,23 +54,29 @@ class LoaderKind(WorkerKind):
         return settings | {key: None for key in settings if any(within(key, name) for name in unwritten)}
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
-        needs = Needs(modules=[__name__, self.trial], libraries=["torch", "numpy", "pillow"])
-        if reference := own_loader(settings):
-            needs.plugins.append(reference)
-            needs.watched = dict.fromkeys(texts_in(options_of(settings, "loader")), True)
-            needs.format = "files" if settings["dataset"] else None
-        else:
-            _add_loader(needs, registry.loader(settings["loader"]), settings)
-        if settings["dataset"] or settings["model"] != "none" or settings["ranks"]:
-            needs.preload += ["torch", f"{__name__}.preparation"]
+        needs = loading_needs(settings)
         needs.preload += [] if settings["model"] in ("none", "emulated") else [DYNAMO]
-        for setting, family in (("transform", "transforms"), ("model", "models")):
-            add_component(needs, family, settings[setting], options_of(settings, setting))
         # Ranks that shared their libraries would seem to need less memory than under torchrun.
         needs.may_fork = (settings["ranks"] or 1) == 1
-        if s3.is_url(settings["data_dir"]):
-            needs.libraries.append("boto3")
         return needs
+
+
+def loading_needs(settings: Settings) -> Needs:
+    """For any kind whose model is fed by a loader."""
+    needs = Needs(modules=[__name__, COMPONENT.trial], libraries=["torch", "numpy", "pillow"])
+    if reference := own_loader(settings):
+        needs.plugins.append(reference)
+        needs.watched = dict.fromkeys(texts_in(options_of(settings, "loader")), True)
+        needs.format = "files" if settings["dataset"] else None
+    else:
+        _add_loader(needs, registry.loader(settings["loader"]), settings)
+    if settings["dataset"] or settings["model"] != "none" or settings["ranks"]:
+        needs.preload += ["torch", f"{__name__}.preparation", "benchlib.support.image_formats"]
+    for setting, family in (("transform", "transforms"), ("model", "models")):
+        add_component(needs, family, settings[setting], options_of(settings, setting))
+    if s3.is_url(settings["data_dir"]):
+        needs.libraries.append("boto3")
+    return needs
 
 
 def own_loader(settings: Settings) -> str | None:

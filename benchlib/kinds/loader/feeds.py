@@ -20,9 +20,8 @@ _DEFAULT_IMAGE_SIZE = 224
 
 def make_feed(task: Task, data: Converted, group: Group) -> Feed:
     from benchlib.kinds.loader import preparation
-    from benchlib.support import images
+    from benchlib.support import image_formats  # noqa: F401
 
-    images.load_decoders()
     settings, transform = task.settings, make_transform(task, data)
     standard = isinstance(transform, preparation.Standard) and data.content == "images"
     return Feed(

@@ -58,7 +58,7 @@ class Tally:
             self._add_identified(batch)
             return sizes[-1]
         if not self._count:
-            self._count = self._counter(batch)
+            self._count = self._choose_counter(batch)
         sizes.append(self._count(batch))
         if self._source.streams and len(self._first_batches) <= self._source.workers:
             self._first_batches.append(batch)
@@ -96,7 +96,7 @@ class Tally:
                 delivery.counted_by, delivery.sizes = "sampler", sampled
         return delivery
 
-    def _counter(self, first: Any) -> Callable[[Any], int]:
+    def _choose_counter(self, first: Any) -> Callable[[Any], int]:
         if isinstance(first, Batch):
             self._delivery.counted_by = "loader"
             return lambda batch: len(batch.inputs)

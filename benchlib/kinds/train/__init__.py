@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
-from benchlib.core.contracts import Metric, Needs
+from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.options import GPU_OPTIONS, WORKER_OPTIONS
 from benchlib.core.settings import Settings
 from benchlib.kinds._learning import settings as shared
@@ -63,7 +63,9 @@ class Train(WorkerKind):
         return LoaderKind().settle(settings, written | {"transform"})
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
-        return shared.needs(settings, folder, __name__, self.trial)
+        needs = shared.needs(settings, __name__, self.trial)
+        needs.preload.append(DYNAMO)
+        return needs
 
 
 COMPONENT = Train()

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from benchlib.report import profiles
 from benchlib.report.charts import common, learning, steps, sweeps
+from benchlib.report.charts.common import Chart
 from benchlib.report.charts.roofline import roofline_charts
 from benchlib.report.charts.search import search_charts
 from benchlib.report.charts.surfaces import surface_charts
@@ -13,7 +14,6 @@ from benchlib.report.charts.time_lines import time_line_charts
 from benchlib.report.findings import Findings
 from benchlib.report.leaderboards import Board
 
-Chart = dict[str, Any]
 _CAPTIONS = {
     "curves": "Each line is one run, and each dot an evaluation, whose time counts. The dashed line is the target.",
     "ratios": "Each dot is one round, the diamond the typical ratio, the bar its interval. "

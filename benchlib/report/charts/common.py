@@ -10,6 +10,8 @@ from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
 from benchlib.report.wording import quantity, unit
 
+Chart = dict[str, Any]
+
 # Okabe and Ito's, with the palest last.
 _PALETTE = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#222222", "#56b4e9", "#b8a900"]
 # Okabe and Ito's colours, which colour-blind readers can tell apart.

@@ -1,17 +1,15 @@
 """Charts for `step`: its phases, its memory, and published accuracy against what a model costs."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import altair as alt
 import pandas as pd
 
 from benchlib.core.compute import PHASES
-from benchlib.report.charts.common import finish, name_of, stacked_bars
+from benchlib.report.charts.common import Chart, finish, name_of, stacked_bars
 from benchlib.report.findings import Findings, Result
 from benchlib.support import registry
 
-Chart = dict[str, Any]
 _PHASES = dict(zip(PHASES, ("#0072b2", "#e69f00", "#009e73"), strict=True))
 _MEMORY = {
     "weights": ("weights_bytes", "#0072b2"),

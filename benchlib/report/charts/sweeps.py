@@ -8,12 +8,11 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from benchlib.core.settings import caption
-from benchlib.report.charts.common import by_configuration, finish, finish_rows, name_of
+from benchlib.core.settings import caption, without
+from benchlib.report.charts.common import Chart, by_configuration, finish, finish_rows, name_of
 from benchlib.report.findings import Findings, Result
 from benchlib.spec.values import number
 
-Chart = dict[str, Any]
 _AXES = {"inference": ("batch_size",), "step": ("batch_size", "threads", "ranks")}
 _METRICS = {
     "inference": {"samples_per_s": ("items a second", 1.0)},
@@ -81,7 +80,7 @@ def utilisation_maps(findings: Findings) -> list[tuple[Chart, str]]:
     across, down = sorted(numeric, key=lambda axis: -len(values[axis]))[:2]
     maps = defaultdict(list)
     for each in findings.results:
-        others = caption({axis: text for axis, text in each.labels.items() if axis not in (across, down)})
+        others = caption(without(each.labels, across, down))
         if (share := each.typical("utilisation")) is not None:
             place = {"across": int(each.labels[across]), "down": int(each.labels[down])}
             maps[others].append(place | {"value": share, "result": name_of(findings, each)})

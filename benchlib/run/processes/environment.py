@@ -66,6 +66,11 @@ def private_part(variables: dict[str, str], scratch: Path) -> dict[str, str]:
     return {name: value for name, value in variables.items() if str(scratch) in value}
 
 
+def shared_part(variables: dict[str, str], scratch: Path) -> dict[str, str]:
+    """Equal for tasks that differ only in their private folders."""
+    return {name: value.replace(str(scratch), "") for name, value in variables.items()}
+
+
 def _s3_variables(task: Task) -> dict[str, str]:
     from benchlib.support import aws
 

@@ -25,8 +25,6 @@ def serve(descriptor: int, folder: Path, modules: list[str]) -> list[str]:
     """Returns only in a trial's process, with its arguments."""
     cores, started_with = os.sched_getaffinity(0), set(sys.modules)
     preload(modules)
-    if images := sys.modules.get("benchlib.support.images"):
-        images.load_decoders()
     if flaw := _flaw(cores, [sys.modules[name] for name in sys.modules.keys() - started_with]):
         sys.exit(flaw)
     _drop_exit_work()

@@ -4,8 +4,9 @@ import os
 import re
 import shlex
 import signal
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 from typing import IO
@@ -13,7 +14,7 @@ from typing import IO
 from benchlib.core.contracts import Failure
 from benchlib.core.tasks import FAILED, Exit, Launcher, Outcome, Status, Task
 from benchlib.run.processes import leftovers, process
-from benchlib.run.processes.environment import environment, private_part
+from benchlib.run.processes.environment import environment, private_part, shared_part
 from benchlib.run.processes.import_log import logged_imports
 from benchlib.run.processes.servers import Server, Servers
 from benchlib.run.processes.vigil import Vigil
@@ -75,39 +76,8 @@ class _Launcher:
         self._recorder, self._servers = recorder, servers
         self.secrets: list[str | None] = []
 
-    def program(self, argv: Sequence[str], timeout: float | None, server: Server | None = None) -> Exit:
-        self._log.write(f"$ {shlex.join(argv)}\n".encode(errors="replace"))
-        self._log.flush()
-        try:
-            variables = environment(self._task, self._scratch)
-        except Failure as failure:
-            return Exit("error", str(failure), 0, "")
-        self.secrets = list(map(variables.get, SECRET_VARIABLES))
-        with (self._scratch / "out").open("w+b") as out, (self._scratch / "err").open("w+b") as err:
-            try:
-                finished = self._run(argv, variables, (out, err), timeout, server)
-            except (OSError, ValueError) as error:
-                return Exit("error", f"cannot start {argv[0]}: {getattr(error, 'strerror', error)}", 0, "")
-            printed, complained = self._keep("stdout", out), self._keep("stderr", err)
-        status, reason = _ending(finished, timeout)
-        if status != "ok" and (complained or printed):
-            reason += f": {_last_words(complained or printed)}"
-        return Exit(status, reason, finished.seconds, "".join(printed[-1:]).strip(), finished.peak_bytes)
-
-    def _run(
-        self,
-        argv: Sequence[str],
-        variables: dict[str, str],
-        outputs: process.Outputs,
-        timeout: float | None,
-        server: Server | None,
-    ) -> process.Finished:
-        idle, scratches = self._servers.pids, [*([server.scratch] if server else []), self._leftovers]
-        recording = self._recorder.beside(idle, server.pid if server else None) if self._recorder else nullcontext()
-        with recording, process.supervised(timeout, idle, *scratches) as supervision:
-            if server:
-                return server.fork(argv[-4:], private_part(variables, self._scratch), outputs, supervision)
-            return process.run(argv, self._task.folder, variables, outputs, supervision)
+    def program(self, argv: Sequence[str], timeout: float | None) -> Exit:
+        return self._run(argv, timeout)
 
     def function(self, reference: str, timeout: float | None) -> Outcome:
         task_file, outcome_file = self._scratch / "task.json", self._scratch / "outcome.json"
@@ -115,7 +85,7 @@ class _Launcher:
         python = worker_python(self._task.settings, self._task.folder) or self._task.settings["python"]
         server = self._server(python, reference.partition(":")[0], timeout) if self._task.forks else None
         files = map(str, [task_file, outcome_file, self._scratch / "imports"])
-        ended = self.program([python, "-P", process.WORKER, reference, *files], timeout, server)
+        ended = self._run(process.worker_command(python, reference, *files), timeout, server)
         if ended.status != "ok":
             return Outcome(ended.status, ended.reason)
         if not outcome_file.exists():
@@ -124,12 +94,48 @@ class _Launcher:
         outcome.observed["start"] = "forked" if server else "fresh"
         return outcome
 
+    @cached_property
+    def _variables(self) -> dict[str, str]:
+        variables = environment(self._task, self._scratch)
+        self.secrets = list(map(variables.get, SECRET_VARIABLES))
+        return variables
+
     def _server(self, python: str, module: str, timeout: float | None) -> Server | None:
         try:
-            return self._servers.of(self._task, self._scratch, python, [*self._task.preload, module], timeout)
+            shared = shared_part(self._variables, self._scratch)
+            return self._servers.of(self._task, shared, [python, *self._task.preload, module], timeout)
         except (Failure, OSError, ValueError) as obstacle:  # a fault that matters will show again
             self._log.write(f"--- no fork server: {obstacle}\n".encode(errors="replace"))
             return None
+
+    def _run(self, argv: Sequence[str], timeout: float | None, server: Server | None = None) -> Exit:
+        self._log.write(f"$ {shlex.join(argv)}\n".encode(errors="replace"))
+        self._log.flush()
+        try:
+            variables = self._variables
+        except Failure as failure:
+            return Exit("error", str(failure), 0, "")
+        with (self._scratch / "out").open("w+b") as out, (self._scratch / "err").open("w+b") as err:
+            try:
+                with self._watched(timeout, server) as supervision:
+                    if server:
+                        finished = server.fork(argv, private_part(variables, self._scratch), (out, err), supervision)
+                    else:
+                        finished = process.run(argv, self._task.folder, variables, (out, err), supervision)
+            except (OSError, ValueError) as error:
+                return Exit("error", f"cannot start {argv[0]}: {getattr(error, 'strerror', error)}", 0, "")
+            printed, complained = self._keep("stdout", out), self._keep("stderr", err)
+        status, reason = _ending(finished, timeout)
+        if status != "ok" and (complained or printed):
+            reason += f": {_last_words(complained or printed)}"
+        return Exit(status, reason, finished.seconds, "".join(printed[-1:]).strip(), finished.peak_bytes)
+
+    @contextmanager
+    def _watched(self, timeout: float | None, server: Server | None) -> Iterator[process.Supervision]:
+        idle, scratches = self._servers.pids, [*([server.scratch] if server else []), self._leftovers]
+        recording = self._recorder.beside(idle, server.pid if server else None) if self._recorder else nullcontext()
+        with recording, process.supervised(timeout, idle, *scratches) as supervision:
+            yield supervision
 
     def imports(self) -> dict[str, str]:
         """Imported files that the key does not cover, named from the import root so that a project can move."""

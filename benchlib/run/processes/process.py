@@ -21,8 +21,8 @@ _GUARD = ["/bin/sh", "-c", """trap '' TERM HUP; echo; read _; "$@"; kill -9 0"""
 _UNCOUNTED_BYTES = 1 << 20
 _SWEEP = [sys.executable, "-P", "-m", leftovers.__name__]
 _KILLING_SECONDS = 0.1
+_WORKER = str(Path(__file__).with_name("worker.py"))
 
-WORKER = str(Path(__file__).with_name("worker.py"))
 Outputs = tuple[IO[bytes], IO[bytes]]
 
 
@@ -36,6 +36,14 @@ class Finished(NamedTuple):
 class Supervision(NamedTuple):
     group: int
     expired: threading.Event
+
+
+def worker_command(python: str, *arguments: str) -> list[str]:
+    return [python, "-P", _WORKER, *arguments]
+
+
+def worker_arguments(command: Sequence[str]) -> Sequence[str]:
+    return command[command.index(_WORKER) + 1 :]
 
 
 @contextmanager

@@ -7,7 +7,6 @@ import socket
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
 
 from benchlib.core.contracts import Failure
 from benchlib.core.settings import digest
@@ -29,7 +28,7 @@ class Server:
         self.scratch = self._held.enter_context(leftovers.scratch())
         folder, (self._line, theirs) = self.scratch.folder, socket.socketpair()
         self._answers = self._held.enter_context(self._held.enter_context(self._line).makefile("rb"))
-        argv = [command[0], "-P", process.WORKER, "serve", str(theirs.fileno()), str(folder), *command[1:]]
+        argv = process.worker_command(command[0], "serve", str(theirs.fileno()), str(folder), *command[1:])
         with (folder / "log").open("w+b") as log, process.supervised(timeout, spared, self.scratch) as supervision:
             with theirs:
                 variables = environment(task, folder)
@@ -40,9 +39,9 @@ class Server:
             spared.add(self.pid)
 
     def fork(
-        self, arguments: Sequence[str], variables: dict[str, str], outputs: process.Outputs, under: process.Supervision
+        self, command: Sequence[str], variables: dict[str, str], outputs: process.Outputs, under: process.Supervision
     ) -> process.Finished:
-        request = {"arguments": arguments, "variables": variables, "group": under.group}
+        request = {"arguments": process.worker_arguments(command), "variables": variables, "group": under.group}
         started = time.perf_counter()
         self._line.sendall(json.dumps(request | {"outputs": [each.name for each in outputs]}).encode() + b"\n")
         status = self._answers.readline() or signal.SIGKILL  # the server itself has been killed
@@ -71,17 +70,16 @@ class Servers:
     def pids(self) -> set[int]:
         return {each.pid for each in self._running.values()}
 
-    def of(self, task: Task, scratch: Path, python: str, modules: list[str], timeout: float | None) -> Server:
-        """Raises Failure where the imports leave a process that is unfit to fork."""
-        shared = {name: value.replace(str(scratch), "") for name, value in environment(task, scratch).items()}
-        if (key := digest([python, modules, shared])) in self._refusals:
+    def of(self, task: Task, variables: dict[str, str], command: list[str], timeout: float | None) -> Server:
+        """`command` is an interpreter and its imports. Raises Failure where they leave it unfit to fork."""
+        if (key := digest([command, variables])) in self._refusals:
             raise self._refusals[key]
         if (server := self._running.pop(key, None)) and not server.is_alive:
             server.close()
             server = None
         if not server and len(self._running) >= _MOST_SERVERS:
             self._running.pop(next(iter(self._running))).close()
-        self._running[key] = server or self._started(key, task, [python, *modules], timeout)
+        self._running[key] = server or self._started(key, task, command, timeout)
         return self._running[key]
 
     def _started(self, key: str, task: Task, command: list[str], timeout: float | None) -> Server:
