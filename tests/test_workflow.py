@@ -25,9 +25,9 @@ def test_no_two_trials_overlap(project, cores):
     events = [line.split() for line in (project.folder / "specs/events").read_text().splitlines()]
     assert [["end", pid] for _, pid in events[::2]] == events[1::2]
 
-    rounds = [trials[start : start + 3] for start in range(0, 18, 3)]
+    rounds = [trials[start : start + 3] for start in range(0, 27, 3)]
     assert all(sorted(trial["method"] for trial in each) == ["a", "b", "c"] for each in rounds)
-    assert ["".join(trial["repeat"] for trial in each) for each in rounds] == ["111", "111", "222", "222", "333", "333"]
+    assert ["".join(trial["repeat"] for trial in each) for each in rounds] == [n * 3 for n in "111222333"]
     assert len({"".join(trial["method"] for trial in each) for each in rounds}) > 2
 
 

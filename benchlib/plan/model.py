@@ -116,12 +116,10 @@ class Plan:
 
     @cached_property
     def jobs(self) -> dict[str, list[Round]]:
-        """On one machine, a spec's rounds of one repeat would run in turn anyway. As one job they share start-ups."""
-
-        def turn(each: Round) -> object:
-            return each.name if each.node else (each.trials[0][0].spec.name, each.repeat)
-
-        jobs = (list(rounds) for _, rounds in groupby(self.rounds, turn))
+        """On one machine, the rounds of one repeat would run in turn anyway. As one job they share start-ups."""
+        jobs = (
+            list(rounds) for _, rounds in groupby(self.rounds, lambda each: each.name if each.node else each.repeat)
+        )
         return {rounds[0].name: rounds for rounds in jobs}
 
     @property

@@ -49,9 +49,8 @@ def plan_grids(
     """The `settled` records are the current run's own, and stand however they ended."""
     planner = _Planner(store, History(store, hashes, settled))
     courses = {grid[0].spec.name: planner.add(grid) for grid in grids}
-    names = list(courses)
     # All groups get their first round before any gets its second, so that drift falls on all alike.
-    rounds = sorted(planner.rounds, key=lambda each: (names.index(each.trials[0][0].spec.name), each.repeat))
+    rounds = sorted(planner.rounds, key=lambda each: each.repeat)
     entries = [entry for each in rounds for entry, _ in each.trials]
     # A later stage may want any cell's data.
     entries += [entry for course in courses.values() if course.is_waiting for entry in course.grid]

@@ -4,22 +4,29 @@ import ctypes
 import mmap
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
+from io import FileIO
 from pathlib import Path
 
 
-def warm(files: Iterable[Path]) -> None:
-    for file in files:
-        with file.open("rb", buffering=0) as stream:
-            while stream.read(1 << 20):
-                pass
+def warm(folder: Path) -> None:
+    for stream in _opened(folder):
+        while stream.read(1 << 20):
+            pass
 
 
-def evict(files: Iterable[Path]) -> None:
-    for file in files:
-        with file.open("rb", buffering=0) as stream:
-            os.fsync(stream)  # the kernel keeps pages that it has not written yet
-            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+def evict(folder: Path) -> None:
+    for stream in _opened(folder):
+        os.fsync(stream)  # the kernel keeps pages that it has not written yet
+        os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _opened(folder: Path) -> Iterator[FileIO]:
+    """This precedes every epoch, and a list of millions of paths would be slow and count as the trial's memory."""
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with FileIO(f"{parent}/{name}") as stream:
+                yield stream
 
 
 def unmap(folder: Path) -> None:

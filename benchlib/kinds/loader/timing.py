@@ -106,7 +106,7 @@ def set_page_cache(data: Converted, cold: bool, group: Group) -> None:
         page_cache.unmap(data.payload)
     group.wait()
     if group.rank == 0:
-        (page_cache.evict if cold else page_cache.warm)(data.files())
+        (page_cache.evict if cold else page_cache.warm)(data.payload)
 
 
 def close(source: Source) -> None:
