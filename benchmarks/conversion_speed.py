@@ -3,20 +3,23 @@
 Both write the same 20,000 JPEGs from memory, in turns, in the library's own environment.
 """
 
+import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from benchlib.core.loading import Sample, Samples
 from benchlib.datasets.random import Textures
-from benchlib.support import environments, registry
+from benchlib.support import environments, images, registry
+from benchlib.support.cgroups import usable_cores
 
-COUNT, SHARD = 20_000, 834
+COUNT, SHARD, TURNS = 20_000, 834, 3
 
 
 class Photos(Samples):
@@ -94,7 +97,60 @@ def streaming(samples: Samples, folder: Path) -> None:
             writer.write(sample._asdict())
 
 
-LOOPS = {each.__name__: each for each in (pytorch, webdataset, squirrel, datasets, grain, lance, streaming)}
+def _row(samples: Samples, index: int) -> dict[str, Any]:
+    return samples[index]._asdict()
+
+
+def litdata(samples: Samples, folder: Path) -> None:
+    from litdata import optimize
+
+    rows, method = partial(_row, samples), multiprocessing.get_start_method()
+    optimize(rows, range(COUNT), str(folder), chunk_bytes="64MB", num_workers=usable_cores(), verbose=False)
+    multiprocessing.set_start_method(method, force=True)
+
+
+def deeplake(samples: Samples, folder: Path) -> None:
+    import deeplake
+
+    dataset = deeplake.create(str(folder))
+    for name, kind in {"id": "Int64", "data": "Bytes", "label": "Int64"}.items():
+        dataset.add_column(name, getattr(deeplake.types, kind)())
+    for start in range(0, COUNT, 1000):
+        dataset.append([_row(samples, index) for index in range(start, start + 1000)])
+    dataset.commit()
+
+
+def hub(samples: Samples, folder: Path) -> None:
+    import hub
+    import numpy as np
+
+    with hub.empty(str(folder), verbose=False) as dataset:
+        for name in Sample._fields:
+            dataset.create_tensor(name)
+        for sample in samples:
+            dataset.append(sample._asdict() | {"data": np.frombuffer(sample.data, np.uint8)})
+
+
+def ffcv(samples: Samples, folder: Path) -> None:
+    """Its image field takes pixels, and encodes them again."""
+    from ffcv.fields import IntField, RGBImageField
+    from ffcv.writer import DatasetWriter
+
+    class Decoded:
+        def __len__(self) -> int:
+            return COUNT
+
+        def __getitem__(self, index: int) -> tuple[Any, ...]:
+            return index, images.decode(samples[index].data), samples[index].label
+
+    fields = {"id": IntField(), "data": RGBImageField(write_mode="jpg"), "label": IntField()}
+    DatasetWriter(f"{folder}/all.beton", fields, num_workers=usable_cores()).from_indexed_dataset(Decoded())
+
+
+LOOPS = {
+    each.__name__: each
+    for each in (pytorch, webdataset, squirrel, datasets, grain, lance, streaming, litdata, deeplake, hub, ffcv)
+}
 
 
 def compare(name: str) -> None:
@@ -109,7 +165,7 @@ def compare(name: str) -> None:
             write(samples, Path(folder))
             return time.perf_counter() - started
 
-    turns = [(seconds(lambda *pair: data_format.write(*pair, options)), seconds(LOOPS[name])) for _ in range(5)]
+    turns = [(seconds(lambda *pair: data_format.write(*pair, options)), seconds(LOOPS[name])) for _ in range(TURNS)]
     print(f"{name}: {median(ours / theirs for ours, theirs in turns):.2f} of {median(t for _, t in turns):.2f} s")
 
 
@@ -118,5 +174,8 @@ if __name__ == "__main__":
         sys.exit(compare(sys.argv[2]))
     for each in sys.argv[1:] or LOOPS:
         command = [environments.python_of(each) or sys.executable, "-m", __spec__.name, "--here", each]
-        offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_DISABLE_PROGRESS_BARS": "1"}
-        subprocess.run(command, env=os.environ | offline, check=True)
+        variables = registry.data_format(registry.loader(each).format).variables
+        with tempfile.TemporaryDirectory() as private:  # these switch the libraries' telemetry off
+            own = {name: value.format(private=private) for name, value in variables.items()}
+            own |= {"TMPDIR": private, "HF_DATASETS_DISABLE_PROGRESS_BARS": "1"}
+            subprocess.run(command, env=os.environ | own, check=True)

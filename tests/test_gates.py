@@ -72,6 +72,43 @@ def test_watched_metrics_that_are_zero_rates_or_missing(project):
     assert "compared nothing in gpu_memory_bytes" in output
 
 
+def test_a_metric_that_only_one_side_of_a_case_has_does_not_pass(project):
+    project.write("work.sh", """[ $1$2 = oldsmall ] && echo '{"ms": 1}' || echo '{"ms": 1, "heap_bytes": 9}'""")
+    project.write(
+        "spec.yaml",
+        """
+        kind: command
+        command: [sh, work.sh, "{side}", "{size}"]
+        metric: {name: ms, better: lower}
+        matrix: {side: [old, new], size: [small, large]}
+        repeats: 3
+        compare: {axis: side, fail_if: slower, watch: [heap_bytes]}
+        """,
+    )
+    assert "could not compare heap_bytes in every case" in project.run(status=1)
+
+
+def test_a_count_is_judged_on_all_trials_where_the_sides_have_unlike_numbers(project):
+    project.write(
+        "spec.yaml",
+        f"""
+        kind: command
+        command: [sh, count.sh]
+        env: {{COUNTER: {project.folder}/counter}}
+        metric: {{name: ms, better: lower}}
+        """,
+    )
+    # No misses in the three old trials and the first three new ones, and five in each of the other nine.
+    project.write(
+        "count.sh",
+        r"""echo >> "$COUNTER"; echo "{\"ms\": 1, \"misses\": $(($(wc -l < "$COUNTER") > 6 ? 5 : 0))}" """,
+    )
+    project.run("spec.yaml", "-d", "old", "--set", "repeats=3")
+    project.run("spec.yaml", "-d", "new", "--set", "repeats=12")
+    output = project.quick("compare", "old", "new", "--fail-if", "slower", "--watch", "misses=lower", status=1)
+    assert "1 worse in misses" in output
+
+
 def test_a_pilot_fixes_the_rounds_and_counts_in_no_result(project):
     project.write(
         "noisy.sh",

@@ -3,6 +3,7 @@
 import pytest
 from project import browse
 
+from benchlib.results.pipeline import what_ifs
 from benchlib.results.replay import added_seconds
 
 DATA = """
@@ -30,6 +31,12 @@ def test_a_loader_is_predicted_from_its_parts(project):
     with browse(project.report) as page:
         assert "predictions, not measurements" in page.inner_text("body")
         assert page.locator(".predictions tbody").count() == len(ratios)
+
+
+@pytest.mark.parametrize(("stall", "factor"), [(0.0, 1), (0.5, 2)])
+def test_a_trial_with_no_fetch_stall_counts_towards_the_gain_from_a_cache(stall, factor):
+    record = {"metrics": {"stall_seconds": 1, "fetch_stall_seconds": stall}, "settings": {}, "observed": {}}
+    assert dict(what_ifs(record)) == {"all the data fits in the cache": factor}
 
 
 def event(rank, name, start, length, **more):

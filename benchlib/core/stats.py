@@ -37,14 +37,18 @@ def paired_ratio(values: Sequence[float], baseline: Sequence[float], alpha: floa
 
 def unpaired_ratio(values: Sequence[float], baseline: Sequence[float], alpha: float) -> Estimate:
     """The ratio of two geometric means, with Welch's interval."""
-    sides = [_logs(values), _logs(baseline)]
-    difference = fmean(sides[0]) - fmean(sides[1])
+    return _exp(unpaired_difference(_logs(values), _logs(baseline), alpha))
+
+
+def unpaired_difference(values: Sequence[float], baseline: Sequence[float], alpha: float) -> Estimate:
+    """The difference of two means, with Welch's interval."""
+    sides, difference = [values, baseline], fmean(values) - fmean(baseline)
     if min(map(len, sides)) < 2:
-        return _exp(Estimate(difference))
+        return Estimate(difference)
     shares = [variance(side) / len(side) for side in sides]
     spread = sum(share**2 / (len(side) - 1) for share, side in zip(shares, sides, strict=True))
     freedom = sum(shares) ** 2 / spread if spread else 1
-    return _exp(_t_interval(difference, sum(shares), freedom, alpha))
+    return _t_interval(difference, sum(shares), freedom, alpha)
 
 
 def trend(places: Sequence[float], values: Sequence[float], alpha: float) -> Estimate:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from benchlib.core.contracts import Refusal
 from benchlib.core.devices import Node
@@ -80,7 +79,7 @@ class _Planner:
         self._planned: dict[str, dict[str, Trial]] = {}
 
     def is_stored(self, conversion: Conversion) -> bool:
-        data = Converted.find(Path(conversion.writing.data or ""))
+        data = Converted.of(conversion.writing)
         return bool(data and not data.unsteady and not self._history.changed_imports(data.imports, conversion.reading))
 
     def add(self, grid: list[Entry]) -> Course:

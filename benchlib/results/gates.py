@@ -31,4 +31,8 @@ def gate_failure(summary: Summary, headline: str, comparison: Comparison) -> str
     need = f"it needs {FEWEST_FOR_VERDICT} valid trials on both sides"
     if headline in unseen:
         return f"the gate compared nothing; {need}"
-    return f"the gate compared nothing in {', '.join(unseen)}; {need}, with that metric above zero" if unseen else None
+    if unseen:
+        return f"the gate compared nothing in {', '.join(unseen)}; {need}, with a value for that metric"
+    if half_seen := ", ".join(sorted(summary.half_seen)):
+        return f"the gate could not compare {half_seen} in every case; {need}, with a value for that metric"
+    return None

@@ -35,7 +35,7 @@ def what_ifs(record: Record) -> Iterator[tuple[str, float]]:
     if "stall_seconds" not in metrics or (settings.get("ranks") or 1) > 1:
         return
     epoch = metrics["stall_seconds"] + metrics.get("compute_seconds", 0)
-    if fetch := metrics.get("fetch_stall_seconds"):
+    if (fetch := metrics.get("fetch_stall_seconds")) is not None:
         yield "all the data fits in the cache", epoch / (epoch - fetch)
     if not (now := _pipeline(record, epoch)):
         return

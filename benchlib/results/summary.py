@@ -22,6 +22,8 @@ class Summary:
     comparisons: int
     # Rivals of a baseline that fell short of the spec's `quality`.
     misses: int
+    # Watched metrics that a pair of rivals measured in part, which is too little for a verdict.
+    half_seen: set[str]
 
 
 def summarise(configurations: list[Measured], headline: Metric, comparison: Comparison | None) -> Summary:
@@ -53,7 +55,21 @@ def summarise(configurations: list[Measured], headline: Metric, comparison: Comp
                 compare(row, each, baseline, alpha)
             rows.append(row)
         rows += [_mlperf_score(each, headline.name)] if each.records[0]["kind"] == "train" else []
-    return Summary(rows, len(rivals) * len(watched), sum(bool(each.misses) for each in rivals))
+    pairs = [(each, baselines[digest(each.group)]) for each in rivals]
+    misses = sum(bool(each.misses) for each in rivals)
+    return Summary(rows, len(rivals) * len(watched), misses, _half_seen(pairs, rows, judged[1:]))
+
+
+def _half_seen(pairs: list[tuple[Measured, Measured]], rows: list[Row], watched: list[Watch]) -> set[str]:
+    judged = {(row.configuration, row.metric) for row in rows if row.judged}
+    return {
+        metric
+        for metric in (each.metric for each in watched)
+        for pair in pairs
+        if (pair[0].key, metric) not in judged
+        and all(side.valid and not side.misses for side in pair)
+        and any(side.values(metric) for side in pair)
+    }
 
 
 def _typical(each: Measured, metric: str) -> Row:

@@ -48,11 +48,15 @@ def compare_watched(row: Row, each: Measured, baseline: Measured | None, alpha: 
 
 def _judge_by_difference(row: Row, each: Measured, baseline: Measured, alpha: float, watch: Watch) -> None:
     """A count may be zero, which has no ratio."""
-    ours, theirs = (list(side.values(row.metric).values()) for side in (each, baseline))
+    sign = 1 if watch.better == "higher" else -1
+    ours, theirs = ({key: sign * value for key, value in side.values(row.metric).items()} for side in (each, baseline))
     if min(len(ours), len(theirs)) < stats.FEWEST_FOR_VERDICT:
         return
-    sign, margin = 1 if watch.better == "higher" else -1, watch.tolerance * abs(stats.mean(theirs).value)
-    _, low, high = stats.mean([sign * (a - b) for a, b in zip(ours, theirs, strict=False)], alpha)
+    margin = watch.tolerance * abs(stats.mean(list(theirs.values())).value)
+    if ours.keys() == theirs.keys() and not _why_apart(each, baseline):
+        _, low, high = stats.mean([ours[key] - theirs[key] for key in ours], alpha)
+    else:
+        _, low, high = stats.unpaired_difference(list(ours.values()), list(theirs.values()), alpha)
     assert low is not None and high is not None
     holds = {"faster": low > margin, "slower": high < -margin, "equivalent": -margin <= low and high <= margin}
     row.verdict, row.judged = next((name for name in holds if holds[name]), "inconclusive"), True
@@ -78,8 +82,10 @@ def compare(row: Row, each: Measured, baseline: Measured | None, alpha: float) -
         row.notes.append("no ratio, since it missed the target")
     elif baseline and baseline.misses:
         row.notes.append("no ratio, since the baseline missed the target")
-    elif not (baseline and theirs):
-        row.notes.append("its baseline has no valid trial" if baseline else "its group has no baseline")
+    elif not baseline:
+        row.notes.append("its group has no baseline")
+    elif not theirs:
+        row.notes.append("its baseline has no value for this" if baseline.valid else "its baseline has no valid trial")
     elif min(*ours.values(), *theirs.values()) <= 0:
         row.notes += [] if min(ours.values()) <= 0 else ["no ratio, since the baseline is not above zero"]
     else:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 from benchlib.core import placeholders
@@ -92,7 +91,7 @@ def _converted(task: Task, store: Store) -> Converted | Outcome:
     """A task's data, or why there is none."""
     if (conversion := _conversion(task, store)).status != "ok":
         return replace(conversion, reason=f"converting the dataset: {conversion.reason}")
-    data = Converted.find(Path(task.data or ""))
+    data = Converted.of(task)
     return data or Outcome("error", f"the converted data in {task.data} has gone; run again")
 
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal, Self
 
+from benchlib.core.tasks import Task
 from benchlib.support.files import read_cache, write_json
 
 # The first ids are always probes, so that one small batch can show the pixels with the random steps off.
@@ -46,6 +47,10 @@ class Converted:
     def find(cls, folder: Path) -> Self | None:
         facts = read_cache(folder / "facts.json")
         return cls(folder, **facts) if facts else None
+
+    @classmethod
+    def of(cls, task: Task) -> Self | None:
+        return cls.find(Path(task.data)) if task.data else None
 
     @staticmethod
     def remove(folder: Path) -> None:

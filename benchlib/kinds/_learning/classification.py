@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -30,9 +29,9 @@ _TOP = 5
 class Classification(Problem):
     def __init__(self, task: Task) -> None:
         self._task, part = task, evaluated_part(task)
-        data = Converted.find(Path(part.data or ""))
+        data = Converted.of(part)
         assert data
-        self._training = Converted.find(Path(task.data)) if task.held_out and task.data else None
+        self._training = Converted.of(task) if task.held_out else None
         self._held_out = HeldOutImages(part, data, feeds.steps_of(task, self._training or data).size)
         names = self._training.class_names if self._training else dict(enumerate(task.settings.get("class_names", [])))
         self._labels = _in_trainings_numbers(self._held_out.labels, data, names)

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from functools import partial
 from itertools import cycle, islice
-from pathlib import Path
 from typing import Any
 
 from benchlib.core.contracts import Invalid, Unsupported
@@ -36,7 +35,7 @@ def measure(task: Task) -> Outcome:
 
 def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
     settings, cores = task.settings, len(os.sched_getaffinity(0))
-    opener = Opener(task, Converted.find(Path(task.data)) if task.data else None, group)
+    opener = Opener(task, Converted.of(task), group)
     opener.for_each_epoch = settings["cache"] == "cold" and not opener.own_loader
     # A user's loader that is written for ranks asks torch about them, even when it is the only one.
     group.join(settings["target"], even_alone=bool(opener.own_loader and settings["ranks"]))

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,7 @@ class RealData:
 
 
 def open_data(task: Task, shape: Shape | None, classes: int | None, words: int) -> RealData:
-    data, builtin = Converted.find(Path(task.data or "")), origin.builtin_dataset(task.settings)
+    data, builtin = Converted.of(task), origin.builtin_dataset(task.settings)
     assert data
     has_text = bool(builtin and builtin.has_text)
     if builtin and has_text != bool(words):

@@ -9,8 +9,8 @@ import altair as alt
 import pandas as pd
 
 from benchlib.core.settings import caption
-from benchlib.report.charts.common import finish_rows, name_of
-from benchlib.report.charts.sweeps import Chart, lines, point
+from benchlib.report.charts.common import Chart, finish_rows, name_of
+from benchlib.report.charts.sweeps import lines, point
 from benchlib.report.findings import Findings
 from benchlib.report.wording import figure, span, unit
 from benchlib.spec.values import number

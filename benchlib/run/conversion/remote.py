@@ -1,7 +1,6 @@
 """Keeping a copy of converted data in S3. boto3 is imported only for specs that ask for that."""
 
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 from benchlib.core.contracts import Failure
@@ -17,7 +16,7 @@ def upload(task: Task, hashes: Hashes) -> Outcome:
     """Send what the bucket lacks. Every run does, so that no trial trusts a copy that is not whole."""
     from benchlib.support import aws
 
-    data = Converted.find(Path(task.data or ""))
+    data = Converted.of(task)
     assert data and task.remote
     if data.content == "in place":
         return Outcome("unsupported", "your Dataset is read in place, so there is nothing to put in S3")
