@@ -69,7 +69,7 @@ def bare_loop(call: bool) -> float:
 
 
 def loops(folder: Path) -> None:
-    text = "kind: loader\nloader: own.py:many\nbatch_size: 64\nrepeats: 3\n"
+    text = "kind: loader\nloader: own.py:many\nbatch_size: 64\nshuffle: false\nrepeats: 3\n"
     text += "matrix: {loader.form: [tensor, pair, Batch with 64 ids]}"
     bare = median(bare_loop(call=False) for _ in range(5))
     for row in run(text, folder).summary.query("metric == 'samples_per_s'").to_dict("records"):

@@ -102,6 +102,11 @@ class Kind(Component, ABC):
     # The metrics that a run has only if it reaches its target.
     until_target: ClassVar[Sequence[str]] = ()
 
+    @property
+    def trial(self) -> str | None:
+        """The module whose `measure` is one trial, unless that is another program."""
+        return None
+
     def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
         """With the defaults that follow from other settings, before any is reviewed."""
         return settings

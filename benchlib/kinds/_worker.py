@@ -12,7 +12,6 @@ from benchlib.support import origin
 class WorkerKind(Kind):
     @property
     def trial(self) -> str:
-        """The module beside it whose `measure` is one trial."""
         return f"{type(self).__module__}.trial"
 
     def doubts(self, settings: Settings, folder: Path) -> Iterator[str]:

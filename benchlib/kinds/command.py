@@ -59,7 +59,6 @@ class Command(Kind):
         values = [word.partition("=")[2] for word in words[1:]]
         return Needs(
             modules=[__name__],
-            may_fork=False,
             command=words,
             watched=dict.fromkeys([*words[1:], *filter(None, values)], False),
         )

@@ -70,7 +70,8 @@ class Identifier:
         task.variables, task.device = needs.variables, placement.device
         # A command may have a setting of this name, with a meaning of its own.
         task.ranks = (settings["ranks"] or 1) if "ranks" in kind.options else 1
-        task.preload = list(dict.fromkeys([*(name for name in _PRELOADED if name in used.certain), *needs.preload]))
+        imported = [*(name for name in _PRELOADED if name in used.certain), *needs.preload, kind.trial]
+        task.preload = list(dict.fromkeys(filter(None, imported)))
         if needs.command:
             add_command(needs.command, used, task)
             task.warnings = used.warnings  # a plug-in's imports are watched as they happen; a command's are not
@@ -86,7 +87,7 @@ class Identifier:
         }
         conversions = self._add_data(spec, task, needs, used, parts) if needs.format else []
         # Set by the user's code, a variable such as OMP_NUM_THREADS would come after a server's imports.
-        task.forks = needs.may_fork and settings["fork_server"] and not used.edits_variables
+        task.forks = bool(kind.trial) and needs.may_fork and settings["fork_server"] and not used.edits_variables
         task.pinned, task.inputs = used.pinned, used.inputs
         compiled = [content for name, content in used.files.items() if name.endswith(".so")]
         code = digest([sorted({*used.imported, *compiled}), used.libraries]) if used.imported else None

@@ -33,6 +33,7 @@ _TELEMETRY_SWITCH = "BENCHLIB_TELEMETRY"
 def run_round(trials: list[dict[str, Any]], store: Store) -> None:
     """Each trial is its `task`, and the `facts` about it that its record starts with."""
     with closing(Servers()) as servers:
+        servers.start_ahead(Task(**each["task"]) for each in trials)
         _run_trials(trials, store, partial(execute, hashes=Hashes(store.hashes), servers=servers))
 
 

@@ -9,7 +9,7 @@ from itertools import repeat
 from benchlib.support.ranks import Group
 
 # Long enough that reading the clock and waiting for the device do not show.
-_BLOCK_SECONDS = 0.02
+_SHORTEST_BLOCK_SECONDS, _LONGEST_BLOCK_SECONDS = 0.005, 0.02
 _WARM_UP_SHARE = 0.25
 
 
@@ -67,11 +67,12 @@ def time_calls(
         )
         return counted or max(seconds), max(seconds), sum(cpu_seconds)
 
-    timing = Timing(0, 1)
-    while not timing.warmup_seconds or timing.warmup_seconds < _WARM_UP_SHARE * min_seconds:
+    timing, warm_up = Timing(0, 1), _WARM_UP_SHARE * min_seconds
+    block_seconds = min(max(warm_up, _SHORTEST_BLOCK_SECONDS), _LONGEST_BLOCK_SECONDS)
+    while not timing.warmup_seconds or timing.warmup_seconds < warm_up:
         _, elapsed, _ = block(timing.calls_per_block)
         timing.warmup_seconds += elapsed
-        timing.calls_per_block = math.ceil(timing.calls_per_block * min(_BLOCK_SECONDS / elapsed, 10))
+        timing.calls_per_block = math.ceil(timing.calls_per_block * min(block_seconds / elapsed, 10))
     started = time.perf_counter()
     while timing.calls < min_calls or timing.elapsed < min_seconds:
         seconds, elapsed, cpu_seconds = block(timing.calls_per_block)

@@ -24,11 +24,13 @@ _DEVICE = re.compile(r"/dev/(?!null|u?random|shm/)")
 def serve(descriptor: int, folder: Path, modules: list[str]) -> list[str]:
     """Returns only in a trial's process, with its arguments."""
     cores, started_with = os.sched_getaffinity(0), set(sys.modules)
+    gc.disable()  # imports make few cycles, and many objects to search for them
     preload(modules)
     if flaw := _flaw(cores, [sys.modules[name] for name in sys.modules.keys() - started_with]):
         sys.exit(flaw)
     _drop_exit_work()
     gc.freeze()  # or a collection in a fork would write to, and so copy, every page
+    gc.enable()
     sys.stdout.flush()
     if os.fork():  # the child maps no library pages, so it takes no share of them from a trial
         os._exit(0)

@@ -14,7 +14,7 @@ from typing import IO
 from benchlib.core.contracts import Failure
 from benchlib.core.tasks import FAILED, Exit, Launcher, Outcome, Status, Task
 from benchlib.run.processes import leftovers, process
-from benchlib.run.processes.environment import environment, private_part, shared_part
+from benchlib.run.processes.environment import environment, private_part
 from benchlib.run.processes.import_log import logged_imports
 from benchlib.run.processes.servers import Server, Servers
 from benchlib.run.processes.vigil import Vigil
@@ -23,7 +23,6 @@ from benchlib.support.attempt import EXITED_EARLY, ending
 from benchlib.support.disks import full_disk
 from benchlib.support.files import read_json, write_json
 from benchlib.support.hashes import Hashes
-from benchlib.support.interpreters import worker_python
 from benchlib.support.plugins import import_root
 from benchlib.support.s3 import SECRET_VARIABLES, redacted
 from benchlib.telemetry.recorder import Recorder
@@ -82,10 +81,9 @@ class _Launcher:
     def function(self, reference: str, timeout: float | None) -> Outcome:
         task_file, outcome_file = self._scratch / "task.json", self._scratch / "outcome.json"
         write_json(task_file, vars(self._task))
-        python = worker_python(self._task.settings, self._task.folder) or self._task.settings["python"]
-        server = self._server(python, reference.partition(":")[0], timeout) if self._task.forks else None
+        server = self._server() if self._task.forks else None
         files = map(str, [task_file, outcome_file, self._scratch / "imports"])
-        ended = self._run(process.worker_command(python, reference, *files), timeout, server)
+        ended = self._run(process.worker_command(self._task, reference, *files), timeout, server)
         if ended.status != "ok":
             return Outcome(ended.status, ended.reason)
         if not outcome_file.exists():
@@ -100,10 +98,9 @@ class _Launcher:
         self.secrets = list(map(variables.get, SECRET_VARIABLES))
         return variables
 
-    def _server(self, python: str, module: str, timeout: float | None) -> Server | None:
+    def _server(self) -> Server | None:
         try:
-            shared = shared_part(self._variables, self._scratch)
-            return self._servers.of(self._task, shared, [python, *self._task.preload, module], timeout)
+            return self._servers.of(self._task, self._variables, self._scratch)
         except (Failure, OSError, ValueError) as obstacle:  # a fault that matters will show again
             self._log.write(f"--- no fork server: {obstacle}\n".encode(errors="replace"))
             return None

@@ -12,7 +12,9 @@ from typing import IO, Any, NamedTuple
 
 import psutil
 
+from benchlib.core.tasks import Task
 from benchlib.run.processes import leftovers
+from benchlib.support.interpreters import worker_python
 from benchlib.support.usage import adopt_orphans, status_bytes
 
 # Leads the trial's process group. If the runner vanishes, even by `kill -9`, it runs its arguments and kills the group.
@@ -38,8 +40,8 @@ class Supervision(NamedTuple):
     expired: threading.Event
 
 
-def worker_command(python: str, *arguments: str) -> list[str]:
-    return [python, "-P", _WORKER, *arguments]
+def worker_command(task: Task, *arguments: str) -> list[str]:
+    return [worker_python(task.settings, task.folder) or task.settings["python"], "-P", _WORKER, *arguments]
 
 
 def worker_arguments(command: Sequence[str]) -> Sequence[str]:
@@ -77,17 +79,21 @@ def supervised(timeout: float | None, spared: Collection[int], *scratches: lefto
             scratches[-1].end(descendants)
 
 
-def run(
+def start(
     argv: Sequence[str],
     cwd: Path,
     env: Mapping[str, str],
     outputs: Outputs,
     supervision: Supervision,
     pass_fds: Sequence[int] = (),
-) -> Finished:
+) -> "subprocess.Popen[bytes]":
     streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": outputs[0], "stderr": outputs[1]}
+    return subprocess.Popen(argv, cwd=cwd, env=env, process_group=supervision.group, pass_fds=pass_fds, **streams)
+
+
+def run(argv: Sequence[str], cwd: Path, env: Mapping[str, str], outputs: Outputs, supervision: Supervision) -> Finished:
     started = time.perf_counter()
-    process = subprocess.Popen(argv, cwd=cwd, env=env, process_group=supervision.group, pass_fds=pass_fds, **streams)
+    process = start(argv, cwd, env, outputs, supervision)
     _, status, usage = os.wait4(process.pid, 0)
     seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
     # A child starts from our own high-water mark, so up to that the figure is not its own.

@@ -5,14 +5,16 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from itertools import islice
+from pathlib import Path
 
 from benchlib.core.contracts import Failure
 from benchlib.core.settings import digest
 from benchlib.core.tasks import Task
 from benchlib.run.processes import leftovers, process
-from benchlib.run.processes.environment import environment
+from benchlib.run.processes.environment import environment, shared_part
 
 # Each holds some hundred MB.
 _MOST_SERVERS = 6
@@ -23,20 +25,24 @@ class Server:
 
     def __init__(self) -> None:
         self.pid, self._held = 0, ExitStack()
-
-    def start(self, task: Task, command: list[str], timeout: float | None, spared: set[int]) -> None:
         self.scratch = self._held.enter_context(leftovers.scratch())
+        self._log = self.scratch.folder / "log"
+
+    def start(self, task: Task, under: process.Supervision) -> None:
         folder, (self._line, theirs) = self.scratch.folder, socket.socketpair()
         self._answers = self._held.enter_context(self._held.enter_context(self._line).makefile("rb"))
-        argv = process.worker_command(command[0], "serve", str(theirs.fileno()), str(folder), *command[1:])
-        with (folder / "log").open("w+b") as log, process.supervised(timeout, spared, self.scratch) as supervision:
-            with theirs:
-                variables = environment(task, folder)
-                ended = process.run(argv, task.folder, variables, (log, log), supervision, [theirs.fileno()])
-            if ended.returncode or not (pid := self._answers.readline()):
-                raise Failure("".join((folder / "log").read_text(errors="replace").splitlines()[-1:]) or "it ended")
-            self.pid = int(pid)
-            spared.add(self.pid)
+        argv = process.worker_command(task, "serve", str(theirs.fileno()), str(folder), *task.preload)
+        with theirs, self._log.open("wb") as log:
+            variables = environment(task, folder)
+            self._importer = process.start(argv, task.folder, variables, (log, log), under, [theirs.fileno()])
+
+    def await_imports(self) -> None:
+        if not self._importer.wait():
+            self.pid = int(self._answers.readline() or 0)
+
+    @property
+    def last_words(self) -> str:
+        return "".join(self._log.read_text(errors="replace").splitlines()[-1:]) or "it ended"
 
     def fork(
         self, command: Sequence[str], variables: dict[str, str], outputs: process.Outputs, under: process.Supervision
@@ -64,35 +70,57 @@ class Servers:
     def __init__(self) -> None:
         # The one used longest ago comes first.
         self._running: dict[str, Server] = {}
-        self._refusals: dict[str, Failure] = {}
+        self._refusals: dict[str, str] = {}
 
     @property
     def pids(self) -> set[int]:
         return {each.pid for each in self._running.values()}
 
-    def of(self, task: Task, variables: dict[str, str], command: list[str], timeout: float | None) -> Server:
-        """`command` is an interpreter and its imports. Raises Failure where they leave it unfit to fork."""
-        if (key := digest([command, variables])) in self._refusals:
-            raise self._refusals[key]
-        if (server := self._running.pop(key, None)) and not server.is_alive:
-            server.close()
-            server = None
-        if not server and len(self._running) >= _MOST_SERVERS:
-            self._running.pop(next(iter(self._running))).close()
-        self._running[key] = server or self._started(key, task, command, timeout)
+    def start_ahead(self, tasks: Iterable[Task]) -> None:
+        """Before the first trial, the servers can import side by side. Whatever goes wrong, `of` meets it again."""
+        wanted: dict[str, Task] = {}
+        with suppress(Failure, OSError, ValueError):
+            with leftovers.scratch() as scratch:
+                for task in (each for each in tasks if each.forks and not each.unsupported):
+                    wanted.setdefault(_key(task, environment(task, scratch.folder), scratch.folder), task)
+            if len(wanted) > 1:
+                self._start(dict(islice(wanted.items(), _MOST_SERVERS)))
+
+    def of(self, task: Task, variables: dict[str, str], scratch: Path) -> Server:
+        """Raises Failure where the task's imports leave a process unfit to fork."""
+        if (key := _key(task, variables, scratch)) in self._running and not self._running[key].is_alive:
+            self._running.pop(key).close()
+        if key not in self._running and key not in self._refusals:
+            if len(self._running) >= _MOST_SERVERS:
+                self._running.pop(next(iter(self._running))).close()
+            self._refusals |= self._start({key: task})
+        if key in self._refusals:
+            raise Failure(self._refusals[key])
+        self._running[key] = self._running.pop(key)
         return self._running[key]
 
-    def _started(self, key: str, task: Task, command: list[str], timeout: float | None) -> Server:
-        server = Server()
+    def _start(self, tasks: dict[str, Task]) -> dict[str, str]:
+        """Gives the last words of those that did not start."""
+        timeouts, spared = [task.settings["timeout"] for task in tasks.values()], self.pids
+        timeout, servers = max(timeouts) if all(timeouts) else None, {key: Server() for key in tasks}
         try:
-            server.start(task, command, timeout, self.pids)
-        except BaseException as obstacle:
-            server.close()
-            if isinstance(obstacle, Failure):
-                self._refusals[key] = obstacle
-            raise
-        return server
+            with process.supervised(timeout, spared, *(each.scratch for each in servers.values())) as supervision:
+                for key, server in servers.items():
+                    server.start(tasks[key], supervision)
+                for key, server in servers.items():
+                    server.await_imports()
+                    if server.pid:
+                        spared.add(server.pid)
+                        self._running[key] = server
+            return {key: server.last_words for key, server in servers.items() if not server.pid}
+        finally:
+            for key in servers.keys() - self._running.keys():
+                servers[key].close()
 
     def close(self) -> None:
         while self._running:
             self._running.popitem()[1].close()
+
+
+def _key(task: Task, variables: dict[str, str], scratch: Path) -> str:
+    return digest([process.worker_command(task, *task.preload), shared_part(variables, scratch)])
