@@ -26,6 +26,7 @@ def serve(descriptor: int, folder: Path, modules: list[str]) -> list[str]:
     cores, started_with = os.sched_getaffinity(0), set(sys.modules)
     gc.disable()  # imports make few cycles, and many objects to search for them
     preload(modules)
+    preload(["numpy.random"] if "numpy" in sys.modules else [])  # each trial would, to seed it
     if flaw := _flaw(cores, [sys.modules[name] for name in sys.modules.keys() - started_with]):
         sys.exit(flaw)
     _drop_exit_work()
