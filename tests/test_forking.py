@@ -124,6 +124,24 @@ def test_imports_that_are_unfit_to_fork_get_a_fresh_interpreter(project):
     assert ["started fresh and the baseline forked" in note for note in notes] == [True, True, True, False]
 
 
+def test_servers_import_side_by_side_before_the_first_trial(project):
+    """In the place of torch, a library whose import ends only once both environments have begun it."""
+    library = """
+        import os, time
+        from random import Random
+        default_generator = Random()
+        open(f"began-{os.environ['SIDE']}", "w").close()
+        while not (os.path.exists("began-a") and os.path.exists("began-b")):
+            time.sleep(0.01)
+        """
+    project.write("site-packages/torch.py", library)
+    project.write("own.py", "import sys, torch\ndel sys.modules['torch']\ndef batches(): return [[1, 2]]")
+    settings = f"env: {{PYTHONPATH: {project.folder}/site-packages}}\ntimeout: 30\nrepeats: 1"
+    project.write("spec.yaml", f"kind: loader\nloader: own.py:batches\n{settings}\nmatrix: {{env.SIDE: [a, b]}}")
+    project.run()
+    assert [was_forked(each) for each in project.records().values()] == [True, True]
+
+
 def test_your_code_decides_what_is_imported_and_how(project):
     project.write(
         "lean.py",
