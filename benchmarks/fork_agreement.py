@@ -7,7 +7,7 @@ from pathlib import Path
 import benchlib
 from benchlib.core import stats
 
-ROUNDS = 6
+ROUNDS = 20
 # Each with its headline, its start-up metric and its memory.
 CASES = {
     "loader": (

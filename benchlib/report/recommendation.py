@@ -63,7 +63,7 @@ def _advice(findings: Findings, contest: dict[str, Any]) -> str:
     elif len(close) == len(others):
         advice = f"there is no clear winner: {name} leads, but these trials cannot tell it from {rivals}."
     else:
-        advice = f"use {name}, or else {rivals}: it leads, but not clearly."
+        advice = f"use {name}, or else {rivals}: the first leads, but not clearly."
     return advice + _reservations(findings, [contest])
 
 

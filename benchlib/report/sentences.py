@@ -79,7 +79,8 @@ def _comparison(findings: Findings, result: Result) -> str:
     claim = f"{_level(findings, result)} is {how} {_level(findings, baseline)}"
     ratio = f"{figure(row['ratio'])} times the {quantity(findings)}{interval(row['ratio_low'], row['ratio_high'])}"
     note = f" Note: {row['note']}." if row["note"] else ""
-    return f"{opening}{claim}: {ratio}, {figure(row['value'])} against {figure(baseline.row['value'])}.{note}"
+    values = f"{figure(row['value'])} against {figure(baseline.row['value'])} {unit(findings)}"
+    return f"{opening}{claim}: {ratio}, {values}.{note}"
 
 
 def _fewest_trials(findings: Findings, result: Result) -> int:

@@ -22,7 +22,7 @@ _CAPTIONS = {
     "the bar its 95% interval.",
     "stalls": "Compute is the model on ready-made batches. Preparation stall is what loading cached data adds, "
     "and fetch stall what storage adds to that. Means over the trials; their intervals are under Other metrics.",
-    "phases": "TensorFlow and JAX run a step as one program; their shares come from running its three parts apart.",
+    "phases": "Each part's share of a step. Where a framework runs a step as one program, the parts were timed apart.",
     "memory": "Activations are what the forward pass keeps for the backward one. Workspace and libraries come on top.",
     "accuracy": "The accuracy is torchvision's published figure for trained weights; it was not measured here.",
     "operators": "From an extra pass that is in no time above. The profiler slows small operators most.",

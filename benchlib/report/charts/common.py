@@ -64,7 +64,8 @@ def ratio_chart(findings: Findings) -> dict[str, Any] | None:
     shown = [1 / margin, margin, *(ratio for ratios in points for ratio in ratios.values())]
     shown += [value for estimate in estimates for value in estimate if value]
     scale = alt.Scale(type="log", domain=[min(shown) / 1.03, max(shown) * 1.03], nice=False)
-    title = f"{quantity(findings)} as a ratio to {findings.comparison['baseline']} ({findings.better} is better)"
+    baseline = "{axis}={baseline}".format_map(findings.comparison)
+    title = f"{quantity(findings)} as a ratio to {baseline} ({findings.better} is better)"
     zone = alt.Chart(pd.DataFrame([{"from": 1 / margin, "to": margin, "even": 1}]))
     band = zone.mark_rect(color="#ececec", aria=False).encode(x=alt.X("from:Q", title=title), x2="to:Q")
     line = zone.mark_rule(color="#222222", aria=False).encode(x=alt.X("even:Q", title=title))

@@ -11,6 +11,7 @@ from benchlib.report.findings import Findings
 from benchlib.report.leaderboards import Board
 
 _HEIGHT = 300
+_MOST_NAMED = 4
 
 
 def curve_charts(findings: Findings) -> list[dict[str, Any]]:
@@ -77,9 +78,12 @@ def pareto_chart(board: Board, against: str) -> dict[str, Any] | None:
             color=alt.Color("origin:N", scale=palette, title=None), tooltip=tooltip
         ),
     ]
+    if len(rows) <= _MOST_NAMED:  # print and phones have no tooltips
+        inward = alt.ExprRef("scale('x', datum.time) > width / 2 ? 'right' : 'left'")
+        layers.append(base.mark_text(align=inward, dy=-14, fontSize=11, aria=False).encode(text="name:N"))
     return finish(layers, _HEIGHT)
 
 
 def _scale(values: "pd.Series[float]") -> alt.Scale:
     spans_decades = values.min() > 0 and values.max() > 20 * values.min()
-    return alt.Scale(type="log") if spans_decades else alt.Scale(zero=False, padding=20)
+    return alt.Scale(type="log") if spans_decades else alt.Scale(zero=False, padding=25)
