@@ -105,7 +105,7 @@ def litdata(samples: Samples, folder: Path) -> None:
     from litdata import optimize
 
     rows, method = partial(_row, samples), multiprocessing.get_start_method()
-    optimize(rows, range(COUNT), str(folder), chunk_bytes="64MB", num_workers=usable_cores(), verbose=False)
+    optimize(rows, [*range(COUNT)], str(folder), chunk_bytes="64MB", num_workers=usable_cores(), verbose=False)
     multiprocessing.set_start_method(method, force=True)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import benchlib
 from benchlib.core import stats
 
-ROUNDS = 20
+ROUNDS = 15
 # Each with its headline, its start-up metric and its memory.
 CASES = {
     "loader": (
