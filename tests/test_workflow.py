@@ -29,6 +29,8 @@ def test_no_two_trials_overlap(project, cores):
     assert all(sorted(trial["method"] for trial in each) == ["a", "b", "c"] for each in rounds)
     assert ["".join(trial["repeat"] for trial in each) for each in rounds] == [n * 3 for n in "111222333"]
     assert len({"".join(trial["method"] for trial in each) for each in rounds}) > 2
+    first, second, third = ([trial["configuration"] for trial in trials[start : start + 9]] for start in (0, 9, 18))
+    assert second == first[::-1] != third  # no group always goes first, either
 
 
 def test_a_dry_run_and_a_plan_write_no_results(project):

@@ -48,8 +48,7 @@ def plan_grids(
     """The `settled` records are the current run's own, and stand however they ended."""
     planner = _Planner(store, History(store, hashes, settled))
     courses = {grid[0].spec.name: planner.add(grid) for grid in grids}
-    # All groups get their first round before any gets its second, so that drift falls on all alike.
-    rounds = sorted(planner.rounds, key=lambda each: each.repeat)
+    rounds = _in_turns(planner.rounds)
     entries = [entry for each in rounds for entry, _ in each.trials]
     # A later stage may want any cell's data.
     entries += [entry for course in courses.values() if course.is_waiting for entry in course.grid]
@@ -57,6 +56,15 @@ def plan_grids(
     conversions = [replace(each, stored=planner.is_stored(each)) for each in distinct]
     due = [each for each in conversions if each.writing.remote or not each.stored]
     return Plan([grid[0].spec for grid in grids], courses, rounds, due, hashes, node)
+
+
+def _in_turns(rounds: list[Round]) -> list[Round]:
+    """All groups get their first round before any gets its second, and that in reverse, so drift falls on all alike.
+
+    A shuffle would part the groups that share a fork server.
+    """
+    places = sorted((each.repeat, place if each.repeat % 2 else -place) for place, each in enumerate(rounds))
+    return [rounds[abs(place)] for _, place in places]
 
 
 def disk_bytes(conversion: Task) -> int | None:
