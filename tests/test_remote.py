@@ -143,6 +143,8 @@ def test_a_server_that_stops_in_mid_epoch_is_an_error_and_is_retried(project, se
         """,
     )
     project.write("spec.yaml", SMALL.replace("webdataset", "lenient.py:skips_failures") + "stop\nshuffle: false")
+    # Upload first, with retries: SeaweedFS now and then fails one of many writes at once.
+    project.run("spec.yaml", "--set", "loader=pytorch", env=server.environment())
     env = server.environment(AWS_MAX_ATTEMPTS=1)
     run = project.start("run", "spec.yaml", env=env)
     wait_until((project.folder / "reading").exists)
