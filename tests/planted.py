@@ -53,6 +53,11 @@ def sleeper(inputs, seconds, wrong=0):
     return outputs
 
 
+def sociable(inputs):
+    """Right only in a batch of 16."""
+    return inputs if len(inputs) == 16 else inputs.roll(1, 1)
+
+
 class Fickle(torch.nn.Module):
     """Gives other answers in half precision."""
 

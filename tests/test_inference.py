@@ -39,6 +39,19 @@ def test_a_known_latency_and_quality_are_found_and_a_poor_model_has_no_rank(proj
     assert float(entry["cost_per_10k_items"]) == pytest.approx(float(good["cost_per_10k_items"]), rel=1e-9)
 
 
+def test_answers_that_change_under_load_are_invalid_where_there_are_enough_to_tell(project):
+    project.write(
+        "spec.yaml",
+        PLANTED + "model: planted.py:sociable\nscenario: server\nrate: 100\nbatch_size: 16\nmin_seconds: 0\n"
+        "matrix: {queries: [2, 64]}",
+    )
+    project.run(status=1)
+    few, enough = sorted(project.records().values(), key=lambda record: record["settings"]["queries"])
+    assert enough["status"] == "invalid" and int(re.search(r"only \d+ of (\d+) answers", enough["reason"])[1]) >= 64
+    assert few["status"] == "ok" and "answers under load" not in few["checks"]
+    assert "too few" in few["unchecked"]["answers under load"]
+
+
 @pytest.mark.slow
 def test_loadgens_scenarios_and_the_time_spent_queueing(project):
     project.write(

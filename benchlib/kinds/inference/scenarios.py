@@ -19,7 +19,7 @@ from benchlib.kinds.inference.sequential import PERCENTILES, Calls
 
 _MOST_ITEMS_LOADED = 1024
 _ANSWERS_CHECKED = 64
-# Batching changes the rounding, and so now and then an answer.
+# Batching changes the rounding and int8's ranges, and so now and then an answer.
 _FEWEST_ALIKE = 0.75
 _KEEPS_UP = 0.9
 _DAY_NS = 86_400 * 10**9
@@ -49,6 +49,7 @@ class _System:
         self._loaded: dict[int, Any] = {}
         self._waiting: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.first_outputs: list[tuple[list[int], Any]] = []
+        self._answers_kept = 0
         self.error: Exception | None = None
 
     def load(self, indices: Sequence[int]) -> None:
@@ -66,8 +67,9 @@ class _System:
 
     def _answer_batch(self, indices: list[int]) -> None:
         outputs = self._answer(self._problem.joined([self._loaded[index] for index in indices]))
-        if len(self.first_outputs) * self._batch_size < _ANSWERS_CHECKED:
+        if self._answers_kept < _ANSWERS_CHECKED:
             self.first_outputs.append((indices, outputs))
+            self._answers_kept += len(indices)
 
     def enqueue(self, samples: Sequence[Any]) -> None:
         for sample in samples:
@@ -106,8 +108,7 @@ def run_scenario(task: Task, answer: Answer, problem: Problem, calls: Calls, out
     if system.error:
         raise system.error
     if not calls.fault:
-        _check_answers(system.first_outputs, problem, calls.predictions)
-        outcome.checks.append("answers under load")
+        _check_answers(system.first_outputs, problem, calls, outcome)
     outcome.series["loadgen"] = {file.name: file.read_text() for file in folder.glob("mlperf_log_*.txt")}
     events = map(_event, outcome.series["loadgen"]["mlperf_log_detail.txt"].splitlines())
     _add_results(task, {event["key"]: event["value"] for event in events}, outcome)
@@ -130,13 +131,17 @@ def _test_settings(task: Task, calls: Calls) -> Any:
     return settings
 
 
-def _check_answers(outputs: list[tuple[list[int], Any]], problem: Problem, expected: list[Any]) -> None:
+def _check_answers(outputs: list[tuple[list[int], Any]], problem: Problem, calls: Calls, outcome: Outcome) -> None:
     pairs = [
         pair for indices, each in outputs for pair in zip(indices, problem.predictions(indices, each), strict=True)
     ]
-    alike = sum(problem.agree(prediction, expected[index]) for index, prediction in pairs)
+    if calls.batch_size > 1 and len(pairs) < _ANSWERS_CHECKED:
+        outcome.unchecked["answers under load"] = "too few were asked for to tell a fault from the rounding of a batch"
+        return
+    alike = sum(problem.agree(prediction, calls.predictions[index]) for index, prediction in pairs)
     if alike < _FEWEST_ALIKE * len(pairs):
         raise Invalid(f"under LoadGen only {alike} of {len(pairs)} answers were those that the quality rests on")
+    outcome.checks.append("answers under load")
 
 
 def _add_results(task: Task, results: dict[str, Any], outcome: Outcome) -> None:
