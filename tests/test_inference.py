@@ -48,6 +48,7 @@ def test_answers_that_change_under_load_are_invalid_where_there_are_enough_to_te
     project.run(status=1)
     few, enough = sorted(project.records().values(), key=lambda record: record["settings"]["queries"])
     assert enough["status"] == "invalid" and int(re.search(r"only \d+ of (\d+) answers", enough["reason"])[1]) >= 64
+    assert enough["reason"].endswith("set `batch_size: 1`")
     assert few["status"] == "ok" and "answers under load" not in few["checks"]
     assert "too few" in few["unchecked"]["answers under load"]
 

@@ -140,7 +140,9 @@ def _check_answers(outputs: list[tuple[list[int], Any]], problem: Problem, calls
         return
     alike = sum(problem.agree(prediction, calls.predictions[index]) for index, prediction in pairs)
     if alike < _FEWEST_ALIKE * len(pairs):
-        raise Invalid(f"under LoadGen only {alike} of {len(pairs)} answers were those that the quality rests on")
+        fault = f"under LoadGen only {alike} of {len(pairs)} answers were those that the quality rests on"
+        remedy = "; where a batch's other items change an answer, as in dynamic int8, set `batch_size: 1`"
+        raise Invalid(fault + remedy if calls.batch_size > 1 else fault)
     outcome.checks.append("answers under load")
 
 
