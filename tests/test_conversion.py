@@ -23,7 +23,9 @@ SLOW = """
 """
 
 
-@pytest.mark.parametrize("moment", ["*spool*.draft-*/samples", "*files*.draft-*/payload/0/5"])
+@pytest.mark.parametrize(
+    "moment", [pytest.param("*spool*.draft-*/samples", marks=pytest.mark.slow), "*files*.draft-*/payload/0/5"]
+)
 def test_a_killed_conversion_leaves_nothing_that_is_trusted(project, moment):
     project.write("slow.py", SLOW)
     project.write("spec.yaml", "kind: loader\ndataset: slow.py:Pictures\nrepeats: 1")
@@ -43,6 +45,7 @@ def test_a_killed_conversion_leaves_nothing_that_is_trusted(project, moment):
     assert not any(data.glob("*draft*"))
 
 
+@pytest.mark.slow
 def test_a_library_gets_an_environment_that_is_then_found(project):
     """The package index is a folder with one empty wheel, so this is about the environment and not the library."""
     (wheels := project.folder / "wheels").mkdir()

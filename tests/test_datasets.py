@@ -185,6 +185,7 @@ def mirror(project):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_download_is_verified_shown_and_made_once(project, mirror):
     url, requests = mirror
     archives = {f"{name}.gz": gzip.compress(content) for name, content in idx_files()[0].items()}

@@ -73,6 +73,7 @@ def test_forks_share_nothing_and_honour_their_settings(project):
     assert logs == [1] * 8
 
 
+@pytest.mark.slow
 def test_a_fork_that_fails_takes_no_other_trial_with_it(project):
     with tempfile.TemporaryDirectory(dir="/tmp") as own:
         matrix = "matrix: {loader.name: [a, hangs, b, crashes, c, parricide, d]}\nrepeats: 1\ntimeout: 12"

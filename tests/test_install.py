@@ -15,7 +15,7 @@ def call(*command, cwd):
     return done.stdout
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_init_and_run_give_a_report(tmp_path, origin):
     source = tmp_path / "source"
     source.mkdir()

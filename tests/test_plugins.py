@@ -301,6 +301,7 @@ def test_an_entry_point_is_a_loader_and_its_library_version_counts(project):
     assert reasons(project.plan(**installed)) == {"acme changed from 1.0 to 1.1"}
 
 
+@pytest.mark.slow
 def test_a_torch_dataset_goes_through_the_builtin_loaders(project):
     project.write("texts.py", EXISTING)
     project.write(

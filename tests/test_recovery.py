@@ -124,7 +124,9 @@ def test_a_child_is_gone_before_the_next_trial(project, left):
     assert len(list(Path("/dev/shm").glob(f"{os.environ['MARK']}*output"))) == 4
 
 
-@pytest.mark.parametrize("kill", KILLS)
+@pytest.mark.parametrize(
+    "kill", [pytest.param(kill, marks=pytest.mark.slow if kill == "kill-group" else ()) for kill in KILLS]
+)
 def test_a_stopped_round_leaves_nothing_and_resumes(project, left, kill):
     project.write("unruly.py", UNRULY)
     project.write("pids", "")
@@ -150,7 +152,7 @@ def test_a_stopped_round_leaves_nothing_and_resumes(project, left, kill):
     assert not [each for each in left() if not (kill == "kill-all" and str(each).endswith(("-tracked", "-open")))]
 
 
-@pytest.mark.parametrize("full", ["disk", "temporary"])
+@pytest.mark.parametrize("full", ["disk", pytest.param("temporary", marks=pytest.mark.slow)])
 def test_a_full_disk(left, full):
     project = Project(Path(os.environ["TMPDIR"]))
     fill = f"echo >> calls; [ $(wc -l < calls) != 2 ] || cat /dev/zero > {full}/hog"
@@ -171,6 +173,7 @@ def test_a_full_disk(left, full):
     assert project.table("trials")[0]["attempt"] == "1"
 
 
+@pytest.mark.slow
 def test_a_long_temporary_path_hangs_no_worker(project, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(project.write(f"{'long' * 15}/file", "").parent))
     project.write("spec.yaml", "kind: loader\ndataset: {name: random, samples: 64}\nworkers: 1\ntimeout: 60")

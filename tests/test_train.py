@@ -112,6 +112,7 @@ def test_mlperf_logging_reads_the_logs_and_finds_its_common_rules_met(known, tmp
     assert sorted(endings.values()) == ["aborted", "aborted", "success"]
 
 
+@pytest.mark.slow
 def test_a_run_that_times_out_is_exported_as_a_miss(project):
     project.write(
         "spec.yaml", f"kind: train\n{PLANTED}quality: 1\ntimeout: 0.1\nmodel: {{name: planted.py:Pupil, steps: 1}}"

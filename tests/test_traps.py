@@ -47,6 +47,7 @@ def test_workers_confined_to_one_core_by_an_import(project):
     assert warned == {"standard": False, "binds.py:same": True}
 
 
+@pytest.mark.slow
 def test_shared_memory_too_small_for_the_batches(project):
     project.write(
         "mine.py",
