@@ -4,7 +4,8 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from functools import cached_property
-from os import PathLike
+from os import PathLike, fspath
+from os.path import isdir
 from pathlib import Path
 
 import altair as alt
@@ -98,6 +99,10 @@ class Benchmark:
 
 def load(path: str | PathLike[str], *assignments: str, smoke: bool = False) -> Benchmark:
     """Validate a spec file. Each assignment is as for `--set`, such as "repeats=10"."""
-    if Path(path).is_dir():
+    if not (isinstance(path, str | PathLike) and isinstance(fspath(path), str)) or "\0" in fspath(path):
+        raise Error(f"{path!r:.80} is no path; name a YAML spec, as in load('spec.yaml')")
+    if wrong := [each for each in assignments if not isinstance(each, str)]:
+        raise Error(f"{wrong[0]!r:.80} is no assignment; write each as text, such as 'repeats=10'")
+    if isdir(path):
         raise Error(f"{path}: this is a folder; name one spec in it")
     return Benchmark(Path(path).absolute(), assignments, smoke)

@@ -4,8 +4,12 @@ import json
 import os
 import sys
 
+import jobs
 import psutil
 import pytest
+from project import reasons
+
+import benchlib
 
 PRINTER = """
     import sys
@@ -61,8 +65,8 @@ def test_an_unusable_metric_is_invalid(project):
     causes = {
         '{"other": 1}': "is missing",
         "rate: 5": "is missing",
-        '{"rate": 0}': "is 0;",
-        '{"rate": -2}': "is -2;",
+        '{"rate": 0}': "is 0",
+        '{"rate": -2}': "is -2",
         '{"rate": NaN}': "is NaN",
         '{"rate": Infinity}': "is Infinity",
         '{"rate": "5"}': 'is "5"',
@@ -197,3 +201,58 @@ def test_a_gate_sets_the_exit_status(project, rate, repeats, status, words):
     printing(project, ['{"rate": 10}', f'{{"rate": {rate}}}'], rest)
     output = project.run(status=status)
     assert words in output and ("too few times for a verdict" in output) == (repeats == 2)
+
+
+def test_work_that_is_left_running_is_named(project):
+    project.write(
+        "spec.yaml",
+        "kind: command\nmatrix: {command: [[sh, -c, 'sleep 3 &'], [sh, -c, 'sleep 0.1 & wait']]}\nrepeats: 1",
+    )
+    jobs.measure(project)
+    left, awaited = (row["note"] for row in project.headline("seconds", "command").values())
+    assert "left sleep running" in left and "running" not in awaited
+
+
+def test_files_behind_a_variable_or_an_at_sign_count_by_content(project):
+    names = ["args.txt", "listed.toml", "settings.json", "second.json"]
+    for name in names:
+        project.write(name, "--config=listed.toml\n" if name == "args.txt" else "")
+    project.write(
+        "spec.yaml",
+        "kind: command\ncommand: [echo, '@args.txt']\nenv: {FILES: 'settings.json:second.json'}\nrepeats: 1",
+    )
+    jobs.measure(project)
+    assert project.plan()["to_run"] == 0
+    for name in names:
+        original = (project.folder / name).read_bytes()
+        project.write(name, original + b"\n")
+        assert reasons(project.plan()) == {f"{name} changed"}
+        project.write(name, original)
+
+
+def test_a_long_last_line_gives_its_metric_up_to_a_stated_limit(project):
+    project.write("long.py", "import json, sys\nprint(json.dumps({'log': 'x' * int(sys.argv[1]), 'rate': 7}))")
+    sizes = "matrix: {size: [2000000, 17000000]}\nmetric: {name: rate, better: higher}\nrepeats: 1"
+    project.write("spec.yaml", f'kind: command\ncommand: [python, long.py, "{{size}}"]\n{sizes}')
+    jobs.measure(project)
+    within, beyond = project.table("trials")
+    assert (within["rate"], beyond["status"]) == ("7", "invalid") and "over 16 MiB" in beyond["reason"]
+
+
+def test_a_run_needs_neither_a_writable_home_nor_a_reader(project):
+    project.write("spec.yaml", "kind: command\ncommand: ['true']\nrepeats: 2")
+    variables = {
+        name: value for name, value in os.environ.items() if name not in ("XDG_CACHE_HOME", "PYTHONUNBUFFERED")
+    }
+    process = project.start("run", "spec.yaml", env=variables | {"HOME": "/proc/nobody"})
+    process.stdout.readline()
+    process.stdout.close()
+    assert process.wait(timeout=120) == 0 and project.report.exists()
+
+
+@pytest.mark.parametrize(
+    "arguments", [[None], [3], [b"spec.yaml"], [["spec.yaml"]], ["a\0b"], ["kind: " * 99], ["spec.yaml", 3]]
+)
+def test_loading_what_is_no_path_is_a_plain_error(arguments):
+    with pytest.raises(benchlib.Error):
+        benchlib.load(*arguments)

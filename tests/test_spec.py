@@ -106,6 +106,11 @@ def test_set_overrides_settings_axes_and_structure(project):
     ]
 
 
+def test_curly_quotes_that_would_reach_a_program_get_a_warning(project):
+    project.write("spec.yaml", "kind: command\ncommand: [echo, “--fast”]  # “a comment”")
+    assert "warning: `command` holds curly quotes" in project.quick("check", "spec.yaml")
+
+
 def test_a_gate_has_ten_repeats(project):
     project.write("spec.yaml", ECHO + "matrix: {x: [a, b]}\ncompare: {axis: x, fail_if: slower}")
     assert "20 trials" in project.quick("check", "spec.yaml")
@@ -134,6 +139,11 @@ def test_a_gate_has_ten_repeats(project):
         ("kind: loader\ndataset: .", 2, "{name: imagefolder, path: .}"),
         (DIGITS + "compare: workers", 3, "{axis: …}"),
         (DIGITS + "workers:\N{NO-BREAK SPACE}2\nepochs: 1", 3, "no-break spaces"),
+        ("kind:\N{NO-BREAK SPACE}loader\N{NO-BREAK SPACE}", 1, "no-break spaces"),
+        (DIGITS + "matrix:\n\N{NO-BREAK SPACE} workers: [1, 2]", 4, "no-break spaces"),
+        (DIGITS + "matrix: {workers: [1,\N{NO-BREAK SPACE}2]}", 3, "no-break spaces"),
+        ("kind: command\ncommand: [echo, “{x}”]\nx: 1", 2, "curly quotes"),
+        (DIGITS + "cache: “cold”", 3, "curly quotes"),
         ("kind: command\ncommand: run --lr {lr}\nlr: 1", 2, '[run, --lr, "{lr}"]'),
         (DIGITS + 'data_dir: "data\\01"', 3, "single quotes"),
         (DIGITS + "limit: 10", 3, "did you mean dataset.limit"),

@@ -1,15 +1,20 @@
 """benchlib check"""
 
 from argparse import Namespace
+from itertools import chain
 
 from benchlib.cli.common import count, printable, specs_of
+from benchlib.spec.pasted import pasted_texts
 from benchlib.support import registry
 
 
 def main(arguments: Namespace) -> int:
     for spec in specs_of(arguments):
         kind = registry.kind(spec.kind)
-        for doubt in dict.fromkeys(d for each in spec.configurations for d in kind.doubts(each.settings, spec.folder)):
+        doubts = (
+            chain(pasted_texts(each.settings), kind.doubts(each.settings, spec.folder)) for each in spec.configurations
+        )
+        for doubt in dict.fromkeys(chain.from_iterable(doubts)):
             print(f"{spec.path}: warning: {printable(doubt)}")
         cells = len(spec.configurations)
         print(f"{spec.path}: ok, {count(cells, 'configuration')}, {count(cells * spec.repeats, 'trial')}")

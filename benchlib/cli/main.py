@@ -3,10 +3,10 @@
 import argparse
 import importlib
 import io
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, TextIO
 
 from benchlib.core.contracts import Refusal
 from benchlib.support.disks import complaint
@@ -88,9 +88,25 @@ class _Version(argparse.Action):
         parser.exit()
 
 
+class _Outlet(io.FileIO):
+    """A reader that leaves, as `| head` does, must neither end a run nor change a gate's exit status."""
+
+    def write(self, content: Any, /) -> int:
+        try:
+            return super().write(content)
+        except BrokenPipeError:
+            return len(content)
+
+
+def _lenient(stream: TextIO) -> TextIO:
+    outlet = io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False))
+    # A label may not fit the terminal's encoding.
+    return io.TextIOWrapper(outlet, stream.encoding, errors="backslashreplace", line_buffering=True)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a label may not fit the terminal's encoding
+    if sys.stdout is sys.__stdout__ and sys.stdout and sys.stderr:
+        sys.stdout, sys.stderr = _lenient(sys.stdout), _lenient(sys.stderr)
     words = list(sys.argv[1:] if argv is None else argv)
     split = words.index("--") if "--" in words and words[0] == "run" else len(words)
     arguments = _parser().parse_args(words[:split])
@@ -104,9 +120,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted. The same command carries on from the trials that have finished.", file=sys.stderr)
         return 130
-    except BrokenPipeError:  # `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
     except OSError as error:
         print(complaint(error), file=sys.stderr)
         return 2

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from benchlib.cli.summary import print_summary
 from benchlib.plan.planner import make_plan
 from benchlib.spec.targets import TARGETS_FILE, profile_targets
 from benchlib.support.disks import full_disk
+from benchlib.support.files import user_cache
 from benchlib.support.store import Store
 from benchlib.workflow import lifetime
 from benchlib.workflow.staging import write_orders
@@ -68,11 +70,23 @@ def _start_snakemake(arguments: Namespace, store: Store, lock: int, on_cluster: 
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
-            env=os.environ | {lifetime.STAGED: "1"},
+            env=os.environ | _writable_cache(store) | {lifetime.STAGED: "1"},
             pass_fds=[lock],
             # A Ctrl-C that reached it beside our own signal would cut the cancelling short.
             start_new_session=on_cluster,
         )
+
+
+def _writable_cache(store: Store) -> dict[str, str]:
+    """Snakemake does not start without one. Weights that a read-only home holds stay in reach."""
+    try:
+        (own := user_cache() / "snakemake").mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=own).close()
+    except OSError:
+        homes = {"HF_HOME": user_cache() / "huggingface", "TORCH_HOME": user_cache() / "torch"}
+        kept = {name: os.environ.get(name, str(path)) for name, path in homes.items() if os.path.isdir(path)}
+        return kept | {"XDG_CACHE_HOME": str(store.state.absolute() / "cache")}
+    return {}
 
 
 def _profile(arguments: Namespace) -> Path | None:

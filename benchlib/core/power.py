@@ -27,19 +27,17 @@ def repeats_for_verdict(ratio: Estimate, repeats: int, alpha: float, tolerance: 
     return _fewest(lambda count: count > repeats and _margin(spread, count, alpha, wanted) <= gap, MOST_REPEATS)
 
 
-def repeats_for_precision(ratios: Sequence[float], precision: float, alpha: float, most: int) -> int | None:
+def repeats_for_precision(log_ratios: Sequence[float], precision: float, alpha: float, most: int) -> int | None:
     """From a pilot's ratios. A few rounds often understate the noise, so this takes an upper bound on it."""
-    freedom = len(ratios) - 1
-    spread = math.sqrt(
-        variance(map(math.log, ratios)) * freedom / float(scipy.special.chdtri(freedom, _PILOT_ASSURANCE))
-    )
+    freedom = len(log_ratios) - 1
+    spread = math.sqrt(variance(log_ratios) * freedom / float(scipy.special.chdtri(freedom, _PILOT_ASSURANCE)))
     return _fewest(lambda count: _margin(spread, count, alpha) <= math.log1p(precision), most)
 
 
 def _spread(ratio: Estimate, repeats: int, alpha: float) -> float:
     """The standard deviation of one round's log ratio, read back from the interval."""
     assert ratio.high
-    return math.log(ratio.high / ratio.value) / _margin(1, repeats, alpha)
+    return (math.log(ratio.high) - math.log(ratio.value)) / _margin(1, repeats, alpha)
 
 
 def _margin(spread: float, repeats: int, alpha: float, power: float = 0.5) -> float:

@@ -1,6 +1,7 @@
 """Typical values, ratios and verdicts. Every function takes one number per process."""
 
 import math
+import sys
 from collections.abc import Sequence
 from statistics import fmean, linear_regression, variance
 from typing import NamedTuple
@@ -9,6 +10,8 @@ import scipy  # it loads `special`, which is slow, on first use
 
 ALPHA = 0.05
 FEWEST_FOR_VERDICT = 3
+# Of a float, with a little room.
+_LARGEST_LOG = 700
 
 
 class Estimate(NamedTuple):
@@ -22,7 +25,10 @@ def mean(values: Sequence[float], alpha: float = ALPHA) -> Estimate:
     count = len(values)
     if count < 2:
         return Estimate(values[0])
-    return _t_interval(fmean(values), variance(values) / count, count - 1, alpha)
+    scale = max(map(abs, values)) or 1  # the square of a value may pass the largest float
+    shares = [value / scale for value in values]
+    centre, *bounds = (scale * each for each in _t_interval(fmean(shares), variance(shares) / count, count - 1, alpha))
+    return Estimate(centre, *bounds) if all(map(math.isfinite, bounds)) else Estimate(centre)
 
 
 def typical(values: Sequence[float], alpha: float = ALPHA) -> Estimate:
@@ -32,7 +38,12 @@ def typical(values: Sequence[float], alpha: float = ALPHA) -> Estimate:
 
 def paired_ratio(values: Sequence[float], baseline: Sequence[float], alpha: float) -> Estimate:
     """The ratio of two configurations measured in the same rounds, which cancels what a round shares."""
-    return typical([value / base for value, base in zip(values, baseline, strict=True)], alpha)
+    return _exp(mean([ours - theirs for ours, theirs in zip(_logs(values), _logs(baseline), strict=True)], alpha))
+
+
+def has_ratio(values: Sequence[float], baseline: Sequence[float]) -> bool:
+    """Whether a float can hold it."""
+    return abs(fmean(_logs(values)) - fmean(_logs(baseline))) < _LARGEST_LOG
 
 
 def unpaired_ratio(values: Sequence[float], baseline: Sequence[float], alpha: float) -> Estimate:
@@ -42,13 +53,15 @@ def unpaired_ratio(values: Sequence[float], baseline: Sequence[float], alpha: fl
 
 def unpaired_difference(values: Sequence[float], baseline: Sequence[float], alpha: float) -> Estimate:
     """The difference of two means, with Welch's interval."""
-    sides, difference = [values, baseline], fmean(values) - fmean(baseline)
+    scale = max(map(abs, [*values, *baseline])) or 1
+    sides = [[value / scale for value in side] for side in (values, baseline)]
+    difference = fmean(sides[0]) - fmean(sides[1])
     if min(map(len, sides)) < 2:
-        return Estimate(difference)
+        return Estimate(scale * difference)
     shares = [variance(side) / len(side) for side in sides]
     spread = sum(share**2 / (len(side) - 1) for share, side in zip(shares, sides, strict=True))
     freedom = sum(shares) ** 2 / spread if spread else 1
-    return _t_interval(difference, sum(shares), freedom, alpha)
+    return Estimate(*(scale * each for each in _t_interval(difference, sum(shares), freedom, alpha)))
 
 
 def trend(places: Sequence[float], values: Sequence[float], alpha: float) -> Estimate:
@@ -56,7 +69,7 @@ def trend(places: Sequence[float], values: Sequence[float], alpha: float) -> Est
     slope, intercept = linear_regression(places, values)
     misfit = sum((value - intercept - slope * place) ** 2 for place, value in zip(places, values, strict=True))
     count = len(places)
-    return _t_interval(slope, misfit / (count - 2) / (variance(places) * (count - 1)), count - 2, alpha)
+    return Estimate(*_t_interval(slope, misfit / (count - 2) / (variance(places) * (count - 1)), count - 2, alpha))
 
 
 def share(hits: int, tries: int) -> Estimate:
@@ -84,9 +97,9 @@ def verdict(ratio: Estimate, better: str, tolerance: float) -> str:
     return "equivalent" if floor <= ratio.low and ratio.high <= ceiling else "inconclusive"
 
 
-def _t_interval(centre: float, squared_error: float, freedom: float, alpha: float) -> Estimate:
+def _t_interval(centre: float, squared_error: float, freedom: float, alpha: float) -> tuple[float, float, float]:
     margin = float(scipy.special.stdtrit(freedom, 1 - alpha / 2)) * math.sqrt(squared_error)
-    return Estimate(centre, centre - margin, centre + margin)
+    return centre, centre - margin, centre + margin
 
 
 def _logs(values: Sequence[float]) -> list[float]:
@@ -95,6 +108,6 @@ def _logs(values: Sequence[float]) -> list[float]:
 
 def _exp(logs: Estimate) -> Estimate:
     # Two trials and many comparisons can give a bound past the largest float; that is no interval.
-    if logs.low is None or logs.high is None or max(-logs.low, logs.high) > 700:
-        return Estimate(math.exp(logs.value))
+    if logs.low is None or logs.high is None or max(-logs.low, logs.high) > _LARGEST_LOG:
+        return Estimate(math.exp(min(logs.value, math.log(sys.float_info.max))))
     return Estimate(math.exp(logs.value), math.exp(logs.low), math.exp(logs.high))

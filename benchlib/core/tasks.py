@@ -45,6 +45,10 @@ class Outcome:
     unsteady: list[str] = field(default_factory=list)
     # What it really did, for the summary to note where rivals differ though the spec did not ask them to.
     observed: dict[str, int | str] = field(default_factory=dict)
+    # For each of the task's `copies` that it read: the hashes of the copies that it took.
+    read: dict[str, list[str]] = field(default_factory=dict)
+    # For how long it was stopped, or the machine suspended.
+    paused_seconds: float = 0
 
 
 @dataclass
@@ -82,6 +86,8 @@ class Task:
     warnings: list[str] = field(default_factory=list)
     # Texts that may name a file, or with True also a folder or glob: an input, unless the task writes to it.
     watched: dict[str, bool] = field(default_factory=dict)
+    # The files that differ between its rivals' checkouts, each with the paths of its copies.
+    copies: dict[str, list[str]] = field(default_factory=dict)
     # Whether it may start from a fork server, and what that should have imported.
     forks: bool = False
     preload: list[str] = field(default_factory=list)
@@ -112,6 +118,8 @@ class Exit:
     last_line: str
     # The resident memory of its largest process.
     peak_bytes: int | None = None
+    # The names of the processes that it left running.
+    abandoned: Sequence[str] = ()
 
 
 class Launcher(Protocol):

@@ -14,6 +14,7 @@ from benchlib.core.options import COMMON_OPTIONS, TEXT, Option, list_of
 from benchlib.core.placeholders import fill, names_in
 from benchlib.core.settings import Settings, as_list
 from benchlib.core.tasks import Launcher, Outcome, Task
+from benchlib.support.arguments import possible_files
 from benchlib.support.inputs import locate
 from benchlib.support.interpreters import PYTHON_NAMES, find_program, is_python
 
@@ -55,13 +56,7 @@ class Command(Kind):
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
         words = _words(_argv(settings, folder))
-        # `--config=run.toml` names a file as much as `--config run.toml` does.
-        values = [word.partition("=")[2] for word in words[1:]]
-        return Needs(
-            modules=[__name__],
-            command=words,
-            watched=dict.fromkeys([*words[1:], *filter(None, values)], False),
-        )
+        return Needs(modules=[__name__], command=words, watched=dict.fromkeys(possible_files(words[1:], folder), False))
 
     def run(self, task: Task, launch: Launcher) -> Outcome:
         argv = _argv(task.settings, task.folder)
@@ -78,6 +73,10 @@ class Command(Kind):
         if declared and not (_is_finite(value := (metrics | printed).get(declared)) and value > 0):
             return Outcome("invalid", _why_unusable(declared, printed, ended.last_line))
         outcome = Outcome(metrics=metrics, checks=["exit status", *(["metric"] if declared else [])])
+        if ended.abandoned:
+            outcome.caveats.append(
+                f"left {', '.join(ended.abandoned)} running, whose work was cut off and is not timed"
+            )
         if ended.peak_bytes:
             metrics.setdefault(_MEMORY, ended.peak_bytes)
         elif _MEMORY not in metrics:
@@ -128,11 +127,12 @@ def _add_wall_time(metrics: dict[str, float], seconds: float, declared: str | No
 
 
 def _why_unusable(metric: str, printed: dict[str, Any], last_line: str) -> str:
+    """What the program printed is quoted whole, and last: the launcher masks its secrets, and only then cuts it."""
     if metric in printed:
         shown = json.dumps(printed[metric]).removesuffix(".0")
-        return f"the metric {metric} is {shown[:80]}; it must be a finite number above zero"
-    found = f"was {last_line[:120]!r}" if last_line else "was empty"
-    return f'the metric {metric} is missing: the last line of stdout {found}; end with {{"{metric}": NUMBER}}'
+        return f"the metric {metric} must be a finite number above zero, and is {shown}"
+    found = f"was: {last_line}" if last_line else "was empty"
+    return f'the metric {metric} is missing; end with {{"{metric}": NUMBER}}. The last line of stdout {found}'
 
 
 COMPONENT = Command()

@@ -10,6 +10,7 @@ from benchlib.core.settings import Settings, digest, within
 from benchlib.core.tasks import Conversion, Task
 from benchlib.plan.dependencies import Contents, Dependencies
 from benchlib.support import machine, origin, registry, s3
+from benchlib.support.arguments import named_in_variables
 from benchlib.support.inputs import locate
 from benchlib.support.store import Store
 
@@ -68,6 +69,8 @@ class DataKeys:
         needs = Needs(libraries=["pillow"], plugins=[registry.plugin_reference("datasets", settings["dataset"]) or ""])
         own = Dependencies.of(needs, self._contents, settings, trial.folder)
         own.add_named(origin.dataset_options(settings))
+        for name in named_in_variables(settings, trial.folder):
+            own.add_input(name)
         used.include(own)
         content = [own.files, own.libraries, placeholders.environment(settings)]
         return replace(trial, pinned=own.pinned, inputs=own.inputs), content

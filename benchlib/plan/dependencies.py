@@ -48,6 +48,8 @@ class Dependencies:
     # The libraries that those always import, and whether one of them sets an environment variable.
     certain: set[str] = field(default_factory=set)
     edits_variables: bool = False
+    # The interpreter's own copies of the user's packages. Those beside a script or a spec would hide them.
+    installed: dict[str, Path] = field(default_factory=dict)
 
     @classmethod
     def of(cls, needs: Needs, contents: Contents, settings: Settings, folder: Path) -> Self:
@@ -63,6 +65,12 @@ class Dependencies:
     def interpreter(self, program: str | None = None) -> Interpreter:
         program = program or interpreters.worker_python(self.settings, self.folder) or "python"
         return interpreters.interpreter(program, interpreters.python_path(self.settings, self.folder), self.folder)
+
+    def trees(self) -> dict[str, Path]:
+        """Where its code should come from: its `source`, or else its interpreter."""
+        if self.settings["source"]:
+            return {"": plugins.import_root(self.settings, self.folder).resolve()}
+        return self.installed if self.settings["python"] else {}
 
     def include(self, other: "Dependencies") -> None:
         for name, content in other.files.items():
@@ -116,6 +124,8 @@ class Dependencies:
             root = next((root for root in roots if path.is_relative_to(root)), path.parent)
             self.add_file(str(path.relative_to(root)), path)
             self.imported.add(self.pinned[str(path)])
+            if installed := python.find(top := path.relative_to(root).parts[0]):
+                self.installed[top] = installed
         self.certain |= reach.certain
         self.edits_variables |= reach.edits_variables
         providers = {module: python.libraries_providing(module) for module in reach.external - sys.stdlib_module_names}

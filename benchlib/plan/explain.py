@@ -13,6 +13,7 @@ _CHANGES = {
     "storage": "data_dir is on another disk or server",
     "metric": "the metric changed",
     "kind": "the kind changed",
+    "differing": "other files differ between the sides",
 }
 
 

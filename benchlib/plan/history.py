@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache
 
-from benchlib.core.tasks import RETRIED, Task
+from benchlib.core.tasks import FAILED, RETRIED, Task
 from benchlib.support.hashes import Hashes
 from benchlib.support.inputs import named_files
 from benchlib.support.plugins import import_root
@@ -68,6 +68,12 @@ class History:
             if recorded not in outputs and content != self.content(name, task.folder, deep)
         ]
         return [*record["unsteady"], *edited, *self.changed_imports(record["imports"], task)]
+
+    def failures(self, key: str, task: Task, before: int) -> list[str]:
+        """A trial's earlier attempts that failed with its files as they are now. A retry must not hide them."""
+        earlier = (self._read(key, attempt) for attempt in self._attempts.get(key, []) if attempt < before)
+        failed = (each for each in earlier if each and each["status"] in FAILED and not self._changes(each, task))
+        return [f"{each['status']}: {each['reason']}" for each in failed]
 
     def of_round(self, tasks: dict[str, Task]) -> dict[str, Standing]:
         """The standing of each trial of one round, by key."""

@@ -2,9 +2,11 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
+from benchlib.core import placeholders
 from benchlib.core.contracts import Needs
 from benchlib.core.devices import Node
 from benchlib.core.settings import Settings, digest
@@ -13,11 +15,15 @@ from benchlib.plan.data import DataKeys
 from benchlib.plan.dependencies import Contents, Dependencies
 from benchlib.plan.placement import place
 from benchlib.plan.programs import add_command
+from benchlib.plan.sides import Checkouts
 from benchlib.spec.model import Configuration, Spec
+from benchlib.spec.pasted import pasted_texts
 from benchlib.spec.schema import component_options
 from benchlib.spec.targets import Targets
 from benchlib.support import environments, origin, registry
+from benchlib.support.arguments import named_in_variables
 from benchlib.support.hashes import Hashes
+from benchlib.support.secrets import Secrets
 from benchlib.support.store import Store
 
 # Inherited variables that are known to change speed. Thread counts are absent because the runner sets them.
@@ -40,6 +46,10 @@ class Identity:
     node: Node | None
     # Equal for configurations that import the same code and libraries; None where none of the user's is known.
     code: str | None
+    # The folders or files that its code should come from, each by the name that it has within a checkout.
+    trees: dict[str, Path] = field(default_factory=dict)
+    # The content of its own copies of the files that differ from its rivals'.
+    own: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.key = digest(self.parts)
@@ -49,7 +59,7 @@ class Identifier:
     def __init__(self, store: Store, hashes: Hashes, targets: Targets | None) -> None:
         self._targets = targets
         self._contents = Contents(hashes)
-        self._data = DataKeys(store, self._contents)
+        self._data, self._checkouts = DataKeys(store, self._contents), Checkouts(hashes)
         self._environment = {name: value for name, value in os.environ.items() if _ALLOWED_VARIABLES.fullmatch(name)}
         if targets is not None:  # the cluster sets it for each job
             self._environment.pop("CUDA_VISIBLE_DEVICES", None)
@@ -66,19 +76,21 @@ class Identifier:
             settings = settings | {"python": environments.python_of(needs.extra)}
         used = Dependencies.of(needs, self._contents, settings, spec.folder)
         metric = spec.headline.name if spec.declares_metric else None
-        task = Task(spec.kind, settings, str(spec.folder), spec.smoke, metric=metric, watched=needs.watched)
+        task = Task(spec.kind, settings, str(spec.folder), spec.smoke, metric=metric)
+        task.watched = dict.fromkeys(named_in_variables(settings, spec.folder), False) | needs.watched
         task.variables, task.device = needs.variables, placement.device
         # A command may have a setting of this name, with a meaning of its own.
         task.ranks = (settings["ranks"] or 1) if "ranks" in kind.options else 1
         imported = [*(name for name in _PRELOADED if name in used.certain), *needs.preload, kind.trial]
         task.preload = list(dict.fromkeys(filter(None, imported)))
+        task.warnings = list(pasted_texts(written))
         if needs.command:
             add_command(needs.command, used, task)
-            task.warnings = used.warnings  # a plug-in's imports are watched as they happen; a command's are not
+            task.warnings += used.warnings  # a plug-in's imports are watched as they happen; a command's are not
         task.unsupported = placement.unsupported or needs.unsupported or _missing_library(needs, used, written)
         parts = {
             "kind": spec.kind,
-            "settings": _portable(spec, written, spec.varied),
+            "settings": Secrets(placeholders.environment(written)).labelled(_portable(spec, written, spec.varied)),
             "metric": metric,
             "smoke": spec.smoke,
             "code": self._contents.own_code(*_RUNNER, *needs.modules),
@@ -92,7 +104,24 @@ class Identifier:
         compiled = [content for name, content in used.files.items() if name.endswith(".so")]
         code = digest([sorted({*used.imported, *compiled}), used.libraries]) if used.imported else None
         parts |= {"files": used.files, "libraries": used.libraries}
-        return Identity(parts, task, conversions, placement.node, code)
+        return Identity(parts, task, conversions, placement.node, code, used.trees())
+
+    def set_against(self, rivals: list[Identity], spec: Spec) -> list[Identity]:
+        """Rivals from different checkouts learn which files differ. One more such file is a reason to measure."""
+        trees = tuple(tuple(each.trees.items()) for each in rivals)
+        if len(set(trees)) < 2 or not all(trees):
+            return rivals
+        named = frozenset(os.path.basename(word) for each in rivals for word in each.task.watched)
+        sides = self._checkouts.sides(trees, spec.folder / spec.path.name, named)
+        return [
+            replace(
+                each,
+                parts=each.parts | {"differing": list(side.copies)},
+                task=replace(each.task, copies=side.copies),
+                own=side.own,
+            )
+            for each, side in zip(rivals, sides, strict=True)
+        ]
 
     def _add_data(
         self, spec: Spec, task: Task, needs: Needs, used: Dependencies, parts: dict[str, Any]

@@ -23,6 +23,8 @@ class Trial:
     # Its stored record, or else why it has to run.
     record: Record | None
     reason: str | None
+    # How its earlier attempts failed.
+    failures: list[str] = field(default_factory=list)
 
     @property
     def name(self) -> str:

@@ -39,6 +39,11 @@ def _grid(spec: Spec, identifier: Identifier) -> list[Entry]:
     entries = [Entry(spec, each, identifier.identify(spec, each)) for each in spec.configurations]
     if len({entry.identity.key for entry in entries}) < len(entries):
         raise Refusal(f"{spec.path}:1: duplicate cell: two differ only in how a path is spelled; keep one")
+    for rivals in stages.rival_groups(entries):
+        for entry, identity in zip(
+            rivals, identifier.set_against([each.identity for each in rivals], spec), strict=True
+        ):
+            entry.identity = identity
     return entries
 
 
@@ -122,6 +127,7 @@ class _Planner:
         for key, standing in standings.items():
             stored = standing.record
             trials[key] = Trial(key, stored["attempt"] if stored else attempt, repeat, stored, standing.reason)
+            trials[key].failures = self._history.failures(key, members[key].identity.task, trials[key].attempt)
             members[key].seconds = members[key].seconds or standing.seconds
         first = next(iter(members.values())).configuration
         seed = digest([first.settings["seed"], first.group])

@@ -171,7 +171,7 @@ def _rounds_needed(spec: Spec, pilot: list[Entry]) -> int:
     needed, alpha = [spec.repeats], ALPHA / max(len(pairs) * (1 + len(comparison.watch)), 1)
     for pair in pairs:
         rounds = zip(*([_value(entry, trial) for trial in entry.trials] for entry in pair), strict=True)
-        if len(ratios := [ours / theirs for ours, theirs in rounds if ours and theirs]) > 1:
+        if len(logs := [math.log(ours) - math.log(theirs) for ours, theirs in rounds if ours and theirs]) > 1:
             most = comparison.most_rounds
-            needed.append(repeats_for_precision(ratios, comparison.precision, alpha, most) or most)
+            needed.append(repeats_for_precision(logs, comparison.precision, alpha, most) or most)
     return max(needed)

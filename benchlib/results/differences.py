@@ -7,7 +7,7 @@ from typing import Any
 from benchlib.core.contracts import Metric, Refusal
 from benchlib.core.settings import caption, digest, label
 from benchlib.core.tasks import FAILED
-from benchlib.results.gates import gate_failure
+from benchlib.results.gates import gate_doubt, gate_failure
 from benchlib.results.measured import Measured
 from benchlib.results.summary import summarise
 from benchlib.results.tables import load_measured
@@ -40,6 +40,7 @@ class SpecChanges:
     differences: dict[str, tuple[str, str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     gate: str | None = None
+    gate_doubt: str | None = None
 
 
 def spec_changes(name: str, stores: list[Store], asked: Comparison, tolerance: float | None) -> SpecChanges:
@@ -89,7 +90,7 @@ def _compare(
     found: SpecChanges, pairs: list[tuple[Measured, Measured]], headline: Metric, comparison: Comparison
 ) -> None:
     sided = [
-        replace(each, key=f"{side} {place}", labels={"side": side}, group={"pair": str(place)}, origin=side)
+        replace(each, key=f"{side} {place}", labels={"side": side}, group={"pair": str(place)}, origin=side, own={})
         for place, pair in enumerate(pairs)
         for side, each in zip(_SIDES, pair, strict=True)
     ]
@@ -106,6 +107,7 @@ def _compare(
     broken = sum(any(record["status"] in FAILED for record in new.records) for _, new in pairs)
     if comparison.fail_if and broken:
         found.gate = found.gate or f"the gate tripped: trials failed in {broken} of the new configurations"
+    found.gate_doubt = None if found.gate else gate_doubt(summary, headline.name, comparison)
 
 
 def _differences(pairs: list[Any]) -> dict[str, tuple[str, str]]:

@@ -28,6 +28,12 @@ def contention(each: Measured) -> Iterator[str]:
             yield warning
 
 
+def earlier_failures(each: Measured) -> Iterator[str]:
+    if count := len(each.failures):
+        attempts = "an earlier attempt" if count == 1 else f"{count} earlier attempts"
+        yield f"failed in {attempts} with the same code, before a retry ({each.failures[0]})"
+
+
 def drift(configurations: list[Measured], metric: str) -> Iterator[str]:
     """A trend in how each round stands to its configurations' typical values."""
     by_round = defaultdict(list)
@@ -35,11 +41,11 @@ def drift(configurations: list[Measured], metric: str) -> Iterator[str]:
         if len(values) >= _FEWEST_ROUNDS and min(values.values()) > 0:
             typical = stats.typical(list(values.values())).value
             for (repeat, _), value in values.items():
-                by_round[repeat].append(math.log(value / typical))
+                by_round[repeat].append(math.log(value) - math.log(typical))
     if not by_round:
         return
     slope = stats.trend(list(by_round), list(map(fmean, by_round.values())), _DRIFT_ALPHA)
-    change = math.exp(slope.value * (max(by_round) - min(by_round))) - 1
+    change = math.expm1(min(slope.value * (max(by_round) - min(by_round)), 100))
     if (slope.low or 0) * (slope.high or 0) > 0 and abs(change) >= _LEAST_DRIFT:
         yield (
             f"{metric} drifted by {change:+.0%} from the first round to the last, which blurs values more than ratios; "

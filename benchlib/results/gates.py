@@ -1,9 +1,10 @@
-"""Whether a summary passes its spec's gate."""
+"""Whether a summary passes its spec's gate, fails it, or cannot say."""
 
 from collections import Counter
 
 from benchlib.core.stats import FEWEST_FOR_VERDICT
 from benchlib.results.summary import Summary
+from benchlib.results.verdicts import Row
 from benchlib.spec.model import Comparison
 
 # A watched metric need not be a speed.
@@ -17,17 +18,13 @@ def gate_failure(summary: Summary, headline: str, comparison: Comparison) -> str
         return f"the gate tripped: {summary.misses} missed the quality target"
     tripped, unseen = [], []
     for metric in dict.fromkeys([headline, *(each.metric for each in comparison.watch)]):
-        verdicts = Counter(row.verdict for row in summary.rows if row.judged and row.metric == metric)
-        unseen += [] if verdicts else [metric]
-        tripped += [
-            f"{count} {verdict}"
-            if metric == headline
-            else f"{count} {PLAIN_VERDICTS.get(verdict, verdict)} in {metric}"
-            for verdict in comparison.fail_if
-            if (count := verdicts[verdict])
-        ]
+        rows = [row for row in summary.rows if row.judged and row.metric == metric]
+        unseen += [] if rows else [metric]
+        tripped += _tripped(rows, "" if metric == headline else metric, comparison.fail_if)
     if tripped:
         return f"the gate tripped: {', '.join(tripped)}"
+    if summary.unseen_changes:
+        return f"the gate could not see the change: {summary.unseen_changes[0]}"
     need = f"it needs {FEWEST_FOR_VERDICT} valid trials on both sides"
     if headline in unseen:
         return f"the gate compared nothing; {need}"
@@ -36,3 +33,32 @@ def gate_failure(summary: Summary, headline: str, comparison: Comparison) -> str
     if half_seen := ", ".join(sorted(summary.half_seen)):
         return f"the gate could not compare {half_seen} in every case; {need}, with a value for that metric"
     return None
+
+
+def _tripped(rows: list[Row], watched: str, fail_if: list[str]) -> list[str]:
+    found = {
+        "": Counter(row.verdict for row in rows),
+        " once the trials that stand apart are left out": Counter(row.verdict_without_outliers for row in rows),
+    }
+    return [
+        f"{counts[verdict]} {f'{PLAIN_VERDICTS.get(verdict, verdict)} in {watched}' if watched else verdict}{condition}"
+        for condition, counts in found.items()
+        for verdict in fail_if
+        if counts[verdict]
+    ]
+
+
+def gate_doubt(summary: Summary, headline: str, comparison: Comparison) -> str | None:
+    """For a gate that does not fail, and yet is no evidence that all is well."""
+    if not {"slower", "faster"} & set(comparison.fail_if) or gate_failure(summary, headline, comparison):
+        return None
+    blind = (row.metric for row in summary.rows if row.judged and row.verdict == "inconclusive" and _is_blind(row))
+    if metrics := " or ".join(dict.fromkeys(blind)):
+        return f"the gate could not decide: its trials vary so much that it could miss a change of 2× in {metrics}"
+    return None
+
+
+def _is_blind(row: Row) -> bool:
+    if not (row.ratio and row.ratio.low and row.ratio.high and row.detectable is not None):
+        return True
+    return row.detectable >= 1 or row.ratio.high >= 2 or row.ratio.low <= 0.5

@@ -21,6 +21,13 @@ class Measured:
     code: str | None = None
     # Which folder it is from, where two are compared.
     origin: str = ""
+    # The content of its own copies of the files that differ from its rivals', and which of those are code.
+    own: dict[str, str] = field(default_factory=dict)
+    own_code: list[str] = field(default_factory=list)
+    # The keys of its converted data.
+    data: tuple[str | None, ...] = ()
+    # How earlier attempts at its trials failed.
+    failures: list[str] = field(default_factory=list)
 
     @property
     def valid(self) -> list[Record]:

@@ -6,7 +6,10 @@ from benchlib.core import stats
 from benchlib.core.contracts import Metric
 from benchlib.core.settings import digest
 from benchlib.core.tasks import PUBLISHED, REACHED
+from benchlib.results.disturbances import earlier_failures
 from benchlib.results.measured import Measured
+from benchlib.results.outliers import outlier_warnings
+from benchlib.results.sides import why_unseen
 from benchlib.results.verdicts import Row, compare, compare_watched
 from benchlib.spec.model import Comparison, Watch
 
@@ -24,6 +27,8 @@ class Summary:
     misses: int
     # Watched metrics that a pair of rivals measured in part, which is too little for a verdict.
     half_seen: set[str]
+    # For each pair of rivals that did not meet the difference between their checkouts: why.
+    unseen_changes: list[str]
 
 
 def summarise(configurations: list[Measured], headline: Metric, comparison: Comparison | None) -> Summary:
@@ -45,10 +50,10 @@ def summarise(configurations: list[Measured], headline: Metric, comparison: Comp
         for metric in dict.fromkeys([headline.name, *metrics, *([REACHED] if each.misses else [])]):
             row = _share_reached(each) if metric == REACHED and each.has_target else _typical(each, metric)
             if metric == headline.name:
-                row.notes += each.gathered("caveats")
-                row.notes += [_INTERRUPTED] if any(record.get("interrupted") for record in each.records) else []
-                row.notes += [f"not ranked: {each.first_miss}"] if row.value and each.misses else []
-                row.notes += [_SAME_CODE] if comparison and _is_same_code(each, baseline, comparison.axis) else []
+                row.notes += _weaknesses(each, is_measured=bool(row.value))
+                row.notes += _sameness(each, baseline, comparison.axis) if comparison and baseline else []
+            if metric == headline.name or metric in watched:
+                row.notes += outlier_warnings(each, metric)
             if metric in watched and not (metric == REACHED and each.has_target):
                 compare_watched(row, each, baseline, alpha, watched[metric])
             elif comparison and row.value and not (metric == REACHED and each.has_target):
@@ -57,7 +62,15 @@ def summarise(configurations: list[Measured], headline: Metric, comparison: Comp
         rows += [_mlperf_score(each, headline.name)] if each.records[0]["kind"] == "train" else []
     pairs = [(each, baselines[digest(each.group)]) for each in rivals]
     misses = sum(bool(each.misses) for each in rivals)
-    return Summary(rows, len(rivals) * len(watched), misses, _half_seen(pairs, rows, judged[1:]))
+    unseen = list(filter(None, (why_unseen(*pair) for pair in pairs)))
+    return Summary(rows, len(rivals) * len(watched), misses, _half_seen(pairs, rows, judged[1:]), unseen)
+
+
+def _weaknesses(each: Measured, is_measured: bool) -> list[str]:
+    notes = each.gathered("caveats")
+    notes += [_INTERRUPTED] if any(record.get("interrupted") for record in each.records) else []
+    notes += [f"not ranked: {each.first_miss}"] if is_measured and each.misses else []
+    return [*notes, *earlier_failures(each)]
 
 
 def _half_seen(pairs: list[tuple[Measured, Measured]], rows: list[Row], watched: list[Watch]) -> set[str]:
@@ -114,7 +127,10 @@ def _mlperf_score(each: Measured, metric: str) -> Row:
     return row
 
 
-def _is_same_code(each: Measured, baseline: Measured | None, axis: str) -> bool:
-    if not (baseline and each.code and baseline is not each):
-        return False
-    return axis in ("source", "python") and each.imported == baseline.imported
+def _sameness(each: Measured, baseline: Measured, axis: str) -> list[str]:
+    if baseline is each:
+        return []
+    if cause := why_unseen(each, baseline):
+        return [cause]
+    is_same = each.code and axis in ("source", "python") and each.imported == baseline.imported
+    return [_SAME_CODE] if is_same else []

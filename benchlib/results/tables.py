@@ -10,7 +10,7 @@ from benchlib.results.choices import choices
 from benchlib.results.curves import write_curves
 from benchlib.results.derived import with_derived
 from benchlib.results.disturbances import contention, drift
-from benchlib.results.gates import gate_failure
+from benchlib.results.gates import gate_doubt, gate_failure
 from benchlib.results.hardware import set_apart_unlike
 from benchlib.results.measured import Measured
 from benchlib.results.predictions import write_predictions
@@ -67,6 +67,7 @@ def write_tables(order: dict[str, Any], store: Store) -> None:
     earlier = [[_record(store, name) for name in each["records"]] for each in order["earlier"]]
     _write_extra_sheets(order, measured, earlier, comparison, store)
     drifted, tried = list(drift(measured, headline.name)), [record for each in earlier for record in each]
+    gate = None if order["smoke"] else comparison
     manifest = order | {
         "configurations": [
             a | _observations(b, drifted) for a, b in zip(order["configurations"], measured, strict=True)
@@ -76,7 +77,8 @@ def write_tables(order: dict[str, Any], store: Store) -> None:
         "choices": choices(order, measured, summary),
         "comparisons": summary.comparisons,
         "failed": sum(record["status"] in FAILED for record in [*records, *tried]),
-        "gate": gate_failure(summary, headline.name, comparison) if comparison and not order["smoke"] else None,
+        "gate": gate_failure(summary, headline.name, gate) if gate else None,
+        "gate_doubt": gate_doubt(summary, headline.name, gate) if gate else None,
         "machines": list({digest(record["machine"]): record["machine"] for record in records}.values()),
         "benchlib": sorted({record["benchlib"] for record in records}),
     }
@@ -119,7 +121,10 @@ def load_measured(order: dict[str, Any], store: Store) -> tuple[list[Measured], 
 def _measured(described: dict[str, Any], store: Store) -> Measured:
     price = described["settings"].get("price_per_hour")
     records = with_derived([_record(store, name) for name in described["records"]], price)
-    return Measured(described["key"], described["labels"], described["group"], records, code=described.get("code"))
+    # The manifest of an earlier release may lack these.
+    stated = {part: described[part] for part in ("code", "own", "own_code", "failures") if part in described}
+    data = tuple(described["identity"].get(part) for part in ("data", "held_out"))
+    return Measured(described["key"], described["labels"], described["group"], records, data=data, **stated)
 
 
 def _record(store: Store, name: str) -> Record:

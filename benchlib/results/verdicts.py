@@ -1,9 +1,12 @@
 """A row's ratio to its baseline, and the verdict on that."""
 
+import math
 from dataclasses import dataclass, field
 
 from benchlib.core import power, stats
+from benchlib.results.disturbances import earlier_failures
 from benchlib.results.measured import Measured, Values
+from benchlib.results.outliers import outlier_warnings, standing_apart
 from benchlib.spec.model import Watch
 from benchlib.support.records import Record
 
@@ -30,6 +33,8 @@ class Row:
     verdict: str | None = None
     # Whether the verdict rests on enough trials to be one.
     judged: bool = False
+    # For an inconclusive one: the winning verdict that the rounds give in which no trial stands apart.
+    verdict_without_outliers: str | None = None
     # The smallest regression that its noise lets show, and the repeats that would settle it if it is inconclusive.
     detectable: float | None = None
     repeats_needed: int | None = None
@@ -42,8 +47,25 @@ def compare_watched(row: Row, each: Measured, baseline: Measured | None, alpha: 
     elif row.value:
         compare(row, each, baseline, alpha)
         _judge(row, each, baseline, alpha, watch)
+        if baseline and row.judged and row.verdict == "inconclusive":
+            _judge_without_outliers(row, each, baseline, alpha, watch)
         if baseline and not (row.verdict or each.misses or baseline.misses):
             _judge_by_difference(row, each, baseline, alpha, watch)
+
+
+def _judge_without_outliers(row: Row, each: Measured, baseline: Measured, alpha: float, watch: Watch) -> None:
+    """One cold trial can widen an interval until it hides any regression."""
+    apart = [standing_apart(side, row.metric) for side in (each, baseline)]
+    if not any(apart):
+        return
+    sides = (side.values(row.metric) for side in (each, baseline))
+    ours, theirs = (
+        {turn: side[turn] for turn in side if turn not in own} for side, own in zip(sides, apart, strict=True)
+    )
+    ratio = _ratio(Row("", "", 0), ours, theirs, alpha, _why_apart(each, baseline))
+    if (verdict := stats.verdict(ratio, watch.better, watch.tolerance)) in ("faster", "slower"):
+        row.verdict_without_outliers = verdict
+        row.notes.append(f"without the trials that stand apart it is {verdict}, at a ratio of {ratio.value:.3g}")
 
 
 def _judge_by_difference(row: Row, each: Measured, baseline: Measured, alpha: float, watch: Watch) -> None:
@@ -57,7 +79,7 @@ def _judge_by_difference(row: Row, each: Measured, baseline: Measured, alpha: fl
         _, low, high = stats.mean([ours[key] - theirs[key] for key in ours], alpha)
     else:
         _, low, high = stats.unpaired_difference(list(ours.values()), list(theirs.values()), alpha)
-    assert low is not None and high is not None
+    low, high = (-math.inf, math.inf) if low is None or high is None else (low, high)
     holds = {"faster": low > margin, "slower": high < -margin, "equivalent": -margin <= low and high <= margin}
     row.verdict, row.judged = next((name for name in holds if holds[name]), "inconclusive"), True
 
@@ -88,6 +110,8 @@ def compare(row: Row, each: Measured, baseline: Measured | None, alpha: float) -
         row.notes.append("its baseline has no value for this" if baseline.valid else "its baseline has no valid trial")
     elif min(*ours.values(), *theirs.values()) <= 0:
         row.notes += [] if min(ours.values()) <= 0 else ["no ratio, since the baseline is not above zero"]
+    elif not stats.has_ratio(list(ours.values()), list(theirs.values())):
+        row.notes.append("no ratio, since it lies over 300 orders of magnitude from the baseline")
     else:
         row.ratio = (
             stats.Estimate(1.0) if each is baseline else _ratio(row, ours, theirs, alpha, _why_apart(each, baseline))
@@ -128,6 +152,8 @@ def _judge(row: Row, each: Measured, baseline: Measured | None, alpha: float, wa
         row.verdict = "baseline"
     elif baseline and row.ratio:
         row.notes += [f"the baseline {caveat}" for caveat in baseline.gathered("caveats") if caveat not in row.notes]
+        row.notes += [f"the baseline {each}" for each in earlier_failures(baseline)]
+        row.notes += [f"in the baseline {each}" for each in outlier_warnings(baseline, row.metric)]
         row.notes += _unasked_differences(each.valid[0], baseline.valid[0])
         repeats = min(row.n, len(baseline.values(row.metric)))
         row.judged = repeats >= stats.FEWEST_FOR_VERDICT

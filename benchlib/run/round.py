@@ -1,12 +1,14 @@
 """The round job: each trial in turn, each leaving a record."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from importlib import metadata
+from itertools import groupby
 from typing import Any
 
 from benchlib.core import placeholders
@@ -20,6 +22,8 @@ from benchlib.support import machine, origin, registry
 from benchlib.support.converted import Converted
 from benchlib.support.files import read_cache, write_json
 from benchlib.support.hashes import Hashes
+from benchlib.support.records import Record
+from benchlib.support.secrets import Secrets
 from benchlib.support.store import RECORD_FORMAT, Store, conversion_name, record_name
 from benchlib.telemetry.disturbances import add_disturbances
 from benchlib.telemetry.figures import add_figures
@@ -28,36 +32,69 @@ from benchlib.telemetry.recorder import Recorder
 
 # Set to `off` under a spec's `env`, it lets a trial run with no sampling beside it.
 _TELEMETRY_SWITCH = "BENCHLIB_TELEMETRY"
+_MOST_RESTARTS = 2
+_PAUSE_REMEDY = f"if it stops its own processes on purpose, set env.{_TELEMETRY_SWITCH} to off"
 
 
 def run_round(trials: list[dict[str, Any]], store: Store) -> None:
     """Each trial is its `task`, and the `facts` about it that its record starts with."""
+    surroundings = {"machine": machine.describe(), "benchlib": metadata.version("benchlib")}
     with closing(Servers()) as servers:
         servers.start_ahead(Task(**each["task"]) for each in trials)
-        _run_trials(trials, store, partial(execute, hashes=Hashes(store.hashes), servers=servers))
+        run = partial(execute, hashes=Hashes(store.hashes), servers=servers)
+        for _, rivals in groupby(trials, lambda each: (each["facts"]["round"], each["facts"]["attempt"])):
+            _run_rivals(list(rivals), store, lambda trial: _measure(trial, store, run) | surroundings)
 
 
-def _run_trials(trials: list[dict[str, Any]], store: Store, run: Callable[..., Outcome]) -> None:
-    surroundings = {"machine": machine.describe(), "benchlib": metadata.version("benchlib")}
-    for trial in trials:
-        task, facts = Task(**trial["task"]), trial["facts"]
-        name = record_name(facts["trial"], facts["attempt"])
-        found, obstacle = gpus.gpus_of(task)
-        with gpus.held(found, store):
-            announce(store, {"record": name})
-            started, clock, cards = _now(), time.perf_counter(), list(map(Card, found))
-            if obstacle:
-                outcome = run(task, store.log(name), work=partial(_given, obstacle))
-            else:
-                outcome = _watched(gpus.steered(task, cards), cards, store, partial(run, log=store.log(name)))
-            timing = {"started": started, "finished": _now(), "duration_seconds": time.perf_counter() - clock}
-        if trace := outcome.series.pop("trace", None):  # too large for a record, which every plan reads
-            write_json(store.trace(name), trace)
-        described = {"kind": task.kind, "settings": task.settings, "smoke": task.smoke, "seed": task.seed}
-        described["cards"] = [{"name": card.gpu.name, "uuid": card.identifier} for card in cards]
-        record = {"format": RECORD_FORMAT, **facts, **described, **timing, **vars(outcome), **surroundings}
+def _run_rivals(rivals: list[dict[str, Any]], store: Store, measure: Callable[[dict[str, Any]], Record]) -> None:
+    """After a pause the round starts again, since its trials no longer share the machine's state."""
+    waiting, pauses = list(rivals), defaultdict[str, list[str]](list)
+    valid: list[dict[str, Any]] = []
+    while waiting:
+        record, name = measure(trial := waiting.pop(0)), _name(trial)
+        pause = f"was paused or suspended for {record['paused_seconds']:.1f} s"
+        if record["paused_seconds"] and record["status"] == "ok" and len(pauses[name]) < _MOST_RESTARTS:
+            pauses[name].append(f"{pause} in round {record['repeat']}, so that round was measured again")
+            for each in valid:  # a trial that failed keeps its record
+                store.record(_name(each)).unlink()
+            waiting, valid = [*valid, trial, *waiting], []
+            continue
+        if record["paused_seconds"] and record["status"] == "ok":
+            record |= {
+                "status": "error",
+                "metrics": {},
+                "reason": f"it {pause}, and {_MOST_RESTARTS} times before; {_PAUSE_REMEDY}",
+            }
+        elif record["paused_seconds"]:
+            record["reason"] += f"; it {pause}"
+        else:
+            record["warnings"] += pauses[name]
+        valid += [trial] if record["status"] == "ok" else []
         write_json(store.record(name), record)
-        announce(store, {"record": name, "status": outcome.status, "seconds": timing["duration_seconds"]})
+        announce(store, {"record": name, "status": record["status"], "seconds": record["duration_seconds"]})
+
+
+def _name(trial: dict[str, Any]) -> str:
+    return record_name(trial["facts"]["trial"], trial["facts"]["attempt"])
+
+
+def _measure(trial: dict[str, Any], store: Store, run: Callable[..., Outcome]) -> Record:
+    task, name = Task(**trial["task"]), _name(trial)
+    found, obstacle = gpus.gpus_of(task)
+    with gpus.held(found, store):
+        announce(store, {"record": name})
+        started, clock, cards = _now(), time.perf_counter(), list(map(Card, found))
+        if obstacle:
+            outcome = run(task, store.log(name), work=partial(_given, obstacle))
+        else:
+            outcome = _watched(gpus.steered(task, cards), cards, store, partial(run, log=store.log(name)))
+        timing = {"started": started, "finished": _now(), "duration_seconds": time.perf_counter() - clock}
+    if trace := outcome.series.pop("trace", None):  # too large for a record, which every plan reads
+        write_json(store.trace(name), trace)
+    settings = Secrets(placeholders.environment(task.settings)).labelled(task.settings)
+    described = {"kind": task.kind, "settings": settings, "smoke": task.smoke, "seed": task.seed}
+    described["cards"] = [{"name": card.gpu.name, "uuid": card.identifier} for card in cards]
+    return {"format": RECORD_FORMAT, **trial["facts"], **described, **timing, **vars(outcome)}
 
 
 def _given(outcome: Outcome, *_: object) -> Outcome:

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import yaml
 
 from benchlib.core.contracts import Refusal
+from benchlib.spec.pasted import pasted_lines
 
 LARGEST_FILE = 256 * 1024
 MOST_VALUES = 200_000
@@ -62,12 +63,14 @@ class Problems:
 
     def __init__(self) -> None:
         self._found: dict[tuple[Place, str], None] = {}
+        # Harmless alone, and the likely cause if anything is wrong.
+        self.suspects: list[tuple[Place, str]] = []
 
     def add(self, place: Place, message: str) -> None:
         self._found[place, message] = None
 
     def refusal(self) -> Refusal:
-        in_order = sorted(self._found, key=lambda found: found[0].line)
+        in_order = sorted([*self.suspects, *self._found], key=lambda found: found[0].line)
         return Refusal(*(f"{place}: {message}" for place, message in in_order))
 
     def __bool__(self) -> bool:
@@ -82,6 +85,9 @@ def read_file(path: Path, problems: Problems) -> Node:
         raise Refusal(f"{path}: cannot read it: {error.strerror}; name a YAML spec") from None
     if len(content) > LARGEST_FILE:
         raise Refusal(f"{path}:1: a spec is limited to {LARGEST_FILE // 1024} KiB; split it into several")
+    problems.suspects = [
+        (Place(str(path), line), cause) for line, cause in pasted_lines(content.decode(errors="replace"))
+    ]
     return parse(content, Place(str(path), 1), problems)
 
 
@@ -116,9 +122,7 @@ def _syntax_problem(error: yaml.MarkedYAMLError, builder: "_Builder") -> tuple[P
     unclosed = any(kind in what for kind in ("flow sequence", "flow mapping", "quoted scalar", "simple key"))
     mark = (error.context_mark if unclosed else None) or error.problem_mark
     fix = "check this line's indentation, brackets and quotes"
-    if error.problem_mark and "\N{NO-BREAK SPACE}" in (error.problem_mark.buffer or ""):
-        fix = "the file holds no-break spaces, as text pasted from a page does: retype them as plain spaces"
-    elif "'`'" in what:
+    if "'`'" in what:
         fix = "remove the backticks"
     elif "'\\t'" in what:
         fix = "use spaces, not tabs"

@@ -1,10 +1,12 @@
 """Reading spec files."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from benchlib.core import placeholders
 from benchlib.core.contracts import Kind, Metric, Refusal
 from benchlib.core.options import choice, list_of
 from benchlib.core.settings import Settings, caption, digest, within
@@ -16,6 +18,7 @@ from benchlib.spec.labels import axis_labels
 from benchlib.spec.model import DEFAULT, TUNING, Comparison, Configuration, Spec
 from benchlib.spec.values import INVALID, known_spelling, read, shown, suggestion
 from benchlib.support import registry
+from benchlib.support.secrets import Secrets
 
 _DEFAULT_REPEATS = 5
 _GATE_REPEATS = 10
@@ -44,7 +47,7 @@ def load_specs(paths: Sequence[Path], assignments: Sequence[str] = (), smoke: bo
 def _spec_files(paths: Sequence[Path]) -> list[Path]:
     files: dict[Path, Path] = {}
     for path in paths:
-        found = sorted([*path.glob("[!.]*.yaml"), *path.glob("[!.]*.yml")]) if path.is_dir() else [path]
+        found = sorted([*path.glob("[!.]*.yaml"), *path.glob("[!.]*.yml")]) if os.path.isdir(path) else [path]
         if not found:
             raise Refusal(f"{path}: this folder holds no .yaml spec; `benchlib init` writes one")
         files |= {file.absolute(): file for file in found}
@@ -101,7 +104,8 @@ class _Reading:
         if self.problems:
             raise self.problems.refusal()
 
-        labels = self._labels(axes, settings)
+        secrets = Secrets(*map(placeholders.environment, settings))
+        labels = secrets.labelled(self._labels(axes, settings))
         axis = axis and known_spelling(axis, labels[0])
         configurations = [
             Configuration(
@@ -127,8 +131,8 @@ class _Reading:
             comparison,
             smoke,
             tuning,
-            text_of(self.path),
-            self.assignments,
+            secrets.labelled(text_of(self.path)),
+            secrets.labelled(self.assignments),
         )
 
     def _add_goals(self, compare: dict[str, Any], comparison: Comparison, per_round: int, repeats: int) -> None:

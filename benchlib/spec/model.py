@@ -85,7 +85,7 @@ class Spec:
     comparison: Comparison | None
     smoke: bool
     tuning: Tuning | None
-    # As written, and the changes that `--set` made to it.
+    # As written, and the changes that `--set` made to it. Secrets in both are masked.
     text: str
     assignments: list[str]
 

@@ -107,6 +107,11 @@ class Interpreter:
             return None
         return origin.parent if origin.stem == "__init__" else origin
 
+    @cache  # noqa: B019
+    def find(self, name: str) -> Path | None:
+        """The first file or folder of this name on its path."""
+        return next((entry / name for entry in self._description[1] if os.path.exists(entry / name)), None)
+
     @cached_property
     def _distributions(self) -> "dict[str, Distribution]":
         from importlib import metadata

@@ -29,6 +29,7 @@ _FIELDS: dict[Any, tuple[str, ...]] = {
         "files",
         "imports",
         "observed",
+        "read",
         "machine",
     ),
     list: ("measured_once", "checks", "warnings", "caveats", "written", "unsteady"),
@@ -54,6 +55,7 @@ def read_record(store: Store, name: str) -> Record | None:
         raise Refusal(f"{store.record(name)}: a newer benchlib wrote this record; upgrade benchlib")
     # A record of format 1 may lack these.
     record = {"unmeasured": {}, "measured_once": [], "at_least": {}, "interrupted": False, "job": "", **record}
+    record.setdefault("read", {})
     if not _is_whole(record) or record_name(record["trial"], record["attempt"]) != name:
         return None
     del record["series"]  # they can be long, and nothing that reads many records needs them

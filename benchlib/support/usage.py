@@ -35,6 +35,11 @@ def descendants(pid: int) -> list[int]:
     return [each for child in children for each in (child, *descendants(child))]
 
 
+def is_stopped(pid: int) -> bool:
+    """By a signal, such as SIGSTOP."""
+    return _read(pid, "stat").rpartition(") ")[2].startswith("T")
+
+
 def cpu_seconds() -> float:
     """Of this process and its descendants, ended or running."""
     while True:

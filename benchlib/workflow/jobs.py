@@ -57,12 +57,13 @@ def report() -> None:
 
 def status() -> None:
     """Failed trials are records, so that the report is still made. This last job turns them into an exit status."""
-    troubles = []
+    troubles, doubts = [], []
     for spec in read_json(_STORE.graph)["tables"]:
         manifest = read_json(_STORE.manifest(spec))
         troubles += [f"{spec}: {manifest['failed']} trials failed"] if manifest["failed"] else []
         troubles += [f"{spec}: {manifest['gate']}"] if manifest["gate"] else []
-    print(*troubles, f"Report: {_STORE.report.absolute()}", sep="\n")
+        doubts += [f"{spec}: {manifest['gate_doubt']}"] if manifest["gate_doubt"] else []
+    print(*troubles, *doubts, f"Report: {_STORE.report.absolute()}", sep="\n")
     sys.exit(1 if troubles else 0)
 
 

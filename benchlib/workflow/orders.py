@@ -5,11 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import benchlib
+from benchlib.core.placeholders import environment
 from benchlib.core.settings import digest, label
 from benchlib.plan.history import INTERRUPTED
 from benchlib.plan.model import Course, Entry, Round
+from benchlib.plan.sides import is_code
 from benchlib.support.files import hash_file
 from benchlib.support.inputs import walk
+from benchlib.support.secrets import Secrets
 
 
 def round_order(each: Round) -> list[dict[str, Any]]:
@@ -66,10 +69,13 @@ def _described(entry: Entry) -> dict[str, Any]:
         "key": entry.identity.key,
         "labels": labels,
         "group": entry.configuration.group,
-        "settings": labels | shown,  # the axes come first
+        "settings": labels | Secrets(environment(settings)).labelled(shown),  # the axes come first
         "choice": entry.configuration.choice,
         "identity": entry.identity.parts,
         "code": entry.identity.code,
+        "own": entry.identity.own,
+        "own_code": list(filter(is_code, entry.identity.own)),
+        "failures": [failure for trial in entry.trials for failure in trial.failures],
         "records": [trial.name for trial in entry.trials],
     }
 

@@ -5,17 +5,20 @@ import re
 import shlex
 import signal
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 from typing import IO
 
+from benchlib.core import placeholders
 from benchlib.core.contracts import Failure
 from benchlib.core.tasks import FAILED, Exit, Launcher, Outcome, Status, Task
 from benchlib.run.processes import leftovers, process
 from benchlib.run.processes.environment import environment, private_part
 from benchlib.run.processes.import_log import logged_imports
+from benchlib.run.processes.pauses import PauseWatch
+from benchlib.run.processes.reads import noting_reads
 from benchlib.run.processes.servers import Server, Servers
 from benchlib.run.processes.vigil import Vigil
 from benchlib.support import machine
@@ -24,10 +27,11 @@ from benchlib.support.disks import full_disk
 from benchlib.support.files import read_json, write_json
 from benchlib.support.hashes import Hashes
 from benchlib.support.plugins import import_root
-from benchlib.support.s3 import SECRET_VARIABLES, redacted
+from benchlib.support.secrets import Secrets
 from benchlib.telemetry.recorder import Recorder
 
 _KEPT_OUTPUT_BYTES = 1 << 20
+_LONGEST_LINE_BYTES = 16 << 20
 _LONGEST_REASON = 400
 _OUT_OF_MEMORY = re.compile(
     r"MemoryError|out of memory|can(no|')t allocate memory|std::bad_alloc|OOM when allocating|STATUS_ALLOC_FAILED",
@@ -56,10 +60,20 @@ def execute(
         # Output that a full disk has swallowed looks `invalid`, which would never be retried.
         if outcome.status in FAILED and (full := full_disk(log.parent)):
             outcome = Outcome("error", full)
-        outcome = vigil.conclude(outcome)
-        outcome.reason = redacted(outcome.reason, launcher.secrets)[:_LONGEST_REASON]
+        outcome = vigil.conclude(outcome, launcher.read)
+        outcome.paused_seconds = launcher.pauses.seconds
+        _mask(outcome, launcher.secrets)
         stream.write(f"\n--- {outcome.status} {outcome.reason}\n".encode(errors="replace"))
     return outcome
+
+
+def _mask(outcome: Outcome, secrets: Secrets) -> None:
+    """Any of these may quote the user's code."""
+    outcome.reason = secrets.masked(outcome.reason)[:_LONGEST_REASON]
+    for texts in (outcome.warnings, outcome.caveats):
+        texts[:] = map(secrets.masked, texts)
+    for causes in (outcome.unmeasured, outcome.unchecked):
+        causes |= {name: secrets.masked(cause) for name, cause in causes.items()}
 
 
 def _ran_out_of_memory(reason: str, kills_before: int) -> bool:
@@ -73,7 +87,10 @@ class _Launcher:
     ) -> None:
         self._task, self._leftovers, self._scratch, self._log = task, scratch, scratch.folder, log
         self._recorder, self._servers = recorder, servers
-        self.secrets: list[str | None] = []
+        self.secrets = Secrets(os.environ, placeholders.environment(task.settings))
+        self.pauses = PauseWatch()
+        # The paths of those of the task's `copies` that it read.
+        self.read: set[str] = set()
 
     def program(self, argv: Sequence[str], timeout: float | None) -> Exit:
         return self._run(argv, timeout)
@@ -95,19 +112,18 @@ class _Launcher:
     @cached_property
     def _variables(self) -> dict[str, str]:
         variables = environment(self._task, self._scratch)
-        self.secrets = list(map(variables.get, SECRET_VARIABLES))
+        self.secrets = Secrets(os.environ, variables)
         return variables
 
     def _server(self) -> Server | None:
         try:
             return self._servers.of(self._task, self._variables, self._scratch)
         except (Failure, OSError, ValueError) as obstacle:  # a fault that matters will show again
-            self._log.write(f"--- no fork server: {obstacle}\n".encode(errors="replace"))
+            self._write(f"--- no fork server: {obstacle}\n")
             return None
 
     def _run(self, argv: Sequence[str], timeout: float | None, server: Server | None = None) -> Exit:
-        self._log.write(f"$ {shlex.join(argv)}\n".encode(errors="replace"))
-        self._log.flush()
+        self._write(f"$ {shlex.join(argv)}\n")
         try:
             variables = self._variables
         except Failure as failure:
@@ -125,14 +141,19 @@ class _Launcher:
         status, reason = _ending(finished, timeout)
         if status != "ok" and (complained or printed):
             reason += f": {_last_words(complained or printed)}"
-        return Exit(status, reason, finished.seconds, "".join(printed[-1:]).strip(), finished.peak_bytes)
+        last_line = "".join(printed[-1:]).strip()
+        return Exit(status, reason, finished.seconds, last_line, finished.peak_bytes, finished.abandoned)
 
     @contextmanager
     def _watched(self, timeout: float | None, server: Server | None) -> Iterator[process.Supervision]:
         idle, scratches = self._servers.pids, [*([server.scratch] if server else []), self._leftovers]
-        recording = self._recorder.beside(idle, server.pid if server else None) if self._recorder else nullcontext()
-        with recording, process.supervised(timeout, idle, *scratches) as supervision:
-            yield supervision
+        with ExitStack() as watches:
+            if copies := [path for paths in self._task.copies.values() for path in paths]:
+                watches.enter_context(noting_reads(copies, self.read))
+            if self._recorder:
+                watches.enter_context(self.pauses)
+                watches.enter_context(self._recorder.beside(idle, server.pid if server else None))
+            yield watches.enter_context(process.supervised(timeout, idle, *scratches))
 
     def imports(self) -> dict[str, str]:
         """Imported files that the key does not cover, named from the import root so that a project can move."""
@@ -146,14 +167,29 @@ class _Launcher:
             if path.resolve() not in pinned and not path.is_relative_to(self._scratch)
         }
 
+    def _write(self, text: str) -> None:
+        self._log.write(self.secrets.masked(text).encode(errors="replace"))
+        self._log.flush()
+
     def _keep(self, title: str, output: IO[bytes]) -> list[str]:
-        """Copy the end of a stream into the log, and give its lines that are not blank."""
-        skipped = output.seek(max(output.seek(0, os.SEEK_END) - _KEPT_OUTPUT_BYTES, 0))
-        tail = output.read()
-        if tail:
-            heading = f"\n--- {title}{f', after {skipped} bytes' if skipped else ''}\n"
-            self._log.write(os.fsencode(heading + redacted(os.fsdecode(tail), self.secrets)))
-        return [line.decode("utf-8-sig", errors="replace") for line in tail.splitlines() if line.strip()]
+        """Copy the end of a stream into the log, and give its last lines that are not blank."""
+        end = _last_lines(output, _KEPT_OUTPUT_BYTES) or _last_lines(output, _LONGEST_LINE_BYTES)
+        if end is None:
+            end = b"(a line of over %d MiB, which is the limit)" % (_LONGEST_LINE_BYTES >> 20)
+        if kept := os.fsencode(self.secrets.masked(os.fsdecode(end)))[-_KEPT_OUTPUT_BYTES:]:
+            is_cut = output.tell() > _KEPT_OUTPUT_BYTES
+            self._log.write(f"\n--- {title}{f', the end of {output.tell()} bytes' if is_cut else ''}\n".encode() + kept)
+        return [line.decode("utf-8-sig", errors="replace") for line in end.splitlines() if line.strip()]
+
+
+def _last_lines(output: IO[bytes], most_bytes: int) -> bytes | None:
+    """Whole lines, since half a secret would not be recognised. None if the last is too long."""
+    skipped = output.seek(max(output.seek(0, os.SEEK_END) - most_bytes, 0))
+    end = output.read()
+    if not skipped:
+        return end
+    whole = b"".join(end.splitlines(keepends=True)[1:])
+    return whole if whole.strip() else None
 
 
 def _last_words(lines: list[str]) -> str:

@@ -41,7 +41,7 @@ class Scratch:
         """Python's resource trackers are spared at first: left alone, they free what their program made, and end."""
         for process in processes:
             with suppress(psutil.Error):
-                if trackers_too or not _is_tracker(process):
+                if trackers_too or not is_tracker(process):
                     self._held |= _shared_memory_of(process.pid)
                     process.kill()
 
@@ -104,7 +104,7 @@ def _is_own_file(path: Path) -> bool:
     return stat.S_ISREG(status.st_mode) and status.st_uid == os.getuid()
 
 
-def _is_tracker(process: psutil.Process) -> bool:
+def is_tracker(process: psutil.Process) -> bool:
     return any(".resource_tracker import main" in word for word in process.cmdline())
 
 

@@ -5,8 +5,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -23,6 +23,8 @@ _GUARD = ["/bin/sh", "-c", """trap '' TERM HUP; echo; read _; "$@"; kill -9 0"""
 _UNCOUNTED_BYTES = 1 << 20
 _SWEEP = [sys.executable, "-P", "-m", leftovers.__name__]
 _KILLING_SECONDS = 0.1
+# A helper that only waits for the end of its input goes within this time.
+_LINGERING_SECONDS = 0.05
 _WORKER = str(Path(__file__).with_name("worker.py"))
 
 Outputs = tuple[IO[bytes], IO[bytes]]
@@ -33,11 +35,13 @@ class Finished(NamedTuple):
     seconds: float
     timed_out: bool
     peak_bytes: int | None = None
+    abandoned: Sequence[str] = ()
 
 
 class Supervision(NamedTuple):
     group: int
     expired: threading.Event
+    descendants: Callable[[], list[psutil.Process]]
 
 
 def worker_command(task: Task, *arguments: str) -> list[str]:
@@ -71,7 +75,7 @@ def supervised(timeout: float | None, spared: Collection[int], *scratches: lefto
         guard.stdout.readline()  # its start-up is over before the clock starts
         try:
             alarm.start()
-            yield Supervision(guard.pid, expired)
+            yield Supervision(guard.pid, expired, descendants)
         finally:
             done.set()
             alarm.cancel()
@@ -99,4 +103,14 @@ def run(argv: Sequence[str], cwd: Path, env: Mapping[str, str], outputs: Outputs
     # A child starts from our own high-water mark, so up to that the figure is not its own.
     peak = 1024 * usage.ru_maxrss
     is_own = peak > status_bytes(os.getpid(), "VmHWM") + _UNCOUNTED_BYTES
-    return Finished(process.returncode, seconds, supervision.expired.is_set(), peak if is_own else None)
+    timed_out = supervision.expired.is_set()
+    return Finished(process.returncode, seconds, timed_out, peak if is_own else None, _abandoned(supervision))
+
+
+def _abandoned(supervision: Supervision) -> list[str]:
+    """The names of the processes that work on after their program has ended."""
+    left, names = [each for each in supervision.descendants() if each.pid != supervision.group], []
+    for each in psutil.wait_procs(left, timeout=_LINGERING_SECONDS)[1]:
+        with suppress(psutil.Error):
+            names += [] if leftovers.is_tracker(each) or each.status() == psutil.STATUS_ZOMBIE else [each.name()]
+    return sorted(set(names))

@@ -8,6 +8,7 @@ from pathlib import Path
 from benchlib.core.tasks import Outcome, Task
 from benchlib.support.hashes import Hashes
 from benchlib.support.inputs import expand, named_files
+from benchlib.support.plugins import import_root
 
 
 class Vigil:
@@ -16,10 +17,14 @@ class Vigil:
         named = self._named()
         self._stamps = {name: _stamps(files) for name, files in named.items()}
         self._contents = {name: hashes.of_files(files) for name, files in named.items()}
+        self._copies = {
+            path: hashes.of(Path(path)) for paths in task.copies.values() for path in paths if os.path.isfile(path)
+        }
         for path in task.pinned:
             _drop_outdated_bytecode(path)
 
-    def conclude(self, outcome: Outcome) -> Outcome:
+    def conclude(self, outcome: Outcome, read: set[str]) -> Outcome:
+        """`read` are the paths of those of the task's `copies` that it read."""
         task = self._task
         if edited := self._hashes.changed(task.pinned, task.folder):
             return Outcome("error", f"{edited[0]} was edited during the run; run again to measure the new code")
@@ -32,7 +37,17 @@ class Vigil:
         ]
         for name in dict.fromkeys(outcome.unsteady):
             outcome.caveats.append(f"ran while {name} changed, so it will be measured again")
+        self._note_copies(outcome, read)
         return outcome
+
+    def _note_copies(self, outcome: Outcome, read: set[str]) -> None:
+        task, taken = self._task, {path: self._copies[path] for path in read & self._copies.keys()}
+        outputs, root = self._hashes.changed(taken, task.folder), import_root(task.settings, task.folder).resolve()
+        for name, paths in task.copies.items():
+            for path in (each for each in paths if each in taken and each not in outputs):
+                outcome.read.setdefault(name, []).append(taken[path])
+                if path not in task.pinned:  # so that an edit to it measures again
+                    outcome.imports[os.path.relpath(path, root)] = taken[path]
 
     def _named(self) -> dict[str, dict[str, Path]]:
         return {name: named_files(name, self._task.folder, deep) for name, deep in self._task.watched.items()}

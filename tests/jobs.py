@@ -1,0 +1,44 @@
+"""A run's own planning, rounds and tables in one process, without the seconds that Snakemake and the report take."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from benchlib.plan.planner import make_plan
+from benchlib.results.tables import write_tables
+from benchlib.run.conversion.convert import run_conversions
+from benchlib.run.round import run_round
+from benchlib.spec.load import load_specs
+from benchlib.support.files import read_json
+from benchlib.support.store import Store
+from benchlib.workflow.orders import round_order, table_order
+from benchlib.workflow.staging import write_orders
+
+
+def start(project, *assignments, **options):
+    """A round ends every process below it, so it cannot run within pytest."""
+    command = [sys.executable, __file__, *assignments]
+    return subprocess.Popen(command, cwd=project.folder, stdout=subprocess.PIPE, text=True, **options)
+
+
+def finish(process):
+    output, _ = process.communicate(timeout=300)
+    assert process.returncode == 0
+    return json.loads(output.splitlines()[-1])
+
+
+def measure(project, *assignments, **options):
+    """The manifest of spec.yaml, once it is measured."""
+    return finish(start(project, *assignments, **options))
+
+
+if __name__ == "__main__":
+    store = Store()
+    plan = make_plan(load_specs([Path("spec.yaml")], sys.argv[1:]), store)
+    write_orders(plan, store)
+    for origin in dict.fromkeys(each.origin for each in plan.conversions):
+        run_conversions([each for each in plan.conversions if each.origin == origin], store)
+    run_round([trial for each in plan.rounds for trial in round_order(each)], store)
+    write_tables(table_order(plan.courses["spec"]), store)
+    print(json.dumps(read_json(store.manifest("spec"))))
