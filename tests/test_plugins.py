@@ -1,12 +1,14 @@
 """Users' own loaders and datasets."""
 
 import os
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
+from below_workflow import loader_task, measured
 from project import Project, reasons
 
 from benchlib.core.contracts import Invalid
@@ -110,6 +112,27 @@ def test_an_existing_dataloader_is_measured_unchanged(project):
     assert "ids, order, labels, shape, dtype, pixels: the batches carry no ids" in project.report.read_text()
 
 
+@pytest.mark.parametrize(
+    ("lines", "samples"),
+    [
+        ("loader: {name: sized.py:make, samples: 992}", 992),
+        ("loader: {name: sized.py:make, samples: 8001, drop_last: true}", 8001),
+        ("loader: {name: sized.py:make, samples: 8000}\nbatches: 40", 1280),
+    ],
+)
+def test_a_loader_with_a_length_says_its_samples_an_epoch_apart_from_documented_dropping(project, lines, samples):
+    project.write(
+        "sized.py",
+        """
+        from torch.utils.data import DataLoader
+
+        def make(samples, drop_last=False):
+            return DataLoader(range(samples), 32, drop_last=drop_last)
+        """,
+    )
+    assert measured(project, loader_task(project, lines))["observed"]["samples an epoch"] == samples
+
+
 def test_batches_whose_shape_misleads_are_counted_rightly_or_flagged(project):
     project.write(
         "odd.py",
@@ -148,6 +171,9 @@ def test_batches_whose_shape_misleads_are_counted_rightly_or_flagged(project):
     assert [row["samples"] for row in project.table("trials")] == ["70", "140", "128", "", "2"]
     assert "each worker may be reading the whole iterable dataset" in output and "several loaders" in output
     assert "ran with batch_size 4, and the baseline with 8" in output
+    assert re.search(
+        r"140\b.*, and the baseline\D*70", project.headline("samples_per_s", "loader")["odd.py:two_crops"]["note"]
+    )
     assert "took longer to set up" in project.headline("samples_per_s", "loader")["odd.py:eager"]["note"]
 
 
@@ -208,8 +234,8 @@ def test_throughput_covers_the_whole_epoch_and_its_first_batch(project):
     project.run()
     (trial,) = project.table("trials")
     assert (trial["samples"], trial["loader.version"], trial["loader.rate"]) == ("100", "2.10", "1e-3")
-    assert 70 < float(trial["samples_per_s"]) <= 100
-    assert float(trial["first_batch_seconds"]) >= 0.5
+    assert 88 < float(trial["samples_per_s"]) <= 100
+    assert 0.5 <= float(trial["first_batch_seconds"]) < 0.57
 
 
 def test_a_plugin_that_fails_gets_its_status(project):

@@ -68,6 +68,7 @@ class LoaderContract:
         assert metrics["samples"] + metrics["dropped_samples"] == EPOCHS * SAMPLES
         uneven = metrics["padded_samples"] + metrics["dropped_samples"]
         assert uneven < EPOCHS * 2 * BATCH_SIZE
+        assert records["2 ranks"]["observed"]["samples an epoch"] == SAMPLES
         assert bool(uneven) == any("by design" in caveat for caveat in records["2 ranks"]["caveats"])
 
     def test_random_steps_are_taken(self, records: Records) -> None:
@@ -83,6 +84,7 @@ class LoaderContract:
 
     def test_an_epoch_can_be_cut_short(self, records: Records) -> None:
         assert _passed(records["bounded"], {"ids", "pixels"})["samples"] == EPOCHS * 3 * BATCH_SIZE
+        assert records["bounded"]["observed"]["samples an epoch"] == 3 * BATCH_SIZE
 
     def test_boxes_stay_on_their_objects(self, records: Records) -> None:
         assert _passed(records["boxes"], _CHECKS | {"boxes"})["samples"] == EPOCHS * SAMPLES

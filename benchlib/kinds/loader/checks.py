@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice, pairwise
+from statistics import fmean
 from typing import Any
 
 from benchlib.core.contracts import Invalid
@@ -36,6 +37,14 @@ def verify_samples(run: Run, settings: Settings, outcome: Outcome) -> None:
         outcome.unchecked |= dict.fromkeys(("ids", "order"), "the batches carry no ids")
 
 
+def note_samples(source: Source, epochs: list[Delivery], outcome: Outcome) -> None:
+    """Rivals whose epochs differ get a note, but not for the padding or dropping that their libraries document."""
+    count = round(fmean(sum(epoch.sizes) for epoch in epochs))
+    if source.samples and -source.may_drop <= count - source.samples <= source.may_pad:
+        count = source.samples
+    outcome.observed["samples an epoch"] = count
+
+
 def _check_no_duplicates(epoch: Delivery, source: Source, ranks: int) -> None:
     if len(epoch.ids) - len(set(epoch.ids)) > source.may_pad:
         repeated = [sample_id for sample_id, times in Counter(epoch.ids).items() if times > 1]
@@ -51,9 +60,10 @@ def _check_no_duplicates(epoch: Delivery, source: Source, ranks: int) -> None:
 def _check_count(run: Run, outcome: Outcome) -> None:
     source, counted_by = run.source, run.epochs[0].delivery.counted_by
     whole = [epoch.delivery for epoch in run.epochs if all(len(rank.sizes) != run.bound for rank in epoch.ranks)]
+    if whole:
+        note_samples(source, whole, outcome)
     if source.samples is None or (counted_by == "loader" and not source.data):
         outcome.unchecked["count"] = "there is no length to hold the loader to"
-        outcome.observed |= {"samples an epoch": sum(whole[0].sizes)} if whole else {}
         if source.streams and source.workers > 1 and counted_by != "ids":
             outcome.warnings.append("each worker may be reading the whole iterable dataset; give it a __len__ to check")
         if run.epochs[0].ranks[1:] and counted_by != "ids":

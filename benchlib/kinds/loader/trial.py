@@ -103,6 +103,7 @@ def _describe(task: Task, run: Run, outcome: Outcome) -> None:
     outcome.warnings += source.warnings
     outcome.observed["batch_size"] = source.batch_size or max(run.epochs[0].delivery.sizes)
     outcome.observed["workers"] = task.settings["workers"] or source.workers
+    checks.note_samples(source, [epoch.delivery for epoch in run.epochs], outcome)  # also if `batches` cut them short
     if disks := traps.disks(task, source):
         outcome.observed["disk"] = disks
     if source.may_preload and source.startup_seconds > max(run.epochs[0].seconds, _NEGLIGIBLE_SETUP_SECONDS):
