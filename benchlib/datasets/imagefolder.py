@@ -1,5 +1,6 @@
 """The user's own folder of images."""
 
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import ClassVar
@@ -7,10 +8,11 @@ from typing import ClassVar
 from benchlib.core.loading import Dataset, Items
 from benchlib.core.options import TEXT, Option
 from benchlib.core.settings import Settings
-from benchlib.support.inputs import locate, walk
+from benchlib.support.inputs import entries, is_file, locate, walk
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
 _SPLITS = ("train", "val", "valid", "validation", "test")
+_NAMES_SHOWN = 3
 
 
 class ImageFolder(Dataset):
@@ -25,12 +27,31 @@ class ImageFolder(Dataset):
         if not root.is_dir():
             yield "path", f"there is no folder {root}; write its path relative to the spec file"
         elif next(_images(root), None) is None:
-            yield "path", f"{root} holds no images; name a folder with {', '.join(_SUFFIXES)} files"
+            only = f", only {others}" if (others := _left_out(root)[1]) else ""
+            yield "path", f"{root} holds no images{only}; name a folder with {', '.join(_SUFFIXES)} files"
 
     def doubts(self, options: Settings, folder: Path) -> Iterator[str]:
-        names = sorted(path.name for path in locate(options["path"], folder).glob("[!._]*/"))
+        root = self.root(options, folder)
+        names = sorted(path.name for path in root.glob("[!._]*/"))
         if "train" in map(str.lower, names) and all(name.lower() in _SPLITS for name in names):
             yield f"the classes are {', '.join(names)}, which look like splits; set `path` to {options['path']}/train"
+        if advice := self.lost_labels(options, folder):
+            yield advice
+        count, others = _left_out(root)
+        if count:
+            yield f"left out {count} that cannot be read as images: {others}; convert or repair those that you meant"
+
+    def lost_labels(self, options: Settings, folder: Path) -> str | None:
+        """Advice, if this is ImageNet's validation set as it is published: one folder, with the labels elsewhere."""
+        root = self.root(options, folder)
+        if not any(path.suffix.lower() in _SUFFIXES for path in root.glob("ILSVRC2012_val_*")):
+            return None
+        return (
+            f"ImageNet's validation images lie loose in {root.name}/, so they count as one class and no accuracy on "
+            f"them is right; move each into the folder of its class, such as {root.name}/n01440764/. "
+            "torchvision.datasets.ImageNet(FOLDER, split='val') makes such a val/ in a folder that holds only "
+            "ILSVRC2012_img_val.tar and ILSVRC2012_devkit_t12.tar.gz"
+        )
 
     def splits(self, options: Settings, folder: Path) -> tuple[Settings, Settings] | None:
         names = {path.name.lower(): path.name for path in self.root(options, folder).glob("[!._]*/")}
@@ -58,6 +79,23 @@ class ImageFolder(Dataset):
 
 def _images(root: Path) -> Iterator[Path]:
     return (path for path in walk(root) if path.suffix.lower() in _SUFFIXES)
+
+
+def _left_out(root: Path) -> tuple[int, str]:
+    """How many files, and words for them. Each type is named, so that labels in .txt do not hide photos in .heic."""
+    sorts: dict[str, list[str]] = {}
+    for entry in entries(root):
+        suffix = os.path.splitext(entry.name)[1].lower()
+        if not is_file(entry):
+            sorts.setdefault("dangling" if entry.is_symlink() else "special", []).append(entry.path)
+        elif suffix not in _SUFFIXES:
+            sorts.setdefault(suffix or "without a suffix", []).append(entry.path)
+    words = []
+    for sort, paths in sorted(sorts.items()):
+        names = [os.path.relpath(path, root) for path in paths[:_NAMES_SHOWN]] + ["…"] * (len(paths) > _NAMES_SHOWN)
+        links = f" link{'s' * (len(paths) > 1)}" if sort == "dangling" else ""
+        words.append(f"{len(paths)} {sort}{links} ({', '.join(names)})")
+    return sum(map(len, sorts.values())), ", ".join(words)
 
 
 def _class_of(name: str) -> str:

@@ -30,11 +30,21 @@ class ImageNet(ImageFolder):
         return options["path"] == _DEFAULT_PATH and not self.root(options, folder).is_dir()
 
     def review(self, options: Settings, folder: Path) -> Iterator[tuple[str, str]]:
-        return iter(()) if self._is_awaited(options, folder) else super().review(options, folder)
+        if self._is_awaited(options, folder):
+            return
+        if (root := self.root(options, folder)).parent.is_dir() and not root.is_dir():
+            yield (
+                "path",
+                f"{root.parent} has no {root.name}/; name the folder that holds train/ and val/, or set `split`",
+            )
+        else:
+            yield from super().review(options, folder)
 
     def doubts(self, options: Settings, folder: Path) -> Iterator[str]:
         if self._is_awaited(options, folder):
             yield f"ImageNet is not in {_DEFAULT_PATH}, and has no public download; set `dataset.path` to your copy"
+        else:
+            yield from super().doubts(options, folder)
 
     def files(self, options: Settings, folder: Path) -> dict[str, Path]:
         return {} if self._is_awaited(options, folder) else super().files(options, folder)

@@ -1,14 +1,18 @@
 """NVIDIA DALI's pipeline over image files."""
 
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, cast
 
 from benchlib.core.contracts import Batch, Unsupported
 from benchlib.core.loading import Epochs, Feed, Loader, Sample, Steps
 from benchlib.core.options import Option, choice, whole
 from benchlib.formats.files import INDEX, file_name
 from benchlib.support.converted import read_labels
-from benchlib.support.decoders import unusual
+from benchlib.support.decoders import COMMON, left_to_pillow
+
+_READS = (*COMMON, "BMP RGB", "TIFF RGB", "TIFF L")
+# Copies are made off the clock, so they may stand in for only a small share of the images.
+_MOST_COPIED = 0.1
 
 
 class Dali(Loader):
@@ -27,17 +31,31 @@ class Dali(Loader):
             raise Unsupported("DALI reads files; give your Dataset's items as (encoded image, integer label)")
         if len(feed.ids) < feed.ranks:
             raise Unsupported("DALI needs a sample for each rank")
-        obstacle = "" if feed.steps else "your transform"
-        obstacle = obstacle or (unusual(feed.encodings) and f"{unusual(feed.encodings)} images")
-        asked = feed.options["decoder"] == "pillow"
-        pipeline = _Pipeline(feed, None if asked or obstacle else feed.steps)
-        caveats = [f"runs Pillow inside its pipeline, because of {obstacle}"] if obstacle and not asked else []
-        return Epochs(pipeline.batches, own_pixels=bool(pipeline.steps), caveats=caveats)
+        others, which = left_to_pillow(cast(Mapping[str, Sequence[int]], feed.encodings), _READS, feed.wanted)
+        if feed.options["decoder"] == "pillow":
+            return Epochs(_Pipeline(feed, None, {}).batches)
+        if not feed.steps or len(others) > max(_MOST_COPIED * len(feed.ids), 1):
+            obstacle = f"{which} that DALI does not read as Pillow does" if feed.steps else "your transform"
+            caveat = f"runs Pillow inside its pipeline, because of {obstacle}"
+            return Epochs(_Pipeline(feed, None, {}).batches, caveats=[caveat])
+        caveats = [f"reads {which} from PNG copies made beforehand, since DALI does not read them as Pillow does"]
+        pipeline = _Pipeline(feed, feed.steps, _png_copies(feed, others))
+        return Epochs(pipeline.batches, own_pixels=True, caveats=caveats if others else [])
+
+
+def _png_copies(feed: Feed, ids: Collection[int]) -> dict[int, str]:
+    from benchlib.support import images
+
+    copies = {each: str(feed.cache / f"{feed.rank}-{each}.png") for each in ids}
+    for each, path in copies.items():
+        images.in_rgb(images.decode((feed.folder / file_name(each)).read_bytes())).save(path, icc_profile=None)
+    return copies
 
 
 class _Pipeline:
-    def __init__(self, feed: Feed, steps: Steps | None) -> None:
+    def __init__(self, feed: Feed, steps: Steps | None, copies: dict[int, str]) -> None:
         self.feed, self.steps, self.labels = feed, steps, read_labels(feed.folder / INDEX)
+        self._files = [copies.get(each) or f"{feed.location}/{file_name(each)}" for each in feed.ids]
         self._iterator = self._build(0)
 
     def batches(self, number: int) -> Iterator[Batch]:
@@ -59,8 +77,7 @@ class _Pipeline:
         pipeline = Pipeline(feed.batch_size, feed.workers, gpu, seed, prefetch_queue_depth=feed.options["prefetch"])
         with pipeline:
             data, ids = fn.readers.file(
-                file_root=feed.location,
-                files=list(map(file_name, feed.ids)),
+                files=self._files,
                 labels=list(feed.ids),
                 shard_id=feed.rank,
                 num_shards=feed.ranks,

@@ -26,6 +26,8 @@ class Converted:
     side: int | None = None
     # Each distinct file format and colour mode, such as "JPEG RGB", with the most pixels that such an image has.
     encodings: dict[str, int] = field(default_factory=dict)
+    # The ids of the images that not every decoder reads, by their encoding.
+    unusual: dict[str, list[int]] = field(default_factory=dict)
     # One more than the highest label, and the labels' names.
     classes: int = 0
     class_names: dict[str, str] = field(default_factory=dict)
@@ -35,6 +37,8 @@ class Converted:
     stream: bool = False
     # Whether the items of a user's Dataset hold PIL images.
     has_pil_images: bool = False
+    # The places of the masks in those items.
+    masks: list[str] = field(default_factory=list)
     # How long the format's writer took, and what it left.
     seconds: float | None = None
     disk_bytes: int | None = None

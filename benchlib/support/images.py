@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from benchlib.core.loading import Steps
+from benchlib.support import shades
 
 # Left, top, right and bottom.
 Window = tuple[float, float, float, float]
@@ -20,6 +21,14 @@ def decode(data: bytes) -> Image.Image:
     image = Image.open(io.BytesIO(data))
     image.load()
     return image
+
+
+def encoding(image: Image.Image) -> str:
+    """Such as "JPEG RGB": all that decides whether another decoder gives Pillow's pixels."""
+    name = f"{image.format} {image.mode}"
+    if name == "JPEG CMYK" and "adobe" not in image.info:
+        return f"{name} without Adobe's marker"
+    return f"animated {name}" if image.format == "WEBP" and getattr(image, "is_animated", False) else name
 
 
 def encode(pixels: NDArray[np.uint8], file_format: str, **options: int) -> bytes:
@@ -58,9 +67,9 @@ def to_array(image: Image.Image, size: int, kept: Window | None = None, flip: bo
 
 
 def in_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16"):  # Pillow would clip these to white
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return image if image.mode == "RGB" else image.convert("RGB")
+    if image.mode == "RGB":
+        return image
+    return (shades.in_eight_bits(image) if shades.is_deep(image) else image).convert("RGB")
 
 
 def normalised(pixels: NDArray[np.uint8]) -> NDArray[np.float32]:

@@ -10,18 +10,27 @@ from benchlib.support.files import OUTPUT_MARKER
 
 def walk(folder: Path) -> Iterator[Path]:
     """The files under a folder, in a fixed order, without hidden ones, caches and benchlib's own output."""
-    yield from _walk(folder, {folder.resolve()})
+    return (Path(entry.path) for entry in entries(folder) if is_file(entry))
 
 
-def _walk(folder: Path, ancestors: set[Path]) -> Iterator[Path]:
+def entries(folder: Path) -> Iterator[os.DirEntry[str]]:
+    """As `walk`, and also what is neither file nor folder, such as a link that leads nowhere."""
+    yield from _entries(folder, {folder.resolve()})
+
+
+def is_file(entry: os.DirEntry[str]) -> bool:
+    # An entry's own test raises for a link that leads in a circle.
+    return os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
+
+
+def _entries(folder: Path, ancestors: set[Path]) -> Iterator[os.DirEntry[str]]:
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        path = Path(entry.path)
         if entry.name.startswith("."):
             continue
-        if entry.is_file():
-            yield path
-        elif entry.is_dir() and not _is_generated(path) and path.resolve() not in ancestors:
-            yield from _walk(path, ancestors | {path.resolve()})
+        if is_file(entry) or not os.path.isdir(entry):
+            yield entry
+        elif not _is_generated(path := Path(entry.path)) and path.resolve() not in ancestors:
+            yield from _entries(path, ancestors | {path.resolve()})
 
 
 def _is_generated(folder: Path) -> bool:

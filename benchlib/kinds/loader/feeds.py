@@ -30,7 +30,7 @@ def make_feed(task: Task, data: Converted, group: Group) -> Feed:
         cache=group.new_folder(),
         prepare=transform if data.content == "images" else preparation.Objects(transform),
         steps=steps_of(task, data) if standard else None,
-        encodings=data.encodings,
+        encodings=data.unusual,
         stored=data.samples,
         ids=wanted_ids(data, settings["filter"]),
         most_boxes=data.most_boxes,
@@ -56,22 +56,31 @@ def make_transform(task: Task, data: Converted) -> "Standard | Own":
 
     steps = steps_of(task, data)
     if not (reference := registry.plugin_reference("transforms", task.settings["transform"])):
-        return preparation.Standard(steps, data.most_boxes)
-    own = preparation.Own(reference, task.settings, task.folder, steps.size, data.most_boxes)
+        return preparation.Standard(steps, data.most_boxes, data.masks)
+    own = preparation.Own(reference, task.settings, task.folder, steps.size, data.most_boxes, data.masks)
     if not callable(own.function):  # this also imports it, before any clock starts
         raise Unsupported(f"{reference} gave {type(own.function).__name__}, not a function of an image")
+    if data.masks and not own.takes_masks:
+        raise Unsupported(
+            f"{reference} takes one image, so the mask in item{data.masks[0]} cannot follow it; "
+            "take (image, mask) and return both, or use torchvision.transforms.v2"
+        )
     return own
 
 
-def use_decoder(feed: Feed, name: str) -> None:
+def use_decoder(feed: Feed, name: str, data: Converted) -> list[str]:
+    """Gives a caveat if Pillow has to stand in for some images."""
     from benchlib.kinds.loader.preparation import OnTensors
 
     if not feed.steps:
         raise Unsupported(f"`decoder: {name}` needs encoded images and the standard transform; use pillow")
-    if unusual := decoders.unusual(feed.encodings):
-        raise Unsupported(f"`decoder: {name}` does not read {unusual} images as Pillow does; use pillow")
-    importlib.import_module(decoders.DECODERS[name].module)
-    feed.prepare = OnTensors(feed.steps, feed.most_boxes, decoders.DECODERS[name].decode)
+    decoder = decoders.DECODERS[name]
+    others, which = decoders.left_to_pillow(data.unusual, decoder.reads, feed.wanted)
+    if len(others) == len(feed.ids):
+        raise Unsupported(f"`decoder: {name}` does not read {which} as Pillow does; use pillow")
+    importlib.import_module(decoder.module)
+    feed.prepare = OnTensors(feed.steps, feed.most_boxes, decoder=decoder.decode, left_to_pillow=others)
+    return [f"leaves {which} to Pillow, since {name} does not read them as Pillow does"] if others else []
 
 
 def in_place(task: Task) -> Any:

@@ -73,8 +73,8 @@ class Opener:
             if not streams:
                 feed.in_place = Numbered(feed.in_place, feeds.make_transform(self.task, self.data))
         feed.workers = feed.workers or int(loader.threaded)
-        if (decoder := feed.options.get("decoder")) in DECODERS:
-            feeds.use_decoder(feed, decoder)
+        decoder = feed.options.get("decoder")
+        caveats = feeds.use_decoder(feed, decoder, self.data) if decoder in DECODERS else []
 
         registry.import_libraries(loader)
         started = time.perf_counter()
@@ -92,7 +92,7 @@ class Opener:
             streams=streams,
             own_pixels=epochs.own_pixels or decoder in DECODERS,
             startup_seconds=time.perf_counter() - started,
-            caveats=epochs.caveats,
+            caveats=caveats + epochs.caveats,
             warnings=epochs.warnings,
             close=epochs.close,
         )

@@ -6,18 +6,17 @@ Each preparer is a plain object, so that a library can send it to the workers th
 import pickle
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
-from benchlib.core.contracts import Batch
+from benchlib.core.contracts import Batch, Invalid
 from benchlib.core.loading import Items, Sample, Steps
 from benchlib.core.settings import Settings, options_of
-from benchlib.support import boxes, images, plugins
+from benchlib.support import boxes, images, items, plugins
 
 
 @dataclass
@@ -26,6 +25,7 @@ class Standard:
 
     steps: Steps
     most_boxes: int = 0
+    masks: list[str] = field(default_factory=list)
 
     def __call__(self, sample: Sample) -> Batch:
         image = self.decode(sample.data)
@@ -35,8 +35,14 @@ class Standard:
             target = boxes.padded(boxes.moved(boxes.unpack(target), kept, self.steps.size, flip), self.most_boxes)
         return Batch(sample.id, self._inputs(image, kept, flip), target)
 
-    def on_image(self, image: Image.Image) -> Any:
-        return self._inputs(image, *self._draw(image))
+    def on_parts(self, pictures: dict[str, Image.Image], masks: dict[str, Any]) -> dict[str, Any]:
+        """The masks, and the pictures of the first one's size, get the first one's window and flip."""
+        first = next(iter(pictures.values()))
+        kept, flip = drawn = self._draw(first)
+        return {
+            place: self._inputs(picture, *(drawn if picture.size == first.size else self._draw(picture)))
+            for place, picture in pictures.items()
+        } | {place: items.moved_mask(mask, first.size, kept, self.steps.size, flip) for place, mask in masks.items()}
 
     def decode(self, data: bytes) -> Any:
         return images.decode(data)
@@ -60,6 +66,12 @@ class OnTensors(Standard):
     """The standard transform after another decoder, which gives RGB tensors with channels first."""
 
     decoder: Callable[[bytes], Any] | None = None
+    left_to_pillow: frozenset[int] = frozenset()
+
+    def __call__(self, sample: Sample) -> Batch:
+        if sample.id in self.left_to_pillow:
+            return Standard(self.steps, self.most_boxes)(sample)
+        return super().__call__(sample)
 
     def decode(self, data: bytes) -> Any:
         assert self.decoder
@@ -88,11 +100,26 @@ class Own:
     folder: Path
     size: int
     most_boxes: int = 0
+    masks: list[str] = field(default_factory=list)
 
     @cached_property
     def function(self) -> Any:
         options = options_of(self.settings, "transform")
         return plugins.made(self.reference, options, self.settings, self.folder, image_size=self.size)
+
+    @property
+    def _is_torchvision_v2(self) -> bool:
+        return any(base.__module__.startswith("torchvision.transforms.v2") for base in type(self.function).__mro__)
+
+    @property
+    def takes_masks(self) -> bool:
+        """A second parameter that has a default may be meant for something else."""
+        parameters = list(plugins.parameters(getattr(self.function, "forward", self.function)).values())
+        return self._is_torchvision_v2 or any(
+            each.kind not in (each.KEYWORD_ONLY, each.VAR_KEYWORD)
+            and (each.default is each.empty or items.MASK_NAME.search(each.name))
+            for each in parameters[1:2]
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         # It may hold a lambda, so a spawned worker makes it again.
@@ -103,10 +130,25 @@ class Own:
         if not isinstance(sample.label, bytes):
             return Batch(sample.id, self.on_image(image), sample.label)
         inputs, rows = self.function(images.in_rgb(image), boxes.unpack(sample.label))
-        return Batch(sample.id, _without_pil(inputs), boxes.padded(rows, self.most_boxes))
+        return Batch(sample.id, items.without_pil(inputs), boxes.padded(rows, self.most_boxes))
 
     def on_image(self, image: Image.Image) -> Any:
-        return _without_pil(self.function(images.in_rgb(image)))
+        return items.without_pil(self.function(images.in_rgb(image)))
+
+    def on_parts(self, pictures: dict[str, Image.Image], masks: dict[str, Any]) -> dict[str, Any]:
+        """The masks go through the function in one call with the first picture."""
+        if not masks:
+            return {place: self.on_image(picture) for place, picture in pictures.items()}
+        first, *others = pictures
+        if self._is_torchvision_v2:
+            from torchvision.tv_tensors import Mask
+
+            masks = {place: Mask(items.without_pil(mask)) for place, mask in masks.items()}
+        results = self.function(images.in_rgb(pictures[first]), *masks.values())
+        if not isinstance(results, tuple | list) or len(results) != 1 + len(masks):
+            raise Invalid(f"{self.reference} was given an image and its masks; return them all, in that order")
+        together = dict(zip([first, *masks], map(items.without_pil, results), strict=True))
+        return together | {place: self.on_image(pictures[place]) for place in others}
 
 
 @dataclass
@@ -135,22 +177,14 @@ class Numbered:
     def __getitems__(self, indices: list[int]) -> list[Batch]:
         # DataLoader prefers this method; a Dataset that fetches whole batches must keep that advantage.
         fetch = getattr(self.items, "__getitems__", None)
-        items = fetch(indices) if fetch else [self.items[index] for index in indices]
-        return [Batch(i, _transformed(item, self.transform), 0) for i, item in zip(indices, items, strict=True)]
-
-
-def _without_pil(inputs: Any) -> Any:
-    if isinstance(inputs, Image.Image):  # it cannot be batched
-        return np.atleast_3d(np.asarray(inputs)).transpose(2, 0, 1).copy()
-    return inputs
+        fetched = fetch(indices) if fetch else [self.items[index] for index in indices]
+        return [Batch(i, _transformed(item, self.transform), 0) for i, item in zip(indices, fetched, strict=True)]
 
 
 def _transformed(item: Any, transform: Standard | Own) -> Any:
-    """The item with its PIL images transformed."""
-    if isinstance(item, Image.Image):
-        return transform.on_image(item)
-    if type(item) is dict:
-        return {key: _transformed(value, transform) for key, value in item.items()}
-    if type(item) is tuple:
-        return tuple(_transformed(value, transform) for value in item)
-    return item
+    """The item with its PIL images transformed, and its masks moved with them."""
+    parts = items.parts_of(item)
+    if not (pictures := items.pictures_in(parts, transform.masks)):
+        return item
+    masks = {place: parts[place] for place in transform.masks if parts.get(place) is not None}
+    return items.with_parts(item, transform.on_parts(pictures, masks))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchlib.core.tasks import Task
-from benchlib.support import images, origin
+from benchlib.support import images, origin, shades
 from benchlib.support.parallel import in_parallel
 
 _PART, _PART_BYTES = 64, 1 << 21
@@ -22,6 +22,8 @@ class Examined(NamedTuple):
     encoding: str
     width: int
     height: int
+    # For an image of more than 8 bits.
+    deep: shades.Shades | None
 
 
 def examine(dataset: Any, indices: list[int], task: Task) -> Iterator[Examined | None]:
@@ -52,4 +54,5 @@ def _examined(content: bytes | Path, label: Any) -> Examined | None:
     except Exception:  # Pillow's decoders raise many kinds
         return None
     label, digest = label if isinstance(label, bytes) else int(label), hashlib.sha256(encoded).hexdigest()[:16]
-    return Examined(content, label, len(encoded), digest, f"{image.format} {image.mode}", *image.size)
+    deep = shades.shades_of(image) if shades.is_deep(image) else None
+    return Examined(content, label, len(encoded), digest, images.encoding(image), *image.size, deep)

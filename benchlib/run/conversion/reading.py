@@ -3,23 +3,22 @@
 import pickle
 import random
 from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import pairwise
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import Outcome, Task
 from benchlib.run.conversion import spool
 from benchlib.run.conversion.examining import Examined, examine
-from benchlib.support import boxes, origin, registry
+from benchlib.support import boxes, decoders, items, origin, shades
 from benchlib.support.converted import LEADING_PROBES, Converted
 
 _SCATTERED_PROBES = 32
 _UNREADABLE = -1
+_DEEP_ITEMS_REVIEWED = 256
 
 
 def read(task: Task) -> Outcome:
@@ -40,9 +39,7 @@ def read(task: Task) -> Outcome:
         ):
             _spool_images(dataset, indices, facts, task)
         else:
-            pictures = _pil_images(first)
-            facts.samples, facts.has_pil_images = len(indices), bool(pictures)
-            facts.side = next((each.width for each in pictures if each.width == each.height), None)
+            _note_items(dataset, indices, first, facts)
             if task.format:
                 _spool_objects(dataset, indices, facts)
     if origin.stand_in(task):
@@ -56,9 +53,19 @@ def _is_encoded_image(item: Any) -> bool:
     return is_pair and isinstance(item[0], bytes) and isinstance(item[1], Integral)
 
 
-def _pil_images(item: Any) -> list[Image.Image]:
-    parts = item.values() if isinstance(item, Mapping) else item if isinstance(item, tuple) else ()
-    return [item] if isinstance(item, Image.Image) else [image for part in parts for image in _pil_images(part)]
+def _note_items(dataset: Any, indices: list[int], first: Any, facts: Converted) -> None:
+    """The first item stands for all, since a Dataset that is read in place may be slow."""
+    facts.masks, warnings = items.find_masks(first)
+    pictures = items.pictures_in(items.parts_of(first), facts.masks).values()
+    facts.samples, facts.has_pil_images = len(indices), bool(pictures)
+    facts.side = next((each.width for each in pictures if each.width == each.height), None)
+    deep = {
+        f"item {index}{place}": shades.shades_of(picture)
+        for index in (indices[:_DEEP_ITEMS_REVIEWED] if any(map(shades.is_deep, pictures)) else [])
+        for place, picture in items.pictures_in(items.parts_of(dataset[index]), facts.masks).items()
+        if shades.is_deep(picture)
+    }
+    facts.warnings += warnings + shades.review(deep)
 
 
 def _spool_objects(dataset: Any, indices: Iterable[int], facts: Converted) -> None:
@@ -74,6 +81,7 @@ def _spool_images(dataset: Any, indices: list[int], facts: Converted, task: Task
     """Keep the readable images, numbered from 0 in the order of `indices`."""
     facts.content = "images"
     places = array("q", [_UNREADABLE]) * len(indices)
+    unusual, deep = dict[int, str](), dict[str, shades.Shades]()
     with (facts.folder / "samples").open("wb") as stream, facts.digests_file.open("w") as digests:
         # In the source's order, which lets a dataset stream through its archives.
         positions = sorted(range(len(indices)), key=indices.__getitem__)
@@ -82,8 +90,16 @@ def _spool_images(dataset: Any, indices: list[int], facts: Converted, task: Task
                 _note(facts, found)
                 print(found.digest, file=digests)
                 places[position] = spool.append(stream, found.content, found.label)
+                if found.encoding not in decoders.PLAIN:
+                    unusual[position] = found.encoding
+                if found.deep:
+                    deep[_name(dataset, indices[position], task)] = found.deep
     lost = sorted(index for index, place in zip(indices, places, strict=True) if place == _UNREADABLE)
-    _name_unreadable(dataset, lost, facts, task.settings["dataset"])
+    _name_unreadable([_name(dataset, index, task) for index in lost], facts)
+    facts.warnings += shades.review(deep)
+    for sample_id, position in enumerate(each for each, place in enumerate(places) if place != _UNREADABLE):
+        if position in unusual:
+            facts.unusual.setdefault(unusual[position], []).append(sample_id)
     spool.save_order(facts.folder, (place for place in places if place != _UNREADABLE))
     _note_classes(dataset, facts, task)
     _save_truth(facts)
@@ -104,9 +120,12 @@ def _note(facts: Converted, image: Examined) -> None:
         facts.classes = max(facts.classes, label + 1)
 
 
-def _name_unreadable(dataset: Any, lost: list[int], facts: Converted, name: str) -> None:
-    builtin = name in registry.builtin("datasets")
-    names = [registry.dataset(name).describe(dataset, index) if builtin else f"item {index}" for index in lost]
+def _name(dataset: Any, index: int, task: Task) -> str:
+    builtin = origin.builtin_dataset(task.settings)
+    return builtin.describe(dataset, index) if builtin else f"item {index}"
+
+
+def _name_unreadable(names: list[str], facts: Converted) -> None:
     print(*(f"cannot be decoded: {each}\n" for each in names), sep="", end="")
     named = ", ".join(names[:5]) + (", and more that the conversion's log names" if len(names) > 5 else "")
     if not facts.samples:
