@@ -71,7 +71,9 @@ def test_each_planted_bottleneck_is_diagnosed(project):
             for column in [f"{part}_seconds" if part == "compute" else f"{part}_stall_seconds"]
         }
         assert sum(parts.values()) == pytest.approx(float(trial["first_epoch_seconds"]))
-        assert max(parts, key=parts.get) == cause and parts[cause] > 0.9
+        assert max(parts, key=parts.get) == cause and parts[cause] == pytest.approx(
+            64 * (0.05 if cause == "compute" else 0.02), rel=0.25
+        )
         assert float(trial["accelerator_utilisation"]) == pytest.approx(parts["compute"] / sum(parts.values()))
         assert output.partition(f"\n{name}\n")[2].partition("The bottleneck is ")[2].startswith(cause)
     unmeasured = project.headline("fetch_stall_seconds", "metric", "compute")["fetch_stall_seconds"]
@@ -115,7 +117,7 @@ def test_ranks_train_one_model_on_unequal_shares(project):
     project.run(status=1)
     shared, real, frozen = project.table("trials")
     assert [(row["status"], row["samples"]) for row in (shared, real)] == [("ok", "50")] * 2
-    assert float(real["compute_seconds"]) > 0
+    assert 0.5 < float(real["accelerator_utilisation"]) <= 1
     assert (frozen["status"], frozen["reason"]) == ("invalid", "the model's weights did not change")
 
 
@@ -267,7 +269,7 @@ def test_other_decoders_and_transforms_are_checked_as_far_as_they_can_be(project
     )
     project.run(status=1)
     decoder, augmented, lazy = project.table("trials")
-    assert 0 < float(decoder["pixel_difference"]) < 5 and augmented["status"] == "ok"
+    assert 0 < float(decoder["pixel_difference"]) < 1.5 and augmented["status"] == "ok"
     assert "pixels: your transform has random steps" in project.report.read_text()
     assert lazy["status"] == "invalid" and lazy["reason"].startswith("no random steps")
 
@@ -342,7 +344,7 @@ def test_waits_cpu_and_memory_cover_the_whole_tree_once(project):
     project.write("spec.yaml", "kind: loader\nloader: tree.py:make\nmatrix: {loader.megabytes: [0, 300]}\nrepeats: 1")
     project.run()
     small, large = project.table("trials")
-    assert 0.58 < float(small["cpu_seconds"]) < 0.9
+    assert 0.58 < float(small["cpu_seconds"]) < 0.8
     assert float(large["peak_memory_bytes"]) - float(small["peak_memory_bytes"]) == pytest.approx(300 << 20, rel=0.1)
-    assert float(small["batch_wait_p50_ms"]) < 100 and float(small["batch_wait_p95_ms"]) >= 200
+    assert float(small["batch_wait_p50_ms"]) < 2 and 200 <= float(small["batch_wait_p95_ms"]) < 230
     assert float(small["first_batch_seconds"]) >= 0.8 and small["later_epoch_seconds"] == ""

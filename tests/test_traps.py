@@ -112,9 +112,10 @@ def test_mapped_or_cached_data_is_read_again_in_each_cold_epoch(project, loader)
         project.run("spec.yaml", "--set", f"data_dir={disk}")
         assert [record["warnings"] for record in project.records().values()] == [[]]
     (trial,), options = project.table("trials"), {"size": 224, "samples": 300, "classes": 10}
-    assert float(trial["storage_read_bytes"]) > 0.9 * 3 * sum(
-        map(len, (Random().open(options, None)[n][0] for n in range(300)))
-    )
+    stored = sum(len(Random().open(options, None)[n][0]) for n in range(300))
+    share = float(trial["storage_read_bytes"]) / (3 * stored)
+    # A file takes whole pages. The other libraries also read padding, or copies of their own.
+    assert share > 0.9 and (share < 1.5 or loader != "pytorch")
 
 
 @pytest.mark.slow
