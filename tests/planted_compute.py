@@ -1,19 +1,32 @@
 """Models and operators whose time, memory or fault is known, for specs to name."""
 
+import itertools
+import os
 import time
+from pathlib import Path
 
 import torch
+
+
+def _account(name, started):
+    """Its own account of its time, which holds however busy the machine is."""
+    with Path(os.environ["ACCOUNTS"], name).open("a") as file:
+        print(time.perf_counter() - started, file=file)
 
 
 class _Pause(torch.autograd.Function):
     @staticmethod
     def forward(context, values):
+        started = time.perf_counter()
         time.sleep(0.1)
+        _account("forward", started)
         return values.clone()
 
     @staticmethod
     def backward(context, gradient):
+        started = time.perf_counter()
         time.sleep(0.2)
+        _account("backward", started)
         return gradient
 
 
@@ -65,11 +78,70 @@ def remembering(first, second):
 
 
 def slow_double(values):
-    deadline = time.perf_counter() + 0.05
-    while time.perf_counter() < deadline:
+    started = time.perf_counter()
+    while time.perf_counter() < started + 0.05:
         pass
+    _account("slow_double", started)
     return values + values
 
 
 def double(values):
     return 2 * values
+
+
+_calls = itertools.count(1)
+
+
+def slow_start(first, second):
+    started = time.perf_counter()
+    time.sleep(0.3 if next(_calls) <= 5 else 0.003)
+    _account("slow_start", started)
+    return first @ second
+
+
+def rounding_for_a_moment(first, second):
+    torch.set_float32_matmul_precision("high")
+    torch.set_float32_matmul_precision("highest")
+    return first @ second
+
+
+class Overriding(torch.nn.Linear):
+    """One setting in its constructor, one in each step, and one only while a step runs."""
+
+    def __init__(self):
+        super().__init__(4, 2)
+        torch.use_deterministic_algorithms(True)
+
+    def forward(self, inputs):
+        torch.set_float32_matmul_precision("high")
+        torch.set_num_threads(2)
+        outputs = super().forward(inputs)
+        torch.set_num_threads(1)
+        return outputs
+
+
+class Witness(torch.nn.Linear):
+    """Writes down the weights that each step meets."""
+
+    def __init__(self):
+        super().__init__(4, 2)
+
+    def forward(self, inputs):
+        with Path(os.environ["ACCOUNTS"], "weights").open("a") as file:
+            print(self.weight.tolist(), file=file)
+        return super().forward(inputs)
+
+
+class LearnsOnce(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(4, 2)
+
+    def forward(self, inputs):
+        outputs = super().forward(inputs)
+        return outputs if next(_calls) == 1 else outputs.detach().requires_grad_()
+
+
+class NanGradient(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(4, 2)
+        self.bias.register_hook(lambda gradient: gradient * (torch.nan if next(_calls) > 1 else 1))

@@ -14,6 +14,7 @@ SPEC = """
     batch_size: 8
     threads: 1
     min_seconds: 0.1
+    learning_rate: 1000  # were the weights to move, they would overflow within a few steps
     profile: true
     matrix:
       model: [alexnet-r]

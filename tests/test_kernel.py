@@ -1,9 +1,17 @@
 """`kind: kernel` on operators whose time, work or fault is known."""
 
+import os
 import shutil
+import time
+import timeit
+from functools import partial
 
 import pytest
+import torch
+from compute_trial import accounted, measure
 from project import CHECKOUT, browse
+
+from benchlib.kinds._compute import peak
 
 SPEC = """
     kind: kernel
@@ -27,7 +35,7 @@ SPEC = """
 def ran(shared_project):
     shutil.copy(CHECKOUT / "tests/planted_compute.py", shared_project.folder / "planted.py")
     shared_project.write("spec.yaml", SPEC)
-    shared_project.run(status=1)
+    shared_project.run(status=1, env=os.environ | {"ACCOUNTS": str(shared_project.folder)})
     return shared_project
 
 
@@ -51,8 +59,34 @@ def test_each_kernel_is_checked_and_has_its_operations(rows):
     assert differences[0] < 1e-5 < min(differences[1:])  # so the half precisions were really used
 
 
-def test_a_known_time_is_found(rows):
-    assert 0.05 <= float(rows["planted.py:slow_double"]["seconds_per_call"]) < 0.1
+def test_a_known_time_is_found(ran, rows):
+    row = rows["planted.py:slow_double"]
+    found = float(row["seconds_per_call"])
+    assert any(0.05 <= own <= found < 1.15 * own for own in accounted(ran.folder / "slow_double", int(row["calls"])))
+
+
+def test_five_slow_first_calls_are_not_in_the_time(tmp_path, monkeypatch):
+    monkeypatch.setenv("ACCOUNTS", str(tmp_path))
+    shape = {f"kernel__{side}": 64 for side in "mnk"}
+    outcome = measure("kernel", kernel="gemm", **shape, operator="planted_compute.py:slow_start")
+    assert (outcome.status, outcome.caveats) == ("ok", []) and outcome.metrics["warmup_seconds"] > 4 * 0.3
+    last = accounted(tmp_path / "slow_start", outcome.metrics["calls"])[-1]
+    assert outcome.metrics["seconds_per_call"] == pytest.approx(last, rel=0.25)
+
+
+def test_the_peaks_are_those_that_plain_calls_reach(monkeypatch, request):
+    """On this thread's own clock, which stands still while other processes have its core."""
+    monkeypatch.setattr(peak, "synchronised_clock", time.thread_time)
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
+    square, streamed = torch.rand(768, 768), torch.ones(2, 64 << 20)
+    product, addition = (
+        min(timeit.repeat(call, timer=time.thread_time, number=1, repeat=5))
+        for call in (lambda: square @ square, lambda: streamed[0].add_(streamed[1]))
+    )
+    assert peak.peak_gb_per_s("cpu") == pytest.approx(1.5 * streamed.nbytes / addition / 1e9, rel=0.3)
+    # On some processors the convolution's library does up to twice as well as the product's.
+    assert 0.7 < peak.peak_tflops("float32", "cpu") / (2 * 768**3 / product / 1e12) < 2.5
 
 
 def test_wrong_kernels_are_invalid(ran):
@@ -68,7 +102,8 @@ def test_the_roofline(ran, rows):
     moved = 4 * (4 * 2 * 15 + 3 * 4 * 25 + 3 * 2 * 9 * 12)
     assert float(rows["convolution"]["flops"]) / float(rows["convolution"]["flops_per_byte"]) == pytest.approx(moved)
     assert gemm["utilisation"] == pytest.approx(gemm["tflops"] / gemm["peak_tflops"])
-    assert 0.002 < gemm["peak_tflops"] < 0.5 and 0.5 < float(rows["gemm"]["peak_gb_per_s"]) < 200  # of one core
+    ceiling = min(gemm["peak_tflops"], gemm["flops_per_byte"] * float(rows["gemm"]["peak_gb_per_s"]) / 1000)
+    assert float(rows["gemm"]["roofline_share"]) == pytest.approx(gemm["tflops"] / ceiling)
     assert rows["all-reduce"]["roofline_share"] == "" and rows["all-reduce"]["bus_gb_per_s"]
     with browse(ran.report) as page:
         assert page.inner_text("body").count("FLOP for each byte") == 3  # one for each precision

@@ -4,11 +4,13 @@ import json
 import shutil
 
 import pytest
+from compute_trial import accounted, measure
 from project import CHECKOUT, browse
 
 
 @pytest.fixture
-def planted(project):
+def planted(project, monkeypatch):
+    monkeypatch.setenv("ACCOUNTS", str(project.folder))
     shutil.copy(CHECKOUT / "tests/planted_compute.py", project.folder / "planted.py")
     return project
 
@@ -21,8 +23,15 @@ def test_time_and_memory_are_split_as_planted(planted):
     planted.run()
     (record,) = planted.records().values()
     metrics, weights = record["metrics"], 4 * (101 * 1000 + 1001 * 10)
-    assert 0.1 <= metrics["forward_seconds"] < 0.2 <= metrics["backward_seconds"] < 0.3
-    assert 0 < metrics["update_seconds"] < 0.1 and metrics["first_step_seconds"] > 1.3
+    for phase in ("forward", "backward"):
+        # The shares come from the last third of the steps, which a busy machine may treat otherwise.
+        own = accounted(planted.folder / phase, 1)
+        assert 0.9 * min(own) < metrics[f"{phase}_seconds"] < 1.25 * max(own)
+    steps = zip(
+        *(accounted(planted.folder / phase, metrics["steps"]) for phase in ("forward", "backward")), strict=False
+    )
+    assert metrics["seconds_per_batch"] in [pytest.approx(sum(own), rel=0.1) for own in steps]
+    assert 0 < metrics["update_seconds"] < 0.03 and metrics["first_step_seconds"] > 1.3
     parts = sum(metrics[f"{phase}_seconds"] for phase in ("forward", "backward", "update"))
     assert parts == pytest.approx(metrics["seconds_per_batch"]) == pytest.approx(64 / metrics["samples_per_s"])
     assert (metrics["macs"], metrics["weights_bytes"], metrics["gradient_bytes"]) == (110_000, weights, weights)
@@ -30,6 +39,25 @@ def test_time_and_memory_are_split_as_planted(planted):
     assert metrics["activation_bytes"] == 64 * (1000 + 10) * 4 + 4  # the tanh, and the loss's two
     assert metrics["tflops"] * 1e12 == pytest.approx(2 * (3 * 110_000 - 100_000) * metrics["samples_per_s"])
     assert record["unmeasured"]["compile_seconds"] == "nothing is compiled"
+
+
+def test_a_model_that_training_would_overflow_stays_finite():
+    outcome = measure("step", model="alexnet-s", image_size=99, batch_size=2, steps=20, min_seconds=0)
+    assert (outcome.status, outcome.checks) == ("ok", ["loss", "weights"])
+
+
+def test_every_step_meets_the_first_weights(tmp_path, monkeypatch):
+    monkeypatch.setenv("ACCOUNTS", str(tmp_path))
+    settings = {"input_shape": [4], "optimizer": "adamw", "steps": 500, "min_seconds": 0}
+    assert measure("step", model="planted_compute.py:Witness", **settings).checks == ["loss", "weights"]
+    met = (tmp_path / "weights").read_text().splitlines()
+    assert len(met) > 500 and len(set(met)) == 1
+
+
+@pytest.mark.parametrize(("model", "complaint"), [("LearnsOnce", "did not change"), ("NanGradient", "to nan")])
+def test_a_fault_after_the_first_step_is_invalid(model, complaint):
+    outcome = measure("step", model=f"planted_compute.py:{model}", input_shape=[4], min_seconds=0)
+    assert outcome.status == "invalid" and complaint in outcome.reason
 
 
 def test_a_sweep_past_the_memory_limit_records_oom_and_goes_on(planted):

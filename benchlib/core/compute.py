@@ -84,6 +84,14 @@ class Trainer(ABC):
         """As NumPy arrays, in torch's order and layout."""
 
     @abstractmethod
+    def set_weights(self, arrays: Iterator[Any]) -> None:
+        """As `weights` gives them."""
+
+    @abstractmethod
+    def set_learning_rate(self, rate: float) -> None:
+        """The step stays the same program, and at 0 it still does all of its arithmetic."""
+
+    @abstractmethod
     def phases(self, batch: Any, steps: int) -> Sequence[float]:
         """How long each of PHASES takes, over about so many steps."""
 

@@ -72,9 +72,9 @@ class JaxTrainer(Trainer):
         except (RuntimeError, AssertionError, IndexError):
             raise Unsupported(f"this JAX sees no {device}; name a `python` that has jax[cuda]") from None
         self._job, self._port = job, JaxPort(job)
-        self._weights = {
-            name: jnp.array(each, device=self._device) for name, each in self._port.own_layout(job.weights())
-        }
+        self._weights: dict[str, Any] = {}
+        self.set_weights(job.weights())
+        self.set_learning_rate(job.settings["learning_rate"])
         trained = self._weights.items() if job.trains else ()
         self._velocities = {
             name: jax.device_put(np.zeros(each.shape, "float32"), self._device) for name, each in trained
@@ -90,7 +90,7 @@ class JaxTrainer(Trainer):
     def _backward(self, backward: Any) -> Any:
         return backward(jnp.float32(self._job.loss_scale))[0]
 
-    def _update(self, weights: Any, velocities: Any, gradients: Any) -> tuple[Any, Any]:
+    def _update(self, weights: Any, velocities: Any, rate: Any, gradients: Any) -> tuple[Any, Any]:
         settings, moved, faster = self._job.settings, {}, {}
         momentum = settings["optimizer.momentum"]
         with jax.named_scope("update"):
@@ -98,19 +98,19 @@ class JaxTrainer(Trainer):
                 gradient = gradients[name] / self._job.loss_scale
                 faster[name] = momentum * velocities[name] + gradient
                 direction = gradient + momentum * faster[name] if settings["optimizer.nesterov"] else faster[name]
-                moved[name] = weight - settings["learning_rate"] * direction
+                moved[name] = weight - rate * direction
         return moved, faster
 
-    def _train(self, weights: Any, velocities: Any, batch: Any) -> tuple[Any, ...]:
+    def _train(self, weights: Any, velocities: Any, rate: Any, batch: Any) -> tuple[Any, ...]:
         loss, backward, outputs = self._forward(weights, batch)
-        return *self._update(weights, velocities, self._backward(backward)), (loss, outputs)
+        return *self._update(weights, velocities, rate, self._backward(backward)), (loss, outputs)
 
     def place(self, batch: Sequence[Any]) -> Any:
         return jax.block_until_ready(jax.device_put(list(map(channels_last, batch)), self._device))
 
     def step(self, batch: Any) -> None:
         if self._job.trains:
-            self._weights, self._velocities, self._last = self._step(self._weights, self._velocities, batch)
+            self._weights, self._velocities, self._last = self._step(self._weights, self._velocities, self._rate, batch)
             return
         self._last = self._step(self._weights, *batch)
         if self._device.platform == "cpu":  # with no stream to order them, the last could end before the others
@@ -124,6 +124,14 @@ class JaxTrainer(Trainer):
 
     def weights(self) -> Iterator[Any]:
         return self._port.torch_layout(self._weights)
+
+    def set_weights(self, arrays: Iterator[Any]) -> None:
+        for name, array in self._port.own_layout(arrays):
+            self._weights[name] = jnp.array(array, device=self._device)
+
+    def set_learning_rate(self, rate: float) -> None:
+        # An argument of the step, since the compiler would drop a product with a constant 0.
+        self._rate = jax.device_put(np.float32(rate), self._device)
 
     def _saved(self, weights: Any, batch: Any) -> list[Any]:
         """What the backward pass needs, with None for each weight, which it would be a waste to hand back."""
@@ -146,7 +154,9 @@ class JaxTrainer(Trainer):
             marks.append(time.perf_counter())
             gradients = jax.block_until_ready(backward(self._weights, saved))
             marks.append(time.perf_counter())
-            self._weights, self._velocities = jax.block_until_ready(update(self._weights, self._velocities, gradients))
+            self._weights, self._velocities = jax.block_until_ready(
+                update(self._weights, self._velocities, self._rate, gradients)
+            )
             return np.diff([*marks, time.perf_counter()])
 
         lap()
@@ -171,7 +181,7 @@ class JaxTrainer(Trainer):
             for _ in range(steps):
                 self.step(batch)
             self.wait()
-        arguments = (self._velocities, batch) if self._job.trains else batch
+        arguments = (self._velocities, self._rate, batch) if self._job.trains else batch
         return read_profile(
             Path(folder), self._step.lower(self._weights, *arguments).compile().as_text(), self._job, steps
         )

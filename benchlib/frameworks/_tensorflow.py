@@ -89,6 +89,7 @@ class TensorFlowTrainer(Trainer):
         self._weights = {name: tf.Variable(array) for name, array in self._port.own_layout(job.weights())}
         trained = self._weights.items() if job.trains else ()
         self._velocities = {name: tf.Variable(tf.zeros(each.shape)) for name, each in trained}
+        self._rate = tf.Variable(float(job.settings["learning_rate"]))
         self._step = tf.function(self._train if job.trains else self._forward, autograph=False)
         self._last: Any = None
 
@@ -101,12 +102,13 @@ class TensorFlowTrainer(Trainer):
     def _update(self, gradients: Any) -> None:
         settings, scale = self._job.settings, self._job.loss_scale
         with tf.name_scope("update"):
+            rate = self._rate.read_value()
             for name, gradient in gradients.items():
                 dense = tf.convert_to_tensor(gradient)  # an embedding's is sparse, and momentum moves every row
                 tf.raw_ops.ResourceApplyMomentum(
                     var=self._weights[name].handle,
                     accum=self._velocities[name].handle,
-                    lr=float(settings["learning_rate"]),
+                    lr=rate,
                     grad=dense if scale == 1 else dense / scale,
                     momentum=float(settings["optimizer.momentum"]),
                     use_nesterov=settings["optimizer.nesterov"],
@@ -133,6 +135,13 @@ class TensorFlowTrainer(Trainer):
 
     def weights(self) -> Iterator[Any]:
         return self._port.torch_layout(self._weights)
+
+    def set_weights(self, arrays: Iterator[Any]) -> None:
+        for name, array in self._port.own_layout(arrays):
+            self._weights[name].assign(array)
+
+    def set_learning_rate(self, rate: float) -> None:
+        self._rate.assign(rate)
 
     def phases(self, batch: Any, steps: int) -> Sequence[float]:
         forward, update = (tf.function(each, autograph=False) for each in (self._forward, self._update))

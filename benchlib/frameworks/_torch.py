@@ -11,12 +11,10 @@ from torch import Tensor
 
 from benchlib.core.compute import CHECKED_SAMPLES, Job, Profile, Trainer
 from benchlib.frameworks._torch_profile import profiled
-from benchlib.support.arithmetic import set_gpu_arithmetic
 
 
 class TorchTrainer(Trainer):
     def __init__(self, job: Job, device: str, compiles: bool) -> None:
-        set_gpu_arithmetic(job.settings)
         self._job, self._device, self._on_gpu = job, device, device != "cpu"
         self.module = self._model = job.module().to(device).train(job.trains)
         if torch.distributed.is_initialized() and job.trains:
@@ -73,6 +71,15 @@ class TorchTrainer(Trainer):
 
     def weights(self) -> Iterator[Any]:
         return (each.detach().float().cpu().numpy() for each in self.module.parameters())
+
+    def set_weights(self, arrays: Iterator[Any]) -> None:
+        for parameter, array in zip(self.module.parameters(), arrays, strict=True):
+            parameter.detach().copy_(torch.from_numpy(array))
+
+    def set_learning_rate(self, rate: float) -> None:
+        assert self._optimizer
+        for group in self._optimizer.param_groups:
+            group["lr"] = rate
 
     def phases(self, batch: Any, steps: int) -> Sequence[float]:
         """From the last steps themselves."""

@@ -32,6 +32,6 @@ def _twins(core: int, cores: list[int]) -> list[int]:
 
 
 def note_threads(outcome: Outcome, ranks: int, cores: int) -> None:
-    outcome.observed["threads"] = thread_count()
+    outcome.observed.setdefault("threads", thread_count())
     if (threads := thread_count() * ranks) > cores:
         outcome.caveats.append(f"ran {threads} threads on {cores} cores")

@@ -11,6 +11,7 @@ from benchlib.core.devices import first_gpu
 from benchlib.core.settings import digest
 from benchlib.support.clock import synchronised_clock
 from benchlib.support.files import read_cache, write_json
+from benchlib.support.in_force import read_in_force
 from benchlib.support.preloading import INHERITED
 
 _LONG_ENOUGH_SECONDS = 0.01
@@ -26,7 +27,7 @@ def _shared(measure: Callable[..., float]) -> Callable[..., float]:
     def recent(*arguments: str) -> float:
         if not INHERITED.folder or "cpu" not in arguments:
             return measure(*arguments)
-        conditions = [measure.__name__, *arguments, torch.get_num_threads()]
+        conditions = [measure.__name__, *arguments, read_in_force(on_gpu=False)]
         figure, until = read_cache(file := INHERITED.folder / digest(conditions)) or (0, 0)
         if time.perf_counter() > until:
             write_json(file, (figure := measure(*arguments), time.perf_counter() + _RECENT_SECONDS))

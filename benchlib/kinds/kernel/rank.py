@@ -13,12 +13,13 @@ from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.kinds._compute import peak
 from benchlib.kinds._compute.memory import MemoryGuard, forget_peak
 from benchlib.kinds._compute.timing import time_calls
-from benchlib.kinds.kernel import checks, is_collective
+from benchlib.kinds.kernel import checks, is_collective, own_operator
 from benchlib.kinds.kernel import operation as operations
 from benchlib.kinds.kernel.events import EventClock
-from benchlib.support import plugins
+from benchlib.support import plugins, registry
 from benchlib.support.arithmetic import rounding_of, set_gpu_arithmetic
 from benchlib.support.clock import synchronised_clock
+from benchlib.support.in_force import InForce
 from benchlib.support.ranks import Group
 
 
@@ -26,6 +27,7 @@ def time_kernel(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     settings, outcome = task.settings, Outcome()
     group.join(settings["target"])
     set_gpu_arithmetic(settings)
+    in_force = InForce(settings)
     operation = operations.open_operation(task)
     plugins.seed_libraries(task.seed + group.rank)
     inputs = operations.make_inputs(operation, settings["precision"], group.device)
@@ -41,6 +43,7 @@ def time_kernel(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     del result
 
     forget_peak()
+    in_force.look()
     flushes = group.device != "cpu" and settings["flush_l2"] and not is_collective(settings)
     events = EventClock(call, group.device, uses_own_stream=call is not plain) if flushes else None
     timing = time_calls(call, synchronised_clock, group, 0 if task.smoke else settings["min_seconds"], 1, events)
@@ -48,6 +51,10 @@ def time_kernel(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
         outcome.unmeasured["joules_per_call"] = "flushing takes energy too; set `flush_l2: false`"
     peak_memory = guard.peak_bytes(group)
     guard.lift()
+    if own_operator(settings) or registry.plugin_reference("kernels", settings["kernel"]):
+        in_force.look_inside(call)
+    in_force.report(outcome, group)
+    outcome.caveats += timing.caveats
     if _sums(inputs) != before:
         raise Invalid("the operator changes its inputs, so each call met other values; let it write to a new tensor")
     flops = operations.flops_of(operation, inputs)

@@ -45,7 +45,9 @@ class Step(WorkerKind):
         "classes": Option(whole(2, 2**24), "The model's outputs. Default: its own."),
         "step": Option(TEXT, "Your own loss, as file.py:name."),
         "optimizer": Option(TEXT, "A built-in optimizer, or your own as file.py:name.", "sgd", family="optimizers"),
-        "learning_rate": Option(POSITIVE, "Default: 0.01 for sgd, 0.001 for the other built-in ones."),
+        "learning_rate": Option(
+            POSITIVE, "Of the checked steps. Default: 0.01 for sgd, 0.001 for the other built-in ones."
+        ),
         "steps": Option(whole(1), "Time at least this many.", 3),
         "profile": Option(FLAG, "Profile an extra, untimed pass.", False),
         **SHARED,

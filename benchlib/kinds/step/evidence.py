@@ -34,6 +34,10 @@ class Weights:
             weights.values.append(array.flat[places].astype(np.float64))
         return weights
 
+    @property
+    def have_nan(self) -> bool:
+        return any(np.isnan(each).any() for each in self.values)
+
     def equal(self, other: "Weights") -> bool:
         return all(map(np.array_equal, self.values, other.values))
 

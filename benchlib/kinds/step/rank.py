@@ -2,6 +2,8 @@
 
 import math
 import time
+from contextlib import nullcontext
+from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -11,10 +13,13 @@ from benchlib.core.tasks import TIMED, Outcome
 from benchlib.kinds._compute.cores import thread_count
 from benchlib.kinds._compute.memory import MemoryGuard, forget_peak
 from benchlib.kinds._compute.timing import Timing, time_calls
+from benchlib.kinds.step import holding
 from benchlib.kinds.step.evidence import Evidence, Weights
 from benchlib.kinds.step.profile import add_profile
 from benchlib.kinds.step.subject import Subject
 from benchlib.support import registry
+from benchlib.support.arithmetic import set_gpu_arithmetic
+from benchlib.support.in_force import InForce
 from benchlib.support.ranks import Group
 
 _MEMORY_PARTS = ("weights", "gradient", "optimizer", "activation")
@@ -26,11 +31,16 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     framework = registry.framework(settings["framework"])
     if framework.is_torch:
         group.join(settings["target"])
+        set_gpu_arithmetic(settings)
+    in_force = InForce(settings)
     trainer = framework.open(subject.job, group.device if framework.is_torch else settings["target"], thread_count())
     batches = list(map(trainer.place, subject.batches(group.rank)))
-    first_seconds, evidence = _first_step(trainer, batches[0], group)
+    is_held = holding.applies(subject.job)
+    with holding.held_afterwards(trainer) if is_held else nullcontext():
+        first_seconds, evidence = _first_step(trainer, batches[0], group)
 
     forget_peak()
+    in_force.look()
     if settings["target"] != "cpu":
         trainer.forget_device_peak()
     turns = cycle([*batches[1:], batches[0]])
@@ -41,7 +51,8 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     memory = {"peak_memory_bytes": guard.peak_bytes(group)}
     memory |= {} if settings["target"] == "cpu" else {"peak_device_bytes": trainer.peak_device_bytes()}
     guard.lift()
-    _verify_learning(subject, trainer, evidence, group, outcome)
+    _verify_loss(trainer, evidence, is_held, outcome)
+    outcome.caveats += timing.caveats
 
     _add_phases(subject, trainer, batches[0], timing, outcome)
     outcome.metrics |= {"first_step_seconds": first_seconds, "warmup_seconds": timing.warmup_seconds}
@@ -67,6 +78,19 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
         # On a GPU the others' profiles would hold the times of launches.
         is_readable = framework.is_torch or settings["target"] == "cpu"
         add_profile(group.gather(trainer.profile(batches[0], steps) if is_readable else Profile()), outcome)
+
+    # Last of all, because it moves weights that were held.
+    last_step, start = partial(trainer.step, batches[0]), evidence.after
+    if is_held:
+        start = Weights.of(trainer.weights())
+        trainer.set_learning_rate(settings["learning_rate"])
+    if framework.is_torch and subject.has_own_code:
+        in_force.look_inside(last_step)
+    elif is_held:
+        last_step()
+    in_force.report(outcome, group)
+    if subject.job.trains:
+        _verify_weights(trainer, start, group, outcome)
     return outcome, evidence
 
 
@@ -81,19 +105,24 @@ def _first_step(trainer: Trainer, batch: Any, group: Group) -> tuple[float, Evid
     return seconds, Evidence(before, *trainer.result(), Weights.of(trainer.weights()))
 
 
-def _verify_learning(subject: Subject, trainer: Trainer, first: Evidence, group: Group, outcome: Outcome) -> None:
+def _verify_loss(trainer: Trainer, first: Evidence, is_held: bool, outcome: Outcome) -> None:
     if not math.isfinite(first.loss):
         raise Invalid(f"the first loss is {first.loss}")
     if not math.isfinite(last := trainer.result()[0]):
-        raise Invalid(f"the loss went from {first.loss:.3g} to {last}; lower `learning_rate`")
+        remedy = ", though the weights were held still" if is_held else "; lower `learning_rate`"
+        raise Invalid(f"the loss went from {first.loss:.3g} to {last}{remedy}")
     outcome.checks.append("loss")
-    if subject.job.trains:
-        ours, *others = group.gather(Weights.of(trainer.weights()))
-        if ours.equal(first.after):
-            raise Invalid("the timed steps did not change the model's weights")
-        if not all(map(ours.equal, others)):
-            raise Invalid("the ranks' weights differ, so their gradients were not shared")
-        outcome.checks.append("weights")
+
+
+def _verify_weights(trainer: Trainer, start: Weights, group: Group, outcome: Outcome) -> None:
+    ours, *others = group.gather(Weights.of(trainer.weights()))
+    if ours.have_nan:
+        raise Invalid("the model's weights turned NaN, though its loss is finite; look at its gradients")
+    if ours.equal(start):
+        raise Invalid("the steps after the first did not change the model's weights")
+    if not all(map(ours.equal, others)):
+        raise Invalid("the ranks' weights differ, so their gradients were not shared")
+    outcome.checks.append("weights")
 
 
 def _add_phases(subject: Subject, trainer: Trainer, batch: Any, timing: Timing, outcome: Outcome) -> None:

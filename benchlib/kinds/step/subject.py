@@ -20,11 +20,11 @@ from benchlib.kinds._optimizing import make_optimizer
 from benchlib.kinds.step import real_data
 from benchlib.models._described import Described
 from benchlib.models._workload import Workload
-from benchlib.support import plugins
+from benchlib.support import plugins, registry
 
 Batch = list[Any]
 _SMOKE_BATCH = 2
-# Steps take turns over a few batches. On one alone the loss would vanish, and with it the gradients.
+# Steps take turns over a few batches. Where weights move, on one alone the loss would vanish, and its gradients.
 _MOST_BATCHES, _MOST_BYTES = 8, 128 << 20
 
 
@@ -70,6 +70,13 @@ class Subject:
         usual = self.model.usual_purpose(self.options)
         is_usual = (self.shape, self.classes) == ((3, usual.side, usual.side), usual.classes)
         return self.model.published_accuracy(self.options) if is_usual else {}
+
+    @property
+    def has_own_code(self) -> bool:
+        settings = self.task.settings
+        return bool(
+            not self.model or settings["step"] or registry.plugin_reference("optimizers", settings["optimizer"])
+        )
 
     @property
     def job(self) -> Job:

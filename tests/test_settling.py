@@ -1,0 +1,78 @@
+"""The warm-up and the timed blocks, on calls whose times are made up."""
+
+import itertools
+import math
+import random
+
+import pytest
+
+from benchlib.core import settling
+from benchlib.kinds._compute.timing import Block, time_blocks
+
+CLOCK_SECONDS = 20e-6
+
+
+def timed(seconds_of, min_seconds=1, min_calls=1):
+    """`seconds_of` takes a call's number and the time at which it starts. Also gives the time that it all took."""
+    numbers, now = itertools.count(), 0.0
+
+    def block(calls):
+        nonlocal now
+        started = now
+        for _ in range(calls):
+            now += seconds_of(next(numbers), now)
+        now += CLOCK_SECONDS
+        return Block(calls, now - started, now - started, 0, started)
+
+    return time_blocks(block, min_seconds, min_calls), now
+
+
+@pytest.mark.parametrize(
+    ("slow_calls", "slow", "fast"),
+    [(4, 0.3, 0.003), (9, 0.3, 0.003), (4, 0.6, 0.3), (100, 0.006, 0.003), (4, 0.3, 2e-5), (1, 0.3, 2e-5)],
+)
+def test_a_slow_start_is_warm_up(slow_calls, slow, fast):
+    timing, _ = timed(lambda number, _: slow if number < slow_calls else fast)
+    assert timing.seconds == pytest.approx(fast, rel=0.02)
+    assert timing.elapsed >= 1 and timing.warmup_seconds >= slow_calls * slow and not timing.caveats
+
+
+def test_a_start_that_fades_is_waited_for():
+    timing, _ = timed(lambda _, now: 0.003 * (1 + 9 * math.exp(-now / 0.4)))
+    assert timing.seconds == pytest.approx(0.003, rel=0.1) and not timing.caveats
+
+
+def test_times_that_never_settle_get_a_caveat_within_the_bound():
+    timing, took = timed(lambda _, now: 0.01 * 0.5**now)
+    assert timing.caveats == [settling.UNSETTLED] and took < 1.3 * (settling.MOST_MOVES + 1)
+
+
+@pytest.mark.parametrize("slow_calls", [0, 4])
+@pytest.mark.parametrize(("period", "phase"), [(2, 0), (2, 1), (10, 0), (10, 5), (50, 0), (50, 49)])
+def test_periodic_stalls_stay_in_the_time(period, phase, slow_calls):
+    timing, _ = timed(lambda number, _: 0.3 if number < slow_calls else 0.001 + 0.03 * (number % period == phase))
+    assert timing.seconds == pytest.approx(0.001 + 0.03 / period, rel=0.05) and not timing.caveats
+
+
+def test_one_early_stall_after_fast_calls_stays_in_the_time():
+    timing, _ = timed(lambda number, _: 0.5 if number == 300 else 0.001)
+    assert timing.seconds == pytest.approx(0.002, rel=0.03)
+
+
+@pytest.mark.parametrize(("seconds", "min_seconds", "usual"), [(0.002, 1, 1.27), (0.1, 1, 1.4), (5, 1, 20), (1, 0, 4)])
+def test_a_busy_machine_brings_no_caveat_and_little_more_time(seconds, min_seconds, usual):
+    def busy(seed):
+        """Jitter, stalls, and a neighbour that halves the speed for about a second at a time."""
+        draw, factor, until = random.Random(seed), 1, 0
+
+        def seconds_of(_, now):
+            nonlocal factor, until
+            if now >= until:
+                factor, until = draw.choice([2 / 3, 4 / 3]), now + draw.expovariate(1)
+            return seconds * factor * draw.lognormvariate(0, 0.15) + 0.05 * (draw.random() < 0.005)
+
+        return timed(seconds_of, min_seconds, 3)
+
+    runs = [busy(seed) for seed in range(300)]
+    assert not any(timing.caveats for timing, _ in runs)
+    assert sum(took for _, took in runs) / len(runs) < 1.2 * usual
