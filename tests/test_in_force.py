@@ -45,6 +45,12 @@ def test_a_step_records_what_its_constructor_and_its_calls_changed():
     assert outcome.caveats == list(map(caveat, [*changes, "threads 2 instead of 1"]))
 
 
+def test_a_forward_pass_has_no_gradients_whatever_its_code_asks(tmp_path):
+    (tmp_path / "mine.py").write_text("import torch\ntorch.set_grad_enabled(False)\nnet = torch.nn.Linear(4, 2)")
+    outcome = measure("step", model=f"{tmp_path}/mine.py:net", mode="forward", input_shape=[4], min_seconds=0)
+    assert (outcome.observed["gradient mode"], outcome.caveats) == ("off", [])
+
+
 def test_a_kernel_records_what_was_changed_on_import_or_for_a_moment(tmp_path):
     (tmp_path / "mine.py").write_text("import torch\ntorch.set_grad_enabled(False)\nproduct = torch.mm")
     plain, imported, momentary = (

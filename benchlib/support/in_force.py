@@ -22,14 +22,16 @@ class InForce:
     It only reads, between the stretches of timed work.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, in_inference_mode: bool = False) -> None:
+        """With `in_inference_mode` each timed call turns gradients off, whatever their mode is around it."""
+        self._fixed = {"gradient mode": "off"} if in_inference_mode else {}
         self._on_gpu = settings["target"] != "cpu"
-        self._set = read_in_force(self._on_gpu)
+        self._set = read_in_force(self._on_gpu) | self._fixed
         self._changed: dict[str, int | str] = {}
         self._threads = int(os.environ["OMP_NUM_THREADS"].partition(",")[0])
 
     def look(self, ignoring: str = "") -> None:
-        now = read_in_force(self._on_gpu)
+        now = read_in_force(self._on_gpu) | self._fixed
         if "threads" in now and "threads" not in self._set:  # torch came with the user's code
             # Left alone, it takes no more threads than there are physical cores.
             threads = now["threads"] if now["threads"] == min(self._threads, _physical_cores()) else self._threads

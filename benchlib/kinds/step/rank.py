@@ -32,7 +32,7 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     if framework.is_torch:
         group.join(settings["target"])
         set_gpu_arithmetic(settings)
-    in_force = InForce(settings)
+    in_force = InForce(settings, in_inference_mode=not subject.job.trains)
     trainer = framework.open(subject.job, group.device if framework.is_torch else settings["target"], thread_count())
     batches = list(map(trainer.place, subject.batches(group.rank)))
     is_held = holding.applies(subject.job)
