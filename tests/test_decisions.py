@@ -97,8 +97,20 @@ def test_a_point_has_a_tooltip(page):
     assert "workers=1, size=2.10, tool=plain" in page.inner_text("#vg-tooltip-element")
 
 
+def test_every_tooltip_has_plain_numbers_with_their_unit(page):
+    tips = page.eval_on_selector_all(".role-mark > *", "marks => marks.map(each => each.__data__.tooltip)")
+    figures = {tip.get("typical") or tip["value"] for tip in tips if tip}
+    assert figures == {f"{each} rate" for each in ("100", "150", "200", "300", "1,000", "1,500")} | {
+        "1.50 times the baseline's rate"
+    }
+
+
 def test_the_page_says_how_to_measure_it_again(page, shared_project):
-    assert page.inner_text(".command") == "benchlib run spec.yaml --set repeats=3"
+    assert page.inner_text(".command").splitlines() == [
+        f"cd {shared_project.folder} &&",
+        "benchlib clean --trials spec.yaml --set repeats=3 &&",
+        "benchlib run spec.yaml --set repeats=3",
+    ]
     assert page.inner_text(".spec") == (shared_project.folder / "spec.yaml").read_text()
 
 
@@ -107,6 +119,17 @@ def test_the_page_saves_files(page, label, start):
     with page.expect_download() as download:
         page.locator(".save").get_by_text(label).first.click()
     assert download.value.path().read_bytes().startswith(start)
+
+
+def test_a_saved_chart_has_a_name_and_a_title_of_its_own(page):
+    saved = {}
+    for button in page.locator("[data-save=svg]:visible").all():
+        with page.expect_download() as download:
+            button.click()
+        saved[download.value.suggested_filename] = download.value.path().read_text()
+    assert set(saved) == {f"spec-{each}.svg" for each in ("surface", "surface-2", "surface-3", "ratios", "values")}
+    assert ">spec: ratios to the baseline<" in saved["spec-ratios.svg"]
+    assert saved["spec-values.svg"].count('aria-roledescription="circle"') == 36
 
 
 def test_a_phone_need_not_scroll_the_page_sideways(page):
@@ -163,26 +186,3 @@ def test_a_notebook_gets_a_clear_error(tmp_path):
 
 def test_importing_the_package_needs_no_pandas():
     subprocess.run([sys.executable, "-c", "import benchlib, sys; assert 'pandas' not in sys.modules"], check=True)
-
-
-def test_no_winner_is_named_among_equals_or_for_a_lucky_survivor(project):
-    project.write(
-        "rate.sh",
-        """
-        [ $1 != flaky ] || { [ -e tried ] && echo '{"rate": 900}' && exit; touch tried; exit 1; }
-        echo >> calls; echo "{\\"rate\\": 100.00$(wc -l < calls)}"
-        """,
-    )
-    project.write(
-        "spec.yaml",
-        """
-        kind: command
-        command: [sh, rate.sh, "{tool}"]
-        metric: {name: rate, better: higher}
-        matrix: {tool: [a, b, flaky]}
-        compare: {axis: tool}
-        repeats: 4
-        """,
-    )
-    advice = next(line for line in project.run(status=1).splitlines() if line.startswith("Any will do"))
-    assert "flaky" not in advice and "leaves out 1" in advice

@@ -12,18 +12,22 @@ from rich.table import Table
 from benchlib.cli.common import printable
 from benchlib.cli.console import plain_console
 from benchlib.core.contracts import Refusal
+from benchlib.core.settings import caption
 from benchlib.core.stats import Estimate
-from benchlib.report.assurance import blind_spot, more_repeats
-from benchlib.report.sheets import Sheet, as_markdown, markdown_text
-from benchlib.report.wording import figure, span
+from benchlib.report.assurance import Unsettled, blind_spot, more_repeats
+from benchlib.report.findings import with_subjects
+from benchlib.report.sheets import Sheet, as_markdown, markdown_prose, markdown_text
+from benchlib.report.wording import change, figure, quantity_of, sentence, span
 from benchlib.results.differences import Change, SpecChanges, spec_changes
 from benchlib.results.gates import PLAIN_VERDICTS
 from benchlib.results.verdicts import UNPAIRED
 from benchlib.spec.goals import better_of
 from benchlib.spec.model import DEFAULT_TOLERANCE, Comparison, Watch
+from benchlib.support.files import read_json
 from benchlib.support.store import Store
 
 _HEADINGS = ["configuration", "metric", "old", "new", "new ÷ old", "95% interval", "verdict", "note"]
+_MOST_SPELT_OUT = 8
 
 
 def main(arguments: Namespace) -> int:
@@ -32,6 +36,8 @@ def main(arguments: Namespace) -> int:
     (old, in_old), (new, in_new) = _located(arguments.old), _located(arguments.new)
     asked = Comparison("side", "old", DEFAULT_TOLERANCE, arguments.fail_if, list(map(_watch, arguments.watch)))
     specs = [spec_changes(name, [old, new], asked, arguments.tolerance) for name in in_new if name in in_old]
+    for spec in specs:
+        spec.notes += [*_warnings("old", old, spec.name), *_warnings("new", new, spec.name)]
     notes = [
         f"Only {'old' if name in in_old else 'new'} has the spec {name}." for name in sorted({*in_old} ^ {*in_new})
     ]
@@ -58,6 +64,12 @@ def _located(folder: Path) -> tuple[Store, list[str]]:
     raise Refusal(f"{folder}: there are no results here; name a folder that `benchlib run` wrote, with results/.state")
 
 
+def _warnings(side: str, store: Store, spec: str) -> list[str]:
+    described = read_json(store.manifest(spec))["configurations"]
+    about = with_subjects([(caption(each["labels"]), each["warnings"]) for each in described])
+    return [f"warning from the {side} run: {text} ({subjects})" for text, subjects in about.items()]
+
+
 def _watch(written: str) -> Watch:
     metric, _, said = written.partition("=")
     if (better := said.lower() or better_of(metric)) not in ("lower", "higher"):
@@ -69,20 +81,51 @@ def _sheet(spec: SpecChanges) -> Sheet:
     rows = []
     for each in spec.changes:
         old, new = (figure(row.value.value) if row and row.value else "" for row in (each.old, each.new))
-        ratio, verdict = each.new.ratio, each.new.verdict or ""
+        ratio = each.new.ratio
         interval = span(ratio.low, ratio.high) if ratio else ""
-        verdict = verdict if each.new.metric == spec.headline else PLAIN_VERDICTS.get(verdict, verdict)
-        cells = [old, new, figure(ratio and ratio.value), interval, verdict, "; ".join(each.new.notes)]
+        cells = [old, new, figure(ratio and ratio.value), interval, _verdict(spec, each), _note(each)]
         rows.append([each.configuration, each.new.metric, *cells])
     return Sheet(_HEADINGS, rows, [False, False, True, True, True, True, False, False])
 
 
+def _verdict(spec: SpecChanges, each: Change) -> str:
+    verdict = each.new.verdict or ""
+    return verdict if each.new.metric == spec.headline else PLAIN_VERDICTS.get(verdict, verdict)
+
+
+def _note(each: Change) -> str:
+    """A crash on the old side weakens the ratio as much as one on the new."""
+    of_old = (f"old: {note}" for note in (each.old.notes if each.old else []) if note not in each.new.notes)
+    return "; ".join([*each.new.notes, *of_old])
+
+
+def _doubt(spec: SpecChanges) -> str | None:
+    return getattr(spec, "gate_doubt", None)
+
+
+def _answer(spec: SpecChanges) -> Iterator[str]:
+    """The gate's outcome and the clear changes, with what undermines them."""
+    yield from map(sentence, filter(None, [spec.gate or _doubt(spec)]))
+    clear = [each for each in spec.changes if each.new.verdict in ("slower", "faster")]
+    for each in sorted(clear, key=lambda each: each.new.verdict != "slower")[:_MOST_SPELT_OUT]:
+        row, is_headline = each.new, each.new.metric == spec.headline
+        what = quantity_of(row.metric) if is_headline else row.metric
+        how = change(row.ratio.value, what, row.ratio.low, row.ratio.high) if row.ratio else f"see {row.metric} below"
+        yield f"With {each.configuration}, new is {_verdict(spec, each)}: {how}."
+    yield from map(sentence, [*spec.notes, UNPAIRED])
+
+
 def _sentences(spec: SpecChanges) -> Iterator[str]:
     rows = [each.new for each in spec.changes]
-    yield from (f"{text[0].upper()}{text[1:]}." for text in filter(None, [spec.gate, UNPAIRED, *spec.notes]))
     yield f"Differences within {spec.tolerance * 100:g}% count as equivalent."
     yield from blind_spot([(row.metric, row.detectable) for row in rows if row.detectable is not None])
-    yield from more_repeats([row.repeats_needed for row in rows if row.judged and row.verdict == "inconclusive"])
+    yield from more_repeats(
+        [
+            Unsettled(row.ratio.low, row.ratio.high, row.repeats_needed)
+            for row in rows
+            if row.judged and row.verdict == "inconclusive" and row.ratio and row.ratio.low and row.ratio.high
+        ]
+    )
     yield from (f"Differs: {name}, from {old} to {new}." for name, (old, new) in spec.differences.items())
     if spec.changes and not spec.differences:
         yield "No version, setting or hardware differs."
@@ -98,15 +141,16 @@ def _print_table(specs: list[SpecChanges], notes: list[str], _: list[str]) -> No
             table.add_row(*map(printable, row))
         console.print(printable(spec.name), style="bold")
         console.print(table)
-        print(*map(printable, _sentences(spec)), "", sep="\n")
+        print(*map(printable, [*_answer(spec), *_sentences(spec)]), "", sep="\n")
     print(*map(printable, notes), sep="\n", end="\n" * bool(notes))
 
 
 def _print_markdown(specs: list[SpecChanges], notes: list[str], _: list[str]) -> None:
     for spec in specs:
         print(f"### {markdown_text(printable(spec.name))}\n")
+        print(*(f"{markdown_prose(printable(each))}\n" for each in _answer(spec)), sep="\n")
         print(*map(printable, as_markdown(_sheet(spec)).splitlines()), "", sep="\n")
-        print(*(f"- {markdown_text(printable(each))}" for each in _sentences(spec)), "", sep="\n")
+        print(*(f"- {markdown_prose(printable(each))}" for each in _sentences(spec)), "", sep="\n")
     print(*(markdown_text(printable(each)) for each in notes), sep="\n", end="\n" * bool(notes))
 
 
@@ -120,23 +164,25 @@ def _print_json(specs: list[SpecChanges], notes: list[str], gates: list[str]) ->
         }
         for each in specs
     }
-    print(json.dumps({"paired": False, "gate_failures": gates, "notes": notes, "specs": described}, indent=2))
+    doubts = [f"{each.name}: {_doubt(each)}" for each in specs if _doubt(each)]
+    outcome = {"paired": False, "gate_failures": gates, "gate_doubts": doubts}
+    print(json.dumps(outcome | {"notes": notes, "specs": described}, indent=2))
 
 
-def _as_json(change: Change) -> dict[str, Any]:
-    def estimate(found: Estimate | None) -> dict[str, Any] | None:
-        return found._asdict() if found else None
+def _as_json(found: Change) -> dict[str, Any]:
+    def estimate(each: Estimate | None) -> dict[str, Any] | None:
+        return each._asdict() if each else None
 
-    row = change.new
+    row = found.new
     return {
-        "configuration": change.configuration,
+        "configuration": found.configuration,
         "metric": row.metric,
-        "better": change.better,
-        "old": estimate(change.old.value if change.old else None),
+        "better": found.better,
+        "old": estimate(found.old.value if found.old else None),
         "new": estimate(row.value),
         "ratio": estimate(row.ratio),
         "verdict": row.verdict,
         "detectable": row.detectable,
         "repeats_needed": row.repeats_needed,
-        "note": "; ".join(row.notes),
+        "note": _note(found),
     }

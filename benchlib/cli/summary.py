@@ -10,6 +10,7 @@ from benchlib.cli.common import printable
 from benchlib.cli.console import plain_console
 from benchlib.core.settings import caption
 from benchlib.report import sentences
+from benchlib.report.caveats import UNMEASURED, alarms, caveats
 from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
 from benchlib.report.recommendation import recommendation
@@ -44,15 +45,18 @@ def print_summary(specs: list[str], store: Store) -> None:
             say(f"… and {len(findings.results) - _MOST_ROWS:,} more in {store.summary_csv(spec)}")
         for sentence in recommendation(findings):
             say(sentence, "bold", wrap=True)
-        others = [each.sentence for each in diagnoses(findings)]
-        said = [*sentences.answer(findings)[-_MOST_ROWS:], *(others if len(others) <= _MOST_DIAGNOSES else [])]
-        for sentence in dict.fromkeys(said):
-            say(sentence, wrap=True)
+        for sentence in alarms(findings):
+            say(sentence, "yellow", wrap=True)
         for failure in findings.failures[:_MOST_ROWS]:
             say(f"{failure.status}: {failure.configuration}: {failure.reason}", "red", wrap=True)
             say(f"  log: {store.root / failure.log}")
-        for warning, subjects in findings.warnings.items():
-            say(f"warning: {warning} ({subjects})", "yellow", wrap=True)
+        for caveat in caveats(findings):
+            if caveat.sort != UNMEASURED:  # the failures above say more
+                say(caveat.line, "yellow", wrap=True)
+        others = [each.sentence for each in diagnoses(findings)]
+        said = [*sentences.explanation(findings), *(others if len(others) <= _MOST_DIAGNOSES else [])]
+        for sentence in dict.fromkeys(said[:_MOST_ROWS] + said[-_MOST_DIAGNOSES:]):
+            say(sentence, wrap=True)
     console.print()
     say(f"Report: {store.report.absolute()}", "bold")
 

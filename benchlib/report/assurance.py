@@ -2,10 +2,22 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from benchlib.core.power import MOST_REPEATS
 from benchlib.report.findings import Findings
-from benchlib.results.gates import PLAIN_VERDICTS
+from benchlib.report.wording import span
+
+# An interval whose ends lie further apart than this factor is undecided for its noise, whatever the tolerance.
+_WIDEST_NEAR_TOLERANCE = 1.1
+
+
+class Unsettled(NamedTuple):
+    """An inconclusive ratio's interval, and the repeats that would settle it: None where that is out of reach."""
+
+    low: float
+    high: float
+    needed: int | None
 
 
 def assurances(findings: Findings) -> Iterator[str]:
@@ -14,17 +26,19 @@ def assurances(findings: Findings) -> Iterator[str]:
         return
     rivals = [each for each in findings.results if each.verdict != "baseline"]
     rows = [row for each in rivals for row in (each.row, *each.other_metrics) if row["verdict"]]
-    for metric, *_ in comparison.get("watch", []):
-        verdicts = [PLAIN_VERDICTS.get(row["verdict"], row["verdict"]) for row in rows if row["metric"] == metric]
-        counted = (f"{each} in {verdicts.count(each)} of {len(verdicts)}" for each in dict.fromkeys(verdicts))
-        yield f"{metric} is {' and '.join(counted)}." if verdicts else f"{metric} could not be compared."
     judged = [(row, seen) for row in rows if (seen := row.get(findings.column("detectable")))]
     if "slower" in comparison["fail_if"]:
         yield from blind_spot([(row["metric"], float(seen)) for row, seen in judged])
     if comparison.get("precision"):
         yield _precision(findings, comparison["precision"], comparison["most_rounds"])
-    needed = (row[findings.column("repeats_needed")] for row, _ in judged if row["verdict"] == "inconclusive")
-    yield from more_repeats([int(each) if each else None for each in needed])
+    needed = findings.column("repeats_needed")
+    yield from more_repeats(
+        [
+            Unsettled(float(row["ratio_low"]), float(row["ratio_high"]), int(row[needed]) if row[needed] else None)
+            for row, _ in judged
+            if row["verdict"] == "inconclusive" and row["ratio_low"]
+        ]
+    )
 
 
 def blind_spot(detectable: list[tuple[str, float]]) -> Iterator[str]:
@@ -35,18 +49,25 @@ def blind_spot(detectable: list[tuple[str, float]]) -> Iterator[str]:
         yield f"The smallest regression that this run would catch 19 times in 20 is {sizes}."
 
 
-def more_repeats(needed: list[int | None]) -> Iterator[str]:
-    """From each inconclusive comparison's need, which is None where it is out of reach."""
-    if within := sorted(filter(None, needed)):
+def more_repeats(unsettled: list[Unsettled]) -> Iterator[str]:
+    if within := sorted(each.needed for each in unsettled if each.needed):
         counts = " to ".join(dict.fromkeys(_rounded(each) for each in (within[0], within[-1])))
         which = (
             "the inconclusive result"
-            if len(needed) == 1
-            else f"{len(within)} of the {len(needed)} inconclusive results"
+            if len(unsettled) == 1
+            else f"{len(within)} of the {len(unsettled)} inconclusive results"
         )
         yield f"To settle {which} would take about {counts} repeats, in a fresh run."
-    if beyond := len(needed) - len(within):
-        which = "One inconclusive ratio lies" if beyond == 1 else f"{beyond} inconclusive ratios lie"
+    beyond = [each for each in unsettled if not each.needed]
+    if noisy := [each for each in beyond if each.high > _WIDEST_NEAR_TOLERANCE * each.low]:
+        widest = max(noisy, key=lambda each: each.high / each.low)
+        which = "one ratio, which" if len(noisy) == 1 else f"{len(noisy)} ratios, of which one"
+        yield (
+            f"The trials vary too much to settle {which} may be anywhere from {span(widest.low, widest.high)}. "
+            "Look for the cause with `benchlib doctor`, make each trial longer, or add repeats."
+        )
+    if near := len(beyond) - len(noisy):
+        which = "One inconclusive ratio lies" if near == 1 else f"{near} inconclusive ratios lie"
         yield f"{which} so near the tolerance that over {MOST_REPEATS:,} repeats would be needed; widen the tolerance."
 
 

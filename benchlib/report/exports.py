@@ -5,13 +5,11 @@ from typing import Any
 
 import vl_convert
 
-from benchlib.report.assurance import assurances
 from benchlib.report.charts.catalog import standalone_charts
 from benchlib.report.findings import Findings
-from benchlib.report.headline_table import headline_sheet
+from benchlib.report.headline_table import table_file
 from benchlib.report.leaderboards import imported_entries, leaderboards
-from benchlib.report.recommendation import recommendation
-from benchlib.report.sheets import FORMS, markdown_text
+from benchlib.report.sheets import FORMS
 from benchlib.support.store import Store
 
 _DRAWERS: dict[str, Callable[[dict[str, Any]], bytes]] = {
@@ -23,9 +21,7 @@ _DRAWERS: dict[str, Callable[[dict[str, Any]], bytes]] = {
 
 def files_of(findings: Findings, form: str, store: Store) -> dict[str, bytes]:
     if form in FORMS:
-        ending, write = FORMS[form]
-        said = [*recommendation(findings), *assurances(findings)] if form == "markdown" else []
-        text = "".join(f"{markdown_text(each)}\n\n" for each in said) + write(headline_sheet(findings))
-        return {f"{findings.name}.{ending}": text.encode(errors="backslashreplace")}
+        name, text = table_file(findings, form)
+        return {name: text.encode(errors="backslashreplace")}
     charts = standalone_charts(findings, leaderboards([findings], imported_entries(store)))
     return {f"{findings.name}-{name}.{form}": _DRAWERS[form](chart) for name, chart in charts.items()}

@@ -2,6 +2,7 @@
 
 import shlex
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,13 +10,14 @@ from typing import Any
 from benchlib.core.contracts import Refusal
 from benchlib.core.settings import caption
 from benchlib.results.sheets import read_sheet
-from benchlib.spec.model import Spec
+from benchlib.spec.model import Spec, Watch
 from benchlib.support.files import read_json
 from benchlib.support.store import EXTRA_SHEETS, Store, record_name
 
 # What the manifest of an earlier release may lack.
 _UNSTATED: dict[str, Any] = {"file": "", "text": "", "tuning": None, "columns": {}}
 _UNSTATED |= {"assignments": [], "earlier": [], "choices": []}
+_UNSTATED |= {"folder": "", "on_cluster": False, "gate_doubt": None}
 
 
 @dataclass
@@ -124,12 +126,25 @@ class Findings:
         return {(row["repeat"], row["attempt"]): float(row[column]) for row in result.counted if row[column]}
 
     @property
-    def command(self) -> str:
-        """What measures it again, in the spec's folder."""
-        changes = (word for each in self.manifest["assignments"] for word in ("--set", each))
+    def file(self) -> str:
+        """The spec as a command's argument, in its own folder."""
         file = self.manifest["file"] or f"{self.name}.yaml"
-        smoke = ["--smoke"] if self.manifest["smoke"] else []
-        return shlex.join(["benchlib", "run", f"./{file}" if file.startswith("-") else file, *changes, *smoke])
+        return f"./{file}" if file.startswith("-") else file
+
+    @property
+    def options(self) -> list[str]:
+        changes = [word for each in self.manifest["assignments"] for word in ("--set", each)]
+        return changes + (["--smoke"] if self.manifest["smoke"] else [])
+
+    @property
+    def watched(self) -> list[str]:
+        """The metrics that get a verdict beside the headline."""
+        named = (Watch(*each).metric for each in (self.comparison or {}).get("watch", []))
+        return [metric for metric in named if metric != self.metric]
+
+    @property
+    def is_gate(self) -> bool:
+        return bool(self.comparison and self.comparison["fail_if"])
 
     @property
     def trial_count(self) -> int:
@@ -207,17 +222,22 @@ class Findings:
         return {library: ", ".join(sorted(versions)) for library, versions in sorted(found.items())}
 
     def _with_subjects(self, texts: list[Any]) -> dict[str, str]:
-        """Each distinct text, with the configurations that it is about."""
-        about = defaultdict(list)
-        for result, own in zip(self.results, texts, strict=True):
-            for text in own:
-                about[text].append(result.name)
-        return {text: self._subjects(names) for text, names in about.items()}
+        return with_subjects(list(zip((result.name for result in self.results), texts, strict=True)))
 
-    def _subjects(self, names: list[str]) -> str:
-        if len(names) == len(self.results):
+
+def with_subjects(named_texts: list[tuple[str, Iterable[str]]]) -> dict[str, str]:
+    """Each distinct text with the configurations that it is about, and first those that are about the most."""
+    about = defaultdict(list)
+    for name, texts in named_texts:
+        for text in dict.fromkeys(texts):
+            about[text].append(name)
+
+    def subjects(names: list[str]) -> str:
+        if len(names) == len(named_texts):
             return "all configurations"
         return "; ".join(names[:4]) + (f"; and {len(names) - 4} more" if len(names) > 4 else "")
+
+    return {text: subjects(names) for text, names in sorted(about.items(), key=lambda item: -len(item[1]))}
 
 
 def findings_of(spec: Spec, store: Store) -> Findings:
@@ -231,5 +251,6 @@ def findings_of(spec: Spec, store: Store) -> Findings:
     if made_from[0] != spec.text:
         raise Refusal(f"{spec.path}: it has changed since its tables were made; run it again")
     if made_from[1:] != [spec.assignments, spec.smoke]:
-        raise Refusal(f"{spec.path}: its tables come from `{findings.command}`; give the same options, or run it again")
+        command = shlex.join(["benchlib", "run", findings.file, *findings.options])
+        raise Refusal(f"{spec.path}: its tables come from `{command}`; give the same options, or run it again")
     return findings

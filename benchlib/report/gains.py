@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from benchlib.core.settings import caption, without
 from benchlib.report.findings import Findings
-from benchlib.report.wording import figure, interval, quantity, relation
+from benchlib.report.wording import change, quantity, relation
 from benchlib.spec.model import CARRIED, DEFAULT, TUNED, TUNING
 
 _MOST_GAINS = 8
@@ -36,7 +36,7 @@ def _gain(findings: Findings, row: dict[str, str]) -> str:
     elif not row["verdict"]:
         claim = f"{ours} could not be set against {theirs}: {row['note']}"
     else:
-        ratio = f"{figure(row['ratio'])} times the {quantity(findings)}{interval(row['ratio_low'], row['ratio_high'])}"
+        ratio = row["ratio"] and change(row["ratio"], quantity(findings), row["ratio_low"], row["ratio_high"])
         how = relation(row["verdict"], min(len(result.counted), len(other.counted)))
-        claim = f"{ours} is {how} {theirs}: {ratio if row['ratio'] else row['note']}"
+        claim = f"{ours} is {how} {theirs}: {ratio or row['note']}"
     return f"With {caption(group)}, {claim}." if caption(group) else f"T{claim[1:]}."

@@ -1,9 +1,25 @@
 """A spec's main table, for a paper or a pull request."""
 
 from benchlib.core.settings import caption
-from benchlib.report.findings import Findings
-from benchlib.report.sheets import Sheet
-from benchlib.report.wording import figure, unit
+from benchlib.report.findings import Findings, Result
+from benchlib.report.recommendation import recommendation
+from benchlib.report.sentences import answer
+from benchlib.report.sheets import FORMS, Sheet, markdown_prose
+from benchlib.report.watched import watched_verdict
+from benchlib.report.wording import figure, unit, when
+from benchlib.results.summary import MLPERF_SCORE
+
+
+def table_file(findings: Findings, form: str) -> tuple[str, str]:
+    """Its name and text. Markdown is read on its own, so it has the whole answer above the table."""
+    ending, write = FORMS[form]
+    said = [*recommendation(findings), *answer(findings), f"Measured {when(findings)}."] if form == "markdown" else []
+    above = "".join(f"{markdown_prose(each)}\n\n" for each in said)
+    return f"{findings.name}.{ending}", above + write(headline_sheet(findings))
+
+
+def mlperf_score(result: Result, digits: int = 3) -> str:
+    return figure(result.typical(MLPERF_SCORE), digits) or ("invalid" if result.misses > 1 else "")
 
 
 def headline_sheet(findings: Findings) -> Sheet:
@@ -15,8 +31,13 @@ def headline_sheet(findings: Findings) -> Sheet:
     headings |= {"ratio": "ratio", "ratio_low": "ratio low", "ratio_high": "ratio high"} if findings.comparison else {}
     numbers = [("trials", [each.row["n"] for each in results])]
     numbers += [(heading, [figure(each.row[column], 4) for each in results]) for column, heading in headings.items()]
+    if findings.manifest["kind"] == "train":
+        numbers.append(("MLPerf score", [mlperf_score(each, 4) for each in results]))
+    numbers += [(metric, [figure(each.typical(metric), 4) for each in results]) for metric in findings.watched]
     smoke = "a smoke run's numbers mean nothing" if findings.manifest["smoke"] else ""
-    words = [("verdict", [each.verdict for each in results]), ("note", [smoke or each.row["note"] for each in results])]
+    words = [("verdict", [each.verdict for each in results])]
+    words += [(f"{name} verdict", [watched_verdict(each, name) for each in results]) for name in findings.watched]
+    words += [("note", [smoke or each.row["note"] for each in results])]
     words = [(heading, cells) for heading, cells in words if any(cells)]
     columns = [*texts, *numbers, *words]
     is_number = [False] * len(texts) + [True] * len(numbers) + [False] * len(words)

@@ -1,6 +1,7 @@
 """Which setting matters most."""
 
 import math
+import sys
 from collections import defaultdict
 from statistics import fmean, variance
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from benchlib.report.wording import figure, quantity
 
 # Of the two strongest factors' logarithms.
 _CLEAR_LEAD = 1.25
+_LARGEST_LOG = math.log(sys.float_info.max)
 
 
 class Influence(NamedTuple):
@@ -38,7 +40,7 @@ def most_influence(findings: Findings) -> list[str]:
     if len(found := influences(findings)) < 2 or not found[0].is_beyond_noise:
         return []
     first, second = found[:2]
-    if second.is_beyond_noise and first.factor < second.factor**_CLEAR_LEAD:
+    if second.is_beyond_noise and first.factor ** (1 / _CLEAR_LEAD) < second.factor:
         factors = f"factors of {figure(first.factor)} and {figure(second.factor)}"
         return [f"{first.axis} and {second.axis} matter about alike, by {factors} in the {quantity(findings)}."]
     other = f"{figure(second.factor)} for {second.axis}" if second.is_beyond_noise else "no clear effect of the others"
@@ -56,6 +58,8 @@ def _influence(findings: Findings, axis: str) -> Influence | None:
     if not (sets := [each for each in alike.values() if len(each) > 1]):
         return None
     swings = [max(map(fmean, each)) - min(map(fmean, each)) for each in sets]
+    if max(swings) > _LARGEST_LOG:  # no float holds such a factor
+        return None
     factor, least, most = map(math.exp, (fmean(swings), min(swings), max(swings)))
     return Influence(axis, factor, least, most, _chance_of_noise(sets) < ALPHA / len(findings.varied))
 

@@ -1,5 +1,6 @@
 """The report job: one HTML file that needs no network."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import metadata
@@ -7,18 +8,22 @@ from pathlib import Path
 from urllib.parse import quote
 
 import jinja2
+from markupsafe import Markup, escape
 
 from benchlib.core.settings import caption
 from benchlib.report import columns, profiles, sentences, wording
+from benchlib.report.caveats import caveat_sentences
 from benchlib.report.charts import catalog, steps
 from benchlib.report.charts.common import name_of
 from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings
-from benchlib.report.headline_table import headline_sheet
+from benchlib.report.headline_table import mlperf_score, table_file
 from benchlib.report.influence import influences
 from benchlib.report.leaderboards import imported_entries, leaderboards
 from benchlib.report.recommendation import recommendation
+from benchlib.report.rerun import rerun_command
 from benchlib.report.sheets import FORMS
+from benchlib.report.watched import watched_verdict
 from benchlib.report.what_ifs import what_ifs
 from benchlib.support.files import read_cache, user_cache, write_json, write_text
 from benchlib.support.store import Store
@@ -36,11 +41,20 @@ def write_report(specs: list[str], store: Store) -> None:
     )
     helpers = (caption, diagnoses, downloads, filter_table, influences, name_of, recommendation, what_ifs)
     templates.globals |= {each.__name__: each for each in helpers}
+    templates.globals |= {each.__name__: each for each in (caveat_sentences, mlperf_score, watched_verdict)}
+    templates.filters["prose"] = _prose
     templates.globals |= {"say": wording, "sentences": sentences, "catalog": catalog, "columns_of": columns.columns}
     templates.globals |= {"steps": steps, "profiles": profiles}
     findings = [Findings(store, spec) for spec in specs]
     boards = leaderboards(findings, imported_entries(store))
-    write_text(store.report, templates.get_template("page.html").render(specs=findings, boards=boards, vega=_vega()))
+    commands = {each.name: rerun_command(each, findings, store.root) for each in findings}
+    page = templates.get_template("page.html").render(specs=findings, boards=boards, commands=commands, vega=_vega())
+    write_text(store.report, page)
+
+
+def _prose(text: str) -> Markup:
+    """What stands in backticks is shown as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def filter_table(findings: Findings) -> list[tuple[str, list[int]]]:
@@ -53,10 +67,9 @@ def filter_table(findings: Findings) -> list[tuple[str, list[int]]]:
 
 def downloads(findings: Findings) -> Iterator[tuple[str, str, str]]:
     """For each form of the main table: its label, a file's name, and the file as an address."""
-    sheet = headline_sheet(findings)
-    for label, (ending, write) in zip(("CSV", "Markdown", "LaTeX"), FORMS.values(), strict=True):
-        content = quote(write(sheet), errors="backslashreplace")
-        yield label, f"{findings.name}.{ending}", f"data:text/plain;charset=utf-8,{content}"
+    for label, form in zip(("CSV", "Markdown", "LaTeX"), FORMS, strict=True):
+        name, text = table_file(findings, form)
+        yield label, name, f"data:text/plain;charset=utf-8,{quote(text, errors='backslashreplace')}"
 
 
 def _vega() -> str:

@@ -41,16 +41,17 @@ def _parts(findings: Findings, view: str, column: str) -> dict[str, dict[str, fl
 def operator_chart(findings: Findings) -> dict[str, Any] | None:
     parts = _parts(findings, "operator type", "seconds")
     bars = {name: parts[key] for key, name in _names(findings).items() if key in parts}
-    return stacked_bars(bars, _COLOURS, "share of the operators' time", as_shares=True)
+    return stacked_bars(bars, _COLOURS, "share of the operators' time", "seconds", as_shares=True)
 
 
 def similarity_chart(findings: Findings) -> dict[str, Any] | None:
     names, pairs = _names(findings), findings.sheets["similarity"]
     rows = [
         {"across": names[row["other"]], "down": names[row["configuration"]], "value": float(row["similarity"])}
+        | {"about": f"{names[row['configuration']]} and {names[row['other']]}"}
         for row in pairs
     ]
-    return heat_map(rows, None, None) if 1 < len(pairs) <= _MOST_COMPARED**2 else None
+    return heat_map(rows, None, None, "similarity") if 1 < len(pairs) <= _MOST_COMPARED**2 else None
 
 
 def profiled(findings: Findings) -> list[Profiled]:

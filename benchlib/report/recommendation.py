@@ -5,9 +5,10 @@ from typing import Any
 
 from benchlib.core.settings import caption, without
 from benchlib.core.stats import FEWEST_FOR_VERDICT
+from benchlib.core.tasks import FAILED
 from benchlib.report.findings import Findings, Result
-from benchlib.report.wording import figure, interval, listed, quantity
-from benchlib.spec.model import TUNING
+from benchlib.report.wording import change, fate, level, listed, quantity, sentence
+from benchlib.spec.model import CARRIED, TUNING
 
 _MOST_SPELT_OUT = 3
 
@@ -17,21 +18,50 @@ def recommendation(findings: Findings) -> list[str]:
     manifest = findings.manifest
     if manifest["smoke"]:
         return []
-    if findings.comparison and findings.comparison["fail_if"]:
+    if findings.is_gate:
         return [_gate(findings)]
     contests = manifest["choices"]
     if len(contests) > _MOST_SPELT_OUT:
-        return [_tally(findings, contests) + _reservations(findings, contests)]
-    return [_in(each["circumstances"], _advice(findings, each)) for each in contests]
+        advice = [_tally(findings, contests) + _left_out(contests)]
+    else:
+        advice = [_in(each["circumstances"], _advice(findings, each)) for each in contests]
+    return _clear_pairs(findings, contests) + advice
 
 
 def _gate(findings: Findings) -> str:
-    if gate := findings.manifest["gate"]:
-        return f"{gate[0].upper()}{gate[1:]}."
-    if findings.manifest["failed"]:
-        return "The gate fails, since trials failed."
+    manifest = findings.manifest
+    broken = [each for each in findings.results if any(trial["status"] in FAILED for trial in each.trials)]
+    cause = listed([f"{each.name} {fate(each)}" for each in broken])
+    if manifest["gate"]:
+        return sentence(manifest["gate"]) + (f" Also, {cause}." if cause else "")
+    if manifest["failed"]:
+        return f"The gate fails, since {cause or 'trials failed'}."
+    if manifest["gate_doubt"]:
+        return sentence(manifest["gate_doubt"])
     unjudged = listed([each.name for each in findings.results if not each.verdict])
-    return f"The gate passed, but could not judge {unjudged}." if unjudged else "The gate passed."
+    passed = f"The gate passed, but could not judge {unjudged}." if unjudged else "The gate passed."
+    return passed + (" Read the warnings before you rely on that." if findings.warnings else "")
+
+
+def _clear_pairs(findings: Findings, contests: list[dict[str, Any]]) -> list[str]:
+    """Where no one configuration wins, a value of the compared axis may still beat another."""
+    if not (contests and findings.comparison) or findings.manifest["tuning"]:
+        return []
+    standings = [other["standing"] == "slower" for each in contests for other in each["others"]]
+    is_said = all(standings) or (any(standings) and len(findings.baselines) == 1)
+    if is_said or findings.comparison["axis"] in contests[0]["circumstances"]:
+        return []
+    wins, cases = Counter[tuple[str, str]](), Counter[str]()
+    for each in (result for result in findings.results if result.verdict != "baseline"):
+        cases[rival := level(findings, each)] += 1
+        if each.verdict in ("faster", "slower"):
+            baseline = level(findings, findings.baselines[each.group])
+            wins[rival, f"{rival} beats {baseline}" if each.verdict == "faster" else f"{baseline} beats {rival}"] += 1
+    claims = [
+        claim + (f" in {count} of {cases[rival]} settings" if cases[rival] > 1 else "")
+        for (rival, claim), count in wins.most_common()
+    ]
+    return [f"{listed(claims)}."] if claims else []
 
 
 def _in(circumstances: dict[str, str], advice: str) -> str:
@@ -46,33 +76,48 @@ def _name(findings: Findings, result: Result, contest: dict[str, Any]) -> str:
 def _advice(findings: Findings, contest: dict[str, Any]) -> str:
     if not contest["best"]:
         return f"nothing can be recommended: that takes {FEWEST_FOR_VERDICT} or more trials, all valid and on target."
-    best, others = findings.by_key[contest["best"]], contest["others"]
-    name = _name(findings, best, contest)
-    close = [each for each in others if each["standing"] != "slower"]
-    rivals = listed([_name(findings, findings.by_key[each["key"]], contest) for each in close])
+    name, others = _name(findings, findings.by_key[contest["best"]], contest), contest["others"]
+    if not others and contest["unfit"]:
+        fates = listed([f"{_name(findings, each, contest)} {fate(each)}" for each in _unfit(findings, contest)])
+        return f"nothing can be recommended: {name} had no rival to beat, since {fates}."
     if not others:
-        why = "the only one whose trials all count" if contest["unfit"] else "the default, and no trial showed a better"
-        advice = f"use {name}: it is {why}."
-    elif not close:
-        runner_up, (ratio, low, high) = findings.by_key[others[0]["key"]], others[0]["lead"]
-        lead = f"{figure(ratio)} times the {quantity(findings)}{interval(low, high)}"
-        advice = f"use {name}: it has {lead} of {'the next best, ' * bool(others[1:])}"
-        advice += f"{_name(findings, runner_up, contest)}."
-    elif len(close) == len(others) and all(each["standing"] == "equivalent" for each in close):
-        advice = f"any will do: {name} is equivalent to {rivals}."
-    elif len(close) == len(others):
-        advice = f"there is no clear winner: {name} leads, but these trials cannot tell it from {rivals}."
+        return f"use {name}: it is the default, and no trial showed a better."
+    beaten, equal, unclear = (
+        [_name(findings, findings.by_key[each["key"]], contest) for each in others if each["standing"] == standing]
+        for standing in ("slower", "equivalent", "inconclusive")
+    )
+    if not (equal or unclear):
+        ratio, low, high = others[0]["lead"] or (None, None, None)
+        lead = f", with {change(ratio, quantity(findings), low, high)}" if ratio else ""
+        advice = f"use {name}: it beats {'the next best, ' * bool(others[1:])}{beaten[0]}{lead}."
+    elif not (beaten or unclear):
+        advice = f"any will do: {name} is equivalent to {listed(equal)}."
+    elif not beaten:
+        advice = (
+            f"there is no clear winner: {name} leads, but these trials cannot tell it from {listed(equal + unclear)}."
+        )
     else:
-        advice = f"use {name}, or else {rivals}: the first leads, but not clearly."
-    return advice + _reservations(findings, [contest])
+        advice = f"use {name}: it beats {listed(beaten)}."
+        advice += f" It is equivalent to {listed(equal)}." if equal else ""
+        advice += f" These trials cannot tell it from {listed(unclear)}." if unclear else ""
+    return advice + _left_out([contest])
 
 
-def _reservations(findings: Findings, contests: list[dict[str, Any]]) -> str:
-    notes = [findings.by_key[each["best"]].row["note"] for each in contests if each["best"]]
-    notes += [note for each in contests for other in each["others"] for note in other["notes"]]
-    unfit = sum(each["unfit"] for each in contests if each["others"] or contests[1:])
-    left_out = f" That leaves out {unfit} without full, valid results." if unfit else ""
-    return left_out + "".join(f" Note: {note}." for note in [*filter(None, dict.fromkeys(notes))][:_MOST_SPELT_OUT])
+def _unfit(findings: Findings, contest: dict[str, Any]) -> list[Result]:
+    """The rivals of a contest's one sound entrant."""
+    best = _name(findings, findings.by_key[contest["best"]], contest)
+    entrants = {
+        _name(findings, each, contest): each
+        for each in findings.results
+        if contest["circumstances"].items() <= each.labels.items()
+        and not (findings.manifest["tuning"] and each.labels[TUNING] == CARRIED)
+    }
+    return [each for name, each in entrants.items() if name != best]
+
+
+def _left_out(contests: list[dict[str, Any]]) -> str:
+    unfit = sum(each["unfit"] for each in contests)
+    return f" That leaves out {unfit} without full, valid results." if unfit else ""
 
 
 def _tally(findings: Findings, contests: list[dict[str, Any]]) -> str:

@@ -3,45 +3,51 @@
 from collections import Counter, defaultdict
 
 from benchlib.report.assurance import assurances
+from benchlib.report.caveats import caveat_sentences
 from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
 from benchlib.report.gains import gains
 from benchlib.report.influence import most_influence
-from benchlib.report.wording import figure, interval, quantity, relation, unit
+from benchlib.report.recommendation import recommendation
+from benchlib.report.watched import watched
+from benchlib.report.wording import change, changes, figure, interval, level, quantity, relation, unit
 from benchlib.spec.model import TUNING
 
 _MOST_DETAILS = 8
+_CLARITY = {"faster": 0, "slower": 0, "equivalent": 1, "inconclusive": 2}
 
 
 def answer(findings: Findings) -> list[str]:
+    """What follows the recommendation. Whatever undermines that comes right after it."""
+    doubts, said = caveat_sentences(findings), explanation(findings)
+    return doubts + said if recommendation(findings) else said + doubts
+
+
+def explanation(findings: Findings) -> list[str]:
     """One sentence for each rival of the baseline, and any that a reader must not miss."""
-    manifest = findings.manifest
+    if findings.manifest["smoke"]:
+        return []
     sentences = [] if _compares_tuning(findings) else _verdicts(findings)
-    sentences += gains(findings)
-    sentences += _misses(findings)
+    sentences += [*watched(findings), *gains(findings), *_misses(findings)]
     if diagnosed := diagnoses(findings):
         best = max(diagnosed, key=lambda each: each.result.number("value") or 0)
         sentences.append(best.sentence)
-    sentences += [*most_influence(findings), *assurances(findings)]
-    if manifest["smoke"]:
-        sentences = []
-    return sentences + alarms(findings)
+    return [*sentences, *most_influence(findings), *assurances(findings)]
 
 
-def alarms(findings: Findings) -> list[str]:
-    manifest = findings.manifest
-    sentences = ["This is a smoke run: it only tries the spec out, and its numbers mean nothing."] * manifest["smoke"]
-    if manifest["failed"]:
-        fate = "give no time" if manifest["kind"] == "train" else "count in no figure"
-        sentences.append(f"{manifest['failed']} of {findings.trial_count} trials failed and {fate}.")
-    return list(sentences)
+def gist(findings: Findings) -> list[str]:
+    """For the overview. A gate's outcome comes with the figures that it judged."""
+    advice = recommendation(findings)
+    if findings.is_gate and advice:
+        return [*advice, *_verdicts(findings), *watched(findings)]
+    return [*(advice or explanation(findings)[:1]), *watched(findings)]
 
 
 def details(findings: Findings) -> list[str]:
     """The comparisons that `answer` only counts, while they are few enough to read."""
     if findings.manifest["smoke"] or len(findings.baselines) < 2 or len(findings.compared) > _MOST_DETAILS:
         return []
-    said, compared = answer(findings), [] if _compares_tuning(findings) else findings.compared
+    said, compared = explanation(findings), [] if _compares_tuning(findings) else findings.compared
     return [sentence for result in compared if (sentence := _comparison(findings, result)) not in said]
 
 
@@ -67,7 +73,7 @@ def _misses(findings: Findings) -> list[str]:
         sentences.append(
             f"{subject} missed the quality target in {result.misses} of {len(result.trials)} runs ({why}). {so}."
         )
-    winners = [result for result in findings.results if result.verdict == "faster" and not result.row["ratio"]]
+    winners = [each for each in findings.results if each.verdict == "faster" and findings.baselines[each.group].misses]
     sentences += [f"{result.name} is faster than its baseline, which missed it." for result in winners[:_MOST_DETAILS]]
     return sentences + ([f"{len(missed) - _MOST_DETAILS} more missed it too."] if missed[_MOST_DETAILS:] else [])
 
@@ -76,11 +82,10 @@ def _comparison(findings: Findings, result: Result) -> str:
     baseline, row = findings.baselines[result.group], result.row
     opening = f"With {result.group}, " if result.group else ""
     how = relation(result.verdict, _fewest_trials(findings, result))
-    claim = f"{_level(findings, result)} is {how} {_level(findings, baseline)}"
-    ratio = f"{figure(row['ratio'])} times the {quantity(findings)}{interval(row['ratio_low'], row['ratio_high'])}"
-    note = f" Note: {row['note']}." if row["note"] else ""
+    claim = f"{level(findings, result)} is {how} {level(findings, baseline)}"
+    ratio = change(row["ratio"], quantity(findings), row["ratio_low"], row["ratio_high"])
     values = f"{figure(row['value'])} against {figure(baseline.row['value'])} {unit(findings)}"
-    return f"{opening}{claim}: {ratio}, {values}.{note}"
+    return f"{opening}{claim}: {ratio}, {values}."
 
 
 def _fewest_trials(findings: Findings, result: Result) -> int:
@@ -90,29 +95,26 @@ def _fewest_trials(findings: Findings, result: Result) -> int:
 def _rivals(findings: Findings) -> list[str]:
     by_level = defaultdict(list)
     for result in findings.compared:
-        by_level[_level(findings, result), findings.manifest["tuning"] and result.labels[TUNING]].append(result)
+        by_level[level(findings, result), findings.manifest["tuning"] and result.labels[TUNING]].append(result)
+    clear_first = sorted(by_level.values(), key=lambda results: min(_CLARITY[each.verdict] for each in results))
     return [
         _comparison(findings, results[0]) if len(results) == 1 else _across_groups(findings, results)
-        for results in by_level.values()
+        for results in clear_first
     ]
 
 
 def _across_groups(findings: Findings, results: list[Result]) -> str:
-    level, baseline = _level(findings, results[0]), _level(findings, findings.baselines[results[0].group])
+    rival, baseline = level(findings, results[0]), level(findings, findings.baselines[results[0].group])
     counts = Counter(result.verdict for result in results)
     (leading, count), *others = sorted(counts.items(), key=lambda item: (item[0] == "inconclusive", -item[1]))
     how = relation(leading, max(_fewest_trials(findings, result) for result in results))
     extent = f"{count} of {len(results)}" if others else "both" if count == 2 else f"all {count}"
     rest = "".join(f" and {verdict} in {times}" for verdict, times in others)
     ratios = [float(result.row["ratio"]) for result in results]
-    ratios_text = " to ".join(dict.fromkeys([figure(min(ratios)), figure(max(ratios))]))
-    distinct = list(dict.fromkeys(result.row["note"] for result in results if result.row["note"]))
-    notes = f" Note: {distinct[0]}." if distinct else ""
-    notes += " The report's table has more notes." if len(distinct) > 1 else ""
     opening = f"With {TUNING}={results[0].labels[TUNING]}, " if findings.manifest["tuning"] else ""
     return (
-        f"{opening}{level} is {how} {baseline} in {extent} compared settings{rest}, "
-        f"at {ratios_text} times the {quantity(findings)}.{notes}"
+        f"{opening}{rival} is {how} {baseline} in {extent} compared settings{rest}: "
+        f"its {quantity(findings)} is {changes(min(ratios), max(ratios), quantity(findings))}."
     )
 
 
@@ -120,7 +122,7 @@ def _without_comparison(findings: Findings) -> str:
     if not any(result.is_ranked for result in findings.results):
         if any(result.misses for result in findings.results):
             return "No configuration met the quality target in every run."
-        return "Nothing was measured; the reasons are below."
+        return "Nothing was measured."
     if len(findings.results) == 1:
         return _best(findings)
     if _is_unlike_work(findings) and not findings.comparison:
@@ -150,13 +152,6 @@ def _best(findings: Findings) -> str:
     measured = [result for result in findings.results if result.is_ranked]
     best = (max if findings.better == "higher" else min)(measured, key=lambda result: float(result.row["value"]))
     value = f"{figure(best.row['value'])} {unit(findings)}{interval(best.row['low'], best.row['high'])}"
-    caveat = f" Note: {best.row['note']}." if best.row["note"] else ""
     if len(findings.results) == 1:
-        return f"The typical value is {value}.{caveat}"
-    return f"The best typical value is {value}, with {best.name}.{caveat}"
-
-
-def _level(findings: Findings, result: Result) -> str:
-    assert findings.comparison
-    axis = findings.comparison["axis"]
-    return result.labels[axis] if axis in ("loader", "dataset", "framework") else f"{axis}={result.labels[axis]}"
+        return f"The typical value is {value}."
+    return f"The best typical value is {value}, with {best.name}."

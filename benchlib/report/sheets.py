@@ -19,14 +19,27 @@ class Sheet(NamedTuple):
 
 
 def markdown_text(text: str) -> str:
+    return _escaped(" ".join(text.split()))
+
+
+def _escaped(text: str) -> str:
     # After an @ or a #, GitHub would call a person or an issue.
-    escaped = re.sub(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+    escaped = re.sub(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
     return re.sub(r"[@#]", "\\g<0>&#8203;", escaped)
+
+
+def markdown_prose(text: str) -> str:
+    """What stands in backticks is shown as code, unless it could end a table's cell."""
+    parts = re.split(r"(`[^`|\\]+`)", " ".join(text.split()))
+    return "".join(part if place % 2 else _escaped(part) for place, part in enumerate(parts))
 
 
 def as_markdown(sheet: Sheet) -> str:
     rule = ["---:" if is_number else "---" for is_number in sheet.is_number]
-    heading, *rows = ([*map(markdown_text, row)] for row in [sheet.headings, *sheet.rows])
+    writers = [markdown_prose if each == "note" else markdown_text for each in sheet.headings]
+    heading, *rows = (
+        [write(cell) for write, cell in zip(writers, row, strict=True)] for row in [sheet.headings, *sheet.rows]
+    )
     return "".join(f"| {' | '.join(row)} |\n" for row in [heading, rule, *rows])
 
 

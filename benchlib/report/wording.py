@@ -1,9 +1,11 @@
 """Numbers, metrics and lists as a reader sees them."""
 
 import math
+import re
+from datetime import UTC, datetime
 
 from benchlib.core.stats import FEWEST_FOR_VERDICT
-from benchlib.report.findings import Findings
+from benchlib.report.findings import Findings, Result
 
 _RELATIONS = {
     "faster": "faster than",
@@ -19,6 +21,17 @@ _METRIC_WORDS = {
     "tflops": "TFLOP/s",
 }
 _QUANTITIES = {"seconds_to_quality": "time to quality", "latency_ms": "latency", "seconds_per_batch": "time"}
+_QUANTITIES |= {"samples_per_s": "throughput", "tflops": "throughput"}
+_TIME = re.compile(r"(\w+_)?(?<!per_)(seconds|ms)")
+_FATES = {
+    "error": "crashed",
+    "oom": "ran out of memory",
+    "timeout": "timed out",
+    "invalid": "failed a check",
+    "unsupported": "was unsupported",
+}
+# Beyond these ratios, a percentage is harder to picture than a factor.
+_LEAST_AS_PERCENT, _MOST_AS_PERCENT = 0.1, 2
 _MOST_LISTED = 3
 
 
@@ -43,6 +56,33 @@ def interval(low: float | str | None, high: float | str | None) -> str:
     return f" (95% interval {span(low, high)})" if figure(low) else ""
 
 
+def change(ratio: float | str, what: str, low: float | str | None = None, high: float | str | None = None) -> str:
+    """A ratio as people say it, such as "31% less time", with its interval."""
+    size, way = _step(float(ratio), what)
+    said = f"{size} {way} {what}".strip() if way else f"the same {what}".strip()
+    if what and way == "as high":
+        said = f"{size} {'the' if float(ratio) > 1 else 'of the'} {what}"
+    return f"{said} (95% interval {changes(float(low), float(high), what)})" if low and high else said
+
+
+def changes(least: float, most: float, what: str) -> str:
+    """A range of ratios, such as "25% to 36% less" or "4% less to 9% more"."""
+    ends = [_step(least, what), _step(most, what)]
+    if ends[0] != ends[1] and ends[0][1] == ends[1][1]:
+        (near, _), (far, way) = ends[::-1] if ends[0][1] in ("less", "lower") else ends
+        return f"{near.removesuffix(' times')} to {far} {way}"
+    return " to ".join(dict.fromkeys(f"{size} {way}".strip() for size, way in ends))
+
+
+def _step(ratio: float, what: str) -> tuple[str, str]:
+    """How far a ratio lies from 1, and which way."""
+    down, up, times = ("less", "more", "as much") if what.split()[:1] == ["time"] else ("lower", "higher", "as high")
+    if not _LEAST_AS_PERCENT <= ratio < _MOST_AS_PERCENT:
+        return f"{figure(ratio)} times" if ratio > 1 else f"1/{figure(1 / ratio)}", times
+    percent = round(100 * abs(ratio - 1), 2)
+    return (f"{float(f'{percent:.2g}'):g}%", up if ratio > 1 else down) if percent else ("no change", "")
+
+
 def relation(verdict: str, trials: int) -> str:
     """Without enough trials to test it, even a large difference is `inconclusive`."""
     is_untested = verdict == "inconclusive" and trials < FEWEST_FOR_VERDICT
@@ -55,7 +95,43 @@ def unit(findings: Findings) -> str:
 
 def quantity(findings: Findings) -> str:
     """What a ratio is of."""
-    return _QUANTITIES.get(findings.metric) or unit(findings)
+    return quantity_of(findings.metric)
+
+
+def quantity_of(metric: str) -> str:
+    return _QUANTITIES.get(metric) or ("time" if _TIME.fullmatch(metric) else metric)
+
+
+def level(findings: Findings, result: Result) -> str:
+    """Its value on the compared axis."""
+    assert findings.comparison
+    axis = findings.comparison["axis"]
+    return result.labels[axis] if axis in ("loader", "dataset", "framework") else f"{axis}={result.labels[axis]}"
+
+
+def fate(result: Result) -> str:
+    """Why it lacks full, valid results."""
+    if result.misses:
+        return "missed the quality target"
+    lost = [trial["status"] for trial in result.trials if trial["status"] != "ok"]
+    if not lost:
+        return "has too few trials that can be compared"
+    extent = f" in {len(lost)} of {len(result.trials)} trials" if len(lost) < len(result.trials) else ""
+    return " or ".join(_FATES.get(status, status) for status in dict.fromkeys(lost)) + extent
+
+
+def when(findings: Findings) -> str:
+    """The time of its trials, which for stored ones is not that of the report."""
+    trials = (trial for result in findings.results for trial in result.trials)
+    moments = [datetime.fromisoformat(trial["finished"]).astimezone(UTC) for trial in trials]
+    first, last = min(moments), max(moments)
+    if first.date() == last.date():
+        return f"{last:%Y-%m-%d, %H:%M} UTC"
+    return f"{first:%Y-%m-%d} to {last:%Y-%m-%d}"
+
+
+def sentence(clause: str) -> str:
+    return f"{clause[0].upper()}{clause[1:]}."
 
 
 def listed(items: list[str], between: str = ", ") -> str:

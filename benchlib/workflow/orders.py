@@ -41,6 +41,8 @@ def table_order(course: Course) -> dict[str, Any]:
         "smoke": spec.smoke,
         "repeats": len(course.entries[0].trials),
         "file": spec.path.name,
+        "folder": str(spec.folder),
+        "on_cluster": any(entry.identity.node for entry in course.entries),
         "text": spec.text,
         "assignments": spec.assignments,
         "headline": spec.headline,

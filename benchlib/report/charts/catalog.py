@@ -1,5 +1,6 @@
 """Every chart of a spec by name, for the page, for export and for notebooks."""
 
+import re
 import textwrap
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -29,6 +30,24 @@ _CAPTIONS = {
     "similarity": "How alike the mixes of operators are: the cosine between their times by type.",
     "machine": "",
 }
+_TITLES = {
+    "curves": "quality over time",
+    "ratios": "ratios to the baseline",
+    "values": "each trial's value",
+    "stalls": "where an epoch's time goes",
+    "phases": "where a step's time goes",
+    "memory": "where a step's memory goes",
+    "accuracy": "published accuracy against measured cost",
+    "operators": "time by type of operator",
+    "similarity": "how alike the workloads are",
+    "machine": "the machine during the first round",
+    "surface": "typical values by setting",
+    "search": "the search",
+    "sweep": "scaling",
+    "roofline": "roofline",
+    "utilisation": "utilisation",
+    "pareto": "Pareto front",
+}
 _EXPORT_WIDTH = 860
 
 
@@ -36,6 +55,9 @@ class Figure(NamedTuple):
     name: str
     chart: Chart
     caption: str
+    # For a saved copy, which has no page around it: its file's name without the ending, and its width and title.
+    file: str
+    alone: dict[str, Any]
 
 
 def figures(findings: Findings) -> dict[str, list[Figure]]:
@@ -62,7 +84,9 @@ def figures(findings: Findings) -> dict[str, list[Figure]]:
         "utilisation": sweeps.utilisation_maps(findings) if kind in ("step", "kernel") else [],
     }
     captioned |= {family: [(each, _CAPTIONS[family]) for each in found if each] for family, found in alike.items()}
-    return {family: _named(family, found) for family, found in captioned.items()}
+    return {
+        family: _named(family, found, findings.name, findings.manifest["smoke"]) for family, found in captioned.items()
+    }
 
 
 def pareto_figures(board: Board) -> list[Figure]:
@@ -71,24 +95,25 @@ def pareto_figures(board: Board) -> list[Figure]:
         if chart := learning.pareto_chart(board, against):
             front = "; ".join(each.name for each in board.front(against))
             text = f"The Pareto front of time and {against} is ringed; no other beats these in both: {front}."
-            found.append(Figure(f"pareto-{against}", chart, text))
+            alone = _alone(f"{board.title}: {_TITLES['pareto']}", text)
+            file = "-".join(re.findall(r"\w+", f"{board.spec or ''} pareto {against} {board.title}"))
+            found.append(Figure(f"pareto-{against}", chart, text, file, alone))
     return found
 
 
 def standalone_charts(findings: Findings, boards: list[Board]) -> dict[str, Chart]:
     """With a width and a title of their own, since no page stands around them."""
     pareto = [(one.chart, one.caption) for each in boards if each.spec == findings.name for one in pareto_figures(each)]
-    title = findings.name + (": a smoke run, whose numbers mean nothing" if findings.manifest["smoke"] else "")
-    return {
-        name: chart | {"width": _EXPORT_WIDTH, "title": _title(title, text)}
-        for family in (*figures(findings).values(), _named("pareto", pareto))
-        for name, chart, text in family
-    }
+    families = (*figures(findings).values(), _named("pareto", pareto, findings.name, findings.manifest["smoke"]))
+    return {each.name: each.chart | each.alone for family in families for each in family}
 
 
-def _title(title: str, caption: str) -> dict[str, Any]:
-    return {"text": title, "subtitle": textwrap.wrap(caption, 130), "anchor": "start", "frame": "bounds"}
+def _alone(title: str, caption: str) -> dict[str, Any]:
+    heading = {"text": title, "subtitle": textwrap.wrap(caption, 130), "anchor": "start", "frame": "bounds"}
+    return {"width": _EXPORT_WIDTH, "title": heading}
 
 
-def _named(family: str, found: Iterable[tuple[Chart, str]]) -> list[Figure]:
-    return [Figure(family if place == 1 else f"{family}-{place}", *each) for place, each in enumerate(found, 1)]
+def _named(family: str, found: Iterable[tuple[Chart, str]], spec: str, is_smoke: bool) -> list[Figure]:
+    title = f"{spec}: {'a smoke run, whose numbers mean nothing' if is_smoke else _TITLES[family]}"
+    named = {family if place == 1 else f"{family}-{place}": each for place, each in enumerate(found, 1)}
+    return [Figure(name, chart, text, f"{spec}-{name}", _alone(title, text)) for name, (chart, text) in named.items()]

@@ -1,6 +1,8 @@
 """Altair charts of a spec's tables: every trial's point, and the interval."""
 
-from collections.abc import Mapping
+import math
+import sys
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import altair as alt
@@ -8,7 +10,7 @@ import pandas as pd
 
 from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
-from benchlib.report.wording import quantity, unit
+from benchlib.report.wording import figure, quantity, span, unit
 
 Chart = dict[str, Any]
 
@@ -33,6 +35,45 @@ _PART_COLOURS = {
 _ROW_HEIGHT = 30
 # Beyond this factor, the small values of a linear axis would all look like zero.
 _WIDEST_LINEAR_RANGE = 30
+# Vega writes 2e+3 on some axes. As in `figure`, exponents are for the very large and the very small.
+_PLAIN_LABEL = (
+    "indexof(datum.label, 'e') > 0 && abs(datum.value) >= 1e-4 && abs(datum.value) < 1e15"
+    " ? format(datum.value, ',~r') : datum.label"
+)
+
+
+def scale_over(values: Iterable[float], bounds: Iterable[float | None]) -> alt.Scale:
+    """It holds every value and the whole of every interval, from zero where it can, so that lengths compare."""
+    values = list(values)
+    ends = [*values, *(each for each in bounds if each is not None)]
+    least, most = min(ends), max(ends)
+    if least > 0 and min(values) < most / _WIDEST_LINEAR_RANGE:
+        return _log_scale(least, most, 1.5)
+    return alt.Scale(domain=[_widened(min(least, 0), 1.03), _widened(max(most, 0), 1.03)])
+
+
+def _log_scale(least: float, most: float, margin: float) -> alt.Scale:
+    return alt.Scale(type="log", domain=[least / margin, _widened(most, margin)], nice=False)
+
+
+def _widened(end: float, margin: float) -> float:
+    return math.copysign(min(abs(end) * margin, sys.float_info.max), end)
+
+
+def tooltips(points: pd.DataFrame, lines: Mapping[str, Any]) -> list[alt.Tooltip]:
+    """Adds each line's texts to the points. Units go in the texts, since Vega reads a title as part of a program."""
+    for place, texts in enumerate(lines.values()):
+        points[f"tip{place}"] = list(texts)
+    return [alt.Tooltip(f"tip{place}:N", title=title) for place, title in enumerate(lines)]
+
+
+def amounts(values: Iterable[float], unit: str) -> list[str]:
+    return [f"{figure(each)} {unit}" for each in values]
+
+
+def spans(points: pd.DataFrame, unit: str) -> list[str]:
+    ends = zip(points["low"], points["high"], strict=True)
+    return ["none" if pd.isna(low) else f"{span(low, high)} {unit}" for low, high in ends]
 
 
 def values_chart(findings: Findings) -> dict[str, Any] | None:
@@ -42,15 +83,13 @@ def values_chart(findings: Findings) -> dict[str, Any] | None:
     names = [name_of(findings, result) for result in results]
     points = [findings.trial_values(result) for result in results]
     estimates = [(result.number("value"), result.number("low"), result.number("high")) for result in results]
-    largest = max(value for trials in points for value in trials.values())
-    # From zero, so that lengths compare; cut where a wide interval would squeeze the points together.
-    reach = min(max(high or largest for _, _, high in estimates), 1.5 * largest)
-    scale = alt.Scale(domain=[0, 1.03 * max(reach, largest)], clamp=True)
-    smallest = min(value for trials in points for value in trials.values())
-    if 0 < smallest < largest / _WIDEST_LINEAR_RANGE:
-        scale = alt.Scale(type="log", domain=[smallest / 1.5, largest * 1.5], nice=False, clamp=True)
+    values = [
+        *(value for trials in points for value in trials.values()),
+        *(float(each.row["value"]) for each in results),
+    ]
+    scale = scale_over(values, (bound for _, *bounds in estimates for bound in bounds))
     title = f"{unit(findings)} ({findings.better} is better)"
-    return finish_rows(_dots(results, names, points, estimates, title, scale), len(results))
+    return finish_rows(_dots(results, names, points, estimates, title, scale, unit(findings)), len(results))
 
 
 def ratio_chart(findings: Findings) -> dict[str, Any] | None:
@@ -63,22 +102,23 @@ def ratio_chart(findings: Findings) -> dict[str, Any] | None:
     margin = 1 + findings.comparison["tolerance"]
     shown = [1 / margin, margin, *(ratio for ratios in points for ratio in ratios.values())]
     shown += [value for estimate in estimates for value in estimate if value]
-    scale = alt.Scale(type="log", domain=[min(shown) / 1.03, max(shown) * 1.03], nice=False)
+    scale = _log_scale(min(shown), max(shown), 1.03)
     baseline = "{axis}={baseline}".format_map(findings.comparison)
     title = f"{quantity(findings)} as a ratio to {baseline} ({findings.better} is better)"
     zone = alt.Chart(pd.DataFrame([{"from": 1 / margin, "to": margin, "even": 1}]))
     band = zone.mark_rect(color="#ececec", aria=False).encode(x=alt.X("from:Q", title=title), x2="to:Q")
     line = zone.mark_rule(color="#222222", aria=False).encode(x=alt.X("even:Q", title=title))
-    return finish_rows([band, line, *_dots(results, names, points, estimates, title, scale)], len(results))
+    dots = _dots(results, names, points, estimates, title, scale, f"times the baseline's {quantity(findings)}")
+    return finish_rows([band, line, *dots], len(results))
 
 
 def stall_chart(findings: Findings) -> dict[str, Any] | None:
     parts = {name_of(findings, each.result): each.parts for each in diagnoses(findings)}
-    return stacked_bars(parts, _PART_COLOURS, "seconds in an epoch")
+    return stacked_bars(parts, _PART_COLOURS, "seconds in an epoch", "seconds")
 
 
 def stacked_bars(
-    bars: Mapping[str, Mapping[str, float]], colours: Mapping[str, str], title: str, as_shares: bool = False
+    bars: Mapping[str, Mapping[str, float]], colours: Mapping[str, str], title: str, unit: str, as_shares: bool = False
 ) -> dict[str, Any] | None:
     """A bar for each configuration, with its parts in the order of their colours."""
     rows = [
@@ -90,15 +130,18 @@ def stacked_bars(
         return None
     present = [part for part in colours if any(row["part"] == part for row in rows)]
     palette = alt.Scale(domain=present, range=[colours[part] for part in present])
+    parts = pd.DataFrame(rows)
+    lines = {"configuration": parts["configuration"], "part": parts["part"], "amount": amounts(parts["amount"], unit)}
+    tooltip = tooltips(parts, lines)
     encoded = (
-        alt.Chart(pd.DataFrame(rows))
+        alt.Chart(parts)
         .mark_bar(size=18)
         .encode(
             x=alt.X("amount:Q", title=title, stack="normalize" if as_shares else "zero"),
             y=alt.Y("configuration:N", sort=alt.EncodingSortField("place", op="min"), title=None),
             color=alt.Color("part:N", scale=palette, title=None, legend=alt.Legend(columns=4)),
             order="order:Q",
-            tooltip=["configuration:N", "part:N", alt.Tooltip("amount:Q", format=",.3~g")],
+            tooltip=tooltip,
         )
     )
     return finish_rows([encoded], len({row["place"] for row in rows}))
@@ -114,7 +157,8 @@ def _standing(result: Result) -> str:
 
 def _round_ratios(findings: Findings, result: Result) -> dict[tuple[str, str], float]:
     baseline = findings.trial_values(findings.baselines[result.group])
-    return {key: value / baseline[key] for key, value in findings.trial_values(result).items() if key in baseline}
+    ratios = {key: value / baseline[key] for key, value in findings.trial_values(result).items() if key in baseline}
+    return {key: ratio for key, ratio in ratios.items() if 0 < ratio < math.inf}
 
 
 def _dots(
@@ -124,6 +168,7 @@ def _dots(
     estimates: list[tuple[float | None, float | None, float | None]],
     title: str,
     scale: alt.Scale,
+    unit: str,
 ) -> list[alt.Chart]:
     """A row per result: its points, under its interval and its typical value."""
     # The user's words appear only as data, never as field names or in expressions.
@@ -150,17 +195,23 @@ def _dots(
         "color": alt.Color("verdict:N", scale=palette, title=None),
     }
     x = alt.X("value:Q", title=title, scale=scale, axis=alt.Axis(tickCount=8, labelOverlap=True))
-    figures = [alt.Tooltip(f"{field}:Q", format=",.4~g") for field in ("value", "low", "high")]
+    of_trial = tooltips(
+        trials,
+        {"configuration": trials["configuration"], "round": trials["round"], "value": amounts(trials["value"], unit)},
+    )
+    of_typical = tooltips(
+        summary,
+        {"configuration": names, "verdict": summary["verdict"], "typical": amounts(summary["value"], unit)}
+        | {"95% interval": spans(summary, unit)},
+    )
     return [
-        alt.Chart(trials)
-        .mark_circle(size=36, opacity=0.45, yOffset=7)
-        .encode(x=x, tooltip=["configuration:N", "round:N", figures[0]], **shared),
+        alt.Chart(trials).mark_circle(size=36, opacity=0.45, yOffset=7).encode(x=x, tooltip=of_trial, **shared),
         alt.Chart(summary.dropna())
         .mark_rule(strokeWidth=2.5, yOffset=-3)
         .encode(x=alt.X("low:Q", title=title), x2="high:Q", **shared),
         alt.Chart(summary)
         .mark_point(shape="diamond", filled=True, size=110, opacity=1, yOffset=-3)
-        .encode(x=x, tooltip=["configuration:N", "verdict:N", *figures], **shared),
+        .encode(x=x, tooltip=of_typical, **shared),
     ]
 
 
@@ -175,6 +226,7 @@ def finish(layers: list[alt.Chart], height: int) -> dict[str, Any]:
         .properties(width="container", height=height, autosize={"type": "fit-x", "contains": "padding"})
         .configure(font="system-ui, sans-serif")
         .configure_axis(labelFontSize=12, titleFontSize=12, titleFontWeight="normal", gridColor="#eeeeee")
+        .configure_axisQuantitative(labelExpr=_PLAIN_LABEL)
         .configure_axisY(labelLimit=380, ticks=False, domain=False, labelPadding=8)
         .configure_legend(orient="top", labelFontSize=12)
         .configure_view(stroke=None)

@@ -6,9 +6,10 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from benchlib.report.charts.common import by_configuration, finish, name_of
+from benchlib.report.charts.common import amounts, by_configuration, finish, name_of, tooltips
 from benchlib.report.findings import Findings
 from benchlib.report.leaderboards import Board
+from benchlib.report.wording import figure
 
 _HEIGHT = 300
 _MOST_NAMED = 4
@@ -31,15 +32,17 @@ def curve_charts(findings: Findings) -> list[dict[str, Any]]:
 
 def _curves(points: pd.DataFrame, metric: str) -> dict[str, Any]:
     marks = by_configuration(list(points["configuration"]))
+    figures = {"quality": [f"{each:.2%} {metric}" for each in points["quality"]]}
+    figures |= {"after": amounts(points["seconds"], "seconds"), "epoch": [*map(figure, points["epoch"])]}
+    tooltip = tooltips(points, {"configuration": points["configuration"]} | figures)
     y = alt.Y("quality:Q", title=metric, scale=alt.Scale(zero=False), axis=alt.Axis(format="~%"))
     runs = alt.Chart(points).encode(
         x=alt.X("seconds:Q", title="seconds of training and evaluation", axis=alt.Axis(tickCount=8)), y=y
     )
-    figures = [alt.Tooltip(f"{name}:Q", format=",.4~g") for name in ("quality", "seconds", "epoch")]
     targets = pd.DataFrame({"quality": points["target"].unique()})
     layers = [
         runs.mark_line(strokeWidth=1.2, opacity=0.6, aria=False).encode(color=marks["color"], detail="trial:N"),
-        runs.mark_point(filled=True, size=28).encode(tooltip=["configuration:N", *figures], **marks),
+        runs.mark_point(filled=True, size=28).encode(tooltip=tooltip, **marks),
         alt.Chart(targets).mark_rule(strokeDash=[6, 4], color="#222222").encode(y=y),
     ]
     return finish(layers, _HEIGHT)
@@ -56,6 +59,12 @@ def pareto_chart(board: Board, against: str) -> dict[str, Any] | None:
     if len(rows) < 2:
         return None
     points = pd.DataFrame(rows)
+    figures = {"time": amounts(points["time"], "seconds" if board.goal.mode == "train" else "ms")}
+    if against == "quality":
+        figures["quality"] = [f"{each:.2%} {board.goal.metric}" for each in points["other"]]
+    else:
+        figures[board.units["cost"]] = [*map(figure, points["other"])]
+    tooltip = tooltips(points, {"name": points["name"], "origin": points["origin"]} | figures)
     base = alt.Chart(points).encode(
         x=alt.X(
             "time:Q", title=board.units["time"], scale=_scale(points["time"]), axis=alt.Axis(format=".4~g", tickCount=8)
@@ -69,7 +78,6 @@ def pareto_chart(board: Board, against: str) -> dict[str, Any] | None:
     )
     origins = list(points["origin"].unique())
     palette = alt.Scale(domain=origins, range=["#8a8a8a" if each == "imported" else "#0072b2" for each in origins])
-    tooltip = ["name:N", "origin:N", *(alt.Tooltip(f"{name}:Q", format=",.4~g") for name in ("time", "other"))]
     best = base.transform_filter(alt.datum.front)
     layers = [
         best.mark_line(interpolate="step-after", color="#d55e00", strokeWidth=1.5, aria=False),

@@ -9,7 +9,7 @@ import altair as alt
 import pandas as pd
 
 from benchlib.core.settings import caption
-from benchlib.report.charts.common import by_configuration, finish, name_of
+from benchlib.report.charts.common import amounts, by_configuration, finish, name_of, tooltips
 from benchlib.report.findings import Findings, Result
 from benchlib.report.wording import figure
 
@@ -48,7 +48,8 @@ def _chart(findings: Findings, results: list[Result], tflops: float, tb_per_s: f
         ),
         "y": alt.Y("tflops:Q", title="TFLOP/s", scale=alt.Scale(type="log", nice=False, padding=20)),
     }
-    tooltip = ["name:N", *(alt.Tooltip(f"{name}:Q", format=",.3~g") for name in ("intensity", "tflops"))]
+    figures = {"intensity": amounts(points["intensity"], "FLOP/byte"), "rate": amounts(points["tflops"], "TFLOP/s")}
+    tooltip = tooltips(points, {"configuration": points["name"]} | figures)
     marks = by_configuration(list(points["configuration"]))
     layers = [
         alt.Chart(roof).mark_line(color="#222222", aria=False).encode(**axes),

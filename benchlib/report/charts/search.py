@@ -7,7 +7,7 @@ import altair as alt
 import pandas as pd
 
 from benchlib.core.settings import caption
-from benchlib.report.charts.common import by_configuration, finish
+from benchlib.report.charts.common import amounts, by_configuration, finish, tooltips
 from benchlib.report.findings import Findings
 from benchlib.report.wording import unit
 
@@ -23,6 +23,7 @@ def search_charts(findings: Findings) -> Iterator[tuple[dict[str, Any], str]]:
     ]
     if rows:
         points = pd.DataFrame(rows)
+        tooltip = tooltips(points, {"tried": points["tried"], "value": amounts(points["value"], unit(findings))})
         dots = (
             alt.Chart(points)
             .mark_point(filled=True, size=60)
@@ -30,7 +31,7 @@ def search_charts(findings: Findings) -> Iterator[tuple[dict[str, Any], str]]:
                 x=alt.X("stage:O", title="stage of the search", axis=alt.Axis(labelAngle=0)),
                 y=alt.Y("value:Q", title=unit(findings)),
                 xOffset="configuration:N",
-                tooltip=["tried:N", alt.Tooltip("value:Q", format=",.4~g")],
+                tooltip=tooltip,
                 **by_configuration(list(points["configuration"])),
             )
         )

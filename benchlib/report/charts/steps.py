@@ -6,7 +6,7 @@ import altair as alt
 import pandas as pd
 
 from benchlib.core.compute import PHASES
-from benchlib.report.charts.common import Chart, finish, name_of, stacked_bars
+from benchlib.report.charts.common import Chart, amounts, finish, name_of, stacked_bars, tooltips
 from benchlib.report.findings import Findings, Result
 from benchlib.support import registry
 
@@ -18,9 +18,9 @@ _MEMORY = {
     "activations": ("activation_bytes", "#e69f00"),
 }
 _COSTS = {
-    "macs": ("multiply-adds for a sample, millions", 1e6),
-    "parameters": ("parameters, millions", 1e6),
-    "peak_memory_bytes": ("peak memory, MB", 1e6),
+    "macs": ("million multiply-adds for a sample", 1e6),
+    "parameters": ("million parameters", 1e6),
+    "peak_memory_bytes": ("MB of peak memory", 1e6),
     "seconds_per_batch": ("ms for a batch", 1e-3),
 }
 
@@ -35,7 +35,7 @@ def phase_chart(findings: Findings) -> Chart | None:
     bars = {
         name_of(findings, each): {part: each.typical(f"{part}_seconds") or 0 for part in PHASES} for each in trained
     }
-    return stacked_bars(bars, _PHASES, "share of a step", as_shares=True)
+    return stacked_bars(bars, _PHASES, "share of a step", "seconds", as_shares=True)
 
 
 def memory_chart(findings: Findings) -> Chart | None:
@@ -44,7 +44,7 @@ def memory_chart(findings: Findings) -> Chart | None:
         for each in findings.results
         if each.typical("activation_bytes") is not None
     }
-    return stacked_bars(bars, {part: colour for part, (_, colour) in _MEMORY.items()}, "MB on each rank")
+    return stacked_bars(bars, {part: colour for part, (_, colour) in _MEMORY.items()}, "MB on each rank", "MB")
 
 
 def accuracy_charts(findings: Findings) -> Iterator[Chart]:
@@ -69,11 +69,12 @@ def _architecture(result: Result) -> str:
 
 def _labelled_points(points: pd.DataFrame, title: str) -> Chart:
     published = "ImageNet top-1 accuracy, as published"
+    lines = {"configuration": points["configuration"], "cost": amounts(points["cost"], title)}
+    tooltip = tooltips(points, lines | {"published accuracy": map("{:.2%}".format, points["accuracy"])})
     base = alt.Chart(points).encode(
         x=alt.X("cost:Q", title=title, scale=alt.Scale(type="log", nice=False, padding=70)),
         y=alt.Y("accuracy:Q", title=published, scale=alt.Scale(zero=False, padding=15), axis=alt.Axis(format="~%")),
     )
-    tooltip = ["configuration:N", alt.Tooltip("cost:Q", format=",.4~g"), alt.Tooltip("accuracy:Q", format=".2%")]
     # Hollow, since half of what places each point was not measured here.
     dots = base.mark_point(size=70, color="#0072b2").encode(tooltip=tooltip)
     names = alt.Chart(points.sort_values("cost").drop_duplicates("model", keep="last"), encoding=base.encoding)

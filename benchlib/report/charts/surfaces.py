@@ -9,10 +9,10 @@ import altair as alt
 import pandas as pd
 
 from benchlib.core.settings import caption
-from benchlib.report.charts.common import Chart, finish_rows, name_of
+from benchlib.report.charts.common import Chart, amounts, finish_rows, name_of, spans, tooltips
 from benchlib.report.charts.sweeps import lines, point
 from benchlib.report.findings import Findings
-from benchlib.report.wording import figure, span, unit
+from benchlib.report.wording import figure, unit
 from benchlib.spec.values import number
 
 _MOST_LINES, _MOST_MAPS, _MOST_LABELLED = 16, 6, 14
@@ -30,7 +30,7 @@ def surface_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
         rows = [point(findings, each, each.row, numeric[0], 1) for each in findings.results if each.is_ranked]
         if len({row["configuration"] for row in rows}) < min(len(rows), _MOST_LINES + 1):
             text = f"Typical {unit(findings)} by {numeric[0]}, with 95% intervals."
-            yield lines(pd.DataFrame(rows), numeric[0], title), text
+            yield lines(pd.DataFrame(rows), numeric[0], title, unit(findings)), text
 
 
 def _maps(findings: Findings, across: str, down: str, title: str) -> Iterator[tuple[Chart, str]]:
@@ -40,7 +40,7 @@ def _maps(findings: Findings, across: str, down: str, title: str) -> Iterator[tu
         maps[others].append(
             {"across": each.labels[across], "down": each.labels[down], "result": name_of(findings, each)}
             | {"value": each.number("value"), "shown": figure(each.row["value"])}
-            | {"interval": span(each.row["low"], each.row["high"])}
+            | {"low": each.number("low"), "high": each.number("high")}
         )
     values = [row["value"] for rows in maps.values() for row in rows]
     for others, rows in list(maps.items())[:_MOST_MAPS]:
@@ -50,22 +50,23 @@ def _maps(findings: Findings, across: str, down: str, title: str) -> Iterator[tu
             f"{f'With {others}: t' if others else 'T'}ypical {title}. Darker is better, and an empty cell has no value."
         )
         more = f" These are {_MOST_MAPS} of {len(maps)} maps." if len(maps) > _MOST_MAPS else ""
-        yield _map(pd.DataFrame(rows), across, down, ends), text + more
+        yield _map(pd.DataFrame(rows), across, down, ends, unit(findings)), text + more
 
 
-def _map(cells: pd.DataFrame, across: str, down: str, ends: list[Any]) -> Chart:
+def _map(cells: pd.DataFrame, across: str, down: str, ends: list[Any], unit: str) -> Chart:
     worst, best = ends
     measure = math.log if min(ends) > 0 else float
     cells["shade"] = [
         (measure(each) - measure(worst)) / ((measure(best) - measure(worst)) or 1) for each in cells.value
     ]
     x_order, y_order = (sorted(set(cells[side]), key=lambda text: number(text) or 0) for side in ("across", "down"))
+    figures = {"typical": amounts(cells["value"], unit), "95% interval": spans(cells, unit)}
+    tooltip = tooltips(cells, {"configuration": cells["result"]} | figures)
     base = alt.Chart(cells).encode(
         x=alt.X("across:O", title=across, sort=x_order, axis=alt.Axis(labelAngle=0, labelOverlap=True)),
         y=alt.Y("down:O", title=down, sort=y_order),
     )
     colour = alt.Color("shade:Q", scale=alt.Scale(domain=[0, 1], scheme="blues"), legend=None)
-    tooltip = [alt.Tooltip("result:N", title="configuration"), alt.Tooltip("shown:N", title="value"), "interval:N"]
     ink = alt.when(alt.datum.shade > 0.6).then(alt.value("white")).otherwise(alt.value("#1b1b1b"))
     size = 12 if len(x_order) <= _MOST_LABELLED else 8
     layers = [

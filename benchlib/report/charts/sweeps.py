@@ -9,7 +9,17 @@ import altair as alt
 import pandas as pd
 
 from benchlib.core.settings import caption, without
-from benchlib.report.charts.common import Chart, by_configuration, finish, finish_rows, name_of
+from benchlib.report.charts.common import (
+    Chart,
+    amounts,
+    by_configuration,
+    finish,
+    finish_rows,
+    name_of,
+    scale_over,
+    spans,
+    tooltips,
+)
 from benchlib.report.findings import Findings, Result
 from benchlib.spec.values import number
 
@@ -19,7 +29,7 @@ _METRICS = {
     "step": {
         "samples_per_s": ("samples a second", 1.0),
         "cpu_cores": ("cores busy", 1.0),
-        "peak_memory_bytes": ("peak memory, MB", 1e6),
+        "peak_memory_bytes": ("MB of peak memory", 1e6),
     },
 }
 _HEIGHT, _MOST_MAPS = 260, 12
@@ -37,17 +47,23 @@ def sweep_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
         ]
         if len(rows) > len({row["configuration"] for row in rows}):  # some line has two points
             words = axis.replace("_", " ")
-            yield lines(pd.DataFrame(rows), words, title), f"Typical {title} by {words}, with 95% intervals."
+            yield lines(pd.DataFrame(rows), words, title, title), f"Typical {title} by {words}, with 95% intervals."
 
 
 def point(findings: Findings, result: Result, row: dict[str, str], axis: str, unit: float) -> dict[str, Any]:
     others = caption({name: text for name, text in result.labels.items() if name != axis and name in findings.varied})
-    figures = {column: float(row[column] or row["value"]) / unit for column in ("value", "low", "high")}
+    figures = {column: float(row[column]) / unit if row[column] else None for column in ("value", "low", "high")}
     place = number(result.labels[axis]) or number(result.setting(axis)) or 0
     return figures | {"configuration": others or findings.name, "setting": place, "result": name_of(findings, result)}
 
 
-def lines(points: pd.DataFrame, axis: str, title: str) -> Chart:
+def lines(points: pd.DataFrame, axis: str, title: str, unit: str) -> Chart:
+    figures = {"typical": amounts(points["value"], unit), "95% interval": spans(points, unit)}
+    tooltip = tooltips(points, {"configuration": points["result"]} | figures)
+    scale = scale_over(points["value"], [*points["low"].dropna(), *points["high"].dropna()])
+    points = points.assign(
+        low=points["low"].combine_first(points["value"]), high=points["high"].combine_first(points["value"])
+    )
     marks, ticks = by_configuration(list(points["configuration"])), sorted(map(float, set(points["setting"])))
     doubles = ticks[0] > 0 and ticks[-1] / ticks[0] > len(ticks)
     x = alt.Scale(type="log" if doubles else "linear", domain=[ticks[0], ticks[-1]], nice=False, padding=20)
@@ -55,14 +71,7 @@ def lines(points: pd.DataFrame, axis: str, title: str) -> Chart:
         x=alt.X("setting:Q", title=axis, scale=x, axis=alt.Axis(values=ticks, format=",~g", labelOverlap=True)),
         color=marks["color"],
     )
-    lowest, highest = points["value"].min(), 1.3 * points["value"].max()
-    wide = highest > 30 * lowest > 0
-    scale = alt.Scale(
-        type="log" if wide else "linear", domain=[lowest / 1.3 if wide else min(lowest, 0), highest], clamp=True
-    )
     y = alt.Y("value:Q", title=title, scale=scale)
-    figures = (alt.Tooltip(f"{name}:Q", format=",.4~g") for name in ("value", "low", "high"))
-    tooltip = ["configuration:N", alt.Tooltip("setting:Q", title=axis), *figures]
     layers = [
         base.mark_line(aria=False).encode(y=y),
         base.mark_rule().encode(y=alt.Y("low:Q", title=title), y2="high:Q"),
@@ -82,20 +91,21 @@ def utilisation_maps(findings: Findings) -> list[tuple[Chart, str]]:
     for each in findings.results:
         others = caption(without(each.labels, across, down))
         if (share := each.typical("utilisation")) is not None:
-            place = {"across": int(each.labels[across]), "down": int(each.labels[down])}
-            maps[others].append(place | {"value": share, "result": name_of(findings, each)})
+            place, name = {"across": int(each.labels[across]), "down": int(each.labels[down])}, name_of(findings, each)
+            maps[others].append(place | {"value": share, "result": name, "about": name})
     return [
         (
-            heat_map(rows, across, down),
+            heat_map(rows, across, down, "share of the peak"),
             f"{f'With {others}: a' if others else 'A'}chieved FLOP/s as a share of the peak.",
         )
         for others, rows in list(maps.items())[:_MOST_MAPS]
     ]
 
 
-def heat_map(rows: list[dict[str, Any]], across: str | None, down: str | None) -> Chart:
+def heat_map(rows: list[dict[str, Any]], across: str | None, down: str | None, meaning: str) -> Chart:
     """Of shares from 0 to 1. Numbers are sorted, and names keep their order."""
     cells = pd.DataFrame(rows)
+    tooltip = tooltips(cells, {"configuration": cells["about"], meaning: map("{:.1%}".format, cells["value"])})
     order: Any = "ascending" if across else None
     base = alt.Chart(cells).encode(
         x=alt.X("across:O", title=across, sort=order, axis=alt.Axis(labelAngle=0 if across else -30, labelLimit=240)),
@@ -104,7 +114,7 @@ def heat_map(rows: list[dict[str, Any]], across: str | None, down: str | None) -
     colour = alt.Color("value:Q", scale=alt.Scale(domain=[0, 1], scheme="blues", clamp=True), legend=None)
     ink = alt.when(alt.datum.value > 0.6).then(alt.value("white")).otherwise(alt.value("#1b1b1b"))
     layers = [
-        base.mark_rect().encode(color=colour, tooltip=["across:O", "down:O", alt.Tooltip("value:Q", format=".1%")]),
-        base.mark_text(aria=False).encode(text=alt.Text("value:Q", format=".0%"), color=ink),
+        base.mark_rect().encode(color=colour, tooltip=tooltip),
+        base.mark_text(aria=False).encode(text=alt.Text("value:Q", format=".0%"), color=ink, tooltip=tooltip),
     ]
     return finish_rows(layers, cells["down"].nunique())

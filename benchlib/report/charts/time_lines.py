@@ -6,8 +6,9 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from benchlib.report.charts.common import by_configuration, finish, name_of
+from benchlib.report.charts.common import amounts, by_configuration, finish, name_of, tooltips
 from benchlib.report.findings import Findings
+from benchlib.report.wording import figure
 
 _SIGNALS = {
     "cores_busy": ("cores busy, in any process", 1.0),
@@ -41,12 +42,14 @@ def time_line_charts(findings: Findings) -> Iterator[dict[str, Any]]:
             if row.get(signal)
         ]
         if any(point["value"] > _QUIET for point in points):
-            base = alt.Chart(pd.DataFrame(points)).encode(
+            frame = pd.DataFrame(points)
+            figures = {"after": amounts(frame["seconds"], "seconds"), title: map(figure, frame["value"])}
+            tooltip = tooltips(frame, {"configuration": frame["configuration"], **figures})
+            base = alt.Chart(frame).encode(
                 x=alt.X("seconds:Q", title="seconds since the trial began"),
                 y=alt.Y("value:Q", title=title),
                 color=marks["color"],
             )
-            tooltip = ["configuration:N", "seconds:Q", alt.Tooltip("value:Q", format=",.3~g")]
             dots = base.transform_filter(alt.datum.timed).mark_circle(opacity=1).encode(tooltip=tooltip)
             has_dots = any(point["timed"] for point in points)
             yield finish([base.mark_line(strokeWidth=1.25, aria=False), *[dots] * has_dots], _HEIGHT)

@@ -1,0 +1,50 @@
+"""What can undermine an answer. Every form of the answer carries all of it."""
+
+from typing import NamedTuple
+
+from benchlib.core.settings import caption
+from benchlib.report.findings import Findings, Result, with_subjects
+from benchlib.report.wording import sentence
+
+UNMEASURED, WARNING, NOTE = "not measured", "warning", "note"
+
+
+class Caveat(NamedTuple):
+    sort: str
+    text: str
+    subjects: str
+
+    @property
+    def line(self) -> str:
+        return f"{self.sort}: {self.text} ({self.subjects})"
+
+
+def alarms(findings: Findings) -> list[str]:
+    manifest = findings.manifest
+    sentences = ["This is a smoke run: it only tries the spec out, and its numbers mean nothing."] * manifest["smoke"]
+    if manifest["failed"]:
+        fate = "give no time" if manifest["kind"] == "train" else "count in no figure"
+        sentences.append(f"{manifest['failed']} of {findings.trial_count} trials failed and {fate}.")
+    return list(sentences)
+
+
+def caveats(findings: Findings) -> list[Caveat]:
+    """The gravest sort first."""
+    results = findings.results
+    unmeasured = with_subjects([(each.name, [] if each.counted else [each.row["note"]]) for each in results])
+    for labels, row in findings.earlier:
+        if row["status"] != "ok":
+            unmeasured.setdefault(f"{row['status']} in the {row['stage']}: {row['reason']}", caption(labels))
+    of_contests = {other["key"]: other["notes"] for each in findings.manifest["choices"] for other in each["others"]}
+    notes = with_subjects([(each.name, _notes(each, of_contests)) for each in results])
+    sorts = {UNMEASURED: unmeasured, WARNING: findings.warnings, NOTE: {} if findings.manifest["smoke"] else notes}
+    return [Caveat(sort, text, subjects) for sort, texts in sorts.items() for text, subjects in texts.items() if text]
+
+
+def caveat_sentences(findings: Findings) -> list[str]:
+    return [*alarms(findings), *(sentence(each.line) for each in caveats(findings))]
+
+
+def _notes(result: Result, of_contests: dict[str, list[str]]) -> list[str]:
+    own = result.row["note"] if result.counted else ""
+    return [own, *(note for note in of_contests.get(result.described["key"], []) if note not in own)]

@@ -1,0 +1,24 @@
+"""The command that measures a spec again."""
+
+import shlex
+from pathlib import Path
+
+from benchlib.report.findings import Findings
+
+# Without its profile, a cluster's results would be replaced by this machine's. The shell stops if it is unset.
+_PROFILE = ' --profile "${PROFILE:?}"'
+
+
+def rerun_command(findings: Findings, on_page: list[Findings], root: Path) -> str:
+    """Stored trials would be reused, so it removes them first. It runs all the page's specs, or they would leave it."""
+    folder, root = findings.manifest["folder"], root.resolve()
+    options = shlex.join([*findings.options, *([] if str(root) == folder else ["-d", str(root)])])
+    ending = (f" {options}" if options else "") + (_PROFILE if findings.manifest["on_cluster"] else "")
+    files = [
+        each.file if each.manifest["folder"] == folder else str(Path(each.manifest["folder"], each.file))
+        for each in on_page
+        if each is findings or each.manifest["folder"]
+    ]
+    steps = [f"cd {shlex.quote(folder)}"] if folder else []
+    steps += [f"benchlib clean --trials {shlex.quote(findings.file)}{ending}"]
+    return " &&\n".join([*steps, f"benchlib run {shlex.join(files)}{ending}"])

@@ -1,0 +1,306 @@
+"""Answers that something undermines, in every form that a reader meets, from planted figures."""
+
+import csv
+import io
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import redirect_stdout
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+from project import Project, browse
+
+import benchlib
+from benchlib.cli.summary import print_summary
+from benchlib.report.assurance import Unsettled, more_repeats
+from benchlib.report.findings import Findings
+from benchlib.report.page import write_report
+from benchlib.report.recommendation import recommendation
+from benchlib.report.rerun import rerun_command
+from benchlib.report.sheets import markdown_prose
+from benchlib.report.wording import change, figure
+from benchlib.support.store import Store
+
+# A value is the list of what its trials print in turn, where x is a crash. Its name comes first.
+SCRIPT = r"""
+    echo >> "$TALLY/$1"; turn=$(wc -l < "$TALLY/$1")
+    value=$(echo "$2" | cut -d, -f$(( (turn - 1) % 3 + 1 )))
+    [ "$value" != x ] || { echo 'no `libfast` here' >&2; exit 1; }
+    echo "{\"ms\": $value, \"heap_bytes\": ${3:-1}}"
+"""
+SPECS = {
+    "wide": ({"a": "220,360,590", "b": "360,220,590"}, ""),
+    "crash": ({"a": "5,5,5", "b": "x,x,x"}, ""),
+    "partly": ({"a": "68.7,68.7,68.7", "b": "100,100,100", "c": "40,70,140"}, ", baseline: b"),
+    "equals": ({"a": "100,100,100", "b": "100,100,100", "flaky": "x,1,1"}, ""),
+    "gate": ({"old": "5500,5500,5500", "new": "5500,5500,5500 150"}, ", fail_if: slower, watch: [heap_bytes]"),
+    "calm": ({"old": "2,2,2", "new": "2,2,2"}, ", fail_if: slower"),
+    "vast": ({"a": "1e200,2e200,3e200", "b": "1e-100,1e-100,2e-100", "c": "-5,-6,-7"}, ""),
+}
+SET = ["--set", "repeats=3", "--set", "env.NOTE=it's two words"]
+BUSY = "other processes were using the CPUs; end them (`benchlib doctor` names them)"
+DOUBT = "the gate could not decide: it would have missed a 2x regression"
+
+
+@pytest.fixture(scope="module")
+def ran(tmp_path_factory):
+    """Specs in a subfolder, results elsewhere, and spaces in both."""
+    project = Project(tmp_path_factory.mktemp("answers") / "my project")
+    project.store, project.tally = Store(project.folder.with_name("kept results")), project.folder.with_name("tally")
+    project.tally.mkdir()
+    project.write("my specs/planted.sh", SCRIPT)
+    for name, (tools, compare) in SPECS.items():
+        cases = " ".join(f"{tool}) sh planted.sh {name}-{tool} {values};;" for tool, values in tools.items())
+        project.write(f"my specs/{name}.sh", f"case $1 in {cases} esac")
+        project.write(
+            f"my specs/{name}.yaml",
+            f"""
+            kind: command
+            command: [sh, {name}.sh, "{{tool}}"]
+            env: {{TALLY: {project.tally}, BENCHLIB_TELEMETRY: "off"}}
+            metric: {{name: ms, better: lower}}
+            matrix: {{tool: [{", ".join(tools)}]}}
+            compare: {{axis: tool{compare}}}
+            """,
+        )
+    project.output = project.run("my specs", "-d", "../kept results", *SET, status=1)
+    return project
+
+
+@pytest.fixture(scope="module")
+def page(ran):
+    with browse(ran.store.report) as page:
+        yield page
+        assert page.complaints == []
+
+
+def section(page, name):
+    return page.locator("section", has=page.get_by_role("heading", name=name, exact=True))
+
+
+def forms(project, store, page, name):
+    """The answer wherever it is given, with code in backticks or not."""
+    project.quick("export", "markdown", f"my specs/{name}.yaml", "-d", str(store.root), *SET, "-o", "out")
+    spec = benchlib.load(project.folder / f"my specs/{name}.yaml", *SET[1::2])
+    with redirect_stdout(io.StringIO()) as terminal:
+        print_summary([name], store)
+    found = {
+        "answer": section(page, name).locator(".answer").inner_text(),
+        "overview": page.locator(".overview tr", has=page.get_by_role("link", name=name)).inner_text(),
+        "terminal": terminal.getvalue(),
+        "python": spec.results(store.root).answer,
+        "markdown": (project.folder / f"out/{name}.md").read_text().partition("\n|")[0].replace("\\", ""),
+    }
+    return {form: text.replace("`", "") for form, text in found.items()}
+
+
+@pytest.mark.parametrize(
+    ("name", "said", "unsaid"),
+    [
+        ("crash", ["tool=a had no rival to beat, since tool=b crashed.", "no libfast here"], "Use "),
+        ("partly", ["Use tool=a: it beats tool=b. These trials cannot tell it from tool=c."], "no clear winner"),
+        ("equals", ["Any will do: tool=a is equivalent to tool=b. That leaves out 1", "1 of 3 trials"], "Use "),
+        (
+            "gate",
+            ["1 worse in heap_bytes", "heap_bytes is worse: 150 for tool=new against 1.00 for tool=old"],
+            "passed",
+        ),
+        ("wide", ["There is no clear winner"], "widen the tolerance"),
+    ],
+)
+def test_every_form_says_it(ran, page, name, said, unsaid):
+    for form, text in forms(ran, ran.store, page, name).items():
+        assert all(each in text for each in said) and unsaid not in text, (form, text)
+
+
+def test_what_is_clear_comes_first_and_as_a_percentage(page):
+    text = section(page, "partly").locator(".answer").inner_text()
+    assert text.index("tool=a is faster than tool=b: 31% less time") < text.index("tool=c is not clearly different")
+
+
+def edited(ran, folder, edits):
+    store = Store(shutil.copytree(ran.store.root, folder))
+    for name, edit in edits.items():
+        manifest = json.loads(store.manifest(name).read_text())
+        edit(manifest)
+        store.manifest(name).write_text(json.dumps(manifest))
+    write_report(list(edits), store)
+    return store
+
+
+def busy(manifest):
+    manifest["configurations"][0]["warnings"].append(BUSY)
+
+
+def test_warnings_and_a_gate_in_doubt_stand_in_every_form(ran, page, tmp_path):
+    store = edited(ran, tmp_path / "copy", {"partly": busy, "calm": lambda each: each.update(gate_doubt=DOUBT)})
+    other = page.context.new_page()
+    other.goto(store.report.as_uri())
+    for form, text in forms(ran, store, other, "partly").items():
+        assert f"{BUSY.replace('`', '')} (tool=a)" in text, form
+    for form, text in forms(ran, store, other, "calm").items():
+        assert DOUBT[1:] in text and "passed" not in text, form
+    assert "passed" not in other.inner_text("body") and "`" not in other.inner_text("body")
+    assert other.locator(".answer code").first.inner_text() == "benchlib doctor"
+    assert "The gate passed." in forms(ran, ran.store, page, "calm")["markdown"]
+
+
+def test_a_value_that_beats_another_is_named_though_no_configuration_wins(ran):
+    findings = Findings(ran.store, "partly")
+    for other in findings.manifest["choices"][0]["others"]:
+        other["standing"] = "inconclusive"
+    clear, unclear = recommendation(findings)
+    assert clear == "tool=a beats tool=b." and unclear.startswith("There is no clear winner")
+
+
+def test_an_unsupported_rival_is_not_beaten(ran):
+    findings = Findings(ran.store, "crash")
+    for trial in findings.results[1].trials:
+        trial["status"] = "unsupported"
+    assert recommendation(findings)[0].endswith("no rival to beat, since tool=b was unsupported.")
+
+
+def test_no_interval_is_cut(page):
+    chart = section(page, "wide").locator("figure", has_text="one trial in its own process")
+    bar, diamond = (chart.locator(f"[aria-roledescription='{each}']").first for each in ("rule mark", "point"))
+    start, end, middle = *bar.evaluate("e => [e.__data__.x, e.__data__.x2]"), diamond.evaluate("e => e.__data__.x")
+    assert "106 to 1,226" in diamond.get_attribute("aria-label")
+    assert (start / middle, end / middle) == pytest.approx((106 / 360.2, 1226 / 360.2), rel=0.01)
+    assert end <= chart.locator(".role-frame .background").first.bounding_box()["width"]
+
+
+def test_values_of_any_size_and_sign_are_drawn_apart(page):
+    vast = section(page, "vast")
+    places = vast.locator("figure", has_text="one trial in its own").locator("[aria-roledescription=circle]")
+    assert len(set(places.evaluate_all("all => all.map(each => each.__data__.x)"))) > 3
+    assert "1.82e+200" in vast.locator(".results").inner_text()
+    assert not re.search(r"\b(inf|nan|NaN|Infinity)\b", vast.inner_text())
+
+
+def test_the_page_has_the_date_of_its_trials(page, ran):
+    day = datetime.fromisoformat(Findings(ran.store, "wide").results[0].trials[0]["finished"]).astimezone(UTC)
+    assert f"Measured {day:%Y-%m-%d}" in section(page, "wide").inner_text()
+    assert f"{day:%Y-%m-%d}" in page.inner_text(".overview")
+
+
+def test_every_table_sorts(page):
+    assert page.locator("th:not(:empty)").count() == page.locator("th button").count()
+    for _ in range(2):
+        page.locator(".overview th button").first.click()
+    assert page.locator(".overview a").all_inner_texts() == sorted(SPECS, reverse=True)
+
+
+def test_a_saved_table_has_the_pages_columns(page):
+    with page.expect_download() as download:
+        section(page, "gate").get_by_role("link", name="CSV", exact=True).click()
+    row = list(csv.DictReader(download.value.path().read_text().splitlines()))[1]
+    assert {*section(page, "gate").locator(".results th").all_inner_texts()} - {*row} == {"95% interval"}
+    assert (row["heap_bytes"], row["heap_bytes verdict"]) == ("150.0", "worse")
+
+
+@pytest.fixture(scope="module")
+def phone(page):
+    screen = {"viewport": {"width": 320, "height": 640}, "is_mobile": True, "has_touch": True}
+    phone = page.context.browser.new_context(color_scheme="dark", **screen).new_page()
+    phone.goto(page.url)
+    phone.wait_for_function("() => [...document.querySelectorAll('.chart')].every(c => c.querySelector('svg'))")
+    return phone
+
+
+def test_a_phone_cuts_no_number(phone):
+    assert phone.eval_on_selector_all("td", "all => Math.max(...all.map(e => e.getBoundingClientRect().right))") <= 320
+    assert section(phone, "gate").locator(".main").first.inner_text() == "5,500"
+
+
+def test_a_tap_near_a_point_shows_its_tooltip(phone):
+    point = section(phone, "gate").locator("figure", has_text="its own process").locator("[aria-roledescription=point]")
+    point.first.scroll_into_view_if_needed()
+    box, tooltip = point.first.bounding_box(), phone.locator("#vg-tooltip-element")
+    phone.touchscreen.tap(box["x"] - 10, box["y"])
+    tooltip.wait_for()
+    assert "5,500 ms" in tooltip.inner_text()
+    assert 0 <= (shown := tooltip.bounding_box())["x"] <= 320 - shown["width"]
+    phone.locator("h1").tap()
+    tooltip.wait_for(state="hidden")
+
+
+def test_the_dark_theme_reaches_the_charts(phone):
+    def lightness(selector, part):
+        colour = phone.eval_on_selector(selector, f"each => getComputedStyle(each).{part}")
+        return sum(map(int, re.findall(r"\d+", colour)[:3])) / 3
+
+    assert max(lightness("body", "backgroundColor"), lightness(".chart svg", "backgroundColor")) < 40
+    assert min(lightness("body", "color"), lightness(".role-axis-label text", "fill")) > 200
+
+
+@pytest.mark.parametrize(
+    ("ratio", "words"),
+    [
+        ((0.687, "time", 0.64, 0.75), "31% less time (95% interval 25% to 36% less)"),
+        ((1.5, "throughput", 1.4, 1.6), "50% higher throughput (95% interval 40% to 60% higher)"),
+        ((1.01, "time", 0.3, 3.4), "1% more time (95% interval 70% less to 3.40 times as much)"),
+        ((3, "rate", 2.5, 3.6), "3.00 times the rate (95% interval 2.50 to 3.60 times as high)"),
+        ((0.04, "latency"), "1/25.0 of the latency"),
+        ((1, "time"), "the same time"),
+        ((1e300, "time"), "1e+300 times as much time"),
+    ],
+)
+def test_a_ratio_in_words(ratio, words):
+    assert change(*ratio) == words
+
+
+def test_figures_of_any_size():
+    assert [*map(figure, (1300, 1e200, -1e-200, 0))] == ["1,300", "1e+200", "-1e-200", "0"]
+
+
+def test_only_a_narrow_interval_calls_for_a_wider_tolerance():
+    assert "widen the tolerance" in next(more_repeats([Unsettled(1.01, 1.03, None)]))
+    (noisy,) = more_repeats([Unsettled(0.3, 3.4, None)])
+    assert "vary too much" in noisy and "0.300 to 3.40" in noisy and "tolerance" not in noisy
+
+
+def test_markdown_shows_code_as_code_and_the_rest_as_text():
+    assert markdown_prose("run `a_b *` <i> `x|y`") == r"run `a_b *` \<i\> \`x\|y\`"
+
+
+def test_an_earlier_release_s_tables_still_open(ran, tmp_path):
+    def as_released(manifest):
+        for key in ("folder", "on_cluster", "gate_doubt"):
+            manifest.pop(key, None)
+
+    text = edited(ran, tmp_path / "copy", {"calm": as_released}).report.read_text()
+    assert "benchlib clean --trials calm.yaml" in text and "Run it in the spec&#39;s folder" in text
+
+
+def test_a_cluster_s_trials_are_not_removed_without_its_profile(ran):
+    findings = Findings(ran.store, "calm")
+    findings.manifest["on_cluster"] = True
+    done = shell(rerun_command(findings, [findings], ran.store.root))
+    assert done.returncode and "PROFILE" in done.stderr and ran.store.has_tables("calm")
+
+
+def shell(command):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = os.environ | {"PATH": path, "PROFILE": ""}
+    return subprocess.run(command, shell=True, cwd="/", env=env, capture_output=True, text=True)
+
+
+def test_the_command_on_the_page_measures_again_in_the_same_folder(ran, page, tmp_path):
+    def calls(name):
+        return len((ran.tally / name).read_text())
+
+    before = edited(ran, tmp_path / "before", {"partly": busy})
+    done = shell(section(page, "partly").locator(".command").inner_text())
+    assert (calls("partly-a"), calls("partly-b"), calls("wide-a")) == (6, 6, 3), done
+    assert list(ran.folder.parent.rglob("results")) == [ran.store.results]
+    assert all(f">{name}</h2>" in ran.store.report.read_text() for name in SPECS)
+    old, new = (Findings(store, "partly").results[0].trials for store in (before, ran.store))
+    assert len(new) == 3 and min(each["started"] for each in new) > max(each["finished"] for each in old)
+
+    markdown = ran.quick("compare", str(before.root), str(ran.store.root), "--markdown")
+    assert f"Warning from the old run: {BUSY} (tool=a)." in markdown.partition("### partly")[2].partition("\n|")[0]
