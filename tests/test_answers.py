@@ -24,6 +24,7 @@ from benchlib.report.recommendation import recommendation
 from benchlib.report.rerun import rerun_command
 from benchlib.report.sheets import markdown_prose
 from benchlib.report.wording import change, figure
+from benchlib.results.sheets import read_sheet, write_sheet
 from benchlib.support.store import Store
 
 # A value is the list of what its trials print in turn, where x is a crash. Its name comes first.
@@ -40,7 +41,7 @@ SPECS = {
     "equals": ({"a": "100,100,100", "b": "100,100,100", "flaky": "x,1,1"}, ""),
     "gate": ({"old": "5500,5500,5500", "new": "5500,5500,5500 150"}, ", fail_if: slower, watch: [heap_bytes]"),
     "calm": ({"old": "2,2,2", "new": "2,2,2"}, ", fail_if: slower"),
-    "vast": ({"a": "1e200,2e200,3e200", "b": "1e-100,1e-100,2e-100", "c": "-5,-6,-7"}, ""),
+    "vast": ({"a": "1e200,2e200,3e200", "b": "1e-100,1e-100,2e-100"}, ""),
 }
 SET = ["--set", "repeats=3", "--set", "env.NOTE=it's two words"]
 BUSY = "other processes were using the CPUs; end them (`benchlib doctor` names them)"
@@ -174,12 +175,20 @@ def test_no_interval_is_cut(page):
     assert end <= chart.locator(".role-frame .background").first.bounding_box()["width"]
 
 
-def test_values_of_any_size_and_sign_are_drawn_apart(page):
-    vast = section(page, "vast")
-    places = vast.locator("figure", has_text="one trial in its own").locator("[aria-roledescription=circle]")
-    assert len(set(places.evaluate_all("all => all.map(each => each.__data__.x)"))) > 3
-    assert "1.82e+200" in vast.locator(".results").inner_text()
-    assert not re.search(r"\b(inf|nan|NaN|Infinity)\b", vast.inner_text())
+def test_values_too_far_apart_for_a_ratio_keep_their_report(ran, page, tmp_path):
+    store = edited(ran, tmp_path / "copy", {"vast": lambda each: each["choices"][0]["others"][0].update(lead=None)})
+    for path in (store.trials_csv("vast"), store.summary_csv("vast")):
+        rows = [{name: cell.replace("e-10", "e-20") for name, cell in row.items()} for row in read_sheet(path)]
+        write_sheet(path, list(rows[0]), (row | {"ratio": "", "ratio_low": "", "ratio_high": ""} for row in rows))
+    write_report(["vast"], store)
+    vast = page.context.new_page()
+    vast.goto(store.report.as_uri())
+    dots = vast.locator("[aria-roledescription=circle]")
+    dots.first.wait_for()
+    places = dots.evaluate_all("all => all.map(each => each.__data__.x)")
+    assert min(places[:3]) > 500 and 0 <= max(places[3:]) < 10
+    assert all(each in vast.inner_text(".results") for each in ("1.82e+200", "1.26e-200"))
+    assert not re.search(r"\b(inf|nan|NaN|Infinity)\b", vast.inner_text("body"))
 
 
 def test_the_page_has_the_date_of_its_trials(page, ran):

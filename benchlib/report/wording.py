@@ -62,7 +62,9 @@ def change(ratio: float | str, what: str, low: float | str | None = None, high: 
     said = f"{size} {way} {what}".strip() if way else f"the same {what}".strip()
     if what and way == "as high":
         said = f"{size} {'the' if float(ratio) > 1 else 'of the'} {what}"
-    return f"{said} (95% interval {changes(float(low), float(high), what)})" if low and high else said
+    if not (low and high) or float(low) == float(high):
+        return said
+    return f"{said} (95% interval {changes(float(low), float(high), what)})"
 
 
 def changes(least: float, most: float, what: str) -> str:
