@@ -113,8 +113,8 @@ def _across_groups(findings: Findings, results: list[Result]) -> str:
     ratios = [float(result.row["ratio"]) for result in results]
     opening = f"With {TUNING}={results[0].labels[TUNING]}, " if findings.manifest["tuning"] else ""
     return (
-        f"{opening}{rival} is {how} {baseline} in {extent} compared settings{rest}: "
-        f"its {quantity(findings)} is {changes(min(ratios), max(ratios), quantity(findings))}."
+        f"{opening}{rival} is {how} {baseline} in {extent} compared settings{rest}, "
+        f"with typical {quantity(findings)} {changes(min(ratios), max(ratios), quantity(findings))}."
     )
 
 

@@ -82,7 +82,7 @@ def _step(ratio: float, what: str) -> tuple[str, str]:
     if not _LEAST_AS_PERCENT <= ratio < _MOST_AS_PERCENT:
         return f"{figure(ratio)} times" if ratio > 1 else f"1/{figure(1 / ratio)}", times
     percent = round(100 * abs(ratio - 1), 2)
-    return (f"{float(f'{percent:.2g}'):g}%", up if ratio > 1 else down) if percent else ("no change", "")
+    return (f"{float(f'{percent:.2g}'):g}%", up if ratio > 1 else down) if percent else ("the same", "")
 
 
 def relation(verdict: str, trials: int) -> str:
