@@ -24,7 +24,6 @@ from benchlib.report.recommendation import recommendation
 from benchlib.report.rerun import rerun_command
 from benchlib.report.sheets import markdown_prose
 from benchlib.report.wording import change, figure
-from benchlib.results.sheets import read_sheet, write_sheet
 from benchlib.support.store import Store
 
 # A value is the list of what its trials print in turn, where x is a crash. Its name comes first.
@@ -41,7 +40,7 @@ SPECS = {
     "equals": ({"a": "100,100,100", "b": "100,100,100", "flaky": "x,1,1"}, ""),
     "gate": ({"old": "5500,5500,5500", "new": "5500,5500,5500 150"}, ", fail_if: slower, watch: [heap_bytes]"),
     "calm": ({"old": "2,2,2", "new": "2,2,2"}, ", fail_if: slower"),
-    "vast": ({"a": "1e200,2e200,3e200", "b": "1e-100,1e-100,2e-100"}, ""),
+    "vast": ({"a": "1e200,2e200,3e200", "b": "1e-200,1e-200,2e-200"}, ""),
 }
 SET = ["--set", "repeats=3", "--set", "env.NOTE=it's two words"]
 BUSY = "other processes were using the CPUs; end them (`benchlib doctor` names them)"
@@ -176,10 +175,7 @@ def test_no_interval_is_cut(page):
 
 
 def test_values_too_far_apart_for_a_ratio_keep_their_report(ran, page, tmp_path):
-    store = edited(ran, tmp_path / "copy", {"vast": lambda each: each["choices"][0]["others"][0].update(lead=None)})
-    for path in (store.trials_csv("vast"), store.summary_csv("vast")):
-        rows = [{name: cell.replace("e-10", "e-20") for name, cell in row.items()} for row in read_sheet(path)]
-        write_sheet(path, list(rows[0]), (row | {"ratio": "", "ratio_low": "", "ratio_high": ""} for row in rows))
+    store = edited(ran, tmp_path / "copy", {})
     write_report(["vast"], store)
     vast = page.context.new_page()
     vast.goto(store.report.as_uri())

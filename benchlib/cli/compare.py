@@ -99,13 +99,9 @@ def _note(each: Change) -> str:
     return "; ".join([*each.new.notes, *of_old])
 
 
-def _doubt(spec: SpecChanges) -> str | None:
-    return getattr(spec, "gate_doubt", None)
-
-
 def _answer(spec: SpecChanges) -> Iterator[str]:
     """The gate's outcome and the clear changes, with what undermines them."""
-    yield from map(sentence, filter(None, [spec.gate or _doubt(spec)]))
+    yield from map(sentence, filter(None, [spec.gate or spec.gate_doubt]))
     clear = [each for each in spec.changes if each.new.verdict in ("slower", "faster")]
     for each in sorted(clear, key=lambda each: each.new.verdict != "slower")[:_MOST_SPELT_OUT]:
         row, is_headline = each.new, each.new.metric == spec.headline
@@ -164,7 +160,7 @@ def _print_json(specs: list[SpecChanges], notes: list[str], gates: list[str]) ->
         }
         for each in specs
     }
-    doubts = [f"{each.name}: {_doubt(each)}" for each in specs if _doubt(each)]
+    doubts = [f"{each.name}: {each.gate_doubt}" for each in specs if each.gate_doubt]
     outcome = {"paired": False, "gate_failures": gates, "gate_doubts": doubts}
     print(json.dumps(outcome | {"notes": notes, "specs": described}, indent=2))
 

@@ -137,9 +137,10 @@ class Feed:
     cache: Path
     # Turns a stored sample into a Batch of one; this is the same work in every loader.
     prepare: Callable[[Sample], Batch]
-    # What `prepare` does, if it is the standard transform, and to which kinds of image, such as "JPEG RGB".
+    # What `prepare` does, if it is the standard transform.
     steps: Steps | None
-    encodings: Collection[str]
+    # The ids of the images that not every decoder reads alike, by their encoding, such as "JPEG CMYK".
+    encodings: Mapping[str, Sequence[int]]
     # How many samples are stored, and the ids of those that are wanted, ascending.
     stored: int
     ids: Sequence[int]

@@ -1,7 +1,7 @@
 """NVIDIA DALI's pipeline over image files."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, cast
+from collections.abc import Collection, Iterator
+from typing import Any, ClassVar
 
 from benchlib.core.contracts import Batch, Unsupported
 from benchlib.core.loading import Epochs, Feed, Loader, Sample, Steps
@@ -31,7 +31,7 @@ class Dali(Loader):
             raise Unsupported("DALI reads files; give your Dataset's items as (encoded image, integer label)")
         if len(feed.ids) < feed.ranks:
             raise Unsupported("DALI needs a sample for each rank")
-        others, which = left_to_pillow(cast(Mapping[str, Sequence[int]], feed.encodings), _READS, feed.wanted)
+        others, which = left_to_pillow(feed.encodings, _READS, feed.wanted)
         if feed.options["decoder"] == "pillow":
             return Epochs(_Pipeline(feed, None, {}).batches)
         if not feed.steps or len(others) > max(_MOST_COPIED * len(feed.ids), 1):

@@ -49,9 +49,10 @@ def choices(order: dict[str, Any], measured: list[Measured], summary: Summary) -
         others = []
         for each in sound[1:]:
             ratio, notes = ratio_between(sound[0], each, headline.name, alpha)
+            is_finite = stats.has_ratio(*(list(one.values(headline.name).values()) for one in (sound[0], each)))
             verdict = stats.verdict(ratio, headline.better, tolerance)
             standing = "slower" if verdict == "faster" else "equivalent" if verdict == "equivalent" else "inconclusive"
-            others.append({"key": each.key, "standing": standing, "lead": ratio, "notes": notes})
+            others.append({"key": each.key, "standing": standing, "lead": ratio if is_finite else None, "notes": notes})
         unfit = len(contest.entrants) - len(sound)
         best = sound[0].key if sound else None
         found.append({"circumstances": contest.circumstances, "best": best, "others": others, "unfit": unfit})

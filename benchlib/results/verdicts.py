@@ -16,10 +16,11 @@ STORED_RESULTS = (
 )
 _OTHER_NODES = "ran on other nodes than the baseline and at other times, so the two share no drift"
 UNPAIRED = "unpaired: the two sides ran at different times, so a change in the machine could pass for a difference"
-# What a trial observes that is no setting: the setting that asks for it, and the note.
+# What a trial observes that is no setting: the settings that ask for it, and the note.
 _DIFFERENCES = {
-    "disk": ("data_dir", "read from the disk at {}, and the baseline from {}; put both on one with `data_dir`"),
-    "start": ("fork_server", "started {} and the baseline {}; `fork_server: false` starts both alike"),
+    "disk": (["data_dir"], "read from the disk at {}, and the baseline from {}; put both on one with `data_dir`"),
+    "start": (["fork_server"], "started {} and the baseline {}; `fork_server: false` starts both alike"),
+    "samples an epoch": (["dataset", "filter", "batches"], "delivered {} samples an epoch, and the baseline {}"),
 }
 
 
@@ -167,11 +168,19 @@ def _judge(row: Row, each: Measured, baseline: Measured | None, alpha: float, wa
 
 
 def _unasked_differences(ours: Record, theirs: Record) -> list[str]:
-    notes = []
+    notes, settings = [], (ours["settings"], theirs["settings"])
+    varied = {
+        name.partition(".")[0]
+        for name in {*settings[0], *settings[1]}
+        if settings[0].get(name) != settings[1].get(name)
+    }
     for name, value in ours["observed"].items():
-        other = theirs["observed"].get(name, value)
-        setting, note = _DIFFERENCES.get(name) or (name, f"ran with {name} {{}}, and the baseline with {{}}")
-        asked = ours["settings"].get(setting), theirs["settings"].get(setting)
-        if other != value and (asked[0] == asked[1] if name in _DIFFERENCES else None in asked):
+        other, is_said = (
+            theirs["observed"].get(name, value),
+            f"ran with {name} " in " ".join(ours["caveats"] + theirs["caveats"]),
+        )
+        causes, note = _DIFFERENCES.get(name) or ((), f"ran with {name} {{}}, and the baseline with {{}}")
+        is_asked = varied & set(causes) if causes else None not in (each.get(name) for each in settings)
+        if other != value and not (is_asked or is_said):
             notes.append(note.format(value, other))
     return notes

@@ -21,6 +21,7 @@ from benchlib.kinds.loader.tally import Tally
 from benchlib.kinds.loader.timing import Run, close, run_epochs
 from benchlib.support.arithmetic import set_gpu_arithmetic
 from benchlib.support.converted import Converted
+from benchlib.support.in_force import InForce
 from benchlib.support.ranks import Group, run_ranks
 from benchlib.support.usage import Sampler
 
@@ -40,6 +41,7 @@ def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
     # A user's loader that is written for ranks asks torch about them, even when it is the only one.
     group.join(settings["target"], even_alone=bool(opener.own_loader and settings["ranks"]))
     set_gpu_arithmetic(settings)
+    in_force = InForce(settings)
     consumer = make_consumer(task, opener.data, group)
     source = opener.open()
     if settings["cache"] == "cold" and not source.stored:
@@ -52,6 +54,7 @@ def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
 
     run = run_epochs(opener, source, consumer, sampler)
     outcome, diagnosis = Outcome(), Outcome()
+    in_force.report(outcome, group)
     checks.verify_samples(run, settings, outcome)
     consumer.verify(outcome)
     if settings["diagnose"] or (settings["diagnose"] is None and consumer.computes):
