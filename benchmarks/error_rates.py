@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable
+from itertools import product
 from statistics import fmean
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from benchlib.results.summary import summarise
 from benchlib.spec.model import Comparison
 from benchmarks.simulation import NOTHING_TO_NOTE
 
-NOISE = 0.03
+NOISES = (0.03, 0.1)
 REPEATS = 5
 # The machine's slowdown, in logs, when a given share of the run has passed.
 DRIFTS: dict[str, Callable[[float], float]] = {
@@ -29,7 +30,9 @@ class Rates(NamedTuple):
     value_coverage: float  # share of values whose interval holds the truth
 
 
-def simulate(specs: int, rivals: int, drift: str, true_ratio: float = 1.0, tolerance: float = 0.02) -> Rates:
+def simulate(
+    specs: int, rivals: int, drift: str, true_ratio: float = 1.0, tolerance: float = 0.02, noise: float = NOISES[0]
+) -> Rates:
     """Trials in benchlib's order, through benchlib's summary. All but the baseline take `true_ratio` as long."""
     rng = random.Random(f"{specs} {rivals} {drift}")
     slowdown = [DRIFTS[drift]((slot + 0.5) / (rivals * REPEATS)) for slot in range(rivals * REPEATS)]
@@ -40,7 +43,7 @@ def simulate(specs: int, rivals: int, drift: str, true_ratio: float = 1.0, toler
         slots = iter(slowdown)
         for repeat in range(1, REPEATS + 1):
             for rival in shuffled_order(rivals, str(spec), repeat):
-                seconds = (true_ratio if rival else 1) * math.exp(next(slots) + rng.gauss(0, NOISE))
+                seconds = (true_ratio if rival else 1) * math.exp(next(slots) + rng.gauss(0, noise))
                 record = {"kind": "command", "status": "ok", "repeat": repeat, "attempt": 1} | NOTHING_TO_NOTE
                 measured[rival].records.append(record | {"metrics": {"seconds": seconds}})
         rows = summarise(measured, Metric("seconds", "lower"), Comparison("rival", "0", tolerance)).rows
@@ -51,10 +54,9 @@ def simulate(specs: int, rivals: int, drift: str, true_ratio: float = 1.0, toler
 
 
 if __name__ == "__main__":
-    print("| drift | configurations | false winner | with no tolerance | all ratios covered | value covered |")
-    print("|---|---|---|---|---|---|")
-    for name in DRIFTS:
-        for count in (2, 20):
-            rates, strict = simulate(10_000, count, name), simulate(10_000, count, name, tolerance=0)
-            cells = (rates.winner, strict.winner, rates.ratio_coverage, rates.value_coverage)
-            print(f"| {name} | {count} | {' | '.join(f'{cell:.1%}' for cell in cells)} |")
+    print("| noise | drift | configurations | false winner | with no tolerance | all ratios covered | value covered |")
+    print("|---|---|---|---|---|---|---|")
+    for level, name, count in product(NOISES, DRIFTS, (2, 20)):
+        rates, strict = (simulate(10_000, count, name, tolerance=each, noise=level) for each in (0.02, 0))
+        cells = (rates.winner, strict.winner, rates.ratio_coverage, rates.value_coverage)
+        print(f"| {level:.0%} | {name} | {count} | {' | '.join(f'{cell:.1%}' for cell in cells)} |", flush=True)
