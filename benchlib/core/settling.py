@@ -1,0 +1,40 @@
+"""Where a slow start ends, so that timing can begin again from there.
+
+Slow first calls may be steady among themselves, so no warm-up can tell that they are over. Only later, faster calls
+show it. The caller therefore times as usual, asks `settled_from`, and times on if that lies further than it began.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+# How often the start of the timed work may move. If it would move once more, the trial gets the caveat.
+MOST_MOVES = 4
+UNSETTLED = "was still getting faster when its warm-up had to end, so its time may be too long; raise `min_seconds`"
+
+# A start is slow if even its fastest time exceeds the mean of the rest by this factor.
+_SLOWER = 1.1
+# It is worth more timing if it raises the result by this factor.
+_MATTERS = 1.02
+_FEWEST_CALLS, _MOST_PATIENCE = 12, 3
+
+
+def settled_from(seconds: Sequence[float], timed_from: int) -> int:
+    """The place where the timed work should begin: `timed_from`, or later if a slow start reaches beyond it.
+
+    `seconds` holds the time of a call, for each call or block since the warm-up began. A slow start is unbroken: once
+    one time was as short as the later ones, a long one is a stall or noise, and stays in the result.
+    """
+    fastest = list(accumulate(seconds, min))
+    means = [total / count for count, total in enumerate(accumulate(reversed(seconds)), 1)][::-1]
+    for place in reversed(range(timed_from + 1, len(seconds))):
+        if fastest[place - 1] > _SLOWER * means[place] and means[timed_from] > _MATTERS * means[place]:
+            return place
+    return timed_from
+
+
+def too_few_to_tell(calls: int, seconds: float, min_seconds: float) -> bool:
+    """Whether to time on, since a handful of slow first calls could have filled `min_seconds`.
+
+    Both the calls and their seconds count from the start of the warm-up.
+    """
+    return calls < _FEWEST_CALLS and seconds < _MOST_PATIENCE * min_seconds
