@@ -34,14 +34,20 @@ class HuggingFace(Model):
             except (OSError, ValueError) as error:
                 raise Failure(f"cannot load {name}: {str(error).splitlines()[0]}; check `model.repository`") from None
 
+        def with_head(loader: Any, **more: Any) -> Any:
+            model, loading = fetched(loader, dtype="float32", output_loading_info=True, **more)
+            body = f"{model.base_model_prefix}."
+            model.has_random_head = any(not key.startswith(body) for key in loading["missing_keys"])
+            return model
+
         if purpose.boxes:
             raise Unsupported("this dataset needs a box detector; use `model: torchvision`")
         if purpose.questions:
-            model = fetched(transformers.AutoModelForQuestionAnswering, dtype="float32")
-            return model, fetched(transformers.AutoTokenizer)
-        model = fetched(transformers.AutoModelForImageClassification, dtype="float32")
-        processor = fetched(transformers.AutoImageProcessor)
-        return ImageLogits(model, processor.image_mean, processor.image_std)
+            return with_head(transformers.AutoModelForQuestionAnswering), fetched(transformers.AutoTokenizer)
+        model = with_head(transformers.AutoModelForImageClassification)
+        if purpose.classes and (model.has_random_head or not model.config.num_labels):
+            model = with_head(transformers.AutoModelForImageClassification, num_labels=purpose.classes)
+        return ImageLogits(model, fetched(transformers.AutoImageProcessor))
 
 
 COMPONENT = HuggingFace()
