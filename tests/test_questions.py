@@ -1,17 +1,17 @@
 """Question answering, held to torchmetrics' SQuAD scores."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from project import CHECKOUT
 from torchmetrics.functional.text import squad
 
 from benchlib.kinds._learning.answers import score_answers
 
-XQUAD = CHECKOUT.parent / "shared" / "data" / "squad" / "xquad.en.json"
+XQUAD = Path(os.environ.get("XQUAD", "xquad.en.json")).resolve()
 TEXTS = st.lists(st.sampled_from(["The", "a", "an", "cat", "Cat's", "U.S.", "é", "-", " ", "3,000", "the-end"]))
 
 
@@ -26,7 +26,15 @@ def independently(answers, accepted):
 
 @given(TEXTS.map(" ".join), st.lists(TEXTS.map(" ".join), min_size=1, max_size=3))
 def test_the_scores_are_those_of_torchmetrics(answer, accepted):
-    assert score_answers([answer], [accepted]) == pytest.approx(independently([answer], [accepted]), abs=1e-6)
+    expected = independently([answer], [accepted])
+    if independently([answer], [[""]])["exact_match"]:  # there torchmetrics follows SQuAD 2.0
+        expected["f1"] = 0
+    assert score_answers([answer], [accepted]) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize(("answer", "truth"), [("", ""), ("The", "a"), (".", "an")])
+def test_two_empty_answers_match_but_share_no_word(answer, truth):
+    assert score_answers([answer], [[truth]]) == {"f1": 0, "exact_match": 1}
 
 
 @pytest.mark.slow
@@ -51,7 +59,7 @@ def test_a_model_learns_to_answer_from_paragraphs_longer_than_its_window(project
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not XQUAD.exists(), reason="the XQuAD questions are not beside the checkout")
+@pytest.mark.skipif(not XQUAD.exists(), reason="set XQUAD to the path of xquad.en.json")
 def test_pretrained_distilbert_on_real_questions(project):
     project.write(
         "spec.yaml",

@@ -11,6 +11,8 @@ from mlperf_logging.compliance_checker import mlp_compliance, mlp_parser
 from project import browse
 
 from benchlib.core.loading import Purpose
+from benchlib.exchange import mllog
+from benchlib.exchange.runs import Run
 from benchlib.kinds._learning.augment import augmented
 from benchlib.support import registry
 
@@ -40,7 +42,7 @@ def known(shared_project):
 def test_the_first_evaluation_at_the_target_gives_the_time(known):
     row = known.table("trials")[0]
     assert (row["status"], row["epochs_to_quality"], row["samples_to_quality"]) == ("ok", "1.5", "120")
-    assert 1.2 <= float(row["training_seconds_to_quality"]) < 2.4
+    assert 1.2 <= float(row["training_seconds_to_quality"]) < 1.6
     assert 1.5 <= float(row["seconds_to_quality"]) - float(row["training_seconds_to_quality"]) < 2
     assert float(row["cost"]) == pytest.approx(float(row["seconds_to_quality"]) / 100)
     assert row["held_out_samples"] == "20"
@@ -112,6 +114,24 @@ def test_mlperf_logging_reads_the_logs_and_finds_its_common_rules_met(known, tmp
     assert sorted(endings.values()) == ["aborted", "aborted", "success"]
 
 
+@pytest.mark.parametrize(
+    ("target", "precision", "tf32", "logged"),
+    [
+        ("cuda", "float32", True, "tf32"),
+        ("cuda", "float32", False, "fp32"),
+        ("cuda", "bfloat16", True, "bfloat16"),
+        ("cpu", "float32", True, "fp32"),
+    ],
+)
+def test_the_log_names_the_precision_that_was_in_force(known, target, precision, tf32, logged):
+    record = next(iter(known.records().values()))
+    record["settings"] |= {"target": target, "precision": precision, "tf32": tf32}
+    (log,) = mllog.files_of(Run("name", "task", record["settings"], record, {}), "author").values()
+    events = {each["key"]: each["value"] for each in map(json.loads, log.replace(":::MLLOG", "").splitlines())}
+    parts = ("linear", "attn", "comm")
+    assert [events[f"lowest_numerical_precision_in_{part}"] for part in parts] == [logged, logged, "fp32"]
+
+
 @pytest.mark.slow
 def test_a_run_that_times_out_is_exported_as_a_miss(project):
     project.write(
@@ -134,7 +154,7 @@ def test_own_optimizer_and_step_follow_the_schedule_until_time_runs_out(project)
     )
     project.run()
     rates = list(map(float, (project.folder / "rates").read_text().split()))
-    assert 9 <= len(rates) <= 15
+    assert 11 <= len(rates) <= 15
     assert rates == pytest.approx([0.2, 0.6, *[0.8] * 6, *[0.08] * 4, *[0.008] * 4][: len(rates)])
     assert "missed the target" in project.table("trials")[0]["reason"]
 

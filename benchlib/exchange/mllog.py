@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
+from benchlib.core.settings import Settings
 from benchlib.core.tasks import REACHED
 from benchlib.exchange.runs import Run
+from benchlib.support.arithmetic import rounding_of
 
 _PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bfloat16"}
 # Seconds into the run, key, value and metadata.
@@ -50,7 +52,7 @@ def _opening(run: Run, author: str, began: float) -> Iterator[_Event]:
         "opt_base_learning_rate": settings["learning_rate"],
         "train_samples": run.series.get("training_samples"),
         "eval_samples": run.record["metrics"].get("held_out_samples"),
-        **{f"lowest_numerical_precision_in_{part}": _PRECISIONS[settings["precision"]] for part in ("linear", "attn")},
+        **{f"lowest_numerical_precision_in_{part}": _precision(run.record["settings"]) for part in ("linear", "attn")},
         "lowest_numerical_precision_in_comm": "fp32",
         **{f"{way}_parallelism": 1 for way in ("tensor", "pipeline", "context", "expert")},
     }
@@ -58,6 +60,11 @@ def _opening(run: Run, author: str, began: float) -> Iterator[_Event]:
     yield began, "init_start", None, {}
     yield 0, "init_stop", None, {}
     yield 0, "run_start", None, {}
+
+
+def _precision(settings: Settings) -> str:
+    """A CPU has no TF32."""
+    return _PRECISIONS[settings["precision"]] if rounding_of(settings) == settings["precision"] else "tf32"
 
 
 def _course(run: Run) -> Iterator[_Event]:

@@ -1,4 +1,4 @@
-"""SQuAD's two scores of an answer's text."""
+"""SQuAD 1.1's two scores of an answer's text."""
 
 import re
 import string
@@ -24,4 +24,4 @@ def _words(text: str) -> list[str]:
 
 def _f1(words: list[str], truth: list[str]) -> float:
     shared = (Counter(words) & Counter(truth)).total()
-    return 2 * shared / (len(words) + len(truth)) if words or truth else 1.0
+    return 2 * shared / (len(words) + len(truth)) if shared else 0.0  # unlike in SQuAD 2.0, even if both are empty
