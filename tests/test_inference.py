@@ -24,7 +24,8 @@ def test_a_known_latency_and_quality_are_found_and_a_poor_model_has_no_rank(proj
     )
     output = project.run()
     good, poor = project.table("trials")
-    assert float(good["latency_p50_ms"]) == pytest.approx(50, rel=0.05) and float(good["latency_ms"]) >= 50
+    assert float(good["latency_p50_ms"]) == pytest.approx(50, rel=0.05) and 50 <= float(good["latency_ms"]) < 60
+    assert good["latency_early_stopping_ms"] == ""
     assert float(good["cost_per_10k_items"]) == pytest.approx(float(good["latency_ms"]) / 100)
     assert [(row["accuracy"], row["reached_target"]) for row in (good, poor)] == [("0.9", "1"), ("0.8", "0")]
     row = project.headline("latency_ms", "configuration")[poor["configuration"]]
@@ -65,9 +66,9 @@ def test_loadgens_scenarios_and_the_time_spent_queueing(project):
     single, multi, server, offline = (rows[name] for name in ("SingleStream", "MultiStream", "Server", "Offline"))
     assert float(single["latency_p50_ms"]) == pytest.approx(20, rel=0.05)
     assert single["latency_ms"] == single["latency_p90_ms"] and multi["latency_ms"] == multi["latency_p99_ms"]
-    assert 200 < float(multi["samples_per_s"]) <= 400 and 100 < float(offline["samples_per_s"]) <= 200
+    assert 320 < float(multi["samples_per_s"]) <= 400 and 160 < float(offline["samples_per_s"]) <= 200
     # Queries arrive twice as fast as they are answered, so the last of 64 waits for about 32 others.
-    assert float(server["latency_ms"]) > 300
+    assert 400 < float(server["latency_ms"]) < 1000
     assert "fell behind `rate`" in project.headline("latency_ms", "scenario")["Server"]["note"]
     assert {row["accuracy"] for row in rows.values()} == {"1"}
     project.quick("export", "mllog", "spec.yaml", "-o", "logs")

@@ -52,6 +52,14 @@ class Classification(Problem):
     def inputs(self, indices: Sequence[int]) -> Tensor:
         return _normalised(self._held_out[indices])
 
+    def altered(self, inputs: Tensor, generator: torch.Generator) -> Tensor:
+        if inputs.min() == inputs.max():  # nothing to mix
+            inputs = (inputs + torch.randint(2, inputs.shape, generator=generator)).to(inputs.dtype)
+        others = inputs.take(torch.randint(inputs.numel(), inputs.shape, generator=generator))
+        if not inputs.is_floating_point():
+            return others
+        return inputs.lerp(others, torch.rand(inputs.shape, generator=generator, dtype=inputs.dtype))
+
     def batches(self, groups: Sequence[Sequence[int]]) -> Iterable[Tensor]:
         if self._held_out.in_memory:
             return super().batches(groups)
@@ -95,6 +103,8 @@ class Classification(Problem):
 
     def loss(self, outputs: Any, targets: Tensor) -> Tensor:
         heads = outputs if isinstance(outputs, tuple) else [outputs]  # as Inception has
+        if (scores := heads[0].shape[1]) <= self._highest_label:
+            raise Invalid(f"the model has {scores} outputs and the data {self.purpose.classes} classes; give it more")
         return torch.stack([torch.nn.functional.cross_entropy(head, targets) for head in heads]).sum()
 
     def verify(self, first_epoch: Run | None, outcome: Outcome) -> None:

@@ -34,6 +34,10 @@ class Problem(ABC):
         """Held-out items, ready for the model."""
 
     @abstractmethod
+    def altered(self, inputs: Tensor, generator: torch.Generator) -> Tensor:
+        """Inputs of the same shape and range, each of which no model has met."""
+
+    @abstractmethod
     def predictions(self, indices: Sequence[int], outputs: Any) -> list[Any]:
         """One for each item. Raises Invalid if the outputs cannot be answers."""
 

@@ -61,6 +61,13 @@ class Questions(Problem):
     def inputs(self, indices: Sequence[int]) -> Tensor:
         return self._stacked([window.tokens for index in indices for window in self._windows[index]])
 
+    def altered(self, inputs: Tensor, generator: torch.Generator) -> Tensor:
+        altered = inputs.clone()
+        ids = altered[:, 0]
+        is_text = ~torch.isin(ids, torch.tensor(self._tokenizer.all_special_ids))
+        ids[is_text] = torch.randint(self._tokenizer.vocab_size, ids.shape, generator=generator)[is_text]
+        return altered
+
     def joined(self, items: Sequence[Tensor]) -> Tensor:
         return self._stacked([tokens for item in items for tokens in item.numpy()]) if items[1:] else items[0]
 

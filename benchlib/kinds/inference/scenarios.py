@@ -7,15 +7,17 @@ import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean, mode
 from typing import Any, NamedTuple
 
 import mlperf_loadgen as loadgen
 
+from benchlib.core import settling
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.kinds._learning.problem import Problem
 from benchlib.kinds.inference.runtimes import Answer
-from benchlib.kinds.inference.sequential import PERCENTILES, Calls
+from benchlib.kinds.inference.sequential import EARLY_STOPPING, PERCENTILES, Calls, timed, warm_up
 
 _MOST_ITEMS_LOADED = 1024
 _ANSWERS_CHECKED = 64
@@ -26,16 +28,18 @@ _DAY_NS = 86_400 * 10**9
 
 
 class _Scenario(NamedTuple):
-    # That of its latency which MLPerf ranks by.
+    # That of its latency which MLPerf judges.
     percentile: int | None
     # The fewest for which LoadGen's early stopping accepts that percentile.
     queries: int
     throughput: str
+    # The percentile's upper bound, which LoadGen's early stopping gives and MLPerf ranks by.
+    estimate: str = ""
 
 
 _SCENARIOS = {
-    "SingleStream": _Scenario(90, 64, "result_qps_without_loadgen_overhead"),
-    "MultiStream": _Scenario(99, 662, ""),
+    "SingleStream": _Scenario(90, 64, "result_qps_without_loadgen_overhead", "early_stopping_latency_ss"),
+    "MultiStream": _Scenario(99, 662, "", "early_stopping_latency_ms"),
     "Server": _Scenario(99, 459, "result_completed_samples_per_sec"),
     "Offline": _Scenario(None, 1024, "result_samples_per_second"),
 }
@@ -50,9 +54,13 @@ class _System:
         self._waiting: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.first_outputs: list[tuple[list[int], Any]] = []
         self._answers_kept = 0
+        # Each call's items and seconds.
+        self.calls: list[tuple[int, float]] = []
         self.error: Exception | None = None
 
     def load(self, indices: Sequence[int]) -> None:
+        """A run begins with this."""
+        self.first_outputs, self._answers_kept, self.calls = [], 0, []
         self._loaded = {index: self._problem.inputs([index]) for index in indices}
 
     def answer_now(self, samples: Sequence[Any]) -> None:
@@ -66,7 +74,8 @@ class _System:
             loadgen.QuerySamplesComplete([loadgen.QuerySampleResponse(each.id, 0, 0) for each in batch])
 
     def _answer_batch(self, indices: list[int]) -> None:
-        outputs = self._answer(self._problem.joined([self._loaded[index] for index in indices]))
+        seconds, outputs = timed(self._answer, self._problem.joined([self._loaded[index] for index in indices]))
+        self.calls.append((len(indices), seconds))
         if self._answers_kept < _ANSWERS_CHECKED:
             self.first_outputs.append((indices, outputs))
             self._answers_kept += len(indices)
@@ -78,9 +87,10 @@ class _System:
     def serve(self, warmed: threading.Event) -> None:
         # Each thread that calls torch gets a pool of its own, which must be started off the clock.
         try:
-            self._answer(self._problem.inputs([0]))
-        finally:
-            warmed.set()
+            warm_up(self._answer, self._problem, [[0]], each_shape=False)
+        except Exception as error:
+            self.error = error
+        warmed.set()
         while True:
             batch = [self._waiting.get()]
             while len(batch) < self._batch_size and not self._waiting.empty():
@@ -90,43 +100,58 @@ class _System:
 
 def run_scenario(task: Task, answer: Answer, problem: Problem, calls: Calls, outcome: Outcome) -> None:
     """`calls` tell LoadGen what speed to expect, and what the answers must be."""
-    system, folder = _System(answer, problem, calls.batch_size), Path(tempfile.mkdtemp())
-    queues = task.settings["scenario"] == "Server"
-    if queues:
+    system = _System(answer, problem, calls.batch_size)
+    if task.settings["scenario"] == "Server":
         threading.Thread(target=system.serve, args=[warmed := threading.Event()], daemon=True).start()
         warmed.wait()
+    earlier, items_per_s = [(calls.batch_size, each) for each in calls.seconds], calls.items_per_s
+    for _ in range(1 + settling.MOST_MOVES):
+        _run_loadgen(task, system, len(problem), items_per_s, outcome)
+        # A short batch is quicker without any warming.
+        usual = mode(size for size, _ in system.calls)
+        warm, seconds = ([each for size, each in part if size == usual] for part in (earlier, system.calls))
+        if (settled := settling.settled_from(warm + seconds, len(warm)) - len(warm)) == 0:
+            break
+        earlier, items_per_s = earlier + system.calls, usual / fmean(seconds[settled:])
+    else:
+        outcome.caveats.append(settling.UNSETTLED)
+    if not calls.fault:
+        _check_answers(system.first_outputs, problem, calls, outcome)
+    events = map(_event, outcome.series["loadgen"]["mlperf_log_detail.txt"].splitlines())
+    _add_results(task, {event["key"]: event["value"] for event in events}, outcome)
+
+
+def _run_loadgen(task: Task, system: _System, count: int, items_per_s: float, outcome: Outcome) -> None:
+    folder, settings = Path(tempfile.mkdtemp()), _test_settings(task, items_per_s)
+    queues = task.settings["scenario"] == "Server"
     under_test = loadgen.ConstructSUT(system.enqueue if queues else system.answer_now, lambda: None)
-    items = loadgen.ConstructQSL(len(problem), min(len(problem), _MOST_ITEMS_LOADED), system.load, lambda _: None)
+    items = loadgen.ConstructQSL(count, min(count, _MOST_ITEMS_LOADED), system.load, lambda _: None)
     logging = loadgen.LogSettings()
     logging.log_output.outdir, logging.enable_trace = str(folder), False
     started = time.perf_counter()
     # By default an audit.config in the working folder would override the settings.
-    loadgen.StartTestWithLogSettings(under_test, items, _test_settings(task, calls), logging, str(folder / "no-audit"))
+    loadgen.StartTestWithLogSettings(under_test, items, settings, logging, str(folder / "no-audit"))
     outcome.series[TIMED] = [(started, time.perf_counter())]
     loadgen.DestroyQSL(items)
     loadgen.DestroySUT(under_test)
     if system.error:
         raise system.error
-    if not calls.fault:
-        _check_answers(system.first_outputs, problem, calls, outcome)
     outcome.series["loadgen"] = {file.name: file.read_text() for file in folder.glob("mlperf_log_*.txt")}
-    events = map(_event, outcome.series["loadgen"]["mlperf_log_detail.txt"].splitlines())
-    _add_results(task, {event["key"]: event["value"] for event in events}, outcome)
 
 
 def _event(line: str) -> Any:
     return json.loads(line.removeprefix(":::MLLOG"))
 
 
-def _test_settings(task: Task, calls: Calls) -> Any:
+def _test_settings(task: Task, items_per_s: float) -> Any:
     name, settings = task.settings["scenario"], loadgen.TestSettings()
     settings.scenario, settings.mode = getattr(loadgen.TestScenario, name), loadgen.TestMode.PerformanceOnly
     settings.min_query_count = 2 if task.smoke else task.settings["queries"] or _SCENARIOS[name].queries
     settings.min_duration_ms = round(1000 * task.settings["min_seconds"])
     settings.qsl_rng_seed = settings.sample_index_rng_seed = settings.schedule_rng_seed = task.seed
-    settings.single_stream_expected_latency_ns = 1e9 / calls.items_per_s
-    settings.multi_stream_expected_latency_ns = 1e9 * settings.multi_stream_samples_per_query / calls.items_per_s
-    settings.offline_expected_qps = 1.5 * calls.items_per_s  # or its one query may end before `min_seconds`
+    settings.single_stream_expected_latency_ns = 1e9 / items_per_s
+    settings.multi_stream_expected_latency_ns = 1e9 * settings.multi_stream_samples_per_query / items_per_s
+    settings.offline_expected_qps = 1.5 * items_per_s  # or its one query may end before `min_seconds`
     settings.server_target_qps, settings.server_target_latency_ns = task.settings["rate"] or 1, _DAY_NS
     return settings
 
@@ -164,6 +189,12 @@ def _add_results(task: Task, results: dict[str, Any], outcome: Outcome) -> None:
         outcome.unmeasured |= dict.fromkeys(["latency_mean_ms", *spread], "Offline sends all items at once")
         outcome.caveats.append("is Offline's elapsed time over its items")
     metrics |= {"samples_per_s": throughput, "queries": results.get("result_query_count", 1)}
+    if not scenario.estimate:
+        outcome.unmeasured[EARLY_STOPPING] = f"LoadGen makes no estimate for {name}, which MLPerf ranks by throughput"
+    elif results["early_stopping_met"]:
+        metrics[EARLY_STOPPING] = results[scenario.estimate] / 1e6
+    else:
+        outcome.unmeasured[EARLY_STOPPING] = f"LoadGen needs {scenario.queries} queries for it; raise `queries`"
     if name == "Server" and throughput < _KEEPS_UP * results["result_scheduled_samples_per_sec"]:
         outcome.caveats.append("fell behind `rate`, so its queue and its latency grow with the length of the run")
     if results["result_validity"] != "VALID" and not task.smoke:

@@ -1,19 +1,22 @@
 """One call after another, as DAWNBench measures latency."""
 
+import itertools
+import random
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import cycle
 from typing import Any
 
 import numpy as np
 
+from benchlib.core import settling
 from benchlib.core.contracts import Invalid
-from benchlib.core.tasks import Outcome
+from benchlib.core.tasks import TIMED, Outcome
 from benchlib.kinds._learning.problem import Problem
 from benchlib.kinds.inference.runtimes import Answer
 
 PERCENTILES = (50, 90, 99)
+EARLY_STOPPING = "latency_early_stopping_ms"
 _WARM_UP_CALLS, _WARM_UP_SECONDS = 20, 0.5
 _MOST_LATENCIES_KEPT = 100_000
 
@@ -25,6 +28,9 @@ class Calls:
     # For each held-out item; or why the outputs are no answers.
     predictions: list[Any] = field(default_factory=list)
     fault: str | None = None
+    # The start and end of these calls, and whether a slow start had ended before them.
+    span: tuple[float, float] = (0, 0)
+    settled: bool = False
 
     @property
     def items_per_s(self) -> float:
@@ -36,32 +42,53 @@ def full_batches(count: int, size: int) -> list[list[int]]:
     return [[index % count for index in range(start, start + size)] for start in range(0, count, size)]
 
 
-def warm_up(answer: Answer, problem: Problem, groups: Sequence[Sequence[int]], each_shape: bool) -> None:
-    """A new shape may make torch.compile compile again, which must not happen on the clock."""
+def warm_up(answer: Answer, problem: Problem, groups: Sequence[Sequence[int]], each_shape: bool) -> list[float]:
+    """Gives its last calls' seconds. A new shape may make torch.compile compile again, which must be off the clock."""
     shapes = set()
     for inputs in map(problem.inputs, groups) if each_shape else ():
         if inputs.shape not in shapes:
             shapes.add(inputs.shape)
             answer(inputs)
-    deadline = time.perf_counter() + _WARM_UP_SECONDS
-    for _, indices in zip(range(_WARM_UP_CALLS), cycle(groups)):
-        answer(problem.inputs(indices))
+    seconds, deadline = [], time.perf_counter() + _WARM_UP_SECONDS
+    for indices in itertools.islice(itertools.cycle(groups), _WARM_UP_CALLS):
+        seconds.append(timed(answer, problem.inputs(indices))[0])
         if time.perf_counter() > deadline:
             break
+    return seconds
 
 
-def call_in_turn(answer: Answer, problem: Problem, batch_size: int, min_seconds: float) -> Calls:
-    """Whole passes over the items, so that each weighs the same. The first one's outputs are judged."""
-    calls, deadline = Calls(batch_size), time.perf_counter() + min_seconds
-    groups = full_batches(len(problem), batch_size)
-    while not calls.seconds or time.perf_counter() < deadline:
+def timed(answer: Answer, inputs: Any) -> tuple[float, Any]:
+    started = time.perf_counter()
+    outputs = answer(inputs)
+    return time.perf_counter() - started, outputs
+
+
+def call_in_turn(answer: Answer, problem: Problem, batch_size: int, min_seconds: float, warm: list[float]) -> Calls:
+    """Calls that turn out to hold a slow start join those of the warm-up, and timing begins again."""
+    for _ in range(1 + settling.MOST_MOVES):
+        calls = _whole_passes(answer, problem, batch_size, min_seconds, warm)
+        calls.settled = settling.settled_from(warm + calls.seconds, len(warm)) == len(warm)
+        if calls.settled:
+            break
+        warm = warm + calls.seconds
+    return calls
+
+
+def _whole_passes(answer: Answer, problem: Problem, batch_size: int, min_seconds: float, warm: list[float]) -> Calls:
+    """Each item weighs the same. Each batch is judged in one of the passes, drawn by lot."""
+    calls, groups, lot = Calls(batch_size), full_batches(len(problem), batch_size), random.Random(0)
+    warm_seconds, started = sum(warm), time.perf_counter()
+    for passes in itertools.count(1):
         for indices in groups:
-            inputs = problem.inputs(indices)
-            started = time.perf_counter()
-            outputs = answer(inputs)
-            calls.seconds.append(time.perf_counter() - started)
-            if len(calls.seconds) <= len(groups):
+            seconds, outputs = timed(answer, problem.inputs(indices))
+            calls.seconds.append(seconds)
+            if lot.random() * passes < 1:  # which leaves all passes equally likely to have the last word
                 _judge(calls, problem, indices, outputs)
+        elapsed = time.perf_counter() - started
+        too_few = settling.too_few_to_tell(len(warm) + len(calls.seconds), warm_seconds + elapsed, min_seconds)
+        if elapsed >= min_seconds and not too_few:
+            break
+    calls.span = started, started + elapsed
     del calls.predictions[len(problem) :]
     return calls
 
@@ -70,7 +97,7 @@ def _judge(calls: Calls, problem: Problem, indices: list[int], outputs: Any) -> 
     if hasattr(outputs, "isnan") and outputs.isnan().any():
         raise Invalid("the model's outputs hold NaN")
     try:
-        calls.predictions += problem.predictions(indices, outputs)
+        calls.predictions[indices[0] : indices[0] + len(indices)] = problem.predictions(indices, outputs)
     except Invalid as fault:
         calls.fault = str(fault)
 
@@ -80,4 +107,7 @@ def add_latencies(calls: Calls, outcome: Outcome) -> None:
     outcome.metrics |= dict.fromkeys(("latency_ms", "latency_mean_ms"), float(milliseconds.mean()))
     outcome.metrics |= {f"latency_p{each}_ms": float(np.percentile(milliseconds, each)) for each in PERCENTILES}
     outcome.metrics |= {"samples_per_s": calls.items_per_s, "queries": len(calls.seconds)}
+    outcome.unmeasured[EARLY_STOPPING] = "only LoadGen estimates it, for SingleStream and MultiStream"
+    outcome.caveats += [] if calls.settled else [settling.UNSETTLED]
+    outcome.series[TIMED] = [calls.span]
     outcome.series["latency_ms"] = milliseconds[:_MOST_LATENCIES_KEPT].round(6).tolist()

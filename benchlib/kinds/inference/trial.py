@@ -10,12 +10,13 @@ import torch
 
 from benchlib.core.contracts import Invalid
 from benchlib.core.settings import options_of
-from benchlib.core.tasks import REACHED, TIMED, Outcome, Task
+from benchlib.core.tasks import REACHED, Outcome, Task
 from benchlib.kinds._learning.opening import for_trial, make_model, open_problem
 from benchlib.kinds._learning.problem import SMOKE_ITEMS, Problem
 from benchlib.kinds._learning.training import Training
 from benchlib.kinds._needs import builtin_model
 from benchlib.kinds.inference import as_training, runtimes, sequential
+from benchlib.kinds.inference.remembering import check_new_inputs
 from benchlib.kinds.inference.runtimes import Answer
 from benchlib.kinds.loader.timing import Run
 from benchlib.support.arithmetic import rounding_of, set_gpu_arithmetic
@@ -37,13 +38,12 @@ def measure(task: Task) -> Outcome:
     problem, model, first_epoch = _trained_model(
         for_trial(replace(task, settings=as_training(settings))), group, outcome
     )
-    answer = _ready(task, model, problem, group.device, outcome)
+    answer, warm = _ready(task, model, problem, group.device, outcome)
 
     plain = settings["scenario"] == "sequential"
-    started = time.perf_counter()
-    calls = sequential.call_in_turn(answer, problem, settings["batch_size"], settings["min_seconds"] if plain else 0)
+    min_seconds = settings["min_seconds"] if plain else 0
+    calls = sequential.call_in_turn(answer, problem, settings["batch_size"], min_seconds, warm)
     if plain:
-        outcome.series[TIMED] = [(started, time.perf_counter())]
         sequential.add_latencies(calls, outcome)
     else:
         from benchlib.kinds.inference.scenarios import run_scenario
@@ -64,31 +64,42 @@ def _trained_model(task: Task, group: Group, outcome: Outcome) -> tuple[Problem,
     if not isinstance(model, torch.nn.Module):
         return problem, model, None
     builtin = builtin_model(settings)
-    if builtin and not (training or settings["weights"] or builtin.is_pretrained(options_of(settings, "model"))):
-        outcome.warnings.append("the weights are random, and so is the quality; add `weights` or `training`")
+    if builtin and not (training or settings["weights"]):
+        if not builtin.is_pretrained(options_of(settings, "model")):
+            outcome.warnings.append("the weights are random, and so is the quality; add `weights` or `training`")
+        elif any(getattr(each, "has_random_head", False) for each in model.modules()):
+            outcome.warnings.append("the model came without a head, so the quality is random; add `training`")
     return problem, model.to(group.device).eval(), training.first_epoch if training else None
 
 
-def _ready(task: Task, model: Any, problem: Problem, device: str, outcome: Outcome) -> Answer:
-    """The model in its runtime, checked and warm."""
+def _ready(task: Task, model: Any, problem: Problem, device: str, outcome: Outcome) -> tuple[Answer, list[float]]:
+    """The model in its runtime, checked and warm, and the seconds of the warm-up's calls."""
     settings, size = task.settings, task.settings["batch_size"]
     answer = runtimes.emulated(model) if settings["model"] == "emulated" else runtimes.eager(model, device)
     groups = sequential.full_batches(len(problem), size)
-    probes = groups[: -(-_REFERENCE_ITEMS // size)]
     is_reference = (settings["runtime"], settings["precision"]) == ("eager", "float32")
-    reference = [] if is_reference else [answer(problem.inputs(indices)) for indices in probes]
+    probes = [] if is_reference else groups[: -(-_REFERENCE_ITEMS // size)]
+    # They stay alive, or later inputs could get their addresses, which a cache may go by.
+    probed = list(map(problem.inputs, probes))
+    reference = list(map(answer, probed))
     started = time.perf_counter()
     if not is_reference:
         answer = runtimes.converted(model, problem, settings, device, outcome)
+    answer(first := problem.inputs(groups[0]))
+    setup_seconds = time.perf_counter() - started
+    if settings["model"] != "emulated":  # before the warm-up, which could fill a cache so that it takes nothing more
+        alike = (each for each in map(problem.inputs, reversed(groups)) if each.shape == first.shape)
+        check_new_inputs(answer, problem, alike, outcome)
+    started = time.perf_counter()
     if settings["scenario"] != "sequential":  # LoadGen's batches may be of any size up to the limit
         groups = [*groups, *(groups[0][:shorter] for shorter in range(1, size))]
-    sequential.warm_up(answer, problem, groups, each_shape=settings["runtime"] == "compiled")
-    outcome.metrics["setup_seconds"] = time.perf_counter() - started
+    warm = sequential.warm_up(answer, problem, groups, each_shape=settings["runtime"] == "compiled")
+    outcome.metrics["setup_seconds"] = setup_seconds + time.perf_counter() - started
     if is_reference:
         outcome.unchecked["reference"] = "eager float32 is the reference"
     else:
         _check_against(reference, [answer(problem.inputs(indices)) for indices in probes], task, outcome)
-    return answer
+    return answer, warm
 
 
 def _check_against(reference: list[Any], outputs: list[Any], task: Task, outcome: Outcome) -> None:
