@@ -95,6 +95,17 @@ def problems(settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
         yield "model", f"{settings['model']} answers no questions; write {{name: huggingface, repository: …}}"
     if settings["dataset"] and settings["validation"]:
         yield from _validation_problems(settings)
+    if settings["quality"]:
+        yield from _label_problems(settings, folder)
+
+
+def _label_problems(settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
+    for name in ("dataset", "validation"):
+        dataset = settings[name] in registry.builtin("datasets") and registry.dataset(settings[name])
+        if isinstance(dataset, ImageFolder) and settings[f"{name}.path"]:
+            yield from (
+                (name, advice) for advice in [dataset.lost_labels(options_of(settings, name), folder)] if advice
+            )
 
 
 def _validation_problems(settings: Settings) -> Iterator[tuple[str, str]]:

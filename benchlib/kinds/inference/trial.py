@@ -20,6 +20,7 @@ from benchlib.kinds.inference.remembering import check_new_inputs
 from benchlib.kinds.inference.runtimes import Answer
 from benchlib.kinds.loader.timing import Run
 from benchlib.support.arithmetic import rounding_of, set_gpu_arithmetic
+from benchlib.support.in_force import InForce
 from benchlib.support.ranks import Group
 
 _REFERENCE_ITEMS = 32
@@ -35,6 +36,7 @@ def measure(task: Task) -> Outcome:
     settings, outcome, group = task.settings, Outcome(), Group(0, 1, Path(tempfile.mkdtemp()))
     group.join(settings["target"])
     set_gpu_arithmetic(settings)
+    in_force = InForce(settings, in_inference_mode=True)
     problem, model, first_epoch = _trained_model(
         for_trial(replace(task, settings=as_training(settings))), group, outcome
     )
@@ -49,6 +51,10 @@ def measure(task: Task) -> Outcome:
         from benchlib.kinds.inference.scenarios import run_scenario
 
         run_scenario(task, answer, problem, calls, outcome)
+    in_force.look_inside(
+        lambda: answer(problem.inputs(sequential.full_batches(len(problem), settings["batch_size"])[0]))
+    )
+    in_force.report(outcome, group)
     outcome.metrics["seconds_per_10k_items"] = _BILLED_ITEMS / outcome.metrics["samples_per_s"]
     _add_quality(task, problem, calls, outcome)
     problem.verify(first_epoch, outcome)

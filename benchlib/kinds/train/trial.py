@@ -10,6 +10,7 @@ from benchlib.core.tasks import REACHED, TIMED, Outcome, Task
 from benchlib.kinds.loader import traps
 from benchlib.kinds.train import TO_QUALITY
 from benchlib.support.arithmetic import set_gpu_arithmetic
+from benchlib.support.in_force import InForce
 from benchlib.support.ranks import Group, run_ranks
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ def _as_rank(task: Task, group: Group) -> Outcome:
     task, outcome = for_trial(task), Outcome()
     group.join(task.settings["target"])
     set_gpu_arithmetic(task.settings)
+    in_force = InForce(task.settings)
     problem = open_problem(task)
     training = Training(task, problem, make_model(task, problem), group)
     outcome.series = {"run_started": time.time()}
@@ -38,6 +40,7 @@ def _as_rank(task: Task, group: Group) -> Outcome:
     outcome.series |= {"curve": list(map(asdict, training.curve)), TIMED: training.spans}
     if outcome.status != "ok":
         return outcome
+    in_force.report(outcome, group)
     group.leave()
     if group.rank == 0:
         problem.verify(training.first_epoch, outcome)
