@@ -1,8 +1,10 @@
 """Named targets, and the Slurm profile on the real Slurm of profiles/slurm/single-node.sh."""
 
 import json
+import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -48,6 +50,31 @@ def test_rounds_ask_for_what_their_targets_name(cluster):
     for wanted in [big | {"runtime=25"}, {"cpus_per_task=1", "mem_mb=2000", "runtime=25"}, {"gpu=5"}]:
         assert sum(wanted <= each for each in asked) == 1, output
     assert sum("gpu=" in " ".join(each) for each in asked) == 2
+
+
+def test_a_gpu_type_with_hyphens_reaches_sbatch(cluster):
+    """Through the real executor and its job step, to stand-ins for Slurm's commands."""
+    scripts = {
+        "sbatch": 'echo "$@" >> sbatch.txt; for a; do case $a in --wrap=*) SLURM_JOB_ID=1 sh -c "${a#*=}";; esac; done',
+        "srun": 'echo "$@" >> srun.txt',
+        "sinfo": "echo 'main*'",
+    }
+    for name in ("sbatch", "srun", "sinfo", "sacct", "sacctmgr", "sshare", "squeue", "scontrol", "scancel"):
+        cluster.write(f"bin/{name}", f"#!/bin/sh\n{scripts.get(name, '')}\nexit {int(name != 'sinfo')}").chmod(0o755)
+    cluster.edit("profiles/slurm/targets.yaml", "gpu: a100", "gpu: nvidia_a100-sxm4-80gb")
+    cluster.edit("profiles/slurm/config.yaml", "# slurm_account", "slurm_partition: main\n  # slurm_account")
+    cluster.write("specs/first.yaml", "kind: step\nmodel: fcn-r\nranks: 2\ntarget: a100\nrepeats: 1")
+    path = os.pathsep.join([str(cluster.folder / "bin"), os.path.dirname(sys.executable), os.defpath])
+    output = cluster.call(*PROFILE, module="snakemake", env=os.environ | {"PATH": path}, status=1)
+    for program, wanted in (("sbatch", {"--gpus=nvidia_a100-sxm4-80gb:2", "--exclusive"}), ("srun", {"--gpus=2"})):
+        words = (cluster.folder / f"{program}.txt").read_text().split()
+        assert {word for word in words if word.startswith(("--gpus", "--gres", "--exclusive"))} == wanted, output
+
+
+@pytest.mark.parametrize("name", ["a100; true", "a100:2", "a100\\n", "ä100"])
+def test_a_gpu_type_is_one_word(cluster, name):
+    cluster.write("profiles/slurm/targets.yaml", f'targets:\n  big: {{gpu: "{name}"}}')
+    assert re.search("targets.yaml:2: .*gpu", cluster.quick("plan", *PROFILE, status=2))
 
 
 def test_a_mistake_in_the_targets(cluster):

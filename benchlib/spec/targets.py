@@ -11,8 +11,9 @@ from benchlib.spec.values import INVALID, known_spelling, read
 TARGETS_FILE = "targets.yaml"
 Targets = dict[str, Node]
 
-_WORD = TEXT | {"pattern": r"^[\w.]+$", "examples": ["a100"]}
-_FIELDS = {"partition": TEXT, "constraint": TEXT, "gpu": _WORD}
+# The executor puts this into a shell command without quotes.
+_GPU_TYPE = TEXT | {"pattern": r"^[A-Za-z0-9_.+-]+\Z", "examples": ["a100"]}
+_FIELDS = {"partition": TEXT, "constraint": TEXT, "gpu": _GPU_TYPE}
 _FIELDS |= {"cores": whole(1), "memory_gb": POSITIVE, "max_minutes": whole(1)}
 _TARGET = {"type": "object", "properties": _FIELDS, "additionalProperties": False}
 

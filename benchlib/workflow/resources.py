@@ -1,13 +1,14 @@
 """What a job asks Snakemake for. The names are those of its Slurm executor."""
 
 import math
+import re
 from collections.abc import Sequence
 
 from benchlib.core.devices import ANY_GPU, Node, first_gpu
 from benchlib.core.tasks import Task
 
 Resources = dict[str, int | str | None]
-NAMES = ("gpu", "gpu_model", "mem_mb", "runtime", "slurm_partition", "constraint", "cpus_per_task")
+NAMES = ("gpu", "gpus", "gpu_model", "mem_mb", "runtime", "slurm_partition", "constraint", "cpus_per_task")
 _SPARE_MINUTES, _SPARE_GB = 5, 1
 # The executor then names no number, and a job that has its node alone gets all cores.
 _ALL_CORES = -1
@@ -31,11 +32,20 @@ def _resources(node: Node | None, minutes: int | None, gpus: int, memory_gb: flo
     asked: Resources = {"gpu": gpus or None, "runtime": minutes, "mem_mb": math.ceil(1000 * (memory_gb or _SPARE_GB))}
     if not (node and minutes):
         return asked
+    if gpus and node.gpu and node.gpu != ANY_GPU:
+        asked |= _of_type(node.gpu, gpus)
     return asked | {
-        "gpu_model": node.gpu if gpus and node.gpu != ANY_GPU else None,
         "mem_mb": math.ceil(1000 * max(node.memory_gb, memory_gb)),
         "runtime": min(minutes, node.max_minutes),
         "slurm_partition": node.partition,
         "constraint": node.constraint,
         "cpus_per_task": node.cores or _ALL_CORES,
     }
+
+
+def _of_type(name: str, count: int) -> Resources:
+    if re.fullmatch(r"[\w.]+", name):
+        return {"gpu_model": name}
+    # The executor takes no other names as `gpu_model` or `gres`. It hands `gpu` to sbatch as it is, and for its inner
+    # srun, which needs a number, it prefers `gpus`.
+    return {"gpu": f"{name}:{count}", "gpus": count}
