@@ -6,7 +6,7 @@ LOADERS ?= pytorch webdataset
 # The tests' S3 server comes from conda-forge, unless it is on PATH.
 WEED := $(shell command -v weed >/dev/null || { command -v micromamba >/dev/null && echo .venv/seaweedfs/bin/weed; })
 
-.PHONY: run test test-loaders test-slow lint install
+.PHONY: run test test-loaders test-slow test-floors lint install
 
 run: install
 	$(BIN)/benchlib run specs
@@ -22,6 +22,16 @@ test-loaders:
 test-slow: .venv/.dev
 	$(BIN)/benchlib install jax tensorflow
 	$(BIN)/pytest -m slow
+
+# Runs with the lowest versions that pyproject.toml allows, in an environment of some 7 GB that it then removes.
+# They are pinned, since a resolver that is only asked for the lowest raises some without a word.
+test-floors:
+	scratch=$$(mktemp -d) && trap 'rm -r "$$scratch"' EXIT && \
+	grep -oE '[A-Za-z0-9-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' >"$$scratch/floors.txt" && \
+	$(PYTHON) -m venv "$$scratch/venv" && "$$scratch/venv/bin/python" -m pip install uv && \
+	"$$scratch/venv/bin/uv" pip install --no-cache --python "$$scratch/venv" --constraints "$$scratch/floors.txt" \
+		--editable ".[webdataset,huggingface,loadgen,onnx]" && \
+	cd "$$scratch" && venv/bin/python "$(CURDIR)/tests/floors.py"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
