@@ -1,11 +1,12 @@
 """Fetching a dataset's published archives, when the spec asks for that."""
 
+import fcntl
 import hashlib
-import os
+import shutil
 import time
-from http.client import HTTPException
+from collections.abc import Callable
 from pathlib import Path
-from urllib.request import urlopen
+from urllib.request import urlretrieve
 
 from benchlib.core.contracts import Failure
 from benchlib.core.loading import Download
@@ -13,43 +14,77 @@ from benchlib.run.progress import announce
 from benchlib.support.store import Store
 
 _PATIENCE_SECONDS = 60
+_RETRIES = 8
 _SECONDS_BETWEEN_REPORTS = 2
 
 
 def fetch_all(downloads: list[Download], store: Store) -> None:
     for download in downloads:
+        # Its name is the same in every run, so that the next resumes what a kill has left.
+        draft = download.path.with_name(f".{download.path.name}.draft")
         if not download.path.exists():
-            _fetch(download, store)
+            _fetch(download, draft, store)
         elif (found := _checksum(download.path, download)) != download.checksum:
             raise Failure(
                 f"{download.path} has the {_algorithm(download)} {found}, not {download.checksum}; "
                 "remove it to download it again, or remove `download` to use it as it is"
             )
+        shutil.rmtree(draft, ignore_errors=True)
 
 
-def _fetch(download: Download, store: Store) -> None:
-    draft = download.path.with_name(f".{download.path.name}.{os.getpid()}.draft")
+def _fetch(download: Download, draft: Path, store: Store) -> None:
+    import gdown  # only specs that download wait for this import
+
+    whole, lock = draft / "archive", draft / "lock"
     try:
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        with urlopen(download.url, timeout=_PATIENCE_SECONDS) as response, draft.open("wb") as stream:
-            total, reported = int(response.headers.get("Content-Length", 0)), 0.0
-            while block := response.read(1 << 18):
-                stream.write(block)
-                if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS or stream.tell() == total:
-                    extent = f"{stream.tell() / total:.0%} of {total / 1e6:,.1f}" if total else stream.tell() // 10**6
-                    announce(store, {"doing": f"downloading {download.path.name}: {extent} MB"})
-                    reported = time.monotonic()
-        if (found := _checksum(draft, download)) != download.checksum:
-            raise Failure(
-                f"{download.url} came with the {_algorithm(download)} {found}, not {download.checksum}; "
-                "run again, or set `mirror`"
-            )
-        draft.replace(download.path)
-    except (OSError, HTTPException) as error:
-        raise Failure(f"cannot download {download.url}: {error}; set `mirror`, or fetch it to {draft.parent}") from None
-    finally:
-        if draft.exists():
-            draft.unlink()
+        draft.mkdir(parents=True, exist_ok=True)
+        with lock.open("a") as stream:
+            fcntl.flock(stream, fcntl.LOCK_EX)
+            if download.path.exists():  # another run had the lock
+                return
+            if download.url.startswith("file://"):
+                urlretrieve(download.url, whole)
+            else:
+                gdown.download(
+                    download.url,
+                    str(whole),
+                    resume=True,
+                    retries=_RETRIES,
+                    timeout=_PATIENCE_SECONDS,
+                    progress=_reporter(download, store),
+                    quiet=True,
+                    use_cookies=False,
+                    user_agent="benchlib",
+                )
+            if (found := _checksum(whole, download)) != download.checksum:
+                shutil.rmtree(draft, ignore_errors=True)
+                raise Failure(
+                    f"{download.url} came with the {_algorithm(download)} {found}, not {download.checksum}; "
+                    "run again, or set `mirror`"
+                )
+            shutil.copymode(lock, whole)  # gdown's files are private, and a dataset's folder may be shared
+            whole.replace(download.path)
+    except (OSError, gdown.exceptions.DownloadError) as error:
+        remedy = f"set `mirror`, or fetch it to {draft.parent}"
+        if any(part.stat().st_size for part in draft.glob("*")):
+            remedy = f"run again to resume, remove {draft} to start anew, {remedy}"
+        else:
+            shutil.rmtree(draft, ignore_errors=True)
+        cause = str(error).partition("\n")[0].rstrip(".")  # its other lines name gdown's own flags
+        raise Failure(f"cannot download {download.url}: {cause}; {remedy}") from None
+
+
+def _reporter(download: Download, store: Store) -> Callable[[int, int | None], None]:
+    reported = 0.0
+
+    def report(received: int, total: int | None) -> None:
+        nonlocal reported
+        if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS or received == total:
+            extent = f"{received / total:.0%} of {total / 1e6:,.1f}" if total else received // 10**6
+            announce(store, {"doing": f"downloading {download.path.name}: {extent} MB"})
+            reported = time.monotonic()
+
+    return report
 
 
 def _algorithm(download: Download) -> str:
