@@ -1,5 +1,6 @@
 """Reading from S3, against a real server."""
 
+import json
 import shutil
 
 import pytest
@@ -86,6 +87,20 @@ def test_a_profile_gives_the_credentials_and_they_reach_no_file(project, server)
 
     project.edit("config", "127.0.0.1", "localhost")
     assert "data_dir is on another disk or server" in reasons(project.plan(env=env))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loader", [name for name in CHOSEN if name != "ffcv"])
+def test_a_role_and_the_endpoint_of_the_spec_reach_each_loader(project, server, loader):
+    keys = {"Version": 1, "AccessKeyId": KEY, "SecretAccessKey": SECRET, "Expiration": "2100-01-01T00:00:00Z"}
+    config = f"[profile role]\ncredential_process = cat {project.write('keys.json', json.dumps(keys))}"
+    unset = dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"))
+    env = server.environment(**unset, AWS_PROFILE="role", AWS_CONFIG_FILE=project.write("config", config))
+    project.write("spec.yaml", SMALL.replace("webdataset", loader) + f"role\nendpoint: {server.endpoint}")
+    elsewhere = f"{server.endpoint}/elsewhere"
+    output = project.run(env=env | {"AWS_ENDPOINT_URL": elsewhere, "AWS_ENDPOINT_URL_S3": elsewhere})
+    assert [(row["status"], row["samples"]) for row in project.table("trials")] == [("ok", "200")]
+    assert not leaks(project, output)
 
 
 def test_wrong_or_missing_credentials_are_named(project, server):

@@ -1,4 +1,4 @@
-"""S3 as a loader sees it. The runner has put the endpoint and the credentials in the environment."""
+"""S3 as a loader sees it. The runner has put the endpoint, and the credentials or their source, in the environment."""
 
 import os
 from collections.abc import Iterable
@@ -52,6 +52,6 @@ def credentials() -> dict[str, str]:
         "aws_secret_access_key": "AWS_SECRET_ACCESS_KEY",
         "aws_session_token": "AWS_SESSION_TOKEN",
         "aws_region": "AWS_REGION",
-        "endpoint_url": "AWS_ENDPOINT_URL",
+        "endpoint_url": "AWS_ENDPOINT_URL_S3",
     }
     return {name: os.environ[variable] for name, variable in names.items() if variable in os.environ}

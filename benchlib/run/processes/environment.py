@@ -50,7 +50,7 @@ def environment(task: Task, scratch: Path) -> dict[str, str]:
         variables["BENCHLIB_SMOKE"] = "1"
     variables |= placeholders.environment(task.settings)
     if task.remote and not task.spool:
-        variables |= _s3_variables(task)
+        variables = _with_s3(variables, task)
     variables["PATH"] = command_path(task.settings, task.folder)
     if task.settings["python"] and (python := worker_python(task.settings, task.folder)):
         variables["PATH"] = f"{_shims(python, scratch / 'bin')}{os.pathsep}{variables['PATH']}"
@@ -71,15 +71,19 @@ def shared_part(variables: dict[str, str], scratch: Path) -> dict[str, str]:
     return {name: value.replace(str(scratch), "") for name, value in variables.items()}
 
 
-def _s3_variables(task: Task) -> dict[str, str]:
+def _with_s3(variables: dict[str, str], task: Task) -> dict[str, str]:
     from benchlib.support import aws
 
-    variables = aws.variables(task.settings)
-    if "no_proxy" in task.variables and "no_proxy" not in placeholders.environment(task.settings):
-        # The library is kept off the network by a dead proxy; this is the one host that the spec asks for.
-        host = urlsplit(variables.get("AWS_ENDPOINT_URL", "//amazonaws.com")).hostname or ""
-        variables |= {"no_proxy": host, "NO_PROXY": host}
-    return variables
+    # A library that a dead proxy keeps off the network cannot ask for new keys.
+    is_offline = "no_proxy" in task.variables
+    changes = aws.variables(task.settings, can_renew=not is_offline)
+    if is_offline:
+        changes["AWS_PROFILE"] = None  # its HOME is private, so it would not find the profile
+    if is_offline and "no_proxy" not in placeholders.environment(task.settings):
+        # This is the one host that the spec asks for.
+        host = urlsplit(changes["AWS_ENDPOINT_URL_S3"] or "//amazonaws.com").hostname or ""
+        changes |= {"no_proxy": host, "NO_PROXY": host}
+    return {name: value for name, value in (variables | changes).items() if value is not None}
 
 
 def _shims(python: str, folder: Path) -> Path:
