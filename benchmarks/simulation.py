@@ -13,7 +13,7 @@ from benchlib.results.summary import Summary, summarise
 from benchlib.spec.load import load_specs
 from benchlib.support.store import Store
 
-NOTHING_TO_NOTE = {"caveats": [], "observed": {}, "unmeasured": {}, "measured_once": [], "at_least": {}}
+NOTHING_TO_NOTE = {"settings": {}, "caveats": [], "observed": {}, "unmeasured": {}, "measured_once": [], "at_least": {}}
 
 
 def grid_of(text: str) -> list[Entry]:

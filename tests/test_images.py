@@ -115,6 +115,8 @@ def test_a_flat_imagenet_val_is_told_how_to_get_its_classes(project, dataset):
     advice = "move each into the folder of its class, such as val/n01440764/"
     assert advice in warnings_of(loader_task(project, f"dataset: {{name: {dataset}}}"))
     assert advice in project.quick("check", "spec.yaml")
+    project.write("rated.yaml", f"kind: inference\nmodel: convnet\nquality: 0.5\ndataset: {{name: {dataset}}}")
+    assert advice in project.quick("check", "rated.yaml", status=2)
     (sorted_folder := project.folder / "net/val/n01").mkdir()
     (project.folder / "net/val/ILSVRC2012_val_00000001.JPEG").rename(sorted_folder / "ILSVRC2012_val_00000001.JPEG")
     assert "warning" not in project.quick("check", "spec.yaml")

@@ -5,10 +5,9 @@ import os
 import subprocess
 import sys
 
+import jobs
 import pytest
 from compute_trial import measure
-
-from benchlib.results.verdicts import _unasked_differences
 
 GEMM = {"kernel": "gemm", "kernel__m": 8, "kernel__n": 8, "kernel__k": 8, "min_seconds": 0}
 # These flags can be set and read without a card.
@@ -59,8 +58,20 @@ def test_a_kernel_records_what_was_changed_on_import_or_for_a_moment(tmp_path):
     )
     assert plain.caveats == [] and imported.caveats == [caveat("gradient mode off instead of on")]
     assert momentary.caveats == [caveat("float32 matmul precision high instead of highest")]
-    records = [{"observed": each.observed, "settings": {}} for each in (imported, plain)]
-    assert _unasked_differences(*records) == ["ran with gradient mode off, and the baseline with on"]
+    assert (plain.observed["gradient mode"], imported.observed["gradient mode"]) == ("on", "off")
+
+
+@pytest.mark.parametrize("kind", ["loader", "train\nquality: 0.1\nepochs: 1", "inference\nmin_seconds: 0"])
+def test_the_verdict_of_each_kind_with_a_dataset_names_an_override(project, kind):
+    net = "torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 10))"
+    project.write(
+        "mine.py", f"import torch\ndef plain(): return {net}\ndef greedy(): torch.set_num_threads(2); return plain()"
+    )
+    rivals = "matrix: {model: [mine.py:plain, mine.py:greedy]}\ncompare: {axis: model}\nrepeats: 1"
+    project.write("spec.yaml", f"kind: {kind}\ndataset: {{name: digits, limit: 64}}\nthreads: 1\n{rivals}")
+    jobs.measure(project)
+    plain, greedy = (row["note"] for row in project.table("summary") if row["verdict"] or "threads" in row["note"])
+    assert "threads" not in plain and greedy.count("threads") == 1 and caveat("threads 2 instead of 1") in greedy
 
 
 @pytest.mark.parametrize(
