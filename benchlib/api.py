@@ -20,7 +20,7 @@ from benchlib.report.recommendation import recommendation
 from benchlib.results.frames import read_frame
 from benchlib.spec.load import load_specs
 from benchlib.spec.model import Spec
-from benchlib.support.store import EXTRA_SHEETS, Store
+from benchlib.store.paths import EXTRA_SHEETS, Store
 
 
 class Error(Exception):

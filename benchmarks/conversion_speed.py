@@ -14,10 +14,11 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from benchlib.components import environments, registry
+from benchlib.components.datasets.random import Textures
 from benchlib.core.loading import Sample, Samples
-from benchlib.datasets.random import Textures
-from benchlib.support import environments, images, registry
-from benchlib.support.cgroups import usable_cores
+from benchlib.devices.cpu.cgroups import usable_cores
+from benchlib.modalities.images import pipeline
 
 COUNT, SHARD, TURNS = 20_000, 834, 3
 
@@ -141,7 +142,7 @@ def ffcv(samples: Samples, folder: Path) -> None:
             return COUNT
 
         def __getitem__(self, index: int) -> tuple[Any, ...]:
-            return index, images.decode(samples[index].data), samples[index].label
+            return index, pipeline.decode(samples[index].data), samples[index].label
 
     fields = {"id": IntField(), "data": RGBImageField(write_mode="jpg"), "label": IntField()}
     DatasetWriter(f"{folder}/all.beton", fields, num_workers=usable_cores()).from_indexed_dataset(Decoded())

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
+from benchlib.components import registry
 from benchlib.results.sheets import read_sheet
-from benchlib.support import registry
 from benchlib.testing import photos
 
 CHECKOUT = Path(__file__).parents[1]

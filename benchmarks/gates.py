@@ -16,8 +16,8 @@ from benchlib.results.gates import gate_failure
 from benchlib.results.tables import write_tables
 from benchlib.run.round import run_round
 from benchlib.spec.load import load_specs
-from benchlib.support.files import read_json, write_text
-from benchlib.support.store import Store
+from benchlib.store.files import read_json, write_text
+from benchlib.store.paths import Store
 from benchlib.workflow.orders import round_order, table_order
 from benchmarks.simulation import grid_of, simulate
 
@@ -52,7 +52,7 @@ def simulated(noise: float, precision: float | None, slowdown: float, runs: int)
 
     outcomes = [simulate(grid, seed, draw) for seed in range(runs)]
     tripped = fmean(bool(gate_failure(summary, "seconds", grid[0].spec.comparison)) for _, summary in outcomes)
-    return tripped, fmean(len(course.entries[0].trials) for course, _ in outcomes)
+    return tripped, fmean(len(spec_plan.entries[0].trials) for spec_plan, _ in outcomes)
 
 
 def real(noise: float, precision: float | None, slowdown: float, runs: int) -> tuple[float, float]:
@@ -73,7 +73,7 @@ def _run_jobs(path: Path, store: Store) -> dict:
     while (plan := make_plan(load_specs([path]), store)).rounds:
         for each in plan.rounds:
             run_round(round_order(each), store)
-    write_tables(table_order(plan.courses["gate"]), store)
+    write_tables(table_order(plan.by_spec["gate"]), store)
     return read_json(store.manifest("gate"))
 
 

@@ -14,13 +14,13 @@ from pathlib import Path
 import torch
 from torch.utils.benchmark import Timer
 
+from benchlib.components import environments, registry
 from benchlib.core import stats
 from benchlib.core.compute import Operation
-from benchlib.kinds._compute.timing import time_calls
 from benchlib.kinds.kernel import operation as operations
-from benchlib.support import environments, registry
-from benchlib.support.clock import synchronised_clock
-from benchlib.support.ranks import Group
+from benchlib.trial.clock import synchronised_clock
+from benchlib.trial.ranks import Group
+from benchlib.trial.timing import time_calls
 
 CHECKOUT = Path(__file__).parents[1]
 SIDES = (88, 200, 420, 900, 2000, 4200)

@@ -18,13 +18,13 @@ from functools import partial
 from multiprocessing import Pipe
 from pathlib import Path
 
+from benchlib.components import registry
+from benchlib.components.environments import python_of
 from benchlib.core.stats import paired_ratio
 from benchlib.core.tasks import Task
-from benchlib.kinds.loader.consumers import Consumer
+from benchlib.data.loading.consumers import Consumer
 from benchlib.kinds.loader.trial import measure
-from benchlib.support import registry
-from benchlib.support.environments import python_of
-from benchlib.support.files import read_json
+from benchlib.store.files import read_json
 
 SPEC = "kind: loader\ndataset: {name: random, samples: 1024, size: 256}\nrepeats: 1\nloader: "
 # Left to itself, glibc gives a batch's pages back or keeps them by the luck of the heap's layout, on either side.

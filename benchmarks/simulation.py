@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchlib.plan import stages
-from benchlib.plan.model import Course, Entry, Trial
+from benchlib.plan.model import Entry, SpecPlan, Trial
 from benchlib.plan.planner import make_plan
 from benchlib.results.measured import Measured
 from benchlib.results.summary import Summary, summarise
 from benchlib.spec.load import load_specs
-from benchlib.support.store import Store
+from benchlib.store.paths import Store
 
 NOTHING_TO_NOTE = {"settings": {}, "caveats": [], "observed": {}, "unmeasured": {}, "measured_once": [], "at_least": {}}
 
@@ -20,10 +20,10 @@ def grid_of(text: str) -> list[Entry]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "spec.yaml")
         path.write_text(text)
-        return make_plan(load_specs([path]), Store(Path(folder))).courses["spec"].grid
+        return make_plan(load_specs([path]), Store(Path(folder))).by_spec["spec"].grid
 
 
-def simulate(grid: list[Entry], seed: int, draw: Callable[[dict[str, str]], float]) -> tuple[Course, Summary]:
+def simulate(grid: list[Entry], seed: int, draw: Callable[[dict[str, str]], float]) -> tuple[SpecPlan, Summary]:
     """`draw` gives one trial's seconds, from its labels."""
 
     def add_rounds(rivals: list[Entry], repeats: range) -> None:
@@ -37,13 +37,13 @@ def simulate(grid: list[Entry], seed: int, draw: Callable[[dict[str, str]], floa
         settings = entry.configuration.settings | {"seed": seed}
         return replace(entry, configuration=replace(entry.configuration, settings=settings), trials=[])
 
-    course, spec = stages.follow(list(map(seeded, grid)), add_rounds), grid[0].spec
+    spec_plan, spec = stages.follow(list(map(seeded, grid)), add_rounds), grid[0].spec
     measured = [
         Measured(str(place), each.configuration.labels, each.configuration.group, [one.record for one in each.trials])
-        for place, each in enumerate(course.entries)
+        for place, each in enumerate(spec_plan.entries)
     ]
-    return course, summarise(measured, spec.headline, spec.comparison)
+    return spec_plan, summarise(measured, spec.headline, spec.comparison)
 
 
-def trials_of(course: Course) -> int:
-    return sum(len(entry.trials) for entry in course.planned)
+def trials_of(spec_plan: SpecPlan) -> int:
+    return sum(len(entry.trials) for entry in spec_plan.planned)

@@ -7,8 +7,8 @@ from pathlib import Path
 import benchlib
 from benchlib.plan.planner import make_plan
 from benchlib.spec.load import load_specs
-from benchlib.support.files import read_json, write_json
-from benchlib.support.store import Store, record_name
+from benchlib.store.files import read_json, write_json
+from benchlib.store.paths import Store, record_name
 from benchlib.workflow.orders import round_order
 
 

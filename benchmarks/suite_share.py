@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 
 from benchlib.core.tasks import TIMED
-from benchlib.support.files import read_json
+from benchlib.store.files import read_json
 from benchmarks.clock import BENCHLIB, cost
 
 SPECS = Path(__file__).parents[1] / "specs"

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 import benchlib
-from benchlib.support.files import read_json
+from benchlib.store.files import read_json
 from benchmarks.clock import in_turns
 
 TRIALS, BATCHES = 40, 200_000

@@ -89,11 +89,11 @@ def tune_planted(name: str, noise: float, runs: int) -> Outcome:
 def _one_run(grid: list, name: str, noise: float, seed: int) -> tuple[bool, int, float, bool]:
     luck = random.Random(f"{name} {noise} {seed}")
     truth = SURFACES[name](luck)
-    course, summary = simulate(grid, seed, lambda labels: truth(labels) * math.exp(luck.gauss(0, noise)))
-    default, tuned = (truth(entry.configuration.choice) for entry in course.entries)
+    spec_plan, summary = simulate(grid, seed, lambda labels: truth(labels) * math.exp(luck.gauss(0, noise)))
+    default, tuned = (truth(entry.configuration.choice) for entry in spec_plan.entries)
     best, gain = min(truth(entry.configuration.labels) for entry in grid), summary.rows[1].ratio
     is_covered = gain.low <= tuned / default <= gain.high
-    return tuned <= 1.05 * best, trials_of(course), gain.value / (tuned / default), is_covered
+    return tuned <= 1.05 * best, trials_of(spec_plan), gain.value / (tuned / default), is_covered
 
 
 def tune_real(folder: Path) -> None:

@@ -7,12 +7,12 @@ from dataclasses import asdict, replace
 
 from project import CHECKOUT
 
+from benchlib.components import environments
 from benchlib.core.tasks import Task
-from benchlib.run.conversion.reading import read
-from benchlib.run.conversion.writing import write
+from benchlib.data.conversion.reading import read
+from benchlib.data.conversion.writing import write
 from benchlib.spec.load import load_specs
-from benchlib.support import environments
-from benchlib.support.converted import Converted
+from benchlib.store.converted import Converted
 
 
 def loader_task(project, lines):

@@ -11,9 +11,9 @@ from statistics import fmean as mean
 
 from project import CHECKOUT
 
+from benchlib.components import environments, registry
 from benchlib.core.options import OWN_KERNEL
 from benchlib.core.tasks import Outcome, Task
-from benchlib.support import environments, registry
 
 
 def settings_of(kind, **given):

@@ -10,8 +10,8 @@ from benchlib.results.tables import write_tables
 from benchlib.run.conversion.convert import run_conversions
 from benchlib.run.round import run_round
 from benchlib.spec.load import load_specs
-from benchlib.support.files import read_json
-from benchlib.support.store import Store
+from benchlib.store.files import read_json
+from benchlib.store.paths import Store
 from benchlib.workflow.orders import round_order, table_order
 from benchlib.workflow.staging import write_orders
 
@@ -40,5 +40,5 @@ if __name__ == "__main__":
     for origin in dict.fromkeys(each.origin for each in plan.conversions):
         run_conversions([each for each in plan.conversions if each.origin == origin], store)
     run_round([trial for each in plan.rounds for trial in round_order(each)], store)
-    write_tables(table_order(plan.courses["spec"]), store)
+    write_tables(table_order(plan.by_spec["spec"]), store)
     print(json.dumps(read_json(store.manifest("spec"))))

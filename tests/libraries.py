@@ -2,7 +2,7 @@
 
 import os
 
-from benchlib.support import registry
+from benchlib.components import registry
 
 _NAMED = os.environ.get("LOADERS", "pytorch webdataset").split()
 CHOSEN = list(registry.builtin("loaders")) if _NAMED == ["--all"] else _NAMED

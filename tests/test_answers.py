@@ -24,7 +24,7 @@ from benchlib.report.recommendation import recommendation
 from benchlib.report.rerun import rerun_command
 from benchlib.report.sheets import markdown_prose
 from benchlib.report.wording import change, figure
-from benchlib.support.store import Store
+from benchlib.store.paths import Store
 
 # A value is the list of what its trials print in turn, where x is a crash. Its name comes first.
 SCRIPT = r"""

@@ -21,9 +21,11 @@ from PIL import Image
 from project import CHECKOUT, require
 from sklearn.datasets import load_digits
 
+from benchlib.components import origin, registry
 from benchlib.core.contracts import Invalid
+from benchlib.modalities.boxes import packing
+from benchlib.modalities.images import pipeline
 from benchlib.spec.load import load_specs
-from benchlib.support import boxes, images, origin, registry
 from benchlib.testing import photos
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -37,7 +39,7 @@ def opened(project, dataset):
 
 def contents(items, indices=None):
     pairs = (items[index] for index in indices or range(len(items)))
-    return [(np.asarray(images.decode(data)).tolist(), label) for data, label in pairs]
+    return [(np.asarray(pipeline.decode(data)).tolist(), label) for data, label in pairs]
 
 
 def idx_files(count=60):
@@ -140,11 +142,11 @@ def test_coco_gives_each_image_its_boxes(project, layout):
             shutil.make_archive(root / archive, "zip", root, part)
             shutil.rmtree(root / part)
     items = opened(project, "{name: coco, path: coco}")
-    assert [len(boxes.unpack(items[index][1])) for index in range(9)] == [0, 1, 2, 3, 0, 1, 2, 3, 0]
+    assert [len(packing.unpack(items[index][1])) for index in range(9)] == [0, 1, 2, 3, 0, 1, 2, 3, 0]
     data, label = items[2]
     width, height = Image.open(data if isinstance(data, Path) else io.BytesIO(data)).size
     second = [0.3 * width, height / 4, (0.3 + 1 / 3) * width, 0.75 * height, 3]
-    assert boxes.unpack(label)[1].tolist() == pytest.approx(second)
+    assert packing.unpack(label)[1].tolist() == pytest.approx(second)
     assert items.class_names[3] == "bee"
 
 
@@ -225,7 +227,7 @@ def test_splits_taken_for_classes_are_pointed_out(project):
 
 def test_sixteen_bit_images_keep_their_shades():
     deep = Image.fromarray(np.full((4, 4), 100 * 256, np.uint16))
-    assert (images.to_array(deep, 4) == 100).all()
+    assert (pipeline.to_array(deep, 4) == 100).all()
 
 
 def test_each_study_is_short_and_valid():

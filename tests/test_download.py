@@ -15,7 +15,7 @@ from project import wait_until
 from benchlib.core.contracts import Failure
 from benchlib.core.loading import Download
 from benchlib.run.conversion import download
-from benchlib.support.store import Store
+from benchlib.store.paths import Store
 
 MB = 1 << 20
 CONTENT = random.Random(0).randbytes(4 * MB)

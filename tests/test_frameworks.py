@@ -6,7 +6,7 @@ import shutil
 import pytest
 from project import CHECKOUT, browse, require
 
-from benchlib.support import environments
+from benchlib.components import environments
 
 # With the last two, these hold every kind of layer but the sigmoid and the padded shortcut, which the studies have.
 SPEC = """

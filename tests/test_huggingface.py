@@ -6,10 +6,10 @@ import torch
 import transformers
 from PIL import Image
 
+from benchlib.components import registry
 from benchlib.core.contracts import Unsupported
 from benchlib.core.loading import Purpose
-from benchlib.kinds._learning.classification import _normalised
-from benchlib.support import registry
+from benchlib.data.learning.classification import _normalised
 
 SIDE = 16
 SQUARE = {"height": SIDE, "width": SIDE}

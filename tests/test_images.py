@@ -12,13 +12,13 @@ from below_workflow import loader_task, measured, warnings_of
 from libraries import chosen
 from PIL import Image
 
+from benchlib.components.formats.files import file_name
 from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.loading import Sample
-from benchlib.formats.files import file_name
-from benchlib.kinds.loader import feeds
-from benchlib.kinds.loader.preparation import Numbered
-from benchlib.support import decoders, images
-from benchlib.support.converted import Converted
+from benchlib.data.loading import feeds
+from benchlib.data.loading.preparation import Numbered
+from benchlib.modalities.images import decoders, pipeline
+from benchlib.store.converted import Converted
 from benchlib.testing import photos
 
 FOLDER = "dataset: {name: imagefolder, path: photos}\n"
@@ -204,7 +204,7 @@ def test_a_mask_keeps_its_values_and_follows_its_image(project, second, shape, d
 def test_masks_are_told_from_pictures_and_are_not_normalised(project):
     item = own_items(segmented(project, "segmented.py:named"))[0].inputs
     assert (item["image"].dtype, item["annotation"].dtype, item["id"]) == (np.float32, np.uint8, 7)
-    assert_mask_follows(images.denormalised(item["image"]).round(), item["annotation"])
+    assert_mask_follows(pipeline.denormalised(item["image"]).round(), item["annotation"])
     first, second = own_items(segmented(project, "segmented.py:twins"))[0].inputs
     assert first.shape == (3, 64, 64) and (first == second).all()
     _, binary = own_items(segmented(project, "segmented.py:binary", "standard"))[0].inputs
@@ -263,10 +263,10 @@ def mixed_folder(project, odd, lines):
 
 def test_torchvision_decodes_what_it_reads_as_pillow_does_and_pillow_the_rest(project):
     decoder, odd = decoders.DECODERS["torchvision"], odd_images()
-    trusted = [each for each in odd if images.encoding(images.decode(each)) in decoder.reads]
-    assert set(decoder.reads) - {images.encoding(images.decode(each)) for each in trusted} <= set(decoders.PLAIN)
+    trusted = [each for each in odd if pipeline.encoding(pipeline.decode(each)) in decoder.reads]
+    assert set(decoder.reads) - {pipeline.encoding(pipeline.decode(each)) for each in trusted} <= set(decoders.PLAIN)
     for each in trusted:
-        expected = np.asarray(images.in_rgb(images.decode(each)), int).transpose(2, 0, 1)
+        expected = np.asarray(pipeline.in_rgb(pipeline.decode(each)), int).transpose(2, 0, 1)
         assert abs(decoder.decode(each).numpy() - expected).max() <= 1
 
     outcome = measured(project, mixed_folder(project, odd, "loader: {name: pytorch, decoder: torchvision}"))

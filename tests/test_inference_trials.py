@@ -8,15 +8,15 @@ from pathlib import Path
 import pytest
 import transformers
 
+from benchlib.components import origin
 from benchlib.core.settling import UNSETTLED
 from benchlib.kinds.inference import sequential
 from benchlib.kinds.inference.trial import measure
 from benchlib.plan.planner import make_plan
 from benchlib.spec.load import load_specs
-from benchlib.support import origin
-from benchlib.support.attempt import attempt
-from benchlib.support.converted import Converted
-from benchlib.support.store import Store
+from benchlib.store.converted import Converted
+from benchlib.store.paths import Store
+from benchlib.trial.attempt import attempt
 
 ESTIMATE = "latency_early_stopping_ms"
 LOADS = ["scenario: SingleStream", "scenario: MultiStream", "scenario: Server\nrate: 50", "scenario: Offline"]

@@ -11,7 +11,7 @@ import torch
 from compute_trial import accounted, measure
 from project import CHECKOUT, browse
 
-from benchlib.kinds._compute import peak
+from benchlib.trial import peak
 
 SPEC = """
     kind: kernel

@@ -14,8 +14,8 @@ from PIL import Image
 from project import Project, reasons
 from sklearn.datasets import load_digits, load_sample_images
 
-from benchlib.datasets.random import Random
-from benchlib.support import images
+from benchlib.components.datasets.random import Random
+from benchlib.modalities.images import pipeline
 
 ALL_CHECKS = {"count", "batch size", "ids", "order", "labels", "shape", "dtype", "pixels"}
 
@@ -162,7 +162,7 @@ def test_generated_images_are_as_large_as_photographs():
         for top in (0, 200)
         for left in (0, 200, 400)
     ]
-    real = np.mean([len(images.encode(crop, "JPEG", quality=90)) for crop in crops])
+    real = np.mean([len(pipeline.encode(crop, "JPEG", quality=90)) for crop in crops])
     options = {"samples": 40, "size": 224, "classes": 10}
     dataset = Random().open(options, Path())
     sizes = [len(dataset[index][0]) for index in range(40)]
@@ -172,7 +172,7 @@ def test_generated_images_are_as_large_as_photographs():
 
 
 def test_loading_all_decoders_leaves_the_common_ones_first():
-    code = "from benchlib.support.image_formats import Image; print(*Image.ID)"
+    code = "from benchlib.modalities.images.image_formats import Image; print(*Image.ID)"
     formats = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split()
     assert {"JPEG", "PNG"} <= set(formats[:7]) and "WEBP" in formats
 
@@ -182,4 +182,4 @@ def test_the_image_pipeline_is_torchvisions_resize_and_crop():
 
     photo = Image.fromarray(load_sample_images().images[0][:400, :600])
     expected = np.asarray(transforms.CenterCrop(100)(transforms.Resize(100)(photo))).transpose(2, 0, 1)
-    assert abs(images.to_array(photo, 100).astype(int) - expected).max() <= 1
+    assert abs(pipeline.to_array(photo, 100).astype(int) - expected).max() <= 1

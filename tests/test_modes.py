@@ -12,9 +12,9 @@ from sklearn.datasets import load_sample_images
 from torchvision.transforms import v2
 
 from benchlib.core.loading import Sample, Steps
+from benchlib.data.loading.preparation import Standard
 from benchlib.kinds.loader.metrics import shuffle_quality
-from benchlib.kinds.loader.preparation import Standard
-from benchlib.support import images
+from benchlib.modalities.images import pipeline
 from benchlib.testing import photos
 
 PLANTS = """
@@ -187,7 +187,7 @@ def test_boxes_follow_a_random_crop_and_flip(project, loader):
         left, top = generator.randint(0, 70), generator.randint(0, 40)
         image = Image.new("RGB", (120, 80))
         ImageDraw.Draw(image).rectangle((left, top, left + 39, top + 29), "white")
-        project.write(f"coco/train2017/{number}.jpg", images.encode(np.asarray(image), "JPEG", quality=95))
+        project.write(f"coco/train2017/{number}.jpg", pipeline.encode(np.asarray(image), "JPEG", quality=95))
         annotations.append({"image_id": number, "bbox": [left, top, 40, 30], "category_id": 1})
     listed = [{"id": number, "file_name": f"{number}.jpg"} for number in range(40)]
     content = {"images": listed, "annotations": annotations, "categories": [{"id": 1, "name": "box"}]}
@@ -218,7 +218,7 @@ def test_boxes_follow_a_random_crop_and_flip(project, loader):
 
 def test_the_standard_transform_is_torchvisions():
     photo = Image.fromarray(load_sample_images().images[0][:400, :600])
-    sample = Sample(0, images.encode(np.asarray(photo), "PNG"), 0)
+    sample = Sample(0, pipeline.encode(np.asarray(photo), "PNG"), 0)
     theirs = v2.Compose(
         [v2.Resize((50, 50)), v2.ToImage(), v2.ToDtype(torch.float32, True), v2.Normalize(Steps.MEAN, Steps.DEVIATION)]
     )
@@ -226,7 +226,7 @@ def test_the_standard_transform_is_torchvisions():
 
     random.seed(0)
     torch.manual_seed(0)
-    ours = np.array([images.window(600, 400, "random") for _ in range(3000)])
+    ours = np.array([pipeline.window(600, 400, "random") for _ in range(3000)])
     drawn = [v2.RandomResizedCrop.get_params(photo, Steps.CROP_AREA, Steps.CROP_ASPECT) for _ in range(3000)]
     windows = np.array([(left, top, left + width, top + height) for top, left, height, width in drawn])
     assert ours.mean(0) == pytest.approx(windows.mean(0), abs=8) and ours.std(0) == pytest.approx(windows.std(0), abs=8)

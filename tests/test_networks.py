@@ -4,10 +4,10 @@ import pytest
 import torch
 import torchvision
 
+from benchlib.components import registry
+from benchlib.components.models._torch_layers import torch_module
 from benchlib.core.loading import Purpose
-from benchlib.kinds._compute.counting import counted_flops
-from benchlib.models._torch_layers import torch_module
-from benchlib.support import registry
+from benchlib.trial.counting import counted_flops
 
 DLBENCH = {
     "fcn-s": (117_997_696, 117_964_800),

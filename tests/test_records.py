@@ -8,7 +8,7 @@ import pytest
 from benchlib.plan.planner import make_plan
 from benchlib.results.tables import write_tables
 from benchlib.spec.load import load_specs
-from benchlib.support.store import Store
+from benchlib.store.paths import Store
 from benchlib.workflow.orders import table_order
 
 
@@ -19,7 +19,7 @@ def test_a_record_of_format_1_gives_its_tables(project):
     project.write(f"results/trials/{name}.json", text)
     store = Store(project.folder)
     spec = project.write("spec.yaml", "kind: loader\ndataset: digits\nrepeats: 1")
-    order = table_order(make_plan(load_specs([spec]), store).courses["spec"])
+    order = table_order(make_plan(load_specs([spec]), store).by_spec["spec"])
     order["configurations"][0]["records"] = [name]
     write_tables(order, store)
     values = {row["metric"]: float(row["value"]) for row in project.table("summary")}

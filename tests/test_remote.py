@@ -9,7 +9,7 @@ from libraries import CHOSEN
 from project import reasons, require, wait_until
 from seaweed import BUCKET, KEY, SECRET
 
-from benchlib.support.files import user_cache
+from benchlib.store.files import user_cache
 from benchlib.testing import photos
 
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from benchlib.support.secrets import Secrets
+from benchlib.store.secrets import Secrets
 
 INHERITED = {
     "HF_TOKEN": "hf_aB3dE5gH7jK9mN1pQ",

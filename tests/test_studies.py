@@ -5,7 +5,7 @@ import os
 import pytest
 from project import CHECKOUT, require
 
-from benchlib.support import environments
+from benchlib.components import environments
 
 # Those of the loaders need every library and an S3 server; `make test-loaders` covers what they use.
 STUDIES = [path for path in sorted(CHECKOUT.glob("specs/studies/*.yaml")) if "kind: loader" not in path.read_text()]

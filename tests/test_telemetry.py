@@ -12,11 +12,11 @@ import pytest
 from project import browse
 
 from benchlib.core.tasks import Outcome, Task
-from benchlib.support import cgroups
-from benchlib.telemetry import recorder
-from benchlib.telemetry.disturbances import add_disturbances
-from benchlib.telemetry.figures import add_figures
-from benchlib.telemetry.rapl import Packages
+from benchlib.devices.cpu import cgroups
+from benchlib.devices.cpu.rapl import Packages
+from benchlib.run.telemetry import recorder
+from benchlib.run.telemetry.disturbances import add_disturbances
+from benchlib.run.telemetry.figures import add_figures
 
 LOAD = """
     import json, os, time

@@ -10,11 +10,11 @@ from libraries import CHOSEN
 from mlperf_logging.compliance_checker import mlp_compliance, mlp_parser
 from project import browse
 
+from benchlib.components import registry
 from benchlib.core.loading import Purpose
+from benchlib.data.learning.augment import augmented
 from benchlib.exchange import mllog
 from benchlib.exchange.runs import Run
-from benchlib.kinds._learning.augment import augmented
-from benchlib.support import registry
 
 PLANTED = f"source: {Path(__file__).parent}\ndataset: planted.py:one_hot\nbatch_size: 10\nrepeats: 1\n"
 # 80 of the 100 samples train: 8 steps an epoch, with an evaluation after every 4.

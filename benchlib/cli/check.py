@@ -4,8 +4,8 @@ from argparse import Namespace
 from itertools import chain
 
 from benchlib.cli.common import count, printable, specs_of
+from benchlib.components import registry
 from benchlib.spec.pasted import pasted_texts
-from benchlib.support import registry
 
 
 def main(arguments: Namespace) -> int:

@@ -9,9 +9,9 @@ from benchlib.cli.common import count, size, specs_of
 from benchlib.plan.planner import make_plan
 from benchlib.spec.model import Spec
 from benchlib.spec.targets import profile_targets
-from benchlib.support.files import read_cache
-from benchlib.support.records import RECORD_NAME
-from benchlib.support.store import EXTRA_SHEETS, Store
+from benchlib.store.files import read_cache
+from benchlib.store.paths import EXTRA_SHEETS, Store
+from benchlib.store.records import RECORD_NAME
 from benchlib.workflow.lifetime import lock
 
 # Only names that benchlib makes: users may keep their own files in the same folders.
@@ -50,12 +50,12 @@ def _everything(store: Store) -> tuple[list[Path], list[Path], list[str]]:
 
 def _of_specs(arguments: Namespace, store: Store) -> tuple[list[Path], list[Path], list[str]]:
     plan = make_plan(specs_of(arguments), store, profile_targets(arguments.profile))
-    entries = [entry for course in plan.courses.values() for entry in [*course.grid, *course.planned]]
+    entries = [entry for spec_plan in plan.by_spec.values() for entry in [*spec_plan.grid, *spec_plan.planned]]
     data = {Path(each.writing.data or "") for entry in entries for each in entry.identity.conversions}
     keys = {trial.key for entry in entries for trial in entry.trials}
     keys |= {name.partition("-")[0] for spec in plan.specs for name in _staged_records(spec, store)}
     records = [path for path in _everything(store)[1] if path.name.partition("-")[0] in keys]
-    return sorted(data), records, list(plan.courses)
+    return sorted(data), records, list(plan.by_spec)
 
 
 def _staged_records(spec: Spec, store: Store) -> list[str]:

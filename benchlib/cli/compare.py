@@ -23,8 +23,8 @@ from benchlib.results.gates import PLAIN_VERDICTS
 from benchlib.results.verdicts import UNPAIRED
 from benchlib.spec.goals import better_of
 from benchlib.spec.model import DEFAULT_TOLERANCE, Comparison, Watch
-from benchlib.support.files import read_json
-from benchlib.support.store import Store
+from benchlib.store.files import read_json
+from benchlib.store.paths import Store
 
 _HEADINGS = ["configuration", "metric", "old", "new", "new ÷ old", "95% interval", "verdict", "note"]
 _MOST_SPELT_OUT = 8

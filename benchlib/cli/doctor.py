@@ -11,12 +11,13 @@ from pathlib import Path
 import psutil
 
 from benchlib.cli.common import printable, size
-from benchlib.support import cgroups, machine
-from benchlib.support.cuda import DriverError, visible_gpus
-from benchlib.support.disks import full_disk
-from benchlib.telemetry.disturbances import HOT_GPU
-from benchlib.telemetry.nvml import Card, Cards
-from benchlib.telemetry.recorder import Recorder
+from benchlib.devices import machine
+from benchlib.devices.cpu import cgroups
+from benchlib.devices.nvidia.driver import DriverError, visible_gpus
+from benchlib.devices.nvidia.nvml import Card, Cards
+from benchlib.run.telemetry.disturbances import HOT_GPU
+from benchlib.run.telemetry.recorder import Recorder
+from benchlib.store.disks import full_disk
 
 Finding = tuple[str, str]
 _OK, _ABSENT, _WARNING, _PROBLEM = "ok", "absent", "warning", "problem"

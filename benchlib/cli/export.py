@@ -10,8 +10,8 @@ from benchlib.plan.planner import make_plan
 from benchlib.report.exports import files_of
 from benchlib.report.findings import findings_of
 from benchlib.spec.targets import profile_targets
-from benchlib.support.files import write_text
-from benchlib.support.store import Store
+from benchlib.store.files import write_text
+from benchlib.store.paths import Store
 
 
 def main(arguments: Namespace) -> int:

@@ -7,8 +7,8 @@ from benchlib.exchange.dawnbench_in import ENTRY_COLUMNS, Row, key_of, read_entr
 from benchlib.report.leaderboards import imported_entries
 from benchlib.report.page import write_report
 from benchlib.results.sheets import read_sheet, write_sheet
-from benchlib.support.files import mark_as_output, read_cache
-from benchlib.support.store import Store
+from benchlib.store.files import mark_as_output, read_cache
+from benchlib.store.paths import Store
 from benchlib.workflow.lifetime import lock
 
 

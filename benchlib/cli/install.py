@@ -10,10 +10,10 @@ from argparse import Namespace
 from importlib import metadata
 from pathlib import Path
 
+from benchlib.components import environments, registry
+from benchlib.components.interpreters import interpreter
 from benchlib.core.contracts import Component, Refusal
 from benchlib.spec.values import suggestion
-from benchlib.support import environments, registry
-from benchlib.support.interpreters import interpreter
 
 
 def main(arguments: Namespace) -> int:

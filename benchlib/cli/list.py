@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from importlib import metadata
 
 from benchlib.cli.install import missing_libraries
+from benchlib.components import registry
 from benchlib.core.options import Option
 from benchlib.core.settings import label
 from benchlib.spec.schema import component_options
-from benchlib.support import registry
 
 
 def main(arguments: Namespace) -> int:

@@ -10,7 +10,7 @@ from benchlib.core.settings import caption
 from benchlib.plan.model import Entry, Plan
 from benchlib.plan.planner import disk_bytes, make_plan
 from benchlib.spec.targets import profile_targets
-from benchlib.support.store import Store
+from benchlib.store.paths import Store
 
 _MOST_LINES = 40
 
@@ -25,8 +25,8 @@ def main(arguments: Namespace) -> int:
     if arguments.json:
         print(json.dumps(_as_json(plan, conversions), indent=2))
         return 0
-    for name, course in plan.courses.items():
-        entries = course.planned
+    for name, spec_plan in plan.by_spec.items():
+        entries = spec_plan.planned
         print(f"{printable(name)}:")
         for entry in sorted(entries, key=lambda entry: not entry.pending)[:_MOST_LINES]:
             print(f"  {printable(_line(entry))}")
@@ -82,8 +82,8 @@ def _as_json(plan: Plan, conversions: list[dict[str, Any]]) -> dict[str, Any]:
                     "reasons": _reasons(entry),
                     "unsupported": entry.identity.task.unsupported,
                 }
-                for entry in course.planned
+                for entry in spec_plan.planned
             ]
-            for name, course in plan.courses.items()
+            for name, spec_plan in plan.by_spec.items()
         },
     }

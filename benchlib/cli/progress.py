@@ -16,7 +16,7 @@ from rich.table import Column
 from benchlib.cli.common import duration, printable
 from benchlib.cli.console import plain_console
 from benchlib.plan.model import Plan
-from benchlib.support.store import Store
+from benchlib.store.paths import Store
 from benchlib.workflow.staging import planned_trials
 
 # The display shares the machine with the trials, so it wakes seldom.

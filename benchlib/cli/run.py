@@ -16,9 +16,9 @@ from benchlib.cli.progress import follow
 from benchlib.cli.summary import print_summary
 from benchlib.plan.planner import make_plan
 from benchlib.spec.targets import TARGETS_FILE, profile_targets
-from benchlib.support.disks import full_disk
-from benchlib.support.files import user_cache
-from benchlib.support.store import Store
+from benchlib.store.disks import full_disk
+from benchlib.store.files import user_cache
+from benchlib.store.paths import Store
 from benchlib.workflow import lifetime
 from benchlib.workflow.staging import write_orders
 
@@ -53,7 +53,7 @@ def main(arguments: Namespace) -> int:
         print(*lines[-_LOG_LINES_SHOWN:], sep="\n", file=sys.stderr)
         print(f"Snakemake failed before the report; its whole log is {store.snakemake_log}", file=sys.stderr)
         return 2 if snakemake.returncode == 2 else 1
-    print_summary(list(plan.courses), store)
+    print_summary(list(plan.by_spec), store)
     return 1 if snakemake.returncode else 0
 
 

@@ -15,7 +15,7 @@ from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
 from benchlib.report.recommendation import recommendation
 from benchlib.report.wording import figure, span, unit
-from benchlib.support.store import Store
+from benchlib.store.paths import Store
 
 _MOST_ROWS = 40
 _MOST_DIAGNOSES = 8

@@ -101,6 +101,8 @@ class Kind(Component, ABC):
     billed: ClassVar[tuple[str, str] | None] = None
     # The metrics that a run has only if it reaches its target.
     until_target: ClassVar[Sequence[str]] = ()
+    # Its metrics of energy, each with the metric that times its unit of work: a rate, seconds, or None for the trial.
+    energy: ClassVar[Mapping[str, str | None]] = {"joules_per_sample": "samples_per_s"}
 
     @property
     def trial(self) -> str | None:

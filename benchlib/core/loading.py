@@ -14,7 +14,7 @@ from benchlib.core.settings import Settings, options_of
 class Sample(NamedTuple):
     id: int
     data: bytes
-    # A class, or for detection the packed boxes (see support/boxes.py).
+    # A class, or for detection the packed boxes (see modalities/boxes/packing.py).
     label: int | bytes
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from benchlib.core.contracts import Refusal
 from benchlib.exchange.dawnbench_log import amount, plain, read_log, text_of
 from benchlib.results.dawnbench import COLUMNS, CONTESTS
-from benchlib.support.inputs import walk
+from benchlib.store.inputs import walk
 
 ENTRY_COLUMNS = (
     *("task", "mode", "name", "hours", "cost", "latency_ms", "cost_per_10k_items"),

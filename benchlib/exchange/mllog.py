@@ -8,8 +8,8 @@ from typing import Any
 
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import REACHED
+from benchlib.devices.nvidia.arithmetic import rounding_of
 from benchlib.exchange.runs import Run
-from benchlib.support.arithmetic import rounding_of
 
 _PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bfloat16"}
 # Seconds into the run, key, value and metadata.

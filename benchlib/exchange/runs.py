@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from benchlib.components import registry
 from benchlib.core.contracts import Refusal
 from benchlib.core.settings import Settings, caption
 from benchlib.plan.model import Entry, Plan
 from benchlib.results.dawnbench import task_name
 from benchlib.results.derived import with_derived
-from benchlib.support import registry
-from benchlib.support.records import Record, hardware_of, read_record, read_series, stored_attempts
-from benchlib.support.store import Store, record_name
+from benchlib.store.paths import Store, record_name
+from benchlib.store.records import Record, hardware_of, read_record, read_series, stored_attempts
 
 _LONGEST_NAME = 120
 
@@ -37,14 +37,14 @@ def finished_runs(plan: Plan, store: Store) -> Iterator[Run]:
     for spec in plan.specs:
         if not registry.kind(spec.kind).billed:
             raise Refusal(f"{spec.path}:1: a {spec.kind} spec has no such results; name a train or inference spec")
-        course = plan.courses[spec.name]
-        entries = course.entries
+        spec_plan = plan.by_spec[spec.name]
+        entries = spec_plan.entries
         # A trial that is waiting for a retry has a record, which counts until then.
         if waiting := [
             each
-            for entry in course.planned
+            for entry in spec_plan.planned
             for each in entry.pending
-            if course.is_waiting or not (each.reason or "").startswith("retry")
+            if spec_plan.is_waiting or not (each.reason or "").startswith("retry")
         ]:
             raise Refusal(f"{spec.path}: {len(waiting)} trials are still to run ({waiting[0].reason}); run it first")
         names = [re.sub(r"[^\w.=-]+", "_", f"{spec.name} {caption(each.configuration.labels)}") for each in entries]

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+from benchlib.components import origin, registry
 from benchlib.core.contracts import Kind
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import Launcher, Outcome, Task
-from benchlib.support import origin, registry
 
 
 class WorkerKind(Kind):

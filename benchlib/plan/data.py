@@ -4,15 +4,17 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from benchlib.components import origin, registry
 from benchlib.core import placeholders
 from benchlib.core.contracts import Failure, Needs, Refusal
 from benchlib.core.settings import Settings, digest, within
 from benchlib.core.tasks import Conversion, Task
+from benchlib.devices import machine
 from benchlib.plan.dependencies import Contents, Dependencies
-from benchlib.support import machine, origin, registry, s3
-from benchlib.support.arguments import named_in_variables
-from benchlib.support.inputs import locate
-from benchlib.support.store import Store
+from benchlib.store import s3
+from benchlib.store.arguments import named_in_variables
+from benchlib.store.inputs import locate
+from benchlib.store.paths import Store
 
 
 class DataKeys:
@@ -32,10 +34,10 @@ class DataKeys:
         described["dataset.limit"] = origin.limit_of(settings, trial.smoke)
         if settings.get("holdout"):
             described |= {name: settings.get(name) for name in ("holdout", "is_held_out")}
-        source_key = digest([described, content, self._contents.own_code("benchlib.run.conversion.reading")])
+        source_key = digest([described, content, self._contents.own_code("benchlib.data.conversion.reading")])
 
         versions = [used.libraries[name] for name in data_format.libraries]
-        code = self._contents.own_code("benchlib.run.conversion.writing", registry.module_of("formats", needs.format))
+        code = self._contents.own_code("benchlib.data.conversion.writing", registry.module_of("formats", needs.format))
         key = digest([source_key, needs.format_options, versions, code])
         remote = settings["data_dir"] if s3.is_url(settings["data_dir"]) else None
         home = locate(settings["data_dir"], trial.folder) if settings["data_dir"] and not remote else self._store.data
@@ -55,7 +57,7 @@ class DataKeys:
         settings = trial.settings
         if not trial.remote:
             return self._file_system(locate(settings["data_dir"], trial.folder))
-        from benchlib.support import aws
+        from benchlib.data import aws
 
         asked = digest([settings["endpoint"], placeholders.environment(settings)])
         try:

@@ -8,14 +8,14 @@ from functools import cache
 from pathlib import Path
 from typing import Self
 
+from benchlib.components import interpreters, plugins
+from benchlib.components.interpreters import Interpreter
 from benchlib.core import placeholders
 from benchlib.core.contracts import Needs
 from benchlib.core.settings import Settings, texts_in
 from benchlib.plan.imports import own_files, users_reach
-from benchlib.support import interpreters, plugins
-from benchlib.support.hashes import Hashes
-from benchlib.support.inputs import expand, named_files, walk
-from benchlib.support.interpreters import Interpreter
+from benchlib.store.hashes import Hashes
+from benchlib.store.inputs import expand, named_files, walk
 
 
 class Contents:

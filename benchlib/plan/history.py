@@ -4,12 +4,12 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache
 
+from benchlib.components.plugins import import_root
 from benchlib.core.tasks import FAILED, RETRIED, Task
-from benchlib.support.hashes import Hashes
-from benchlib.support.inputs import named_files
-from benchlib.support.plugins import import_root
-from benchlib.support.records import Record, read_record, stored_attempts
-from benchlib.support.store import Store, record_name
+from benchlib.store.hashes import Hashes
+from benchlib.store.inputs import named_files
+from benchlib.store.paths import Store, record_name
+from benchlib.store.records import Record, read_record, stored_attempts
 
 INTERRUPTED = "its round was interrupted"
 DAMAGED = "is damaged"

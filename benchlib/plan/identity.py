@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from benchlib.components import environments, origin, registry
 from benchlib.core import placeholders
 from benchlib.core.contracts import Needs
 from benchlib.core.devices import Node
@@ -20,11 +21,10 @@ from benchlib.spec.model import Configuration, Spec
 from benchlib.spec.pasted import pasted_texts
 from benchlib.spec.schema import component_options
 from benchlib.spec.targets import Targets
-from benchlib.support import environments, origin, registry
-from benchlib.support.arguments import named_in_variables
-from benchlib.support.hashes import Hashes
-from benchlib.support.secrets import Secrets
-from benchlib.support.store import Store
+from benchlib.store.arguments import named_in_variables
+from benchlib.store.hashes import Hashes
+from benchlib.store.paths import Store
+from benchlib.store.secrets import Secrets
 
 # Inherited variables that are known to change speed. Thread counts are absent because the runner sets them.
 _ALLOWED_VARIABLES = re.compile(

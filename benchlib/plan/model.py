@@ -10,9 +10,9 @@ from benchlib.core.tasks import Conversion
 from benchlib.plan.history import DAMAGED
 from benchlib.plan.identity import Identity
 from benchlib.spec.model import Configuration, Spec
-from benchlib.support.hashes import Hashes
-from benchlib.support.records import Record
-from benchlib.support.store import record_name
+from benchlib.store.hashes import Hashes
+from benchlib.store.paths import record_name
+from benchlib.store.records import Record
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Entry:
 
 
 @dataclass
-class Course:
+class SpecPlan:
     """One spec's way to its results."""
 
     # Each cell of its matrix.
@@ -93,7 +93,7 @@ class Round:
 @dataclass
 class Plan:
     specs: list[Spec]
-    courses: dict[str, Course]
+    by_spec: dict[str, SpecPlan]
     rounds: list[Round]
     conversions: list[Conversion]
     hashes: Hashes
@@ -106,15 +106,17 @@ class Plan:
 
     @property
     def trials(self) -> int:
-        return sum(len(entry.trials) for course in self.courses.values() for entry in course.planned)
+        return sum(len(entry.trials) for spec_plan in self.by_spec.values() for entry in spec_plan.planned)
 
     @property
     def later_trials(self) -> int:
-        return sum(course.later_trials for course in self.courses.values())
+        return sum(spec_plan.later_trials for spec_plan in self.by_spec.values())
 
     @property
     def cached(self) -> int:
-        return self.trials - sum(len(entry.pending) for course in self.courses.values() for entry in course.planned)
+        return self.trials - sum(
+            len(entry.pending) for spec_plan in self.by_spec.values() for entry in spec_plan.planned
+        )
 
     @cached_property
     def jobs(self) -> dict[str, list[Round]]:

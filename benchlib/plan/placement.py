@@ -4,9 +4,9 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from benchlib.core.devices import Node, device_of
+from benchlib.devices import machine
 from benchlib.spec.targets import TARGETS_FILE, Targets
 from benchlib.spec.values import suggestion
-from benchlib.support import machine
 
 
 class Placement(NamedTuple):

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from benchlib.components import origin
 from benchlib.core.contracts import Refusal
 from benchlib.core.devices import Node
 from benchlib.core.order import shuffled_order
@@ -12,14 +13,13 @@ from benchlib.plan import stages
 from benchlib.plan.explain import explain
 from benchlib.plan.history import History
 from benchlib.plan.identity import Identifier
-from benchlib.plan.model import Course, Entry, Plan, Round, Trial
+from benchlib.plan.model import Entry, Plan, Round, SpecPlan, Trial
 from benchlib.spec.model import Spec
 from benchlib.spec.targets import Targets
-from benchlib.support import origin
-from benchlib.support.converted import Converted
-from benchlib.support.files import read_cache
-from benchlib.support.hashes import Hashes
-from benchlib.support.store import Store, conversion_name
+from benchlib.store.converted import Converted
+from benchlib.store.files import read_cache
+from benchlib.store.hashes import Hashes
+from benchlib.store.paths import Store, conversion_name
 
 _STAND_IN_BYTES = 20_000
 
@@ -52,15 +52,15 @@ def plan_grids(
 ) -> Plan:
     """The `settled` records are the current run's own, and stand however they ended."""
     planner = _Planner(store, History(store, hashes, settled))
-    courses = {grid[0].spec.name: planner.add(grid) for grid in grids}
+    by_spec = {grid[0].spec.name: planner.add(grid) for grid in grids}
     rounds = _in_turns(planner.rounds)
     entries = [entry for each in rounds for entry, _ in each.trials]
     # A later stage may want any cell's data.
-    entries += [entry for course in courses.values() if course.is_waiting for entry in course.grid]
+    entries += [entry for spec_plan in by_spec.values() if spec_plan.is_waiting for entry in spec_plan.grid]
     distinct = {conversion_name(one.writing): one for entry in entries for one in entry.identity.conversions}.values()
     conversions = [replace(each, stored=planner.is_stored(each)) for each in distinct]
     due = [each for each in conversions if each.writing.remote or not each.stored]
-    return Plan([grid[0].spec for grid in grids], courses, rounds, due, hashes, node)
+    return Plan([grid[0].spec for grid in grids], by_spec, rounds, due, hashes, node)
 
 
 def _in_turns(rounds: list[Round]) -> list[Round]:
@@ -95,10 +95,10 @@ class _Planner:
         data = Converted.of(conversion.writing)
         return bool(data and not data.unsteady and not self._history.changed_imports(data.imports, conversion.reading))
 
-    def add(self, grid: list[Entry]) -> Course:
-        course = stages.follow(grid, self._add_group)
-        explain(stages.rival_groups(course.planned), read_cache(self._store.manifest(grid[0].spec.name)))
-        return course
+    def add(self, grid: list[Entry]) -> SpecPlan:
+        spec_plan = stages.follow(grid, self._add_group)
+        explain(stages.rival_groups(spec_plan.planned), read_cache(self._store.manifest(grid[0].spec.name)))
+        return spec_plan
 
     def _add_group(self, group: list[Entry], repeats: range) -> None:
         rivals, stage = sorted(entry.identity.key for entry in group), group[0].stage

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
+from benchlib.components import interpreters, plugins
 from benchlib.core.tasks import Task
 from benchlib.plan.dependencies import Dependencies
-from benchlib.support import interpreters, plugins
 
 
 def add_command(words: Sequence[str], used: Dependencies, task: Task) -> None:

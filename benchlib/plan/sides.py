@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from benchlib.support.hashes import Hashes
-from benchlib.support.inputs import walk
+from benchlib.store.hashes import Hashes
+from benchlib.store.inputs import walk
 
 _CODE = ".py .pyx .so .sh .c .cc .cpp .cu .cuh .h .hpp .rs .go .java .js .ts .jl .lua .pl .r .rb"
 _PROSE = (".md", ".rst")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from benchlib.core.settings import digest, without
 from benchlib.core.tasks import REACHED
-from benchlib.plan.model import Course, Entry, Trial
+from benchlib.plan.model import Entry, SpecPlan, Trial
 from benchlib.spec.model import CARRIED, DEFAULT, PILOT_ROUNDS, TUNED, TUNING, Configuration, Spec, Tuning
 
 if TYPE_CHECKING:
@@ -22,33 +22,33 @@ SEARCH, PILOT, FRESH = "search", "pilot", "fresh"
 AddRounds = Callable[[list[Entry], range], None]
 
 
-def follow(grid: list[Entry], add_rounds: AddRounds) -> Course:
+def follow(grid: list[Entry], add_rounds: AddRounds) -> SpecPlan:
     """As far as the records reach."""
-    spec, course = grid[0].spec, Course(grid, grid)
+    spec, spec_plan = grid[0].spec, SpecPlan(grid, grid)
     repeats, goal = spec.repeats, None if spec.smoke else spec.comparison and spec.comparison.precision
     if spec.tuning:
-        winners = _search(spec.tuning, course, add_rounds)
-        course.entries = _finalists(spec.tuning, grid, winners)
-    if goal and not course.is_waiting:
-        pilot = [_in_stage(entry, PILOT) for entry in course.entries]
+        winners = _search(spec.tuning, spec_plan, add_rounds)
+        spec_plan.entries = _finalists(spec.tuning, grid, winners)
+    if goal and not spec_plan.is_waiting:
+        pilot = [_in_stage(entry, PILOT) for entry in spec_plan.entries]
         _add(pilot, range(1, PILOT_ROUNDS + 1), add_rounds, "a pilot fixes the number of rounds")
-        course.earlier += pilot
-        repeats = repeats if course.is_waiting else _rounds_needed(spec, pilot)
-    if course.is_waiting:
-        course.later_trials += _most_still_to_come(course, bool(goal))
-        course.entries = []
+        spec_plan.earlier += pilot
+        repeats = repeats if spec_plan.is_waiting else _rounds_needed(spec, pilot)
+    if spec_plan.is_waiting:
+        spec_plan.later_trials += _most_still_to_come(spec_plan, bool(goal))
+        spec_plan.entries = []
     else:
-        course.entries = [_in_stage(entry, FRESH) for entry in course.entries] if goal else course.entries
-        _add(course.entries, range(1, repeats + 1), add_rounds, "fresh rounds" if course.earlier else None)
-    return course
+        spec_plan.entries = [_in_stage(entry, FRESH) for entry in spec_plan.entries] if goal else spec_plan.entries
+        _add(spec_plan.entries, range(1, repeats + 1), add_rounds, "fresh rounds" if spec_plan.earlier else None)
+    return spec_plan
 
 
-def _most_still_to_come(course: Course, has_goal: bool) -> int:
-    spec = course.grid[0].spec
+def _most_still_to_come(spec_plan: SpecPlan, has_goal: bool) -> int:
+    spec = spec_plan.grid[0].spec
     if not (has_goal and spec.comparison):
-        return len(course.entries) * spec.repeats
-    has_pilot = any(entry.stage == PILOT for entry in course.earlier)
-    return len(course.entries) * (spec.comparison.most_rounds + (0 if has_pilot else PILOT_ROUNDS))
+        return len(spec_plan.entries) * spec.repeats
+    has_pilot = any(entry.stage == PILOT for entry in spec_plan.earlier)
+    return len(spec_plan.entries) * (spec.comparison.most_rounds + (0 if has_pilot else PILOT_ROUNDS))
 
 
 def rival_groups(entries: Iterable[Entry]) -> list[list[Entry]]:
@@ -92,12 +92,12 @@ def _value(entry: Entry, trial: Trial) -> float | None:
     return None if missed else record["metrics"].get(entry.spec.headline.name) or None
 
 
-def _search(tuning: Tuning, course: Course, add_rounds: AddRounds) -> dict[str, Entry]:
+def _search(tuning: Tuning, spec_plan: SpecPlan, add_rounds: AddRounds) -> dict[str, Entry]:
     """Each group's winner so far."""
     from benchlib.core.search import Search
 
     winners = {}
-    for name, cells in _grouped(course.grid, lambda entry: tuning.group_of(entry.configuration)).items():
+    for name, cells in _grouped(spec_plan.grid, lambda entry: tuning.group_of(entry.configuration)).items():
         values = [[entry.configuration.labels[axis] for axis in tuning.default] for entry in cells]
         default = next(index for index, entry in enumerate(cells) if tuning.is_default(entry.configuration))
         seed = digest([cells[0].configuration.settings["seed"], name])
@@ -105,13 +105,13 @@ def _search(tuning: Tuning, course: Course, add_rounds: AddRounds) -> dict[str, 
         if cells[0].spec.smoke:  # it only tries the spec out
             winners[name] = cells[-1]
             continue
-        if not _run_stages(search, cells, course, add_rounds):
-            course.later_trials += tuning.searched - len(search.tries)
+        if not _run_stages(search, cells, spec_plan, add_rounds):
+            spec_plan.later_trials += tuning.searched - len(search.tries)
         winners[name] = cells[search.winner]
     return winners
 
 
-def _run_stages(search: "Search", cells: list[Entry], course: Course, add_rounds: AddRounds) -> bool:
+def _run_stages(search: "Search", cells: list[Entry], spec_plan: SpecPlan, add_rounds: AddRounds) -> bool:
     """Whether the search is over."""
     from benchlib.core.search import Try
 
@@ -121,7 +121,7 @@ def _run_stages(search: "Search", cells: list[Entry], course: Course, add_rounds
         entries = [_in_stage(cells[cell], SEARCH) for cell in chosen]
         add_rounds(entries, range(stage, stage + 1))
         _give_reason(entries, f"stage {stage} of the search")
-        course.earlier += entries
+        spec_plan.earlier += entries
         values = [_value(entry, entry.trials[0]) for entry in entries]
         scores = [sign * math.log(value) if value else None for value in values]
         search.tries += [Try(cell, stage, score) for cell, score in zip(chosen, scores, strict=True)]

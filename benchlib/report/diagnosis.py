@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from benchlib.report.findings import Findings, Result
-from benchlib.support import s3
+from benchlib.store import s3
 
 _PARTS = {
     "compute": "compute_seconds",

@@ -10,7 +10,7 @@ from benchlib.report.findings import Findings
 from benchlib.report.headline_table import table_file
 from benchlib.report.leaderboards import imported_entries, leaderboards
 from benchlib.report.sheets import FORMS
-from benchlib.support.store import Store
+from benchlib.store.paths import Store
 
 _DRAWERS: dict[str, Callable[[dict[str, Any]], bytes]] = {
     "svg": lambda chart: vl_convert.vegalite_to_svg(chart).encode(),

@@ -11,8 +11,8 @@ from benchlib.core.contracts import Refusal
 from benchlib.core.settings import caption
 from benchlib.results.sheets import read_sheet
 from benchlib.spec.model import Spec, Watch
-from benchlib.support.files import read_json
-from benchlib.support.store import EXTRA_SHEETS, Store, record_name
+from benchlib.store.files import read_json
+from benchlib.store.paths import EXTRA_SHEETS, Store, record_name
 
 # What the manifest of an earlier release may lack.
 _UNSTATED: dict[str, Any] = {"file": "", "text": "", "tuning": None, "columns": {}}

@@ -4,13 +4,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from benchlib.components import registry
 from benchlib.core.contracts import Refusal
 from benchlib.core.settings import caption
 from benchlib.report.findings import Findings, Result
 from benchlib.results.dawnbench import task_name
 from benchlib.results.sheets import read_sheet
-from benchlib.support import registry
-from benchlib.support.store import Store
+from benchlib.store.paths import Store
 
 _DATA_SETTINGS = ("dataset", "validation", "holdout")
 

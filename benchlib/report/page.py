@@ -25,8 +25,8 @@ from benchlib.report.rerun import rerun_command
 from benchlib.report.sheets import FORMS
 from benchlib.report.watched import watched_verdict
 from benchlib.report.what_ifs import what_ifs
-from benchlib.support.files import read_cache, user_cache, write_json, write_text
-from benchlib.support.store import Store
+from benchlib.store.files import read_cache, user_cache, write_json, write_text
+from benchlib.store.paths import Store
 
 _EXPORT_EMBED = "window.vegaEmbed = vegaEmbed;"
 

@@ -8,7 +8,7 @@ from benchlib.core.compute import OPERATOR_TYPES
 from benchlib.report.charts.common import name_of, stacked_bars
 from benchlib.report.charts.sweeps import heat_map
 from benchlib.report.findings import Findings
-from benchlib.support.store import Store, record_name
+from benchlib.store.paths import Store, record_name
 
 # Paul Tol's muted scheme, with two of Okabe and Ito's.
 _PALETTE = "#332288 #88ccee #44aa99 #aa4499 #999933 #ddcc77 #117733 #cc6677 #882255 #e69f00 #222222 #cccccc"

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from benchlib.results.measured import Measured
 from benchlib.results.sheets import write_sheet
-from benchlib.support.records import read_series
-from benchlib.support.store import Store
+from benchlib.store.paths import Store
+from benchlib.store.records import read_series
 
 _COLUMNS = ("trial", "repeat", "epoch", "samples", "seconds", "training_seconds", "loss")
 

@@ -1,9 +1,9 @@
 """What follows from a configuration's records without measuring again: its misses and its costs."""
 
+from benchlib.components import registry
 from benchlib.core.contracts import Kind
 from benchlib.core.tasks import FAILED
-from benchlib.support import registry
-from benchlib.support.records import Record
+from benchlib.store.records import Record
 
 
 def with_derived(records: list[Record], price_per_hour: str | float | None) -> list[Record]:

@@ -13,9 +13,9 @@ from benchlib.results.summary import summarise
 from benchlib.results.tables import load_measured
 from benchlib.results.verdicts import UNPAIRED, Row
 from benchlib.spec.model import Comparison, Watch
-from benchlib.support.files import read_json
-from benchlib.support.records import hardware_of
-from benchlib.support.store import Store
+from benchlib.store.files import read_json
+from benchlib.store.paths import Store
+from benchlib.store.records import hardware_of
 
 _SIDES = ("old", "new")
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 
 from benchlib.results.measured import Measured
-from benchlib.support.records import Record, gpu_names, hardware_of
+from benchlib.store.records import Record, gpu_names, hardware_of
 
 
 def set_apart_unlike(configurations: list[Measured], targets: dict[str, str]) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from benchlib.core.tasks import REACHED
-from benchlib.support.records import Record
+from benchlib.store.records import Record
 
 # By repeat and attempt.
 Values = dict[tuple[int, int], float]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from benchlib.support.records import Record
+from benchlib.store.records import Record
 
 # With less of an epoch's steady part spent waiting, the loader could have gone faster than it did.
 _STALLED = 0.1

@@ -7,9 +7,9 @@ from benchlib.core import stats
 from benchlib.results import pipeline, replay
 from benchlib.results.measured import Measured
 from benchlib.results.sheets import write_sheet
-from benchlib.support.files import read_cache
-from benchlib.support.records import Record
-from benchlib.support.store import Store, record_name
+from benchlib.store.files import read_cache
+from benchlib.store.paths import Store, record_name
+from benchlib.store.records import Record
 
 _METRIC = "samples_per_s"
 _COLUMNS = ("what_if", "metric", "measured", "predicted", "low", "high", "ratio", "configuration")

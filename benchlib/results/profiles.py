@@ -7,8 +7,8 @@ from typing import Any
 from benchlib.results.measured import Measured
 from benchlib.results.proposals import COLUMNS, proposal
 from benchlib.results.sheets import write_sheet
-from benchlib.support.records import read_series
-from benchlib.support.store import Store
+from benchlib.store.paths import Store
+from benchlib.store.records import read_series
 
 _VIEWS = ("operator type", "layer")
 # The table of pairs grows with the square.

@@ -5,9 +5,9 @@ import math
 from functools import cache
 from typing import Any, NamedTuple
 
-from benchlib.models._described import Described
-from benchlib.support import registry
-from benchlib.support.records import Record
+from benchlib.components import registry
+from benchlib.components.models._described import Described
+from benchlib.store.records import Record
 
 COLUMNS = ("proposed_model", "proposed_batch_size", "parameters_ratio", "macs_ratio", "note")
 _LADDER = (32, 48, 64, 100, 128, 192, 256, 384, 512, 768, 1024)

@@ -22,9 +22,9 @@ from benchlib.results.time_lines import write_time_lines
 from benchlib.results.tuning import write_gains, write_search
 from benchlib.results.verdicts import Row
 from benchlib.spec.model import Comparison
-from benchlib.support.files import write_json, write_text
-from benchlib.support.records import Record, hardware_of, read_record
-from benchlib.support.store import EXTRA_SHEETS, Store, table_stamp
+from benchlib.store.files import write_json, write_text
+from benchlib.store.paths import EXTRA_SHEETS, Store, table_stamp
+from benchlib.store.records import Record, hardware_of, read_record
 
 _TRIAL_COLUMNS = ("trial", "repeat", "status", "reason")
 _TRIAL_DETAILS = ("attempt", "started", "finished", "configuration", "smoke")

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from benchlib.results.measured import Measured
 from benchlib.results.sheets import write_sheet
-from benchlib.support.records import read_series
-from benchlib.support.store import Store
+from benchlib.store.paths import Store
+from benchlib.store.records import read_series
 
 # A shorter trial has no point, so its series need not be read.
 _SHORTEST_SECONDS = 0.5

@@ -10,8 +10,8 @@ from benchlib.results.measured import Measured
 from benchlib.results.sheets import own_columns, write_sheet
 from benchlib.results.summary import summarise
 from benchlib.spec.model import CARRIED, DEFAULT, TUNED, TUNING, Comparison
-from benchlib.support.records import Record
-from benchlib.support.store import Store
+from benchlib.store.paths import Store
+from benchlib.store.records import Record
 
 _TRIED = ("stage", "round", "status", "reason", "value", "trial", "attempt")
 _GAINS = ("against", "settings", "ratio", "ratio_low", "ratio_high", "verdict", "note", "configuration")

@@ -8,7 +8,7 @@ from benchlib.results.disturbances import earlier_failures
 from benchlib.results.measured import Measured, Values
 from benchlib.results.outliers import outlier_warnings, standing_apart
 from benchlib.spec.model import Watch
-from benchlib.support.records import Record
+from benchlib.store.records import Record
 
 STORED_RESULTS = (
     "compared with stored results: not all trials shared their rounds, so a change in the machine "

@@ -12,10 +12,10 @@ from functools import cache
 from benchlib.core import placeholders
 from benchlib.core.devices import first_gpu
 from benchlib.core.tasks import Outcome, Task
+from benchlib.devices.nvidia.driver import DriverError, Gpu, visible_gpus
+from benchlib.devices.nvidia.nvml import Card
 from benchlib.run.progress import announce
-from benchlib.support.cuda import DriverError, Gpu, visible_gpus
-from benchlib.support.store import Store
-from benchlib.telemetry.nvml import Card
+from benchlib.store.paths import Store
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _RETRY_SECONDS = 0.2

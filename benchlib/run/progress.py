@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from benchlib.support.store import Store
+from benchlib.store.paths import Store
 
 
 def announce(store: Store, event: dict[str, Any]) -> None:

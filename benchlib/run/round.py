@@ -11,24 +11,25 @@ from importlib import metadata
 from itertools import groupby
 from typing import Any
 
+from benchlib.components import origin, registry
 from benchlib.core import placeholders
 from benchlib.core.tasks import FAILED, Launcher, Outcome, Task
+from benchlib.devices import machine
+from benchlib.devices.nvidia.nvml import Card
 from benchlib.run import gpus
 from benchlib.run.conversion import remote
 from benchlib.run.processes.launcher import execute
 from benchlib.run.processes.servers import Servers
 from benchlib.run.progress import announce
-from benchlib.support import machine, origin, registry
-from benchlib.support.converted import Converted
-from benchlib.support.files import read_cache, write_json
-from benchlib.support.hashes import Hashes
-from benchlib.support.records import Record
-from benchlib.support.secrets import Secrets
-from benchlib.support.store import RECORD_FORMAT, Store, conversion_name, record_name
-from benchlib.telemetry.disturbances import add_disturbances
-from benchlib.telemetry.figures import add_figures
-from benchlib.telemetry.nvml import Card
-from benchlib.telemetry.recorder import Recorder
+from benchlib.run.telemetry.disturbances import add_disturbances
+from benchlib.run.telemetry.figures import add_figures
+from benchlib.run.telemetry.recorder import Recorder
+from benchlib.store.converted import Converted
+from benchlib.store.files import read_cache, write_json
+from benchlib.store.hashes import Hashes
+from benchlib.store.paths import RECORD_FORMAT, Store, conversion_name, record_name
+from benchlib.store.records import Record
+from benchlib.store.secrets import Secrets
 
 # Set to `off` under a spec's `env`, it lets a trial run with no sampling beside it.
 _TELEMETRY_SWITCH = "BENCHLIB_TELEMETRY"

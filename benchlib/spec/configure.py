@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from benchlib.components import plugins, registry
+from benchlib.components.interpreters import worker_python
 from benchlib.core import placeholders
 from benchlib.core.options import TEXT, Option, Schema
 from benchlib.core.settings import Settings, options_of
@@ -13,9 +15,7 @@ from benchlib.spec.cells import UNREADABLE, Cell
 from benchlib.spec.document import Node, Place, Problems, Text
 from benchlib.spec.schema import component_options, structure
 from benchlib.spec.values import INVALID, bare, known_spelling, read, suggestion
-from benchlib.support import plugins, registry
-from benchlib.support.inputs import expand, locate
-from benchlib.support.interpreters import worker_python
+from benchlib.store.inputs import expand, locate
 
 _ANYTHING: Schema = {}
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from benchlib.components import registry
 from benchlib.core import placeholders
 from benchlib.core.contracts import Kind, Metric, Refusal
 from benchlib.core.options import choice, list_of
@@ -17,8 +18,7 @@ from benchlib.spec.document import Items, Pairs, Place, Problems, Text, read_fil
 from benchlib.spec.labels import axis_labels
 from benchlib.spec.model import DEFAULT, TUNING, Comparison, Configuration, Spec
 from benchlib.spec.values import INVALID, known_spelling, read, shown, suggestion
-from benchlib.support import registry
-from benchlib.support.secrets import Secrets
+from benchlib.store.secrets import Secrets
 
 _DEFAULT_REPEATS = 5
 _GATE_REPEATS = 10

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
+from benchlib.components import registry
 from benchlib.core.contracts import Kind
 from benchlib.core.options import FRACTION, LIMIT, OWN_KERNEL, TEXT, Option, Schema, choice, list_of, whole
 from benchlib.spec.model import DEFAULT_TOLERANCE
-from benchlib.support import registry
 
 MOST_TRIALS = 100_000
 VERDICT = choice("faster", "slower", "equivalent", "inconclusive")

@@ -8,7 +8,7 @@ from benchlib.core.contracts import Refusal
 from benchlib.plan.planner import make_plan
 from benchlib.spec.load import load_specs
 from benchlib.spec.targets import TARGETS_FILE, load_targets
-from benchlib.support.store import Store
+from benchlib.store.paths import Store
 from benchlib.workflow import lifetime
 from benchlib.workflow.staging import Graph, job_graph, write_orders
 

@@ -11,9 +11,9 @@ from typing import NoReturn
 from benchlib.core.contracts import Refusal
 from benchlib.core.tasks import Conversion, Task
 from benchlib.run.processes.leftovers import sweep_abandoned
-from benchlib.support.disks import complaint, is_out_of_room
-from benchlib.support.files import read_json, write_text
-from benchlib.support.store import Store
+from benchlib.store.disks import complaint, is_out_of_room
+from benchlib.store.files import read_json, write_text
+from benchlib.store.paths import Store
 from benchlib.workflow import lifetime
 
 _STORE = Store()

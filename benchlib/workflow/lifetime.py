@@ -13,9 +13,9 @@ from contextlib import suppress
 import psutil
 
 from benchlib.core.contracts import Refusal
-from benchlib.support.disks import is_out_of_room
-from benchlib.support.files import read_cache, write_json
-from benchlib.support.store import Store
+from benchlib.store.disks import is_out_of_room
+from benchlib.store.files import read_cache, write_json
+from benchlib.store.paths import Store
 
 # A process is told its starter's id, since asking for its parent comes too late if that has died already.
 _STARTER = "BENCHLIB_STARTER"

@@ -8,11 +8,11 @@ import benchlib
 from benchlib.core.placeholders import environment
 from benchlib.core.settings import digest, label
 from benchlib.plan.history import INTERRUPTED
-from benchlib.plan.model import Course, Entry, Round
+from benchlib.plan.model import Entry, Round, SpecPlan
 from benchlib.plan.sides import is_code
-from benchlib.support.files import hash_file
-from benchlib.support.inputs import walk
-from benchlib.support.secrets import Secrets
+from benchlib.store.files import hash_file
+from benchlib.store.inputs import walk
+from benchlib.store.secrets import Secrets
 
 
 def round_order(each: Round) -> list[dict[str, Any]]:
@@ -36,30 +36,30 @@ def round_order(each: Round) -> list[dict[str, Any]]:
     return order
 
 
-def table_order(course: Course) -> dict[str, Any]:
-    spec = course.entries[0].spec
+def table_order(spec_plan: SpecPlan) -> dict[str, Any]:
+    spec = spec_plan.entries[0].spec
     return {
         "name": spec.name,
         "kind": spec.kind,
         "smoke": spec.smoke,
-        "repeats": len(course.entries[0].trials),
+        "repeats": len(spec_plan.entries[0].trials),
         "file": spec.path.name,
         "folder": str(spec.folder),
-        "on_cluster": any(entry.identity.node for entry in course.entries),
+        "on_cluster": any(entry.identity.node for entry in spec_plan.entries),
         "text": spec.text,
         "assignments": spec.assignments,
         "headline": spec.headline,
         "comparison": spec.comparison and asdict(spec.comparison),
-        "tuning": spec.tuning and asdict(spec.tuning) | {"cells": len(course.grid)},
+        "tuning": spec.tuning and asdict(spec.tuning) | {"cells": len(spec_plan.grid)},
         "code": code_of("results", "core"),
-        "configurations": list(map(_described, course.entries)),
+        "configurations": list(map(_described, spec_plan.entries)),
         "earlier": [
             {
                 "stage": entry.stage,
                 "labels": entry.configuration.labels,
                 "records": [each.name for each in entry.trials],
             }
-            for entry in course.earlier
+            for entry in spec_plan.earlier
         ],
     }
 

@@ -16,9 +16,9 @@ from benchlib.plan.planner import plan_grids
 from benchlib.run.conversion.convert import remove_abandoned_drafts
 from benchlib.run.processes.leftovers import sweep_abandoned
 from benchlib.run.progress import announce
-from benchlib.support.files import hash_file, mark_as_output, read_json, remove_drafts, write_json, write_text
-from benchlib.support.hashes import Hashes
-from benchlib.support.store import Store, conversion_name, record_name, table_stamp
+from benchlib.store.files import hash_file, mark_as_output, read_json, remove_drafts, write_json, write_text
+from benchlib.store.hashes import Hashes
+from benchlib.store.paths import Store, conversion_name, record_name, table_stamp
 from benchlib.workflow import resources
 from benchlib.workflow.orders import code_of, round_order, table_order
 
@@ -46,11 +46,11 @@ def _rounds_and_tables(plan: Plan) -> Graph:
         rounds[name]["asks"] = resources.of_round([entry.identity.task for entry, _ in trials], members[0].node)
     tables = {
         name: {
-            "after": sorted({round_of[trial.name] for entry in course.planned for trial in entry.pending}),
-            "is_waiting": course.is_waiting,
-            "digest": "waiting" if course.is_waiting else digest(table_order(course)),
+            "after": sorted({round_of[trial.name] for entry in spec_plan.planned for trial in entry.pending}),
+            "is_waiting": spec_plan.is_waiting,
+            "digest": "waiting" if spec_plan.is_waiting else digest(table_order(spec_plan)),
         }
-        for name, course in plan.courses.items()
+        for name, spec_plan in plan.by_spec.items()
     }
     return {"rounds": rounds, "tables": tables, "conversions": sorted(set(jobs.values()))}
 
@@ -65,9 +65,9 @@ def write_orders(plan: Plan, store: Store) -> Graph:
     for job, conversions in groupby(sorted(plan.conversions, key=_convert_job), _convert_job):
         write_json(store.order("convert", job), list(map(asdict, conversions)))
     _write_stage(plan, store)
-    for name, course in plan.courses.items():
-        records = [trial.record for entry in course.planned for trial in entry.trials if trial.record]
-        stamp = None if graph["tables"][name]["after"] else table_stamp(table_order(course), records)
+    for name, spec_plan in plan.by_spec.items():
+        records = [trial.record for entry in spec_plan.planned for trial in entry.trials if trial.record]
+        stamp = None if graph["tables"][name]["after"] else table_stamp(table_order(spec_plan), records)
         if _expire(store.table_stamp(name), stamp):
             store.report_stamp.unlink(missing_ok=True)
     _expire(store.report_stamp, graph["report"])
@@ -102,10 +102,10 @@ def _write_stage(plan: Plan, store: Store, stage: int = 0) -> None:
         print(f"{store.trials}: {damage}", file=sys.stderr, flush=True)
     for name, rounds in plan.jobs.items():
         write_json(store.order("round", name), [trial for each in rounds for trial in round_order(each)])
-    for name, course in plan.courses.items():
-        if not course.is_waiting:
-            write_json(store.order("table", name), table_order(course))
-    if grids := [course.grid for course in plan.courses.values() if course.is_waiting]:
+    for name, spec_plan in plan.by_spec.items():
+        if not spec_plan.is_waiting:
+            write_json(store.order("table", name), table_order(spec_plan))
+    if grids := [spec_plan.grid for spec_plan in plan.by_spec.values() if spec_plan.is_waiting]:
         store.waiting(stage + 1).write_bytes(pickle.dumps(grids))
 
 
@@ -114,7 +114,7 @@ def _clear_up(plan: Plan, store: Store) -> None:
     shutil.rmtree(store.scratch, ignore_errors=True)
     sweep_abandoned()
     remove_abandoned_drafts(store.data)
-    tables = (file(spec) for spec in plan.courses for file in (store.trials_csv, store.manifest))
+    tables = (file(spec) for spec in plan.by_spec for file in (store.trials_csv, store.manifest))
     for folder in {file.parent for file in (*tables, store.record(""), store.trace(""), store.hashes, store.report)}:
         remove_drafts(folder)
 

@@ -12,9 +12,9 @@ from typing import Any
 from snakemake_interface_executor_plugins.settings import DeploymentMethod
 
 from benchlib.core.contracts import Refusal
-from benchlib.support.disks import complaint
-from benchlib.support.files import read_json
-from benchlib.support.store import Store
+from benchlib.store.disks import complaint
+from benchlib.store.files import read_json
+from benchlib.store.paths import Store
 from benchlib.workflow import lifetime, resources
 
 

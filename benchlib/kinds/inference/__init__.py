@@ -5,13 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
+from benchlib.components import registry
 from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.options import GPU_OPTIONS, NOT_NEGATIVE, POSITIVE, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings
-from benchlib.kinds._learning import settings as shared
-from benchlib.kinds._learning.options import HINTS, RECIPE, SHARED, TRAINING
+from benchlib.data.learning import settings as shared
+from benchlib.data.learning.options import HINTS, RECIPE, SHARED, TRAINING
 from benchlib.kinds._worker import WorkerKind
-from benchlib.support import registry, s3
+from benchlib.store import s3
 
 _SCENARIOS = ("sequential", "SingleStream", "MultiStream", "Server", "Offline")
 _QUERY_SIZES = {"SingleStream": 1, "MultiStream": 8}

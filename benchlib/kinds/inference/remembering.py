@@ -11,7 +11,7 @@ from torch import Tensor
 
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import Outcome
-from benchlib.kinds._learning.problem import Problem
+from benchlib.data.learning.problem import Problem
 from benchlib.kinds.inference.runtimes import Answer
 from benchlib.kinds.inference.sequential import timed
 

@@ -13,8 +13,8 @@ from torch import Tensor
 from benchlib.core.contracts import Unsupported
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import Outcome
-from benchlib.kinds._learning.problem import Problem
-from benchlib.support.clock import synchronised_clock
+from benchlib.data.learning.problem import Problem
+from benchlib.trial.clock import synchronised_clock
 
 Answer = Callable[[Tensor], Any]
 _CALIBRATION_ITEMS = 128

@@ -12,7 +12,7 @@ import numpy as np
 from benchlib.core import settling
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import TIMED, Outcome
-from benchlib.kinds._learning.problem import Problem
+from benchlib.data.learning.problem import Problem
 from benchlib.kinds.inference.runtimes import Answer
 
 PERCENTILES = (50, 90, 99)

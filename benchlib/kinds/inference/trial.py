@@ -8,20 +8,20 @@ from typing import Any
 
 import torch
 
+from benchlib.components.needs import builtin_model
 from benchlib.core.contracts import Invalid
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import REACHED, Outcome, Task
-from benchlib.kinds._learning.opening import for_trial, make_model, open_problem
-from benchlib.kinds._learning.problem import SMOKE_ITEMS, Problem
-from benchlib.kinds._learning.training import Training
-from benchlib.kinds._needs import builtin_model
+from benchlib.data.learning.opening import for_trial, make_model, open_problem
+from benchlib.data.learning.problem import SMOKE_ITEMS, Problem
+from benchlib.data.learning.training import Training
+from benchlib.data.loading.timing import Run
+from benchlib.devices.nvidia.arithmetic import rounding_of, set_gpu_arithmetic
 from benchlib.kinds.inference import as_training, runtimes, sequential
 from benchlib.kinds.inference.remembering import check_new_inputs
 from benchlib.kinds.inference.runtimes import Answer
-from benchlib.kinds.loader.timing import Run
-from benchlib.support.arithmetic import rounding_of, set_gpu_arithmetic
-from benchlib.support.in_force import InForce
-from benchlib.support.ranks import Group
+from benchlib.trial.in_force import InForce
+from benchlib.trial.ranks import Group
 
 _REFERENCE_ITEMS = 32
 # The length of the outputs' difference from eager float32, as a share of their own.

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
+from benchlib.components import registry
+from benchlib.components.needs import add_component, function_problems
 from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.options import FLAG, TEXT, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings, options_of
-from benchlib.kinds._compute.options import ALIASES, HINTS, SHARED
-from benchlib.kinds._needs import add_component, function_problems
 from benchlib.kinds._worker import WorkerKind
-from benchlib.support import registry
+from benchlib.trial.options import ALIASES, HINTS, SHARED
 
 _DIRECTION = choice(
     "forward",
@@ -25,6 +25,7 @@ _DIRECTION = choice(
 class KernelKind(WorkerKind):
     summary = "The rate of one operator, checked against a reference and set against the machine's peak."
     headline = Metric("tflops", "higher")
+    energy: ClassVar = {"joules_per_call": "seconds_per_call"}
     aliases: ClassVar = ALIASES | {"op": "kernel", "kernel.direction": "direction"}
     hints: ClassVar = HINTS | {"pass": "direction", "implementation": "operator", "framework": "operator"}
     options: ClassVar = {

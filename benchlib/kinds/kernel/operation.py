@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree, dlpack
 
+from benchlib.components import plugins, registry
 from benchlib.core.compute import Operation
 from benchlib.core.contracts import Failure, Invalid
 from benchlib.core.options import OWN_KERNEL
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
-from benchlib.kinds._compute.counting import counted_flops
 from benchlib.kinds.kernel import own_operator
-from benchlib.support import plugins, registry
+from benchlib.trial.counting import counted_flops
 
 
 def open_operation(task: Task) -> Operation:

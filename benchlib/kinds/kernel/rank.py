@@ -7,20 +7,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from benchlib.components import plugins, registry
 from benchlib.core.compute import Operation
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import TIMED, Outcome, Task
-from benchlib.kinds._compute import peak
-from benchlib.kinds._compute.memory import MemoryGuard, forget_peak
-from benchlib.kinds._compute.timing import time_calls
+from benchlib.devices.nvidia.arithmetic import rounding_of, set_gpu_arithmetic
 from benchlib.kinds.kernel import checks, is_collective, own_operator
 from benchlib.kinds.kernel import operation as operations
 from benchlib.kinds.kernel.events import EventClock
-from benchlib.support import plugins, registry
-from benchlib.support.arithmetic import rounding_of, set_gpu_arithmetic
-from benchlib.support.clock import synchronised_clock
-from benchlib.support.in_force import InForce
-from benchlib.support.ranks import Group
+from benchlib.trial import peak
+from benchlib.trial.clock import synchronised_clock
+from benchlib.trial.in_force import InForce
+from benchlib.trial.memory import MemoryGuard, forget_peak
+from benchlib.trial.ranks import Group
+from benchlib.trial.timing import time_calls
 
 
 def time_kernel(task: Task, guard: MemoryGuard, group: Group) -> Outcome:

@@ -3,9 +3,9 @@
 from functools import partial
 
 from benchlib.core.tasks import Outcome, Task
-from benchlib.kinds._compute import cores
-from benchlib.kinds._compute.memory import MemoryGuard
-from benchlib.support.ranks import Group
+from benchlib.trial import cores
+from benchlib.trial.memory import MemoryGuard
+from benchlib.trial.ranks import Group
 
 
 def measure(task: Task) -> Outcome:

@@ -8,10 +8,10 @@ from statistics import fmean
 from typing import Any
 
 from benchlib.core.tasks import Outcome
-from benchlib.kinds.loader.consumers import Consumer
-from benchlib.kinds.loader.opening import Opener
-from benchlib.kinds.loader.timing import Run, run_epochs
-from benchlib.support.clock import synchronised_clock
+from benchlib.data.loading.consumers import Consumer
+from benchlib.data.loading.opening import Opener
+from benchlib.data.loading.timing import Run, run_epochs
+from benchlib.trial.clock import synchronised_clock
 
 _MOST_STEPS_PER_SIZE = 20
 _REPLAYED_ITEMS = 64

@@ -6,8 +6,8 @@ from statistics import fmean, quantiles
 from typing import Any
 
 from benchlib.core.tasks import TIMED, Outcome, Task
-from benchlib.kinds.loader.timing import Run
-from benchlib.support.usage import Snapshot
+from benchlib.data.loading.timing import Run
+from benchlib.devices.cpu.usage import Snapshot
 
 _PERCENTILES = (50, 95, 99)
 # Shuffle quality looks at this many samples in a row, and at this many equal parts of the stored order.

@@ -10,20 +10,20 @@ from typing import Any
 from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.loading import Sample
 from benchlib.core.tasks import Outcome, Task
-from benchlib.kinds.loader import checks, traps
-from benchlib.kinds.loader.consumers import make_consumer
-from benchlib.kinds.loader.content import verify_content
+from benchlib.data.loading import checks, traps
+from benchlib.data.loading.consumers import make_consumer
+from benchlib.data.loading.content import verify_content
+from benchlib.data.loading.opening import Opener
+from benchlib.data.loading.source import Source
+from benchlib.data.loading.tally import Tally
+from benchlib.data.loading.timing import Run, close, run_epochs
+from benchlib.devices.cpu.usage import Sampler
+from benchlib.devices.nvidia.arithmetic import set_gpu_arithmetic
 from benchlib.kinds.loader.diagnosis import diagnose
 from benchlib.kinds.loader.metrics import add_metrics
-from benchlib.kinds.loader.opening import Opener
-from benchlib.kinds.loader.source import Source
-from benchlib.kinds.loader.tally import Tally
-from benchlib.kinds.loader.timing import Run, close, run_epochs
-from benchlib.support.arithmetic import set_gpu_arithmetic
-from benchlib.support.converted import Converted
-from benchlib.support.in_force import InForce
-from benchlib.support.ranks import Group, run_ranks
-from benchlib.support.usage import Sampler
+from benchlib.store.converted import Converted
+from benchlib.trial.in_force import InForce
+from benchlib.trial.ranks import Group, run_ranks
 
 _NEGLIGIBLE_SETUP_SECONDS = 0.001
 _WARM_UP_STEPS = 2

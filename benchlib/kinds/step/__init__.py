@@ -4,16 +4,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
+from benchlib.components import origin, registry
+from benchlib.components.models._described import Described
+from benchlib.components.models._workload import Workload
+from benchlib.components.needs import add_component, builtin_model, function_problems
 from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.loading import Model
 from benchlib.core.options import FLAG, POSITIVE, SHAPE, TEXT, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings, options_of
-from benchlib.kinds._compute.options import ALIASES, HINTS, SHARED
-from benchlib.kinds._needs import add_component, builtin_model, function_problems
 from benchlib.kinds._worker import WorkerKind
-from benchlib.models._described import Described
-from benchlib.models._workload import Workload
-from benchlib.support import origin, registry, s3
+from benchlib.store import s3
+from benchlib.trial.options import ALIASES, HINTS, SHARED
 
 _FRAMEWORK = choice(
     *registry.builtin("frameworks"),

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from benchlib.components import registry
 from benchlib.core.compute import Job, Trainer
-from benchlib.support import registry
 
 
 def applies(job: Job) -> bool:

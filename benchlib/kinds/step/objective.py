@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree
 
+from benchlib.components import plugins, registry
+from benchlib.components.models._torch_layers import torch_module
 from benchlib.core.contracts import Failure
 from benchlib.core.layers import Network
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
-from benchlib.models._torch_layers import torch_module
-from benchlib.support import plugins, registry
 
 
 class Supervised(nn.Module):

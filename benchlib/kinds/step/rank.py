@@ -7,20 +7,20 @@ from functools import partial
 from itertools import cycle
 from typing import Any
 
+from benchlib.components import registry
 from benchlib.core.compute import PHASES, Profile, Trainer
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import TIMED, Outcome
-from benchlib.kinds._compute.cores import thread_count
-from benchlib.kinds._compute.memory import MemoryGuard, forget_peak
-from benchlib.kinds._compute.timing import Timing, time_calls
+from benchlib.devices.nvidia.arithmetic import set_gpu_arithmetic
 from benchlib.kinds.step import holding
 from benchlib.kinds.step.evidence import Evidence, Weights
 from benchlib.kinds.step.profile import add_profile
 from benchlib.kinds.step.subject import Subject
-from benchlib.support import registry
-from benchlib.support.arithmetic import set_gpu_arithmetic
-from benchlib.support.in_force import InForce
-from benchlib.support.ranks import Group
+from benchlib.trial.cores import thread_count
+from benchlib.trial.in_force import InForce
+from benchlib.trial.memory import MemoryGuard, forget_peak
+from benchlib.trial.ranks import Group
+from benchlib.trial.timing import Timing, time_calls
 
 _MEMORY_PARTS = ("weights", "gradient", "optimizer", "activation")
 _MOST_PROFILED_STEPS, _PROFILED_SECONDS = 5, 0.5

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from benchlib.components import origin
+from benchlib.components.formats.files import file_name
 from benchlib.core.contracts import Unsupported
 from benchlib.core.layers import Shape
 from benchlib.core.tasks import Task
-from benchlib.formats.files import file_name
-from benchlib.support import origin
-from benchlib.support.converted import Converted
+from benchlib.store.converted import Converted
 
 _END_OF_LINE = "<eos>"
 _MODES = {1: "L", 3: "RGB"}
@@ -50,7 +50,7 @@ def open_data(task: Task, shape: Shape | None, classes: int | None, words: int) 
 def _images(data: Converted, shape: Shape, classes: int | None) -> RealData:
     from PIL import Image
 
-    from benchlib.support import images
+    from benchlib.modalities.images import pipeline
 
     if len(shape) != 3 or shape[0] not in _MODES:
         raise Unsupported(f"images cannot fill samples of the shape {list(shape)}; remove `dataset`")
@@ -59,7 +59,7 @@ def _images(data: Converted, shape: Shape, classes: int | None) -> RealData:
     labels = data.labels()
 
     def pair(index: int) -> tuple[Any, int]:
-        image = images.in_rgb(images.decode((data.payload / file_name(index)).read_bytes()))
+        image = pipeline.in_rgb(pipeline.decode((data.payload / file_name(index)).read_bytes()))
         fitted = image.convert(_MODES[shape[0]]).resize((shape[2], shape[1]), Image.Resampling.BILINEAR)
         return np.atleast_3d(np.asarray(fitted, np.float32)).transpose(2, 0, 1) / 127.5 - 1, int(labels[index])
 

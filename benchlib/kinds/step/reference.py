@@ -4,12 +4,12 @@ import torch
 
 from benchlib.core.compute import CHECKED_SAMPLES
 from benchlib.core.tasks import PUBLISHED, Outcome
-from benchlib.kinds._compute.counting import counted_flops
-from benchlib.kinds._compute.peak import peak_tflops
+from benchlib.devices.nvidia.arithmetic import rounding_of, set_gpu_arithmetic
 from benchlib.kinds.step import evidence
 from benchlib.kinds.step.evidence import Evidence, Weights
 from benchlib.kinds.step.subject import Subject
-from benchlib.support.arithmetic import rounding_of, set_gpu_arithmetic
+from benchlib.trial.counting import counted_flops
+from benchlib.trial.peak import peak_tflops
 
 # Batch normalisation needs two.
 _COUNTED_SAMPLES = 2

@@ -8,6 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from benchlib.components import plugins, registry
+from benchlib.components.models._described import Described
+from benchlib.components.models._workload import Workload
+from benchlib.components.needs import builtin_model
 from benchlib.core import layers
 from benchlib.core.compute import Job
 from benchlib.core.contracts import Unsupported
@@ -15,12 +19,8 @@ from benchlib.core.layers import Network, Placed, Shape
 from benchlib.core.loading import Purpose
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
-from benchlib.kinds._needs import builtin_model
-from benchlib.kinds._optimizing import make_optimizer
 from benchlib.kinds.step import real_data
-from benchlib.models._described import Described
-from benchlib.models._workload import Workload
-from benchlib.support import plugins, registry
+from benchlib.trial.optimizing import make_optimizer
 
 Batch = list[Any]
 _SMOKE_BATCH = 2

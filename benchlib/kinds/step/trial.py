@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from benchlib.core.tasks import Outcome, Task
-from benchlib.kinds._compute import cores
-from benchlib.kinds._compute.memory import MemoryGuard
-from benchlib.support.preloading import preload
-from benchlib.support.ranks import Group
+from benchlib.devices.cpu.preloading import preload
+from benchlib.trial import cores
+from benchlib.trial.memory import MemoryGuard
+from benchlib.trial.ranks import Group
 
 
 def measure(task: Task) -> Outcome:

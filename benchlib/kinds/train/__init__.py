@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
+from benchlib.components.needs import function_problems
 from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.options import GPU_OPTIONS, WORKER_OPTIONS
 from benchlib.core.settings import Settings
-from benchlib.kinds._learning import settings as shared
-from benchlib.kinds._learning.options import HINTS, SHARED, TRAINING
-from benchlib.kinds._needs import function_problems
+from benchlib.data.learning import settings as shared
+from benchlib.data.learning.options import HINTS, SHARED, TRAINING
+from benchlib.data.loading.settings import applicable, own_loader
 from benchlib.kinds._worker import WorkerKind
-from benchlib.kinds.loader import LoaderKind, own_loader
 
 _WEEK_SECONDS = 7 * 24 * 3600
 # Each with the field of a point on the curve that gives it.
@@ -30,6 +30,7 @@ class Train(WorkerKind):
     billed = "cost", "seconds_to_quality"
     hints: ClassVar = HINTS | dict.fromkeys(("processes", "num_processes", "gpus"), "ranks") | {"budget": "epochs"}
     until_target = (*TO_QUALITY, "joules_to_quality")
+    energy: ClassVar = {**WorkerKind.energy, "joules_to_quality": "seconds_to_quality"}
     aliases: ClassVar = {
         "dataset.data_dir": "data_dir",
         "lr": "learning_rate",
@@ -60,7 +61,7 @@ class Train(WorkerKind):
 
     def settle(self, settings: Settings, written: set[str]) -> Settings:
         # Held-out images need the transform, even where the user's loader does not.
-        return LoaderKind().settle(settings, written | {"transform"})
+        return applicable(settings, written | {"transform"})
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
         needs = shared.needs(settings, __name__, self.trial)

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import REACHED, TIMED, Outcome, Task
-from benchlib.kinds.loader import traps
+from benchlib.data.loading import traps
+from benchlib.devices.nvidia.arithmetic import set_gpu_arithmetic
 from benchlib.kinds.train import TO_QUALITY
-from benchlib.support.arithmetic import set_gpu_arithmetic
-from benchlib.support.in_force import InForce
-from benchlib.support.ranks import Group, run_ranks
+from benchlib.trial.in_force import InForce
+from benchlib.trial.ranks import Group, run_ranks
 
 if TYPE_CHECKING:
-    from benchlib.kinds._learning.training import Training
+    from benchlib.data.learning.training import Training
 
 
 def measure(task: Task) -> Outcome:
@@ -23,8 +23,8 @@ def measure(task: Task) -> Outcome:
 
 def _as_rank(task: Task, group: Group) -> Outcome:
     # They import torch, which must wait until the ranks are forked.
-    from benchlib.kinds._learning.opening import for_trial, make_model, open_problem
-    from benchlib.kinds._learning.training import Training
+    from benchlib.data.learning.opening import for_trial, make_model, open_problem
+    from benchlib.data.learning.training import Training
 
     task, outcome = for_trial(task), Outcome()
     group.join(task.settings["target"])

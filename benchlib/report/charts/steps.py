@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import altair as alt
 import pandas as pd
 
+from benchlib.components import registry
 from benchlib.core.compute import PHASES
 from benchlib.report.charts.common import Chart, amounts, finish, name_of, stacked_bars, tooltips
 from benchlib.report.findings import Findings, Result
-from benchlib.support import registry
 
 _PHASES = dict(zip(PHASES, ("#0072b2", "#e69f00", "#009e73"), strict=True))
 _MEMORY = {

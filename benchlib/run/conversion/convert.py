@@ -8,16 +8,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from benchlib.components import origin
 from benchlib.core.contracts import Failure
 from benchlib.core.tasks import Conversion, Outcome, Task
 from benchlib.run.conversion import download, remote
 from benchlib.run.processes.launcher import execute
 from benchlib.run.progress import announce
-from benchlib.support import origin
-from benchlib.support.converted import Converted
-from benchlib.support.files import OUTPUT_MARKER, mark_as_output, write_json
-from benchlib.support.hashes import Hashes
-from benchlib.support.store import Store, conversion_name
+from benchlib.store.converted import Converted
+from benchlib.store.files import OUTPUT_MARKER, mark_as_output, write_json
+from benchlib.store.hashes import Hashes
+from benchlib.store.paths import Store, conversion_name
 
 
 def run_conversions(conversions: list[Conversion], store: Store) -> None:
@@ -49,7 +49,7 @@ def _convert(conversions: list[Conversion], store: Store, hashes: Hashes) -> dic
 
 
 def _read(task: Task, log: Path, hashes: Hashes) -> Outcome:
-    outcome = _run(task, "benchlib.run.conversion.reading:read", log, hashes)
+    outcome = _run(task, "benchlib.data.conversion.reading:read", log, hashes)
     return _source_changed(task, hashes) or outcome
 
 
@@ -58,7 +58,7 @@ def _write(task: Task, read: Outcome, store: Store, hashes: Hashes) -> Outcome:
     announce(store, {"doing": f"converting {task.settings['dataset']} to {task.format}"})
     with _draft(final) as draft:
         log = store.conversion_log(final.name)
-        outcome = _run(replace(task, data=str(draft)), "benchlib.run.conversion.writing:write", log, hashes)
+        outcome = _run(replace(task, data=str(draft)), "benchlib.data.conversion.writing:write", log, hashes)
         # The spool points to the source's files, so they must have stayed as they were until now.
         outcome = _source_changed(task, hashes) or outcome
         if outcome.status == "ok" and (data := Converted.find(draft)):

@@ -11,7 +11,7 @@ from urllib.request import urlretrieve
 from benchlib.core.contracts import Failure
 from benchlib.core.loading import Download
 from benchlib.run.progress import announce
-from benchlib.support.store import Store
+from benchlib.store.paths import Store
 
 _PATIENCE_SECONDS = 60
 _RETRIES = 8

@@ -5,16 +5,16 @@ from typing import Any
 
 from benchlib.core.contracts import Failure
 from benchlib.core.tasks import Outcome, Task
-from benchlib.support import s3
-from benchlib.support.converted import Converted
-from benchlib.support.hashes import Hashes
+from benchlib.store import s3
+from benchlib.store.converted import Converted
+from benchlib.store.hashes import Hashes
 
 _UPLOADS_AT_ONCE = 8
 
 
 def upload(task: Task, hashes: Hashes) -> Outcome:
     """Send what the bucket lacks. Every run does, so that no trial trusts a copy that is not whole."""
-    from benchlib.support import aws
+    from benchlib.data import aws
 
     data = Converted.of(task)
     assert data and task.remote
@@ -41,7 +41,7 @@ def upload(task: Task, hashes: Hashes) -> Outcome:
 
 def fault(task: Task, data: Converted) -> str | None:
     """What is wrong with the server or its copy now, if anything: then a failed trial is not the loader's fault."""
-    from benchlib.support import aws
+    from benchlib.data import aws
 
     try:
         with aws.connected(task.settings) as (client, _):

@@ -5,12 +5,12 @@ import shlex
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from benchlib.components.interpreters import PYTHON_NAMES, command_path, python_path, worker_python
 from benchlib.core import placeholders
 from benchlib.core.tasks import Task
+from benchlib.devices.cpu.cgroups import usable_cores
 from benchlib.run.processes.leftovers import TAG
-from benchlib.support.cgroups import usable_cores
-from benchlib.support.files import user_cache
-from benchlib.support.interpreters import PYTHON_NAMES, command_path, python_path, worker_python
+from benchlib.store.files import user_cache
 
 # Snakemake sets these from the rule's threads; a trial gets them from its spec.
 _THREAD_VARIABLES = (
@@ -72,7 +72,7 @@ def shared_part(variables: dict[str, str], scratch: Path) -> dict[str, str]:
 
 
 def _with_s3(variables: dict[str, str], task: Task) -> dict[str, str]:
-    from benchlib.support import aws
+    from benchlib.data import aws
 
     # A library that a dead proxy keeps off the network cannot ask for new keys.
     is_offline = "no_proxy" in task.variables

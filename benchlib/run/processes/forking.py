@@ -14,8 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from benchlib.devices.cpu.preloading import INHERITED, preload
 from benchlib.run.processes.import_log import is_users
-from benchlib.support.preloading import INHERITED, preload
 
 # Such as a GPU's.
 _DEVICE = re.compile(r"/dev/(?!null|u?random|shm/)")

@@ -6,7 +6,7 @@ from importlib.machinery import ExtensionFileLoader, SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from benchlib.support.files import hash_file
+from benchlib.store.files import hash_file
 
 _NOT_THE_USERS = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[2])
 

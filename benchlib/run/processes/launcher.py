@@ -11,24 +11,24 @@ from itertools import takewhile
 from pathlib import Path
 from typing import IO
 
+from benchlib.components.plugins import import_root
 from benchlib.core import placeholders
 from benchlib.core.contracts import Failure
 from benchlib.core.tasks import FAILED, Exit, Launcher, Outcome, Status, Task
+from benchlib.devices import machine
 from benchlib.run.processes import leftovers, process
 from benchlib.run.processes.environment import environment, private_part
+from benchlib.run.processes.file_watch import FileWatch
 from benchlib.run.processes.import_log import logged_imports
 from benchlib.run.processes.pauses import PauseWatch
 from benchlib.run.processes.reads import noting_reads
 from benchlib.run.processes.servers import Server, Servers
-from benchlib.run.processes.vigil import Vigil
-from benchlib.support import machine
-from benchlib.support.attempt import EXITED_EARLY, ending
-from benchlib.support.disks import full_disk
-from benchlib.support.files import read_json, write_json
-from benchlib.support.hashes import Hashes
-from benchlib.support.plugins import import_root
-from benchlib.support.secrets import Secrets
-from benchlib.telemetry.recorder import Recorder
+from benchlib.run.telemetry.recorder import Recorder
+from benchlib.store.disks import full_disk
+from benchlib.store.files import read_json, write_json
+from benchlib.store.hashes import Hashes
+from benchlib.store.secrets import Secrets
+from benchlib.trial.attempt import EXITED_EARLY, ending
 
 _KEPT_OUTPUT_BYTES = 1 << 20
 _LONGEST_LINE_BYTES = 16 << 20
@@ -49,7 +49,7 @@ def execute(
 ) -> Outcome:
     """Do a task's work in a private temporary folder, and note the files that it depended on."""
     log.parent.mkdir(parents=True, exist_ok=True)
-    vigil, kills_before = Vigil(task, hashes), machine.oom_kills()
+    file_watch, kills_before = FileWatch(task, hashes), machine.oom_kills()
     with leftovers.scratch() as scratch, log.open("wb") as stream:
         launcher = _Launcher(task, scratch, stream, recorder, servers or Servers())
         outcome = Outcome("unsupported", task.unsupported) if task.unsupported else work(task, launcher)
@@ -60,7 +60,7 @@ def execute(
         # Output that a full disk has swallowed looks `invalid`, which would never be retried.
         if outcome.status in FAILED and (full := full_disk(log.parent)):
             outcome = Outcome("error", full)
-        outcome = vigil.conclude(outcome, launcher.read)
+        outcome = file_watch.conclude(outcome, launcher.read)
         outcome.paused_seconds = launcher.pauses.seconds
         _mask(outcome, launcher.secrets)
         stream.write(f"\n--- {outcome.status} {outcome.reason}\n".encode(errors="replace"))

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import psutil
 
-from benchlib.support.files import read_cache, write_json
+from benchlib.store.files import read_cache, write_json
 
 # In the environment of all of a task's processes, with its folder as the value.
 TAG = "BENCHLIB_TASK"

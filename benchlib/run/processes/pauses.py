@@ -4,7 +4,7 @@ import os
 import threading
 import time
 
-from benchlib.support import usage
+from benchlib.devices.cpu import usage
 
 _LOOK_SECONDS = 0.25
 # A look at many processes is slow. The rest after one is at least this many times its work.

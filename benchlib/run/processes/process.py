@@ -12,10 +12,10 @@ from typing import IO, Any, NamedTuple
 
 import psutil
 
+from benchlib.components.interpreters import worker_python
 from benchlib.core.tasks import Task
+from benchlib.devices.cpu.usage import adopt_orphans, status_bytes
 from benchlib.run.processes import leftovers
-from benchlib.support.interpreters import worker_python
-from benchlib.support.usage import adopt_orphans, status_bytes
 
 # Leads the trial's process group. If the runner vanishes, even by `kill -9`, it runs its arguments and kills the group.
 _GUARD = ["/bin/sh", "-c", """trap '' TERM HUP; echo; read _; "$@"; kill -9 0""", "guard"]

@@ -22,7 +22,7 @@ if "benchlib" not in sys.modules:
 from benchlib.core.tasks import Task
 from benchlib.run.processes.forking import serve
 from benchlib.run.processes.import_log import log_imports
-from benchlib.support.attempt import attempt
+from benchlib.trial.attempt import attempt
 
 
 def main() -> None:

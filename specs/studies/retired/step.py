@@ -15,16 +15,17 @@ from typing import Any
 
 import numpy as np
 
+from benchlib.components import environments, registry
 from benchlib.core.compute import CHECKED_SAMPLES
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import Task
-from benchlib.kinds._compute import cores
-from benchlib.kinds._compute.timing import time_calls
+from benchlib.devices.cpu import usage
 from benchlib.kinds.step import evidence
 from benchlib.kinds.step.evidence import Evidence, Weights
 from benchlib.kinds.step.subject import Subject
-from benchlib.support import environments, registry, usage
-from benchlib.support.ranks import Group
+from benchlib.trial import cores
+from benchlib.trial.ranks import Group
+from benchlib.trial.timing import time_calls
 
 PORTED = ("Dense", "Convolution", "Pool", "Relu", "Sigmoid")
 

@@ -1,0 +1,1 @@
+"""What can be plugged in, a folder for each family, and how it is found."""

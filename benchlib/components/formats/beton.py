@@ -1,0 +1,99 @@
+"""FFCV's .beton file."""
+
+import io
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+from benchlib.core.loading import Format, Samples
+from benchlib.core.options import Option, choice
+from benchlib.core.settings import Settings
+from benchlib.devices.cpu.cgroups import usable_cores
+
+# With FFCV's image field, or with plain bytes for Pillow to decode.
+IMAGES, BYTES = "images.beton", "bytes.beton"
+_SMALLEST_PAGE = 1 << 21
+_DECODABLE = ("JPEG RGB", "JPEG L", "MPO RGB")
+
+
+class Beton(Format):
+    summary = "FFCV's file. JPEGs keep their bytes, and other images are stored decoded."
+    libraries = ("ffcv",)
+    imports = ("ffcv",)
+    options: ClassVar = {
+        "decoder": Option(
+            choice("native", "raw", "pillow"), "FFCV's own; none, with images stored raw; or Pillow.", "native"
+        )
+    }
+
+    def write(self, samples: Samples, folder: Path, options: Settings) -> list[str]:
+        import numpy as np
+        from ffcv.fields import BytesField, IntField, NDArrayField, RGBImageField
+        from ffcv.writer import DatasetWriter
+
+        native = samples.are_images and options["decoder"] != "pillow"
+        kept = _DECODABLE if options["decoder"] == "native" else ()
+        data = RGBImageField() if native else BytesField()
+        if native:
+            data.encode = partial(_encode, data.encode, kept)
+        label = NDArrayField(np.dtype("<f4"), (samples.most_boxes, 5)) if samples.has_boxes else IntField()
+        fields = {"id": IntField(), "data": data, "label": label}
+        raw = [3 * pixels for kind, pixels in samples.most_pixels.items() if native and kind not in kept]
+        largest = max([samples.most_bytes, *raw]) + 20 * samples.most_boxes
+        page = max(_SMALLEST_PAGE, 1 << largest.bit_length())  # no sample may span two
+        writer = DatasetWriter(str(folder / (IMAGES if native else BYTES)), fields, page, usable_cores())
+        writer.from_indexed_dataset(_Rows(samples))
+        return _caveats(folder / IMAGES) if native else []
+
+
+@dataclass
+class _Rows:
+    samples: Samples
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, index: int) -> tuple[int, Any, Any]:
+        import numpy as np
+
+        from benchlib.modalities.boxes import packing
+
+        _, data, label = self.samples[index]
+        target = packing.padded(packing.unpack(label), self.samples.most_boxes) if isinstance(label, bytes) else label
+        return index, np.frombuffer(data, np.uint8), target
+
+
+def _encode(store_raw: Any, kept: tuple[str, ...], destination: Any, data: Any, allocate: Any) -> None:
+    """FFCV's own `jpg` mode would encode a JPEG again, and so change both its pixels and the work of decoding it."""
+    import numpy as np
+    from ffcv.fields.rgb_image import IMAGE_MODES
+    from PIL import Image
+
+    from benchlib.modalities.images.pipeline import in_rgb
+
+    image = Image.open(io.BytesIO(data))
+    if f"{image.format} {image.mode}" not in kept:
+        store_raw(destination, np.asarray(in_rgb(image)), allocate)
+        return
+    destination["mode"], destination["width"], destination["height"] = IMAGE_MODES["jpg"], *image.size
+    destination["data_ptr"], storage = allocate(data.nbytes)
+    storage[:] = data
+
+
+def stored_images(file: Path) -> Any:
+    """Each image's `mode`, `width` and `height`."""
+    from ffcv.reader import Reader
+
+    return Reader(str(file)).metadata["f1"]
+
+
+def _caveats(file: Path) -> list[str]:
+    from ffcv.fields.rgb_image import IMAGE_MODES
+
+    modes = stored_images(file)["mode"]
+    raw = int((modes == IMAGE_MODES["raw"]).sum())
+    return [f"reads {raw} of {len(modes)} images stored decoded, so it does not decode them"] if raw else []
+
+
+COMPONENT = Beton()

@@ -1,0 +1,27 @@
+"""MosaicML Streaming's shards."""
+
+from pathlib import Path
+
+from benchlib.components.formats._shards import OWN_SHARDS, shard_bytes
+from benchlib.core.loading import Format, Samples
+from benchlib.core.settings import Settings
+
+
+class Mds(Format):
+    summary = "MDS shards, with the source's bytes."
+    libraries = ("mosaicml-streaming",)
+    imports = ("streaming",)
+    options = OWN_SHARDS
+
+    def write(self, samples: Samples, folder: Path, options: Settings) -> None:
+        from streaming import MDSWriter
+
+        # Its `jpeg` type would encode the images again.
+        columns = {"id": "int", "data": "bytes", "label": "bytes" if samples.has_boxes else "int"}
+        limit = {"size_limit": shard_bytes(samples, options["shard_size"])} if options["shard_size"] else {}
+        with MDSWriter(columns=columns, out=str(folder), **limit) as writer:
+            for sample in samples:
+                writer.write(sample._asdict())
+
+
+COMPONENT = Mds()

@@ -1,0 +1,122 @@
+"""A training step in PyTorch."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchlib.components.frameworks._torch_profile import profiled
+from benchlib.core.compute import CHECKED_SAMPLES, Job, Profile, Trainer
+
+
+class TorchTrainer(Trainer):
+    def __init__(self, job: Job, device: str, compiles: bool) -> None:
+        self._job, self._device, self._on_gpu = job, device, device != "cpu"
+        self.module = self._model = job.module().to(device).train(job.trains)
+        if torch.distributed.is_initialized() and job.trains:
+            self._model = torch.nn.parallel.DistributedDataParallel(self.module)
+        if compiles:  # generating code takes minutes, and a smoke run has seconds
+            self._model = torch.compile(self._model, backend="aot_eager" if job.smoke else "inductor")
+        self._compiles = compiles
+        self._optimizer = job.optimizer(self.module) if job.trains else None
+        dtype = getattr(torch, job.settings["precision"])
+        self._arithmetic = partial(torch.autocast, device.partition(":")[0], dtype, enabled=dtype != torch.float32)
+        self._scale = job.loss_scale
+        self._marks: list[tuple[Any, ...]] = []
+        self._last: Any = None
+
+    def _mark(self) -> Any:
+        """An event on a GPU, since a clock there would have to stop the work to be read."""
+        if not self._on_gpu:
+            return time.perf_counter()
+        (event := torch.cuda.Event(enable_timing=True)).record()  # type: ignore[no-untyped-call]
+        return event
+
+    def place(self, batch: Sequence[Any]) -> Any:
+        return [torch.as_tensor(part).to(self._device) for part in batch]
+
+    def forward(self, batch: Any) -> Tensor:
+        with self._arithmetic():
+            loss, outputs = self._model(*batch)
+        self._last = loss.detach(), outputs[:CHECKED_SAMPLES].detach().clone()
+        return torch.as_tensor(loss)
+
+    def step(self, batch: Any) -> None:
+        if not self._optimizer:
+            with torch.inference_mode():
+                self.forward(batch)
+            return
+        self._optimizer.zero_grad()
+        started, loss, forwarded = self._mark(), self.forward(batch), self._mark()
+        (loss if self._scale == 1 else loss * self._scale).backward()  # type: ignore[no-untyped-call]
+        differentiated = self._mark()
+        if self._scale != 1:
+            torch._foreach_div_(self._gradients(), self._scale)
+        self._optimizer.step()
+        self._marks.append((started, forwarded, differentiated, self._mark()))
+
+    def _gradients(self) -> list[Tensor]:
+        return [each.grad for each in self.module.parameters() if each.grad is not None]
+
+    def wait(self) -> None:
+        if self._on_gpu:
+            torch.cuda.synchronize()
+
+    def result(self) -> tuple[Any, Any]:
+        return float(self._last[0]), self._last[1].float().cpu().numpy()
+
+    def weights(self) -> Iterator[Any]:
+        return (each.detach().float().cpu().numpy() for each in self.module.parameters())
+
+    def set_weights(self, arrays: Iterator[Any]) -> None:
+        for parameter, array in zip(self.module.parameters(), arrays, strict=True):
+            parameter.detach().copy_(torch.from_numpy(array))
+
+    def set_learning_rate(self, rate: float) -> None:
+        assert self._optimizer
+        for group in self._optimizer.param_groups:
+            group["lr"] = rate
+
+    def phases(self, batch: Any, steps: int) -> Sequence[float]:
+        """From the last steps themselves."""
+        laps = (
+            [start.elapsed_time(end) / 1000 if self._on_gpu else end - start for start, end in pairwise(marks)]
+            for marks in self._marks[-steps:]
+        )
+        return list(map(sum, zip(*laps, strict=True)))
+
+    def memory(self, batch: Any) -> dict[str, int]:
+        weights = _storages(self.module.parameters())
+        if not self._optimizer:
+            return {"weights": sum(weights.values())}
+        saved: list[Tensor] = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each.detach()), lambda _: saved[0]):
+            self.forward(batch)
+        held = weights | _storages([*self.module.buffers(), *batch])
+        state = (each for own in self._optimizer.state.values() for each in own.values() if torch.is_tensor(each))
+        return {
+            "weights": sum(weights.values()),
+            "gradient": sum(_storages(self._gradients()).values()),
+            "optimizer": sum(_storages(state).values()),
+            "activation": sum(size for place, size in _storages(saved).items() if place not in held),
+        }
+
+    def profile(self, batch: Any, steps: int) -> Profile:
+        # Hooks would cut a compiled graph into pieces.
+        return profiled(partial(self.step, batch), steps, None if self._compiles else self.module, self._on_gpu)
+
+    def forget_device_peak(self) -> None:
+        torch.cuda.reset_peak_memory_stats()
+
+    def peak_device_bytes(self) -> int:
+        return int(torch.cuda.max_memory_allocated())
+
+
+def _storages(tensors: Iterable[Tensor]) -> dict[int, int]:
+    """Bytes by address, so that views count once."""
+    dense = (each._values() if each.is_sparse else each for each in tensors)
+    return {each.untyped_storage().data_ptr(): each.untyped_storage().nbytes() for each in dense}

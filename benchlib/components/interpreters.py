@@ -1,0 +1,160 @@
+"""Which program a trial would start, and what a Python interpreter has installed."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from benchlib.core import placeholders
+from benchlib.core.settings import Settings, digest
+from benchlib.store.inputs import locate
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
+
+# In a command, these mean the `python` setting where there is one.
+PYTHON_NAMES = ("python", "python3")
+_DESCRIBE = """
+import sys
+sys.path = [entry for entry in sys.path if entry]
+import json, platform, sysconfig
+version = platform.python_implementation() + " " + platform.python_version()
+print(json.dumps([version, sys.path, sysconfig.get_path("stdlib"), sys.version_info >= (3, 11)]))
+"""
+_FIND = "import importlib.util as u, sys; s = u.find_spec(sys.argv[1]); print(s.origin or '' if s else '')"
+
+
+def command_path(settings: Settings, folder: Path) -> str:
+    """PATH for a trial: the chosen interpreter's programs first, benchlib's own last."""
+    chosen = [str(locate(settings["python"], folder).parent)] if "/" in (settings["python"] or "") else []
+    path = placeholders.environment(settings).get("PATH", os.environ.get("PATH", os.defpath))
+    return os.pathsep.join([*chosen, path, os.path.dirname(sys.executable)])
+
+
+def python_path(settings: Settings, folder: Path, after_source: Sequence[str] = ()) -> str:
+    inherited = placeholders.environment(settings).get("PYTHONPATH", os.environ.get("PYTHONPATH"))
+    source = settings["source"] and str(locate(settings["source"], folder))
+    return os.pathsep.join(filter(None, [source, *after_source, inherited]))
+
+
+def find_program(name: str, settings: Settings, folder: Path) -> str | None:
+    return _which(str(locate(name, folder)) if "/" in name else name, command_path(settings, folder), folder)
+
+
+@cache
+def _which(name: str, path: str, folder: Path) -> str | None:
+    return shutil.which(name, path=os.pathsep.join(str(folder / entry) for entry in path.split(os.pathsep)))
+
+
+def worker_python(settings: Settings, folder: Path) -> str | None:
+    return find_program(settings["python"], settings, folder) if settings["python"] else sys.executable
+
+
+def is_python(program: str) -> bool:
+    return bool(re.fullmatch(r"(python|pypy)[\d.]*t?", os.path.basename(program)))
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    program: str
+    python_path: str
+    folder: Path
+
+    def _ask(self, *code: str) -> str:
+        environment = os.environ | {"PYTHONPATH": self.python_path}
+        # Run elsewhere than `folder` it could be another interpreter: pyenv's shims choose by folder.
+        asked = subprocess.run([self.program, "-c", *code], cwd=self.folder, env=environment, capture_output=True)
+        return "".join(os.fsdecode(asked.stdout).splitlines()[-1:])
+
+    @cached_property
+    def _description(self) -> tuple[str, list[Path], Path | None, bool]:
+        try:
+            version, path, stdlib, safe_path = json.loads(self._ask(_DESCRIBE))
+        except (OSError, ValueError):  # it does not start; the trial will say why
+            return "unknown", [], None, True
+        return version, [self.folder / entry for entry in path], Path(stdlib), safe_path
+
+    @property
+    def version(self) -> str:
+        return self._description[0]
+
+    @property
+    def has_safe_path(self) -> bool:
+        return self._description[3]
+
+    @cached_property
+    def user_roots(self) -> list[Path]:
+        """Entries of its path that hold editable code: PYTHONPATH and editable installs."""
+        _, path, stdlib, _ = self._description
+        return [
+            entry
+            for entry in path
+            if entry.name not in ("site-packages", "dist-packages") and not (stdlib and entry.is_relative_to(stdlib))
+        ]
+
+    @cache  # noqa: B019 (interpreters live as long as the process)
+    def location_of(self, module: str) -> Path | None:
+        """The file of a top-level module, or the folder of a package."""
+        origin = Path(self._ask(_FIND, module))
+        if not origin.is_file():
+            return None
+        return origin.parent if origin.stem == "__init__" else origin
+
+    @cache  # noqa: B019
+    def find(self, name: str) -> Path | None:
+        """The first file or folder of this name on its path."""
+        return next((entry / name for entry in self._description[1] if os.path.exists(entry / name)), None)
+
+    @cached_property
+    def _distributions(self) -> "dict[str, Distribution]":
+        from importlib import metadata
+
+        found: dict[str, Distribution] = {}
+        for entry in self._description[1]:
+            # The folder's name holds the library's, and reading every METADATA would take ten times as long.
+            for info in sorted(entry.glob("*.*-info")):
+                found.setdefault(_canonical(info.stem.partition("-")[0]), metadata.Distribution.at(info))
+        return found
+
+    @cached_property
+    def _providers(self) -> dict[str, set[str]]:
+        providers: dict[str, set[str]] = {}
+        for name, distribution in self._distributions.items():
+            listing = distribution.read_text("RECORD") or distribution.read_text("top_level.txt") or ""
+            for module in set(re.findall(r"^\w+(?=/|\.py,|\.\S*so,|$)", listing, re.MULTILINE)):
+                providers.setdefault(module, set()).add(name)
+        return providers
+
+    def libraries_providing(self, module: str) -> set[str]:
+        return self._providers.get(module, set())
+
+    def library_version(self, library: str) -> str | None:
+        # TensorFlow also comes as tensorflow-cpu.
+        distribution = self._distributions.get(name := _canonical(library)) or self._distributions.get(f"{name}-cpu")
+        return _version(distribution) if distribution else None
+
+
+@cache
+def interpreter(program: str, path: str, folder: Path) -> Interpreter:
+    return Interpreter(program, path, folder)
+
+
+@cache
+def _version(distribution: "Distribution") -> str:
+    # A library installed from a folder or a commit can change without a new version number.
+    if distribution.read_text("direct_url.json") is None:
+        return distribution.version
+    listing = (distribution.read_text("RECORD") or "").splitlines()
+    code = sorted(line for line in listing if re.match(r"\w.*\.(py|so),", line))
+    return f"{distribution.version} (build {digest(code)[:8]})"
+
+
+def _canonical(library: str) -> str:
+    return re.sub(r"[-_.]+", "-", library).lower()

@@ -1,0 +1,64 @@
+"""LitData's StreamingDataset and StreamingDataLoader."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from benchlib.components.formats.litdata import LitData as LitDataFormat
+from benchlib.components.loaders._common import DATA_LOADER, Collate, worker_arguments
+from benchlib.core.loading import Epochs, Feed, Loader
+from benchlib.core.options import Option, whole
+from benchlib.store import s3
+
+
+class LitData(Loader):
+    summary = "LitData, streaming its chunks; from S3 through a cache on disk."
+    libraries = ("torch", "litdata")
+    imports = ("litdata",)
+    variables = LitDataFormat.variables
+    format = "litdata"
+    options: ClassVar = {
+        **DATA_LOADER,
+        "shuffle_buffer": Option(whole(1), "Neighbouring samples that it shuffles as a block. Default: the library's."),
+        **LitDataFormat.options,
+    }
+
+    def open(self, feed: Feed) -> Epochs:
+        from litdata import StreamingDataLoader, StreamingDataset
+        from litdata.streaming import downloader
+
+        if feed.url and s3.credentials().get("endpoint_url", "").startswith("http:"):
+            downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # it has no public switch for this
+        wanted = feed.wanted
+
+        class Filtered(StreamingDataset):  # type: ignore[misc]
+            def __next__(self) -> Any:
+                while (row := super().__next__())["id"] not in wanted:
+                    pass
+                return row
+
+        dataset = (Filtered if feed.filtered else StreamingDataset)(
+            feed.location,
+            cache_dir=str(feed.cache) if feed.url else None,
+            shuffle=feed.shuffle,
+            seed=feed.seed,
+            item_shuffle_window=feed.options["shuffle_buffer"],
+            batch_decode=1,  # its choice for images, which it cannot tell that these bytes are
+            drop_last=False,  # with several ranks its default drops up to a batch for each
+        )
+        arguments = worker_arguments(feed) | {"batch_size": feed.batch_size, "collate_fn": Collate(feed.prepare)}
+        loader = StreamingDataLoader(dataset, **arguments)
+
+        def end_workers() -> None:
+            loader._iterator = None  # the two refer to each other, and the collector would take 5 s for each worker
+
+        def batches(number: int) -> Iterator[Any]:
+            try:
+                yield from loader
+            except GeneratorExit:  # a kept worker counts only the epochs that it finishes, and would repeat this one
+                end_workers()
+                raise
+
+        return Epochs(batches, close=end_workers)
+
+
+COMPONENT = LitData()

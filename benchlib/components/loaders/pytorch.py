@@ -1,0 +1,25 @@
+"""torch.utils.data.DataLoader over image files."""
+
+from benchlib.components.loaders._common import DATA_LOADER, files, sampled, worker_arguments
+from benchlib.components.origin import is_stream
+from benchlib.core.loading import Epochs, Feed, Loader
+
+
+class PyTorch(Loader):
+    summary = "PyTorch's DataLoader, reading one file per image."
+    libraries = ("torch",)
+    imports = ("torch",)
+    format = "files"
+    reads_streams = True
+    options = DATA_LOADER
+
+    def open(self, feed: Feed) -> Epochs:
+        from torch.utils.data import DataLoader
+
+        if not is_stream(dataset := files(feed)):
+            return sampled(dataset, feed)
+        loader = DataLoader(dataset, feed.batch_size, **worker_arguments(feed))
+        return Epochs(lambda number: loader)
+
+
+COMPONENT = PyTorch()

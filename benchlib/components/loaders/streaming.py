@@ -1,0 +1,45 @@
+"""MosaicML Streaming."""
+
+from typing import Any, ClassVar
+
+from benchlib.components.formats.mds import Mds
+from benchlib.components.loaders._common import DATA_LOADER, Collate, worker_arguments
+from benchlib.core.loading import Epochs, Feed, Loader
+from benchlib.core.options import Option, whole
+
+
+class Streaming(Loader):
+    summary = "MosaicML's StreamingDataset over MDS shards; from S3 through a cache on disk."
+    libraries = ("torch", "mosaicml-streaming")
+    imports = ("streaming",)
+    format = "mds"
+    options: ClassVar = {
+        **DATA_LOADER,
+        "shuffle_buffer": Option(whole(1), "Samples within which it shuffles. Default: the library's."),
+        **Mds.options,
+    }
+
+    def open(self, feed: Feed) -> Epochs:
+        from streaming import StreamingDataset
+        from torch.utils.data import DataLoader
+
+        wanted = feed.wanted
+
+        class Filtered(StreamingDataset):  # type: ignore[misc]
+            def __iter__(self) -> Any:
+                return (row for row in super().__iter__() if row["id"] in wanted)
+
+        dataset = (Filtered if feed.filtered else StreamingDataset)(
+            remote=feed.url,
+            local=str(feed.cache if feed.url else feed.folder),
+            batch_size=feed.batch_size,
+            shuffle=feed.shuffle,
+            shuffle_seed=feed.seed,
+            shuffle_block_size=feed.options["shuffle_buffer"],
+        )
+        loader = DataLoader(dataset, feed.batch_size, collate_fn=Collate(feed.prepare), **worker_arguments(feed))
+        # It repeats a few samples to give the ranks equal shares.
+        return Epochs(lambda number: loader, may_pad=-feed.stored % feed.ranks)
+
+
+COMPONENT = Streaming()

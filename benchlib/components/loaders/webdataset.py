@@ -1,0 +1,61 @@
+"""WebDataset over tar shards."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import Any, ClassVar
+
+from benchlib.components.formats.tar import Tar
+from benchlib.components.loaders._common import DATA_LOADER, SHUFFLE_BUFFER, streamed, too_few_shards
+from benchlib.core.contracts import Batch, Unsupported
+from benchlib.core.loading import Epochs, Feed, Loader, Sample
+from benchlib.store.s3 import open_stream
+
+
+class WebDataset(Loader):
+    summary = "WebDataset, streaming tar shards and batching inside the workers."
+    libraries = ("torch", "webdataset")
+    imports = ("torch", "webdataset")
+    format = "tar"
+    options: ClassVar = {**DATA_LOADER, **SHUFFLE_BUFFER, **Tar.options}
+
+    def open(self, feed: Feed) -> Epochs:
+        import webdataset as wds
+        from torch.utils.data import default_collate
+
+        shards, wanted = sorted(f"{feed.location}/{path.name}" for path in feed.folder.glob("*.tar")), feed.wanted
+        if shortage := too_few_shards(len(shards), feed):
+            raise Unsupported(shortage[0])  # as the library's own WebDataset class refuses to
+
+        def prepare(members: dict[str, Any]) -> Batch:
+            label = members["boxes"] if feed.most_boxes else int(members["cls"])
+            return feed.prepare(Sample(int(members["__key__"]), members["data"], label))
+
+        def batches(number: int) -> Any:
+            seed = feed.seed + number
+            choosing = [wds.select(lambda members: int(members["__key__"]) in wanted)] if feed.filtered else []
+            # The buffer comes before decoding, so that it holds small encoded samples.
+            mixing = [wds.shuffle(feed.options["shuffle_buffer"], seed=seed)] if feed.shuffle else []
+            return wds.DataPipeline(
+                wds.SimpleShardList(shards, seed=seed if feed.shuffle else None),
+                wds.split_by_node,
+                wds.split_by_worker,
+                _open_shards,
+                wds.tariterators.tar_file_expander,
+                wds.tariterators.group_by_keys,
+                *choosing,
+                *mixing,
+                wds.map(prepare),
+                wds.batched(feed.batch_size, collation_fn=default_collate),
+            )
+
+        return streamed(batches, feed, wds.WebLoader)
+
+
+def _open_shards(shards: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    # The library's opener reads a path as a URL, which cuts it at `#`, `?` or `;`, and needs a program for S3.
+    for shard in shards:
+        with closing(open_stream(shard["url"])) as stream:
+            yield shard | {"stream": stream}
+
+
+COMPONENT = WebDataset()

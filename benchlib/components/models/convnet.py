@@ -1,0 +1,21 @@
+"""A classifier that is small enough to train on a CPU."""
+
+from typing import Any
+
+from benchlib.components.models._small import Classifier
+from benchlib.core.contracts import Unsupported
+from benchlib.core.loading import Purpose
+
+
+class ConvNet(Classifier):
+    summary = "Two convolutions and two dense layers: quick on a CPU."
+
+    def network(self, purpose: Purpose) -> Any:
+        from benchlib.components.models._networks import convnet
+
+        if not purpose.side:
+            raise Unsupported("convnet needs to know its images' size; set `image_size`")
+        return convnet(purpose.classes, purpose.side)
+
+
+COMPONENT = ConvNet()

@@ -1,0 +1,18 @@
+"""The nine-layer ResNet of DAWNBench's fast CIFAR-10 entries (Page, 2018)."""
+
+from typing import Any
+
+from benchlib.components.models._small import Classifier
+from benchlib.core.loading import Purpose
+
+
+class ResNet9(Classifier):
+    summary = "A wide, shallow ResNet for small images, which trains in few epochs."
+
+    def network(self, purpose: Purpose) -> Any:
+        from benchlib.components.models._networks import resnet9
+
+        return resnet9(purpose.classes)
+
+
+COMPONENT = ResNet9()

@@ -1,0 +1,93 @@
+"""A task's dataset at its origin, built in or the user's, before any conversion."""
+
+import random
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from benchlib.components import plugins, registry
+from benchlib.core.loading import Dataset, Download, Items
+from benchlib.core.settings import Settings, digest, options_of, substituted
+from benchlib.core.tasks import Task
+from benchlib.store import s3
+
+SMOKE_SAMPLES = 128
+
+
+def limit_of(settings: Settings, smoke: bool) -> int | None:
+    limit: int | None = settings["dataset.limit"]
+    return min(limit or SMOKE_SAMPLES, SMOKE_SAMPLES) if smoke else limit
+
+
+def dataset_options(settings: Settings) -> Settings:
+    """The options that the dataset itself receives."""
+    return {name: value for name, value in options_of(settings, "dataset").items() if name != "limit"}
+
+
+def held_out(task: Task) -> Task:
+    """The task with its `validation` data as its dataset. That always lies on this machine."""
+    settings: Settings = substituted(task.settings, "dataset", "validation") | {"is_held_out": True}
+    if s3.is_url(settings["data_dir"]):
+        settings["data_dir"] = None
+    return replace(task, settings=settings, data=task.held_out, remote=None)
+
+
+def fingerprint(task: Task, hash_files: Callable[[Mapping[str, Path]], str]) -> str:
+    """A built-in dataset's content. It is the same before and after a download."""
+    if archives := downloads(task):
+        return digest([archive.checksum for archive in archives])
+    return hash_files(registry.dataset(task.settings["dataset"]).files(dataset_options(task.settings), task.folder))
+
+
+def downloads(task: Task) -> list[Download]:
+    dataset = builtin_dataset(task.settings)
+    return dataset.downloads(dataset_options(task.settings), task.folder) if dataset and not stand_in(task) else []
+
+
+def stand_in(task: Task) -> Items | None:
+    """A smoke run takes seconds, so it does not wait for data that is not on this machine yet."""
+    dataset = builtin_dataset(task.settings)
+    return dataset.stand_in(dataset_options(task.settings), task.folder) if dataset and task.smoke else None
+
+
+def why_absent(task: Task) -> str | None:
+    """For data that is not there, and that benchlib cannot fetch."""
+    dataset, options = builtin_dataset(task.settings), dataset_options(task.settings)
+    if dataset and not task.smoke and dataset.stand_in(options, task.folder) and not downloads(task):
+        return next(dataset.doubts(options, task.folder))
+    return None
+
+
+def class_names(settings: Settings, folder: Path) -> Mapping[int, str] | None:
+    dataset = builtin_dataset(settings)
+    return dataset.class_names(dataset_options(settings), folder) if dataset else None
+
+
+def builtin_dataset(settings: Settings) -> Dataset | None:
+    return registry.dataset(settings["dataset"]) if settings["dataset"] in registry.builtin("datasets") else None
+
+
+def open_dataset(task: Task) -> Any:
+    name, options = task.settings["dataset"], dataset_options(task.settings)
+    reference = registry.plugin_reference("datasets", name)
+    if reference is None:
+        return stand_in(task) or registry.dataset(name).open(options, task.folder)
+    found = plugins.load(reference, task.settings, task.folder)
+    plugins.seed_libraries(0)  # generated data must be the same in every trial
+    return found(**plugins.arguments(options)) if callable(found) or options else found
+
+
+def is_stream(dataset: Any) -> bool:
+    """Whether it can only be iterated. torch's IterableDataset inherits a `__getitem__` that raises."""
+    inherits_stream = any(base.__name__ == "IterableDataset" for base in type(dataset).__mro__)
+    return inherits_stream or not hasattr(dataset, "__getitem__")
+
+
+def chosen_indices(count: int, task: Task) -> list[int]:
+    """One side of a `holdout`, or all, cut to the limit. The fixed shuffle keeps a shard from holding one class."""
+    limit = limit_of(task.settings, task.smoke)
+    if not (share := task.settings.get("holdout")):
+        return random.Random(0).sample(range(count), min(count, limit or count))
+    order, kept_back = random.Random(0).sample(range(count), count), max(round(share * count), 1)
+    return (order[:kept_back] if task.settings.get("is_held_out") else order[kept_back:])[:limit]

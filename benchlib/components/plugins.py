@@ -1,0 +1,94 @@
+"""Finding, importing and calling the user's own code."""
+
+import difflib
+import importlib
+import importlib.util
+import inspect
+import random
+import sys
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from benchlib.core.contracts import Unsupported
+from benchlib.core.settings import Settings, revived
+from benchlib.store.inputs import locate
+
+
+def import_root(settings: Settings, folder: Path) -> Path:
+    return locate(settings.get("source") or "", folder)
+
+
+def plugin_file(reference: str, settings: Settings, folder: Path) -> Path | None:
+    """Where `file.py:name` lies: under `source` if it is there, else beside the spec."""
+    location = reference.rpartition(":")[0]
+    if not location.endswith(".py"):
+        return None
+    under_source = locate(location, import_root(settings, folder))
+    return under_source if under_source.is_file() else locate(location, folder)
+
+
+def search_path(reference: str, settings: Settings, folder: Path) -> list[Path]:
+    """The folders that a plug-in's imports are looked for in, ahead of the interpreter's own."""
+    file = plugin_file(reference, settings, folder)
+    source = [import_root(settings, folder)] if settings.get("source") else []
+    return [*source, *([file.parent] if file else []), folder]
+
+
+def load(reference: str, settings: Settings, folder: Path) -> Any:
+    location, _, name = reference.rpartition(":")
+    sys.path[:0] = map(str, search_path(reference, settings, folder))
+    sys.argv = [location]  # a training script may parse its arguments on import
+    file = plugin_file(reference, settings, folder)
+    module = _import_file(file) if file else importlib.import_module(location)
+    if not hasattr(module, head := name.partition(".")[0]):
+        hint = "".join(f"; did you mean {close}?" for close in difflib.get_close_matches(head, dir(module), n=1))
+        raise AttributeError(f"{location} has no attribute {head!r}{hint}")
+    return attrgetter(name)(module)
+
+
+def _import_file(file: Path) -> ModuleType:
+    # Under its own name it is shared with modules that import it, and worker processes can unpickle from it.
+    loaded = sys.modules.get(file.stem)
+    if loaded and Path(getattr(loaded, "__file__", None) or "").resolve() == file.resolve():
+        return loaded
+    name = f"{file.stem}_plugin" if loaded or file.stem in sys.stdlib_module_names else file.stem
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def made(reference: str, options: Settings, settings: Settings, folder: Path, **offered: Any) -> Any:
+    """A transform or a model. Both are callable, so one that needs no input to be called is its factory."""
+    found = load(reference, settings, folder)
+    wanted = parameters(found) if inspect.isclass(found) or inspect.isroutine(found) else None
+    if wanted is None:
+        if arguments(options):
+            raise Unsupported(f"{reference} is ready-made and takes no options; name a function that makes it")
+        return found
+    given = {name: value for name, value in offered.items() if name in wanted} | arguments(options)
+    named = (each for each in wanted.values() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
+    takes_input = any(each.default is each.empty and each.name not in given for each in named)
+    return partial(found, **given) if takes_input and not inspect.isclass(found) else found(**given)
+
+
+def parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    return dict(inspect.signature(function).parameters)
+
+
+def arguments(options: Settings) -> dict[str, Any]:
+    """A component's options as keyword arguments."""
+    return {name: revived(value) for name, value in options.items() if value is not None}
+
+
+def seed_libraries(seed: int) -> None:
+    random.seed(seed)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)

@@ -1,0 +1,1 @@
+"""From a dataset to a model: conversion, loading and learning."""

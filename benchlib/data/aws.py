@@ -1,0 +1,91 @@
+"""A configuration's S3 endpoint and credentials, from the usual AWS sources and the spec's `env`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+from urllib.parse import urlsplit
+
+import boto3
+import botocore.session
+from botocore import UNSIGNED
+from botocore.config import Config
+from botocore.credentials import RefreshableCredentials
+from botocore.exceptions import BotoCoreError, ClientError
+
+from benchlib.core import placeholders
+from benchlib.core.contracts import Failure
+from benchlib.core.settings import Settings
+from benchlib.store.s3 import redacted
+
+# Each is some library's name for the endpoint. Only the first applies to AWS's other services too.
+_ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT", "S3_ENDPOINT_URL")
+_CONFIG = Config(retries={"mode": "standard"}, connect_timeout=10, max_pool_connections=16)
+_CHECKSUM_OPTIONS = ("request_checksum_calculation", "response_checksum_validation")
+
+
+@contextmanager
+def connected(settings: Settings) -> Iterator[tuple[Any, Any]]:
+    """A client, and the credentials that it signs with."""
+    secrets: list[str | None] = []
+    with _session(settings, secrets) as session:
+        if (credentials := session.get_credentials()) is None:
+            raise Failure("no AWS credentials; export AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE")
+        keys = credentials.get_frozen_credentials()
+        secrets += [keys.access_key, keys.secret_key, keys.token]
+        yield session.client("s3", endpoint_url=settings["endpoint"], config=_CONFIG), credentials
+
+
+def address(settings: Settings) -> str:
+    """The endpoint's host and port. It needs neither credentials nor the network."""
+    return _host(_endpoint(settings, settings["endpoint"]))
+
+
+def variables(settings: Settings, can_renew: bool) -> dict[str, str | None]:
+    """The same endpoint and identity for every library, in the forms that they read. None means: unset it."""
+    with connected(settings) as (client, credentials):
+        endpoint, region = client.meta.endpoint_url, client.meta.region_name.replace("aws-global", "us-east-1")
+        found = {f"AWS_{name.upper()}": getattr(client.meta.config, name) for name in _CHECKSUM_OPTIONS}
+        # Keys in variables stay as they are, so a library gets the keys of a role from where they came from.
+        if not (renews := can_renew and isinstance(credentials, RefreshableCredentials)):
+            keys = credentials.get_frozen_credentials()
+            found |= {"AWS_ACCESS_KEY_ID": keys.access_key, "AWS_SECRET_ACCESS_KEY": keys.secret_key}
+            found |= {"AWS_SESSION_TOKEN": keys.token, "AWS_EC2_METADATA_DISABLED": "true"}
+    found |= {"AWS_REGION": region, "AWS_DEFAULT_REGION": region}
+    usual = _endpoint(settings, None, ignore_configured_endpoint_urls=True)
+    if endpoint == usual and _host(endpoint).endswith(".amazonaws.com"):
+        # Libraries find AWS's usual one themselves, and only then put the bucket's name in the host's, as AWS prefers.
+        return found | dict.fromkeys(_ENDPOINT_VARIABLES)
+    # Requests for new keys must not go to the S3 server.
+    found |= dict.fromkeys(_ENDPOINT_VARIABLES[1:] if renews else _ENDPOINT_VARIABLES, endpoint)
+    plain = str(endpoint.startswith("http:")).lower()
+    return found | {"AWS_ALLOW_HTTP": plain, "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "false"}
+
+
+def _endpoint(settings: Settings, url: str | None, **options: bool) -> str:
+    with _session(settings, []) as session:
+        client = session.client("s3", endpoint_url=url, config=Config(signature_version=UNSIGNED, **options))
+    return str(client.meta.endpoint_url)
+
+
+@contextmanager
+def _session(settings: Settings, secrets: list[str | None]) -> Iterator[Any]:
+    """Within it, boto3's errors become a Failure that names the fix, and none of `secrets`."""
+    own = placeholders.environment(settings)
+    # AWS's other tools read AWS_REGION first, and boto3 not at all.
+    regions = (source.get(name) for source in (own, os.environ) for name in ("AWS_REGION", "AWS_DEFAULT_REGION"))
+    try:
+        with patch.dict(os.environ, own):
+            core = botocore.session.get_session()
+            # Some compatible stores refuse boto3's default checksums, and others store them as part of the object.
+            for name in _CHECKSUM_OPTIONS:
+                os.environ.setdefault(f"AWS_{name.upper()}", core.get_scoped_config().get(name, "when_required"))
+            yield boto3.Session(botocore_session=core, region_name=next(filter(None, regions), None))
+    except (BotoCoreError, ClientError, boto3.exceptions.Boto3Error, RuntimeError, ValueError) as error:
+        cause = redacted(str(error), secrets)
+        raise Failure(f"{settings['data_dir']}: {cause}; check the bucket, the endpoint and the credentials") from None
+
+
+def _host(url: str) -> str:
+    return urlsplit(url).netloc.rpartition("@")[2]

@@ -1,0 +1,1 @@
+"""Reading a dataset once, and writing it in a format."""

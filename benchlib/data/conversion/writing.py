@@ -1,0 +1,36 @@
+"""The second half of a conversion, in the library's environment: from a spool to one format, on the clock."""
+
+import shutil
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from benchlib.components import registry
+from benchlib.core.contracts import Unsupported
+from benchlib.core.tasks import Outcome, Task
+from benchlib.data.conversion.spool import Spool
+from benchlib.store.converted import Converted
+
+
+def write(task: Task) -> Outcome:
+    assert task.spool and task.data and task.format
+    source, data_format = Converted.find(Path(task.spool)), registry.data_format(task.format)
+    assert source
+    data = replace(source, folder=Path(task.data))
+    if source.stream and (task.settings["dataset.limit"] or not data_format.reads_in_place):
+        raise Unsupported("an iterable dataset has no ids, so it cannot be converted or given a limit")
+    if source.content != "images" and data_format.reads_in_place:
+        replace(data, content="in place").save()
+        return Outcome()
+
+    if source.content == "images":
+        shutil.copytree(source.probes, data.probes)
+        shutil.copy(source.labels_file, data.labels_file)
+        shutil.copy(source.digests_file, data.digests_file)
+    data.payload.mkdir()
+    registry.import_libraries(data_format)
+    started = time.perf_counter()
+    data.caveats = data_format.write(Spool(source), data.payload, task.format_options) or []
+    data.seconds = time.perf_counter() - started
+    data.save()
+    return Outcome()

@@ -1,0 +1,1 @@
+"""Opening a loader, running its epochs, and checking what it delivers."""

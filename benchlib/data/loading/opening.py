@@ -1,0 +1,110 @@
+"""Opening the loader under test."""
+
+import time
+from collections.abc import Callable, Sequence, Sized
+from dataclasses import dataclass
+from typing import Any
+
+from benchlib.components import origin, registry
+from benchlib.core.contracts import Unsupported
+from benchlib.core.loading import Feed, Steps
+from benchlib.core.tasks import Task
+from benchlib.data.loading import feeds
+from benchlib.data.loading.own import open_own
+from benchlib.data.loading.settings import own_loader
+from benchlib.data.loading.source import Source
+from benchlib.modalities.images.decoders import DECODERS
+from benchlib.store.converted import Converted
+from benchlib.trial.ranks import Group
+
+
+@dataclass
+class Opener:
+    task: Task
+    data: Converted | None
+    group: Group
+    # Whether to open it anew for each epoch, so that it keeps no data in caches of its own.
+    for_each_epoch: bool = False
+    # For passes besides the measured one: other ids, or a stand-in for a Dataset that is read in place.
+    ids: Sequence[int] | None = None
+    stand_in: Callable[[Any], Any] = lambda dataset: dataset
+
+    @property
+    def own_loader(self) -> str | None:
+        return own_loader(self.task.settings)
+
+    def open(self) -> Source:
+        if self.own_loader:
+            source = open_own(self.own_loader, self.task, self.group, self._feed if self.data else None)
+        else:
+            source = self._builtin()
+        source.data = self.data if source.feed else None
+        source.caveats += source.data.caveats if source.data else []
+        if source.data and self._ignores_transform(source.data):
+            source.caveats.append("reads your Dataset's items as they are; `transform` and `image_size` did nothing")
+        return source
+
+    def _ignores_transform(self, data: Converted) -> bool:
+        """Whether the spec asks for work on images that the items do not hold, or that the loader never sees."""
+        settings, steps = self.task.settings, feeds.steps_of(self.task, data)
+        asked = settings["transform"] != "standard" or settings["image_size"] or steps != Steps(steps.size)
+        untouched = self.own_loader and data.content == "in place"
+        return bool(asked and data.content != "images" and (untouched or not data.has_pil_images))
+
+    def _feed(self) -> Feed:
+        assert self.data
+        feed = feeds.make_feed(self.task, self.data, self.group)
+        feed.ids = self.ids or feed.ids
+        if self.data.content == "in place":
+            feed.in_place = self.stand_in(feeds.in_place(self.task))
+        return feed
+
+    def _builtin(self) -> Source:
+        from benchlib.data.loading.preparation import Numbered
+
+        assert self.data
+        name, feed = self.task.settings["loader"], self._feed()
+        loader, streams = registry.loader(name), feed.in_place is not None and origin.is_stream(feed.in_place)
+        if streams and not loader.reads_streams:
+            raise Unsupported(f"{name} needs a map-style Dataset; an iterable one runs with pytorch")
+        samples: int | None = len(feed.ids)
+        if feed.in_place is not None:
+            samples = len(feed.in_place) if isinstance(feed.in_place, Sized) else None
+            feed.stored, feed.ids = samples or 0, range(samples or 0)
+            if not streams:
+                feed.in_place = Numbered(feed.in_place, feeds.make_transform(self.task, self.data))
+        feed.workers = feed.workers or int(loader.threaded)
+        decoder = feed.options.get("decoder")
+        caveats = feeds.use_decoder(feed, decoder, self.data) if decoder in DECODERS else []
+
+        registry.import_libraries(loader)
+        started = time.perf_counter()
+        epochs = loader.open(feed)
+        source = Source(
+            epochs.batches,
+            feed,
+            samples=samples,
+            may_pad=epochs.may_pad,
+            may_drop=epochs.may_drop,
+            batch_size=feed.batch_size,
+            workers=feed.workers,
+            threaded=loader.threaded or epochs.threaded,
+            prefetch=feed.options.get("prefetch", 0),
+            streams=streams,
+            own_pixels=epochs.own_pixels or decoder in DECODERS,
+            startup_seconds=time.perf_counter() - started,
+            caveats=caveats + epochs.caveats,
+            warnings=epochs.warnings,
+            close=epochs.close,
+        )
+        if source.own_pixels:
+            source.caveats.append("decodes and scales with other code than Pillow's; see pixel_difference")
+        if feed.options.get("pin_memory") and feed.device == "cpu":
+            source.caveats.append("cannot pin memory without a GPU, so pin_memory did nothing; set `target: cuda`")
+        if streams and feed.shuffle:
+            source.caveats.append("cannot shuffle an iterable dataset, so it reads it in its own order")
+        if self.data.content == "objects":
+            source.caveats.append(
+                "reads your Dataset's items as stored at conversion, so that Dataset's work is not timed"
+            )
+        return source

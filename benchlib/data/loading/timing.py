@@ -1,0 +1,149 @@
+"""Running epochs on the clock."""
+
+import gc
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from operator import sub
+from statistics import fmean
+
+from benchlib.components.plugins import seed_libraries
+from benchlib.data.loading.consumers import Consumer
+from benchlib.data.loading.opening import Opener
+from benchlib.data.loading.source import Source
+from benchlib.data.loading.tally import Delivery, Tally
+from benchlib.devices.cpu import usage
+from benchlib.store.converted import Converted
+from benchlib.trial import page_cache
+from benchlib.trial.clock import synchronised_clock
+from benchlib.trial.ranks import Group
+
+_SMOKE_BATCHES = 8
+
+
+@dataclass
+class Lap:
+    """One rank's epoch."""
+
+    delivery: Delivery
+    # The ranks share one monotonic clock.
+    started: float = 0
+    finished: float = 0
+    waits: list[float] = field(default_factory=list)
+    # Spent in the consumer's steps.
+    step_seconds: float = 0
+    cpu_seconds: float = 0
+    # The part of that which its worker processes used.
+    workers_cpu_seconds: float = 0
+    storage_bytes: int | None = None
+    network_bytes: int = 0
+
+
+@dataclass
+class Epoch:
+    laps: list[Lap]
+
+    def __post_init__(self) -> None:
+        self.started = min(lap.started for lap in self.laps)
+        self.finished = max(lap.finished for lap in self.laps)
+        self.seconds = self.finished - self.started
+        self.ranks = [lap.delivery for lap in self.laps]
+        self.delivery = Delivery.of_all(self.ranks)
+
+
+@dataclass
+class Run:
+    """All the epochs of one configuration, as every rank sees them."""
+
+    source: Source
+    bound: int | None
+    startup_seconds: float
+    epochs: list[Epoch] = field(default_factory=list)
+    # Each rank's processes, seen off the clock.
+    afterwards: list[usage.Snapshot] = field(default_factory=list)
+
+    @property
+    def epoch_seconds(self) -> float:
+        return fmean(epoch.seconds for epoch in self.epochs)
+
+
+def run_epochs(opener: Opener, source: Source, consumer: Consumer, sampler: usage.Sampler | None = None) -> Run:
+    """Closes the source."""
+    task, group = opener.task, opener.group
+    cold, bound = task.settings["cache"] == "cold", task.settings["batches"]
+    if task.smoke and not source.stored:
+        bound = min(bound or _SMOKE_BATCHES, _SMOKE_BATCHES)
+    run = Run(source, bound, max(group.gather(source.startup_seconds)))
+    seed_libraries(task.seed)
+    for number in range(1 if task.smoke else task.settings["epochs"]):
+        if number and opener.for_each_epoch:
+            close(source)
+            source = replace(opener, task=replace(task, seed=task.seed + number)).open()
+        if source.stored and not task.remote:
+            set_page_cache(source.stored, cold, group)
+        on_first_batch = sampler.wake if sampler and not number else lambda: None
+        lap = _lap(source, number, bound, consumer, group.wait, on_first_batch)
+        run.epochs.append(Epoch(group.gather(lap)))
+    seen = [usage.own_snapshot()]
+    # A user's loader may not bear another pass; a DataLoader with workers does.
+    if sampler and run.epoch_seconds < 2 * usage.FIRST_REST_SECONDS and (source.workers or not opener.own_loader):
+        seen.append(_while_loading(source, len(run.epochs)))
+    run.afterwards = group.gather(max(seen, key=lambda each: (len(each.affinities), each.memory_bytes)))
+    group.wait()
+    close(source)
+    return run
+
+
+def _while_loading(source: Source, number: int) -> usage.Snapshot:
+    """For epochs too short to be sampled: the processes at the first batch of one more, off the clock."""
+    iterator = iter(source.epoch(number))
+    _held = next(iterator, None)
+    return usage.own_snapshot()
+
+
+def set_page_cache(data: Converted, cold: bool, group: Group) -> None:
+    if cold:
+        page_cache.unmap(data.payload)
+    group.wait()
+    if group.rank == 0:
+        (page_cache.evict if cold else page_cache.warm)(data.payload)
+
+
+def close(source: Source) -> None:
+    """End its workers and free its files. What it promised stays on record."""
+    source.close()
+    source.epoch, source.close = lambda number: (), lambda: None
+    gc.collect()
+
+
+def _lap(
+    source: Source,
+    number: int,
+    bound: int | None,
+    consumer: Consumer,
+    wait_for_peers: Callable[[], None],
+    on_first_batch: Callable[[], None],
+) -> Lap:
+    """From starting the workers to the end of the iteration, and of the last step."""
+    tally, batches = Tally(source), source.epoch(number)
+    arrivals, ends = list[float](), list[float]()
+    step = consumer.step if consumer.computes or consumer.group.device != "cpu" else None
+    wait_for_peers()
+    cpu, storage, network = usage.cpu_seconds(), usage.storage_read_bytes(), usage.network_read_bytes()
+    own_cpu = time.process_time()
+    started = synchronised_clock()
+    with consumer.epoch():
+        iterator = iter(batches)  # held, so that winding down an unfinished epoch is not timed
+        wanted = islice(iterator, bound)
+        tally.take(islice(wanted, 1), step, arrivals, ends)
+        on_first_batch()
+        tally.take(wanted, step, arrivals, ends)
+    finished = synchronised_clock()
+    cpu = usage.cpu_seconds() - cpu
+    workers_cpu = max(cpu - (time.process_time() - own_cpu), 0)
+    if storage is not None:
+        storage = max((usage.storage_read_bytes() or 0) - storage, 0)
+    network = usage.network_read_bytes() - network
+    waits, stepping = list(map(sub, arrivals, [started, *ends])), sum(map(sub, ends, arrivals))
+    return Lap(tally.finish(), started, finished, waits, stepping, cpu, workers_cpu, storage, network)

@@ -1,0 +1,1 @@
+"""What a trial runs on, a folder for each."""

@@ -1,0 +1,51 @@
+"""The machine's CPUs, memory, disks and network."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+import psutil
+
+from benchlib.devices.cpu import cgroups, usage
+from benchlib.devices.probe import Probe, Reading
+
+
+class Host(Probe):
+    def __init__(self) -> None:
+        super().__init__()
+        self.ignored: Collection[int] = ()
+        allowed, listed = os.sched_getaffinity(0), Path("/proc/stat").read_text().splitlines()[1:]
+        # psutil lists the cores that are online, without their numbers.
+        self._is_ours = [int(line.split()[0][3:]) in allowed for line in listed if line.startswith("cpu")]
+        # Partitions, volumes, bonds and bridges would count the same bytes again.
+        self._disks = {each.parent.name for each in Path("/sys/block").glob("*/device")}
+        self._interfaces = {each.parent.name for each in Path("/sys/class/net").glob("*/device")}
+        self._interfaces = self._interfaces or set(psutil.net_io_counters(pernic=True)) - {"lo"}  # a container's
+        if not self._disks:
+            self.absent |= dict.fromkeys(("disk_read_bytes", "disk_written_bytes"), "the kernel shows no disk")
+
+    def read(self) -> Reading:
+        cores = [each for each, ours in zip(psutil.cpu_times(percpu=True), self._is_ours, strict=False) if ours]
+        disks = [each for name, each in psutil.disk_io_counters(perdisk=True).items() if name in self._disks]
+        links = [each for name, each in psutil.net_io_counters(pernic=True).items() if name in self._interfaces]
+        reading = {
+            "busy_seconds": sum(each.user + each.nice + each.system for each in cores),
+            "stolen_seconds": sum(each.steal for each in cores),
+            "disk_read_bytes": sum(each.read_bytes for each in disks),
+            "disk_written_bytes": sum(each.write_bytes for each in disks),
+            "network_received_bytes": sum(each.bytes_recv for each in links),
+            "network_sent_bytes": sum(each.bytes_sent for each in links),
+        }
+        if pids := [pid for pid in usage.descendants(os.getpid()) if pid not in self.ignored]:
+            reading["resident_bytes"] = sum(usage.status_bytes(pid, "VmRSS") for pid in pids)
+        return {name: float(value) for name, value in reading.items() if name not in self.absent}
+
+
+def hindrances() -> Reading:
+    """Counters that stand still on a healthy machine."""
+    swap, heat = psutil.swap_memory(), Path("/sys/devices/system/cpu").glob("cpu*/thermal_throttle/*_throttle_count")
+    return {
+        "swapped_bytes": swap.sin + swap.sout,
+        "quota_stops": cgroups.throttled_periods(),
+        "heat_events": sum(int(each.read_text()) for each in heat),
+    }

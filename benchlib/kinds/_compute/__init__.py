@@ -1,1 +1,0 @@
-"""What `step` and `kernel` share."""

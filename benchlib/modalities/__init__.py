@@ -1,0 +1,1 @@
+"""The sorts of data, a folder for each."""

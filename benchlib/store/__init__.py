@@ -1,0 +1,1 @@
+"""What lies on disk or in S3: paths, hashes and records."""

@@ -1,1 +1,0 @@
-"""Files, processes' surroundings and plug-ins, for every stage to use."""

@@ -1,0 +1,1 @@
+"""What the kinds' trials share: clocks, ranks, and the guard on memory."""

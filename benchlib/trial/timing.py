@@ -1,0 +1,142 @@
+"""Timing a call that may take microseconds or minutes, and may return before its work is done."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import repeat
+from typing import NamedTuple
+
+from benchlib.core import settling
+from benchlib.trial.ranks import Group
+
+# Long enough that reading the clock and waiting for the device do not show.
+_SHORTEST_BLOCK_SECONDS, _LONGEST_BLOCK_SECONDS = 0.005, 0.02
+_WARM_UP_SHARE = 0.25
+_MOST_GROWTH = 10
+
+
+class Block(NamedTuple):
+    calls: int
+    seconds: float
+    # With whatever the device's clock leaves out.
+    elapsed: float
+    cpu_seconds: float
+    started: float
+
+
+@dataclass
+class Timing:
+    # Those of the warm-up come first.
+    blocks: list[Block] = field(default_factory=list)
+    timed_from: int = 0
+    ended: float = 0
+    caveats: list[str] = field(default_factory=list)
+
+    @property
+    def timed(self) -> list[Block]:
+        return self.blocks[self.timed_from :]
+
+    @property
+    def warmup_seconds(self) -> float:
+        return sum(each.elapsed for each in self.blocks[: self.timed_from])
+
+    @property
+    def calls(self) -> int:
+        return sum(each.calls for each in self.timed)
+
+    @property
+    def elapsed(self) -> float:
+        return sum(each.elapsed for each in self.timed)
+
+    @property
+    def seconds(self) -> float:
+        """Of a call: all the time over all the calls, so that no stall is hidden."""
+        return sum(each.seconds for each in self.timed) / self.calls
+
+    @property
+    def cpu_cores(self) -> float:
+        return sum(each.cpu_seconds for each in self.timed) / self.elapsed
+
+    @property
+    def series(self) -> list[float]:
+        return [each.seconds / each.calls for each in self.timed]
+
+    @property
+    def span(self) -> tuple[float, float]:
+        return self.blocks[self.timed_from].started, self.ended
+
+
+def time_calls(
+    call: Callable[[], object],
+    wait: Callable[[], object],
+    group: Group,
+    min_seconds: float,
+    min_calls: int,
+    on_device: Callable[[int], float] | None = None,
+) -> Timing:
+    """All ranks make the same calls, and a block lasts until the slowest has finished.
+
+    `on_device` makes so many calls itself, and gives their time by the device's clock.
+    """
+
+    def block(calls: int) -> Block:
+        wait()
+        group.wait()
+        worked, started = time.process_time(), time.perf_counter()
+        counted = on_device(calls) if on_device else None
+        for _ in repeat(None, 0 if on_device else calls):
+            call()
+        wait()
+        seconds, cpu_seconds = zip(
+            *group.gather((time.perf_counter() - started, time.process_time() - worked)), strict=True
+        )
+        return Block(calls, counted or max(seconds), max(seconds), sum(cpu_seconds), started)
+
+    timing = time_blocks(block, min_seconds, min_calls)
+    timing.ended = time.perf_counter()
+    return timing
+
+
+def time_blocks(block: Callable[[int], Block], min_seconds: float, min_calls: int) -> Timing:
+    """Warm up and time. Where a slow start turns out to reach into the timed blocks, it counts as warm-up."""
+    timing, warm_up = Timing(), _WARM_UP_SHARE * min_seconds
+    block_seconds = min(max(warm_up, _SHORTEST_BLOCK_SECONDS), _LONGEST_BLOCK_SECONDS)
+    size = _warm_up(timing, block, warm_up, block_seconds)
+    for moves_left in reversed(range(settling.MOST_MOVES + 1)):
+        _time_on(timing, block, size, min_seconds, min_calls)
+        start = settling.settled_from([each.seconds / each.calls for each in timing.blocks], timing.timed_from)
+        # Blocks that were sized on far slower calls are so short that the clock shows in them.
+        is_outgrown = max(each.elapsed for each in timing.blocks[start:][-3:]) < block_seconds / _MOST_GROWTH
+        if start == timing.timed_from and not (is_outgrown and min_seconds):
+            break
+        if not moves_left:
+            timing.caveats.append(settling.UNSETTLED)
+        elif is_outgrown:
+            size = _warm_up(timing, block, warm_up, block_seconds)
+        else:
+            timing.timed_from = start
+    return timing
+
+
+def _warm_up(timing: Timing, block: Callable[[int], Block], seconds: float, block_seconds: float) -> int:
+    """Gives the calls that fill a block."""
+    size, elapsed = 1, 0.0
+    while not elapsed or elapsed < seconds:
+        timing.blocks.append(last := block(size))
+        elapsed += last.elapsed
+        size = math.ceil(size * min(block_seconds / last.elapsed, _MOST_GROWTH))
+    timing.timed_from = len(timing.blocks)
+    return size
+
+
+def _time_on(timing: Timing, block: Callable[[int], Block], size: int, min_seconds: float, min_calls: int) -> None:
+    calls, elapsed, warmup_seconds = timing.calls, timing.elapsed, timing.warmup_seconds
+    warmup_calls = sum(each.calls for each in timing.blocks) - calls
+    while (
+        calls < min_calls
+        or elapsed < min_seconds
+        or settling.too_few_to_tell(warmup_calls + calls, warmup_seconds + elapsed, min_seconds)
+    ):
+        timing.blocks.append(last := block(size))
+        calls, elapsed = calls + size, elapsed + last.elapsed
