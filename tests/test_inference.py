@@ -1,5 +1,6 @@
 """kind: inference, against models whose speed and answers are known."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -8,11 +9,15 @@ from pathlib import Path
 
 import pytest
 import torch
+from jsonschema import Draft202012Validator
 from PIL import Image
 from project import require
 
+from benchlib.spec.load import load_specs
+
 PLANTED = f"kind: inference\nsource: {Path(__file__).parent}\nrepeats: 1\n"
 PLANTED += "dataset: {name: planted.py:one_hot, samples: 30}\n"
+RUNTIMES = ["compiled", "eager", "int8", "onnx", "onnx-int8"]
 
 
 def test_a_known_latency_and_quality_are_found_and_a_poor_model_has_no_rank(project):
@@ -40,20 +45,6 @@ def test_a_known_latency_and_quality_are_found_and_a_poor_model_has_no_rank(proj
     assert float(entry["cost_per_10k_items"]) == pytest.approx(float(good["cost_per_10k_items"]), rel=1e-9)
 
 
-def test_answers_that_change_under_load_are_invalid_where_there_are_enough_to_tell(project):
-    project.write(
-        "spec.yaml",
-        PLANTED + "model: planted.py:sociable\nscenario: server\nrate: 100\nbatch_size: 16\nmin_seconds: 0\n"
-        "matrix: {queries: [2, 64]}",
-    )
-    project.run(status=1)
-    few, enough = sorted(project.records().values(), key=lambda record: record["settings"]["queries"])
-    assert enough["status"] == "invalid" and int(re.search(r"only \d+ of (\d+) answers", enough["reason"])[1]) >= 64
-    assert enough["reason"].endswith("set `batch_size: 1`")
-    assert few["status"] == "ok" and "answers under load" not in few["checks"]
-    assert "too few" in few["unchecked"]["answers under load"]
-
-
 @pytest.mark.slow
 def test_loadgens_scenarios_and_the_time_spent_queueing(project):
     project.write(
@@ -79,7 +70,7 @@ def test_loadgens_scenarios_and_the_time_spent_queueing(project):
     assert sorted(entry["scenario"] for entry in project.table("entries", "dawnbench")) == sorted(rows)
 
 
-def test_weights_are_followed_and_classes_numbered_as_in_training(project):
+def test_weights_and_a_runtimes_code_are_followed_and_classes_numbered_as_in_training(project):
     for split, names in (("train", "abc"), ("val", "ac")):
         for name in names:
             colour = tuple(255 * (each == name) for each in "abc")
@@ -87,17 +78,50 @@ def test_weights_are_followed_and_classes_numbered_as_in_training(project):
     project.write("net.py", "from torch import nn\nnet = nn.Sequential(nn.Flatten(), nn.Linear(3, 3, bias=False))")
     torch.save({"1.weight": torch.eye(3)}, project.folder / "right.pt")
     spec = "kind: inference\ndataset: {name: imagefolder, path: images}\nmodel: net.py:net\nrepeats: 1\n"
+    spec += "runtime: {name: own.py:convert, by: 1.01, tolerance: 0.02}\nmin_seconds: 0\n"
+    project.write("own.py", "def convert(model, by):\n    return lambda inputs: model(inputs) * by")
     project.write("spec.yaml", spec + "weights: right.pt")
     project.run()
-    assert project.table("trials")[0]["accuracy"] == "1"
+    (row,) = project.table("trials")
+    assert row["accuracy"] == "1" and float(row["output_difference"]) == pytest.approx(0.01, rel=1e-3)
+    project.edit("own.py", "* by", "/ by")
+    assert "1 to run" in project.quick("plan", "spec.yaml")
+    project.edit("own.py", "/ by", "* by")
+    assert "1 to run" not in project.quick("plan", "spec.yaml")
     project.write("other.yaml", spec)
     torch.save({"1.weight": -torch.eye(3)}, project.folder / "right.pt")
     assert all("1 to run" in project.quick("plan", name) for name in ("spec.yaml", "other.yaml"))
 
 
-def test_a_variant_that_answers_otherwise_is_invalid(project):
-    project.write("spec.yaml", PLANTED + "model: planted.py:Fickle\nprecision: bfloat16")
-    assert "the outputs differ from eager float32 by 200.00%" in project.run(status=1)
+def test_a_runtime_may_be_spelled_in_any_way_and_keeps_its_label(project):
+    matrix = "matrix: {runtime: [COMPILED, Eager, int_8, ONNX, onnx_int8]}"
+    (spec,) = load_specs([project.write("spec.yaml", f"{PLANTED}model: convnet\n{matrix}")])
+    assert [each.labels for each in spec.configurations] == [{"runtime": name} for name in RUNTIMES]
+
+
+@pytest.mark.parametrize(
+    ("runtime", "complaint"),
+    [
+        ("onxx", "unknown runtime `onxx`; did you mean onnx?"),
+        ("absent.py:convert", "there is no file"),
+        ("{name: onnx, tolerance: 0.5}", "onnx has no option `tolerance`"),
+        *((f"{{name: planted.py:own, tolerance: {share}}}", "write 0.02 for 2%") for share in ("0.9", "2%", "-0.1")),
+    ],
+)
+def test_a_mistake_in_a_runtime_is_named(project, runtime, complaint):
+    project.write("spec.yaml", f"{PLANTED}runtime: {runtime}\nmodel: convnet")
+    output = project.quick("check", "spec.yaml", status=2)
+    assert output.startswith("spec.yaml:5: ") and complaint in output
+
+
+def test_the_list_and_the_schema_show_the_runtimes(project, monkeypatch):
+    # Only the loaders' and frameworks' own environments are slow to ask.
+    monkeypatch.setattr("benchlib.cli.list.missing_libraries", lambda name: [])
+    listed = project.quick("list").partition("\nruntimes:\n")[2]
+    assert re.findall(r"^  (\S+) \(available\)", listed, re.MULTILINE) == RUNTIMES
+    schema = Draft202012Validator(json.loads(project.quick("schema")))
+    for runtime in [*RUNTIMES, {"name": "my.py:convert", "level": 3}, "unheard-of"]:
+        assert schema.is_valid({"kind": "inference", "runtime": runtime}) == (runtime != "unheard-of")
 
 
 @pytest.mark.slow

@@ -1,17 +1,21 @@
-"""Single inference trials, in this process: caches, slow starts and LoadGen's estimate."""
+"""Single inference trials, in this process: runtimes, caches, slow starts and LoadGen's estimate."""
 
 import json
 import re
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
+import torch
 import transformers
 
-from benchlib.components import origin
+from benchlib.components import origin, registry, runtimes
 from benchlib.core.settling import UNSETTLED
-from benchlib.kinds.inference import sequential
+from benchlib.core.tasks import Outcome
+from benchlib.kinds.inference import remembering, sequential
 from benchlib.kinds.inference.trial import measure
+from benchlib.plan import dependencies
 from benchlib.plan.planner import make_plan
 from benchlib.spec.load import load_specs
 from benchlib.store.converted import Converted
@@ -20,19 +24,28 @@ from benchlib.trial.attempt import attempt
 
 ESTIMATE = "latency_early_stopping_ms"
 LOADS = ["scenario: SingleStream", "scenario: MultiStream", "scenario: Server\nrate: 50", "scenario: Offline"]
+LINEAR = "planted_runtimes.py:passing_on"
+# Following benchlib's own imports is most of what a plan costs, and they are the same in each test.
+OWN_FILES = cache(dependencies.own_files)
 
 
 @pytest.fixture
 def trial(project, monkeypatch):
     for name in ("argv", "path"):  # loading a plug-in changes them
         monkeypatch.setattr(sys, name, list(getattr(sys, name)))
+    monkeypatch.setattr(dependencies, "own_files", OWN_FILES)
+    # The runner sets these for a trial's process.
+    monkeypatch.setenv("OMP_NUM_THREADS", str(torch.get_num_threads()))
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
 
     def run(model, more="", samples=10, dataset="planted.py:one_hot", min_seconds=0.1):
         dataset = dataset if "{" in dataset else f"{{name: {dataset}, samples: {samples}}}"
-        model = model if model.startswith("huggingface") else f"planted.py:{model}"
+        model = model if model.startswith(("huggingface", "planted_")) else f"planted.py:{model}"
         spec = f"kind: inference\nsource: {Path(__file__).parent}\ndataset: {dataset}\nmin_seconds: {min_seconds}\n"
         file = project.write("spec.yaml", f"{spec}model: {{name: {model}}}\n{more}")
         task = make_plan(load_specs([file]), Store(project.folder)).rounds[0].trials[0][0].identity.task
+        if task.unsupported:
+            return Outcome("unsupported", task.unsupported)
         for part in [task, origin.held_out(task)] if task.held_out else [task]:
             Path(part.data).mkdir(parents=True, exist_ok=True)
             Converted(Path(part.data), "in place", len(origin.chosen_indices(samples, part))).save()
@@ -51,8 +64,125 @@ def assert_unflagged(outcome):
     assert "new inputs" in outcome.checks
 
 
+def own(runtime):
+    return f"runtime: {{name: planted_runtimes.py:{runtime}}}\n"
+
+
+def test_eager_float32_is_the_reference(trial):
+    outcome = trial(LINEAR, min_seconds=0)
+    assert outcome.metrics["accuracy"] == 1 and "output_difference" not in outcome.metrics
+    assert outcome.unchecked["reference"] == "eager float32 is the reference"
+
+
+@pytest.mark.parametrize("runtime", ["compiled", "int8", "onnx", "onnx-int8"])
+def test_a_runtime_does_the_work_and_keeps_the_answers(trial, monkeypatch, runtime):
+    eager_calls, forward = [], torch.nn.Linear.forward
+
+    def counted(layer, inputs):
+        if not torch.compiler.is_compiling():
+            eager_calls.append(inputs)
+        return forward(layer, inputs)
+
+    monkeypatch.setattr(torch.nn.Linear, "forward", counted)
+    outcome = trial(LINEAR, f"runtime: {runtime}\nbatch_size: 5", min_seconds=0)
+    assert outcome.status == "ok" and "reference" in outcome.checks, outcome.reason
+    assert outcome.metrics["accuracy"] == 1
+    least, most = (1e-4, 0.03) if runtime.endswith("int8") else (0, 1e-6)
+    assert least <= outcome.metrics["output_difference"] < most
+    assert len(eager_calls) == 2  # These gave the reference for the ten items.
+    assert outcome.observed.get("calibration items") == (10 if runtime == "onnx-int8" else None)
+
+
 @pytest.mark.parametrize(
-    ("cache", "more"),
+    ("model", "more", "reason"),
+    [
+        *((LINEAR, f"runtime: {name}\nprecision: bf16", "takes a float32 model") for name in ("int8", "onnx-int8")),
+        ("Fickle", "runtime: int8", "this model has none"),
+        ("picky", own("traced"), "is no torch module"),
+    ],
+)
+def test_a_runtimes_limit_is_named(trial, model, more, reason):
+    outcome = trial(model, more)
+    assert outcome.status == "unsupported" and reason in outcome.reason
+
+
+def test_ones_own_runtime_is_timed_with_its_options_and_tolerance(trial):
+    outcome = trial(LINEAR, own("scaled, by: 1.05, seconds: 0.002, tolerance: 0.10"), min_seconds=0)
+    assert outcome.metrics["output_difference"] == pytest.approx(0.05, rel=1e-3)
+    assert min(outcome.series["latency_ms"]) == pytest.approx(2, rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("runtime", "status", "reason"),
+    [
+        ("scaled, by: 1.002", "invalid", "differ from eager float32 by 0.20%, and 0.1% is allowed"),
+        ("scaled, by: 0, tolerance: 0.5", "invalid", "by 100.00%, and 50.0% is allowed"),
+        ("transposed", "invalid", "no tensor of shape [1, 10]"),
+        ("as_arrays", "invalid", "no tensor of shape [1, 10]"),
+        ("remembering", "invalid", "remembers its inputs"),
+        ("forgotten", "error", "return the converted model"),
+    ],
+)
+def test_a_wrong_runtime_gives_no_figures(trial, runtime, status, reason):
+    outcome = trial(LINEAR, own(runtime))
+    assert (outcome.status, outcome.metrics) == (status, {}) and reason in outcome.reason
+
+
+@pytest.fixture
+def forgetful_registry():
+    def forget():
+        registry.builtin.cache_clear()
+        registry.entry_points.cache_clear()
+
+    forget()
+    yield
+    forget()
+
+
+def test_an_installed_package_can_bring_a_runtime(trial, project, monkeypatch, forgetful_registry):
+    project.write("site/swift-1.dist-info/METADATA", "Name: swift\nVersion: 1\n")
+    project.write("site/swift-1.dist-info/entry_points.txt", "[benchlib.runtimes]\nswift = planted_runtimes:traced\n")
+    monkeypatch.syspath_prepend(project.folder / "site")
+    outcome = trial(LINEAR, "runtime: swift", min_seconds=0)
+    assert outcome.metrics["output_difference"] < 1e-6 and outcome.metrics["accuracy"] == 1
+
+
+def test_one_more_file_is_one_more_runtime(trial, project, monkeypatch, forgetful_registry):
+    file = project.write(
+        "more/rough.py",
+        """
+        from benchlib.components.runtimes import Runtime
+
+        class Rough(Runtime):
+            summary = "Too large by a tenth."
+            tolerance = 0.2
+
+            def convert(self, model, requests, settings, outcome):
+                return lambda inputs: model(inputs) * 1.1
+
+        COMPONENT = Rough()
+        """,
+    )
+    monkeypatch.setattr(runtimes, "__path__", [*runtimes.__path__, str(file.parent)])
+    assert trial(LINEAR, "runtime: Rough", min_seconds=0).metrics["output_difference"] == pytest.approx(0.1, rel=1e-3)
+
+
+def test_a_precision_that_answers_otherwise_is_invalid(trial):
+    outcome = trial("Fickle", "precision: bfloat16")
+    assert outcome.status == "invalid" and "the outputs differ from eager float32 by 200.00%" in outcome.reason
+
+
+def test_answers_that_change_under_load_are_invalid_where_there_are_enough_to_tell(trial):
+    load = "scenario: server\nrate: 300\nbatch_size: 16\nqueries: "
+    few, enough = (trial("sociable", f"{load}{queries}", samples=30, min_seconds=0) for queries in (2, 64))
+    assert enough.status == "invalid" and int(re.search(r"only \d+ of (\d+) answers", enough.reason)[1]) >= 64
+    assert enough.reason.endswith("set `batch_size: 1`")
+    assert few.status == "ok" and "answers under load" not in few.checks
+    assert "too few" in few.unchecked["answers under load"]
+
+
+@pytest.mark.parametrize(
+    ("options", "more"),
     [
         *((f"key: {key}", "") for key in ("bytes", "sum", "object", "id", "address")),
         *((f"key: bytes, {way}", "") for way in ("share: 0.5", "visits: 2", "last_only: true", "in_place: true")),
@@ -62,8 +192,10 @@ def assert_unflagged(outcome):
         *(("key: items", load) for load in LOADS),
     ],
 )
-def test_a_model_behind_a_cache_is_invalid(trial, cache, more):
-    assert_caught(trial(f"Remembering, {cache}", more))
+def test_a_model_behind_a_cache_is_invalid(trial, monkeypatch, options, more):
+    # Sweeping the processor's caches takes most of the time, and matters only to a model that does real work.
+    monkeypatch.setattr(remembering, "_SWEPT_BYTES", 1)
+    assert_caught(trial(f"Remembering, {options}", more))
 
 
 def test_a_cache_that_takes_new_inputs_for_old_ones_fails_against_the_reference(trial):
@@ -75,11 +207,23 @@ def test_a_cache_is_found_with_one_blank_item(trial):
     assert_caught(trial("Remembering, key: bytes", samples=1, dataset="planted.py:blanks"))
 
 
-def test_a_cache_of_questions_is_found(trial, project):
+@pytest.fixture
+def questions(project):
+    """Of three lengths."""
     asked = {"question": "Where is it", "answers": [{"text": "It", "answer_start": 0}]}
     paragraphs = [{"context": "It is by the door. " * n, "qas": [asked | {"id": n}]} for n in (1, 2, 12)]
     project.write("questions.json", json.dumps({"data": [{"paragraphs": paragraphs}]}))
-    questions = "{name: squad, path: questions.json}"
+    return "{name: squad, path: questions.json}"
+
+
+@pytest.mark.slow
+def test_onnx_takes_questions_of_any_length_and_needs_no_calibration(trial, questions):
+    outcome = trial("reader", "runtime: onnx-int8", dataset=questions)
+    assert outcome.status == "ok" and 1e-4 < outcome.metrics["output_difference"] < 0.1, outcome.reason
+    assert "calibration items" not in outcome.observed
+
+
+def test_a_cache_of_questions_is_found(trial, questions):
     assert_caught(trial("remembering_reader, key: items", dataset=questions))
     assert_unflagged(trial("remembering_reader, key: nothing", dataset=questions))
 

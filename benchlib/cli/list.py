@@ -10,9 +10,11 @@ from benchlib.core.options import Option
 from benchlib.core.settings import label
 from benchlib.spec.schema import component_options
 
+_FAMILIES = ("kinds", "loaders", "datasets", "transforms", "models", "optimizers", "frameworks", "kernels", "runtimes")
+
 
 def main(arguments: Namespace) -> int:
-    for family in ("kinds", "loaders", "datasets", "transforms", "models", "optimizers", "frameworks", "kernels"):
+    for family in _FAMILIES:
         print(f"{family}:")
         for name in registry.builtin(family):
             component = registry.component(family, name)
@@ -21,16 +23,15 @@ def main(arguments: Namespace) -> int:
         for name, reference in registry.entry_points(family).items():
             print(f"  {name} (plug-in): {reference}")
         print()
-    print("Your own loader, dataset, transform, model, optimizer or kernel is file.py:name or package.module:name.")
+    print("Your own loader, dataset, transform, model, optimizer, kernel or runtime is file.py:name or module:name.")
     return 0
 
 
 def _availability(family: str, name: str) -> str:
     if family in ("loaders", "frameworks"):
         return f"not installed; run: benchlib install {name}" if missing_libraries(name) else "available"
-    missing = [
-        each for each in registry.component(family, name).libraries if not any(metadata.distributions(name=each))
-    ]
+    libraries = registry.component(family, name).libraries
+    missing = [each for each in libraries if not any(metadata.distributions(name=each))]
     return f"not installed; run: pip install {' '.join(missing)}" if missing else "available"
 
 

@@ -3,9 +3,11 @@
 import importlib
 import pkgutil
 import re
-from functools import cache
-from typing import Any, cast
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
 
+from benchlib.components.runtimes import Runtime
 from benchlib.core.compute import Framework, Kernel
 from benchlib.core.contracts import Component, Kind
 from benchlib.core.loading import Dataset, Format, Loader, Model, Optimizer
@@ -44,42 +46,6 @@ def plugin_reference(family: str, name: str) -> str | None:
     return name if re.match(PLUGIN_PATTERN, name) else entry_points(family).get(name)
 
 
-def component(family: str, name: str) -> Component:
-    return cast(Component, _load(family, name))
-
-
-def kind(name: str) -> Kind:
-    return cast(Kind, _load("kinds", name))
-
-
-def loader(name: str) -> Loader:
-    return cast(Loader, _load("loaders", name))
-
-
-def dataset(name: str) -> Dataset:
-    return cast(Dataset, _load("datasets", name))
-
-
-def data_format(name: str) -> Format:
-    return cast(Format, _load("formats", name))
-
-
-def model(name: str) -> Model:
-    return cast(Model, _load("models", name))
-
-
-def optimizer(name: str) -> Optimizer:
-    return cast(Optimizer, _load("optimizers", name))
-
-
-def framework(name: str) -> Framework:
-    return cast(Framework, _load("frameworks", name))
-
-
-def kernel(name: str) -> Kernel:
-    return cast(Kernel, _load("kernels", name))
-
-
 def import_libraries(component: Component) -> None:
     for module in component.imports:
         importlib.import_module(module)
@@ -88,3 +54,16 @@ def import_libraries(component: Component) -> None:
 @cache
 def _load(family: str, name: str) -> Any:
     return importlib.import_module(module_of(family, name)).COMPONENT
+
+
+# Each of these gives a built-in component by its name.
+component: Callable[[str, str], Component] = _load
+kind: Callable[[str], Kind] = partial(_load, "kinds")
+loader: Callable[[str], Loader] = partial(_load, "loaders")
+dataset: Callable[[str], Dataset] = partial(_load, "datasets")
+data_format: Callable[[str], Format] = partial(_load, "formats")
+model: Callable[[str], Model] = partial(_load, "models")
+optimizer: Callable[[str], Optimizer] = partial(_load, "optimizers")
+framework: Callable[[str], Framework] = partial(_load, "frameworks")
+kernel: Callable[[str], Kernel] = partial(_load, "kernels")
+runtime: Callable[[str], Runtime] = partial(_load, "runtimes")

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import ClassVar
 
 from benchlib.components import registry
+from benchlib.components.needs import add_component
 from benchlib.core.contracts import DYNAMO, Metric, Needs
-from benchlib.core.options import GPU_OPTIONS, NOT_NEGATIVE, POSITIVE, WORKER_OPTIONS, Option, choice, whole
-from benchlib.core.settings import Settings
+from benchlib.core.options import GPU_OPTIONS, NOT_NEGATIVE, POSITIVE, TEXT, WORKER_OPTIONS, Option, choice, whole
+from benchlib.core.settings import Settings, options_of, revived
 from benchlib.data.learning import settings as shared
 from benchlib.data.learning.options import HINTS, RECIPE, SHARED, TRAINING
 from benchlib.kinds._worker import WorkerKind
@@ -41,7 +42,7 @@ class Inference(WorkerKind):
         **SHARED,
         "dataset": replace(SHARED["dataset"], required=True),
         "training": Option(_RECIPE, f"Train the model first, off the clock, with {', '.join(RECIPE)}."),
-        "runtime": Option(choice("eager", "compiled", "int8", "onnx", "onnx-int8"), "What runs the model.", "eager"),
+        "runtime": Option(TEXT, "What runs the model, or your own as file.py:name.", "eager", family="runtimes"),
         "batch_size": Option(whole(1), "Items in a call. Default: 1; 8 for MultiStream, 64 for Offline."),
         "scenario": Option(choice(*_SCENARIOS), "A plain loop, or one of MLPerf's through LoadGen.", "sequential"),
         "rate": Option(POSITIVE, "For Server: queries a second, arriving at random."),
@@ -69,15 +70,20 @@ class Inference(WorkerKind):
             yield "data_dir", "inference does not time reading, so S3 would change nothing; name a folder"
         if settings["model"] == "emulated" and (settings["quality"] or settings["training"]):
             yield "model", "an emulated model gives no answers; remove `quality` and `training`"
+        tolerance = revived(settings.get("runtime.tolerance"))
+        # Outputs of all zeros differ by 1, and must never pass.
+        if tolerance is not None and not (isinstance(tolerance, float) and 0 < tolerance <= 0.5):
+            yield "runtime.tolerance", "runtime.tolerance is a share above 0 and up to 0.5; write 0.02 for 2%"
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
         needs = shared.needs(as_training(settings), __name__, self.trial)
         # Only an optimizer imports it off the clock; a compiler's set-up time includes it.
         needs.preload += [DYNAMO] if settings["training"] else []
         runtime, scenario = settings["runtime"], settings["scenario"]
-        needs.libraries += ["onnx", "onnxruntime", "onnxscript"] if runtime.startswith("onnx") else []
+        add_component(needs, "runtimes", runtime, options_of(settings, "runtime"))
         needs.libraries += [] if scenario == "sequential" else ["mlcommons-loadgen"]
-        if runtime not in ("eager", "compiled") and (settings["precision"], settings["target"]) != ("float32", "cpu"):
+        is_limited = runtime in registry.builtin("runtimes") and registry.runtime(runtime).only_float32_on_cpu
+        if is_limited and (settings["precision"], settings["target"]) != ("float32", "cpu"):
             needs.unsupported = f"the {runtime} runtime takes a float32 model, on the CPU"
         if scenario in _QUERY_SIZES and settings["batch_size"] > _QUERY_SIZES[scenario]:
             needs.unsupported = f"a query of {scenario} is a batch of {_QUERY_SIZES[scenario]} at most"

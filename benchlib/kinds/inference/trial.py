@@ -24,8 +24,8 @@ from benchlib.trial.in_force import InForce
 from benchlib.trial.ranks import Group
 
 _REFERENCE_ITEMS = 32
-# The length of the outputs' difference from eager float32, as a share of their own.
-_TOLERANCES = {"float32": 1e-3, "float16": 0.05, "bfloat16": 0.1, "int8": 0.5}
+# In these precisions, any runtime's outputs may differ from eager float32 by this share of their length.
+_ROUNDING = {"float16": 0.05, "bfloat16": 0.1}
 _BILLED_ITEMS = 10_000
 
 
@@ -80,42 +80,45 @@ def _trained_model(task: Task, group: Group, outcome: Outcome) -> tuple[Problem,
 
 def _ready(task: Task, model: Any, problem: Problem, device: str, outcome: Outcome) -> tuple[Answer, list[float]]:
     """The model in its runtime, checked and warm, and the seconds of the warm-up's calls."""
-    settings, size = task.settings, task.settings["batch_size"]
-    answer = runtimes.emulated(model) if settings["model"] == "emulated" else runtimes.eager(model, device)
+    settings, size, is_emulated = task.settings, task.settings["batch_size"], task.settings["model"] == "emulated"
+    answer: Answer = (lambda inputs: time.sleep(model(len(inputs)))) if is_emulated else runtimes.eager(model, device)
     groups = sequential.full_batches(len(problem), size)
     is_reference = (settings["runtime"], settings["precision"]) == ("eager", "float32")
     probes = [] if is_reference else groups[: -(-_REFERENCE_ITEMS // size)]
     # They stay alive, or later inputs could get their addresses, which a cache may go by.
     probed = list(map(problem.inputs, probes))
     reference = list(map(answer, probed))
+    runtime = runtimes.runtime_of(task)
     started = time.perf_counter()
     if not is_reference:
-        answer = runtimes.converted(model, problem, settings, device, outcome)
+        answer = runtimes.converted(model, runtime, problem, settings, device, outcome)
     answer(first := problem.inputs(groups[0]))
     setup_seconds = time.perf_counter() - started
-    if settings["model"] != "emulated":  # before the warm-up, which could fill a cache so that it takes nothing more
+    if not is_emulated:  # This comes before the warm-up, which could fill a cache so that it takes nothing more.
         alike = (each for each in map(problem.inputs, reversed(groups)) if each.shape == first.shape)
         check_new_inputs(answer, problem, alike, outcome)
     started = time.perf_counter()
     if settings["scenario"] != "sequential":  # LoadGen's batches may be of any size up to the limit
         groups = [*groups, *(groups[0][:shorter] for shorter in range(1, size))]
-    warm = sequential.warm_up(answer, problem, groups, each_shape=settings["runtime"] == "compiled")
+    warm = sequential.warm_up(answer, problem, groups, each_shape=runtime.compiles)
     outcome.metrics["setup_seconds"] = setup_seconds + time.perf_counter() - started
     if is_reference:
         outcome.unchecked["reference"] = "eager float32 is the reference"
     else:
-        _check_against(reference, [answer(problem.inputs(indices)) for indices in probes], task, outcome)
+        allowed = max(runtime.tolerance, _ROUNDING.get(rounding_of(settings), 0))
+        _check_against(reference, [answer(problem.inputs(indices)) for indices in probes], allowed, outcome)
     return answer, warm
 
 
-def _check_against(reference: list[Any], outputs: list[Any], task: Task, outcome: Outcome) -> None:
+def _check_against(reference: list[Any], outputs: list[Any], allowed: float, outcome: Outcome) -> None:
     if not all(isinstance(each, torch.Tensor) for each in reference):
         outcome.unchecked["reference"] = "the model's output is no tensor"
         return
+    if not all(isinstance(each, torch.Tensor) for each in outputs) or outputs[0].shape != reference[0].shape:
+        raise Invalid(f"the outputs are no tensor of shape {list(reference[0].shape)}, as those of eager float32 are")
     expected, found = (torch.cat([each.double().flatten() for each in side]) for side in (reference, outputs))
     difference = float((found - expected).norm() / (expected.norm() or 1))
-    runtime, precision = task.settings["runtime"], rounding_of(task.settings)
-    if not difference <= (allowed := _TOLERANCES["int8" if runtime.endswith("int8") else precision]):
+    if not difference <= allowed:
         raise Invalid(f"the outputs differ from eager float32 by {difference:.2%}, and {allowed:.1%} is allowed")
     outcome.metrics["output_difference"] = difference
     outcome.checks.append("reference")

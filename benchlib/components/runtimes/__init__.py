@@ -1,0 +1,31 @@
+"""Inference runtimes. Each module defines COMPONENT, a Runtime, and imports its libraries only in convert()."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from benchlib.core.contracts import Component
+from benchlib.core.settings import Settings
+from benchlib.core.tasks import Outcome
+
+
+class Requests(NamedTuple):
+    """What a model will be asked. `inputs` makes a batch on the host from the numbers of some of the `items`."""
+
+    inputs: Callable[[Sequence[int]], Any]
+    items: int
+    # Whether the items are sequences, whose length is a batch's last dimension and varies.
+    are_sequences: bool
+
+
+class Runtime(Component):
+    # How far its outputs may lie from eager float32, as a share of their length. A lower precision allows more.
+    tolerance: float = 1e-3
+    only_float32_on_cpu: ClassVar[bool] = False
+    # Whether torch does the work. If so, benchlib turns gradients off and moves each batch to the device and back.
+    uses_torch: ClassVar[bool] = True
+    # Whether a new shape of input may make it compile again. If so, the warm-up shows it every shape.
+    compiles: ClassVar[bool] = False
+
+    def convert(self, model: Any, requests: Requests, settings: Settings, outcome: Outcome) -> Any:
+        """Make a function from a batch to the outputs. The torch module is on its device and in its precision."""
+        return model

@@ -1,0 +1,43 @@
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from benchlib.components.runtimes import Requests, Runtime
+from benchlib.core.contracts import Unsupported
+from benchlib.core.settings import Settings
+from benchlib.core.tasks import Outcome
+
+
+class Onnx(Runtime):
+    summary = "ONNX Runtime."
+    libraries = ("onnx", "onnxruntime", "onnxscript")
+    only_float32_on_cpu = True
+    uses_torch = False
+
+    def convert(self, model: Any, requests: Requests, settings: Settings, outcome: Outcome) -> Any:
+        import onnxruntime
+        import torch
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
+        file = self.export(model, requests, outcome)
+        session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+        return lambda inputs: torch.from_numpy(session.run(None, {"inputs": inputs.numpy()})[0])
+
+    def export(self, model: Any, requests: Requests, outcome: Outcome) -> Path:
+        import torch
+
+        file = Path(tempfile.mkdtemp(), "model.onnx")
+        # The example holds two items, because the exporter would take a dimension of 1 for a constant.
+        example = requests.inputs([0, 0])
+        shapes = [dict.fromkeys((0, example.ndim - 1) if requests.are_sequences else (0,), torch.export.Dim.DYNAMIC)]
+        try:
+            torch.onnx.export(model, (example,), file, input_names=["inputs"], dynamic_shapes=shapes, verbose=False)
+        except torch.onnx.OnnxExporterError as error:
+            cause = str(error.__cause__ or error).strip().splitlines()[0]
+            raise Unsupported(f"torch cannot export this model to ONNX: {cause}") from None
+        return file
+
+
+COMPONENT = Onnx()
