@@ -157,7 +157,7 @@ def test_one_more_file_is_one_more_runtime(trial, project, monkeypatch, forgetfu
             summary = "Too large by a tenth."
             tolerance = 0.2
 
-            def convert(self, model, requests, settings, outcome):
+            def convert(self, model, serving):
                 return lambda inputs: model(inputs) * 1.1
 
         COMPONENT = Rough()

@@ -8,13 +8,15 @@ from benchlib.core.settings import Settings
 from benchlib.core.tasks import Outcome
 
 
-class Requests(NamedTuple):
-    """What a model will be asked. `inputs` makes a batch on the host from the numbers of some of the `items`."""
+class Serving(NamedTuple):
+    """What a model is converted for. `inputs` makes a batch on the host from the numbers of some of the `items`."""
 
     inputs: Callable[[Sequence[int]], Any]
     items: int
     # Whether the items are sequences, whose length is a batch's last dimension and varies.
     are_sequences: bool
+    settings: Settings
+    outcome: Outcome
 
 
 class Runtime(Component):
@@ -26,6 +28,6 @@ class Runtime(Component):
     # Whether a new shape of input may make it compile again. If so, the warm-up shows it every shape.
     compiles: ClassVar[bool] = False
 
-    def convert(self, model: Any, requests: Requests, settings: Settings, outcome: Outcome) -> Any:
+    def convert(self, model: Any, serving: Serving) -> Any:
         """Make a function from a batch to the outputs. The torch module is on its device and in its precision."""
         return model

@@ -1,18 +1,16 @@
 from typing import Any
 
-from benchlib.components.runtimes import Requests, Runtime
-from benchlib.core.settings import Settings
-from benchlib.core.tasks import Outcome
+from benchlib.components.runtimes import Runtime, Serving
 
 
 class Compiled(Runtime):
     summary = "torch.compile, which needs a C++ compiler."
     compiles = True
 
-    def convert(self, model: Any, requests: Requests, settings: Settings, outcome: Outcome) -> Any:
+    def convert(self, model: Any, serving: Serving) -> Any:
         import torch
 
-        return torch.compile(model, dynamic=requests.are_sequences or settings["scenario"] != "sequential")
+        return torch.compile(model, dynamic=serving.are_sequences or serving.settings["scenario"] != "sequential")
 
 
 COMPONENT = Compiled()

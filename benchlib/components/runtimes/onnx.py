@@ -3,10 +3,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchlib.components.runtimes import Requests, Runtime
+from benchlib.components.runtimes import Runtime, Serving
 from benchlib.core.contracts import Unsupported
-from benchlib.core.settings import Settings
-from benchlib.core.tasks import Outcome
 
 
 class Onnx(Runtime):
@@ -15,23 +13,23 @@ class Onnx(Runtime):
     only_float32_on_cpu = True
     uses_torch = False
 
-    def convert(self, model: Any, requests: Requests, settings: Settings, outcome: Outcome) -> Any:
+    def convert(self, model: Any, serving: Serving) -> Any:
         import onnxruntime
         import torch
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
-        file = self.export(model, requests, outcome)
+        file = self.export(model, serving)
         session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
         return lambda inputs: torch.from_numpy(session.run(None, {"inputs": inputs.numpy()})[0])
 
-    def export(self, model: Any, requests: Requests, outcome: Outcome) -> Path:
+    def export(self, model: Any, serving: Serving) -> Path:
         import torch
 
         file = Path(tempfile.mkdtemp(), "model.onnx")
         # The example holds two items, because the exporter would take a dimension of 1 for a constant.
-        example = requests.inputs([0, 0])
-        shapes = [dict.fromkeys((0, example.ndim - 1) if requests.are_sequences else (0,), torch.export.Dim.DYNAMIC)]
+        example = serving.inputs([0, 0])
+        shapes = [dict.fromkeys((0, example.ndim - 1) if serving.are_sequences else (0,), torch.export.Dim.DYNAMIC)]
         try:
             torch.onnx.export(model, (example,), file, input_names=["inputs"], dynamic_shapes=shapes, verbose=False)
         except torch.onnx.OnnxExporterError as error:

@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from benchlib.components import plugins, registry
-from benchlib.components.runtimes import Requests, Runtime
+from benchlib.components.runtimes import Runtime, Serving
 from benchlib.core.contracts import Failure, Unsupported
-from benchlib.core.settings import Settings, options_of
-from benchlib.core.tasks import Outcome, Task
-from benchlib.data.learning.problem import Problem
+from benchlib.core.settings import options_of
+from benchlib.core.tasks import Task
 from benchlib.trial.clock import synchronised_clock
 
 Answer = Callable[[Tensor], Any]
@@ -27,10 +26,12 @@ class _OwnRuntime(Runtime):
         self._options = plugins.arguments(options_of(task.settings, "runtime"))
         self.tolerance = self._options.pop("tolerance", self.tolerance)
 
-    def convert(self, model: Any, requests: Requests, settings: Settings, outcome: Outcome) -> Any:
-        offered = {"example": requests.inputs([0, 0])} if "example" in plugins.parameters(self._convert) else {}
+    def convert(self, model: Any, serving: Serving) -> Any:
+        offered = {"example": serving.inputs([0, 0])} if "example" in plugins.parameters(self._convert) else {}
         if not callable(answer := self._convert(model, **offered, **self._options)):
-            raise Failure(f"{settings['runtime']} returned nothing that can be called; return the converted model")
+            raise Failure(
+                f"{serving.settings['runtime']} returned nothing that can be called; return the converted model"
+            )
         return answer
 
 
@@ -51,14 +52,11 @@ def eager(model: Any, device: str, dtype: torch.dtype = torch.float32) -> Answer
     return answer
 
 
-def converted(
-    model: Any, runtime: Runtime, problem: Problem, settings: Settings, device: str, outcome: Outcome
-) -> Answer:
+def converted(model: Any, runtime: Runtime, serving: Serving, device: str) -> Answer:
     """This may change the model."""
     if not isinstance(model, torch.nn.Module):
-        raise Unsupported(f"{settings['model']} is no torch module, so it runs only eagerly and as it is")
-    dtype = getattr(torch, settings["precision"])
-    requests = Requests(problem.inputs, len(problem), are_sequences=problem.purpose.questions)
+        raise Unsupported(f"{serving.settings['model']} is no torch module, so it runs only eagerly and as it is")
+    dtype = getattr(torch, serving.settings["precision"])
     model = model if runtime.only_float32_on_cpu else model.to(dtype)
-    answer: Answer = runtime.convert(model, requests, settings, outcome)
+    answer: Answer = runtime.convert(model, serving)
     return eager(answer, device, dtype) if runtime.uses_torch else answer

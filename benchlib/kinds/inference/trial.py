@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from benchlib.components.needs import builtin_model
+from benchlib.components.runtimes import Serving
 from benchlib.core.contracts import Invalid
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import REACHED, Outcome, Task
@@ -91,7 +92,8 @@ def _ready(task: Task, model: Any, problem: Problem, device: str, outcome: Outco
     runtime = runtimes.runtime_of(task)
     started = time.perf_counter()
     if not is_reference:
-        answer = runtimes.converted(model, runtime, problem, settings, device, outcome)
+        serving = Serving(problem.inputs, len(problem), problem.purpose.questions, settings, outcome)
+        answer = runtimes.converted(model, runtime, serving, device)
     answer(first := problem.inputs(groups[0]))
     setup_seconds = time.perf_counter() - started
     if not is_emulated:  # This comes before the warm-up, which could fill a cache so that it takes nothing more.
