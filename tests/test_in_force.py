@@ -14,12 +14,10 @@ GEMM = {"kernel": "gemm", "kernel__m": 8, "kernel__n": 8, "kernel__k": 8, "min_s
 SCRIPT = """
 import json, os, sys
 from benchlib.core.tasks import Outcome
-from benchlib.devices.nvidia.arithmetic import set_gpu_arithmetic
 from benchlib.trial.in_force import InForce
 from benchlib.trial.ranks import Group
 
 settings = {"target": sys.argv[1], "tf32": False, "cudnn_benchmark": False}
-set_gpu_arithmetic(settings)
 in_force = InForce(settings)
 import torch
 exec(sys.argv[2])

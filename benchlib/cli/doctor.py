@@ -10,12 +10,12 @@ from pathlib import Path
 
 import psutil
 
+from benchlib import devices
 from benchlib.cli.common import printable, size
+from benchlib.core.contracts import Failure
 from benchlib.devices import machine
 from benchlib.devices.cpu import cgroups
-from benchlib.devices.nvidia.driver import DriverError, visible_gpus
-from benchlib.devices.nvidia.nvml import Card, Cards
-from benchlib.run.telemetry.disturbances import HOT_GPU
+from benchlib.devices.probe import Cards
 from benchlib.run.telemetry.recorder import Recorder
 from benchlib.store.disks import full_disk
 
@@ -30,7 +30,8 @@ def main(arguments: Namespace) -> int:
     with (recorder := Recorder([])):
         subprocess.run(["sleep", str(_WATCHED_SECONDS)], check=True)
     findings = [*_cpus(), *_load(recorder, processes), *_memory(recorder), *_folders(arguments.directory)]
-    findings += [*_gpus(), *_sensors(recorder)]
+    findings += [each for name, device in devices.known().items() if name != "cpu" for each in _gpus(device)]
+    findings += _sensors(recorder)
     for standing, text in findings:
         print(f"{standing:8}{printable(text)}")
     return int(any(standing == _PROBLEM for standing, _ in findings))
@@ -87,23 +88,23 @@ def _folders(directory: Path) -> Iterator[Finding]:
             yield _OK, f"{purpose}: {size(free)} free in {folder}"
 
 
-def _gpus() -> Iterator[Finding]:
+def _gpus(device: devices.Device) -> Iterator[Finding]:
     try:
-        gpus = visible_gpus(os.environ)
-    except DriverError as error:
+        gpus = device.find({})
+    except Failure as error:
         yield _PROBLEM, str(error)
         return
     if not gpus:
-        yield _ABSENT, "GPU: CUDA sees none, so a GPU target would be `unsupported`"
-    for index, card in enumerate(map(Card, gpus)):
-        probe, name = Cards([card]), f"cuda:{index}"
+        yield _ABSENT, f"GPU: {device.name.upper()} sees none, so a GPU target would be `unsupported`"
+    for index, card in enumerate(gpus):
+        probe, name = Cards([card]), f"{device.name}:{index}"
         reading = probe.read()
-        yield _OK, f"{name}: {card.gpu.name}, {card.identifier}"
+        yield _OK, f"{name}: {card.name}, {card.identifier}"
         if reading.get("gpu_other_processes"):
             pids = ", ".join(map(str, sorted(card.processes())))
             yield _WARNING, f"{name} is in use by process {pids}; end it, or choose another card with `target`"
         if reading.get("gpu_throttled"):
-            yield _WARNING, f"{name}: {HOT_GPU}"
+            yield _WARNING, f"{name}: {card.warnings['gpu_throttled']}"
         yield from ((_ABSENT, f"{name}: {signal}: {why}") for signal, why in probe.absent.items())
 
 

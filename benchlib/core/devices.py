@@ -1,9 +1,8 @@
-"""What a `target` stands for."""
+"""What a `target` stands for, whichever device that is."""
 
-import re
 from dataclasses import dataclass
 
-_GPU = re.compile(r"(?:cuda|gpu)(?:[: ]? ?(\d{1,4}))?|(\d{1,4})")
+from benchlib.core.settings import Settings
 
 ANY_GPU = "any"
 
@@ -20,12 +19,10 @@ class Node:
     max_minutes: int = 240
 
 
-def device_of(target: str) -> str | None:
-    """cpu, cuda or cuda:N; None for any other name."""
-    if not (found := _GPU.fullmatch(target.lower())):
-        return "cpu" if target.lower() == "cpu" else None
-    index = found[1] or found[2]
-    return f"cuda:{int(index)}" if index else "cuda"
+def rounding_of(settings: Settings) -> str:
+    """The precision whose tolerance applies. TF32 has float16's ten bits."""
+    is_tf32 = settings["tf32"] and settings["precision"] == "float32" and settings["target"] != "cpu"
+    return "float16" if is_tf32 else str(settings["precision"])
 
 
 def first_gpu(device: str) -> int:

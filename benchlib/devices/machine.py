@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-import pynvml
 
+from benchlib import devices
 from benchlib.devices.cpu.cgroups import usable_cores
 
 
@@ -22,7 +22,7 @@ def machine_class() -> dict[str, Any]:
         "architecture": platform.machine(),
         "cores": usable_cores(),
         "memory_gib": round(psutil.virtual_memory().total / 2**30),
-        "gpus": _gpu_names(),
+        "gpus": sorted(name for device in devices.known().values() for name in device.installed()),
     }
 
 
@@ -44,14 +44,3 @@ def oom_kills() -> int:
         if found := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
             return int(found[1])
     return 0
-
-
-def _gpu_names() -> list[str]:
-    names = []
-    with suppress(pynvml.NVMLError):  # no driver, so no card
-        pynvml.nvmlInit()
-        for index in range(pynvml.nvmlDeviceGetCount()):
-            with suppress(pynvml.NVMLError):  # the count includes cards that are another job's
-                names.append(pynvml.nvmlDeviceGetName(pynvml.nvmlDeviceGetHandleByIndex(index)))
-        pynvml.nvmlShutdown()
-    return sorted(names)

@@ -3,7 +3,8 @@
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from benchlib.core.devices import Node, device_of
+from benchlib import devices
+from benchlib.core.devices import Node
 from benchlib.devices import machine
 from benchlib.spec.targets import TARGETS_FILE, Targets
 from benchlib.spec.values import suggestion
@@ -25,13 +26,14 @@ class Placement(NamedTuple):
 
 def place(target: str, may_be_label: bool, targets: Targets | None) -> Placement:
     is_label = may_be_label and (target.isdigit() or (targets is None and target.lower() == "gpu"))
-    device = None if is_label else device_of(target)
+    device = None if is_label else devices.spelled(target)
     if targets is None:
-        unknown = f"the target {target} is not cpu, cuda or cuda:N; any other name needs a cluster's --profile"
+        forms = ", ".join(name if name == "cpu" else f"{name} or {name}:N" for name in devices.known())
+        unknown = f"the target {target} is not {forms}; any other name needs a cluster's --profile"
         return Placement(device or "cpu", None, None if device or may_be_label else unknown)
     if device:
         return Placement(device, targets[device.partition(":")[0]])
     if node := targets.get(target.lower()):
-        return Placement("cuda" if node.gpu else "cpu", node)
+        return Placement((node.gpu and devices.spelled("gpu")) or "cpu", node)
     unknown = f"the profile's {TARGETS_FILE} has no target {target}; {suggestion(target, targets)}"
     return Placement("cpu", targets["cpu"], unknown)

@@ -1,59 +1,58 @@
 """Finding a trial's GPUs, and keeping benchlib's other runs off them."""
 
 import errno
-import os
 import socket
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cache
 
+from benchlib import devices
+from benchlib.components import registry
 from benchlib.core import placeholders
+from benchlib.core.contracts import Failure
 from benchlib.core.devices import first_gpu
 from benchlib.core.tasks import Outcome, Task
-from benchlib.devices.nvidia.driver import DriverError, Gpu, visible_gpus
-from benchlib.devices.nvidia.nvml import Card
+from benchlib.devices.probe import Card
 from benchlib.run.progress import announce
 from benchlib.store.paths import Store
 
-_VISIBLE = "CUDA_VISIBLE_DEVICES"
 _RETRY_SECONDS = 0.2
 
 
-def gpus_of(task: Task) -> tuple[list[Gpu], Outcome | None]:
-    """With the outcome of a trial that cannot have them."""
+def gpus_of(task: Task) -> tuple[list[Card], Outcome | None]:
+    """Its cards, or else the outcome of a trial that cannot have them."""
     if task.device == "cpu" or task.unsupported:
         return [], None
+    device, first = devices.of(task.device), first_gpu(task.device)
     try:
-        seen = _visible(tuple(placeholders.environment(task.settings).items()))
-    except DriverError as error:
+        seen = device.find(placeholders.environment(task.settings))
+    except Failure as error:
         return [], Outcome("error", str(error))
-    first = first_gpu(task.device)
     if first + task.ranks > len(seen):
-        wanted = f"{task.ranks} GPUs from cuda:{first} on" if task.ranks > 1 else f"the GPU cuda:{first}"
-        return [], Outcome("unsupported", f"this needs {wanted}, and CUDA sees {len(seen) or 'none'}")
-    # Nothing says how many of them a command will use.
-    return seen if task.kind == "command" and task.device == "cuda" else seen[first : first + task.ranks], None
-
-
-@cache
-def _visible(variables: tuple[tuple[str, str], ...]) -> list[Gpu]:
-    return visible_gpus(os.environ | dict(variables))
+        wanted = (
+            f"{task.ranks} GPUs from {device.name}:{first} on" if task.ranks > 1 else f"the GPU {device.name}:{first}"
+        )
+        return [], Outcome("unsupported", f"this needs {wanted}, and {device.name.upper()} sees {len(seen) or 'none'}")
+    # Nothing says how many of them the user's own program will use.
+    takes_all = registry.kind(task.kind).open_ended and task.device == device.name
+    return seen if takes_all else seen[first : first + task.ranks], None
 
 
 def steered(task: Task, cards: Sequence[Card]) -> Task:
     """A command that is not told its `{target}` would take the first GPU, so it is shown only the chosen one."""
-    if task.kind != "command" or ":" not in task.device or "target" in placeholders.names_in(task.settings):
+    is_told = not registry.kind(task.kind).open_ended or "target" in placeholders.names_in(task.settings)
+    variable = devices.of(task.device).visible_variable
+    if is_told or not (cards and variable and ":" in task.device):
         return task
-    return replace(task, settings=task.settings | {f"env.{_VISIBLE}": cards[0].identifier}) if cards else task
+    return replace(task, settings=task.settings | {f"env.{variable}": cards[0].identifier})
 
 
 @contextmanager
-def held(gpus: Sequence[Gpu], store: Store) -> Iterator[None]:
+def held(gpus: Sequence[Card], store: Store) -> Iterator[None]:
     """The lock is a name in the kernel's table of sockets: all users share it, and a kill leaves no file."""
     with ExitStack() as locks:
-        for gpu in sorted(gpus):
+        for gpu in sorted(gpus, key=lambda each: each.uuid):
             lock, waited = locks.enter_context(socket.socket(socket.AF_UNIX)), False
             while not _bound(lock, f"\0benchlib-gpu-{gpu.uuid}"):
                 if not waited:

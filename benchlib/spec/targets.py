@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from benchlib import devices
 from benchlib.core.contracts import Refusal
-from benchlib.core.devices import ANY_GPU, Node, device_of
+from benchlib.core.devices import ANY_GPU, Node
 from benchlib.core.options import POSITIVE, TEXT, whole
 from benchlib.spec.document import Pairs, Place, Problems, read_file
 from benchlib.spec.values import INVALID, known_spelling, read
@@ -25,8 +26,8 @@ def profile_targets(profile: Path | None) -> Targets | None:
 
 
 def load_targets(path: Path) -> Targets:
-    """`cpu` and `cuda` are always among them."""
-    problems, targets = Problems(), {"cpu": Node(), "cuda": Node(gpu=ANY_GPU)}
+    """Each device's own name is always among them."""
+    problems, targets = Problems(), {name: Node(gpu=None if name == "cpu" else ANY_GPU) for name in devices.known()}
     document = read_file(path, problems)
     named = document.get(known_spelling("targets", document)) if isinstance(document, Pairs) else None
     if not (isinstance(document, Pairs) and isinstance(named, Pairs) and len(document) == 1):
@@ -35,12 +36,13 @@ def load_targets(path: Path) -> Targets:
     for name, written in named.entries():
         if (fields := read(written, _TARGET, name, problems)) is INVALID:
             continue
-        device = device_of(name)
+        device = devices.spelled(name)
         if device not in (None, name.lower()) or ":" in name:
-            problems.add(name.place, f"`{name}` is a spelling of `cuda`; use that, or a name such as a100")
+            plain = (device or name).partition(":")[0]
+            problems.add(name.place, f"`{name}` is a spelling of `{plain}`; use that, or a name such as a100")
         elif device == "cpu" and "gpu" in fields:
             problems.add(name.place, "the target `cpu` takes no `gpu`; give this one another name")
-        targets[name.lower()] = Node(**({"gpu": ANY_GPU} if device == "cuda" else {}) | fields)
+        targets[name.lower()] = Node(**({"gpu": ANY_GPU} if device and device != "cpu" else {}) | fields)
     if problems:
         raise problems.refusal()
     return targets

@@ -1,14 +1,14 @@
 """The clock, as seen from inside a trial."""
 
-import sys
 import time
+
+from benchlib import devices
 
 
 def synchronised_clock() -> float:
     """The time once the device has finished: GPU calls return before their work is done."""
-    torch = sys.modules.get("torch")
-    if torch and torch.cuda.is_initialized():
-        torch.cuda.synchronize()
+    for device in devices.known().values():  # the user's code may use another than its target
+        device.synchronise()
     return time.perf_counter()
 
 

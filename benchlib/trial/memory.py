@@ -11,7 +11,8 @@ from pathlib import Path
 from benchlib.core.tasks import Outcome
 from benchlib.devices.cpu import usage
 from benchlib.devices.cpu.preloading import INHERITED
-from benchlib.trial.ranks import Group, run_ranks
+from benchlib.trial.launch import run_ranks
+from benchlib.trial.ranks import Group
 
 _SHARE_OF_FREE = 0.9
 # Far from the limit the guard can rest, since memory is not filled faster than this.

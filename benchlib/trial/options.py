@@ -1,4 +1,4 @@
-"""The settings of both kinds."""
+"""The settings that a step and a kernel share."""
 
 from dataclasses import replace
 

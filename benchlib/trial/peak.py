@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from benchlib import devices
 from benchlib.core.devices import first_gpu
 from benchlib.core.settings import digest
 from benchlib.devices.cpu.preloading import INHERITED
@@ -27,7 +28,7 @@ def _shared(measure: Callable[..., float]) -> Callable[..., float]:
     def recent(*arguments: str) -> float:
         if not INHERITED.folder or "cpu" not in arguments:
             return measure(*arguments)
-        conditions = [measure.__name__, *arguments, read_in_force(on_gpu=False)]
+        conditions = [measure.__name__, *arguments, read_in_force(devices.of("cpu"))]
         figure, until = read_cache(file := INHERITED.folder / digest(conditions)) or (0, 0)
         if time.perf_counter() > until:
             write_json(file, (figure := measure(*arguments), time.perf_counter() + _RECENT_SECONDS))
@@ -39,8 +40,7 @@ def _shared(measure: Callable[..., float]) -> Callable[..., float]:
 @_shared
 def peak_tflops(precision: str, device: str) -> float:
     """Never below that of float32, which a machine without units for `precision` could use instead."""
-    if device != "cpu":
-        torch.cuda.set_device(first_gpu(device))  # the clock waits for the current one
+    torch.get_device_module(device).set_device(first_gpu(device))  # the clock waits for the current one
     # On a CPU the two come from different libraries. On a GPU a convolution may save products by Winograd's method.
     makers = [_products, _convolutions] if device == "cpu" else [_products]
     kinds = ({"dtype": getattr(torch, name), "device": device} for name in {"float32", precision})

@@ -4,15 +4,15 @@ Images have their channels last here, which is these frameworks' own layout.
 """
 
 import re
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from benchlib.core import layers
-from benchlib.core.compute import CHECKED_SAMPLES, Job
+from benchlib.core.compute import CHECKED_SAMPLES, Job, Trainer
 from benchlib.core.layers import Placed, Shape
 
 Weights = Mapping[str, Any]
@@ -26,16 +26,13 @@ class Port(ABC):
     nn: Any
     # Has `reshape`, `split`, `pad` and `zeros`, as NumPy does.
     arrays: Any
+    # A context that names the operators made inside it, and the function that gives values another dtype.
+    scope: Any
+    cast: Any
 
     def __init__(self, job: Job) -> None:
         assert job.network
         self.network, self.trains, self.precision = job.network, job.trains, job.settings["precision"]
-
-    @abstractmethod
-    def scope(self, name: str) -> AbstractContextManager[Any]: ...
-
-    @abstractmethod
-    def cast(self, values: Any, dtype: str) -> Any: ...
 
     @abstractmethod
     def dense(self, inputs: Any, weight: Any, bias: Any) -> Any: ...
@@ -130,10 +127,50 @@ class Port(ABC):
             array = np.ascontiguousarray(array.transpose(_order(name, shape)))
             yield name, array.reshape(-1, shape[0]) if name.startswith("dense") and len(shape) == 4 else array
 
-    def torch_layout(self, weights: Weights) -> Iterator[Any]:
-        for name, shape in self.network.weights.items():
+
+class PortTrainer(Trainer):
+    """It trains a Port by SGD with momentum."""
+
+    _job: Job
+    _port: Port
+    _weights: dict[str, Any]
+    _velocities: dict[str, Any]
+    _last: Any = None
+
+    @abstractmethod
+    def _in_phases(self) -> Callable[[Any], Iterator[None]]:
+        """A step that yields before each phase and after the last. It waits for whatever `wait` does not cover."""
+
+    @abstractmethod
+    def _activations(self, batch: Any) -> Iterable[Any]:
+        """The arrays that the forward pass keeps for the backward one."""
+
+    def result(self) -> tuple[Any, Any]:
+        return float(self._last[0]), np.array(self._last[1])
+
+    def weights(self) -> Iterator[Any]:
+        for name, shape in self._port.network.weights.items():
             order = _order(name, shape)
-            yield np.asarray(weights[name]).reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
+            yield np.asarray(self._weights[name]).reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
+
+    def phases(self, batch: Any, steps: int) -> Sequence[float]:
+        step = self._in_phases()
+        laps = [np.diff([self._now() for _ in step(batch)]) for _ in range(1 + steps)]
+        return list(np.sum(laps[1:], 0))  # the first lap compiles
+
+    def _now(self) -> float:
+        self.wait()
+        return time.perf_counter()
+
+    def memory(self, batch: Any) -> dict[str, int]:
+        parts: dict[str, Iterable[Any]] = {"weights": self._weights.values()}
+        if self._job.trains:
+            parts |= {"gradient": parts["weights"], "optimizer": self._velocities.values()}
+            parts["activation"] = self._activations(batch)
+        return {part: sum(map(self._bytes, arrays)) for part, arrays in parts.items()}
+
+    @abstractmethod
+    def _bytes(self, array: Any) -> int: ...
 
 
 def _order(name: str, shape: Shape) -> Sequence[int]:

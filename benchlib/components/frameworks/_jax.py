@@ -1,9 +1,7 @@
 """A training step in JAX."""
 
 import tempfile
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from benchlib.components.frameworks._functional import Port, channels_last
+from benchlib.components.frameworks._functional import Port, PortTrainer, channels_last
 from benchlib.components.frameworks._xla_profile import read_profile
 from benchlib.core import layers
-from benchlib.core.compute import Job, Profile, Trainer
+from benchlib.core.compute import Job, Profile
 from benchlib.core.contracts import Unsupported
-from benchlib.core.devices import first_gpu
-from benchlib.devices.nvidia.arithmetic import rounding_of
+from benchlib.core.devices import first_gpu, rounding_of
 
 
 class JaxPort(Port):
     nn, arrays = jax.nn, jnp
-
-    def scope(self, name: str) -> AbstractContextManager[Any]:
-        scope: AbstractContextManager[Any] = jax.named_scope(name)
-        return scope
-
-    def cast(self, values: Any, dtype: str) -> Any:
-        return values.astype(dtype)
+    scope, cast = staticmethod(jax.named_scope), staticmethod(jnp.astype)
 
     def dense(self, inputs: Any, weight: Any, bias: Any) -> Any:
         return inputs @ weight + bias
@@ -64,7 +55,7 @@ class JaxPort(Port):
         return (jax.nn.logsumexp(scores, -1) - jnp.take_along_axis(scores, targets[..., None], -1)[..., 0]).mean()
 
 
-class JaxTrainer(Trainer):
+class JaxTrainer(PortTrainer):
     def __init__(self, job: Job, device: str) -> None:
         jax.config.update("jax_default_matmul_precision", "highest" if rounding_of(job.settings) == "float32" else None)
         try:
@@ -72,7 +63,7 @@ class JaxTrainer(Trainer):
         except (RuntimeError, AssertionError, IndexError):
             raise Unsupported(f"this JAX sees no {device}; name a `python` that has jax[cuda]") from None
         self._job, self._port = job, JaxPort(job)
-        self._weights: dict[str, Any] = {}
+        self._weights = {}
         self.set_weights(job.weights())
         self.set_learning_rate(job.settings["learning_rate"])
         trained = self._weights.items() if job.trains else ()
@@ -80,7 +71,6 @@ class JaxTrainer(Trainer):
             name: jax.device_put(np.zeros(each.shape, "float32"), self._device) for name, each in trained
         }
         self._step = jax.jit(self._train, donate_argnums=(0, 1)) if job.trains else jax.jit(self._port.loss)
-        self._last: Any = None
 
     def _forward(self, weights: Any, batch: Any) -> tuple[Any, Any, Any]:
         """The loss, the function that gives its gradients, and the outputs."""
@@ -119,12 +109,6 @@ class JaxTrainer(Trainer):
     def wait(self) -> None:
         jax.block_until_ready((self._weights, self._last))
 
-    def result(self) -> tuple[Any, Any]:
-        return float(self._last[0]), np.array(self._last[1])
-
-    def weights(self) -> Iterator[Any]:
-        return self._port.torch_layout(self._weights)
-
     def set_weights(self, arrays: Iterator[Any]) -> None:
         for name, array in self._port.own_layout(arrays):
             self._weights[name] = jnp.array(array, device=self._device)
@@ -144,35 +128,27 @@ class JaxTrainer(Trainer):
         parts = (weights[name] if name else each for name, each in zip(self._saved_weights, saved, strict=True))
         return self._backward(jax.tree.unflatten(self._saved_layout, parts))
 
-    def phases(self, batch: Any, steps: int) -> Sequence[float]:
+    def _in_phases(self) -> Callable[[Any], Iterator[None]]:
         forward, backward = jax.jit(self._saved), jax.jit(self._resumed)
         update = jax.jit(self._update, donate_argnums=(0, 1))
 
-        def lap() -> Any:
-            marks = [time.perf_counter()]
+        def step(batch: Any) -> Iterator[None]:
+            yield
             saved = jax.block_until_ready(forward(self._weights, batch))
-            marks.append(time.perf_counter())
+            yield
             gradients = jax.block_until_ready(backward(self._weights, saved))
-            marks.append(time.perf_counter())
-            self._weights, self._velocities = jax.block_until_ready(
-                update(self._weights, self._velocities, self._rate, gradients)
-            )
-            return np.diff([*marks, time.perf_counter()])
+            yield
+            moved = update(self._weights, self._velocities, self._rate, gradients)
+            self._weights, self._velocities = jax.block_until_ready(moved)
+            yield
 
-        lap()
-        return list(np.sum([lap() for _ in range(steps)], 0))
+        return step
 
-    def memory(self, batch: Any) -> dict[str, int]:
-        weights = _bytes(self._weights)
-        if not self._job.trains:
-            return {"weights": weights}
-        activations = _bytes(jax.eval_shape(self._saved, self._weights, batch))
-        return {
-            "weights": weights,
-            "gradient": weights,
-            "optimizer": _bytes(self._velocities),
-            "activation": activations,
-        }
+    def _activations(self, batch: Any) -> Iterable[Any]:
+        return list(jax.tree.leaves(jax.eval_shape(self._saved, self._weights, batch)))
+
+    def _bytes(self, array: Any) -> int:
+        return int(array.size * array.dtype.itemsize)
 
     def profile(self, batch: Any, steps: int) -> Profile:
         folder, options = tempfile.mkdtemp(), jax.profiler.ProfileOptions()
@@ -191,7 +167,3 @@ class JaxTrainer(Trainer):
 
     def peak_device_bytes(self) -> int:
         return int(self._device.memory_stats()["peak_bytes_in_use"])
-
-
-def _bytes(arrays: Any) -> int:
-    return sum(int(each.size * each.dtype.itemsize) for each in jax.tree.leaves(arrays))

@@ -2,18 +2,15 @@
 
 import os
 import tempfile
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-from benchlib.components.frameworks._functional import Port, channels_last, layer_in
+from benchlib.components.frameworks._functional import Port, PortTrainer, channels_last, layer_in
 from benchlib.core import layers
-from benchlib.core.compute import Job, Profile, Trainer
+from benchlib.core.compute import Job, Profile
 from benchlib.core.contracts import Unsupported
 from benchlib.core.devices import first_gpu
 
@@ -22,13 +19,7 @@ _NO_ACTIVATIONS = ("Const", "Placeholder", "ReadVariableOp")
 
 class TensorFlowPort(Port):
     nn, arrays = tf.nn, tf
-
-    def scope(self, name: str) -> AbstractContextManager[Any]:
-        scope: AbstractContextManager[Any] = tf.name_scope(name)
-        return scope
-
-    def cast(self, values: Any, dtype: str) -> Any:
-        return tf.cast(values, dtype)
+    scope, cast = staticmethod(tf.name_scope), staticmethod(tf.cast)
 
     def dense(self, inputs: Any, weight: Any, bias: Any) -> Any:
         rows = tf.nn.bias_add(tf.reshape(inputs, (-1, weight.shape[0])) @ weight, bias)
@@ -73,7 +64,7 @@ def _padding(layer: layers.Convolution | layers.Pool) -> Any:
     return [[0, 0], [layer.pad] * 2, [layer.pad] * 2, [0, 0]]
 
 
-class TensorFlowTrainer(Trainer):
+class TensorFlowTrainer(PortTrainer):
     def __init__(self, job: Job, device: str, threads: int) -> None:
         tf.config.threading.set_intra_op_parallelism_threads(threads)
         tf.config.threading.set_inter_op_parallelism_threads(threads)
@@ -91,7 +82,6 @@ class TensorFlowTrainer(Trainer):
         self._velocities = {name: tf.Variable(tf.zeros(each.shape)) for name, each in trained}
         self._rate = tf.Variable(float(job.settings["learning_rate"]))
         self._step = tf.function(self._train if job.trains else self._forward, autograph=False)
-        self._last: Any = None
 
     def _forward(self, inputs: Any, targets: Any) -> tuple[Any, Any]:
         return self._port.loss(self._weights, inputs, targets)
@@ -130,12 +120,6 @@ class TensorFlowTrainer(Trainer):
         if self._on_gpu:
             tf.test.experimental.sync_devices()
 
-    def result(self) -> tuple[Any, Any]:
-        return float(self._last[0]), np.asarray(self._last[1])
-
-    def weights(self) -> Iterator[Any]:
-        return self._port.torch_layout(self._weights)
-
     def set_weights(self, arrays: Iterator[Any]) -> None:
         for name, array in self._port.own_layout(arrays):
             self._weights[name].assign(array)
@@ -143,37 +127,30 @@ class TensorFlowTrainer(Trainer):
     def set_learning_rate(self, rate: float) -> None:
         self._rate.assign(rate)
 
-    def phases(self, batch: Any, steps: int) -> Sequence[float]:
+    def _in_phases(self) -> Callable[[Any], Iterator[None]]:
         forward, update = (tf.function(each, autograph=False) for each in (self._forward, self._update))
 
-        def now() -> float:
-            self.wait()
-            return time.perf_counter()
-
-        def lap() -> Any:
-            marks = [now()]
+        def step(batch: Any) -> Iterator[None]:
+            yield
             with tf.GradientTape() as tape:
                 loss, _ = forward(*batch)
-            marks.append(now())
+            yield
             gradients = self._gradients(tape, loss)
-            marks.append(now())
+            yield
             update(gradients)
-            return np.diff([*marks, now()])
+            yield
 
-        lap()
-        return list(np.sum([lap() for _ in range(steps)], 0))
+        return step
 
-    def memory(self, batch: Any) -> dict[str, int]:
-        weights = sum(map(_bytes, self._weights.values()))
-        if not self._job.trains:
-            return {"weights": weights}
+    def _activations(self, batch: Any) -> Iterable[Any]:
         operations = self._step.get_concrete_function(*batch).graph.get_operations()
         backward = {each for each in operations if each.name.startswith("gradient_tape/")}
         read = {_behind_views(one).ref() for each in backward for one in each.inputs}
         kept = (one for each in read if (one := each.deref()).op not in backward and not one.op.name.startswith("AddN"))
-        activations = sum(_bytes(one) for one in kept if one.op.type not in _NO_ACTIVATIONS)
-        optimizer = sum(map(_bytes, self._velocities.values()))
-        return {"weights": weights, "gradient": weights, "optimizer": optimizer, "activation": activations}
+        return (one for one in kept if one.op.type not in _NO_ACTIVATIONS)
+
+    def _bytes(self, array: Any) -> int:
+        return int((array.shape.num_elements() or 0) * array.dtype.size)
 
     def profile(self, batch: Any, steps: int) -> Profile:
         from tensorflow.tsl.profiler.protobuf import xplane_pb2
@@ -201,10 +178,6 @@ class TensorFlowTrainer(Trainer):
 
     def peak_device_bytes(self) -> int:
         return int(tf.config.experimental.get_memory_info("GPU:0")["peak"])
-
-
-def _bytes(tensor: Any) -> int:
-    return int((tensor.shape.num_elements() or 0) * tensor.dtype.size)
 
 
 def _behind_views(tensor: Any) -> Any:

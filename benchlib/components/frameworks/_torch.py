@@ -16,6 +16,7 @@ from benchlib.core.compute import CHECKED_SAMPLES, Job, Profile, Trainer
 class TorchTrainer(Trainer):
     def __init__(self, job: Job, device: str, compiles: bool) -> None:
         self._job, self._device, self._on_gpu = job, device, device != "cpu"
+        self._api = torch.get_device_module(device)
         self.module = self._model = job.module().to(device).train(job.trains)
         if torch.distributed.is_initialized() and job.trains:
             self._model = torch.nn.parallel.DistributedDataParallel(self.module)
@@ -33,7 +34,7 @@ class TorchTrainer(Trainer):
         """An event on a GPU, since a clock there would have to stop the work to be read."""
         if not self._on_gpu:
             return time.perf_counter()
-        (event := torch.cuda.Event(enable_timing=True)).record()  # type: ignore[no-untyped-call]
+        (event := self._api.Event(enable_timing=True)).record()
         return event
 
     def place(self, batch: Sequence[Any]) -> Any:
@@ -55,7 +56,7 @@ class TorchTrainer(Trainer):
         (loss if self._scale == 1 else loss * self._scale).backward()  # type: ignore[no-untyped-call]
         differentiated = self._mark()
         if self._scale != 1:
-            torch._foreach_div_(self._gradients(), self._scale)
+            torch._foreach_div_(self._gradients(), self._scale)  # a public call would launch once for each array
         self._optimizer.step()
         self._marks.append((started, forwarded, differentiated, self._mark()))
 
@@ -63,8 +64,7 @@ class TorchTrainer(Trainer):
         return [each.grad for each in self.module.parameters() if each.grad is not None]
 
     def wait(self) -> None:
-        if self._on_gpu:
-            torch.cuda.synchronize()
+        self._api.synchronize()
 
     def result(self) -> tuple[Any, Any]:
         return float(self._last[0]), self._last[1].float().cpu().numpy()
@@ -110,10 +110,10 @@ class TorchTrainer(Trainer):
         return profiled(partial(self.step, batch), steps, None if self._compiles else self.module, self._on_gpu)
 
     def forget_device_peak(self) -> None:
-        torch.cuda.reset_peak_memory_stats()
+        self._api.reset_peak_memory_stats()
 
     def peak_device_bytes(self) -> int:
-        return int(torch.cuda.max_memory_allocated())
+        return int(self._api.max_memory_allocated())
 
 
 def _storages(tensors: Iterable[Tensor]) -> dict[int, int]:

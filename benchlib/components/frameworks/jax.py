@@ -12,7 +12,7 @@ class Jax(Framework):
 
     def open(self, job: Job, device: str, threads: int) -> Trainer:
         # XLA sizes its pools by NPROC. Left to choose, JAX would also probe for a TPU over the network.
-        os.environ |= {"NPROC": str(threads), "JAX_PLATFORMS": "cpu" if device == "cpu" else "cuda"}
+        os.environ |= {"NPROC": str(threads), "JAX_PLATFORMS": device.partition(":")[0]}
         # Or it takes three quarters of a card at once, and no more.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.95")

@@ -8,7 +8,7 @@ from benchlib.core.settings import Settings
 
 
 class AllReduce(Kernel):
-    summary = "Sums a vector over the ranks: through gloo, or on GPUs NCCL."
+    summary = "Sums a vector over the ranks: through gloo, or on GPUs their maker's library."
     is_collective = True
     options: ClassVar = {"floats": extent("Its length.")}
     smoke_limits: ClassVar = {"floats": 100_000}

@@ -1,1 +1,19 @@
 """The host: its cores, memory and sensors."""
+
+from typing import Any
+
+from benchlib.devices import Device
+
+
+class Cpu(Device):
+    name = spellings = "cpu"
+
+    def arithmetic(self, torch: Any) -> dict[str, str]:
+        if hasattr(torch.backends, "fp32_precision"):
+            precision = {"tf32": "high", "bf16": "medium"}.get(torch.backends.mkldnn.matmul.fp32_precision, "highest")
+        else:
+            precision = torch.get_float32_matmul_precision()
+        return {"float32 matmul precision": precision}
+
+
+DEVICE = Cpu()

@@ -27,6 +27,3 @@ class Packages(Probe):
             self._last[zone] = int((zone / "energy_uj").read_text())
             self._joules += (self._last[zone] - last) % self._ranges[zone] / 1e6  # it wraps within minutes
         return {} if self.absent else {_SIGNAL: self._joules}
-
-    def read(self) -> Reading:
-        return self.energy()

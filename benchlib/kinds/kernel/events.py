@@ -1,7 +1,6 @@
 """Timing each call on a GPU between two events, so that the flush before it is not counted."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
@@ -12,9 +11,10 @@ _EVENTS_AT_ONCE = 512
 class EventClock:
     def __init__(self, call: Callable[[], object], device: str, uses_own_stream: bool) -> None:
         self._call, self._uses_own_stream = call, uses_own_stream
-        size = torch.cuda.get_device_properties(device).L2_cache_size
+        self._api = torch.get_device_module(device)
+        size = self._api.get_device_properties(device).L2_cache_size
         self._filler = torch.empty(2 * size, dtype=torch.int8, device=device)
-        event: Any = torch.cuda.Event
+        event = self._api.Event
         self._events = [(event(enable_timing=True), event(enable_timing=True)) for _ in range(_EVENTS_AT_ONCE)]
 
     def __call__(self, calls: int) -> float:
@@ -25,10 +25,10 @@ class EventClock:
             for start, end in events:
                 self._filler.zero_()
                 if self._uses_own_stream:  # or it would start during the flush, ahead of its first event
-                    torch.cuda.synchronize()
+                    self._api.synchronize()
                 start.record()
                 self._call()
                 end.record()
-            torch.cuda.synchronize()
+            self._api.synchronize()
             milliseconds += sum(start.elapsed_time(end) for start, end in events)
         return milliseconds / 1000

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree, dlpack
+from torch.utils import _pytree, dlpack  # torch has no public way to walk the containers that libraries register
 
 from benchlib.components import plugins, registry
 from benchlib.core.compute import Operation

@@ -10,8 +10,8 @@ from torch import Tensor
 from benchlib.components import plugins, registry
 from benchlib.core.compute import Operation
 from benchlib.core.contracts import Invalid
+from benchlib.core.devices import rounding_of
 from benchlib.core.tasks import TIMED, Outcome, Task
-from benchlib.devices.nvidia.arithmetic import rounding_of, set_gpu_arithmetic
 from benchlib.kinds.kernel import checks, is_collective, own_operator
 from benchlib.kinds.kernel import operation as operations
 from benchlib.kinds.kernel.events import EventClock
@@ -26,7 +26,6 @@ from benchlib.trial.timing import time_calls
 def time_kernel(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     settings, outcome = task.settings, Outcome()
     group.join(settings["target"])
-    set_gpu_arithmetic(settings)
     in_force = InForce(settings)
     operation = operations.open_operation(task)
     plugins.seed_libraries(task.seed + group.rank)
@@ -87,7 +86,7 @@ def _verify(
         wide = checks.widened(inputs)
         result = operations.make_call(operation.function, inputs)()
         outcome.metrics["output_difference"] = checks.difference(operation, wide, result, precision)
-    except torch.cuda.OutOfMemoryError:
+    except torch.OutOfMemoryError:
         outcome.unchecked["reference"] = "the float64 reference does not fit the GPU"
         outcome.caveats.append("was not checked, since its reference does not fit the GPU")
     else:

@@ -4,12 +4,13 @@ import re
 from collections import defaultdict
 from typing import Any
 
+from benchlib import devices
 from benchlib.core.compute import Profile
 from benchlib.core.tasks import Outcome
 
 # Tried in turn on an operator's name in any framework, in lower case and without underscores.
 _TYPES = {
-    "communication": "gloo|nccl|c10d|allreduce|paramcomms",
+    "communication": "|".join(["c10d|allreduce|paramcomms", *(each.collectives for each in devices.known().values())]),
     "recurrent": "rnn|lstm|gru",
     "attention": "scaleddotproduct|attention",
     "convolution": "conv(?!ert)",

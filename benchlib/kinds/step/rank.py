@@ -11,7 +11,6 @@ from benchlib.components import registry
 from benchlib.core.compute import PHASES, Profile, Trainer
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import TIMED, Outcome
-from benchlib.devices.nvidia.arithmetic import set_gpu_arithmetic
 from benchlib.kinds.step import holding
 from benchlib.kinds.step.evidence import Evidence, Weights
 from benchlib.kinds.step.profile import add_profile
@@ -31,8 +30,7 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     framework = registry.framework(settings["framework"])
     if framework.is_torch:
         group.join(settings["target"])
-        set_gpu_arithmetic(settings)
-    in_force = InForce(settings, in_inference_mode=not subject.job.trains)
+    in_force = InForce(settings, in_inference_mode=not subject.job.trains, is_torch=framework.is_torch)
     trainer = framework.open(subject.job, group.device if framework.is_torch else settings["target"], thread_count())
     batches = list(map(trainer.place, subject.batches(group.rank)))
     is_held = holding.applies(subject.job)

@@ -2,9 +2,10 @@
 
 import torch
 
+from benchlib import devices
 from benchlib.core.compute import CHECKED_SAMPLES
+from benchlib.core.devices import rounding_of
 from benchlib.core.tasks import PUBLISHED, Outcome
-from benchlib.devices.nvidia.arithmetic import rounding_of, set_gpu_arithmetic
 from benchlib.kinds.step import evidence
 from benchlib.kinds.step.evidence import Evidence, Weights
 from benchlib.kinds.step.subject import Subject
@@ -65,7 +66,7 @@ def add_counts(subject: Subject, outcome: Outcome) -> None:
         macs, step_macs = counted_macs(subject)
     if macs:
         metrics |= {"macs": macs, "tflops": 2 * step_macs * metrics["samples_per_s"] / 1e12}
-        set_gpu_arithmetic(settings)
+        devices.of(settings["target"]).set_arithmetic(settings)
         peak = peak_tflops(settings["precision"], settings["target"])
         metrics["peak_tflops"] = peak * (1 if settings["target"] == "cpu" else settings["ranks"])
         metrics["utilisation"] = metrics["tflops"] / metrics["peak_tflops"]

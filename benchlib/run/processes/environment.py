@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from benchlib import devices
 from benchlib.components.interpreters import PYTHON_NAMES, command_path, python_path, worker_python
 from benchlib.core import placeholders
 from benchlib.core.tasks import Task
@@ -22,13 +23,8 @@ _THREAD_VARIABLES = (
     "NUMEXPR_NUM_THREADS",
 )
 _TEMPORARY_VARIABLES = ("TMPDIR", "TMP", "TEMP", "TEMPDIR")
-_CACHE_VARIABLES = (
-    "XDG_CACHE_HOME",
-    "TORCHINDUCTOR_CACHE_DIR",
-    "TRITON_CACHE_DIR",
-    "NUMBA_CACHE_DIR",
-    "CUDA_CACHE_PATH",
-)
+_CACHE_VARIABLES = ["XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "NUMBA_CACHE_DIR"]
+_CACHE_VARIABLES += (name for device in devices.known().values() for name in device.cache_variables)
 _NO_TELEMETRY = {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 

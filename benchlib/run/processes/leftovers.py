@@ -18,6 +18,7 @@ from pathlib import Path
 
 import psutil
 
+from benchlib import devices
 from benchlib.store.files import read_cache, write_json
 
 # In the environment of all of a task's processes, with its folder as the value.
@@ -25,7 +26,8 @@ TAG = "BENCHLIB_TASK"
 # Locked while the task's job lives.
 _CLAIM = ".benchlib-task"
 _SHARED_MEMORY = Path("/dev/shm")
-_LIBRARY_NAME = re.compile(r"torch_\d+_\d+.*|sem\.(mp|loky)-.+|nccl-.+|cuda\.shm\..+|__KMP_REGISTERED_LIB_.+")
+_LIBRARY_NAMES = [r"torch_\d+_\d+.*", r"sem\.(mp|loky)-.+", "__KMP_REGISTERED_LIB_.+"]
+_LIBRARY_NAMES += (name for device in devices.known().values() for name in device.shared_memory)
 _TIDYING_SECONDS = 2
 # A socket's path holds 107 bytes, of which we and multiprocessing add 54. With more, a DataLoader hangs.
 _LONGEST_ROOT = 53
@@ -63,7 +65,7 @@ class Scratch:
         for path in (_SHARED_MEMORY / name for name in new):
             with suppress(OSError):
                 inode = path.lstat().st_ino
-                is_suspect = inode in self._held or _LIBRARY_NAME.fullmatch(path.name)
+                is_suspect = inode in self._held or re.fullmatch("|".join(_LIBRARY_NAMES), path.name)
                 if is_suspect and _is_own_file(path) and inode not in in_use():
                     path.unlink()
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -20,7 +20,7 @@ _GAUGES: dict[str, tuple[str, Callable[[list[float]], float]]] = {
     "gpu_throttled_share": ("gpu_throttled", fmean),
     "gpu_power_capped_share": ("gpu_power_capped", fmean),
 }
-# NVML's utilisation is a mean over up to the second before, which may have been start-up.
+# A card's utilisation is a mean over up to the second before, which may have been start-up.
 _LAG_SECONDS = {"gpu_utilisation": 1.0}
 # A card's energy counter moves in steps, up to 0.1 s apart.
 _SHORTEST_ENERGY_SECONDS = 0.75
@@ -38,10 +38,10 @@ def add_figures(recorder: Recorder, kind: str, outcome: Outcome) -> None:
     outcome.series["telemetry"] = _time_line(recorder.samples)
     found = Outcome()
     _add_whole_trial(recorder, found)
-    for device in ("cpu", "gpu") if recorder.on_gpu else ("cpu",):
+    for device in ("cpu", "gpu") if recorder.cards else ("cpu",):
         _add_watts(recorder, spans, device, found)
-    _add_joules("gpu_watts" if recorder.on_gpu else "cpu_watts", kind, spans, outcome, found)
-    if recorder.on_gpu:
+    _add_joules("gpu_watts" if recorder.cards else "cpu_watts", kind, spans, outcome, found)
+    if recorder.cards:
         _add_gauges(recorder, spans, found)
     taken = {*outcome.metrics, *outcome.unmeasured}
     for part in ("metrics", "unmeasured", "at_least"):

@@ -8,8 +8,7 @@ from typing import NamedTuple, Self
 from benchlib.devices.cpu import host, usage
 from benchlib.devices.cpu.counters import Counters
 from benchlib.devices.cpu.rapl import Packages
-from benchlib.devices.nvidia.nvml import Card, Cards
-from benchlib.devices.probe import Probe, Reading
+from benchlib.devices.probe import Card, Cards, Probe, Reading
 
 ENERGY_SECONDS, FULL_SECONDS = 0.1, 0.5
 # A look at many processes or devices is slow. The rest after one is at least this many times its work.
@@ -24,7 +23,7 @@ class Sample(NamedTuple):
 
 class Recorder:
     def __init__(self, cards: Sequence[Card]) -> None:
-        self.on_gpu = bool(cards)
+        self.cards = cards
         self._host = host.Host()
         self._server: int | None = None
         self._probes: list[Probe] = [self._host, Packages(), *([Cards(cards)] if cards else [])]
