@@ -10,7 +10,10 @@ import pytest
 from project import CHECKOUT
 
 from benchlib import devices
+from benchlib.plan import identity
+from benchlib.plan.imports import own_files
 from benchlib.plan.placement import place
+from benchlib.store.hashes import Hashes
 
 # An adapter may use its library's own word, such as the name of a package.
 ADAPTERS = ("devices/nvidia/", "components/frameworks/", "components/loaders/", "components/runtimes/")
@@ -118,3 +121,12 @@ def test_spellings(target, device):
 
 def test_an_unknown_target_is_told_the_known_ones():
     assert place("a100", False, None).unsupported.startswith("the target a100 is not cpu, cuda or cuda:N; ")
+
+
+def test_a_key_covers_the_devices_code_and_variables(monkeypatch, tmp_path):
+    hashes = Hashes(tmp_path / "hashes")
+    assert {"benchlib/devices/nvidia/nvml.py", "benchlib/devices/cpu/__init__.py"} <= set(own_files(identity._RUNNER))
+    chosen, blocking = {"CUDA_VISIBLE_DEVICES": "1"}, {"CUDA_LAUNCH_BLOCKING": "1"}
+    monkeypatch.setattr(identity.os, "environ", chosen | blocking | {"CUDA_HOME": "/opt"})
+    assert identity.Identifier(None, hashes, None)._environment == chosen | blocking
+    assert identity.Identifier(None, hashes, {})._environment == blocking  # a cluster chooses the cards
