@@ -38,7 +38,7 @@ class Results:
         self.tables: dict[str, pd.DataFrame] = {
             each: read_frame(store.sheet(name, each)) for each in EXTRA_SHEETS if findings.sheets[each]
         }
-        self.ok: bool = not (manifest["failed"] or manifest["gate"])
+        self.ok: bool = not (manifest.failed or manifest.gate)
         self.answer: str = "\n".join([*recommendation(findings), *sentences.answer(findings)])
         self.report: Path = store.report.absolute()
 

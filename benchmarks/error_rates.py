@@ -7,12 +7,12 @@ from itertools import product
 from statistics import fmean
 from typing import NamedTuple
 
+from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Metric
 from benchlib.core.order import shuffled_order
 from benchlib.results.measured import Measured
 from benchlib.results.summary import summarise
-from benchlib.spec.model import Comparison
-from benchmarks.simulation import NOTHING_TO_NOTE
+from benchmarks.simulation import drawn_record
 
 NOISES = (0.03, 0.1)
 REPEATS = 5
@@ -44,8 +44,7 @@ def simulate(
         for repeat in range(1, REPEATS + 1):
             for rival in shuffled_order(rivals, str(spec), repeat):
                 seconds = (true_ratio if rival else 1) * math.exp(next(slots) + rng.gauss(0, noise))
-                record = {"kind": "command", "status": "ok", "repeat": repeat, "attempt": 1} | NOTHING_TO_NOTE
-                measured[rival].records.append(record | {"metrics": {"seconds": seconds}})
+                measured[rival].records.append(drawn_record(repeat, seconds))
         rows = summarise(measured, Metric("seconds", "lower"), Comparison("rival", "0", tolerance)).rows
         winners.append(any(row.verdict in ("faster", "slower") for row in rows))
         ratios_covered.append(all(row.ratio.low <= true_ratio <= row.ratio.high for row in rows[1:]))

@@ -16,7 +16,8 @@ from benchlib.results.gates import gate_failure
 from benchlib.results.tables import write_tables
 from benchlib.run.round import run_round
 from benchlib.spec.load import load_specs
-from benchlib.store.files import read_json, write_text
+from benchlib.store.files import write_text
+from benchlib.store.manifests import Manifest, read_manifest
 from benchlib.store.paths import Store
 from benchlib.workflow.orders import round_order, table_order
 from benchmarks.simulation import grid_of, simulate
@@ -63,18 +64,18 @@ def real(noise: float, precision: float | None, slowdown: float, runs: int) -> t
             metric = "metric: {name: work_seconds, better: lower}"
             Path(folder, "gate.yaml").write_text(spec_text(noise, precision, slowdown) + metric)
             manifests.append(_run_jobs(Path(folder, "gate.yaml"), Store(Path(folder))))
-    assert not any(each["failed"] for each in manifests)
-    return fmean(bool(each["gate"]) for each in manifests), fmean(each["repeats"] for each in manifests)
+    assert not any(each.failed for each in manifests)
+    return fmean(bool(each.gate) for each in manifests), fmean(each.repeats for each in manifests)
 
 
-def _run_jobs(path: Path, store: Store) -> dict:
+def _run_jobs(path: Path, store: Store) -> Manifest:
     """The jobs' own code, one after the other: starting Snakemake for each of these runs would take hours."""
     write_text(store.progress, "")
     while (plan := make_plan(load_specs([path]), store)).rounds:
         for each in plan.rounds:
             run_round(round_order(each), store)
     write_tables(table_order(plan.by_spec["gate"]), store)
-    return read_json(store.manifest("gate"))
+    return read_manifest(store, "gate")
 
 
 if __name__ == "__main__":

@@ -12,8 +12,14 @@ from benchlib.results.measured import Measured
 from benchlib.results.summary import Summary, summarise
 from benchlib.spec.load import load_specs
 from benchlib.store.paths import Store
+from benchlib.store.records import Record
 
-NOTHING_TO_NOTE = {"settings": {}, "caveats": [], "observed": {}, "unmeasured": {}, "measured_once": [], "at_least": {}}
+
+def drawn_record(repeat: int, seconds: float) -> Record:
+    facts = {"trial": "", "attempt": 1, "round": "", "repeat": repeat, "position": 1, "versions": {}, "identity": {}}
+    task = {"kind": "command", "settings": {}, "smoke": False, "seed": 0}
+    met = {"started": "", "finished": "", "duration_seconds": seconds, "machine": {}, "benchlib": ""}
+    return Record(metrics={"seconds": seconds}, **facts, **task, **met)
 
 
 def grid_of(text: str) -> list[Entry]:
@@ -30,8 +36,7 @@ def simulate(grid: list[Entry], seed: int, draw: Callable[[dict[str, str]], floa
         for repeat in repeats:
             for entry in rivals:
                 seconds = draw(entry.configuration.labels | entry.configuration.choice)
-                record = {"kind": "command", "status": "ok", "repeat": repeat, "attempt": 1} | NOTHING_TO_NOTE
-                entry.trials.append(Trial("", 1, repeat, record | {"metrics": {"seconds": seconds}}, None))
+                entry.trials.append(Trial("", 1, repeat, drawn_record(repeat, seconds), None))
 
     def seeded(entry: Entry) -> Entry:
         settings = entry.configuration.settings | {"seed": seed}

@@ -8,7 +8,7 @@ import benchlib
 from benchlib.plan.planner import make_plan
 from benchlib.spec.load import load_specs
 from benchlib.store.files import read_json, write_json
-from benchlib.store.paths import Store, record_name
+from benchlib.store.paths import Store
 from benchlib.workflow.orders import round_order
 
 
@@ -25,9 +25,9 @@ def finished_spec(folder: Path, trials: int) -> Path:
     path.write_text(command + f"matrix: {matrix}\ncompare: {{axis: loader}}")
     for order in map(round_order, make_plan(load_specs([path]), store).rounds):
         for trial in order:
-            facts, settings = trial["facts"], trial["task"]["settings"]
+            facts, settings = trial.facts, trial.task.settings
             truth = (1 + "abcd".index(settings["loader"]) / 10) / int(settings["workers"]) + int(settings["batch"]) / 50
             metrics = real["metrics"] | {"seconds": truth * math.exp(luck.gauss(0, 0.03))}
-            record = real | facts | {"settings": settings, "metrics": metrics}
-            write_json(store.record(record_name(facts["trial"], facts["attempt"])), record)
+            record = real | vars(facts) | {"settings": settings, "metrics": metrics}
+            write_json(store.record(facts.name), record)
     return path

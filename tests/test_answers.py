@@ -17,13 +17,15 @@ from project import Project, browse
 
 import benchlib
 from benchlib.cli.summary import print_summary
-from benchlib.report.assurance import Unsettled, more_repeats
+from benchlib.core.stats import Estimate
+from benchlib.report.assurance import more_repeats
 from benchlib.report.findings import Findings
 from benchlib.report.page import write_report
 from benchlib.report.recommendation import recommendation
 from benchlib.report.rerun import rerun_command
 from benchlib.report.sheets import markdown_prose
 from benchlib.report.wording import change, figure
+from benchlib.results.verdicts import Row
 from benchlib.store.paths import Store
 
 # A value is the list of what its trials print in turn, where x is a crash. Its name comes first.
@@ -152,16 +154,15 @@ def test_warnings_and_a_gate_in_doubt_stand_in_every_form(ran, page, tmp_path):
 
 def test_a_value_that_beats_another_is_named_though_no_configuration_wins(ran):
     findings = Findings(ran.store, "partly")
-    for other in findings.manifest["choices"][0]["others"]:
-        other["standing"] = "inconclusive"
+    for other in findings.manifest.choices[0].others:
+        other.standing = "inconclusive"
     clear, unclear = recommendation(findings)
     assert clear == "tool=a beats tool=b." and unclear.startswith("There is no clear winner")
 
 
 def test_an_unsupported_rival_is_not_beaten(ran):
     findings = Findings(ran.store, "crash")
-    for trial in findings.results[1].trials:
-        trial["status"] = "unsupported"
+    findings.results[1].trials = [each._replace(status="unsupported") for each in findings.results[1].trials]
     assert recommendation(findings)[0].endswith("no rival to beat, since tool=b was unsupported.")
 
 
@@ -188,7 +189,7 @@ def test_values_too_far_apart_for_a_ratio_keep_their_report(ran, page, tmp_path)
 
 
 def test_the_page_has_the_date_of_its_trials(page, ran):
-    day = datetime.fromisoformat(Findings(ran.store, "wide").results[0].trials[0]["finished"]).astimezone(UTC)
+    day = datetime.fromisoformat(Findings(ran.store, "wide").results[0].trials[0].finished).astimezone(UTC)
     assert f"Measured {day:%Y-%m-%d}" in section(page, "wide").inner_text()
     assert f"{day:%Y-%m-%d}" in page.inner_text(".overview")
 
@@ -256,7 +257,7 @@ def test_the_dark_theme_reaches_the_charts(phone):
     ],
 )
 def test_a_ratio_in_words(ratio, words):
-    assert change(*ratio) == words
+    assert change(Estimate(ratio[0], *ratio[2:]), ratio[1]) == words
 
 
 def test_figures_of_any_size():
@@ -264,8 +265,11 @@ def test_figures_of_any_size():
 
 
 def test_only_a_narrow_interval_calls_for_a_wider_tolerance():
-    assert "widen the tolerance" in next(more_repeats([Unsettled(1.01, 1.03, None)]))
-    (noisy,) = more_repeats([Unsettled(0.3, 3.4, None)])
+    def unsettled(low, high):
+        return Row("", "", 5, ratio=Estimate(1.02, low, high), verdict="inconclusive", detectable=0.1)
+
+    assert "widen the tolerance" in next(more_repeats([unsettled(1.01, 1.03)]))
+    (noisy,) = more_repeats([unsettled(0.3, 3.4)])
     assert "vary too much" in noisy and "0.300 to 3.40" in noisy and "tolerance" not in noisy
 
 
@@ -284,7 +288,7 @@ def test_an_earlier_release_s_tables_still_open(ran, tmp_path):
 
 def test_a_cluster_s_trials_are_not_removed_without_its_profile(ran):
     findings = Findings(ran.store, "calm")
-    findings.manifest["on_cluster"] = True
+    findings.manifest.on_cluster = True
     done = shell(rerun_command(findings, [findings], ran.store.root))
     assert done.returncode and "PROFILE" in done.stderr and ran.store.has_tables("calm")
 
@@ -305,7 +309,7 @@ def test_the_command_on_the_page_measures_again_in_the_same_folder(ran, page, tm
     assert list(ran.folder.parent.rglob("results")) == [ran.store.results]
     assert all(f">{name}</h2>" in ran.store.report.read_text() for name in SPECS)
     old, new = (Findings(store, "partly").results[0].trials for store in (before, ran.store))
-    assert len(new) == 3 and min(each["started"] for each in new) > max(each["finished"] for each in old)
+    assert len(new) == 3 and min(each.started for each in new) > max(each.finished for each in old)
 
     markdown = ran.quick("compare", str(before.root), str(ran.store.root), "--markdown")
     assert f"Warning from the old run: {BUSY} (tool=a)." in markdown.partition("### partly")[2].partition("\n|")[0]

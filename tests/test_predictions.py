@@ -1,5 +1,7 @@
 """What-if answers where the parts are planted."""
 
+from types import SimpleNamespace
+
 import pytest
 from project import browse
 
@@ -35,7 +37,7 @@ def test_a_loader_is_predicted_from_its_parts(project):
 
 @pytest.mark.parametrize(("stall", "factor"), [(0.0, 1), (0.5, 2)])
 def test_a_trial_with_no_fetch_stall_counts_towards_the_gain_from_a_cache(stall, factor):
-    record = {"metrics": {"stall_seconds": 1, "fetch_stall_seconds": stall}, "settings": {}, "observed": {}}
+    record = SimpleNamespace(metrics={"stall_seconds": 1, "fetch_stall_seconds": stall}, settings={}, observed={})
     assert dict(what_ifs(record)) == {"all the data fits in the cache": factor}
 
 

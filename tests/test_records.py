@@ -20,7 +20,7 @@ def test_a_record_of_format_1_gives_its_tables(project):
     store = Store(project.folder)
     spec = project.write("spec.yaml", "kind: loader\ndataset: digits\nrepeats: 1")
     order = table_order(make_plan(load_specs([spec]), store).by_spec["spec"])
-    order["configurations"][0]["records"] = [name]
+    order.configurations[0].records = [name]
     write_tables(order, store)
     values = {row["metric"]: float(row["value"]) for row in project.table("summary")}
     assert values == pytest.approx(record["metrics"])

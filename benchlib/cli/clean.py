@@ -9,7 +9,7 @@ from benchlib.cli.common import count, size, specs_of
 from benchlib.plan.planner import make_plan
 from benchlib.spec.model import Spec
 from benchlib.spec.targets import profile_targets
-from benchlib.store.files import read_cache
+from benchlib.store.manifests import Described, Earlier, last_manifest
 from benchlib.store.paths import EXTRA_SHEETS, Store
 from benchlib.store.records import RECORD_NAME
 from benchlib.workflow.lifetime import lock
@@ -25,7 +25,7 @@ def main(arguments: Namespace) -> int:
     data, records, specs = _of_specs(arguments, store) if arguments.specs else _everything(store)
     doomed = list(data)
     if arguments.trials:
-        tables = [store.trials_csv, store.summary_csv, store.manifest, store.table_stamp]
+        tables = [store.trials_csv, store.summary_csv, store.manifest, store.figures, store.table_stamp]
         doomed += [store.sheet(spec, name) for spec in specs for name in EXTRA_SHEETS]
         doomed += [store.trace(path.stem) for path in records if path.suffix == ".json"]
         doomed += [*records, *(table(spec) for spec in specs for table in tables), store.report]
@@ -60,7 +60,8 @@ def _of_specs(arguments: Namespace, store: Store) -> tuple[list[Path], list[Path
 
 def _staged_records(spec: Spec, store: Store) -> list[str]:
     """A plan ends at a search's first trial that is due again, and so misses the stages after it."""
-    manifest = read_cache(store.manifest(spec.name)) or {}
-    if [manifest.get(part) for part in ("text", "assignments", "smoke")] != [spec.text, spec.assignments, spec.smoke]:
+    last = last_manifest(store, spec.name)
+    if not last or (last.text, last.assignments, last.smoke) != (spec.text, spec.assignments, spec.smoke):
         return []
-    return [name for each in [*manifest["earlier"], *manifest["configurations"]] for name in each["records"]]
+    listed: list[Earlier | Described] = [*last.earlier, *last.configurations]
+    return [name for each in listed for name in each.records]

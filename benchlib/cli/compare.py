@@ -11,19 +11,20 @@ from rich.table import Table
 
 from benchlib.cli.common import printable
 from benchlib.cli.console import plain_console
+from benchlib.core.comparisons import Comparison, Watch
 from benchlib.core.contracts import Refusal
 from benchlib.core.settings import caption
 from benchlib.core.stats import Estimate
-from benchlib.report.assurance import Unsettled, blind_spot, more_repeats
+from benchlib.report.assurance import blind_spot, more_repeats
 from benchlib.report.findings import with_subjects
 from benchlib.report.sheets import Sheet, as_markdown, markdown_prose, markdown_text
-from benchlib.report.wording import change, figure, quantity_of, sentence, span
+from benchlib.report.wording import change, figure, interval, quantity_of, sentence
 from benchlib.results.differences import Change, SpecChanges, spec_changes
 from benchlib.results.gates import PLAIN_VERDICTS
 from benchlib.results.verdicts import UNPAIRED
 from benchlib.spec.goals import better_of
-from benchlib.spec.model import DEFAULT_TOLERANCE, Comparison, Watch
-from benchlib.store.files import read_json
+from benchlib.spec.model import DEFAULT_TOLERANCE
+from benchlib.store.manifests import read_manifest
 from benchlib.store.paths import Store
 
 _HEADINGS = ["configuration", "metric", "old", "new", "new ÷ old", "95% interval", "verdict", "note"]
@@ -65,8 +66,7 @@ def _located(folder: Path) -> tuple[Store, list[str]]:
 
 
 def _warnings(side: str, store: Store, spec: str) -> list[str]:
-    described = read_json(store.manifest(spec))["configurations"]
-    about = with_subjects([(caption(each["labels"]), each["warnings"]) for each in described])
+    about = with_subjects([(caption(each.labels), each.warnings) for each in read_manifest(store, spec).configurations])
     return [f"warning from the {side} run: {text} ({subjects})" for text, subjects in about.items()]
 
 
@@ -80,10 +80,8 @@ def _watch(written: str) -> Watch:
 def _sheet(spec: SpecChanges) -> Sheet:
     rows = []
     for each in spec.changes:
-        old, new = (figure(row.value.value) if row and row.value else "" for row in (each.old, each.new))
-        ratio = each.new.ratio
-        interval = span(ratio.low, ratio.high) if ratio else ""
-        cells = [old, new, figure(ratio and ratio.value), interval, _verdict(spec, each), _note(each)]
+        numbers = [figure(each.old.value if each.old else None), figure(each.new.value), figure(each.new.ratio)]
+        cells = [*numbers, interval(each.new.ratio), _verdict(spec, each), _note(each)]
         rows.append([each.configuration, each.new.metric, *cells])
     return Sheet(_HEADINGS, rows, [False, False, True, True, True, True, False, False])
 
@@ -106,7 +104,7 @@ def _answer(spec: SpecChanges) -> Iterator[str]:
     for each in sorted(clear, key=lambda each: each.new.verdict != "slower")[:_MOST_SPELT_OUT]:
         row, is_headline = each.new, each.new.metric == spec.headline
         what = quantity_of(row.metric) if is_headline else row.metric
-        how = change(row.ratio.value, what, row.ratio.low, row.ratio.high) if row.ratio else f"see {row.metric} below"
+        how = change(row.ratio, what) if row.ratio else f"see {row.metric} below"
         yield f"With {each.configuration}, new is {_verdict(spec, each)}: {how}."
     yield from map(sentence, [*spec.notes, UNPAIRED])
 
@@ -114,14 +112,8 @@ def _answer(spec: SpecChanges) -> Iterator[str]:
 def _sentences(spec: SpecChanges) -> Iterator[str]:
     rows = [each.new for each in spec.changes]
     yield f"Differences within {spec.tolerance * 100:g}% count as equivalent."
-    yield from blind_spot([(row.metric, row.detectable) for row in rows if row.detectable is not None])
-    yield from more_repeats(
-        [
-            Unsettled(row.ratio.low, row.ratio.high, row.repeats_needed)
-            for row in rows
-            if row.judged and row.verdict == "inconclusive" and row.ratio and row.ratio.low and row.ratio.high
-        ]
-    )
+    yield from blind_spot(rows)
+    yield from more_repeats(rows)
     yield from (f"Differs: {name}, from {old} to {new}." for name, (old, new) in spec.differences.items())
     if spec.changes and not spec.differences:
         yield "No version, setting or hardware differs."

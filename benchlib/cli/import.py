@@ -9,6 +9,8 @@ from benchlib.report.page import write_report
 from benchlib.results.sheets import read_sheet, write_sheet
 from benchlib.store.files import mark_as_output, read_cache
 from benchlib.store.paths import Store
+from benchlib.store.typed import typed
+from benchlib.workflow.graph import Graph
 from benchlib.workflow.lifetime import lock
 
 
@@ -27,8 +29,8 @@ def _add(new: list[Row], store: Store) -> None:
         mark_as_output(folder)
     rows = {key_of(row): row for row in [*earlier, *new]}
     write_sheet(store.entries_csv, ENTRY_COLUMNS, (rows[key] for key in sorted(rows)))
-    last_run = (read_cache(store.graph) or {}).get("tables", [])
-    write_report(list(filter(store.has_tables, last_run)), store)
+    last_run = typed(read_cache(store.graph), Graph)
+    write_report(list(filter(store.has_tables, last_run.tables if last_run else [])), store)
     for row in new:
         if row["note"]:
             print(printable(f"note: {'/'.join(key_of(row))}: {row['note']}"))

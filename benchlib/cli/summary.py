@@ -14,17 +14,11 @@ from benchlib.report.caveats import UNMEASURED, alarms, caveats
 from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
 from benchlib.report.recommendation import recommendation
-from benchlib.report.wording import figure, span, unit
+from benchlib.report.wording import cell, figure, interval, unit
 from benchlib.store.paths import Store
 
 _MOST_ROWS = 40
 _MOST_DIAGNOSES = 8
-_BESIDE = {
-    "train": {"MLPerf": "mlperf_score_seconds", "cost": "cost"},
-    "inference": {"items/s": "samples_per_s", "accuracy": "accuracy", "f1": "f1", "cost/10k": "cost_per_10k_items"},
-    "step": {"samples/s": "samples_per_s", "TFLOP/s": "tflops", "cores busy": "cpu_cores"},
-    "kernel": {"seconds": "seconds_per_call", "GB/s": "gb_per_s"},
-}
 _STYLES = {"faster": "bold blue", "slower": "bold dark_orange3", "equivalent": "bold green"}
 
 
@@ -61,32 +55,26 @@ def print_summary(specs: list[str], store: Store) -> None:
     say(f"Report: {store.report.absolute()}", "bold")
 
 
-def _other_metric(metric: str, result: Result) -> str:
-    return figure(result.typical(metric))
-
-
 def _table(findings: Findings, with_value_interval: bool = True) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    axes, is_tuned = findings.varied, bool(findings.manifest["tuning"])
+    axes, is_tuned = findings.varied, bool(findings.manifest.tuning)
     columns: list[tuple[str, Callable[[Result], str]]] = [
-        ("n", lambda result: result.row["n"]),
-        (unit(findings), lambda result: figure(result.row["value"])),
+        ("n", lambda result: str(result.row.n)),
+        (unit(findings), lambda result: figure(result.row.value)),
     ]
     if with_value_interval:
-        columns.append(("95% interval", lambda result: span(result.row["low"], result.row["high"])))
-    for heading, metric in _BESIDE.get(findings.manifest["kind"], {}).items():
-        if any(result.typical(metric) is not None for result in findings.results):
-            columns.append((heading, partial(_other_metric, metric)))
+        columns.append(("95% interval", lambda result: interval(result.row.value)))
+    columns += [(each.heading, partial(cell, each)) for each in findings.filled(findings.traits.terminal_columns)]
     if findings.comparison:
-        columns.append(("ratio", lambda result: figure(result.row["ratio"])))
-        columns.append(("95% interval", lambda result: span(result.row["ratio_low"], result.row["ratio_high"])))
+        columns.append(("ratio", lambda result: figure(result.row.ratio)))
+        columns.append(("95% interval", lambda result: interval(result.row.ratio)))
     for axis in [*axes, *["settings"] * is_tuned]:
         table.add_column(printable(axis), overflow="fold")
     for heading, _ in columns:
         table.add_column(printable(heading), justify="right", no_wrap=True)
     table.add_column("verdict" if findings.comparison else "", no_wrap=True)
     for result in findings.results[:_MOST_ROWS]:
-        outcome = result.verdict if result.row["value"] else result.trials[0]["status"]
+        outcome = result.verdict if result.row.value else result.trials[0].status
         outcome = f"{result.misses} missed" if result.misses else outcome
         texts = [*(result.labels[axis] for axis in axes), *[caption(result.choice)] * is_tuned]
         cells = [*map(printable, texts), *(show(result) for _, show in columns)]

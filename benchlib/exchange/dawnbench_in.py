@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.core.contracts import Refusal
+from benchlib.core.traits import Race
 from benchlib.exchange.dawnbench_log import amount, plain, read_log, text_of
 from benchlib.results.dawnbench import COLUMNS, CONTESTS
 from benchlib.store.inputs import walk
@@ -19,7 +20,6 @@ ENTRY_COLUMNS = (
     *("task", "mode", "name", "hours", "cost", "latency_ms", "cost_per_10k_items"),
     *("quality", "quality_metric", "target", "scenario", "model", "hardware", "framework", "author", "date", "note"),
 )
-_MODES = ("train", "inference")
 _E_MAIL = re.compile(r"[<(]?(mailto:)?[\w.+%-]{1,64}@(?!\d+\.)[\w-]+(\.[\w-]+)*\.[^\W\d_]{2,}(?![^\W_])[>)]?")
 
 Row = dict[str, Any]
@@ -34,7 +34,7 @@ def read_entries(folder: Path) -> tuple[list[Row], list[Path]]:
     """With the logs that belong to none. Raises one Refusal with the problems of all."""
     if not folder.is_dir():
         raise Refusal(f"{folder}: this is no folder; name one that holds TASK/train/NAME.json")
-    files = [file for file in walk(folder) if file.parent.resolve().name.lower() in _MODES]
+    files = [file for file in walk(folder) if file.parent.resolve().name.lower() in list(Race)]
     logs = {(file.parent, file.stem.lower()): file for file in files if file.suffix.lower() == ".tsv"}
     rows: dict[Path, Row] = {}
     complaints: list[str] = []
@@ -75,7 +75,7 @@ class _Entry:
         row |= {name: self._fields.get(name) or "" for name in ("model", "hardware", "framework", "author")}
         row = {name: " ".join(_E_MAIL.sub("", str(text)).split()) for name, text in row.items()}
         row["name"] = row["name"] or "unnamed"
-        figures = self._training(log, metric, target) if row["mode"] == "train" else self._inference(metric)
+        figures = self._training(log, metric, target) if row["mode"] == Race.TO_QUALITY else self._inference(metric)
         figures["target"] = target
         row |= {name: float(value) for name, value in figures.items() if value is not None}
         row["scenario"] = str(self._exported.get("scenario", ""))

@@ -4,33 +4,34 @@ import json
 from decimal import Decimal
 from typing import Any
 
+from benchlib.core.traits import Race
 from benchlib.exchange.runs import Run
 from benchlib.results.dawnbench import COLUMNS
 
 
 def files_of(run: Run, author: str) -> dict[str, str]:
     record, settings = run.record, run.settings
-    stem = f"{run.task}/{record['kind']}/{run.name}_run{record['repeat']}"
+    stem = f"{run.task}/{run.race}/{run.name}_run{record.repeat}"
     # DAWNBench's own tasks have fixed targets. Any other has to travel with the entry.
-    ours = {"qualityMetric": settings["quality_metric"], "target": settings["quality"], "status": record["status"]}
+    ours = {"qualityMetric": settings["quality_metric"], "target": settings["quality"], "status": record.status}
     entry = {
         "version": "v1.0",
         "author": author,
         "authorEmail": "",
-        "framework": f"PyTorch {record['versions']['torch']}",
+        "framework": f"PyTorch {record.versions['torch']}",
         "model": settings.get("model.repository") or settings.get("model.architecture") or settings["model"],
         "hardware": run.hardware,
-        "timestamp": record["finished"][:10],
-        "misc": {"benchlib": ours, "seed": record["seed"], "batchSize": settings["batch_size"]},
+        "timestamp": record.finished[:10],
+        "misc": {"benchlib": ours, "seed": record.seed, "batchSize": settings["batch_size"]},
     }
-    if record["kind"] == "inference":
+    if run.race == Race.PER_ITEM:
         # Its latency is no mean of single items, so it belongs on another leaderboard.
         ours |= {} if settings["scenario"] == "sequential" else {"scenario": settings["scenario"]}
         entry["misc"]["runtime"] = settings["runtime"]
-        return {f"{stem}.json": _json(entry | _inference_figures(record["metrics"]))}
+        return {f"{stem}.json": _json(entry | _inference_figures(record.metrics))}
     price = {} if settings["price_per_hour"] is None else {"costPerHour": settings["price_per_hour"]}
     # The curve of a run that failed its checks may cross the target, and would be read as a result.
-    curve = run.series["curve"] if record["status"] == "ok" else []
+    curve = run.series["curve"] if record.status == "ok" else []
     return {f"{stem}.json": _json(entry | price), f"{stem}.tsv": _log(curve, settings["quality_metric"])}
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import REACHED
+from benchlib.core.traits import Race
 from benchlib.devices.nvidia.arithmetic import rounding_of
 from benchlib.exchange.runs import Run
 
@@ -17,12 +18,12 @@ _Event = tuple[float, str, Any, dict[str, Any]]
 
 
 def files_of(run: Run, author: str) -> dict[str, str]:
-    repeat = run.record["repeat"]
-    if run.record["kind"] == "inference":
+    repeat = run.record.repeat
+    if run.race == Race.PER_ITEM:
         return {f"{run.name}/run_{repeat}/{name}": text for name, text in run.series.get("loadgen", {}).items()}
-    began = datetime.fromisoformat(run.record["started"]).timestamp()
+    began = datetime.fromisoformat(run.record.started).timestamp()
     start = run.series.get("run_started", began)  # a run that was killed has left no series
-    events = [*_opening(run, author, began - start), *_course(run)]
+    events = [*_opening(run, author, began - start), *_training_events(run)]
     return {f"{run.name}/result_{repeat - 1}.txt": "".join(_line(start, *event) for event in events)}
 
 
@@ -35,7 +36,7 @@ def _line(start: float, seconds: float, key: str, value: Any, metadata: dict[str
 
 
 def _opening(run: Run, author: str, began: float) -> Iterator[_Event]:
-    settings, size = run.settings, run.record["observed"].get("batch_size", run.settings["batch_size"])
+    settings, size = run.settings, run.record.observed.get("batch_size", run.settings["batch_size"])
     facts = {
         "submission_benchmark": run.task,
         "submission_org": author,
@@ -44,15 +45,15 @@ def _opening(run: Run, author: str, began: float) -> Iterator[_Event]:
         "submission_platform": run.hardware,
         "config_filename": run.name,
         "cache_clear": False,
-        "seed": run.record["seed"],
+        "seed": run.record.seed,
         "global_batch_size": size and size * (settings["ranks"] or 1),
         "micro_batch_size": size,
         "gradient_accumulation_steps": 1,
         "opt_name": settings["optimizer"],
         "opt_base_learning_rate": settings["learning_rate"],
         "train_samples": run.series.get("training_samples"),
-        "eval_samples": run.record["metrics"].get("held_out_samples"),
-        **{f"lowest_numerical_precision_in_{part}": _precision(run.record["settings"]) for part in ("linear", "attn")},
+        "eval_samples": run.record.metrics.get("held_out_samples"),
+        **{f"lowest_numerical_precision_in_{part}": _precision(run.record.settings) for part in ("linear", "attn")},
         "lowest_numerical_precision_in_comm": "fp32",
         **{f"{way}_parallelism": 1 for way in ("tensor", "pipeline", "context", "expert")},
     }
@@ -67,7 +68,7 @@ def _precision(settings: Settings) -> str:
     return _PRECISIONS[settings["precision"]] if rounding_of(settings) == settings["precision"] else "tf32"
 
 
-def _course(run: Run) -> Iterator[_Event]:
+def _training_events(run: Run) -> Iterator[_Event]:
     """A block is the training between two evaluations."""
     last = {"epoch": 0, "samples": 0, "seconds": 0, "training_seconds": 0}
     for point in run.series.get("curve", []):
@@ -81,5 +82,5 @@ def _course(run: Run) -> Iterator[_Event]:
         yield point["seconds"], "eval_accuracy", point["scores"][run.settings["quality_metric"]], place
         yield point["seconds"], "eval_stop", None, place
         last = point
-    status = "success" if run.record["metrics"].get(REACHED) else "aborted"
+    status = "success" if run.record.metrics.get(REACHED) else "aborted"
     yield last["seconds"], "run_stop", None, {"status": status, "samples_count": last["samples"]}

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from benchlib.components import registry
 from benchlib.core.contracts import Refusal
 from benchlib.core.settings import Settings, caption
+from benchlib.core.traits import Race
+from benchlib.kinds import traits_of
 from benchlib.plan.model import Entry, Plan
 from benchlib.results.dawnbench import task_name
 from benchlib.results.derived import with_derived
+from benchlib.results.hardware import hardware_of
 from benchlib.store.paths import Store, record_name
-from benchlib.store.records import Record, hardware_of, read_record, read_series, stored_attempts
+from benchlib.store.records import Record, read_record, read_series, stored_attempts
 
 _LONGEST_NAME = 120
 
@@ -27,6 +29,10 @@ class Run:
     series: dict[str, Any]
 
     @property
+    def race(self) -> Race | None:
+        return traits_of(self.record.kind).race
+
+    @property
     def hardware(self) -> str:
         return hardware_of(self.record)
 
@@ -35,7 +41,7 @@ def finished_runs(plan: Plan, store: Store) -> Iterator[Run]:
     """Those that missed the target too: without them, the others would look typical."""
     attempts = stored_attempts(store)
     for spec in plan.specs:
-        if not registry.kind(spec.kind).billed:
+        if not traits_of(spec.kind).race:
             raise Refusal(f"{spec.path}:1: a {spec.kind} spec has no such results; name a train or inference spec")
         spec_plan = plan.by_spec[spec.name]
         entries = spec_plan.entries
@@ -58,7 +64,7 @@ def _runs_of(entry: Entry, name: str, store: Store, attempts: dict[str, list[int
     settings = entry.configuration.settings
     stored = (each.record or read_record(store, record_name(each.key, attempts[each.key][0])) for each in entry.trials)
     records = with_derived(list(filter(None, stored)), settings["price_per_hour"])
-    task = task_name(settings, max(record["metrics"].get("held_out_samples", 0) for record in records))
+    task = task_name(settings, max(record.metrics.get("held_out_samples", 0) for record in records))
     for record in records:
-        if record["status"] == "ok" or record["at_least"]:
+        if record.status == "ok" or record.at_least:
             yield Run(name, task, settings, record, read_series(store, record))

@@ -5,6 +5,7 @@ from typing import Any
 
 from benchlib.core.settings import digest, label
 from benchlib.plan.model import Entry
+from benchlib.store.manifests import Described, Manifest
 
 _CHANGES = {
     "data": "the dataset changed",
@@ -17,16 +18,16 @@ _CHANGES = {
 }
 
 
-def explain(groups: list[list[Entry]], manifest: dict[str, Any] | None) -> None:
-    last = {digest(each["labels"]): each for each in manifest["configurations"]} if manifest else {}
+def explain(groups: list[list[Entry]], manifest: Manifest | None) -> None:
+    last = {digest(each.labels): each for each in manifest.configurations} if manifest else {}
     for group in groups:
         earlier = [last.get(digest(entry.configuration.labels)) for entry in group]
         reasons = [_own_reason(entry, before, manifest) for entry, before in zip(group, earlier, strict=True)]
         cause = next(filter(None, reasons), None)
         shared = f"shares its rounds with another: {cause}" if cause else "its rivals changed, or its records are gone"
         for entry, before, reason in zip(group, earlier, reasons, strict=True):
-            if before and before["identity"]["smoke"] == entry.spec.smoke:
-                entry.seconds = entry.seconds or before["seconds"]
+            if before and before.identity["smoke"] == entry.spec.smoke:
+                entry.seconds = entry.seconds or before.seconds
             for trial in entry.pending:
                 trial.reason = trial.reason or reason or shared
     entries = [entry for group in groups for entry in group]
@@ -36,13 +37,13 @@ def explain(groups: list[list[Entry]], manifest: dict[str, Any] | None) -> None:
         entry.seconds = 0.0 if entry.identity.task.unsupported else entry.seconds or average
 
 
-def _own_reason(entry: Entry, before: dict[str, Any] | None, manifest: dict[str, Any] | None) -> str | None:
+def _own_reason(entry: Entry, before: Described | None, manifest: Manifest | None) -> str | None:
     if any(trial.record or trial.reason for trial in entry.trials):
-        more = manifest and entry.spec.repeats > manifest["repeats"] and not manifest["smoke"]
+        more = manifest and entry.spec.repeats > manifest.repeats and not manifest.smoke
         return "more repeats add rounds" if more else "this round has not run yet"
     if before is None:
         return "new configuration" if manifest else "not measured yet"
-    return "; ".join(_differences(before["identity"], entry.identity.parts)[:3]) or None
+    return "; ".join(_differences(before.identity, entry.identity.parts)[:3]) or None
 
 
 def _differences(before: dict[str, Any], after: dict[str, Any]) -> list[str]:

@@ -54,26 +54,26 @@ class History:
         Such a file that changed during one of them was edited meanwhile, and is not that trial's output.
         """
         newest = (self._read(key, self._attempts[key][0]) for key in keys if key in self._attempts)
-        finished = [record for record in newest if record and record["status"] == "ok"]
-        read = {name for each in finished for name in each["files"] if name not in each["written"]}
+        finished = [record for record in newest if record and record.status == "ok"]
+        read = {name for each in finished for name in each.files if name not in each.written}
         self._inputs |= dict.fromkeys(keys, read)
 
     def _changes(self, record: Record, task: Task) -> list[str]:
-        outputs = set(record["written"]) - self._inputs[record["trial"]]
+        outputs = set(record.written) - self._inputs[record.trial]
         # By position, since a name that holds the project's path changes when the project moves.
-        pairs = zip(record["files"].items(), task.watched.items(), strict=False)
+        pairs = zip(record.files.items(), task.watched.items(), strict=False)
         edited = [
             name
             for (recorded, content), (name, deep) in pairs
             if recorded not in outputs and content != self.content(name, task.folder, deep)
         ]
-        return [*record["unsteady"], *edited, *self.changed_imports(record["imports"], task)]
+        return [*record.unsteady, *edited, *self.changed_imports(record.imports, task)]
 
     def failures(self, key: str, task: Task, before: int) -> list[str]:
         """A trial's earlier attempts that failed with its files as they are now. A retry must not hide them."""
         earlier = (self._read(key, attempt) for attempt in self._attempts.get(key, []) if attempt < before)
-        failed = (each for each in earlier if each and each["status"] in FAILED and not self._changes(each, task))
-        return [f"{each['status']}: {each['reason']}" for each in failed]
+        failed = (each for each in earlier if each and each.status in FAILED and not self._changes(each, task))
+        return [f"{each.status}: {each.reason}" for each in failed]
 
     def of_round(self, tasks: dict[str, Task]) -> dict[str, Standing]:
         """The standing of each trial of one round, by key."""
@@ -100,15 +100,15 @@ class History:
             if record is None:
                 past.reason = past.reason or f"the record {record_name(key, attempt)}.json {DAMAGED}"
                 continue
-            past.seconds = past.seconds or record["duration_seconds"]
+            past.seconds = past.seconds or record.duration_seconds
             if record_name(key, attempt) in self._settled:
                 past.usable[attempt] = record
                 break
             if changed := self._changes(record, task):
                 past.stale |= past.reason is None
                 past.reason = past.reason or f"{', '.join(changed[:3])} changed"
-            elif record["status"] in RETRIED:
-                past.reason = past.reason or f"retry after {record['status']}"
+            elif record.status in RETRIED:
+                past.reason = past.reason or f"retry after {record.status}"
                 break  # an older success must not hide it
             else:
                 past.usable[attempt] = record

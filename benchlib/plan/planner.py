@@ -17,8 +17,8 @@ from benchlib.plan.model import Entry, Plan, Round, SpecPlan, Trial
 from benchlib.spec.model import Spec
 from benchlib.spec.targets import Targets
 from benchlib.store.converted import Converted
-from benchlib.store.files import read_cache
 from benchlib.store.hashes import Hashes
+from benchlib.store.manifests import last_manifest
 from benchlib.store.paths import Store, conversion_name
 
 _STAND_IN_BYTES = 20_000
@@ -97,7 +97,7 @@ class _Planner:
 
     def add(self, grid: list[Entry]) -> SpecPlan:
         spec_plan = stages.follow(grid, self._add_group)
-        explain(stages.rival_groups(spec_plan.planned), read_cache(self._store.manifest(grid[0].spec.name)))
+        explain(stages.rival_groups(spec_plan.planned), last_manifest(self._store, grid[0].spec.name))
         return spec_plan
 
     def _add_group(self, group: list[Entry], repeats: range) -> None:
@@ -126,7 +126,7 @@ class _Planner:
         trials = {}
         for key, standing in standings.items():
             stored = standing.record
-            trials[key] = Trial(key, stored["attempt"] if stored else attempt, repeat, stored, standing.reason)
+            trials[key] = Trial(key, stored.attempt if stored else attempt, repeat, stored, standing.reason)
             trials[key].failures = self._history.failures(key, members[key].identity.task, trials[key].attempt)
             members[key].seconds = members[key].seconds or standing.seconds
         first = next(iter(members.values())).configuration

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from benchlib.components import registry
 from benchlib.core.settings import digest, without
 from benchlib.core.tasks import REACHED
 from benchlib.plan.model import Entry, SpecPlan, Trial
@@ -86,10 +87,10 @@ def _give_reason(entries: list[Entry], reason: str | None) -> None:
 
 def _value(entry: Entry, trial: Trial) -> float | None:
     record = trial.record
-    if not record or record["status"] != "ok" or record["at_least"]:
+    if not record or record.status != "ok" or record.at_least:
         return None
-    missed = entry.spec.kind != "command" and record["metrics"].get(REACHED) == 0
-    return None if missed else record["metrics"].get(entry.spec.headline.name) or None
+    missed = not registry.kind(entry.spec.kind).open_ended and record.metrics.get(REACHED) == 0
+    return None if missed else record.metrics.get(entry.spec.headline.name) or None
 
 
 def _search(tuning: Tuning, spec_plan: SpecPlan, add_rounds: AddRounds) -> dict[str, Entry]:

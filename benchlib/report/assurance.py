@@ -2,55 +2,39 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from benchlib.core.power import MOST_REPEATS
 from benchlib.report.findings import Findings
 from benchlib.report.wording import span
+from benchlib.results.verdicts import Row
 
 # An interval whose ends lie further apart than this factor is undecided for its noise, whatever the tolerance.
 _WIDEST_NEAR_TOLERANCE = 1.1
 
 
-class Unsettled(NamedTuple):
-    """An inconclusive ratio's interval, and the repeats that would settle it: None where that is out of reach."""
-
-    low: float
-    high: float
-    needed: int | None
-
-
 def assurances(findings: Findings) -> Iterator[str]:
     comparison = findings.comparison
-    if not comparison or findings.manifest["smoke"]:
+    if not comparison or findings.manifest.smoke:
         return
-    rivals = [each for each in findings.results if each.verdict != "baseline"]
-    rows = [row for each in rivals for row in (each.row, *each.other_metrics) if row["verdict"]]
-    judged = [(row, seen) for row in rows if (seen := row.get(findings.column("detectable")))]
-    if "slower" in comparison["fail_if"]:
-        yield from blind_spot([(row["metric"], float(seen)) for row, seen in judged])
-    if comparison.get("precision"):
-        yield _precision(findings, comparison["precision"], comparison["most_rounds"])
-    needed = findings.column("repeats_needed")
-    yield from more_repeats(
-        [
-            Unsettled(float(row["ratio_low"]), float(row["ratio_high"]), int(row[needed]) if row[needed] else None)
-            for row, _ in judged
-            if row["verdict"] == "inconclusive" and row["ratio_low"]
-        ]
-    )
+    rows = [row for each in findings.results for row in (each.row, *each.other_metrics)]
+    if "slower" in comparison.fail_if:
+        yield from blind_spot(rows)
+    if comparison.precision:
+        yield _precision(findings, comparison.precision, comparison.most_rounds)
+    yield from more_repeats(rows)
 
 
-def blind_spot(detectable: list[tuple[str, float]]) -> Iterator[str]:
-    """From each comparison's metric and smallest detectable regression."""
+def blind_spot(rows: list[Row]) -> Iterator[str]:
+    detectable = [(row.metric, row.detectable) for row in rows if row.detectable is not None]
     worst = {metric: max(seen for name, seen in detectable if name == metric) for metric, _ in detectable}
     if worst:
         sizes = " and ".join(f"{_percent(seen)} in {metric}" for metric, seen in worst.items())
         yield f"The smallest regression that this run would catch 19 times in 20 is {sizes}."
 
 
-def more_repeats(unsettled: list[Unsettled]) -> Iterator[str]:
-    if within := sorted(each.needed for each in unsettled if each.needed):
+def more_repeats(rows: list[Row]) -> Iterator[str]:
+    unsettled = [row for row in rows if row.detectable is not None and row.verdict == "inconclusive"]
+    if within := sorted(row.repeats_needed for row in unsettled if row.repeats_needed):
         counts = " to ".join(dict.fromkeys(_rounded(each) for each in (within[0], within[-1])))
         which = (
             "the inconclusive result"
@@ -58,12 +42,12 @@ def more_repeats(unsettled: list[Unsettled]) -> Iterator[str]:
             else f"{len(within)} of the {len(unsettled)} inconclusive results"
         )
         yield f"To settle {which} would take about {counts} repeats, in a fresh run."
-    beyond = [each for each in unsettled if not each.needed]
-    if noisy := [each for each in beyond if each.high > _WIDEST_NEAR_TOLERANCE * each.low]:
-        widest = max(noisy, key=lambda each: each.high / each.low)
+    beyond = [row.ratio for row in unsettled if row.ratio and not row.repeats_needed]
+    if noisy := [(low, high) for _, low, high in beyond if low and high and high > _WIDEST_NEAR_TOLERANCE * low]:
+        widest = max(noisy, key=lambda ends: ends[1] / ends[0])
         which = "one ratio, which" if len(noisy) == 1 else f"{len(noisy)} ratios, of which one"
         yield (
-            f"The trials vary too much to settle {which} may be anywhere from {span(widest.low, widest.high)}. "
+            f"The trials vary too much to settle {which} may be anywhere from {span(*widest)}. "
             "Look for the cause with `benchlib doctor`, make each trial longer, or add repeats."
         )
     if near := len(beyond) - len(noisy):
@@ -72,13 +56,9 @@ def more_repeats(unsettled: list[Unsettled]) -> Iterator[str]:
 
 
 def _precision(findings: Findings, goal: float, most_rounds: int) -> str:
-    rounds = findings.manifest["repeats"]
+    rounds = findings.manifest.repeats
     chosen = f"The budget allowed {rounds}" if rounds == most_rounds else f"A pilot called for {rounds}"
-    widths = [
-        float(each.row["ratio_high"]) / float(each.row["ratio"]) - 1
-        for each in findings.compared
-        if each.row["ratio_high"]
-    ]
+    widths = [ratio.high / ratio.value - 1 for each in findings.compared if (ratio := each.row.ratio) and ratio.high]
     if not widths:
         return f"{chosen} fresh rounds."
     outcome = "meets" if max(widths) <= goal else "misses"

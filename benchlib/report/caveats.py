@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from benchlib.core.settings import caption
+from benchlib.core.traits import Race
 from benchlib.report.findings import Findings, Result, with_subjects
 from benchlib.report.wording import sentence
 
@@ -21,23 +22,23 @@ class Caveat(NamedTuple):
 
 def alarms(findings: Findings) -> list[str]:
     manifest = findings.manifest
-    sentences = ["This is a smoke run: it only tries the spec out, and its numbers mean nothing."] * manifest["smoke"]
-    if manifest["failed"]:
-        fate = "give no time" if manifest["kind"] == "train" else "count in no figure"
-        sentences.append(f"{manifest['failed']} of {findings.trial_count} trials failed and {fate}.")
+    sentences = ["This is a smoke run: it only tries the spec out, and its numbers mean nothing."] * manifest.smoke
+    if manifest.failed:
+        fate = "give no time" if findings.traits.race == Race.TO_QUALITY else "count in no figure"
+        sentences.append(f"{manifest.failed} of {findings.trial_count} trials failed and {fate}.")
     return list(sentences)
 
 
 def caveats(findings: Findings) -> list[Caveat]:
     """The gravest sort first."""
     results = findings.results
-    unmeasured = with_subjects([(each.name, [] if each.counted else [each.row["note"]]) for each in results])
-    for labels, row in findings.earlier:
-        if row["status"] != "ok":
-            unmeasured.setdefault(f"{row['status']} in the {row['stage']}: {row['reason']}", caption(labels))
-    of_contests = {other["key"]: other["notes"] for each in findings.manifest["choices"] for other in each["others"]}
+    unmeasured = with_subjects([(each.name, [] if each.counted else [each.row.note]) for each in results])
+    for each, trial in findings.earlier:
+        if trial.status != "ok":
+            unmeasured.setdefault(f"{trial.status} in the {each.stage}: {trial.reason}", caption(each.labels))
+    of_contests = {other.key: other.notes for each in findings.manifest.choices for other in each.others}
     notes = with_subjects([(each.name, _notes(each, of_contests)) for each in results])
-    sorts = {UNMEASURED: unmeasured, WARNING: findings.warnings, NOTE: {} if findings.manifest["smoke"] else notes}
+    sorts = {UNMEASURED: unmeasured, WARNING: findings.warnings, NOTE: {} if findings.manifest.smoke else notes}
     return [Caveat(sort, text, subjects) for sort, texts in sorts.items() for text, subjects in texts.items() if text]
 
 
@@ -46,5 +47,5 @@ def caveat_sentences(findings: Findings) -> list[str]:
 
 
 def _notes(result: Result, of_contests: dict[str, list[str]]) -> list[str]:
-    own = result.row["note"] if result.counted else ""
-    return [own, *(note for note in of_contests.get(result.described["key"], []) if note not in own)]
+    own = result.row.note if result.counted else ""
+    return [own, *(note for note in of_contests.get(result.key, []) if note not in own)]

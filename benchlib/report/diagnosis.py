@@ -52,7 +52,7 @@ class Diagnosis:
         return " The data was cached; `cache: cold` times storage too." if cached else ""
 
     def _remedy(self, cause: str) -> str:
-        settings = self.result.described["settings"]
+        settings = self.result.settings
         first = _mean(self.result, "first_batch_seconds") or 0
         if cause != "fetch" and _number(self.result, "workers") and first > sum(self.parts.values()) / 2:
             return "Most of it is the wait for the first batch, while workers start: measure more samples."
@@ -74,14 +74,14 @@ class Diagnosis:
 
 
 def diagnoses(findings: Findings) -> list[Diagnosis]:
-    if findings.manifest["kind"] != "loader" or findings.manifest["smoke"]:
+    if "stalls" not in findings.traits.charts or findings.manifest.smoke:
         return []
     found = []
     for result in findings.results:
         if (stall := _mean(result, "stall_seconds")) is not None:
             parts = {part: mean for part, name in _PARTS.items() if (mean := _mean(result, name)) is not None}
             unsplit = {} if "preparation stall" in parts else {"loading stall": stall}
-            cores = findings.manifest["machines"][0]["cores"]
+            cores = findings.manifest.machines[0]["cores"]
             found.append(Diagnosis(result, parts | unsplit, cores, _workers_exhausted(result, findings)))
     return found
 
@@ -89,21 +89,21 @@ def diagnoses(findings: Findings) -> list[Diagnosis]:
 def _workers_exhausted(result: Result, findings: Findings) -> bool:
     workers = result.labels.get("workers", "")
     speeds = [
-        float(other.row["value"])
+        other.value
         for other in findings.results
-        if other.row["value"]
+        if other.row.value
         and other.labels | {"workers": workers} == result.labels
         and _number(other, "workers") > _number(result, "workers")
     ]
-    return bool(speeds) and max(speeds) <= float(result.row["value"])
+    return bool(speeds) and max(speeds) <= result.value
 
 
 def _number(result: Result, setting: str) -> int:
     """0 where it is unset."""
-    text = result.described["settings"].get(setting, "")
+    text = result.setting(setting)
     return int(text) if text.isdigit() else 0
 
 
 def _mean(result: Result, metric: str) -> float | None:
-    values = [float(trial[metric]) for trial in result.trials if trial["status"] == "ok" and trial.get(metric)]
+    values = [trial.metrics[metric] for trial in result.trials if trial.status == "ok" and metric in trial.metrics]
     return fmean(values) if values else None

@@ -1,4 +1,4 @@
-"""A spec's tables, read back for the page and the terminal."""
+"""A spec's results, arranged for the page and the terminal."""
 
 import shlex
 from collections import defaultdict
@@ -9,74 +9,61 @@ from typing import Any
 
 from benchlib.core.contracts import Refusal
 from benchlib.core.settings import caption
-from benchlib.results.sheets import read_sheet
-from benchlib.spec.model import Spec, Watch
-from benchlib.store.files import read_json
-from benchlib.store.paths import EXTRA_SHEETS, Store, record_name
+from benchlib.core.stats import Estimate
+from benchlib.core.traits import Column
+from benchlib.kinds import traits_of
+from benchlib.results.tables import TrialResult, read_figures
+from benchlib.results.verdicts import Row
+from benchlib.spec.model import Spec
+from benchlib.store.manifests import Described, read_manifest
+from benchlib.store.paths import Store, record_name
 
-# What the manifest of an earlier release may lack.
-_UNSTATED: dict[str, Any] = {"file": "", "text": "", "tuning": None, "columns": {}}
-_UNSTATED |= {"assignments": [], "earlier": [], "choices": []}
-_UNSTATED |= {"folder": "", "on_cluster": False, "gate_doubt": None}
 
+@dataclass(kw_only=True)
+class Result(Described):
+    """A configuration with its headline row, its other rows and its trials."""
 
-@dataclass
-class Result:
-    """One configuration's headline row, with its trials."""
-
-    described: dict[str, Any]
-    row: dict[str, str]
-    trials: list[dict[str, str]]
-    other_metrics: list[dict[str, str]]
-
-    @property
-    def labels(self) -> dict[str, str]:
-        return dict(self.described["labels"])
-
-    @property
-    def choice(self) -> dict[str, str]:
-        """Its values on the tuned axes."""
-        return dict(self.described.get("choice", {}))
+    row: Row
+    other_metrics: list[Row]
+    trials: list[TrialResult]
 
     @property
     def name(self) -> str:
         return caption(self.labels) or "the one configuration"
 
     @property
-    def group(self) -> str:
-        return caption(self.described["group"])
+    def group_name(self) -> str:
+        return caption(self.group)
 
     @property
     def verdict(self) -> str:
-        return self.row["verdict"]
+        return self.row.verdict or ""
 
     @property
-    def misses(self) -> int:
-        """How many of its trials fell short of the quality target."""
-        return int(self.described.get("misses", 0))
+    def value(self) -> float:
+        assert self.row.value
+        return self.row.value.value
 
     @property
     def is_ranked(self) -> bool:
-        return bool(self.row["value"]) and not self.misses
+        return bool(self.row.value) and not self.misses
 
     @property
-    def counted(self) -> list[dict[str, str]]:
+    def counted(self) -> list[TrialResult]:
         """The trials that its figures rest on."""
-        left_out = self.described.get("left_out", [])
-        return [trial for trial in self.trials if trial["status"] == "ok" and trial["trial"] not in left_out]
+        return [trial for trial in self.trials if trial.status == "ok" and trial.trial not in self.left_out]
 
     def setting(self, name: str) -> str:
-        return str(self.described["settings"].get(name, ""))
+        return self.settings.get(name, "")
+
+    def estimate(self, metric: str) -> Estimate | None:
+        return row.value if (row := self.metric(metric)) else None
 
     def typical(self, metric: str) -> float | None:
-        row = self.metric(metric)
-        return float(row["value"]) if row and row["value"] else None
+        return found.value if (found := self.estimate(metric)) else None
 
-    def metric(self, name: str) -> dict[str, str] | None:
-        return next((row for row in [self.row, *self.other_metrics] if row["metric"] == name), None)
-
-    def number(self, column: str) -> float | None:
-        return float(self.row[column]) if self.row[column] else None
+    def metric(self, name: str) -> Row | None:
+        return next((row for row in [self.row, *self.other_metrics] if row.metric == name), None)
 
 
 @dataclass
@@ -91,64 +78,56 @@ class Failed:
 
 class Findings:
     def __init__(self, store: Store, spec: str) -> None:
-        self.manifest = manifest = _UNSTATED | read_json(store.manifest(spec))
-        self.name: str = spec
-        self.metric: str = manifest["headline"][0]
-        self.better: str = manifest["headline"][1]
-        self.comparison: dict[str, Any] | None = manifest["comparison"]
-        summary, trials = defaultdict(list), defaultdict(list)
-        for row in read_sheet(store.summary_csv(spec)):
-            summary[row["configuration"]].append(row)
-        for row in read_sheet(store.trials_csv(spec)):
-            trials[row["configuration"]].append(row)
-        results = [
-            Result(each, summary[each["key"]][0], trials[each["key"]], summary[each["key"]][1:])
-            for each in manifest["configurations"]
-        ]
-        self.by_key = {result.described["key"]: result for result in results}
-        self._sheets = {name: store.sheet(spec, name) for name in EXTRA_SHEETS}
+        self.manifest = manifest = read_manifest(store, spec)
+        self.name, self.comparison, self.traits = spec, manifest.comparison, traits_of(manifest.kind)
+        self.metric, self.better = manifest.headline
+        figures, rows = read_figures(manifest, store), defaultdict(list)
+        self.sheets = defaultdict(list, figures.sheets)
+        # These are the trials of a search or a pilot.
+        self.earlier = [(each, figures.trials[name]) for each in manifest.earlier for name in each.records]
+        for row in figures.rows:
+            rows[row.configuration].append(row)
+        self.by_key = {}
+        for each in manifest.configurations:
+            (row, *others), trials = rows[each.key], [figures.trials[name] for name in each.records]
+            self.by_key[each.key] = Result(**vars(each), row=row, other_metrics=others, trials=trials)
+        results = self.by_key.values()
         # Rivals stand together, their baseline first.
-        groups = {group: place for place, group in enumerate(dict.fromkeys(result.group for result in results))}
-        self.results = sorted(results, key=lambda result: (groups[result.group], result.verdict != "baseline"))
-        self.baselines = {result.group: result for result in results if result.verdict == "baseline"}
+        groups = {group: place for place, group in enumerate(dict.fromkeys(result.group_name for result in results))}
+        self.results = sorted(results, key=lambda result: (groups[result.group_name], result.verdict != "baseline"))
+        self.baselines = {result.group_name: result for result in results if result.verdict == "baseline"}
 
-    @cached_property
-    def sheets(self) -> dict[str, list[dict[str, str]]]:
-        return {name: read_sheet(path) if path.exists() else [] for name, path in self._sheets.items()}
-
-    def column(self, name: str) -> str:
-        """In summary.csv, where a setting may have taken the name."""
-        return str(self.manifest["columns"].get(name, name))
-
-    def trial_values(self, result: Result) -> dict[tuple[str, str], float]:
+    def trial_values(self, result: Result) -> dict[tuple[int, int], float]:
         """The headline metric, by repeat and attempt."""
-        column = self.manifest["headline_column"]
-        return {(row["repeat"], row["attempt"]): float(row[column]) for row in result.counted if row[column]}
+        measured = (each for each in result.counted if self.metric in each.metrics)
+        return {(each.repeat, each.attempt): each.metrics[self.metric] for each in measured}
+
+    def filled(self, columns: Iterable[Column]) -> list[Column]:
+        return [each for each in columns if any(result.estimate(each.metric) for result in self.results)]
 
     @property
     def file(self) -> str:
         """The spec as a command's argument, in its own folder."""
-        file = self.manifest["file"] or f"{self.name}.yaml"
+        file = self.manifest.file or f"{self.name}.yaml"
         return f"./{file}" if file.startswith("-") else file
 
     @property
     def options(self) -> list[str]:
-        changes = [word for each in self.manifest["assignments"] for word in ("--set", each)]
-        return changes + (["--smoke"] if self.manifest["smoke"] else [])
+        changes = [word for each in self.manifest.assignments for word in ("--set", each)]
+        return changes + (["--smoke"] if self.manifest.smoke else [])
 
     @property
     def watched(self) -> list[str]:
         """The metrics that get a verdict beside the headline."""
-        named = (Watch(*each).metric for each in (self.comparison or {}).get("watch", []))
-        return [metric for metric in named if metric != self.metric]
+        return [each.metric for each in self.comparison.watch if each.metric != self.metric] if self.comparison else []
 
     @property
     def is_gate(self) -> bool:
-        return bool(self.comparison and self.comparison["fail_if"])
+        return bool(self.comparison and self.comparison.fail_if)
 
     @property
     def trial_count(self) -> int:
-        return sum(len(result.trials) for result in self.results) + len(self.sheets["search"])
+        return sum(len(result.trials) for result in self.results) + len(self.earlier)
 
     @cached_property
     def levels(self) -> dict[str, list[str]]:
@@ -164,60 +143,54 @@ class Findings:
     def axes(self) -> list[str]:
         """The compared axis last, so that a table reads group by group."""
         axes = list(self.results[0].labels)
-        return sorted(axes, key=lambda axis: bool(self.comparison and axis == self.comparison["axis"]))
+        return sorted(axes, key=lambda axis: bool(self.comparison and axis == self.comparison.axis))
 
     @property
     def compared(self) -> list[Result]:
-        return [result for result in self.results if result.row["ratio"] and result.verdict not in ("", "baseline")]
-
-    @property
-    def earlier(self) -> list[tuple[dict[str, str], dict[str, str]]]:
-        """The trials of a search or a pilot, each with its labels."""
-        labels = (each["labels"] for each in self.manifest["earlier"] for _ in each["records"])
-        return list(zip(labels, self.sheets["search"], strict=True))
+        return [result for result in self.results if result.row.ratio and result.verdict not in ("", "baseline")]
 
     @property
     def failures(self) -> list[Failed]:
         """Trials without a measurement; those of a configuration that ended alike count as one."""
         alike = defaultdict(list)
         named = [(result.name, trial) for result in self.results for trial in result.trials]
-        for name, trial in [*named, *((f"{caption(labels)} ({row['stage']})", row) for labels, row in self.earlier)]:
-            if trial["status"] != "ok":
-                alike[name, trial["status"], trial["reason"]].append(trial)
+        for name, trial in [*named, *((f"{caption(each.labels)} ({each.stage})", one) for each, one in self.earlier)]:
+            if trial.status != "ok":
+                alike[name, trial.status, trial.reason].append(trial)
         return [
-            Failed(*key, len(trials), str(Store().log(record_name(trials[0]["trial"], int(trials[0]["attempt"])))))
+            Failed(*key, len(trials), str(Store().log(record_name(trials[0].trial, trials[0].attempt))))
             for key, trials in alike.items()
         ]
 
     @property
     def warnings(self) -> dict[str, str]:
-        return self._with_subjects([result.described["warnings"] for result in self.results])
+        return self._with_subjects([result.warnings for result in self.results])
 
     @property
     def checks(self) -> dict[str, str]:
         """The checks that passed, and for whom."""
-        return self._with_subjects([filter(None, [", ".join(each.described["checks"])]) for each in self.results])
+        return self._with_subjects([filter(None, [", ".join(each.checks)]) for each in self.results])
 
     @property
     def unchecked(self) -> dict[str, str]:
         texts = []
         for result in self.results:
             by_cause = defaultdict(list)
-            for check, why in result.described["unchecked"].items():
+            for check, why in result.unchecked.items():
                 by_cause[why].append(check)
             texts.append([f"{', '.join(checks)}: {why}" for why, checks in by_cause.items()])
         return self._with_subjects(texts)
 
     @property
     def fixed_settings(self) -> dict[str, str]:
-        first, *others = (result.described["settings"] for result in self.results)
+        first, *others = (result.settings for result in self.results)
         return {key: text for key, text in first.items() if text and all(each.get(key) == text for each in others)}
 
     @property
     def versions(self) -> dict[str, str]:
-        found: dict[str, set[str]] = defaultdict(set, benchlib=set(self.manifest["benchlib"]))
+        found: dict[str, set[str]] = defaultdict(set, benchlib=set(self.manifest.benchlib))
         for result in self.results:
-            for library, version in result.described["identity"]["libraries"].items():
+            for library, version in result.identity["libraries"].items():
                 found[library].add(version or "not installed")
         return {library: ", ".join(sorted(versions)) for library, versions in sorted(found.items())}
 
@@ -245,12 +218,12 @@ def findings_of(spec: Spec, store: Store) -> Findings:
     if not store.has_tables(spec.name):
         raise Refusal(f"{spec.path}: it has no tables in {store.results}; run it first")
     findings = Findings(store, spec.name)
-    made_from = [findings.manifest[part] for part in ("text", "assignments", "smoke")]
-    if not made_from[0]:
+    made_from = findings.manifest
+    if not made_from.text:
         raise Refusal(f"{spec.path}: an earlier release made its tables; run it again")
-    if made_from[0] != spec.text:
+    if made_from.text != spec.text:
         raise Refusal(f"{spec.path}: it has changed since its tables were made; run it again")
-    if made_from[1:] != [spec.assignments, spec.smoke]:
+    if (made_from.assignments, made_from.smoke) != (spec.assignments, spec.smoke):
         command = shlex.join(["benchlib", "run", findings.file, *findings.options])
         raise Refusal(f"{spec.path}: its tables come from `{command}`; give the same options, or run it again")
     return findings

@@ -1,8 +1,10 @@
 """In words: what tuning gained, in rounds that had no part in the choice."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from benchlib.core.settings import caption, without
+from benchlib.core.stats import Estimate
 from benchlib.report.findings import Findings
 from benchlib.report.wording import change, quantity, relation
 from benchlib.spec.model import CARRIED, DEFAULT, TUNED, TUNING
@@ -11,24 +13,24 @@ _MOST_GAINS = 8
 
 
 def gains(findings: Findings) -> Iterator[str]:
-    if not (tuning := findings.manifest["tuning"]):
+    if not (tuning := findings.manifest.tuning):
         return
     rows = findings.sheets["tuning"]
-    yield from (_gain(findings, row) for row in rows[:_MOST_GAINS])
+    yield from (_gain(findings, row, tuning["carry"]) for row in rows[:_MOST_GAINS])
     if rows[_MOST_GAINS:]:
         yield f"tuning.csv has {len(rows) - _MOST_GAINS} more of these."
-    tried = [caption(labels) for labels, row in findings.earlier if row["stage"] == "search"]
+    tried = [caption(each.labels) for each, _ in findings.earlier if each.stage == "search"]
     yield (
         f"The search took {len(tried):,} trials, of {len(set(tried)):,} of the {tuning['cells']:,} configurations. "
-        f"All figures come from {findings.manifest['repeats']} fresh rounds after it."
+        f"All figures come from {findings.manifest.repeats} fresh rounds after it."
     )
 
 
-def _gain(findings: Findings, row: dict[str, str]) -> str:
-    result, tuning = findings.by_key[row["configuration"]], findings.manifest["tuning"]
+def _gain(findings: Findings, row: dict[str, Any], carry: str) -> str:
+    result = findings.by_key[row["configuration"]]
     group = without(result.labels, TUNING)
     other = next(each for each in findings.results if each.labels == group | {TUNING: row["against"]})
-    origin = f"the setting tuned on {tuning['carry']}={findings.results[0].labels.get(tuning['carry'])}"
+    origin = f"the setting tuned on {carry}={findings.results[0].labels.get(carry)}"
     names = {DEFAULT: "the default", TUNED: "the tuned setting", CARRIED: origin}
     ours, theirs = (f"{names[each.labels[TUNING]]} ({caption(each.choice)})" for each in (result, other))
     if result.choice == other.choice:
@@ -36,7 +38,7 @@ def _gain(findings: Findings, row: dict[str, str]) -> str:
     elif not row["verdict"]:
         claim = f"{ours} could not be set against {theirs}: {row['note']}"
     else:
-        ratio = row["ratio"] and change(row["ratio"], quantity(findings), row["ratio_low"], row["ratio_high"])
+        ratio = row["ratio"] and change(Estimate(row["ratio"], row["ratio_low"], row["ratio_high"]), quantity(findings))
         how = relation(row["verdict"], min(len(result.counted), len(other.counted)))
         claim = f"{ours} is {how} {theirs}: {ratio or row['note']}"
     return f"With {caption(group)}, {claim}." if caption(group) else f"T{claim[1:]}."

@@ -1,6 +1,7 @@
 """A spec's main table, for a paper or a pull request."""
 
 from benchlib.core.settings import caption
+from benchlib.core.traits import Race
 from benchlib.report.findings import Findings, Result
 from benchlib.report.recommendation import recommendation
 from benchlib.report.sentences import answer
@@ -25,19 +26,22 @@ def mlperf_score(result: Result, digits: int = 3) -> str:
 def headline_sheet(findings: Findings) -> Sheet:
     results = findings.results
     texts = [(axis, [each.labels[axis] for each in results]) for axis in findings.axes]
-    if findings.manifest.get("tuning"):
+    if findings.manifest.tuning:
         texts.append(("settings", [caption(each.choice) for each in results]))
-    headings = {"value": unit(findings), "low": "95% low", "high": "95% high"}
-    headings |= {"ratio": "ratio", "ratio_low": "ratio low", "ratio_high": "ratio high"} if findings.comparison else {}
-    numbers = [("trials", [each.row["n"] for each in results])]
-    numbers += [(heading, [figure(each.row[column], 4) for each in results]) for column, heading in headings.items()]
-    if findings.manifest["kind"] == "train":
+    estimates = {(unit(findings), "95% low", "95% high"): [each.row.value for each in results]}
+    if findings.comparison:
+        estimates["ratio", "ratio low", "ratio high"] = [each.row.ratio for each in results]
+    numbers = [("trials", [str(each.row.n) for each in results])]
+    for headings, found in estimates.items():
+        for part, heading in enumerate(headings):
+            numbers.append((heading, [figure(each[part], 4) if each else "" for each in found]))
+    if findings.traits.race == Race.TO_QUALITY:
         numbers.append(("MLPerf score", [mlperf_score(each, 4) for each in results]))
     numbers += [(metric, [figure(each.typical(metric), 4) for each in results]) for metric in findings.watched]
-    smoke = "a smoke run's numbers mean nothing" if findings.manifest["smoke"] else ""
+    smoke = "a smoke run's numbers mean nothing" if findings.manifest.smoke else ""
     words = [("verdict", [each.verdict for each in results])]
     words += [(f"{name} verdict", [watched_verdict(each, name) for each in results]) for name in findings.watched]
-    words += [("note", [smoke or each.row["note"] for each in results])]
+    words += [("note", [smoke or each.row.note for each in results])]
     words = [(heading, cells) for heading, cells in words if any(cells)]
     columns = [*texts, *numbers, *words]
     is_number = [False] * len(texts) + [True] * len(numbers) + [False] * len(words)

@@ -30,7 +30,7 @@ class Influence(NamedTuple):
 
 def influences(findings: Findings) -> list[Influence]:
     """The strongest first."""
-    if len(findings.varied) < 2 or findings.manifest["smoke"] or findings.manifest["tuning"]:
+    if len(findings.varied) < 2 or findings.manifest.smoke or findings.manifest.tuning:
         return []
     found = filter(None, (_influence(findings, axis) for axis in findings.varied))
     return sorted(found, key=lambda each: (not each.is_beyond_noise, -each.factor))

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from benchlib.components import registry
 from benchlib.core.contracts import Refusal
 from benchlib.core.settings import caption
+from benchlib.core.stats import Estimate
+from benchlib.core.traits import Race
 from benchlib.report.findings import Findings, Result
 from benchlib.results.dawnbench import task_name
 from benchlib.results.sheets import read_sheet
@@ -27,9 +29,9 @@ class Goal(NamedTuple):
 class Standing:
     name: str
     imported: bool
-    # `time`, `cost` and `quality`, where they are known; and the intervals, as text.
+    # `time`, `cost` and `quality`, where they are known, and their intervals.
     figures: dict[str, float]
-    intervals: dict[str, tuple[str, str]]
+    intervals: dict[str, Estimate]
     # Why it has no rank.
     obstacle: str = ""
     note: str = ""
@@ -52,7 +54,7 @@ class Board:
 
     @property
     def units(self) -> dict[str, str]:
-        trains = self.goal.mode == "train"
+        trains = self.goal.mode == Race.TO_QUALITY
         time, cost = ("seconds to quality", "cost") if trains else ("latency, ms", "cost of 10,000 items")
         return {"time": time, "cost": cost, "quality": self.goal.metric}
 
@@ -84,40 +86,40 @@ Entries = dict[Goal, list[Standing]]
 def leaderboards(specs: list[Findings], imported: Entries) -> list[Board]:
     boards: dict[tuple[str, Goal, str], Board] = {}
     for findings in specs:
-        kind = findings.manifest["kind"]
-        if findings.manifest["smoke"] or not (billed := registry.kind(kind).billed):
+        race, billed = findings.traits.race, registry.kind(findings.manifest.kind).billed
+        if findings.manifest.smoke or not (race and billed):
             continue
-        for result in (each for each in findings.results if each.row["value"] or each.misses):
+        for result in (each for each in findings.results if each.row.value or each.misses):
             data = caption({axis: text for axis, text in result.labels.items() if axis.startswith(_DATA_SETTINGS)})
-            goal = _goal(result, kind, findings)
+            goal = _goal(result, race, findings)
             board = Board(goal, findings.name, data, list(imported.get(goal, [])))
             boards.setdefault((findings.name, goal, data), board).standings.append(_own(result, billed[0], findings))
     met = {board.goal for board in boards.values()}
     return [*boards.values(), *(Board(goal, None, "", each) for goal, each in imported.items() if goal not in met)]
 
 
-def _goal(result: Result, kind: str, findings: Findings) -> Goal:
+def _goal(result: Result, race: Race, findings: Findings) -> Goal:
     # A configuration whose runs all diverged has counted nothing.
     counts = (each.typical("held_out_samples") for each in [result, *findings.results])
     task, target = (
-        task_name(result.described["settings"], next(filter(None, counts), None)),
+        task_name(result.settings, next(filter(None, counts), None)),
         _number(result.setting("quality")),
     )
     return Goal(
-        task, kind, result.setting("quality_metric"), target, result.setting("scenario").replace("sequential", "")
+        task, race, result.setting("quality_metric"), target, result.setting("scenario").replace("sequential", "")
     )
 
 
 def _own(result: Result, cost: str, findings: Findings) -> Standing:
-    rows = {"time": result.row, "cost": result.metric(cost), "quality": result.metric(result.setting("quality_metric"))}
-    known = {name: row for name, row in rows.items() if row and row["value"]}
+    metrics = {"time": findings.metric, "cost": cost, "quality": result.setting("quality_metric")}
+    known = {name: found for name, metric in metrics.items() if (found := result.estimate(metric))}
     return Standing(
         result.name if result.labels else findings.name,
         False,
-        {name: _rounded(float(row["value"])) for name, row in known.items()},
-        {name: (row["low"], row["high"]) for name, row in known.items()},
+        {name: _rounded(each.value) for name, each in known.items()},
+        known,
         f"missed the target in {result.misses} of {len(result.trials)} runs" if result.misses else "",
-        "" if result.misses else result.row["note"],
+        "" if result.misses else result.row.note,
     )
 
 
@@ -133,7 +135,7 @@ def imported_entries(store: Store) -> Entries:
 
 
 def _entry(row: dict[str, str]) -> Standing:
-    trains = row["mode"] == "train"
+    trains = row["mode"] == Race.TO_QUALITY
     columns = {"time": "hours", "cost": "cost"} if trains else {"time": "latency_ms", "cost": "cost_per_10k_items"}
     figures = {name: float(row[column]) for name, column in (columns | {"quality": "quality"}).items() if row[column]}
     if trains and "time" in figures:

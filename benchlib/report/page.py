@@ -11,6 +11,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from benchlib.core.settings import caption
+from benchlib.core.traits import Race
 from benchlib.report import columns, profiles, sentences, wording
 from benchlib.report.caveats import caveat_sentences
 from benchlib.report.charts import catalog, steps
@@ -44,7 +45,7 @@ def write_report(specs: list[str], store: Store) -> None:
     templates.globals |= {each.__name__: each for each in (caveat_sentences, mlperf_score, watched_verdict)}
     templates.filters["prose"] = _prose
     templates.globals |= {"say": wording, "sentences": sentences, "catalog": catalog, "columns_of": columns.columns}
-    templates.globals |= {"steps": steps, "profiles": profiles}
+    templates.globals |= {"steps": steps, "profiles": profiles, "Race": Race}
     findings = [Findings(store, spec) for spec in specs]
     boards = leaderboards(findings, imported_entries(store))
     commands = {each.name: rerun_command(each, findings, store.root) for each in findings}

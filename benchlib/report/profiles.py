@@ -21,20 +21,20 @@ class Profiled:
     name: str
     # The costliest, each with its share.
     layers: list[tuple[str, float]]
-    proposal: dict[str, str]
+    proposal: dict[str, Any]
     # Relative to the working folder.
     trace: str
 
 
 def _names(findings: Findings) -> dict[str, str]:
-    return {each.row["configuration"]: name_of(findings, each) for each in findings.results}
+    return {each.key: name_of(findings, each) for each in findings.results}
 
 
 def _parts(findings: Findings, view: str, column: str) -> dict[str, dict[str, float]]:
     parts: dict[str, dict[str, float]] = defaultdict(dict)
     for row in findings.sheets["profile"]:
         if row["by"] == view:
-            parts[row["configuration"]][row["part"]] = float(row[column])
+            parts[row["configuration"]][row["part"]] = row[column]
     return parts
 
 
@@ -47,7 +47,7 @@ def operator_chart(findings: Findings) -> dict[str, Any] | None:
 def similarity_chart(findings: Findings) -> dict[str, Any] | None:
     names, pairs = _names(findings), findings.sheets["similarity"]
     rows = [
-        {"across": names[row["other"]], "down": names[row["configuration"]], "value": float(row["similarity"])}
+        {"across": names[row["other"]], "down": names[row["configuration"]], "value": row["similarity"]}
         | {"about": f"{names[row['configuration']]} and {names[row['other']]}"}
         for row in pairs
     ]
@@ -58,9 +58,9 @@ def profiled(findings: Findings) -> list[Profiled]:
     layers, found = _parts(findings, "layer", "share"), []
     proposals = {row["configuration"]: row for row in findings.sheets["proposals"]}
     for result in findings.results:
-        if (key := result.row["configuration"]) in layers:
-            trial = next(each for each in result.trials if each["status"] == "ok")
-            trace = Store().trace(record_name(trial["trial"], int(trial["attempt"])))
+        if (key := result.key) in layers:
+            trial = next(each for each in result.trials if each.status == "ok")
+            trace = Store().trace(record_name(trial.trial, trial.attempt))
             costliest = list(layers[key].items())[:_LAYERS_SHOWN]
             found.append(Profiled(name_of(findings, result), costliest, proposals[key], str(trace)))
     return found

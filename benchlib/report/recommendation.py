@@ -1,14 +1,14 @@
 """What to use, in as strong words as the trials allow."""
 
 from collections import Counter
-from typing import Any
 
 from benchlib.core.settings import caption, without
-from benchlib.core.stats import FEWEST_FOR_VERDICT
+from benchlib.core.stats import FEWEST_FOR_VERDICT, Estimate
 from benchlib.core.tasks import FAILED
 from benchlib.report.findings import Findings, Result
 from benchlib.report.wording import change, fate, level, listed, quantity, sentence
 from benchlib.spec.model import CARRIED, TUNING
+from benchlib.store.manifests import Choice
 
 _MOST_SPELT_OUT = 3
 
@@ -16,46 +16,46 @@ _MOST_SPELT_OUT = 3
 def recommendation(findings: Findings) -> list[str]:
     """Empty where the spec offers no choice."""
     manifest = findings.manifest
-    if manifest["smoke"]:
+    if manifest.smoke:
         return []
     if findings.is_gate:
         return [_gate(findings)]
-    contests = manifest["choices"]
+    contests = manifest.choices
     if len(contests) > _MOST_SPELT_OUT:
         advice = [_tally(findings, contests) + _left_out(contests)]
     else:
-        advice = [_in(each["circumstances"], _advice(findings, each)) for each in contests]
+        advice = [_in(each.circumstances, _advice(findings, each)) for each in contests]
     return _clear_pairs(findings, contests) + advice
 
 
 def _gate(findings: Findings) -> str:
     manifest = findings.manifest
-    broken = [each for each in findings.results if any(trial["status"] in FAILED for trial in each.trials)]
+    broken = [each for each in findings.results if any(trial.status in FAILED for trial in each.trials)]
     cause = listed([f"{each.name} {fate(each)}" for each in broken])
-    if manifest["gate"]:
-        return sentence(manifest["gate"]) + (f" Also, {cause}." if cause else "")
-    if manifest["failed"]:
+    if manifest.gate:
+        return sentence(manifest.gate) + (f" Also, {cause}." if cause else "")
+    if manifest.failed:
         return f"The gate fails, since {cause or 'trials failed'}."
-    if manifest["gate_doubt"]:
-        return sentence(manifest["gate_doubt"])
+    if manifest.gate_doubt:
+        return sentence(manifest.gate_doubt)
     unjudged = listed([each.name for each in findings.results if not each.verdict])
     passed = f"The gate passed, but could not judge {unjudged}." if unjudged else "The gate passed."
     return passed + (" Read the warnings before you rely on that." if findings.warnings else "")
 
 
-def _clear_pairs(findings: Findings, contests: list[dict[str, Any]]) -> list[str]:
+def _clear_pairs(findings: Findings, contests: list[Choice]) -> list[str]:
     """Where no one configuration wins, a value of the compared axis may still beat another."""
-    if not (contests and findings.comparison) or findings.manifest["tuning"]:
+    if not (contests and findings.comparison) or findings.manifest.tuning:
         return []
-    standings = [other["standing"] == "slower" for each in contests for other in each["others"]]
+    standings = [other.standing == "slower" for each in contests for other in each.others]
     is_said = all(standings) or (any(standings) and len(findings.baselines) == 1)
-    if is_said or findings.comparison["axis"] in contests[0]["circumstances"]:
+    if is_said or findings.comparison.axis in contests[0].circumstances:
         return []
     wins, cases = Counter[tuple[str, str]](), Counter[str]()
     for each in (result for result in findings.results if result.verdict != "baseline"):
         cases[rival := level(findings, each)] += 1
         if each.verdict in ("faster", "slower"):
-            baseline = level(findings, findings.baselines[each.group])
+            baseline = level(findings, findings.baselines[each.group_name])
             wins[rival, f"{rival} beats {baseline}" if each.verdict == "faster" else f"{baseline} beats {rival}"] += 1
     claims = [
         claim + (f" in {count} of {cases[rival]} settings" if cases[rival] > 1 else "")
@@ -68,27 +68,26 @@ def _in(circumstances: dict[str, str], advice: str) -> str:
     return f"With {caption(circumstances)}, {advice}" if caption(circumstances) else advice[0].upper() + advice[1:]
 
 
-def _name(findings: Findings, result: Result, contest: dict[str, Any]) -> str:
-    left_out = {*contest["circumstances"], *([TUNING] if findings.manifest["tuning"] else [])}
+def _name(findings: Findings, result: Result, contest: Choice) -> str:
+    left_out = {*contest.circumstances, *([TUNING] if findings.manifest.tuning else [])}
     return caption(without(result.labels, *left_out) | result.choice)
 
 
-def _advice(findings: Findings, contest: dict[str, Any]) -> str:
-    if not contest["best"]:
+def _advice(findings: Findings, contest: Choice) -> str:
+    if not contest.best:
         return f"nothing can be recommended: that takes {FEWEST_FOR_VERDICT} or more trials, all valid and on target."
-    name, others = _name(findings, findings.by_key[contest["best"]], contest), contest["others"]
-    if not others and contest["unfit"]:
-        fates = listed([f"{_name(findings, each, contest)} {fate(each)}" for each in _unfit(findings, contest)])
+    name, others = _name(findings, findings.by_key[contest.best], contest), contest.others
+    if not others and contest.unfit:
+        fates = listed([f"{_name(findings, each, contest)} {fate(each)}" for each in _unfit(findings, contest, name)])
         return f"nothing can be recommended: {name} had no rival to beat, since {fates}."
     if not others:
         return f"use {name}: it is the default, and no trial showed a better."
     beaten, equal, unclear = (
-        [_name(findings, findings.by_key[each["key"]], contest) for each in others if each["standing"] == standing]
+        [_name(findings, findings.by_key[each.key], contest) for each in others if each.standing == standing]
         for standing in ("slower", "equivalent", "inconclusive")
     )
     if not (equal or unclear):
-        ratio, low, high = others[0]["lead"] or (None, None, None)
-        lead = f", with {change(ratio, quantity(findings), low, high)}" if ratio else ""
+        lead = f", with {change(Estimate(*others[0].lead), quantity(findings))}" if others[0].lead else ""
         advice = f"use {name}: it beats {'the next best, ' * bool(others[1:])}{beaten[0]}{lead}."
     elif not (beaten or unclear):
         advice = f"any will do: {name} is equivalent to {listed(equal)}."
@@ -103,30 +102,29 @@ def _advice(findings: Findings, contest: dict[str, Any]) -> str:
     return advice + _left_out([contest])
 
 
-def _unfit(findings: Findings, contest: dict[str, Any]) -> list[Result]:
+def _unfit(findings: Findings, contest: Choice, best: str) -> list[Result]:
     """The rivals of a contest's one sound entrant."""
-    best = _name(findings, findings.by_key[contest["best"]], contest)
     entrants = {
         _name(findings, each, contest): each
         for each in findings.results
-        if contest["circumstances"].items() <= each.labels.items()
-        and not (findings.manifest["tuning"] and each.labels[TUNING] == CARRIED)
+        if contest.circumstances.items() <= each.labels.items()
+        and not (findings.manifest.tuning and each.labels[TUNING] == CARRIED)
     }
     return [each for name, each in entrants.items() if name != best]
 
 
-def _left_out(contests: list[dict[str, Any]]) -> str:
-    unfit = sum(each["unfit"] for each in contests)
+def _left_out(contests: list[Choice]) -> str:
+    unfit = sum(each.unfit for each in contests)
     return f" That leaves out {unfit} without full, valid results." if unfit else ""
 
 
-def _tally(findings: Findings, contests: list[dict[str, Any]]) -> str:
+def _tally(findings: Findings, contests: list[Choice]) -> str:
     """The winners, where there are too many circumstances to go through."""
     wins = Counter[str]()
     for each in contests:
-        if each["others"] and all(other["standing"] == "slower" for other in each["others"]):
-            wins[_name(findings, findings.by_key[each["best"]], each)] += 1
-    axes = listed([axis for axis in contests[0]["circumstances"] if axis in findings.varied])
+        if each.best and each.others and all(other.standing == "slower" for other in each.others):
+            wins[_name(findings, findings.by_key[each.best], each)] += 1
+    axes = listed([axis for axis in contests[0].circumstances if axis in findings.varied])
     if not wins:
         return f"No configuration is the clear best for any value of {axes}."
     ranked = wins.most_common()

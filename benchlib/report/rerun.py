@@ -11,13 +11,13 @@ _PROFILE = ' --profile "${PROFILE:?}"'
 
 def rerun_command(findings: Findings, on_page: list[Findings], root: Path) -> str:
     """Stored trials would be reused, so it removes them first. It runs all the page's specs, or they would leave it."""
-    folder, root = findings.manifest["folder"], root.resolve()
+    folder, root = findings.manifest.folder, root.resolve()
     options = shlex.join([*findings.options, *([] if str(root) == folder else ["-d", str(root)])])
-    ending = (f" {options}" if options else "") + (_PROFILE if findings.manifest["on_cluster"] else "")
+    ending = (f" {options}" if options else "") + (_PROFILE if findings.manifest.on_cluster else "")
     files = [
-        each.file if each.manifest["folder"] == folder else str(Path(each.manifest["folder"], each.file))
+        each.file if each.manifest.folder == folder else str(Path(each.manifest.folder, each.file))
         for each in on_page
-        if each is findings or each.manifest["folder"]
+        if each is findings or each.manifest.folder
     ]
     steps = [f"cd {shlex.quote(folder)}"] if folder else []
     steps += [f"benchlib clean --trials {shlex.quote(findings.file)}{ending}"]

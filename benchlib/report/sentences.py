@@ -25,12 +25,12 @@ def answer(findings: Findings) -> list[str]:
 
 def explanation(findings: Findings) -> list[str]:
     """One sentence for each rival of the baseline, and any that a reader must not miss."""
-    if findings.manifest["smoke"]:
+    if findings.manifest.smoke:
         return []
     sentences = [] if _compares_tuning(findings) else _verdicts(findings)
     sentences += [*watched(findings), *gains(findings), *_misses(findings)]
     if diagnosed := diagnoses(findings):
-        best = max(diagnosed, key=lambda each: each.result.number("value") or 0)
+        best = max(diagnosed, key=lambda each: each.result.typical(findings.metric) or 0)
         sentences.append(best.sentence)
     return [*sentences, *most_influence(findings), *assurances(findings)]
 
@@ -45,21 +45,21 @@ def gist(findings: Findings) -> list[str]:
 
 def details(findings: Findings) -> list[str]:
     """The comparisons that `answer` only counts, while they are few enough to read."""
-    if findings.manifest["smoke"] or len(findings.baselines) < 2 or len(findings.compared) > _MOST_DETAILS:
+    if findings.manifest.smoke or len(findings.baselines) < 2 or len(findings.compared) > _MOST_DETAILS:
         return []
     said, compared = explanation(findings), [] if _compares_tuning(findings) else findings.compared
     return [sentence for result in compared if (sentence := _comparison(findings, result)) not in said]
 
 
 def _compares_tuning(findings: Findings) -> bool:
-    return bool(findings.manifest["tuning"] and findings.comparison and findings.comparison["axis"] == TUNING)
+    return bool(findings.manifest.tuning and findings.comparison and findings.comparison.axis == TUNING)
 
 
 def _verdicts(findings: Findings) -> list[str]:
     if not findings.compared:
         return [_without_comparison(findings)]
     has_best = any(each.is_ranked for each in findings.compared) and len(findings.baselines) > 1
-    is_fair = findings.manifest["kind"] != "command" and not _is_unlike_work(findings)
+    is_fair = findings.traits.methods is not None and not _is_unlike_work(findings)
     return _rivals(findings) + ([_best(findings)] if has_best and is_fair else [])
 
 
@@ -68,34 +68,36 @@ def _misses(findings: Findings) -> list[str]:
     sentences = []
     for result in missed[:_MOST_DETAILS]:
         subject = result.name if result.labels else "The model"
-        why = result.described["first_miss"].replace("missed the target of", "the target is")
+        why = result.first_miss.replace("missed the target of", "the target is")
         so = "It is slower than its baseline, and has no rank" if result.verdict == "slower" else "It has no rank"
         sentences.append(
             f"{subject} missed the quality target in {result.misses} of {len(result.trials)} runs ({why}). {so}."
         )
-    winners = [each for each in findings.results if each.verdict == "faster" and findings.baselines[each.group].misses]
+    winners = [
+        each for each in findings.results if each.verdict == "faster" and findings.baselines[each.group_name].misses
+    ]
     sentences += [f"{result.name} is faster than its baseline, which missed it." for result in winners[:_MOST_DETAILS]]
     return sentences + ([f"{len(missed) - _MOST_DETAILS} more missed it too."] if missed[_MOST_DETAILS:] else [])
 
 
 def _comparison(findings: Findings, result: Result) -> str:
-    baseline, row = findings.baselines[result.group], result.row
-    opening = f"With {result.group}, " if result.group else ""
+    baseline, row = findings.baselines[result.group_name], result.row
+    opening = f"With {result.group_name}, " if result.group_name else ""
     how = relation(result.verdict, _fewest_trials(findings, result))
     claim = f"{level(findings, result)} is {how} {level(findings, baseline)}"
-    ratio = change(row["ratio"], quantity(findings), row["ratio_low"], row["ratio_high"])
-    values = f"{figure(row['value'])} against {figure(baseline.row['value'])} {unit(findings)}"
-    return f"{opening}{claim}: {ratio}, {values}."
+    assert row.ratio
+    values = f"{figure(row.value)} against {figure(baseline.row.value)} {unit(findings)}"
+    return f"{opening}{claim}: {change(row.ratio, quantity(findings))}, {values}."
 
 
 def _fewest_trials(findings: Findings, result: Result) -> int:
-    return min(len(result.counted), len(findings.baselines[result.group].counted))
+    return min(len(result.counted), len(findings.baselines[result.group_name].counted))
 
 
 def _rivals(findings: Findings) -> list[str]:
     by_level = defaultdict(list)
     for result in findings.compared:
-        by_level[level(findings, result), findings.manifest["tuning"] and result.labels[TUNING]].append(result)
+        by_level[level(findings, result), findings.manifest.tuning and result.labels[TUNING]].append(result)
     clear_first = sorted(by_level.values(), key=lambda results: min(_CLARITY[each.verdict] for each in results))
     return [
         _comparison(findings, results[0]) if len(results) == 1 else _across_groups(findings, results)
@@ -104,14 +106,14 @@ def _rivals(findings: Findings) -> list[str]:
 
 
 def _across_groups(findings: Findings, results: list[Result]) -> str:
-    rival, baseline = level(findings, results[0]), level(findings, findings.baselines[results[0].group])
+    rival, baseline = level(findings, results[0]), level(findings, findings.baselines[results[0].group_name])
     counts = Counter(result.verdict for result in results)
     (leading, count), *others = sorted(counts.items(), key=lambda item: (item[0] == "inconclusive", -item[1]))
     how = relation(leading, max(_fewest_trials(findings, result) for result in results))
     extent = f"{count} of {len(results)}" if others else "both" if count == 2 else f"all {count}"
     rest = "".join(f" and {verdict} in {times}" for verdict, times in others)
-    ratios = [float(result.row["ratio"]) for result in results]
-    opening = f"With {TUNING}={results[0].labels[TUNING]}, " if findings.manifest["tuning"] else ""
+    ratios = [result.row.ratio.value for result in results if result.row.ratio]
+    opening = f"With {TUNING}={results[0].labels[TUNING]}, " if findings.manifest.tuning else ""
     return (
         f"{opening}{rival} is {how} {baseline} in {extent} compared settings{rest}, "
         f"with typical {quantity(findings)} {changes(min(ratios), max(ratios), quantity(findings))}."
@@ -136,22 +138,21 @@ def _without_comparison(findings: Findings) -> str:
 
 def _is_unlike_work(findings: Findings) -> bool:
     """The quickest of such configurations is merely the smallest."""
-    sizes = ("model", "batch_size", "image_size", "input_shape", "mode", "kernel", "direction")
-    return findings.manifest["kind"] in ("step", "kernel") and any(
-        axis.partition(".")[0] in sizes for axis in findings.varied
-    )
+    return any(axis.partition(".")[0] in findings.traits.sizes for axis in findings.varied)
 
 
 def _range(findings: Findings) -> str:
-    measured = sorted((each for each in findings.results if each.is_ranked), key=lambda each: float(each.row["value"]))
-    ends = (f"{figure(each.row['value'])} {unit(findings)} with {each.name}" for each in (measured[0], measured[-1]))
+    measured = sorted((each for each in findings.results if each.is_ranked), key=lambda each: each.value)
+    ends = (f"{figure(each.row.value)} {unit(findings)} with {each.name}" for each in (measured[0], measured[-1]))
     return f"The configurations do different work. Typical values run from {' to '.join(ends)}."
 
 
 def _best(findings: Findings) -> str:
     measured = [result for result in findings.results if result.is_ranked]
-    best = (max if findings.better == "higher" else min)(measured, key=lambda result: float(result.row["value"]))
-    value = f"{figure(best.row['value'])} {unit(findings)}{interval(best.row['low'], best.row['high'])}"
+    best = (max if findings.better == "higher" else min)(measured, key=lambda result: result.value)
+    value = f"{figure(best.row.value)} {unit(findings)}" + (
+        f" (95% interval {ends})" if (ends := interval(best.row.value)) else ""
+    )
     if len(findings.results) == 1:
         return f"The typical value is {value}."
     return f"The best typical value is {value}, with {best.name}."

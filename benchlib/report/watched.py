@@ -13,12 +13,12 @@ _GRAVEST_FIRST = ("worse", "better", "", "inconclusive", "equivalent")
 
 def watched_verdict(result: Result, metric: str) -> str:
     row = result.metric(metric)
-    return PLAIN_VERDICTS.get(row["verdict"], row["verdict"]) if row else ""
+    return PLAIN_VERDICTS.get(row.verdict, row.verdict) if row and row.verdict else ""
 
 
 def watched(findings: Findings) -> Iterator[str]:
-    rivals = [each for each in findings.results if each.verdict != "baseline" and each.group in findings.baselines]
-    for metric in [] if findings.manifest["smoke"] else findings.watched:
+    rivals = [each for each in findings.results if each.verdict != "baseline" and each.group_name in findings.baselines]
+    for metric in [] if findings.manifest.smoke else findings.watched:
         known = [(watched_verdict(each, metric), each) for each in rivals if each.typical(metric) is not None]
         known.sort(key=lambda pair: _GRAVEST_FIRST.index(pair[0]))
         if not known:
@@ -30,11 +30,11 @@ def watched(findings: Findings) -> Iterator[str]:
 
 
 def _one(findings: Findings, result: Result, metric: str) -> str:
-    row, baseline = result.metric(metric), findings.baselines[result.group]
+    row, baseline = result.metric(metric), findings.baselines[result.group_name]
     assert row
-    opening = f"With {result.group}, " if result.group else ""
-    values = f"{figure(row['value'])} for {level(findings, result)} against "
+    opening = f"With {result.group_name}, " if result.group_name else ""
+    values = f"{figure(row.value)} for {level(findings, result)} against "
     values += f"{figure(baseline.typical(metric)) or 'no value'} for {level(findings, baseline)}"
-    how_much = f", {change(row['ratio'], '', row['ratio_low'], row['ratio_high'])}" if row["ratio"] else ""
-    note = f" Note: {row['note']}." if row["note"] and row["note"] not in result.row["note"] else ""
+    how_much = f", {change(row.ratio, '')}" if row.ratio else ""
+    note = f" Note: {row.note}." if row.note and row.note not in result.row.note else ""
     return f"{opening}{metric} is {watched_verdict(result, metric) or 'not compared'}: {values}{how_much}.{note}"

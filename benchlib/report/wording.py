@@ -4,7 +4,10 @@ import math
 import re
 from datetime import UTC, datetime
 
-from benchlib.core.stats import FEWEST_FOR_VERDICT
+from benchlib.components import registry
+from benchlib.core.stats import FEWEST_FOR_VERDICT, Estimate
+from benchlib.core.traits import Column, Traits
+from benchlib.kinds import traits_of
 from benchlib.report.findings import Findings, Result
 
 _RELATIONS = {
@@ -13,15 +16,8 @@ _RELATIONS = {
     "equivalent": "equivalent to",
     "inconclusive": "not clearly different from",
 }
-_METRIC_WORDS = {
-    "samples_per_s": "samples/s",
-    "seconds_to_quality": "seconds to quality",
-    "latency_ms": "ms of latency",
-    "seconds_per_batch": "seconds per batch",
-    "tflops": "TFLOP/s",
-}
-_QUANTITIES = {"seconds_to_quality": "time to quality", "latency_ms": "latency", "seconds_per_batch": "time"}
-_QUANTITIES |= {"samples_per_s": "throughput", "tflops": "throughput"}
+# A command that prints a kind's headline metric gets that kind's words for it.
+_HEADLINES = {registry.kind(name).headline.name: traits_of(name) for name in registry.builtin("kinds")}
 _TIME = re.compile(r"(\w+_)?(?<!per_)(seconds|ms)")
 _FATES = {
     "error": "crashed",
@@ -35,36 +31,39 @@ _LEAST_AS_PERCENT, _MOST_AS_PERCENT = 0.1, 2
 _MOST_LISTED = 3
 
 
-def figure(value: float | str | None, digits: int = 3) -> str:
+def figure(value: float | Estimate | None, digits: int = 3) -> str:
     """So many significant digits, or all those before the point."""
-    if value is None or value == "":
+    if value is None:
         return ""
-    number = float(value)
+    number = value.value if isinstance(value, Estimate) else value
     if not 1e-4 <= abs(number) < 1e15:
         return f"{number:.{digits}g}"
     magnitude = math.floor(math.log10(abs(float(f"{number:.{digits}g}"))))  # 99.99 rounds up to 100
     return f"{number:,.{max(0, digits - 1 - magnitude)}f}"
 
 
-def span(low: float | str | None, high: float | str | None) -> str:
+def span(low: float | None, high: float | None) -> str:
     digits = next((digits for digits in (3, 4, 5) if figure(low, digits) != figure(high, digits)), 3)
     return f"{figure(low, digits)} to {figure(high, digits)}" if figure(low) else ""
 
 
-def interval(low: float | str | None, high: float | str | None) -> str:
-    """To follow a figure."""
-    return f" (95% interval {span(low, high)})" if figure(low) else ""
+def interval(estimate: Estimate | None) -> str:
+    return span(estimate.low, estimate.high) if estimate else ""
 
 
-def change(ratio: float | str, what: str, low: float | str | None = None, high: float | str | None = None) -> str:
+def cell(column: Column, result: Result) -> str:
+    value = result.typical(column.metric)
+    return "" if value is None else figure(value / column.unit)
+
+
+def change(estimate: Estimate, what: str) -> str:
     """A ratio as people say it, such as "31% less time", with its interval."""
-    size, way = _step(float(ratio), what)
+    ratio, low, high = estimate
+    size, way = _step(ratio, what)
     said = f"{size} {way} {what}".strip() if way else f"the same {what}".strip()
     if what and way == "as high":
-        said = f"{size} {'the' if float(ratio) > 1 else 'of the'} {what}"
-    if not (low and high) or float(low) == float(high):
-        return said
-    return f"{said} (95% interval {changes(float(low), float(high), what)})"
+        said = f"{size} {'the' if ratio > 1 else 'of the'} {what}"
+    return f"{said} (95% interval {changes(low, high, what)})" if low and high and low != high else said
 
 
 def changes(least: float, most: float, what: str) -> str:
@@ -92,22 +91,22 @@ def relation(verdict: str, trials: int) -> str:
 
 
 def unit(findings: Findings) -> str:
-    return _METRIC_WORDS.get(findings.metric, findings.metric)
+    return findings.traits.unit or _HEADLINES.get(findings.metric, findings.traits).unit or findings.metric
 
 
 def quantity(findings: Findings) -> str:
     """What a ratio is of."""
-    return quantity_of(findings.metric)
+    return findings.traits.quantity or quantity_of(findings.metric)
 
 
 def quantity_of(metric: str) -> str:
-    return _QUANTITIES.get(metric) or ("time" if _TIME.fullmatch(metric) else metric)
+    return _HEADLINES.get(metric, Traits()).quantity or ("time" if _TIME.fullmatch(metric) else metric)
 
 
 def level(findings: Findings, result: Result) -> str:
     """Its value on the compared axis."""
     assert findings.comparison
-    axis = findings.comparison["axis"]
+    axis = findings.comparison.axis
     return result.labels[axis] if axis in ("loader", "dataset", "framework") else f"{axis}={result.labels[axis]}"
 
 
@@ -115,7 +114,7 @@ def fate(result: Result) -> str:
     """Why it lacks full, valid results."""
     if result.misses:
         return "missed the quality target"
-    lost = [trial["status"] for trial in result.trials if trial["status"] != "ok"]
+    lost = [trial.status for trial in result.trials if trial.status != "ok"]
     if not lost:
         return "has too few trials that can be compared"
     extent = f" in {len(lost)} of {len(result.trials)} trials" if len(lost) < len(result.trials) else ""
@@ -125,7 +124,7 @@ def fate(result: Result) -> str:
 def when(findings: Findings) -> str:
     """The time of its trials, which for stored ones is not that of the report."""
     trials = (trial for result in findings.results for trial in result.trials)
-    moments = [datetime.fromisoformat(trial["finished"]).astimezone(UTC) for trial in trials]
+    moments = [datetime.fromisoformat(trial.finished).astimezone(UTC) for trial in trials]
     first, last = min(moments), max(moments)
     if first.date() == last.date():
         return f"{last:%Y-%m-%d, %H:%M} UTC"

@@ -2,20 +2,19 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from typing import Any
 
+from benchlib.core.comparisons import Comparison, Watch
 from benchlib.core.contracts import Metric, Refusal
 from benchlib.core.settings import caption, digest, label
 from benchlib.core.tasks import FAILED
 from benchlib.results.gates import gate_doubt, gate_failure
+from benchlib.results.hardware import hardware_of
 from benchlib.results.measured import Measured
 from benchlib.results.summary import summarise
 from benchlib.results.tables import load_measured
 from benchlib.results.verdicts import UNPAIRED, Row
-from benchlib.spec.model import Comparison, Watch
-from benchlib.store.files import read_json
+from benchlib.store.manifests import read_manifest
 from benchlib.store.paths import Store
-from benchlib.store.records import hardware_of
 
 _SIDES = ("old", "new")
 
@@ -45,41 +44,37 @@ class SpecChanges:
 
 def spec_changes(name: str, stores: list[Store], asked: Comparison, tolerance: float | None) -> SpecChanges:
     """The tolerance and the watched metrics are the new spec's, with those that were asked for."""
-    manifests = [read_json(store.manifest(name)) for store in stores]
+    manifests = [read_manifest(store, name) for store in stores]
     for store, manifest in zip(stores, manifests, strict=True):
-        if manifest["smoke"]:
+        if manifest.smoke:
             raise Refusal(f"{store.summary_csv(name)}: these are a smoke run's numbers; run the spec without --smoke")
-    headline, written = Metric(*manifests[1]["headline"]), manifests[1]["comparison"]
-    own = Comparison.from_json(written) if written else asked
+    headline, own = manifests[1].headline, manifests[1].comparison or asked
     watched = {each.metric: each if tolerance is None else each._replace(tolerance=tolerance) for each in own.watch}
     tolerance = own.tolerance if tolerance is None else tolerance
     watched |= {each.metric: each._replace(tolerance=tolerance) for each in asked.watch}
     found = SpecChanges(name, headline.name, tolerance)
-    sides = [_by_labels(manifest, store) for manifest, store in zip(manifests, stores, strict=True)]
+    sides = [
+        {digest(each.labels): each for each in load_measured(*side)[0]} for side in zip(manifests, stores, strict=True)
+    ]
     shared = [key for key in sides[1] if key in sides[0]]
-    if manifests[0]["headline"] != manifests[1]["headline"]:
-        found.notes.append(f"the metric was {manifests[0]['headline'][0]}, and is now another, or is read another way")
+    if manifests[0].headline != manifests[1].headline:
+        found.notes.append(f"the metric was {manifests[0].headline.name}, and is now another, or is read another way")
         shared = []
     for side, own_side in zip(_SIDES, sides, strict=True):
-        found.notes += [f"only {side} has {_name(each)}" for key, (_, each) in own_side.items() if key not in shared]
+        found.notes += [f"only {side} has {_name(each)}" for key, each in own_side.items() if key not in shared]
     pairs = [(sides[0][key], sides[1][key]) for key in shared]
     found.differences = _differences(pairs)
-    copied = [b for (_, a), (_, b) in pairs if _moments(a) & _moments(b)]
+    copied = [b for a, b in pairs if _moments(a) & _moments(b)]
     found.notes += [f"both sides hold the very same trials of {_name(each)}, so it is not compared" for each in copied]
-    if pairs and all(a.code and a.imported == b.imported for (_, a), (_, b) in pairs):
+    if pairs and all(a.code and a.imported == b.imported for a, b in pairs):
         found.notes.append("both sides imported the same code, as far as import statements show")
     comparison = Comparison("side", "old", tolerance, asked.fail_if, list(watched.values()))
-    _compare(found, [(a, b) for (_, a), (_, b) in pairs if not _moments(a) & _moments(b)], headline, comparison)
+    _compare(found, [(a, b) for a, b in pairs if not _moments(a) & _moments(b)], headline, comparison)
     return found
 
 
 def _moments(each: Measured) -> set[str]:
-    return {record["finished"] for record in each.records}
-
-
-def _by_labels(manifest: dict[str, Any], store: Store) -> dict[str, tuple[dict[str, Any], Measured]]:
-    measured, _ = load_measured(manifest, store)
-    return {digest(each.labels): (one, each) for one, each in zip(manifest["configurations"], measured, strict=True)}
+    return {record.finished for record in each.records}
 
 
 def _name(each: Measured) -> str:
@@ -104,34 +99,34 @@ def _compare(
             found.changes.append(Change(_name(new), better, rows.get((f"old {place}", metric)), row))
     found.gate = gate_failure(summary, headline.name, comparison)
     # A configuration that now crashes has no verdict, and must not slip through for that.
-    broken = sum(any(record["status"] in FAILED for record in new.records) for _, new in pairs)
+    broken = sum(any(record.status in FAILED for record in new.records) for _, new in pairs)
     if comparison.fail_if and broken:
         found.gate = found.gate or f"the gate tripped: trials failed in {broken} of the new configurations"
     found.gate_doubt = None if found.gate else gate_doubt(summary, headline.name, comparison)
 
 
-def _differences(pairs: list[Any]) -> dict[str, tuple[str, str]]:
+def _differences(pairs: list[tuple[Measured, Measured]]) -> dict[str, tuple[str, str]]:
     seen: dict[str, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
     for pair in pairs:
-        old, new = (_circumstances(*side) for side in pair)
+        old, new = map(_circumstances, pair)
         for name in (name for name in {**old, **new} if old.get(name) != new.get(name)):
             for texts, side in zip(seen[name], (old, new), strict=True):
                 texts.add(side.get(name) or "none")
     return {name: (", ".join(sorted(old)), ", ".join(sorted(new))) for name, (old, new) in seen.items()}
 
 
-def _circumstances(described: dict[str, Any], each: Measured) -> dict[str, str]:
-    identity, records = described["identity"], each.records
+def _circumstances(each: Measured) -> dict[str, str]:
+    identity, records = each.identity, each.records
     met = {
         "hardware": map(hardware_of, records),
-        "host": (record["machine"]["host"] for record in records),
-        "system": (record["machine"]["system"] for record in records),
-        "benchlib": (record["benchlib"] for record in records),
+        "host": (record.machine["host"] for record in records),
+        "system": (record.machine["system"] for record in records),
+        "benchlib": (record.benchlib for record in records),
     }
     found = {name: ", ".join(sorted(set(texts))) for name, texts in met.items()}
     found |= {f"version of {name}": label(version) for name, version in identity["libraries"].items()}
     found |= {f"setting {name}": label(value) for name, value in identity["settings"].items()}
     found |= {f"variable {name}": value for name, value in identity["environment"].items()}
-    found |= {f"content of {name}": content[:8] for name, content in (records[0]["files"] | identity["files"]).items()}
+    found |= {f"content of {name}": content[:8] for name, content in (records[0].files | identity["files"]).items()}
     found |= {"benchlib's measuring code": identity["code"][:8]}
     return found | {part: digest(identity[part])[:8] for part in ("data", "held_out", "storage") if part in identity}

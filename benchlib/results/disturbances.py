@@ -21,8 +21,8 @@ _FEWEST_ROUNDS, _LEAST_DRIFT, _DRIFT_ALPHA = 4, 0.05, 0.02
 
 def contention(each: Measured) -> Iterator[str]:
     """In one trial, or over all of them where each is too short to tell."""
-    for metric, warning in () if each.records[0]["smoke"] else _CONTENDERS.items():
-        seen = [(one["metrics"][metric], one["duration_seconds"]) for one in each.records if metric in one["metrics"]]
+    for metric, warning in () if each.records[0].smoke else _CONTENDERS.items():
+        seen = [(one.metrics[metric], one.duration_seconds) for one in each.records if metric in one.metrics]
         seen.append((sum(taken for taken, _ in seen), sum(seconds for _, seconds in seen)))
         if any(taken >= max(_BUSY_CORES * seconds, _LEAST_SECONDS) for taken, seconds in seen):
             yield warning

@@ -2,10 +2,10 @@
 
 from collections import Counter
 
+from benchlib.core.comparisons import Comparison
 from benchlib.core.stats import FEWEST_FOR_VERDICT
 from benchlib.results.summary import Summary
 from benchlib.results.verdicts import Row
-from benchlib.spec.model import Comparison
 
 # A watched metric need not be a speed.
 PLAIN_VERDICTS = {"slower": "worse", "faster": "better"}

@@ -3,16 +3,33 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import cast
 
+from benchlib.components import registry
+from benchlib.core.tasks import Status
 from benchlib.results.measured import Measured
-from benchlib.store.records import Record, gpu_names, hardware_of
+from benchlib.store.records import Record
 
 
-def set_apart_unlike(configurations: list[Measured], targets: dict[str, str]) -> None:
-    """Only the trials on a target's most frequent sort of node count. `targets` is by configuration."""
+def gpu_names(record: Record) -> list[str]:
+    """These are the cards that the trial used. The record of an earlier release does not list them."""
+    if record.cards is not None:
+        return [card["name"] for card in record.cards]
+    on_gpu = not registry.kind(record.kind).open_ended and record.settings["target"] != "cpu"
+    return list(record.machine["gpus"][: record.settings.get("ranks") or 1]) if on_gpu else []
+
+
+def hardware_of(record: Record) -> str:
+    memory, cores, cpu = (record.machine[part] for part in ("memory_gib", "cores", "cpu"))
+    return " / ".join([*gpu_names(record), f"{memory} GiB", f"{cores} cores of {cpu}"])
+
+
+def set_apart_unlike(configurations: list[Measured]) -> None:
+    """Only the trials on a target's most frequent sort of node count."""
     by_target = defaultdict(list)
     for each in configurations:
-        by_target[targets[each.key]].append(each)
+        by_target[each.settings.get("target", "")].append(each)
     for together in by_target.values():
         _keep_usual(together, _node)
     for each in configurations:  # one node may hold unlike cards, and a spec may compare those on purpose
@@ -24,12 +41,12 @@ def _keep_usual(configurations: list[Measured], likeness: Callable[[Record], Has
     usual = [met for met, _ in Counter(likeness(record) for _, record in valid).most_common(1)]
     for each, record in valid:
         if likeness(record) not in usual:
-            each.left_out.append(record["trial"])
+            each.left_out = [*each.left_out, record.trial]
             each.records = [_left_out(one) if one is record else one for one in each.records]
 
 
 def _node(record: Record) -> Hashable:
-    machine = record["machine"]
+    machine = record.machine
     # Like nodes report a little more or less memory.
     memory = round(2 * math.log2(machine["memory_gib"] or 1))
     gpus = frozenset(machine["gpus"] if gpu_names(record) else ())
@@ -38,4 +55,4 @@ def _node(record: Record) -> Hashable:
 
 def _left_out(record: Record) -> Record:
     reason = f"{hardware_of(record)} is not this target's usual hardware; give the target a `constraint` or a `gpu`"
-    return record | {"status": "left out", "reason": reason, "metrics": {}, "at_least": {}}
+    return replace(record, status=cast(Status, "left out"), reason=reason, metrics={}, at_least={})

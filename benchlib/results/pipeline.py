@@ -31,7 +31,7 @@ class Pipeline:
 
 def what_ifs(record: Record) -> Iterator[tuple[str, float]]:
     """Each change, with the factor by which it should multiply the throughput."""
-    metrics, settings = record["metrics"], record["settings"]
+    metrics, settings = record.metrics, record.settings
     if "stall_seconds" not in metrics or (settings.get("ranks") or 1) > 1:
         return
     epoch = metrics["stall_seconds"] + metrics.get("compute_seconds", 0)
@@ -43,21 +43,21 @@ def what_ifs(record: Record) -> Iterator[tuple[str, float]]:
         if workers > now.workers:
             yield f"{workers} workers", epoch / replace(now, workers=workers).seconds
     # A model on the CPU shares its cores with the loader, so its speed is no part of its own.
-    if now.compute and (settings["model"] == "emulated" or record.get("cards")):
+    if now.compute and (settings["model"] == "emulated" or record.cards):
         faster = replace(now, compute=now.compute / 2, last_step=now.last_step / 2)
         yield "an accelerator twice as fast", epoch / faster.seconds
 
 
 def _pipeline(record: Record, epoch: float) -> Pipeline | None:
-    metrics, observed, settings = record["metrics"], record["observed"], record["settings"]
+    metrics, observed, settings = record.metrics, record.observed, record.settings
     workers, size = (observed.get(name, settings.get(name)) for name in ("workers", "batch_size"))
-    if workers is None or not size:
+    if not (isinstance(workers, int) and isinstance(size, int) and size):
         return None
     epochs = round(metrics["samples"] / metrics["samples_per_s"] / epoch)
     first, compute, cores = (
         metrics["first_batch_seconds"],
         metrics.get("compute_seconds", 0),
-        record["machine"]["cores"],
+        record.machine["cores"],
     )
     last_step, steady = compute / math.ceil(metrics["samples"] / epochs / size), epoch - first
     # What was worked before the first batch came does not hold up the rest.

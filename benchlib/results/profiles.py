@@ -6,7 +6,10 @@ from typing import Any
 
 from benchlib.results.measured import Measured
 from benchlib.results.proposals import COLUMNS, proposal
-from benchlib.results.sheets import write_sheet
+from benchlib.results.sheets import ExtraTables
+from benchlib.store.manifests import (
+    TableOrder,
+)
 from benchlib.store.paths import Store
 from benchlib.store.records import read_series
 
@@ -15,10 +18,10 @@ _VIEWS = ("operator type", "layer")
 _MOST_COMPARED = 200
 
 
-def write_profiles(spec: str, configurations: list[Measured], store: Store) -> None:
+def profiles(order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
     parts, proposals, mixes = [], [], {}
     for each in configurations:
-        valid = (record for record in each.valid if record["settings"]["profile"])
+        valid = (record for record in each.valid if record.settings["profile"])
         if not (trials := [series for record in valid if "profile" in (series := read_series(store, record))]):
             continue
         named = each.labels | {"configuration": each.key}
@@ -34,9 +37,9 @@ def write_profiles(spec: str, configurations: list[Measured], store: Store) -> N
         for one in compared
         for other in compared
     )
-    write_sheet(store.sheet(spec, "profile"), [*axes, "by", "part", "seconds", "share", "configuration"], parts)
-    write_sheet(store.sheet(spec, "similarity"), ["configuration", "other", "similarity"], pairs)
-    write_sheet(store.sheet(spec, "proposals"), [*axes, *COLUMNS, "configuration"], proposals)
+    yield "profile", [*axes, "by", "part", "seconds", "share", "configuration"], parts
+    yield "similarity", ["configuration", "other", "similarity"], pairs
+    yield "proposals", [*axes, *COLUMNS, "configuration"], proposals
 
 
 def _mean(trials: list[dict[str, float]]) -> dict[str, float]:

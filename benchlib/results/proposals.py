@@ -48,10 +48,10 @@ class _Candidate(NamedTuple):
 
 def proposal(seconds: dict[str, float], record: Record, arrays: int) -> dict[str, Any]:
     """The profile picks the family. In it, the model and batch size come nearest in weights, products and depth."""
-    metrics, ranks = record["metrics"], record["settings"]["ranks"]
+    metrics, ranks = record.metrics, record.settings["ranks"]
     if "macs" not in metrics:
-        return {"note": record["unmeasured"]["macs"]}
-    batch_size = record["observed"]["a global batch of"] / ranks
+        return {"note": record.unmeasured["macs"]}
+    batch_size = int(record.observed["a global batch of"]) / ranks
     macs, family = metrics["macs"] * batch_size, _family(seconds)
 
     def fitted_batch(candidate: _Candidate) -> int:

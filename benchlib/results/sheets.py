@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ from benchlib.store.files import write_text
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 # The apostrophe is here so that reading can tell a guard from text that began with one.
 _NEEDS_GUARD = re.compile(r"\s*[=+\-@]|['\t\r]")
+# Each table is its name, its columns and its rows.
+ExtraTables = Iterator[tuple[str, Sequence[str], Iterable[Mapping[str, Any]]]]
 
 
 def write_sheet(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:

@@ -19,7 +19,8 @@ def why_unseen(each: Measured, baseline: Measured) -> str | None:
         )
     read = {name: [_copies_read(side, name) for side in sides] for name in differing}
     # A dataset's code runs at its conversion, not in the trials.
-    if any(ours != theirs for ours, theirs in read.values()) or each.data != baseline.data:
+    has_other_data = any(each.identity.get(part) != baseline.identity.get(part) for part in ("data", "held_out"))
+    if any(ours != theirs for ours, theirs in read.values()) or has_other_data:
         return None
     if unread := [name for name in differing if name in {*each.own_code, *baseline.own_code} and not any(read[name])]:
         return (
@@ -30,12 +31,12 @@ def why_unseen(each: Measured, baseline: Measured) -> str | None:
 
 
 def _copies_read(side: Measured, name: str) -> set[str]:
-    return {content for record in side.valid for content in record["read"].get(name, ())}
+    return {content for record in side.valid for content in record.read.get(name, ())}
 
 
 def _took_another_copy(side: Measured, name: str) -> bool:
     """In every trial, so that a backup or an editor that opens the file once does not count."""
-    read = [record["read"].get(name) for record in side.valid]
+    read = [record.read.get(name) for record in side.valid]
     return all(contents and side.own[name] not in contents for contents in read)
 
 

@@ -2,25 +2,29 @@
 
 import math
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from benchlib.core import stats
+from benchlib.core.comparisons import Comparison
 from benchlib.core.settings import caption, digest
 from benchlib.results.measured import Measured
-from benchlib.results.sheets import write_sheet
-from benchlib.spec.model import Comparison
+from benchlib.results.sheets import ExtraTables
+from benchlib.store.manifests import (
+    TableOrder,
+)
+from benchlib.store.paths import Store
 
 # These change the task, not the way of doing it.
 _NO_OPTIMISATIONS = ("dataset", "validation", "holdout", "quality", "seed")
 _FIGURES = [f"{name}{end}" for name in ("measured", "product", "ratio") for end in ("", "_low", "_high")]
 
 
-def write_speedups(path: Path, configurations: list[Measured], metric: str, comparison: Comparison | None) -> None:
-    crossings = list(_crossings(configurations, comparison))
+def speedups(order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
+    crossings = list(_crossings(configurations, order.comparison))
     alpha = stats.ALPHA / max(len(crossings), 1)
-    rows = (_row(*crossing, metric, alpha) for crossing in crossings)
-    write_sheet(path, ["changes", "from", "n", *_FIGURES, "note", "configuration"], rows)
+    rows = (_row(*crossing, order.headline.name, alpha) for crossing in crossings)
+    if not order.tuning:
+        yield "speedups", ["changes", "from", "n", *_FIGURES, "note", "configuration"], rows
 
 
 def _crossings(
@@ -38,7 +42,7 @@ def _crossings(
 
 def _row(combined: Measured, plain: Measured, singles: list[Measured], metric: str, alpha: float) -> dict[str, Any]:
     changed = [axis for axis, text in combined.labels.items() if text != plain.labels[axis]]
-    row: dict[str, Any] = {"configuration": combined.key}
+    row: dict[str, Any] = {"configuration": combined.key, "note": ""}
     for column, side in (("changes", combined), ("from", plain)):
         row[column] = caption({axis: side.labels[axis] for axis in changed})
     involved = [plain, combined, *singles]

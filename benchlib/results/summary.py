@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 
 from benchlib.core import stats
+from benchlib.core.comparisons import Comparison, Watch
 from benchlib.core.contracts import Metric
 from benchlib.core.settings import digest
 from benchlib.core.tasks import PUBLISHED, REACHED
+from benchlib.core.traits import Race
+from benchlib.kinds import traits_of
 from benchlib.results.disturbances import earlier_failures
 from benchlib.results.measured import Measured
 from benchlib.results.outliers import outlier_warnings
 from benchlib.results.sides import why_unseen
 from benchlib.results.verdicts import Row, compare, compare_watched
-from benchlib.spec.model import Comparison, Watch
 
 _SAME_CODE = "both sides imported the same code, as far as import statements show; check `source` and `python`"
 _INTERRUPTED = "a round was interrupted, and finished in a later run"
@@ -41,12 +43,11 @@ def summarise(configurations: list[Measured], headline: Metric, comparison: Comp
     judged = [Watch(*headline, comparison.tolerance), *comparison.watch] if comparison else []
     watched = {each.metric: each for each in judged}
     alpha = stats.ALPHA / max(len(rivals) * len(watched), 1)  # Bonferroni: 5% for the whole spec
+    is_scored = traits_of(configurations[0].records[0].kind).race == Race.TO_QUALITY
     rows = []
     for each in configurations:
         baseline = baselines.get(digest(each.group))
-        metrics = (
-            metric for part in ("metrics", "at_least", "unmeasured") for one in each.valid for metric in one[part]
-        )
+        metrics = (metric for one in each.valid for metric in (*one.metrics, *one.at_least, *one.unmeasured))
         for metric in dict.fromkeys([headline.name, *metrics, *([REACHED] if each.misses else [])]):
             row = _share_reached(each) if metric == REACHED and each.has_target else _typical(each, metric)
             if metric == headline.name:
@@ -59,7 +60,7 @@ def summarise(configurations: list[Measured], headline: Metric, comparison: Comp
             elif comparison and row.value and not (metric == REACHED and each.has_target):
                 compare(row, each, baseline, alpha)
             rows.append(row)
-        rows += [_mlperf_score(each, headline.name)] if each.records[0]["kind"] == "train" else []
+        rows += [_mlperf_score(each, headline.name)] if is_scored else []
     pairs = [(each, baselines[digest(each.group)]) for each in rivals]
     misses = sum(bool(each.misses) for each in rivals)
     unseen = list(filter(None, (why_unseen(*pair) for pair in pairs)))
@@ -68,7 +69,7 @@ def summarise(configurations: list[Measured], headline: Metric, comparison: Comp
 
 def _weaknesses(each: Measured, is_measured: bool) -> list[str]:
     notes = each.gathered("caveats")
-    notes += [_INTERRUPTED] if any(record.get("interrupted") for record in each.records) else []
+    notes += [_INTERRUPTED] if any(record.interrupted for record in each.records) else []
     notes += [f"not ranked: {each.first_miss}"] if is_measured and each.misses else []
     return [*notes, *earlier_failures(each)]
 
@@ -88,8 +89,8 @@ def _half_seen(pairs: list[tuple[Measured, Measured]], rows: list[Row], watched:
 def _typical(each: Measured, metric: str) -> Row:
     values = list(each.values(metric).values())
     row = Row(each.key, metric, len(values))
-    if lost := [record for record in each.records if record["status"] != "ok"]:
-        row.notes.append(f"{len(lost)} of {len(each.records)} trials {lost[0]['status']}: {lost[0]['reason']}")
+    if lost := [record for record in each.records if record.status != "ok"]:
+        row.notes.append(f"{len(lost)} of {len(each.records)} trials {lost[0].status}: {lost[0].reason}")
     if bounds := list(each.bounds(metric).values()):
         row.n += len(bounds)
         # The runs that arrived are the lucky ones, so their mean would be too low.

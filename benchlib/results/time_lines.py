@@ -1,9 +1,10 @@
 """telemetry.csv: what the machine did in the course of each trial."""
 
-from pathlib import Path
-
 from benchlib.results.measured import Measured
-from benchlib.results.sheets import write_sheet
+from benchlib.results.sheets import ExtraTables
+from benchlib.store.manifests import (
+    TableOrder,
+)
 from benchlib.store.paths import Store
 from benchlib.store.records import read_series
 
@@ -11,14 +12,14 @@ from benchlib.store.records import read_series
 _SHORTEST_SECONDS = 0.5
 
 
-def write_time_lines(path: Path, configurations: list[Measured], store: Store) -> None:
+def time_lines(order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
     rows = []
     for each in configurations:
-        for record in (one for one in each.records if one["duration_seconds"] > _SHORTEST_SECONDS):
+        for record in (one for one in each.records if one.duration_seconds > _SHORTEST_SECONDS):
             series = read_series(store, record)
             for point in series.get("telemetry", []):
                 timed = any(start <= point["seconds"] <= end for start, end in series["timed"])
-                facts = {"configuration": each.key, "trial": record["trial"], "repeat": record["repeat"]}
+                facts = {"configuration": each.key, "trial": record.trial, "repeat": record.repeat}
                 rows.append(facts | {"timed": str(timed).lower()} | point)
     if rows:
-        write_sheet(path, list(dict.fromkeys(name for row in rows for name in row)), rows)
+        yield "telemetry", list(dict.fromkeys(name for row in rows for name in row)), rows

@@ -4,12 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Metric
 from benchlib.core.settings import caption, without
 from benchlib.results.measured import Measured
-from benchlib.results.sheets import own_columns, write_sheet
+from benchlib.results.sheets import ExtraTables, own_columns
 from benchlib.results.summary import summarise
-from benchlib.spec.model import CARRIED, DEFAULT, TUNED, TUNING, Comparison
+from benchlib.spec.model import CARRIED, DEFAULT, TUNED, TUNING
+from benchlib.store.manifests import (
+    TableOrder,
+)
 from benchlib.store.paths import Store
 from benchlib.store.records import Record
 
@@ -17,29 +21,30 @@ _TRIED = ("stage", "round", "status", "reason", "value", "trial", "attempt")
 _GAINS = ("against", "settings", "ratio", "ratio_low", "ratio_high", "verdict", "note", "configuration")
 
 
-def write_search(order: dict[str, Any], records: list[list[Record]], store: Store) -> None:
-    metric, tried = order["headline"][0], list(zip(order["earlier"], records, strict=True))
-    axes = own_columns((axis for each, _ in tried for axis in each["labels"]), set(_TRIED), "setting")
+def search(order: TableOrder, records: dict[str, Record]) -> ExtraTables:
+    axes = own_columns((axis for each in order.earlier for axis in each.labels), set(_TRIED), "setting")
     rows = (
-        {axes[axis]: text for axis, text in each["labels"].items()}
-        | {name: record.get(name) for name in _TRIED}
-        | {"stage": each["stage"], "round": record["repeat"], "value": record["metrics"].get(metric)}
-        for each, own in tried
-        for record in own
+        vars(record)
+        | {axes[axis]: text for axis, text in each.labels.items()}
+        | {"stage": each.stage, "round": record.repeat, "value": record.metrics.get(order.headline.name)}
+        for each in order.earlier
+        for record in map(records.__getitem__, each.records)
     )
-    write_sheet(store.sheet(order["name"], "search"), [*axes.values(), *_TRIED], rows)
+    if order.earlier:
+        yield "search", [*axes.values(), *_TRIED], rows
 
 
-def write_gains(order: dict[str, Any], measured: list[Measured], tolerance: float, store: Store) -> None:
+def gains(order: TableOrder, measured: list[Measured], store: Store) -> ExtraTables:
+    if not (order.tuning and order.comparison):
+        return
     axes = own_columns(measured[0].labels, set(_GAINS), "setting")
-    choices = {each["key"]: caption(each["choice"]) for each in order["configurations"]}
     carried = [each for each in measured if each.labels[TUNING] != DEFAULT]
     rows = (
-        row | {axes[axis]: text for axis, text in each.labels.items()} | {"settings": choices[each.key]}
+        row | {axes[axis]: text for axis, text in each.labels.items()} | {"settings": caption(each.choice)}
         for rivals, against in ((measured, DEFAULT), (carried, TUNED))
-        for each, row in _gains(rivals, Metric(*order["headline"]), Comparison(TUNING, against, tolerance))
+        for each, row in _gains(rivals, order.headline, Comparison(TUNING, against, order.comparison.tolerance))
     )
-    write_sheet(store.sheet(order["name"], "tuning"), [*axes.values(), *_GAINS], rows)
+    yield "tuning", [*axes.values(), *_GAINS], rows
 
 
 def _gains(
@@ -50,5 +55,5 @@ def _gains(
         each = regrouped[row.configuration]
         if row.metric == headline.name and each.labels[TUNING] in {TUNED, CARRIED} - {comparison.baseline}:
             ratio = dict(zip(("ratio", "ratio_low", "ratio_high"), row.ratio or (), strict=False))
-            found = {"against": comparison.baseline, "verdict": row.verdict, "note": "; ".join(row.notes)}
+            found = {"against": comparison.baseline, "verdict": row.verdict, "note": row.note}
             yield each, ratio | found | {"configuration": each.key}

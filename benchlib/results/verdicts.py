@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, field
 
 from benchlib.core import power, stats
+from benchlib.core.comparisons import Watch
 from benchlib.results.disturbances import earlier_failures
 from benchlib.results.measured import Measured, Values
 from benchlib.results.outliers import outlier_warnings, standing_apart
-from benchlib.spec.model import Watch
 from benchlib.store.records import Record
 
 STORED_RESULTS = (
@@ -40,6 +40,10 @@ class Row:
     detectable: float | None = None
     repeats_needed: int | None = None
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def note(self) -> str:
+        return "; ".join(self.notes)
 
 
 def compare_watched(row: Row, each: Measured, baseline: Measured | None, alpha: float, watch: Watch) -> None:
@@ -122,9 +126,9 @@ def compare(row: Row, each: Measured, baseline: Measured | None, alpha: float) -
 def ratio_between(each: Measured, other: Measured, metric: str, alpha: float) -> tuple[stats.Estimate, list[str]]:
     """Of any two configurations, with what weakens it."""
     ours, theirs, row = each.values(metric), other.values(metric), Row(each.key, metric, 0)
-    if each.records[0]["round"] == other.records[0]["round"]:
+    if each.records[0].round == other.records[0].round:
         return _ratio(row, ours, theirs, alpha, _why_apart(each, other)), row.notes
-    starts = [[record["started"] for record in side.records] for side in (each, other)]
+    starts = [[record.started for record in side.records] for side in (each, other)]
     took_turns = max(map(min, starts)) < min(map(max, starts))
     ratio = stats.unpaired_ratio(list(ours.values()), list(theirs.values()), alpha)
     return ratio, [] if took_turns else [STORED_RESULTS]
@@ -168,16 +172,16 @@ def _judge(row: Row, each: Measured, baseline: Measured | None, alpha: float, wa
 
 
 def _unasked_differences(ours: Record, theirs: Record) -> list[str]:
-    notes, settings = [], (ours["settings"], theirs["settings"])
+    notes, settings = [], (ours.settings, theirs.settings)
     varied = {
         name.partition(".")[0]
         for name in {*settings[0], *settings[1]}
         if settings[0].get(name) != settings[1].get(name)
     }
-    for name, value in ours["observed"].items():
+    for name, value in ours.observed.items():
         other, is_said = (
-            theirs["observed"].get(name, value),
-            f"ran with {name} " in " ".join(ours["caveats"] + theirs["caveats"]),
+            theirs.observed.get(name, value),
+            f"ran with {name} " in " ".join(ours.caveats + theirs.caveats),
         )
         causes, note = _DIFFERENCES.get(name) or ((), f"ran with {name} {{}}, and the baseline with {{}}")
         is_asked = varied & set(causes) if causes else None not in (each.get(name) for each in settings)

@@ -27,8 +27,8 @@ from benchlib.run.telemetry.recorder import Recorder
 from benchlib.store.converted import Converted
 from benchlib.store.files import read_cache, write_json
 from benchlib.store.hashes import Hashes
-from benchlib.store.paths import RECORD_FORMAT, Store, conversion_name, record_name
-from benchlib.store.records import Record
+from benchlib.store.paths import Store, conversion_name
+from benchlib.store.records import Record, TrialOrder, write_record
 from benchlib.store.secrets import Secrets
 
 # Set to `off` under a spec's `env`, it lets a trial run with no sampling beside it.
@@ -37,50 +37,42 @@ _MOST_RESTARTS = 2
 _PAUSE_REMEDY = f"if it stops its own processes on purpose, set env.{_TELEMETRY_SWITCH} to off"
 
 
-def run_round(trials: list[dict[str, Any]], store: Store) -> None:
-    """Each trial is its `task`, and the `facts` about it that its record starts with."""
+def run_round(trials: list[TrialOrder], store: Store) -> None:
     surroundings = {"machine": machine.describe(), "benchlib": metadata.version("benchlib")}
     with closing(Servers()) as servers:
-        servers.start_ahead(Task(**each["task"]) for each in trials)
+        servers.start_ahead(each.task for each in trials)
         run = partial(execute, hashes=Hashes(store.hashes), servers=servers)
-        for _, rivals in groupby(trials, lambda each: (each["facts"]["round"], each["facts"]["attempt"])):
-            _run_rivals(list(rivals), store, lambda trial: _measure(trial, store, run) | surroundings)
+        for _, rivals in groupby(trials, lambda each: (each.facts.round, each.facts.attempt)):
+            _run_rivals(list(rivals), store, lambda trial: _measure(trial, store, run, surroundings))
 
 
-def _run_rivals(rivals: list[dict[str, Any]], store: Store, measure: Callable[[dict[str, Any]], Record]) -> None:
+def _run_rivals(rivals: list[TrialOrder], store: Store, measure: Callable[[TrialOrder], Record]) -> None:
     """After a pause the round starts again, since its trials no longer share the machine's state."""
     waiting, pauses = list(rivals), defaultdict[str, list[str]](list)
-    valid: list[dict[str, Any]] = []
+    valid: list[TrialOrder] = []
     while waiting:
-        record, name = measure(trial := waiting.pop(0)), _name(trial)
-        pause = f"was paused or suspended for {record['paused_seconds']:.1f} s"
-        if record["paused_seconds"] and record["status"] == "ok" and len(pauses[name]) < _MOST_RESTARTS:
-            pauses[name].append(f"{pause} in round {record['repeat']}, so that round was measured again")
+        record, name = measure(trial := waiting.pop(0)), trial.facts.name
+        pause = f"was paused or suspended for {record.paused_seconds:.1f} s"
+        if record.paused_seconds and record.status == "ok" and len(pauses[name]) < _MOST_RESTARTS:
+            pauses[name].append(f"{pause} in round {record.repeat}, so that round was measured again")
             for each in valid:  # a trial that failed keeps its record
-                store.record(_name(each)).unlink()
+                store.record(each.facts.name).unlink()
             waiting, valid = [*valid, trial, *waiting], []
             continue
-        if record["paused_seconds"] and record["status"] == "ok":
-            record |= {
-                "status": "error",
-                "metrics": {},
-                "reason": f"it {pause}, and {_MOST_RESTARTS} times before; {_PAUSE_REMEDY}",
-            }
-        elif record["paused_seconds"]:
-            record["reason"] += f"; it {pause}"
+        if record.paused_seconds and record.status == "ok":
+            record.status, record.metrics = "error", {}
+            record.reason = f"it {pause}, and {_MOST_RESTARTS} times before; {_PAUSE_REMEDY}"
+        elif record.paused_seconds:
+            record.reason += f"; it {pause}"
         else:
-            record["warnings"] += pauses[name]
-        valid += [trial] if record["status"] == "ok" else []
-        write_json(store.record(name), record)
-        announce(store, {"record": name, "status": record["status"], "seconds": record["duration_seconds"]})
+            record.warnings += pauses[name]
+        valid += [trial] if record.status == "ok" else []
+        write_record(store, record)
+        announce(store, {"record": name, "status": record.status, "seconds": record.duration_seconds})
 
 
-def _name(trial: dict[str, Any]) -> str:
-    return record_name(trial["facts"]["trial"], trial["facts"]["attempt"])
-
-
-def _measure(trial: dict[str, Any], store: Store, run: Callable[..., Outcome]) -> Record:
-    task, name = Task(**trial["task"]), _name(trial)
+def _measure(trial: TrialOrder, store: Store, run: Callable[..., Outcome], surroundings: dict[str, Any]) -> Record:
+    task, name = replace(trial.task), trial.facts.name
     found, obstacle = gpus.gpus_of(task)
     with gpus.held(found, store):
         announce(store, {"record": name})
@@ -89,13 +81,13 @@ def _measure(trial: dict[str, Any], store: Store, run: Callable[..., Outcome]) -
             outcome = run(task, store.log(name), work=partial(_given, obstacle))
         else:
             outcome = _watched(gpus.steered(task, cards), cards, store, partial(run, log=store.log(name)))
-        timing = {"started": started, "finished": _now(), "duration_seconds": time.perf_counter() - clock}
+        timing: dict[str, Any] = {"started": started, "finished": _now(), "duration_seconds": time.perf_counter() - clock}
     if trace := outcome.series.pop("trace", None):  # too large for a record, which every plan reads
         write_json(store.trace(name), trace)
     settings = Secrets(placeholders.environment(task.settings)).labelled(task.settings)
-    described = {"kind": task.kind, "settings": settings, "smoke": task.smoke, "seed": task.seed}
+    described: dict[str, Any] = {"kind": task.kind, "settings": settings, "smoke": task.smoke, "seed": task.seed}
     described["cards"] = [{"name": card.gpu.name, "uuid": card.identifier} for card in cards]
-    return {"format": RECORD_FORMAT, **trial["facts"], **described, **timing, **vars(outcome)}
+    return Record(**vars(trial.facts), **vars(outcome), **described, **timing, **surroundings)
 
 
 def _given(outcome: Outcome, *_: object) -> Outcome:

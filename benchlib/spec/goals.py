@@ -5,11 +5,13 @@ import re
 from collections import Counter
 from typing import Any
 
+from benchlib.core.comparisons import Comparison, Watch
 from benchlib.core.contracts import Kind
 from benchlib.core.settings import caption, digest, label
+from benchlib.kinds import traits_of
 from benchlib.spec import schema
 from benchlib.spec.document import Place, Problems
-from benchlib.spec.model import PILOT_ROUNDS, TUNING, Comparison, Configuration, Tuning, Watch
+from benchlib.spec.model import PILOT_ROUNDS, TUNING, Configuration, Tuning
 from benchlib.spec.values import known_spelling, number, suggestion
 
 _DIRECTIONS = {
@@ -19,15 +21,6 @@ _DIRECTIONS = {
     "lower": re.compile(
         r"(^|_)(bytes|seconds|ms|joules|watts|cost|loss|memory)(_per_(batch|call|sample|10k_items)|_to_quality)?$"
     ),
-}
-# Settings that can be neither tuned nor recommended: the quickest is merely the least work.
-_DATA = ("dataset", "image_size", "transform", "cache", "filter", "shuffle", "epochs", "batches", "seed", "quality")
-WORK = {
-    "loader": (*_DATA, "model"),
-    "train": _DATA,
-    "inference": (*_DATA, "batch_size", "scenario", "rate"),
-    "step": (*_DATA, "model", "batch_size", "mode", "input_shape", "ranks", "scaling"),
-    "kernel": ("kernel", "direction", "ranks", "seed"),
 }
 _FEWEST_TO_SEARCH, _MOST_TO_SEARCH, _MOST_CELLS = 2, 1000, 5000
 _SMALL_SEARCH = 12
@@ -71,7 +64,7 @@ class TuneReader:
     ) -> Tuning:
         others = [axis for axis in self._known if not (compared and axis == compared.axis)]
         axes = list(dict.fromkeys(self._axis(name, "tune.axes", others) for name in tune["axes"]))
-        for axis in (each for each in axes if each.partition(".")[0] in WORK.get(kind_name, ())):
+        for axis in (each for each in axes if each.partition(".")[0] in traits_of(kind_name).work):
             self._refuse(f"`{axis}` changes how much work is timed, so the least would win; compare it instead")
         rest = [axis for axis in self._known if axis not in axes]
         carry = self._axis(tune["carry"], "tune.carry", rest) if "carry" in tune else None

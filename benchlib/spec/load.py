@@ -8,6 +8,7 @@ from typing import Any
 
 from benchlib.components import registry
 from benchlib.core import placeholders
+from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Kind, Metric, Refusal
 from benchlib.core.options import choice, list_of
 from benchlib.core.settings import Settings, caption, digest, within
@@ -16,7 +17,7 @@ from benchlib.spec.cells import Cell, Expander, has_faulty_axis, matching, too_m
 from benchlib.spec.configure import Configurer
 from benchlib.spec.document import Items, Pairs, Place, Problems, Text, read_file, text_of
 from benchlib.spec.labels import axis_labels
-from benchlib.spec.model import DEFAULT, TUNING, Comparison, Configuration, Spec
+from benchlib.spec.model import DEFAULT, TUNING, Configuration, Spec
 from benchlib.spec.values import INVALID, known_spelling, read, shown, suggestion
 from benchlib.store.secrets import Secrets
 

@@ -1,10 +1,10 @@
 """A validated spec."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
 
+from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Metric
 from benchlib.core.settings import Settings, without
 
@@ -24,30 +24,6 @@ class Configuration:
     group: dict[str, str]
     # After a search: its values on the tuned axes, which `labels` then lacks.
     choice: dict[str, str] = field(default_factory=dict)
-
-
-class Watch(NamedTuple):
-    """A further metric that gets a verdict."""
-
-    metric: str
-    better: str
-    tolerance: float
-
-
-@dataclass
-class Comparison:
-    axis: str
-    baseline: str
-    tolerance: float
-    fail_if: list[str] = field(default_factory=list)
-    watch: list[Watch] = field(default_factory=list)
-    # The wanted half-width of a ratio's interval, and the most rounds to spend on it.
-    precision: float | None = None
-    most_rounds: int = 0
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
-        return replace(cls(**stored), watch=[Watch(*each) for each in stored.get("watch", [])])
 
 
 @dataclass

@@ -1,15 +1,12 @@
 """Where things lie under a working folder."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from benchlib.core.placeholders import environment
 from benchlib.core.settings import digest
 from benchlib.core.tasks import Task
 
-RECORD_FORMAT = 1
 # The tables that only some specs have.
 EXTRA_SHEETS = (
     "curves",
@@ -121,6 +118,9 @@ class Store:
         """What a spec's tables were made from."""
         return self.state / "tables" / f"{spec}.json"
 
+    def figures(self, spec: str) -> Path:
+        return self.manifest(spec).with_suffix(".figures")
+
     def spec_names(self) -> list[str]:
         return sorted(each.stem for each in self.manifest("any").parent.glob("*.json"))
 
@@ -147,8 +147,3 @@ def record_name(key: str, attempt: int) -> str:
 def conversion_name(task: Task) -> str:
     """The same data may be wanted in several places, so a conversion goes by where it ends."""
     return digest([task.data, task.remote and [task.remote, task.settings["endpoint"], environment(task.settings)]])
-
-
-def table_stamp(order: dict[str, Any], records: Iterable[dict[str, Any]]) -> str:
-    """Equal only for tables made in the same way from the same measurements."""
-    return digest([order, sorted(record["finished"] for record in records)])

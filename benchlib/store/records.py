@@ -1,40 +1,72 @@
-"""Reading stored trial records."""
+"""A trial's record: what it holds, and how it is written and read."""
 
 import math
 import os
 import re
 from collections import defaultdict
-from typing import Any, get_args
+from dataclasses import dataclass, fields
+from types import UnionType
+from typing import Any, Literal, get_args, get_origin
 
 from benchlib.core.contracts import Refusal
-from benchlib.core.tasks import Status
-from benchlib.store.files import read_cache, read_json
-from benchlib.store.paths import RECORD_FORMAT, Store, record_name
-
-Record = dict[str, Any]
+from benchlib.core.settings import Settings
+from benchlib.core.tasks import Outcome, Status, Task
+from benchlib.store.files import read_cache, read_json, write_json
+from benchlib.store.paths import Store, record_name
 
 RECORD_NAME = re.compile(r"([0-9a-f]{16})-(\d+)\.(json|log)")
-_NUMBER = int | float
-_FIELDS: dict[Any, tuple[str, ...]] = {
-    str: ("trial", "kind", "status", "reason", "started", "finished", "benchlib"),
-    int: ("attempt", "repeat"),
-    _NUMBER: ("duration_seconds",),
-    dict: (
-        "settings",
-        "metrics",
-        "unmeasured",
-        "at_least",
-        "series",
-        "unchecked",
-        "files",
-        "imports",
-        "observed",
-        "read",
-        "machine",
-    ),
-    list: ("measured_once", "checks", "warnings", "caveats", "written", "unsteady"),
-}
+_FORMAT = 1
 _MACHINE = {"cpu", "architecture", "cores", "memory_gib", "gpus", "system", "host"}
+# The record of an earlier release may lack these fields, which then take their defaults.
+_OPTIONAL = {"unmeasured", "measured_once", "at_least", "read", "paused_seconds", "interrupted", "job", "cards"}
+
+
+@dataclass(kw_only=True)
+class Facts:
+    """What the plan knows of a trial before it runs."""
+
+    trial: str
+    attempt: int
+    round: str
+    repeat: int
+    position: int
+    versions: dict[str, str | None]
+    identity: dict[str, Any]
+    job: str = ""
+    interrupted: bool = False
+
+    @property
+    def name(self) -> str:
+        return record_name(self.trial, self.attempt)
+
+
+@dataclass
+class TrialOrder:
+    task: Task
+    facts: Facts
+
+
+@dataclass(kw_only=True)
+class Record(Outcome, Facts):
+    kind: str
+    settings: Settings
+    smoke: bool
+    seed: int
+    started: str
+    finished: str
+    duration_seconds: float
+    machine: dict[str, Any]
+    benchlib: str
+    cards: list[dict[str, str]] | None = None
+
+
+# What each field must be an instance of. Only the outermost type is checked, since a plan reads thousands of records.
+_STORED_AS: dict[Any, Any] = {Literal: str, float: int | float, UnionType: list | None}
+_SHAPES = {each.name: _STORED_AS.get(shape := get_origin(each.type) or each.type, shape) for each in fields(Record)}
+
+
+def write_record(store: Store, record: Record) -> None:
+    write_json(store.record(record.name), {"format": _FORMAT, **vars(record)})
 
 
 def stored_attempts(store: Store) -> dict[str, list[int]]:
@@ -47,44 +79,21 @@ def stored_attempts(store: Store) -> dict[str, list[int]]:
 
 
 def read_record(store: Store, name: str) -> Record | None:
-    """None for a damaged one."""
-    record = read_cache(store.record(name))
-    if not (isinstance(record, dict) and isinstance(record.get("format"), int)):
+    """It is None if the file is damaged. Series can be long, so they are left out: see `read_series`."""
+    stored = read_cache(store.record(name))
+    if not (isinstance(stored, dict) and isinstance(stored.get("format"), int)):
         return None
-    if record["format"] > RECORD_FORMAT:
+    if stored["format"] > _FORMAT:
         raise Refusal(f"{store.record(name)}: a newer benchlib wrote this record; upgrade benchlib")
-    # A record of format 1 may lack these.
-    record = {"unmeasured": {}, "measured_once": [], "at_least": {}, "interrupted": False, "job": "", **record}
-    record.setdefault("read", {})
-    if not _is_whole(record) or record_name(record["trial"], record["attempt"]) != name:
+    known = {key: value for key, value in stored.items() if key in _SHAPES and isinstance(value, _SHAPES[key])}
+    if _SHAPES.keys() - known.keys() - (_OPTIONAL - stored.keys()):
         return None
-    del record["series"]  # they can be long, and nothing that reads many records needs them
-    return dict(record)
-
-
-def _is_whole(record: Record) -> bool:
-    return (
-        all(isinstance(record.get(name), kind) for kind, names in _FIELDS.items() for name in names)
-        and record["status"] in get_args(Status)
-        and all(isinstance(value, _NUMBER) and math.isfinite(value) for value in record["metrics"].values())
-        and record["machine"].keys() >= _MACHINE
-    )
-
-
-def gpu_names(record: Record) -> list[str]:
-    """Of the cards that it used."""
-    if "cards" in record:
-        return [card["name"] for card in record["cards"]]
-    on_gpu = record["kind"] != "command" and record["settings"]["target"] != "cpu"
-    return list(record["machine"]["gpus"][: record["settings"].get("ranks") or 1]) if on_gpu else []
-
-
-def hardware_of(record: Record) -> str:
-    machine = record["machine"]
-    return " / ".join(
-        [*gpu_names(record), f"{machine['memory_gib']} GiB", f"{machine['cores']} cores of {machine['cpu']}"]
-    )
+    record = Record(**known)
+    record.series = {}
+    is_finite = all(isinstance(value, int | float) and math.isfinite(value) for value in record.metrics.values())
+    is_whole = is_finite and record.status in get_args(Status) and record.machine.keys() >= _MACHINE
+    return record if is_whole and record.name == name else None
 
 
 def read_series(store: Store, record: Record) -> dict[str, Any]:
-    return dict(read_json(store.record(record_name(record["trial"], record["attempt"])))["series"])
+    return dict(read_json(store.record(record.name))["series"])

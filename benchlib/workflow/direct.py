@@ -10,7 +10,8 @@ from benchlib.spec.load import load_specs
 from benchlib.spec.targets import TARGETS_FILE, load_targets
 from benchlib.store.paths import Store
 from benchlib.workflow import lifetime
-from benchlib.workflow.staging import Graph, job_graph, write_orders
+from benchlib.workflow.graph import Graph
+from benchlib.workflow.staging import job_graph, write_orders
 
 
 def plan_directly(workflow: Any, config: dict[str, Any], store: Store) -> Graph:

@@ -9,12 +9,16 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from benchlib.core.contracts import Refusal
-from benchlib.core.tasks import Conversion, Task
+from benchlib.core.tasks import Conversion
 from benchlib.run.processes.leftovers import sweep_abandoned
 from benchlib.store.disks import complaint, is_out_of_room
-from benchlib.store.files import read_json, write_text
+from benchlib.store.files import write_text
+from benchlib.store.manifests import TableOrder, read_manifest
 from benchlib.store.paths import Store
+from benchlib.store.records import TrialOrder
+from benchlib.store.typed import read_typed
 from benchlib.workflow import lifetime
+from benchlib.workflow.graph import Graph
 
 _STORE = Store()
 _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -23,16 +27,14 @@ _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 def convert(name: str) -> None:
     from benchlib.run.conversion.convert import run_conversions
 
-    order = read_json(_STORE.order("convert", name))
-    tasks = ({part: Task(**each[part]) for part in ("reading", "writing")} for each in order)
-    run_conversions([Conversion(**each | own) for each, own in zip(order, tasks, strict=True)], _STORE)
+    run_conversions(read_typed(_STORE.order("convert", name), list[Conversion]), _STORE)
 
 
 def measure_round(name: str) -> None:
     from benchlib.run.round import run_round
 
     sweep_abandoned()
-    run_round(read_json(_STORE.order("round", name)), _STORE)
+    run_round(read_typed(_STORE.order("round", name), list[TrialOrder]), _STORE)
 
 
 def advance(stage: str) -> None:
@@ -44,25 +46,25 @@ def advance(stage: str) -> None:
 def table(spec: str) -> None:
     from benchlib.results.tables import write_tables
 
-    write_tables(read_json(_STORE.order("table", spec)), _STORE)
+    write_tables(read_typed(_STORE.order("table", spec), TableOrder), _STORE)
 
 
 def report() -> None:
     from benchlib.report.page import write_report
 
-    graph = read_json(_STORE.graph)
-    write_report(list(graph["tables"]), _STORE)
-    write_text(_STORE.report_stamp, graph["report"])
+    graph = read_typed(_STORE.graph, Graph)
+    write_report(list(graph.tables), _STORE)
+    write_text(_STORE.report_stamp, graph.report)
 
 
 def status() -> None:
     """Failed trials are records, so that the report is still made. This last job turns them into an exit status."""
     troubles, doubts = [], []
-    for spec in read_json(_STORE.graph)["tables"]:
-        manifest = read_json(_STORE.manifest(spec))
-        troubles += [f"{spec}: {manifest['failed']} trials failed"] if manifest["failed"] else []
-        troubles += [f"{spec}: {manifest['gate']}"] if manifest["gate"] else []
-        doubts += [f"{spec}: {manifest['gate_doubt']}"] if manifest["gate_doubt"] else []
+    for spec in read_typed(_STORE.graph, Graph).tables:
+        manifest = read_manifest(_STORE, spec)
+        troubles += [f"{spec}: {manifest.failed} trials failed"] if manifest.failed else []
+        troubles += [f"{spec}: {manifest.gate}"] if manifest.gate else []
+        doubts += [f"{spec}: {manifest.gate_doubt}"] if manifest.gate_doubt else []
     print(*troubles, *doubts, f"Report: {_STORE.report.absolute()}", sep="\n")
     sys.exit(1 if troubles else 0)
 

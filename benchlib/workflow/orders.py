@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import benchlib
 from benchlib.core.placeholders import environment
@@ -12,74 +11,73 @@ from benchlib.plan.model import Entry, Round, SpecPlan
 from benchlib.plan.sides import is_code
 from benchlib.store.files import hash_file
 from benchlib.store.inputs import walk
+from benchlib.store.manifests import Described, Earlier, TableOrder
+from benchlib.store.records import Facts, TrialOrder
 from benchlib.store.secrets import Secrets
 
 
-def round_order(each: Round) -> list[dict[str, Any]]:
+def round_order(each: Round) -> list[TrialOrder]:
     order = []
     for position, (entry, trial) in enumerate(each.trials, 1):
         identity = entry.identity
         # The same seed for all of a round, so that rivals see the same luck; another for each round.
         seed = int(digest([identity.task.settings["seed"], trial.repeat, *filter(None, [entry.stage])])[:7], 16)
-        facts = {
-            "trial": trial.key,
-            "attempt": trial.attempt,
-            "round": each.key,
-            "repeat": trial.repeat,
-            "position": position,
-            "job": each.name,
-            "interrupted": trial.reason == INTERRUPTED,
-            "versions": identity.parts["libraries"],
-            "identity": identity.parts,
-        }
-        order.append({"task": asdict(replace(identity.task, seed=seed)), "facts": facts})
+        facts = Facts(
+            trial=trial.key,
+            attempt=trial.attempt,
+            round=each.key,
+            repeat=trial.repeat,
+            position=position,
+            job=each.name,
+            interrupted=trial.reason == INTERRUPTED,
+            versions=identity.parts["libraries"],
+            identity=identity.parts,
+        )
+        order.append(TrialOrder(replace(identity.task, seed=seed), facts))
     return order
 
 
-def table_order(spec_plan: SpecPlan) -> dict[str, Any]:
+def table_order(spec_plan: SpecPlan) -> TableOrder:
     spec = spec_plan.entries[0].spec
-    return {
-        "name": spec.name,
-        "kind": spec.kind,
-        "smoke": spec.smoke,
-        "repeats": len(spec_plan.entries[0].trials),
-        "file": spec.path.name,
-        "folder": str(spec.folder),
-        "on_cluster": any(entry.identity.node for entry in spec_plan.entries),
-        "text": spec.text,
-        "assignments": spec.assignments,
-        "headline": spec.headline,
-        "comparison": spec.comparison and asdict(spec.comparison),
-        "tuning": spec.tuning and asdict(spec.tuning) | {"cells": len(spec_plan.grid)},
-        "code": code_of("results", "core"),
-        "configurations": list(map(_described, spec_plan.entries)),
-        "earlier": [
-            {
-                "stage": entry.stage,
-                "labels": entry.configuration.labels,
-                "records": [each.name for each in entry.trials],
-            }
-            for entry in spec_plan.earlier
-        ],
-    }
+    return TableOrder(
+        name=spec.name,
+        kind=spec.kind,
+        smoke=spec.smoke,
+        repeats=len(spec_plan.entries[0].trials),
+        file=spec.path.name,
+        folder=str(spec.folder),
+        on_cluster=any(entry.identity.node for entry in spec_plan.entries),
+        text=spec.text,
+        assignments=spec.assignments,
+        headline=spec.headline,
+        comparison=spec.comparison,
+        tuning=asdict(spec.tuning) | {"cells": len(spec_plan.grid)} if spec.tuning else None,
+        code=code_of("results", "core", f"kinds/{spec.kind.replace('-', '_')}"),
+        configurations=list(map(_described, spec_plan.entries)),
+        earlier=[Earlier(each.stage, each.configuration.labels, _records(each)) for each in spec_plan.earlier],
+    )
 
 
-def _described(entry: Entry) -> dict[str, Any]:
+def _records(entry: Entry) -> list[str]:
+    return [trial.name for trial in entry.trials]
+
+
+def _described(entry: Entry) -> Described:
     labels, settings = entry.configuration.labels, entry.configuration.settings
     shown = {name: label(settings[name]) for name in sorted(settings) if settings[name] is not None}
-    return {
-        "key": entry.identity.key,
-        "labels": labels,
-        "group": entry.configuration.group,
-        "settings": labels | Secrets(environment(settings)).labelled(shown),  # the axes come first
-        "choice": entry.configuration.choice,
-        "identity": entry.identity.parts,
-        "code": entry.identity.code,
-        "own": entry.identity.own,
-        "own_code": list(filter(is_code, entry.identity.own)),
-        "failures": [failure for trial in entry.trials for failure in trial.failures],
-        "records": [trial.name for trial in entry.trials],
-    }
+    return Described(
+        key=entry.identity.key,
+        labels=labels,
+        group=entry.configuration.group,
+        settings=labels | Secrets(environment(settings)).labelled(shown),  # the axes come first
+        choice=entry.configuration.choice,
+        identity=entry.identity.parts,
+        code=entry.identity.code,
+        own=entry.identity.own,
+        own_code=list(filter(is_code, entry.identity.own)),
+        failures=[failure for trial in entry.trials for failure in trial.failures],
+        records=_records(entry),
+    )
 
 
 def code_of(*packages: str) -> list[str]:

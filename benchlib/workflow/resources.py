@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
+from benchlib.components import registry
 from benchlib.core.devices import ANY_GPU, Node, first_gpu
 from benchlib.core.tasks import Task
 
@@ -19,7 +20,7 @@ def of_round(tasks: Sequence[Task], node: Node | None) -> Resources:
     tasks = [task for task in tasks if not task.unsupported]
     minutes = math.ceil(sum(task.settings["timeout"] for task in tasks) / 60) + _SPARE_MINUTES
     gpus = max((first_gpu(task.device) + task.ranks for task in tasks if task.device != "cpu"), default=0)
-    limits = (task.settings.get("memory_limit_gb") for task in tasks if task.kind != "command")
+    limits = (task.settings.get("memory_limit_gb") for task in tasks if not registry.kind(task.kind).open_ended)
     memory_gb = max((limit + _SPARE_GB for limit in limits if limit), default=0)
     return _resources(node, minutes, gpus, memory_gb)
 

@@ -4,10 +4,9 @@ import os
 import pickle
 import shutil
 import sys
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 from benchlib.core.settings import caption, digest
 from benchlib.core.tasks import Conversion
@@ -16,43 +15,40 @@ from benchlib.plan.planner import plan_grids
 from benchlib.run.conversion.convert import remove_abandoned_drafts
 from benchlib.run.processes.leftovers import sweep_abandoned
 from benchlib.run.progress import announce
-from benchlib.store.files import hash_file, mark_as_output, read_json, remove_drafts, write_json, write_text
+from benchlib.store.files import hash_file, mark_as_output, remove_drafts, write_text
 from benchlib.store.hashes import Hashes
-from benchlib.store.paths import Store, conversion_name, record_name, table_stamp
+from benchlib.store.paths import Store, conversion_name
+from benchlib.store.records import TrialOrder
+from benchlib.store.typed import read_typed, write_typed
 from benchlib.workflow import resources
+from benchlib.workflow.graph import Graph, RoundJob, TableJob
 from benchlib.workflow.orders import code_of, round_order, table_order
-
-Graph = dict[str, Any]
 
 
 def job_graph(plan: Plan, store: Store) -> Graph:
-    """The jobs and what each waits for. Cached rounds are absent, so nothing in Snakemake can rerun them."""
     graph = _rounds_and_tables(plan)
     imported = store.entries_csv.is_file() and hash_file(store.entries_csv)
-    tables = [[name, table["digest"]] for name, table in graph["tables"].items()]
+    tables = [[name, table.digest] for name, table in graph.tables.items()]
     report = digest([tables, imported, code_of("report")])
-    return graph | {"report": report, "conversions_ask": resources.of_conversion(plan.conversion_node)}
+    return replace(graph, report=report, conversions_ask=resources.of_conversion(plan.conversion_node))
 
 
 def _rounds_and_tables(plan: Plan) -> Graph:
     jobs = {conversion_name(each.writing): _convert_job(each) for each in plan.conversions}
-    rounds: dict[str, Any] = {}
+    rounds: dict[str, RoundJob] = {}
     round_of: dict[str, str] = {}
     for place, (name, members) in enumerate(plan.jobs.items()):
         trials = [trial for each in members for trial in each.trials]
         round_of |= {trial.name: name for _, trial in trials}
         needed = {conversion_name(one.writing) for entry, _ in trials for one in entry.identity.conversions}
-        rounds[name] = {"after": sorted({jobs[each] for each in needed & jobs.keys()}), "place": place}
-        rounds[name]["asks"] = resources.of_round([entry.identity.task for entry, _ in trials], members[0].node)
-    tables = {
-        name: {
-            "after": sorted({round_of[trial.name] for entry in spec_plan.planned for trial in entry.pending}),
-            "is_waiting": spec_plan.is_waiting,
-            "digest": "waiting" if spec_plan.is_waiting else digest(table_order(spec_plan)),
-        }
-        for name, spec_plan in plan.by_spec.items()
-    }
-    return {"rounds": rounds, "tables": tables, "conversions": sorted(set(jobs.values()))}
+        asks = resources.of_round([entry.identity.task for entry, _ in trials], members[0].node)
+        rounds[name] = RoundJob(sorted({jobs[each] for each in needed & jobs.keys()}), place, asks)
+    tables = {}
+    for name, spec_plan in plan.by_spec.items():
+        after = sorted({round_of[trial.name] for entry in spec_plan.planned for trial in entry.pending})
+        made_from = "waiting" if spec_plan.is_waiting else table_order(spec_plan).stamp([])
+        tables[name] = TableJob(after, spec_plan.is_waiting, made_from)
+    return Graph(rounds, tables, sorted(set(jobs.values())))
 
 
 def write_orders(plan: Plan, store: Store) -> Graph:
@@ -63,15 +59,15 @@ def write_orders(plan: Plan, store: Store) -> Graph:
     plan.hashes.save()
     graph = job_graph(plan, store)
     for job, conversions in groupby(sorted(plan.conversions, key=_convert_job), _convert_job):
-        write_json(store.order("convert", job), list(map(asdict, conversions)))
+        write_typed(store.order("convert", job), list(conversions))
     _write_stage(plan, store)
     for name, spec_plan in plan.by_spec.items():
         records = [trial.record for entry in spec_plan.planned for trial in entry.trials if trial.record]
-        stamp = None if graph["tables"][name]["after"] else table_stamp(table_order(spec_plan), records)
+        stamp = None if graph.tables[name].after else table_order(spec_plan).stamp(records)
         if _expire(store.table_stamp(name), stamp):
             store.report_stamp.unlink(missing_ok=True)
-    _expire(store.report_stamp, graph["report"])
-    write_json(store.graph, graph)
+    _expire(store.report_stamp, graph.report)
+    write_typed(store.graph, graph)
     write_text(store.progress, "")
     return graph
 
@@ -79,12 +75,12 @@ def write_orders(plan: Plan, store: Store) -> Graph:
 def stage_next(number: int, store: Store) -> None:
     """Plan the waiting specs further, as they were when the run began."""
     grids, rounds = pickle.loads(store.waiting(number).read_bytes()), store.order("round", "*")
-    facts = (trial["facts"] for order in rounds.parent.glob(rounds.name) for trial in read_json(order))
-    settled = {record_name(each["trial"], each["attempt"]) for each in facts}
+    orders = (read_typed(order, list[TrialOrder]) for order in rounds.parent.glob(rounds.name))
+    settled = {trial.facts.name for order in orders for trial in order}
     plan = replace(plan_grids(grids, store, Hashes(store.hashes), None, settled), conversions=[])
     _write_stage(plan, store, number)
     announce(store, {"planned": planned_trials(plan)})
-    write_json(store.stage_graph(number), _rounds_and_tables(plan))
+    write_typed(store.stage_graph(number), _rounds_and_tables(plan))
 
 
 def planned_trials(plan: Plan) -> dict[str, tuple[str, float | None, str]]:
@@ -101,10 +97,10 @@ def _write_stage(plan: Plan, store: Store, stage: int = 0) -> None:
     for damage in plan.damage:
         print(f"{store.trials}: {damage}", file=sys.stderr, flush=True)
     for name, rounds in plan.jobs.items():
-        write_json(store.order("round", name), [trial for each in rounds for trial in round_order(each)])
+        write_typed(store.order("round", name), [trial for each in rounds for trial in round_order(each)])
     for name, spec_plan in plan.by_spec.items():
         if not spec_plan.is_waiting:
-            write_json(store.order("table", name), table_order(spec_plan))
+            write_typed(store.order("table", name), table_order(spec_plan))
     if grids := [spec_plan.grid for spec_plan in plan.by_spec.values() if spec_plan.is_waiting]:
         store.waiting(stage + 1).write_bytes(pickle.dumps(grids))
 

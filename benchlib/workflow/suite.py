@@ -13,9 +13,10 @@ from snakemake_interface_executor_plugins.settings import DeploymentMethod
 
 from benchlib.core.contracts import Refusal
 from benchlib.store.disks import complaint
-from benchlib.store.files import read_json
 from benchlib.store.paths import Store
+from benchlib.store.typed import read_typed
 from benchlib.workflow import lifetime, resources
+from benchlib.workflow.graph import Graph, RoundJob
 
 
 class Suite:
@@ -33,13 +34,13 @@ class Suite:
             print(complaint(refusal) if isinstance(refusal, OSError) else refusal, file=sys.stderr, flush=True)
             os._exit(2)  # Snakemake would wrap any exception in a traceback
         lifetime.become_starter()
-        self._rounds = dict(self._graph["rounds"])
-        self.round_resources = self._resources(lambda wildcards: self._round(wildcards)["asks"])
-        self.conversion_resources = self._resources(lambda _: self._graph["conversions_ask"])
-        self.specs = list(self._graph["tables"])
-        self.report_digest = self._graph["report"]
+        self._rounds = dict(self._graph.rounds)
+        self.round_resources = self._resources(lambda wildcards: self._round(wildcards).asks)
+        self.conversion_resources = self._resources(lambda _: self._graph.conversions_ask)
+        self.specs = list(self._graph.tables)
+        self.report_digest = self._graph.report
 
-    def _open(self, workflow: Any, config: dict[str, Any]) -> dict[str, Any]:
+    def _open(self, workflow: Any, config: dict[str, Any]) -> Graph:
         if workflow.is_main_process and lifetime.STAGED not in os.environ:
             from benchlib.workflow.direct import plan_directly  # the planner is slow to import
 
@@ -50,7 +51,7 @@ class Suite:
         elif lifetime.is_superseded(self.store):
             raise Refusal("a later run has taken over this folder, so this job does nothing")
         # A cluster node parses the Snakefile again, and must see the plan that its job came from.
-        return dict(read_json(self.store.graph))
+        return read_typed(self.store.graph, Graph)
 
     @staticmethod
     def _resources(asked_by: Callable[[Any], resources.Resources]) -> dict[str, Callable[[Any], Any]]:
@@ -63,36 +64,36 @@ class Suite:
         """Under `--sdm conda`, jobs stay in the conda environment that benchlib is installed in."""
         return sys.prefix if self._uses_conda and Path(sys.prefix, "conda-meta").is_dir() else None
 
-    def _round(self, wildcards: Any) -> dict[str, Any]:
+    def _round(self, wildcards: Any) -> RoundJob:
         if wildcards.round not in self._rounds:  # a later stage has planned it
             for graph in Path().glob(str(self.store.stage_graph("*"))):
-                self._rounds |= read_json(graph)["rounds"]
-        return dict(self._rounds[wildcards.round])
+                self._rounds |= read_typed(graph, Graph).rounds
+        return self._rounds[wildcards.round]
 
-    def _stage(self, number: int) -> dict[str, Any]:
+    def _stage(self, number: int) -> Graph:
         """Until its checkpoint has run, this raises, and Snakemake asks again afterwards."""
-        return dict(read_json(Path(self._checkpoints.advance.get(stage=number).output[0]))) if number else self._graph
+        return read_typed(Path(self._checkpoints.advance.get(stage=number).output[0]), Graph) if number else self._graph
 
     def before_stage(self, wildcards: Any) -> list[Path]:
         graph = self._stage(int(wildcards.stage) - 1)
-        done = [self.store.done("convert", name) for name in graph["conversions"]]
-        return done + [self.store.done("round", name) for name in graph["rounds"]]
+        done = [self.store.done("convert", name) for name in graph.conversions]
+        return done + [self.store.done("round", name) for name in graph.rounds]
 
     def conversions(self, wildcards: Any) -> list[Path]:
-        return [self.store.done("convert", name) for name in self._round(wildcards)["after"]]
+        return [self.store.done("convert", name) for name in self._round(wildcards).after]
 
     def round_priority(self, wildcards: Any) -> int:
-        return int(len(self._graph["rounds"]) - self._round(wildcards)["place"])
+        return len(self._graph.rounds) - self._round(wildcards).place
 
     @property
     def conversion_priority(self) -> int:
-        return len(self._graph["rounds"]) + 1
+        return len(self._graph.rounds) + 1
 
     def rounds(self, wildcards: Any) -> list[Path]:
         stage = 0
-        while (table := self._stage(stage)["tables"][wildcards.spec])["is_waiting"]:
+        while (table := self._stage(stage).tables[wildcards.spec]).is_waiting:
             stage += 1
-        return [self.store.done("round", name) for name in table["after"]]
+        return [self.store.done("round", name) for name in table.after]
 
     def table_digest(self, wildcards: Any) -> str:
-        return str(self._graph["tables"][wildcards.spec]["digest"])
+        return self._graph.tables[wildcards.spec].digest

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from benchlib.core.traits import Race
 from benchlib.report import profiles
 from benchlib.report.charts import common, learning, steps, sweeps
 from benchlib.report.charts.common import Chart
@@ -62,16 +63,15 @@ class Figure(NamedTuple):
 
 def figures(findings: Findings) -> dict[str, list[Figure]]:
     """By family. One that does not apply is empty."""
-    kind = findings.manifest["kind"]
-    is_step = kind == "step"
+    wanted = findings.traits.charts
     alike: dict[str, Iterable[Chart | None]] = {
         "curves": learning.curve_charts(findings),
         "ratios": [common.ratio_chart(findings)],
         "values": [common.values_chart(findings)],
         "stalls": [common.stall_chart(findings)],
-        "phases": [steps.phase_chart(findings)] if is_step else [],
-        "memory": [steps.memory_chart(findings)] if is_step else [],
-        "accuracy": steps.accuracy_charts(findings) if is_step else [],
+        "phases": [steps.phase_chart(findings)] if "phases" in wanted else [],
+        "memory": [steps.memory_chart(findings)] if "memory" in wanted else [],
+        "accuracy": steps.accuracy_charts(findings) if "accuracy" in wanted else [],
         "operators": [profiles.operator_chart(findings)],
         "similarity": [profiles.similarity_chart(findings)],
         "machine": time_line_charts(findings),
@@ -80,18 +80,18 @@ def figures(findings: Findings) -> dict[str, list[Figure]]:
         "surface": surface_charts(findings),
         "search": search_charts(findings),
         "sweep": sweeps.sweep_charts(findings),
-        "roofline": roofline_charts(findings) if kind == "kernel" else [],
-        "utilisation": sweeps.utilisation_maps(findings) if kind in ("step", "kernel") else [],
+        "roofline": roofline_charts(findings) if "roofline" in wanted else [],
+        "utilisation": sweeps.utilisation_maps(findings) if "utilisation" in wanted else [],
     }
     captioned |= {family: [(each, _CAPTIONS[family]) for each in found if each] for family, found in alike.items()}
     return {
-        family: _named(family, found, findings.name, findings.manifest["smoke"]) for family, found in captioned.items()
+        family: _named(family, found, findings.name, findings.manifest.smoke) for family, found in captioned.items()
     }
 
 
 def pareto_figures(board: Board) -> list[Figure]:
     found = []
-    for against in ("cost", "quality") if board.goal.mode == "inference" else ("cost",):
+    for against in ("cost", "quality") if board.goal.mode == Race.PER_ITEM else ("cost",):
         if chart := learning.pareto_chart(board, against):
             front = "; ".join(each.name for each in board.front(against))
             text = f"The Pareto front of time and {against} is ringed; no other beats these in both: {front}."
@@ -104,7 +104,7 @@ def pareto_figures(board: Board) -> list[Figure]:
 def standalone_charts(findings: Findings, boards: list[Board]) -> dict[str, Chart]:
     """With a width and a title of their own, since no page stands around them."""
     pareto = [(one.chart, one.caption) for each in boards if each.spec == findings.name for one in pareto_figures(each)]
-    families = (*figures(findings).values(), _named("pareto", pareto, findings.name, findings.manifest["smoke"]))
+    families = (*figures(findings).values(), _named("pareto", pareto, findings.name, findings.manifest.smoke))
     return {each.name: each.chart | each.alone for family in families for each in family}
 
 

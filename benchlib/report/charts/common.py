@@ -8,6 +8,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
+from benchlib.core.stats import Estimate
 from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
 from benchlib.report.wording import figure, quantity, span, unit
@@ -77,16 +78,13 @@ def spans(points: pd.DataFrame, unit: str) -> list[str]:
 
 
 def values_chart(findings: Findings) -> dict[str, Any] | None:
-    results = [result for result in findings.results if result.row["value"]]
+    results = [result for result in findings.results if result.row.value]
     if not results:
         return None
     names = [name_of(findings, result) for result in results]
     points = [findings.trial_values(result) for result in results]
-    estimates = [(result.number("value"), result.number("low"), result.number("high")) for result in results]
-    values = [
-        *(value for trials in points for value in trials.values()),
-        *(float(each.row["value"]) for each in results),
-    ]
+    estimates = [result.row.value for result in results if result.row.value]
+    values = [*(value for trials in points for value in trials.values()), *(each.value for each in results)]
     scale = scale_over(values, (bound for _, *bounds in estimates for bound in bounds))
     title = f"{unit(findings)} ({findings.better} is better)"
     return finish_rows(_dots(results, names, points, estimates, title, scale, unit(findings)), len(results))
@@ -98,12 +96,12 @@ def ratio_chart(findings: Findings) -> dict[str, Any] | None:
         return None
     names = [name_of(findings, result) for result in results]
     points = [_round_ratios(findings, result) for result in results]
-    estimates = [(each.number("ratio"), each.number("ratio_low"), each.number("ratio_high")) for each in results]
-    margin = 1 + findings.comparison["tolerance"]
+    estimates = [each.row.ratio for each in results if each.row.ratio]
+    margin = 1 + findings.comparison.tolerance
     shown = [1 / margin, margin, *(ratio for ratios in points for ratio in ratios.values())]
     shown += [value for estimate in estimates for value in estimate if value]
     scale = _log_scale(min(shown), max(shown), 1.03)
-    baseline = "{axis}={baseline}".format_map(findings.comparison)
+    baseline = f"{findings.comparison.axis}={findings.comparison.baseline}"
     title = f"{quantity(findings)} as a ratio to {baseline} ({findings.better} is better)"
     zone = alt.Chart(pd.DataFrame([{"from": 1 / margin, "to": margin, "even": 1}]))
     band = zone.mark_rect(color="#ececec", aria=False).encode(x=alt.X("from:Q", title=title), x2="to:Q")
@@ -155,8 +153,8 @@ def _standing(result: Result) -> str:
     return "missed the target" if result.misses else result.verdict or "not compared"
 
 
-def _round_ratios(findings: Findings, result: Result) -> dict[tuple[str, str], float]:
-    baseline = findings.trial_values(findings.baselines[result.group])
+def _round_ratios(findings: Findings, result: Result) -> dict[tuple[int, int], float]:
+    baseline = findings.trial_values(findings.baselines[result.group_name])
     ratios = {key: value / baseline[key] for key, value in findings.trial_values(result).items() if key in baseline}
     return {key: ratio for key, ratio in ratios.items() if 0 < ratio < math.inf}
 
@@ -164,8 +162,8 @@ def _round_ratios(findings: Findings, result: Result) -> dict[tuple[str, str], f
 def _dots(
     results: list[Result],
     names: list[str],
-    points: list[dict[tuple[str, str], float]],
-    estimates: list[tuple[float | None, float | None, float | None]],
+    points: list[dict[tuple[int, int], float]],
+    estimates: list[Estimate],
     title: str,
     scale: alt.Scale,
     unit: str,
@@ -176,10 +174,7 @@ def _dots(
         {"configuration": name, "place": place, "verdict": _standing(result)}
         for place, (name, result) in enumerate(zip(names, results, strict=True))
     ]
-    summary = pd.DataFrame(
-        row | dict(zip(("value", "low", "high"), estimate, strict=True))
-        for row, estimate in zip(rows, estimates, strict=True)
-    )
+    summary = pd.DataFrame(row | each._asdict() for row, each in zip(rows, estimates, strict=True))
     trials = pd.DataFrame(
         [
             row | {"round": key[0], "value": value}

@@ -6,6 +6,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
+from benchlib.core.traits import Race
 from benchlib.report.charts.common import amounts, by_configuration, finish, name_of, tooltips
 from benchlib.report.findings import Findings
 from benchlib.report.leaderboards import Board
@@ -17,14 +18,13 @@ _MOST_NAMED = 4
 
 def curve_charts(findings: Findings) -> list[dict[str, Any]]:
     """One for each quality metric."""
-    results = {result.row["configuration"]: result for result in findings.results}
     rows = defaultdict(list)
     for point in findings.sheets["curves"]:
-        result = results[point["configuration"]]
+        result = findings.by_key[point["configuration"]]
         metric = result.setting("quality_metric")
         rows[metric].append(
-            {"configuration": name_of(findings, result), "trial": point["trial"], "quality": float(point[metric])}
-            | {"seconds": float(point["seconds"]), "epoch": float(point["epoch"])}
+            {"configuration": name_of(findings, result), "trial": point["trial"], "quality": point[metric]}
+            | {"seconds": point["seconds"], "epoch": point["epoch"]}
             | {"target": float(result.setting("quality"))}
         )
     return [_curves(pd.DataFrame(each), metric) for metric, each in rows.items()]
@@ -59,7 +59,7 @@ def pareto_chart(board: Board, against: str) -> dict[str, Any] | None:
     if len(rows) < 2:
         return None
     points = pd.DataFrame(rows)
-    figures = {"time": amounts(points["time"], "seconds" if board.goal.mode == "train" else "ms")}
+    figures = {"time": amounts(points["time"], "seconds" if board.goal.mode == Race.TO_QUALITY else "ms")}
     if against == "quality":
         figures["quality"] = [f"{each:.2%} {board.goal.metric}" for each in points["other"]]
     else:

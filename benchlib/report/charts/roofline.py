@@ -36,7 +36,7 @@ def roofline_charts(findings: Findings) -> Iterator[tuple[dict[str, Any], str]]:
 def _chart(findings: Findings, results: list[Result], tflops: float, tb_per_s: float) -> dict[str, Any]:
     points = pd.DataFrame(
         {"name": name_of(findings, each), "configuration": _series(findings, each)}
-        | {"intensity": each.typical("flops_per_byte"), "tflops": each.number("value")}
+        | {"intensity": each.typical("flops_per_byte"), "tflops": each.typical(findings.metric)}
         for each in results
     )
     ridge = tflops / tb_per_s

@@ -6,20 +6,20 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from benchlib.core.settings import caption
+from benchlib.core.settings import caption, without
 from benchlib.report.charts.common import amounts, by_configuration, finish, tooltips
 from benchlib.report.findings import Findings
 from benchlib.report.wording import unit
 
 
 def search_charts(findings: Findings) -> Iterator[tuple[dict[str, Any], str]]:
-    if not (tuning := findings.manifest["tuning"]):
+    if not (tuning := findings.manifest.tuning):
         return
     rows = [
-        {"tried": caption(labels), "stage": int(row["round"]), "value": float(row["value"])}
-        | {"configuration": caption({a: text for a, text in labels.items() if a not in tuning["default"]}) or "trial"}
-        for labels, row in findings.earlier
-        if row["value"] and row["status"] == "ok" and row["stage"] == "search"
+        {"tried": caption(each.labels), "stage": trial.repeat, "value": trial.metrics[findings.metric]}
+        | {"configuration": caption(without(each.labels, *tuning["default"])) or "trial"}
+        for each, trial in findings.earlier
+        if findings.metric in trial.metrics and trial.status == "ok" and each.stage == "search"
     ]
     if rows:
         points = pd.DataFrame(rows)

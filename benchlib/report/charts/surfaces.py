@@ -9,6 +9,7 @@ import altair as alt
 import pandas as pd
 
 from benchlib.core.settings import caption
+from benchlib.core.traits import Column
 from benchlib.report.charts.common import Chart, amounts, finish_rows, name_of, spans, tooltips
 from benchlib.report.charts.sweeps import lines, point
 from benchlib.report.findings import Findings
@@ -27,7 +28,11 @@ def surface_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
     if len(numeric) > 1:
         yield from _maps(findings, numeric[0], numeric[1], title)
     if numeric and len(levels[numeric[0]]) > 2:
-        rows = [point(findings, each, each.row, numeric[0], 1) for each in findings.results if each.is_ranked]
+        rows = [
+            point(findings, each, Column(findings.metric, title), numeric[0])
+            for each in findings.results
+            if each.is_ranked
+        ]
         if len({row["configuration"] for row in rows}) < min(len(rows), _MOST_LINES + 1):
             text = f"Typical {unit(findings)} by {numeric[0]}, with 95% intervals."
             yield lines(pd.DataFrame(rows), numeric[0], title, unit(findings)), text
@@ -36,11 +41,12 @@ def surface_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
 def _maps(findings: Findings, across: str, down: str, title: str) -> Iterator[tuple[Chart, str]]:
     maps: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for each in (result for result in findings.results if result.is_ranked):
+        assert each.row.value
         others = caption({axis: each.labels[axis] for axis in findings.varied if axis not in (across, down)})
         maps[others].append(
             {"across": each.labels[across], "down": each.labels[down], "result": name_of(findings, each)}
-            | {"value": each.number("value"), "shown": figure(each.row["value"])}
-            | {"low": each.number("low"), "high": each.number("high")}
+            | each.row.value._asdict()
+            | {"shown": figure(each.value)}
         )
     values = [row["value"] for rows in maps.values() for row in rows]
     for others, rows in list(maps.items())[:_MOST_MAPS]:

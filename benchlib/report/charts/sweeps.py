@@ -9,6 +9,8 @@ import altair as alt
 import pandas as pd
 
 from benchlib.core.settings import caption, without
+from benchlib.core.stats import Estimate
+from benchlib.core.traits import Column
 from benchlib.report.charts.common import (
     Chart,
     amounts,
@@ -23,36 +25,23 @@ from benchlib.report.charts.common import (
 from benchlib.report.findings import Findings, Result
 from benchlib.spec.values import number
 
-_AXES = {"inference": ("batch_size",), "step": ("batch_size", "threads", "ranks")}
-_METRICS = {
-    "inference": {"samples_per_s": ("items a second", 1.0)},
-    "step": {
-        "samples_per_s": ("samples a second", 1.0),
-        "cpu_cores": ("cores busy", 1.0),
-        "peak_memory_bytes": ("MB of peak memory", 1e6),
-    },
-}
 _HEIGHT, _MOST_MAPS = 260, 12
 
 
 def sweep_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
     """Each with its caption."""
-    kind = findings.manifest["kind"]
-    for axis, (metric, (title, unit)) in itertools.product(_AXES.get(kind, ()), _METRICS.get(kind, {}).items()):
-        measured = [(each, row) for each in findings.results if (row := each.metric(metric)) and row["value"]]
-        rows = [
-            point(findings, each, row, axis, unit)
-            for each, row in measured
-            if axis in each.labels and each.setting(axis)
-        ]
+    for axis, column in itertools.product(findings.traits.sweep_axes, findings.traits.swept):
+        measured, title = (each for each in findings.results if each.estimate(column.metric)), column.heading
+        rows = [point(findings, each, column, axis) for each in measured if axis in each.labels and each.setting(axis)]
         if len(rows) > len({row["configuration"] for row in rows}):  # some line has two points
             words = axis.replace("_", " ")
             yield lines(pd.DataFrame(rows), words, title, title), f"Typical {title} by {words}, with 95% intervals."
 
 
-def point(findings: Findings, result: Result, row: dict[str, str], axis: str, unit: float) -> dict[str, Any]:
+def point(findings: Findings, result: Result, column: Column, axis: str) -> dict[str, Any]:
     others = caption({name: text for name, text in result.labels.items() if name != axis and name in findings.varied})
-    figures = {column: float(row[column]) / unit if row[column] else None for column in ("value", "low", "high")}
+    ends = zip(Estimate._fields, result.estimate(column.metric) or (), strict=True)
+    figures = {part: None if amount is None else amount / column.unit for part, amount in ends}
     place = number(result.labels[axis]) or number(result.setting(axis)) or 0
     return figures | {"configuration": others or findings.name, "setting": place, "result": name_of(findings, result)}
 

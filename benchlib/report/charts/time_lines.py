@@ -29,7 +29,7 @@ _QUIET = 0.1
 
 def time_line_charts(findings: Findings) -> Iterator[dict[str, Any]]:
     shown = findings.results[:_MOST_LINES]
-    names = {each.trials[0]["trial"]: name_of(findings, each) for each in shown}
+    names = {each.trials[0].trial: name_of(findings, each) for each in shown}
     rows = [row for row in findings.sheets["telemetry"] if row["trial"] in names]
     if len(rows) < _FEWEST_POINTS * len(names):
         return
@@ -37,9 +37,9 @@ def time_line_charts(findings: Findings) -> Iterator[dict[str, Any]]:
     for signal, (title, unit) in _SIGNALS.items():
         points: list[dict[str, Any]] = [
             {"configuration": names[row["trial"]], "timed": row["timed"] == "true"}
-            | {"seconds": float(row["seconds"]), "value": float(row[signal]) / unit}
+            | {"seconds": row["seconds"], "value": row[signal] / unit}
             for row in rows
-            if row.get(signal)
+            if row.get(signal) is not None
         ]
         if any(point["value"] > _QUIET for point in points):
             frame = pd.DataFrame(points)

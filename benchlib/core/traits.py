@@ -1,0 +1,48 @@
+"""What a kind tells the stages about itself. None of it changes a measurement, so it is no part of a trial's key."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+# These settings decide how much work a dataset makes.
+DATA = ("dataset", "image_size", "transform", "cache", "filter", "shuffle", "epochs", "batches", "seed", "quality")
+
+
+class Column(NamedTuple):
+    metric: str
+    heading: str
+    unit: float = 1
+
+
+class Race(StrEnum):
+    """What a leaderboard ranks. The values are DAWNBench's names for its folders."""
+
+    TO_QUALITY = "train"
+    PER_ITEM = "inference"
+
+
+@dataclass(frozen=True)
+class Traits:
+    # The headline metric's unit and what it is an amount of, in words. Both default to its name.
+    unit: str = ""
+    quantity: str = ""
+    # Settings that change the work can be neither tuned nor recommended, since the least work would win.
+    work: Sequence[str] = ()
+    # Where one of these varies, no configuration is called the best, since it would merely be the smallest.
+    sizes: Sequence[str] = ()
+    # Settings that change only how the work is done get a recommendation. None stands for all that a spec invents.
+    methods: Sequence[str] | None = ()
+    # These figures stand beside the headline, in the terminal and in the report.
+    terminal_columns: Sequence[Column] = ()
+    columns: Sequence[Column] = ()
+    columns_title: str = "Beside the headline"
+    columns_note: str = ""
+    # Each of the swept metrics is drawn along each of the axes.
+    sweep_axes: Sequence[str] = ()
+    swept: Sequence[Column] = ()
+    # These name optional charts in report/charts/catalog.py and optional tables in results/tables.py.
+    charts: Sequence[str] = ()
+    tables: Sequence[str] = ()
+    # A kind with a race gets leaderboards, and can be exported for DAWNBench and MLPerf.
+    race: Race | None = None

@@ -1,0 +1,3 @@
+from benchlib.core.traits import Traits
+
+TRAITS = Traits(methods=None)

@@ -1,0 +1,24 @@
+from benchlib.core.traits import DATA, Column, Race, Traits
+
+TRAITS = Traits(
+    unit="ms of latency",
+    quantity="latency",
+    work=(*DATA, "batch_size", "scenario", "rate"),
+    methods=("runtime", "threads"),
+    terminal_columns=(
+        Column("samples_per_s", "items/s"),
+        Column("accuracy", "accuracy"),
+        Column("f1", "f1"),
+        Column("cost_per_10k_items", "cost/10k"),
+    ),
+    columns=(
+        *(Column(f"latency_p{each}_ms", f"p{each}, ms") for each in (50, 90, 99)),
+        Column("latency_early_stopping_ms", "MLPerf estimate, ms"),
+        Column("samples_per_s", "items/s"),
+        *(Column(name, f"{name}, %", 0.01) for name in ("accuracy", "top5_accuracy", "f1", "exact_match")),
+        Column("setup_seconds", "set-up, s"),
+    ),
+    sweep_axes=["batch_size"],
+    swept=[Column("samples_per_s", "items a second")],
+    race=Race.PER_ITEM,
+)

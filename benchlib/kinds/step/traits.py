@@ -1,0 +1,33 @@
+from benchlib.core.traits import DATA, Column, Traits
+
+TRAITS = Traits(
+    unit="seconds per batch",
+    quantity="time",
+    work=(*DATA, "model", "batch_size", "mode", "input_shape", "ranks", "scaling"),
+    sizes=("model", "batch_size", "image_size", "input_shape", "mode"),
+    methods=("framework", "threads"),
+    terminal_columns=(
+        Column("samples_per_s", "samples/s"),
+        Column("tflops", "TFLOP/s"),
+        Column("cpu_cores", "cores busy"),
+    ),
+    columns=(
+        Column("samples_per_s", "samples/s"),
+        Column("compile_seconds", "compiling, s"),
+        Column("parameters", "parameters, M", 1e6),
+        Column("macs", "multiply-adds, M", 1e6),
+        Column("tflops", "GFLOP/s", 1e-3),
+        Column("utilisation", "of the peak, %", 0.01),
+        Column("cpu_cores", "cores busy"),
+        Column("peak_memory_bytes", "memory, MB", 1e6),
+        Column("published_accuracy", "published accuracy, %", 0.01),
+    ),
+    sweep_axes=("batch_size", "threads", "ranks"),
+    swept=(
+        Column("samples_per_s", "samples a second"),
+        Column("cpu_cores", "cores busy"),
+        Column("peak_memory_bytes", "MB of peak memory", 1e6),
+    ),
+    charts=("phases", "memory", "utilisation", "accuracy"),
+    tables=("profiles", "scaling predictions"),
+)

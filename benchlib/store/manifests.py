@@ -1,0 +1,123 @@
+"""What a table job is told, and the manifest that it leaves. A default stands in for what an earlier release lacks."""
+
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from benchlib.core.comparisons import Comparison
+from benchlib.core.contracts import Metric
+from benchlib.core.settings import digest
+from benchlib.store.files import read_cache
+from benchlib.store.paths import Store
+from benchlib.store.records import Record
+from benchlib.store.typed import plain, read_typed, typed
+
+
+@dataclass
+class Subject:
+    """A configuration as the tables know it."""
+
+    key: str
+    labels: dict[str, str]
+    group: dict[str, str]
+    _: KW_ONLY
+    settings: dict[str, str] = field(default_factory=dict)
+    # After a search, these are its values on the tuned axes.
+    choice: dict[str, str] = field(default_factory=dict)
+    identity: dict[str, Any] = field(default_factory=dict)
+    # A hash of the user's code that it imports, and of its libraries' versions.
+    code: str | None = None
+    # The content of its own copies of the files that differ from its rivals', and which of those are code.
+    own: dict[str, str] = field(default_factory=dict)
+    own_code: list[str] = field(default_factory=list)
+    # How earlier attempts at its trials failed.
+    failures: list[str] = field(default_factory=list)
+    # The trials that ran on unlike hardware.
+    left_out: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Described(Subject):
+    records: list[str]
+    # The table job fills in the rest, which the report and the next plan need and the CSVs have no place for.
+    seconds: float = 0
+    misses: int = 0
+    first_miss: str = ""
+    checks: list[str] = field(default_factory=list)
+    unchecked: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Earlier:
+    """A configuration in a search or a pilot."""
+
+    stage: str
+    labels: dict[str, str]
+    records: list[str]
+
+
+@dataclass
+class TableOrder:
+    name: str
+    kind: str
+    smoke: bool
+    repeats: int
+    headline: Metric
+    comparison: Comparison | None
+    code: list[str]
+    configurations: list[Described]
+    earlier: list[Earlier] = field(default_factory=list)
+    # The fields of the spec's Tuning, and the number of `cells` in its matrix.
+    tuning: dict[str, Any] | None = None
+    file: str = ""
+    folder: str = ""
+    text: str = ""
+    assignments: list[str] = field(default_factory=list)
+    on_cluster: bool = False
+
+    def stamp(self, records: list[Record]) -> str:
+        """It is equal only for tables made in the same way from the same measurements."""
+        return digest([plain(self), sorted(record.finished for record in records)])
+
+
+@dataclass
+class RunnerUp:
+    key: str
+    standing: str
+    # The leader's ratio to it, with the ends of the interval.
+    lead: Any
+    notes: list[str]
+
+
+@dataclass
+class Choice:
+    """The best of the configurations that share their circumstances, and how many had no full, valid results."""
+
+    circumstances: dict[str, str]
+    best: str | None
+    others: list[RunnerUp]
+    unfit: int
+
+
+@dataclass(kw_only=True)
+class Manifest(TableOrder):
+    headline_column: str
+    comparisons: int
+    failed: int
+    gate: str | None
+    machines: list[dict[str, Any]]
+    benchlib: list[str]
+    columns: dict[str, str] = field(default_factory=dict)
+    choices: list[Choice] = field(default_factory=list)
+    gate_doubt: str | None = None
+    # Whether the tables' figures are stored beside it.
+    has_figures: bool = False
+
+
+def read_manifest(store: Store, spec: str) -> Manifest:
+    return read_typed(store.manifest(spec), Manifest)
+
+
+def last_manifest(store: Store, spec: str) -> Manifest | None:
+    """It is None where the spec has not run, or the file is damaged."""
+    return typed(read_cache(store.manifest(spec)), Manifest) or None
