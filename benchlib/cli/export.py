@@ -6,10 +6,9 @@ from benchlib.cli.common import count, printable, specs_of
 from benchlib.core.contracts import Refusal
 from benchlib.exchange import dawnbench_out, mllog
 from benchlib.exchange.runs import finished_runs
-from benchlib.plan.planner import make_plan
+from benchlib.kinds import traits_of
 from benchlib.report.exports import files_of
 from benchlib.report.findings import findings_of
-from benchlib.spec.targets import profile_targets
 from benchlib.store.files import write_text
 from benchlib.store.paths import Store
 
@@ -31,14 +30,19 @@ def main(arguments: Namespace) -> int:
 
 def _export_runs(arguments: Namespace) -> int:
     store, writer = Store(arguments.directory), mllog if arguments.format == "mllog" else dawnbench_out
-    plan = make_plan(specs_of(arguments), store, profile_targets(arguments.profile))
-    runs = [files for run in finished_runs(plan, store) if (files := writer.files_of(run, arguments.author))]
+    specs = specs_of(arguments)
+    if spec := next((each for each in specs if not traits_of(each.kind).race), None):
+        raise Refusal(f"{spec.path}:1: a {spec.kind} spec has no such results; name a train or inference spec")
+    found = [findings_of(each, store) for each in specs]
+    finished = (run for each in found for run in finished_runs(each.manifest, store))
+    runs = [files for run in finished if (files := writer.files_of(run, arguments.author))]
     if not runs:
         hint = ", and for inference an MLPerf `scenario`" if writer is mllog else ""
-        raise Refusal(f"{plan.specs[0].path}: there is nothing to export; that needs a trial that was measured{hint}")
+        raise Refusal(f"{specs[0].path}: there is nothing to export; that needs a trial that was measured{hint}")
     for files in runs:
         for name, text in files.items():
             write_text(arguments.output / name, text)
-    left = f" {count(plan.trials - len(runs), 'trial')} had nothing to write." if len(runs) < plan.trials else ""
+    trials = sum(each.trial_count for each in found)
+    left = f" {count(trials - len(runs), 'trial')} had nothing to write." if len(runs) < trials else ""
     print(f"Wrote {count(len(runs), 'run')} to {arguments.output}.{left}")
     return 0

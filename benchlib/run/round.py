@@ -81,7 +81,11 @@ def _measure(trial: TrialOrder, store: Store, run: Callable[..., Outcome], surro
             outcome = run(task, store.log(name), work=partial(_given, obstacle))
         else:
             outcome = _watched(gpus.steered(task, cards), cards, store, partial(run, log=store.log(name)))
-        timing: dict[str, Any] = {"started": started, "finished": _now(), "duration_seconds": time.perf_counter() - clock}
+        timing: dict[str, Any] = {
+            "started": started,
+            "finished": _now(),
+            "duration_seconds": time.perf_counter() - clock,
+        }
     if trace := outcome.series.pop("trace", None):  # too large for a record, which every plan reads
         write_json(store.trace(name), trace)
     settings = Secrets(placeholders.environment(task.settings)).labelled(task.settings)
