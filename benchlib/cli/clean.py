@@ -9,9 +9,10 @@ from benchlib.cli.common import count, size, specs_of
 from benchlib.plan.planner import make_plan
 from benchlib.spec.model import Spec
 from benchlib.spec.targets import profile_targets
-from benchlib.store.manifests import Described, Earlier, last_manifest
+from benchlib.store.manifests import Described, Earlier, Manifest
 from benchlib.store.paths import EXTRA_SHEETS, Store
 from benchlib.store.records import RECORD_NAME
+from benchlib.store.typed import read_if_whole
 from benchlib.workflow.lifetime import lock
 
 # Only names that benchlib makes: users may keep their own files in the same folders.
@@ -60,7 +61,7 @@ def _of_specs(arguments: Namespace, store: Store) -> tuple[list[Path], list[Path
 
 def _staged_records(spec: Spec, store: Store) -> list[str]:
     """A plan ends at a search's first trial that is due again, and so misses the stages after it."""
-    last = last_manifest(store, spec.name)
+    last = read_if_whole(store.manifest(spec.name), Manifest)
     if not last or (last.text, last.assignments, last.smoke) != (spec.text, spec.assignments, spec.smoke):
         return []
     listed: list[Earlier | Described] = [*last.earlier, *last.configurations]

@@ -7,9 +7,9 @@ from benchlib.exchange.dawnbench_in import ENTRY_COLUMNS, Row, key_of, read_entr
 from benchlib.report.leaderboards import imported_entries
 from benchlib.report.page import write_report
 from benchlib.results.sheets import read_sheet, write_sheet
-from benchlib.store.files import mark_as_output, read_cache
+from benchlib.store.files import mark_as_output
 from benchlib.store.paths import Store
-from benchlib.store.typed import typed
+from benchlib.store.typed import read_if_whole
 from benchlib.workflow.graph import Graph
 from benchlib.workflow.lifetime import lock
 
@@ -29,7 +29,7 @@ def _add(new: list[Row], store: Store) -> None:
         mark_as_output(folder)
     rows = {key_of(row): row for row in [*earlier, *new]}
     write_sheet(store.entries_csv, ENTRY_COLUMNS, (rows[key] for key in sorted(rows)))
-    last_run = typed(read_cache(store.graph), Graph)
+    last_run = read_if_whole(store.graph, Graph)
     write_report(list(filter(store.has_tables, last_run.tables if last_run else [])), store)
     for row in new:
         if row["note"]:

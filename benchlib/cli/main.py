@@ -88,7 +88,7 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-class _Outlet(io.FileIO):
+class _BreakablePipe(io.FileIO):
     """A reader that leaves, as `| head` does, must neither end a run nor change a gate's exit status."""
 
     def write(self, content: Any, /) -> int:
@@ -99,7 +99,7 @@ class _Outlet(io.FileIO):
 
 
 def _lenient(stream: TextIO) -> TextIO:
-    outlet = io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False))
+    outlet = io.BufferedWriter(_BreakablePipe(stream.fileno(), "w", closefd=False))
     # A label may not fit the terminal's encoding.
     return io.TextIOWrapper(outlet, stream.encoding, errors="backslashreplace", line_buffering=True)
 

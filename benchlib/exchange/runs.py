@@ -10,7 +10,7 @@ from benchlib.core.traits import Race
 from benchlib.kinds import traits_of
 from benchlib.results.dawnbench import task_name
 from benchlib.results.hardware import hardware_of
-from benchlib.results.tables import load_measured
+from benchlib.results.reading import load_measured
 from benchlib.store.manifests import Manifest
 from benchlib.store.paths import Store
 from benchlib.store.records import Record, read_series

@@ -16,7 +16,7 @@ DAMAGED = "is damaged"
 
 
 @dataclass
-class Standing:
+class TrialState:
     """A trial's stored record, or else the reason to run it. No reason: it was never tried."""
 
     record: Record | None = None
@@ -25,7 +25,7 @@ class Standing:
 
 
 @dataclass
-class _Past:
+class _Attempts:
     # Finished records whose files are as they were, by attempt.
     usable: dict[int, Record] = field(default_factory=dict)
     # What is wrong with the newest of the others, and whether that is a changed file.
@@ -75,7 +75,7 @@ class History:
         failed = (each for each in earlier if each and each.status in FAILED and not self._changes(each, task))
         return [f"{each.status}: {each.reason}" for each in failed]
 
-    def of_round(self, tasks: dict[str, Task]) -> dict[str, Standing]:
+    def of_round(self, tasks: dict[str, Task]) -> dict[str, TrialState]:
         """The standing of each trial of one round, by key."""
         pasts = {key: self._past(key, task) for key, task in tasks.items()}
         stale = next((past.reason for past in pasts.values() if past.stale), None)
@@ -90,11 +90,11 @@ class History:
                 record, reason = past.usable[together or max(past.usable)], None
             elif begun:
                 reason = reason or INTERRUPTED
-            standings[key] = Standing(record, reason, past.seconds)
+            standings[key] = TrialState(record, reason, past.seconds)
         return standings
 
-    def _past(self, key: str, task: Task) -> _Past:
-        past = _Past()
+    def _past(self, key: str, task: Task) -> _Attempts:
+        past = _Attempts()
         for attempt in self._attempts.get(key, []):
             record = self._read(key, attempt)
             if record is None:

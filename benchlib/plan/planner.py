@@ -18,8 +18,9 @@ from benchlib.spec.model import Spec
 from benchlib.spec.targets import Targets
 from benchlib.store.converted import Converted
 from benchlib.store.hashes import Hashes
-from benchlib.store.manifests import last_manifest
+from benchlib.store.manifests import Manifest
 from benchlib.store.paths import Store, conversion_name
+from benchlib.store.typed import read_if_whole
 
 _STAND_IN_BYTES = 20_000
 
@@ -97,7 +98,9 @@ class _Planner:
 
     def add(self, grid: list[Entry]) -> SpecPlan:
         spec_plan = stages.follow(grid, self._add_group)
-        explain(stages.rival_groups(spec_plan.planned), last_manifest(self._store, grid[0].spec.name))
+        explain(
+            stages.rival_groups(spec_plan.planned), read_if_whole(self._store.manifest(grid[0].spec.name), Manifest)
+        )
         return spec_plan
 
     def _add_group(self, group: list[Entry], repeats: range) -> None:

@@ -12,7 +12,7 @@ _PARTS = {
     "fetch stall": "fetch_stall_seconds",
 }
 # MLPerf Storage's bar for a loader that keeps up.
-_WELL_FED = 0.9
+_BUSY_ENOUGH = 0.9
 _CORES_FULL = 0.85
 
 
@@ -35,7 +35,7 @@ class Diagnosis:
         busy = self.parts.get("compute", 0) / total
         stall = max((part for part in self.parts if part != "compute"), key=self.parts.__getitem__)
         cause, share = stall.removesuffix(" stall"), self.parts[stall] / total
-        if busy >= _WELL_FED:
+        if busy >= _BUSY_ENOUGH:
             return (
                 f"the bottleneck is compute: the model is busy {busy:.0%} of the time, so no loader can gain "
                 f"more than {1 / busy - 1:.0%}. Change the model or the device, not the loader.{self._untested}"

@@ -12,7 +12,7 @@ from benchlib.core.settings import caption
 from benchlib.core.stats import Estimate
 from benchlib.core.traits import Column
 from benchlib.kinds import traits_of
-from benchlib.results.tables import TrialResult, read_figures
+from benchlib.results.figures import TrialResult, read_figures
 from benchlib.results.verdicts import Row
 from benchlib.spec.model import Spec
 from benchlib.store.manifests import Described, read_manifest

@@ -19,7 +19,7 @@ _RELATIONS = {
 # A command that prints a kind's headline metric gets that kind's words for it.
 _HEADLINES = {registry.kind(name).headline.name: traits_of(name) for name in registry.builtin("kinds")}
 _TIME = re.compile(r"(\w+_)?(?<!per_)(seconds|ms)")
-_FATES = {
+_FAILURE_WORDS = {
     "error": "crashed",
     "oom": "ran out of memory",
     "timeout": "timed out",
@@ -118,7 +118,7 @@ def fate(result: Result) -> str:
     if not lost:
         return "has too few trials that can be compared"
     extent = f" in {len(lost)} of {len(result.trials)} trials" if len(lost) < len(result.trials) else ""
-    return " or ".join(_FATES.get(status, status) for status in dict.fromkeys(lost)) + extent
+    return " or ".join(_FAILURE_WORDS.get(status, status) for status in dict.fromkeys(lost)) + extent
 
 
 def when(findings: Findings) -> str:

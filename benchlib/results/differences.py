@@ -10,8 +10,8 @@ from benchlib.core.tasks import FAILED
 from benchlib.results.gates import gate_doubt, gate_failure
 from benchlib.results.hardware import hardware_of
 from benchlib.results.measured import Measured
+from benchlib.results.reading import load_measured
 from benchlib.results.summary import summarise
-from benchlib.results.tables import load_measured
 from benchlib.results.verdicts import UNPAIRED, Row
 from benchlib.store.manifests import read_manifest
 from benchlib.store.paths import Store

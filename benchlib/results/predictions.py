@@ -8,9 +8,7 @@ from benchlib.results import replay
 from benchlib.results.measured import Measured
 from benchlib.results.sheets import ExtraTables
 from benchlib.store.files import read_cache
-from benchlib.store.manifests import (
-    TableOrder,
-)
+from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store
 from benchlib.store.records import Record
 

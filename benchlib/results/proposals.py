@@ -10,11 +10,11 @@ from benchlib.components.models._described import Described
 from benchlib.store.records import Record
 
 COLUMNS = ("proposed_model", "proposed_batch_size", "parameters_ratio", "macs_ratio", "note")
-_LADDER = (32, 48, 64, 100, 128, 192, 256, 384, 512, 768, 1024)
-_SPACES: dict[str, dict[str, Any]] = {
+_WIDTHS = (32, 48, 64, 100, 128, 192, 256, 384, 512, 768, 1024)
+_OPTIONS_BY_FAMILY: dict[str, dict[str, Any]] = {
     "paradnn-fc": {
         "layers": (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128),
-        "nodes": (*_LADDER, 1536, 2048, 3072, 4096, 8192),
+        "nodes": (*_WIDTHS, 1536, 2048, 3072, 4096, 8192),
         "inputs": (200, 800, 2000, 8000),
         "outputs": (10, 1000),
     },
@@ -28,13 +28,13 @@ _SPACES: dict[str, dict[str, Any]] = {
     "paradnn-rnn": {
         "cell": ("basic", "gru", "lstm"),
         "layers": (1, 2, 3, 4, 6, 9, 13),
-        "size": _LADDER,
+        "size": _WIDTHS,
         "length": (10, 32, 60, 90),
         "vocabulary": (32, 1024, 10_000),
     },
 }
 # A family is chosen if its operators take this share of the time in all products.
-_TELLING_SHARE = 0.2
+_DECIDING_SHARE = 0.2
 # Depth and batch size decide less of a step's time than its weights and its products do.
 _LESSER_WEIGHT = 0.1
 
@@ -75,12 +75,12 @@ def _family(seconds: dict[str, float]) -> str:
     telling = {"paradnn-cnn": seconds.get("convolution", 0), "paradnn-rnn": seconds.get("recurrent", 0)}
     products = sum(telling.values()) + seconds.get("matrix product", 0) + seconds.get("attention", 0)
     family = max(telling, key=telling.__getitem__)
-    return family if telling[family] > _TELLING_SHARE * products else "paradnn-fc"
+    return family if telling[family] > _DECIDING_SHARE * products else "paradnn-fc"
 
 
 @cache
 def _candidates(family: str) -> list[_Candidate]:
-    model, space = registry.model(family), _SPACES[family]
+    model, space = registry.model(family), _OPTIONS_BY_FAMILY[family]
     assert isinstance(model, Described)
     choices = (dict(zip(space, values, strict=True)) for values in itertools.product(*space.values()))
     described = ((options, model.describe(options)) for options in choices)

@@ -9,9 +9,7 @@ from benchlib.core.comparisons import Comparison
 from benchlib.core.settings import caption, digest
 from benchlib.results.measured import Measured
 from benchlib.results.sheets import ExtraTables
-from benchlib.store.manifests import (
-    TableOrder,
-)
+from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store
 
 # These change the task, not the way of doing it.

@@ -2,9 +2,7 @@
 
 from benchlib.results.measured import Measured
 from benchlib.results.sheets import ExtraTables
-from benchlib.store.manifests import (
-    TableOrder,
-)
+from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store
 from benchlib.store.records import read_series
 

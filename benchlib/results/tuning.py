@@ -11,9 +11,7 @@ from benchlib.results.measured import Measured
 from benchlib.results.sheets import ExtraTables, own_columns
 from benchlib.results.summary import summarise
 from benchlib.spec.model import CARRIED, DEFAULT, TUNED, TUNING
-from benchlib.store.manifests import (
-    TableOrder,
-)
+from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store
 from benchlib.store.records import Record
 

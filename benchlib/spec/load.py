@@ -17,13 +17,12 @@ from benchlib.spec.cells import Cell, Expander, has_faulty_axis, matching, too_m
 from benchlib.spec.configure import Configurer
 from benchlib.spec.document import Items, Pairs, Place, Problems, Text, read_file, text_of
 from benchlib.spec.labels import axis_labels
-from benchlib.spec.model import DEFAULT, TUNING, Configuration, Spec
+from benchlib.spec.model import DEFAULT, DEFAULT_TOLERANCE, TUNING, Configuration, Spec
 from benchlib.spec.values import INVALID, known_spelling, read, shown, suggestion
 from benchlib.store.secrets import Secrets
 
 _DEFAULT_REPEATS = 5
 _GATE_REPEATS = 10
-_TOLERANCE = schema.COMPARE["properties"]["tolerance"]["default"]
 
 
 def load_specs(paths: Sequence[Path], assignments: Sequence[str] = (), smoke: bool = False) -> list[Spec]:
@@ -32,7 +31,7 @@ def load_specs(paths: Sequence[Path], assignments: Sequence[str] = (), smoke: bo
     complaints: list[str] = []
     for path in _spec_files(paths):
         try:
-            spec = _Reading(path, assignments).spec(smoke)
+            spec = _SpecReader(path, assignments).spec(smoke)
         except Refusal as refusal:
             complaints += refusal.args
             continue
@@ -55,7 +54,7 @@ def _spec_files(paths: Sequence[Path]) -> list[Path]:
     return list(files.values())
 
 
-class _Reading:
+class _SpecReader:
     """One file on its way to a Spec. It carries on past a problem wherever it can."""
 
     def __init__(self, path: Path, assignments: Sequence[str]) -> None:
@@ -120,7 +119,7 @@ class _Reading:
         if comparison:
             self._add_goals(compare, comparison, tuning.finalists(configurations) if tuning else len(cells), repeats)
         elif tuning:
-            comparison = Comparison(TUNING, DEFAULT, _TOLERANCE)
+            comparison = Comparison(TUNING, DEFAULT, DEFAULT_TOLERANCE)
         headline = Metric(**metric) if metric else self.kind.headline
         return Spec(
             self.path,
@@ -254,7 +253,7 @@ class _Reading:
             self.problems.add(self._place("compare"), f"the baseline fits {fits}; write it with its options")
             raise self.problems.refusal()
         gate = compare.get("fail_if", [])
-        tolerance = compare.get("tolerance", _TOLERANCE)
+        tolerance = compare.get("tolerance", DEFAULT_TOLERANCE)
         return Comparison(axis, baselines.pop(), tolerance, [gate] if isinstance(gate, str) else gate)
 
 

@@ -6,10 +6,9 @@ from typing import Any
 from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Metric
 from benchlib.core.settings import digest
-from benchlib.store.files import read_cache
 from benchlib.store.paths import Store
 from benchlib.store.records import Record
-from benchlib.store.typed import plain, read_typed, typed
+from benchlib.store.typed import plain, read_typed
 
 
 @dataclass
@@ -116,8 +115,3 @@ class Manifest(TableOrder):
 
 def read_manifest(store: Store, spec: str) -> Manifest:
     return read_typed(store.manifest(spec), Manifest)
-
-
-def last_manifest(store: Store, spec: str) -> Manifest | None:
-    """It is None where the spec has not run, or the file is damaged."""
-    return typed(read_cache(store.manifest(spec)), Manifest) or None

@@ -1,6 +1,7 @@
 """Dataclasses as JSON, and back."""
 
 import json
+from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import cache
 from pathlib import Path
@@ -23,6 +24,12 @@ def write_typed(path: Path, value: object) -> None:
 
 def read_typed(path: Path, shape: type[_T]) -> _T:
     return cast(_T, typed(read_json(path), shape))
+
+
+def read_if_whole(path: Path, shape: type[_T]) -> _T | None:
+    with suppress(OSError, ValueError, TypeError):
+        return read_typed(path, shape)
+    return None
 
 
 def typed(stored: Any, shape: Any) -> Any:

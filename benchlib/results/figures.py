@@ -1,0 +1,75 @@
+"""The figures in a spec's tables, stored as numbers for the report."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
+from typing import Any, NamedTuple, cast
+
+from benchlib.kinds import traits_of
+from benchlib.results import curves, pipeline, predictions, profiles, speedups, time_lines, tuning
+from benchlib.results.measured import Measured
+from benchlib.results.reading import load_measured
+from benchlib.results.sheets import ExtraTables
+from benchlib.results.summary import Summary, summarise
+from benchlib.results.verdicts import Row
+from benchlib.store.manifests import Manifest, TableOrder
+from benchlib.store.paths import Store
+from benchlib.store.records import Record
+from benchlib.store.typed import typed
+
+_Tables = dict[str, tuple[Sequence[str], list[dict[str, Any]]]]
+# A kind's traits choose from these.
+_OPTIONAL_TABLES: dict[str, Callable[[TableOrder, list[Measured], Store], ExtraTables]] = {
+    "curves": curves.curves,
+    "speedups": speedups.speedups,
+    "profiles": profiles.profiles,
+    "loading predictions": partial(predictions.predictions, lambda record, _: pipeline.what_ifs(record)),
+    "scaling predictions": partial(predictions.predictions, predictions.with_more_ranks),
+}
+
+
+class TrialResult(NamedTuple):
+    trial: str
+    repeat: int
+    status: str
+    reason: str
+    attempt: int
+    started: str
+    finished: str
+    metrics: dict[str, float]
+
+
+@dataclass
+class Figures:
+    """What the tables hold, as numbers. Trials go by the names of their records."""
+
+    rows: list[Row]
+    trials: dict[str, TrialResult]
+    sheets: dict[str, list[dict[str, Any]]]
+
+
+def read_figures(manifest: Manifest, store: Store) -> Figures:
+    """An earlier release stored none, so its figures are made from its records."""
+    if manifest.has_figures and store.figures(manifest.name).exists():
+        text = store.figures(manifest.name).read_text()
+    else:
+        measured, records = load_measured(manifest, store)
+        summary = summarise(measured, manifest.headline, manifest.comparison)
+        text = figures_text(summary, records, extra_tables(manifest, measured, records, store))
+    # With the digits of the CSVs, a ratio of exactly 2 does not read as just below it.
+    return cast(Figures, typed(json.loads(text, parse_float=lambda digits: float(f"{float(digits):.12g}")), Figures))
+
+
+def figures_text(summary: Summary, records: dict[str, Record], extra: _Tables) -> str:
+    trials = {name: TrialResult(*attrgetter(*TrialResult._fields)(each)) for name, each in records.items()}
+    return json.dumps(Figures(summary.rows, trials, {name: rows for name, (_, rows) in extra.items()}), default=vars)
+
+
+def extra_tables(order: TableOrder, measured: list[Measured], records: dict[str, Record], store: Store) -> _Tables:
+    makers = [time_lines.time_lines, tuning.gains, *(_OPTIONAL_TABLES[name] for name in traits_of(order.kind).tables)]
+    made = [*tuning.search(order, records), *(table for make in makers for table in make(order, measured, store))]
+    return {
+        name: (columns, [{each: row.get(each) for each in columns} for row in rows]) for name, columns, rows in made
+    }
