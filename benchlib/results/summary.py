@@ -43,7 +43,6 @@ def summarise(configurations: list[Measured], headline: Metric, comparison: Comp
     judged = [Watch(*headline, comparison.tolerance), *comparison.watch] if comparison else []
     watched = {each.metric: each for each in judged}
     alpha = stats.ALPHA / max(len(rivals) * len(watched), 1)  # Bonferroni: 5% for the whole spec
-    is_scored = traits_of(configurations[0].records[0].kind).race == Race.TO_QUALITY
     rows = []
     for each in configurations:
         baseline = baselines.get(digest(each.group))
@@ -60,7 +59,8 @@ def summarise(configurations: list[Measured], headline: Metric, comparison: Comp
             elif comparison and row.value and not (metric == REACHED and each.has_target):
                 compare(row, each, baseline, alpha)
             rows.append(row)
-        rows += [_mlperf_score(each, headline.name)] if is_scored else []
+        if traits_of(each.records[0].kind).race == Race.TO_QUALITY:
+            rows.append(_mlperf_score(each, headline.name))
     pairs = [(each, baselines[digest(each.group)]) for each in rivals]
     misses = sum(bool(each.misses) for each in rivals)
     unseen = list(filter(None, (why_unseen(*pair) for pair in pairs)))
