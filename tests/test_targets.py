@@ -1,6 +1,6 @@
 """What the tables make of runs that miss their target, and of crossed optimisations."""
 
-import csv
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,21 +8,27 @@ from benchlib.core.contracts import Metric
 from benchlib.results.derived import with_derived
 from benchlib.results.gates import gate_failure
 from benchlib.results.measured import Measured
-from benchlib.results.speedups import write_speedups
+from benchlib.results.speedups import speedups
 from benchlib.results.summary import summarise
 from benchlib.spec.model import Comparison
+from benchlib.store.records import Record
 
 TIME = "seconds_to_quality"
 
 
 def runs(times, **labels):
     """A negative time is a run that was stopped then, short of the target."""
-    blank = {"kind": "train", "status": "ok", "reason": "", "attempt": 1, "settings": {"quality": 0.9}}
-    blank |= {"unmeasured": {}, "observed": {}, "measured_once": [], "caveats": []}
+    blank = dict.fromkeys(("trial", "round", "started", "finished", "benchlib"), "")
+    blank |= dict.fromkeys(("attempt", "position", "seed", "duration_seconds"), 1)
+    blank |= {"kind": "train", "settings": {"quality": 0.9}, "smoke": False}
+    blank |= {"versions": {}, "identity": {}, "machine": {}}
     records = [
-        blank
-        | {"repeat": repeat, "at_least": {TIME: -time} if time < 0 else {}}
-        | {"metrics": {"reached_target": int(time > 0)} | ({TIME: time} if time > 0 else {})}
+        Record(
+            **blank,
+            repeat=repeat,
+            at_least={TIME: -time} if time < 0 else {},
+            metrics={"reached_target": int(time > 0)} | ({TIME: time} if time > 0 else {}),
+        )
         for repeat, time in enumerate(times, 1)
     ]
     return Measured(str(labels), labels, {}, records)
@@ -61,29 +67,29 @@ def test_a_miss_can_prove_its_side_slower_and_nothing_else():
 
 def test_a_crash_among_finished_runs_is_a_miss():
     records = runs([1, 2, 3]).records
-    records[2] |= {"status": "oom", "metrics": {}}
+    records[2].status, records[2].metrics = "oom", {}
     assert Measured("", {}, {}, with_derived(records, None)).misses == 1
 
 
 def test_a_model_below_the_target_is_no_baseline():
     sides = [runs([1, 1.1, 1], side="old"), runs([5, 5.1, 5], side="new")]
-    sides[0].records[0]["metrics"]["reached_target"] = 0
+    sides[0].records[0].metrics["reached_target"] = 0
     rows = summarise(sides, Metric(TIME, "lower"), Comparison("side", "old", 0.02)).rows
     assert [(row.ratio, row.verdict) for row in rows if row.metric == TIME] == [(None, "baseline"), (None, None)]
 
 
-def test_the_combined_speed_up_stands_beside_the_product(tmp_path):
+def test_the_combined_speed_up_stands_beside_the_product():
+    order = SimpleNamespace(headline=Metric(TIME, "lower"), comparison=None, tuning=None)
+
     def cell(a, b, seconds, noise):
         return runs([seconds * luck * each for luck, each in zip([1, 2, 3], noise, strict=True)], a=a, b=b)
 
     even, uneven = [1, 1, 1], [1 / 1.01, 1, 1.01]
     cells = [cell("off", "off", 12, even), cell("on", "off", 6, even), cell("off", "on", 4, even)]
-    write_speedups(tmp_path / "s.csv", [*cells, cell("on", "on", 3, uneven)], TIME, None)
-    (row,) = csv.DictReader((tmp_path / "s.csv").open())
+    ((_, _, (row,)),) = speedups(order, [*cells, cell("on", "on", 3, uneven)], None)
     assert row["changes"] == "a=on, b=on"
     assert [float(row[name]) for name in ("measured", "product", "ratio")] == pytest.approx([4, 6, 2 / 3])
     assert float(row["measured_high"]) == pytest.approx(4 * 1.01 ** (4.3027 / 3**0.5), rel=1e-4)
 
-    write_speedups(tmp_path / "s.csv", [*cells, cell("on", "on", 3, [1, 1, -1])], TIME, None)
-    (row,) = csv.DictReader((tmp_path / "s.csv").open())
-    assert (row["measured"], row["note"]) == ("", "a=on, b=on missed the target")
+    ((_, _, (row,)),) = speedups(order, [*cells, cell("on", "on", 3, [1, 1, -1])], None)
+    assert (row.get("measured"), row["note"]) == (None, "a=on, b=on missed the target")

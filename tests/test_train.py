@@ -15,6 +15,8 @@ from benchlib.core.loading import Purpose
 from benchlib.data.learning.augment import augmented
 from benchlib.exchange import mllog
 from benchlib.exchange.runs import Run
+from benchlib.store.paths import Store
+from benchlib.store.records import read_record
 
 PLANTED = f"source: {Path(__file__).parent}\ndataset: planted.py:one_hot\nbatch_size: 10\nrepeats: 1\n"
 # 80 of the 100 samples train: 8 steps an epoch, with an evaluation after every 4.
@@ -124,9 +126,9 @@ def test_mlperf_logging_reads_the_logs_and_finds_its_common_rules_met(known, tmp
     ],
 )
 def test_the_log_names_the_precision_that_was_in_force(known, target, precision, tf32, logged):
-    record = next(iter(known.records().values()))
-    record["settings"] |= {"target": target, "precision": precision, "tf32": tf32}
-    (log,) = mllog.files_of(Run("name", "task", record["settings"], record, {}), "author").values()
+    record = read_record(Store(known.folder), next(iter(known.records())).removesuffix(".json"))
+    record.settings |= {"target": target, "precision": precision, "tf32": tf32}
+    (log,) = mllog.files_of(Run("name", "task", record.settings, record, {}), "author").values()
     events = {each["key"]: each["value"] for each in map(json.loads, log.replace(":::MLLOG", "").splitlines())}
     parts = ("linear", "attn", "comm")
     assert [events[f"lowest_numerical_precision_in_{part}"] for part in parts] == [logged, logged, "fp32"]
