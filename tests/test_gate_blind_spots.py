@@ -3,13 +3,14 @@
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import venv
 
 import jobs
 import psutil
 import pytest
-from project import wait_until
+from project import reasons, wait_until
 
 TRAIN = """
     import json, library
@@ -73,9 +74,52 @@ def test_a_pull_request_without_code_and_one_whose_change_is_reached_pass(checko
     assert jobs.measure(checkouts, **with_bytecode)["gate"] is None
 
 
-def test_each_side_can_run_its_own_script(checkouts):
-    checkouts.edit("spec.yaml", "train.py", '"{source}/train.py"')
-    checkouts.edit("train.py", "1.0", "1.9")
+@pytest.mark.parametrize(
+    ("reading", "added", "removed", "cause"),
+    [
+        ("import plugins.slow", "plugins/__init__.py plugins/slow.py", "", "plugins/__init__.py, plugins/slow.py, and"),
+        ("open('override.json').read()", "override.json", "", "override.json, and both got one copy"),
+        ("open('notes.txt').read()", "", "notes.txt", "notes.txt, which no trial read"),
+        ("open('.env').read()", ".env", "", ".env, and both got one copy"),
+        ("open('README.md', 'r+').read(); open('README.md', 'a').write('.')", "README.md", "", "README.md, and both"),
+        ("open('data.bin').read()", "docs/conf.py tests/test_new.py", "", None),
+    ],
+)
+def test_files_that_a_commit_adds_removes_or_hides(project, reading, added, removed, cause):
+    def git(*commands):
+        for command in commands:
+            subprocess.run(
+                f"git -c user.name=ci -c user.email=ci@localhost {command}".split(), cwd=project.folder, check=True
+            )
+
+    project.write("train.py", f"try:\n    {reading}\nexcept Exception:\n    pass\nprint('{{\"ms\": 1}}')")
+    for name in ("notes.txt", ".env", "README.md"):
+        project.write(name, "old")
+    sides = "    matrix: {source: [.base, .]}\n    compare: {axis: source, fail_if: slower}\n"
+    project.write("spec.yaml", f"{GATE}    command: [{sys.executable}, -S, train.py]\n{sides}")
+    git("init -q", "add .", "commit -qm base", "worktree add -q --detach .base HEAD")
+    for name in [*added.split(), "data.bin"]:
+        project.write(name, "# new")
+    git(f"add {added}" if added else f"rm -q {removed}")
+    gate = jobs.measure(project)["gate"]
+    assert cause in gate if cause else gate is None
+
+
+def test_a_wheel_that_is_rebuilt_under_its_version_is_measured_again(project):
+    venv.create(project.folder / "env", symlinks=True)
+    packages = next(project.folder.glob("env/lib/*/site-packages"))
+    project.write(packages / "mine.py", "")
+    project.write(packages / "mine-1.0.dist-info/METADATA", "Name: mine\nVersion: 1.0")
+    project.write(packages / "mine-1.0.dist-info/RECORD", "mine.py,sha256=one,0")
+    project.write("spec.yaml", "kind: command\ncommand: [python, -c, import mine]\npython: env/bin/python\nrepeats: 1")
+    jobs.measure(project)
+    project.write(packages / "mine-1.0.dist-info/RECORD", "mine.py,sha256=two,0")
+    assert reasons(project.plan()) == {"the build of mine changed"}
+
+
+def test_each_side_can_run_in_its_own_folder(checkouts):
+    checkouts.edit("spec.yaml", f"{sys.executable}, -S, train.py", 'sh, -c, "cd {source} && exec python train.py"')
+    checkouts.edit("config.json", "1", "2")
     assert jobs.measure(checkouts)["gate"] == "the gate tripped: 1 slower"
 
 

@@ -20,7 +20,8 @@ def test_a_failing_command_that_prints_its_secrets_leaks_none(project):
         "work.sh",
         r"""
         case $1 in
-          crash) env; echo "denied: $HF_TOKEN $MY_API_TOKEN $DATABASE_URL https://me:own-pa""55@localhost" >&2; exit 1;;
+          crash) env; echo "$@"
+            echo "denied: $HF_TOKEN $MY_API_TOKEN $DATABASE_URL https://me:own-pa""55@localhost" >&2; exit 1;;
           cut) printf '%0310d%s %s\n' 0 "$HF_TOKEN" "$SERVICE_KEY";;
           fine) echo '{"latest_ms": 1}';;
         esac
@@ -30,7 +31,9 @@ def test_a_failing_command_that_prints_its_secrets_leaks_none(project):
         "spec.yaml",
         """
         kind: command
-        command: [sh, work.sh, "{how}"]
+        command: [sh, work.sh, "{how}", --api-key=inTheSpec1, --password, inTheSpec2, "{token}"]
+        token: inTheSpec3
+        # WANDB_API_KEY: inTheSpec4
         env: {SERVICE_KEY: writtenInTheSpec-inTheSpec}
         metric: {name: latest_ms, better: lower}
         matrix: {how: [fine, crash, cut]}
@@ -47,6 +50,11 @@ def test_a_failing_command_that_prints_its_secrets_leaks_none(project):
     texts = {"the terminal": output} | {str(each): each.read_text() for each in files}
     assert [(place, leak) for place, text in texts.items() for leak in LEAKS if leak in text] == []
     assert project.plan()["to_run"] == 1
+
+
+def test_ordinary_settings_with_such_names_stay_as_they_are():
+    settings = {"key": "timestamp", "command": ["sort", "--key", "data/part1.txt", "--pad-token", "<|endoftext|>"]}
+    assert Secrets.in_spec(settings).labelled(settings) == settings
 
 
 @pytest.mark.parametrize(

@@ -5,15 +5,22 @@ from itertools import chain
 
 from benchlib.cli.common import count, printable, specs_of
 from benchlib.components import registry
+from benchlib.core.settings import options_of
 from benchlib.spec.pasted import pasted_texts
 
 
 def main(arguments: Namespace) -> int:
     for spec in specs_of(arguments):
         kind = registry.kind(spec.kind)
-        doubts = (
-            chain(pasted_texts(each.settings), kind.doubts(each.settings, spec.folder)) for each in spec.configurations
-        )
+        # Listing a dataset's folder can be slow, so cells that share a dataset are asked once.
+        cases = {
+            repr([each.settings.get("dataset"), options_of(each.settings, "dataset")])
+            if "dataset" in kind.options
+            else place: each.settings
+            for place, each in enumerate(spec.configurations)
+        }
+        doubts = [pasted_texts(each.settings) for each in spec.configurations]
+        doubts += [kind.doubts(settings, spec.folder) for settings in cases.values()]
         for doubt in dict.fromkeys(chain.from_iterable(doubts)):
             print(f"{spec.path}: warning: {printable(doubt)}")
         cells = len(spec.configurations)

@@ -7,10 +7,13 @@ from benchlib.core.contracts import Refusal
 from benchlib.exchange import dawnbench_out, mllog
 from benchlib.exchange.runs import finished_runs
 from benchlib.kinds import traits_of
+from benchlib.plan.planner import make_plan
 from benchlib.report.exports import files_of
 from benchlib.report.findings import findings_of
+from benchlib.spec.targets import profile_targets
 from benchlib.store.files import write_text
 from benchlib.store.paths import Store
+from benchlib.workflow.orders import table_order
 
 
 def main(arguments: Namespace) -> int:
@@ -33,8 +36,12 @@ def _export_runs(arguments: Namespace) -> int:
     specs = specs_of(arguments)
     if spec := next((each for each in specs if not traits_of(each.kind).race), None):
         raise Refusal(f"{spec.path}:1: a {spec.kind} spec has no such results; name a train or inference spec")
-    found = [findings_of(each, store) for each in specs]
-    finished = (run for each in found for run in finished_runs(each.manifest, store))
+    # Records that still stand need no tables. Those of an earlier release are known only through theirs.
+    plan = make_plan(specs, store, profile_targets(arguments.profile))
+    found = [
+        findings_of(each, store).manifest if plan.rounds else table_order(plan.by_spec[each.name]) for each in specs
+    ]
+    finished = (run for each in found for run in finished_runs(each, store))
     runs = [files for run in finished if (files := writer.files_of(run, arguments.author))]
     if not runs:
         hint = ", and for inference an MLPerf `scenario`" if writer is mllog else ""
@@ -42,7 +49,7 @@ def _export_runs(arguments: Namespace) -> int:
     for files in runs:
         for name, text in files.items():
             write_text(arguments.output / name, text)
-    trials = sum(each.trial_count for each in found)
+    trials = sum(len(one.records) for each in found for one in each.configurations)
     left = f" {count(trials - len(runs), 'trial')} had nothing to write." if len(runs) < trials else ""
     print(f"Wrote {count(len(runs), 'run')} to {arguments.output}.{left}")
     return 0

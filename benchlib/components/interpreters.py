@@ -140,6 +140,9 @@ class Interpreter:
         distribution = self._distributions.get(name := _canonical(library)) or self._distributions.get(f"{name}-cpu")
         return _version(distribution) if distribution else None
 
+    def library_build(self, library: str) -> str:
+        return _build(self._distributions[library])
+
 
 @cache
 def interpreter(program: str, path: str, folder: Path) -> Interpreter:
@@ -151,9 +154,12 @@ def _version(distribution: "Distribution") -> str:
     # A library installed from a folder or a commit can change without a new version number.
     if distribution.read_text("direct_url.json") is None:
         return distribution.version
-    listing = (distribution.read_text("RECORD") or "").splitlines()
-    code = sorted(line for line in listing if re.match(r"\w.*\.(py|so),", line))
-    return f"{distribution.version} (build {digest(code)[:8]})"
+    return f"{distribution.version} (build {_build(distribution)[:8]})"
+
+
+@cache
+def _build(distribution: "Distribution") -> str:
+    return digest(sorted(re.findall(r"^\w.*\.(?:py|so),.*", distribution.read_text("RECORD") or "", re.MULTILINE)))
 
 
 def _canonical(library: str) -> str:

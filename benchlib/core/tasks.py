@@ -86,8 +86,8 @@ class Task:
     warnings: list[str] = field(default_factory=list)
     # Texts that may name a file, or with True also a folder or glob: an input, unless the task writes to it.
     watched: dict[str, bool] = field(default_factory=dict)
-    # The files that differ between its rivals' checkouts, each with the paths of its copies.
-    copies: dict[str, list[str]] = field(default_factory=dict)
+    # The files that differ between its rivals' checkouts, each with its copies' planned content by path.
+    copies: dict[str, dict[str, str]] = field(default_factory=dict)
     # Whether it may start from a fork server, and what that should have imported.
     forks: bool = False
     preload: list[str] = field(default_factory=list)

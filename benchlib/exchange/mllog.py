@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
+from benchlib.core.devices import rounding_of
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import REACHED
 from benchlib.core.traits import Race
-from benchlib.devices.nvidia.arithmetic import rounding_of
 from benchlib.exchange.runs import Run
 
 _PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bfloat16"}

@@ -11,7 +11,7 @@ from benchlib.kinds import traits_of
 from benchlib.results.dawnbench import task_name
 from benchlib.results.hardware import hardware_of
 from benchlib.results.reading import load_measured
-from benchlib.store.manifests import Manifest
+from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store
 from benchlib.store.records import Record, read_series
 
@@ -36,10 +36,10 @@ class Run:
         return hardware_of(self.record)
 
 
-def finished_runs(manifest: Manifest, store: Store) -> Iterator[Run]:
+def finished_runs(order: TableOrder, store: Store) -> Iterator[Run]:
     """Those that missed the target count too: without them, the others would look typical."""
-    configurations, (_, stored) = manifest.configurations, load_measured(manifest, store)
-    names = [re.sub(r"[^\w.=-]+", "_", f"{manifest.name} {caption(each.labels)}") for each in configurations]
+    configurations, (_, stored) = order.configurations, load_measured(order, store)
+    names = [re.sub(r"[^\w.=-]+", "_", f"{order.name} {caption(each.labels)}") for each in configurations]
     for name, each in zip(names, configurations, strict=True):
         unique = name[:_LONGEST_NAME].rstrip("_")
         unique += f"_{each.key}" if names.count(name) > 1 or name[_LONGEST_NAME:] else ""
@@ -47,4 +47,4 @@ def finished_runs(manifest: Manifest, store: Store) -> Iterator[Run]:
         settings = records[0].settings | {"price_per_hour": None if price is None else float(price)}
         task = task_name(settings, max(record.metrics.get("held_out_samples", 0) for record in records))
         for record in (one for one in records if one.status == "ok" or one.at_least):
-            yield Run(unique + "_smoke" * manifest.smoke, task, settings, record, read_series(store, record))
+            yield Run(unique + "_smoke" * order.smoke, task, settings, record, read_series(store, record))

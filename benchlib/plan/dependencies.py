@@ -129,7 +129,10 @@ class Dependencies:
         self.certain |= reach.certain
         self.edits_variables |= reach.edits_variables
         providers = {module: python.libraries_providing(module) for module in reach.external - sys.stdlib_module_names}
-        self.add_libraries({name for names in providers.values() for name in names}, python)
+        self.add_libraries(libraries := {name for names in providers.values() for name in names}, python)
+        for name in libraries:  # the user's own wheel may be rebuilt under one version
+            self._add(f"the build of {name}", python.library_build(name))
+            self.imported.add(python.library_build(name))
         if reach.edits_path and (lost := sorted(module for module in providers if not providers[module])):
             self.warnings.append(
                 f"the code changes sys.path, so an edit to {', '.join(lost)} may go unnoticed; "

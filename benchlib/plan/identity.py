@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from benchlib.components import environments, origin, registry
-from benchlib.core import placeholders
+from benchlib import devices
+from benchlib.components import environments, origin, plugins, registry
 from benchlib.core.contracts import Needs
 from benchlib.core.devices import Node
 from benchlib.core.settings import Settings, digest
@@ -16,7 +16,7 @@ from benchlib.plan.data import DataKeys
 from benchlib.plan.dependencies import Contents, Dependencies
 from benchlib.plan.placement import place
 from benchlib.plan.programs import add_command
-from benchlib.plan.sides import Checkouts
+from benchlib.plan.sides import Checkouts, Side
 from benchlib.spec.model import Configuration, Spec
 from benchlib.spec.pasted import pasted_texts
 from benchlib.spec.schema import component_options
@@ -28,14 +28,14 @@ from benchlib.store.secrets import Secrets
 
 # Inherited variables that are known to change speed. Thread counts are absent because the runner sets them.
 _ALLOWED_VARIABLES = re.compile(
-    r"CUDA_(VISIBLE_DEVICES|LAUNCH_BLOCKING|MODULE_LOADING)|NVIDIA_TF32_OVERRIDE|LD_PRELOAD|GLIBC_TUNABLES"
+    r"LD_PRELOAD|GLIBC_TUNABLES"
     r"|MALLOC_\w+|PYTORCH_\w*ALLOC_CONF|ATEN_CPU_CAPABILITY|OPENBLAS_CORETYPE|KMP_(AFFINITY|BLOCKTIME)"
     r"|OMP_(PROC_BIND|PLACES|WAIT_POLICY|SCHEDULE|DYNAMIC)|PYTHON(OPTIMIZE|HASHSEED|MALLOC|DEVMODE|_GIL|_JIT)"
 )
 _CORE_LIBRARIES = {"boto3", "numpy", "pillow", "torch", "torchvision"}
 # What a fork server imports if the user's code does. Other libraries may start threads.
 _PRELOADED = ("torch", "torchvision")
-_RUNNER = ("benchlib.run.round", "benchlib.run.processes.worker")
+_RUNNER = ("benchlib.run.round", "benchlib.run.processes.worker", *devices.MODULES)
 
 
 @dataclass
@@ -48,8 +48,9 @@ class Identity:
     code: str | None
     # The folders or files that its code should come from, each by the name that it has within a checkout.
     trees: dict[str, Path] = field(default_factory=dict)
-    # The content of its own copies of the files that differ from its rivals'.
-    own: dict[str, str] = field(default_factory=dict)
+    # The files that its command or its plug-ins' references name.
+    scripts: list[Path] = field(default_factory=list)
+    side: Side = field(default_factory=lambda: Side({}, {}, []))
 
     def __post_init__(self) -> None:
         self.key = digest(self.parts)
@@ -61,8 +62,10 @@ class Identifier:
         self._contents = Contents(hashes)
         self._data, self._checkouts = DataKeys(store, self._contents), Checkouts(hashes)
         self._environment = {name: value for name, value in os.environ.items() if _ALLOWED_VARIABLES.fullmatch(name)}
-        if targets is not None:  # the cluster sets it for each job
-            self._environment.pop("CUDA_VISIBLE_DEVICES", None)
+        for device in devices.known().values():
+            # A cluster chooses the cards for each job.
+            names = [*device.speed_variables, *([device.visible_variable] if targets is None else [])]
+            self._environment |= {name: os.environ[name] for name in names if name in os.environ}
 
     def identify(self, spec: Spec, configuration: Configuration) -> Identity:
         kind = registry.kind(spec.kind)
@@ -90,7 +93,7 @@ class Identifier:
         task.unsupported = placement.unsupported or needs.unsupported or _missing_library(needs, used, written)
         parts = {
             "kind": spec.kind,
-            "settings": Secrets(placeholders.environment(written)).labelled(_portable(spec, written, spec.varied)),
+            "settings": Secrets.in_spec(written).labelled(_portable(spec, written, spec.varied)),
             "metric": metric,
             "smoke": spec.smoke,
             "code": self._contents.own_code(*_RUNNER, *needs.modules),
@@ -104,21 +107,26 @@ class Identifier:
         compiled = [content for name, content in used.files.items() if name.endswith(".so")]
         code = digest([sorted({*used.imported, *compiled}), used.libraries]) if used.imported else None
         parts |= {"files": used.files, "libraries": used.libraries}
-        return Identity(parts, task, conversions, placement.node, code, used.trees())
+        named = [
+            *(spec.folder / word for word in task.watched),
+            *(plugins.plugin_file(each, settings, spec.folder) for each in needs.plugins),
+        ]
+        scripts = [each.resolve() for each in named if each and os.path.isfile(each)] if used.trees() else []
+        return Identity(parts, task, conversions, placement.node, code, used.trees(), scripts)
 
     def set_against(self, rivals: list[Identity], spec: Spec) -> list[Identity]:
         """Rivals from different checkouts learn which files differ. One more such file is a reason to measure."""
         trees = tuple(tuple(each.trees.items()) for each in rivals)
         if len(set(trees)) < 2 or not all(trees):
             return rivals
-        named = frozenset(os.path.basename(word) for each in rivals for word in each.task.watched)
-        sides = self._checkouts.sides(trees, spec.folder / spec.path.name, named)
+        scripts = frozenset(path for each in rivals for path in each.scripts)
+        sides = self._checkouts.sides(trees, spec.folder / spec.path.name, scripts)
         return [
             replace(
                 each,
                 parts=each.parts | {"differing": list(side.copies)},
                 task=replace(each.task, copies=side.copies),
-                own=side.own,
+                side=side,
             )
             for each, side in zip(rivals, sides, strict=True)
         ]

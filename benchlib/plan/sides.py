@@ -1,16 +1,22 @@
 """The files that differ between rivals' checkouts. Trials note which copies they read, and a gate asks about that."""
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+import re
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from benchlib.store.hashes import Hashes
 from benchlib.store.inputs import walk
 
-_CODE = ".py .pyx .so .sh .c .cc .cpp .cu .cuh .h .hpp .rs .go .java .js .ts .jl .lua .pl .r .rb"
-_PROSE = (".md", ".rst")
+_CODE = re.compile(r".*\.(py|pyx|so|sh|c|cc|cpp|cu|cuh|h|hpp|rs|go|java|js|ts|jl|lua|pl|r|rb)", re.IGNORECASE)
+_NEVER_MEASURED = re.compile(r"(.*/)?((docs?|tests?|\.\w+)/.*|test_[^/]*|conftest\.py)")
+
+# Folders or files, each with the name that it goes by within a checkout.
+Trees = tuple[tuple[str, Path], ...]
 
 
 @dataclass
@@ -18,13 +24,11 @@ class Side:
     """One rival's view of the files that differ, by their names within a checkout."""
 
     # The content of its own copy, where it has one.
-    own: dict[str, str] = field(default_factory=dict)
-    # The paths of all copies that it might read.
-    copies: dict[str, list[str]] = field(default_factory=dict)
-
-
-def is_code(name: str) -> bool:
-    return Path(name).suffix.lower() in _CODE.split()
+    own: dict[str, str]
+    # All copies that it might read, with their content by path.
+    copies: dict[str, dict[str, str]]
+    # Those of its own that a trial is expected to read.
+    expected: list[str]
 
 
 class Checkouts:
@@ -32,41 +36,62 @@ class Checkouts:
         self._hashes = hashes
         self.sides = cache(self._sides)
 
-    def _sides(self, trees: tuple[tuple[tuple[str, Path], ...], ...], spec: Path, named: frozenset[str]) -> list[Side]:
-        """A rival's trees are folders or files, each with the name that it goes by. `named` are the commands' words."""
-        files = [dict(_files_in(each)) for each in trees]
+    def _sides(self, trees: tuple[Trees, ...], spec: Path, scripts: frozenset[Path]) -> list[Side]:
+        """`scripts` are the files that the commands name. One that only one side has is meant for both."""
+        tracked = [dict(_tracked_in(each)) for each in trees]
+        files = [dict(_files_in(each)) | known for each, known in zip(trees, tracked, strict=True)]
+        shared = set.intersection(*map(set, files))
+        one_sided = {*_code_beside(shared, files), *(name for each in tracked for name in each)} - shared
+        one_sided -= {name for each in files for name, path in each.items() if path in scripts}
         differing = [
             name
-            for name in _comparable(files)
-            if (os.path.basename(name) in named or not name.lower().endswith(_PROSE))
-            and not any(each.get(name) == spec for each in files)
-            and self._differ([each.get(name) for each in files])
+            for name in sorted(shared | one_sided)
+            if not any(each.get(name) == spec for each in files)
+            and (name in one_sided or self._differ([each[name] for each in files]))
         ]
-        beside_spec = {name: spec.parent / name for name in differing if (spec.parent / name).is_file()}
+        places = [*files, {name: spec.parent / name for name in differing if (spec.parent / name).is_file()}]
         copies = {
-            name: sorted({str(each[name]) for each in [*files, beside_spec] if name in each}) for name in differing
+            name: {str(each[name]): self._hashes.of(each[name]) for each in places if name in each}
+            for name in differing
         }
-        return [
-            Side({name: self._hashes.of(each[name]) for name in differing if name in each}, copies) for each in files
+        # A script that misses a file reads nothing, so only its text shows that it wants one.
+        text = b"".join(each.read_bytes() for each in scripts if _CODE.fullmatch(each.name))
+        expected = [
+            name
+            for name in differing
+            if (_CODE.fullmatch(name) and not _NEVER_MEASURED.fullmatch(name))
+            or (name in one_sided and os.fsencode(os.path.basename(name)) in text)
         ]
+        owns = ({name: copies[name][str(each[name])] for name in differing if name in each} for each in files)
+        return [Side(own, copies, [name for name in expected if name in own]) for own in owns]
 
-    def _differ(self, copies: Sequence[Path | None]) -> bool:
-        present = list(filter(None, copies))
-        if len(present) < len(copies):
-            return True
-        is_one_file = all(each.samefile(present[0]) for each in present)
-        return not is_one_file and len(set(map(self._hashes.of, present))) > 1
+    def _differ(self, copies: Sequence[Path]) -> bool:
+        is_one_file = all(each.samefile(copies[0]) for each in copies)
+        return not is_one_file and len(set(map(self._hashes.of, copies))) > 1
 
 
-def _files_in(trees: Iterable[tuple[str, Path]]) -> Iterable[tuple[str, Path]]:
+def _files_in(trees: Trees) -> Iterator[tuple[str, Path]]:
     for name, root in trees:
         for path in walk(root) if root.is_dir() else [root]:
             yield os.path.normpath(name / path.relative_to(root)), path
 
 
-def _comparable(files: list[dict[str, Path]]) -> list[str]:
-    """What only one side has counts if it is code beside shared files. Elsewhere it is data, a build or a venv."""
-    shared = set.intersection(*map(set, files))
+def _tracked_in(trees: Trees) -> Iterator[tuple[str, Path]]:
+    """Git knows which hidden or one-sided files belong to a change, and which are data that both sides share."""
+    for name, root in trees:
+        with suppress(OSError):  # there is no git, or this is no folder
+            listing = subprocess.run(["git", "ls-files", "-z"], cwd=root, capture_output=True).stdout
+            paths = (root / each for each in os.fsdecode(listing).split("\0"))
+            yield from ((os.path.normpath(name / each.relative_to(root)), each) for each in paths if each.is_file())
+
+
+def _code_beside(shared: set[str], files: list[dict[str, Path]]) -> Iterator[str]:
+    """Code in a folder that all sides have, or in a package there. Elsewhere it is a build or an environment."""
     folders = set(map(os.path.dirname, shared))
-    code = (name for each in files for name in each if is_code(name))
-    return sorted(shared | {name for name in code if not shared or os.path.dirname(name) in folders})
+    for names in files:
+        for name in filter(_CODE.fullmatch, names):
+            folder = os.path.dirname(name)
+            while folder and folder not in folders and f"{folder}/__init__.py" in names:
+                folder = os.path.dirname(folder)
+            if folder in folders or not shared:
+                yield name

@@ -5,7 +5,10 @@ from collections import defaultdict
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-_COLLECTIVE = re.compile(r"^gloo:all_reduce|^nccl.*AllReduce")
+from benchlib import devices
+
+_BACKENDS = "|".join(each.collectives for each in devices.known().values())
+_COLLECTIVE = re.compile(rf"^gloo:all_reduce|^({_BACKENDS}).*AllReduce")
 _UPDATE = "Optimizer.step"
 
 

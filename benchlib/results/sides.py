@@ -10,19 +10,17 @@ def why_unseen(each: Measured, baseline: Measured) -> str | None:
     sides = (each, baseline)
     if not all(side.valid for side in sides):
         return None
-    differing = [name for name in sorted({*each.own, *baseline.own}) if each.own.get(name) != baseline.own.get(name)]
-    in_both = (name for name in differing if name in each.own and name in baseline.own)
-    if shared := [name for name in in_both if any(_took_another_copy(side, name) for side in sides)]:
+    differing = _differing(each, baseline)
+    if shared := [name for name in differing if any(_took_another_copy(*pair, name) for pair in (sides, sides[::-1]))]:
         return (
-            f"the sides differ in {_listed(shared)}, and both got one copy; "
-            f'give each its own, as with "{{source}}/{shared[0]}" in a command'
+            f"the sides differ in {_listed(shared)}, and both got one copy; let each find its own under `source`, "
+            'as with [sh, -c, "cd {source} && exec …"] for a command'
         )
-    read = {name: [_copies_read(side, name) for side in sides] for name in differing}
     # A dataset's code runs at its conversion, not in the trials.
     has_other_data = any(each.identity.get(part) != baseline.identity.get(part) for part in ("data", "held_out"))
-    if any(ours != theirs for ours, theirs in read.values()) or has_other_data:
+    if read_other_files(each, baseline) or has_other_data:
         return None
-    if unread := [name for name in differing if name in {*each.own_code, *baseline.own_code} and not any(read[name])]:
+    if unread := [name for name in differing if name in {*each.expected, *baseline.expected}]:
         return (
             f"the sides differ in {_listed(unread)}, which no trial read; "
             "check `source` and `python`, or narrow `source` to the code that is measured"
@@ -30,13 +28,23 @@ def why_unseen(each: Measured, baseline: Measured) -> str | None:
     return None
 
 
+def read_other_files(each: Measured, baseline: Measured) -> bool:
+    return any(_copies_read(each, name) != _copies_read(baseline, name) for name in _differing(each, baseline))
+
+
+def _differing(each: Measured, baseline: Measured) -> list[str]:
+    return [name for name in sorted({*each.own, *baseline.own}) if each.own.get(name) != baseline.own.get(name)]
+
+
 def _copies_read(side: Measured, name: str) -> set[str]:
     return {content for record in side.valid for content in record.read.get(name, ())}
 
 
-def _took_another_copy(side: Measured, name: str) -> bool:
+def _took_another_copy(side: Measured, rival: Measured, name: str) -> bool:
     """In every trial, so that a backup or an editor that opens the file once does not count."""
-    read = [record.read.get(name) for record in side.valid]
+    read = [record.read.get(name, []) for record in side.valid]
+    if name not in side.own:
+        return all(rival.own[name] in contents for contents in read)
     return all(contents and side.own[name] not in contents for contents in read)
 
 

@@ -12,7 +12,7 @@ from benchlib.kinds import traits_of
 from benchlib.results.disturbances import earlier_failures
 from benchlib.results.measured import Measured
 from benchlib.results.outliers import outlier_warnings
-from benchlib.results.sides import why_unseen
+from benchlib.results.sides import read_other_files, why_unseen
 from benchlib.results.verdicts import Row, compare, compare_watched
 
 _SAME_CODE = "both sides imported the same code, as far as import statements show; check `source` and `python`"
@@ -134,4 +134,4 @@ def _sameness(each: Measured, baseline: Measured, axis: str) -> list[str]:
     if cause := why_unseen(each, baseline):
         return [cause]
     is_same = each.code and axis in ("source", "python") and each.imported == baseline.imported
-    return [_SAME_CODE] if is_same else []
+    return [_SAME_CODE] if is_same and not read_other_files(each, baseline) else []

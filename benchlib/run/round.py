@@ -15,7 +15,7 @@ from benchlib.components import origin, registry
 from benchlib.core import placeholders
 from benchlib.core.tasks import FAILED, Launcher, Outcome, Task
 from benchlib.devices import machine
-from benchlib.devices.nvidia.nvml import Card
+from benchlib.devices.probe import Card
 from benchlib.run import gpus
 from benchlib.run.conversion import remote
 from benchlib.run.processes.launcher import execute
@@ -73,10 +73,10 @@ def _run_rivals(rivals: list[TrialOrder], store: Store, measure: Callable[[Trial
 
 def _measure(trial: TrialOrder, store: Store, run: Callable[..., Outcome], surroundings: dict[str, Any]) -> Record:
     task, name = replace(trial.task), trial.facts.name
-    found, obstacle = gpus.gpus_of(task)
-    with gpus.held(found, store):
+    cards, obstacle = gpus.gpus_of(task)
+    with gpus.held(cards, store):
         announce(store, {"record": name})
-        started, clock, cards = _now(), time.perf_counter(), list(map(Card, found))
+        started, clock = _now(), time.perf_counter()
         if obstacle:
             outcome = run(task, store.log(name), work=partial(_given, obstacle))
         else:
@@ -88,9 +88,9 @@ def _measure(trial: TrialOrder, store: Store, run: Callable[..., Outcome], surro
         }
     if trace := outcome.series.pop("trace", None):  # too large for a record, which every plan reads
         write_json(store.trace(name), trace)
-    settings = Secrets(placeholders.environment(task.settings)).labelled(task.settings)
+    settings = Secrets.in_spec(task.settings).labelled(task.settings)
     described: dict[str, Any] = {"kind": task.kind, "settings": settings, "smoke": task.smoke, "seed": task.seed}
-    described["cards"] = [{"name": card.gpu.name, "uuid": card.identifier} for card in cards]
+    described["cards"] = [{"name": card.name, "uuid": card.identifier} for card in cards]
     return Record(**vars(trial.facts), **vars(outcome), **described, **timing, **surroundings)
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.components import registry
-from benchlib.core import placeholders
 from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Kind, Metric, Refusal
 from benchlib.core.options import choice, list_of
@@ -104,7 +103,7 @@ class _SpecReader:
         if self.problems:
             raise self.problems.refusal()
 
-        secrets = Secrets(*map(placeholders.environment, settings))
+        secrets = Secrets.in_spec(*settings, text=text_of(self.path))
         labels = secrets.labelled(self._labels(axes, settings))
         axis = axis and known_spelling(axis, labels[0])
         configurations = [

@@ -25,9 +25,9 @@ class Subject:
     identity: dict[str, Any] = field(default_factory=dict)
     # A hash of the user's code that it imports, and of its libraries' versions.
     code: str | None = None
-    # The content of its own copies of the files that differ from its rivals', and which of those are code.
+    # The content of its own copies of the files that differ from its rivals', and those that trials should read.
     own: dict[str, str] = field(default_factory=dict)
-    own_code: list[str] = field(default_factory=list)
+    expected: list[str] = field(default_factory=list)
     # How earlier attempts at its trials failed.
     failures: list[str] = field(default_factory=list)
     # The trials that ran on unlike hardware.

@@ -4,10 +4,12 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from itertools import pairwise
+from typing import Any, Self
 from urllib.parse import quote, unquote
 
-from benchlib.core.settings import digest
+from benchlib.core.placeholders import environment
+from benchlib.core.settings import Settings, digest, texts_in
 
 _MASK = "***"
 _PASSWORD_NAME = re.compile(r"PASSW(OR)?D|PASSPHRASE|SECRET|(^|_)PASS(_|$)|_PWD$", re.IGNORECASE)
@@ -17,6 +19,8 @@ _TOKEN_NAME = re.compile(
 )
 _SHORTEST_PASSWORD, _SHORTEST_TOKEN = 4, 8
 _HARMLESS_VALUE = re.compile(r"true|false|none|\d{1,7}", re.IGNORECASE)
+# In a spec `key` and `token` are also ordinary settings, so the value must look like no ordinary word or path.
+_RANDOM_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^/.]{8,}|[^/.]{24,}")
 # A URL's password, or a token in the place of its user.
 _IN_URL = re.compile(r"(?<=://)(?:([^\s/:@]*:)([^\s/]+)|()([^\s/:@]{16,}))(?=@)")
 
@@ -25,9 +29,18 @@ class Secrets:
     """The values of those variables that hold secrets, in the spellings in which programs print them."""
 
     def __init__(self, *environments: Mapping[str, str]) -> None:
+        self.environments = environments
         found = {each for variables in environments for pair in variables.items() for each in _secrets_in(*pair)}
         spellings = {form for each in found for form in (each, quote(each, safe=""), json.dumps(each)[1:-1])}
         self._spellings = sorted(spellings, key=len, reverse=True)
+
+    @classmethod
+    def in_spec(cls, *cells: Settings, text: str = "") -> Self:
+        """Those under `env`, and any word that follows a telling name, in a setting, an argument or a comment."""
+        written = [text, *dict.fromkeys(" ".join([name, *texts_in(cell[name])]) for cell in cells for name in cell)]
+        pairs = (pair for each in written for pair in pairwise(re.findall(r"""[^\s:=,"'\[\]{}]+""", each)))
+        named = ({name.replace("-", "_"): word} for name, word in pairs if _RANDOM_WORD.fullmatch(word))
+        return cls(*map(environment, cells), *named)
 
     def masked(self, text: str) -> str:
         for secret in self._spellings:

@@ -4,11 +4,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import benchlib
-from benchlib.core.placeholders import environment
 from benchlib.core.settings import digest, label
 from benchlib.plan.history import INTERRUPTED
 from benchlib.plan.model import Entry, Round, SpecPlan
-from benchlib.plan.sides import is_code
 from benchlib.store.files import hash_file
 from benchlib.store.inputs import walk
 from benchlib.store.manifests import Described, Earlier, TableOrder
@@ -69,12 +67,12 @@ def _described(entry: Entry) -> Described:
         key=entry.identity.key,
         labels=labels,
         group=entry.configuration.group,
-        settings=labels | Secrets(environment(settings)).labelled(shown),  # the axes come first
+        settings=labels | Secrets.in_spec(settings).labelled(shown),  # the axes come first
         choice=entry.configuration.choice,
         identity=entry.identity.parts,
         code=entry.identity.code,
-        own=entry.identity.own,
-        own_code=list(filter(is_code, entry.identity.own)),
+        own=entry.identity.side.own,
+        expected=entry.identity.side.expected,
         failures=[failure for trial in entry.trials for failure in trial.failures],
         records=_records(entry),
     )

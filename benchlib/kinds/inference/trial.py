@@ -11,13 +11,13 @@ import torch
 from benchlib.components.needs import builtin_model
 from benchlib.components.runtimes import Serving
 from benchlib.core.contracts import Invalid
+from benchlib.core.devices import rounding_of
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import REACHED, Outcome, Task
 from benchlib.data.learning.opening import for_trial, make_model, open_problem
 from benchlib.data.learning.problem import SMOKE_ITEMS, Problem
 from benchlib.data.learning.training import Training
 from benchlib.data.loading.timing import Run
-from benchlib.devices.nvidia.arithmetic import rounding_of, set_gpu_arithmetic
 from benchlib.kinds.inference import as_training, runtimes, sequential
 from benchlib.kinds.inference.remembering import check_new_inputs
 from benchlib.kinds.inference.runtimes import Answer
@@ -36,7 +36,6 @@ def measure(task: Task) -> Outcome:
         task = replace(task, settings=task.settings | shrunk)
     settings, outcome, group = task.settings, Outcome(), Group(0, 1, Path(tempfile.mkdtemp()))
     group.join(settings["target"])
-    set_gpu_arithmetic(settings)
     in_force = InForce(settings, in_inference_mode=True)
     problem, model, first_epoch = _trained_model(
         for_trial(replace(task, settings=as_training(settings))), group, outcome

@@ -18,12 +18,12 @@ from benchlib.data.loading.source import Source
 from benchlib.data.loading.tally import Tally
 from benchlib.data.loading.timing import Run, close, run_epochs
 from benchlib.devices.cpu.usage import Sampler
-from benchlib.devices.nvidia.arithmetic import set_gpu_arithmetic
 from benchlib.kinds.loader.diagnosis import diagnose
 from benchlib.kinds.loader.metrics import add_metrics
 from benchlib.store.converted import Converted
 from benchlib.trial.in_force import InForce
-from benchlib.trial.ranks import Group, run_ranks
+from benchlib.trial.launch import run_ranks
+from benchlib.trial.ranks import Group
 
 _NEGLIGIBLE_SETUP_SECONDS = 0.001
 _WARM_UP_STEPS = 2
@@ -40,7 +40,6 @@ def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
     opener.for_each_epoch = settings["cache"] == "cold" and not opener.own_loader
     # A user's loader that is written for ranks asks torch about them, even when it is the only one.
     group.join(settings["target"], even_alone=bool(opener.own_loader and settings["ranks"]))
-    set_gpu_arithmetic(settings)
     in_force = InForce(settings)
     consumer = make_consumer(task, opener.data, group)
     source = opener.open()

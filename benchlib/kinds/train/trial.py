@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import REACHED, TIMED, Outcome, Task
 from benchlib.data.loading import traps
-from benchlib.devices.nvidia.arithmetic import set_gpu_arithmetic
 from benchlib.kinds.train import TO_QUALITY
 from benchlib.trial.in_force import InForce
-from benchlib.trial.ranks import Group, run_ranks
+from benchlib.trial.launch import run_ranks
+from benchlib.trial.ranks import Group
 
 if TYPE_CHECKING:
     from benchlib.data.learning.training import Training
@@ -28,7 +28,6 @@ def _as_rank(task: Task, group: Group) -> Outcome:
 
     task, outcome = for_trial(task), Outcome()
     group.join(task.settings["target"])
-    set_gpu_arithmetic(task.settings)
     in_force = InForce(task.settings)
     problem = open_problem(task)
     training = Training(task, problem, make_model(task, problem), group)

@@ -17,9 +17,6 @@ class FileWatch:
         named = self._named()
         self._stamps = {name: _stamps(files) for name, files in named.items()}
         self._contents = {name: hashes.of_files(files) for name, files in named.items()}
-        self._copies = {
-            path: hashes.of(Path(path)) for paths in task.copies.values() for path in paths if os.path.isfile(path)
-        }
         for path in task.pinned:
             _drop_outdated_bytecode(path)
 
@@ -41,13 +38,13 @@ class FileWatch:
         return outcome
 
     def _note_copies(self, outcome: Outcome, read: set[str]) -> None:
-        task, taken = self._task, {path: self._copies[path] for path in read & self._copies.keys()}
-        outputs, root = self._hashes.changed(taken, task.folder), import_root(task.settings, task.folder).resolve()
-        for name, paths in task.copies.items():
-            for path in (each for each in paths if each in taken and each not in outputs):
-                outcome.read.setdefault(name, []).append(taken[path])
-                if path not in task.pinned:  # so that an edit to it measures again
-                    outcome.imports[os.path.relpath(path, root)] = taken[path]
+        task, root = self._task, import_root(self._task.settings, self._task.folder).resolve()
+        for name, copies in task.copies.items():
+            for path in sorted(read & copies.keys()):
+                outcome.read.setdefault(name, []).append(copies[path])
+                # An edit to it must measure again, unless the trials themselves write to it.
+                if path not in task.pinned and not self._hashes.changed({path: copies[path]}, task.folder):
+                    outcome.imports[os.path.relpath(path, root)] = copies[path]
 
     def _named(self) -> dict[str, dict[str, Path]]:
         return {name: named_files(name, self._task.folder, deep) for name, deep in self._task.watched.items()}

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import IO
 
 from benchlib.components.plugins import import_root
-from benchlib.core import placeholders
 from benchlib.core.contracts import Failure
 from benchlib.core.tasks import FAILED, Exit, Launcher, Outcome, Status, Task
 from benchlib.devices import machine
@@ -87,7 +86,7 @@ class _Launcher:
     ) -> None:
         self._task, self._leftovers, self._scratch, self._log = task, scratch, scratch.folder, log
         self._recorder, self._servers = recorder, servers
-        self.secrets = Secrets(os.environ, placeholders.environment(task.settings))
+        self.secrets = Secrets(os.environ, *Secrets.in_spec(task.settings).environments)
         self.pauses = PauseWatch()
         # The paths of those of the task's `copies` that it read.
         self.read: set[str] = set()
@@ -112,7 +111,7 @@ class _Launcher:
     @cached_property
     def _variables(self) -> dict[str, str]:
         variables = environment(self._task, self._scratch)
-        self.secrets = Secrets(os.environ, variables)
+        self.secrets = Secrets(variables, *self.secrets.environments)
         return variables
 
     def _server(self) -> Server | None:

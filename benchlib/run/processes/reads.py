@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-# Each file reports once, when it is closed after reading, so the kernel's queue cannot overflow.
-_CLOSED_AFTER_READING, _ONCE = 0x10, 0x80000000
+# Each file reports once, when it is read or closed after being opened for that, so the kernel's queue cannot overflow.
+_READ, _ONCE = 0x01 | 0x10, 0x80000000
 _EVENT = struct.Struct("iIII")
 
 
@@ -22,13 +22,13 @@ def noting_reads(paths: Iterable[str], read: set[str]) -> Iterator[None]:
     try:
         for path in filter(os.path.isfile, paths):
             for file in (Path(path), *_bytecode_of(Path(path))):
-                mask = ctypes.c_uint32(_CLOSED_AFTER_READING | _ONCE)
+                mask = ctypes.c_uint32(_READ | _ONCE)
                 watched[_checked(library.inotify_add_watch(descriptor, bytes(file), mask))].add(path)
         yield
         with suppress(BlockingIOError):
             while events := os.read(descriptor, 1 << 16):
-                closed = (watch for watch, what, *_ in _EVENT.iter_unpack(events) if what & _CLOSED_AFTER_READING)
-                read.update(path for watch in closed for path in watched[watch])
+                seen = (watch for watch, what, *_ in _EVENT.iter_unpack(events) if what & _READ)
+                read.update(path for watch in seen for path in watched[watch])
     finally:
         os.close(descriptor)
 

@@ -90,6 +90,8 @@ def _add_watts(recorder: Recorder, spans: Spans, device: str, found: Outcome) ->
 def _add_joules(power: str, kind: str, spans: Spans, outcome: Outcome, found: Outcome) -> None:
     """The target's power, times the time that a unit of work took."""
     for name, timed_by in registry.kind(kind).energy.items():
+        if timed_by and timed_by not in outcome.metrics | outcome.at_least:
+            continue
         amount = (outcome.metrics | outcome.at_least)[timed_by] if timed_by else spans[0][1] - spans[0][0]
         joules = found.metrics.get(power, 0) * (1 / amount if timed_by and timed_by.endswith("_per_s") else amount)
         if power in found.unmeasured:
