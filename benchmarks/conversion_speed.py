@@ -16,7 +16,7 @@ from typing import Any
 
 from benchlib.components import environments, registry
 from benchlib.components.datasets.random import Textures
-from benchlib.core.loading import Sample, Samples
+from benchlib.core.loading import Labels, Sample, Samples
 from benchlib.devices.cpu.cgroups import usable_cores
 from benchlib.modalities.images import pipeline
 
@@ -24,7 +24,7 @@ COUNT, SHARD, TURNS = 20_000, 834, 3
 
 
 class Photos(Samples):
-    has_boxes, most_boxes, are_images = False, 0, True
+    labels = Labels()
 
     def __init__(self) -> None:
         self.items = [Textures(50, 224, 10)[index] for index in range(50)]

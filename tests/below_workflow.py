@@ -1,6 +1,7 @@
 """A spec's conversion and trial, with no Snakemake around them."""
 
 import json
+import os
 import subprocess
 import sys
 from dataclasses import asdict, replace
@@ -11,12 +12,13 @@ from benchlib.components import environments
 from benchlib.core.tasks import Task
 from benchlib.data.conversion.reading import read
 from benchlib.data.conversion.writing import write
+from benchlib.data.loading.settings import loading_needs
 from benchlib.spec.load import load_specs
 from benchlib.store.converted import Converted
 
 
 def loader_task(project, lines):
-    """With its dataset, if it has one, converted to files."""
+    """With its dataset, if it has one, converted to its loader's format."""
     (spec,) = load_specs([project.write("spec.yaml", f"kind: loader\n{lines}")])
     task = Task("loader", spec.configurations[0].settings, str(project.folder))
     if task.settings["dataset"]:
@@ -24,8 +26,15 @@ def loader_task(project, lines):
         task.spool, task.data = str(work / "spool"), str(work / "data")
         for name in ("spool", "data"):
             (work / name).mkdir(parents=True)
-        read(task)
-        write(replace(task, format="files"))
+        needs = loading_needs(task.settings)
+        task.variables = {name: value.replace("{private}", str(work)) for name, value in needs.variables.items()}
+        writing = replace(task, format=needs.format, format_options=needs.format_options)
+        if needs.format == "files":
+            read(task)
+            write(writing)
+        else:
+            read(writing)
+            _in_worker(project, "benchlib.data.conversion.writing:write", writing)
     return task
 
 
@@ -35,10 +44,15 @@ def warnings_of(task):
 
 def measured(project, task, env=None):
     """The outcome of a trial that must succeed."""
+    return _in_worker(project, "benchlib.kinds.loader.trial:measure", task, env)
+
+
+def _in_worker(project, function, task, env=None):
     files = [project.write(".task", json.dumps(asdict(task))), project.folder / ".outcome", project.folder / ".imports"]
     python = environments.python_of(task.settings["loader"]) or sys.executable
     worker = CHECKOUT / "benchlib/run/processes/worker.py"
-    subprocess.run([python, "-P", worker, "benchlib.kinds.loader.trial:measure", *files], check=True, env=env)
+    variables = {"OMP_NUM_THREADS": "1", **(env or os.environ), **task.variables}
+    subprocess.run([python, "-P", worker, function, *files], check=True, env=variables)
     outcome = json.loads(files[1].read_text())
     assert outcome["status"] == "ok", outcome["reason"]
     return outcome

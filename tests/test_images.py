@@ -16,7 +16,6 @@ from benchlib.components.formats.files import file_name
 from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.loading import Sample
 from benchlib.data.loading import feeds
-from benchlib.data.loading.preparation import Numbered
 from benchlib.modalities.images import decoders, pipeline
 from benchlib.store.converted import Converted
 from benchlib.testing import photos
@@ -163,7 +162,7 @@ SEGMENTED = """
 
 
 def own_items(task):
-    return Numbered(feeds.in_place(task), feeds.make_transform(task, Converted.of(task)))
+    return feeds.make_transform(task, Converted.of(task)).in_place(feeds.in_place(task))
 
 
 def segmented(project, dataset, transform="train"):

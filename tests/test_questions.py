@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchmetrics.functional.text import squad
 
-from benchlib.data.learning.answers import score_answers
+from benchlib.modalities.questions.answers import score_answers
 
 XQUAD = Path(os.environ.get("XQUAD", "xquad.en.json")).resolve()
 TEXTS = st.lists(st.sampled_from(["The", "a", "an", "cat", "Cat's", "U.S.", "é", "-", " ", "3,000", "the-end"]))

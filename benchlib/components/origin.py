@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from benchlib import modalities
 from benchlib.components import plugins, registry
 from benchlib.core.loading import Dataset, Download, Items
 from benchlib.core.settings import Settings, digest, options_of, substituted
@@ -64,8 +65,14 @@ def class_names(settings: Settings, folder: Path) -> Mapping[int, str] | None:
     return dataset.class_names(dataset_options(settings), folder) if dataset else None
 
 
-def builtin_dataset(settings: Settings) -> Dataset | None:
-    return registry.dataset(settings["dataset"]) if settings["dataset"] in registry.builtin("datasets") else None
+def builtin_dataset(settings: Settings, setting: str = "dataset") -> Dataset | None:
+    return registry.dataset(settings[setting]) if settings[setting] in registry.builtin("datasets") else None
+
+
+def modality(settings: Settings, setting: str = "dataset") -> modalities.Modality:
+    """Only reading a user's Dataset can show that its items are encoded images; `Converted.modality` then says so."""
+    dataset = builtin_dataset(settings, setting)
+    return modalities.find(dataset.modality if dataset else "items")
 
 
 def open_dataset(task: Task) -> Any:

@@ -5,17 +5,56 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
 
 from benchlib.core.contracts import Batch, Component
 from benchlib.core.settings import Settings, options_of
+
+if TYPE_CHECKING:
+    from benchlib.store.converted import Converted
 
 
 class Sample(NamedTuple):
     id: int
     data: bytes
-    # A class, or for detection the packed boxes (see modalities/boxes/packing.py).
     label: int | bytes
+
+
+@dataclass
+class Labels:
+    """How labels are stored and delivered. These are class numbers; a modality with other labels derives from it."""
+
+    # The length of the longest packed label.
+    most_bytes: int = 0
+    # Whether a label is stored as bytes and delivered as an array, and the suffix of a file that holds one.
+    is_packed: ClassVar[bool] = False
+    suffix: ClassVar[str] = "cls"
+
+    def padded(self, label: bytes) -> bytes:
+        """For a format that needs all packed labels to have one length."""
+        return label
+
+    def from_array(self, values: Any) -> int | bytes:
+        """For a library that reads each label back as an array."""
+        return bytes(values.tobytes()) if self.is_packed else int(values[0])
+
+    def moved(self, label: Any, window: tuple[float, float, float, float], size: int, flip: bool) -> Any:
+        """The target, once its image's window has been scaled to a square of `size`."""
+        return label
+
+    def transformed(self, function: Any, inputs: Any, label: Any) -> tuple[Any, Any]:
+        """The inputs and the target, after the user's own transform."""
+        return function(inputs), label
+
+    def classes(self, label: Any) -> list[int]:
+        return [label]
+
+    def delivered(self, targets: Any) -> Any:
+        """The part of a batch's targets that is kept on the clock, for `matches` to judge each sample's."""
+        return targets
+
+    def matches(self, label: Any, delivered: Any, is_standard: bool) -> bool:
+        return bool(delivered == label)
 
 
 class Items(Protocol):
@@ -34,11 +73,8 @@ class Download(NamedTuple):
 
 
 class Dataset(Component, ABC):
-    has_boxes: ClassVar[bool] = False
-    # Its items are questions, which are read in place.
-    has_questions: ClassVar[bool] = False
-    # Its items are lines of words, which are read in place.
-    has_text: ClassVar[bool] = False
+    # The name of its folder in modalities/.
+    modality: ClassVar[str] = "images"
     # Its items take work to make, and any fork can make any of them.
     is_made_on_demand: ClassVar[bool] = False
 
@@ -58,13 +94,13 @@ class Dataset(Component, ABC):
         """By label. None where it takes opening the dataset to know: then its items have `class_names`."""
         return None
 
-    @abstractmethod
     def extent(self, options: Settings, folder: Path) -> tuple[int, int]:
-        """How many samples it has, and about how many bytes."""
+        """How many samples a conversion copies, and about how many bytes."""
+        return 0, 0
 
     @abstractmethod
     def open(self, options: Settings, folder: Path) -> Items:
-        """Pairs of an encoded image, or the path of one, and its label. They are read in ascending order."""
+        """Its samples, which are read in ascending order. An encoded one is its bytes or its path, and its label."""
 
     def splits(self, options: Settings, folder: Path) -> tuple[Settings, Settings] | None:
         """If it comes in two parts: the options that choose the one to train on, and the held-out one."""
@@ -82,14 +118,10 @@ class Dataset(Component, ABC):
 class Samples(Sequence[Sample], ABC):
     """A dataset on its way into a format. A sample's id is its index."""
 
-    # Whether labels are packed boxes, and the most boxes that an image has.
-    has_boxes: bool
-    most_boxes: int
-    # False for the pickled items of a user's Dataset.
-    are_images: bool
+    labels: Labels
     total_bytes: int
-    # Of the largest sample, and of the largest image of each kind, such as "JPEG RGB".
     most_bytes: int
+    # Of the largest image of each encoding, such as "JPEG RGB". It is empty unless the samples are images.
     most_pixels: Mapping[str, int]
 
 
@@ -103,7 +135,7 @@ class Format(Component, ABC):
 
 
 @dataclass(frozen=True)
-class Steps:
+class ImageTransform:
     """The standard transform, for libraries that run it with operators of their own."""
 
     size: int
@@ -118,12 +150,8 @@ class Steps:
     CROP_ASPECT: ClassVar = (3 / 4, 4 / 3)
 
     @property
-    def random(self) -> bool:
+    def is_random(self) -> bool:
         return self.flip or self.crop == "random"
-
-    def steady(self) -> "Steps":
-        """With the random steps off."""
-        return Steps(self.size, "center" if self.crop == "random" else self.crop, False, self.normalise)
 
 
 @dataclass
@@ -138,14 +166,13 @@ class Feed:
     # Turns a stored sample into a Batch of one; this is the same work in every loader.
     prepare: Callable[[Sample], Batch]
     # What `prepare` does, if it is the standard transform.
-    steps: Steps | None
+    standard: ImageTransform | None
     # The ids of the images that not every decoder reads alike, by their encoding, such as "JPEG CMYK".
     encodings: Mapping[str, Sequence[int]]
     # How many samples are stored, and the ids of those that are wanted, ascending.
     stored: int
     ids: Sequence[int]
-    # How many rows a sample's boxes are padded to; 0 where labels are classes.
-    most_boxes: int
+    labels: Labels
     batch_size: int
     workers: int
     shuffle: bool
@@ -180,21 +207,47 @@ class Feed:
 
 
 @dataclass
-class Epochs:
-    """An opened loader."""
+class Source:
+    """An opened loader, built in or the user's, with what it must deliver."""
 
-    # One rank's batches, by the epoch's number. The work must happen while they are iterated.
-    batches: Callable[[int], Iterable[Any]]
+    # One rank's batches, by the epoch's number. The work must happen while they are iterated, which is timed.
+    epoch: Callable[[int], Iterable[Any]]
     # How many samples, over all ranks, the library documents that it repeats or leaves out of an epoch.
     may_pad: int = 0
     may_drop: int = 0
     # Whether it decodes or scales with code of its own, whose pixels differ a little from Pillow's.
     own_pixels: bool = False
-    # Whether an option has made its workers threads.
     threaded: bool = False
     caveats: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     close: Callable[[], object] = lambda: None
+
+    # A built-in loader leaves the rest to benchlib. These two are the spec's data, if the loader reads it.
+    feed: Feed | None = None
+    data: "Converted | None" = None
+    # How many samples an epoch has over all ranks, and how many a map-style DataLoader's sampler gives this rank.
+    samples: int | None = None
+    share: int | None = None
+    batch_size: int | None = None
+    workers: int = 0
+    prefetch: int = 0
+    # An iterable dataset, which each worker runs whole unless it shards itself.
+    streams: bool = False
+    # A DataLoader that shows no sign of taking only its rank's share.
+    unsharded: bool = False
+    startup_seconds: float = 0
+    # Whether it may have done its work while it was being made.
+    may_preload: bool = False
+
+    @property
+    def stored(self) -> "Converted | None":
+        """The data, if it lies in files that benchlib knows."""
+        return self.data if self.data and self.data.content != "in place" else None
+
+    @property
+    def encoded(self) -> "Converted | None":
+        """The data, if there is a truth to hold its inputs and labels to."""
+        return self.data if self.data and self.data.is_encoded else None
 
 
 class Loader(Component, ABC):
@@ -210,7 +263,7 @@ class Loader(Component, ABC):
         return self.format, options_of(settings, "loader")
 
     @abstractmethod
-    def open(self, feed: Feed) -> Epochs:
+    def open(self, feed: Feed) -> Source:
         """Set up. Raises Unsupported for what the library cannot do."""
 
 
@@ -221,15 +274,15 @@ class Purpose:
     classes: int = 0
     # Of its input images.
     side: int | None = None
-    boxes: bool = False
-    questions: bool = False
+    output: str = "classes"
     # The chance that training skips the last residual block.
     stochastic_depth: float = 0
 
 
 class Model(Component, ABC):
     has_stochastic_depth: ClassVar[bool] = False
-    answers_questions: ClassVar[bool] = False
+    # What it can give: "classes", "boxes" or "spans". Each modality asks for one.
+    outputs: ClassVar[Collection[str]] = ("classes",)
     # Of a step, where the spec gives none.
     usual_batch_size: ClassVar[int] = 64
 

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from benchlib.core.tasks import Task
 from benchlib.store.files import read_cache, write_json
@@ -16,12 +16,14 @@ LEADING_PROBES = 16
 @dataclass
 class Converted:
     folder: Path
-    # Encoded images with labels, pickled items of a user's Dataset, or nothing: that Dataset is read in place.
-    content: Literal["images", "objects", "in place"]
+    # Encoded samples with labels, pickled items of a user's Dataset, or nothing: that Dataset is read in place.
+    content: Literal["encoded", "objects", "in place"]
     samples: int = 0
     source_bytes: int = 0
-    # Of the largest sample.
+    modality: str = "items"
+    # Of the largest sample, and of the longest packed label.
     most_bytes: int = 0
+    most_label_bytes: int = 0
     # The side of the images, when all are squares of one size.
     side: int | None = None
     # Each distinct file format and colour mode, such as "JPEG RGB", with the most pixels that such an image has.
@@ -31,14 +33,12 @@ class Converted:
     # One more than the highest label, and the labels' names.
     classes: int = 0
     class_names: dict[str, str] = field(default_factory=dict)
-    # The most boxes that an image has, and at least 1; 0 where labels are classes.
-    most_boxes: int = 0
     # A user's Dataset that can only be iterated.
     stream: bool = False
-    # Whether the items of a user's Dataset hold PIL images.
-    has_pil_images: bool = False
-    # The places of the masks in those items.
-    masks: list[str] = field(default_factory=list)
+    # Whether the samples hold anything for `transform` to work on.
+    takes_transform: bool = False
+    # Whatever else its modality has noted.
+    details: dict[str, Any] = field(default_factory=dict)
     # How long the format's writer took, and what it left.
     seconds: float | None = None
     disk_bytes: int | None = None
@@ -50,7 +50,7 @@ class Converted:
     @classmethod
     def find(cls, folder: Path) -> Self | None:
         facts = read_cache(folder / "facts.json")
-        return cls(folder, **facts) if facts else None
+        return cls(folder, **facts) if facts and "modality" in facts else None  # older data is converted again
 
     @classmethod
     def of(cls, task: Task) -> Self | None:
@@ -63,6 +63,10 @@ class Converted:
 
     def save(self) -> None:
         write_json(self.folder / "facts.json", {k: v for k, v in asdict(self).items() if k != "folder"})
+
+    @property
+    def is_encoded(self) -> bool:
+        return self.content == "encoded"
 
     @property
     def payload(self) -> Path:
@@ -91,7 +95,7 @@ class Converted:
         return self.folder / "digests.txt"
 
     def digests(self) -> list[str]:
-        """Of each image's bytes, in no particular order."""
+        """Of each sample's bytes, in no particular order."""
         return self.digests_file.read_text().split()
 
     def labels(self) -> list[int | bytes]:

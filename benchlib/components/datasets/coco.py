@@ -27,7 +27,7 @@ class Coco(Published):
     summary = "COCO 2017's photographs with their objects' boxes."
     options: ClassVar = published_options("coco", *_MD5)
     expected = "annotations/instances_{split}2017.json and {split}2017/, or their zip archives"
-    has_boxes = True
+    modality = "boxes"
 
     def archives(self, options: Settings) -> dict[str, str]:
         return {

@@ -16,7 +16,7 @@ _DEFAULT_PATH = "~/.cache/benchlib/ptb/ptb.train.txt"
 class PennTreebank(Dataset):
     summary = "Your copy of the Penn Treebank's ptb.train.txt, or any UTF-8 text with a sentence to a line."
     only_for = "step"
-    has_text = True
+    modality = "words"
     options: ClassVar = {"path": Option(TEXT, "The file.", _DEFAULT_PATH, is_path=True)}
 
     def files(self, options: Settings, folder: Path) -> dict[str, Path]:
@@ -34,9 +34,6 @@ class PennTreebank(Dataset):
     def stand_in(self, options: Settings, folder: Path) -> Items | None:
         lines = [[f"word{place * line % 97}" for place in range(20)] for line in range(128)]
         return None if self.files(options, folder) else lines
-
-    def extent(self, options: Settings, folder: Path) -> tuple[int, int]:
-        return 0, 0  # nothing is copied
 
     def open(self, options: Settings, folder: Path) -> Items:
         file = locate(options["path"], folder)

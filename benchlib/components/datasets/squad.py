@@ -24,7 +24,7 @@ class Squad(Published):
     summary = "SQuAD 1.1's questions, each answered by a span of its paragraph."
     options: ClassVar = published_options("squad", *_SHA256)
     expected = "{split}-v1.1.json"
-    has_questions = True
+    modality = "questions"
 
     def archives(self, options: Settings) -> dict[str, str]:
         return {f"{_SITE}/{self.expected.format(**options)}": _SHA256[options["split"]]}
@@ -39,9 +39,6 @@ class Squad(Published):
         facts = (f"In the {options['split']} hall, the key to room {room} hangs by the " for room in range(128))
         asked = {"question": "Where is the key?", "answers": ["window"]}
         return [asked | {"id": fact, "context": f"{fact}window.", "start": len(fact)} for fact in facts]
-
-    def extent(self, options: Settings, folder: Path) -> tuple[int, int]:
-        return 0, 0  # nothing is copied
 
     def open(self, options: Settings, folder: Path) -> Items:
         (file,) = self.parts(options, folder)

@@ -49,4 +49,5 @@ def blocks(samples: Samples, ids: range) -> Iterator[dict[str, list[Any]]]:
 def arrow_schema(samples: Samples) -> Any:
     import pyarrow as pa
 
-    return pa.schema({"id": pa.int64(), "data": pa.binary(), "label": pa.binary() if samples.has_boxes else pa.int64()})
+    label = pa.binary() if samples.labels.is_packed else pa.int64()
+    return pa.schema({"id": pa.int64(), "data": pa.binary(), "label": label})

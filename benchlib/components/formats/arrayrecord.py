@@ -7,7 +7,7 @@ from benchlib.components.formats._shards import OWN_SHARDS, shards, write_shards
 from benchlib.core.loading import Format, Sample, Samples
 from benchlib.core.settings import Settings
 
-# The id, the class, and the length of the boxes. The boxes and the image follow.
+# The id, the class, and the length of a packed label. That label and the data follow.
 _HEADER = struct.Struct("<qqI")
 
 
@@ -24,8 +24,8 @@ class ArrayRecord(Format):
             # Random access needs groups of one.
             writer = ArrayRecordWriter(str(file), "group_size:1,uncompressed")
             for sample_id, data, label in map(samples.__getitem__, ids):
-                category, boxes = (0, label) if isinstance(label, bytes) else (label, b"")
-                writer.write(_HEADER.pack(sample_id, category, len(boxes)) + boxes + data)
+                category, packed = (0, label) if isinstance(label, bytes) else (label, b"")
+                writer.write(_HEADER.pack(sample_id, category, len(packed)) + packed + data)
             writer.close()
 
         write_shards(write_shard, folder, ".array_record", shards(len(samples), options["shard_size"] or len(samples)))

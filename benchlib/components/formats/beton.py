@@ -32,15 +32,15 @@ class Beton(Format):
         from ffcv.fields import BytesField, IntField, NDArrayField, RGBImageField
         from ffcv.writer import DatasetWriter
 
-        native = samples.are_images and options["decoder"] != "pillow"
+        native = bool(samples.most_pixels) and options["decoder"] != "pillow"
         kept = _DECODABLE if options["decoder"] == "native" else ()
         data = RGBImageField() if native else BytesField()
         if native:
             data.encode = partial(_encode, data.encode, kept)
-        label = NDArrayField(np.dtype("<f4"), (samples.most_boxes, 5)) if samples.has_boxes else IntField()
+        label = NDArrayField(np.dtype("u1"), (samples.labels.most_bytes,)) if samples.labels.is_packed else IntField()
         fields = {"id": IntField(), "data": data, "label": label}
         raw = [3 * pixels for kind, pixels in samples.most_pixels.items() if native and kind not in kept]
-        largest = max([samples.most_bytes, *raw]) + 20 * samples.most_boxes
+        largest = max([samples.most_bytes, *raw]) + samples.labels.most_bytes
         page = max(_SMALLEST_PAGE, 1 << largest.bit_length())  # no sample may span two
         writer = DatasetWriter(str(folder / (IMAGES if native else BYTES)), fields, page, usable_cores())
         writer.from_indexed_dataset(_Rows(samples))
@@ -57,10 +57,8 @@ class _Rows:
     def __getitem__(self, index: int) -> tuple[int, Any, Any]:
         import numpy as np
 
-        from benchlib.modalities.boxes import packing
-
         _, data, label = self.samples[index]
-        target = packing.padded(packing.unpack(label), self.samples.most_boxes) if isinstance(label, bytes) else label
+        target = np.frombuffer(self.samples.labels.padded(label), np.uint8) if isinstance(label, bytes) else label
         return index, np.frombuffer(data, np.uint8), target
 
 

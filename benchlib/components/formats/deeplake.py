@@ -38,7 +38,7 @@ class DeepLake(Format):
         dataset, types = deeplake.create(str(folder)), deeplake.types
         dataset.add_column("id", types.Int64())
         dataset.add_column("data", types.Bytes())
-        dataset.add_column("label", types.Bytes() if samples.has_boxes else types.Int64())
+        dataset.add_column("label", types.Bytes() if samples.labels.is_packed else types.Int64())
         for number, block in enumerate(blocks(samples, range(len(samples))), 1):
             dataset.append(block)
             if number % _BLOCKS_PER_COMMIT == 0:  # until then it keeps them in memory

@@ -29,7 +29,7 @@ class Hub(Format):
             dataset.create_tensor("id", dtype="int64", **bare)
             # An image tensor has one file format, and encodes the other images again.
             dataset.create_tensor("data", dtype="uint8", tiling_threshold=-1, max_chunk_size=limit, **bare)
-            dataset.create_tensor("label", dtype="uint8" if samples.has_boxes else "int64", **bare)
+            dataset.create_tensor("label", dtype="uint8" if samples.labels.is_packed else "int64", **bare)
             for block in blocks(samples, range(len(samples))):
                 for name, values in block.items():
                     packed = isinstance(values[0], bytes)

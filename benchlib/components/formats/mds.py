@@ -17,7 +17,7 @@ class Mds(Format):
         from streaming import MDSWriter
 
         # Its `jpeg` type would encode the images again.
-        columns = {"id": "int", "data": "bytes", "label": "bytes" if samples.has_boxes else "int"}
+        columns = {"id": "int", "data": "bytes", "label": "bytes" if samples.labels.is_packed else "int"}
         limit = {"size_limit": shard_bytes(samples, options["shard_size"])} if options["shard_size"] else {}
         with MDSWriter(columns=columns, out=str(folder), **limit) as writer:
             for sample in samples:

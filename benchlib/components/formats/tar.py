@@ -18,10 +18,8 @@ class Tar(Format):
             with tarfile.open(file, "w", format=tarfile.USTAR_FORMAT) as shard:
                 for sample_id, data, label in map(samples.__getitem__, ids):
                     _add(shard, f"{sample_id}.data", data)
-                    if isinstance(label, bytes):
-                        _add(shard, f"{sample_id}.boxes", label)
-                    else:
-                        _add(shard, f"{sample_id}.cls", str(label).encode())
+                    packed = label if isinstance(label, bytes) else str(label).encode()
+                    _add(shard, f"{sample_id}.{samples.labels.suffix}", packed)
 
         write_shards(write_shard, folder, ".tar", shards(len(samples), options["shard_size"]))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from benchlib.components.formats.files import FileDataset
 from benchlib.core.contracts import Batch
-from benchlib.core.loading import Epochs, Feed, Sample
+from benchlib.core.loading import Feed, Sample, Source
 from benchlib.core.options import FLAG, Option, choice, whole
 
 PREFETCH = {"prefetch": Option(whole(1), "Batches that each worker keeps ready.", 2)}
@@ -53,7 +53,7 @@ def padding(feed: Feed) -> int:
     return -len(feed.ids) % feed.ranks
 
 
-def sampled(dataset: Any, feed: Feed, make_loader: Any = None, **arguments: Any) -> Epochs:
+def sampled(dataset: Any, feed: Feed, make_loader: Any = None, **arguments: Any) -> Source:
     """A map-style dataset of the wanted samples through a DataLoader."""
     from torch.utils.data import DataLoader
 
@@ -66,10 +66,10 @@ def sampled(dataset: Any, feed: Feed, make_loader: Any = None, **arguments: Any)
         sampler.set_epoch(number)
         return loader
 
-    return Epochs(batches, may_pad=padding(feed))
+    return Source(batches, may_pad=padding(feed))
 
 
-def streamed(batches: Callable[[int], Iterable[Any]], feed: Feed, make_loader: Any) -> Epochs:
+def streamed(batches: Callable[[int], Iterable[Any]], feed: Feed, make_loader: Any) -> Source:
     """Each worker runs `batches`, which is told the epoch and must take that worker's share."""
     from torch.utils.data import IterableDataset
 
@@ -85,7 +85,7 @@ def streamed(batches: Callable[[int], Iterable[Any]], feed: Feed, make_loader: A
         epoch.value = number
         return loader
 
-    return Epochs(start)
+    return Source(start)
 
 
 def sample_of(row: Mapping[str, Any]) -> Sample:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from benchlib.components.formats.files import INDEX, file_name
 from benchlib.core.contracts import Batch, Unsupported
-from benchlib.core.loading import Epochs, Feed, Loader, Sample, Steps
+from benchlib.core.loading import Feed, ImageTransform, Loader, Sample, Source
 from benchlib.core.options import Option, choice, whole
 from benchlib.modalities.images.decoders import COMMON, left_to_pillow
 from benchlib.store.converted import read_labels
@@ -26,21 +26,21 @@ class Dali(Loader):
         "decoder": Option(choice("native", "pillow"), "DALI's own operators, or Pillow.", "native"),
     }
 
-    def open(self, feed: Feed) -> Epochs:
+    def open(self, feed: Feed) -> Source:
         if feed.in_place is not None:
             raise Unsupported("DALI reads files; give your Dataset's items as (encoded image, integer label)")
         if len(feed.ids) < feed.ranks:
             raise Unsupported("DALI needs a sample for each rank")
         others, which = left_to_pillow(feed.encodings, _READS, feed.wanted)
         if feed.options["decoder"] == "pillow":
-            return Epochs(_Pipeline(feed, None, {}).batches)
-        if not feed.steps or len(others) > max(_MOST_COPIED * len(feed.ids), 1):
-            obstacle = f"{which} that DALI does not read as Pillow does" if feed.steps else "your transform"
+            return Source(_Pipeline(feed, None, {}).batches)
+        if not feed.standard or len(others) > max(_MOST_COPIED * len(feed.ids), 1):
+            obstacle = f"{which} that DALI does not read as Pillow does" if feed.standard else "your transform"
             caveat = f"runs Pillow inside its pipeline, because of {obstacle}"
-            return Epochs(_Pipeline(feed, None, {}).batches, caveats=[caveat])
+            return Source(_Pipeline(feed, None, {}).batches, caveats=[caveat])
         caveats = [f"reads {which} from PNG copies made beforehand, since DALI does not read them as Pillow does"]
-        pipeline = _Pipeline(feed, feed.steps, _png_copies(feed, others))
-        return Epochs(pipeline.batches, own_pixels=True, caveats=caveats if others else [])
+        pipeline = _Pipeline(feed, feed.standard, _png_copies(feed, others))
+        return Source(pipeline.batches, own_pixels=True, caveats=caveats if others else [])
 
 
 def _png_copies(feed: Feed, ids: Collection[int]) -> dict[int, str]:
@@ -53,8 +53,8 @@ def _png_copies(feed: Feed, ids: Collection[int]) -> dict[int, str]:
 
 
 class _Pipeline:
-    def __init__(self, feed: Feed, steps: Steps | None, copies: dict[int, str]) -> None:
-        self.feed, self.steps, self.labels = feed, steps, read_labels(feed.folder / INDEX)
+    def __init__(self, feed: Feed, standard: ImageTransform | None, copies: dict[int, str]) -> None:
+        self.feed, self.standard, self.labels = feed, standard, read_labels(feed.folder / INDEX)
         self._files = [copies.get(each) or f"{feed.location}/{file_name(each)}" for each in feed.ids]
         self._iterator = self._build(0)
 
@@ -86,12 +86,12 @@ class _Pipeline:
                 name="reader",
                 **({"shuffle_after_epoch": True, "shuffle_after_epoch_seed": seed} if feed.shuffle else {}),
             )
-            if self.steps:
-                outputs = _operators(data, self.steps, "cpu" if gpu is None else "mixed")
+            if self.standard:
+                outputs = _operators(data, self.standard, "cpu" if gpu is None else "mixed")
             else:
                 inputs, targets = fn.python_function(data, ids, function=self._prepare, num_outputs=2)
                 outputs = {"inputs": inputs, "targets": targets}
-            outputs = {"ids": ids} | outputs if feed.most_boxes else {"ids": ids, "inputs": outputs["inputs"]}
+            outputs = {"ids": ids} | outputs if feed.labels.is_packed else {"ids": ids, "inputs": outputs["inputs"]}
             pipeline.set_outputs(*outputs.values())
         return DALIGenericIterator(
             pipeline,
@@ -109,46 +109,44 @@ class _Pipeline:
         return np.ascontiguousarray(inputs), np.asarray(target)
 
     def _targets(self, ids: list[int], outputs: dict[str, Any]) -> Any:
-        """Its reader carries one number, which is the id; labels and boxes follow from that."""
+        """Its reader carries one number, which is the id; the labels follow from that."""
         import numpy as np
         import torch
 
-        from benchlib.modalities.boxes import packing
-
         labels: list[Any] = [self.labels[each] for each in ids]
-        if not self.feed.most_boxes:
+        if not self.feed.labels.is_packed:
             return torch.tensor(labels)
-        if not self.steps:
+        if not self.standard:
             return outputs["targets"]
         places = zip(labels, *(outputs[name].tolist() for name in ("start", "end", "flip")), strict=True)
-        rows = (
-            packing.moved(packing.unpack(label), (left, top, right, bottom), self.steps.size, bool(flip))
+        targets = [
+            self.feed.labels.moved(label, (left, top, right, bottom), self.standard.size, bool(flip))
             for label, (top, left), (bottom, right), flip in places
-        )
-        return torch.from_numpy(np.stack([packing.padded(each, self.feed.most_boxes) for each in rows]))
+        ]
+        return torch.from_numpy(np.stack(targets))
 
 
-def _operators(data: Any, steps: Steps, device: str) -> dict[str, Any]:
+def _operators(data: Any, standard: ImageTransform, device: str) -> dict[str, Any]:
     from nvidia.dali import fn, math, types
 
     shape = fn.peek_image_shape(data, adjust_orientation=False)[:2]
     decoding = {"device": device, "adjust_orientation": False}
-    scaling = {"size": [steps.size] * 2, "interp_type": types.INTERP_LINEAR, "antialias": True}
-    if steps.crop == "random":
+    scaling = {"size": [standard.size] * 2, "interp_type": types.INTERP_LINEAR, "antialias": True}
+    if standard.crop == "random":
         start, extent = fn.random_crop_generator(
-            shape, random_area=steps.CROP_AREA, random_aspect_ratio=steps.CROP_ASPECT
+            shape, random_area=standard.CROP_AREA, random_aspect_ratio=standard.CROP_ASPECT
         )
         # Decodes only the window.
         window = fn.decoders.image_slice(data, start=start, shape=extent, axis_names="HW", **decoding)
         image = fn.resize(window, **scaling)
     else:
         shape = fn.cast(shape, dtype=types.FLOAT)
-        extent = shape if steps.crop == "none" else shape * 0 + math.min(shape[0], shape[1])
+        extent = shape if standard.crop == "none" else shape * 0 + math.min(shape[0], shape[1])
         start = (shape - extent) / 2
         image = fn.resize(fn.decoders.image(data, **decoding), roi_start=start, roi_end=start + extent, **scaling)
-    flip = fn.random.coin_flip(probability=0.5 if steps.flip else 0.0)
-    statistics = {"mean": [255 * each for each in steps.MEAN], "std": [255 * each for each in steps.DEVIATION]}
-    levels = {"dtype": types.FLOAT, **statistics} if steps.normalise else {"dtype": types.UINT8}
+    flip = fn.random.coin_flip(probability=0.5 if standard.flip else 0.0)
+    statistics = {"mean": [255 * each for each in standard.MEAN], "std": [255 * each for each in standard.DEVIATION]}
+    levels = {"dtype": types.FLOAT, **statistics} if standard.normalise else {"dtype": types.UINT8}
     inputs = fn.crop_mirror_normalize(image, mirror=flip, output_layout="CHW", **levels)
     return {"inputs": inputs, "start": start, "end": start + extent, "flip": flip}
 

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from benchlib.components.formats.arrow import Arrow
 from benchlib.components.loaders._common import DATA_LOADER, SHUFFLE_BUFFER, Collate, too_few_shards, worker_arguments
-from benchlib.core.loading import Epochs, Feed, Loader
+from benchlib.core.loading import Feed, Loader, Source
 
 
 class Datasets(Loader):
@@ -15,7 +15,7 @@ class Datasets(Loader):
     format = "arrow"
     options: ClassVar = {**DATA_LOADER, **SHUFFLE_BUFFER, **Arrow.options}
 
-    def open(self, feed: Feed) -> Epochs:
+    def open(self, feed: Feed) -> Source:
         import datasets
         from datasets.distributed import split_dataset_by_node
         from torch.utils.data import DataLoader
@@ -35,7 +35,7 @@ class Datasets(Loader):
             rows.set_epoch(number)
             return loader
 
-        return Epochs(batches, warnings=too_few_shards(rows.num_shards * feed.ranks, feed))
+        return Source(batches, warnings=too_few_shards(rows.num_shards * feed.ranks, feed))
 
 
 COMPONENT = Datasets()

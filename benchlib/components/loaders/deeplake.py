@@ -6,7 +6,7 @@ from typing import Any
 
 from benchlib.components.formats.deeplake import OFFLINE, import_deeplake
 from benchlib.components.loaders._common import DATA_LOADER, Collate, sampled
-from benchlib.core.loading import Epochs, Feed, Loader
+from benchlib.core.loading import Feed, Loader, Source
 from benchlib.store import s3
 
 
@@ -18,7 +18,7 @@ class DeepLake(Loader):
     format = "deeplake"
     options = DATA_LOADER
 
-    def open(self, feed: Feed) -> Epochs:
+    def open(self, feed: Feed) -> Source:
         dataset = import_deeplake().open_read_only(feed.location, creds=s3.credentials() if feed.url else None)
         return sampled(_Rows(dataset, feed.ids), feed, collate_fn=Collate(feed.prepare))
 

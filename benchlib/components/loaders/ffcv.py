@@ -11,7 +11,7 @@ from benchlib.components import origin, registry
 from benchlib.components.formats.beton import BYTES, IMAGES, Beton, stored_images
 from benchlib.components.loaders._common import padding
 from benchlib.core.contracts import Batch, Unsupported
-from benchlib.core.loading import Epochs, Feed, Loader, Sample, Steps
+from benchlib.core.loading import Feed, ImageTransform, Loader, Sample, Source
 from benchlib.core.options import Option, choice, whole
 from benchlib.core.settings import Settings, options_of
 
@@ -31,14 +31,14 @@ class Ffcv(Loader):
     }
 
     def stored_as(self, settings: Settings) -> tuple[str, Settings]:
-        dataset, options = origin.builtin_dataset(settings), options_of(settings, "loader")
+        options, follows_crop = options_of(settings, "loader"), origin.modality(settings).labels_follow_crop
         is_random = settings.get("transform.flip") or settings.get("transform.crop") == "random"
         # Its operators cannot run Python, and do not say where a random crop lay, which boxes need.
-        if settings["transform"] not in registry.builtin("transforms") or (dataset and dataset.has_boxes and is_random):
+        if settings["transform"] not in registry.builtin("transforms") or (follows_crop and is_random):
             options["decoder"] = "pillow"
         return self.format, options
 
-    def open(self, feed: Feed) -> Epochs:
+    def open(self, feed: Feed) -> Source:
         from ffcv.loader import Loader, OrderOption
 
         if feed.workers > (cores := len(os.sched_getaffinity(0))):
@@ -55,7 +55,7 @@ class Ffcv(Loader):
             distributed=feed.ranks > 1,
             seed=feed.seed,
             indices=list(feed.ids) if feed.filtered else None,
-            pipelines={"data": _operators(feed.steps)} if native and feed.steps else {},
+            pipelines={"data": _operators(feed.standard)} if native and feed.standard else {},
             drop_last=False,
             batches_ahead=feed.options["prefetch"],
         )
@@ -73,7 +73,7 @@ class Ffcv(Loader):
         next(batches(0), None)  # the first batch compiles the pipeline, which takes seconds and is start-up
         in_python = ["runs the transform in Python, since its compiled operators cannot do this one"]
         asked = native or feed.options["decoder"] == "pillow"
-        return Epochs(batches, may_pad=padding(feed), own_pixels=native, caveats=[] if asked else in_python)
+        return Source(batches, may_pad=padding(feed), own_pixels=native, caveats=[] if asked else in_python)
 
 
 def _stop(iterator: Any) -> None:
@@ -85,7 +85,7 @@ def _stop(iterator: Any) -> None:
         iterator.join(0.001)
 
 
-def _operators(steps: Steps) -> list[Any]:
+def _operators(standard: ImageTransform) -> list[Any]:
     import numpy as np
     from ffcv import transforms
     from ffcv.fields import rgb_image
@@ -93,16 +93,16 @@ def _operators(steps: Steps) -> list[Any]:
     class Whole(rgb_image.CenterCropRGBImageDecoder):  # type: ignore[misc]
         get_crop_generator = property(lambda _: lambda height, width, scale, ratio: (0, 0, height, width))
 
-    size = (steps.size, steps.size)
-    if steps.crop == "random":
-        decoder = rgb_image.RandomResizedCropRGBImageDecoder(size, steps.CROP_AREA, steps.CROP_ASPECT)
+    size = (standard.size, standard.size)
+    if standard.crop == "random":
+        decoder = rgb_image.RandomResizedCropRGBImageDecoder(size, standard.CROP_AREA, standard.CROP_ASPECT)
     else:
-        decoder = (Whole if steps.crop == "none" else rgb_image.CenterCropRGBImageDecoder)(size, ratio=1)
-    statistics = (255 * np.array(each) for each in (steps.MEAN, steps.DEVIATION))
+        decoder = (Whole if standard.crop == "none" else rgb_image.CenterCropRGBImageDecoder)(size, ratio=1)
+    statistics = (255 * np.array(each) for each in (standard.MEAN, standard.DEVIATION))
     return [
         decoder,
-        *([transforms.RandomHorizontalFlip()] if steps.flip else []),
-        *([transforms.NormalizeImage(*statistics, np.float32)] if steps.normalise else []),
+        *([transforms.RandomHorizontalFlip()] if standard.flip else []),
+        *([transforms.NormalizeImage(*statistics, np.float32)] if standard.normalise else []),
         transforms.ToTensor(),
         transforms.ToTorchImage(channels_last=False),  # its default is a view, which the others do not get away with
     ]
@@ -112,18 +112,17 @@ def _native_batch(feed: Feed) -> Callable[[Any, Any, Any], Batch]:
     import numpy as np
     import torch
 
-    from benchlib.modalities.boxes import packing
     from benchlib.modalities.images import pipeline
 
-    stored, steps = stored_images(feed.folder / IMAGES), feed.steps
-    assert steps
+    stored, standard = stored_images(feed.folder / IMAGES), feed.standard
+    assert standard
 
-    def moved(sample_id: int, rows: Any) -> Any:
-        kept = pipeline.window(int(stored[sample_id]["width"]), int(stored[sample_id]["height"]), steps.crop)
-        return packing.padded(packing.moved(rows[rows[:, 4] >= 0], kept, steps.size, False), feed.most_boxes)
+    def moved(sample_id: int, label: Any) -> Any:
+        kept = pipeline.window(int(stored[sample_id]["width"]), int(stored[sample_id]["height"]), standard.crop)
+        return feed.labels.moved(label.tobytes(), kept, standard.size, False)
 
     def finish(ids: Any, inputs: Any, labels: Any) -> Batch:
-        if not feed.most_boxes:
+        if not feed.labels.is_packed:
             return Batch(ids, inputs, labels[:, 0])
         return Batch(ids, inputs, torch.from_numpy(np.stack(list(map(moved, ids.tolist(), labels.numpy())))))
 
@@ -136,8 +135,7 @@ def _python_batch(feed: Feed, sizes: Any) -> Callable[[Any, Any, Any], Batch]:
     pool = ThreadPoolExecutor(feed.workers)
 
     def prepare(sample_id: int, data: Any, label: Any) -> Batch:
-        target = label.tobytes() if feed.most_boxes else int(label[0])
-        return feed.prepare(Sample(sample_id, data[: sizes[sample_id]].tobytes(), target))
+        return feed.prepare(Sample(sample_id, data[: sizes[sample_id]].tobytes(), feed.labels.from_array(label)))
 
     def finish(ids: Any, data: Any, labels: Any) -> Any:
         return default_collate(list(pool.map(prepare, ids.tolist(), data.numpy(), labels.numpy())))

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from benchlib.components.formats.arrayrecord import ArrayRecord, parse
 from benchlib.components.loaders._common import DECODER, PREFETCH, files
 from benchlib.core.contracts import Batch
-from benchlib.core.loading import Epochs, Feed, Loader
+from benchlib.core.loading import Feed, Loader, Source
 from benchlib.core.options import Option, whole
 from benchlib.core.settings import Settings, options_of
 from benchlib.store import s3
@@ -28,7 +28,7 @@ class Grain(Loader):
     def stored_as(self, settings: Settings) -> tuple[str, Settings]:
         return "files" if s3.is_url(settings["data_dir"]) else self.format, options_of(settings, "loader")
 
-    def open(self, feed: Feed) -> Epochs:
+    def open(self, feed: Feed) -> Source:
         import grain
         import torch
 
@@ -55,7 +55,7 @@ class Grain(Loader):
             finally:
                 iterator.close()
 
-        return Epochs(batches)
+        return Source(batches)
 
 
 def _stack(samples: Sequence[Batch]) -> tuple[Any, ...]:

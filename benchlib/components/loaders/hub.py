@@ -6,7 +6,7 @@ from benchlib.components.formats.deeplake import OFFLINE
 from benchlib.components.formats.hub import Hub as HubFormat
 from benchlib.components.loaders._common import DECODER, PIN_MEMORY, pins_memory, too_few_shards
 from benchlib.core.contracts import Batch
-from benchlib.core.loading import Epochs, Feed, Loader, Sample
+from benchlib.core.loading import Feed, Loader, Sample, Source
 from benchlib.core.options import Option, whole
 from benchlib.store import s3
 
@@ -24,7 +24,7 @@ class Hub(Loader):
         **HubFormat.options,
     }
 
-    def open(self, feed: Feed) -> Epochs:
+    def open(self, feed: Feed) -> Source:
         import hub
         from torch.utils.data import default_collate
 
@@ -32,7 +32,7 @@ class Hub(Loader):
         chunks = dataset["data"].chunk_engine.num_chunks
 
         def prepare(row: Any) -> dict[str, Any]:
-            label = row["label"].tobytes() if feed.most_boxes else int(row["label"][0])
+            label = feed.labels.from_array(row["label"])
             # Its shuffle buffer can weigh only a dictionary.
             return feed.prepare(Sample(int(row["id"][0]), row["data"].tobytes(), label))._asdict()
 
@@ -48,7 +48,7 @@ class Hub(Loader):
         )
         # Ranks get equal shares, and the rest is left out. A rank's workers then take whole chunks.
         warnings = too_few_shards(chunks * feed.ranks, feed) if feed.shuffle else []
-        return Epochs(lambda number: loader, may_drop=len(feed.ids) % feed.ranks, warnings=warnings)
+        return Source(lambda number: loader, may_drop=len(feed.ids) % feed.ranks, warnings=warnings)
 
 
 COMPONENT = Hub()

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from benchlib.components.formats.lance import Lance as LanceFormat
 from benchlib.components.loaders._common import DATA_LOADER, Collate, sampled
-from benchlib.core.loading import Epochs, Feed, Loader
+from benchlib.core.loading import Feed, Loader, Source
 
 
 class Lance(Loader):
@@ -14,7 +14,7 @@ class Lance(Loader):
     format = "lance"
     options: ClassVar = {**DATA_LOADER, **LanceFormat.options}
 
-    def open(self, feed: Feed) -> Epochs:
+    def open(self, feed: Feed) -> Source:
         from lance.torch.data import SafeLanceDataset, get_safe_loader
         from torch.utils.data import Subset
 

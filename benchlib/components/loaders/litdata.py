@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from benchlib.components.formats.litdata import LitData as LitDataFormat
 from benchlib.components.loaders._common import DATA_LOADER, Collate, worker_arguments
-from benchlib.core.loading import Epochs, Feed, Loader
+from benchlib.core.loading import Feed, Loader, Source
 from benchlib.core.options import Option, whole
 from benchlib.store import s3
 
@@ -22,7 +22,7 @@ class LitData(Loader):
         **LitDataFormat.options,
     }
 
-    def open(self, feed: Feed) -> Epochs:
+    def open(self, feed: Feed) -> Source:
         from litdata import StreamingDataLoader, StreamingDataset
         from litdata.streaming import downloader
 
@@ -58,7 +58,7 @@ class LitData(Loader):
                 end_workers()
                 raise
 
-        return Epochs(batches, close=end_workers)
+        return Source(batches, close=end_workers)
 
 
 COMPONENT = LitData()

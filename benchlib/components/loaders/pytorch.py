@@ -2,7 +2,7 @@
 
 from benchlib.components.loaders._common import DATA_LOADER, files, sampled, worker_arguments
 from benchlib.components.origin import is_stream
-from benchlib.core.loading import Epochs, Feed, Loader
+from benchlib.core.loading import Feed, Loader, Source
 
 
 class PyTorch(Loader):
@@ -13,13 +13,13 @@ class PyTorch(Loader):
     reads_streams = True
     options = DATA_LOADER
 
-    def open(self, feed: Feed) -> Epochs:
+    def open(self, feed: Feed) -> Source:
         from torch.utils.data import DataLoader
 
         if not is_stream(dataset := files(feed)):
             return sampled(dataset, feed)
         loader = DataLoader(dataset, feed.batch_size, **worker_arguments(feed))
-        return Epochs(lambda number: loader)
+        return Source(lambda number: loader)
 
 
 COMPONENT = PyTorch()

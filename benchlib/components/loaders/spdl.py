@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 from benchlib.components.loaders._common import fetch_batch, files
-from benchlib.core.loading import Epochs, Feed, Loader
+from benchlib.core.loading import Feed, Loader, Source
 from benchlib.core.options import Option, choice, whole
 
 
@@ -20,7 +20,7 @@ class Spdl(Loader):
         "decoder": Option(choice("pillow", "torchvision", "ffmpeg"), "ffmpeg needs FFmpeg's libraries.", "pillow"),
     }
 
-    def open(self, feed: Feed) -> Epochs:
+    def open(self, feed: Feed) -> Source:
         from spdl.pipeline import PipelineBuilder
 
         fetch, size = partial(fetch_batch, files(feed)), feed.batch_size
@@ -38,7 +38,7 @@ class Spdl(Loader):
             with pipeline.auto_stop():
                 yield from pipeline.get_iterator()
 
-        return Epochs(batches)
+        return Source(batches)
 
 
 COMPONENT = Spdl()

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from benchlib.components.formats.messagepack import MessagePack
 from benchlib.components.loaders._common import DATA_LOADER, SHUFFLE_BUFFER, Collate, streamed, too_few_shards
-from benchlib.core.loading import Epochs, Feed, Loader
+from benchlib.core.loading import Feed, Loader, Source
 
 
 class Squirrel(Loader):
@@ -14,7 +14,7 @@ class Squirrel(Loader):
     format = "messagepack"
     options: ClassVar = {**DATA_LOADER, **SHUFFLE_BUFFER, **MessagePack.options}
 
-    def open(self, feed: Feed) -> Epochs:
+    def open(self, feed: Feed) -> Source:
         from squirrel.driver import MessagepackDriver
         from squirrel.iterstream.torch_composables import SplitByRank, SplitByWorker
         from torch.utils.data import DataLoader
@@ -36,9 +36,9 @@ class Squirrel(Loader):
             rows = rows.shuffle(size, seed=feed.seed + number)
             return rows.batched(feed.batch_size, Collate(feed.prepare), drop_last_if_not_full=False)
 
-        epochs = streamed(batches, feed, DataLoader)
-        epochs.warnings += too_few_shards(len(keys), feed)
-        return epochs
+        source = streamed(batches, feed, DataLoader)
+        source.warnings += too_few_shards(len(keys), feed)
+        return source
 
 
 COMPONENT = Squirrel()

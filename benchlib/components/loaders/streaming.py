@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from benchlib.components.formats.mds import Mds
 from benchlib.components.loaders._common import DATA_LOADER, Collate, worker_arguments
-from benchlib.core.loading import Epochs, Feed, Loader
+from benchlib.core.loading import Feed, Loader, Source
 from benchlib.core.options import Option, whole
 
 
@@ -19,7 +19,7 @@ class Streaming(Loader):
         **Mds.options,
     }
 
-    def open(self, feed: Feed) -> Epochs:
+    def open(self, feed: Feed) -> Source:
         from streaming import StreamingDataset
         from torch.utils.data import DataLoader
 
@@ -39,7 +39,7 @@ class Streaming(Loader):
         )
         loader = DataLoader(dataset, feed.batch_size, collate_fn=Collate(feed.prepare), **worker_arguments(feed))
         # It repeats a few samples to give the ranks equal shares.
-        return Epochs(lambda number: loader, may_pad=-feed.stored % feed.ranks)
+        return Source(lambda number: loader, may_pad=-feed.stored % feed.ranks)
 
 
 COMPONENT = Streaming()

@@ -12,7 +12,7 @@ from benchlib.components.loaders._common import (
     padding,
     pins_memory,
 )
-from benchlib.core.loading import Epochs, Feed, Loader
+from benchlib.core.loading import Feed, Loader, Source
 from benchlib.core.options import Option, choice, whole
 
 
@@ -28,7 +28,7 @@ class TorchData(Loader):
         "method": Option(choice("process", "thread"), "What its workers are.", "process"),
     }
 
-    def open(self, feed: Feed) -> Epochs:
+    def open(self, feed: Feed) -> Source:
         from torchdata import nodes
 
         fetch, method = partial(fetch_batch, files(feed)), feed.options["method"]
@@ -40,7 +40,7 @@ class TorchData(Loader):
             node = nodes.Prefetcher(node, feed.options["prefetch"]) if feed.workers else node
             return nodes.Loader(nodes.PinMemory(node) if pins_memory(feed) else node)
 
-        return Epochs(batches, may_pad=padding(feed), threaded=method == "thread")
+        return Source(batches, may_pad=padding(feed), threaded=method == "thread")
 
 
 COMPONENT = TorchData()

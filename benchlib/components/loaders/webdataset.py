@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from benchlib.components.formats.tar import Tar
 from benchlib.components.loaders._common import DATA_LOADER, SHUFFLE_BUFFER, streamed, too_few_shards
 from benchlib.core.contracts import Batch, Unsupported
-from benchlib.core.loading import Epochs, Feed, Loader, Sample
+from benchlib.core.loading import Feed, Loader, Sample, Source
 from benchlib.store.s3 import open_stream
 
 
@@ -18,7 +18,7 @@ class WebDataset(Loader):
     format = "tar"
     options: ClassVar = {**DATA_LOADER, **SHUFFLE_BUFFER, **Tar.options}
 
-    def open(self, feed: Feed) -> Epochs:
+    def open(self, feed: Feed) -> Source:
         import webdataset as wds
         from torch.utils.data import default_collate
 
@@ -27,7 +27,8 @@ class WebDataset(Loader):
             raise Unsupported(shortage[0])  # as the library's own WebDataset class refuses to
 
         def prepare(members: dict[str, Any]) -> Batch:
-            label = members["boxes"] if feed.most_boxes else int(members["cls"])
+            label = members[feed.labels.suffix]
+            label = label if feed.labels.is_packed else int(label)
             return feed.prepare(Sample(int(members["__key__"]), members["data"], label))
 
         def batches(number: int) -> Any:

@@ -20,8 +20,6 @@ class Described(Model):
     def build(self, options: Settings, purpose: Purpose) -> Any:
         from benchlib.components.models._torch_layers import torch_module
 
-        if purpose.boxes:
-            raise Unsupported("this dataset needs a box detector; use `model: torchvision`")
         if not purpose.side:
             raise Unsupported("this model needs to know its images' size; set `image_size`")
         shape = (3, purpose.side, purpose.side)

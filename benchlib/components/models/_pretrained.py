@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from benchlib.core.contracts import Unsupported
-from benchlib.core.loading import Steps
+from benchlib.core.loading import ImageTransform
 
 # The first two give each channel's scale and shift, and the last the channels' order.
 _COLOURS = ((0, 0, 0), (255, 255, 255), (51, 102, 204))
@@ -27,7 +27,9 @@ class ImageLogits(torch.nn.Module):
         self._is_bgr = torch.allclose(found, given.flip(0), atol=1e-3)
         if not (self._is_bgr or torch.allclose(found, given, atol=1e-3)):
             raise _unfit(processor)
-        mean, deviation = (torch.tensor(each[:: -1 if self._is_bgr else 1]) for each in (Steps.MEAN, Steps.DEVIATION))
+        mean, deviation = (
+            torch.tensor(each[:: -1 if self._is_bgr else 1]) for each in (ImageTransform.MEAN, ImageTransform.DEVIATION)
+        )
         self.register_buffer("scale", (deviation * (white - black)).view(-1, 1, 1), persistent=False)
         self.register_buffer("shift", (black + mean * (white - black)).view(-1, 1, 1), persistent=False)
 

@@ -5,12 +5,13 @@ from typing import Any
 from benchlib.components.models._small import Classifier
 from benchlib.core.contracts import Unsupported
 from benchlib.core.loading import Purpose
+from benchlib.core.settings import Settings
 
 
 class ConvNet(Classifier):
     summary = "Two convolutions and two dense layers: quick on a CPU."
 
-    def network(self, purpose: Purpose) -> Any:
+    def build(self, options: Settings, purpose: Purpose) -> Any:
         from benchlib.components.models._networks import convnet
 
         if not purpose.side:

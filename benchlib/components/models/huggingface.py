@@ -3,7 +3,7 @@
 import os
 from typing import Any, ClassVar
 
-from benchlib.core.contracts import Failure, Unsupported
+from benchlib.core.contracts import Failure
 from benchlib.core.loading import Model, Purpose
 from benchlib.core.options import TEXT, Option
 from benchlib.core.settings import Settings
@@ -12,7 +12,7 @@ from benchlib.core.settings import Settings
 class HuggingFace(Model):
     summary = "A pretrained question-answering model or image classifier, through transformers."
     libraries = ("transformers",)
-    answers_questions = True
+    outputs = ("classes", "spans")
     options: ClassVar = {
         "repository": Option(TEXT, "Its name on the hub, or a folder.", required=True),
         "revision": Option(TEXT, "A branch, tag or commit on the hub.", "main"),
@@ -40,9 +40,7 @@ class HuggingFace(Model):
             model.has_random_head = any(not key.startswith(body) for key in loading["missing_keys"])
             return model
 
-        if purpose.boxes:
-            raise Unsupported("this dataset needs a box detector; use `model: torchvision`")
-        if purpose.questions:
+        if purpose.output == "spans":
             return with_head(transformers.AutoModelForQuestionAnswering), fetched(transformers.AutoTokenizer)
         model = with_head(transformers.AutoModelForImageClassification)
         if purpose.classes and (model.has_random_head or not model.config.num_labels):

@@ -4,12 +4,13 @@ from typing import Any
 
 from benchlib.components.models._small import Classifier
 from benchlib.core.loading import Purpose
+from benchlib.core.settings import Settings
 
 
 class ResNet9(Classifier):
     summary = "A wide, shallow ResNet for small images, which trains in few epochs."
 
-    def network(self, purpose: Purpose) -> Any:
+    def build(self, options: Settings, purpose: Purpose) -> Any:
         from benchlib.components.models._networks import resnet9
 
         return resnet9(purpose.classes)

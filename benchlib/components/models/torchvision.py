@@ -14,6 +14,7 @@ _ACCURACIES = {"acc@1": "accuracy", "acc@5": "top5_accuracy"}
 class Torchvision(Model):
     summary = "One of torchvision's models, with random or published weights."
     libraries = ("torchvision",)
+    outputs = ("classes", "boxes")
     options: ClassVar = {
         "architecture": Option(
             TEXT, "Its name. Default: resnet18, or fasterrcnn_mobilenet_v3_large_320_fpn for boxes."
@@ -44,7 +45,7 @@ class Torchvision(Model):
     def build(self, options: Settings, purpose: Purpose) -> Any:
         from torchvision import models
 
-        boxes = purpose.boxes
+        boxes = purpose.output == "boxes"
         name = options["architecture"] or ("fasterrcnn_mobilenet_v3_large_320_fpn" if boxes else "resnet18")
         if name not in models.list_models():
             close = difflib.get_close_matches(name, models.list_models(), n=1)

@@ -1,1 +1,1 @@
-"""What happens to each image. Each module defines COMPONENT, whose options are the fields of Steps."""
+"""What happens to each image. Each module defines COMPONENT, whose options are the fields of ImageTransform."""

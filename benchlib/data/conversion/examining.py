@@ -1,7 +1,8 @@
-"""Decoding each of a dataset's images once, on all cores, to learn what it is."""
+"""Decoding each of a dataset's samples once, on all cores, to learn what it is."""
 
 import hashlib
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 from benchlib.components import origin
 from benchlib.core.tasks import Task
 from benchlib.devices.cpu.parallel import in_parallel
-from benchlib.modalities.images import pipeline, shades
+from benchlib.modalities import Modality
 
 _PART, _PART_BYTES = 64, 1 << 21
 
@@ -19,21 +20,18 @@ class Examined(NamedTuple):
     label: int | bytes
     size: int
     digest: str
-    # Such as "JPEG RGB".
-    encoding: str
-    width: int
-    height: int
-    # For an image of more than 8 bits.
-    deep: shades.Shades | None
+    # What its modality found.
+    finding: Any
 
 
-def examine(dataset: Any, indices: list[int], task: Task) -> Iterator[Examined | None]:
+def examine(dataset: Any, indices: list[int], modality: Modality, task: Task) -> Iterator[Examined | None]:
     """None for one that cannot be decoded."""
+    examined = partial(_examined, modality)
     if (builtin := origin.builtin_dataset(task.settings)) and builtin.is_made_on_demand:
         parts = (indices[start : start + _PART] for start in range(0, len(indices), _PART))
-        return chain.from_iterable(in_parallel(lambda part: [_examined(*dataset[each]) for each in part], parts))
+        return chain.from_iterable(in_parallel(lambda part: [examined(*dataset[each]) for each in part], parts))
     # Any other may keep a place in a file, or draw random numbers, so one process reads it.
-    return chain.from_iterable(in_parallel(lambda part: [_examined(*each) for each in part], _read(dataset, indices)))
+    return chain.from_iterable(in_parallel(lambda part: [examined(*each) for each in part], _read(dataset, indices)))
 
 
 def _read(dataset: Any, indices: list[int]) -> Iterator[list[tuple[Any, Any]]]:
@@ -48,12 +46,11 @@ def _read(dataset: Any, indices: list[int]) -> Iterator[list[tuple[Any, Any]]]:
     yield part
 
 
-def _examined(content: bytes | Path, label: Any) -> Examined | None:
+def _examined(modality: Modality, content: bytes | Path, label: Any) -> Examined | None:
     try:
         encoded = content.read_bytes() if isinstance(content, Path) else content
-        image = pipeline.decode(encoded)
-    except Exception:  # Pillow's decoders raise many kinds
+        finding = modality.examine(encoded)
+    except Exception:  # decoders raise many kinds
         return None
     label, digest = label if isinstance(label, bytes) else int(label), hashlib.sha256(encoded).hexdigest()[:16]
-    deep = shades.shades_of(image) if shades.is_deep(image) else None
-    return Examined(content, label, len(encoded), digest, pipeline.encoding(image), *image.size, deep)
+    return Examined(content, label, len(encoded), digest, finding)

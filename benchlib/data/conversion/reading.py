@@ -3,8 +3,10 @@
 import pickle
 import random
 from array import array
-from collections.abc import Iterable
-from itertools import pairwise
+from bisect import bisect
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -14,13 +16,11 @@ from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import Outcome, Task
 from benchlib.data.conversion import spool
 from benchlib.data.conversion.examining import Examined, examine
-from benchlib.modalities.boxes import packing
-from benchlib.modalities.images import decoders, items, shades
+from benchlib.modalities import Modality, images, items
 from benchlib.store.converted import LEADING_PROBES, Converted
 
 _SCATTERED_PROBES = 32
 _UNREADABLE = -1
-_DEEP_ITEMS_REVIEWED = 256
 
 
 def read(task: Task) -> Outcome:
@@ -35,13 +35,16 @@ def read(task: Task) -> Outcome:
         indices = origin.chosen_indices(len(dataset), task)
         if not indices:
             raise Invalid("`holdout` leaves no sample to train on; lower it, or name a `validation` dataset")
-        builtin = origin.builtin_dataset(task.settings)
-        if (builtin and not (builtin.has_questions or builtin.has_text)) or _is_encoded_image(
-            first := dataset[indices[0]]
-        ):
-            _spool_images(dataset, indices, facts, task)
+        modality = origin.modality(task.settings)
+        first = None if modality.is_encoded else dataset[indices[0]]
+        modality = images.MODALITY if modality is items.MODALITY and _is_encoded_image(first) else modality
+        facts.modality = modality.name
+        if modality.is_encoded:
+            _spool_encoded(dataset, indices, modality, facts, task)
         else:
-            _note_items(dataset, indices, first, facts)
+            numbered = chain([(indices[0], first)], ((index, dataset[index]) for index in indices[1:]))
+            facts.samples = len(indices)
+            facts.warnings += modality.summarise(numbered, "item {}".format, facts)
             if task.format:
                 _spool_objects(dataset, indices, facts)
     if origin.stand_in(task):
@@ -55,21 +58,6 @@ def _is_encoded_image(item: Any) -> bool:
     return is_pair and isinstance(item[0], bytes) and isinstance(item[1], Integral)
 
 
-def _note_items(dataset: Any, indices: list[int], first: Any, facts: Converted) -> None:
-    """The first item stands for all, since a Dataset that is read in place may be slow."""
-    facts.masks, warnings = items.find_masks(first)
-    pictures = items.pictures_in(items.parts_of(first), facts.masks).values()
-    facts.samples, facts.has_pil_images = len(indices), bool(pictures)
-    facts.side = next((each.width for each in pictures if each.width == each.height), None)
-    deep = {
-        f"item {index}{place}": shades.shades_of(picture)
-        for index in (indices[:_DEEP_ITEMS_REVIEWED] if any(map(shades.is_deep, pictures)) else [])
-        for place, picture in items.pictures_in(items.parts_of(dataset[index]), facts.masks).items()
-        if shades.is_deep(picture)
-    }
-    facts.warnings += warnings + shades.review(deep)
-
-
 def _spool_objects(dataset: Any, indices: Iterable[int], facts: Converted) -> None:
     facts.content = "objects"
     with (facts.folder / "samples").open("wb") as stream:
@@ -79,29 +67,29 @@ def _spool_objects(dataset: Any, indices: Iterable[int], facts: Converted) -> No
     spool.save_order(facts.folder, places)
 
 
-def _spool_images(dataset: Any, indices: list[int], facts: Converted, task: Task) -> None:
-    """Keep the readable images, numbered from 0 in the order of `indices`."""
-    facts.content = "images"
+def _spool_encoded(dataset: Any, indices: list[int], modality: Modality, facts: Converted, task: Task) -> None:
+    """Keep the readable samples, numbered from 0 in the order of `indices`."""
+    facts.content, facts.takes_transform = "encoded", True
     places = array("q", [_UNREADABLE]) * len(indices)
-    unusual, deep = dict[int, str](), dict[str, shades.Shades]()
-    with (facts.folder / "samples").open("wb") as stream, facts.digests_file.open("w") as digests:
+
+    def findings() -> Iterator[tuple[int, Any]]:
         # In the source's order, which lets a dataset stream through its archives.
         positions = sorted(range(len(indices)), key=indices.__getitem__)
-        for position, found in zip(positions, examine(dataset, sorted(indices), task), strict=True):
+        for position, found in zip(positions, examine(dataset, sorted(indices), modality, task), strict=True):
             if found:
                 _note(facts, found)
                 print(found.digest, file=digests)
                 places[position] = spool.append(stream, found.content, found.label)
-                if found.encoding not in decoders.PLAIN:
-                    unusual[position] = found.encoding
-                if found.deep:
-                    deep[_name(dataset, indices[position], task)] = found.deep
-    lost = sorted(index for index, place in zip(indices, places, strict=True) if place == _UNREADABLE)
-    _name_unreadable([_name(dataset, index, task) for index in lost], facts)
-    facts.warnings += shades.review(deep)
-    for sample_id, position in enumerate(each for each, place in enumerate(places) if place != _UNREADABLE):
-        if position in unusual:
-            facts.unusual.setdefault(unusual[position], []).append(sample_id)
+                yield position, found.finding
+
+    with (facts.folder / "samples").open("wb") as stream, facts.digests_file.open("w") as digests:
+        warnings = modality.summarise(rest := findings(), lambda at: _name(dataset, indices[at], task), facts)
+        deque(rest, maxlen=0)  # the modality need not have looked at them all
+    lost = [position for position, place in enumerate(places) if place == _UNREADABLE]
+    _name_unreadable([_name(dataset, index, task) for index in sorted(indices[at] for at in lost)], modality, facts)
+    facts.warnings += warnings
+    for positions in facts.unusual.values():  # a sample's id is its position, less the lost ones before it
+        positions[:] = sorted(position - bisect(lost, position) for position in positions)
     spool.save_order(facts.folder, (place for place in places if place != _UNREADABLE))
     _note_classes(dataset, facts, task)
     _save_truth(facts)
@@ -109,17 +97,14 @@ def _spool_images(dataset: Any, indices: list[int], facts: Converted, task: Task
         facts.warnings += builtin.doubts(origin.dataset_options(task.settings), task.folder)
 
 
-def _note(facts: Converted, image: Examined) -> None:
-    size, label, encoding = image.size, image.label, image.encoding
-    facts.source_bytes += size
-    facts.most_bytes = max(facts.most_bytes, size)
-    square = image.width == image.height and (not facts.samples or facts.side == image.width)
-    facts.side, facts.samples = image.width if square else None, facts.samples + 1
-    facts.encodings[encoding] = max(facts.encodings.get(encoding, 0), image.width * image.height)
-    if isinstance(label, bytes):
-        facts.most_boxes = max(facts.most_boxes, len(packing.unpack(label)), 1)
+def _note(facts: Converted, found: Examined) -> None:
+    facts.samples += 1
+    facts.source_bytes += found.size
+    facts.most_bytes = max(facts.most_bytes, found.size)
+    if isinstance(found.label, bytes):
+        facts.most_label_bytes = max(facts.most_label_bytes, len(found.label))
     else:
-        facts.classes = max(facts.classes, label + 1)
+        facts.classes = max(facts.classes, found.label + 1)
 
 
 def _name(dataset: Any, index: int, task: Task) -> str:
@@ -127,11 +112,11 @@ def _name(dataset: Any, index: int, task: Task) -> str:
     return builtin.describe(dataset, index) if builtin else f"item {index}"
 
 
-def _name_unreadable(names: list[str], facts: Converted) -> None:
+def _name_unreadable(names: list[str], modality: Modality, facts: Converted) -> None:
     print(*(f"cannot be decoded: {each}\n" for each in names), sep="", end="")
     named = ", ".join(names[:5]) + (", and more that the conversion's log names" if len(names) > 5 else "")
     if not facts.samples:
-        raise Invalid(f"no image could be decoded: {named}")
+        raise Invalid(f"no {modality.noun} could be decoded: {named}")
     if names:
         facts.warnings.append(f"left out {len(names)} that could not be decoded: {named}; repair or remove them")
 

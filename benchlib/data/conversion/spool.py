@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
 
+from benchlib import modalities
 from benchlib.core.loading import Sample, Samples
 from benchlib.store.converted import Converted
 
@@ -29,9 +30,7 @@ class Spool(Samples):
         self._descriptor = os.open(facts.folder / "samples", os.O_RDONLY)
         self._places = array("q", (facts.folder / "order").read_bytes())
         self.total_bytes, self.most_bytes = facts.source_bytes, facts.most_bytes
-        self.has_boxes, self.most_boxes = bool(facts.most_boxes), facts.most_boxes
-        self.most_pixels = facts.encodings
-        self.are_images = facts.content == "images"
+        self.labels, self.most_pixels = modalities.find(facts.modality).labels(facts), facts.encodings
 
     def __len__(self) -> int:
         return len(self._places)

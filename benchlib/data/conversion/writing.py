@@ -19,11 +19,11 @@ def write(task: Task) -> Outcome:
     data = replace(source, folder=Path(task.data))
     if source.stream and (task.settings["dataset.limit"] or not data_format.reads_in_place):
         raise Unsupported("an iterable dataset has no ids, so it cannot be converted or given a limit")
-    if source.content != "images" and data_format.reads_in_place:
+    if not source.is_encoded and data_format.reads_in_place:
         replace(data, content="in place").save()
         return Outcome()
 
-    if source.content == "images":
+    if source.is_encoded:
         shutil.copytree(source.probes, data.probes)
         shutil.copy(source.labels_file, data.labels_file)
         shutil.copy(source.digests_file, data.digests_file)

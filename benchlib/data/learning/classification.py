@@ -8,17 +8,16 @@ import torch
 from torch import Tensor
 
 from benchlib.core.contracts import Invalid, Unsupported
-from benchlib.core.loading import Purpose, Steps
+from benchlib.core.loading import ImageTransform, Purpose, Source
 from benchlib.core.tasks import Outcome, Task
 from benchlib.data.learning.augment import augmented
 from benchlib.data.learning.held_out import HeldOutImages, evaluated_part
-from benchlib.data.learning.problem import Problem, note_overlap
-from benchlib.data.loading import feeds
 from benchlib.data.loading.consumers import inputs_and_targets
 from benchlib.data.loading.content import verify_content
 from benchlib.data.loading.opening import Opener
-from benchlib.data.loading.source import Source
 from benchlib.data.loading.timing import Run, set_page_cache
+from benchlib.modalities.images import image_size
+from benchlib.modalities.problem import Problem, class_loss, note_overlap
 from benchlib.store.converted import Converted
 from benchlib.trial.ranks import Group
 
@@ -32,7 +31,7 @@ class Classification(Problem):
         data = Converted.of(part)
         assert data
         self._training = Converted.of(task) if task.held_out else None
-        self._held_out = HeldOutImages(part, data, feeds.steps_of(task, self._training or data).size)
+        self._held_out = HeldOutImages(part, data, image_size(task.settings, self._training or data))
         names = self._training.class_names if self._training else dict(enumerate(task.settings.get("class_names", [])))
         self._labels = _in_trainings_numbers(self._held_out.labels, data, names)
         self._outputs = 0
@@ -91,7 +90,7 @@ class Classification(Problem):
         source = self._opener.open()
         if self._task.settings["holdout"] and not source.feed:
             raise Unsupported("your loader takes no `dataset`, so nothing can be held out of it; name a `validation`")
-        if not (source.feed or self._held_out.is_transformed):  # it reaches neither side, so they are alike
+        if not (source.feed or self._held_out.data.takes_transform):  # it reaches neither side, so they are alike
             source.caveats = [each for each in source.caveats if "transform=standard" not in each]
         if source.stored and not self._task.remote:
             set_page_cache(source.stored, False, group)
@@ -102,10 +101,9 @@ class Classification(Problem):
         return augmented(_normalised(inputs), self._task.settings["augment"] or ()), targets.long()
 
     def loss(self, outputs: Any, targets: Tensor) -> Tensor:
-        heads = outputs if isinstance(outputs, tuple) else [outputs]  # as Inception has
-        if (scores := heads[0].shape[1]) <= self._highest_label:
+        if (scores := (outputs[0] if isinstance(outputs, tuple) else outputs).shape[1]) <= self._highest_label:
             raise Invalid(f"the model has {scores} outputs and the data {self.purpose.classes} classes; give it more")
-        return torch.stack([torch.nn.functional.cross_entropy(head, targets) for head in heads]).sum()
+        return class_loss(outputs, targets)
 
     def verify(self, first_epoch: Run | None, outcome: Outcome) -> None:
         if not first_epoch:
@@ -116,7 +114,7 @@ class Classification(Problem):
                 )
             return
         verify_content(self._opener, first_epoch, outcome)
-        if (trained := first_epoch.source.images) and self._held_out.data.content == "images":
+        if (trained := first_epoch.source.encoded) and self._held_out.data.is_encoded:
             note_overlap(trained.digests(), self._held_out.data.digests(), outcome)
         else:
             outcome.unchecked["held out"] = "the samples are your own, with no bytes to compare"
@@ -138,7 +136,8 @@ def _normalised(images: Tensor) -> Tensor:
     """What is not uint8 has been scaled already."""
     if images.dtype != torch.uint8:
         return images.float() if images.dtype == torch.float64 else images
-    if images.dim() != 4 or images.shape[1] != len(Steps.MEAN):
+    if images.dim() != 4 or images.shape[1] != len(ImageTransform.MEAN):
         return images / 255
-    mean, deviation = 255 * torch.tensor([Steps.MEAN, Steps.DEVIATION], device=images.device).view(2, -1, 1, 1)
+    statistics = torch.tensor([ImageTransform.MEAN, ImageTransform.DEVIATION], device=images.device)
+    mean, deviation = 255 * statistics.view(2, -1, 1, 1)
     return images.sub(mean).div_(deviation)

@@ -4,7 +4,7 @@ import torch
 
 from benchlib.core.contracts import Invalid
 from benchlib.data.learning.learner import Learner
-from benchlib.data.learning.problem import Problem
+from benchlib.modalities.problem import Problem
 from benchlib.trial.ranks import Group
 
 

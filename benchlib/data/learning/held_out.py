@@ -6,15 +6,14 @@ from typing import Any
 
 import torch
 
-from benchlib.components import origin, registry
+from benchlib.components import origin
 from benchlib.components.formats.files import file_name
 from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.loading import Sample
 from benchlib.core.settings import Settings, substituted
 from benchlib.core.tasks import Task
-from benchlib.data.learning.problem import SMOKE_ITEMS
 from benchlib.data.loading import feeds
-from benchlib.data.loading.preparation import Numbered
+from benchlib.modalities.problem import SMOKE_ITEMS
 from benchlib.store.converted import Converted
 
 _MOST_BYTES_KEPT = 2 << 30
@@ -27,7 +26,7 @@ class HeldOutImages:
             raise Unsupported("held-out data must be a map-style Dataset; name one as `validation`")
         self.data, task = data, _steady(task, side)
         self._transform = feeds.make_transform(task, data)
-        self._own = Numbered(feeds.in_place(task), self._transform) if data.content == "in place" else None
+        self._own = self._transform.in_place(feeds.in_place(task)) if data.content == "in place" else None
         self._stored_labels = [] if self._own else data.labels()
         self._indices = range(data.samples)[: SMOKE_ITEMS if task.smoke else None]
         self._check_steadiness()
@@ -45,10 +44,6 @@ class HeldOutImages:
     @property
     def in_memory(self) -> bool:
         return self._kept is not None
-
-    @property
-    def is_transformed(self) -> bool:
-        return self.data.content == "images" or self.data.has_pil_images
 
     def __getitem__(self, indices: Sequence[int]) -> torch.Tensor:
         if self._kept is not None:
@@ -80,9 +75,7 @@ def _steady(task: Task, side: int) -> Task:
     settings: Settings = task.settings | {"image_size": task.settings["image_size"] or side}
     if settings["validation_transform"]:
         settings = substituted(settings, "transform", "validation_transform")
-    if settings["transform"] in registry.builtin("transforms"):
-        settings |= {"transform.crop": settings["transform.crop"].replace("random", "center"), "transform.flip": False}
-    return replace(task, settings=settings)
+    return feeds.without_random_steps(replace(task, settings=settings))
 
 
 def evaluated_part(task: Task) -> Task:

@@ -13,10 +13,10 @@ from benchlib.components import plugins
 from benchlib.core.contracts import Failure, Invalid, Unsupported
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import Task
-from benchlib.data.learning.problem import Problem
+from benchlib.data.loading.consumers import Trained
+from benchlib.modalities.problem import Problem
 from benchlib.trial.optimizing import make_optimizer
 from benchlib.trial.ranks import Group
-from benchlib.trial.weights import WeightWatch
 
 _ONE_CYCLE_PEAK = 0.2
 _SCHEDULES: dict[str, Callable[[float], float]] = {
@@ -57,25 +57,21 @@ class Learner:
             _check_signature(settings["step"], self._own_step, self._updates_itself)
         if self._updates_itself and dtype == torch.float16:
             raise Unsupported("float16 needs benchlib to scale the loss; let your step take no `optimizer`")
-        self._norms = [each for each in module.modules() if isinstance(each, torch.nn.modules.batchnorm._BatchNorm)]
-        self.weights = WeightWatch(module, group)
+        self.trained = Trained(module, group)
 
     def step(self, inputs: Tensor, targets: Tensor, epoch: float, weight: float) -> Tensor:
         """Gives the loss. `weight` is this rank's batch against the mean of all ranks'."""
         factor = rate_factor(self._settings, epoch)
         for each, peak in zip(self._optimizer.param_groups, self._peaks, strict=True):
             each["lr"] = peak * factor
-        # One sample has no batch statistics.
-        resting = [norm.eval() for norm in self._norms if norm.training] if len(inputs) == 1 else []
         self._optimizer.zero_grad()
-        with self.arithmetic():
-            loss = self._loss(inputs, targets)
-        if not self._updates_itself:
-            self._scaler.scale(loss if weight == 1 else loss * weight).backward()  # type: ignore[no-untyped-call]
-            self._scaler.step(self._optimizer)
-            self._scaler.update()
-        for norm in resting:
-            norm.train()
+        with self.trained.on_batch(len(inputs)):
+            with self.arithmetic():
+                loss = self._loss(inputs, targets)
+            if not self._updates_itself:
+                self._scaler.scale(loss if weight == 1 else loss * weight).backward()  # type: ignore[no-untyped-call]
+                self._scaler.step(self._optimizer)
+                self._scaler.update()
         return loss.detach()
 
     def _loss(self, inputs: Tensor, targets: Tensor) -> Tensor:

@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
-from benchlib.components import plugins, registry
+from benchlib.components import origin, plugins, registry
 from benchlib.core.contracts import Failure, Unsupported
-from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
 from benchlib.data.learning.classification import Classification
-from benchlib.data.learning.problem import SMOKE_ITEMS, Problem
-from benchlib.data.learning.questions import Questions
-from benchlib.data.learning.settings import has_questions, loading
+from benchlib.data.learning.held_out import evaluated_part
+from benchlib.data.learning.settings import loading
+from benchlib.data.loading.consumers import build_model
+from benchlib.modalities.problem import SMOKE_ITEMS, Problem
 from benchlib.store.inputs import locate
 
 # Where checkpoints commonly keep the state dict.
@@ -28,26 +28,30 @@ def for_trial(task: Task) -> Task:
 
 
 def open_problem(task: Task) -> Problem:
-    return Questions(task) if has_questions(task.settings) else Classification(task)
+    own = origin.modality(task.settings).problem(task, lambda: _items(task), lambda: _items(evaluated_part(task)))
+    return Classification(task) if own is None else own
+
+
+def _items(task: Task) -> list[Any]:
+    dataset = origin.open_dataset(task)
+    return [dataset[index] for index in origin.chosen_indices(len(dataset), task)]
 
 
 def make_model(task: Task, problem: Problem) -> Any:
-    """Its first weights follow from the round's seed, so rivals start alike."""
-    name, options, purpose = task.settings["model"], options_of(task.settings, "model"), problem.purpose
-    plugins.seed_libraries(task.seed)
-    if reference := registry.plugin_reference("models", name):
-        offered: dict[str, Any] = {"classes": purpose.classes, "num_classes": purpose.classes}
-        offered |= {"image_size": purpose.side, "stochastic_depth": task.settings["stochastic_depth"]}
-        found = plugins.load(reference, task.settings, task.folder)
-        takes_depth = callable(found) and "stochastic_depth" in plugins.parameters(found)
-        model = plugins.made(reference, options, task.settings, task.folder, **offered)
-    else:
-        takes_depth, model = registry.model(name).has_stochastic_depth, registry.model(name).build(options, purpose)
-    if task.settings["stochastic_depth"] and not takes_depth:
+    name, depth = task.settings["model"], task.settings["stochastic_depth"]
+    model = build_model(task, problem.purpose, image_size=problem.purpose.side, stochastic_depth=depth)
+    if depth and not _takes_depth(task):
         raise Unsupported(f"{name} has no stochastic depth; resnet20, resnet56 and resnet164 have")
     if task.settings["weights"]:
         _load_weights(model[0] if isinstance(model, tuple) else model, task)
     return problem.adapted(model)
+
+
+def _takes_depth(task: Task) -> bool:
+    if not (reference := registry.plugin_reference("models", task.settings["model"])):
+        return registry.model(task.settings["model"]).has_stochastic_depth
+    found = plugins.load(reference, task.settings, task.folder)
+    return callable(found) and "stochastic_depth" in plugins.parameters(found)
 
 
 def _load_weights(model: Any, task: Task) -> None:

@@ -1,5 +1,6 @@
 """The settings of both kinds, and those of a training run."""
 
+from benchlib import modalities
 from benchlib.core.options import (
     FLAG,
     FRACTION,
@@ -16,7 +17,7 @@ from benchlib.core.options import (
 from benchlib.core.settings import Settings
 from benchlib.data.loading.settings import OPTIONS as _LOADER
 
-IMAGE_METRICS, QUESTION_METRICS = ("accuracy", "top5_accuracy"), ("f1", "exact_match")
+_METRICS = dict.fromkeys(name for each in modalities.find_all() for name in each.quality_metrics)
 # The settings of `kind: loader` that have one right value when a model is to learn.
 PLAIN_LOADING: Settings = {"filter": None, "batches": None, "shuffle": True, "cache": "warm"}
 HINTS = {
@@ -25,9 +26,7 @@ HINTS = {
     "metric": "quality_metric",
     "amp": "precision",
 }
-_METRIC = choice(
-    *IMAGE_METRICS, *QUESTION_METRICS, top1="accuracy", top1accuracy="accuracy", top5="top5_accuracy", f1score="f1"
-)
+_METRIC = choice(*_METRICS, top1="accuracy", top1accuracy="accuracy", top5="top5_accuracy", f1score="f1")
 
 SHARED = {
     "dataset": _LOADER["dataset"],

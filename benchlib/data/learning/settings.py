@@ -2,29 +2,30 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchlib.components import origin, registry
 from benchlib.components.datasets.imagefolder import ImageFolder
-from benchlib.components.needs import add_component, builtin_model
+from benchlib.components.needs import add_component, unfit_model
 from benchlib.core.contracts import Needs
 from benchlib.core.settings import Settings, options_of
-from benchlib.data.learning.options import IMAGE_METRICS, PLAIN_LOADING, QUESTION_METRICS
+from benchlib.data.learning.options import PLAIN_LOADING
 from benchlib.data.loading.review import storage_problems
 from benchlib.data.loading.settings import loading_needs, own_loader
+from benchlib.modalities.images import Images
 from benchlib.store.inputs import locate
 
 _DEFAULT_HOLDOUT = 0.2
 
 
-def has_questions(settings: Settings, setting: str = "dataset") -> bool:
-    return settings[setting] in registry.builtin("datasets") and registry.dataset(settings[setting]).has_questions
+def _quality_metrics(settings: Settings, setting: str = "dataset") -> Sequence[str]:
+    """Data that has none is refused for that alone, so it is given the usual ones."""
+    return origin.modality(settings, setting).quality_metrics or Images.quality_metrics
 
 
 def with_quality_metric(settings: Settings) -> Settings:
-    default = (QUESTION_METRICS if has_questions(settings) else IMAGE_METRICS)[0]
-    return settings | {"quality_metric": settings["quality_metric"] or default}
+    return settings | {"quality_metric": settings["quality_metric"] or _quality_metrics(settings)[0]}
 
 
 def with_learning_rate(settings: Settings) -> Settings:
@@ -69,9 +70,8 @@ def with_class_names(settings: Settings, folder: Path) -> Settings:
 
 
 def _splits(settings: Settings, setting: str, folder: Path) -> tuple[Settings, Settings]:
-    if settings[setting] not in registry.builtin("datasets"):
-        return {}, {}
-    return registry.dataset(settings[setting]).splits(options_of(settings, setting), folder) or ({}, {})
+    dataset = origin.builtin_dataset(settings, setting)
+    return (dataset and dataset.splits(options_of(settings, setting), folder)) or ({}, {})
 
 
 def _under(setting: str, options: Settings) -> Settings:
@@ -84,15 +84,15 @@ def problems(settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
         yield "weights", f"there is no file {file}; write its path relative to the spec file"
     if re.fullmatch(r"[\d.]+ ?%?", settings["target"]) and settings["target"] != "0":
         yield "target", f"`target` is the device, such as cpu or cuda:1; write `quality: {settings['target']}`"
-    fitting = QUESTION_METRICS if has_questions(settings) else IMAGE_METRICS
+    modality, fitting = origin.modality(settings), _quality_metrics(settings)
     if settings["quality_metric"] not in fitting:
         yield "quality_metric", f"this dataset has no {settings['quality_metric']}; choose from {', '.join(fitting)}"
-    if (dataset := origin.builtin_dataset(settings)) and dataset.has_boxes:
-        yield "dataset", "there is no quality metric for boxes; use a dataset of classes, or `kind: loader`"
+    if (dataset := origin.builtin_dataset(settings)) and not (modality.quality_metrics or dataset.only_for):
+        yield "dataset", f"there is no quality metric for {modality.name}; use a dataset of classes, or `kind: loader`"
     if settings["model"] == "none":
         yield "model", "this kind needs a model; name one, such as convnet"
-    elif has_questions(settings) and (model := builtin_model(settings)) and not model.answers_questions:
-        yield "model", f"{settings['model']} answers no questions; write {{name: huggingface, repository: …}}"
+    elif modality.quality_metrics and (unfit := unfit_model(settings, modality)):
+        yield "model", unfit
     if settings["dataset"] and settings["validation"]:
         yield from _validation_problems(settings)
     if settings["quality"]:
@@ -101,7 +101,7 @@ def problems(settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
 
 def _label_problems(settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
     for name in ("dataset", "validation"):
-        dataset = settings[name] in registry.builtin("datasets") and registry.dataset(settings[name])
+        dataset = origin.builtin_dataset(settings, name)
         if isinstance(dataset, ImageFolder) and settings[f"{name}.path"]:
             yield from (
                 (name, advice) for advice in [dataset.lost_labels(options_of(settings, name), folder)] if advice
@@ -116,8 +116,9 @@ def _validation_problems(settings: Settings) -> Iterator[tuple[str, str]]:
         yield "validation", "`validation` is the data that is trained on; name other data, or remove it"
     if first != second and settings["holdout"]:
         yield "holdout", "`holdout` and `validation` each name the held-out data; keep one"
-    if has_questions(settings) != has_questions(settings, "validation"):
-        yield "validation", "one of `dataset` and `validation` holds questions and the other images; name a like pair"
+    if _quality_metrics(settings) != _quality_metrics(settings, "validation"):
+        one, other = sorted((origin.modality(settings, name).name for name in ("dataset", "validation")), reverse=True)
+        yield "validation", f"one of `dataset` and `validation` holds {one} and the other {other}; name a like pair"
 
 
 def loading(settings: Settings) -> Settings:
@@ -137,6 +138,7 @@ def needs(settings: Settings, *modules: str) -> Needs:
     found.inputs += filter(None, [settings["weights"]])
     if repository := settings.get("model.repository"):  # it may be a folder
         found.watched[repository] = True
-    if has_questions(settings) and (settings["loader"] != "pytorch" or settings["augment"]):
-        found.unsupported = "questions are loaded by pytorch, with no `augment`"
+    modality = origin.modality(settings)
+    if not modality.uses_loaders and (settings["loader"] != "pytorch" or settings["augment"]):
+        found.unsupported = f"{modality.name} are loaded by pytorch, with no `augment`"
     return found

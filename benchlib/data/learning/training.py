@@ -11,10 +11,10 @@ from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.tasks import Outcome, Task
 from benchlib.data.learning.evaluation import evaluate
 from benchlib.data.learning.learner import Learner
-from benchlib.data.learning.problem import Problem
 from benchlib.data.loading import checks
 from benchlib.data.loading.tally import Tally
 from benchlib.data.loading.timing import Epoch, Lap, Run, close
+from benchlib.modalities.problem import Problem
 from benchlib.trial.clock import Stopwatch
 from benchlib.trial.ranks import Group
 
@@ -75,7 +75,7 @@ class Training:
                 break
         del iterator
         close(self.source)
-        self._learner.weights.verify()
+        self._learner.trained.verify_weights()
         outcome.checks = [*dict.fromkeys(outcome.checks), "loss", "weights"]
         if not is_whole and outcome.unchecked.pop("count", "") and "count" not in outcome.checks:
             outcome.unchecked["count"] = "training ended within its first epoch"

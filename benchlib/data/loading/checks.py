@@ -7,10 +7,10 @@ from statistics import fmean
 from typing import Any
 
 from benchlib.core.contracts import Invalid
+from benchlib.core.loading import Source
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import Outcome
 from benchlib.data.loading.counting import SAY_IT
-from benchlib.data.loading.source import Source
 from benchlib.data.loading.tally import Delivery
 from benchlib.data.loading.timing import Run
 

@@ -1,19 +1,21 @@
 """What takes the batches: nothing, an emulated accelerator, or a model that trains on them."""
 
 import time
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
+from benchlib import modalities
 from benchlib.components import plugins, registry
+from benchlib.components.needs import unfit_model
 from benchlib.core.contracts import Batch, Invalid, Unsupported
 from benchlib.core.loading import Purpose
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import Outcome, Task
-from benchlib.data.loading.feeds import steps_of
+from benchlib.modalities import images, items
 from benchlib.store.converted import Converted
 from benchlib.trial.ranks import Group
-from benchlib.trial.weights import WeightWatch
+from benchlib.trial.weights import verify_change
 
 # For labels that benchlib has not seen.
 _DEFAULT_CLASSES = 1000
@@ -51,21 +53,46 @@ class Emulator(Consumer):
         time.sleep(self._seconds_for(size))
 
 
+class Trained:
+    """A torch module under training. It is made before the first step."""
+
+    def __init__(self, module: Any, group: Group) -> None:
+        from torch import nn
+
+        norms = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm
+        self._module, self._group = module, group
+        self._norms = [each for each in module.modules() if isinstance(each, norms)]
+        self._start = self._sums()
+
+    @contextmanager
+    def on_batch(self, size: int) -> Iterator[None]:
+        """One sample has no batch statistics, so the running ones stand in for them."""
+        resting = [norm.eval() for norm in self._norms if norm.training] if size == 1 else []
+        yield
+        for norm in resting:
+            norm.train()
+
+    def verify_weights(self) -> None:
+        """All ranks call it together."""
+        verify_change(self._start, self._group.gather(self._sums()), "the model's weights did not change")
+
+    def _sums(self) -> list[float]:
+        return [float(each.detach().double().abs().sum()) for each in self._module.parameters()]
+
+
 class Trainer(Consumer):
     """Forward, backward and an SGD update."""
 
     computes = True
 
-    def __init__(self, group: Group, module: Any, detects: bool) -> None:
+    def __init__(self, group: Group, module: Any, modality: modalities.Modality) -> None:
         import torch
 
         super().__init__(group)
-        self._module, self._detects = module.to(group.device).train(), detects
+        self._modality, self._trained = modality, Trained(module.to(group.device).train(), group)
         self._model = torch.nn.parallel.DistributedDataParallel(module) if group.size > 1 else module
         self._optimizer = torch.optim.SGD(module.parameters(), lr=_LEARNING_RATE)
-        self._norms = [each for each in module.modules() if isinstance(each, torch.nn.modules.batchnorm._BatchNorm)]
         self._loss = torch.zeros((), device=group.device)
-        self._weights = WeightWatch(module, group)
 
     def epoch(self) -> AbstractContextManager[Any]:
         # Ranks may get unequal numbers of batches, and one that ended first would leave the others waiting.
@@ -76,46 +103,46 @@ class Trainer(Consumer):
 
         inputs, targets = (_on_device(part[:size], self.group.device) for part in inputs_and_targets(batch))
         inputs = inputs / 255 if inputs.dtype == torch.uint8 else inputs
-        for norm in self._norms:
-            norm.training = size > 1  # one sample has no batch statistics
         self._optimizer.zero_grad()
-        if self._detects:
-            loss = sum(self._model(list(inputs), list(map(_objects, targets))).values())
-        else:
-            outputs = self._model(inputs)
-            heads = outputs if isinstance(outputs, tuple) else [outputs]  # as Inception has
-            loss = sum(torch.nn.functional.cross_entropy(head, targets) for head in heads)
-        assert isinstance(loss, torch.Tensor)
-        loss.backward()  # type: ignore[no-untyped-call]
+        with self._trained.on_batch(size):
+            loss = self._modality.loss(self._model, inputs, targets)
+            loss.backward()
         self._optimizer.step()
         self._loss += loss.detach()
 
     def verify(self, outcome: Outcome) -> None:
         if not all(self.group.gather(bool(self._loss.isfinite()))):
             raise Invalid("the model's loss was not finite")
-        self._weights.verify()
+        self._trained.verify_weights()
         outcome.checks += ["loss", "weights"]
 
 
 def make_consumer(task: Task, data: Converted | None, group: Group) -> Consumer:
-    name, options = task.settings["model"], options_of(task.settings, "model")
-    if name == "none":
+    if task.settings["model"] == "none":
         return Consumer(group)
     import torch
 
-    classes, detects = (
-        max(data.classes, 2) if data and data.classes else _DEFAULT_CLASSES,
-        bool(data and data.most_boxes),
-    )
+    modality = modalities.find(data.modality) if data else items.MODALITY
+    classes = max(data.classes, 2) if data and data.classes else _DEFAULT_CLASSES
+    side = images.image_size(task.settings, data) if data else task.settings["image_size"]
+    if task.settings["model"] != "emulated" and (unfit := unfit_model(task.settings, modality)):
+        raise Unsupported(unfit)
+    model = build_model(task, Purpose(classes, side, modality.output))
+    if isinstance(model, torch.nn.Module):
+        return Trainer(group, model, modality)
+    if reference := registry.plugin_reference("models", task.settings["model"]):
+        raise Unsupported(f"{reference} gave {type(model).__name__}, not a torch module")
+    return Emulator(group, model)
+
+
+def build_model(task: Task, purpose: Purpose, **offered: Any) -> Any:
+    """Its first weights follow from the round's seed, so rivals start alike. A user's model may take `offered`."""
+    name, options = task.settings["model"], options_of(task.settings, "model")
     plugins.seed_libraries(task.seed)
-    if reference := registry.plugin_reference("models", name):
-        model = plugins.made(reference, options, task.settings, task.folder, classes=classes, num_classes=classes)
-        if not isinstance(model, torch.nn.Module):
-            raise Unsupported(f"{reference} gave {type(model).__name__}, not a torch module")
-    else:
-        side = steps_of(task, data).size if data else task.settings["image_size"]
-        model = registry.model(name).build(options, Purpose(classes, side, detects))
-    return Trainer(group, model, detects) if isinstance(model, torch.nn.Module) else Emulator(group, model)
+    if not (reference := registry.plugin_reference("models", name)):
+        return registry.model(name).build(options, purpose)
+    offered |= {"classes": purpose.classes, "num_classes": purpose.classes}
+    return plugins.made(reference, options, task.settings, task.folder, **offered)
 
 
 def inputs_and_targets(batch: Any) -> tuple[Any, Any]:
@@ -124,12 +151,6 @@ def inputs_and_targets(batch: Any) -> tuple[Any, Any]:
     if not (isinstance(batch, list | tuple) and len(batch) == 2 and all(hasattr(part, "shape") for part in batch)):
         raise Unsupported("a model needs batches of two arrays, inputs and targets; for others use `model: emulated`")
     return batch[0], batch[1]
-
-
-def _objects(rows: Any) -> dict[str, Any]:
-    """As torchvision's detectors take them: no padding, and no box that a crop has emptied."""
-    rows = rows[(rows[:, 4] >= 0) & (rows[:, 2:4] - rows[:, :2] >= 1).all(1)]
-    return {"boxes": rows[:, :4], "labels": rows[:, 4].long()}
 
 
 def _on_device(value: Any, device: str) -> Any:

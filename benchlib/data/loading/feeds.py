@@ -1,11 +1,14 @@
 """From a configuration to what its loader is asked to deliver."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from benchlib.components import origin, registry
+from benchlib import modalities
+from benchlib.components import origin, plugins, registry
 from benchlib.core.contracts import Unsupported
-from benchlib.core.loading import Feed, Steps
+from benchlib.core.loading import Feed
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
 from benchlib.data.loading.filtering import wanted_ids
@@ -13,28 +16,19 @@ from benchlib.modalities.images import decoders
 from benchlib.store.converted import Converted
 from benchlib.trial.ranks import Group
 
-if TYPE_CHECKING:
-    from benchlib.data.loading.preparation import Own, Standard
-
-_DEFAULT_IMAGE_SIZE = 224
-
 
 def make_feed(task: Task, data: Converted, group: Group) -> Feed:
-    from benchlib.data.loading import preparation
-    from benchlib.modalities.images import image_formats  # noqa: F401
-
     settings, transform = task.settings, make_transform(task, data)
-    standard = isinstance(transform, preparation.Standard) and data.content == "images"
     return Feed(
         folder=data.payload,
         url=task.remote,
         cache=group.new_folder(),
-        prepare=transform if data.content == "images" else preparation.Objects(transform),
-        steps=steps_of(task, data) if standard else None,
+        prepare=transform,
+        standard=getattr(transform, "standard", None),
         encodings=data.unusual,
         stored=data.samples,
         ids=wanted_ids(data, settings["filter"]),
-        most_boxes=data.most_boxes,
+        labels=modalities.find(data.modality).labels(data),
         batch_size=settings["batch_size"],
         workers=settings["workers"],
         shuffle=settings["shuffle"],
@@ -46,41 +40,33 @@ def make_feed(task: Task, data: Converted, group: Group) -> Feed:
     )
 
 
-def steps_of(task: Task, data: Converted) -> Steps:
-    size = task.settings["image_size"] or min(data.side or _DEFAULT_IMAGE_SIZE, _DEFAULT_IMAGE_SIZE)
-    own = registry.plugin_reference("transforms", task.settings["transform"])
-    return Steps(size, **({} if own else options_of(task.settings, "transform")))
+def make_transform(task: Task, data: Converted) -> Any:
+    settings, reference = task.settings, registry.plugin_reference("transforms", task.settings["transform"])
+    options = options_of(settings, "transform")
+    make_own = partial(plugins.made, reference, options, settings, task.folder) if reference else None
+    return modalities.find(data.modality).prepare(data, settings, make_own)
 
 
-def make_transform(task: Task, data: Converted) -> "Standard | Own":
-    from benchlib.data.loading import preparation
-
-    steps = steps_of(task, data)
-    if not (reference := registry.plugin_reference("transforms", task.settings["transform"])):
-        return preparation.Standard(steps, data.most_boxes, data.masks)
-    own = preparation.Own(reference, task.settings, task.folder, steps.size, data.most_boxes, data.masks)
-    if not callable(own.function):  # this also imports it, before any clock starts
-        raise Unsupported(f"{reference} gave {type(own.function).__name__}, not a function of an image")
-    if data.masks and not own.takes_masks:
-        raise Unsupported(
-            f"{reference} takes one image, so the mask in item{data.masks[0]} cannot follow it; "
-            "take (image, mask) and return both, or use torchvision.transforms.v2"
-        )
-    return own
+def without_random_steps(task: Task) -> Task:
+    """Those of a user's own transform cannot be turned off."""
+    if task.settings["transform"] not in registry.builtin("transforms"):
+        return task
+    crop = task.settings["transform.crop"].replace("random", "center")
+    return replace(task, settings=task.settings | {"transform.crop": crop, "transform.flip": False})
 
 
 def use_decoder(feed: Feed, name: str, data: Converted) -> list[str]:
     """Gives a caveat if Pillow has to stand in for some images."""
-    from benchlib.data.loading.preparation import OnTensors
+    from benchlib.modalities.images.preparation import OnTensors
 
-    if not feed.steps:
+    if not feed.standard:
         raise Unsupported(f"`decoder: {name}` needs encoded images and the standard transform; use pillow")
     decoder = decoders.DECODERS[name]
     others, which = decoders.left_to_pillow(data.unusual, decoder.reads, feed.wanted)
     if len(others) == len(feed.ids):
         raise Unsupported(f"`decoder: {name}` does not read {which} as Pillow does; use pillow")
     importlib.import_module(decoder.module)
-    feed.prepare = OnTensors(feed.steps, feed.most_boxes, decoder=decoder.decode, left_to_pillow=others)
+    feed.prepare = OnTensors(feed.standard, feed.labels, decoder=decoder.decode, left_to_pillow=others)
     return [f"leaves {which} to Pillow, since {name} does not read them as Pillow does"] if others else []
 
 

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Mapping, Sequence
 
+from benchlib import modalities
 from benchlib.core.contracts import Failure, Unsupported
 from benchlib.store.converted import Converted
 
@@ -21,17 +22,15 @@ def chosen_labels(wanted: Sequence[str], names: Mapping[int, str]) -> set[int]:
 
 
 def wanted_ids(data: Converted, wanted: Sequence[str] | None) -> Sequence[int]:
-    """With boxes, the images that show any of those classes."""
+    """A sample with several classes is wanted if any of them is."""
     if not wanted:
         return range(data.samples)
-    if data.content != "images":
+    if not data.is_encoded:
         raise Unsupported("`filter` needs labels that benchlib knows; use `imagefolder`, or items of (bytes, label)")
-    from benchlib.modalities.boxes.packing import unpack
-
     labels = data.labels()
     names = {int(label): name for label, name in data.class_names.items()}
     chosen = chosen_labels(wanted, names or {label: str(label) for label in labels if isinstance(label, int)})
-    shown = (unpack(label)[:, 4].tolist() if isinstance(label, bytes) else [label] for label in labels)
+    shown = map(modalities.find(data.modality).labels(data).classes, labels)
     ids = [sample_id for sample_id, classes in enumerate(shown) if not chosen.isdisjoint(classes)]
     if not ids:
         raise Failure(f"none of the {len(labels)} samples is of class {', '.join(wanted)}; change `filter` or `limit`")

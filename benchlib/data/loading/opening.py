@@ -3,16 +3,16 @@
 import time
 from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from benchlib.components import origin, registry
 from benchlib.core.contracts import Unsupported
-from benchlib.core.loading import Feed, Steps
+from benchlib.core.loading import Feed, ImageTransform, Source
+from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
 from benchlib.data.loading import feeds
 from benchlib.data.loading.own import open_own
 from benchlib.data.loading.settings import own_loader
-from benchlib.data.loading.source import Source
 from benchlib.modalities.images.decoders import DECODERS
 from benchlib.store.converted import Converted
 from benchlib.trial.ranks import Group
@@ -46,10 +46,10 @@ class Opener:
 
     def _ignores_transform(self, data: Converted) -> bool:
         """Whether the spec asks for work on images that the items do not hold, or that the loader never sees."""
-        settings, steps = self.task.settings, feeds.steps_of(self.task, data)
-        asked = settings["transform"] != "standard" or settings["image_size"] or steps != Steps(steps.size)
+        settings, options = self.task.settings, options_of(self.task.settings, "transform")
+        is_default = settings["transform"] == "standard" and ImageTransform(0, **options) == ImageTransform(0)
         untouched = self.own_loader and data.content == "in place"
-        return bool(asked and data.content != "images" and (untouched or not data.has_pil_images))
+        return bool((settings["image_size"] or not is_default) and (untouched or not data.takes_transform))
 
     def _feed(self) -> Feed:
         assert self.data
@@ -60,8 +60,6 @@ class Opener:
         return feed
 
     def _builtin(self) -> Source:
-        from benchlib.data.loading.preparation import Numbered
-
         assert self.data
         name, feed = self.task.settings["loader"], self._feed()
         loader, streams = registry.loader(name), feed.in_place is not None and origin.is_stream(feed.in_place)
@@ -72,31 +70,21 @@ class Opener:
             samples = len(feed.in_place) if isinstance(feed.in_place, Sized) else None
             feed.stored, feed.ids = samples or 0, range(samples or 0)
             if not streams:
-                feed.in_place = Numbered(feed.in_place, feeds.make_transform(self.task, self.data))
+                feed.in_place = cast(Any, feed.prepare).in_place(feed.in_place)
         feed.workers = feed.workers or int(loader.threaded)
         decoder = feed.options.get("decoder")
         caveats = feeds.use_decoder(feed, decoder, self.data) if decoder in DECODERS else []
 
         registry.import_libraries(loader)
         started = time.perf_counter()
-        epochs = loader.open(feed)
-        source = Source(
-            epochs.batches,
-            feed,
-            samples=samples,
-            may_pad=epochs.may_pad,
-            may_drop=epochs.may_drop,
-            batch_size=feed.batch_size,
-            workers=feed.workers,
-            threaded=loader.threaded or epochs.threaded,
-            prefetch=feed.options.get("prefetch", 0),
-            streams=streams,
-            own_pixels=epochs.own_pixels or decoder in DECODERS,
-            startup_seconds=time.perf_counter() - started,
-            caveats=caveats + epochs.caveats,
-            warnings=epochs.warnings,
-            close=epochs.close,
-        )
+        source = loader.open(feed)
+        source.startup_seconds = time.perf_counter() - started
+        source.feed, source.samples, source.streams = feed, samples, streams
+        source.batch_size, source.workers = feed.batch_size, feed.workers
+        source.prefetch = feed.options.get("prefetch", 0)
+        source.threaded |= loader.threaded
+        source.own_pixels |= decoder in DECODERS
+        source.caveats = caveats + source.caveats
         if source.own_pixels:
             source.caveats.append("decodes and scales with other code than Pillow's; see pixel_difference")
         if feed.options.get("pin_memory") and feed.device == "cpu":

@@ -10,11 +10,10 @@ from typing import Any
 from benchlib.components import origin, plugins
 from benchlib.components.formats.files import FileDataset
 from benchlib.core.contracts import Batch, Invalid, Unsupported
-from benchlib.core.loading import Feed
+from benchlib.core.loading import Feed, Source
 from benchlib.core.settings import label, options_of
 from benchlib.core.tasks import Task
 from benchlib.data.loading.settings import OPTIONS
-from benchlib.data.loading.source import Source
 from benchlib.trial.ranks import Group
 
 
@@ -51,7 +50,7 @@ def open_own(reference: str, task: Task, group: Group, make_feed: Callable[[], F
     if any(hasattr(part, "dataset") for part in parts):
         raise Invalid(f"{reference} gave several loaders; name a function that returns the one to measure")
 
-    source = Source(partial(_epoch, loader, make), feed, startup_seconds=setup_seconds)
+    source = Source(partial(_epoch, loader, make), feed=feed, startup_seconds=setup_seconds)
     _read_attributes(loader, source, group.size)
     source.unsharded &= "rank" not in arguments
     _confirm_workers(reference, task, loader, passed=bool({"workers", "num_workers"} & set(arguments)))

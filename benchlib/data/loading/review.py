@@ -17,8 +17,8 @@ from benchlib.store import s3
 def problems(settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
     if settings["dataset"] is None and not registry.plugin_reference("loaders", settings["loader"]):
         yield "loader", "there is no dataset to load; add one, such as `dataset: digits`"
-    if (dataset := origin.builtin_dataset(settings)) and dataset.has_questions:
-        yield "dataset", "a loader spec needs images; for questions use `kind: train` or `kind: inference`"
+    if not (modality := origin.modality(settings)).uses_loaders:
+        yield "dataset", f"a loader spec needs images; for {modality.name} use `kind: train` or `kind: inference`"
     if settings["filter"] and (names := _class_names(settings, folder)):
         try:
             chosen_labels(settings["filter"], names)

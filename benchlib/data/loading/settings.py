@@ -1,6 +1,6 @@
 """The settings of any kind that runs a loader, and what its result then depends on."""
 
-from benchlib.components import registry
+from benchlib.components import origin, registry
 from benchlib.components.needs import add_component
 from benchlib.core.contracts import Needs
 from benchlib.core.loading import Loader
@@ -52,7 +52,7 @@ def loading_needs(settings: Settings) -> Needs:
     else:
         _add_loader(needs, registry.loader(settings["loader"]), settings)
     if settings["dataset"] or settings["model"] != "none" or settings["ranks"]:
-        needs.preload += ["torch", "benchlib.data.loading.preparation", "benchlib.modalities.images.image_formats"]
+        needs.preload += ["torch", *origin.modality(settings).preload]
     for setting, family in (("transform", "transforms"), ("model", "models")):
         add_component(needs, family, settings[setting], options_of(settings, setting))
     if s3.is_url(settings["data_dir"]):

@@ -8,8 +8,8 @@ from operator import gt
 from typing import Any, Literal, Self
 
 from benchlib.core.contracts import Batch
+from benchlib.core.loading import Labels, Source
 from benchlib.data.loading.counting import find_counter
-from benchlib.data.loading.source import Source
 
 
 @dataclass
@@ -20,7 +20,7 @@ class Delivery:
     # Who says how many samples there were: their ids, the loader by a Batch, the batches' shapes, or a sampler.
     counted_by: Literal["ids", "loader", "shape", "sampler"] = "ids"
     ids: list[Any] = field(default_factory=list)
-    # Each sample's class, or the classes of its boxes.
+    # What `Labels.delivered` keeps of each sample's target.
     labels: list[Any] = field(default_factory=list)
     # Each distinct (number of ids, shape, dtype).
     layouts: set[tuple[int, tuple[int, ...], str]] = field(default_factory=set)
@@ -44,8 +44,8 @@ class Delivery:
 class Tally:
     def __init__(self, source: Source) -> None:
         self._source, self._delivery = source, Delivery()
-        self._probes = source.images.probe_ids() if source.images else None
-        self._has_boxes = bool(source.images and source.images.most_boxes)
+        self._probes = source.encoded.probe_ids() if source.encoded else None
+        self._labels = source.feed.labels if source.feed else Labels()
         self._first_batches: list[Any] = []
         self._count: Callable[[Any], int] | None = None
         # The type of batches that need only be counted.
@@ -115,14 +115,14 @@ class Tally:
         delivery.ids += ids
         if self._probes is None:
             return
-        delivery.labels += _as_list(batch.targets[:, :, 4] if self._has_boxes else batch.targets)
+        delivery.labels += _as_list(self._labels.delivered(batch.targets))
         shape = tuple(getattr(batch.inputs, "shape", ()))
         delivery.layouts.add((len(ids), shape, dtype_name(batch.inputs)))
         if shape[:1] == (len(ids),):
             for sample_id in self._probes.intersection(ids):
                 place = ids.index(sample_id)
-                boxes = _copied(batch.targets[place]) if self._has_boxes else None
-                delivery.probed[sample_id] = _copied(batch.inputs[place]), boxes
+                target = _copied(batch.targets[place]) if self._labels.is_packed else None
+                delivery.probed[sample_id] = _copied(batch.inputs[place]), target
 
 
 def dtype_name(values: Any) -> str:

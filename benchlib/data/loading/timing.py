@@ -9,9 +9,9 @@ from operator import sub
 from statistics import fmean
 
 from benchlib.components.plugins import seed_libraries
+from benchlib.core.loading import Source
 from benchlib.data.loading.consumers import Consumer
 from benchlib.data.loading.opening import Opener
-from benchlib.data.loading.source import Source
 from benchlib.data.loading.tally import Delivery, Tally
 from benchlib.devices.cpu import usage
 from benchlib.store.converted import Converted

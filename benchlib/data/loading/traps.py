@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from benchlib.core.contracts import Failure
+from benchlib.core.loading import Source
 from benchlib.core.tasks import Outcome, Task
-from benchlib.data.loading.source import Source
 from benchlib.data.loading.timing import Run
 from benchlib.devices.cpu.usage import Snapshot
 from benchlib.store.inputs import locate

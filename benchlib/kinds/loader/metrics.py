@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean, quantiles
 from typing import Any
 
+from benchlib import modalities
 from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.data.loading.timing import Run
 from benchlib.devices.cpu.usage import Snapshot
@@ -46,6 +47,9 @@ def _add_times(run: Run, outcome: Outcome) -> None:
         "total_seconds": run.startup_seconds + sum(seconds),
         "first_epoch_seconds": seconds[0],
     }
+    if (data := run.source.encoded) and "ids" in outcome.checks:
+        counts = [modalities.find(data.modality).count(data, set(epoch.delivery.ids)) for epoch in run.epochs]
+        outcome.metrics |= {f"{unit}_per_s": sum(each[unit] for each in counts) / sum(seconds) for unit in counts[0]}
     if seconds[1:]:
         outcome.metrics["later_epoch_seconds"] = fmean(seconds[1:])
     else:

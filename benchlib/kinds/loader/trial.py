@@ -8,13 +8,12 @@ from itertools import cycle, islice
 from typing import Any
 
 from benchlib.core.contracts import Invalid, Unsupported
-from benchlib.core.loading import Sample
+from benchlib.core.loading import Sample, Source
 from benchlib.core.tasks import Outcome, Task
 from benchlib.data.loading import checks, traps
 from benchlib.data.loading.consumers import make_consumer
 from benchlib.data.loading.content import verify_content
 from benchlib.data.loading.opening import Opener
-from benchlib.data.loading.source import Source
 from benchlib.data.loading.tally import Tally
 from benchlib.data.loading.timing import Run, close, run_epochs
 from benchlib.devices.cpu.usage import Sampler
@@ -80,10 +79,10 @@ def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
 
 def _ready_batch(opener: Opener, source: Source, for_model: bool) -> Any:
     """A batch like the loader's, made off the clock. Only a model is worth opening the loader again for."""
-    if source.images and source.feed and source.batch_size and (for_model or (source.workers and not source.threaded)):
+    if source.encoded and source.feed and source.batch_size and (for_model or (source.workers and not source.threaded)):
         from torch.utils.data import default_collate
 
-        labels, data = source.images.labels(), source.images
+        labels, data = source.encoded.labels(), source.encoded
         items = [
             source.feed.prepare(Sample(each, data.probe(each), labels[each])) for each in range(min(4, len(labels)))
         ]

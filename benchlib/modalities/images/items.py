@@ -1,16 +1,37 @@
 """The images and masks in an item of a user's Dataset. A part goes by its place, such as `[1]` or `['mask']`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from benchlib.modalities.images import shades
 from benchlib.modalities.images.pipeline import Window
+from benchlib.store.converted import Converted
 
 MASK_NAME = re.compile("mask|label|seg|annot|trimap", re.IGNORECASE)
 _MOST_MASK_COLOURS = 32
+_DEEP_ITEMS_REVIEWED = 256
+
+
+def note_pictures(items: Iterator[tuple[int, Any]], name: Callable[[int], str], data: Converted) -> list[str]:
+    """The first item stands for all, since a Dataset that is read in place may be slow. Gives warnings."""
+    number, first = next(items)
+    masks, warnings = find_masks(first)
+    pictures = pictures_in(parts_of(first), masks).values()
+    data.details["masks"], data.takes_transform = masks, bool(pictures)
+    data.side = next((each.width for each in pictures if each.width == each.height), None)
+    reviewed = _DEEP_ITEMS_REVIEWED if any(map(shades.is_deep, pictures)) else 0
+    deep = {
+        f"{name(index)}{place}": shades.shades_of(picture)
+        for index, item in islice(chain([(number, first)], items), reviewed)
+        for place, picture in pictures_in(parts_of(item), masks).items()
+        if shades.is_deep(picture)
+    }
+    return warnings + shades.review(deep)
 
 
 def parts_of(item: Any, place: str = "") -> dict[str, Any]:

@@ -8,13 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from benchlib.core.loading import Steps
+from benchlib.core.loading import ImageTransform
 from benchlib.modalities.images import shades
 
 # Left, top, right and bottom.
 Window = tuple[float, float, float, float]
 _CROP_ATTEMPTS = 10
-_MEAN, _DEVIATION = (255 * np.array(each, np.float32).reshape(3, 1, 1) for each in (Steps.MEAN, Steps.DEVIATION))
+_MEAN, _DEVIATION = (
+    255 * np.array(each, np.float32).reshape(3, 1, 1) for each in (ImageTransform.MEAN, ImageTransform.DEVIATION)
+)
 
 
 def decode(data: bytes) -> Image.Image:
@@ -42,8 +44,8 @@ def window(width: int, height: int, crop: str) -> Window:
     if crop == "none":
         return 0, 0, width, height
     for _ in range(_CROP_ATTEMPTS if crop == "random" else 0):
-        area = width * height * random.uniform(*Steps.CROP_AREA)
-        aspect = math.exp(random.uniform(*map(math.log, Steps.CROP_ASPECT)))
+        area = width * height * random.uniform(*ImageTransform.CROP_AREA)
+        aspect = math.exp(random.uniform(*map(math.log, ImageTransform.CROP_ASPECT)))
         across, down = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
         if 0 < across <= width and 0 < down <= height:
             x, y = random.randint(0, width - across), random.randint(0, height - down)

@@ -2,16 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from benchlib.core.loading import Purpose
+from benchlib.core.loading import Purpose, Source
 from benchlib.core.tasks import Outcome
-from benchlib.data.loading.source import Source
-from benchlib.data.loading.timing import Run
-from benchlib.trial.ranks import Group
+
+if TYPE_CHECKING:
+    from benchlib.trial.ranks import Group
 
 # A smoke run's batch size and held-out items, at most.
 SMOKE_ITEMS = 8
@@ -46,7 +46,7 @@ class Problem(ABC):
         """Each quality metric from 0 to 1, given the predictions for all items in their order."""
 
     @abstractmethod
-    def open_training(self, group: Group) -> Source: ...
+    def open_training(self, group: "Group") -> Source: ...
 
     @abstractmethod
     def example(self, batch: Any, size: int, device: str) -> tuple[Tensor, Tensor]:
@@ -69,8 +69,14 @@ class Problem(ABC):
     def batches(self, groups: Sequence[Sequence[int]]) -> Iterable[Tensor]:
         return map(self.inputs, groups)
 
-    def verify(self, first_epoch: Run | None, outcome: Outcome) -> None:  # noqa: B027
-        """Checks of the data, by one rank and after the last epoch."""
+    def verify(self, first_epoch: Any, outcome: Outcome) -> None:  # noqa: B027
+        """Checks of the data, by one rank and after the last epoch. `first_epoch` is a Run, if a model was trained."""
+
+
+def class_loss(outputs: Any, targets: Tensor) -> Tensor:
+    heads = outputs if isinstance(outputs, tuple) else [outputs]  # Inception has several
+    first, *others = (torch.nn.functional.cross_entropy(head, targets) for head in heads)
+    return sum(others, first)
 
 
 def note_overlap(trained: Iterable[Hashable], held_out: Sequence[Hashable], outcome: Outcome) -> None:

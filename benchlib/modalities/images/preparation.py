@@ -1,50 +1,64 @@
-"""From a stored sample to arrays: the work that is the same in every loader.
+"""From a stored image to arrays: the work that is the same in every loader.
 
 Each preparer is a plain object, so that a library can send it to the workers that it spawns. They need no torch.
 """
 
+import inspect
 import pickle
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
-from benchlib.components import plugins
-from benchlib.core.contracts import Batch, Invalid
-from benchlib.core.loading import Items, Sample, Steps
+from benchlib.core.contracts import Batch, Invalid, Unsupported
+from benchlib.core.loading import ImageTransform, Items, Labels, Sample
 from benchlib.core.settings import Settings, options_of
-from benchlib.modalities.boxes import packing
+from benchlib.modalities import Pairs
 from benchlib.modalities.images import items, pipeline
+from benchlib.store.converted import Converted
+
+_MODES = {1: "L", 3: "RGB"}
+
+
+def make_transform(settings: Settings, size: int, make_own: Any, labels: Labels, masks: Sequence[str] = ()) -> Any:
+    if not make_own:
+        return Standard(ImageTransform(size, **options_of(settings, "transform")), labels)
+    own = Own(reference := settings["transform"], partial(make_own, image_size=size), labels)
+    if not callable(own.function):  # this also imports it, before any clock starts
+        raise Unsupported(f"{reference} gave {type(own.function).__name__}, not a function of an image")
+    if masks and not own.takes_masks:
+        raise Unsupported(
+            f"{reference} takes one image, so the mask in item{masks[0]} cannot follow it; "
+            "take (image, mask) and return both, or use torchvision.transforms.v2"
+        )
+    return own
 
 
 @dataclass
 class Standard:
     """The standard transform, through Pillow."""
 
-    steps: Steps
-    most_boxes: int = 0
-    masks: list[str] = field(default_factory=list)
+    standard: ImageTransform
+    labels: Labels = field(default_factory=Labels)
 
     def __call__(self, sample: Sample) -> Batch:
         image = self.decode(sample.data)
         kept, flip = self._draw(image)
-        target: Any = sample.label
-        if self.most_boxes:
-            target = packing.padded(packing.moved(packing.unpack(target), kept, self.steps.size, flip), self.most_boxes)
+        target = self.labels.moved(sample.label, kept, self.standard.size, flip)
         return Batch(sample.id, self._inputs(image, kept, flip), target)
 
     def on_parts(self, pictures: dict[str, Image.Image], masks: dict[str, Any]) -> dict[str, Any]:
         """The masks, and the pictures of the first one's size, get the first one's window and flip."""
-        first = next(iter(pictures.values()))
+        first, size = next(iter(pictures.values())), self.standard.size
         kept, flip = drawn = self._draw(first)
         return {
             place: self._inputs(picture, *(drawn if picture.size == first.size else self._draw(picture)))
             for place, picture in pictures.items()
-        } | {place: items.moved_mask(mask, first.size, kept, self.steps.size, flip) for place, mask in masks.items()}
+        } | {place: items.moved_mask(mask, first.size, kept, size, flip) for place, mask in masks.items()}
 
     def decode(self, data: bytes) -> Any:
         return pipeline.decode(data)
@@ -53,14 +67,14 @@ class Standard:
         return image.size  # type: ignore[no-any-return]
 
     def scaled(self, image: Any, kept: pipeline.Window, flip: bool) -> Any:
-        return pipeline.to_array(image, self.steps.size, kept, flip)
+        return pipeline.to_array(image, self.standard.size, kept, flip)
 
     def _inputs(self, image: Any, kept: pipeline.Window, flip: bool) -> Any:
         pixels = self.scaled(image, kept, flip)
-        return pipeline.normalised(pixels) if self.steps.normalise else pixels
+        return pipeline.normalised(pixels) if self.standard.normalise else pixels
 
     def _draw(self, image: Any) -> tuple[pipeline.Window, bool]:
-        return pipeline.window(*self.size(image), self.steps.crop), self.steps.flip and random.random() < 0.5
+        return pipeline.window(*self.size(image), self.standard.crop), self.standard.flip and random.random() < 0.5
 
 
 @dataclass
@@ -72,7 +86,7 @@ class OnTensors(Standard):
 
     def __call__(self, sample: Sample) -> Batch:
         if sample.id in self.left_to_pillow:
-            return Standard(self.steps, self.most_boxes)(sample)
+            return Standard(self.standard, self.labels)(sample)
         return super().__call__(sample)
 
     def decode(self, data: bytes) -> Any:
@@ -86,7 +100,7 @@ class OnTensors(Standard):
         from torch.nn.functional import interpolate
 
         left, top, right, bottom = map(int, kept)
-        side = (self.steps.size,) * 2
+        side = (self.standard.size,) * 2
         pixels = image[:, top:bottom, left:right]
         if pixels.shape[1:] != side:
             pixels = interpolate(pixels[None], side, mode="bilinear", antialias=True)[0]
@@ -98,16 +112,12 @@ class Own:
     """The user's transform, after Pillow's decoder."""
 
     reference: str
-    settings: Settings
-    folder: Path
-    size: int
-    most_boxes: int = 0
-    masks: list[str] = field(default_factory=list)
+    make: Callable[[], Any]
+    labels: Labels
 
     @cached_property
     def function(self) -> Any:
-        options = options_of(self.settings, "transform")
-        return plugins.made(self.reference, options, self.settings, self.folder, image_size=self.size)
+        return self.make()
 
     @property
     def _is_torchvision_v2(self) -> bool:
@@ -116,7 +126,7 @@ class Own:
     @property
     def takes_masks(self) -> bool:
         """A second parameter that has a default may be meant for something else."""
-        parameters = list(plugins.parameters(getattr(self.function, "forward", self.function)).values())
+        parameters = list(inspect.signature(getattr(self.function, "forward", self.function)).parameters.values())
         return self._is_torchvision_v2 or any(
             each.kind not in (each.KEYWORD_ONLY, each.VAR_KEYWORD)
             and (each.default is each.empty or items.MASK_NAME.search(each.name))
@@ -128,11 +138,9 @@ class Own:
         return {name: value for name, value in vars(self).items() if name != "function"}
 
     def __call__(self, sample: Sample) -> Batch:
-        image = pipeline.decode(sample.data)
-        if not isinstance(sample.label, bytes):
-            return Batch(sample.id, self.on_image(image), sample.label)
-        inputs, rows = self.function(pipeline.in_rgb(image), packing.unpack(sample.label))
-        return Batch(sample.id, items.without_pil(inputs), packing.padded(rows, self.most_boxes))
+        image = pipeline.in_rgb(pipeline.decode(sample.data))
+        inputs, target = self.labels.transformed(self.function, image, sample.label)
+        return Batch(sample.id, items.without_pil(inputs), target)
 
     def on_image(self, image: Image.Image) -> Any:
         return items.without_pil(self.function(pipeline.in_rgb(image)))
@@ -154,39 +162,58 @@ class Own:
 
 
 @dataclass
-class Objects:
-    """For the pickled items of a user's Dataset."""
+class OnItems:
+    """For the items of a user's Dataset, which are stored pickled."""
 
     transform: Standard | Own
+    masks: list[str]
 
     def __call__(self, sample: Sample) -> Batch:
-        return Batch(sample.id, _transformed(pickle.loads(sample.data), self.transform), sample.label)
+        return Batch(sample.id, self.on_item(pickle.loads(sample.data)), sample.label)
+
+    def in_place(self, dataset: Items) -> "Numbered":
+        return Numbered(dataset, self)
+
+    def on_item(self, item: Any) -> Any:
+        """The item with its PIL images transformed, and its masks moved with them."""
+        parts = items.parts_of(item)
+        if not (pictures := items.pictures_in(parts, self.masks)):
+            return item
+        masks = {place: parts[place] for place in self.masks if parts.get(place) is not None}
+        return items.with_parts(item, self.transform.on_parts(pictures, masks))
 
 
 @dataclass
 class Numbered:
-    """A user's Dataset with each item's index attached, so that an epoch can be checked."""
+    """A user's Dataset with each item transformed and its index attached, so that an epoch can be checked."""
 
     items: Items
-    transform: Standard | Own
+    prepare: OnItems
 
     def __len__(self) -> int:
         return len(self.items)
 
     def __getitem__(self, index: int) -> Batch:
-        return Batch(index, _transformed(self.items[index], self.transform), 0)
+        return Batch(index, self.prepare.on_item(self.items[index]), 0)
 
     def __getitems__(self, indices: list[int]) -> list[Batch]:
         # DataLoader prefers this method; a Dataset that fetches whole batches must keep that advantage.
         fetch = getattr(self.items, "__getitems__", None)
         fetched = fetch(indices) if fetch else [self.items[index] for index in indices]
-        return [Batch(i, _transformed(item, self.transform), 0) for i, item in zip(indices, fetched, strict=True)]
+        return [Batch(index, self.prepare.on_item(item), 0) for index, item in zip(indices, fetched, strict=True)]
 
 
-def _transformed(item: Any, transform: Standard | Own) -> Any:
-    """The item with its PIL images transformed, and its masks moved with them."""
-    parts = items.parts_of(item)
-    if not (pictures := items.pictures_in(parts, transform.masks)):
-        return item
-    masks = {place: parts[place] for place in transform.masks if parts.get(place) is not None}
-    return items.with_parts(item, transform.on_parts(pictures, masks))
+def fitted_pairs(data: Converted, read: Callable[[int], bytes], shape: Sequence[int], classes: int) -> Pairs:
+    """For a step: each image is stretched to the model's shape, with values from -1 to 1."""
+    if len(shape) != 3 or shape[0] not in _MODES:
+        raise Unsupported(f"images cannot fill samples of the shape {list(shape)}; remove `dataset`")
+    if classes and data.classes > classes:
+        raise Unsupported(f"the model has {classes} outputs and the data {data.classes} classes; raise `classes`")
+    labels = data.labels()
+
+    def pair(index: int) -> tuple[Any, int]:
+        image = pipeline.in_rgb(pipeline.decode(read(index)))
+        fitted = image.convert(_MODES[shape[0]]).resize((shape[2], shape[1]), Image.Resampling.BILINEAR)
+        return np.atleast_3d(np.asarray(fitted, np.float32)).transpose(2, 0, 1) / 127.5 - 1, int(labels[index])
+
+    return data.samples, pair

@@ -1,7 +1,7 @@
 """Extractive question answering."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -9,17 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchlib.components import origin
 from benchlib.core.contracts import Batch, Unsupported
-from benchlib.core.loading import Purpose
+from benchlib.core.loading import Purpose, Source
 from benchlib.core.tasks import Outcome, Task
-from benchlib.data.learning.answers import score_answers
-from benchlib.data.learning.held_out import evaluated_part
-from benchlib.data.learning.problem import SMOKE_ITEMS, Problem, note_overlap
-from benchlib.data.learning.windows import Window, stacked, windows_of
-from benchlib.data.loading.source import Source
-from benchlib.data.loading.timing import Run
-from benchlib.trial.ranks import Group
+from benchlib.modalities.problem import SMOKE_ITEMS, Problem, note_overlap
+from benchlib.modalities.questions.answers import score_answers
+from benchlib.modalities.questions.windows import Window, stacked, windows_of
 
 _ANSWER_TOKENS = 30
 
@@ -36,13 +31,13 @@ class _SpanLogits(torch.nn.Module):
         return torch.stack([outputs.start_logits, outputs.end_logits], 1)
 
 
-class Questions(Problem):
-    purpose = Purpose(questions=True)
+class Answering(Problem):
+    purpose = Purpose(output="spans")
     evaluation_batch = 8
 
-    def __init__(self, task: Task) -> None:
-        self._task = task
-        self._held_out = _read(evaluated_part(task))[: SMOKE_ITEMS if task.smoke else None]
+    def __init__(self, task: Task, read_training: Callable[[], list[Any]], held_out: list[Any]) -> None:
+        self._task, self._read_training = task, read_training
+        self._held_out = held_out[: SMOKE_ITEMS if task.smoke else None]
         self._answers: Sequence[str] = []
 
     def adapted(self, model: Any) -> Any:
@@ -85,8 +80,8 @@ class Questions(Problem):
         self._answers = predictions
         return score_answers(predictions, [each["answers"] for each in self._held_out])
 
-    def open_training(self, group: Group) -> Source:
-        settings, self._trained = self._task.settings, _read(self._task)
+    def open_training(self, group: Any) -> Source:
+        settings, self._trained = self._task.settings, self._read_training()
         windows = list(windows_of(self._trained, self._tokenizer, self._input_names))
         spans = [(each["start"], each["start"] + len(each["answers"][0])) for each in self._trained]
         targets = torch.tensor([window.answer_tokens(*spans[window.question]) for window in windows])
@@ -111,18 +106,13 @@ class Questions(Problem):
     def loss(self, outputs: Any, targets: Tensor) -> Tensor:
         return torch.nn.functional.cross_entropy(outputs.flatten(0, 1), targets.flatten())
 
-    def verify(self, first_epoch: Run | None, outcome: Outcome) -> None:
+    def verify(self, first_epoch: Any, outcome: Outcome) -> None:
         outcome.series["answers"] = {
             question["id"]: answer for question, answer in zip(self._held_out, self._answers, strict=False)
         }
         if first_epoch:
             asked = itemgetter("question", "context")
             note_overlap(map(asked, self._trained), list(map(asked, self._held_out)), outcome)
-
-
-def _read(task: Task) -> list[dict[str, Any]]:
-    questions = origin.open_dataset(task)
-    return [questions[index] for index in origin.chosen_indices(len(questions), task)]
 
 
 def _best_span(window: Window, logits: Tensor) -> tuple[float, int, int]:
