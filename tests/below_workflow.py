@@ -49,7 +49,7 @@ def measured(project, task, env=None):
 
 def _in_worker(project, function, task, env=None):
     files = [project.write(".task", json.dumps(asdict(task))), project.folder / ".outcome", project.folder / ".imports"]
-    python = environments.python_of(task.settings["loader"]) or sys.executable
+    python = environments.python_of(task.settings.get("loader", "pytorch")) or sys.executable
     worker = CHECKOUT / "benchlib/run/processes/worker.py"
     variables = {"OMP_NUM_THREADS": "1", **(env or os.environ), **task.variables}
     subprocess.run([python, "-P", worker, function, *files], check=True, env=variables)

@@ -118,7 +118,7 @@ def test_a_flat_imagenet_val_is_told_how_to_get_its_classes(project, dataset):
     assert advice in project.quick("check", "rated.yaml", status=2)
     (sorted_folder := project.folder / "net/val/n01").mkdir()
     (project.folder / "net/val/ILSVRC2012_val_00000001.JPEG").rename(sorted_folder / "ILSVRC2012_val_00000001.JPEG")
-    assert "warning" not in project.quick("check", "spec.yaml")
+    assert "warning" not in project.call("check", "spec.yaml")  # one process remembers a dataset's doubts
     project.write("spec.yaml", "kind: loader\ndataset: {name: imagenet, path: net/val, split: val}")
     assert "name the folder that holds train/ and val/" in project.quick("check", "spec.yaml", status=2)
 

@@ -12,6 +12,7 @@ from libraries import chosen
 
 from benchlib import modalities
 from benchlib.components import datasets, registry
+from benchlib.plan import dependencies, imports
 from benchlib.store.converted import Converted
 from benchlib.testing import photos
 
@@ -99,6 +100,16 @@ def test_each_loader_delivers_classes_and_boxes(project, loader, dataset, checks
     lines = f"loader: {loader}\ndataset: {{name: {dataset}, path: data}}\nimage_size: 32\nbatch_size: 8"
     outcome = measured(project, loader_task(project, lines))
     assert outcome["metrics"]["samples"] == 37 and {"ids", "labels", *checks} <= set(outcome["checks"])
+
+
+def test_the_key_of_converted_data_covers_its_modality(project, monkeypatch):
+    hashed = {}
+    monkeypatch.setattr(dependencies, "own_files", lambda names: hashed.setdefault(names, imports.own_files(names)))
+    project.write("text.txt", "a b c")
+    project.write("spec.yaml", "kind: step\nmodel: paradnn-rnn\ndataset: {name: ptb, path: text.txt}")
+    project.quick("plan", "spec.yaml")
+    (files,) = (files for modules, files in hashed.items() if modules[0] == "benchlib.components.datasets.ptb")
+    assert "benchlib/modalities/words/__init__.py" in files
 
 
 def test_data_that_an_older_version_converted_is_not_found(tmp_path):
