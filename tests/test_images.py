@@ -16,7 +16,6 @@ from benchlib.components.formats.files import file_name
 from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.loading import Sample
 from benchlib.data.loading import feeds
-from benchlib.data.loading.preparation import Numbered
 from benchlib.modalities.images import decoders, pipeline
 from benchlib.store.converted import Converted
 from benchlib.testing import photos
@@ -119,7 +118,7 @@ def test_a_flat_imagenet_val_is_told_how_to_get_its_classes(project, dataset):
     assert advice in project.quick("check", "rated.yaml", status=2)
     (sorted_folder := project.folder / "net/val/n01").mkdir()
     (project.folder / "net/val/ILSVRC2012_val_00000001.JPEG").rename(sorted_folder / "ILSVRC2012_val_00000001.JPEG")
-    assert "warning" not in project.quick("check", "spec.yaml")
+    assert "warning" not in project.call("check", "spec.yaml")  # one process remembers a dataset's doubts
     project.write("spec.yaml", "kind: loader\ndataset: {name: imagenet, path: net/val, split: val}")
     assert "name the folder that holds train/ and val/" in project.quick("check", "spec.yaml", status=2)
 
@@ -163,7 +162,7 @@ SEGMENTED = """
 
 
 def own_items(task):
-    return Numbered(feeds.in_place(task), feeds.make_transform(task, Converted.of(task)))
+    return feeds.make_transform(task, Converted.of(task)).in_place(feeds.in_place(task))
 
 
 def segmented(project, dataset, transform="train"):
