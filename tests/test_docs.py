@@ -66,12 +66,11 @@ def test_every_link_resolves(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_path_into_the_checkout_exists(page):
-    paths = re.findall(
-        r"\b(?:benchmarks|tests|specs/studies|(?<=`)benchlib)/[\w/.-]*\w(?![\w/.*-]*[A-Z*])", page.read_text()
-    )
-    modules = re.findall(r"python -m (benchmarks\.\w+)", page.read_text())
-    paths += [module.replace(".", "/") + ".py" for module in modules]
-    assert [path for path in paths if not (CHECKOUT / path).exists()] == []
+    text = page.read_text()
+    paths = re.findall(r"(?:\b(?:benchmarks|tests|specs/studies)|(?<=`)benchlib)/[\w/.-]*\w", text)
+    paths += [f"benchmarks/{name}.py" for name in re.findall(r"python -m benchmarks\.(\w+)", text)]
+    # Capitals stand for a name of the reader's choice.
+    assert [path for path in paths if path.islower() and not (CHECKOUT / path).exists()] == []
 
 
 def test_the_readme_leads_to_every_page():
