@@ -46,13 +46,20 @@ class Tiny(torch.nn.Linear):
 """
 INTRODUCTION = f"""# Coverage
 
-Library × mode × dataset, written by `python benchmarks/coverage_table.py FOLDER` from one checked trial for each:
-{SAMPLES} samples, two workers, on the CPU. `local` starts cold, `S3` reads from SeaweedFS, and `ranks` trains a small
-model under DistributedDataParallel on two ranks. The CIFAR-10 and COCO data are crops of photographs in those
-layouts. A loader meets a dataset only as encoded images with labels, so MNIST and Fashion-MNIST go as CIFAR-10 does,
-and image folders as RANDOM.
+This table shows which loader works in which mode, and with which dataset. It is written by
+`python benchmarks/coverage_table.py FOLDER`, which runs one checked trial for each combination, with {SAMPLES} samples
+and two workers on the CPU. There are four modes:
 
-A cell names the modes that passed. A hole is struck out, and a number leads to its reason or to what else to know.
+- `local` reads from a cold disk.
+- `S3` reads from a SeaweedFS server.
+- `filter` delivers only some of the classes.
+- `ranks` trains a small model under DistributedDataParallel on two ranks.
+
+The CIFAR-10 and COCO data here are crops of photographs, stored in those datasets' layouts. A loader sees any dataset
+only as encoded images with labels. The column for CIFAR-10 therefore also holds for MNIST and Fashion-MNIST, and the
+column for RANDOM also holds for folders of images.
+
+Each cell lists the modes that passed. A mode that did not pass is struck out, and a number refers to a note below.
 
 """
 

@@ -11,10 +11,10 @@ from PIL import Image, ImageDraw
 from sklearn.datasets import load_sample_images
 from torchvision.transforms import v2
 
-from benchlib.core.loading import Sample, Steps
-from benchlib.data.loading.preparation import Standard
+from benchlib.core.loading import ImageTransform, Sample
 from benchlib.kinds.loader.metrics import shuffle_quality
 from benchlib.modalities.images import pipeline
+from benchlib.modalities.images.preparation import Standard
 from benchlib.testing import photos
 
 PLANTS = """
@@ -220,18 +220,28 @@ def test_the_standard_transform_is_torchvisions():
     photo = Image.fromarray(load_sample_images().images[0][:400, :600])
     sample = Sample(0, pipeline.encode(np.asarray(photo), "PNG"), 0)
     theirs = v2.Compose(
-        [v2.Resize((50, 50)), v2.ToImage(), v2.ToDtype(torch.float32, True), v2.Normalize(Steps.MEAN, Steps.DEVIATION)]
+        [
+            v2.Resize((50, 50)),
+            v2.ToImage(),
+            v2.ToDtype(torch.float32, True),
+            v2.Normalize(ImageTransform.MEAN, ImageTransform.DEVIATION),
+        ]
     )
-    assert Standard(Steps(50, "none", normalise=True))(sample).inputs == pytest.approx(theirs(photo).numpy(), abs=1e-5)
+    assert Standard(ImageTransform(50, "none", normalise=True))(sample).inputs == pytest.approx(
+        theirs(photo).numpy(), abs=1e-5
+    )
 
     random.seed(0)
     torch.manual_seed(0)
     ours = np.array([pipeline.window(600, 400, "random") for _ in range(3000)])
-    drawn = [v2.RandomResizedCrop.get_params(photo, Steps.CROP_AREA, Steps.CROP_ASPECT) for _ in range(3000)]
+    drawn = [
+        v2.RandomResizedCrop.get_params(photo, ImageTransform.CROP_AREA, ImageTransform.CROP_ASPECT)
+        for _ in range(3000)
+    ]
     windows = np.array([(left, top, left + width, top + height) for top, left, height, width in drawn])
     assert ours.mean(0) == pytest.approx(windows.mean(0), abs=8) and ours.std(0) == pytest.approx(windows.std(0), abs=8)
-    plain = Standard(Steps(8))(sample).inputs
-    flipped = [Standard(Steps(8, flip=True))(sample).inputs for _ in range(100)]
+    plain = Standard(ImageTransform(8))(sample).inputs
+    flipped = [Standard(ImageTransform(8, flip=True))(sample).inputs for _ in range(100)]
     assert 30 < sum((each == plain[..., ::-1]).all() for each in flipped) < 70
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from benchlib import modalities
 from benchlib.components import origin, registry
 from benchlib.core import placeholders
 from benchlib.core.contracts import Failure, Needs, Refusal
@@ -79,17 +80,17 @@ class DataKeys:
 
     def _builtin(self, trial: Task) -> tuple[Task, Any]:
         """Built-in data is read in benchlib's own environment, and so is the same for all others."""
-        name = trial.settings["dataset"]
+        dataset = registry.dataset(name := trial.settings["dataset"])
         settings = {key: value for key, value in trial.settings.items() if not within(key, "env")}
         settings |= {"python": None, "source": None}
         own = Dependencies(self._contents, settings, trial.folder)
-        own.add_libraries(["numpy", "pillow", *registry.dataset(name).libraries], own.interpreter())
+        own.add_libraries(["numpy", "pillow", *dataset.libraries], own.interpreter())
         asked = digest([name, origin.dataset_options(settings), trial.spec_folder, trial.smoke])
         if asked not in self._remembered:
             self._remembered[asked] = origin.fingerprint(trial, self._contents.files)
         content = [
             self._remembered[asked],
             own.libraries,
-            self._contents.own_code(registry.module_of("datasets", name)),
+            self._contents.own_code(registry.module_of("datasets", name), modalities.module_of(dataset.modality)),
         ]
         return replace(trial, settings=settings, fingerprint=self._remembered[asked]), content

@@ -15,9 +15,9 @@ import mlperf_loadgen as loadgen
 from benchlib.core import settling
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import TIMED, Outcome, Task
-from benchlib.data.learning.problem import Problem
 from benchlib.kinds.inference.runtimes import Answer
 from benchlib.kinds.inference.sequential import EARLY_STOPPING, PERCENTILES, Calls, timed, warm_up
+from benchlib.modalities.problem import Problem
 
 _MOST_ITEMS_LOADED = 1024
 _ANSWERS_CHECKED = 64

@@ -12,8 +12,8 @@ import numpy as np
 from benchlib.core import settling
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import TIMED, Outcome
-from benchlib.data.learning.problem import Problem
 from benchlib.kinds.inference.runtimes import Answer
+from benchlib.modalities.problem import Problem
 
 PERCENTILES = (50, 90, 99)
 EARLY_STOPPING = "latency_early_stopping_ms"

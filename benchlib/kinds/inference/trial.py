@@ -15,12 +15,12 @@ from benchlib.core.devices import rounding_of
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import REACHED, Outcome, Task
 from benchlib.data.learning.opening import for_trial, make_model, open_problem
-from benchlib.data.learning.problem import SMOKE_ITEMS, Problem
 from benchlib.data.learning.training import Training
 from benchlib.data.loading.timing import Run
 from benchlib.kinds.inference import as_training, runtimes, sequential
 from benchlib.kinds.inference.remembering import check_new_inputs
 from benchlib.kinds.inference.runtimes import Answer
+from benchlib.modalities.problem import SMOKE_ITEMS, Problem
 from benchlib.trial.in_force import InForce
 from benchlib.trial.ranks import Group
 
@@ -91,7 +91,7 @@ def _ready(task: Task, model: Any, problem: Problem, device: str, outcome: Outco
     runtime = runtimes.runtime_of(task)
     started = time.perf_counter()
     if not is_reference:
-        serving = Serving(problem.inputs, len(problem), problem.purpose.questions, settings, outcome)
+        serving = Serving(problem.inputs, len(problem), problem.purpose.output == "spans", settings, outcome)
         answer = runtimes.converted(model, runtime, serving, device)
     answer(first := problem.inputs(groups[0]))
     setup_seconds = time.perf_counter() - started

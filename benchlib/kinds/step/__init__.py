@@ -73,7 +73,7 @@ class Step(WorkerKind):
             )
         if settings["image_size"] and settings["input_shape"]:
             yield "image_size", "`image_size` and `input_shape` each give the shape; keep one"
-        if (dataset := origin.builtin_dataset(settings)) and (dataset.has_boxes or dataset.has_questions):
+        if not origin.modality(settings).step_inputs:
             yield "dataset", "a step takes images with classes, or text; name such a dataset, or remove it"
         if s3.is_url(settings["data_dir"]):
             yield "data_dir", "a step does not time reading, so S3 would change nothing; name a folder"

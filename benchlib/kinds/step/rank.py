@@ -20,6 +20,7 @@ from benchlib.trial.in_force import InForce
 from benchlib.trial.memory import MemoryGuard, forget_peak
 from benchlib.trial.ranks import Group
 from benchlib.trial.timing import Timing, time_calls
+from benchlib.trial.weights import verify_change
 
 _MEMORY_PARTS = ("weights", "gradient", "optimizer", "activation")
 _MOST_PROFILED_STEPS, _PROFILED_SECONDS = 5, 0.5
@@ -113,13 +114,10 @@ def _verify_loss(trainer: Trainer, first: Evidence, is_held: bool, outcome: Outc
 
 
 def _verify_weights(trainer: Trainer, start: Weights, group: Group, outcome: Outcome) -> None:
-    ours, *others = group.gather(Weights.of(trainer.weights()))
-    if ours.have_nan:
+    ranks = group.gather(Weights.of(trainer.weights()))
+    if ranks[0].have_nan:
         raise Invalid("the model's weights turned NaN, though its loss is finite; look at its gradients")
-    if ours.equal(start):
-        raise Invalid("the steps after the first did not change the model's weights")
-    if not all(map(ours.equal, others)):
-        raise Invalid("the ranks' weights differ, so their gradients were not shared")
+    verify_change(start, ranks, "the steps after the first did not change the model's weights", Weights.equal)
     outcome.checks.append("weights")
 
 
