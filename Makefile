@@ -5,6 +5,7 @@ BIN := .venv/bin
 LOADERS ?= pytorch webdataset
 # The tests' S3 server comes from conda-forge, unless it is on PATH.
 WEED := $(shell command -v weed >/dev/null || { command -v micromamba >/dev/null && echo .venv/seaweedfs/bin/weed; })
+PYTEST := PATH="$$PATH:$(CURDIR)/.venv/seaweedfs/bin" $(BIN)/pytest --numprocesses 2
 
 .PHONY: run test test-loaders test-slow test-floors lint install
 
@@ -14,14 +15,15 @@ run: install
 test: .venv/.dev $(WEED)
 	$(BIN)/benchlib install $(LOADERS)
 	$(BIN)/benchlib install jax tensorflow
-	PATH="$$PATH:$(CURDIR)/.venv/seaweedfs/bin" LOADERS="$(LOADERS)" $(BIN)/pytest --numprocesses 2 --dist loadscope
+	LOADERS="$(LOADERS)" $(PYTEST) --dist loadscope
 
 test-loaders:
 	$(MAKE) test LOADERS=--all
 
-test-slow: .venv/.dev
+# One file holds most of these tests, so they are dealt out singly, but for those that share an `xdist_group`.
+test-slow: .venv/.dev $(WEED)
 	$(BIN)/benchlib install jax tensorflow
-	$(BIN)/pytest -m slow
+	$(PYTEST) --dist loadgroup -m slow
 
 # Runs with the lowest versions that pyproject.toml allows, in an environment of some 7 GB that it then removes.
 # They are pinned, since a resolver that is only asked for the lowest raises some without a word.
@@ -43,14 +45,16 @@ lint: .venv/.dev
 
 install: .venv/.installed
 
-.venv/.installed: pyproject.toml
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --editable ".[webdataset,slurm]"
 	touch $@
 
-.venv/.dev: .venv/.installed
+.venv/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --editable ".[webdataset,dev]"
-	touch $@
+	touch .venv/.installed $@
 
-.venv/seaweedfs/bin/weed: | .venv/.installed
+.venv/seaweedfs/bin/weed: | $(BIN)/pip
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/seaweedfs" --channel conda-forge seaweedfs

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import warm
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
@@ -58,6 +59,15 @@ class Project:
     def run(self, *arguments, **options):
         return self.call("run", *arguments or ["spec.yaml"], **options)
 
+    def run_warm(self, *arguments, status=0, env=None):
+        """As `run`, without Snakemake and the seconds that the harness takes to start. See warm.py."""
+        return self._warm(["run", *(arguments or ["spec.yaml"])], status, env)
+
+    def _warm(self, arguments, status=0, env=None):
+        found, output = warm.call(self.folder, arguments, env)
+        assert found == status, output
+        return output
+
     def snakemake(self, *arguments, **options):
         return self.call("--snakefile", CHECKOUT / "Snakefile", *arguments, module="snakemake", **options)
 
@@ -68,8 +78,10 @@ class Project:
             assert main(list(arguments)) == status, output.getvalue()
         return output.getvalue()
 
-    def plan(self, *arguments, **options):
-        return json.loads(self.call("plan", "--json", *arguments or ["spec.yaml"], **options))
+    def plan(self, *arguments, env=None):
+        words = ["plan", "--json", *(arguments or ["spec.yaml"])]
+        # An interpreter reads some variables only as it starts.
+        return json.loads(self.call(*words, env=env) if env else self._warm(words))
 
     def table(self, name, spec="spec"):
         with (self.folder / "results" / spec / f"{name}.csv").open(newline="", encoding="utf-8") as stream:
@@ -81,10 +93,10 @@ class Project:
     def records(self):
         return {path.name: json.loads(path.read_text()) for path in self.folder.glob("results/trials/*.json")}
 
-    def measured_by(self, *arguments, **options):
+    def measured_by(self, *arguments, is_warm=False, **options):
         """Run; check that `plan` foresaw how many trials that took; give their records and its reasons."""
         before, plan = self.records(), self.plan(*arguments)
-        self.run(*arguments, **options)
+        (self.run_warm if is_warm else self.run)(*arguments, **options)
         new = [record for name, record in self.records().items() if before.get(name) != record]
         assert len(new) == plan["to_run"]
         return new, reasons(plan)

@@ -87,12 +87,12 @@ def test_a_mistake_in_the_targets(cluster):
 
 def test_unlike_hardware_is_not_pooled(project):
     project.write("spec.yaml", "kind: command\ncommand: [echo, '{\"ms\": 10}']\nmetric: {name: ms, better: lower}")
-    project.run()
+    project.run_warm()
     for name, record in project.records().items():
         if record["repeat"] in (2, 4):
             record["machine"]["cpu"], record["metrics"]["ms"], record["finished"] = "Slow CPU", 1000, "later"
             project.write(f"results/trials/{name}", json.dumps(record))
-    project.run()
+    project.run_warm()
     row = project.table("summary")[0]
     assert (row["n"], row["value"]) == ("3", "10")
     assert re.match("2 of 5 trials left out: .* of Slow CPU is not this target's usual hardware", row["note"])
@@ -100,7 +100,20 @@ def test_unlike_hardware_is_not_pooled(project):
     assert '"value": 1000' not in project.report.read_text()
 
 
+def test_a_round_runs_as_a_slurm_job_with_what_its_target_asks(cluster, slurm):
+    cluster.write("specs/work.sh", """scontrol show job --oneliner $SLURM_JOB_ID >> jobs; echo '{"ms": 7}'""")
+    spec = "kind: command\ncommand: [sh, work.sh]\nmetric: {name: ms, better: lower}\nrepeats: 1"
+    cluster.write("specs/first.yaml", spec)
+    cluster.run("specs", *PROFILE)
+    assert [(row["status"], row["ms"]) for row in cluster.table("trials", "first")] == [("ok", "7")]
+    (job,) = (cluster.folder / "specs/jobs").read_text().splitlines()
+    asked = {"JobState=RUNNING", "OverSubscribe=NO", "NumNodes=1", "MinMemoryNode=2000M", "TimeLimit=00:30:00"}
+    assert asked <= set(job.split())
+    assert cluster.report.exists() and cluster.plan("specs", *PROFILE)["to_run"] == 0
+
+
 @pytest.mark.slow
+@pytest.mark.xdist_group("slurm")
 def test_a_cancelled_round_resumes_and_then_nothing_runs(cluster, slurm):
     cluster.write(
         "specs/work.sh",
@@ -139,6 +152,7 @@ def test_a_cancelled_round_resumes_and_then_nothing_runs(cluster, slurm):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("slurm")
 def test_the_default_suite_under_smoke(project, slurm):
     arguments = ("--profile", CHECKOUT / "profiles/slurm", "--config", "smoke=true")
     assert "submitted with SLURM jobid" in project.snakemake(*arguments)

@@ -49,7 +49,7 @@ def test_sleeping_twice_as_long_is_slower_by_two(project):
 def test_printed_numbers_become_metrics(project):
     lines = ['{"rate": 10, "loss": -1, "line": 7, "seconds": 99, "name": "a", "fine": true}', '{"rate": 30.0}']
     printing(project, lines, "metric: {name: rate, better: higher}\ncompare: {axis: line}\nrepeats: 3")
-    project.run()
+    project.run_warm()
     rival = project.headline("rate", "line")[lines[1]]
     assert (rival["value"], rival["ratio"], rival["verdict"]) == ("30", "3", "faster")
     first, *_, last = project.table("trials")
@@ -73,13 +73,13 @@ def test_an_unusable_metric_is_invalid(project):
         '{"rate": true}': "is true",
     }
     printing(project, list(causes), "metric: {name: rate, better: higher}\nrepeats: 1")
-    project.run(status=1)
+    project.run_warm(status=1)
     for trial in project.table("trials"):
         assert (trial["status"], trial["rate"]) == ("invalid", "")
         assert causes[trial["line"]] in trial["reason"]
     assert {(row["n"], row["value"]) for row in project.table("summary")} == {("0", "")}
     assert project.plan()["to_run"] == 0
-    project.run(status=1)
+    project.run_warm(status=1)
 
 
 def test_each_failure_gets_its_status_and_the_others_finish(project):
@@ -108,7 +108,7 @@ def test_each_failure_gets_its_status_and_the_others_finish(project):
         repeats: 1
         """,
     )
-    output = project.run(status=1)
+    output = project.run_warm(status=1)
     found = {row["how"]: (row["status"], row["reason"]) for row in project.table("trials")}
     assert found == {
         "fine": ("ok", ""),
@@ -142,7 +142,7 @@ def test_settings_reach_the_program_as_typed(project):
         repeats: 1
         """,
     )
-    project.run()
+    project.run_warm()
     seen = [json.loads(line) for line in (project.folder / "seen").read_text().splitlines()]
     assert sorted(seen) == sorted([x, "--lr=1e-3", "2.10", "on", "{x}", '{"a": {"b": 1}}'] for x in values)
     assert (project.folder / "victim").exists() and not (project.folder / "made").exists()
@@ -188,7 +188,7 @@ def test_a_trial_gets_its_own_process_threads_variables_and_folders(project):
 def test_the_python_setting_reaches_into_a_shell(project):
     project.write("mine/python3.99", """#!/bin/sh\necho '{"mine": 1}'""").chmod(0o755)
     project.write("spec.yaml", "kind: command\ncommand: [sh, -c, python -V]\npython: mine/python3.99\nrepeats: 1")
-    project.run()
+    project.run_warm()
     assert project.table("trials")[0]["mine"] == "1"
 
 
@@ -199,7 +199,7 @@ def test_the_python_setting_reaches_into_a_shell(project):
 def test_a_gate_sets_the_exit_status(project, rate, repeats, status, words):
     rest = f"metric: {{name: rate, better: higher}}\ncompare: {{axis: line, fail_if: slower}}\nrepeats: {repeats}"
     printing(project, ['{"rate": 10}', f'{{"rate": {rate}}}'], rest)
-    output = project.run(status=status)
+    output = project.run_warm(status=status)
     assert words in output and ("too few times for a verdict" in output) == (repeats == 2)
 
 

@@ -13,6 +13,7 @@ for name in CHOSEN:
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("plugin")
 class TestTheManualsPlugin(LoaderContract):
     loader = "threads.py:make_loader"
 

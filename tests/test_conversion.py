@@ -57,7 +57,7 @@ def test_a_library_gets_an_environment_that_is_then_found(project):
     env = {"env": os.environ | offline}
     project.write("spec.yaml", "kind: loader\ndataset: digits\nloader: streaming\nrepeats: 1")
     assert "streaming (not installed; run: benchlib install streaming)" in project.call("list", **env)
-    project.run(**env)
+    project.run_warm(**env)
     (trial,) = project.table("trials")
     assert trial["reason"] == "mosaicml-streaming is not installed; run: benchlib install streaming"
     assert "pip failed" in project.call("install", "streaming", status=1, **env)

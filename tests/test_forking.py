@@ -48,17 +48,18 @@ def was_forked(record):
     return record["observed"]["start"] == "forked"
 
 
-def witnessed(project, spec, **options):
+def witnessed(project, spec, is_warm=True, **options):
     project.write("witness.py", WITNESS)
     project.write("spec.yaml", SPEC + spec)
-    project.run(**options)
+    (project.run_warm if is_warm else project.run)(**options)
     return [json.loads(line) for line in (project.folder / "seen.jsonl").read_text().splitlines()]
 
 
 def test_forks_share_nothing_and_honour_their_settings(project):
     cells = "[{threads: 1, env.COLOUR: red}, {threads: 2, env.COLOUR: blue}]"
     matrix = "matrix: {loader.name: [a, b], threads: [1, 2], env.COLOUR: [red, blue]}"
-    seen = witnessed(project, f"{matrix}\nexclude: {cells}\nrepeats: 2")
+    # Through Snakemake, which sets thread counts of its own.
+    seen = witnessed(project, f"{matrix}\nexclude: {cells}\nrepeats: 2", is_warm=False)
     records = project.records().values()
     assert len(seen) == 8 and all(map(was_forked, records))
     assert {(each["threads"], each["colour"]) for each in seen} == {(1, "blue"), (2, "red")}
@@ -116,7 +117,7 @@ def test_imports_that_are_unfit_to_fork_get_a_fresh_interpreter(project):
     project.write("own.py", "import sys, torch\ndel sys.modules['torch']\ndef batches(): return [[1, 2]]")
     rivals = f"matrix: {{env.PYTHONPATH: {homes}}}\ncompare: {{axis: env.PYTHONPATH, baseline: {homes[-1]}}}"
     project.write("spec.yaml", f"kind: loader\nloader: own.py:batches\nrepeats: 1\n{rivals}")
-    project.run()
+    project.run_warm()
     for name, record in project.records().items():
         why = list(UNFIT)[homes.index(record["settings"]["env.PYTHONPATH"])]
         log = (project.folder / "results/trials" / name).with_suffix(".log").read_text()
@@ -139,7 +140,7 @@ def test_servers_import_side_by_side_before_the_first_trial(project):
     project.write("own.py", "import sys, torch\ndel sys.modules['torch']\ndef batches(): return [[1, 2]]")
     settings = f"env: {{PYTHONPATH: {project.folder}/site-packages}}\ntimeout: 30\nrepeats: 1"
     project.write("spec.yaml", f"kind: loader\nloader: own.py:batches\n{settings}\nmatrix: {{env.SIDE: [a, b]}}")
-    project.run()
+    project.run_warm()
     assert [was_forked(each) for each in project.records().values()] == [True, True]
 
 
@@ -160,5 +161,5 @@ def test_your_code_decides_what_is_imported_and_how(project):
     project.write(
         "spec.yaml", "kind: loader\nmatrix: {loader: [lean.py:batches, alone.py:batches]}\nthreads: 2\nrepeats: 1"
     )
-    project.run()
+    project.run_warm()
     assert [row["samples"] for row in project.table("trials")] == ["2", "1"]

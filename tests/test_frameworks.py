@@ -110,7 +110,7 @@ def test_a_wrong_port_is_invalid(project):
         matrix: {env.FAULT: [output, gradient]}
     """
     project.write("spec.yaml", spec)
-    project.run("spec.yaml", "--smoke", status=1)
+    project.run_warm("spec.yaml", "--smoke", status=1)
     output, gradient = project.table("trials")
     assert (output["status"], gradient["status"], output["seconds_per_batch"]) == ("invalid", "invalid", "")
     assert "first outputs differ" in output["reason"] and "first update of dense1.weight" in gradient["reason"]
@@ -128,5 +128,5 @@ def test_a_wrong_port_is_invalid(project):
 )
 def test_other_precisions_cells_and_modes_agree(project, settings):
     project.write("spec.yaml", f"kind: step\nbatch_size: 8\nmin_seconds: 0\nrepeats: 1\n{settings}")
-    project.run()
+    project.run_warm()
     assert all("output" in record["checks"] for record in project.records().values())

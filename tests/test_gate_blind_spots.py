@@ -56,7 +56,7 @@ def test_a_change_trips_the_gate_or_is_named_as_unseen(checkouts, name, old, new
 def test_a_shared_copy_fails_the_gate_though_another_change_was_reached(checkouts):
     checkouts.edit("library.py", "COST", "OTHER = COST")
     checkouts.edit("config.json", "1", "2")
-    assert "config.json, and both got one copy" in checkouts.run(status=1)
+    assert "config.json, and both got one copy" in checkouts.run_warm(status=1)
 
 
 def test_a_pull_request_without_code_and_one_whose_change_is_reached_pass(checkouts):
@@ -100,14 +100,14 @@ def planted(project, old, new):
 
 def test_a_cold_first_trial_does_not_hide_a_regression(project):
     planted(project, [30, *[1, 1.002, 1.001] * 3], [2, *[2.004, 2.001, 2.002] * 3])
-    output = project.run(status=1)
+    output = project.run_warm(status=1)
     assert "1 slower once the trials that stand apart are left out" in output and "30 in round 1" in output
     assert "passed" not in output
 
 
 def test_a_gate_that_could_miss_a_doubling_does_not_say_passed(project):
     planted(project, [30, *[1, 1.002, 1.001] * 3], [1, *[1.004, 1.001, 1.002] * 3])
-    output = project.run()
+    output = project.run_warm()
     assert "could not decide" in output and "30 in round 1" in output and "passed" not in output
     assert "passed" not in project.report.read_text().partition("<script")[0]
 
@@ -125,7 +125,7 @@ def test_only_great_noise_leaves_a_gate_undecided(project, old, new, undecided):
 
 def test_values_too_far_apart_for_a_ratio_keep_their_report(project):
     planted(project, [1e-200, 2e-200, 1.5e-200], [1e200, 2e200, 1.5e200])
-    assert "Traceback" not in project.run(status=1) and project.report.exists()
+    assert "Traceback" not in project.run_warm(status=1) and project.report.exists()
     row = project.headline("ms", "side")["new"]
     assert (float(row["value"]), row["ratio"]) == (pytest.approx(3 ** (1 / 3) * 1e200), "")
     assert "orders of magnitude" in row["note"]
@@ -170,7 +170,7 @@ def test_a_retry_does_not_hide_a_crash_and_a_repair_does(project):
     assert jobs.measure(project)["failed"] == 1
     assert (
         "failed in an earlier attempt with the same code, before a retry (error: exited with status 3: boom)"
-        in project.run()
+        in project.run_warm()
     )
     jobs.measure(project)
     assert "boom" in project.headline("ms", "side")["new"]["note"]

@@ -37,7 +37,7 @@ def test_a_gate_sets_two_commits_in_shared_rounds_and_watches_memory(project):
     project.write("spec.yaml", f"{SPEC}    matrix: {{source: [.base/src, src]}}\n    {gate}")
     for command in ("init -q", "add .", "commit -qm base", "worktree add -q --detach .base HEAD"):
         git(*command.split())
-    same = project.run()
+    same = project.run_warm()
     assert "The gate passed." in same and "both sides imported the same code" in same
     assert "The smallest regression that this run would catch 19 times in 20 is" in same
 
@@ -65,10 +65,10 @@ def test_watched_metrics_that_are_zero_rates_or_missing(project):
           watch: {misses: {better: lower}, errors: {better: lower}, bytes_per_second: {}}
         """,
     )
-    assert "The gate tripped: 1 worse in misses." in project.run(status=1)
+    assert "The gate tripped: 1 worse in misses." in project.run_warm(status=1)
     verdicts = {row["metric"]: row["verdict"] for row in project.table("summary") if row["setting.n"] == "5"}
     assert (verdicts["errors"], verdicts["bytes_per_second"]) == ("equivalent", "faster")
-    output = project.run("spec.yaml", "--set", "compare.watch=[gpu_memory_bytes]", status=1)
+    output = project.run_warm("spec.yaml", "--set", "compare.watch=[gpu_memory_bytes]", status=1)
     assert "compared nothing in gpu_memory_bytes" in output
 
 
@@ -85,7 +85,7 @@ def test_a_metric_that_only_one_side_of_a_case_has_does_not_pass(project):
         compare: {axis: side, fail_if: slower, watch: [heap_bytes]}
         """,
     )
-    assert "could not compare heap_bytes in every case" in project.run(status=1)
+    assert "could not compare heap_bytes in every case" in project.run_warm(status=1)
 
 
 def test_a_count_is_judged_on_all_trials_where_the_sides_have_unlike_numbers(project):
@@ -103,8 +103,8 @@ def test_a_count_is_judged_on_all_trials_where_the_sides_have_unlike_numbers(pro
         "count.sh",
         r"""echo >> "$COUNTER"; echo "{\"ms\": 1, \"misses\": $(($(wc -l < "$COUNTER") > 6 ? 5 : 0))}" """,
     )
-    project.run("spec.yaml", "-d", "old", "--set", "repeats=3")
-    project.run("spec.yaml", "-d", "new", "--set", "repeats=12")
+    project.run_warm("spec.yaml", "-d", "old", "--set", "repeats=3")
+    project.run_warm("spec.yaml", "-d", "new", "--set", "repeats=12")
     output = project.quick("compare", "old", "new", "--fail-if", "slower", "--watch", "misses=lower", status=1)
     assert "1 worse in misses" in output
 
@@ -149,9 +149,9 @@ def test_a_gate_catches_a_tenth_and_spares_identical_code(noise, precision):
 def runs(shared_project):
     shared_project.write("spec.yaml", SPEC + "    source: src")
     library(shared_project, "src", 1)
-    shared_project.run("spec.yaml", "-d", "old")
+    shared_project.run_warm("spec.yaml", "-d", "old")
     library(shared_project, "src", 1.25, size=50)
-    shared_project.run("spec.yaml", "-d", "new", "--set", "env.NOTE=a|b @c")
+    shared_project.run_warm("spec.yaml", "-d", "new", "--set", "env.NOTE=a|b @c")
     return shared_project
 
 

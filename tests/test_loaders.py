@@ -55,8 +55,8 @@ def test_both_loaders_deliver_the_real_digits(tmp_path):
     digits = load_digits()
     assert sorted(stored) == sorted(zip(digits.target.tolist(), digits.data.tolist(), strict=True))
 
-    assert "2 converted datasets" in project.call("clean")
-    assert project.measured_by() == ([], set())
+    assert "2 converted datasets" in project.quick("clean")
+    assert project.measured_by(is_warm=True) == ([], set())
     assert not list(project.folder.glob("results/data/digits*"))
 
 
@@ -83,7 +83,7 @@ def test_an_image_folder_as_people_have_them(project):
         repeats: 1
         """,
     )
-    output = project.run()
+    output = project.run_warm()
     assert "dog/broken.jpg" in output and "prefetch covers the whole epoch" in output
     assert [(row["status"], row["samples"]) for row in project.table("trials")] == [("ok", "23")] * 2
     originals = {path.read_bytes() for path in project.folder.glob("photos/[cd][ao][tg]/**/*.*")}
@@ -98,7 +98,7 @@ def test_an_image_folder_as_people_have_them(project):
         path.touch()
     assert moved.plan()["to_run"] == 0
     moved.image("photos/cat/1.jpg", 99)
-    new, why = moved.measured_by()
+    new, why = moved.measured_by(is_warm=True)
     assert len(new) == 2 and why == {"the dataset changed"}
     (moved.folder / "photos/cat/1.jpg").rename(moved.folder / "photos/dog/1.jpg")
     assert reasons(moved.plan()) == {"the dataset changed"}
@@ -117,7 +117,7 @@ def test_limits_bounds_and_what_a_library_cannot_do(project):
         repeats: 1
         """,
     )
-    project.run()
+    project.run_warm()
     whole, bounded, crowded, gpu = project.table("trials")
     assert (whole["samples"], bounded["samples"]) == ("40", "12")
     assert (crowded["status"], crowded["samples_per_s"]) == ("unsupported", "") and "shards (24)" in crowded["reason"]
@@ -127,7 +127,7 @@ def test_limits_bounds_and_what_a_library_cannot_do(project):
 
 def test_a_smoke_run_shrinks_the_data(project):
     project.write("spec.yaml", "kind: loader\ndataset: {name: random, samples: 1e7, size: 8}\nepochs: 1000")
-    project.run("spec.yaml", "--smoke")
+    project.run_warm("spec.yaml", "--smoke")
     assert [row["samples"] for row in project.table("trials")] == ["128"]
 
 
@@ -148,7 +148,7 @@ def test_another_interpreter_needs_no_benchlib_and_a_missing_library_is_unsuppor
         repeats: 1
         """,
     )
-    project.run()
+    project.run_warm()
     assert [(row["status"], row["reason"]) for row in project.table("trials")] == [
         ("ok", ""),
         ("unsupported", "webdataset is not installed; run: pip install webdataset"),

@@ -47,7 +47,6 @@ PLANTS = """
 """
 
 
-@pytest.mark.slow
 def test_each_planted_bottleneck_is_diagnosed(project):
     project.write("specs/plants.py", PLANTS)
     plants = {
@@ -114,7 +113,7 @@ def test_ranks_train_one_model_on_unequal_shares(project):
         repeats: 1
         """,
     )
-    project.run(status=1)
+    project.run_warm(status=1)
     shared, real, frozen = project.table("trials")
     assert [(row["status"], row["samples"]) for row in (shared, real)] == [("ok", "50")] * 2
     assert 0.5 < float(real["accelerator_utilisation"]) <= 1
@@ -158,7 +157,7 @@ def test_a_users_loader_must_shard_itself_over_ranks(project):
         repeats: 1
         """,
     )
-    project.run(status=1)
+    project.run_warm(status=1)
     sharded, unsharded, anonymous, augmented, share = project.table("trials")
     assert anonymous["status"] == "invalid" and "every rank reads the whole dataset" in anonymous["reason"]
     assert (augmented["samples"], share["samples"]) == ("40", "10")
@@ -174,7 +173,7 @@ def test_a_detector_trains_on_boxes_and_a_filter_picks_their_images(project):
         "kind: loader\ndataset: {name: coco, path: coco}\nfilter: [cat]\nbatch_size: 1\nrepeats: 1\ndiagnose: no\n"
         "model: {name: torchvision, architecture: ssdlite320_mobilenet_v3_large}",
     )
-    project.run()
+    project.run_warm()
     (record,) = project.records().values()
     assert record["metrics"]["samples"] == 2 and {"loss", "weights", "boxes"} <= set(record["checks"])
 
@@ -212,7 +211,7 @@ def test_boxes_follow_a_random_crop_and_flip(project, loader):
     )
     lines = f"loader: {loader}\ntransform: train\nmodel: judge.py:Judge\nimage_size: 64\nbatch_size: 8\nrepeats: 1"
     project.write("spec.yaml", f"kind: loader\ndataset: {{name: coco, path: coco}}\n{lines}")
-    project.run()
+    project.run_warm()
     assert project.table("trials")[0]["samples"] == "40"
 
 
@@ -267,7 +266,7 @@ def test_other_decoders_and_transforms_are_checked_as_far_as_they_can_be(project
         repeats: 1
         """,
     )
-    project.run(status=1)
+    project.run_warm(status=1)
     decoder, augmented, lazy = project.table("trials")
     assert 0 < float(decoder["pixel_difference"]) < 1.5 and augmented["status"] == "ok"
     assert "pixels: your transform has random steps" in project.report.read_text()
@@ -298,7 +297,7 @@ def test_a_small_shuffle_buffer_is_noted_and_conversion_has_no_interval(project)
         repeats: 2
         """,
     )
-    project.run()
+    project.run_warm()
     quality = project.headline("shuffle_quality", "loader")
     assert float(quality["webdataset"]["value"]) < 0.3 and float(quality["pytorch"]["value"]) > 0.95
     assert "mixes its samples weakly" in project.headline("samples_per_s", "loader")["webdataset"]["note"]
@@ -342,7 +341,7 @@ def test_waits_cpu_and_memory_cover_the_whole_tree_once(project):
         """,
     )
     project.write("spec.yaml", "kind: loader\nloader: tree.py:make\nmatrix: {loader.megabytes: [0, 300]}\nrepeats: 1")
-    project.run()
+    project.run_warm()
     small, large = project.table("trials")
     assert 0.58 < float(small["cpu_seconds"]) < 0.8
     assert float(large["peak_memory_bytes"]) - float(small["peak_memory_bytes"]) == pytest.approx(300 << 20, rel=0.1)

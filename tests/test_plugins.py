@@ -47,7 +47,7 @@ def test_a_faulty_loader_is_invalid_with_the_cause(project):
         repeats: 1
         """,
     )
-    project.run(status=1)
+    project.run_warm(status=1)
     found = outcomes(project, "loader.fault")
     assert found["none"]["status"] == "ok"
     for fault, cause in FAULTS.items():
@@ -167,7 +167,7 @@ def test_batches_whose_shape_misleads_are_counted_rightly_or_flagged(project):
     )
     loaders = ", ".join(f"odd.py:{name}" for name in ("time_first", "two_crops", "noisy", "both", "eager"))
     project.write("spec.yaml", f"kind: loader\nmatrix: {{loader: [{loaders}]}}\ncompare: {{axis: loader}}\nrepeats: 1")
-    output = project.run(status=1)
+    output = project.run_warm(status=1)
     assert [row["samples"] for row in project.table("trials")] == ["70", "140", "128", "", "2"]
     assert "each worker may be reading the whole iterable dataset" in output and "several loaders" in output
     assert "ran with batch_size 4, and the baseline with 8" in output
@@ -198,7 +198,7 @@ def test_what_a_plugins_options_name_counts_unless_it_writes_there(project):
     options = f"files: [{project.folder}/a.csv, parts/*.csv], root: images, logs: logs"
     project.write("spec.yaml", f"kind: loader\nloader: {{name: mine.py:make, {options}}}\nrepeats: 2")
     project.write("data.yaml", "kind: loader\ndataset: {name: mine.py:rows, path: a.csv}\nrepeats: 1")
-    project.run("spec.yaml", "data.yaml")
+    project.run_warm("spec.yaml", "data.yaml")
     moved = Project(shutil.move(project.folder, project.folder.with_name("moved")))
     moved.edit("spec.yaml", str(project.folder), str(moved.folder))
     assert moved.plan("spec.yaml", "data.yaml")["to_run"] == 0
@@ -231,7 +231,7 @@ def test_throughput_covers_the_whole_epoch_and_its_first_batch(project):
         repeats: 1
         """,
     )
-    project.run()
+    project.run_warm()
     (trial,) = project.table("trials")
     assert (trial["samples"], trial["loader.version"], trial["loader.rate"]) == ("100", "2.10", "1e-3")
     assert 88 < float(trial["samples_per_s"]) <= 100
@@ -272,7 +272,7 @@ def test_a_plugin_that_fails_gets_its_status(project):
     }
     loaders = ", ".join(f"bad.py:{name}" for name in expected)
     project.write("spec.yaml", f"kind: loader\nmatrix: {{loader: [{loaders}]}}\ntimeout: 3\nrepeats: 1")
-    project.run(status=1)
+    project.run_warm(status=1)
     for loader, row in outcomes(project, "loader").items():
         status, cause = expected[loader.removeprefix("bad.py:")]
         assert row["status"] == status and cause in row["reason"], row
@@ -298,17 +298,17 @@ def test_an_edited_plugin_or_import_reruns_what_depends_on_it(project):
     project.write("helper.py", "SIZE = 2")
     project.write("latecomer.py", "")
     project.write("spec.yaml", "kind: loader\nmatrix: {loader: [mine.py:make, other.py:make]}\nrepeats: 1")
-    project.run()
+    project.run_warm()
     project.write("unrelated.py", "")
     for name, text in [("mine.py", "\n# edited"), ("helper.py", "\nSIZE = 30"), ("latecomer.py", "\n# edited")]:
         project.write(name, (project.folder / name).read_text() + text + "\n")
-        new, why = project.measured_by()
+        new, why = project.measured_by(is_warm=True)
         assert [record["settings"]["loader"] for record in new] == ["mine.py:make"]
         assert why == {f"{name} changed"}
     assert outcomes(project, "loader")["mine.py:make"]["samples"] == "30"
 
     project.edit("spec.yaml", "repeats", "compare: {axis: loader}\nrepeats")
-    project.run()
+    project.run_warm()
     project.write("latecomer.py", "")
     assert reasons(project.plan()) == {"latecomer.py changed", "shares its rounds with another: latecomer.py changed"}
 
@@ -362,7 +362,7 @@ def test_a_torch_dataset_goes_through_the_builtin_loaders(project):
         repeats: 1
         """,
     )
-    project.run(status=1)
+    project.run_warm(status=1)
     trials = project.table("trials")
     assert [row["samples"] for row in trials] == ["50", "50", "20", "30", "", ""]
     assert all(row["status"] == "error" and "the disk is not mounted" in row["reason"] for row in trials[4:])

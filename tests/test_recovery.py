@@ -183,7 +183,7 @@ def test_a_long_temporary_path_hangs_no_worker(project, monkeypatch):
 
 def test_a_damaged_record_is_named_and_measured_again(project):
     project.write("spec.yaml", "kind: command\ncommand: ['true']\nrepeats: 6")
-    project.run()
+    project.run_warm()
     (whole, record), *others = project.records().items()
     harms = [
         lambda each: json.dumps(each)[:100],

@@ -45,7 +45,8 @@ def test_each_cold_epoch_comes_from_the_server(project, server, loader):
         """,
     )
     (home := project.folder / "home").mkdir()
-    output = project.run(env=server.environment(HOME=home, XDG_CACHE_HOME=user_cache()))
+    run = project.run if loader == "webdataset" else project.run_warm  # one shows that Snakemake's files leak nothing
+    output = run(env=server.environment(HOME=home, XDG_CACHE_HOME=user_cache()))
     (record,) = project.records().values()
     if loader == "ffcv":
         assert record["status"] == "unsupported" and "cannot read from S3" in record["reason"]
@@ -98,7 +99,7 @@ def test_a_role_and_the_endpoint_of_the_spec_reach_each_loader(project, server, 
     env = server.environment(**unset, AWS_PROFILE="role", AWS_CONFIG_FILE=project.write("config", config))
     project.write("spec.yaml", SMALL.replace("webdataset", loader) + f"role\nendpoint: {server.endpoint}")
     elsewhere = f"{server.endpoint}/elsewhere"
-    output = project.run(env=env | {"AWS_ENDPOINT_URL": elsewhere, "AWS_ENDPOINT_URL_S3": elsewhere})
+    output = project.run_warm(env=env | {"AWS_ENDPOINT_URL": elsewhere, "AWS_ENDPOINT_URL_S3": elsewhere})
     assert [(row["status"], row["samples"]) for row in project.table("trials")] == [("ok", "200")]
     assert not leaks(project, output)
 
@@ -108,7 +109,7 @@ def test_wrong_or_missing_credentials_are_named(project, server):
     # As from a file with Windows line ends: boto3 refuses it, and quotes it.
     output = project.run(env=server.environment(AWS_SESSION_TOKEN=f"{SECRET}\r"), status=1)
     assert "check the bucket, the endpoint and the credentials" in output and not leaks(project, output)
-    output = project.run(env=server.environment(AWS_ACCESS_KEY_ID=None, AWS_SECRET_ACCESS_KEY=None), status=1)
+    output = project.run_warm(env=server.environment(AWS_ACCESS_KEY_ID=None, AWS_SECRET_ACCESS_KEY=None), status=1)
     assert "no AWS credentials" in output and "Traceback" not in output
 
 
@@ -129,11 +130,11 @@ def test_credentials_in_a_spec_are_refused(project, line, message):
 @pytest.mark.slow
 def test_a_partial_copy_is_completed_before_it_is_read(project, server):
     project.write("spec.yaml", SMALL + "partial")
-    project.run(env=server.environment())
+    project.run_warm(env=server.environment())
     lost, cut, *_ = before = server.objects("partial/")
     server.client.delete_object(Bucket=BUCKET, Key=lost)
     server.client.put_object(Bucket=BUCKET, Key=cut, Body=b"half")
-    project.run("spec.yaml", "--set", "repeats=2", env=server.environment())
+    project.run_warm("spec.yaml", "--set", "repeats=2", env=server.environment())
     assert [row["samples"] for row in project.table("trials")] == ["200", "200"]
     assert {key for key, time in server.objects("partial/").items() if before[key] != time} == {lost, cut}
 
@@ -159,7 +160,7 @@ def test_a_server_that_stops_in_mid_epoch_is_an_error_and_is_retried(project, se
     )
     project.write("spec.yaml", SMALL.replace("webdataset", "lenient.py:skips_failures") + "stop\nshuffle: false")
     # Upload first, with retries: SeaweedFS now and then fails one of many writes at once.
-    project.run("spec.yaml", "--set", "loader=pytorch", env=server.environment())
+    project.run_warm("spec.yaml", "--set", "loader=pytorch", env=server.environment())
     env = server.environment(AWS_MAX_ATTEMPTS=1)
     run = project.start("run", "spec.yaml", env=env)
     wait_until((project.folder / "reading").exists)
@@ -169,5 +170,5 @@ def test_a_server_that_stops_in_mid_epoch_is_an_error_and_is_retried(project, se
     assert [(row["status"], row["samples_per_s"]) for row in project.table("trials")] == [("error", "")]
 
     server.start()
-    project.run(env=env)
+    project.run_warm(env=env)
     assert [(row["status"], row["samples"]) for row in project.table("trials")] == [("ok", "200")]

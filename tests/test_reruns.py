@@ -158,12 +158,12 @@ def test_smoke_results_are_marked_and_kept_apart(done):
 
 def test_clean_removes_measurements_only_when_asked(done):
     mine = done.write("results/trials/notes.json", "{}")
-    done.call("clean")
-    assert "Would remove" in done.call("clean", "--trials", "--dry-run")
+    done.quick("clean")
+    assert "Would remove" in done.quick("clean", "--trials", "--dry-run")
     assert done.plan()["to_run"] == 0
-    assert "10 trial records" in done.call("clean", "--trials", "spec.yaml", "--set", "batch_size=16")
+    assert "10 trial records" in done.quick("clean", "--trials", "spec.yaml", "--set", "batch_size=16")
     assert done.plan()["to_run"] == 10
-    done.call("clean", "--trials")
+    done.quick("clean", "--trials")
     assert done.plan()["to_run"] == 20 and mine.exists() and not done.report.exists()
 
 
@@ -174,7 +174,7 @@ def test_a_python_command_depends_on_what_it_imports_and_on_its_inputs(project):
     for name in [*watched[2:], "lib/unused.py"]:
         project.write(name, "")
     project.write("lib/model.py", "from . import layers")
-    project.run()
+    project.run_warm()
     project.write("lib/unused.py", "x = 1")
     assert project.plan()["to_run"] == 0
     for name, shown in zip(watched, [*watched[:3], "data", "*.cfg"], strict=True):
@@ -192,7 +192,7 @@ def test_python_code_is_found_behind_a_shell_or_a_shebang(project):
     commands = "[./tool], [sh, -c, 'python main.py|tail -1'], [python, -m, helper], [python, -c, import helper]"
     project.write("spec.yaml", f"kind: command\nmatrix: {{command: [{commands}]}}\nrepeats: 1")
     with_bytecode = {"env": os.environ | {"PYTHONDONTWRITEBYTECODE": ""}}
-    assert "an edit to hidden may go unnoticed" in project.run(**with_bytecode)
+    assert "an edit to hidden may go unnoticed" in project.run_warm(**with_bytecode)
     stat = (project.folder / "helper.py").stat()
     project.edit("helper.py", "1", "2")
     os.utime(project.folder / "helper.py", ns=(stat.st_atime_ns, stat.st_mtime_ns))
@@ -204,7 +204,7 @@ def test_globs_skip_what_a_run_writes_and_inputs_have_no_order(project):
     for name in ("a/same.json", "b/same.json"):
         project.write(name, name)
     project.write("spec.yaml", "kind: command\ncommand: ['true']\ninputs: [a/same.json, b/same.json, '**/*.json']")
-    project.run()
+    project.run_warm()
     project.edit("spec.yaml", "a/same.json, b/same.json", "b/same.json, a/same.json")
     assert project.plan()["to_run"] == 0
 
@@ -215,7 +215,7 @@ def test_a_file_edited_during_a_trial_does_not_poison_the_cache(project):
     project.write("named.yaml", "kind: command\ncommand: [sh, edit.sh, b]\nrepeats: 2")
     project.write("a", "original")
     project.write("b", "original")
-    assert "ran while a changed" in project.run("input.yaml", "named.yaml")
+    assert "ran while a changed" in project.run_warm("input.yaml", "named.yaml")
     project.write("a", "original")
     assert (project.plan("input.yaml")["to_run"], project.plan("named.yaml")["to_run"]) == (2, 1)
 
@@ -232,7 +232,7 @@ def test_the_next_run_retries_only_what_failed(project):
         repeats: 3
         """,
     )
-    project.run(status=1)
+    project.run_warm(status=1)
     project.write("repaired", "")
     new, why = project.measured_by()
     assert [record["settings"]["how"] for record in new] == ["flaky"] * 3 and why == {"retry after error"}
@@ -243,7 +243,7 @@ def test_the_next_run_retries_only_what_failed(project):
 def test_code_edited_during_a_run_is_not_recorded_as_the_old_code(project):
     project.write("train.py", "open('train.py', 'a').write('# edited')\n")
     project.write("spec.yaml", "kind: command\ncommand: [python, train.py]\nrepeats: 1")
-    assert "train.py was edited during the run" in project.run(status=1)
+    assert "train.py was edited during the run" in project.run_warm(status=1)
 
 
 def test_like_specs_in_two_folders_do_not_borrow_each_others_results(project):

@@ -71,7 +71,7 @@ def test_a_sweep_past_the_memory_limit_records_oom_and_goes_on(planted):
         repeats: 1
     """
     planted.write("spec.yaml", spec)
-    planted.run(status=1)
+    planted.run_warm(status=1)
     rows = planted.table("trials")
     assert [(row["status"], bool(row["seconds_per_batch"])) for row in rows] == [
         ("oom", False),
@@ -95,7 +95,7 @@ def test_ranks_share_a_batch_or_add_to_it_and_their_traces_are_merged(project):
         compare: {axis: scaling}
     """
     project.write("spec.yaml", spec)
-    project.run()
+    project.run_warm()
     rows = project.table("trials")
     assert [float(row["samples_per_s"]) * float(row["seconds_per_batch"]) for row in rows] == pytest.approx([6, 12])
     assert all("first update" in record["checks"] for record in project.records().values())
@@ -125,7 +125,7 @@ def test_real_images_text_and_ones_own_dataset(planted):
           - {model: planted.py:Hog, dataset: planted.py:pairs}
     """
     planted.write("spec.yaml", spec)
-    planted.run("spec.yaml", "--smoke")
+    planted.run_warm("spec.yaml", "--smoke")
     losses = {each["settings"].get("dataset.path"): each["series"]["first_loss"] for each in planted.records().values()}
     assert losses["plain.txt"] == losses["saved.txt"]
     assert [row["macs"] for row in planted.table("trials")][2:] == ["10732160", "8"]
@@ -135,7 +135,7 @@ def test_real_images_text_and_ones_own_dataset(planted):
 def test_published_accuracy_is_marked_as_published(project):
     spec = "kind: step\nmode: forward\nmodel: torchvision\nmatrix: {model.architecture: [squeezenet1_1, resnet18]}"
     project.write("spec.yaml", spec)
-    project.run("spec.yaml", "--smoke")
+    project.run_warm("spec.yaml", "--smoke")
     row = project.headline("published_accuracy", "model.architecture")["resnet18"]
     assert (row["value"], row["low"], row["note"]) == ("0.69758", "", "published, not measured")
     assert project.headline("macs", "model.architecture")["resnet18"]["value"] == "1814073344"

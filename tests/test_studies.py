@@ -20,7 +20,8 @@ def test_a_study_runs_under_smoke(project, study, tmp_path):
     if study.stem == "dlbench-retired":
         require(all(map(environments.python_of, ["mxnet", "caffe", "cntk"])), "specs/studies/retired/install.sh")
     hub = os.environ.get("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
-    output = project.run(study, "--smoke", env=os.environ | {"HOME": str(tmp_path), "HF_HOME": hub})
+    run = project.run if study.stem == IN_CI else project.run_warm
+    output = run(study, "--smoke", env=os.environ | {"HOME": str(tmp_path), "HF_HOME": hub})
     assert {row["status"] for row in project.table("trials", study.stem)} == {"ok"}
     assert ("so generated data stood in for it" in output) == ("dataset:" in study.read_text())
     assert not (tmp_path / ".cache" / "benchlib" / "cifar10").exists()

@@ -137,7 +137,7 @@ def test_a_run_that_times_out_is_exported_as_a_miss(project):
     project.write(
         "spec.yaml", f"kind: train\n{PLANTED}quality: 1\ntimeout: 0.1\nmodel: {{name: planted.py:Pupil, steps: 1}}"
     )
-    project.run(status=1)
+    project.run_warm(status=1)
     assert project.headline("reached_target", "metric")["reached_target"]["value"] == "0"
     for form in ("dawnbench", "mllog"):
         assert "Wrote 1 run" in project.quick("export", form, "spec.yaml", "-o", "out")
@@ -152,7 +152,7 @@ def test_own_optimizer_and_step_follow_the_schedule_until_time_runs_out(project)
         "optimizer: {name: planted.py:Spy, lr: 0.8}\nschedule: step\nwarmup_epochs: 0.25\nmax_seconds: 2.7\n"
         "model: {name: planted.py:Pupil, steps: 99, step_seconds: 0.2}",
     )
-    project.run()
+    project.run_warm()
     rates = list(map(float, (project.folder / "rates").read_text().split()))
     assert 11 <= len(rates) <= 15
     assert rates == pytest.approx([0.2, 0.6, *[0.8] * 6, *[0.08] * 4, *[0.008] * 4][: len(rates)])
@@ -176,7 +176,7 @@ def test_real_digits_are_learnt_by_two_ranks_with_uneven_shards(project):
         repeats: 1
         """,
     )
-    project.run()
+    project.run_warm()
     (record,) = project.records().values()
     metrics = record["metrics"]
     assert metrics["accuracy"] >= 0.8 and metrics["held_out_samples"] == 359
@@ -196,7 +196,7 @@ def test_a_folder_of_splits_is_judged_by_class_name_and_a_leak_is_noted(project)
     shutil.copytree(project.folder / "images/train/b", project.folder / "copy/b")
     spec = "kind: train\ndataset: {name: imagefolder, path: images}\nmodel: convnet\nquality: 100%\nbatch_size: 6\n"
     project.write("spec.yaml", spec + "repeats: 1\ninclude: [{validation: {name: imagefolder, path: copy}}]")
-    project.run()
+    project.run_warm()
     apart, leaking = project.table("trials")
     assert (apart["accuracy"], apart["held_out_samples"], apart["validation.path"]) == ("1", "12", "images/val")
     notes = project.headline("seconds_to_quality", "configuration")
@@ -251,7 +251,7 @@ def test_each_augmentation_changes_each_image_by_itself():
 def test_digits_are_learnt_compiled_and_in_half_precision(project):
     spec = "kind: train\ndataset: digits\nmodel: convnet\nquality: 0.9\nrepeats: 1\ncompile: true\n"
     project.write("spec.yaml", spec + "include: [{compile: no, precision: fp16}, {compile: no, precision: bf16}]")
-    project.run()
+    project.run_warm()
     assert [row["reached_target"] for row in project.table("trials")] == ["1"] * 3
 
 
@@ -259,5 +259,5 @@ def test_digits_are_learnt_compiled_and_in_half_precision(project):
 @pytest.mark.parametrize("loader", CHOSEN)
 def test_digits_are_learnt_through_any_loader(project, loader):
     project.write("spec.yaml", f"kind: train\ndataset: digits\nmodel: convnet\nquality: 0.9\nloader: {loader}")
-    project.run("spec.yaml", "--set=repeats=1", "--set=workers=1", "--set=evaluations_per_epoch=3")
+    project.run_warm("spec.yaml", "--set=repeats=1", "--set=workers=1", "--set=evaluations_per_epoch=3")
     assert project.table("trials")[0]["reached_target"] == "1"

@@ -26,7 +26,7 @@ def in_namespace(project, flags, *command):
 @pytest.mark.parametrize("loader", chosen("webdataset", "squirrel", "datasets", "hub"))
 def test_fewer_shards_than_workers(project, loader):
     project.write("spec.yaml", f"{SMALL}loader: {{name: {loader}, shard_size: 1000}}\nworkers: 2")
-    assert "fewer shards (1) than workers over all ranks (2); lower `loader.shard_size`" in project.run()
+    assert "fewer shards (1) than workers over all ranks (2); lower `loader.shard_size`" in project.run_warm()
 
 
 def test_workers_confined_to_one_core_by_an_import(project):
@@ -42,7 +42,7 @@ def test_workers_confined_to_one_core_by_an_import(project):
         """,
     )
     project.write("spec.yaml", f"{SMALL}workers: 2\nmatrix: {{transform: [standard, binds.py:same]}}")
-    assert "confined to one of" in project.run() and len(os.sched_getaffinity(0)) > 1
+    assert "confined to one of" in project.run_warm() and len(os.sched_getaffinity(0)) > 1
     warned = {record["settings"]["transform"]: bool(record["warnings"]) for record in project.records().values()}
     assert warned == {"standard": False, "binds.py:same": True}
 
@@ -97,7 +97,7 @@ def test_a_cache_of_the_loaders_own_does_not_pass_for_cold_storage(project):
         "spec.yaml", f"{SMALL}loader: caching.py:make\ncache: cold\nepochs: 2".replace("repeats: 1", "repeats: 2")
     )
     with tempfile.TemporaryDirectory(dir="/var/tmp") as disk:  # /tmp may be memory
-        assert "the loader keeps a cache" in project.run("spec.yaml", "--set", f"data_dir={disk}")
+        assert "the loader keeps a cache" in project.run_warm("spec.yaml", "--set", f"data_dir={disk}")
     assert [log.read_text().count("cache miss") for log in project.folder.glob("results/trials/*.log")] == [1, 1]
 
 
@@ -109,7 +109,7 @@ def test_mapped_or_cached_data_is_read_again_in_each_cold_epoch(project, loader)
         "cache: cold\nepochs: 3\nbatch_size: 8\nrepeats: 1",
     )
     with tempfile.TemporaryDirectory(dir="/var/tmp") as disk:
-        project.run("spec.yaml", "--set", f"data_dir={disk}")
+        project.run_warm("spec.yaml", "--set", f"data_dir={disk}")
         assert [record["warnings"] for record in project.records().values()] == [[]]
     (trial,), options = project.table("trials"), {"size": 224, "samples": 300, "classes": 10}
     stored = sum(len(Random().open(options, None)[n][0]) for n in range(300))
@@ -123,14 +123,14 @@ def test_a_cold_trial_in_memory_and_formats_on_different_disks(project):
     project.write(
         "spec.yaml", f"{SMALL}cache: cold\nmatrix: {{loader: [pytorch, webdataset]}}\ncompare: {{axis: loader}}"
     )
-    assert "disk at" not in project.run()
+    assert "disk at" not in project.run_warm()
     (shards,) = project.folder.glob("results/data/*-tar-*/payload")
     with tempfile.TemporaryDirectory(dir="/dev/shm") as memory:
         subprocess.run(["mv", shards, memory], check=True)
         shards.symlink_to(f"{memory}/payload")
         for record in project.folder.glob("results/trials/*"):
             record.unlink()
-        output = project.run()
+        output = project.run_warm()
     assert "a cold trial was not seen to read from storage; put `data_dir` on a local disk" in output
     assert "read from the disk at /dev/shm, and the baseline from" in output
 
@@ -191,7 +191,7 @@ def test_a_librarys_trap_comes_out_invalid(project, loader):
         repeats: 1
         """,
     )
-    project.run(status=1)
+    project.run_warm(status=1)
     avoided, sprung = project.table("trials")
     assert avoided["status"] == ("error" if loader == "spdl" else "ok")
     assert sprung["status"] == "invalid" and sprung["reason"].startswith("dropped" if loader == "spdl" else "duplicate")
