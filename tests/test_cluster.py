@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -90,7 +91,8 @@ def test_unlike_hardware_is_not_pooled(project):
     project.run_warm()
     for name, record in project.records().items():
         if record["repeat"] in (2, 4):
-            record["machine"]["cpu"], record["metrics"]["ms"], record["finished"] = "Slow CPU", 1000, "later"
+            record["machine"]["cpu"], record["metrics"]["ms"] = "Slow CPU", 1000
+            record["finished"] = datetime.now(UTC).isoformat()
             project.write(f"results/trials/{name}", json.dumps(record))
     project.run_warm()
     row = project.table("summary")[0]
