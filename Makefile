@@ -3,6 +3,8 @@ BIN := .venv/bin
 
 # The loaders that `make test` covers: as many as fit CI's time.
 LOADERS ?= pytorch webdataset
+# The files that it runs; by default, all.
+TESTS :=
 # The tests' S3 server comes from conda-forge, unless it is on PATH.
 WEED := $(shell command -v weed >/dev/null || { command -v micromamba >/dev/null && echo .venv/seaweedfs/bin/weed; })
 PYTEST := PATH="$$PATH:$(CURDIR)/.venv/seaweedfs/bin" $(BIN)/pytest --numprocesses 2
@@ -15,10 +17,11 @@ run: install
 test: .venv/.dev $(WEED)
 	$(BIN)/benchlib install $(LOADERS)
 	$(BIN)/benchlib install jax tensorflow
-	LOADERS="$(LOADERS)" $(PYTEST) --dist loadscope
+	LOADERS="$(LOADERS)" $(PYTEST) --dist loadscope $(TESTS)
 
+# Only the files that ask tests/libraries.py which loaders to cover, since `make test` runs the rest just the same.
 test-loaders:
-	$(MAKE) test LOADERS=--all
+	$(MAKE) test LOADERS=--all TESTS="$$(grep -l '^from libraries import' tests/test_*.py | xargs)"
 
 # One file holds most of these tests, so they are dealt out singly, but for those that share an `xdist_group`.
 test-slow: .venv/.dev $(WEED)
