@@ -59,11 +59,11 @@ class Project:
     def run(self, *arguments, **options):
         return self.call("run", *arguments or ["spec.yaml"], **options)
 
-    def run_warm(self, *arguments, status=0, env=None):
+    def run_warm(self, *arguments, **options):
         """As `run`, without Snakemake and the seconds that the harness takes to start. See warm.py."""
-        return self._warm(["run", *(arguments or ["spec.yaml"])], status, env)
+        return self.call_warm("run", *arguments or ["spec.yaml"], **options)
 
-    def _warm(self, arguments, status=0, env=None):
+    def call_warm(self, *arguments, status=0, env=None):
         found, output = warm.call(self.folder, arguments, env)
         assert found == status, output
         return output
@@ -81,7 +81,7 @@ class Project:
     def plan(self, *arguments, env=None):
         words = ["plan", "--json", *(arguments or ["spec.yaml"])]
         # An interpreter reads some variables only as it starts.
-        return json.loads(self.call(*words, env=env) if env else self._warm(words))
+        return json.loads(self.call(*words, env=env) if env else self.call_warm(*words))
 
     def table(self, name, spec="spec"):
         with (self.folder / "results" / spec / f"{name}.csv").open(newline="", encoding="utf-8") as stream:

@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+import textwrap
 from pathlib import Path
 
 import psutil
@@ -101,6 +102,12 @@ def test_memory_is_that_of_a_fresh_interpreter(project):
     assert 0.9 < used["large", "true"] / used["large", "false"] < 1.4
 
 
+# What a forked trial asks of torch before it imports the user's code.
+AS_TORCH = """
+from random import Random
+default_generator, backends = Random(), None
+get_num_threads = is_grad_enabled = are_deterministic_algorithms_enabled = get_float32_matmul_precision = lambda: 1
+"""
 UNFIT = {
     "started a thread": "import threading, time; threading.Thread(target=time.sleep, args=[99], daemon=True).start()",
     "opened a device": "device = open('/dev/zero')",
@@ -113,7 +120,7 @@ def test_imports_that_are_unfit_to_fork_get_a_fresh_interpreter(project):
     """Libraries in the place of torch."""
     homes = [str(project.folder / f"{number}/site-packages") for number in range(len(UNFIT))]
     for home, code in zip(homes, UNFIT.values(), strict=True):
-        project.write(f"{home}/torch.py", f"{code}\nfrom random import Random\ndefault_generator = Random()")
+        project.write(f"{home}/torch.py", code + AS_TORCH)
     project.write("own.py", "import sys, torch\ndel sys.modules['torch']\ndef batches(): return [[1, 2]]")
     rivals = f"matrix: {{env.PYTHONPATH: {homes}}}\ncompare: {{axis: env.PYTHONPATH, baseline: {homes[-1]}}}"
     project.write("spec.yaml", f"kind: loader\nloader: own.py:batches\nrepeats: 1\n{rivals}")
@@ -130,13 +137,11 @@ def test_servers_import_side_by_side_before_the_first_trial(project):
     """In the place of torch, a library whose import ends only once both environments have begun it."""
     library = """
         import os, time
-        from random import Random
-        default_generator = Random()
         open(f"began-{os.environ['SIDE']}", "w").close()
         while not (os.path.exists("began-a") and os.path.exists("began-b")):
             time.sleep(0.01)
         """
-    project.write("site-packages/torch.py", library)
+    project.write("site-packages/torch.py", textwrap.dedent(library) + AS_TORCH)
     project.write("own.py", "import sys, torch\ndel sys.modules['torch']\ndef batches(): return [[1, 2]]")
     settings = f"env: {{PYTHONPATH: {project.folder}/site-packages}}\ntimeout: 30\nrepeats: 1"
     project.write("spec.yaml", f"kind: loader\nloader: own.py:batches\n{settings}\nmatrix: {{env.SIDE: [a, b]}}")

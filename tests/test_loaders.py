@@ -55,7 +55,7 @@ def test_both_loaders_deliver_the_real_digits(tmp_path):
     digits = load_digits()
     assert sorted(stored) == sorted(zip(digits.target.tolist(), digits.data.tolist(), strict=True))
 
-    assert "2 converted datasets" in project.quick("clean")
+    assert "2 converted datasets" in project.call_warm("clean")
     assert project.measured_by(is_warm=True) == ([], set())
     assert not list(project.folder.glob("results/data/digits*"))
 

@@ -158,12 +158,12 @@ def test_smoke_results_are_marked_and_kept_apart(done):
 
 def test_clean_removes_measurements_only_when_asked(done):
     mine = done.write("results/trials/notes.json", "{}")
-    done.quick("clean")
-    assert "Would remove" in done.quick("clean", "--trials", "--dry-run")
+    done.call_warm("clean")
+    assert "Would remove" in done.call_warm("clean", "--trials", "--dry-run")
     assert done.plan()["to_run"] == 0
-    assert "10 trial records" in done.quick("clean", "--trials", "spec.yaml", "--set", "batch_size=16")
+    assert "10 trial records" in done.call_warm("clean", "--trials", "spec.yaml", "--set", "batch_size=16")
     assert done.plan()["to_run"] == 10
-    done.quick("clean", "--trials")
+    done.call_warm("clean", "--trials")
     assert done.plan()["to_run"] == 20 and mine.exists() and not done.report.exists()
 
 
