@@ -81,7 +81,7 @@ def test_weights_and_a_runtimes_code_are_followed_and_classes_numbered_as_in_tra
     spec += "runtime: {name: own.py:convert, by: 1.01, tolerance: 0.02}\nmin_seconds: 0\n"
     project.write("own.py", "def convert(model, by):\n    return lambda inputs: model(inputs) * by")
     project.write("spec.yaml", spec + "weights: right.pt")
-    project.run()
+    project.run_warm()
     (row,) = project.table("trials")
     assert row["accuracy"] == "1" and float(row["output_difference"]) == pytest.approx(0.01, rel=1e-3)
     project.edit("own.py", "* by", "/ by")

@@ -91,7 +91,7 @@ def test_rivals_are_compared_at_their_defaults_and_at_their_best(project):
     compare: {axis: tool}
     """,
     )
-    output = project.run(status=1)
+    output = project.run_warm(status=1)
     rows = {row["tuning"]: row for row in project.table("summary") if (row["metric"], row["tool"]) == ("rate", "fast")}
     assert {part: (row["a"], row["verdict"]) for part, row in rows.items()} == {
         "default": ("2", "faster"),
