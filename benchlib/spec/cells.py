@@ -82,8 +82,7 @@ class Expander:
     def product(self, fixed: Cell, axes: dict[Text, list[Cell]], place: Place) -> list[Cell]:
         count = math.prod(map(len, axes.values()))
         if count > MOST_TRIALS:
-            self._problems.add(place, too_many(count))
-            raise self._problems.refusal()
+            self._problems.refuse(place, too_many(count))
         return [self.overlay(fixed, choices) for choices in itertools.product(*axes.values())]
 
     def overlay(self, fixed: Cell, choices: Iterable[Cell]) -> Cell:

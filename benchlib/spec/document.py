@@ -4,7 +4,7 @@ No scalar is interpreted here. Only its option can say whether `2.10` is a versi
 """
 
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, NoReturn, Self
 
 import yaml
 
@@ -73,8 +73,14 @@ class Problems:
         in_order = sorted([*self.suspects, *self._found], key=lambda found: found[0].line)
         return Refusal(*(f"{place}: {message}" for place, message in in_order))
 
-    def __bool__(self) -> bool:
-        return bool(self._found)
+    def refuse(self, place: Place, message: str) -> NoReturn:
+        """For a problem that reading cannot carry on past."""
+        self.add(place, message)
+        raise self.refusal()
+
+    def refuse_if_any(self) -> None:
+        if self._found:
+            raise self.refusal()
 
 
 def read_file(path: Path, problems: Problems) -> Node:
@@ -153,8 +159,9 @@ class _Builder:
             self._problems.add(place, f"the tag {node.tag} means nothing in a spec; remove it, or quote the value")
         if isinstance(node, yaml.ScalarNode):
             if "\0" in node.value:
-                self._problems.add(place, "no path or argument can hold a NUL; use single quotes to keep \\0 as typed")
-                raise self._problems.refusal()
+                self._problems.refuse(
+                    place, "no path or argument can hold a NUL; use single quotes to keep \\0 as typed"
+                )
             return Text(node.value, place, quoted=node.style is not None)
         if isinstance(node, yaml.SequenceNode):
             return Items([self.build(item) for item in node.value], place)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from functools import partial
 from typing import Any
 
 from benchlib.core.comparisons import Comparison, Watch
@@ -56,7 +57,7 @@ def most_rounds(budget: int | None, per_round: int, repeats: int, place: Place, 
 
 class TuneReader:
     def __init__(self, configurations: list[Configuration], place: Place, problems: Problems) -> None:
-        self._configurations, self._place, self._problems = configurations, place, problems
+        self._configurations, self._refuse = configurations, partial(problems.refuse, place)
         self._known = list(configurations[0].labels)
 
     def read(
@@ -86,10 +87,6 @@ class TuneReader:
         finalists = tuning.finalists(self._configurations)
         tuning.searched = self._share(tune.get("budget"), len(groups), finalists * repeats, cells, repeats)
         return tuning
-
-    def _refuse(self, message: str) -> None:
-        self._problems.add(self._place, message)
-        raise self._problems.refusal()
 
     def _axis(self, written: str, key: str, allowed: list[str]) -> str:
         if (axis := known_spelling(written, self._known)) not in allowed:

@@ -96,12 +96,10 @@ class _SpecReader:
         repeats = repeats or (_GATE_REPEATS if compare and "fail_if" in compare else _DEFAULT_REPEATS)
         axes, cells = self._cells()
         if len(cells) * repeats > schema.MOST_TRIALS:
-            self.problems.add(self._place("matrix", "repeats"), too_many(len(cells) * repeats))
-            raise self.problems.refusal()
+            self.problems.refuse(self._place("matrix", "repeats"), too_many(len(cells) * repeats))
         settings = self._configure(cells)
         axis, baseline = self._baseline(compare["axis"], axes, cells) if compare else ("", [])
-        if self.problems:
-            raise self.problems.refusal()
+        self.problems.refuse_if_any()
 
         secrets = Secrets.in_spec(*settings, text=text_of(self.path))
         labels = secrets.labelled(self._labels(axes, settings))
@@ -142,8 +140,7 @@ class _SpecReader:
             comparison.most_rounds = goals.most_rounds(compare.get("budget"), per_round, repeats, place, self.problems)
         elif "budget" in compare:
             self.problems.add(place, "compare.budget bounds a precision goal; add `precision: 0.03`, or remove it")
-        if self.problems:
-            raise self.problems.refusal()
+        self.problems.refuse_if_any()
 
     def _labels(self, axes: dict[Text, list[Cell]], settings: list[Settings]) -> list[dict[str, str]]:
         known = {key for each in settings for key in each}
@@ -153,8 +150,7 @@ class _SpecReader:
         labels = [{name: column[index] for name, column in columns.items()} for index in range(len(settings))]
         label, times = Counter(map(caption, labels)).most_common(1)[0]
         if times > 1:
-            self.problems.add(self._place("matrix"), f"duplicate cell: {times} cells would be `{label}`; keep one")
-            raise self.problems.refusal()
+            self.problems.refuse(self._place("matrix"), f"duplicate cell: {times} cells would be `{label}`; keep one")
         return labels
 
     def _place(self, *keys: str) -> Place:
@@ -200,11 +196,9 @@ class _SpecReader:
             if found or self.overridden & set(rule) or has_faulty_axis(cells[0]):
                 continue
             unknown = [key for key in rule if not any(key in cell for cell in cells)]
-            fix = (
-                f"`{unknown[0]}` is not in it, {suggestion(unknown[0], cells[0])}"
-                if unknown
-                else "correct or remove it"
-            )
+            fix = "correct or remove it"
+            if unknown:
+                fix = f"`{unknown[0]}` is not in it, {suggestion(unknown[0], cells[0])}"
             self.problems.add(place, f"this exclude matches no cell of the matrix; {fix}")
         return [cell for index, cell in enumerate(cells) if index not in excluded]
 
@@ -234,11 +228,11 @@ class _SpecReader:
         named = self._compare_node("baseline")
         candidates = axes[axis] if named is None else [self.expander.flatten([(axis, named)])]
         for value in candidates:
-            found = matching(value, cells)
-            # `webdataset` means the plain one, where others of that name have options.
-            fewest = min((_count_under(axis, cells[index]) for index in found), default=0)
-            if found:
-                return str(axis), [index for index in found if _count_under(axis, cells[index]) == fewest]
+            if found := matching(value, cells):
+                # `webdataset` means the plain one, where others of that name have options.
+                keys = {index: sum(within(key, axis) for key in cells[index]) for index in found}
+                fewest = min(keys.values())
+                return str(axis), [index for index in found if keys[index] == fewest]
         if named is not None and cells and not has_faulty_axis(cells[0]):
             values = {shown(cell[axis]) for cell in cells if axis in cell}
             fix = suggestion(shown(named), values) if values else "write it as it is in the matrix"
@@ -249,12 +243,7 @@ class _SpecReader:
     def _comparison(self, compare: dict[str, Any], axis: str, baselines: set[str]) -> Comparison:
         if len(baselines) > 1:
             fits = " and ".join(sorted(baselines))
-            self.problems.add(self._place("compare"), f"the baseline fits {fits}; write it with its options")
-            raise self.problems.refusal()
+            self.problems.refuse(self._place("compare"), f"the baseline fits {fits}; write it with its options")
         gate = compare.get("fail_if", [])
         tolerance = compare.get("tolerance", DEFAULT_TOLERANCE)
         return Comparison(axis, baselines.pop(), tolerance, [gate] if isinstance(gate, str) else gate)
-
-
-def _count_under(axis: str, cell: Cell) -> int:
-    return sum(within(key, axis) for key in cell)

@@ -31,8 +31,9 @@ def load_targets(path: Path) -> Targets:
     document = read_file(path, problems)
     named = document.get(known_spelling("targets", document)) if isinstance(document, Pairs) else None
     if not (isinstance(document, Pairs) and isinstance(named, Pairs) and len(document) == 1):
-        problems.add(Place(str(path), 1), "this must hold only `targets:`, and under it lines like `a100: {gpu: a100}`")
-        raise problems.refusal()
+        problems.refuse(
+            Place(str(path), 1), "this must hold only `targets:`, and under it lines like `a100: {gpu: a100}`"
+        )
     for name, written in named.entries():
         if (fields := read(written, _TARGET, name, problems)) is INVALID:
             continue
@@ -43,6 +44,5 @@ def load_targets(path: Path) -> Targets:
         elif device == "cpu" and "gpu" in fields:
             problems.add(name.place, "the target `cpu` takes no `gpu`; give this one another name")
         targets[name.lower()] = Node(**({"gpu": ANY_GPU} if device and device != "cpu" else {}) | fields)
-    if problems:
-        raise problems.refusal()
+    problems.refuse_if_any()
     return targets
