@@ -54,7 +54,7 @@ def _of_specs(arguments: Namespace, store: Store) -> tuple[list[Path], list[Path
     entries = [entry for spec_plan in plan.by_spec.values() for entry in [*spec_plan.grid, *spec_plan.planned]]
     data = {Path(each.writing.data or "") for entry in entries for each in entry.identity.conversions}
     keys = {trial.key for entry in entries for trial in entry.trials}
-    keys |= {name.partition("-")[0] for spec in plan.specs for name in _staged_records(spec, store)}
+    keys |= {name.partition("-")[0] for each in plan.by_spec.values() for name in _staged_records(each.spec, store)}
     records = [path for path in _everything(store)[1] if path.name.partition("-")[0] in keys]
     return sorted(data), records, list(plan.by_spec)
 

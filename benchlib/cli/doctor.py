@@ -80,10 +80,8 @@ def _folders(directory: Path) -> Iterator[Finding]:
         if not (folder.is_dir() and os.access(folder, os.W_OK)):
             yield _PROBLEM, f"{purpose}: cannot write to {folder}; choose another folder"
         elif (free := shutil.disk_usage(folder).free) < little:
-            yield (
-                _PROBLEM if full_disk(folder) else _WARNING,
-                f"{purpose}: only {size(free)} free in {folder}; {remedy}",
-            )
+            standing = _PROBLEM if full_disk(folder) else _WARNING
+            yield standing, f"{purpose}: only {size(free)} free in {folder}; {remedy}"
         else:
             yield _OK, f"{purpose}: {size(free)} free in {folder}"
 

@@ -49,7 +49,7 @@ class Forecast:
 def follow(plan: Plan, store: Store, snakemake: "subprocess.Popen[bytes]") -> None:
     """Show a bar on a terminal, or a line per trial in a log, until Snakemake ends."""
     trials: dict[str, tuple[str, float | None, str]] = {}
-    forecast, console, finished, done = Forecast(), plain_console(stderr=True), set[str](), 0
+    forecast, console, finished = Forecast(), plain_console(stderr=True), set[str]()
     doing = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
     columns = (BarColumn(20), MofNCompleteColumn(), TextColumn("{task.fields[left]}"), doing)
     quiet = not (plan.rounds and console.is_terminal)
@@ -73,17 +73,12 @@ def follow(plan: Plan, store: Store, snakemake: "subprocess.Popen[bytes]") -> No
             key, what = trials[event["record"]][0], printable(trials[event["record"]][2])
             if "status" in event and (event["record"] not in finished or event["status"] != "ok"):
                 finished.add(event["record"])  # after a pause, a round's trials finish a second time
-                done = len(finished)
                 forecast.finished(key, event["seconds"])
                 if quiet or event["status"] != "ok":
-                    line = f"[{done}/{len(trials)}] {what}: {event['status']}  {forecast if quiet else ''}"
+                    line = f"[{len(finished)}/{len(trials)}] {what}: {event['status']}  {forecast if quiet else ''}"
                     console.print(line.rstrip(), soft_wrap=True)
-            bar.update(
-                shown,
-                completed=done,
-                description=what if done < len(trials) else "going through the results",
-                refresh=True,
-            )
+            description = what if len(finished) < len(trials) else "going through the results"
+            bar.update(shown, completed=len(finished), description=description, refresh=True)
 
 
 def _events(store: Store, snakemake: "subprocess.Popen[bytes]") -> Iterator[dict[str, Any]]:

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from benchlib.plan.data import DataKeys
 from benchlib.plan.dependencies import Contents, Dependencies
 from benchlib.plan.placement import place
 from benchlib.plan.programs import add_command
-from benchlib.plan.sides import Checkouts, Side
+from benchlib.plan.sides import Side, sides_of
 from benchlib.spec.model import Configuration, Spec
 from benchlib.spec.pasted import pasted_texts
 from benchlib.spec.schema import component_options
@@ -60,7 +61,7 @@ class Identifier:
     def __init__(self, store: Store, hashes: Hashes, targets: Targets | None) -> None:
         self._targets = targets
         self._contents = Contents(hashes)
-        self._data, self._checkouts = DataKeys(store, self._contents), Checkouts(hashes)
+        self._data, self._sides = DataKeys(store, self._contents), cache(partial(sides_of, hashes))
         self._environment = {name: value for name, value in os.environ.items() if _ALLOWED_VARIABLES.fullmatch(name)}
         for device in devices.known().values():
             # A cluster chooses the cards for each job.
@@ -120,7 +121,7 @@ class Identifier:
         if len(set(trees)) < 2 or not all(trees):
             return rivals
         scripts = frozenset(path for each in rivals for path in each.scripts)
-        sides = self._checkouts.sides(trees, spec.folder / spec.path.name, scripts)
+        sides = self._sides(trees, spec.folder / spec.path.name, scripts)
         return [
             replace(
                 each,

@@ -63,6 +63,10 @@ class SpecPlan:
     later_trials: int = 0
 
     @property
+    def spec(self) -> Spec:
+        return self.grid[0].spec
+
+    @property
     def is_waiting(self) -> bool:
         return any(entry.pending for entry in self.earlier)
 
@@ -92,7 +96,6 @@ class Round:
 
 @dataclass
 class Plan:
-    specs: list[Spec]
     by_spec: dict[str, SpecPlan]
     rounds: list[Round]
     conversions: list[Conversion]
@@ -102,7 +105,7 @@ class Plan:
 
     @property
     def configurations(self) -> int:
-        return sum(len(spec.configurations) for spec in self.specs)
+        return sum(len(spec_plan.grid) for spec_plan in self.by_spec.values())
 
     @property
     def trials(self) -> int:
@@ -114,17 +117,14 @@ class Plan:
 
     @property
     def cached(self) -> int:
-        return self.trials - sum(
-            len(entry.pending) for spec_plan in self.by_spec.values() for entry in spec_plan.planned
-        )
+        entries = (entry for spec_plan in self.by_spec.values() for entry in spec_plan.planned)
+        return self.trials - sum(len(entry.pending) for entry in entries)
 
     @cached_property
     def jobs(self) -> dict[str, list[Round]]:
         """On one machine, the rounds of one repeat would run in turn anyway. As one job they share start-ups."""
-        jobs = (
-            list(rounds) for _, rounds in groupby(self.rounds, lambda each: each.name if each.node else each.repeat)
-        )
-        return {rounds[0].name: rounds for rounds in jobs}
+        jobs = groupby(self.rounds, lambda each: each.name if each.node else each.repeat)
+        return {first.name: [first, *others] for _, (first, *others) in jobs}
 
     @property
     def to_run(self) -> list[tuple[Entry, Trial]]:

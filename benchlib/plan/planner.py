@@ -41,9 +41,8 @@ def _grid(spec: Spec, identifier: Identifier) -> list[Entry]:
     if len({entry.identity.key for entry in entries}) < len(entries):
         raise Refusal(f"{spec.path}:1: duplicate cell: two differ only in how a path is spelled; keep one")
     for rivals in stages.rival_groups(entries):
-        for entry, identity in zip(
-            rivals, identifier.set_against([each.identity for each in rivals], spec), strict=True
-        ):
+        identities = identifier.set_against([each.identity for each in rivals], spec)
+        for entry, identity in zip(rivals, identities, strict=True):
             entry.identity = identity
     return entries
 
@@ -61,7 +60,7 @@ def plan_grids(
     distinct = {conversion_name(one.writing): one for entry in entries for one in entry.identity.conversions}.values()
     conversions = [replace(each, stored=planner.is_stored(each)) for each in distinct]
     due = [each for each in conversions if each.writing.remote or not each.stored]
-    return Plan([grid[0].spec for grid in grids], by_spec, rounds, due, hashes, node)
+    return Plan(by_spec, rounds, due, hashes, node)
 
 
 def _in_turns(rounds: list[Round]) -> list[Round]:
@@ -98,9 +97,8 @@ class _Planner:
 
     def add(self, grid: list[Entry]) -> SpecPlan:
         spec_plan = stages.follow(grid, self._add_group)
-        explain(
-            stages.rival_groups(spec_plan.planned), read_if_whole(self._store.manifest(grid[0].spec.name), Manifest)
-        )
+        last_tables = read_if_whole(self._store.manifest(spec_plan.spec.name), Manifest)
+        explain(stages.rival_groups(spec_plan.planned), last_tables)
         return spec_plan
 
     def _add_group(self, group: list[Entry], repeats: range) -> None:

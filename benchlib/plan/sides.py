@@ -6,7 +6,6 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from benchlib.store.hashes import Hashes
@@ -31,43 +30,36 @@ class Side:
     expected: list[str]
 
 
-class Checkouts:
-    def __init__(self, hashes: Hashes) -> None:
-        self._hashes = hashes
-        self.sides = cache(self._sides)
+def sides_of(hashes: Hashes, trees: tuple[Trees, ...], spec: Path, scripts: frozenset[Path]) -> list[Side]:
+    """`scripts` are the files that the commands name. One that only one side has is meant for both."""
+    tracked = [dict(_tracked_in(each)) for each in trees]
+    files = [dict(_files_in(each)) | known for each, known in zip(trees, tracked, strict=True)]
+    shared = set.intersection(*map(set, files))
+    one_sided = {*_code_beside(shared, files), *(name for each in tracked for name in each)} - shared
+    one_sided -= {name for each in files for name, path in each.items() if path in scripts}
+    differing = [
+        name
+        for name in sorted(shared | one_sided)
+        if not any(each.get(name) == spec for each in files)
+        and (name in one_sided or _differ(hashes, [each[name] for each in files]))
+    ]
+    places = [*files, {name: spec.parent / name for name in differing if (spec.parent / name).is_file()}]
+    copies = {name: {str(each[name]): hashes.of(each[name]) for each in places if name in each} for name in differing}
+    # A script that misses a file reads nothing, so only its text shows that it wants one.
+    text = b"".join(each.read_bytes() for each in scripts if _CODE.fullmatch(each.name))
+    expected = [
+        name
+        for name in differing
+        if (_CODE.fullmatch(name) and not _NEVER_MEASURED.fullmatch(name))
+        or (name in one_sided and os.fsencode(os.path.basename(name)) in text)
+    ]
+    owns = ({name: copies[name][str(each[name])] for name in differing if name in each} for each in files)
+    return [Side(own, copies, [name for name in expected if name in own]) for own in owns]
 
-    def _sides(self, trees: tuple[Trees, ...], spec: Path, scripts: frozenset[Path]) -> list[Side]:
-        """`scripts` are the files that the commands name. One that only one side has is meant for both."""
-        tracked = [dict(_tracked_in(each)) for each in trees]
-        files = [dict(_files_in(each)) | known for each, known in zip(trees, tracked, strict=True)]
-        shared = set.intersection(*map(set, files))
-        one_sided = {*_code_beside(shared, files), *(name for each in tracked for name in each)} - shared
-        one_sided -= {name for each in files for name, path in each.items() if path in scripts}
-        differing = [
-            name
-            for name in sorted(shared | one_sided)
-            if not any(each.get(name) == spec for each in files)
-            and (name in one_sided or self._differ([each[name] for each in files]))
-        ]
-        places = [*files, {name: spec.parent / name for name in differing if (spec.parent / name).is_file()}]
-        copies = {
-            name: {str(each[name]): self._hashes.of(each[name]) for each in places if name in each}
-            for name in differing
-        }
-        # A script that misses a file reads nothing, so only its text shows that it wants one.
-        text = b"".join(each.read_bytes() for each in scripts if _CODE.fullmatch(each.name))
-        expected = [
-            name
-            for name in differing
-            if (_CODE.fullmatch(name) and not _NEVER_MEASURED.fullmatch(name))
-            or (name in one_sided and os.fsencode(os.path.basename(name)) in text)
-        ]
-        owns = ({name: copies[name][str(each[name])] for name in differing if name in each} for each in files)
-        return [Side(own, copies, [name for name in expected if name in own]) for own in owns]
 
-    def _differ(self, copies: Sequence[Path]) -> bool:
-        is_one_file = all(each.samefile(copies[0]) for each in copies)
-        return not is_one_file and len(set(map(self._hashes.of, copies))) > 1
+def _differ(hashes: Hashes, copies: Sequence[Path]) -> bool:
+    is_one_file = all(each.samefile(copies[0]) for each in copies)
+    return not is_one_file and len(set(map(hashes.of, copies))) > 1
 
 
 def _files_in(trees: Trees) -> Iterator[tuple[str, Path]]:

@@ -45,7 +45,7 @@ def follow(grid: list[Entry], add_rounds: AddRounds) -> SpecPlan:
 
 
 def _most_still_to_come(spec_plan: SpecPlan, has_goal: bool) -> int:
-    spec = spec_plan.grid[0].spec
+    spec = spec_plan.spec
     if not (has_goal and spec.comparison):
         return len(spec_plan.entries) * spec.repeats
     has_pilot = any(entry.stage == PILOT for entry in spec_plan.earlier)
@@ -54,12 +54,11 @@ def _most_still_to_come(spec_plan: SpecPlan, has_goal: bool) -> int:
 
 def rival_groups(entries: Iterable[Entry]) -> list[list[Entry]]:
     """Those that share their rounds. Tuned and default settings do, whatever axis is compared."""
-    groups = _grouped(
-        entries,
-        lambda entry: {
-            axis: text for axis, text in entry.configuration.group.items() if not (entry.spec.tuning and axis == TUNING)
-        },
-    )
+
+    def shared(entry: Entry) -> dict[str, str]:
+        return without(entry.configuration.group, TUNING) if entry.spec.tuning else entry.configuration.group
+
+    groups = _grouped(entries, shared)
     return [sorted(group, key=lambda entry: sorted(entry.configuration.labels.items())) for group in groups.values()]
 
 

@@ -36,7 +36,7 @@ def round_order(each: Round) -> list[TrialOrder]:
 
 
 def table_order(spec_plan: SpecPlan) -> TableOrder:
-    spec = spec_plan.entries[0].spec
+    spec = spec_plan.spec
     return TableOrder(
         name=spec.name,
         kind=spec.kind,

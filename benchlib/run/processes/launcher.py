@@ -91,15 +91,12 @@ class _Launcher:
         # The paths of those of the task's `copies` that it read.
         self.read: set[str] = set()
 
-    def program(self, argv: Sequence[str], timeout: float | None) -> Exit:
-        return self._run(argv, timeout)
-
     def function(self, reference: str, timeout: float | None) -> Outcome:
         task_file, outcome_file = self._scratch / "task.json", self._scratch / "outcome.json"
         write_json(task_file, vars(self._task))
         server = self._server() if self._task.forks else None
         files = map(str, [task_file, outcome_file, self._scratch / "imports"])
-        ended = self._run(process.worker_command(self._task, reference, *files), timeout, server)
+        ended = self.program(process.worker_command(self._task, reference, *files), timeout, server)
         if ended.status != "ok":
             return Outcome(ended.status, ended.reason)
         if not outcome_file.exists():
@@ -121,7 +118,7 @@ class _Launcher:
             self._write(f"--- no fork server: {obstacle}\n")
             return None
 
-    def _run(self, argv: Sequence[str], timeout: float | None, server: Server | None = None) -> Exit:
+    def program(self, argv: Sequence[str], timeout: float | None, server: Server | None = None) -> Exit:
         self._write(f"$ {shlex.join(argv)}\n")
         try:
             variables = self._variables
