@@ -15,7 +15,7 @@ from benchlib.core.contracts import Refusal
 from benchlib.report import sentences
 from benchlib.report.charts.catalog import standalone_charts
 from benchlib.report.findings import Findings, findings_of
-from benchlib.report.leaderboards import imported_entries, leaderboards
+from benchlib.report.leaderboards import imported_entries
 from benchlib.report.recommendation import recommendation
 from benchlib.results.frames import read_frame
 from benchlib.spec.load import load_specs
@@ -44,7 +44,7 @@ class Results:
 
     @cached_property
     def charts(self) -> dict[str, alt.LayerChart]:
-        found = standalone_charts(self._findings, leaderboards([self._findings], self._imported))
+        found = standalone_charts(self._findings, self._imported)
         return {name: alt.LayerChart.from_dict(chart, validate=False) for name, chart in found.items()}
 
     def __repr__(self) -> str:

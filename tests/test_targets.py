@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from benchlib.core.contracts import Metric
-from benchlib.results.derived import with_derived
 from benchlib.results.gates import gate_failure
 from benchlib.results.measured import Measured
+from benchlib.results.reading import with_derived
 from benchlib.results.speedups import speedups
 from benchlib.results.summary import summarise
 from benchlib.spec.model import Comparison

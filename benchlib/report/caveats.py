@@ -26,7 +26,7 @@ def alarms(findings: Findings) -> list[str]:
     if manifest.failed:
         fate = "give no time" if findings.traits.race == Race.TO_QUALITY else "count in no figure"
         sentences.append(f"{manifest.failed} of {findings.trial_count} trials failed and {fate}.")
-    return list(sentences)
+    return sentences
 
 
 def caveats(findings: Findings) -> list[Caveat]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from benchlib.report.findings import Findings, Result
+from benchlib.report.wording import given
 from benchlib.store import s3
 
 _PARTS = {
@@ -27,8 +28,7 @@ class Diagnosis:
 
     @property
     def sentence(self) -> str:
-        finding = self._finding()
-        return f"With {self.result.name}, {finding}" if self.result.labels else finding[0].upper() + finding[1:]
+        return given(self.result.name if self.result.labels else "", self._finding())
 
     def _finding(self) -> str:
         total = sum(self.parts.values())
@@ -64,10 +64,8 @@ class Diagnosis:
             return (
                 f"All {self.cores} cores are busy: use a cheaper transform or decoder, smaller images, or more cores."
             )
-        if (
-            self.workers_exhausted
-            or _number(self.result, "workers") * max(_number(self.result, "ranks"), 1) >= self.cores
-        ):
+        workers = _number(self.result, "workers") * max(_number(self.result, "ranks"), 1)
+        if self.workers_exhausted or workers >= self.cores:
             why = "were no faster" if self.workers_exhausted else f"would outnumber the {self.cores} cores"
             return f"More workers {why}: use a cheaper transform or decoder, smaller images, or another loader."
         return f"Add workers, since only {used:.1f} of {self.cores} cores are busy, or use a cheaper transform."

@@ -8,7 +8,7 @@ import vl_convert
 from benchlib.report.charts.catalog import standalone_charts
 from benchlib.report.findings import Findings
 from benchlib.report.headline_table import table_file
-from benchlib.report.leaderboards import imported_entries, leaderboards
+from benchlib.report.leaderboards import imported_entries
 from benchlib.report.sheets import FORMS
 from benchlib.store.paths import Store
 
@@ -23,5 +23,5 @@ def files_of(findings: Findings, form: str, store: Store) -> dict[str, bytes]:
     if form in FORMS:
         name, text = table_file(findings, form)
         return {name: text.encode(errors="backslashreplace")}
-    charts = standalone_charts(findings, leaderboards([findings], imported_entries(store)))
+    charts = standalone_charts(findings, imported_entries(store))
     return {f"{findings.name}-{name}.{form}": _DRAWERS[form](chart) for name, chart in charts.items()}

@@ -28,10 +28,6 @@ class Result(Described):
     trials: list[TrialResult]
 
     @property
-    def name(self) -> str:
-        return caption(self.labels) or "the one configuration"
-
-    @property
     def group_name(self) -> str:
         return caption(self.group)
 

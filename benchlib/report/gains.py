@@ -6,7 +6,7 @@ from typing import Any
 from benchlib.core.settings import caption, without
 from benchlib.core.stats import Estimate
 from benchlib.report.findings import Findings
-from benchlib.report.wording import change, quantity, relation
+from benchlib.report.wording import change, given, quantity, relation
 from benchlib.spec.model import CARRIED, DEFAULT, TUNED, TUNING
 
 _MOST_GAINS = 8
@@ -41,4 +41,4 @@ def _gain(findings: Findings, row: dict[str, Any], carry: str) -> str:
         ratio = row["ratio"] and change(Estimate(row["ratio"], row["ratio_low"], row["ratio_high"]), quantity(findings))
         how = relation(row["verdict"], min(len(result.counted), len(other.counted)))
         claim = f"{ours} is {how} {theirs}: {ratio or row['note']}"
-    return f"With {caption(group)}, {claim}." if caption(group) else f"T{claim[1:]}."
+    return given(caption(group), f"{claim}.")

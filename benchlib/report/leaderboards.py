@@ -101,13 +101,9 @@ def leaderboards(specs: list[Findings], imported: Entries) -> list[Board]:
 def _goal(result: Result, race: Race, findings: Findings) -> Goal:
     # A configuration whose runs all diverged has counted nothing.
     counts = (each.typical("held_out_samples") for each in [result, *findings.results])
-    task, target = (
-        task_name(result.settings, next(filter(None, counts), None)),
-        _number(result.setting("quality")),
-    )
-    return Goal(
-        task, race, result.setting("quality_metric"), target, result.setting("scenario").replace("sequential", "")
-    )
+    task = task_name(result.settings, next(filter(None, counts), None))
+    scenario = result.setting("scenario").replace("sequential", "")
+    return Goal(task, race, result.setting("quality_metric"), _number(result.setting("quality")), scenario)
 
 
 def _own(result: Result, cost: str, findings: Findings) -> Standing:

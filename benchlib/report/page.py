@@ -5,19 +5,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import jinja2
 from markupsafe import Markup, escape
 
 from benchlib.core.settings import caption
-from benchlib.core.traits import Race
-from benchlib.report import columns, profiles, sentences, wording
+from benchlib.core.traits import Column, Race
+from benchlib.report import profiles, sentences, wording
 from benchlib.report.caveats import caveat_sentences
 from benchlib.report.charts import catalog, steps
 from benchlib.report.charts.common import name_of
 from benchlib.report.diagnosis import diagnoses
-from benchlib.report.findings import Findings
+from benchlib.report.findings import Findings, Result
 from benchlib.report.headline_table import mlperf_score, table_file
 from benchlib.report.influence import influences
 from benchlib.report.leaderboards import imported_entries, leaderboards
@@ -25,11 +26,18 @@ from benchlib.report.recommendation import recommendation
 from benchlib.report.rerun import rerun_command
 from benchlib.report.sheets import FORMS
 from benchlib.report.watched import watched_verdict
-from benchlib.report.what_ifs import what_ifs
 from benchlib.store.files import read_cache, user_cache, write_json, write_text
 from benchlib.store.paths import Store
 
 _EXPORT_EMBED = "window.vegaEmbed = vegaEmbed;"
+_ENERGY = (
+    Column("joules", "energy, J"),
+    Column("joules_to_quality", "energy to quality, J"),
+    Column("joules_per_sample", "mJ a sample", 1e-3),
+    Column("joules_per_call", "mJ a call", 1e-3),
+    Column("gpu_utilisation", "GPU busy, %", 0.01),
+    Column("gpu_memory_bytes", "GPU memory, MB", 1e6),
+)
 
 
 def write_report(specs: list[str], store: Store) -> None:
@@ -40,12 +48,12 @@ def write_report(specs: list[str], store: Store) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers = (caption, diagnoses, downloads, filter_table, influences, name_of, recommendation, what_ifs)
+    helpers: list[Any] = [Race, caption, caveat_sentences, columns_of, diagnoses, downloads, filter_table, influences]
+    helpers += [mlperf_score, name_of, recommendation, watched_verdict, what_ifs]
     templates.globals |= {each.__name__: each for each in helpers}
-    templates.globals |= {each.__name__: each for each in (caveat_sentences, mlperf_score, watched_verdict)}
+    templates.globals |= {"say": wording, "sentences": sentences, "catalog": catalog}
+    templates.globals |= {"steps": steps, "profiles": profiles}
     templates.filters["prose"] = _prose
-    templates.globals |= {"say": wording, "sentences": sentences, "catalog": catalog, "columns_of": columns.columns}
-    templates.globals |= {"steps": steps, "profiles": profiles, "Race": Race}
     findings = [Findings(store, spec) for spec in specs]
     boards = leaderboards(findings, imported_entries(store))
     commands = {each.name: rerun_command(each, findings, store.root) for each in findings}
@@ -71,6 +79,22 @@ def downloads(findings: Findings) -> Iterator[tuple[str, str, str]]:
     for label, form in zip(("CSV", "Markdown", "LaTeX"), FORMS, strict=True):
         name, text = table_file(findings, form)
         yield label, name, f"data:text/plain;charset=utf-8,{quote(text, errors='backslashreplace')}"
+
+
+def columns_of(findings: Findings) -> list[Column]:
+    """The figures that stand beside the headline metric."""
+    return findings.filled([*findings.traits.columns, *_ENERGY])
+
+
+def what_ifs(findings: Findings) -> list[tuple[Result, dict[str, Any]]]:
+    """The predictions that a reader needs: those that the spec did not measure anyway."""
+    measured = {_cell(each, f"{each.labels.get('workers')} workers") for each in findings.results if each.is_ranked}
+    rows = ((findings.by_key[row["configuration"]], row) for row in findings.sheets["predictions"])
+    return [(result, row) for result, row in rows if _cell(result, row["what_if"]) not in measured]
+
+
+def _cell(result: Result, workers: str) -> tuple[str, ...]:
+    return workers, *(text for axis, text in result.labels.items() if axis != "workers")
 
 
 def _vega() -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchlib.core.compute import OPERATOR_TYPES
-from benchlib.report.charts.common import name_of, stacked_bars
+from benchlib.report.charts.common import Chart, name_of, stacked_bars
 from benchlib.report.charts.sweeps import heat_map
 from benchlib.report.findings import Findings
 from benchlib.store.paths import Store, record_name
@@ -38,13 +38,13 @@ def _parts(findings: Findings, view: str, column: str) -> dict[str, dict[str, fl
     return parts
 
 
-def operator_chart(findings: Findings) -> dict[str, Any] | None:
+def operator_chart(findings: Findings) -> Chart | None:
     parts = _parts(findings, "operator type", "seconds")
     bars = {name: parts[key] for key, name in _names(findings).items() if key in parts}
     return stacked_bars(bars, _COLOURS, "share of the operators' time", "seconds", as_shares=True)
 
 
-def similarity_chart(findings: Findings) -> dict[str, Any] | None:
+def similarity_chart(findings: Findings) -> Chart | None:
     names, pairs = _names(findings), findings.sheets["similarity"]
     rows = [
         {"across": names[row["other"]], "down": names[row["configuration"]], "value": row["similarity"]}

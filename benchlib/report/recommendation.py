@@ -6,7 +6,7 @@ from benchlib.core.settings import caption, without
 from benchlib.core.stats import FEWEST_FOR_VERDICT, Estimate
 from benchlib.core.tasks import FAILED
 from benchlib.report.findings import Findings, Result
-from benchlib.report.wording import change, fate, level, listed, quantity, sentence
+from benchlib.report.wording import change, fate, given, level, listed, quantity, sentence
 from benchlib.spec.model import CARRIED, TUNING
 from benchlib.store.manifests import Choice
 
@@ -24,7 +24,7 @@ def recommendation(findings: Findings) -> list[str]:
     if len(contests) > _MOST_SPELT_OUT:
         advice = [_tally(findings, contests) + _left_out(contests)]
     else:
-        advice = [_in(each.circumstances, _advice(findings, each)) for each in contests]
+        advice = [given(caption(each.circumstances), _advice(findings, each)) for each in contests]
     return _clear_pairs(findings, contests) + advice
 
 
@@ -62,10 +62,6 @@ def _clear_pairs(findings: Findings, contests: list[Choice]) -> list[str]:
         for (rival, claim), count in wins.most_common()
     ]
     return [f"{listed(claims)}."] if claims else []
-
-
-def _in(circumstances: dict[str, str], advice: str) -> str:
-    return f"With {caption(circumstances)}, {advice}" if caption(circumstances) else advice[0].upper() + advice[1:]
 
 
 def _name(findings: Findings, result: Result, contest: Choice) -> str:

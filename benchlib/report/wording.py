@@ -135,6 +135,11 @@ def sentence(clause: str) -> str:
     return f"{clause[0].upper()}{clause[1:]}."
 
 
+def given(circumstances: str, claim: str) -> str:
+    """A claim that opens with the circumstances in which it holds, if there are any."""
+    return f"With {circumstances}, {claim}" if circumstances else claim[0].upper() + claim[1:]
+
+
 def listed(items: list[str], between: str = ", ") -> str:
     between = "; " if any("," in each for each in items) else between
     shown = items if len(items) <= _MOST_LISTED + 1 else [*items[:_MOST_LISTED], f"{len(items) - _MOST_LISTED} more"]

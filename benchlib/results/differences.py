@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from benchlib.core.comparisons import Comparison, Watch
 from benchlib.core.contracts import Metric, Refusal
-from benchlib.core.settings import caption, digest, label
+from benchlib.core.settings import digest, label
 from benchlib.core.tasks import FAILED
 from benchlib.results.gates import gate_doubt, gate_failure
 from benchlib.results.hardware import hardware_of
@@ -61,11 +61,11 @@ def spec_changes(name: str, stores: list[Store], asked: Comparison, tolerance: f
         found.notes.append(f"the metric was {manifests[0].headline.name}, and is now another, or is read another way")
         shared = []
     for side, own_side in zip(_SIDES, sides, strict=True):
-        found.notes += [f"only {side} has {_name(each)}" for key, each in own_side.items() if key not in shared]
+        found.notes += [f"only {side} has {each.name}" for key, each in own_side.items() if key not in shared]
     pairs = [(sides[0][key], sides[1][key]) for key in shared]
     found.differences = _differences(pairs)
     copied = [b for a, b in pairs if _moments(a) & _moments(b)]
-    found.notes += [f"both sides hold the very same trials of {_name(each)}, so it is not compared" for each in copied]
+    found.notes += [f"both sides hold the very same trials of {each.name}, so it is not compared" for each in copied]
     if pairs and all(a.code and a.imported == b.imported for a, b in pairs):
         found.notes.append("both sides imported the same code, as far as import statements show")
     comparison = Comparison("side", "old", tolerance, asked.fail_if, list(watched.values()))
@@ -75,10 +75,6 @@ def spec_changes(name: str, stores: list[Store], asked: Comparison, tolerance: f
 
 def _moments(each: Measured) -> set[str]:
     return {record.finished for record in each.records}
-
-
-def _name(each: Measured) -> str:
-    return caption(each.labels) or "the one configuration"
 
 
 def _compare(
@@ -96,7 +92,7 @@ def _compare(
         for metric, better, _ in judged.values():
             row = rows.get((f"new {place}", metric)) or Row("", metric, 0, notes=["it was not measured"])
             row.notes = [note for note in row.notes if note != UNPAIRED]
-            found.changes.append(Change(_name(new), better, rows.get((f"old {place}", metric)), row))
+            found.changes.append(Change(new.name, better, rows.get((f"old {place}", metric)), row))
     found.gate = gate_failure(summary, headline.name, comparison)
     # A configuration that now crashes has no verdict, and must not slip through for that.
     broken = sum(any(record.status in FAILED for record in new.records) for _, new in pairs)

@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple, cast
 
 from benchlib.kinds import traits_of
-from benchlib.results import curves, pipeline, predictions, profiles, speedups, time_lines, tuning
+from benchlib.results import pipeline, predictions, profiles, series, speedups, tuning
 from benchlib.results.measured import Measured
 from benchlib.results.reading import load_measured
 from benchlib.results.sheets import ExtraTables
@@ -22,7 +22,7 @@ from benchlib.store.typed import typed
 _Tables = dict[str, tuple[Sequence[str], list[dict[str, Any]]]]
 # A kind's traits choose from these.
 _OPTIONAL_TABLES: dict[str, Callable[[TableOrder, list[Measured], Store], ExtraTables]] = {
-    "curves": curves.curves,
+    "curves": series.curves,
     "speedups": speedups.speedups,
     "profiles": profiles.profiles,
     "loading predictions": partial(predictions.predictions, lambda record, _: pipeline.what_ifs(record)),
@@ -68,7 +68,7 @@ def figures_text(summary: Summary, records: dict[str, Record], extra: _Tables) -
 
 
 def extra_tables(order: TableOrder, measured: list[Measured], records: dict[str, Record], store: Store) -> _Tables:
-    makers = [time_lines.time_lines, tuning.gains, *(_OPTIONAL_TABLES[name] for name in traits_of(order.kind).tables)]
+    makers = [series.time_lines, tuning.gains, *(_OPTIONAL_TABLES[name] for name in traits_of(order.kind).tables)]
     made = [*tuning.search(order, records), *(table for make in makers for table in make(order, measured, store))]
     return {
         name: (columns, [{each: row.get(each) for each in columns} for row in rows]) for name, columns, rows in made

@@ -54,11 +54,7 @@ def _pipeline(record: Record, epoch: float) -> Pipeline | None:
     if not (isinstance(workers, int) and isinstance(size, int) and size):
         return None
     epochs = round(metrics["samples"] / metrics["samples_per_s"] / epoch)
-    first, compute, cores = (
-        metrics["first_batch_seconds"],
-        metrics.get("compute_seconds", 0),
-        record.machine["cores"],
-    )
+    first, compute = metrics["first_batch_seconds"], metrics.get("compute_seconds", 0)
     last_step, steady = compute / math.ceil(metrics["samples"] / epochs / size), epoch - first
     # What was worked before the first batch came does not hold up the rest.
     cpu = metrics["cpu_seconds"] / epochs * steady / epoch
@@ -68,4 +64,4 @@ def _pipeline(record: Record, epoch: float) -> Pipeline | None:
         loading = workers * (steady - last_step)
     else:
         loading = min(cpu, workers * (steady - last_step))
-    return Pipeline(first, loading, compute, last_step, cpu, workers, cores)
+    return Pipeline(first, loading, compute, last_step, cpu, workers, record.machine["cores"])

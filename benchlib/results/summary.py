@@ -48,15 +48,16 @@ def summarise(configurations: list[Measured], headline: Metric, comparison: Comp
         baseline = baselines.get(digest(each.group))
         metrics = (metric for one in each.valid for metric in (*one.metrics, *one.at_least, *one.unmeasured))
         for metric in dict.fromkeys([headline.name, *metrics, *([REACHED] if each.misses else [])]):
-            row = _share_reached(each) if metric == REACHED and each.has_target else _typical(each, metric)
+            is_share = metric == REACHED and each.has_target
+            row = _share_reached(each) if is_share else _typical(each, metric)
             if metric == headline.name:
                 row.notes += _weaknesses(each, is_measured=bool(row.value))
                 row.notes += _sameness(each, baseline, comparison.axis) if comparison and baseline else []
             if metric == headline.name or metric in watched:
                 row.notes += outlier_warnings(each, metric)
-            if metric in watched and not (metric == REACHED and each.has_target):
+            if metric in watched and not is_share:
                 compare_watched(row, each, baseline, alpha, watched[metric])
-            elif comparison and row.value and not (metric == REACHED and each.has_target):
+            elif comparison and row.value and not is_share:
                 compare(row, each, baseline, alpha)
             rows.append(row)
         if traits_of(each.records[0].kind).race == Race.TO_QUALITY:

@@ -67,7 +67,7 @@ def _judge_without_outliers(row: Row, each: Measured, baseline: Measured, alpha:
     ours, theirs = (
         {turn: side[turn] for turn in side if turn not in own} for side, own in zip(sides, apart, strict=True)
     )
-    ratio = _ratio(Row("", "", 0), ours, theirs, alpha, _why_apart(each, baseline))
+    ratio = _ratio([], ours, theirs, alpha, _why_apart(each, baseline))
     if (verdict := stats.verdict(ratio, watch.better, watch.tolerance)) in ("faster", "slower"):
         row.verdict_without_outliers = verdict
         row.notes.append(f"without the trials that stand apart it is {verdict}, at a ratio of {ratio.value:.3g}")
@@ -99,7 +99,8 @@ def _judge_by_bounds(row: Row, each: Measured, baseline: Measured, alpha: float,
     row.verdict, row.judged = "inconclusive", min(len(ours), len(theirs)) >= stats.FEWEST_FOR_VERDICT
     if row.judged and min(*ours.values(), *theirs.values()) > 0 and not (each.misses and baseline.misses):
         provable = "slower" if each.misses else "faster"
-        if stats.verdict(_ratio(row, ours, theirs, alpha, _why_apart(each, baseline)), "lower", tolerance) == provable:
+        ratio = _ratio(row.notes, ours, theirs, alpha, _why_apart(each, baseline))
+        if stats.verdict(ratio, "lower", tolerance) == provable:
             row.verdict = provable
 
 
@@ -117,17 +118,17 @@ def compare(row: Row, each: Measured, baseline: Measured | None, alpha: float) -
         row.notes += [] if min(ours.values()) <= 0 else ["no ratio, since the baseline is not above zero"]
     elif not stats.has_ratio(list(ours.values()), list(theirs.values())):
         row.notes.append("no ratio, since it lies over 300 orders of magnitude from the baseline")
+    elif each is baseline:
+        row.ratio = stats.Estimate(1.0)
     else:
-        row.ratio = (
-            stats.Estimate(1.0) if each is baseline else _ratio(row, ours, theirs, alpha, _why_apart(each, baseline))
-        )
+        row.ratio = _ratio(row.notes, ours, theirs, alpha, _why_apart(each, baseline))
 
 
 def ratio_between(each: Measured, other: Measured, metric: str, alpha: float) -> tuple[stats.Estimate, list[str]]:
     """Of any two configurations, with what weakens it."""
-    ours, theirs, row = each.values(metric), other.values(metric), Row(each.key, metric, 0)
+    ours, theirs, notes = each.values(metric), other.values(metric), list[str]()
     if each.records[0].round == other.records[0].round:
-        return _ratio(row, ours, theirs, alpha, _why_apart(each, other)), row.notes
+        return _ratio(notes, ours, theirs, alpha, _why_apart(each, other)), notes
     starts = [[record.started for record in side.records] for side in (each, other)]
     took_turns = max(map(min, starts)) < min(map(max, starts))
     ratio = stats.unpaired_ratio(list(ours.values()), list(theirs.values()), alpha)
@@ -141,14 +142,14 @@ def _why_apart(each: Measured, baseline: Measured) -> str | None:
     return _OTHER_NODES if any(theirs.get(turn, job) != job for turn, job in each.jobs.items()) else None
 
 
-def _ratio(row: Row, ours: Values, theirs: Values, alpha: float, why_apart: str | None) -> stats.Estimate:
+def _ratio(notes: list[str], ours: Values, theirs: Values, alpha: float, why_apart: str | None) -> stats.Estimate:
     if why_apart:
-        row.notes.append(why_apart)
+        notes.append(why_apart)
     elif ours.keys() == theirs.keys():
         return stats.paired_ratio(list(ours.values()), [theirs[key] for key in ours], alpha)
     attempts = dict(theirs.keys())
     if why_apart != UNPAIRED and any(attempts.get(repeat, attempt) != attempt for repeat, attempt in ours):
-        row.notes.append(STORED_RESULTS)
+        notes.append(STORED_RESULTS)
     return stats.unpaired_ratio(list(ours.values()), list(theirs.values()), alpha)
 
 
@@ -173,16 +174,11 @@ def _judge(row: Row, each: Measured, baseline: Measured | None, alpha: float, wa
 
 def _unasked_differences(ours: Record, theirs: Record) -> list[str]:
     notes, settings = [], (ours.settings, theirs.settings)
-    varied = {
-        name.partition(".")[0]
-        for name in {*settings[0], *settings[1]}
-        if settings[0].get(name) != settings[1].get(name)
-    }
+    names = {*ours.settings, *theirs.settings}
+    varied = {name.partition(".")[0] for name in names if ours.settings.get(name) != theirs.settings.get(name)}
     for name, value in ours.observed.items():
-        other, is_said = (
-            theirs.observed.get(name, value),
-            f"ran with {name} " in " ".join(ours.caveats + theirs.caveats),
-        )
+        other = theirs.observed.get(name, value)
+        is_said = f"ran with {name} " in " ".join(ours.caveats + theirs.caveats)
         causes, note = _DIFFERENCES.get(name) or ((), f"ran with {name} {{}}, and the baseline with {{}}")
         is_asked = varied & set(causes) if causes else None not in (each.get(name) for each in settings)
         if other != value and not (is_asked or is_said):

@@ -5,7 +5,7 @@ from typing import Any
 
 from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Metric
-from benchlib.core.settings import digest
+from benchlib.core.settings import caption, digest
 from benchlib.store.paths import Store
 from benchlib.store.records import Record
 from benchlib.store.typed import plain, read_typed
@@ -32,6 +32,10 @@ class Subject:
     failures: list[str] = field(default_factory=list)
     # The trials that ran on unlike hardware.
     left_out: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return caption(self.labels) or "the one configuration"
 
 
 @dataclass

@@ -14,7 +14,7 @@ from benchlib.report.charts.search import search_charts
 from benchlib.report.charts.surfaces import surface_charts
 from benchlib.report.charts.time_lines import time_line_charts
 from benchlib.report.findings import Findings
-from benchlib.report.leaderboards import Board
+from benchlib.report.leaderboards import Board, Entries, leaderboards
 
 _CAPTIONS = {
     "curves": "Each line is one run, and each dot an evaluation, whose time counts. The dashed line is the target.",
@@ -84,9 +84,7 @@ def figures(findings: Findings) -> dict[str, list[Figure]]:
         "utilisation": sweeps.utilisation_maps(findings) if "utilisation" in wanted else [],
     }
     captioned |= {family: [(each, _CAPTIONS[family]) for each in found if each] for family, found in alike.items()}
-    return {
-        family: _named(family, found, findings.name, findings.manifest.smoke) for family, found in captioned.items()
-    }
+    return {family: _named(family, found, findings) for family, found in captioned.items()}
 
 
 def pareto_figures(board: Board) -> list[Figure]:
@@ -101,10 +99,11 @@ def pareto_figures(board: Board) -> list[Figure]:
     return found
 
 
-def standalone_charts(findings: Findings, boards: list[Board]) -> dict[str, Chart]:
+def standalone_charts(findings: Findings, imported: Entries) -> dict[str, Chart]:
     """With a width and a title of their own, since no page stands around them."""
+    boards = leaderboards([findings], imported)
     pareto = [(one.chart, one.caption) for each in boards if each.spec == findings.name for one in pareto_figures(each)]
-    families = (*figures(findings).values(), _named("pareto", pareto, findings.name, findings.manifest.smoke))
+    families = (*figures(findings).values(), _named("pareto", pareto, findings))
     return {each.name: each.chart | each.alone for family in families for each in family}
 
 
@@ -113,7 +112,8 @@ def _alone(title: str, caption: str) -> dict[str, Any]:
     return {"width": _EXPORT_WIDTH, "title": heading}
 
 
-def _named(family: str, found: Iterable[tuple[Chart, str]], spec: str, is_smoke: bool) -> list[Figure]:
+def _named(family: str, found: Iterable[tuple[Chart, str]], findings: Findings) -> list[Figure]:
+    spec, is_smoke = findings.name, findings.manifest.smoke
     title = f"{spec}: {'a smoke run, whose numbers mean nothing' if is_smoke else _TITLES[family]}"
     named = {family if place == 1 else f"{family}-{place}": each for place, each in enumerate(found, 1)}
     return [Figure(name, chart, text, f"{spec}-{name}", _alone(title, text)) for name, (chart, text) in named.items()]

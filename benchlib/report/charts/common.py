@@ -72,29 +72,29 @@ def amounts(values: Iterable[float], unit: str) -> list[str]:
     return [f"{figure(each)} {unit}" for each in values]
 
 
-def spans(points: pd.DataFrame, unit: str) -> list[str]:
+def estimate_lines(points: pd.DataFrame, unit: str) -> dict[str, list[str]]:
+    """A tooltip's lines for points that each have a value and its interval."""
     ends = zip(points["low"], points["high"], strict=True)
-    return ["none" if pd.isna(low) else f"{span(low, high)} {unit}" for low, high in ends]
+    spans = ["none" if pd.isna(low) else f"{span(low, high)} {unit}" for low, high in ends]
+    return {"typical": amounts(points["value"], unit), "95% interval": spans}
 
 
-def values_chart(findings: Findings) -> dict[str, Any] | None:
+def values_chart(findings: Findings) -> Chart | None:
     results = [result for result in findings.results if result.row.value]
     if not results:
         return None
-    names = [name_of(findings, result) for result in results]
     points = [findings.trial_values(result) for result in results]
     estimates = [result.row.value for result in results if result.row.value]
     values = [*(value for trials in points for value in trials.values()), *(each.value for each in results)]
     scale = scale_over(values, (bound for _, *bounds in estimates for bound in bounds))
     title = f"{unit(findings)} ({findings.better} is better)"
-    return finish_rows(_dots(results, names, points, estimates, title, scale, unit(findings)), len(results))
+    return finish_rows(_dots(findings, results, points, estimates, title, scale, unit(findings)), len(results))
 
 
-def ratio_chart(findings: Findings) -> dict[str, Any] | None:
+def ratio_chart(findings: Findings) -> Chart | None:
     results = findings.compared
     if not (results and findings.comparison):
         return None
-    names = [name_of(findings, result) for result in results]
     points = [_round_ratios(findings, result) for result in results]
     estimates = [each.row.ratio for each in results if each.row.ratio]
     margin = 1 + findings.comparison.tolerance
@@ -106,18 +106,18 @@ def ratio_chart(findings: Findings) -> dict[str, Any] | None:
     zone = alt.Chart(pd.DataFrame([{"from": 1 / margin, "to": margin, "even": 1}]))
     band = zone.mark_rect(color="#ececec", aria=False).encode(x=alt.X("from:Q", title=title), x2="to:Q")
     line = zone.mark_rule(color="#222222", aria=False).encode(x=alt.X("even:Q", title=title))
-    dots = _dots(results, names, points, estimates, title, scale, f"times the baseline's {quantity(findings)}")
+    dots = _dots(findings, results, points, estimates, title, scale, f"times the baseline's {quantity(findings)}")
     return finish_rows([band, line, *dots], len(results))
 
 
-def stall_chart(findings: Findings) -> dict[str, Any] | None:
+def stall_chart(findings: Findings) -> Chart | None:
     parts = {name_of(findings, each.result): each.parts for each in diagnoses(findings)}
     return stacked_bars(parts, _PART_COLOURS, "seconds in an epoch", "seconds")
 
 
 def stacked_bars(
     bars: Mapping[str, Mapping[str, float]], colours: Mapping[str, str], title: str, unit: str, as_shares: bool = False
-) -> dict[str, Any] | None:
+) -> Chart | None:
     """A bar for each configuration, with its parts in the order of their colours."""
     rows = [
         {"configuration": name, "place": place, "part": part, "amount": amount, "order": list(colours).index(part)}
@@ -160,8 +160,8 @@ def _round_ratios(findings: Findings, result: Result) -> dict[tuple[int, int], f
 
 
 def _dots(
+    findings: Findings,
     results: list[Result],
-    names: list[str],
     points: list[dict[tuple[int, int], float]],
     estimates: list[Estimate],
     title: str,
@@ -171,8 +171,8 @@ def _dots(
     """A row per result: its points, under its interval and its typical value."""
     # The user's words appear only as data, never as field names or in expressions.
     rows = [
-        {"configuration": name, "place": place, "verdict": _standing(result)}
-        for place, (name, result) in enumerate(zip(names, results, strict=True))
+        {"configuration": name_of(findings, result), "place": place, "verdict": _standing(result)}
+        for place, result in enumerate(results)
     ]
     summary = pd.DataFrame(row | each._asdict() for row, each in zip(rows, estimates, strict=True))
     trials = pd.DataFrame(
@@ -190,15 +190,10 @@ def _dots(
         "color": alt.Color("verdict:N", scale=palette, title=None),
     }
     x = alt.X("value:Q", title=title, scale=scale, axis=alt.Axis(tickCount=8, labelOverlap=True))
-    of_trial = tooltips(
-        trials,
-        {"configuration": trials["configuration"], "round": trials["round"], "value": amounts(trials["value"], unit)},
-    )
-    of_typical = tooltips(
-        summary,
-        {"configuration": names, "verdict": summary["verdict"], "typical": amounts(summary["value"], unit)}
-        | {"95% interval": spans(summary, unit)},
-    )
+    trial_lines = {"configuration": trials["configuration"], "round": trials["round"]}
+    of_trial = tooltips(trials, trial_lines | {"value": amounts(trials["value"], unit)})
+    typical_lines = {"configuration": summary["configuration"], "verdict": summary["verdict"]}
+    of_typical = tooltips(summary, typical_lines | estimate_lines(summary, unit))
     return [
         alt.Chart(trials).mark_circle(size=36, opacity=0.45, yOffset=7).encode(x=x, tooltip=of_trial, **shared),
         alt.Chart(summary.dropna())
@@ -210,12 +205,12 @@ def _dots(
     ]
 
 
-def finish_rows(layers: list[alt.Chart], rows: int) -> dict[str, Any]:
+def finish_rows(layers: list[alt.Chart], rows: int) -> Chart:
     """The page shrinks such a chart when a filter leaves fewer rows."""
     return finish(layers, rows * _ROW_HEIGHT) | {"usermeta": {"step": _ROW_HEIGHT}}
 
 
-def finish(layers: list[alt.Chart], height: int) -> dict[str, Any]:
+def finish(layers: list[alt.Chart], height: int) -> Chart:
     chart = (
         alt.layer(*layers)
         .properties(width="container", height=height, autosize={"type": "fit-x", "contains": "padding"})

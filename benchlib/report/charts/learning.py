@@ -1,13 +1,12 @@
 """Charts for `train` and `inference`: curves, and the Pareto front."""
 
 from collections import defaultdict
-from typing import Any
 
 import altair as alt
 import pandas as pd
 
 from benchlib.core.traits import Race
-from benchlib.report.charts.common import amounts, by_configuration, finish, name_of, tooltips
+from benchlib.report.charts.common import Chart, amounts, by_configuration, finish, name_of, tooltips
 from benchlib.report.findings import Findings
 from benchlib.report.leaderboards import Board
 from benchlib.report.wording import figure
@@ -16,7 +15,7 @@ _HEIGHT = 300
 _MOST_NAMED = 4
 
 
-def curve_charts(findings: Findings) -> list[dict[str, Any]]:
+def curve_charts(findings: Findings) -> list[Chart]:
     """One for each quality metric."""
     rows = defaultdict(list)
     for point in findings.sheets["curves"]:
@@ -30,7 +29,7 @@ def curve_charts(findings: Findings) -> list[dict[str, Any]]:
     return [_curves(pd.DataFrame(each), metric) for metric, each in rows.items()]
 
 
-def _curves(points: pd.DataFrame, metric: str) -> dict[str, Any]:
+def _curves(points: pd.DataFrame, metric: str) -> Chart:
     marks = by_configuration(list(points["configuration"]))
     figures = {"quality": [f"{each:.2%} {metric}" for each in points["quality"]]}
     figures |= {"after": amounts(points["seconds"], "seconds"), "epoch": [*map(figure, points["epoch"])]}
@@ -48,7 +47,7 @@ def _curves(points: pd.DataFrame, metric: str) -> dict[str, Any]:
     return finish(layers, _HEIGHT)
 
 
-def pareto_chart(board: Board, against: str) -> dict[str, Any] | None:
+def pareto_chart(board: Board, against: str) -> Chart | None:
     front = board.front(against)
     rows = [
         {"name": each.name, "time": each.figures["time"], "other": each.figures[against], "front": each in front}
@@ -65,16 +64,10 @@ def pareto_chart(board: Board, against: str) -> dict[str, Any] | None:
     else:
         figures[board.units["cost"]] = [*map(figure, points["other"])]
     tooltip = tooltips(points, {"name": points["name"], "origin": points["origin"]} | figures)
+    axis = alt.Axis(format=".4~g", tickCount=8)
     base = alt.Chart(points).encode(
-        x=alt.X(
-            "time:Q", title=board.units["time"], scale=_scale(points["time"]), axis=alt.Axis(format=".4~g", tickCount=8)
-        ),
-        y=alt.Y(
-            "other:Q",
-            title=board.units[against],
-            scale=_scale(points["other"]),
-            axis=alt.Axis(format=".4~g", tickCount=8),
-        ),
+        x=alt.X("time:Q", title=board.units["time"], scale=_scale(points["time"]), axis=axis),
+        y=alt.Y("other:Q", title=board.units[against], scale=_scale(points["other"]), axis=axis),
     )
     origins = list(points["origin"].unique())
     palette = alt.Scale(domain=origins, range=["#8a8a8a" if each == "imported" else "#0072b2" for each in origins])

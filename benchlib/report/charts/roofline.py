@@ -9,14 +9,14 @@ import altair as alt
 import pandas as pd
 
 from benchlib.core.settings import caption
-from benchlib.report.charts.common import amounts, by_configuration, finish, name_of, tooltips
+from benchlib.report.charts.common import Chart, amounts, by_configuration, finish, name_of, tooltips
 from benchlib.report.findings import Findings, Result
 from benchlib.report.wording import figure
 
 _CEILING_SETTINGS = ("target", "threads", "precision")
 
 
-def roofline_charts(findings: Findings) -> Iterator[tuple[dict[str, Any], str]]:
+def roofline_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
     """One for each pair of ceilings, with its caption."""
     alike = defaultdict(list)
     for result in findings.results:
@@ -33,7 +33,7 @@ def roofline_charts(findings: Findings) -> Iterator[tuple[dict[str, Any], str]]:
         yield _chart(findings, results, compute, bandwidth / 1000), text
 
 
-def _chart(findings: Findings, results: list[Result], tflops: float, tb_per_s: float) -> dict[str, Any]:
+def _chart(findings: Findings, results: list[Result], tflops: float, tb_per_s: float) -> Chart:
     points = pd.DataFrame(
         {"name": name_of(findings, each), "configuration": _series(findings, each)}
         | {"intensity": each.typical("flops_per_byte"), "tflops": each.typical(findings.metric)}

@@ -1,18 +1,17 @@
 """A chart of what a search tried."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import altair as alt
 import pandas as pd
 
 from benchlib.core.settings import caption, without
-from benchlib.report.charts.common import amounts, by_configuration, finish, tooltips
+from benchlib.report.charts.common import Chart, amounts, by_configuration, finish, tooltips
 from benchlib.report.findings import Findings
 from benchlib.report.wording import unit
 
 
-def search_charts(findings: Findings) -> Iterator[tuple[dict[str, Any], str]]:
+def search_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
     if not (tuning := findings.manifest.tuning):
         return
     rows = [
@@ -35,7 +34,5 @@ def search_charts(findings: Findings) -> Iterator[tuple[dict[str, Any], str]]:
                 **by_configuration(list(points["configuration"])),
             )
         )
-        yield (
-            finish([dots], 220),
-            "Each dot is one trial of the search. These choose the winner, and count in no result.",
-        )
+        text = "Each dot is one trial of the search. These choose the winner, and count in no result."
+        yield finish([dots], 220), text

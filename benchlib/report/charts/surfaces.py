@@ -10,7 +10,7 @@ import pandas as pd
 
 from benchlib.core.settings import caption
 from benchlib.core.traits import Column
-from benchlib.report.charts.common import Chart, amounts, finish_rows, name_of, spans, tooltips
+from benchlib.report.charts.common import Chart, estimate_lines, finish_rows, name_of, tooltips
 from benchlib.report.charts.sweeps import lines, point
 from benchlib.report.findings import Findings
 from benchlib.report.wording import figure, unit
@@ -21,7 +21,7 @@ _MOST_LINES, _MOST_MAPS, _MOST_LABELLED = 16, 6, 14
 
 def surface_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
     """Each with its caption."""
-    levels = {axis: {each.labels[axis] for each in findings.results} for axis in findings.varied}
+    levels = findings.levels
     numeric = [axis for axis, texts in levels.items() if None not in map(number, texts) and axis != "seed"]
     numeric.sort(key=lambda axis: -len(levels[axis]))
     title = f"{unit(findings)} ({findings.better} is better)"
@@ -52,9 +52,8 @@ def _maps(findings: Findings, across: str, down: str, title: str) -> Iterator[tu
     for others, rows in list(maps.items())[:_MOST_MAPS]:
         # One scale for all, so that a shade means the same in each.
         ends = [min(values), max(values)] if findings.better == "higher" else [max(values), min(values)]
-        text = (
-            f"{f'With {others}: t' if others else 'T'}ypical {title}. Darker is better, and an empty cell has no value."
-        )
+        text = f"With {others}: typical {title}." if others else f"Typical {title}."
+        text += " Darker is better, and an empty cell has no value."
         more = f" These are {_MOST_MAPS} of {len(maps)} maps." if len(maps) > _MOST_MAPS else ""
         yield _map(pd.DataFrame(rows), across, down, ends, unit(findings)), text + more
 
@@ -66,8 +65,7 @@ def _map(cells: pd.DataFrame, across: str, down: str, ends: list[Any], unit: str
         (measure(each) - measure(worst)) / ((measure(best) - measure(worst)) or 1) for each in cells.value
     ]
     x_order, y_order = (sorted(set(cells[side]), key=lambda text: number(text) or 0) for side in ("across", "down"))
-    figures = {"typical": amounts(cells["value"], unit), "95% interval": spans(cells, unit)}
-    tooltip = tooltips(cells, {"configuration": cells["result"]} | figures)
+    tooltip = tooltips(cells, {"configuration": cells["result"]} | estimate_lines(cells, unit))
     base = alt.Chart(cells).encode(
         x=alt.X("across:O", title=across, sort=x_order, axis=alt.Axis(labelAngle=0, labelOverlap=True)),
         y=alt.Y("down:O", title=down, sort=y_order),

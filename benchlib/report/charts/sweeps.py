@@ -13,13 +13,12 @@ from benchlib.core.stats import Estimate
 from benchlib.core.traits import Column
 from benchlib.report.charts.common import (
     Chart,
-    amounts,
     by_configuration,
+    estimate_lines,
     finish,
     finish_rows,
     name_of,
     scale_over,
-    spans,
     tooltips,
 )
 from benchlib.report.findings import Findings, Result
@@ -47,8 +46,7 @@ def point(findings: Findings, result: Result, column: Column, axis: str) -> dict
 
 
 def lines(points: pd.DataFrame, axis: str, title: str, unit: str) -> Chart:
-    figures = {"typical": amounts(points["value"], unit), "95% interval": spans(points, unit)}
-    tooltip = tooltips(points, {"configuration": points["result"]} | figures)
+    tooltip = tooltips(points, {"configuration": points["result"]} | estimate_lines(points, unit))
     scale = scale_over(points["value"], [*points["low"].dropna(), *points["high"].dropna()])
     points = points.assign(
         low=points["low"].combine_first(points["value"]), high=points["high"].combine_first(points["value"])
@@ -69,26 +67,21 @@ def lines(points: pd.DataFrame, axis: str, title: str, unit: str) -> Chart:
     return finish(layers, _HEIGHT)
 
 
-def utilisation_maps(findings: Findings) -> list[tuple[Chart, str]]:
+def utilisation_maps(findings: Findings) -> Iterator[tuple[Chart, str]]:
     """Over the two numeric axes with the most values, and one for each value of the others."""
-    values = {axis: {each.labels[axis] for each in findings.results} for axis in findings.axes}
-    numeric = [axis for axis, texts in values.items() if len(texts) > 1 and all(map(str.isdigit, texts))]
+    numeric = [axis for axis, texts in findings.levels.items() if all(map(str.isdigit, texts))]
     if len(numeric) < 2:
-        return []
-    across, down = sorted(numeric, key=lambda axis: -len(values[axis]))[:2]
+        return
+    across, down = sorted(numeric, key=lambda axis: -len(findings.levels[axis]))[:2]
     maps = defaultdict(list)
     for each in findings.results:
         others = caption(without(each.labels, across, down))
         if (share := each.typical("utilisation")) is not None:
             place, name = {"across": int(each.labels[across]), "down": int(each.labels[down])}, name_of(findings, each)
             maps[others].append(place | {"value": share, "result": name, "about": name})
-    return [
-        (
-            heat_map(rows, across, down, "share of the peak"),
-            f"{f'With {others}: a' if others else 'A'}chieved FLOP/s as a share of the peak.",
-        )
-        for others, rows in list(maps.items())[:_MOST_MAPS]
-    ]
+    for others, rows in list(maps.items())[:_MOST_MAPS]:
+        opening = f"With {others}: achieved" if others else "Achieved"
+        yield heat_map(rows, across, down, "share of the peak"), f"{opening} FLOP/s as a share of the peak."
 
 
 def heat_map(rows: list[dict[str, Any]], across: str | None, down: str | None, meaning: str) -> Chart:

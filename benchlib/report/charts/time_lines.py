@@ -6,7 +6,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from benchlib.report.charts.common import amounts, by_configuration, finish, name_of, tooltips
+from benchlib.report.charts.common import Chart, amounts, by_configuration, finish, name_of, tooltips
 from benchlib.report.findings import Findings
 from benchlib.report.wording import figure
 
@@ -27,7 +27,7 @@ _MOST_LINES, _FEWEST_POINTS, _HEIGHT = 8, 3, 130
 _QUIET = 0.1
 
 
-def time_line_charts(findings: Findings) -> Iterator[dict[str, Any]]:
+def time_line_charts(findings: Findings) -> Iterator[Chart]:
     shown = findings.results[:_MOST_LINES]
     names = {each.trials[0].trial: name_of(findings, each) for each in shown}
     rows = [row for row in findings.sheets["telemetry"] if row["trial"] in names]

@@ -1,4 +1,4 @@
-"""telemetry.csv: what the machine did in the course of each trial."""
+"""The tables with a row for each point of a series that trials recorded."""
 
 from benchlib.results.measured import Measured
 from benchlib.results.sheets import ExtraTables
@@ -6,11 +6,26 @@ from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store
 from benchlib.store.records import read_series
 
+_CURVE_COLUMNS = ("trial", "repeat", "epoch", "samples", "seconds", "training_seconds", "loss")
 # A shorter trial has no point, so its series need not be read.
 _SHORTEST_SECONDS = 0.5
 
 
+def curves(order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
+    """curves.csv: every evaluation of every training run."""
+    rows = [
+        each.labels | {"configuration": each.key, "trial": record.trial, "repeat": record.repeat} | point
+        for each in configurations
+        for record in each.records
+        for point in read_series(store, record).get("curve", [])
+    ]
+    scores = dict.fromkeys(name for row in rows for name in row["scores"])
+    columns = [*configurations[0].labels, *_CURVE_COLUMNS, *scores, "configuration"]
+    yield "curves", columns, (row | row["scores"] for row in rows)
+
+
 def time_lines(order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
+    """telemetry.csv: what the machine did in the course of each trial."""
     rows = []
     for each in configurations:
         for record in (one for one in each.records if one.duration_seconds > _SHORTEST_SECONDS):
