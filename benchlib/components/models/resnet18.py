@@ -11,9 +11,6 @@ class ResNet18(Torchvision):
     summary = "torchvision's ResNet-18, with random weights."
     options: ClassVar = {}
 
-    def is_pretrained(self, options: Settings) -> bool:
-        return False
-
     def build(self, options: Settings, purpose: Purpose) -> Any:
         return super().build({"architecture": "resnet18", "weights": None}, purpose)
 

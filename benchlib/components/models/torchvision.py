@@ -23,7 +23,7 @@ class Torchvision(Model):
     }
 
     def is_pretrained(self, options: Settings) -> bool:
-        return bool(options["weights"])
+        return bool(options.get("weights"))
 
     def usual_purpose(self, options: Settings) -> Purpose:
         weights = self._published(options)

@@ -1,9 +1,9 @@
 """Adam."""
 
-from benchlib.components.optimizers._adaptive import Adaptive
+from benchlib.components.optimizers._torch import TorchOptimizer
 
 
-class Adam(Adaptive):
+class Adam(TorchOptimizer):
     summary = "Adam, with weight decay added to the gradient."
 
 

@@ -1,9 +1,9 @@
 """AdamW."""
 
-from benchlib.components.optimizers._adaptive import Adaptive
+from benchlib.components.optimizers._torch import TorchOptimizer
 
 
-class AdamW(Adaptive):
+class AdamW(TorchOptimizer):
     summary = "Adam with decoupled weight decay."
 
 

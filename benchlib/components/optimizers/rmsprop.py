@@ -1,9 +1,9 @@
 """RMSprop."""
 
-from benchlib.components.optimizers._adaptive import Adaptive
+from benchlib.components.optimizers._torch import TorchOptimizer
 
 
-class RMSprop(Adaptive):
+class RMSprop(TorchOptimizer):
     summary = "RMSprop, without momentum."
 
 

@@ -1,14 +1,12 @@
 """Stochastic gradient descent."""
 
-from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from benchlib.core.loading import Optimizer
+from benchlib.components.optimizers._torch import TorchOptimizer
 from benchlib.core.options import FLAG, FRACTION, Option
-from benchlib.core.settings import Settings
 
 
-class Sgd(Optimizer):
+class SGD(TorchOptimizer):
     summary = "Stochastic gradient descent, with momentum."
     learning_rate = 0.05
     options: ClassVar = {
@@ -16,10 +14,5 @@ class Sgd(Optimizer):
         "nesterov": Option(FLAG, "Use Nesterov's momentum.", False),
     }
 
-    def build(self, parameters: Iterable[Any], options: Settings) -> Any:
-        import torch
 
-        return torch.optim.SGD(parameters, **options)
-
-
-COMPONENT = Sgd()
+COMPONENT = SGD()

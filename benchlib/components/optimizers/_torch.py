@@ -1,4 +1,4 @@
-"""The optimizers that scale each weight's step, and take no options of their own."""
+"""The optimizers that torch brings."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,7 +7,7 @@ from benchlib.core.loading import Optimizer
 from benchlib.core.settings import Settings
 
 
-class Adaptive(Optimizer):
+class TorchOptimizer(Optimizer):
     """A subclass has the name of torch's class."""
 
     learning_rate = 0.001
