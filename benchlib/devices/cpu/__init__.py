@@ -9,10 +9,7 @@ class Cpu(Device):
     name = spellings = "cpu"
 
     def arithmetic(self, torch: Any) -> dict[str, str]:
-        if hasattr(torch.backends, "fp32_precision"):
-            precision = {"tf32": "high", "bf16": "medium"}.get(torch.backends.mkldnn.matmul.fp32_precision, "highest")
-        else:
-            precision = torch.get_float32_matmul_precision()
+        precision = {"tf32": "high", "bf16": "medium"}.get(torch.backends.mkldnn.matmul.fp32_precision, "highest")
         return {"float32 matmul precision": precision}
 
 

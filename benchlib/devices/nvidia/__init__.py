@@ -42,11 +42,8 @@ class Nvidia(Device):
 
     def arithmetic(self, torch: Any) -> dict[str, str]:
         matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-        # Since torch 2.9 the older flags raise once the newer ones have been set.
-        if hasattr(torch.backends, "fp32_precision"):
-            tf32 = matmul.fp32_precision == "tf32", cudnn.conv.fp32_precision == "tf32"
-        else:
-            tf32 = matmul.allow_tf32, cudnn.allow_tf32
+        # Reading `allow_tf32` raises once the user's code has set `fp32_precision`.
+        tf32 = matmul.fp32_precision == "tf32", cudnn.conv.fp32_precision == "tf32"
         return ({"deterministic algorithms": "on"} if cudnn.deterministic else {}) | {
             "tf32": _TF32.get(tf32, "off"),
             "cudnn_benchmark": "on" if cudnn.benchmark else "off",
