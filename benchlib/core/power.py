@@ -41,11 +41,8 @@ def _spread(ratio: Estimate, repeats: int, alpha: float) -> float:
 
 
 def _margin(spread: float, repeats: int, alpha: float, power: float = 0.5) -> float:
-    return (
-        float(scipy.special.stdtrit(repeats - 1, 1 - alpha / 2) + scipy.special.stdtrit(repeats - 1, power))
-        * spread
-        / math.sqrt(repeats)
-    )
+    quantiles = scipy.special.stdtrit(repeats - 1, 1 - alpha / 2) + scipy.special.stdtrit(repeats - 1, power)
+    return float(quantiles) * spread / math.sqrt(repeats)
 
 
 def _fewest(suffices: Callable[[int], bool], most: int) -> int | None:

@@ -88,10 +88,6 @@ def streamed(batches: Callable[[int], Iterable[Any]], feed: Feed, make_loader: A
     return Source(start)
 
 
-def sample_of(row: Mapping[str, Any]) -> Sample:
-    return Sample(row["id"], row["data"], row["label"])
-
-
 @dataclass
 class Collate:
     """Prepares stored rows and batches them, inside a worker. Shuffle buffers thus hold small, encoded samples."""
@@ -101,7 +97,7 @@ class Collate:
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> Any:
         from torch.utils.data import default_collate
 
-        return default_collate([self.prepare(sample_of(row)) for row in rows])
+        return default_collate([self.prepare(Sample(row["id"], row["data"], row["label"])) for row in rows])
 
 
 def too_few_shards(shards: int, feed: Feed) -> list[str]:

@@ -1,4 +1,4 @@
-"""One update of a model's weights."""
+"""A model under training: one update of its weights, and its quality so far."""
 
 import inspect
 import math
@@ -41,7 +41,7 @@ class Learner:
         self._settings, self._problem, self._group = settings, problem, group
         self.module = module.to(group.device)
         dtype = getattr(torch, settings["precision"])
-        self.arithmetic = partial(torch.autocast, device, dtype, enabled=dtype != torch.float32)
+        self._arithmetic = partial(torch.autocast, device, dtype, enabled=dtype != torch.float32)
         self._scaler = torch.amp.GradScaler(device, enabled=dtype == torch.float16)
         self._model: Any = module
         if group.size > 1:
@@ -66,7 +66,7 @@ class Learner:
             each["lr"] = peak * factor
         self._optimizer.zero_grad()
         with self.trained.on_batch(len(inputs)):
-            with self.arithmetic():
+            with self._arithmetic():
                 loss = self._loss(inputs, targets)
             if not self._updates_itself:
                 self._scaler.scale(loss if weight == 1 else loss * weight).backward()  # type: ignore[no-untyped-call]
@@ -82,10 +82,25 @@ class Learner:
             raise Invalid(f"{self._settings['step']} returned nothing; return the loss")
         return torch.as_tensor(loss)
 
-    def share_buffers(self) -> None:
-        """Each rank's last batch has left it with statistics of its own; one model is to be evaluated."""
-        for buffer in self.module.buffers() if self._group.size > 1 else ():
+    def evaluate(self) -> dict[str, float]:
+        """The quality on all held-out items, of which each rank takes a share. It uses the uncompiled module."""
+        problem, group = self._problem, self._group
+        count, size = len(problem), problem.evaluation_batch
+        share = range(count * group.rank // group.size, count * (group.rank + 1) // group.size)
+        groups = [share[start : start + size] for start in range(0, len(share), size)]
+        # Each rank's last batch has left it with statistics of its own; one model is to be evaluated.
+        for buffer in self.module.buffers() if group.size > 1 else ():
             torch.distributed.broadcast(buffer, 0)
+        self.module.eval()
+        predictions = []
+        with torch.no_grad(), self._arithmetic():
+            for indices, inputs in zip(groups, problem.batches(groups), strict=True):
+                outputs = self.module(inputs.to(group.device))
+                predictions += problem.predictions(indices, outputs)
+                if outputs.isnan().any():
+                    raise Invalid("the model's outputs turned NaN; lower `learning_rate`")
+        self.module.train()
+        return problem.scores([each for part in group.gather(predictions) for each in part])
 
 
 def _check_signature(reference: str, step: Any, takes_optimizer: bool) -> None:

@@ -103,9 +103,8 @@ def _label_problems(settings: Settings, folder: Path) -> Iterator[tuple[str, str
     for name in ("dataset", "validation"):
         dataset = origin.builtin_dataset(settings, name)
         if isinstance(dataset, ImageFolder) and settings[f"{name}.path"]:
-            yield from (
-                (name, advice) for advice in [dataset.lost_labels(options_of(settings, name), folder)] if advice
-            )
+            advice = dataset.lost_labels(options_of(settings, name), folder)
+            yield from [(name, advice)] if advice else []
 
 
 def _validation_problems(settings: Settings) -> Iterator[tuple[str, str]]:

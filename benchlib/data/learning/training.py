@@ -9,7 +9,6 @@ import torch
 from benchlib.components.plugins import seed_libraries
 from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.tasks import Outcome, Task
-from benchlib.data.learning.evaluation import evaluate
 from benchlib.data.learning.learner import Learner
 from benchlib.data.loading import checks
 from benchlib.data.loading.tally import Tally
@@ -125,7 +124,7 @@ class Training:
         loss = _require_finite(torch.stack(self._losses).float().mean(), epoch)
         self._losses = []
         with self._evaluating:
-            scores = evaluate(self._learner, self._problem, self._group)
+            scores = self._learner.evaluate()
         seconds = self._clock.exactly()
         self.curve.append(Point(epoch, self._samples, seconds, seconds - self._evaluating.exactly(), loss, scores))
 

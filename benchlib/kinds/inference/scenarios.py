@@ -117,7 +117,8 @@ def run_scenario(task: Task, answer: Answer, problem: Problem, calls: Calls, out
         outcome.caveats.append(settling.UNSETTLED)
     if not calls.fault:
         _check_answers(system.first_outputs, problem, calls, outcome)
-    events = map(_event, outcome.series["loadgen"]["mlperf_log_detail.txt"].splitlines())
+    lines = outcome.series["loadgen"]["mlperf_log_detail.txt"].splitlines()
+    events = (json.loads(line.removeprefix(":::MLLOG")) for line in lines)
     _add_results(task, {event["key"]: event["value"] for event in events}, outcome)
 
 
@@ -137,10 +138,6 @@ def _run_loadgen(task: Task, system: _System, count: int, items_per_s: float, ou
     if system.error:
         raise system.error
     outcome.series["loadgen"] = {file.name: file.read_text() for file in folder.glob("mlperf_log_*.txt")}
-
-
-def _event(line: str) -> Any:
-    return json.loads(line.removeprefix(":::MLLOG"))
 
 
 def _test_settings(task: Task, items_per_s: float) -> Any:

@@ -16,11 +16,7 @@ class LoaderKind(WorkerKind):
     summary = "Samples per second of a data loader, over whole epochs."
     headline = Metric("samples_per_s", "higher")
     aliases: ClassVar = {"loader.batches": "batches", "dataset.data_dir": "data_dir"}
-    options: ClassVar = {
-        **OPTIONS,
-        **GPU_OPTIONS,
-        **WORKER_OPTIONS,
-    }
+    options: ClassVar = OPTIONS | GPU_OPTIONS | WORKER_OPTIONS
 
     def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
         return problems(settings, folder)

@@ -31,9 +31,8 @@ class Supervised(nn.Module):
         if not heads:
             raise Failure("the model gave no tensor; return one, or name your own loss as `step`")
         first, *others = heads
-        return sum((_loss(each, targets) for each in others), _loss(first, targets)), first if first.dim() else first[
-            None
-        ]
+        total = sum((_loss(each, targets) for each in others), _loss(first, targets))
+        return total, first if first.dim() else first[None]
 
     def layer_name(self, path: str) -> str:
         """For profiles. A described layer has the same name in all frameworks."""

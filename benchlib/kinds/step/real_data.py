@@ -1,7 +1,6 @@
 """Batches from a dataset, fitted to the model before any clock starts. A small one is gone through again."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,18 +14,8 @@ from benchlib.core.tasks import Task
 from benchlib.store.converted import Converted
 
 
-@dataclass
-class RealData:
-    count: int
-    # An input and its target.
-    pair: Callable[[int], Sequence[Any]]
-
-    def batch(self, indices: range) -> list[Any]:
-        parts = (np.stack(part) for part in zip(*(self.pair(each % self.count) for each in indices), strict=True))
-        return [part.astype(np.float32) if part.dtype == np.float64 else part for part in parts]
-
-
-def open_data(task: Task, shape: Shape | None, classes: int | None, words: int) -> RealData:
+def open_data(task: Task, shape: Shape | None, classes: int | None, words: int) -> Callable[[range], list[Any]]:
+    """A function from some samples' numbers to their inputs and targets."""
     data, is_builtin = Converted.of(task), bool(origin.builtin_dataset(task.settings))
     assert data
     modality = modalities.find(data.modality)
@@ -40,4 +29,10 @@ def open_data(task: Task, shape: Shape | None, classes: int | None, words: int) 
     else:
         items = origin.open_dataset(task)
         read, chosen = items.__getitem__, origin.chosen_indices(len(items), task)
-    return RealData(*modality.pairs(data, read, chosen, shape, most))
+    count, pair = modality.pairs(data, read, chosen, shape, most)
+
+    def batch(indices: range) -> list[Any]:
+        parts = (np.stack(part) for part in zip(*(pair(each % count) for each in indices), strict=True))
+        return [part.astype(np.float32) if part.dtype == np.float64 else part for part in parts]
+
+    return batch

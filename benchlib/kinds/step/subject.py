@@ -1,7 +1,7 @@
 """What a step runs: the model, its first weights and its batches. All follow from the round's seed."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -121,7 +121,7 @@ class Subject:
             plugins.seed_libraries(self.task.seed + number)
             return [part.numpy() for part in module.batch(self.batch_size)]
         if self.task.settings["dataset"]:
-            return self._real.batch(range(number * self.batch_size, (number + 1) * self.batch_size))
+            return self._real_batch(range(number * self.batch_size, (number + 1) * self.batch_size))
         assert self.shape
         random, shape = np.random.default_rng([self.task.seed, number]), (self.batch_size, *self.shape)
         if self._words:
@@ -135,7 +135,7 @@ class Subject:
         return first.words if isinstance(first, layers.Embedding) else 0
 
     @cached_property
-    def _real(self) -> real_data.RealData:
+    def _real_batch(self) -> Callable[[range], Batch]:
         return real_data.open_data(self.task, self.shape, self.classes, self._words)
 
 
