@@ -9,6 +9,12 @@ import jobs
 import pytest
 from compute_trial import measure
 
+from benchlib.core.tasks import Outcome
+from benchlib.devices.cpu.cgroups import usable_cores
+from benchlib.trial.cores import thread_count
+from benchlib.trial.in_force import InForce
+from benchlib.trial.ranks import Group
+
 GEMM = {"kernel": "gemm", "kernel__m": 8, "kernel__n": 8, "kernel__k": 8, "min_seconds": 0}
 # These flags can be set and read without a card.
 SCRIPT = """
@@ -33,6 +39,15 @@ def caveat(change):
 def after(code, target, threads=2):
     variables = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
     return json.loads(subprocess.check_output([sys.executable, "-c", SCRIPT, target, code], env=variables))
+
+
+def test_the_thread_count_is_the_runners_or_else_the_usable_cores(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "37,2")
+    assert thread_count() == 37
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    assert thread_count() == usable_cores()
+    InForce({"target": "cpu"}).report(outcome := Outcome(), Group(0, 1, None))
+    assert outcome.caveats == []
 
 
 def test_a_step_records_what_its_constructor_and_its_calls_changed():

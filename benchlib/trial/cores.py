@@ -6,11 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchlib.core.tasks import Outcome
+from benchlib.devices.cpu.cgroups import usable_cores
 
 
 def thread_count() -> int:
-    """Of each rank. The runner has settled it."""
-    return int(os.environ["OMP_NUM_THREADS"].partition(",")[0])
+    """Of each rank. The runner settles it; without the runner it is the usable cores."""
+    return int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or usable_cores())
 
 
 def confine(ranks: int, target: str) -> int:

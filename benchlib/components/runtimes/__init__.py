@@ -17,6 +17,7 @@ class Serving(NamedTuple):
     are_sequences: bool
     settings: Settings
     outcome: Outcome
+    threads: int
 
 
 class Runtime(Component):

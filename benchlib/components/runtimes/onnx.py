@@ -1,4 +1,3 @@
-import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ class Onnx(Runtime):
         import torch
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
+        options.intra_op_num_threads = serving.threads
         file = self.export(model, serving)
         session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
         return lambda inputs: torch.from_numpy(session.run(None, {"inputs": inputs.numpy()})[0])

@@ -21,6 +21,7 @@ from benchlib.kinds.inference import as_training, runtimes, sequential
 from benchlib.kinds.inference.remembering import check_new_inputs
 from benchlib.kinds.inference.runtimes import Answer
 from benchlib.modalities.problem import SMOKE_ITEMS, Problem
+from benchlib.trial.cores import thread_count
 from benchlib.trial.in_force import InForce
 from benchlib.trial.ranks import Group
 
@@ -91,7 +92,8 @@ def _ready(task: Task, model: Any, problem: Problem, device: str, outcome: Outco
     runtime = runtimes.runtime_of(task)
     started = time.perf_counter()
     if not is_reference:
-        serving = Serving(problem.inputs, len(problem), problem.purpose.output == "spans", settings, outcome)
+        are_sequences = problem.purpose.output == "spans"
+        serving = Serving(problem.inputs, len(problem), are_sequences, settings, outcome, thread_count())
         answer = runtimes.converted(model, runtime, serving, device)
     answer(first := problem.inputs(groups[0]))
     setup_seconds = time.perf_counter() - started
