@@ -144,9 +144,7 @@ class Interpreter:
         return _build(self._distributions[library])
 
 
-@cache
-def interpreter(program: str, path: str, folder: Path) -> Interpreter:
-    return Interpreter(program, path, folder)
+interpreter = cache(Interpreter)
 
 
 @cache

@@ -11,12 +11,14 @@ class Classifier(Model):
         return Purpose(classes=10, side=32)
 
 
-class BasicResNet(Classifier):
+class SmallResNet(Classifier):
     has_stochastic_depth = True
     # In each of its three stages.
     blocks: ClassVar[int]
+    has_bottlenecks: ClassVar[bool] = False
 
     def build(self, options: Settings, purpose: Purpose) -> Any:
-        from benchlib.components.models._networks import basic_resnet
+        from benchlib.components.models._networks import basic_resnet, bottleneck_resnet
 
-        return basic_resnet(self.blocks, purpose.classes, purpose.stochastic_depth)
+        make = bottleneck_resnet if self.has_bottlenecks else basic_resnet
+        return make(self.blocks, purpose.classes, purpose.stochastic_depth)

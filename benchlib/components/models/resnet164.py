@@ -1,20 +1,12 @@
 """ResNet-164 for CIFAR-10 (He et al., 2016)."""
 
-from typing import Any
-
-from benchlib.components.models._small import Classifier
-from benchlib.core.loading import Purpose
-from benchlib.core.settings import Settings
+from benchlib.components.models._small import SmallResNet
 
 
-class ResNet164(Classifier):
+class ResNet164(SmallResNet):
     summary = "ResNet-164 for small images, with pre-activation bottlenecks."
-    has_stochastic_depth = True
-
-    def build(self, options: Settings, purpose: Purpose) -> Any:
-        from benchlib.components.models._networks import bottleneck_resnet
-
-        return bottleneck_resnet(18, purpose.classes, purpose.stochastic_depth)
+    blocks = 18
+    has_bottlenecks = True
 
 
 COMPONENT = ResNet164()

@@ -1,9 +1,9 @@
 """ResNet-20 for CIFAR-10 (He et al., 2015)."""
 
-from benchlib.components.models._small import BasicResNet
+from benchlib.components.models._small import SmallResNet
 
 
-class ResNet20(BasicResNet):
+class ResNet20(SmallResNet):
     summary = "ResNet-20 for small images, with zero-padded shortcuts."
     blocks = 3
 

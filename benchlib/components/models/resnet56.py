@@ -1,9 +1,9 @@
 """ResNet-56 for CIFAR-10 (He et al., 2015)."""
 
-from benchlib.components.models._small import BasicResNet
+from benchlib.components.models._small import SmallResNet
 
 
-class ResNet56(BasicResNet):
+class ResNet56(SmallResNet):
     summary = "ResNet-56 for small images, with zero-padded shortcuts."
     blocks = 9
 
