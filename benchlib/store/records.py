@@ -16,6 +16,7 @@ from benchlib.store.paths import Store, record_name
 
 RECORD_NAME = re.compile(r"([0-9a-f]{16})-(\d+)\.(json|log)")
 _FORMAT = 1
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d[.\d]*\+00:00")
 _MACHINE = {"cpu", "architecture", "cores", "memory_gib", "gpus", "system", "host"}
 # The record of an earlier release may lack these fields, which then take their defaults.
 _OPTIONAL = {"unmeasured", "measured_once", "at_least", "read", "paused_seconds", "interrupted", "job", "cards"}
@@ -92,7 +93,8 @@ def read_record(store: Store, name: str) -> Record | None:
     record.series = {}
     is_finite = all(isinstance(value, int | float) and math.isfinite(value) for value in record.metrics.values())
     is_whole = is_finite and record.status in get_args(Status) and record.machine.keys() >= _MACHINE
-    return record if is_whole and record.name == name else None
+    has_times = all(map(_MOMENT.fullmatch, (record.started, record.finished)))
+    return record if is_whole and has_times and record.name == name else None
 
 
 def read_series(store: Store, record: Record) -> dict[str, Any]:
