@@ -105,7 +105,8 @@ def test_memory_is_that_of_a_fresh_interpreter(project):
 # What a forked trial asks of torch before it imports the user's code.
 AS_TORCH = """
 from random import Random
-default_generator, backends = Random(), None
+from types import SimpleNamespace as Part
+default_generator, backends = Random(), Part(mkldnn=Part(matmul=Part(fp32_precision="none")))
 get_num_threads = is_grad_enabled = are_deterministic_algorithms_enabled = get_float32_matmul_precision = lambda: 1
 """
 UNFIT = {

@@ -1,5 +1,6 @@
 """A trial's data: its key, where it lies, and the conversion that makes it."""
 
+import os
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -73,7 +74,8 @@ class DataKeys:
         own = Dependencies.of(needs, self._contents, settings, trial.folder)
         own.add_named(origin.dataset_options(settings))
         for name in named_in_variables(settings, trial.folder):
-            own.add_input(name)
+            if os.path.isfile(locate(name, trial.folder)):
+                own.add_input(name)
         used.include(own)
         content = [own.files, own.libraries, placeholders.environment(settings)]
         return replace(trial, pinned=own.pinned, inputs=own.inputs), content

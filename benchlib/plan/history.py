@@ -41,6 +41,7 @@ class History:
         self._read = cache(lambda key, attempt: read_record(store, record_name(key, attempt)))
         self.content = cache(lambda name, folder, deep: hashes.of_files(named_files(name, folder, deep)))
         self._inputs: dict[str, set[str]] = {}
+        self._outputs: dict[str, set[str]] = {}
 
     def last_attempt(self, keys: list[str]) -> int:
         return max(self._attempts.get(key, [0])[0] for key in keys)
@@ -48,24 +49,29 @@ class History:
     def changed_imports(self, imports: dict[str, str], task: Task) -> list[str]:
         return self._hashes.changed(imports, import_root(task.settings, task.folder)) if imports else []
 
-    def note_inputs(self, keys: list[str]) -> None:
-        """Learn from all trials of one configuration which named files it only reads.
+    def note_inputs(self, rivals: list[list[str]]) -> None:
+        """Learn from all trials of each configuration which named files it only reads.
 
         Such a file that changed during one of them was edited meanwhile, and is not that trial's output.
+        One that a rival writes in every trial is an output for them all.
         """
-        newest = (self._read(key, self._attempts[key][0]) for key in keys if key in self._attempts)
-        finished = [record for record in newest if record and record.status == "ok"]
-        read = {name for each in finished for name in each.files if name not in each.written}
-        self._inputs |= dict.fromkeys(keys, read)
+        outputs: set[str] = set()
+        for keys in rivals:
+            newest = (self._read(key, self._attempts[key][0]) for key in keys if key in self._attempts)
+            finished = [record for record in newest if record and record.status == "ok"]
+            read = {name for each in finished for name in each.files if name not in each.written}
+            outputs |= set(finished[0].written) - read if finished[1:] else set()
+            self._inputs |= dict.fromkeys(keys, read)
+            self._outputs |= dict.fromkeys(keys, outputs)
 
     def _changes(self, record: Record, task: Task) -> list[str]:
-        outputs = set(record.written) - self._inputs[record.trial]
+        outputs = set(record.written) - self._inputs[record.trial] | self._outputs[record.trial]
         # By position, since a name that holds the project's path changes when the project moves.
         pairs = zip(record.files.items(), task.watched.items(), strict=False)
         edited = [
             name
             for (recorded, content), (name, deep) in pairs
-            if recorded not in outputs and content != self.content(name, task.folder, deep)
+            if outputs.isdisjoint([recorded, name]) and content != self.content(name, task.folder, deep)
         ]
         return [*record.unsteady, *edited, *self.changed_imports(record.imports, task)]
 

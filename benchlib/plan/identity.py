@@ -81,6 +81,7 @@ class Identifier:
         used = Dependencies.of(needs, self._contents, settings, spec.folder)
         metric = spec.headline.name if spec.declares_metric else None
         task = Task(spec.kind, settings, str(spec.folder), spec.smoke, metric=metric)
+        # Whether a word names a file yet must not change the list, since records go by its order.
         task.watched = dict.fromkeys(named_in_variables(settings, spec.folder), False) | needs.watched
         task.variables, task.device = needs.variables, placement.device
         # A command may have a setting of this name, with a meaning of its own.

@@ -105,8 +105,7 @@ class _Planner:
         rivals, stage = sorted(entry.identity.key for entry in group), group[0].stage
         round_keys = [digest([rivals, repeat, stage] if stage else [rivals, repeat]) for repeat in repeats]
         trial_keys = [[digest([round_key, entry.identity.key]) for round_key in round_keys] for entry in group]
-        for keys in trial_keys:
-            self._history.note_inputs(keys)
+        self._history.note_inputs(trial_keys)
         for index, round_key in enumerate(round_keys):
             members = {keys[index]: entry for keys, entry in zip(trial_keys, group, strict=True)}
             self._add_round(round_key, members, repeats[index])

@@ -123,6 +123,10 @@ def _circumstances(each: Measured) -> dict[str, str]:
     found |= {f"version of {name}": label(version) for name, version in identity["libraries"].items()}
     found |= {f"setting {name}": label(value) for name, value in identity["settings"].items()}
     found |= {f"variable {name}": value for name, value in identity["environment"].items()}
-    found |= {f"content of {name}": content[:8] for name, content in (records[0].files | identity["files"]).items()}
+    found |= {
+        f"content of {name}": content[:8]
+        for name, content in (records[0].files | identity["files"]).items()
+        if content != digest({})
+    }
     found |= {"benchlib's measuring code": identity["code"][:8]}
     return found | {part: digest(identity[part])[:8] for part in ("data", "held_out", "storage") if part in identity}

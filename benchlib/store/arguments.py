@@ -28,7 +28,7 @@ def named_in_variables(settings: Settings, folder: Path) -> list[str]:
     """A variable may hold a path, several, or options."""
     values = placeholders.environment(settings).values()
     words = (word for value in values for word in (value, *re.split(r"[\s:,]+", value)))
-    return [text for text in possible_files(words, folder) if os.path.isfile(locate(text, folder))]
+    return possible_files(words, folder)
 
 
 def _behind(name: str, folder: Path) -> Iterator[str]:
