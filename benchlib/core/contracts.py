@@ -64,6 +64,9 @@ class Needs:
     # The extra that brings the library under test. `benchlib install` gives it an environment of its own.
     extra: str | None = None
     unsupported: str | None = None
+    # See Task.
+    why_whole: str | None = Task.why_whole
+    asks_for_turns: bool = False
 
 
 class Component:

@@ -257,6 +257,8 @@ class Loader(Component, ABC):
     reads_streams: ClassVar[bool] = False
     # Why it cannot read from S3, if so.
     local_only: ClassVar[str | None] = None
+    # It is known never to sleep or poll, which would go on while it is frozen for a rival's turn.
+    takes_turns: ClassVar[bool] = False
 
     def stored_as(self, settings: Settings) -> tuple[str, Settings]:
         """Its format, and options for that format to pick its own from."""

@@ -71,6 +71,8 @@ WORKER_OPTIONS = {
     "fork_server": Option(FLAG, "Whether a trial starts as a fork of a process that has imported torch.", True),
 }
 
+TURNS = Option(FLAG, "Whether rivals take turns of some milliseconds. Default: on the CPU, wherever that is sound.")
+
 GPU_OPTIONS = {
     "tf32": Option(FLAG, "Whether a GPU may round the inputs of float32 products to TF32.", False),
     "cudnn_benchmark": Option(FLAG, "Whether cuDNN tries its algorithms on each new shape.", False),

@@ -37,4 +37,9 @@ def too_few_to_tell(calls: int, seconds: float, min_seconds: float) -> bool:
 
     Both the calls and their seconds count from the start of the warm-up.
     """
-    return calls < _FEWEST_CALLS and seconds < _MOST_PATIENCE * min_seconds
+    return share_told(calls, seconds, min_seconds) < 1
+
+
+def share_told(calls: int, seconds: float, min_seconds: float) -> float:
+    """How far a timing is on its way to having enough calls to tell."""
+    return max(calls / _FEWEST_CALLS, seconds / (_MOST_PATIENCE * min_seconds)) if min_seconds else 1

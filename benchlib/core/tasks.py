@@ -16,6 +16,8 @@ REACHED = "reached_target"
 PUBLISHED = "published_"
 # The series that holds the start and end of each stretch of timed work, on time.perf_counter.
 TIMED = "timed"
+# The series that names the figures which a program printed itself.
+PRINTED = "printed"
 
 
 @dataclass
@@ -91,6 +93,12 @@ class Task:
     # Whether it may start from a fork server, and what that should have imported.
     forks: bool = False
     preload: list[str] = field(default_factory=list)
+    # Why it cannot take turns with its rivals, or None if it can; and whether the spec says `turns: true`.
+    why_whole: str | None = "its kind takes none"
+    asks_for_turns: bool = False
+    # Where the round job listens while it takes turns, and the core from which all rivals then count theirs.
+    turn_line: str | None = None
+    first_core: int | None = None
 
     @property
     def folder(self) -> Path:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 Reading = dict[str, float]
 # The signals of a card, each with how the cards of one trial add up.
-_CARD_SIGNALS: dict[str, Callable[[list[float]], float]] = {
+CARD_SIGNALS: dict[str, Callable[[list[float]], float]] = {
     "gpu_joules": sum,
     "gpu_utilisation": fmean,
     "gpu_memory_bytes": max,
@@ -52,16 +52,16 @@ class Probe:
 class Cards(Probe):
     def __init__(self, cards: Sequence[Card]) -> None:
         self._cards = cards
-        self.absent = {name: "no such sensor" for card in cards for name in _CARD_SIGNALS if name not in card.sensors}
+        self.absent = {name: "no such sensor" for card in cards for name in CARD_SIGNALS if name not in card.sensors}
 
     def energy(self) -> Reading:
         return self.read(["gpu_joules"])
 
-    def read(self, names: Sequence[str] = tuple(_CARD_SIGNALS)) -> Reading:
+    def read(self, names: Sequence[str] = tuple(CARD_SIGNALS)) -> Reading:
         reading = {}
         for name in (name for name in names if name not in self.absent):
             try:
-                reading[name] = float(_CARD_SIGNALS[name]([card.sensors[name]() for card in self._cards]))
+                reading[name] = float(CARD_SIGNALS[name]([card.sensors[name]() for card in self._cards]))
             except NoReading as why:
                 self.absent[name] = str(why)
         return reading

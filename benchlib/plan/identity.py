@@ -84,6 +84,7 @@ class Identifier:
         # Whether a word names a file yet must not change the list, since records go by its order.
         task.watched = dict.fromkeys(named_in_variables(settings, spec.folder), False) | needs.watched
         task.variables, task.device = needs.variables, placement.device
+        task.why_whole, task.asks_for_turns = needs.why_whole, needs.asks_for_turns
         # A command may have a setting of this name, with a meaning of its own.
         task.ranks = (settings["ranks"] or 1) if "ranks" in kind.options else 1
         imported = [*(name for name in _PRELOADED if name in used.certain), *needs.preload, kind.trial]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from benchlib.core import power, stats
 from benchlib.core.comparisons import Watch
+from benchlib.core.turns import TIMING
 from benchlib.results.disturbances import earlier_failures
 from benchlib.results.measured import Measured, Values
 from benchlib.results.outliers import outlier_warnings, standing_apart
@@ -20,6 +21,7 @@ UNPAIRED = "unpaired: the two sides ran at different times, so a change in the m
 _DIFFERENCES = {
     "disk": (["data_dir"], "read from the disk at {}, and the baseline from {}; put both on one with `data_dir`"),
     "start": (["fork_server"], "started {} and the baseline {}; `fork_server: false` starts both alike"),
+    TIMING: (["turns"], "was timed {} and the baseline {}; `turns: false` times both alike"),
     "samples an epoch": (["dataset", "filter", "batches"], "delivered {} samples an epoch, and the baseline {}"),
 }
 

@@ -1,4 +1,4 @@
-"""The round job: each trial in turn, each leaving a record."""
+"""The round job: the trials of its rounds, each leaving a record."""
 
 import time
 from collections import defaultdict
@@ -14,6 +14,7 @@ from typing import Any
 from benchlib.components import origin, registry
 from benchlib.core import placeholders
 from benchlib.core.tasks import FAILED, Launcher, Outcome, Task
+from benchlib.core.turns import TIMING, WHOLE
 from benchlib.devices import machine
 from benchlib.devices.probe import Card
 from benchlib.run import gpus
@@ -24,6 +25,9 @@ from benchlib.run.progress import announce
 from benchlib.run.telemetry.disturbances import add_disturbances
 from benchlib.run.telemetry.figures import add_figures
 from benchlib.run.telemetry.recorder import Recorder
+from benchlib.run.turns.bout import Measure
+from benchlib.run.turns.choice import measure_in_turns, note_whole, why_whole
+from benchlib.run.turns.seats import Seat
 from benchlib.store.converted import Converted
 from benchlib.store.files import read_cache, write_json
 from benchlib.store.hashes import Hashes
@@ -42,50 +46,65 @@ def run_round(trials: list[TrialOrder], store: Store) -> None:
     with closing(Servers()) as servers:
         servers.start_ahead(each.task for each in trials)
         run = partial(execute, hashes=Hashes(store.hashes), servers=servers)
+        measure = partial(_measure, store, run, surroundings)
         for _, rivals in groupby(trials, lambda each: (each.facts.round, each.facts.attempt)):
-            _run_rivals(list(rivals), store, lambda trial: _measure(trial, store, run, surroundings))
+            _run_rivals(list(rivals), store, measure, servers)
 
 
-def _run_rivals(rivals: list[TrialOrder], store: Store, measure: Callable[[TrialOrder], Record]) -> None:
+def _run_rivals(rivals: list[TrialOrder], store: Store, measure: Measure, servers: Servers) -> None:
     """After a pause the round starts again, since its trials no longer share the machine's state."""
-    waiting, pauses = list(rivals), defaultdict[str, list[str]](list)
+    waiting, pauses, why = list(rivals), defaultdict[str, list[str]](list), why_whole(rivals)
     valid: list[TrialOrder] = []
     while waiting:
-        record, name = measure(trial := waiting.pop(0)), trial.facts.name
-        pause = f"was paused or suspended for {record.paused_seconds:.1f} s"
-        if record.paused_seconds and record.status == "ok" and len(pauses[name]) < _MOST_RESTARTS:
-            pauses[name].append(f"{pause} in round {record.repeat}, so that round was measured again")
-            for each in valid:  # a trial that failed keeps its record
-                store.record(each.facts.name).unlink()
-            waiting, valid = [*valid, trial, *waiting], []
-            continue
-        if record.paused_seconds and record.status == "ok":
-            record.status, record.metrics = "error", {}
-            record.reason = f"it {pause}, and {_MOST_RESTARTS} times before; {_PAUSE_REMEDY}"
-        elif record.paused_seconds:
-            record.reason += f"; it {pause}"
-        else:
-            record.warnings += pauses[name]
-        valid += [trial] if record.status == "ok" else []
-        write_record(store, record)
-        announce(store, {"record": name, "status": record.status, "seconds": record.duration_seconds})
+        together, waiting = (waiting[:1], waiting[1:]) if why else (waiting, [])
+        with gpus.held([card for each in together for card in gpus.gpus_of(each.task)[0]], store):
+            if why:
+                records = [note_whole(together[0], measure(together[0], None), why)]
+            else:
+                records = measure_in_turns(together, measure, servers.pids)
+        paused = [each for each in records if each.paused_seconds and each.status == "ok"]
+        if restarts := [each for each in paused if len(pauses[each.name]) < _MOST_RESTARTS]:
+            for each in restarts:
+                pauses[each.name].append(f"{_pause(each)} in round {each.repeat}, so that round was measured again")
+            for trial in valid:  # a trial that failed keeps its record
+                store.record(trial.facts.name).unlink()
+            again = [trial for trial, each in zip(together, records, strict=True) if each.status == "ok"]
+            waiting, valid = [*valid, *again, *waiting], []
+        for trial, record in zip(together, records, strict=True):
+            if not (restarts and record.status == "ok"):
+                _write(record, pauses[record.name], store)
+                valid += [trial] if record.status == "ok" else []
 
 
-def _measure(trial: TrialOrder, store: Store, run: Callable[..., Outcome], surroundings: dict[str, Any]) -> Record:
-    task, name = replace(trial.task), trial.facts.name
+def _pause(record: Record) -> str:
+    return f"was paused or suspended for {record.paused_seconds:.1f} s"
+
+
+def _write(record: Record, earlier_pauses: list[str], store: Store) -> None:
+    if record.paused_seconds and record.status == "ok":
+        record.status, record.metrics = "error", {}
+        record.reason = f"it {_pause(record)}, and {_MOST_RESTARTS} times before; {_PAUSE_REMEDY}"
+    elif record.paused_seconds:
+        record.reason += f"; it {_pause(record)}"
+    else:
+        record.warnings += earlier_pauses
+    write_record(store, record)
+    announce(store, {"record": record.name, "status": record.status, "seconds": record.duration_seconds})
+
+
+def _measure(
+    store: Store, run: Callable[..., Outcome], surroundings: dict[str, Any], trial: TrialOrder, seat: Seat | None
+) -> Record:
+    task, name, clock = replace(trial.task), trial.facts.name, seat.tree.clock if seat else time.perf_counter
     cards, obstacle = gpus.gpus_of(task)
-    with gpus.held(cards, store):
-        announce(store, {"record": name})
-        started, clock = _now(), time.perf_counter()
-        if obstacle:
-            outcome = run(task, store.log(name), work=partial(_given, obstacle))
-        else:
-            outcome = _watched(gpus.steered(task, cards), cards, store, partial(run, log=store.log(name)))
-        timing: dict[str, Any] = {
-            "started": started,
-            "finished": _now(),
-            "duration_seconds": time.perf_counter() - clock,
-        }
+    announce(store, {"record": name})
+    started, began = _now(), clock()
+    if obstacle:
+        outcome = run(task, store.log(name), work=partial(_given, obstacle))
+    else:
+        outcome = _watched(gpus.steered(task, cards), cards, store, partial(run, log=store.log(name), seat=seat))
+    timing: dict[str, Any] = {"started": started, "finished": _now(), "duration_seconds": clock() - began}
+    outcome.observed[TIMING] = WHOLE
     if trace := outcome.series.pop("trace", None):  # too large for a record, which every plan reads
         write_json(store.trace(name), trace)
     settings = Secrets.in_spec(task.settings).labelled(task.settings)

@@ -14,9 +14,13 @@ def thread_count() -> int:
     return int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or usable_cores())
 
 
-def confine(ranks: int, target: str) -> int:
+def current_core() -> int:
+    return int(ctypes.CDLL(None).sched_getcpu())
+
+
+def confine(ranks: int, target: str, first: int | None = None) -> int:
     """Keep to one core for each thread, before any library counts cores. Gives how many that leaves."""
-    allowed, here = os.sched_getaffinity(0), ctypes.CDLL(None).sched_getcpu()
+    allowed, here = os.sched_getaffinity(0), current_core() if first is None else first
     if target == "cpu":
         # From the core that the scheduler found free, and hardware threads of one core last.
         turn = sorted(allowed, key=lambda core: (core < here, core))

@@ -1,6 +1,7 @@
 """Timing a call that may take microseconds or minutes, and may return before its work is done."""
 
 import math
+import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,7 +9,9 @@ from itertools import repeat
 from typing import NamedTuple
 
 from benchlib.core import settling
+from benchlib.core.turns import TURN_SECONDS, Report, Word
 from benchlib.trial.ranks import Group
+from benchlib.trial.turns import LONGEST_WARMED_SECONDS, WARM_SECONDS, Turns
 
 # Long enough that reading the clock and waiting for the device do not show.
 _SHORTEST_BLOCK_SECONDS, _LONGEST_BLOCK_SECONDS = 0.005, 0.02
@@ -74,6 +77,7 @@ def time_calls(
     min_seconds: float,
     min_calls: int,
     on_device: Callable[[int], float] | None = None,
+    turns: Turns | None = None,
 ) -> Timing:
     """All ranks make the same calls, and a block lasts until the slowest has finished.
 
@@ -93,9 +97,47 @@ def time_calls(
         )
         return Block(calls, counted or max(seconds), max(seconds), sum(cpu_seconds), started)
 
-    timing = time_blocks(block, min_seconds, min_calls)
-    timing.ended = time.perf_counter()
+    timing = (turns and time_in_turns(block, turns, min_seconds, min_calls)) or time_blocks(
+        block, min_seconds, min_calls
+    )
+    timing.ended = timing.blocks[-1].started + timing.blocks[-1].elapsed
     return timing
+
+
+def time_in_turns(block: Callable[[int], Block], turns: Turns, min_seconds: float, min_calls: int) -> Timing | None:
+    """Warm up alone, and time one block in each turn. None if there are no turns after all."""
+    timing = Timing()
+    size = _warm_up(timing, block, _WARM_UP_SHARE * min_seconds, TURN_SECONDS)
+    if not turns.begin(sum(each.cpu_seconds for each in timing.blocks), timing.warmup_seconds):
+        return None
+    # A lot varies the size, or untimed calls could keep step with periodic work and hide it. All ranks draw alike.
+    word, lot, report = Word.GO, random.Random(0), Report()
+    pace = timing.blocks[-1].elapsed / timing.blocks[-1].calls
+    while word != Word.END:
+        if word == Word.AGAIN:
+            timing.timed_from = len(timing.blocks)
+        if pace < LONGEST_WARMED_SECONDS:
+            block(math.ceil(WARM_SECONDS / pace))
+            size = max(round(TURN_SECONDS / pace), 1) + lot.randrange(2)
+        timing.blocks.append(block(size))
+        pace = timing.elapsed / timing.calls
+        report = Report(_progress(timing, min_seconds, min_calls))
+        if report.progress >= 1:
+            report = Report(1, unsettled=_settled_from(timing) > timing.timed_from)
+        word = turns.wait(report)
+    timing.caveats += [settling.UNSETTLED] if report.unsettled else []
+    return timing
+
+
+def _progress(timing: Timing, min_seconds: float, min_calls: int) -> float:
+    told = settling.share_told(
+        sum(each.calls for each in timing.blocks), timing.warmup_seconds + timing.elapsed, min_seconds
+    )
+    return min(timing.calls / min_calls, timing.elapsed / min_seconds if min_seconds else 1, told)
+
+
+def _settled_from(timing: Timing) -> int:
+    return settling.settled_from([each.seconds / each.calls for each in timing.blocks], timing.timed_from)
 
 
 def time_blocks(block: Callable[[int], Block], min_seconds: float, min_calls: int) -> Timing:
@@ -105,7 +147,7 @@ def time_blocks(block: Callable[[int], Block], min_seconds: float, min_calls: in
     size = _warm_up(timing, block, warm_up, block_seconds)
     for moves_left in reversed(range(settling.MOST_MOVES + 1)):
         _time_on(timing, block, size, min_seconds, min_calls)
-        start = settling.settled_from([each.seconds / each.calls for each in timing.blocks], timing.timed_from)
+        start = _settled_from(timing)
         # Blocks that were sized on far slower calls are so short that the clock shows in them.
         is_outgrown = max(each.elapsed for each in timing.blocks[start:][-3:]) < block_seconds / _MOST_GROWTH
         if start == timing.timed_from and not (is_outgrown and min_seconds):

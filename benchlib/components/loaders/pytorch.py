@@ -11,6 +11,7 @@ class PyTorch(Loader):
     imports = ("torch",)
     format = "files"
     reads_streams = True
+    takes_turns = True
     options = DATA_LOADER
 
     def open(self, feed: Feed) -> Source:

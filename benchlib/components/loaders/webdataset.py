@@ -16,6 +16,7 @@ class WebDataset(Loader):
     libraries = ("torch", "webdataset")
     imports = ("torch", "webdataset")
     format = "tar"
+    takes_turns = True
     options: ClassVar = {**DATA_LOADER, **SHUFFLE_BUFFER, **Tar.options}
 
     def open(self, feed: Feed) -> Source:

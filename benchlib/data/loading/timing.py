@@ -10,14 +10,17 @@ from statistics import fmean
 
 from benchlib.components.plugins import seed_libraries
 from benchlib.core.loading import Source
+from benchlib.core.turns import Report, Word
 from benchlib.data.loading.consumers import Consumer
 from benchlib.data.loading.opening import Opener
+from benchlib.data.loading.pacing import Pacer
 from benchlib.data.loading.tally import Delivery, Tally
 from benchlib.devices.cpu import usage
 from benchlib.store.converted import Converted
 from benchlib.trial import page_cache
 from benchlib.trial.clock import synchronised_clock
 from benchlib.trial.ranks import Group
+from benchlib.trial.turns import Turns
 
 _SMOKE_BATCHES = 8
 
@@ -38,6 +41,8 @@ class Lap:
     workers_cpu_seconds: float = 0
     storage_bytes: int | None = None
     network_bytes: int = 0
+    # For how long it was frozen for its rivals' turns.
+    away: float = 0
 
 
 @dataclass
@@ -47,7 +52,7 @@ class Epoch:
     def __post_init__(self) -> None:
         self.started = min(lap.started for lap in self.laps)
         self.finished = max(lap.finished for lap in self.laps)
-        self.seconds = self.finished - self.started
+        self.seconds = self.finished - self.started - self.laps[0].away
         self.ranks = [lap.delivery for lap in self.laps]
         self.delivery = Delivery.of_all(self.ranks)
 
@@ -68,7 +73,9 @@ class Run:
         return fmean(epoch.seconds for epoch in self.epochs)
 
 
-def run_epochs(opener: Opener, source: Source, consumer: Consumer, sampler: usage.Sampler | None = None) -> Run:
+def run_epochs(
+    opener: Opener, source: Source, consumer: Consumer, sampler: usage.Sampler | None = None, turns: Turns | None = None
+) -> Run:
     """Closes the source."""
     task, group = opener.task, opener.group
     cold, bound = task.settings["cache"] == "cold", task.settings["batches"]
@@ -76,15 +83,19 @@ def run_epochs(opener: Opener, source: Source, consumer: Consumer, sampler: usag
         bound = min(bound or _SMOKE_BATCHES, _SMOKE_BATCHES)
     run = Run(source, bound, max(group.gather(source.startup_seconds)))
     seed_libraries(task.seed)
-    for number in range(1 if task.smoke else task.settings["epochs"]):
+    epochs = 1 if task.smoke else task.settings["epochs"]
+    pacer = Pacer(turns, source, bound, epochs) if turns and turns.wait(Report()) == Word.GO else None
+    for number in range(epochs):
         if number and opener.for_each_epoch:
             close(source)
             source = replace(opener, task=replace(task, seed=task.seed + number)).open()
         if source.stored and not task.remote:
             set_page_cache(source.stored, cold, group)
         on_first_batch = sampler.wake if sampler and not number else lambda: None
-        lap = _lap(source, number, bound, consumer, group.wait, on_first_batch)
+        lap = _lap(source, number, bound, consumer, group.wait, on_first_batch, pacer)
         run.epochs.append(Epoch(group.gather(lap)))
+    if pacer:
+        pacer.finish(sum(epoch.laps[0].storage_bytes or 0 for epoch in run.epochs))
     seen = [usage.own_snapshot()]
     # A user's loader may not bear another pass; a DataLoader with workers does.
     if sampler and run.epoch_seconds < 2 * usage.FIRST_REST_SECONDS and (source.workers or not opener.own_loader):
@@ -124,6 +135,7 @@ def _lap(
     consumer: Consumer,
     wait_for_peers: Callable[[], None],
     on_first_batch: Callable[[], None],
+    pacer: Pacer | None,
 ) -> Lap:
     """From starting the workers to the end of the iteration, and of the last step."""
     tally, batches = Tally(source), source.epoch(number)
@@ -132,13 +144,13 @@ def _lap(
     wait_for_peers()
     cpu, storage, network = usage.cpu_seconds(), usage.storage_read_bytes(), usage.network_read_bytes()
     own_cpu = time.process_time()
-    started = synchronised_clock()
+    gaps, started = dict[int, float](), synchronised_clock()
     with consumer.epoch():
         iterator = iter(batches)  # held, so that winding down an unfinished epoch is not timed
         wanted = islice(iterator, bound)
         tally.take(islice(wanted, 1), step, arrivals, ends)
         on_first_batch()
-        tally.take(wanted, step, arrivals, ends)
+        tally.take(pacer.in_turns(wanted, gaps) if pacer else wanted, step, arrivals, ends)
     finished = synchronised_clock()
     cpu = usage.cpu_seconds() - cpu
     workers_cpu = max(cpu - (time.process_time() - own_cpu), 0)
@@ -146,4 +158,6 @@ def _lap(
         storage = max((usage.storage_read_bytes() or 0) - storage, 0)
     network = usage.network_read_bytes() - network
     waits, stepping = list(map(sub, arrivals, [started, *ends])), sum(map(sub, ends, arrivals))
-    return Lap(tally.finish(), started, finished, waits, stepping, cpu, workers_cpu, storage, network)
+    waits = [wait - gaps.get(place, 0) for place, wait in enumerate(waits)]
+    used = cpu, workers_cpu, storage, network
+    return Lap(tally.finish(), started, finished, waits, stepping, *used, sum(gaps.values()))

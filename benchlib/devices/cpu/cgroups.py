@@ -1,4 +1,4 @@
-"""The CPU quota of this process's control groups, of either version."""
+"""The CPU quota and memory limit of this process's control groups, of either version."""
 
 import math
 import os
@@ -26,19 +26,31 @@ def throttled_periods() -> int:
     return sum(int(count) for text in stats for count in re.findall(r"^nr_throttled (\d+)", text, re.MULTILINE))
 
 
-def _quotas() -> Iterator[tuple[float, Path]]:
-    for folder, files in _folders():
+def memory_left_bytes() -> float:
+    """Under the tightest limit. Cached files do not count as used, since the kernel can drop them."""
+    left = [math.inf]
+    for folder, is_old in _folders("memory"):
         with suppress(OSError, ValueError):  # no such file, or "max"
+            limit = int((folder / ("memory.limit_in_bytes" if is_old else "memory.max")).read_text())
+            names = "total_rss|total_shmem" if is_old else "anon|shmem"
+            used = re.findall(rf"^(?:{names}) (\d+)", (folder / "memory.stat").read_text(), re.MULTILINE)
+            left.append(limit - sum(map(int, used)))
+    return min(left)
+
+
+def _quotas() -> Iterator[tuple[float, Path]]:
+    for folder, is_old in _folders("cpu"):
+        with suppress(OSError, ValueError):  # no such file, or "max"
+            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if is_old else ["cpu.max"]
             quota, period = map(int, " ".join((folder / name).read_text() for name in files).split())
             if quota > 0:
                 yield quota / period, folder
 
 
-def _folders() -> Iterator[tuple[Path, list[str]]]:
-    """A parent's quota binds too, and a container sees its own group as the root."""
+def _folders(controller: str) -> Iterator[tuple[Path, bool]]:
+    """Each with whether it is of version 1. A parent's limit binds too, and a container sees its group as the root."""
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
-            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        if not controllers or controller in controllers.split(","):
             group = Path(path.lstrip("/"))
-            yield from ((_ROOT / controllers / each, files) for each in [group, *group.parents])
+            yield from ((_ROOT / controllers / each, bool(controllers)) for each in [group, *group.parents])

@@ -27,6 +27,8 @@ class Counters:
     def __init__(self, server: int | None = None) -> None:
         self.absent: dict[str, str] = {}
         self._descriptors: dict[str, int] = {}
+        # For each event, its count and times during the trial's gaps.
+        self._left_out: dict[str, tuple[int, ...]] = dict.fromkeys(EVENTS, (0, 0, 0))
         library, number = ctypes.CDLL(None, use_errno=True), _SYSTEM_CALLS.get(platform.machine(), -1)
         for name, (family, event) in EVENTS.items():
             flags = _FLAGS if server else _FLAGS | _FROM_EXEC
@@ -39,11 +41,20 @@ class Counters:
             else:
                 self.absent[name] = "the kernel offers no such counter on this machine"
 
+    def leave_out(self, sign: int) -> None:
+        """With -1 where a gap begins and 1 where it ends. A rival that starts during a gap inherits these counters."""
+        for name in self._descriptors:
+            self._left_out[name] = self._plus(name, sign, self._left_out[name])
+
+    def _plus(self, name: str, sign: int, values: tuple[int, ...]) -> tuple[int, ...]:
+        now = struct.unpack("QQQ", os.read(self._descriptors[name], 24))
+        return tuple(value + sign * each for value, each in zip(values, now, strict=True))
+
     def close(self) -> Reading:
         """The counts, once the programs have ended."""
         counts = {}
         for name, descriptor in self._descriptors.items():
-            count, enabled, running = struct.unpack("QQQ", os.read(descriptor, 24))
+            count, enabled, running = self._plus(name, 1, tuple(-each for each in self._left_out[name]))
             os.close(descriptor)
             if running:  # with too few registers, counters take turns
                 counts[name] = count * enabled / running

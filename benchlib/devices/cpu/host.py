@@ -1,7 +1,7 @@
 """The machine's CPUs, memory, disks and network."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
@@ -13,7 +13,8 @@ from benchlib.devices.probe import Probe, Reading
 class Host(Probe):
     def __init__(self) -> None:
         super().__init__()
-        self.ignored: Collection[int] = ()
+        # Gives the processes whose memory counts.
+        self.pids: Callable[[], list[int]] = lambda: usage.descendants(os.getpid())
         allowed, listed = os.sched_getaffinity(0), Path("/proc/stat").read_text().splitlines()[1:]
         # psutil lists the cores that are online, without their numbers.
         self._is_ours = [int(line.split()[0][3:]) in allowed for line in listed if line.startswith("cpu")]
@@ -25,6 +26,11 @@ class Host(Probe):
             self.absent |= dict.fromkeys(("disk_read_bytes", "disk_written_bytes"), "the kernel shows no disk")
 
     def read(self) -> Reading:
+        pids = self.pids()
+        resident = {"resident_bytes": float(sum(usage.status_bytes(pid, "VmRSS") for pid in pids))} if pids else {}
+        return self.counts() | resident
+
+    def counts(self) -> Reading:
         cores = [each for each, ours in zip(psutil.cpu_times(percpu=True), self._is_ours, strict=False) if ours]
         disks = [each for name, each in psutil.disk_io_counters(perdisk=True).items() if name in self._disks]
         links = [each for name, each in psutil.net_io_counters(pernic=True).items() if name in self._interfaces]
@@ -36,8 +42,6 @@ class Host(Probe):
             "network_received_bytes": sum(each.bytes_recv for each in links),
             "network_sent_bytes": sum(each.bytes_sent for each in links),
         }
-        if pids := [pid for pid in usage.descendants(os.getpid()) if pid not in self.ignored]:
-            reading["resident_bytes"] = sum(usage.status_bytes(pid, "VmRSS") for pid in pids)
         return {name: float(value) for name, value in reading.items() if name not in self.absent}
 
 

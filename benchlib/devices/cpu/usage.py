@@ -40,6 +40,10 @@ def is_stopped(pid: int) -> bool:
     return _read(pid, "stat").rpartition(") ")[2].startswith("T")
 
 
+def has_ended(pid: int) -> bool:
+    return _read(pid, "stat").rpartition(") ")[2][:1] in "ZX"
+
+
 def cpu_seconds() -> float:
     """Of this process and its descendants, ended or running."""
     while True:

@@ -14,7 +14,7 @@ from benchlib.core.contracts import Kind, Metric, Needs
 from benchlib.core.options import COMMON_OPTIONS, TEXT, Option, list_of
 from benchlib.core.placeholders import fill, names_in
 from benchlib.core.settings import Settings, as_list
-from benchlib.core.tasks import Launcher, Outcome, Task
+from benchlib.core.tasks import PRINTED, Launcher, Outcome, Task
 from benchlib.store.arguments import possible_files
 from benchlib.store.inputs import locate
 
@@ -34,7 +34,7 @@ class Command(Kind):
     }
 
     def placeholders(self, settings: Settings) -> set[str]:
-        return names_in(settings)
+        return names_in(settings) | ({"turns"} if _turns(settings) is not None else set())
 
     def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
         for argument in settings["command"]:
@@ -57,7 +57,12 @@ class Command(Kind):
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
         words = _words(_argv(settings, folder))
-        return Needs(modules=[__name__], command=words, watched=dict.fromkeys(possible_files(words[1:], folder), False))
+        needs = Needs(modules=[__name__], command=words, asks_for_turns=bool(_turns(settings)))
+        needs.watched = dict.fromkeys(possible_files(words[1:], folder), False)
+        needs.why_whole = None if needs.asks_for_turns else "not all rivals have `turns: true`"
+        if needs.asks_for_turns and settings["target"] != "cpu":
+            needs.why_whole = "a GPU would work on while the program is frozen"
+        return needs
 
     def run(self, task: Task, launch: Launcher) -> Outcome:
         argv = _argv(task.settings, task.folder)
@@ -74,6 +79,7 @@ class Command(Kind):
         if declared and not (_is_finite(value := (metrics | printed).get(declared)) and value > 0):
             return Outcome("invalid", _why_unusable(declared, printed, ended.last_line))
         outcome = Outcome(metrics=metrics, checks=["exit status", *(["metric"] if declared else [])])
+        outcome.series |= {PRINTED: sorted(printed)} if printed else {}
         if ended.abandoned:
             outcome.caveats.append(
                 f"left {', '.join(ended.abandoned)} running, whose work was cut off and is not timed"
@@ -83,6 +89,12 @@ class Command(Kind):
         elif _MEMORY not in metrics:
             outcome.unmeasured[_MEMORY] = "it stayed below that of the process that started it, some tens of MB"
         return outcome
+
+
+def _turns(settings: Settings) -> bool | None:
+    """`turns` is no declared option, since a spec may have a placeholder of that name, with any value."""
+    written = None if "turns" in names_in(settings) else str(settings.get("turns")).lower()
+    return {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}.get(written or "")
 
 
 def _argv(settings: Settings, folder: Path) -> list[str]:

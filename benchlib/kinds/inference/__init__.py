@@ -8,12 +8,23 @@ from typing import ClassVar
 from benchlib.components import registry
 from benchlib.components.needs import add_component
 from benchlib.core.contracts import DYNAMO, Metric, Needs
-from benchlib.core.options import GPU_OPTIONS, NOT_NEGATIVE, POSITIVE, TEXT, WORKER_OPTIONS, Option, choice, whole
+from benchlib.core.options import (
+    GPU_OPTIONS,
+    NOT_NEGATIVE,
+    POSITIVE,
+    TEXT,
+    TURNS,
+    WORKER_OPTIONS,
+    Option,
+    choice,
+    whole,
+)
 from benchlib.core.settings import Settings, options_of, revived
 from benchlib.data.learning import settings as shared
 from benchlib.data.learning.options import HINTS, RECIPE, SHARED, TRAINING
 from benchlib.kinds._worker import WorkerKind
 from benchlib.store import s3
+from benchlib.trial.options import offer_turns
 
 _SCENARIOS = ("sequential", "SingleStream", "MultiStream", "Server", "Offline")
 _QUERY_SIZES = {"SingleStream": 1, "MultiStream": 8}
@@ -48,6 +59,7 @@ class Inference(WorkerKind):
         "rate": Option(POSITIVE, "For Server: queries a second, arriving at random."),
         "queries": Option(whole(1), "The fewest for LoadGen. Default: as many as the scenario's percentile needs."),
         "min_seconds": Option(NOT_NEGATIVE, "Go on for at least this long.", 1),
+        "turns": TURNS,
         **GPU_OPTIONS,
         **WORKER_OPTIONS,
     }
@@ -87,6 +99,7 @@ class Inference(WorkerKind):
             needs.unsupported = f"the {runtime} runtime takes a float32 model, on the CPU"
         if scenario in _QUERY_SIZES and settings["batch_size"] > _QUERY_SIZES[scenario]:
             needs.unsupported = f"a query of {scenario} is a batch of {_QUERY_SIZES[scenario]} at most"
+        offer_turns(needs, settings, None if scenario == "sequential" else "LoadGen goes by its own clock")
         return needs
 
 

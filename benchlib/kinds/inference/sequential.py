@@ -1,6 +1,7 @@
 """One call after another, as DAWNBench measures latency."""
 
 import itertools
+import math
 import random
 import time
 from collections.abc import Sequence
@@ -12,8 +13,10 @@ import numpy as np
 from benchlib.core import settling
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import TIMED, Outcome
+from benchlib.core.turns import TURN_SECONDS, Report, Word
 from benchlib.kinds.inference.runtimes import Answer
 from benchlib.modalities.problem import Problem
+from benchlib.trial.turns import LONGEST_WARMED_SECONDS, WARM_SECONDS, Turns
 
 PERCENTILES = (50, 90, 99)
 EARLY_STOPPING = "latency_early_stopping_ms"
@@ -63,34 +66,67 @@ def timed(answer: Answer, inputs: Any) -> tuple[float, Any]:
     return time.perf_counter() - started, outputs
 
 
-def call_in_turn(answer: Answer, problem: Problem, batch_size: int, min_seconds: float, warm: list[float]) -> Calls:
+def time_passes(
+    answer: Answer, problem: Problem, batch_size: int, min_seconds: float, warm: list[float], turns: Turns | None
+) -> Calls:
     """Calls that turn out to hold a slow start join those of the warm-up, and timing begins again."""
-    for _ in range(1 + settling.MOST_MOVES):
-        calls = _whole_passes(answer, problem, batch_size, min_seconds, warm)
+    first = problem.inputs(full_batches(len(problem), batch_size)[0])
+    if turns:
+        worked, seconds = time.process_time(), timed(answer, first)[0]
+        turns = turns if turns.begin(time.process_time() - worked, seconds) else None
+    for moves_left in itertools.count(settling.MOST_MOVES, -1):
+        calls = _whole_passes(answer, problem, batch_size, min_seconds, warm, turns)
         calls.settled = settling.settled_from(warm + calls.seconds, len(warm)) == len(warm)
-        if calls.settled:
+        if turns.wait(Report(1, not calls.settled)) == Word.END if turns else calls.settled or not moves_left:
             break
         warm = warm + calls.seconds
     return calls
 
 
-def _whole_passes(answer: Answer, problem: Problem, batch_size: int, min_seconds: float, warm: list[float]) -> Calls:
+def _whole_passes(
+    answer: Answer, problem: Problem, batch_size: int, min_seconds: float, warm: list[float], turns: Turns | None
+) -> Calls:
     """Each item weighs the same. Each batch is judged in one of the passes, drawn by lot."""
     calls, groups, lot = Calls(batch_size), full_batches(len(problem), batch_size), random.Random(0)
-    warm_seconds, started = sum(warm), time.perf_counter()
+    warm_seconds, started, elapsed = sum(warm), time.perf_counter(), 0.0
+    turn_began, calls_left = started, 0
     for passes in itertools.count(1):
         for indices in groups:
+            if turns and not calls_left:
+                elapsed += time.perf_counter() - turn_began
+                pace = elapsed / len(calls.seconds) if calls.seconds else warm[-1]
+                if calls.seconds:
+                    turns.wait(
+                        Report(len(calls.seconds) / len(groups) / _passes(pace * len(groups), min_seconds, passes))
+                    )
+                calls_left = _warm_turn(answer, problem.inputs(lot.choice(groups)), pace, lot)
+                turn_began = time.perf_counter()
             seconds, outputs = timed(answer, problem.inputs(indices))
             calls.seconds.append(seconds)
+            calls_left -= 1
             if lot.random() * passes < 1:  # which leaves all passes equally likely to have the last word
                 _judge(calls, problem, indices, outputs)
-        elapsed = time.perf_counter() - started
-        too_few = settling.too_few_to_tell(len(warm) + len(calls.seconds), warm_seconds + elapsed, min_seconds)
-        if elapsed >= min_seconds and not too_few:
+        spent = elapsed + time.perf_counter() - turn_began
+        too_few = settling.too_few_to_tell(len(warm) + len(calls.seconds), warm_seconds + spent, min_seconds)
+        if spent >= min_seconds and not too_few:
             break
-    calls.span = started, started + elapsed
+    calls.span = started, time.perf_counter()
     del calls.predictions[len(problem) :]
     return calls
+
+
+def _passes(seconds_each: float, min_seconds: float, begun: int) -> int:
+    """How many there are likely to be in all."""
+    return max(math.ceil(min_seconds / seconds_each), begun + 1 if begun * seconds_each < min_seconds else begun)
+
+
+def _warm_turn(answer: Answer, inputs: Any, pace: float, lot: random.Random) -> int:
+    """Gives the calls of this turn."""
+    if pace >= LONGEST_WARMED_SECONDS:
+        return 1
+    for _ in range(math.ceil(WARM_SECONDS / pace)):
+        answer(inputs)
+    return max(round(TURN_SECONDS / pace), 1) + lot.randrange(2)
 
 
 def _judge(calls: Calls, problem: Problem, indices: list[int], outputs: Any) -> None:

@@ -24,6 +24,7 @@ from benchlib.modalities.problem import SMOKE_ITEMS, Problem
 from benchlib.trial.cores import thread_count
 from benchlib.trial.in_force import InForce
 from benchlib.trial.ranks import Group
+from benchlib.trial.turns import turns_of
 
 _REFERENCE_ITEMS = 32
 # In these precisions, any runtime's outputs may differ from eager float32 by this share of their length.
@@ -45,7 +46,7 @@ def measure(task: Task) -> Outcome:
 
     plain = settings["scenario"] == "sequential"
     min_seconds = settings["min_seconds"] if plain else 0
-    calls = sequential.call_in_turn(answer, problem, settings["batch_size"], min_seconds, warm)
+    calls = sequential.time_passes(answer, problem, settings["batch_size"], min_seconds, warm, turns_of(task, group))
     if plain:
         sequential.add_latencies(calls, outcome)
     else:

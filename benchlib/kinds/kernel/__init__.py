@@ -10,7 +10,7 @@ from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.options import FLAG, TEXT, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings, options_of
 from benchlib.kinds._worker import WorkerKind
-from benchlib.trial.options import ALIASES, HINTS, SHARED
+from benchlib.trial.options import ALIASES, HINTS, SHARED, offer_turns
 
 _DIRECTION = choice(
     "forward",
@@ -62,6 +62,7 @@ class KernelKind(WorkerKind):
         )
         if settings["direction"] not in directions:
             needs.unsupported = f"{name} has no {settings['direction']} pass; it has {', '.join(directions)}"
+        offer_turns(needs, settings)
         return needs
 
 

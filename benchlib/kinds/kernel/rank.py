@@ -21,6 +21,7 @@ from benchlib.trial.in_force import InForce
 from benchlib.trial.memory import MemoryGuard, forget_peak
 from benchlib.trial.ranks import Group
 from benchlib.trial.timing import time_calls
+from benchlib.trial.turns import turns_of
 
 
 def time_kernel(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
@@ -45,7 +46,8 @@ def time_kernel(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     in_force.look()
     flushes = group.device != "cpu" and settings["flush_l2"] and not is_collective(settings)
     events = EventClock(call, group.device, uses_own_stream=call is not plain) if flushes else None
-    timing = time_calls(call, synchronised_clock, group, 0 if task.smoke else settings["min_seconds"], 1, events)
+    min_seconds = 0 if task.smoke else settings["min_seconds"]
+    timing = time_calls(call, synchronised_clock, group, min_seconds, 1, events, turns_of(task, group))
     if flushes:
         outcome.unmeasured["joules_per_call"] = "flushing takes energy too; set `flush_l2: false`"
     peak_memory = guard.peak_bytes(group)

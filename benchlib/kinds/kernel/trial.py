@@ -10,7 +10,7 @@ from benchlib.trial.ranks import Group
 
 def measure(task: Task) -> Outcome:
     ranks, guard = task.settings["ranks"], MemoryGuard(task.settings["memory_limit_gb"])
-    usable = cores.confine(ranks, task.settings["target"])
+    usable = cores.confine(ranks, task.settings["target"], task.first_core)
     outcome = guard.run(ranks, partial(_as_rank, task, guard))
     cores.note_threads(outcome, ranks, usable)
     return outcome

@@ -4,19 +4,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
+from benchlib.components import origin, registry
 from benchlib.core.contracts import DYNAMO, Metric, Needs
-from benchlib.core.options import GPU_OPTIONS, WORKER_OPTIONS
+from benchlib.core.options import GPU_OPTIONS, TURNS, WORKER_OPTIONS
 from benchlib.core.settings import Settings
 from benchlib.data.loading.review import problems
 from benchlib.data.loading.settings import OPTIONS, applicable, loading_needs
 from benchlib.kinds._worker import WorkerKind
+from benchlib.store import s3
+from benchlib.trial.options import offer_turns
 
 
 class LoaderKind(WorkerKind):
     summary = "Samples per second of a data loader, over whole epochs."
     headline = Metric("samples_per_s", "higher")
     aliases: ClassVar = {"loader.batches": "batches", "dataset.data_dir": "data_dir"}
-    options: ClassVar = OPTIONS | GPU_OPTIONS | WORKER_OPTIONS
+    options: ClassVar = OPTIONS | {"turns": TURNS} | GPU_OPTIONS | WORKER_OPTIONS
 
     def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
         return problems(settings, folder)
@@ -30,7 +33,23 @@ class LoaderKind(WorkerKind):
         needs.preload += [] if settings["model"] in ("none", "emulated") else [DYNAMO]
         # Ranks that shared their libraries would seem to need less memory than under torchrun.
         needs.may_fork = (settings["ranks"] or 1) == 1
+        offer_turns(needs, settings, _obstacle_to_turns(settings, needs))
         return needs
+
+
+def _obstacle_to_turns(settings: Settings, needs: Needs) -> str | None:
+    """Whatever a frozen loader waits for goes on meanwhile, and would seem quicker than it is."""
+    if needs.plugins or not origin.builtin_dataset(settings):
+        return "your own code may sleep or wait, which would go on while it is frozen"
+    obstacles = {
+        f"{settings['loader']} may sleep or poll": not registry.loader(settings["loader"]).takes_turns,
+        "storage would work on while a loader is frozen": settings["cache"] == "cold"
+        or s3.is_url(settings["data_dir"]),
+        "a GPU would work on while a loader is frozen": settings["target"] != "cpu",
+        "the diagnosis compares epochs with one another": settings["model"] != "none" or settings["diagnose"],
+        "its ranks do not come to a batch together": settings["ranks"] > 1,
+    }
+    return next((why for why, applies in obstacles.items() if applies), None)
 
 
 COMPONENT = LoaderKind()

@@ -23,6 +23,7 @@ from benchlib.store.converted import Converted
 from benchlib.trial.in_force import InForce
 from benchlib.trial.launch import run_ranks
 from benchlib.trial.ranks import Group
+from benchlib.trial.turns import turns_of
 
 _NEGLIGIBLE_SETUP_SECONDS = 0.001
 _WARM_UP_STEPS = 2
@@ -50,7 +51,7 @@ def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
         for _ in range(_WARM_UP_STEPS if consumer.computes else 0):
             consumer.step(ready, source.batch_size or Tally(source).add(ready))
 
-    run = run_epochs(opener, source, consumer, sampler)
+    run = run_epochs(opener, source, consumer, sampler, turns_of(task, group))
     outcome, diagnosis = Outcome(), Outcome()
     in_force.report(outcome, group)
     checks.verify_samples(run, settings, outcome)

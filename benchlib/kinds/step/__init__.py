@@ -14,7 +14,7 @@ from benchlib.core.options import FLAG, POSITIVE, SHAPE, TEXT, WORKER_OPTIONS, O
 from benchlib.core.settings import Settings, options_of
 from benchlib.kinds._worker import WorkerKind
 from benchlib.store import s3
-from benchlib.trial.options import ALIASES, HINTS, SHARED
+from benchlib.trial.options import ALIASES, HINTS, SHARED, offer_turns
 
 _FRAMEWORK = choice(
     *registry.builtin("frameworks"),
@@ -91,6 +91,7 @@ class Step(WorkerKind):
         if repository := settings.get("model.repository"):  # it may be a folder
             needs.watched[repository] = True
         needs.unsupported = None if framework.is_torch else _beyond_ports(settings)
+        offer_turns(needs, settings)
         return needs
 
 

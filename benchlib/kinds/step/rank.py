@@ -20,6 +20,7 @@ from benchlib.trial.in_force import InForce
 from benchlib.trial.memory import MemoryGuard, forget_peak
 from benchlib.trial.ranks import Group
 from benchlib.trial.timing import Timing, time_calls
+from benchlib.trial.turns import turns_of
 from benchlib.trial.weights import verify_change
 
 _MEMORY_PARTS = ("weights", "gradient", "optimizer", "activation")
@@ -42,9 +43,10 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     in_force.look()
     if settings["target"] != "cpu":
         trainer.forget_device_peak()
-    turns = cycle([*batches[1:], batches[0]])
-    budget = (0, 1) if smoke else (settings["min_seconds"], settings["steps"])
-    timing = time_calls(lambda: trainer.step(next(turns)), trainer.wait, group, *budget)
+    coming = cycle([*batches[1:], batches[0]])
+    min_seconds, min_calls = (0, 1) if smoke else (settings["min_seconds"], settings["steps"])
+    turns = turns_of(subject.task, group)
+    timing = time_calls(lambda: trainer.step(next(coming)), trainer.wait, group, min_seconds, min_calls, turns=turns)
     samples = subject.batch_size * group.size
     outcome.metrics = {"seconds_per_batch": timing.seconds, "samples_per_s": samples / timing.seconds}
     memory = {"peak_memory_bytes": guard.peak_bytes(group)}

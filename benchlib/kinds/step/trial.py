@@ -14,7 +14,7 @@ from benchlib.trial.ranks import Group
 
 def measure(task: Task) -> Outcome:
     settings, evidence = task.settings, Path(tempfile.mkdtemp(), "evidence")
-    usable = cores.confine(settings["ranks"], settings["target"])
+    usable = cores.confine(settings["ranks"], settings["target"], task.first_core)
     preload(task.preload)  # once for all processes; torch starts no thread until it computes
     guard = MemoryGuard(settings["memory_limit_gb"])
     outcome = guard.run(settings["ranks"], partial(_timed, task, guard, evidence))

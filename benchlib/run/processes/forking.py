@@ -39,10 +39,13 @@ def serve(descriptor: int, folder: Path, modules: list[str]) -> list[str]:
     INHERITED.folder = folder
     with suppress(OSError), socket.socket(fileno=descriptor) as line, line.makefile("rb") as requests:
         line.sendall(b"%d\n" % os.getpid())
-        for request in requests:
-            if not (trial := os.fork()):
-                return _become(json.loads(request))
-            line.sendall(b"%d\n" % os.waitpid(trial, 0)[1])
+        for request in map(json.loads, requests):
+            if "wait for" in request:  # a request of its own, since rivals that take turns are forked meanwhile
+                line.sendall(b"%d\n" % os.waitpid(request["wait for"], 0)[1])
+            elif trial := os.fork():
+                line.sendall(b"%d\n" % trial)
+            else:
+                return _become(request)
     shutil.rmtree(folder, ignore_errors=True)  # the round may have been killed
     os._exit(0)
 

@@ -6,7 +6,8 @@ import shlex
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from itertools import takewhile
 from pathlib import Path
 from typing import IO
@@ -18,11 +19,13 @@ from benchlib.devices import machine
 from benchlib.run.processes import leftovers, process
 from benchlib.run.processes.environment import environment, private_part
 from benchlib.run.processes.file_watch import FileWatch
+from benchlib.run.processes.freezing import Tree
 from benchlib.run.processes.import_log import logged_imports
 from benchlib.run.processes.pauses import PauseWatch
 from benchlib.run.processes.reads import noting_reads
 from benchlib.run.processes.servers import Server, Servers
 from benchlib.run.telemetry.recorder import Recorder
+from benchlib.run.turns.seats import Seat
 from benchlib.store.disks import full_disk
 from benchlib.store.files import read_json, write_json
 from benchlib.store.hashes import Hashes
@@ -45,12 +48,13 @@ def execute(
     work: Callable[[Task, Launcher], Outcome],
     recorder: Recorder | None = None,
     servers: Servers | None = None,
+    seat: Seat | None = None,
 ) -> Outcome:
     """Do a task's work in a private temporary folder, and note the files that it depended on."""
     log.parent.mkdir(parents=True, exist_ok=True)
     file_watch, kills_before = FileWatch(task, hashes), machine.oom_kills()
     with leftovers.scratch() as scratch, log.open("wb") as stream:
-        launcher = _Launcher(task, scratch, stream, recorder, servers or Servers())
+        launcher = _Launcher(task, scratch, stream, recorder, servers or Servers(), seat)
         outcome = Outcome("unsupported", task.unsupported) if task.unsupported else work(task, launcher)
         outcome.imports |= launcher.imports()
         outcome.warnings += task.warnings
@@ -82,18 +86,26 @@ def _ran_out_of_memory(reason: str, kills_before: int) -> bool:
 
 class _Launcher:
     def __init__(
-        self, task: Task, scratch: leftovers.Scratch, log: IO[bytes], recorder: Recorder | None, servers: Servers
+        self,
+        task: Task,
+        scratch: leftovers.Scratch,
+        log: IO[bytes],
+        recorder: Recorder | None,
+        servers: Servers,
+        seat: Seat | None,
     ) -> None:
         self._task, self._leftovers, self._scratch, self._log = task, scratch, scratch.folder, log
-        self._recorder, self._servers = recorder, servers
+        self._recorder, self._servers, self._seat = recorder, servers, seat
+        self._tree = seat.tree if seat else Tree(servers.pids)
         self.secrets = Secrets(os.environ, *Secrets.in_spec(task.settings).environments)
-        self.pauses = PauseWatch()
+        self.pauses = PauseWatch(self._tree)
         # The paths of those of the task's `copies` that it read.
         self.read: set[str] = set()
 
     def function(self, reference: str, timeout: float | None) -> Outcome:
         task_file, outcome_file = self._scratch / "task.json", self._scratch / "outcome.json"
-        write_json(task_file, vars(self._task))
+        line = self._seat.listen(self._scratch / "turns") if self._seat else None
+        write_json(task_file, vars(replace(self._task, turn_line=line)))
         server = self._server() if self._task.forks else None
         files = map(str, [task_file, outcome_file, self._scratch / "imports"])
         ended = self.program(process.worker_command(self._task, reference, *files), timeout, server)
@@ -142,14 +154,15 @@ class _Launcher:
 
     @contextmanager
     def _watched(self, timeout: float | None, server: Server | None) -> Iterator[process.Supervision]:
-        idle, scratches = self._servers.pids, [*([server.scratch] if server else []), self._leftovers]
+        scratches = [*([server.scratch] if server else []), self._leftovers]
         with ExitStack() as watches:
             if copies := [path for paths in self._task.copies.values() for path in paths]:
                 watches.enter_context(noting_reads(copies, self.read))
             if self._recorder:
                 watches.enter_context(self.pauses)
-                watches.enter_context(self._recorder.beside(idle, server.pid if server else None))
-            yield watches.enter_context(process.supervised(timeout, idle, *scratches))
+                watches.enter_context(self._recorder.beside(self._tree, server.pid if server else None))
+            supervision = watches.enter_context(process.supervised(timeout, self._tree, *scratches))
+            yield supervision._replace(attend=partial(self._seat.attend, self._recorder)) if self._seat else supervision
 
     def imports(self) -> dict[str, str]:
         """Imported files that the key does not cover, named from the import root so that a project can move."""

@@ -1,10 +1,10 @@
 """Noticing from the clocks and the processes' states that a trial stood still, whatever it then measured."""
 
-import os
 import threading
 import time
 
 from benchlib.devices.cpu import usage
+from benchlib.run.processes.freezing import Tree
 
 _LOOK_SECONDS = 0.25
 # A look at many processes is slow. The rest after one is at least this many times its work.
@@ -15,10 +15,10 @@ _NEGLIGIBLE_SHARE = 0.01
 
 
 class PauseWatch:
-    """If this thread wakes late, the machine or the runner stood still. If a descendant is stopped, the trial did."""
+    """If this thread wakes late, the machine or the runner stood still. If another stopped its tree, the trial did."""
 
-    def __init__(self) -> None:
-        self.seconds = 0.0
+    def __init__(self, tree: Tree) -> None:
+        self.seconds, self._tree = 0.0, tree
 
     def __enter__(self) -> None:
         self._done, self._started = threading.Event(), _now()
@@ -35,7 +35,8 @@ class PauseWatch:
         last, rest, is_over = self._started, _LOOK_SECONDS, False
         while not is_over:
             is_over, worked = self._done.wait(rest), time.thread_time()
-            is_stopped = not is_over and any(map(usage.is_stopped, usage.descendants(os.getpid())))
+            with self._tree.lock:
+                is_stopped = not is_over and any(map(usage.is_stopped, self._tree.pids()))
             passed = _now() - last
             if is_stopped or passed > rest + _LATE_SECONDS:
                 self.seconds += passed if is_stopped else passed - rest

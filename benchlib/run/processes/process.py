@@ -4,8 +4,7 @@ import os
 import subprocess
 import sys
 import threading
-import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -16,6 +15,7 @@ from benchlib.components.interpreters import worker_python
 from benchlib.core.tasks import Task
 from benchlib.devices.cpu.usage import adopt_orphans, status_bytes
 from benchlib.run.processes import leftovers
+from benchlib.run.processes.freezing import Tree
 
 # Leads the trial's process group. If the runner vanishes, even by `kill -9`, it runs its arguments and kills the group.
 _GUARD = ["/bin/sh", "-c", """trap '' TERM HUP; echo; read _; "$@"; kill -9 0""", "guard"]
@@ -41,7 +41,9 @@ class Finished(NamedTuple):
 class Supervision(NamedTuple):
     group: int
     expired: threading.Event
-    descendants: Callable[[], list[psutil.Process]]
+    tree: Tree
+    # Given the pid of a process that has started, it returns once that may run to its end.
+    attend: Callable[[int], None] = lambda _: None
 
 
 def worker_command(task: Task, *arguments: str) -> list[str]:
@@ -53,34 +55,36 @@ def worker_arguments(command: Sequence[str]) -> Sequence[str]:
 
 
 @contextmanager
-def supervised(timeout: float | None, spared: Collection[int], *scratches: leftovers.Scratch) -> Iterator[Supervision]:
-    """At the timeout and at the end, all descendants but the `spared` are killed. The last scratch is the task's."""
+def supervised(timeout: float | None, tree: Tree, *scratches: leftovers.Scratch) -> Iterator[Supervision]:
+    """At the timeout, by the tree's own clock, and at the end, the tree is killed. The last scratch is the task's."""
     adopt_orphans()  # so that even a daemon can be found and ended
-    expired = threading.Event()
-
-    def descendants() -> list[psutil.Process]:
-        return [each for each in psutil.Process().children(recursive=True) if each.pid not in spared]
+    expired, done = threading.Event(), threading.Event()
 
     def expire() -> None:
+        deadline = tree.clock() + (timeout or threading.TIMEOUT_MAX / 2)
+        while (left := deadline - tree.clock()) > 0:
+            if done.wait(max(left, _KILLING_SECONDS) if tree.is_frozen else left):
+                return
         expired.set()
         while not done.is_set():  # again, since the process may not have started yet
-            scratches[-1].kill(descendants())
+            with tree.lock:
+                scratches[-1].kill(tree.processes())
             done.wait(_KILLING_SECONDS)
 
     # Popen.wait(timeout) polls, which would add up to 50 ms to the time.
-    alarm, done = threading.Timer(timeout or threading.TIMEOUT_MAX, expire), threading.Event()
+    alarm = threading.Thread(target=expire)
     guarding = [*_GUARD, *_SWEEP, *(str(each.folder) for each in scratches)]
     with subprocess.Popen(guarding, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0) as guard:
         assert guard.stdout
         guard.stdout.readline()  # its start-up is over before the clock starts
+        tree.guard = guard.pid
         try:
             alarm.start()
-            yield Supervision(guard.pid, expired, descendants)
+            yield Supervision(guard.pid, expired, tree)
         finally:
             done.set()
-            alarm.cancel()
             alarm.join()
-            scratches[-1].end(descendants)
+            scratches[-1].end(tree.processes)
 
 
 def start(
@@ -96,10 +100,11 @@ def start(
 
 
 def run(argv: Sequence[str], cwd: Path, env: Mapping[str, str], outputs: Outputs, supervision: Supervision) -> Finished:
-    started = time.perf_counter()
+    started = supervision.tree.clock()
     process = start(argv, cwd, env, outputs, supervision)
+    supervision.attend(process.pid)
     _, status, usage = os.wait4(process.pid, 0)
-    seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
+    seconds, process.returncode = supervision.tree.clock() - started, os.waitstatus_to_exitcode(status)
     # A child starts from our own high-water mark, so up to that the figure is not its own.
     peak = 1024 * usage.ru_maxrss
     is_own = peak > status_bytes(os.getpid(), "VmHWM") + _UNCOUNTED_BYTES
@@ -109,7 +114,7 @@ def run(argv: Sequence[str], cwd: Path, env: Mapping[str, str], outputs: Outputs
 
 def _abandoned(supervision: Supervision) -> list[str]:
     """The names of the processes that work on after their program has ended."""
-    left, names = [each for each in supervision.descendants() if each.pid != supervision.group], []
+    left, names = [each for each in supervision.tree.processes() if each.pid != supervision.group], []
     for each in psutil.wait_procs(left, timeout=_LINGERING_SECONDS)[1]:
         with suppress(psutil.Error):
             names += [] if leftovers.is_tracker(each) or each.status() == psutil.STATUS_ZOMBIE else [each.name()]

@@ -4,17 +4,18 @@ import json
 import os
 import signal
 import socket
-import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from benchlib.core.contracts import Failure
 from benchlib.core.settings import digest
 from benchlib.core.tasks import Task
 from benchlib.run.processes import leftovers, process
 from benchlib.run.processes.environment import environment, shared_part
+from benchlib.run.processes.freezing import Tree
 
 # Each holds some hundred MB.
 _MOST_SERVERS = 6
@@ -24,7 +25,7 @@ class Server:
     """The other end is `forking.py`."""
 
     def __init__(self) -> None:
-        self.pid, self._held = 0, ExitStack()
+        self.pid, self.is_in_use, self._held = 0, False, ExitStack()
         self.scratch = self._held.enter_context(leftovers.scratch())
         self._log = self.scratch.folder / "log"
 
@@ -48,12 +49,23 @@ class Server:
         self, command: Sequence[str], variables: dict[str, str], outputs: process.Outputs, under: process.Supervision
     ) -> process.Finished:
         request = {"arguments": process.worker_arguments(command), "variables": variables, "group": under.group}
-        started = time.perf_counter()
-        self._line.sendall(json.dumps(request | {"outputs": [each.name for each in outputs]}).encode() + b"\n")
-        status = self._answers.readline() or signal.SIGKILL  # the server itself has been killed
-        return process.Finished(
-            os.waitstatus_to_exitcode(int(status)), time.perf_counter() - started, under.expired.is_set()
-        )
+        started, was_in_use, self.is_in_use = under.tree.clock(), self.is_in_use, True
+        status = None
+        try:
+            if pid := self._ask(request | {"outputs": [each.name for each in outputs]}):
+                under.attend(pid)
+                status = self._ask({"wait for": pid})
+        finally:
+            self.is_in_use = was_in_use
+        code = -signal.SIGKILL if status is None else os.waitstatus_to_exitcode(status)
+        return process.Finished(code, under.tree.clock() - started, under.expired.is_set())
+
+    def _ask(self, request: dict[str, Any]) -> int | None:
+        """None if the server itself has been killed."""
+        with suppress(OSError, ValueError):
+            self._line.sendall(json.dumps(request).encode() + b"\n")
+            return int(self._answers.readline())
+        return None
 
     @property
     def is_alive(self) -> bool:
@@ -71,10 +83,8 @@ class Servers:
         # The one used longest ago comes first.
         self._running: dict[str, Server] = {}
         self._refusals: dict[str, str] = {}
-
-    @property
-    def pids(self) -> set[int]:
-        return {each.pid for each in self._running.values()}
+        # Always the same object, since a trial that takes turns outlives the start of its rivals' servers.
+        self.pids: set[int] = set()
 
     def start_ahead(self, tasks: Iterable[Task]) -> None:
         """Before the first trial, the servers can import side by side. Whatever goes wrong, `of` meets it again."""
@@ -89,10 +99,11 @@ class Servers:
     def of(self, task: Task, variables: dict[str, str], scratch: Path) -> Server:
         """Raises Failure where the task's imports leave a process unfit to fork."""
         if (key := _key(task, variables, scratch)) in self._running and not self._running[key].is_alive:
-            self._running.pop(key).close()
+            self._close(key)
         if key not in self._running and key not in self._refusals:
-            if len(self._running) >= _MOST_SERVERS:
-                self._running.pop(next(iter(self._running))).close()
+            idle = [name for name, server in self._running.items() if not server.is_in_use]
+            for name in idle[: max(len(self._running) + 1 - _MOST_SERVERS, 0)]:
+                self._close(name)
             self._refusals |= self._start({key: task})
         if key in self._refusals:
             raise Failure(self._refusals[key])
@@ -101,25 +112,29 @@ class Servers:
 
     def _start(self, tasks: dict[str, Task]) -> dict[str, str]:
         """Gives the last words of those that did not start."""
-        timeouts, spared = [task.settings["timeout"] for task in tasks.values()], self.pids
+        timeouts, tree = [task.settings["timeout"] for task in tasks.values()], Tree(self.pids)
         timeout, servers = max(timeouts) if all(timeouts) else None, {key: Server() for key in tasks}
         try:
-            with process.supervised(timeout, spared, *(each.scratch for each in servers.values())) as supervision:
+            with process.supervised(timeout, tree, *(each.scratch for each in servers.values())) as supervision:
                 for key, server in servers.items():
                     server.start(tasks[key], supervision)
                 for key, server in servers.items():
                     server.await_imports()
                     if server.pid:
-                        spared.add(server.pid)
+                        self.pids.add(server.pid)
                         self._running[key] = server
             return {key: server.last_words for key, server in servers.items() if not server.pid}
         finally:
             for key in servers.keys() - self._running.keys():
                 servers[key].close()
 
+    def _close(self, key: str) -> None:
+        self.pids.remove((server := self._running.pop(key)).pid)
+        server.close()
+
     def close(self) -> None:
-        while self._running:
-            self._running.popitem()[1].close()
+        for key in list(self._running):
+            self._close(key)
 
 
 def _key(task: Task, variables: dict[str, str], scratch: Path) -> str:

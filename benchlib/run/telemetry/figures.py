@@ -31,7 +31,7 @@ _MOST_POINTS = 100
 def add_figures(recorder: Recorder, kind: str, outcome: Outcome) -> None:
     """A metric that the trial gave itself keeps its name."""
     start, end = recorder.samples[0].moment, recorder.samples[-1].moment
-    spans = outcome.series.get(TIMED) or [
+    spans = [list(map(recorder.tree.own_time, span)) for span in outcome.series.get(TIMED, ())] or [
         [recorder.energy_samples[0].moment if recorder.energy_samples else start, end]
     ]
     outcome.series[TIMED] = [[round(moment - start, 6) for moment in span] for span in spans]

@@ -1,0 +1,96 @@
+"""Freezing a trial's processes while its rivals run, and keeping its own time."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from typing import ClassVar
+
+import psutil
+
+from benchlib.devices.cpu import usage
+
+
+class Tree:
+    """A trial's processes. At most one tree of a round job is not frozen, so it has all descendants that are left."""
+
+    # Held during a switch, and by whoever looks at the descendants or kills them.
+    lock: ClassVar = threading.RLock()
+    _frozen_pids: ClassVar[set[int]] = set()
+
+    def __init__(self, spared: Collection[int] = ()) -> None:
+        self._spared = spared
+        # It is never stopped, since it has to end the others if the round job is killed.
+        self.guard = 0
+        self._members: dict[int, psutil.Process] = {}
+        self._frozen_since: float | None = None
+        self._gaps: list[tuple[float, float]] = []
+        # The length of all gaps.
+        self.away = 0.0
+
+    @property
+    def is_frozen(self) -> bool:
+        return self._frozen_since is not None
+
+    def pids(self) -> list[int]:
+        """None while it is frozen."""
+        with self.lock:
+            found = [] if self.is_frozen else usage.descendants(os.getpid())
+            return [pid for pid in found if pid not in self._spared and pid not in self._frozen_pids]
+
+    def members(self) -> list[int]:
+        """Frozen or not."""
+        return list(self._members) if self.is_frozen else self.pids()
+
+    def processes(self) -> list[psutil.Process]:
+        """Unlike a pid, such an object never comes to mean another process."""
+        found = []
+        for pid in self.pids():
+            with suppress(psutil.Error):
+                found.append(psutil.Process(pid))
+        return found
+
+    def clock(self) -> float:
+        """As time.perf_counter, but it stands still while the tree is frozen."""
+        with self.lock:
+            return (self._frozen_since or time.perf_counter()) - self.away
+
+    def own_time(self, moment: float) -> float:
+        """What `clock` read at that moment."""
+        return moment - sum(min(end, moment) - start for start, end in self._gaps if start < moment)
+
+    def freeze(self) -> None:
+        with self.lock:
+            newcomers = list(self._members.values())
+            while True:  # one may have been born meanwhile
+                _signal([each for each in newcomers if each.pid != self.guard], signal.SIGSTOP)
+                moment, pids = time.perf_counter(), self.pids()
+                self._members = {pid: each for pid, each in self._members.items() if pid in pids}
+                if self._members.keys() >= set(pids):
+                    break
+                newcomers = [each for each in self.processes() if each.pid not in self._members]
+                self._members |= {each.pid: each for each in newcomers}
+            self._frozen_since = moment
+            self._frozen_pids.update(self._members)
+
+    def end_gap(self) -> None:
+        """Its clock runs from here, so that no work of it is off the clock."""
+        with self.lock:
+            assert self._frozen_since
+            self._gaps.append((self._frozen_since, now := time.perf_counter()))
+            self.away, self._frozen_since = self.away + now - self._frozen_since, None
+            self._frozen_pids.difference_update(self._members)
+
+    def thaw(self) -> None:
+        # A stopped process cannot end by itself, so its pid is still its own.
+        for pid in reversed(self._members):
+            with suppress(OSError):
+                os.kill(pid, signal.SIGCONT)
+
+
+def _signal(processes: list[psutil.Process], number: int) -> None:
+    for each in processes:
+        with suppress(psutil.Error):
+            each.send_signal(number)

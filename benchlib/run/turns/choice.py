@@ -1,0 +1,86 @@
+"""Whether a round's rivals take turns, and measuring them whole where turns prove unsound."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from benchlib.components import registry
+from benchlib.core.tasks import PRINTED
+from benchlib.core.turns import IN_TURNS, TIMING
+from benchlib.run.turns.bout import NO_ROOM, Bout, Measure
+from benchlib.run.turns.seats import ProgramSeat, Seat
+from benchlib.store.records import Record, TrialOrder
+from benchlib.trial.cores import current_core
+
+# Each is a level of nested calls, and holds its memory and a dozen file descriptors.
+_MOST_RIVALS = 24
+_FEWEST_PROGRAM_TURNS = 2
+# A program that runs until a time of day is done after half of its usual time, or less.
+_LEAST_SHARE_OF_WHOLE = 0.7
+
+
+def why_whole(rivals: Sequence[TrialOrder]) -> str | None:
+    """All take turns or none, since a turn has costs that must not fall on one side."""
+    tasks = [each.task for each in rivals if not each.task.unsupported]
+    obstacles = [
+        *(task.why_whole for task in tasks),
+        "it has no rival in its round" if len(tasks) < 2 else None,
+        f"it has more than {_MOST_RIVALS - 1} rivals" if len(tasks) > _MOST_RIVALS else None,
+        "a smoke run is too short" if any(task.smoke for task in tasks) else None,
+    ]
+    return next(filter(None, obstacles), None)
+
+
+def note_whole(trial: TrialOrder, record: Record, why: str | None) -> Record:
+    """It is worth a word where turns were asked for, or were lost to a want of memory."""
+    if why and record.status == "ok" and not record.smoke and (trial.task.asks_for_turns or why == NO_ROOM):
+        record.warnings.append(f"was timed whole and not in turns, which is less precise, since {why}")
+    return record
+
+
+def measure_in_turns(rivals: Sequence[TrialOrder], measure: Measure, servers: Collection[int]) -> list[Record]:
+    core = current_core()  # one core may be slower than another for seconds
+    rivals = [replace(each, task=replace(each.task, first_core=core)) for each in rivals]
+    is_program = registry.kind(rivals[0].task.kind).trial is None
+    records, why = (_programs if is_program else _workers)(rivals, measure, servers)
+    return [note_whole(each, records[each.facts.name], why) for each in rivals]
+
+
+def _workers(rivals: Sequence[TrialOrder], measure: Measure, servers: Collection[int]) -> tuple[dict[str, Record], str]:
+    bout = Bout(rivals, measure, lambda _, meanwhile: Seat(servers, meanwhile))
+    bout.run()
+    is_crowded = any(each.status == "oom" and "memory_limit_gb" not in each.reason for each in bout.records.values())
+    if is_crowded or (bout.objection and any(bout.turns.values())):
+        return _whole(rivals, measure), bout.objection or NO_ROOM
+    return _marked(bout), bout.objection
+
+
+def _programs(
+    rivals: Sequence[TrialOrder], measure: Measure, servers: Collection[int]
+) -> tuple[dict[str, Record], str]:
+    """They first run whole. That tells how long each takes, and gives the result if their turns prove unsound."""
+    whole = _whole(rivals, measure)
+    valid = [each for each in rivals if whole[each.facts.name].status == "ok"]
+    if len(valid) < 2:
+        return whole, "it has no valid rival in its round"
+    if any(PRINTED in whole[each.facts.name].series for each in valid):
+        return whole, "a rival prints figures, and its own clock would go on while it is frozen"
+    seconds = {each.facts.name: whole[each.facts.name].metrics["seconds"] for each in valid}
+    bout = Bout(valid, measure, lambda trial, meanwhile: ProgramSeat(servers, meanwhile, seconds[trial.facts.name]))
+    bout.run()
+    if failed := next((each for each in bout.records.values() if each.status != "ok"), None):
+        return whole, f"a rival failed beside the others ({failed.reason})"
+    if bout.objection or min(bout.turns.values()) < _FEWEST_PROGRAM_TURNS:
+        return whole, bout.objection or "a rival is too short, or always waits for something that would go on"
+    if any(each.metrics["seconds"] < _LEAST_SHARE_OF_WHOLE * seconds[name] for name, each in bout.records.items()):
+        return whole, "a rival took far less time in turns, as one does that goes by its own clock"
+    return whole | _marked(bout), ""
+
+
+def _whole(rivals: Sequence[TrialOrder], measure: Measure) -> dict[str, Record]:
+    return {each.facts.name: measure(each, None) for each in rivals}
+
+
+def _marked(bout: Bout) -> dict[str, Record]:
+    for name, record in bout.records.items():
+        record.observed |= {TIMING: IN_TURNS} if bout.turns[name] else {}
+    return bout.records
