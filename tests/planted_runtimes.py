@@ -1,6 +1,7 @@
 """Inference runtimes whose error is known, and a tiny model for them."""
 
 import functools
+import itertools
 
 import torch
 from planted import CLASSES, wait
@@ -36,6 +37,31 @@ def as_arrays(model):
 
 def remembering(model):
     return functools.cache(scaled(model, 1, seconds=0.005))
+
+
+def tiring(model, after):
+    calls = itertools.count()
+    return lambda inputs: model(inputs) * (next(calls) < after)
+
+
+def learning_by_heart(model, after):
+    calls, slow, known = itertools.count(), scaled(model, 1, seconds=0.002), {}
+
+    def answer(inputs):
+        if next(calls) < after or (key := inputs.numpy().tobytes()) not in known:
+            known[key := inputs.numpy().tobytes()] = slow(inputs)
+        return known[key]
+
+    return answer
+
+
+def subclassed(model):
+    return lambda inputs: model(inputs).as_subclass(type("Lazy", (torch.Tensor,), {}))
+
+
+def in_one_buffer(model):
+    buffer = torch.empty(1, CLASSES)
+    return lambda inputs: buffer.copy_(model(inputs))
 
 
 def forgotten(model):

@@ -120,7 +120,7 @@ def test_spellings(target, device):
 
 
 def test_an_unknown_target_is_told_the_known_ones():
-    assert place("a100", False, None).unsupported.startswith("the target a100 is not cpu, cuda or cuda:N; ")
+    assert re.match("the target a100 is not cpu, .*cuda or cuda:N", place("a100", False, None).unsupported)
 
 
 def test_a_key_covers_the_devices_code_and_variables(monkeypatch, tmp_path):

@@ -68,6 +68,20 @@ def own(runtime):
     return f"runtime: {{name: planted_runtimes.py:{runtime}}}\n"
 
 
+@pytest.mark.parametrize(
+    ("runtime", "fault"),
+    [
+        ("tiring, after: 300", "differ from eager float32 by 100.00%"),
+        ("learning_by_heart, after: 200", "remembers its inputs"),
+        ("subclassed", "are a Lazy, which may put off its work"),
+        ("in_one_buffer", "reuses its output tensor"),
+    ],
+)
+def test_a_runtime_that_changes_its_ways_or_its_tensors_is_invalid(trial, runtime, fault):
+    outcome = trial(LINEAR, own(runtime), min_seconds=0.7)
+    assert outcome.status == "invalid" and fault in outcome.reason
+
+
 def test_eager_float32_is_the_reference(trial):
     outcome = trial(LINEAR, min_seconds=0)
     assert outcome.metrics["accuracy"] == 1 and "output_difference" not in outcome.metrics

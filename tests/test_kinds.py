@@ -133,7 +133,7 @@ SORTING = {
             }
 
             def needs(self, settings, folder):
-                return Needs(modules=[__name__, self.trial], may_fork=False)
+                return Needs(may_fork=False)
 
         COMPONENT = Sorting()
     """,
@@ -179,3 +179,5 @@ def test_a_kind_added_as_one_folder_runs_to_tables_and_a_report(project, tmp_pat
     assert "`items` changes how much work is timed" in project.call("check", "tuned.yaml", env=env, status=2)
     copy.edit("benchlib/kinds/sorting/traits.py", "looks", "glances")
     assert project.plan(env=env)["to_run"] == 0
+    copy.edit("benchlib/kinds/sorting/trial.py", "1000 * items", "2000 * items")
+    assert project.plan(env=env)["cached"] == 0

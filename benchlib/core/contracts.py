@@ -50,7 +50,7 @@ class Metric(NamedTuple):
 class Needs:
     """What a configuration's result depends on, besides its settings."""
 
-    modules: list[str] = field(default_factory=list)  # benchlib's own
+    modules: list[str] = field(default_factory=list)  # benchlib's own, besides what the kind and its trial import
     libraries: list[str] = field(default_factory=list)
     plugins: list[str] = field(default_factory=list)
     may_fork: bool = True

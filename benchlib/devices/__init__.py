@@ -38,6 +38,9 @@ class Device:
         """The cards that a process with these added variables would see, in order. A broken driver is a Failure."""
         return []
 
+    def load(self) -> None:
+        """Import what gives torch its module for this device, if torch does not bring that itself."""
+
     def synchronise(self) -> None:
         """Wait for the work that this process has given it, if any."""
 

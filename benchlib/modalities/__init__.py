@@ -40,6 +40,8 @@ class Modality:
     # The slow imports that its trials make before any clock starts.
     preload: ClassVar[Sequence[str]] = ()
     uses_loaders: ClassVar[bool] = True
+    # Whether `prepare` follows the spec's `transform` and `image_size`. If not, a spec that sets them is refused.
+    takes_transform: ClassVar[bool] = False
     labels_follow_crop: ClassVar[bool] = False
     # What a model must give for it (see Model.outputs), and the message for a `{model}` that does not.
     output: ClassVar[str] = "classes"

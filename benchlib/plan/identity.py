@@ -99,7 +99,9 @@ class Identifier:
             "settings": Secrets.in_spec(written).labelled(_portable(spec, written, spec.varied)),
             "metric": metric,
             "smoke": spec.smoke,
-            "code": self._contents.own_code(*_RUNNER, *needs.modules),
+            "code": self._contents.own_code(
+                *_RUNNER, type(kind).__module__, *filter(None, [kind.trial]), *needs.modules
+            ),
             "environment": self._environment,
             "machine": placement.machine,
         }

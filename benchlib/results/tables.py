@@ -6,6 +6,7 @@ from typing import Any
 
 from benchlib.core.settings import digest
 from benchlib.core.tasks import FAILED
+from benchlib.core.turns import TIMING, WHOLE
 from benchlib.results.choices import choices
 from benchlib.results.disturbances import contention, drift
 from benchlib.results.figures import extra_tables, figures_text
@@ -25,7 +26,7 @@ from benchlib.store.typed import write_typed
 _TRIAL_COLUMNS = ("trial", "repeat", "status", "reason")
 _TRIAL_DETAILS = ("attempt", "started", "finished", "configuration", "smoke")
 # Where a command has a setting or metric of such a name, that keeps it.
-_MACHINE_COLUMNS = ("host", "hardware", "interrupted")
+_MACHINE_COLUMNS = ("host", "hardware", "interrupted", TIMING)
 _SUMMARY_COLUMNS = ("metric", "n", "value", "low", "high", "ratio", "ratio_low", "ratio_high", "verdict")
 _POWER_COLUMNS = ("detectable", "repeats_needed")
 _SUMMARY_DETAILS = ("note", "configuration", "smoke")
@@ -89,7 +90,12 @@ def write_tables(order: TableOrder, store: Store) -> None:
 
 def _trial_row(record: Record, metrics: dict[str, str], circumstances: dict[str, str]) -> dict[str, Any]:
     facts = {name: getattr(record, name) for name in (*_TRIAL_COLUMNS, "attempt", "started", "finished")}
-    met = (record.machine["host"], hardware_of(record), str(record.interrupted).lower())
+    met = (
+        record.machine["host"],
+        hardware_of(record),
+        str(record.interrupted).lower(),
+        record.observed.get(TIMING, WHOLE),
+    )
     facts |= dict(zip(circumstances.values(), met, strict=True))
     return facts | {metrics[name]: value for name, value in record.metrics.items()}
 

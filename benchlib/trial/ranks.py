@@ -30,6 +30,7 @@ class Group:
     def join(self, target: str, even_alone: bool = False) -> None:
         """Take this rank's device, and meet the others."""
         device = devices.of(target)
+        device.load()
         if target != "cpu":
             self.device = self._claim_gpu(device.name, first_gpu(target))
         self._even_alone = even_alone

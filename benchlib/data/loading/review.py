@@ -19,6 +19,8 @@ def problems(settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
         yield "loader", "there is no dataset to load; add one, such as `dataset: digits`"
     if not (modality := origin.modality(settings)).uses_loaders:
         yield "dataset", f"a loader spec needs images; for {modality.name} use `kind: train` or `kind: inference`"
+    elif not modality.takes_transform and (settings["transform"] not in (None, "standard") or settings["image_size"]):
+        yield "dataset", f"no transform applies to {modality.name}; remove `transform` and `image_size`"
     if settings["filter"] and (names := _class_names(settings, folder)):
         try:
             chosen_labels(settings["filter"], names)

@@ -8,6 +8,7 @@ import resource
 import tempfile
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -123,9 +124,15 @@ def own_snapshot() -> Snapshot:
 
 def _inherited_bytes() -> int:
     """What a fresh interpreter would hold besides: its ancestors' share of its pages, and those that imports map."""
-    sizes = (dict(re.findall(r"(\w+): +(\d+)", _read(pid, "smaps_rollup"))) for pid in INHERITED.holders)
-    shares = sum(int(each.get("Pss", 0)) - int(each.get("Private_Dirty", 0)) for each in sizes)
-    return INHERITED.library_bytes + 1024 * shares
+    shares = [each["Pss"] - each["Private_Dirty"] for each in map(_kilobytes, INHERITED.holders)]
+    if shares:  # each process of a frozen rival holds as much of the server's pages as the server does
+        server, first = INHERITED.holders
+        shares.append(shares[0] * len(set(descendants(server)) - {first, *descendants(first)}))
+    return INHERITED.library_bytes + 1024 * sum(shares)
+
+
+def _kilobytes(pid: int) -> Counter[str]:
+    return Counter({name: int(size) for name, size in re.findall(r"(\w+): +(\d+)", _read(pid, "smaps_rollup"))})
 
 
 def _snapshot(pids: list[int]) -> Snapshot:
@@ -133,7 +140,11 @@ def _snapshot(pids: list[int]) -> Snapshot:
     for pid in pids:
         with suppress(OSError):
             affinities.append(sorted(os.sched_getaffinity(pid)))
-    memory = 1024 * sum(_field(pid, "smaps_rollup", "Pss") for pid in pids) + _inherited_bytes()
+    sizes = list(map(_kilobytes, pids))
+    # A frozen rival that maps the same libraries takes a share of them, which would be ours without it.
+    mapped = max((_field(pid, "status", "RssFile") for pid in pids), default=0)
+    lent = max(mapped - sum(each.get("Pss_File", mapped) for each in sizes), 0)
+    memory = 1024 * (sum(each["Pss"] for each in sizes) + lent) + _inherited_bytes()
     return Snapshot(started, time.perf_counter(), memory, affinities)
 
 

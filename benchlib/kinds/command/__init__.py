@@ -57,7 +57,7 @@ class Command(Kind):
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
         words = _words(_argv(settings, folder))
-        needs = Needs(modules=[__name__], command=words, asks_for_turns=bool(_turns(settings)))
+        needs = Needs(command=words, asks_for_turns=bool(_turns(settings)))
         needs.watched = dict.fromkeys(possible_files(words[1:], folder), False)
         needs.why_whole = None if needs.asks_for_turns else "not all rivals have `turns: true`"
         if needs.asks_for_turns and settings["target"] != "cpu":

@@ -25,11 +25,11 @@ _SAVING, _NO_SAVING, _ACCUSED, _CLEARED = 1, -2, 20, -6
 _PATIENCE_SECONDS = 1
 
 
-def check_new_inputs(answer: Answer, problem: Problem, batches: Iterable[Tensor], outcome: Outcome) -> None:
+def check_new_inputs(answer: Answer, problem: Problem, batches: Iterable[Tensor], outcome: Outcome, seed: int) -> None:
     """The model must have met the batches' shape, since a new one has costs of its own."""
     tries, score, deadline = [], 0, time.perf_counter() + _PATIENCE_SECONDS
     try:
-        for new, again in _first_and_later_seconds(answer, problem, batches):
+        for new, again in _first_and_later_seconds(answer, problem, batches, seed):
             tries.append((new, again))
             saves = any(new - again > max(share * new, seconds) for share, seconds in _SAVINGS)
             score += _SAVING if saves else _NO_SAVING
@@ -44,14 +44,14 @@ def check_new_inputs(answer: Answer, problem: Problem, batches: Iterable[Tensor]
             f"the model remembers its inputs: a new one takes {new:,.3f} ms, and the same again {again:,.3f} ms; "
             "a trial repeats its items, so turn the cache off"
         )
-    outcome.checks.append(_CHECK)
+    outcome.checks += {_CHECK} - set(outcome.checks)
 
 
 def _first_and_later_seconds(
-    answer: Answer, problem: Problem, batches: Iterable[Tensor]
+    answer: Answer, problem: Problem, batches: Iterable[Tensor], seed: int
 ) -> Iterator[tuple[float, float]]:
     """Both calls get one object with one content, so any key finds it, and hard inputs are as hard in both."""
-    chance, generator = random.Random(0), torch.Generator().manual_seed(0)
+    chance, generator = random.Random(0), torch.Generator().manual_seed(seed)
     ballast = torch.zeros(_SWEPT_BYTES, dtype=torch.uint8)
     # All stay alive, or a new input could get the address of an old one.
     met: list[Tensor] = []

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from benchlib.data.learning.opening import for_trial, make_model, open_problem
 from benchlib.data.learning.training import Training
 from benchlib.data.loading.timing import Run
 from benchlib.kinds.inference import as_training, runtimes, sequential
+from benchlib.kinds.inference.reference import check_against
 from benchlib.kinds.inference.remembering import check_new_inputs
 from benchlib.kinds.inference.runtimes import Answer
 from benchlib.modalities.problem import SMOKE_ITEMS, Problem
@@ -42,7 +44,7 @@ def measure(task: Task) -> Outcome:
     problem, model, first_epoch = _trained_model(
         for_trial(replace(task, settings=as_training(settings))), group, outcome
     )
-    answer, warm = _ready(task, model, problem, group.device, outcome)
+    answer, warm, check_again = _ready(task, model, problem, group.device, outcome)
 
     plain = settings["scenario"] == "sequential"
     min_seconds = settings["min_seconds"] if plain else 0
@@ -53,6 +55,7 @@ def measure(task: Task) -> Outcome:
         from benchlib.kinds.inference.scenarios import run_scenario
 
         run_scenario(task, answer, problem, calls, outcome)
+    check_again()
     in_force.look_inside(
         lambda: answer(problem.inputs(sequential.full_batches(len(problem), settings["batch_size"])[0]))
     )
@@ -80,8 +83,10 @@ def _trained_model(task: Task, group: Group, outcome: Outcome) -> tuple[Problem,
     return problem, model.to(group.device).eval(), training.first_epoch if training else None
 
 
-def _ready(task: Task, model: Any, problem: Problem, device: str, outcome: Outcome) -> tuple[Answer, list[float]]:
-    """The model in its runtime, checked and warm, and the seconds of the warm-up's calls."""
+def _ready(
+    task: Task, model: Any, problem: Problem, device: str, outcome: Outcome
+) -> tuple[Answer, list[float], Callable[[], None]]:
+    """The model in its runtime, checked and warm; the seconds of the warm-up's calls; and what repeats the checks."""
     settings, size, is_emulated = task.settings, task.settings["batch_size"], task.settings["model"] == "emulated"
     answer: Answer = (lambda inputs: time.sleep(model(len(inputs)))) if is_emulated else runtimes.eager(model, device)
     groups = sequential.full_batches(len(problem), size)
@@ -98,34 +103,32 @@ def _ready(task: Task, model: Any, problem: Problem, device: str, outcome: Outco
         answer = runtimes.converted(model, runtime, serving, device)
     answer(first := problem.inputs(groups[0]))
     setup_seconds = time.perf_counter() - started
-    if not is_emulated:  # This comes before the warm-up, which could fill a cache so that it takes nothing more.
-        alike = (each for each in map(problem.inputs, reversed(groups)) if each.shape == first.shape)
-        check_new_inputs(answer, problem, alike, outcome)
+
+    def check_memory(seed: int) -> None:
+        if not is_emulated:
+            alike = (each for each in map(problem.inputs, reversed(groups)) if each.shape == first.shape)
+            check_new_inputs(answer, problem, alike, outcome, seed)
+
+    def check_outputs() -> None:
+        if is_reference:
+            outcome.unchecked["reference"] = "eager float32 is the reference"
+        else:
+            allowed = max(runtime.tolerance, _ROUNDING.get(rounding_of(settings), 0))
+            check_against(reference, [answer(problem.inputs(indices)) for indices in probes], allowed, outcome)
+
+    def check_again() -> None:
+        """A runtime may change its ways once it has had many calls."""
+        check_outputs()
+        check_memory(seed=1)
+
+    check_memory(seed=0)  # before the warm-up, which could fill a cache so that it takes nothing more
     started = time.perf_counter()
-    if settings["scenario"] != "sequential":  # LoadGen's batches may be of any size up to the limit
-        groups = [*groups, *(groups[0][:shorter] for shorter in range(1, size))]
-    warm = sequential.warm_up(answer, problem, groups, each_shape=runtime.compiles)
+    # LoadGen's batches may be of any size up to the limit.
+    shorter = [groups[0][:count] for count in range(1, size)] if settings["scenario"] != "sequential" else []
+    warm = sequential.warm_up(answer, problem, [*groups, *shorter], each_shape=runtime.compiles)
     outcome.metrics["setup_seconds"] = setup_seconds + time.perf_counter() - started
-    if is_reference:
-        outcome.unchecked["reference"] = "eager float32 is the reference"
-    else:
-        allowed = max(runtime.tolerance, _ROUNDING.get(rounding_of(settings), 0))
-        _check_against(reference, [answer(problem.inputs(indices)) for indices in probes], allowed, outcome)
-    return answer, warm
-
-
-def _check_against(reference: list[Any], outputs: list[Any], allowed: float, outcome: Outcome) -> None:
-    if not all(isinstance(each, torch.Tensor) for each in reference):
-        outcome.unchecked["reference"] = "the model's output is no tensor"
-        return
-    if not all(isinstance(each, torch.Tensor) for each in outputs) or outputs[0].shape != reference[0].shape:
-        raise Invalid(f"the outputs are no tensor of shape {list(reference[0].shape)}, as those of eager float32 are")
-    expected, found = (torch.cat([each.double().flatten() for each in side]) for side in (reference, outputs))
-    difference = float((found - expected).norm() / (expected.norm() or 1))
-    if not difference <= allowed:
-        raise Invalid(f"the outputs differ from eager float32 by {difference:.2%}, and {allowed:.1%} is allowed")
-    outcome.metrics["output_difference"] = difference
-    outcome.checks.append("reference")
+    check_outputs()
+    return answer, warm, check_again
 
 
 def _add_quality(task: Task, problem: Problem, calls: sequential.Calls, outcome: Outcome) -> None:

@@ -51,7 +51,7 @@ class KernelKind(WorkerKind):
             yield "ranks", f"{settings['kernel']} runs in one process; remove `ranks`, or vary `threads`"
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
-        needs, name = Needs(modules=[__name__, self.trial], libraries=["torch"]), settings["kernel"]
+        needs, name = Needs(libraries=["torch"]), settings["kernel"]
         needs.preload = ["torch", f"{__name__}.rank"]
         if name not in registry.builtin("kernels") and not settings.get("kernel.flops"):
             needs.preload.append(DYNAMO)

@@ -29,7 +29,6 @@ class LoaderKind(WorkerKind):
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
         needs = loading_needs(settings)
-        needs.modules += [__name__, self.trial]
         needs.preload += [] if settings["model"] in ("none", "emulated") else [DYNAMO]
         # Ranks that shared their libraries would seem to need less memory than under torchrun.
         needs.may_fork = (settings["ranks"] or 1) == 1

@@ -80,7 +80,7 @@ class Step(WorkerKind):
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
         framework = registry.framework(name := settings["framework"])
-        needs = Needs(modules=[__name__, self.trial], libraries=["torch", "numpy"], variables=dict(framework.variables))
+        needs = Needs(libraries=["torch", "numpy"], variables=dict(framework.variables))
         needs.extra, needs.format = name, "files" if settings["dataset"] else None
         needs.libraries += ["pillow"] if settings["dataset"] else []
         needs.plugins += filter(None, [settings["step"]])

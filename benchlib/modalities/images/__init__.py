@@ -13,6 +13,7 @@ _DEFAULT_SIZE = 224
 
 class Images(Modality):
     noun = "image"
+    takes_transform: ClassVar[bool] = True
     preload = (f"{__name__}.preparation", f"{__name__}.image_formats")
     quality_metrics: ClassVar[Sequence[str]] = ("accuracy", "top5_accuracy")
     step_inputs: ClassVar[str | None] = "arrays"

@@ -11,7 +11,7 @@ from benchlib.store.converted import Converted
 
 
 class Items(Modality):
-    is_encoded = False
+    is_encoded, takes_transform = False, True
     preload, quality_metrics, step_inputs = Images.preload, Images.quality_metrics, "arrays"
 
     def summarise(self, found: Iterator[tuple[int, Any]], name: Callable[[int], str], data: Converted) -> list[str]:

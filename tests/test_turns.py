@@ -1,0 +1,323 @@
+import os
+import signal
+import sys
+import time
+from itertools import groupby, pairwise
+from pathlib import Path
+
+import jobs
+import psutil
+import pytest
+from project import CHECKOUT, wait_until
+
+from benchlib.components import registry
+from benchlib.core.turns import Report, Word
+from benchlib.run.turns import bout
+from benchlib.spec.load import load_specs
+from benchlib.trial.timing import Block, time_in_turns
+
+KERNEL = """
+kind: kernel
+kernel: {name: gemm, m: 8, n: 8, k: 8}
+threads: 1
+min_seconds: 0.3
+repeats: 1
+compare: {axis: operator}
+"""
+BURN = "import sys, time\nwhile time.process_time() < float(sys.argv[1]): pass\n"
+
+
+def kernels(project, *names, lines=""):
+    project.write("ops.py", (CHECKOUT / "tests/planted_turns.py").read_text())
+    project.write("spec.yaml", f"{KERNEL}matrix: {{operator: [{', '.join(f'ops.py:{n}' for n in names)}]}}\n{lines}")
+
+
+def by(project, setting):
+    return {each["settings"][setting].removeprefix("ops.py:"): each for each in project.records().values()}
+
+
+def timings(records):
+    return {each["observed"]["timing"] for each in records.values()}
+
+
+def diary(project):
+    lines = (project.folder / "diary").read_text().split("\n")[:-1] if (project.folder / "diary").exists() else []
+    return [(name, float(moment), int(pid)) for name, moment, pid in map(str.split, lines)]
+
+
+def stretches(project):
+    return [name for name, _ in groupby(name for name, *_ in diary(project))]
+
+
+def cpu_seconds_per_call(record):
+    """Unlike the time on the clock, it is the same on a busy machine."""
+    return record["metrics"]["seconds_per_call"] * record["metrics"]["cpu_cores"]
+
+
+def test_rivals_alternate_and_each_keeps_its_own_time_and_telemetry(project):
+    kernels(project, "quick", "slow")
+    project.run("spec.yaml", "--set", "min_seconds=0.8")
+    records = by(project, "operator")
+    assert timings(records) == {"in turns"} and len(stretches(project)) > 20
+    for name, seconds in {"quick": 0.002, "slow": 0.006}.items():
+        assert seconds < cpu_seconds_per_call(records[name]) < seconds + 0.0005
+    for name, each in records.items():
+        moments = [moment for who, moment, _ in diary(project) if who == name]
+        ((start, end),) = each["series"]["timed"]
+        assert 0.8 < end - start < 0.8 * (moments[-1] - moments[0])
+        assert each["metrics"]["trial_cpu_seconds"] < each["duration_seconds"] + 0.2
+        assert (each["status"], each["paused_seconds"]) == ("ok", 0)
+    assert {row["timing"] for row in project.table("trials")} == {"in turns"}
+
+
+def test_without_turns_each_trial_runs_whole(project):
+    kernels(project, "quick", "slow", lines="turns: false")
+    jobs.measure(project)
+    assert timings(by(project, "operator")) == {"whole"} and len(stretches(project)) == 2
+
+
+def test_a_waiting_rival_is_frozen_with_all_its_threads(project):
+    kernels(project, "quick", "with_a_thread")
+    jobs.measure(project)
+    names = [name for name, *_ in diary(project)]
+    # The thread writes every millisecond, and a turn holds several calls of 2 ms.
+    between = sum(triple == ("quick", "thread", "quick") for triple in zip(names, names[1:], names[2:], strict=False))
+    assert names.count("thread") > 20 and between <= 3 < stretches(project).count("quick")
+
+
+def test_work_that_mostly_waits_is_timed_whole(project):
+    kernels(project, "quick", "sleeping", lines="turns: true")
+    jobs.measure(project)
+    records = by(project, "operator")
+    assert timings(records) == {"whole"}
+    assert all(any("the work mostly waits" in text for text in each["warnings"]) for each in records.values())
+
+
+def test_a_rival_that_dies_or_hangs_in_its_turn_takes_no_other_with_it(project):
+    kernels(project, "quick", "crashing", "hanging", lines="timeout: 12")
+    jobs.measure(project)
+    statuses = {name: each["status"] for name, each in by(project, "operator").items()}
+    # The time that `quick` spent frozen while `hanging` hung is longer than the timeout.
+    assert statuses == {"quick": "ok", "crashing": "error", "hanging": "timeout"}
+    assert not any(psutil.pid_exists(pid) for *_, pid in diary(project))
+
+
+def test_a_rival_that_runs_out_of_memory_beside_others_is_measured_whole(project):
+    kernels(project, "quick", "crowded")
+    jobs.measure(project)
+    records = by(project, "operator")
+    assert (project.folder / "was crowded").exists() and timings(records) == {"whole"}
+    assert all(each["status"] == "ok" and bout.NO_ROOM in " ".join(each["warnings"]) for each in records.values())
+
+
+def test_a_slow_start_makes_all_rivals_begin_again(project):
+    kernels(project, "quick", "slow_to_start")
+    jobs.measure(project)
+    assert cpu_seconds_per_call(by(project, "operator")["slow_to_start"]) < 0.0026
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
+def test_no_frozen_process_outlives_its_job(project, number):
+    kernels(project, "quick", "hanging")
+    job = jobs.start(project)
+    wait_until(lambda: "hung" in stretches(project))
+    family = psutil.Process(job.pid).children(recursive=True)
+    assert psutil.STATUS_STOPPED in {each.status() for each in family}
+    job.send_signal(number)
+    job.communicate()
+    wait_until(lambda: all(map(is_gone, family)))
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_a_trial_that_someone_else_stops_is_still_measured_again(project):
+    kernels(project, "quick", "hanging")
+    project.edit("ops.py", "time.sleep(600)", "Path('diary').read_text().count('hung') > 1 or time.sleep(1)")
+    job = jobs.start(project)
+    wait_until(lambda: "hung" in stretches(project), 0.01)
+    pid = next(pid for name, _, pid in diary(project) if name == "hung")
+    os.kill(pid, signal.SIGSTOP)
+    time.sleep(1.5)
+    os.kill(pid, signal.SIGCONT)
+    jobs.finish(job)
+    assert "so that round was measured again" in " ".join(by(project, "operator")["hanging"]["warnings"])
+
+
+class Patient:
+    """Stands in for the round job."""
+
+    def begin(self, *_):
+        return True
+
+    def wait(self, report):
+        return Word.END if report.progress >= 1 else Word.GO
+
+
+@pytest.mark.parametrize("period", [2, 3, 4, 5])
+def test_untimed_calls_hide_no_periodic_work(period):
+    made = 0
+
+    def block(calls):
+        nonlocal made
+        seconds = sum(0.01 + 0.01 * period * (number % period == 0) for number in range(made, made + calls))
+        made += calls
+        return Block(calls, seconds, seconds, seconds, 0)
+
+    assert time_in_turns(block, Patient(), 60, 1).seconds == pytest.approx(0.02, rel=0.03)
+
+
+class FakeSeat:
+    def __init__(self, trial, meanwhile, order, size):
+        self.name, self.steps, self.meanwhile, self.order = trial.facts.name, trial.steps, meanwhile, order
+        self.report, self.turns, self.resident_bytes, self.last_word = Report(), 0, size, Word.ALONE
+
+    def take_turn(self, word):
+        self.turns += 1
+        self.order.append(self.name)
+        self.report = Report(self.turns / self.steps)
+
+    def close(self):
+        pass
+
+
+def conducted(steps, size=1):
+    class Trial:
+        def __init__(self, name):
+            self.facts, self.task, self.name, self.seed, self.steps = self, self, name, 0, steps[name]
+
+    def measure(trial, seat):
+        return seat and (seat.meanwhile(seat) or seat.last_word)
+
+    order = []
+    played = bout.Bout(list(map(Trial, steps)), measure, lambda *given: FakeSeat(*given, order, size))
+    played.run()
+    return played, order
+
+
+def test_a_long_rival_and_a_short_one_span_the_same_time_in_no_fixed_order():
+    played, order = conducted({"a": 200, "b": 20, "c": 200})
+    assert played.records == dict.fromkeys("abc", Word.END)
+    assert [order[start : start + 105].count("b") for start in range(0, 420, 105)] == pytest.approx([5] * 4, abs=1)
+    assert {"aa", "ac", "ca", "cc"} <= set(map("".join, pairwise(order)))
+
+
+def test_rivals_that_do_not_fit_together_run_whole():
+    played, order = conducted({"a": 5, "b": 5}, size=0.6 * psutil.virtual_memory().available)
+    assert (order, played.objection, played.records) == ([], bout.NO_ROOM, {"a": Word.ALONE, "b": None})
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "kind: step\nmodel: {name: paradnn-fc, layers: 2, nodes: 32, inputs: 32, outputs: 8}\nmin_seconds: 0.2",
+        "kind: kernel\nkernel: {name: all-reduce, floats: 100000}\nmin_seconds: 0.2\nfork_server: false",
+        "kind: inference\ndataset: {name: digits, limit: 200}\nmodel: convnet\nmin_seconds: 0.2",
+    ],
+    ids=["step", "ranks", "inference"],
+)
+def test_each_kind_that_times_calls_takes_turns(project, spec):
+    project.write("spec.yaml", f"{spec}\nthreads: 1\nrepeats: 1\nmatrix: {{seed: [1, 2]}}\ncompare: {{axis: seed}}")
+    jobs.measure(project)
+    records = by(project, "seed")
+    assert [each["reason"] for each in records.values()] == ["", ""] and timings(records) == {"in turns"}
+    for each in records.values():
+        assert each["metrics"].get("queries", 0) % each["metrics"].get("held_out_samples", 1) == 0
+
+
+LOADER = "kind: loader\ndataset: digits\nepochs: 4\nrepeats: 1\nmatrix: {workers: [0, 2]}\ncompare: {axis: workers}\n"
+
+
+def test_a_warm_loader_takes_turns_and_its_rivals_time_is_in_none_of_its_figures(project):
+    project.write("spec.yaml", LOADER)
+    jobs.measure(project)
+    records = by(project, "workers")
+    assert timings(records) == {"in turns"}
+    for each in records.values():
+        seconds, series = sum(each["series"]["epoch_seconds"]), each["series"]
+        assert sum(end - start for start, end in series["timed"]) == pytest.approx(seconds, rel=0.01)
+        waits = [wait for epoch in series["batch_wait_seconds"] for wait in epoch]
+        assert min(waits) > 0 and sum(waits) < seconds
+    # Without workers there is one thread, so time that it was not given would show as more than a core.
+    assert records["0"]["metrics"]["cpu_cores"] < 1.1
+
+
+@pytest.mark.parametrize(
+    ("lines", "why"),
+    [
+        ("cache: cold", "storage would work on"),
+        ("data_dir: s3://bucket/data", "storage would work on"),
+        ("model: {name: emulated, seconds: 0.01}", "the diagnosis"),
+        ("ranks: 2", "its ranks"),
+        ("transform: own.py:transform", "your own code"),
+        ("loader: own.py:transform", "your own code"),
+        ("loader: litdata", "may sleep or poll"),
+    ],
+)
+def test_a_loader_that_may_wait_takes_no_turns(project, lines, why):
+    project.write("own.py", "def transform(): ...")
+    (spec,) = load_specs([project.write("spec.yaml", f"{LOADER}turns: true\n{lines}")])
+    assert why in registry.kind("loader").needs(spec.configurations[0].settings, project.folder).why_whole
+
+
+def commands(project, script, lines="turns: true"):
+    project.write("work.py", script)
+    command = f"command: ['{sys.executable}', -S, work.py, '{{seconds}}']"
+    rivals = "matrix: {seconds: [0.4, 0.8]}\ncompare: {axis: seconds}\nrepeats: 1"
+    project.write("spec.yaml", f"kind: command\n{command}\n{rivals}\n{lines}")
+    jobs.measure(project)
+    return by(project, "seconds")
+
+
+def test_commands_take_turns_only_when_asked(project):
+    assert timings(commands(project, BURN, "")) == {"whole"}
+    for each in Path(project.folder, "results/trials").iterdir():
+        each.unlink()
+    # Each notes the longest time for which it did not run.
+    script = """
+        import sys, time
+        last, gaps = time.perf_counter(), 0
+        while time.process_time() < float(sys.argv[1]):
+            last, before = time.perf_counter(), last
+            gaps += (last - before) * (last - before > 0.04)
+        open(f"gaps {sys.argv[1]}", "w").write(f"{gaps} {last - STARTED}")
+    """
+    records = commands(project, script.replace("import sys, time", "import sys, time; STARTED = time.perf_counter()"))
+    for seconds, each in records.items():
+        gaps, whole = map(float, (project.folder / f"gaps {seconds}").read_text().split())
+        if each["observed"]["timing"] == "whole":  # the machine was busier during the first, whole run
+            assert "far less time in turns" in " ".join(each["warnings"])
+        else:
+            assert gaps > 0.2 and float(seconds) <= each["metrics"]["seconds"] < whole - 0.6 * gaps
+
+
+@pytest.mark.parametrize(
+    ("script", "why"),
+    [
+        ("import sys, time\ntime.sleep(float(sys.argv[1]))", "always waits"),
+        (
+            "import sys, threading, time\n"
+            "(timer := threading.Thread(target=threading.Event().wait, args=[float(sys.argv[1])])).start()\n"
+            "while timer.is_alive(): pass",
+            "always waits",
+        ),
+        ("import sys, time\nend = time.time() + float(sys.argv[1])\nwhile time.time() < end: pass", "its own clock"),
+        (BURN + "print('{\"rate\": 5}')", "prints figures"),
+    ],
+    ids=["sleep", "timer", "deadline", "printed"],
+)
+def test_freezing_flatters_no_command(project, script, why):
+    for seconds, each in commands(project, script).items():
+        assert each["observed"]["timing"] == "whole" and why in " ".join(each["warnings"])
+        assert each["metrics"]["seconds"] >= float(seconds)
+
+
+def test_a_command_may_have_a_placeholder_called_turns(project):
+    project.write("spec.yaml", "kind: command\ncommand: [touch, '{turns}']\nmatrix: {turns: [7, true]}\nrepeats: 1")
+    jobs.measure(project)
+    assert (project.folder / "7").exists() and (project.folder / "true").exists()
+    assert not any(each["warnings"] and "turns" in str(each["warnings"]) for each in project.records().values())
