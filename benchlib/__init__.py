@@ -7,9 +7,9 @@ from pathlib import Path as _Path
 from benchlib.core.contracts import Batch
 
 if _typing.TYPE_CHECKING:
-    from benchlib.api import Benchmark, Error, Results, load
+    from benchlib.api import Benchmark, Error, Results, load, race
 
-__all__ = ["WORKFLOW", "Batch", "Benchmark", "Error", "Results", "load"]
+__all__ = ["WORKFLOW", "Batch", "Benchmark", "Error", "Results", "load", "race"]
 
 _PACKAGE = _Path(__file__).resolve().parent
 # A wheel carries the workflow inside the package; a checkout keeps it at the top level.

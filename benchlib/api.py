@@ -1,30 +1,56 @@
-"""For notebooks: load a spec, run it, and get frames and charts."""
+"""For notebooks: load a spec or race some functions, and get frames and charts."""
 
 import subprocess
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from os import PathLike, fspath
 from os.path import isdir
 from pathlib import Path
-
-import altair as alt
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from benchlib.core.contracts import Refusal
 from benchlib.report import sentences
-from benchlib.report.charts.catalog import standalone_charts
 from benchlib.report.findings import Findings, findings_of
 from benchlib.report.leaderboards import imported_entries
+from benchlib.report.notebook import fragment
 from benchlib.report.recommendation import recommendation
-from benchlib.results.frames import read_frame
-from benchlib.spec.load import load_specs
+from benchlib.results.sheets import read_sheet
+from benchlib.spec.document import text_of
+from benchlib.spec.function_race import FunctionRace
+from benchlib.spec.load import load_specs, load_text
 from benchlib.spec.model import Spec
+from benchlib.spec.writing import saved_text, spec_path, unsaved_text
+from benchlib.store.disks import complaint
+from benchlib.store.files import write_text
 from benchlib.store.paths import EXTRA_SHEETS, Store
+
+# They take longer to import than a small race takes to measure, so they are imported on first use.
+if TYPE_CHECKING:
+    import altair as alt
+    import pandas as pd
 
 
 class Error(Exception):
     """The input was invalid, or a run ended before its report. The message says why."""
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        raise Error(str(refusal)) from None
+    except OSError as error:
+        raise Error(complaint(error)) from None
+
+
+def _frame(rows: list[dict[str, str]]) -> "pd.DataFrame":
+    from benchlib.results.frames import frame_of
+
+    return frame_of(rows)
 
 
 class Results:
@@ -33,41 +59,69 @@ class Results:
     def __init__(self, findings: Findings, store: Store) -> None:
         name, manifest = findings.name, findings.manifest
         self._findings, self._imported = findings, imported_entries(store)
-        self.trials: pd.DataFrame = read_frame(store.trials_csv(name))
-        self.summary: pd.DataFrame = read_frame(store.summary_csv(name))
-        self.tables: dict[str, pd.DataFrame] = {
-            each: read_frame(store.sheet(name, each)) for each in EXTRA_SHEETS if findings.sheets[each]
-        }
+        self._trials, self._summary = read_sheet(store.trials_csv(name)), read_sheet(store.summary_csv(name))
+        self._tables = {each: read_sheet(store.sheet(name, each)) for each in EXTRA_SHEETS if findings.sheets[each]}
         self.ok: bool = not (manifest.failed or manifest.gate)
         self.answer: str = "\n".join([*recommendation(findings), *sentences.answer(findings)])
         self.report: Path = store.report.absolute()
 
     @cached_property
-    def charts(self) -> dict[str, alt.LayerChart]:
+    def trials(self) -> "pd.DataFrame":
+        return _frame(self._trials)
+
+    @cached_property
+    def summary(self) -> "pd.DataFrame":
+        return _frame(self._summary)
+
+    @cached_property
+    def tables(self) -> "dict[str, pd.DataFrame]":
+        return {name: _frame(rows) for name, rows in self._tables.items()}
+
+    @cached_property
+    def charts(self) -> "dict[str, alt.LayerChart]":
+        import altair as alt
+
+        from benchlib.report.charts.catalog import standalone_charts
+
         found = standalone_charts(self._findings, self._imported)
         return {name: alt.LayerChart.from_dict(chart, validate=False) for name, chart in found.items()}
 
     def __repr__(self) -> str:
         return self.answer
 
+    def _repr_html_(self) -> str:
+        return fragment(self._findings, self.report)
+
 
 class Benchmark:
     """A valid spec."""
 
-    def __init__(self, path: Path, assignments: Sequence[str], smoke: bool) -> None:
-        self._path, self._assignments, self._smoke = path, list(assignments), smoke
+    def __init__(self, path: Path, assignments: Sequence[str], smoke: bool, text: str | None = None) -> None:
+        """With `text` there is no such file, and `path` only names the spec."""
+        self._path, self._assignments, self._smoke, self._text = path, list(assignments), smoke, text
         self.name: str = self._spec().name
 
     @property
-    def configurations(self) -> pd.DataFrame:
+    def configurations(self) -> "pd.DataFrame":
         """A row for each, with its values on the axes as they were written."""
+        import pandas as pd
+
         return pd.DataFrame([each.labels for each in self._spec().configurations])
 
     def run(self, directory: str | PathLike[str] = ".", *, quiet: bool = False) -> Results:
         """As `benchlib run`. Failed trials and a tripped gate raise nothing: see `Results.ok`."""
         store = Store(Path(directory).absolute())
+        if self._text is None:
+            self._run_file(self._path, store, quiet)
+        else:
+            with tempfile.TemporaryDirectory() as folder:  # not among the results, since it may hold a secret
+                write_text(path := Path(folder, self._path.name), self._text)
+                self._run_file(path, store, quiet)
+        return self.results(directory)
+
+    def _run_file(self, path: Path, store: Store, quiet: bool) -> None:
         # In a process of its own, since a run takes a lock, handles signals and adopts orphans.
-        command = [sys.executable, "-P", "-m", "benchlib", "run", str(self._path), f"--directory={store.root}"]
+        command = [sys.executable, "-P", "-m", "benchlib", "run", str(path), f"--directory={store.root}"]
         command += [*(f"--set={each}" for each in self._assignments), *(["--smoke"] if self._smoke else [])]
         lines = []
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
@@ -80,29 +134,55 @@ class Benchmark:
                 raise
         if process.returncode not in (0, 1) or not store.job_log("all", "status").exists():
             raise Error("".join(lines[-40:]).strip())
-        return self.results(directory)
 
     def results(self, directory: str | PathLike[str] = ".") -> Results:
         """Those of its last run there. Measures nothing."""
         store = Store(Path(directory))
-        try:
+        with _plain_errors():
             return Results(findings_of(self._spec(), store), store)
-        except Refusal as refusal:
-            raise Error(str(refusal)) from None
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the spec, with its assignments, as a file for `benchlib run`."""
+        with _plain_errors():
+            spec, file = self._spec(), spec_path(path)
+            write_text(file, saved_text(self._text or text_of(self._path), spec, self._assignments, file))
 
     def _spec(self) -> Spec:
-        try:
+        with _plain_errors():
+            if self._text is not None:
+                return load_text(self._text, self._path, self._assignments, self._smoke)
             return load_specs([self._path], self._assignments, self._smoke)[0]
-        except Refusal as refusal:
-            raise Error(str(refusal)) from None
 
 
-def load(path: str | PathLike[str], *assignments: str, smoke: bool = False) -> Benchmark:
-    """Validate a spec file. Each assignment is as for `--set`, such as "repeats=10"."""
-    if not (isinstance(path, str | PathLike) and isinstance(fspath(path), str)) or "\0" in fspath(path):
-        raise Error(f"{path!r:.80} is no path; name a YAML spec, as in load('spec.yaml')")
+def load(
+    path: str | PathLike[str] | Mapping[str, Any], *assignments: str, smoke: bool = False, name: str = "spec"
+) -> Benchmark:
+    """Validate a spec: a file, or a mapping, which gets `name`. An assignment is as for `--set`: "repeats=10"."""
     if wrong := [each for each in assignments if not isinstance(each, str)]:
         raise Error(f"{wrong[0]!r:.80} is no assignment; write each as text, such as 'repeats=10'")
+    if isinstance(path, Mapping):
+        with _plain_errors():
+            return Benchmark(spec_path(f"{name}.yaml"), assignments, smoke, unsaved_text(path))
+    if not (isinstance(path, str | PathLike) and isinstance(fspath(path), str)) or "\0" in fspath(path):
+        raise Error(f"{path!r:.80} is no path; name a YAML spec, as in load('spec.yaml'), or give a dict")
     if isdir(path):
         raise Error(f"{path}: this is a folder; name one spec in it")
     return Benchmark(Path(path).absolute(), assignments, smoke)
+
+
+def race(
+    functions: Mapping[str, Callable[..., Any]],
+    args: tuple[Any, ...] | dict[str, Any] = (),
+    *,
+    save: str | PathLike[str] | None = None,
+    directory: str | PathLike[str] = ".",
+    quiet: bool = True,
+    **settings: Any,
+) -> Results:
+    """Compare functions on the same arguments. The first is the baseline, and `settings` are keys of a spec."""
+    with _plain_errors(), tempfile.TemporaryDirectory() as folder:
+        rivals, path = FunctionRace(functions, args, settings), spec_path(save or Path(folder, "race.yaml"))
+        benchmark = load(rivals.write_beside(path), name=path.stem)
+        if save:
+            benchmark.save(path)
+        return (load(path) if save else benchmark).run(directory, quiet=quiet)

@@ -46,6 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     command("check", "validate specs and report every error", specs)
     command("plan", "show what would run, and why", specs, work).add_argument("--json", action="store_true")
     command("run", "measure, and write the report; arguments after -- go to Snakemake", specs, work)
+    _add_racing(command("race", "compare commands with no spec; the first is the baseline"))
     _add_comparing(command("compare", "set two folders' results against each other, unpaired"))
     command("list", "show kinds and components with their options")
     install = command("install", "install loaders and frameworks, each in an environment of its own")
@@ -66,6 +67,13 @@ def _parser() -> argparse.ArgumentParser:
     clean.add_argument("--trials", action="store_true", help="also remove measurements, so that they run again")
     clean.add_argument("-n", "--dry-run", action="store_true", help="only say what would be removed")
     return parser
+
+
+def _add_racing(race: argparse.ArgumentParser) -> None:
+    race.add_argument("lines", nargs="+", metavar="COMMAND", help="a command with its arguments, in quotes")
+    race.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a key of the spec")
+    race.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where results go")
+    race.add_argument("--save", type=Path, metavar="FILE", help="also keep the spec, for `benchlib run`")
 
 
 def _add_comparing(compare: argparse.ArgumentParser) -> None:

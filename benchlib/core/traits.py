@@ -27,12 +27,18 @@ class Traits:
     # The headline metric's unit and what it is an amount of, in words. Both default to its name.
     unit: str = ""
     quantity: str = ""
+    # In place of one unit, several with their sizes, the smallest first. The report takes the one that reads best.
+    scales: Sequence[tuple[str, float]] = ()
     # Settings that change the work can be neither tuned nor recommended, since the least work would win.
     work: Sequence[str] = ()
     # Where one of these varies, no configuration is called the best, since it would merely be the smallest.
     sizes: Sequence[str] = ()
     # Settings that change only how the work is done get a recommendation. None stands for all that a spec invents.
     methods: Sequence[str] | None = ()
+    # The setting that names the user's function which receives the settings that a spec invents. They count as it does.
+    invented_for: str | None = None
+    # Whether its trials keep fingerprints of their results, in which rivals that do the same work must agree.
+    returns_results: bool = False
     # These figures stand beside the headline, in the terminal and in the report.
     terminal_columns: Sequence[Column] = ()
     columns: Sequence[Column] = ()

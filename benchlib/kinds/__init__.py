@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, cast
 
+from benchlib.components import registry
+
 if TYPE_CHECKING:
     from benchlib.core.traits import Traits
 
@@ -10,3 +12,9 @@ if TYPE_CHECKING:
 def traits_of(kind: str) -> "Traits":
     """They are found by name, because a trial's key covers every module that an import statement reaches."""
     return cast("Traits", import_module(f"{__name__}.{kind.replace('-', '_')}.traits").TRAITS)
+
+
+def setting_behind(kind: str, axis: str) -> str:
+    """The setting that an axis belongs to, as its option or as an invented setting that it receives."""
+    setting = axis.partition(".")[0]
+    return setting if setting in registry.kind(kind).options else traits_of(kind).invented_for or setting

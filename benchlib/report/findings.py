@@ -2,7 +2,7 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ from benchlib.core.settings import caption
 from benchlib.core.stats import Estimate
 from benchlib.core.traits import Column
 from benchlib.kinds import traits_of
-from benchlib.results.figures import TrialResult, read_figures
+from benchlib.results.figures import Figures, TrialResult, read_figures
 from benchlib.results.verdicts import Row
 from benchlib.spec.model import Spec
 from benchlib.store.manifests import Described, read_manifest
@@ -78,6 +78,8 @@ class Findings:
         self.name, self.comparison, self.traits = spec, manifest.comparison, traits_of(manifest.kind)
         self.metric, self.better = manifest.headline
         figures, rows = read_figures(manifest, store), defaultdict(list)
+        # Where the kind has several units, the headline's figures are in this one from here on.
+        self.unit = _rescale(figures, self.metric, self.traits.scales) if self.traits.scales else self.traits.unit
         self.sheets = defaultdict(list, figures.sheets)
         # These are the trials of a search or a pilot.
         self.earlier = [(each, figures.trials[name]) for each in manifest.earlier for name in each.records]
@@ -192,6 +194,18 @@ class Findings:
 
     def _with_subjects(self, texts: list[Any]) -> dict[str, str]:
         return with_subjects(list(zip((result.name for result in self.results), texts, strict=True)))
+
+
+def _rescale(figures: Figures, metric: str, scales: Sequence[tuple[str, float]]) -> str:
+    """To the largest unit in which no value is below 1. Gives its name."""
+    measured = [(row, row.value) for row in figures.rows if row.metric == metric and row.value]
+    least = min((estimate.value for _, estimate in measured), default=1)
+    name, size = next((each for each in reversed(scales) if each[1] <= least), scales[0])
+    for row, (value, low, high) in measured:
+        row.value = Estimate(value / size, low and low / size, high and high / size)
+    for trial in (trial for trial in figures.trials.values() if metric in trial.metrics):
+        trial.metrics[metric] /= size
+    return name
 
 
 def with_subjects(named_texts: list[tuple[str, Iterable[str]]]) -> dict[str, str]:

@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 
 from benchlib.report.findings import Findings
+from benchlib.spec.model import UNSAVED
 
 # Without its profile, a cluster's results would be replaced by this machine's. The shell stops if it is unset.
 _PROFILE = ' --profile "${PROFILE:?}"'
@@ -19,6 +20,8 @@ def rerun_command(findings: Findings, on_page: list[Findings], root: Path) -> st
         for each in on_page
         if each is findings or each.manifest.folder
     ]
+    is_unsaved = findings.manifest.text.startswith(UNSAVED)
+    advice = "# First save the spec under this name, with --save, save= or Benchmark.save.\n" if is_unsaved else ""
     steps = [f"cd {shlex.quote(folder)}"] if folder else []
     steps += [f"benchlib clean --trials {shlex.quote(findings.file)}{ending}"]
-    return " &&\n".join([*steps, f"benchlib run {shlex.join(files)}{ending}"])
+    return advice + " &&\n".join([*steps, f"benchlib run {shlex.join(files)}{ending}"])

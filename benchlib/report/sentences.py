@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 
+from benchlib.kinds import setting_behind
 from benchlib.report.assurance import assurances
 from benchlib.report.caveats import caveat_sentences
 from benchlib.report.diagnosis import diagnoses
@@ -138,7 +139,8 @@ def _without_comparison(findings: Findings) -> str:
 
 def _is_unlike_work(findings: Findings) -> bool:
     """The quickest of such configurations is merely the smallest."""
-    return any(axis.partition(".")[0] in findings.traits.sizes for axis in findings.varied)
+    axes = (axis for axis in findings.varied if not (findings.manifest.tuning and axis == TUNING))
+    return any(setting_behind(findings.manifest.kind, axis) in findings.traits.sizes for axis in axes)
 
 
 def _range(findings: Findings) -> str:

@@ -91,7 +91,7 @@ def relation(verdict: str, trials: int) -> str:
 
 
 def unit(findings: Findings) -> str:
-    return findings.traits.unit or _HEADLINES.get(findings.metric, findings.traits).unit or findings.metric
+    return findings.unit or _HEADLINES.get(findings.metric, findings.traits).unit or findings.metric
 
 
 def quantity(findings: Findings) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from benchlib.core import stats
 from benchlib.core.settings import digest
-from benchlib.kinds import traits_of
+from benchlib.kinds import setting_behind, traits_of
 from benchlib.results.measured import Measured
 from benchlib.results.summary import Summary
 from benchlib.results.verdicts import ratio_between
@@ -47,7 +47,7 @@ def _contests(order: TableOrder, measured: list[Measured]) -> Iterator[tuple[dic
     traits, compared = traits_of(order.kind), order.comparison and order.comparison.axis
 
     def is_chosen(axis: str) -> bool:
-        setting = axis.partition(".")[0]
+        setting = axis if order.tuning and axis == TUNING else setting_behind(order.kind, axis)
         if axis == compared:
             return setting not in traits.work
         if order.tuning and axis == TUNING:

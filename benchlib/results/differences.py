@@ -7,6 +7,8 @@ from benchlib.core.comparisons import Comparison, Watch
 from benchlib.core.contracts import Metric, Refusal
 from benchlib.core.settings import digest, label
 from benchlib.core.tasks import FAILED
+from benchlib.kinds import traits_of
+from benchlib.results.agreement import hold_to
 from benchlib.results.gates import gate_doubt, gate_failure
 from benchlib.results.hardware import hardware_of
 from benchlib.results.measured import Measured
@@ -63,6 +65,8 @@ def spec_changes(name: str, stores: list[Store], asked: Comparison, tolerance: f
     for side, own_side in zip(_SIDES, sides, strict=True):
         found.notes += [f"only {side} has {each.name}" for key, each in own_side.items() if key not in shared]
     pairs = [(sides[0][key], sides[1][key]) for key in shared]
+    for old, new in pairs if all(traits_of(each.kind).returns_results for each in manifests) else []:
+        hold_to(new, old, (stores[1], stores[0]), "the old one", is_binding=True)
     found.differences = _differences(pairs)
     copied = [b for a, b in pairs if _moments(a) & _moments(b)]
     found.notes += [f"both sides hold the very same trials of {each.name}, so it is not compared" for each in copied]

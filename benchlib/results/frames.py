@@ -1,16 +1,12 @@
 """Our CSV files as pandas frames. pandas' own reader would take the label 2.10 for 2.1, and `none` or NA for a gap."""
 
-from pathlib import Path
-
 import pandas as pd
-
-from benchlib.results.sheets import read_sheet
 
 _TEXT = {"trial", "configuration", "other", "reason", "note", "verdict", "host"}
 
 
-def read_frame(path: Path) -> pd.DataFrame:
-    texts = pd.DataFrame(read_sheet(path), dtype=object)
+def frame_of(rows: list[dict[str, str]]) -> pd.DataFrame:
+    texts = pd.DataFrame(rows, dtype=object)
     return pd.DataFrame({name: _typed(str(name), cells.mask(cells == "")) for name, cells in texts.items()})
 
 

@@ -5,6 +5,8 @@ from dataclasses import fields, replace
 from benchlib.components import registry
 from benchlib.core.contracts import Refusal
 from benchlib.core.tasks import FAILED
+from benchlib.kinds import traits_of
+from benchlib.results.agreement import hold_to_equal_results
 from benchlib.results.hardware import set_apart_unlike
 from benchlib.results.measured import Measured
 from benchlib.store.manifests import Subject, TableOrder
@@ -19,7 +21,9 @@ def load_measured(order: TableOrder, store: Store) -> tuple[list[Measured], dict
         records = with_derived([_record(store, name) for name in each.records], each.settings.get("price_per_hour"))
         subject = {part.name: getattr(each, part.name) for part in fields(Subject)}
         measured.append(Measured(**subject, records=records))
-        stored |= {record.name: record for record in records}
+    if traits_of(order.kind).returns_results:
+        hold_to_equal_results(order, measured, store)
+    stored |= {record.name: record for each in measured for record in each.records}
     set_apart_unlike(measured)
     return measured, stored
 

@@ -11,6 +11,7 @@ from benchlib.components.interpreters import worker_python
 from benchlib.core import placeholders
 from benchlib.core.options import TEXT, Option, Schema
 from benchlib.core.settings import Settings, options_of
+from benchlib.kinds import traits_of
 from benchlib.spec.cells import UNREADABLE, Cell
 from benchlib.spec.document import Node, Place, Problems, Text
 from benchlib.spec.schema import component_options, structure
@@ -24,6 +25,7 @@ class Configurer:
     def __init__(self, kind: str, folder: Path, start: Place, problems: Problems) -> None:
         self._kind_name, self._kind = kind, registry.kind(kind)
         self._folder, self._start, self._problems = folder, start, problems
+        self._receiver = traits_of(kind).invented_for
         self._remembered: dict[Any, Any] = {}
         self._invented: dict[str, Text] = {}
         self._used: set[str] = set()
@@ -35,7 +37,7 @@ class Configurer:
         required = [name for name, option in self._kind.options.items() if option.required]
         for key, node in cell.items():
             if "." not in key:
-                settings[str(key)] = self._plain(key, node)
+                settings[str(key)] = self._plain(key, node, self._receiver in cell)
         for name, option in self._kind.options.items():
             if option.family and isinstance(settings[name], str):
                 declared = component_options(option.family, settings[name])
@@ -83,11 +85,14 @@ class Configurer:
         self._once((id(key), "rejected"), lambda: self._problems.add(key.place, message()))
         return INVALID
 
-    def _plain(self, key: Text, node: Node) -> Any:
+    def _plain(self, key: Text, node: Node, is_received: bool) -> Any:
+        """With `is_received`, one of the user's functions takes the settings that the spec invents."""
         option = self._kind.options.get(key)
         if option is None and self._kind.open_ended:
             self._invented.setdefault(str(key), key)
             return self._read(node, TEXT, key)
+        if option is None and is_received and key not in structure(self._kind):
+            return self._read(node, _ANYTHING, key)
         if option is None:
             return self._reject(key, lambda: self._unknown(key))
         value = self._read(node, option.schema, key)
@@ -100,7 +105,7 @@ class Configurer:
         if name in builtin or registry.plugin_reference(option.family, name):
             return name
         assert isinstance(node, Text)
-        fix = f"{suggestion(name, builtin)} (or file.py:name)"
+        fix = f"{suggestion(name, builtin)} (or file.py:name)" if builtin else "write it as file.py:name"
         if "imagefolder" in builtin and os.path.isdir(locate(name, self._folder)):
             fix = f"for a folder write {{name: imagefolder, path: {name}}}"
         if option.family == "models":
@@ -125,6 +130,8 @@ class Configurer:
         if not fix.endswith("?"):
             near = sorted(option for option in options if key.startswith(option.partition(".")[2]))
             fix = f"did you mean {near[0]}?" if near else fix
+        if self._receiver and not fix.endswith("?"):
+            fix = f"add `{self._receiver}` to receive it, or {fix}"
         return f"unknown setting `{key}`; {fix}"
 
     def _dotted(self, key: Text, node: Node, settings: Settings) -> tuple[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 from benchlib.core.comparisons import Comparison, Watch
 from benchlib.core.contracts import Kind
 from benchlib.core.settings import caption, digest, label
-from benchlib.kinds import traits_of
+from benchlib.kinds import setting_behind, traits_of
 from benchlib.spec import schema
 from benchlib.spec.document import Place, Problems
 from benchlib.spec.model import PILOT_ROUNDS, TUNING, Configuration, Tuning
@@ -65,7 +65,7 @@ class TuneReader:
     ) -> Tuning:
         others = [axis for axis in self._known if not (compared and axis == compared.axis)]
         axes = list(dict.fromkeys(self._axis(name, "tune.axes", others) for name in tune["axes"]))
-        for axis in (each for each in axes if each.partition(".")[0] in traits_of(kind_name).work):
+        for axis in (each for each in axes if setting_behind(kind_name, each) in traits_of(kind_name).work):
             self._refuse(f"`{axis}` changes how much work is timed, so the least would win; compare it instead")
         rest = [axis for axis in self._known if axis not in axes]
         carry = self._axis(tune["carry"], "tune.carry", rest) if "carry" in tune else None

@@ -9,15 +9,16 @@ from typing import Any
 from benchlib.components import registry
 from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Kind, Metric, Refusal
-from benchlib.core.options import choice, list_of
+from benchlib.core.options import TEXT, choice, list_of
 from benchlib.core.settings import Settings, caption, digest, within
 from benchlib.spec import goals, overrides, schema
 from benchlib.spec.cells import Cell, Expander, has_faulty_axis, matching, too_many
 from benchlib.spec.configure import Configurer
-from benchlib.spec.document import Items, Pairs, Place, Problems, Text, read_file, text_of
+from benchlib.spec.document import Items, Pairs, Place, Problems, Text, parse, read_file, text_of
 from benchlib.spec.labels import axis_labels
-from benchlib.spec.model import DEFAULT, DEFAULT_TOLERANCE, TUNING, Configuration, Spec
+from benchlib.spec.model import DEFAULT, DEFAULT_TOLERANCE, RELATIVE_TO, TUNING, Configuration, Spec
 from benchlib.spec.values import INVALID, known_spelling, read, shown, suggestion
+from benchlib.store.inputs import locate
 from benchlib.store.secrets import Secrets
 
 _DEFAULT_REPEATS = 5
@@ -43,6 +44,11 @@ def load_specs(paths: Sequence[Path], assignments: Sequence[str] = (), smoke: bo
     return list(specs.values())
 
 
+def load_text(text: str, path: Path, assignments: Sequence[str] = (), smoke: bool = False) -> Spec:
+    """The spec that `path` would be if it held this text. Its problems have no line to point at."""
+    return _SpecReader(path, assignments, text).spec(smoke)
+
+
 def _spec_files(paths: Sequence[Path]) -> list[Path]:
     files: dict[Path, Path] = {}
     for path in paths:
@@ -56,11 +62,12 @@ def _spec_files(paths: Sequence[Path]) -> list[Path]:
 class _SpecReader:
     """One file on its way to a Spec. It carries on past a problem wherever it can."""
 
-    def __init__(self, path: Path, assignments: Sequence[str]) -> None:
-        self.path, self.start, self.problems = path, Place(str(path), 1), Problems()
+    def __init__(self, path: Path, assignments: Sequence[str], text: str | None = None) -> None:
+        self.path, self.text, self.problems = path, text, Problems()
+        self.start = Place(str(path), 1) if text is None else Place(path.stem, 0)
         if path.stem.startswith(".") or set(path.stem) & set("{}\n"):
             self.problems.add(self.start, "a spec's name cannot start with a dot or hold braces; rename the file")
-        document = read_file(path, self.problems)
+        document = read_file(path, self.problems) if text is None else parse(text, self.start, self.problems)
         self.kind_name = self._read_kind(document)
         assert isinstance(document, Pairs)
         self.kind: Kind = registry.kind(self.kind_name)
@@ -77,6 +84,9 @@ class _SpecReader:
         self.parts = schema.structure(self.kind)
         if self.kind.open_ended and isinstance(self.document.get("tune"), Text):  # the command's own setting
             self.parts.remove("tune")
+        if self.kind.open_ended and f"{{{RELATIVE_TO}}}" in repr(self.document):  # likewise
+            self.parts.remove(RELATIVE_TO)
+        self.folder = self._folder()
         self.overridden = {assignment.partition("=")[0].removeprefix("matrix.") for assignment in assignments}
 
     def _read_kind(self, document: Any) -> str:
@@ -87,6 +97,13 @@ class _SpecReader:
         elif (name := read(document[key], choice(*kinds), "kind", self.problems)) is not INVALID:
             return str(name)
         raise self.problems.refusal()
+
+    def _folder(self) -> Path:
+        written = self._part(RELATIVE_TO, TEXT) if RELATIVE_TO in self.parts else None
+        folder = locate(written or "", self.path.absolute().parent)
+        if written and not os.path.isdir(folder := folder.resolve()):
+            self.problems.refuse(self._place(RELATIVE_TO), f"there is no folder {folder}; correct `{RELATIVE_TO}`")
+        return folder
 
     def spec(self, smoke: bool) -> Spec:
         compare = self._part("compare", self._compare_schema())
@@ -101,7 +118,8 @@ class _SpecReader:
         axis, baseline = self._baseline(compare["axis"], axes, cells) if compare else ("", [])
         self.problems.refuse_if_any()
 
-        secrets = Secrets.in_spec(*settings, text=text_of(self.path))
+        text = self.text or text_of(self.path)
+        secrets = Secrets.in_spec(*settings, text=text)
         labels = secrets.labelled(self._labels(axes, settings))
         axis = axis and known_spelling(axis, labels[0])
         configurations = [
@@ -128,8 +146,9 @@ class _SpecReader:
             comparison,
             smoke,
             tuning,
-            secrets.labelled(text_of(self.path)),
+            secrets.labelled(text),
             secrets.labelled(self.assignments),
+            self.folder.resolve(),
         )
 
     def _add_goals(self, compare: dict[str, Any], comparison: Comparison, per_round: int, repeats: int) -> None:
@@ -203,7 +222,7 @@ class _SpecReader:
         return [cell for index, cell in enumerate(cells) if index not in excluded]
 
     def _configure(self, cells: list[Cell]) -> list[Settings]:
-        configurer = Configurer(self.kind_name, self.path.absolute().parent, self.start, self.problems)
+        configurer = Configurer(self.kind_name, self.folder, self.start, self.problems)
         valid: dict[str, tuple[Cell, Settings]] = {}
         for cell in cells:
             if (settings := configurer.configure(cell)) is None:

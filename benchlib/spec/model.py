@@ -1,5 +1,6 @@
 """A validated spec."""
 
+import os
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,10 @@ TUNING, DEFAULT, TUNED, CARRIED = "tuning", "default", "tuned", "carried"
 PILOT_ROUNDS = 5
 
 DEFAULT_TOLERANCE = 0.02
+
+RELATIVE_TO = "relative_to"
+# The first line of a spec that is a file only while it runs.
+UNSAVED = "# This spec was not saved as a file.\n"
 
 
 @dataclass
@@ -64,6 +69,8 @@ class Spec:
     # As written, and the changes that `--set` made to it. Secrets in both are masked.
     text: str
     assignments: list[str]
+    # What its paths are relative to, and where its trials run.
+    folder: Path
 
     @cached_property
     def varied(self) -> set[str]:
@@ -75,6 +82,9 @@ class Spec:
     def name(self) -> str:
         return self.path.stem
 
-    @cached_property
-    def folder(self) -> Path:
-        return self.path.absolute().parent.resolve()
+    @property
+    def file(self) -> str:
+        """Its path from its folder."""
+        if self.text.startswith(UNSAVED):
+            return self.path.name
+        return os.path.relpath(self.path.absolute().parent.resolve() / self.path.name, self.folder)

@@ -1,11 +1,13 @@
 """The JSON Schema of a spec, generated from the options that kinds and components declare."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from benchlib.components import registry
 from benchlib.core.contracts import Kind
 from benchlib.core.options import FRACTION, LIMIT, OWN_KERNEL, TEXT, Option, Schema, choice, list_of, whole
-from benchlib.spec.model import DEFAULT_TOLERANCE
+from benchlib.kinds import traits_of
+from benchlib.spec.model import DEFAULT_TOLERANCE, RELATIVE_TO
 
 MOST_TRIALS = 100_000
 VERDICT = choice("faster", "slower", "equivalent", "inconclusive")
@@ -47,7 +49,7 @@ TUNE = _mapping(
 def structure(kind: Kind) -> list[str]:
     """The top-level keys that are not settings."""
     own = ["metric"] if kind.open_ended else []
-    return ["kind", "matrix", "exclude", "include", "repeats", "compare", "tune", *own]
+    return ["kind", "matrix", "exclude", "include", "repeats", "compare", "tune", RELATIVE_TO, *own]
 
 
 def component_options(family: str, name: str) -> Mapping[str, Option]:
@@ -66,7 +68,7 @@ def spec_schema() -> Schema:
         "required": ["kind"],
         "properties": {"kind": choice(*kinds)},
         # Choosing by kind first keeps an error about the setting that is wrong; a oneOf would blame the kind.
-        "allOf": [_when("kind", name, _kind_schema(registry.kind(name))) for name in kinds],
+        "allOf": [_when("kind", name, _kind_schema(name)) for name in kinds],
     }
 
 
@@ -80,7 +82,8 @@ def _described(option: Option) -> Schema:
     )
 
 
-def _kind_schema(kind: Kind) -> Schema:
+def _kind_schema(kind_name: str) -> Schema:
+    kind = registry.kind(kind_name)
     settings = {name: _described(option) for name, option in kind.options.items()}
     dotted: Schema = {r"^env\.": TEXT}
     for name, option in kind.options.items():
@@ -88,13 +91,13 @@ def _kind_schema(kind: Kind) -> Schema:
             settings[name] = _component_schema(kind, name, option)
             dotted[rf"^{name}\."] = {}
     settings |= {alias: settings[name] for alias, name in kind.aliases.items() if "." not in alias}
-    invented = TEXT if kind.open_ended else False
+    invented: Any = TEXT if kind.open_ended else bool(traits_of(kind_name).invented_for)
     cell = {"type": "object", "properties": settings, "patternProperties": dotted, "additionalProperties": invented}
     matrix = {
         "type": "object",
         "properties": {name: list_of(schema, 1) for name, schema in settings.items()},
         "patternProperties": {pattern: list_of(schema, 1) for pattern, schema in dotted.items()},
-        "additionalProperties": invented and list_of(TEXT, 1),
+        "additionalProperties": invented and list_of(invented, 1),
     }
     parts = {
         "kind": {},
@@ -105,6 +108,7 @@ def _kind_schema(kind: Kind) -> Schema:
         "compare": COMPARE,
         # A command may have a setting of this name.
         "tune": {"anyOf": [TUNE, TEXT]} if kind.open_ended else TUNE,
+        RELATIVE_TO: TEXT,
         "metric": METRIC,
     }
     return cell | {"properties": settings | {name: parts[name] for name in structure(kind)}}
@@ -129,7 +133,7 @@ def _component_schema(kind: Kind, setting: str, option: Option) -> Schema:
         "then": {
             "required": [] if option.default else ["name"],
             "properties": {"name": {"type": "string"} | name},
-            "allOf": each,
-        },
+        }
+        | ({"allOf": each} if each else {}),
         "else": {"type": "string"} | name,
     }

@@ -1,0 +1,23 @@
+"""benchlib race"""
+
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+
+from benchlib.cli import run
+from benchlib.spec.command_race import command_race
+from benchlib.spec.load import load_text
+from benchlib.spec.writing import saved_text, spec_path, unsaved_text
+from benchlib.store.files import write_text
+
+
+def main(arguments: Namespace) -> int:
+    text, assignments = unsaved_text(command_race(arguments.lines)), arguments.set
+    with tempfile.TemporaryDirectory() as folder:
+        path = spec_path(arguments.save) if arguments.save else Path(folder, "race.yaml")
+        spec = load_text(text, path, assignments)
+        if arguments.save:
+            text, assignments = saved_text(text, spec, assignments, path), []
+        write_text(path, text)
+        as_run = {"specs": [path], "set": assignments, "smoke": False, "profile": None}
+        return run.main(Namespace(**vars(arguments) | as_run))

@@ -1,0 +1,91 @@
+"""Boiling a result down to a fingerprint that is small enough for a record."""
+
+import hashlib
+import marshal
+import math
+import random
+from collections.abc import Iterator
+from functools import cache
+from itertools import chain, cycle, islice
+from operator import mul
+from statistics import median_low
+from typing import Any
+
+from benchlib.core.fingerprints import Fingerprint
+from benchlib.core.settings import digest
+from benchlib.kinds.function.reading import Numbers, Reading
+
+_MOST_SUMS, _MOST_GROUPS = 256, 64
+_LONGEST_BATCH = 4096
+# A prime, so that the weights do not keep step with the rows of an array.
+_WEIGHTS = 1021
+
+
+def fingerprint(value: Any) -> Fingerprint:
+    reading, tally = Reading(value), _Tally()
+    groups = reading.numbers
+    if len(groups) > _MOST_GROUPS:
+        groups = [Numbers((sum(map(_count, groups)),), [part for each in groups for part in each.parts])]
+    sums = [pair for each in groups for pair in _sums(each, _MOST_SUMS // len(groups), tally)]
+    return Fingerprint(
+        outline=digest([reading.outline, tally.not_finite.hexdigest()]),
+        types=tally.types.hexdigest()[:16],
+        wholes=tally.wholes.hexdigest()[:16],
+        sums=sums,
+        tolerance=reading.tolerance,
+        opaque=sorted(reading.opaque),
+        unreadable=sorted(reading.unreadable),
+        is_none=value is None,
+    )
+
+
+class _Tally:
+    """Notes what must be exact among the numbers: the whole ones, and where NaN and infinity stand."""
+
+    def __init__(self) -> None:
+        self.types, self.wholes, self.not_finite = hashlib.sha256(), hashlib.sha256(), hashlib.sha256()
+        self._seen = 0
+
+    def finite(self, batch: list[Any]) -> list[Any]:
+        types, start, self._seen = set(map(type, batch)), self._seen, self._seen + len(batch)
+        is_whole = [type(each) is int for each in batch] if len(types) > 1 else [int in types]
+        self.types.update(bytes(is_whole))
+        if int in types:
+            self.wholes.update(marshal.dumps([each for each in batch if type(each) is int], 2))
+        if all(map(math.isfinite, batch)):
+            return batch
+        places = [(place, each) for place, each in enumerate(batch, start) if not math.isfinite(each)]
+        self.not_finite.update(repr(places).encode())
+        return [each if math.isfinite(each) else 0.0 for each in batch]
+
+
+def _sums(numbers: Numbers, most: int, tally: _Tally) -> Iterator[list[float]]:
+    """For each stretch of the numbers: their sum under random weights, and the size that its error is a share of.
+
+    Rounding errors mostly cancel in such a sum, and numbers that are wrong or out of order do not.
+    """
+    count, stream = _count(numbers), chain.from_iterable(numbers.pieces())
+    length, stretches = -(-count // most), []
+    for start in range(0, count, length or 1):
+        total, norm, weights = 0.0, 0.0, cycle(_weights())
+        for done in range(0, size := min(length, count - start), _LONGEST_BATCH):
+            batch = tally.finite(list(islice(stream, min(_LONGEST_BATCH, size - done))))
+            total, norm = total + sum(map(mul, batch, weights)), math.hypot(norm, *batch)
+        stretches.append((total, norm))
+    # A number that has cancelled to nearly nothing keeps the error of the others.
+    typical = median_low([norm for _, norm in stretches if norm] or [0])
+    for total, norm in stretches:
+        if math.isfinite(total + norm + typical):
+            yield [total, norm + typical]
+        else:  # a record cannot hold it
+            tally.not_finite.update(repr([total, norm]).encode())
+
+
+def _count(numbers: Numbers) -> int:
+    return math.prod(numbers.shape)
+
+
+@cache
+def _weights() -> list[float]:
+    chance = random.Random(0)
+    return [1.0, *(chance.choice((-1, 1)) * chance.uniform(0.5, 1) for _ in range(_WEIGHTS - 1))]

@@ -1,0 +1,222 @@
+"""Taking any Python value apart, into what must match exactly and the numbers that may differ by rounding.
+
+Nothing here depends on a hash seed or an address, so two processes read equal values alike.
+"""
+
+import copyreg
+import dataclasses
+import hashlib
+import io
+import marshal
+import math
+import re
+import sys
+from collections import deque
+from collections.abc import Iterator, Mapping, Set
+from datetime import date, time, timedelta
+from enum import Enum
+from itertools import chain
+from numbers import Complex, Integral, Number, Real
+from pathlib import PurePath
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+# By the bits of a float, with room for sums that are taken in another order.
+_TOLERANCES = {64: 1e-9, 32: 2e-4, 16: 0.02}
+_BFLOAT16_TOLERANCE = 0.05
+_LARGEST_WHOLE = 2**1000
+_PIECE = 1 << 16
+
+
+class Numbers(NamedTuple):
+    """Any rectangle of numbers, so that a list, a tuple and an array of the same values read alike."""
+
+    shape: tuple[int, ...]
+    # Flat lists or flat arrays, one after the other.
+    parts: list[Any]
+
+    def pieces(self) -> Iterator[list[Any]]:
+        """As Python's numbers, never so many at once that they would fill the memory."""
+        for part in self.parts:
+            for start in range(0, len(part), _PIECE):
+                piece = part[start : start + _PIECE]
+                yield piece if isinstance(piece, list) else piece.tolist()
+
+
+class Reading:
+    def __init__(self, value: Any) -> None:
+        self.numbers: list[Numbers] = []
+        # That of its coarsest float, or 0 if it has none.
+        self.tolerance = 0.0
+        # The names of types that were read by their attributes, and of those that could not be read.
+        self.opaque: set[str] = set()
+        self.unreadable: set[str] = set()
+        self._open: set[int] = set()
+        try:
+            self.outline = self._outline(self._read(value))
+        except RecursionError:
+            self.outline, self.numbers, self.unreadable = "", [], {"deeply nested value"}
+
+    def _outline(self, node: Any) -> str:
+        if isinstance(node, Numbers):
+            self.numbers.append(node)
+            return f"#{node.shape}"
+        return node if isinstance(node, str) else _hashed(repr([self._outline(each) for each in node]).encode())
+
+    def _read(self, value: Any) -> Any:
+        """Numbers, a text that stands for the value, or a list of such."""
+        if (plain := self._plain(value)) is not None:
+            return plain
+        if id(value) in self._open:
+            return "itself"
+        self._open.add(id(value))
+        try:
+            return self._compound(value)
+        except RecursionError:
+            raise
+        except Exception:  # the user's own types may refuse in any way
+            self.unreadable.add(type(value).__name__)
+            return type(value).__name__
+        finally:
+            self._open.discard(id(value))
+
+    def _plain(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return "'" + str.__str__(value)
+        if isinstance(value, bytes | bytearray):
+            return "b" + _hashed(value)
+        if isinstance(value, int):
+            return Numbers((), [[int(value)]]) if abs(value) < _LARGEST_WHOLE else hex(value)
+        if isinstance(value, float):
+            self._allow(_TOLERANCES[64])
+            return Numbers((), [[float(value)]])
+        if value is None or isinstance(value, Enum | date | time | timedelta | PurePath | range):
+            return f"={value}"
+        if isinstance(value, FunctionType):  # its name says nothing of what it does
+            self.unreadable.add("function")
+        if isinstance(value, type | FunctionType | BuiltinFunctionType | ModuleType):
+            return f"@{value.__name__}"
+        return None
+
+    def _compound(self, value: Any) -> Any:
+        if isinstance(value, list | tuple | deque):
+            return self._sequence(list(value))
+        if isinstance(value, Mapping):
+            keyed = sorted(((self._key(key), item) for key, item in value.items()), key=lambda pair: pair[0])
+            return ["mapping", [key for key, _ in keyed], [self._read(item) for _, item in keyed]]
+        if isinstance(value, Set):
+            is_numeric = all(isinstance(each, Real) for each in value)
+            return ["set", self._sequence(sorted(value)) if is_numeric else sorted(map(self._key, value))]
+        if (array := self._any_array(value)) is not None:
+            return array
+        if isinstance(value, Number):
+            return self._other_number(value)
+        if dataclasses.is_dataclass(value):
+            compared = (each.name for each in dataclasses.fields(value) if each.compare)
+            return self._compound({name: getattr(value, name) for name in compared})
+        return self._object(value)
+
+    def _sequence(self, items: list[Any]) -> Any:
+        types = set(map(type, items))
+        if types == {float} or (types <= {int, float} and all(abs(each) < _LARGEST_WHOLE for each in items)):
+            self._allow(_TOLERANCES[64] if float in types else 0)
+            return Numbers((len(items),), [items])
+        nodes = [self._read(each) for each in items]
+        if all(isinstance(each, Numbers) and each.shape == nodes[0].shape for each in nodes):
+            parts = [part for each in nodes for part in each.parts]
+            is_plain = all(isinstance(part, list) for part in parts)
+            return Numbers((len(nodes), *nodes[0].shape), [list(chain.from_iterable(parts))] if is_plain else parts)
+        return ["sequence", *nodes]
+
+    def _key(self, key: Any) -> str:
+        """Keys are exact, and as in a dict 1 and 1.0 are one key."""
+        if isinstance(key, str):
+            return "'" + str.__str__(key)
+        if isinstance(key, Integral) or (isinstance(key, float) and key.is_integer()):
+            return hex(int(key))
+        if isinstance(key, tuple):
+            return repr([self._key(each) for each in key])
+        inner = Reading(key)
+        self.opaque |= inner.opaque
+        self.unreadable |= inner.unreadable
+        return inner.digest()
+
+    def _other_number(self, value: Any) -> Any:
+        if isinstance(value, Complex) and not isinstance(value, Real):
+            return self._sequence([value.real, value.imag])
+        return self._read(int(value) if math.isfinite(value) and value == int(value) else float(value))
+
+    def _any_array(self, value: Any) -> Any:
+        """A library is looked at only if the user's code has imported it."""
+        if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+            tensor = value.detach().cpu().to_dense()
+            if tensor.dtype == torch.bfloat16:
+                self._allow(_BFLOAT16_TOLERANCE)
+                tensor = tensor.float()
+            return self._array(tensor.numpy(force=True))
+        if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame | pandas.Series):
+            columns = list(value.items()) if value.ndim == 2 else [(None, value)]
+            parts = (value.index.to_numpy(), *((name, each.to_numpy()) for name, each in columns))
+            return ["frame", *map(self._read, parts)]
+        if (numpy := sys.modules.get("numpy")) and hasattr(value, "__array__"):
+            return self._read(value.tolist()) if hasattr(value, "fill_value") else self._array(numpy.asarray(value))
+        is_buffer = isinstance(value, memoryview) or hasattr(value, "typecode")
+        return self._read(value.tolist()) if is_buffer else None
+
+    def _array(self, array: Any) -> Any:
+        if array.dtype.name == "bfloat16":
+            self._allow(_BFLOAT16_TOLERANCE)
+            array = array.astype("float32")
+        if array.dtype.kind == "c":
+            array = sys.modules["numpy"].stack([array.real, array.imag], axis=-1)
+        if array.dtype.kind not in "biuf":
+            return self._read(array.tolist())
+        if array.dtype.kind == "f":
+            self._allow(_TOLERANCES[min(8 * array.itemsize, 64)])
+        flat = array.reshape(-1)
+        flat = flat.astype("float64") if array.itemsize > 8 else flat.view("uint8") if array.dtype == bool else flat
+        return Numbers(array.shape, [flat])
+
+    def _object(self, value: Any) -> Any:
+        """By what pickling would keep of it. That may hold more than its own `==` looks at."""
+        if isinstance(value, io.IOBase):
+            self.opaque.add(type(value).__name__)
+            return [
+                "stream",
+                str(value.tell()),
+                *([self._read(value.getvalue())] if hasattr(value, "getvalue") else []),
+            ]
+        if isinstance(value, Iterator):
+            raise TypeError("reading it would use it up")
+        if isinstance(value, re.Match):
+            return ["match", self._read([value.span(), value.group(), value.groups()])]
+        self.opaque.add(type(value).__name__)
+        reduce = copyreg.dispatch_table.get(type(value))
+        reduced = reduce(value) if reduce else value.__reduce_ex__(4)
+        if isinstance(reduced, str):
+            return f"@{reduced}"
+        state = (list(each) if isinstance(each, Iterator) else each for each in reduced[1:])
+        return [type(value).__name__, *map(self._read, state)]
+
+    def _allow(self, tolerance: float) -> None:
+        self.tolerance = max(self.tolerance, tolerance)
+
+    def digest(self) -> str:
+        """Of all of it, with no tolerance."""
+        found = hashlib.sha256(self.outline.encode(errors="surrogatepass"))
+        for part in (part for each in self.numbers for part in each.parts):
+            # Later versions of the format depend on which objects are shared.
+            found.update(marshal.dumps(part, 2) if isinstance(part, list) else _contiguous(part))
+        return found.hexdigest()[:16]
+
+
+def exact_digest(value: Any) -> str:
+    return Reading(value).digest()
+
+
+def _contiguous(flat: Any) -> Any:
+    return flat if flat.flags.c_contiguous else flat.copy()
+
+
+def _hashed(content: bytes | bytearray) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

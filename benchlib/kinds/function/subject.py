@@ -1,0 +1,105 @@
+"""The user's function, and the arguments that it is called with."""
+
+import difflib
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from benchlib.components import plugins, registry
+from benchlib.core.contracts import Failure
+from benchlib.core.settings import options_of
+from benchlib.core.tasks import Task
+from benchlib.kinds.function import FunctionKind, input_options
+from benchlib.kinds.function.reading import exact_digest
+
+
+@dataclass
+class Inputs:
+    args: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        # Of their content when they were made.
+        self.digest = self.digest_now()
+
+    def digest_now(self) -> str:
+        return exact_digest([*self.args, self.keywords])
+
+
+class Subject:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        function, options = self._variant(), plugins.arguments(options_of(task.settings, "function"))
+        self.function: Callable[..., Any] = partial(function, **options) if options else function
+        self._make = self._load("make_inputs") if task.settings["make_inputs"] else None
+        for name, found in (("function", function), ("make_inputs", self._make)):
+            if task.settings[name] and not callable(found):
+                raise Failure(f"{task.settings[name]} is a {type(found).__name__}; let `{name}` name a function")
+
+    def seed(self) -> None:
+        """Before a call whose result is kept, so that rivals that draw random numbers draw the same."""
+        plugins.seed_libraries(self._task.seed)
+
+    def inputs(self, seed: int) -> Inputs:
+        if not self._make:
+            return Inputs((), {})
+        given = plugins.arguments(input_options(self._task.settings))
+        named = _parameters(self._make)
+        if not any(each.kind == each.VAR_KEYWORD for each in named.values()):
+            for name in sorted(given.keys() - named.keys()):
+                close = difflib.get_close_matches(name, [*named, *FunctionKind.options, "repeats"], n=1)
+                fix = f"did you mean {close[0]}?" if close else "add that parameter, or remove the setting"
+                raise Failure(f"`{name}` is no setting, and make_inputs does not take it; {fix}")
+        plugins.seed_libraries(seed)
+        made = self._make(**({"seed": seed} if "seed" in named else {}) | given)
+        if made is None:
+            raise Failure("make_inputs returned nothing; return a tuple of the arguments")
+        if type(made) is dict and all(isinstance(key, str) for key in made):
+            return Inputs((), made)
+        return Inputs(made if type(made) is tuple else (made,), {})
+
+    def call(self, inputs: Inputs) -> Callable[[], Any]:
+        """With no Python frame of ours in it, unless JAX is there, which returns arrays that it has yet to compute."""
+        is_bare = not (inputs.args or inputs.keywords)
+        call = self.function if is_bare else partial(self.function, *inputs.args, **inputs.keywords)
+        self._verify_arguments(inputs)
+        finish = getattr(sys.modules.get("jax"), "block_until_ready", None)
+        return (lambda: finish(call())) if finish else call
+
+    def _verify_arguments(self, inputs: Inputs) -> None:
+        try:
+            signature = inspect.signature(self.function, follow_wrapped=False)
+        except (TypeError, ValueError):  # many built-in functions have none
+            return
+        try:
+            signature.bind(*inputs.args, **inputs.keywords)
+        except TypeError as error:
+            fix = "let `make_inputs` return a tuple of its arguments, or a dict of its keywords"
+            raise Failure(f"the function cannot take these inputs: {error}; {fix}") from None
+
+    def _load(self, setting: str) -> Any:
+        settings = self._task.settings
+        reference = registry.plugin_reference("functions", settings[setting])
+        return plugins.load(reference or settings[setting], settings, self._task.folder)
+
+    def _variant(self) -> Any:
+        found, variant = self._load("function"), self._task.settings["variant"]
+        name = self._task.settings["function"]
+        if not isinstance(found, Mapping):
+            if variant is not None:
+                raise Failure(f"`variant` picks from a dict of functions, and {name} is none; give yours another name")
+            return found
+        by_name = {str(key): value for key, value in found.items()}
+        if variant not in by_name:
+            raise Failure(f"{name} is a dict of functions; set `variant` to one of {', '.join(by_name)}")
+        return by_name[variant]
+
+
+def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    with suppress(TypeError, ValueError):
+        return plugins.parameters(function)
+    return {"options": inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD)}

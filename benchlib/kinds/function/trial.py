@@ -1,0 +1,63 @@
+"""One function trial, inside its own process."""
+
+import time
+from functools import partial
+
+from benchlib.core.fingerprints import RETURNED
+from benchlib.core.tasks import TIMED, Outcome, Task
+from benchlib.kinds.function import checks, remembering
+from benchlib.kinds.function.subject import Subject
+from benchlib.trial import cores
+from benchlib.trial.clock import synchronised_clock
+from benchlib.trial.in_force import InForce
+from benchlib.trial.memory import MemoryGuard, forget_peak
+from benchlib.trial.ranks import Group
+from benchlib.trial.timing import time_calls
+
+
+def measure(task: Task) -> Outcome:
+    guard = MemoryGuard(task.settings["memory_limit_gb"])
+    usable = cores.confine(1, task.settings["target"])
+    outcome = guard.run(1, partial(_time_function, task, guard))
+    cores.note_threads(outcome, 1, usable)
+    return outcome
+
+
+def _time_function(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
+    settings, outcome = task.settings, Outcome()
+    group.join(settings["target"])
+    in_force = InForce(settings, is_torch=False)
+    subject = Subject(task)
+    inputs = subject.inputs(task.seed)
+    watch = checks.Watch(subject.function, inputs)
+    call = subject.call(inputs)
+
+    subject.seed()
+    started = time.perf_counter()
+    result = call()
+    first_call = synchronised_clock() - started
+    checks.verify_done(result)
+    watch.verify_inputs()
+    first = checks.returned(inputs, result) if settings["equal_results"] else None
+    del result
+
+    forget_peak()
+    in_force.look()
+    timing = time_calls(call, synchronised_clock, group, 0 if task.smoke else settings["min_seconds"], 1)
+    peak_memory = guard.peak_bytes(group)
+    guard.lift()
+    in_force.report(outcome, group)
+    outcome.caveats += timing.caveats
+    outcome.metrics = {"seconds_per_call": timing.seconds, "first_call_seconds": first_call, "calls": timing.calls}
+    outcome.metrics |= {"cpu_cores": timing.cpu_cores, "peak_memory_bytes": peak_memory}
+    outcome.metrics |= {"warmup_seconds": timing.warmup_seconds}
+    outcome.series |= {"seconds_per_call": timing.series, TIMED: [timing.span]}
+
+    outcome.checks.append("work done")
+    watch.conclude(outcome)
+    unmet = subject.inputs(task.seed + 1)
+    remembering.check(subject, inputs, unmet, outcome)
+    if first:
+        cases = [inputs, *([unmet] if unmet.digest != inputs.digest else [])]
+        outcome.series[RETURNED] = checks.returns_of(subject, first, cases)
+    return outcome

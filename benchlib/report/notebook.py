@@ -1,0 +1,40 @@
+"""A spec's answer and main table as a notebook shows them: a fragment of HTML with no script."""
+
+from html import escape
+from pathlib import Path
+
+from benchlib.report.findings import Findings
+from benchlib.report.headline_table import headline_sheet
+from benchlib.report.recommendation import recommendation
+from benchlib.report.sentences import answer
+
+_MOST_ROWS = 40
+# Notebooks would read what stands between dollar signs as mathematics.
+_CLASSES = "tex2jax_ignore mathjax_ignore"
+
+
+def fragment(findings: Findings, report: Path) -> str:
+    sheet = headline_sheet(findings)
+    # The answer has every note in it.
+    shown = [place for place, heading in enumerate(sheet.headings) if place < len(findings.axes) or heading != "note"]
+
+    def row(cells: list[str], tag: str) -> str:
+        sides = ("right" if sheet.is_number[place] else "left" for place in shown)
+        texts = (escape(cells[place]) for place in shown)
+        parts = (f'<{tag} style="text-align: {side}">{text}</{tag}>' for side, text in zip(sides, texts, strict=True))
+        return f"<tr>{''.join(parts)}</tr>"
+
+    more = len(sheet.rows) - _MOST_ROWS
+    said = [*answer(findings), *([f"The table leaves out {more:,} more rows."] if more > 0 else [])]
+    return "\n".join(
+        [
+            f'<div class="{_CLASSES}">',
+            *(f"<p><b>{escape(each)}</b></p>" for each in recommendation(findings)),
+            f"<table><thead>{row(sheet.headings, 'th')}</thead><tbody>",
+            *(row(cells, "td") for cells in sheet.rows[:_MOST_ROWS]),
+            "</tbody></table>",
+            *(f"<p>{escape(each)}</p>" for each in said),
+            f"<p>Report: <code>{escape(str(report))}</code></p>",
+            "</div>",
+        ]
+    )

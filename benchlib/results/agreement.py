@@ -1,0 +1,113 @@
+"""Holding rivals to equal results. Each trial saw only its own, so only the tables can tell."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple, cast
+
+from benchlib.core.fingerprints import RETURNED, Case, Returned, difference
+from benchlib.core.settings import digest
+from benchlib.kinds import setting_behind, traits_of
+from benchlib.results.measured import Measured
+from benchlib.store.manifests import TableOrder
+from benchlib.store.paths import Store
+from benchlib.store.records import Record, read_series
+from benchlib.store.typed import typed
+
+_CHECK = "equal results"
+_OTHER_INPUTS = "it has no baseline with the same inputs"
+_FIX = "mend it, or set `equal_results: false` if that is meant"
+
+
+class _Finding(NamedTuple):
+    """Either how the results differ, or why that cannot be told."""
+
+    fault: str = ""
+    obstacle: str = ""
+
+
+def hold_to_equal_results(order: TableOrder, measured: list[Measured], store: Store) -> None:
+    """A rival that returns something else than its baseline is `invalid`. Without `compare` it only gets a note."""
+    comparison, references = order.comparison, dict[str, Measured]()
+
+    def task_of(each: Measured) -> str:
+        return digest([each.group if comparison else None, _work(order.kind, each)])
+
+    for each in measured:
+        if not comparison or each.labels[comparison.axis] == comparison.baseline:
+            references.setdefault(task_of(each), each)
+    for each in (each for each in measured if each.valid):
+        reference = references.get(task_of(each))
+        if not reference:
+            _mark(each, _OTHER_INPUTS)
+        elif reference is not each:
+            hold_to(each, reference, (store, store), reference.name, is_binding=bool(comparison))
+
+
+def hold_to(each: Measured, reference: Measured, stores: tuple[Store, Store], name: str, is_binding: bool) -> None:
+    if _work(each.records[0].kind, each) != _work(each.records[0].kind, reference):
+        _mark(each, _OTHER_INPUTS)
+        return
+    if "false" in (side.settings.get("equal_results") for side in (each, reference)):
+        _mark(each, "the spec sets `equal_results: false`")
+        return
+    findings = list(_findings(each, reference, stores)) or [_Finding(obstacle="the baseline has no valid trial")]
+    fault = next((one.fault for one in findings if one.fault), "")
+    obstacle = next((one.obstacle for one in findings if one.obstacle), "")
+    if fault and is_binding:
+        reason = f"it returns another result than {name}: {fault}; {_FIX}"
+        # Wrong on some inputs is wrong, so the rounds in which it agreed go too.
+        each.records = [
+            replace(one, status="invalid", reason=reason, metrics={}, checks=[]) if one.status == "ok" else one
+            for one in each.records
+        ]
+    elif fault:
+        _mark(each, "the spec has no `compare`", f"returns another result than {name}")
+    elif obstacle:
+        _mark(each, obstacle, f"was not checked for equal results, since {obstacle}")
+    else:
+        each.records = [replace(one, checks=[*one.checks, _CHECK]) for one in each.records]
+
+
+def _work(kind: str, each: Measured) -> dict[str, str]:
+    work = traits_of(kind).work
+    # The axis that a search adds is no setting.
+    settings = {name: text for name, text in each.settings.items() if name in each.records[0].settings}
+    return {name: text for name, text in settings.items() if setting_behind(kind, name) in work}
+
+
+def _mark(each: Measured, why_unchecked: str, *notes: str) -> None:
+    each.records = [
+        replace(one, unchecked=one.unchecked | {_CHECK: why_unchecked}, caveats=[*one.caveats, *notes])
+        for one in each.records
+    ]
+
+
+def _findings(each: Measured, reference: Measured, stores: tuple[Store, Store]) -> Iterator[_Finding]:
+    """For each round, since its trials share their seed and so their inputs."""
+    written, others = each.settings.get("result_tolerance"), {record.seed: record for record in reference.valid}
+    for record in (record for record in each.valid if record.seed in others):
+        ours, theirs = _returned(record, stores[0]), _returned(others[record.seed], stores[1])
+        if not theirs.is_steady:
+            yield _Finding(obstacle="the baseline returns something else in each call")
+            continue
+        for pair in zip(ours.cases, theirs.cases, strict=False):
+            yield _finding(*pair, float(written) if written else None)
+
+
+def _returned(record: Record, store: Store) -> Returned:
+    return cast(Returned, typed(read_series(store, record)[RETURNED], Returned))
+
+
+def _finding(ours: Case, theirs: Case, tolerance: float | None) -> _Finding:
+    results = ours.result, theirs.result
+    if ours.inputs != theirs.inputs:
+        return _Finding(obstacle="the inputs differ from one process to the next; let `make_inputs` use its `seed`")
+    if unreadable := [name for each in results for name in each.unreadable]:
+        return _Finding(obstacle=f"a {unreadable[0]} cannot be compared; return the data in it")
+    if all(each.is_none for each in results):
+        return _Finding(obstacle="both return None")
+    fault = difference(*results, tolerance) or ""
+    if fault and all(each.opaque for each in results):
+        name = ours.result.opaque[0]
+        return _Finding(obstacle=f"they differ, which may be only inside a {name}; return the data in it")
+    return _Finding(fault)

@@ -1,0 +1,152 @@
+"""The spec behind `benchlib.race`, and the files that carry its functions and arguments to the trials."""
+
+import io
+import operator
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping
+from functools import cache, lru_cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from benchlib.components import registry
+from benchlib.core.contracts import Refusal
+from benchlib.spec.values import suggestion
+
+_DEFAULTS = {"min_seconds": 0.2, "repeats": 5}
+_TAKEN = ("kind", "function", "variant", "make_inputs", "relative_to")
+_CACHED = type(cache(int))
+_MODULE = '''"""Written by benchlib.race. It loads the functions and the arguments that were raced."""
+
+import pickle
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).parent
+sys.path[:0] = [str((HERE / folder).resolve()) for folder in {folders!r}]
+
+# The pickles use these. Naming them here makes their versions part of each trial's key.
+{imports}
+
+FUNCTIONS = pickle.loads((HERE / {functions!r}).read_bytes())
+
+
+def arguments():
+    return pickle.loads((HERE / {arguments!r}).read_bytes())
+'''
+
+
+class FunctionRace:
+    def __init__(self, functions: Mapping[str, Callable[..., Any]], args: Any, settings: Mapping[str, Any]) -> None:
+        _review(functions, args, settings)
+        self._names, self._settings, self._modules = list(functions), settings, set[str]()
+        self._pickles = {
+            "functions": self._pickled(dict(functions), "the functions"),
+            "arguments": self._pickled(args, "the arguments"),
+        }
+
+    def write_beside(self, path: Path) -> dict[str, Any]:
+        """Gives the spec, for a file at `path` with the current folder as its own."""
+        folder, stem = path.absolute().parent, re.sub(r"\W", "_", path.stem) + "_raced"
+        folder.mkdir(parents=True, exist_ok=True)
+        names = {part: f"{stem}_{part}.pickle" for part in self._pickles}
+        for part, content in self._pickles.items():
+            (folder / names[part]).write_bytes(content)
+        folders = [os.path.relpath(each, folder.resolve()) for each in _import_roots()]
+        imports = "\n".join(f"import {name}" for name in sorted(self._modules))
+        (folder / f"{stem}.py").write_text(_MODULE.format(folders=folders, imports=imports, **names), encoding="utf-8")
+
+        def located(name: str) -> str:
+            return os.path.relpath(folder.resolve() / name)
+
+        given = dict(self._settings)
+        inputs = [inputs] if isinstance(inputs := given.pop("inputs", []), str | os.PathLike) else inputs
+        return {
+            "kind": "function",
+            "function": f"{located(stem)}.py:FUNCTIONS",
+            "make_inputs": f"{located(stem)}.py:arguments",
+            "inputs": [*map(located, names.values()), *inputs],
+            "matrix": {"variant": self._names, **given.pop("matrix", {})},
+            "compare": {"axis": "variant", **given.pop("compare", {})},
+            **_DEFAULTS,
+            **given,
+        }
+
+    def _pickled(self, value: Any, what: str) -> bytes:
+        pickler = _Pickler(stream := io.BytesIO())
+        try:
+            pickler.dump(value)
+        except Exception as error:  # an object's own pickling may raise anything
+            raise Refusal(
+                f"{what} cannot be sent to another process: {error}; "
+                "leave that object out, or write a spec whose `make_inputs` makes it"
+            ) from None
+        self._modules |= pickler.modules
+        return stream.getvalue()
+
+
+def _import_roots() -> list[Path]:
+    """The folders on this process's path that a trial's interpreter would not look in by itself."""
+    libraries = [Path(prefix, name).resolve() for prefix in (sys.prefix, sys.base_prefix) for name in ("lib", "lib64")]
+    folders = dict.fromkeys(Path(each).resolve() for each in sys.path)
+    return [each for each in folders if each.is_dir() and not any(map(each.is_relative_to, libraries))]
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """It notes the modules that loading will import."""
+
+    def __init__(self, stream: io.BytesIO) -> None:
+        super().__init__(stream)
+        self.modules: set[str] = set()
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is _CACHED and _is_local(cached := value.__wrapped__):  # pickle would only name it
+            return operator.call, (_Decorator(value.cache_parameters()), cached)
+        reduced = super().reducer_override(value)
+        if isinstance(value, ModuleType):
+            self._note(value.__name__)
+        elif callable(value) and reduced is NotImplemented:
+            self._note(getattr(value, "__module__", None))
+        return reduced
+
+    def _note(self, name: str | None) -> None:
+        if name and name != "__main__" and name.partition(".")[0] not in ("benchlib", "cloudpickle", "builtins"):
+            is_importable = getattr(sys.modules.get(name), "__spec__", None) and re.fullmatch(r"(?!\d)[\w.]+", name)
+            self.modules |= {name} if is_importable else set()
+
+
+class _Decorator:
+    """It loads as the `lru_cache` with these parameters."""
+
+    def __init__(self, parameters: Mapping[str, Any]) -> None:
+        self._parameters = parameters
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return lru_cache, (self._parameters["maxsize"], self._parameters["typed"])
+
+
+def _is_local(function: Any) -> bool:
+    return function.__module__ == "__main__" or "<" in function.__qualname__
+
+
+def _review(functions: Any, args: Any, settings: Mapping[str, Any]) -> None:
+    if not isinstance(functions, Mapping) or len(functions) < 2:
+        raise Refusal('a race takes two functions or more, by name, as in race({"old": f, "new": g}, args=(x,))')
+    for name, function in functions.items():
+        if not (isinstance(name, str) and name):
+            raise Refusal(f"{name!r:.80} cannot name a function; use text")
+        if not callable(function):
+            raise Refusal(f"`{name}` is a {type(function).__name__}; give the function itself, without calling it")
+    if type(args) is not tuple and not (type(args) is dict and all(isinstance(key, str) for key in args)):
+        raise Refusal(f"args is a {type(args).__name__}; write a tuple such as args=(x,), or a dict of keywords")
+    known = [*registry.kind("function").options, "repeats", "compare", "matrix"]
+    for name, value in settings.items():
+        if name in _TAKEN or name not in known:
+            fix = suggestion(name, set(known) - set(_TAKEN))
+            raise Refusal(f"race takes no `{name}`; the functions' arguments go in `args`, or else {fix}")
+        if name in ("compare", "matrix") and not isinstance(value, Mapping):
+            raise Refusal(f"`{name}` must be a dict, as it is a mapping in a spec")
