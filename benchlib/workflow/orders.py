@@ -42,7 +42,7 @@ def table_order(spec_plan: SpecPlan) -> TableOrder:
         kind=spec.kind,
         smoke=spec.smoke,
         repeats=len(spec_plan.entries[0].trials),
-        file=spec.path.name,
+        file=spec.file,
         folder=str(spec.folder),
         on_cluster=any(entry.identity.node for entry in spec_plan.entries),
         text=spec.text,
