@@ -5,9 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from statistics import variance
 
-import scipy  # it loads `special`, which is slow, on first use
-
-from benchlib.core.stats import FEWEST_FOR_VERDICT, Estimate
+from benchlib.core.stats import FEWEST_FOR_VERDICT, Estimate, special
 
 MOST_REPEATS = 1000
 _GATE_POWER, _ADVICE_POWER, _PILOT_ASSURANCE = 0.95, 0.8, 0.8
@@ -30,7 +28,7 @@ def repeats_for_verdict(ratio: Estimate, repeats: int, alpha: float, tolerance: 
 def repeats_for_precision(log_ratios: Sequence[float], precision: float, alpha: float, most: int) -> int | None:
     """From a pilot's ratios. A few rounds often understate the noise, so this takes an upper bound on it."""
     freedom = len(log_ratios) - 1
-    spread = math.sqrt(variance(log_ratios) * freedom / float(scipy.special.chdtri(freedom, _PILOT_ASSURANCE)))
+    spread = math.sqrt(variance(log_ratios) * freedom / float(special().chdtri(freedom, _PILOT_ASSURANCE)))
     return _fewest(lambda count: _margin(spread, count, alpha) <= math.log1p(precision), most)
 
 
@@ -41,7 +39,7 @@ def _spread(ratio: Estimate, repeats: int, alpha: float) -> float:
 
 
 def _margin(spread: float, repeats: int, alpha: float, power: float = 0.5) -> float:
-    quantiles = scipy.special.stdtrit(repeats - 1, 1 - alpha / 2) + scipy.special.stdtrit(repeats - 1, power)
+    quantiles = special().stdtrit(repeats - 1, 1 - alpha / 2) + special().stdtrit(repeats - 1, power)
     return float(quantiles) * spread / math.sqrt(repeats)
 
 

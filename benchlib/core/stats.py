@@ -4,9 +4,7 @@ import math
 import sys
 from collections.abc import Sequence
 from statistics import fmean, linear_regression, variance
-from typing import NamedTuple
-
-import scipy  # it loads `special`, which is slow, on first use
+from typing import Any, NamedTuple
 
 ALPHA = 0.05
 FEWEST_FOR_VERDICT = 3
@@ -18,6 +16,13 @@ class Estimate(NamedTuple):
     value: float
     low: float | None = None
     high: float | None = None
+
+
+def special() -> Any:
+    """SciPy's distributions. They bring NumPy, which a run's start and the Python API can do without."""
+    import scipy.special
+
+    return scipy.special
 
 
 def mean(values: Sequence[float], alpha: float = ALPHA) -> Estimate:
@@ -74,8 +79,8 @@ def trend(places: Sequence[float], values: Sequence[float], alpha: float) -> Est
 
 def share(hits: int, tries: int) -> Estimate:
     """With Clopper and Pearson's interval."""
-    low = float(scipy.special.betaincinv(hits, tries - hits + 1, ALPHA / 2)) if hits else 0.0
-    high = float(scipy.special.betaincinv(hits + 1, tries - hits, 1 - ALPHA / 2)) if hits < tries else 1.0
+    low = float(special().betaincinv(hits, tries - hits + 1, ALPHA / 2)) if hits else 0.0
+    high = float(special().betaincinv(hits + 1, tries - hits, 1 - ALPHA / 2)) if hits < tries else 1.0
     return Estimate(hits / tries, low, high)
 
 
@@ -98,7 +103,7 @@ def verdict(ratio: Estimate, better: str, tolerance: float) -> str:
 
 
 def _t_interval(centre: float, squared_error: float, freedom: float, alpha: float) -> tuple[float, float, float]:
-    margin = float(scipy.special.stdtrit(freedom, 1 - alpha / 2)) * math.sqrt(squared_error)
+    margin = float(special().stdtrit(freedom, 1 - alpha / 2)) * math.sqrt(squared_error)
     return centre, centre - margin, centre + margin
 
 

@@ -6,10 +6,8 @@ from collections import defaultdict
 from statistics import fmean, variance
 from typing import NamedTuple
 
-import scipy  # it loads `special`, which is slow, on first use
-
 from benchlib.core.settings import caption, without
-from benchlib.core.stats import ALPHA
+from benchlib.core.stats import ALPHA, special
 from benchlib.report.findings import Findings
 from benchlib.report.wording import figure, quantity
 
@@ -74,4 +72,4 @@ def _chance_of_noise(sets: list[list[list[float]]]) -> float:
     if not within:
         return float(not between)
     among, inside = sum(len(cells) - 1 for cells in sets), sum(len(cell) - 1 for cells in sets for cell in cells)
-    return float(scipy.special.fdtrc(among, inside, between / among / (within / inside)))
+    return float(special().fdtrc(among, inside, between / among / (within / inside)))
