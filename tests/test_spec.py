@@ -294,6 +294,6 @@ def test_every_option_is_listed_and_documented(project):
     assert {"workers", "shuffle_buffer", "samples", "limit", "command"} <= options
     reference = "".join(
         (CHECKOUT / "docs" / page).read_text()
-        for page in ("spec.md", "loaders.md", "training.md", "inference.md", "step.md", "kernel.md")
+        for page in ("spec.md", "loaders.md", "training.md", "inference.md", "step.md", "kernel.md", "function.md")
     )
     assert [name for name in options if f"`{name}`" not in reference] == []

@@ -102,12 +102,9 @@ def _finding(ours: Case, theirs: Case, tolerance: float | None) -> _Finding:
     results = ours.result, theirs.result
     if ours.inputs != theirs.inputs:
         return _Finding(obstacle="the inputs differ from one process to the next; let `make_inputs` use its `seed`")
+    if fault := difference(*results, tolerance):
+        opaque = [name for each in results for name in each.opaque]
+        return _Finding(fault + (f" (a {opaque[0]} is compared by all its attributes)" if opaque else ""))
     if unreadable := [name for each in results for name in each.unreadable]:
         return _Finding(obstacle=f"a {unreadable[0]} cannot be compared; return the data in it")
-    if all(each.is_none for each in results):
-        return _Finding(obstacle="both return None")
-    fault = difference(*results, tolerance) or ""
-    if fault and all(each.opaque for each in results):
-        name = ours.result.opaque[0]
-        return _Finding(obstacle=f"they differ, which may be only inside a {name}; return the data in it")
-    return _Finding(fault)
+    return _Finding(obstacle="both return None" if ours.result.is_none else "")

@@ -25,6 +25,7 @@ def unsaved_text(mapping: Mapping[str, Any]) -> str:
     """Its paths are relative to the current folder, wherever the text is put."""
     document = _node(mapping, "the spec")
     assert isinstance(document, Pairs)
+    _reserve_key(document)
     document[RELATIVE_TO] = _text(os.path.abspath(os.path.expanduser(str(document.get(RELATIVE_TO, "")))))
     return UNSAVED + _serialised(document)
 
@@ -35,6 +36,7 @@ def saved_text(text: str, spec: Spec, assignments: Sequence[str], path: Path) ->
     assert isinstance(document, Pairs)
     for assignment in assignments:
         overrides.apply(assignment, document, registry.kind(spec.kind), Problems())
+    _reserve_key(document)
     document.pop(known_spelling(RELATIVE_TO, document), None)
     if (folder := os.path.relpath(spec.folder, path.absolute().parent.resolve())) != ".":
         document[RELATIVE_TO] = _text(folder)
@@ -46,6 +48,11 @@ def spec_path(written: str | os.PathLike[str]) -> Path:
     if path.suffix not in (".yaml", ".yml") or path.stem.startswith(".") or set(path.stem) & set("{}\n\0"):
         raise Refusal(f"{path}: a spec cannot be saved under this name; write one like race.yaml")
     return path
+
+
+def _reserve_key(document: Pairs) -> None:
+    if f"{{{RELATIVE_TO}}}" in repr(document):
+        raise Refusal(f"this spec needs the key `{RELATIVE_TO}` for its folder; give that placeholder another name")
 
 
 def _text(text: str) -> Text:

@@ -49,14 +49,14 @@ def check(subject: Subject, met: Inputs, unmet: Inputs, outcome: Outcome) -> Non
 
 def _try_new_inputs(subject: Subject, met: Inputs, unmet: Inputs) -> None:
     tries, kept = [], [unmet]  # all stay alive, or new inputs could get the address of old ones
-    for seed in range(_TRIES):
+    for number in range(2, 2 + _TRIES):
         call = subject.call(kept[-1])
         subject.call(met)()  # making inputs has pushed the function's code out of the processor's caches
         new, again = _seconds(call), _seconds(call)
         if new < _LEAST_FACTOR * again or new - again < _LEAST_SECONDS:
             return
         tries.append((new, again))
-        kept.append(subject.inputs(seed))
+        kept.append(subject.inputs(number))
     new, again = (1e6 * median(each) for each in zip(*tries, strict=True))
     raise Invalid(
         f"the function remembers its inputs: new ones take {new:,.1f} µs, and the same again {again:,.1f} µs; {_FIX}"

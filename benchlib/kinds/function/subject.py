@@ -44,7 +44,9 @@ class Subject:
         """Before a call whose result is kept, so that rivals that draw random numbers draw the same."""
         plugins.seed_libraries(self._task.seed)
 
-    def inputs(self, seed: int) -> Inputs:
+    def inputs(self, number: int) -> Inputs:
+        """Each number has a seed of its own, which is the same for all trials of a round."""
+        seed = self._task.seed + number
         if not self._make:
             return Inputs((), {})
         given = plugins.arguments(input_options(self._task.settings))

@@ -28,7 +28,7 @@ def _time_function(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     group.join(settings["target"])
     in_force = InForce(settings, is_torch=False)
     subject = Subject(task)
-    inputs = subject.inputs(task.seed)
+    inputs = subject.inputs(0)
     watch = checks.Watch(subject.function, inputs)
     call = subject.call(inputs)
 
@@ -55,7 +55,7 @@ def _time_function(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
 
     outcome.checks.append("work done")
     watch.conclude(outcome)
-    unmet = subject.inputs(task.seed + 1)
+    unmet = subject.inputs(1)
     remembering.check(subject, inputs, unmet, outcome)
     if first:
         cases = [inputs, *([unmet] if unmet.digest != inputs.digest else [])]

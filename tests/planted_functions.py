@@ -1,0 +1,117 @@
+"""Functions whose time is known, and functions that would look fast for the wrong reason."""
+
+import functools
+import os
+import random
+import sys
+import threading
+import time
+
+MEMO, HELD = {}, [3, 1, 2]
+
+
+def numbers(size=300):
+    return [random.random() for _ in range(size)]
+
+
+def stream():
+    return iter([1, 2, 3])
+
+
+def keywords(seed, size):
+    return {"seconds": size / 1000, "note": seed}
+
+
+def fixed():
+    return (7,)
+
+
+def accounted(seconds, note, file):
+    """It writes down how long it took, and whether a heavy library is loaded."""
+    started = time.perf_counter()
+    with open(file, "a") as account:
+        time.sleep(seconds)
+        assert not {"torch", "numpy"} & set(sys.modules)
+        print(time.perf_counter() - started, file=account)
+    return [note] * 10_000
+
+
+def honest(values):
+    return sorted(values)
+
+
+def in_place(values):
+    values.sort()
+    return values
+
+
+def generator(values):
+    yield from sorted(values)
+
+
+def lazy_within(values):
+    return {"doubled": (1, map(abs, values))}
+
+
+async def coroutine(values):
+    return sorted(values)
+
+
+def memoised(values):
+    if (key := values[0]) not in MEMO:
+        time.sleep(0.002)
+        MEMO[key] = sorted(values)
+    return MEMO[key]
+
+
+@functools.cache
+def cached(number):
+    return number**2
+
+
+def behind_a_cache(number):
+    return cached(number) + 1
+
+
+def with_a_fresh_cache(number):
+    cached.cache_clear()
+    return cached(number) + cached(number)
+
+
+def sorts_its_own():
+    HELD.sort()
+
+
+def by_the_clock(values):
+    return time.perf_counter_ns()
+
+
+def unseeded():
+    return (list(os.urandom(16)),)
+
+
+def first_answer(values):
+    return MEMO.setdefault("first", sorted(values))
+
+
+def wrong_in_one_round(values):
+    """Its first trial leaves a mark."""
+    if "is_wrong" not in MEMO:
+        MEMO["is_wrong"] = not os.path.exists("mark")
+        open("mark", "w").close()
+    return sorted(values, reverse=MEMO["is_wrong"])
+
+
+RIVALS = {
+    "honest": honest,
+    "rounded": lambda values: tuple(each * (1 + 1e-12) for each in sorted(values)),
+    "unsorted": list,
+    "nearly": lambda values: [each * 1.001 for each in sorted(values)],
+    "first answer": first_answer,
+    "once wrong": wrong_in_one_round,
+    "clock": by_the_clock,
+    "lock": lambda values: threading.Lock(),
+    "lock too": lambda values: threading.Lock(),
+    "none": lambda values: None,
+    "none too": lambda values: None,
+}

@@ -1,0 +1,291 @@
+"""kind: function, against functions whose time and faults are known."""
+
+import os
+import subprocess
+import sys
+import threading
+from dataclasses import dataclass
+from decimal import Decimal
+
+import jsonschema
+import numpy as np
+import pandas as pd
+import pytest
+from compute_trial import accounted, measure
+from project import CHECKOUT
+
+import benchlib
+from benchlib.core.fingerprints import difference
+from benchlib.core.tasks import TIMED
+from benchlib.kinds.function.fingerprinting import fingerprint
+from benchlib.spec.schema import spec_schema
+
+PLANTED = "planted_functions.py"
+
+
+def trial(function, make_inputs="numbers", **settings):
+    named = {"function": f"{PLANTED}:{function}", "make_inputs": make_inputs and f"{PLANTED}:{make_inputs}"}
+    return measure("function", **named, **{"min_seconds": 0.02} | settings)
+
+
+def test_a_call_s_time_is_the_function_s_own_and_no_heavy_library_is_imported(tmp_path):
+    outcome = trial("accounted", "keywords", size=5, function__file=str(tmp_path / "account"), min_seconds=0.1)
+    assert outcome.status == "ok", outcome.reason
+    means = accounted(tmp_path / "account", outcome.metrics["calls"])
+    assert 0.005 <= min(means) <= outcome.metrics["seconds_per_call"]
+    ((start, end),) = outcome.series[TIMED]
+    assert outcome.metrics["seconds_per_call"] * outcome.metrics["calls"] <= end - start
+    assert outcome.checks == ["work done", "inputs unchanged", "new inputs"]
+
+
+@pytest.mark.parametrize(
+    ("function", "make_inputs", "fault", "fix"),
+    [
+        ("generator", "numbers", "returns a generator", "list(…)"),
+        ("lazy_within", "numbers", "returns a map", "list(…)"),
+        ("coroutine", "numbers", "returns a coroutine", "asyncio.run"),
+        ("in_place", "numbers", "changes its inputs", "work on a copy"),
+        ("honest", "stream", "the first call would use up", "give a list"),
+        ("cached", "fixed", "remembers its results", "__wrapped__"),
+        ("memoised", "numbers", "remembers its inputs", "without its cache"),
+    ],
+)
+def test_work_that_is_not_done_in_every_call_is_invalid(function, make_inputs, fault, fix):
+    outcome = trial(function, make_inputs)
+    assert outcome.status == "invalid" and fault in outcome.reason and fix in outcome.reason
+
+
+@pytest.mark.parametrize(
+    ("function", "make_inputs", "note"),
+    [
+        ("behind_a_cache", "fixed", "takes remembered results from `cached`"),
+        ("sorts_its_own", None, "changes `HELD`, which it keeps between calls"),
+    ],
+)
+def test_what_may_be_remembering_is_noted(function, make_inputs, note):
+    outcome = trial(function, make_inputs)
+    assert outcome.status == "ok" and any(note in each for each in outcome.caveats)
+    assert "new inputs" in outcome.unchecked
+
+
+def test_a_cache_that_each_call_empties_is_no_remembering():
+    outcome = trial("with_a_fresh_cache", "fixed")
+    assert outcome.status == "ok" and not any("remembered" in each for each in outcome.caveats)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"function": "honest", "min_second": 1}, "did you mean min_seconds?"),
+        ({"function": "honest", "make_inputs": None}, "missing a required argument: 'values'; let `make_inputs`"),
+        ({"function": "RIVALS"}, "set `variant` to one of honest, rounded"),
+        ({"function": "HELD"}, "is a list; let `function` name a function"),
+    ],
+)
+def test_a_mistake_that_only_the_code_shows_names_its_fix(settings, message):
+    outcome = trial(**settings)
+    assert outcome.status == "error" and message in outcome.reason
+
+
+@dataclass
+class Point:
+    x: float
+    name: str
+
+
+class Plain:
+    def __init__(self, content):
+        self.content = content
+
+
+def _with(array, place, value):
+    changed = array.copy()
+    changed.flat[place] = value
+    return changed
+
+
+WIDE = np.random.default_rng(0).normal(size=(300, 300))
+LOOP = [1]
+LOOP.append(LOOP)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (0.1 + 0.2, 0.3),
+        (6, 6.000000000001),
+        (Decimal("0.5"), 0.5),
+        (2**70, 2**70),
+        ([1.0, 1e-17], [1.0, 0.0]),
+        ({"a": 1, 2: [3.0]}, {2.0: (3,), "a": True}),
+        ([[1, 2], [3, 4]], np.array([[1, 2], [3, 4]], np.int8)),
+        (list(WIDE), np.asfortranarray(WIDE)),
+        (WIDE @ WIDE, WIDE.astype("float32") @ WIDE.astype("float32")),
+        ([float("nan"), 1j], [np.nan, np.complex64(1j)]),
+        (Point(0.1 + 0.2, "a"), Point(0.3, "a")),
+        (pd.DataFrame({"a": [0.1 + 0.2], "b": ["x"]}), pd.DataFrame({"a": [0.3], "b": ["x"]})),
+        ([], np.zeros(0)),
+        (LOOP, LOOP),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_equal_results_have_equal_fingerprints(one, other):
+    assert difference(fingerprint(one), fingerprint(other)) is None
+    assert not (fingerprint(one).unreadable or fingerprint(one).opaque)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (1.0, 1.00001),
+        (1e-30, 2e-30),
+        ((2**70, 0.5), (2**70 + 1, 0.5)),
+        (10**400, 10**400 + 1),
+        ([1, 2], [2, 1]),
+        ([1, 2], {1, 2}),
+        ("1", 1),
+        (b"a", "a"),
+        (None, 0),
+        ({"a": 1, "b": 2}, {"a": 2, "b": 1}),
+        ([[1], [2, 3]], [[1, 2], [3]]),
+        ([1e12, 1e12, 0.001], [1e12, 1e12, 1e6]),
+        ((1e6 * WIDE.astype("float32"), 0.5), (1e6 * WIDE.astype("float32"), 0.6)),
+        (WIDE, WIDE.T),
+        (WIDE, WIDE.reshape(-1)),
+        (WIDE, _with(WIDE, 54_321, np.nan)),
+        (WIDE.astype("float32"), _with(WIDE, 54_321, WIDE.flat[54_321] + 0.05)),
+        ({str(key): 1.0 for key in range(500)}, {str(key): 1.0 + (key == 77) for key in range(500)}),
+        (pd.Series([1, 2], ["a", "b"]), pd.Series([1, 2], ["b", "a"])),
+        (Plain([1]), Plain([2])),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_unequal_results_have_unequal_fingerprints(one, other):
+    assert difference(fingerprint(one), fingerprint(other))
+
+
+def test_a_tensor_s_tolerance_follows_its_type():
+    import torch
+
+    exact = torch.tensor(WIDE)
+    assert difference(fingerprint(exact.bfloat16().requires_grad_()), fingerprint(WIDE)) is None
+    assert difference(fingerprint(exact.float() * 1.01), fingerprint(WIDE))
+    assert difference(fingerprint(exact.bfloat16() * 1.2), fingerprint(WIDE))
+
+
+def test_what_cannot_be_read_says_so():
+    assert fingerprint([1, threading.Lock(), lambda: 1]).unreadable == ["function", "lock"]
+    assert fingerprint(Plain(1)).opaque == ["Plain"]
+
+
+def test_a_fingerprint_is_the_same_under_any_hash_seed_and_holds_no_text():
+    code = (
+        "from benchlib.kinds.function.fingerprinting import fingerprint\n"
+        "words = {'private', 'b', 'c', 'd', 'e', 'f'}\n"
+        "print(fingerprint([words, dict.fromkeys(words, 0.5), {frozenset(words), (1, 'x')}]), list(words), sep='\\n')"
+    )
+    runs = [
+        subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": seed}, text=True)
+        for seed in "12"
+    ]
+    (one, one_order), (other, other_order) = (each.splitlines() for each in runs)
+    assert one == other and one_order != other_order and "private" not in one
+
+
+def write_spec(project, lines):
+    project.write("f.py", (CHECKOUT / "tests" / PLANTED).read_text())
+    project.write("spec.yaml", f"kind: function\nmin_seconds: 0\n{lines}")
+
+
+def rivals(project, *variants, more="compare: {axis: variant}\nrepeats: 1", make_inputs="numbers"):
+    matrix = f"matrix: {{variant: [{', '.join(variants)}]}}"
+    write_spec(project, f"function: f.py:RIVALS\nmake_inputs: f.py:{make_inputs}\n{matrix}\n{more}")
+
+
+def test_a_rival_with_another_result_is_invalid_in_the_answer_and_fails_a_gate(project):
+    wrong = ["unsorted", "nearly", "first answer", "once wrong"]
+    rivals(project, "honest", "rounded", *wrong, more="compare: {axis: variant}\nrepeats: 3")
+    printed = project.run_warm(status=1)
+    statuses = {(row["variant"], row["status"]) for row in project.table("trials")}
+    assert statuses == {("honest", "ok"), ("rounded", "ok"), *((name, "invalid") for name in wrong)}
+    rows = project.headline("seconds_per_call", "variant")
+    assert [name for name, row in rows.items() if row["verdict"]] == ["honest", "rounded"]
+    assert "That leaves out 4 without full, valid results" in printed and "set `equal_results: false`" in printed
+    answer = benchlib.load(project.folder / "spec.yaml").results(project.folder).answer
+    assert "it returns another result than variant=honest: their numbers differ by" in answer
+
+    gate = ["spec.yaml", "--set", "compare.fail_if=slower", "--set", "compare.tolerance=0.99"]
+    printed = project.run_warm(*gate, "--set", "result_tolerance=0.01", status=1)
+    assert "nothing to run" in printed and "The gate passed" not in printed and "unsorted failed a check" in printed
+    assert project.headline("seconds_per_call", "variant")["nearly"]["ratio"]
+
+
+def test_the_check_can_be_turned_off_and_the_report_says_so(project):
+    rivals(project, "honest", "unsorted", more="compare: {axis: variant}\nrepeats: 1\nequal_results: false")
+    project.run_warm()
+    assert "the spec sets <code>equal_results: false</code>" in project.report.read_text()
+
+
+@pytest.mark.parametrize(
+    ("variants", "options", "note"),
+    [
+        (["none", "none too"], {}, "not checked for equal results, since both return None"),
+        (["lock", "lock too"], {}, "since a lock cannot be compared"),
+        (["clock", "honest"], {}, "since the baseline returns something else in each call"),
+        (["honest", "unsorted"], {"make_inputs": "unseeded"}, "since the inputs differ from one process to the next"),
+        (["honest", "unsorted"], {"more": "repeats: 1"}, "returns another result than variant=honest"),
+    ],
+)
+def test_results_that_cannot_be_held_equal_get_a_note(project, variants, options, note):
+    rivals(project, *variants, **options)
+    assert note in project.run_warm()
+
+
+def test_sizes_are_neither_held_equal_nor_recommended_and_times_get_a_readable_unit(project):
+    write_spec(project, "function: f.py:honest\nmake_inputs: f.py:numbers\nrepeats: 3\n")
+    lines = (project.folder / "spec.yaml").read_text() + "matrix: {size: [300, 30000]}\ncompare: {axis: size}"
+    project.write("spec.yaml", lines)
+    printed = project.run_warm()
+    assert "Use " not in printed and "equal results" not in printed
+    results = benchlib.load(project.folder / "spec.yaml").results(project.folder)
+    seconds = float(project.headline("seconds_per_call", "size")["300"]["value"])
+    unit, size = ("µs", 1e-6) if seconds < 1e-3 else ("ms", 1e-3)
+    assert f" {unit} a call" in results.answer and f">{unit} a call</th>" in project.report.read_text()
+    drawn = [row["value"] for rows in results.charts["values"].to_dict()["datasets"].values() for row in rows]
+    assert pytest.approx(seconds / size) in drawn
+    assert "`size` changes how much work" in project.quick(
+        "check",
+        str(project.write("tuned.yaml", lines.replace("compare: {axis: size}", "tune: {axes: [size]}"))),
+        status=2,
+    )
+
+
+def test_two_folders_are_held_to_equal_results(project):
+    write_spec(project, "function: f.py:honest\nmake_inputs: f.py:numbers\nrepeats: 3")
+    project.run_warm("spec.yaml", "-d", "old")
+    project.edit("f.py", "def honest(values):\n    return sorted(values)", "def honest(values):\n    return values[:]")
+    project.run_warm("spec.yaml", "-d", "new")
+    printed = project.quick("compare", "old", "new", "--fail-if", "slower", "--json", status=1)
+    assert "it returns another result than the old one" in printed
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("function: honest", "unknown function `honest`; write it as file.py:name"),
+        ("function: gone.py:honest", "there is no file"),
+        ("function: f.py:honest\nsize: 3", "unknown setting `size`; add `make_inputs` to receive it"),
+        ("function: f.py:honest\nargs: [3]", "did you mean make_inputs?"),
+        ("make_inputs: f.py:numbers", "`function` is missing"),
+    ],
+)
+def test_a_faulty_spec_is_refused_with_the_fix(project, lines, message):
+    write_spec(project, lines)
+    assert message in project.quick("check", "spec.yaml", status=2)
+
+
+def test_the_schema_takes_invented_settings_and_options():
+    spec = {"kind": "function", "make_inputs": {"name": "f.py:g", "sizes": [1]}, "order": "C"}
+    validator = jsonschema.Draft202012Validator(spec_schema())
+    assert validator.is_valid(spec | {"matrix": {"function": ["f.py:f", {"name": "f.py:f", "level": 2}], "n": [1]}})
+    assert not validator.is_valid(spec | {"function": "f"})
