@@ -1,6 +1,7 @@
 """Kills, a full disk and damaged records: the same command carries on, and nothing is left behind."""
 
 import json
+import multiprocessing
 import os
 import random
 import shutil
@@ -17,7 +18,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from project import Project, wait_until
+from project import Project, require, wait_until
 
 # A shell's background job ignores SIGINT, and would pass that on.
 AS_IN_A_TERMINAL = {"start_new_session": True, "preexec_fn": partial(signal.signal, signal.SIGINT, signal.SIG_DFL)}
@@ -199,3 +200,14 @@ def test_a_damaged_record_is_named_and_measured_again(project):
     assert whole not in output
     assert sorted(row["attempt"] for row in project.table("trials")) == ["1"] + ["2"] * 5
     assert project.plan()["to_run"] == 0
+
+
+def test_a_run_in_a_namespace_spares_the_semaphores_of_a_run_outside():
+    script = "from benchlib.run.processes.leftovers import scratch\nwith scratch(): input('ready\\n')"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    require(not subprocess.run(["unshare", "-r", "true"]).returncode, "user namespaces")
+    with subprocess.Popen(["unshare", "-r", sys.executable, "-c", script], **pipes) as inside:
+        inside.stdout.readline()
+        lock = multiprocessing.get_context("spawn").Lock()
+        inside.communicate("\n")
+    assert inside.returncode == 0 and Path(f"/dev/shm/sem.{lock._semlock.name[1:]}").exists()

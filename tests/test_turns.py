@@ -33,7 +33,7 @@ def kernels(project, *names, lines=""):
 
 
 def by(project, setting):
-    return {each["settings"][setting].removeprefix("ops.py:"): each for each in project.records().values()}
+    return {str(each["settings"][setting]).removeprefix("ops.py:"): each for each in project.records().values()}
 
 
 def timings(records):
@@ -251,7 +251,7 @@ def test_a_warm_loader_takes_turns_and_its_rivals_time_is_in_none_of_its_figures
     [
         ("cache: cold", "storage would work on"),
         ("data_dir: s3://bucket/data", "storage would work on"),
-        ("model: {name: emulated, seconds: 0.01}", "the diagnosis"),
+        ("model: {name: emulated, seconds_per_batch: 0.01}", "the diagnosis"),
         ("ranks: 2", "its ranks"),
         ("transform: own.py:transform", "your own code"),
         ("loader: own.py:transform", "your own code"),

@@ -8,7 +8,7 @@ from benchlib.core.contracts import Metric, Needs
 from benchlib.core.options import FLAG, NOT_NEGATIVE, TEXT, WORKER_OPTIONS, Option
 from benchlib.core.settings import Settings, options_of
 from benchlib.kinds._worker import WorkerKind
-from benchlib.trial.options import SHARED
+from benchlib.trial.options import SHARED, offer_turns
 
 
 class FunctionKind(WorkerKind):
@@ -32,13 +32,15 @@ class FunctionKind(WorkerKind):
         ),
         "min_seconds": SHARED["min_seconds"],
         "memory_limit_gb": SHARED["memory_limit_gb"],
+        "turns": SHARED["turns"],
         **WORKER_OPTIONS,
     }
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
-        needs = Needs(modules=[__name__, self.trial])
+        needs = Needs()
         add_component(needs, "functions", settings["function"], options_of(settings, "function"))
         add_component(needs, "functions", settings["make_inputs"], input_options(settings))
+        offer_turns(needs, settings)
         return needs
 
 

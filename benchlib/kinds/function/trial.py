@@ -13,11 +13,12 @@ from benchlib.trial.in_force import InForce
 from benchlib.trial.memory import MemoryGuard, forget_peak
 from benchlib.trial.ranks import Group
 from benchlib.trial.timing import time_calls
+from benchlib.trial.turns import turns_of
 
 
 def measure(task: Task) -> Outcome:
     guard = MemoryGuard(task.settings["memory_limit_gb"])
-    usable = cores.confine(1, task.settings["target"])
+    usable = cores.confine(1, task.settings["target"], task.first_core)
     outcome = guard.run(1, partial(_time_function, task, guard))
     cores.note_threads(outcome, 1, usable)
     return outcome
@@ -43,7 +44,8 @@ def _time_function(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
 
     forget_peak()
     in_force.look()
-    timing = time_calls(call, synchronised_clock, group, 0 if task.smoke else settings["min_seconds"], 1)
+    min_seconds = 0 if task.smoke else settings["min_seconds"]
+    timing = time_calls(call, synchronised_clock, group, min_seconds, 1, turns=turns_of(task, group))
     peak_memory = guard.peak_bytes(group)
     guard.lift()
     in_force.report(outcome, group)

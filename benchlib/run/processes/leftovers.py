@@ -49,7 +49,7 @@ class Scratch:
 
     def end(self, find: Callable[[], list[psutil.Process]]) -> None:
         deadline = time.monotonic() + _TIDYING_SECONDS
-        while processes := find():
+        while processes := list(filter(_is_left_to_us, find())):
             self.kill(processes, trackers_too=time.monotonic() > deadline)
             psutil.wait_procs(processes, timeout=0.1)
 
@@ -65,7 +65,7 @@ class Scratch:
         for path in (_SHARED_MEMORY / name for name in new):
             with suppress(OSError):
                 inode = path.lstat().st_ino
-                is_suspect = inode in self._held or re.fullmatch("|".join(_LIBRARY_NAMES), path.name)
+                is_suspect = inode in self._held or (re.fullmatch("|".join(_LIBRARY_NAMES), path.name) and _sees_all())
                 if is_suspect and _is_own_file(path) and inode not in in_use():
                     path.unlink()
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -95,6 +95,19 @@ def sweep_abandoned() -> None:
             if _is_own_file(claim):
                 fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 Scratch(claim.parent).sweep()
+
+
+def _is_left_to_us(process: psutil.Process) -> bool:
+    """Another's dead child is not: a fork server collects one only when it is asked to."""
+    with suppress(psutil.Error):
+        return process.status() != psutil.STATUS_ZOMBIE or process.ppid() == os.getpid()
+    return False
+
+
+def _sees_all() -> bool:
+    """From within a user namespace, the memory that this user's other runs have open cannot be seen."""
+    mapped = Path("/proc/self/uid_map")
+    return not mapped.exists() or mapped.read_text().split() == ["0", "0", str(2**32 - 1)]
 
 
 def _root() -> Path:
