@@ -1,4 +1,4 @@
-"""Real runs of a default kernel spec whose truth is known: `python -m benchmarks.verdicts [CASE…]`."""
+"""Real runs of a kernel spec whose truth is known: `python -m benchmarks.verdicts [CASE…]`."""
 
 import sys
 from collections import Counter
@@ -7,21 +7,26 @@ from statistics import geometric_mean, median
 
 from benchmarks.rivals import KERNEL, between, bursty_neighbours, run
 
-# The rival, what the spec adds to the defaults, and how many runs.
+# Short trials are noisier, so the tolerance saves fewer of them from a false winner.
+_SHORT = {"min_seconds": 0.25}
+# The rival, what the spec adds to the defaults, how many runs, and how many such specs are in each run.
 CASES = {
-    "planted": ("slower", {}, 20),
-    "planted-1-thread": ("slower", {"threads": 1}, 5),
-    "identical": ("same", {}, 20),
-    "neighbours": ("same", {}, 20),
+    "planted": ("slower", {}, 20, 1),
+    "planted-1-thread": ("slower", {"threads": 1}, 1, 4),
+    "identical": ("same", _SHORT, 1, 20),
+    "neighbours": ("same", _SHORT, 1, 20),
 }
 
 if __name__ == "__main__":
     for case in sys.argv[1:] or CASES:
-        rival, settings, runs = CASES[case]
+        rival, settings, runs, specs = CASES[case]
         spec = KERNEL | between("operator", "operators.py:old", f"operators.py:{rival}") | settings
         with bursty_neighbours() if case == "neighbours" else nullcontext():
-            ran = [run(spec=spec | {"seed": seed}) for seed in range(runs)]
-        rows = [each.summaries["spec"].query("metric == 'tflops' and verdict != 'baseline'").iloc[0] for each in ran]
+            ran = [
+                run(**{f"spec{each}": spec | {"seed": first + each} for each in range(specs)}) for first in range(runs)
+            ]
+        summaries = [summary for each in ran for summary in each.summaries.values()]
+        rows = [each.query("metric == 'tflops' and verdict != 'baseline'").iloc[0] for each in summaries]
         slowdowns, seconds = [1 / row.ratio for row in rows], [each.seconds for each in ran]
         print(
             f"{case}: {dict(Counter(row.verdict for row in rows))}; "

@@ -2,7 +2,6 @@
 kind: step
 model: alexnet-r
 batch_size: 64
-min_seconds: 4
 profile: true
 matrix:
   threads: [1, 2]

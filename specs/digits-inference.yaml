@@ -4,7 +4,6 @@ dataset: digits
 model: convnet
 training: {epochs: 5}
 quality: 0.95
-min_seconds: 3
 price_per_hour: 0.10
 matrix:
   runtime: [eager, int8]

@@ -2,7 +2,7 @@
 kind: loader
 dataset: digits
 batch_size: 64
-epochs: 16
+epochs: 6
 matrix:
   loader: [pytorch, webdataset]
   workers: [0, 2]

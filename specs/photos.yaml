@@ -1,6 +1,6 @@
 # Image files or tar shards, for JPEGs of the size that ImageNet models train on?
 kind: loader
-dataset: {name: random, samples: 3000, size: 224}
+dataset: {name: random, samples: 1000, size: 224}
 batch_size: 64
 epochs: 2
 matrix:

@@ -250,6 +250,7 @@ def test_other_decoders_and_transforms_are_checked_as_far_as_they_can_be(project
     project.write(
         "mine.py",
         """
+        from dataclasses import replace
         from torchvision.transforms import v2
         from torch.utils.data import DataLoader
 
@@ -257,7 +258,7 @@ def test_other_decoders_and_transforms_are_checked_as_far_as_they_can_be(project
             return v2.Compose([v2.RandomRotation(angle), v2.Resize((image_size, image_size)), v2.ToImage()])
 
         def lazy(dataset, batch_size):
-            dataset.prepare.steps = dataset.prepare.steps.steady()
+            dataset.prepare.standard = replace(dataset.prepare.standard, flip=False)
             return DataLoader(dataset, batch_size, shuffle=True)
         """,
     )

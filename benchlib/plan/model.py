@@ -122,8 +122,8 @@ class Plan:
 
     @cached_property
     def jobs(self) -> dict[str, list[Round]]:
-        """On one machine, the rounds of one repeat would run in turn anyway. As one job they share start-ups."""
-        jobs = groupby(self.rounds, lambda each: each.name if each.node else each.repeat)
+        """On one machine, the rounds would run one after another anyway. As one job they share start-ups."""
+        jobs = groupby(self.rounds, lambda each: each.name if each.node else None)
         return {first.name: [first, *others] for _, (first, *others) in jobs}
 
     @property

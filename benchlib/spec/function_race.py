@@ -17,7 +17,7 @@ from benchlib.components import registry
 from benchlib.core.contracts import Refusal
 from benchlib.spec.values import suggestion
 
-_DEFAULTS = {"min_seconds": 0.2, "repeats": 5}
+_DEFAULTS = {"min_seconds": 0.15, "repeats": 5}
 _TAKEN = ("kind", "function", "variant", "make_inputs", "relative_to")
 _CACHED = type(cache(int))
 _MODULE = '''"""Written by benchlib.race. It loads the functions and the arguments that were raced."""

@@ -16,6 +16,8 @@ from benchlib.trial.turns import LONGEST_WARMED_SECONDS, WARM_SECONDS, Turns
 # Long enough that reading the clock and waiting for the device do not show.
 _SHORTEST_BLOCK_SECONDS, _LONGEST_BLOCK_SECONDS = 0.005, 0.02
 _WARM_UP_SHARE = 0.25
+# Less will do, since the machine's own warming then falls on all rivals alike.
+_WARM_UP_SHARE_BEFORE_TURNS = 0.1
 _MOST_GROWTH = 10
 
 
@@ -107,7 +109,7 @@ def time_calls(
 def time_in_turns(block: Callable[[int], Block], turns: Turns, min_seconds: float, min_calls: int) -> Timing | None:
     """Warm up alone, and time one block in each turn. None if there are no turns after all."""
     timing = Timing()
-    size = _warm_up(timing, block, _WARM_UP_SHARE * min_seconds, TURN_SECONDS)
+    size = _warm_up(timing, block, _WARM_UP_SHARE_BEFORE_TURNS * min_seconds, TURN_SECONDS)
     if not turns.begin(sum(each.cpu_seconds for each in timing.blocks), timing.warmup_seconds):
         return None
     # A lot varies the size, or untimed calls could keep step with periodic work and hide it. All ranks draw alike.

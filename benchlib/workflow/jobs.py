@@ -6,6 +6,7 @@ Each job imports its own stage only, so that a round starts without the report's
 import signal
 import sys
 from collections.abc import Callable
+from itertools import groupby
 from typing import NoReturn
 
 from benchlib.core.contracts import Refusal
@@ -34,7 +35,10 @@ def measure_round(name: str) -> None:
     from benchlib.run.round import run_round
 
     sweep_abandoned()
-    run_round(read_typed(_STORE.order("round", name), list[TrialOrder]), _STORE)
+    trials = read_typed(_STORE.order("round", name), list[TrialOrder])
+    # Each repeat gets new fork servers, so that hash seeds and addresses vary between rounds.
+    for _, of_one_repeat in groupby(trials, lambda each: each.facts.repeat):
+        run_round(list(of_one_repeat), _STORE)
 
 
 def advance(stage: str) -> None:

@@ -16,7 +16,7 @@ _ALL_CORES = -1
 
 
 def of_round(tasks: Sequence[Task], node: Node | None) -> Resources:
-    """Its trials take turns, so it needs what the largest does, for as long as all may take."""
+    """Its trials can run one by one, so it needs what the largest does, for as long as all may take."""
     tasks = [task for task in tasks if not task.unsupported]
     minutes = math.ceil(sum(task.settings["timeout"] for task in tasks) / 60) + _SPARE_MINUTES
     gpus = max((first_gpu(task.device) + task.ranks for task in tasks if task.device != "cpu"), default=0)
