@@ -11,7 +11,7 @@ from typing import NamedTuple
 from benchlib.core import settling
 from benchlib.core.turns import TURN_SECONDS, Report, Word
 from benchlib.trial.ranks import Group
-from benchlib.trial.turns import LONGEST_WARMED_SECONDS, WARM_SECONDS, Turns
+from benchlib.trial.turns import LONGEST_WARMED_SECONDS, WARM_SECONDS, Turns, calls_of_a_turn
 
 # Long enough that reading the clock and waiting for the device do not show.
 _SHORTEST_BLOCK_SECONDS, _LONGEST_BLOCK_SECONDS = 0.005, 0.02
@@ -99,9 +99,8 @@ def time_calls(
         )
         return Block(calls, counted or max(seconds), max(seconds), sum(cpu_seconds), started)
 
-    timing = (turns and time_in_turns(block, turns, min_seconds, min_calls)) or time_blocks(
-        block, min_seconds, min_calls
-    )
+    in_turns = time_in_turns(block, turns, min_seconds, min_calls) if turns else None
+    timing = in_turns or time_blocks(block, min_seconds, min_calls)
     timing.ended = timing.blocks[-1].started + timing.blocks[-1].elapsed
     return timing
 
@@ -109,33 +108,26 @@ def time_calls(
 def time_in_turns(block: Callable[[int], Block], turns: Turns, min_seconds: float, min_calls: int) -> Timing | None:
     """Warm up alone, and time one block in each turn. None if there are no turns after all."""
     timing = Timing()
-    size = _warm_up(timing, block, _WARM_UP_SHARE_BEFORE_TURNS * min_seconds, TURN_SECONDS)
+    _warm_up(timing, block, _WARM_UP_SHARE_BEFORE_TURNS * min_seconds, TURN_SECONDS)
     if not turns.begin(sum(each.cpu_seconds for each in timing.blocks), timing.warmup_seconds):
         return None
-    # A lot varies the size, or untimed calls could keep step with periodic work and hide it. All ranks draw alike.
-    word, lot, report = Word.GO, random.Random(0), Report()
+    # The first turn begins the timing as a later AGAIN does. All ranks draw the same lots.
+    word, lot, report = Word.AGAIN, random.Random(0), Report()
     pace = timing.blocks[-1].elapsed / timing.blocks[-1].calls
     while word != Word.END:
         if word == Word.AGAIN:
-            timing.timed_from = len(timing.blocks)
+            timing.timed_from, calls, elapsed = len(timing.blocks), 0, 0.0
+            warm_calls, warm_seconds = sum(each.calls for each in timing.blocks), timing.warmup_seconds
         if pace < LONGEST_WARMED_SECONDS:
             block(math.ceil(WARM_SECONDS / pace))
-            size = max(round(TURN_SECONDS / pace), 1) + lot.randrange(2)
-        timing.blocks.append(block(size))
-        pace = timing.elapsed / timing.calls
-        report = Report(_progress(timing, min_seconds, min_calls))
-        if report.progress >= 1:
-            report = Report(1, unsettled=_settled_from(timing) > timing.timed_from)
+        timing.blocks.append(last := block(calls_of_a_turn(pace, lot)))
+        calls, elapsed = calls + last.calls, elapsed + last.elapsed
+        told = settling.share_told(warm_calls + calls, warm_seconds + elapsed, min_seconds)
+        pace, progress = elapsed / calls, min(calls / min_calls, elapsed / min_seconds if min_seconds else 1, told)
+        report = Report(1, _settled_from(timing) > timing.timed_from) if progress >= 1 else Report(progress)
         word = turns.wait(report)
     timing.caveats += [settling.UNSETTLED] if report.unsettled else []
     return timing
-
-
-def _progress(timing: Timing, min_seconds: float, min_calls: int) -> float:
-    told = settling.share_told(
-        sum(each.calls for each in timing.blocks), timing.warmup_seconds + timing.elapsed, min_seconds
-    )
-    return min(timing.calls / min_calls, timing.elapsed / min_seconds if min_seconds else 1, told)
 
 
 def _settled_from(timing: Timing) -> int:

@@ -1,10 +1,11 @@
 """A trial's side of taking turns. The other side is `run/turns`."""
 
 import json
+import random
 import socket
 
 from benchlib.core.tasks import Task
-from benchlib.core.turns import Report, Word
+from benchlib.core.turns import TURN_SECONDS, Report, Word
 from benchlib.trial.ranks import Group
 
 # Work that keeps less of a core busy waits for something, and that something would go on while it is frozen.
@@ -44,3 +45,8 @@ class Turns:
 
 def turns_of(task: Task, group: Group) -> Turns | None:
     return Turns(task.turn_line, group) if task.turn_line else None
+
+
+def calls_of_a_turn(seconds_each: float, lot: random.Random) -> int:
+    """The number varies, or the untimed calls could keep step with periodic work and hide it."""
+    return max(round(TURN_SECONDS / seconds_each), 1) + (seconds_each < LONGEST_WARMED_SECONDS) * lot.randrange(2)

@@ -13,10 +13,10 @@ import numpy as np
 from benchlib.core import settling
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import TIMED, Outcome
-from benchlib.core.turns import TURN_SECONDS, Report, Word
+from benchlib.core.turns import Report, Word
 from benchlib.kinds.inference.runtimes import Answer
 from benchlib.modalities.problem import Problem
-from benchlib.trial.turns import LONGEST_WARMED_SECONDS, WARM_SECONDS, Turns
+from benchlib.trial.turns import LONGEST_WARMED_SECONDS, WARM_SECONDS, Turns, calls_of_a_turn
 
 PERCENTILES = (50, 90, 99)
 EARLY_STOPPING = "latency_early_stopping_ms"
@@ -70,8 +70,8 @@ def time_passes(
     answer: Answer, problem: Problem, batch_size: int, min_seconds: float, warm: list[float], turns: Turns | None
 ) -> Calls:
     """Calls that turn out to hold a slow start join those of the warm-up, and timing begins again."""
-    first = problem.inputs(full_batches(len(problem), batch_size)[0])
     if turns:
+        first = problem.inputs(full_batches(len(problem), batch_size)[0])
         worked, seconds = time.process_time(), timed(answer, first)[0]
         turns = turns if turns.begin(time.process_time() - worked, seconds) else None
     for moves_left in itertools.count(settling.MOST_MOVES, -1):
@@ -99,8 +99,9 @@ def _whole_passes(
                     turns.wait(
                         Report(len(calls.seconds) / len(groups) / _passes(pace * len(groups), min_seconds, passes))
                     )
-                calls_left = _warm_turn(answer, problem.inputs(lot.choice(groups)), pace, lot)
-                turn_began = time.perf_counter()
+                for _ in range(math.ceil(WARM_SECONDS / pace) if pace < LONGEST_WARMED_SECONDS else 0):
+                    answer(problem.inputs(lot.choice(groups)))
+                turn_began, calls_left = time.perf_counter(), calls_of_a_turn(pace, lot)
             seconds, outputs = timed(answer, problem.inputs(indices))
             calls.seconds.append(seconds)
             calls_left -= 1
@@ -118,15 +119,6 @@ def _whole_passes(
 def _passes(seconds_each: float, min_seconds: float, begun: int) -> int:
     """How many there are likely to be in all."""
     return max(math.ceil(min_seconds / seconds_each), begun + 1 if begun * seconds_each < min_seconds else begun)
-
-
-def _warm_turn(answer: Answer, inputs: Any, pace: float, lot: random.Random) -> int:
-    """Gives the calls of this turn."""
-    if pace >= LONGEST_WARMED_SECONDS:
-        return 1
-    for _ in range(math.ceil(WARM_SECONDS / pace)):
-        answer(inputs)
-    return max(round(TURN_SECONDS / pace), 1) + lot.randrange(2)
 
 
 def _judge(calls: Calls, problem: Problem, indices: list[int], outputs: Any) -> None:
