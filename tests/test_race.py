@@ -153,7 +153,7 @@ def test_a_plain_command_runs_with_no_shell(line, words):
     ],
 )
 def test_one_command_that_needs_a_shell_gives_all_one_and_reaches_it_as_typed(line):
-    assert argv_of(line, "true") == [["sh", "-c", line], ["sh", "-c", "true"]]
+    assert argv_of(line, "true") == [["bash", "-c", f"set -o pipefail; {each}"] for each in (line, "true")]
 
 
 @pytest.mark.parametrize(
@@ -209,3 +209,24 @@ def test_a_faulty_mapping_is_a_plain_error(mapping, message):
 def test_a_command_may_still_invent_a_setting_called_relative_to(project):
     (spec,) = load_specs([project.write("a.yaml", 'kind: command\ncommand: [echo, "{relative_to}"]\nrelative_to: x')])
     assert (spec.folder, spec.configurations[0].settings["relative_to"]) == (project.folder, "x")
+
+
+def test_a_pipeline_whose_first_program_is_missing_cannot_win(project):
+    output = project.call_warm("race", "echo a | cat", "ecko a | cat", "--set", "repeats=3", status=1)
+    assert "3 of 6 trials failed" in output and "Use script=ecko" not in output
+
+
+def test_a_race_takes_along_what_its_caller_set_and_the_files_that_it_names(project):
+    project.write("mine.py", "SIZE = 1\ndef size(_): return SIZE")
+    project.write("n.txt", "")
+    script = """
+        from pathlib import Path
+        import mine
+        from benchlib.spec.function_race import FunctionRace
+        mine.SIZE = 7
+        print(FunctionRace({"a": mine.size, "b": mine.size}, ("n.txt",), {}).write_beside(Path("s.yaml"))["inputs"])
+    """
+    project.write("caller.py", script)
+    assert "'n.txt'" in project.call(module="caller")
+    project.write("trial.py", "import s_raced\nprint(s_raced.FUNCTIONS['a'](0))")
+    assert project.call(module="trial") == "7\n"

@@ -79,7 +79,7 @@ def test_an_edit_to_report_code_redraws_and_an_edit_to_measuring_code_measures(d
     done.run(**edited)
     assert calls(done) == 20 and "Edited heading" in done.report.read_text()
     assert float(done.table("summary")[0]["low"]) < float(before["low"])
-    copy.edit("benchlib/run/processes/process.py", "perf_counter", "monotonic")
+    copy.edit("benchlib/run/processes/freezing.py", "perf_counter", "monotonic")
     assert reasons(done.plan(**edited)) == {"benchlib's measuring code changed"}
 
 

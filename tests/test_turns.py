@@ -27,7 +27,9 @@ compare: {axis: operator}
 BURN = "import sys, time\nwhile time.process_time() < float(sys.argv[1]): pass\n"
 
 
-def kernels(project, *names, lines=""):
+def kernels(project, *names, lines="", turns=True):
+    """They write a diary, so they take turns only if the spec asks."""
+    lines += f"\nturns: {turns}"
     project.write("ops.py", (CHECKOUT / "tests/planted_turns.py").read_text())
     project.write("spec.yaml", f"{KERNEL}matrix: {{operator: [{', '.join(f'ops.py:{n}' for n in names)}]}}\n{lines}")
 
@@ -71,7 +73,7 @@ def test_rivals_alternate_and_each_keeps_its_own_time_and_telemetry(project):
 
 
 def test_without_turns_each_trial_runs_whole(project):
-    kernels(project, "quick", "slow", lines="turns: false")
+    kernels(project, "quick", "slow", turns=False)
     jobs.measure(project)
     assert timings(by(project, "operator")) == {"whole"} and len(stretches(project)) == 2
 
@@ -86,11 +88,48 @@ def test_a_waiting_rival_is_frozen_with_all_its_threads(project):
 
 
 def test_work_that_mostly_waits_is_timed_whole(project):
-    kernels(project, "quick", "sleeping", lines="turns: true")
+    kernels(project, "quick", "sleeping")
     jobs.measure(project)
     records = by(project, "operator")
     assert timings(records) == {"whole"}
-    assert all(any("the work mostly waits" in text for text in each["warnings"]) for each in records.values())
+    assert all(any("the work waits for something" in text for text in each["warnings"]) for each in records.values())
+
+
+TIED = """
+import fcntl, threading, time
+from time import monotonic
+
+def plain():
+    return sum(range(20_000)) and None
+
+def limited(due=[0]):
+    # Its limit has room for a burst, so it does not wait during the warm-up.
+    time.sleep(0) if monotonic() < due[0] else None
+    return plain()
+
+def locking(held=open("lock", "w")):
+    fcntl.flock(held, fcntl.LOCK_SH)
+    return plain()
+
+def threaded(started=[]):
+    if not started:
+        started.append(threading.Thread(target=time.sleep, args=[60], daemon=True).start())
+    return plain()
+
+def same():
+    return plain()
+"""
+
+
+@pytest.mark.parametrize("rival", ["same", "limited", "locking", "threaded"])
+def test_a_function_with_ties_to_the_outside_is_timed_whole(project, rival):
+    project.write("own.py", TIED)
+    rivals = f"matrix: {{function: [own.py:plain, own.py:{rival}]}}\ncompare: {{axis: function}}"
+    project.write("spec.yaml", f"kind: function\nmin_seconds: 0.1\nrepeats: 1\n{rivals}")
+    jobs.measure(project)
+    records = by(project, "function")
+    assert [each["reason"] for each in records.values()] == ["", ""]
+    assert timings(records) == {"in turns" if rival == "same" else "whole"}
 
 
 def test_a_rival_that_dies_or_hangs_in_its_turn_takes_no_other_with_it(project):
@@ -151,7 +190,8 @@ def test_a_trial_that_someone_else_stops_is_still_measured_again(project):
 class Patient:
     """Stands in for the round job."""
 
-    def begin(self, *_):
+    def begin(self, warm_up):
+        warm_up()
         return True
 
     def wait(self, report):

@@ -28,7 +28,8 @@ def command_race(lines: Sequence[str]) -> dict[str, Any]:
             raise Refusal(f"`{line}` is there twice; remove one")
     if has_shell:
         # A setting's value is inserted as it is, whatever braces it holds.
-        shell = {"command": ["sh", "-c", "{script}"]}
+        # Without pipefail, a pipeline whose first program does not even exist would win.
+        shell = {"command": ["bash", "-c", "set -o pipefail; {script}"]}
         return {"kind": "command", **shell, "matrix": {"script": values}, "compare": {"axis": "script"}}
     for program, *_ in commands:
         if not shutil.which(os.path.expanduser(program)):

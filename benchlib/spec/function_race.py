@@ -3,6 +3,7 @@
 import io
 import operator
 import os
+import pickle
 import re
 import sys
 from collections.abc import Callable, Mapping
@@ -19,9 +20,11 @@ from benchlib.spec.values import suggestion
 
 _DEFAULTS = {"min_seconds": 0.15, "repeats": 5}
 _TAKEN = ("kind", "function", "variant", "make_inputs", "relative_to")
+_PLAIN = (bool, int, float, str)
 _CACHED = type(cache(int))
 _MODULE = '''"""Written by benchlib.race. It loads the functions and the arguments that were raced."""
 
+import importlib
 import pickle
 import sys
 from pathlib import Path
@@ -31,6 +34,9 @@ sys.path[:0] = [str((HERE / folder).resolve()) for folder in {folders!r}]
 
 # The pickles use these. Naming them here makes their versions part of each trial's key.
 {imports}
+
+for module, values in pickle.loads((HERE / {values!r}).read_bytes()).items():
+    vars(importlib.import_module(module)).update(values)
 
 FUNCTIONS = pickle.loads((HERE / {functions!r}).read_bytes())
 
@@ -48,6 +54,9 @@ class FunctionRace:
             "functions": self._pickled(dict(functions), "the functions"),
             "arguments": self._pickled(args, "the arguments"),
         }
+        self._pickles["values"] = pickle.dumps(_plain_values(self._modules))
+        given = args.values() if isinstance(args, dict) else args
+        self._files = [os.path.relpath(each) for each in given if isinstance(each, str | Path) and os.path.isfile(each)]
 
     def write_beside(self, path: Path) -> dict[str, Any]:
         """Gives the spec, for a file at `path` with the current folder as its own."""
@@ -69,7 +78,7 @@ class FunctionRace:
             "kind": "function",
             "function": f"{located(stem)}.py:FUNCTIONS",
             "make_inputs": f"{located(stem)}.py:arguments",
-            "inputs": [*map(located, names.values()), *inputs],
+            "inputs": [*map(located, names.values()), *self._files, *inputs],
             "matrix": {"variant": self._names, **given.pop("matrix", {})},
             "compare": {"axis": "variant", **given.pop("compare", {})},
             **_DEFAULTS,
@@ -94,6 +103,18 @@ def _import_roots() -> list[Path]:
     libraries = [Path(prefix, name).resolve() for prefix in (sys.prefix, sys.base_prefix) for name in ("lib", "lib64")]
     folders = dict.fromkeys(Path(each).resolve() for each in sys.path)
     return [each for each in folders if each.is_dir() and not any(map(each.is_relative_to, libraries))]
+
+
+def _plain_values(modules: set[str]) -> dict[str, dict[str, Any]]:
+    """Those of the user's own modules, which the caller may have set since it imported them."""
+    roots, found = _import_roots(), {}
+    for name in sorted(modules):
+        module = vars(sys.modules[name])
+        file = Path(module.get("__file__") or "/").resolve()
+        if any(map(file.is_relative_to, roots)) and not any(part.endswith("-packages") for part in file.parts):
+            plain = {key: value for key, value in module.items() if type(value) in _PLAIN}
+            found[name] = {key: value for key, value in plain.items() if not key.startswith("__")}
+    return found
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from benchlib import devices
-from benchlib.core.contracts import DYNAMO
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import Outcome
 from benchlib.trial.cores import thread_count
 from benchlib.trial.ranks import Group
+from benchlib.trial.watching import watch_builtins
 
 _SETTERS = ("set_num_threads", "sched_setaffinity", "_set_cu", "_set_float32", "_set_fp32", "_set_deterministic")
 _TORCH_DEFAULTS = {"gradient mode": "on", "deterministic algorithms": "off", "float32 matmul precision": "highest"}
@@ -42,17 +42,11 @@ class InForce:
     def look_inside(self, call: Callable[[], object]) -> None:
         """Make one more call, untimed, to see what it sets and puts back before it returns."""
 
-        def after_setter(_: object, event: str, function: Any) -> None:
-            if event == "c_return" and getattr(function, "__name__", "").startswith(_SETTERS):
+        def after(function: Any) -> None:
+            if getattr(function, "__name__", "").startswith(_SETTERS):
                 self.look(ignoring="gradient mode")  # optimizers and frozen layers switch it, as part of their work
 
-        # Once torch's compiler is loaded, it would compile the hook.
-        before, compiles = sys.getprofile(), DYNAMO in sys.modules
-        sys.setprofile(sys.modules["torch"].compiler.disable(after_setter) if compiles else after_setter)
-        try:
-            call()
-        finally:
-            sys.setprofile(before)
+        watch_builtins(call, after)
 
     def report(self, outcome: Outcome, group: Group) -> None:
         """On all ranks together, after the timed work."""

@@ -108,8 +108,7 @@ def time_calls(
 def time_in_turns(block: Callable[[int], Block], turns: Turns, min_seconds: float, min_calls: int) -> Timing | None:
     """Warm up alone, and time one block in each turn. None if there are no turns after all."""
     timing = Timing()
-    _warm_up(timing, block, _WARM_UP_SHARE_BEFORE_TURNS * min_seconds, TURN_SECONDS)
-    if not turns.begin(sum(each.cpu_seconds for each in timing.blocks), timing.warmup_seconds):
+    if not turns.begin(lambda: _warm_up(timing, block, _WARM_UP_SHARE_BEFORE_TURNS * min_seconds, TURN_SECONDS)):
         return None
     # The first turn begins the timing as a later AGAIN does. All ranks draw the same lots.
     word, lot, report = Word.AGAIN, random.Random(0), Report()

@@ -45,7 +45,7 @@ def _time_function(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     forget_peak()
     in_force.look()
     min_seconds = 0 if task.smoke else settings["min_seconds"]
-    timing = time_calls(call, synchronised_clock, group, min_seconds, 1, turns=turns_of(task, group))
+    timing = time_calls(call, synchronised_clock, group, min_seconds, 1, turns=turns_of(task, group, call))
     peak_memory = guard.peak_bytes(group)
     guard.lift()
     in_force.report(outcome, group)

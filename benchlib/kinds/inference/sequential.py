@@ -13,7 +13,7 @@ import numpy as np
 from benchlib.core import settling
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import TIMED, Outcome
-from benchlib.core.turns import Report, Word
+from benchlib.core.turns import LONG_TURN_SECONDS, Report, Word
 from benchlib.kinds.inference.runtimes import Answer
 from benchlib.modalities.problem import Problem
 from benchlib.trial.turns import LONGEST_WARMED_SECONDS, WARM_SECONDS, Turns, calls_of_a_turn
@@ -70,10 +70,9 @@ def time_passes(
     answer: Answer, problem: Problem, batch_size: int, min_seconds: float, warm: list[float], turns: Turns | None
 ) -> Calls:
     """Calls that turn out to hold a slow start join those of the warm-up, and timing begins again."""
-    if turns:
-        first = problem.inputs(full_batches(len(problem), batch_size)[0])
-        worked, seconds = time.process_time(), timed(answer, first)[0]
-        turns = turns if turns.begin(time.process_time() - worked, seconds) else None
+    groups = full_batches(len(problem), batch_size)
+    if turns and not turns.begin(lambda: _call_briefly(answer, problem, groups)):
+        turns = None
     for moves_left in itertools.count(settling.MOST_MOVES, -1):
         calls = _whole_passes(answer, problem, batch_size, min_seconds, warm, turns)
         calls.settled = settling.settled_from(warm + calls.seconds, len(warm)) == len(warm)
@@ -81,6 +80,12 @@ def time_passes(
             break
         warm = warm + calls.seconds
     return calls
+
+
+def _call_briefly(answer: Answer, problem: Problem, groups: list[list[int]]) -> None:
+    until = time.perf_counter() + LONG_TURN_SECONDS
+    for indices in itertools.takewhile(lambda _: time.perf_counter() < until, itertools.cycle(groups)):
+        answer(problem.inputs(indices))
 
 
 def _whole_passes(

@@ -47,12 +47,14 @@ def time_kernel(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     flushes = group.device != "cpu" and settings["flush_l2"] and not is_collective(settings)
     events = EventClock(call, group.device, uses_own_stream=call is not plain) if flushes else None
     min_seconds = 0 if task.smoke else settings["min_seconds"]
-    timing = time_calls(call, synchronised_clock, group, min_seconds, 1, events, turns_of(task, group))
+    has_own_code = own_operator(settings) or registry.plugin_reference("kernels", settings["kernel"])
+    turns = turns_of(task, group, call if has_own_code else None)
+    timing = time_calls(call, synchronised_clock, group, min_seconds, 1, events, turns)
     if flushes:
         outcome.unmeasured["joules_per_call"] = "flushing takes energy too; set `flush_l2: false`"
     peak_memory = guard.peak_bytes(group)
     guard.lift()
-    if own_operator(settings) or registry.plugin_reference("kernels", settings["kernel"]):
+    if has_own_code:
         in_force.look_inside(call)
     in_force.report(outcome, group)
     outcome.caveats += timing.caveats

@@ -33,6 +33,7 @@ class Bout:
         self.turns: dict[str, int] = {}
         # Why there were no turns, or why those that were taken must not count.
         self.objection = ""
+        self.had_company = False
 
     def run(self) -> None:
         while self._left:
@@ -49,6 +50,7 @@ class Bout:
         self.objection = _report(seat).objection
         while self._left and not (self._is_over or self.objection):
             if self._has_room():
+                self.had_company = True
                 self._start_next()
             else:
                 self.objection = NO_ROOM

@@ -1,5 +1,6 @@
 """Whether a round's rivals take turns, and measuring them whole where turns prove unsound."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ _MOST_RIVALS = 24
 _FEWEST_PROGRAM_TURNS = 2
 # A program that runs until a time of day is done after half of its usual time, or less.
 _LEAST_SHARE_OF_WHOLE = 0.7
+_HELD = re.compile("locked|in use|busy|temporarily unavailable", re.IGNORECASE)
 
 
 def why_whole(rivals: Sequence[TrialOrder]) -> str | None:
@@ -51,6 +53,9 @@ def _workers(rivals: Sequence[TrialOrder], measure: Measure, servers: Collection
     is_crowded = any(each.status == "oom" and "memory_limit_gb" not in each.reason for each in bout.records.values())
     if is_crowded or (bout.objection and any(bout.turns.values())):
         return _whole(rivals, measure), bout.objection or NO_ROOM
+    for each in bout.records.values():
+        if bout.had_company and (each.status == "timeout" or (each.status == "error" and _HELD.search(each.reason))):
+            each.reason += "; if a frozen rival held a lock or a port that it needs, set `turns: false`"
     return _marked(bout), bout.objection
 
 
@@ -72,7 +77,7 @@ def _programs(
     if bout.objection or min(bout.turns.values()) < _FEWEST_PROGRAM_TURNS:
         return whole, bout.objection or "a rival is too short, or always waits for something that would go on"
     if any(each.metrics["seconds"] < _LEAST_SHARE_OF_WHOLE * seconds[name] for name, each in bout.records.items()):
-        return whole, "a rival took far less time in turns, as one does that goes by its own clock"
+        return whole, "a rival took far less time in turns, as if it went by its own clock or shared work with another"
     return whole | _marked(bout), ""
 
 
