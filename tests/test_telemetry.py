@@ -14,6 +14,7 @@ from project import browse
 from benchlib.core.tasks import Outcome, Task
 from benchlib.devices.cpu import cgroups
 from benchlib.devices.cpu.rapl import Packages
+from benchlib.run.processes.freezing import Tree
 from benchlib.run.telemetry import recorder
 from benchlib.run.telemetry.disturbances import add_disturbances
 from benchlib.run.telemetry.figures import add_figures
@@ -100,8 +101,45 @@ def test_energy_is_that_of_the_timed_work_across_a_wrap(tmp_path, monkeypatch):
     assert "too short" in figures("step", 0.3, metrics={"samples_per_s": 50}).unmeasured["joules_per_sample"]
 
 
+@pytest.mark.parametrize(
+    ("is_old", "limit", "stat"),
+    [
+        (False, "memory.max", "anon 300\nfile 500\nshmem 100\nanon_thp 200"),
+        (True, "memory.limit_in_bytes", "rss 1\ntotal_cache 500\ntotal_rss 300\ntotal_rss_huge 200\ntotal_shmem 100"),
+    ],
+)
+def test_the_memory_left_in_a_cgroup_counts_cached_files_as_free(tmp_path, monkeypatch, is_old, limit, stat):
+    monkeypatch.setattr(cgroups, "_folders", lambda _: [(tmp_path / "absent", is_old), (tmp_path, is_old)])
+    (tmp_path / limit).write_text("1000\n")
+    (tmp_path / "memory.stat").write_text(stat)
+    assert cgroups.memory_left_bytes() == 600
+
+
+def test_energy_covers_only_a_trials_own_turns(tmp_path, monkeypatch):
+    joules = {"cpu_joules": 0.0}
+    monkeypatch.setattr(recorder.Packages, "__init__", lambda self: setattr(self, "absent", {}))
+    monkeypatch.setattr(recorder.Packages, "energy", lambda _: dict(joules))
+    monkeypatch.setattr(Tree, "pids", lambda _: [])
+    recording, tree, started = recorder.Recorder([]), Tree(), time.perf_counter()
+    with recording.beside(tree, None):
+        for _ in range(30):
+            began = tree.clock()
+            time.sleep(0.04)
+            with tree.lock:
+                tree.freeze()
+                joules["cpu_joules"] += 10 * (tree.clock() - began)
+                recording.begin_gap()
+            time.sleep(0.02)
+            joules["cpu_joules"] += 5  # a rival's
+            with tree.lock:
+                recording.end_gap(is_last=False)
+                tree.end_gap()
+    add_figures(recording, "kernel", outcome := Outcome(series={"timed": [(started, time.perf_counter())]}))
+    assert outcome.metrics["cpu_watts"] == pytest.approx(10, rel=0.1)
+
+
 def test_a_quota_and_too_many_workers_for_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(cgroups, "_folders", lambda: [(tmp_path / "absent", ["cpu.max"]), (tmp_path, ["cpu.max"])])
+    monkeypatch.setattr(cgroups, "_folders", lambda _: [(tmp_path / "absent", False), (tmp_path, False)])
     (tmp_path / "cpu.max").write_text("50000 100000")
 
     def warnings(workers, stops):

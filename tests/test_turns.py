@@ -158,12 +158,13 @@ def test_a_slow_start_makes_all_rivals_begin_again(project):
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_no_frozen_process_outlives_its_job(project, number):
     kernels(project, "quick", "hanging")
-    job = jobs.start(project)
+    # A shell starts its background jobs deaf to Ctrl-C.
+    job = jobs.start(project, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     wait_until(lambda: "hung" in stretches(project))
     family = psutil.Process(job.pid).children(recursive=True)
     assert psutil.STATUS_STOPPED in {each.status() for each in family}
     job.send_signal(number)
-    job.communicate()
+    job.communicate(timeout=30)
     wait_until(lambda: all(map(is_gone, family)))
 
 
