@@ -6,7 +6,7 @@ from typing import NamedTuple
 # The name in a record's `observed`, and its values.
 TIMING, IN_TURNS, WHOLE = "timing", "in turns", "whole"
 TURN_SECONDS = 0.02
-# For work that cannot be warmed off the clock after a switch.
+# For a command, which cannot be warmed off the clock after a switch.
 LONG_TURN_SECONDS = 0.05
 
 

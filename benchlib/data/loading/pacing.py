@@ -6,9 +6,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from benchlib.core.loading import Source
-from benchlib.core.turns import LONG_TURN_SECONDS, Report
+from benchlib.core.turns import Report
 from benchlib.trial.turns import Turns
 
+# A switch costs a loader with workers some 7 ms on its clock. Turns of 50 ms made it 14% slower than it is.
+_TURN_SECONDS = 0.2
 # A library may page in some of its code.
 _NEGLIGIBLE_READ_BYTES = 1 << 20
 
@@ -17,7 +19,7 @@ class Pacer:
     def __init__(self, turns: Turns, source: Source, bound: int | None, epochs: int) -> None:
         batches = math.ceil((source.samples or 1) / (source.batch_size or 1))
         self._turns, self._expected, self._taken = turns, epochs * min(batches, bound or batches), 0
-        self._due = time.perf_counter() + LONG_TURN_SECONDS
+        self._due = time.perf_counter() + _TURN_SECONDS
 
     def in_turns(self, batches: Iterable[Any], gaps: dict[int, float]) -> Iterator[Any]:
         """An epoch's batches after its first. `gaps` gets the seconds away before each, by its place in the epoch."""
@@ -32,7 +34,7 @@ class Pacer:
         if time.perf_counter() >= self._due:
             before = self._turns.away
             self._turns.wait(Report(min(self._taken / self._expected, 0.999)))
-            gaps[place], self._due = self._turns.away - before, time.perf_counter() + LONG_TURN_SECONDS
+            gaps[place], self._due = self._turns.away - before, time.perf_counter() + _TURN_SECONDS
 
     def finish(self, read_bytes: int) -> None:
         objection = "the data did not stay in the page cache" if read_bytes > _NEGLIGIBLE_READ_BYTES else ""
