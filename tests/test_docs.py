@@ -12,6 +12,7 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 STAND_INS = {
     "bench.py": "",
     "train.py": "",
+    "ops.py": "def mm(): ...\n",
     "my_code.py": "class Net: ...\ndef matmul(): ...\ndef fused_gelu(): ...\n",
     "my_model.py": "class Net: ...\n",
     "src/mylib.py": "",
