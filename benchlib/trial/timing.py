@@ -11,7 +11,7 @@ from typing import NamedTuple
 from benchlib.core import settling
 from benchlib.core.turns import TURN_SECONDS, Report, Word
 from benchlib.trial.ranks import Group
-from benchlib.trial.turns import LONGEST_WARMED_SECONDS, WARM_SECONDS, Turns, calls_of_a_turn
+from benchlib.trial.turns import Turns, calls_of_a_turn, untimed_calls
 
 # Long enough that reading the clock and waiting for the device do not show.
 _SHORTEST_BLOCK_SECONDS, _LONGEST_BLOCK_SECONDS = 0.005, 0.02
@@ -35,7 +35,6 @@ class Timing:
     # Those of the warm-up come first.
     blocks: list[Block] = field(default_factory=list)
     timed_from: int = 0
-    ended: float = 0
     caveats: list[str] = field(default_factory=list)
 
     @property
@@ -69,7 +68,7 @@ class Timing:
 
     @property
     def span(self) -> tuple[float, float]:
-        return self.blocks[self.timed_from].started, self.ended
+        return self.blocks[self.timed_from].started, self.blocks[-1].started + self.blocks[-1].elapsed
 
 
 def time_calls(
@@ -100,9 +99,7 @@ def time_calls(
         return Block(calls, counted or max(seconds), max(seconds), sum(cpu_seconds), started)
 
     in_turns = time_in_turns(block, turns, min_seconds, min_calls) if turns else None
-    timing = in_turns or time_blocks(block, min_seconds, min_calls)
-    timing.ended = timing.blocks[-1].started + timing.blocks[-1].elapsed
-    return timing
+    return in_turns or time_blocks(block, min_seconds, min_calls)
 
 
 def time_in_turns(block: Callable[[int], Block], turns: Turns, min_seconds: float, min_calls: int) -> Timing | None:
@@ -117,8 +114,8 @@ def time_in_turns(block: Callable[[int], Block], turns: Turns, min_seconds: floa
         if word == Word.AGAIN:
             timing.timed_from, calls, elapsed = len(timing.blocks), 0, 0.0
             warm_calls, warm_seconds = sum(each.calls for each in timing.blocks), timing.warmup_seconds
-        if pace < LONGEST_WARMED_SECONDS:
-            block(math.ceil(WARM_SECONDS / pace))
+        if untimed := untimed_calls(pace):
+            block(untimed)
         timing.blocks.append(last := block(calls_of_a_turn(pace, lot)))
         calls, elapsed = calls + last.calls, elapsed + last.elapsed
         told = settling.share_told(warm_calls + calls, warm_seconds + elapsed, min_seconds)

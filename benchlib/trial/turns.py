@@ -1,6 +1,7 @@
 """A trial's side of taking turns. The other side is `run/turns`."""
 
 import json
+import math
 import random
 import resource
 import socket
@@ -18,9 +19,9 @@ from benchlib.trial.watching import ties_to_the_outside
 # Work that wants a core for less of its time waits for something, and that would go on while it is frozen.
 _LEAST_CORES = 0.85
 # One call makes up for a switch, but not for the time in which a library's threads find their cores again.
-WARM_SECONDS = 0.002
+_WARM_SECONDS = 0.002
 # A switch costs a longer call too little to spend a call on it.
-LONGEST_WARMED_SECONDS = 0.1
+_LONGEST_WARMED_SECONDS = 0.1
 
 
 class Turns:
@@ -72,6 +73,11 @@ def turns_of(task: Task, group: Group, own_code: Callable[[], object] | None = N
     return Turns(task.turn_line, group, objection)
 
 
+def untimed_calls(seconds_each: float) -> int:
+    """How many start a turn, to warm what the switch has cooled."""
+    return math.ceil(_WARM_SECONDS / seconds_each) if seconds_each < _LONGEST_WARMED_SECONDS else 0
+
+
 def calls_of_a_turn(seconds_each: float, lot: random.Random) -> int:
     """The number varies, or the untimed calls could keep step with periodic work and hide it."""
-    return max(round(TURN_SECONDS / seconds_each), 1) + (seconds_each < LONGEST_WARMED_SECONDS) * lot.randrange(2)
+    return max(round(TURN_SECONDS / seconds_each), 1) + (seconds_each < _LONGEST_WARMED_SECONDS) * lot.randrange(2)

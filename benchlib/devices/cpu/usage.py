@@ -38,11 +38,16 @@ def descendants(pid: int) -> list[int]:
 
 def is_stopped(pid: int) -> bool:
     """By a signal, such as SIGSTOP."""
-    return _read(pid, "stat").rpartition(") ")[2].startswith("T")
+    return _state(pid) == "T"
 
 
 def has_ended(pid: int) -> bool:
-    return _read(pid, "stat").rpartition(") ")[2][:1] in "ZX"
+    return _state(pid) in ("Z", "X", "")
+
+
+def _state(pid: int) -> str:
+    """Its letter, or nothing once the process has gone."""
+    return _read(pid, "stat").rpartition(") ")[2][:1]
 
 
 def cpu_seconds() -> float:

@@ -16,7 +16,7 @@ from benchlib.core.tasks import TIMED, Outcome
 from benchlib.core.turns import LONG_TURN_SECONDS, Report, Word
 from benchlib.kinds.inference.runtimes import Answer
 from benchlib.modalities.problem import Problem
-from benchlib.trial.turns import LONGEST_WARMED_SECONDS, WARM_SECONDS, Turns, calls_of_a_turn
+from benchlib.trial.turns import Turns, calls_of_a_turn, untimed_calls
 
 PERCENTILES = (50, 90, 99)
 EARLY_STOPPING = "latency_early_stopping_ms"
@@ -76,7 +76,8 @@ def time_passes(
     for moves_left in itertools.count(settling.MOST_MOVES, -1):
         calls = _whole_passes(answer, problem, batch_size, min_seconds, warm, turns)
         calls.settled = settling.settled_from(warm + calls.seconds, len(warm)) == len(warm)
-        if turns.wait(Report(1, not calls.settled)) == Word.END if turns else calls.settled or not moves_left:
+        is_over = turns.wait(Report(1, not calls.settled)) == Word.END if turns else calls.settled or not moves_left
+        if is_over:
             break
         warm = warm + calls.seconds
     return calls
@@ -101,10 +102,9 @@ def _whole_passes(
                 elapsed += time.perf_counter() - turn_began
                 pace = elapsed / len(calls.seconds) if calls.seconds else warm[-1]
                 if calls.seconds:
-                    turns.wait(
-                        Report(len(calls.seconds) / len(groups) / _passes(pace * len(groups), min_seconds, passes))
-                    )
-                for _ in range(math.ceil(WARM_SECONDS / pace) if pace < LONGEST_WARMED_SECONDS else 0):
+                    likely_passes = max(math.ceil(min_seconds / (pace * len(groups))), passes)
+                    turns.wait(Report(len(calls.seconds) / len(groups) / likely_passes))
+                for _ in range(untimed_calls(pace)):
                     answer(problem.inputs(lot.choice(groups)))
                 turn_began, calls_left = time.perf_counter(), calls_of_a_turn(pace, lot)
             seconds, outputs = timed(answer, problem.inputs(indices))
@@ -119,11 +119,6 @@ def _whole_passes(
     calls.span = started, time.perf_counter()
     del calls.predictions[len(problem) :]
     return calls
-
-
-def _passes(seconds_each: float, min_seconds: float, begun: int) -> int:
-    """How many there are likely to be in all."""
-    return max(math.ceil(min_seconds / seconds_each), begun + 1 if begun * seconds_each < min_seconds else begun)
 
 
 def _judge(calls: Calls, problem: Problem, indices: list[int], outputs: Any) -> None:
