@@ -16,7 +16,6 @@ import numpy as np
 import pytest
 import warm
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 from benchlib.cli.main import main
 
@@ -115,6 +114,8 @@ def require(present, what):
 @contextlib.contextmanager
 def browse(report):
     """A report in Chromium, offline, once its charts are drawn."""
+    from playwright.sync_api import sync_playwright  # a machine that runs only the GPU tests need not have it
+
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     require(chromium, "Chromium on PATH")
     with sync_playwright() as playwright:
