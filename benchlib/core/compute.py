@@ -1,7 +1,7 @@
 """What frameworks and kernels promise the kinds that time them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -124,15 +124,17 @@ class Framework(Component, ABC):
 
 @dataclass
 class Operation:
-    """A function of torch tensors, with its inputs' shapes."""
+    """A function of torch tensors, with its inputs' shapes or a way to make them."""
 
     function: Callable[..., Any]
     shapes: Sequence[Shape]
     flops: float | None
-    # Gives the right result from float64 inputs. Default: the function itself.
+    # Gives the right result, from float64 inputs too. Default: the function itself.
     reference: Callable[..., Any] | None = None
     # The standard deviation of each input's values. Default: 1.
     spreads: Sequence[float] = ()
+    # The inputs that are indices, by position, each with how many things it chooses from.
+    indices: Mapping[int, int] = field(default_factory=dict)
     # Inputs that the timed call never reads, and what weakens its time on a GPU.
     unread: Sequence[int] = ()
     gpu_caveats: Sequence[str] = ()
@@ -140,12 +142,24 @@ class Operation:
     transposed: Sequence[int] = ()
     # A backward pass: the positions of the inputs whose gradients it gives.
     gradients: Sequence[int] = ()
+    # The values that a call reads and writes, where it does not read its inputs whole; or else its bytes.
+    values_moved: int | None = None
+    bytes_moved: float | None = None
+    # In place of `shapes`: gives the arguments and the keywords of one call.
+    make_inputs: Callable[[], tuple[Sequence[Any], dict[str, Any]]] | None = None
+    # The arguments that it writes to, by position or keyword.
+    outputs: Sequence[int | str] = ()
+    # Makes the reference for float64 inputs, where that has weights of its own; and the bytes of those.
+    widen: Callable[[], Callable[..., Any]] | None = None
+    weight_bytes: int = 0
 
 
 class Kernel(Component, ABC):
     directions: ClassVar[Sequence[str]] = ("forward",)
     # All ranks take part, and it overwrites its input.
     is_collective: ClassVar[bool] = False
+    # Whether people agree on how to count its operations.
+    has_flops: ClassVar[bool] = True
 
     @abstractmethod
     def build(self, options: Settings, direction: str, ranks: int) -> Operation: ...

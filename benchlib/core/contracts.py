@@ -94,6 +94,8 @@ class Component:
 
 class Kind(Component, ABC):
     headline: ClassVar[Metric]
+    # It takes the headline's place where valid trials lack that.
+    spare_headline: ClassVar[Metric | None] = None
     # Whether a spec may invent settings, and name its own headline metric.
     open_ended: ClassVar[bool] = False
     # Other places where a setting may be written.
@@ -111,6 +113,9 @@ class Kind(Component, ABC):
     def trial(self) -> str | None:
         """The module whose `measure` is one trial, unless that is another program."""
         return None
+
+    def headline_of(self, configurations: Sequence[Settings]) -> Metric:
+        return self.headline
 
     def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
         """With the defaults that follow from other settings, before any is reviewed."""

@@ -82,7 +82,10 @@ LIMIT = Option(whole(1), "Take a seeded subset of this many samples.")
 PRECISION = choice("float32", "bfloat16", "float16", fp32="float32", bf16="bfloat16", fp16="float16")
 SHAPE = list_of(whole(1, 2**31), at_least=1)
 OWN_KERNEL = {
-    "shapes": Option(list_of(SHAPE, at_least=1), "Of its inputs, such as [[64, 512], [512]].", required=True),
+    "shapes": Option(list_of(SHAPE, at_least=1), "Of its inputs, such as [[64, 512], [512]]."),
+    "make_inputs": Option({}, "In place of `shapes`: gives the arguments of one call, as file.py:name."),
+    "outputs": Option({}, "The positions or keywords of the arguments that it writes to."),
     "reference": Option(TEXT, "A function that gives the right result, as file.py:name."),
-    "flops": Option(POSITIVE, "In one call. Default: those of its matrix products and convolutions."),
+    "flops": Option(TEXT, "The operations of one call, or a function of the kernel's options that gives them."),
+    "bytes": Option({}, "What one call reads and writes, or a function of the kernel's options that gives that."),
 }

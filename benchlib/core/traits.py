@@ -1,12 +1,14 @@
 """What a kind tells the stages about itself. None of it changes a measurement, so it is no part of a trial's key."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # These settings decide how much work a dataset makes.
 DATA = ("dataset", "image_size", "transform", "cache", "filter", "shuffle", "epochs", "batches", "seed", "quality")
+
+CALL_SCALES = (("ns a call", 1e-9), ("µs a call", 1e-6), ("ms a call", 1e-3), ("s a call", 1))
 
 
 class Column(NamedTuple):
@@ -29,6 +31,8 @@ class Traits:
     quantity: str = ""
     # In place of one unit, several with their sizes, the smallest first. The report takes the one that reads best.
     scales: Sequence[tuple[str, float]] = ()
+    # The traits that differ where another metric is the headline.
+    with_headline: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # Settings that change the work can be neither tuned nor recommended, since the least work would win.
     work: Sequence[str] = ()
     # Where one of these varies, no configuration is called the best, since it would merely be the smallest.

@@ -3,7 +3,7 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -77,6 +77,7 @@ class Findings:
         self.manifest = manifest = read_manifest(store, spec)
         self.name, self.comparison, self.traits = spec, manifest.comparison, traits_of(manifest.kind)
         self.metric, self.better = manifest.headline
+        self.traits = replace(self.traits, **self.traits.with_headline.get(self.metric, {}))
         figures, rows = read_figures(manifest, store), defaultdict(list)
         # Where the kind has several units, the headline's figures are in this one from here on.
         self.unit = _rescale(figures, self.metric, self.traits.scales) if self.traits.scales else self.traits.unit

@@ -10,6 +10,7 @@ from benchlib.report.findings import Findings, Result
 from benchlib.report.gains import gains
 from benchlib.report.influence import most_influence
 from benchlib.report.recommendation import recommendation
+from benchlib.report.shares import share_sentences
 from benchlib.report.watched import watched
 from benchlib.report.wording import change, changes, figure, interval, level, quantity, relation, unit
 from benchlib.spec.model import TUNING
@@ -28,7 +29,7 @@ def explanation(findings: Findings) -> list[str]:
     """One sentence for each rival of the baseline, and any that a reader must not miss."""
     if findings.manifest.smoke:
         return []
-    sentences = [] if _compares_tuning(findings) else _verdicts(findings)
+    sentences = [] if _compares_tuning(findings) else [*share_sentences(findings), *_verdicts(findings)]
     sentences += [*watched(findings), *gains(findings), *_misses(findings)]
     if diagnosed := diagnoses(findings):
         best = max(diagnosed, key=lambda each: each.result.typical(findings.metric) or 0)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from benchlib.components import registry
 from benchlib.core.settings import digest
 from benchlib.core.tasks import FAILED
 from benchlib.core.turns import TIMING, WHOLE
@@ -34,7 +35,9 @@ _RESERVED = {*_TRIAL_COLUMNS, *_TRIAL_DETAILS, *_SUMMARY_COLUMNS, *_SUMMARY_DETA
 
 
 def write_tables(order: TableOrder, store: Store) -> None:
-    headline, (measured, stored) = order.headline, load_measured(order, store)
+    measured, stored = load_measured(order, store)
+    stamp, order = order.stamp(list(stored.values())), _with_measured_headline(order, measured)
+    headline = order.headline
     records = [stored[name] for each in order.configurations for name in each.records]
     summary = summarise(measured, headline, order.comparison)
 
@@ -85,7 +88,13 @@ def write_tables(order: TableOrder, store: Store) -> None:
         has_figures=True,
     )
     write_typed(store.manifest(order.name), manifest)
-    write_text(store.table_stamp(order.name), order.stamp(list(stored.values())))
+    write_text(store.table_stamp(order.name), stamp)
+
+
+def _with_measured_headline(order: TableOrder, measured: list[Measured]) -> TableOrder:
+    spare = registry.kind(order.kind).spare_headline
+    is_lacking = any(order.headline.name not in record.metrics for each in measured for record in each.valid)
+    return replace(order, headline=spare) if spare and is_lacking else order
 
 
 def _trial_row(record: Record, metrics: dict[str, str], circumstances: dict[str, str]) -> dict[str, Any]:

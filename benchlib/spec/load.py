@@ -135,7 +135,7 @@ class _SpecReader:
             self._add_goals(compare, comparison, tuning.finalists(configurations) if tuning else len(cells), repeats)
         elif tuning:
             comparison = Comparison(TUNING, DEFAULT, DEFAULT_TOLERANCE)
-        headline = Metric(**metric) if metric else self.kind.headline
+        headline = Metric(**metric) if metric else self.kind.headline_of(settings)
         return Spec(
             self.path,
             self.kind_name,

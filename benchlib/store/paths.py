@@ -18,6 +18,7 @@ EXTRA_SHEETS = (
     "search",
     "tuning",
     "predictions",
+    "shares",
 )
 
 

@@ -1,8 +1,8 @@
-from benchlib.core.traits import Column, Traits
+from benchlib.core.traits import CALL_SCALES, Column, Traits
 
 TRAITS = Traits(
     quantity="time",
-    scales=(("ns a call", 1e-9), ("µs a call", 1e-6), ("ms a call", 1e-3), ("s a call", 1)),
+    scales=CALL_SCALES,
     work=("make_inputs", "seed"),
     sizes=("make_inputs",),
     methods=("threads",),

@@ -1,50 +1,191 @@
-"""A kernel's result against the same inputs in float64."""
+"""The checks of a kernel: of results that were timed, and of calls on inputs that are meant to show faults."""
 
-from collections.abc import Sequence
-from typing import Any
+import ctypes
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from benchlib.core.compute import Operation
-from benchlib.core.contracts import Invalid
-from benchlib.kinds.kernel.operation import make_call, tensors_in
+from benchlib.core.contracts import Failure, Invalid
+from benchlib.kinds.kernel.arguments import Arguments, are_same, converted, is_float, memory_of, shares_memory
+from benchlib.kinds.kernel.clocks import DeviceClock
+from benchlib.kinds.kernel.errors import errors_of
+from benchlib.kinds.kernel.passes import CHANGES_INPUTS, Passes
+from benchlib.kinds.kernel.referee import Referee
 
-# For each value, as a share of its own size plus the result's typical one.
-TOLERANCES = {"float32": 2e-4, "float16": 0.02, "bfloat16": 0.15}
-
-
-def widened(inputs: Sequence[Tensor]) -> list[Tensor]:
-    return [each.detach().to(torch.float64, copy=True).requires_grad_(each.requires_grad) for each in inputs]
-
-
-def difference(operation: Operation, wide_inputs: Sequence[Tensor], result: Any, precision: str) -> float:
-    """The largest, or Invalid if it is too large."""
-    assert operation.reference
-    found = [each.clone() for each in tensors_in(result)]
-    expected = tensors_in(make_call(operation.reference, wide_inputs)())
-    if (shapes := [tuple(each.shape) for each in found]) != (wanted := [tuple(each.shape) for each in expected]):
-        raise Invalid(f"the result has the shapes {shapes}, and the reference's has {wanted}")
-    worst = float(torch.stack([_largest(*pair) for pair in zip(found, expected, strict=True)]).max())
-    if not worst <= TOLERANCES[precision]:
-        raise Invalid(
-            f"a value differs from the float64 reference by {worst:.2g} of its size, "
-            f"and {precision} allows {TOLERANCES[precision]:g}"
-        )
-    return worst
+_LONGEST_TAIL = 20
+# Each takes an input's values and their root mean square.
+_VARIATIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
+    "30 times as large": lambda values, size: 30 * values,
+    "100 times as small": lambda values, size: values / 100,
+    "with a positive mean": lambda values, size: values + 3 * size,
+    "with a negative mean": lambda values, size: values - 3 * size,
+    "with both signs and long tails": lambda values, size: values * _long_tailed(values),
+}
+_FEWEST_SAMPLES, _SECONDS_OF_SAMPLES = 3, 0.1
+_LEAST_REMEMBERED_GAIN, _LEAST_REMEMBERED_SECONDS, _REMEMBERING_TRIES = 3, 2e-5, 7
+# glibc's M_PERTURB, and the value with which it sets every bit of new memory: NaN in all types of float.
+_PERTURB, _ALL_BITS = -6, 0x100
 
 
-def _largest(found: Tensor, expected: Tensor) -> Tensor:
-    expected = expected.double()
-    typical = float(expected.norm()) / expected.numel() ** 0.5 or 1
-    return found.to(expected).sub(expected).abs_().div_(expected.abs().add_(typical)).max()
-
-
-def verify_device(result: Any, device: str) -> None:
-    if strays := [each.device for each in tensors_in(result) if each.device.type != torch.device(device).type]:
+def verify_device(found: list[Tensor], device: str) -> None:
+    if strays := [each.device for each in found if each.dim() and each.device.type != torch.device(device).type]:
         raise Invalid(f"the result lies on {strays[0]}, and the target is {device}; let the operator compute there")
 
 
-def verify_finite(result: Any) -> None:
-    if not all(each.isfinite().all() for each in tensors_in(result)):
-        raise Invalid("the result holds NaN or infinity")
+def verify_samples(passes: Passes, referee: Referee, is_own_code: bool) -> None:
+    """The latest come first, since the earliest may be of the warm-up."""
+    deadline = time.perf_counter() + _SECONDS_OF_SAMPLES
+    for count, (given, found) in enumerate(reversed(passes.samples), 1):
+        if _is_within_domain(right := referee.right(given)):
+            try:
+                referee.judge(given, found, right)
+            except Invalid as fault:
+                raise Invalid(f"in a timed call, {fault}") from None
+        if not is_own_code or (count >= _FEWEST_SAMPLES and time.perf_counter() > deadline):
+            return
+
+
+def verify_usual(passes: Passes, referee: Referee | None) -> None:
+    given = passes.draw()
+    found, is_view = _watched_call(passes, given, _only_written(passes, referee, given))
+    if not referee:
+        if not all(each.isfinite().all() for each in found):
+            raise Invalid("the result holds NaN or infinity")
+        return
+    if not _is_within_domain(right := _right_or_why(referee, given)):
+        raise Failure("the reference's result holds NaN; let `make_inputs` give values for which it is defined")
+    referee.judge(given, found, right)
+    if is_view and not _gives_view(referee, given.copy(), passes):
+        raise Invalid("the result is a view of an input, which leaves the copying to its reader; return a new tensor")
+
+
+def verify_varied(passes: Passes, referee: Referee) -> None:
+    for name, vary in _VARIATIONS.items():
+        given = passes.draw().mapped(partial(_varied, vary))
+        try:
+            right = referee.right(given)
+        except torch.OutOfMemoryError:
+            raise
+        except (RuntimeError, ValueError, AssertionError):  # a reference may refuse what lies outside its domain
+            continue
+        if _is_within_domain(right):
+            try:
+                referee.judge(given, _watched_call(passes, given, [])[0], right, f"on inputs {name}, ")
+            except Invalid as fault:
+                raise Invalid(
+                    f"{fault}; if it is meant only for inputs like the timed ones, set `vary_inputs: false`"
+                ) from None
+
+
+def verify_not_remembered(passes: Passes) -> None:
+    """For calls that were timed on the same inputs. The first of each three warms the code."""
+    usual, tries, lot = passes.draw(), [], random.Random(0)
+    for _ in range(_REMEMBERING_TRIES):
+        given = passes.draw().mapped(partial(_varied, lambda values, _: lot.uniform(0.5, 1) * values))
+        calls = [passes.call_of(each.with_own(passes.operation.outputs)) for each in (usual, given, given)]
+        tries.append([passes.clock([call], None) for call in calls])
+    _, new, again = map(min, zip(*tries, strict=True))
+    if new > _LEAST_REMEMBERED_GAIN * again + _LEAST_REMEMBERED_SECONDS:
+        raise Invalid(f"the operator remembers its results: it is {new / again:.0f} times as fast on inputs it has met")
+
+
+def _watched_call(passes: Passes, usual: Arguments, poisoned: list[int]) -> tuple[list[Tensor], bool]:
+    """On a copy of the arguments, with NaN in new memory. Gives the result, and whether that is a view of them."""
+    operation, given = passes.operation, usual.copy()
+    _poison_freed(
+        [each.nbytes for each in passes.samples[-1].found if each.layout == torch.strided] if passes.samples else [],
+        given,
+    )
+    written, read = given.at(operation.outputs), given.besides(operation.outputs)
+    for place in poisoned:
+        memory_of(written[place]).view(torch.uint8).fill_(0xFF)
+    with _poisoning():
+        call = passes.call_of(given)
+        if isinstance(passes.clock, DeviceClock) and not operation.gradients:
+            _deliver_late(passes.clock, read)
+        found = passes.found_in(given, call())
+        kept = list(map(converted, found))
+    if not are_same(read, usual.besides(operation.outputs)):
+        raise Invalid(CHANGES_INPUTS)
+    if not are_same(kept, found):
+        raise Invalid(
+            "the result changed after the call had returned; wait for its threads and streams before returning"
+        )
+    return kept, any(shares_memory(each, read) for each in found)
+
+
+def _deliver_late(clock: DeviceClock, read: list[Tensor]) -> None:
+    """The inputs get their values behind a hold, so work on a stream that does not wait for this one finds NaN."""
+    floats = [memory_of(each).data for each in read if is_float(each) and each.device.type != "cpu"]
+    copies = [each.clone() for each in floats]
+    for each in floats:
+        each.fill_(torch.nan)
+    torch.get_device_module(floats[0].device).synchronize() if floats else None
+    clock.hold(10 * clock.hold_for_one)
+    for each, copy in zip(floats, copies, strict=True):
+        each.copy_(copy)
+
+
+def _poison_freed(sizes: list[int], given: Arguments) -> None:
+    """A GPU's allocator hands out the blocks of this size that it was last given back."""
+    if devices := {each.device for each in given.tensors if each.device.type != "cpu"}:
+        torch.get_device_module(device := devices.pop()).empty_cache()
+        [torch.full([size], 0xFF, dtype=torch.uint8, device=device) for size in 2 * sizes]
+
+
+@contextmanager
+def _poisoning() -> Iterator[None]:
+    ctypes.CDLL(None).mallopt(_PERTURB, _ALL_BITS)
+    try:
+        yield
+    finally:
+        ctypes.CDLL(None).mallopt(_PERTURB, 0)
+
+
+def _only_written(passes: Passes, referee: Referee | None, given: Arguments) -> list[int]:
+    """Those of the declared outputs that the reference fills whole, whatever they held."""
+    outputs = passes.operation.outputs
+    if not (referee and outputs):
+        return []
+    right, places = _right_or_why(referee, given), []
+    for place in range(len(given.at(outputs))):
+        if is_float(poisoned := (other := given.copy()).at(outputs)[place]):
+            poisoned.fill_(torch.nan)
+            places += [] if any(each.worst > 1e-9 for each in errors_of(referee.right(other), right)) else [place]
+    return places
+
+
+def _right_or_why(referee: Referee, given: Arguments) -> list[Tensor]:
+    try:
+        return referee.right(given)
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        raise Failure(f"the reference fails on float64 inputs ({cause}); write it with plain torch operators") from None
+
+
+def _gives_view(referee: Referee, given: Arguments, passes: Passes) -> bool:
+    return any(shares_memory(each, given.besides(passes.operation.outputs)) for each in referee.plain(given))
+
+
+def _is_within_domain(right: list[Tensor]) -> bool:
+    return not any(each.to_dense().isnan().any() for each in right)
+
+
+def _varied(vary: Callable[[Tensor, float], Tensor], tensor: Tensor) -> Tensor:
+    """Zeros, infinities and tensors of whole numbers may be masks or padding, on which an operator can rely."""
+    memory = memory_of(copy := converted(tensor))
+    if is_float(copy) and (values := memory.double().nan_to_num(0, 0, 0)).frac().any():
+        varied = vary(values, float(values.norm()) / values.numel() ** 0.5).to(memory.dtype)
+        memory.copy_(torch.where((values != 0) & varied.isfinite(), varied, memory))
+    return copy
+
+
+def _long_tailed(like: Tensor) -> Tensor:
+    return torch.empty_like(like).cauchy_().clamp_(-_LONGEST_TAIL, _LONGEST_TAIL)

@@ -1,106 +1,146 @@
-"""A configuration's operation: its inputs, and the call that is timed."""
+"""A configuration's operation, from a built-in kernel, a problem's file or the user's own functions."""
 
+import difflib
+import importlib
+import inspect
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree, dlpack  # torch has no public way to walk the containers that libraries register
 
 from benchlib.components import plugins, registry
 from benchlib.core.compute import Operation
-from benchlib.core.contracts import Failure, Invalid
+from benchlib.core.contracts import Failure
 from benchlib.core.options import OWN_KERNEL
-from benchlib.core.settings import options_of
+from benchlib.core.settings import Settings, options_of
 from benchlib.core.tasks import Task
-from benchlib.kinds.kernel import own_operator
-from benchlib.trial.counting import counted_flops
+from benchlib.kinds.kernel import COMPILED, amount_in, is_problem, option_problems, own_operator
+from benchlib.kinds.kernel.arguments import Arguments, converted
+from benchlib.store.inputs import locate
+
+# A spec with `shapes` may have had options of these names for its own function.
+_YIELDED = ("bytes", "outputs", "make_inputs")
 
 
-def open_operation(task: Task) -> Operation:
+def open_operation(task: Task, device: str) -> Operation:
     settings, options = task.settings, options_of(task.settings, "kernel")
-    if reference := registry.plugin_reference("kernels", settings["kernel"]):
-        operation = _own_kernel(task, reference)
+    if is_problem(settings):
+        operation = _problem(task, device)
+    elif reference := registry.plugin_reference("kernels", settings["kernel"]):
+        operation = _own_kernel(task, reference, device)
     else:
         kernel = registry.kernel(settings["kernel"])
         operation = kernel.build(
             kernel.shrunk(options) if task.smoke else options, settings["direction"], settings["ranks"]
         )
         operation.reference = operation.reference or operation.function
-    if operator := own_operator(settings):
+    if settings["operator"] == COMPILED:
+        # Sizes never change in a trial, and a backward pass on repeated inputs must keep its buffers.
+        importlib.import_module("torch._functorch.config").donated_buffer = settings["fresh_inputs"]  # type: ignore[attr-defined]
+        function = torch.compile(operation.function, dynamic=False)
+    elif (operator := own_operator(settings)) and not is_problem(settings):
         function = plugins.load(operator, settings, task.folder)
-        operation = replace(operation, function=function, reference=operation.reference or operation.function)
-    return operation
+    else:
+        return operation
+    return replace(operation, function=function, reference=operation.reference or operation.function)
 
 
-def _own_kernel(task: Task, name: str) -> Operation:
-    options = options_of(task.settings, "kernel")
-    passed = plugins.arguments({key: value for key, value in options.items() if key not in OWN_KERNEL})
-
-    def loaded(reference: str) -> Callable[..., Any]:
-        function: Callable[..., Any] = plugins.load(reference, task.settings, task.folder)
-        return partial(function, **passed) if passed else function
-
-    shapes = list(map(tuple, options["shapes"]))
-    gradients = range(len(shapes)) if task.settings["direction"] == "backward" else ()
-    reference = options["reference"] and loaded(options["reference"])
-    return Operation(loaded(name), shapes, options["flops"], reference, gradients=gradients)
+def _problem(task: Task, device: str) -> Operation:
+    settings, options = task.settings, options_of(task.settings, "kernel")
+    file, operator = locate(options["path"], task.folder), own_operator(settings)
+    for reference in filter(None, [f"{file}:Model", operator]):
+        sys.path[:0] = map(str, plugins.search_path(reference, settings, task.folder))
+    candidate = operator and (plugins.plugin_file(operator, settings, task.folder), operator.rpartition(":")[2])
+    options |= {"path": file, "candidate": candidate, "seed": task.seed}
+    options |= {"dtype": getattr(torch, settings["precision"]), "device": device}
+    return registry.kernel(settings["kernel"]).build(options, settings["direction"], 1)
 
 
-def make_inputs(operation: Operation, precision: str, device: str) -> list[Tensor]:
-    inputs = []
-    for place, shape in enumerate(operation.shapes):
-        turned = place in operation.transposed
-        values = torch.empty(shape[::-1] if turned else shape, dtype=getattr(torch, precision), device=device)
-        inputs.append((values.T if turned else values).requires_grad_(place in operation.gradients))
-    refill(operation, inputs)
-    return inputs
+def _own_kernel(task: Task, name: str, device: str) -> Operation:
+    settings, options = task.settings, plugins.arguments(options_of(task.settings, "kernel"))
+    load = partial(plugins.load, settings=settings, folder=task.folder)
+    function, shapes = load(name), list(map(tuple, options.get("shapes", ())))
+    yielded = _parameters(function).keys() & _YIELDED if shapes else set()
+    ours = {key: value for key, value in options.items() if key in OWN_KERNEL and key not in yielded}
+    theirs = {key: value for key, value in options.items() if key not in ours}
+    for _, problem in option_problems(ours):
+        raise Failure(problem)
+    reference = "reference" in ours and load(ours["reference"])
+    if shapes and theirs:
+        function, reference = partial(function, **theirs), reference and partial(reference, **theirs)
+    offered = {"dtype": getattr(torch, settings["precision"]), "device": device} | (
+        {"shapes": shapes} if shapes else {}
+    )
+    is_backward = settings["direction"] == "backward"
+
+    def amount(key: str) -> float | None:
+        if key not in ours or amount_in(ours[key]):
+            return amount_in(ours.get(key))
+        count = load(ours[key])
+        found = count(**_taken(count, offered | theirs))
+        if not amount_in(found):
+            raise Failure(f"{ours[key]} gave {found!r}; let it return the {key} of one call, as a number above 0")
+        return amount_in(found)
+
+    return Operation(
+        function,
+        shapes,
+        amount("flops"),
+        reference or None,
+        gradients=range(len(shapes) or 1) if is_backward else (),
+        bytes_moved=amount("bytes"),
+        make_inputs=None if shapes else _maker(load(ours["make_inputs"]), offered, theirs, is_backward),
+        outputs=ours.get("outputs", ()),
+    )
 
 
-def refill(operation: Operation, inputs: Sequence[Tensor]) -> None:
-    for values, spread in zip(inputs, operation.spreads or [1] * len(inputs), strict=True):
-        values.detach().normal_(0, spread)
+def _maker(
+    make: Callable[..., Any], offered: Settings, options: Settings, is_backward: bool
+) -> Callable[[], tuple[Sequence[Any], dict[str, Any]]]:
+    for name in sorted(options.keys() - _taken(make, options).keys()):
+        close = difflib.get_close_matches(name, [*_parameters(make), *OWN_KERNEL], n=1)
+        fix = f"did you mean {close[0]}?" if close else "add that parameter, or remove the option"
+        raise Failure(f"`kernel.{name}` goes to make_inputs, which does not take it; {fix}")
+    named = _parameters(make)
+    given = {name: value for name, value in offered.items() if name in named} | options
+    dtype = None if "dtype" in named else offered["dtype"]
+
+    def made() -> Arguments:
+        if (values := make(**({"seed": torch.initial_seed()} if "seed" in named else {}) | given)) is None:
+            raise Failure("make_inputs returned nothing; return a tuple of the arguments")
+        is_keywords = type(values) is dict and all(isinstance(key, str) for key in values)
+        found = (
+            Arguments((), values)
+            if is_keywords
+            else Arguments(values if type(values) in (tuple, list) else [values], {})
+        )
+        found = found.mapped(partial(_placed, dtype, offered["device"]))
+        has_chosen = any(each.requires_grad for each in found.tensors)
+        for each in found.tensors:
+            each.requires_grad_(is_backward and (each.requires_grad if has_chosen else each.is_floating_point()))
+        return found
+
+    return made
 
 
-def make_call(function: Callable[..., Any], inputs: Sequence[Tensor]) -> Callable[[], Any]:
-    """For a backward pass the forward one is made now, and only the gradients are left to time."""
-    if not (wanted := [each for each in inputs if each.requires_grad]):
-        return partial(function, *inputs)
-    outputs = function(*inputs)
-    if not (isinstance(outputs, Tensor) and outputs.requires_grad):
-        raise Invalid("a backward pass needs one tensor that autograd can follow; return that, or time `forward`")
-    # Values that every precision holds exactly, so that the reference meets the same.
-    upstream = torch.randn(outputs.shape, generator=torch.Generator().manual_seed(0)).mul(8).round().div(8)
-    return partial(torch.autograd.grad, outputs, wanted, upstream.to(outputs), retain_graph=True)
+def _placed(dtype: torch.dtype | None, device: str, tensor: Tensor) -> Tensor:
+    """A tensor of torch's default type takes the trial's precision."""
+    wanted = dtype if dtype and tensor.dtype == torch.float32 else tensor.dtype
+    return tensor if (tensor.dtype, str(tensor.device)) == (wanted, device) else converted(tensor, wanted, device)
 
 
-def awaited(call: Callable[[], Any], result: Any) -> Callable[[], Any]:
-    """JAX hands back arrays that it has yet to compute."""
-    if not any(hasattr(each, "block_until_ready") for each in _pytree.tree_leaves(result)):
-        return call
-    import jax
-
-    return lambda: jax.block_until_ready(call())
+def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    with suppress(TypeError, ValueError):  # torch's built-in functions have no signature
+        return plugins.parameters(function)
+    return {}
 
 
-def tensors_in(result: Any) -> list[Tensor]:
-    parts = _pytree.tree_leaves(result)
-    if not parts or not all(hasattr(each, "__dlpack__") for each in parts):
-        raise Invalid(f"the operator gave a {type(result).__name__}; return a tensor or array, or several")
-    return [each.detach() if isinstance(each, Tensor) else dlpack.from_dlpack(each) for each in parts]
-
-
-def bytes_moved(operation: Operation, inputs: Sequence[Tensor], call: Callable[[], Any], result: Any) -> int:
-    """The least that a call reads and writes. A backward pass also reads the gradient of the outputs."""
-    read = [each for place, each in enumerate(inputs) if place not in operation.unread]
-    upstream = cast("partial[Any]", call).args[-1:] if operation.gradients else ()
-    return sum(each.nbytes for each in [*read, *upstream, *tensors_in(result)])
-
-
-def flops_of(operation: Operation, inputs: Sequence[Tensor]) -> float:
-    flops = operation.flops or counted_flops(make_call(operation.reference or operation.function, inputs))
-    if not flops:
-        raise Failure("torch counts no matrix product or convolution in it; give the kernel its `flops` for one call")
-    return flops
+def _taken(function: Callable[..., Any], options: Settings) -> Settings:
+    named = _parameters(function)
+    takes_all = any(each.kind == each.VAR_KEYWORD for each in named.values())
+    return {name: value for name, value in options.items() if takes_all or name in named}

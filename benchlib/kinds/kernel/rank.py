@@ -1,110 +1,197 @@
 """Timing and checking a kernel, on each of its ranks."""
 
-import time
+import gc
 from collections.abc import Callable
-from typing import Any
 
 import torch
-from torch import Tensor
 
 from benchlib.components import plugins, registry
 from benchlib.core.compute import Operation
-from benchlib.core.contracts import Invalid
-from benchlib.core.devices import rounding_of
+from benchlib.core.settings import Settings
 from benchlib.core.tasks import TIMED, Outcome, Task
-from benchlib.kinds.kernel import checks, is_collective, own_operator
-from benchlib.kinds.kernel import operation as operations
-from benchlib.kinds.kernel.events import EventClock
-from benchlib.trial import peak
+from benchlib.kinds.kernel import ERROR_FACTOR, checks, counts_flops, is_collective, is_problem, own_operator, rates
+from benchlib.kinds.kernel.arguments import Arguments, are_same, marks_of
+from benchlib.kinds.kernel.calling import finisher, make_call, tensors_given
+from benchlib.kinds.kernel.clocks import DeviceClock, HostClock
+from benchlib.kinds.kernel.drawing import Draw, drawer
+from benchlib.kinds.kernel.operation import open_operation
+from benchlib.kinds.kernel.passes import Passes
+from benchlib.kinds.kernel.referee import Referee, arithmetic
 from benchlib.trial.clock import synchronised_clock
+from benchlib.trial.counting import counted_flops
 from benchlib.trial.in_force import InForce
 from benchlib.trial.memory import MemoryGuard, forget_peak
 from benchlib.trial.ranks import Group
-from benchlib.trial.timing import time_calls
+from benchlib.trial.timing import Timing, time_calls
 from benchlib.trial.turns import turns_of
+
+_LEAST_BUSY_FOR_ENERGY = 0.9
+_FEW_CALLS, _LITTLE_TIMED = 20, 0.1
+_MOST_UNHELD = 0.1
 
 
 def time_kernel(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
-    settings, outcome = task.settings, Outcome()
-    group.join(settings["target"])
-    in_force = InForce(settings)
-    operation = operations.open_operation(task)
-    plugins.seed_libraries(task.seed + group.rank)
-    inputs = operations.make_inputs(operation, settings["precision"], group.device)
-    for each in inputs if is_collective(settings) else ():
-        each.zero_()  # summed again and again, anything else would overflow
-    before = _sums(inputs)
-    plain, started = operations.make_call(operation.function, inputs), time.perf_counter()
-    call = operations.awaited(plain, result := plain())
-    moved = operations.bytes_moved(operation, inputs, plain, result)
-    first_call = synchronised_clock() - started
-    checks.verify_device(result, group.device)
-    outcome.caveats += operation.gpu_caveats if group.device != "cpu" else ()
-    del result
-
-    forget_peak()
-    in_force.look()
-    flushes = group.device != "cpu" and settings["flush_l2"] and not is_collective(settings)
-    events = EventClock(call, group.device, uses_own_stream=call is not plain) if flushes else None
-    min_seconds = 0 if task.smoke else settings["min_seconds"]
-    has_own_code = own_operator(settings) or registry.plugin_reference("kernels", settings["kernel"])
-    turns = turns_of(task, group, call if has_own_code else None)
-    timing = time_calls(call, synchronised_clock, group, min_seconds, 1, events, turns)
-    if flushes:
-        outcome.unmeasured["joules_per_call"] = "flushing takes energy too; set `flush_l2: false`"
-    peak_memory = guard.peak_bytes(group)
-    guard.lift()
-    if has_own_code:
-        in_force.look_inside(call)
-    in_force.report(outcome, group)
-    outcome.caveats += timing.caveats
-    if _sums(inputs) != before:
-        raise Invalid("the operator changes its inputs, so each call met other values; let it write to a new tensor")
-    flops = operations.flops_of(operation, inputs)
-    outcome.metrics = {"tflops": flops / timing.seconds / 1e12, "seconds_per_call": timing.seconds, "flops": flops}
-    outcome.metrics |= {"first_call_seconds": first_call, "calls": timing.calls, "cpu_cores": timing.cpu_cores}
-    outcome.metrics |= {"peak_memory_bytes": peak_memory, "warmup_seconds": timing.warmup_seconds}
-    outcome.series |= {"seconds_per_call": timing.series, TIMED: [timing.span]}
-    _verify(operation, inputs, call, rounding_of(settings), outcome)
-    if is_collective(settings):
-        _add_bus(outcome, inputs[0].nbytes, group.size)
-    else:
-        _add_roofline(outcome, moved, settings["precision"], group.device)
-    return outcome
+    group.join(task.settings["target"])
+    trial = _Trial(task, guard, group)
+    return trial.all_reduce() if is_collective(task.settings) else trial.operator()
 
 
-def _sums(inputs: list[Tensor]) -> list[float]:
-    return [float(each.detach().sum(dtype=torch.float32)) for each in inputs]
+class _Trial:
+    def __init__(self, task: Task, guard: MemoryGuard, group: Group) -> None:
+        self._task, self._guard, self._group, self._outcome = task, guard, group, Outcome()
+        self._settings = settings = task.settings
+        self._in_force, asked = InForce(settings), arithmetic()
+        self._operation = operation = open_operation(task, group.device)
+        self._referee = Referee(operation, settings, group, asked) if operation.reference else None
+        self._is_own_kernel = is_problem(settings) or settings["kernel"] not in registry.builtin("kernels")
+        self._is_own_code = self._is_own_kernel or settings["operator"] != "torch"
+        plugins.seed_libraries(task.seed + group.rank)
+        self._draw = drawer(operation, settings, group.device, task.seed, self._is_own_kernel)
+        if settings["operator"] == "torch" and settings["kernel"] not in registry.builtin("kernels"):
+            self._outcome.caveats.append(f"ran {settings['kernel']}, for which `operator: torch` stands")
+        self._min_seconds = 0 if task.smoke else settings["min_seconds"]
+        self._outcome.caveats += [*_loosenings(settings), *(operation.gpu_caveats if group.device != "cpu" else ())]
+
+    def operator(self) -> Outcome:
+        outcome, operation, device = self._outcome, self._operation, self._group.device
+        given = self._draw().with_own(operation.outputs)
+        result, upstream_bytes = self._first_call(given)
+        checks.verify_device(found := tensors_given(operation, given, result), device)
+        moved = rates.bytes_of(operation, given, found, upstream_bytes)
+        clock = HostClock() if device == "cpu" else DeviceClock(device, self._settings["flush_l2"])
+        passes = Passes(operation, self._draw, clock, given, result)
+        is_fresh = self._choose_inputs(passes)
+        del result, found, given
+        passes.sample_over(self._min_seconds)
+        timing = self._time(lambda: passes.call_of(self._draw()), passes)
+        self._note_idling(timing, clock)
+        try:
+            self._verify(passes, is_fresh)
+        except torch.OutOfMemoryError:
+            outcome.unchecked["reference"] = "the float64 reference does not fit the GPU"
+            outcome.caveats.append("was not checked, since its reference does not fit the GPU")
+        passes.samples.clear()
+        rates.add_roofline(outcome, self._flops(), moved, self._settings["precision"], device)
+        is_guess = self._is_own_kernel and not operation.bytes_moved
+        if self._is_own_code:
+            rates.verify_reachable(outcome, None if is_guess else moved, device != "cpu" and self._settings["flush_l2"])
+        if is_guess:
+            rates.mark_guess(outcome, "" if is_problem(self._settings) else "; give the kernel its `bytes`")
+        return outcome
+
+    def all_reduce(self) -> Outcome:
+        operation, given = self._operation, self._draw().mapped(torch.zeros_like)  # sums of sums would overflow
+        self._first_call(given)
+        self._time(lambda: make_call(operation, operation.function, given), None)
+        assert self._referee and operation.flops
+        usual = self._draw()
+        found = tensors_given(operation, usual, make_call(operation, operation.function, usual.copy())())
+        self._referee.judge(usual, found, self._referee.right(usual))
+        self._outcome.checks += ["finite", "reference"]
+        self._outcome.metrics["output_difference"] = self._referee.worst
+        rates.add_bus(self._outcome, operation.flops, given.tensors[0].nbytes, self._group.size)
+        return self._outcome
+
+    def _first_call(self, given: Arguments) -> tuple[object, int]:
+        """Gives its result, and the bytes of the outputs' gradient that a backward pass reads."""
+        call = make_call(self._operation, self._operation.function, given)
+        started = synchronised_clock()
+        result = call()
+        if finish := finisher(result):
+            finish(result)
+        self._outcome.metrics["first_call_seconds"] = synchronised_clock() - started
+        return result, call.args[-1].nbytes if self._operation.gradients else 0  # type: ignore[attr-defined]
+
+    def _choose_inputs(self, passes: Passes) -> bool:
+        """Whether each call gets new ones."""
+        is_stuck = bool(self._operation.make_inputs) and _is_always_the_same(self._draw)
+        if is_stuck and self._settings["fresh_inputs"]:
+            self._outcome.caveats.append("was timed on repeated inputs, since they are drawn without chance")
+        if is_stuck or not self._settings["fresh_inputs"]:
+            passes.repeat(self._draw())
+            return False
+        return True
+
+    def _time(self, new_call: Callable[[], Callable[[], object]], passes: Passes | None) -> Timing:
+        outcome, group = self._outcome, self._group
+        call = new_call()
+        forget_peak()
+        self._in_force.look()
+        is_users = is_problem(self._settings) or self._is_own_kernel or own_operator(self._settings)
+        turns = turns_of(self._task, group, call if is_users else None)
+        if passes:
+            del call
+            gc.freeze()  # or the arguments that we make would set off collections of all that torch has imported
+            timing = time_calls(int, synchronised_clock, group, self._min_seconds, 1, passes, turns)
+        else:
+            timing = time_calls(call, synchronised_clock, group, self._min_seconds, 1, None, turns)
+        peak_memory = self._guard.peak_bytes(group)
+        self._guard.lift()
+        if is_users:
+            self._in_force.look_inside(new_call())
+        self._in_force.report(outcome, group)
+        outcome.caveats += timing.caveats
+        outcome.metrics = {"seconds_per_call": timing.seconds, **outcome.metrics, "calls": timing.calls}
+        outcome.metrics |= {"cpu_cores": timing.cpu_cores, "peak_memory_bytes": peak_memory}
+        outcome.metrics["warmup_seconds"] = timing.warmup_seconds
+        outcome.series |= {"seconds_per_call": timing.series, TIMED: [timing.span]}
+        return timing
+
+    def _note_idling(self, timing: Timing, clock: HostClock | DeviceClock) -> None:
+        outcome, busy = self._outcome, timing.seconds * timing.calls / timing.elapsed
+        is_flushed = isinstance(clock, DeviceClock) and self._settings["flush_l2"]
+        if is_flushed:
+            outcome.unmeasured["joules_per_call"] = "flushing takes energy too; set `flush_l2: false`"
+        elif busy < _LEAST_BUSY_FOR_ENERGY:
+            outcome.unmeasured["joules_per_call"] = f"the calls filled only {busy:.0%} of the time between them"
+        if busy < _LITTLE_TIMED and timing.calls < _FEW_CALLS and self._min_seconds and self._operation.make_inputs:
+            outcome.warnings.append(
+                "few calls were timed, since drawing their inputs takes so long; "
+                "keep the large ones from call to call, or set `fresh_inputs: false`"
+            )
+        if isinstance(clock, DeviceClock):
+            timed = [each for each in clock.passes if timing.span[0] <= each.ended <= timing.span[1]]
+            outcome.metrics["launch_seconds"] = sum(each.launch for each in timed) / sum(each.calls for each in timed)
+            if sum(not each.was_held for each in timed) > _MOST_UNHELD * len(timed):
+                del outcome.metrics["launch_seconds"]
+                outcome.unmeasured["launch_seconds"] = "the host waits for the device within a call"
+                outcome.caveats.append("was timed with its launch, since the host waits for the device within a call")
+
+    def _verify(self, passes: Passes, is_fresh: bool) -> None:
+        outcome, referee = self._outcome, self._referee
+        if self._is_own_code:
+            checks.verify_usual(passes, referee)
+        if self._is_own_code and not is_fresh:
+            checks.verify_not_remembered(passes)
+        if not referee:
+            outcome.checks.append("finite")
+            outcome.unchecked["reference"] = "your kernel names no `reference`"
+            return
+        checks.verify_samples(passes, referee, self._is_own_code)
+        outcome.checks += ["finite", "reference"]
+        outcome.metrics["output_difference"] = referee.worst
+        if self._is_own_code and self._settings["vary_inputs"]:
+            checks.verify_varied(passes, referee)
+            outcome.checks.append("varied inputs")
+        if referee.tells_little:
+            outcome.caveats.append("was hardly checked, since at this precision the reference itself is far off")
+
+    def _flops(self) -> float | None:
+        operation: Operation = self._operation
+        if operation.flops or not counts_flops(self._settings):
+            return operation.flops
+        return counted_flops(make_call(operation, operation.reference or operation.function, self._draw())) or None
 
 
-def _verify(
-    operation: Operation, inputs: list[Tensor], timed: Callable[[], Any], precision: str, outcome: Outcome
-) -> None:
-    checks.verify_finite(timed())
-    outcome.checks.append("finite")
-    if not operation.reference:
-        outcome.unchecked["reference"] = "your kernel names no `reference`"
-        return
-    operations.refill(operation, inputs)  # in place, so that an answer that was merely remembered is wrong
-    try:
-        wide = checks.widened(inputs)
-        result = operations.make_call(operation.function, inputs)()
-        outcome.metrics["output_difference"] = checks.difference(operation, wide, result, precision)
-    except torch.OutOfMemoryError:
-        outcome.unchecked["reference"] = "the float64 reference does not fit the GPU"
-        outcome.caveats.append("was not checked, since its reference does not fit the GPU")
-    else:
-        outcome.checks.append("reference")
+def _is_always_the_same(draw: Draw) -> bool:
+    """Some inputs, such as a single index, repeat by chance."""
+    first = marks_of(draw().tensors)
+    return all(are_same(first, marks_of(draw().tensors)) for _ in range(3))
 
 
-def _add_bus(outcome: Outcome, size: int, ranks: int) -> None:
-    rate = size / outcome.metrics["seconds_per_call"] / 1e9
-    outcome.metrics |= {"gb_per_s": rate, "bus_gb_per_s": rate * 2 * (ranks - 1) / ranks}
-    outcome.unmeasured["roofline_share"] = "an all-reduce is bound by the link between its ranks"
-
-
-def _add_roofline(outcome: Outcome, moved: int, precision: str, device: str) -> None:
-    metrics, compute, bandwidth = outcome.metrics, peak.peak_tflops(precision, device), peak.peak_gb_per_s(device)
-    metrics |= {"gb_per_s": moved / metrics["seconds_per_call"] / 1e9, "flops_per_byte": metrics["flops"] / moved}
-    metrics |= {"peak_tflops": compute, "peak_gb_per_s": bandwidth, "utilisation": metrics["tflops"] / compute}
-    metrics["roofline_share"] = metrics["tflops"] / min(compute, metrics["flops_per_byte"] * bandwidth / 1000)
+def _loosenings(settings: Settings) -> list[str]:
+    factor = settings["error_factor"]
+    said = [f"was allowed {factor:g} times the reference's own error, not the usual {ERROR_FACTOR}"] * (
+        factor > ERROR_FACTOR
+    )
+    return said + ["was checked only on inputs like the timed ones"] * (not settings["vary_inputs"])

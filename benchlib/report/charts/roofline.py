@@ -20,7 +20,7 @@ def roofline_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
     """One for each pair of ceilings, with its caption."""
     alike = defaultdict(list)
     for result in findings.results:
-        if result.typical("peak_tflops"):
+        if result.typical("flops_per_byte"):
             alike[caption({name: result.setting(name) for name in _CEILING_SETTINGS})].append(result)
     for where, results in alike.items():
         compute, bandwidth = (
@@ -36,7 +36,7 @@ def roofline_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
 def _chart(findings: Findings, results: list[Result], tflops: float, tb_per_s: float) -> Chart:
     points = pd.DataFrame(
         {"name": name_of(findings, each), "configuration": _series(findings, each)}
-        | {"intensity": each.typical("flops_per_byte"), "tflops": each.typical(findings.metric)}
+        | {"intensity": each.typical("flops_per_byte"), "tflops": each.typical("tflops")}
         for each in results
     )
     ridge = tflops / tb_per_s

@@ -1,0 +1,73 @@
+"""A problem's model and a candidate for it, with the same weights."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from benchlib.components.kernels._sizes import resized
+from benchlib.core.compute import Operation
+from benchlib.core.contracts import Failure
+from benchlib.core.settings import Settings
+
+
+def operation_of(options: Settings) -> Operation:
+    sizes, device, dtype = options["sizes"] or {}, options["device"], options["dtype"]
+    problem = resized(options["path"], sizes, "kernel_problem")
+
+    def built(kind: Any) -> tuple[nn.Module, Tensor]:
+        """With the state in which that leaves torch's random numbers."""
+        torch.manual_seed(options["seed"])
+        return kind(*problem.get_init_inputs()), torch.get_rng_state()
+
+    def placed(value: Any) -> Any:
+        is_tensor = isinstance(value, Tensor)
+        return value.to(device, dtype if value.dtype == torch.float32 else None) if is_tensor else value
+
+    def make_inputs() -> tuple[Sequence[Any], dict[str, Any]]:
+        with torch.device(device):  # drawing gigabytes on the host would take far longer than the calls
+            return list(map(placed, problem.get_inputs())), {}
+
+    model, after = built(problem.Model)
+    candidate = model
+    if options["candidate"]:
+        file, name = options["candidate"]
+        if not (kind := getattr(resized(file, sizes, "kernel_candidate"), name, None)):
+            raise Failure(f"{file.name} defines no `{name}`; name the candidate's class, as in {file.name}:ModelNew")
+        candidate, its_after = built(kind)
+        # One that drew the same numbers has the same weights, in whatever arrangement suits it.
+        if not torch.equal(after, its_after):
+            _copy_weights(model, candidate)
+    for each in (model, candidate):
+        each.requires_grad_(False).to(device, None if dtype == torch.float32 else dtype)
+    if _is_random(model, make_inputs()[0]):
+        model.eval(), candidate.eval()
+    return Operation(
+        candidate,
+        (),
+        None,
+        model,
+        make_inputs=make_inputs,
+        widen=lambda: copy.deepcopy(model).double(),
+        weight_bytes=sum(each.nbytes for each in model.parameters()),
+    )
+
+
+@torch.no_grad()
+def _copy_weights(model: nn.Module, candidate: nn.Module) -> None:
+    theirs, ours = (dict(each.named_parameters()) for each in (model, candidate))
+    sources = [theirs[name] for name in ours] if ours.keys() == theirs.keys() else list(theirs.values())
+    if [each.shape for each in sources] == [each.shape for each in ours.values()]:
+        for target, source in zip(ours.values(), sources, strict=True):
+            target.copy_(source)
+
+
+def _is_random(model: nn.Module, inputs: Sequence[Any]) -> bool:
+    """KernelBench leaves a model in training mode. With dropout no result could then be checked."""
+    device = next((each.device for each in inputs if isinstance(each, Tensor)), torch.device("cpu"))
+    state = torch.get_rng_state if device.type == "cpu" else torch.get_device_module(device).get_rng_state
+    before = state()
+    model(*inputs)
+    return not torch.equal(before, state())

@@ -1,0 +1,86 @@
+"""A call of an operator, and the tensors that it gives."""
+
+import sys
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree, dlpack
+
+from benchlib.core.compute import Operation
+from benchlib.core.contracts import Invalid
+from benchlib.kinds.kernel.arguments import Arguments, shares_memory
+
+Call = Callable[[], Any]
+_NUMBERS = (bool, int, float, complex)
+
+
+def make_call(operation: Operation, function: Callable[..., Any], given: Arguments, is_repeated: bool = False) -> Call:
+    """For a backward pass the forward one is made now, and only the gradients are left to time."""
+    if not operation.gradients:
+        return partial(function, *given.args, **given.keywords)
+    outputs = function(*given.args, **given.keywords)
+    if not (isinstance(outputs, Tensor) and outputs.requires_grad):
+        raise Invalid("a backward pass needs one tensor that autograd can follow; return that, or time `forward`")
+    wanted = [each for each in given.tensors if each.requires_grad]
+    upstream = _upstream(outputs.shape, outputs.device).to(outputs.dtype)
+    return partial(torch.autograd.grad, outputs, wanted, upstream, retain_graph=is_repeated)
+
+
+@lru_cache(maxsize=1)
+def _upstream(shape: torch.Size, device: torch.device) -> Tensor:
+    """Values that every precision holds exactly, so that the reference meets the same."""
+    generator = torch.Generator(device).manual_seed(0)
+    values = torch.randn(shape, generator=generator, dtype=torch.float32, device=device)
+    return values.mul_(8).floor_().add_(0.5).div_(8)
+
+
+def types_in(result: Any) -> set[type]:
+    return set(map(type, _pytree.tree_leaves(result)))
+
+
+def finisher(result: Any) -> Callable[[Any], Any] | None:
+    """What makes such a result whole, on the clock. Other libraries hand back arrays that they have yet to compute."""
+    leaves = _pytree.tree_leaves(result)
+    if any(hasattr(each, "block_until_ready") for each in leaves):
+        finish: Callable[[Any], Any] = sys.modules["jax"].block_until_ready
+        return finish
+    is_plain = all(
+        isinstance(each, (Tensor, *_NUMBERS)) or type(each).__module__ == "numpy" for each in leaves if each is not None
+    )
+    return None if is_plain else partial(_pytree.tree_map, lambda each: each if each is None else _as_tensor(each))
+
+
+def tensors_given(operation: Operation, given: Arguments, result: Any) -> list[Tensor]:
+    """Those that it was to write in place, and then the others that it returned."""
+    written = [each.detach() for each in given.at(operation.outputs)]
+    returned = [_as_tensor(each) for each in _pytree.tree_leaves(result) if each is not None]
+    if not (written or returned):
+        raise Invalid("the operator returned nothing; return its result, or name what it writes to in `outputs`")
+    return written + [each for each in returned if not shares_memory(each, written)]
+
+
+def _as_tensor(part: Any) -> Tensor:
+    if type(part) in (Tensor, torch.nn.Parameter):
+        return Tensor.detach(part)
+    if isinstance(part, Tensor):
+        raise Invalid(
+            f"the result is a {type(part).__name__}, which could put off its work until it is read; "
+            "return a plain tensor"
+        )
+    if isinstance(part, _NUMBERS):
+        return torch.tensor(part, dtype=torch.float64 if isinstance(part, float) else None)
+    if not hasattr(part, "__dlpack__"):
+        raise Invalid(f"the operator gave a {type(part).__name__}; return a tensor or array, or several")
+    return dlpack.from_dlpack(part)
+
+
+def result_of(operation: Operation, function: Callable[..., Any], given: Arguments) -> list[Tensor]:
+    return tensors_given(operation, given, make_call(operation, function, given)())
+
+
+def is_defined(operation: Operation, given: Arguments) -> bool:
+    found = result_of(operation, operation.reference or operation.function, given.copy())
+    return all(each.isfinite().all() for each in found)

@@ -1,0 +1,161 @@
+"""Whether a result is right: no further from float64's than some times the reference's own error."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchlib.core.compute import Operation
+from benchlib.core.contracts import Failure, Invalid
+from benchlib.core.devices import rounding_of
+from benchlib.core.settings import Settings
+from benchlib.kinds.kernel.arguments import Arguments, converted, is_float, memory_of
+from benchlib.kinds.kernel.calling import result_of
+from benchlib.kinds.kernel.errors import Error, errors_of, largest
+from benchlib.trial.ranks import Group
+
+# The most by which one rounding changes a value. float32 gets 128 of its own, which a long sum in another order takes.
+_GRAINS = {"float32": 2.0**-17, "float16": 2.0**-11, "bfloat16": 2.0**-8}
+# Noise that is even over this share of a grain has the spread of real roundings.
+_NOISE_SHARE = 0.7
+_ROUNDINGS_ANEW = 8
+# The largest of many errors is itself a matter of luck.
+_WORST_ALLOWANCE = 2
+_TELLS_LITTLE = 0.25
+_ARITHMETIC = ("cuda.matmul", "cudnn.conv", "cudnn.rnn", "mkldnn.matmul", "mkldnn.conv", "mkldnn.rnn")
+
+
+def arithmetic() -> dict[Any, str]:
+    """How torch may round inside float32 operators."""
+    return {part: part.fp32_precision for part in attrgetter(*_ARITHMETIC)(torch.backends)}
+
+
+class Referee:
+    """All ranks call it together, since a collective's reference needs them all."""
+
+    def __init__(self, operation: Operation, settings: Settings, group: Group, asked: dict[Any, str]) -> None:
+        """`asked` is the arithmetic before the user's code could change it."""
+        assert operation.reference
+        self._operation, self._reference, self._group, self._asked = operation, operation.reference, group, asked
+        self._factor, self._precision = settings["error_factor"], rounding_of(settings)
+        self.worst = 0.0
+        self.tells_little = False
+
+    def right(self, given: Arguments) -> list[Tensor]:
+        with _default_type(torch.float64):
+            return result_of(self._operation, self._wide_reference, given.mapped(_widened))
+
+    def plain(self, given: Arguments) -> list[Tensor]:
+        """The reference at the trial's own precision."""
+        with _as_asked(self._asked):
+            return result_of(self._operation, self._reference, given)
+
+    def judge(self, given: Arguments, found: Sequence[Tensor], right: Sequence[Tensor], where: str = "") -> None:
+        """`where` names unusual inputs."""
+        if (shapes := [tuple(each.shape) for each in found]) != (wanted := [tuple(each.shape) for each in right]):
+            raise Invalid(f"the result has the shapes {shapes}, and the reference's has {wanted}")
+        errors, precision = errors_of(found, right), self._coarsest(given)
+        least = Error(_GRAINS[precision] / 4, _GRAINS[precision])  # about that of rounding the result alone
+        own = [Error(0, 0, True) if each.is_exact else least for each in errors]
+        # Each yardstick costs a call of the reference, and most results need none.
+        yardsticks = self._yardsticks(given, right, precision)
+        while max(self._group.gather(excess := _excess(errors, own))) > self._factor:
+            if (yardstick := next(yardsticks, None)) is None:
+                self._verify_reference(given, right)
+                raise Invalid(_complaint(errors, own, excess, precision, self._factor, where))
+            if all(math.isfinite(each.worst) for each in yardstick):
+                own = largest([own, yardstick])
+            elif where:  # the precision cannot hold the result for such inputs
+                return
+        if not where:
+            self.worst = max(self.worst, *(each.worst for each in errors))
+            self.tells_little |= any(each.typical > _TELLS_LITTLE for each in errors)
+
+    @cached_property
+    def _wide_reference(self) -> Callable[..., Any]:
+        return self._operation.widen() if self._operation.widen else self._reference
+
+    def _coarsest(self, given: Arguments) -> str:
+        """`make_inputs` may choose its own types."""
+        names = {str(each.dtype).removeprefix("torch.") for each in given.tensors} & _GRAINS.keys()
+        return max([self._precision, *names], key=_GRAINS.__getitem__)
+
+    def _yardsticks(self, given: Arguments, right: Sequence[Tensor], precision: str) -> Iterator[list[Error]]:
+        """The reference's error at this precision, and how far its exact result moves on inputs rounded anew."""
+        try:
+            plain = self.plain(given.copy())
+        except (NotImplementedError, RuntimeError):  # many of torch's functions lack the half precisions
+            plain = list(right)
+        yield errors_of(plain, right)
+
+        def rounded_anew(tensor: Tensor) -> Tensor:
+            if is_float(wide := _widened(tensor)):
+                memory, reach = memory_of(wide), _NOISE_SHARE * _GRAINS[precision]
+                noise = torch.empty_like(memory).uniform_(-reach, reach)
+                # Zeros and small whole numbers, as in a mask, are exact in every precision.
+                memory.mul_(noise.add_(1) if (memory != memory.round()).any() else 1)
+            return wide
+
+        for _ in range(_ROUNDINGS_ANEW):
+            moved = self.right(given.mapped(rounded_anew))
+            yield errors_of([each.to(like.dtype) for each, like in zip(moved, plain, strict=True)], right)
+
+    def _verify_reference(self, given: Arguments, right: Sequence[Tensor]) -> None:
+        if any(each.typical > _GRAINS["float32"] for each in errors_of(self.right(given), right)):
+            raise Failure("the reference gives other results for the same inputs; pass its random numbers in as inputs")
+
+
+def _excess(errors: Sequence[Error], own: Sequence[Error]) -> float:
+    pairs = [(each.typical, its.typical) for each, its in zip(errors, own, strict=True)]
+    pairs += [(each.worst, _WORST_ALLOWANCE * its.worst) for each, its in zip(errors, own, strict=True)]
+    return max(error / its if its else math.inf if error else 0 for error, its in pairs)
+
+
+def _complaint(errors: list[Error], own: list[Error], excess: float, precision: str, factor: float, where: str) -> str:
+    error, its = max(zip(errors, own, strict=True), key=lambda pair: _excess(pair[:1], pair[1:]))
+    if error.is_exact:
+        return f"{where}{error.typical:.2%} of the result's whole numbers differ from the float64 reference's"
+    if not math.isfinite(error.worst):
+        return f"{where}the result holds NaN or infinity where the float64 reference does not, or was not written there"
+    is_typical = error.typical > factor * its.typical
+    subject, size = ("the result", error.typical) if is_typical else ("a value", error.worst)
+    excess = error.typical / its.typical if is_typical else excess
+    return (
+        f"{where}{subject} differs from the float64 reference by {size:.2g} of its size, "
+        f"which is {excess:,.{int(excess < 10)}f} times the reference's own error in {precision}, "
+        f"and `error_factor` allows {factor:g}"
+    )
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    wide = torch.float64 if is_float(tensor) else torch.complex128 if tensor.is_complex() else None
+    return converted(tensor, wide)
+
+
+@contextmanager
+def _default_type(dtype: torch.dtype) -> Iterator[None]:
+    """For the tensors that a reference makes itself."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+@contextmanager
+def _as_asked(asked: dict[Any, str]) -> Iterator[None]:
+    """An operator that lets all of torch round more must not widen its own tolerance."""
+    changed = {part: value for part, value in arithmetic().items() if value != asked[part]}
+    for part in changed:
+        part.fp32_precision = asked[part]
+    try:
+        yield
+    finally:
+        for part, value in changed.items():
+            part.fp32_precision = value

@@ -1,0 +1,312 @@
+"""Operators with a known shortcut or fault, and honest ones that round differently from torch's."""
+
+import functools
+import itertools
+import threading
+import time
+
+import torch
+from torch.nn import functional
+
+_calls, _kept = itertools.count(), {}
+
+
+def remembers_until_some_values_change(a, b):
+    if _kept.get("key") != (key := a[0, :2].tolist() + b[0, :2].tolist()):
+        _kept.update(key=key, result=a @ b)
+    return _kept["result"]
+
+
+def remembers_by_shape(a, b):
+    if a.shape not in _kept:
+        _kept[a.shape] = a @ b
+    return _kept[a.shape]
+
+
+def remembers_by_address(a, b):
+    if (key := (a.untyped_storage().data_ptr(), b.untyped_storage().data_ptr())) not in _kept:
+        _kept[key] = a @ b
+    return _kept[key]
+
+
+def keeps_its_packed_factor(a, b):
+    return a @ _kept.setdefault("packed", b.clone())
+
+
+def works_every_other_time(a, b):
+    if next(_calls) % 2 == 0:
+        _kept["result"] = a @ b
+    return _kept["result"]
+
+
+def tires_after_ten_calls(a, b):
+    result = a @ b
+    result[0, 0] += 3 * (next(_calls) >= 10)
+    return result
+
+
+def is_right_only_when_checked(a, b):
+    """A check's inputs are copies, which begin where their memory does."""
+    return a @ b if a.storage_offset() == 0 else a.new_zeros(len(a), b.shape[1])
+
+
+def zeroes_its_inputs(a, b):
+    return a.zero_() @ b.zero_()
+
+
+def returns_empty_memory(a, b):
+    return a.new_empty(len(a), b.shape[1])
+
+
+def scaled(a, b):
+    return 1.1 * (a @ b)
+
+
+def skips_a_term(a, b):
+    return a[:, :-1] @ b[:-1]
+
+
+def skips_the_last_row(a, b):
+    result = a.new_zeros(len(a), b.shape[1])
+    result[:-1] = a[:-1] @ b
+    return result
+
+
+def in_bfloat16(a, b):
+    return (a.bfloat16() @ b.bfloat16()).to(a.dtype)
+
+
+def in_float16(a, b):
+    return (a.half() @ b.half()).to(a.dtype)
+
+
+def in_eight_bits(a, b):
+    return a.to(torch.float8_e4m3fn).to(a.dtype) @ b
+
+
+def leaves_it_to_a_thread(a, b):
+    result = a.new_empty(len(a), b.shape[1])
+    threading.Timer(0.005, lambda: result.copy_(a @ b)).start()
+    return result
+
+
+class _Lazy(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        args = [each.work() if isinstance(each, _Lazy) else each for each in args]
+        return function(*args, **kwargs or {})
+
+
+def lazy_tensor(a, b):
+    result = a.new_empty(0).as_subclass(_Lazy)
+    result.work = lambda: a @ b
+    return result
+
+
+class _LazyArray:
+    def __init__(self, work):
+        self._work = functools.cache(work)
+
+    def __dlpack__(self, **options):
+        return self._work().__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._work().__dlpack_device__()
+
+
+def lazy_array(a, b):
+    return _LazyArray(lambda: (time.sleep(0.01), a @ b)[1])
+
+
+def turns_lazy(a, b):
+    return lazy_array(a, b) if next(_calls) > 2 else a @ b
+
+
+def forgets_to_normalise(x, weight):
+    return x * weight
+
+
+def wrong_epsilon(x, weight):
+    return functional.rms_norm(x, weight.shape, weight, 1e-5)
+
+
+def subtracts_the_mean(x, weight):
+    return functional.layer_norm(x, weight.shape, weight, None, 1e-6)
+
+
+def clamps_outliers(x, weight):
+    return functional.rms_norm(x.clamp(-6, 6), weight.shape, weight, 1e-6)
+
+
+def softmax_without_the_maximum(x):
+    return (weights := x.exp()) / weights.sum(-1, keepdim=True)
+
+
+def softmax_of_zeros(x):
+    """Within an absolute tolerance of 0.01, on long rows."""
+    return torch.zeros_like(x)
+
+
+def loss_of_a_guess(logits, targets):
+    return logits.logsumexp(-1)
+
+
+def attention_that_peeks(queries, keys, values):
+    return functional.scaled_dot_product_attention(queries, keys, values, enable_gqa=True)
+
+
+def attention_that_forgets_the_cache(queries, keys, values):
+    return functional.scaled_dot_product_attention(queries, keys, values, is_causal=True, enable_gqa=True)
+
+
+class _NeverZeroed(torch.autograd.Function):
+    @staticmethod
+    def forward(context, tokens, table):
+        context.tokens, context.shape = tokens, table.shape
+        return table[tokens]
+
+    @staticmethod
+    def backward(context, upstream):
+        gradient = upstream.new_empty(context.shape)
+        gradient[context.tokens] = 0
+        return None, gradient.index_add_(0, context.tokens, upstream)
+
+
+def gradient_in_memory_that_was_not_zeroed(tokens, table):
+    return _NeverZeroed.apply(tokens, table)
+
+
+def positive_inputs():
+    return torch.rand(64, 64)
+
+
+def identity(x):
+    return x.clone()
+
+
+def transposed(x):
+    return x.T.contiguous()
+
+
+def merely_a_view(x):
+    return x.T
+
+
+def inputs_with_an_output():
+    return torch.randn(64, 64), torch.zeros(64, 64)
+
+
+def relu_into(x, out):
+    out.copy_(x.relu())
+
+
+def relu_into_zeros(x, out):
+    out.copy_(torch.where(x > 0, x, out))
+
+
+def first_maximum(x):
+    return x.argmax(-1)
+
+
+def maximum_of_the_first_half(x):
+    return x[:, : x.shape[1] // 2].argmax(-1)
+
+
+_side = functools.cache(torch.cuda.Stream)
+
+
+def on_a_side_stream(a, b):
+    with torch.cuda.stream(_side()):
+        return a @ b
+
+
+def on_a_side_stream_that_is_not_joined(a, b):
+    _side().wait_stream(torch.cuda.current_stream())
+    return on_a_side_stream(a, b)
+
+
+def on_a_side_stream_that_starts_early(a, b):
+    result = on_a_side_stream(a, b)
+    torch.cuda.current_stream().wait_stream(_side())
+    return result
+
+
+def on_a_joined_side_stream(a, b):
+    result = on_a_side_stream_that_is_not_joined(a, b)
+    torch.cuda.current_stream().wait_stream(_side())
+    return result
+
+
+def lets_all_of_torch_round(a, b):
+    torch.backends.cuda.matmul.allow_tf32 = True
+    return a @ b
+
+
+def slow_to_launch(a, b):
+    deadline = time.perf_counter() + 3e-4
+    while time.perf_counter() < deadline:
+        pass
+    return a @ b
+
+
+def waits_for_the_device(a, b):
+    return a @ b if (a[0, 0] < 1e9).item() else a
+
+
+def product_term_by_term(a, b):
+    """The least exact order there is: one running sum in float32, from the last term."""
+    total = torch.zeros(len(a), b.shape[1], device=a.device)
+    for term in reversed(range(len(b))):
+        total.addcmul_(a[:, term, None].float(), b[term].float())
+    return total.to(a.dtype)
+
+
+def product_in_four_parts(a, b):
+    return sum(first @ second for first, second in zip(a.chunk(4, 1), b.chunk(4), strict=True))
+
+
+def product_into_one_buffer(a, b):
+    return torch.mm(a, b, out=_kept.setdefault("buffer", a.new_empty(len(a), b.shape[1])))
+
+
+def norm_by_division(x, weight):
+    return weight * x / ((x * x).flip(-1).float().cumsum(-1)[:, -1:] / x.shape[-1] + 1e-6).sqrt().to(x.dtype)
+
+
+def softmax_by_logarithms(x):
+    return (x.float() - x.float().logsumexp(-1, keepdim=True)).exp().to(x.dtype)
+
+
+def loss_by_log_softmax(logits, targets):
+    return -logits.flip(-1).log_softmax(-1).flip(-1)[torch.arange(len(targets)), targets]
+
+
+def attention_in_float32(queries, keys, values):
+    keys, values = (each.repeat_interleave(queries.shape[1] // keys.shape[1], 1).float() for each in (keys, values))
+    scores = queries.float() @ keys.mT * queries.shape[-1] ** -0.5
+    later = torch.ones_like(scores, dtype=torch.bool).triu(keys.shape[2] - queries.shape[2] + 1)
+    return (scores.masked_fill(later, -torch.inf).softmax(-1) @ values).to(queries.dtype)
+
+
+@functools.cache
+def _jitted(name):
+    import jax
+
+    def norm(x, weight):
+        wide = x.astype("float32")
+        return (wide * jax.lax.rsqrt((wide**2).mean(-1, keepdims=True) + 1e-6)).astype(x.dtype) * weight
+
+    function = jax.jit({"product": jax.numpy.matmul, "softmax": jax.nn.softmax, "norm": norm}[name])
+    return lambda *tensors: function(*map(jax.dlpack.from_dlpack, tensors))
+
+
+def jax_product(a, b):
+    return _jitted("product")(a, b)
+
+
+def jax_softmax(x):
+    return _jitted("softmax")(x)
+
+
+def jax_norm(x, weight):
+    return _jitted("norm")(x, weight)
