@@ -1,9 +1,14 @@
 """What only a card can show: `pytest -m gpu`."""
 
+import json
+import re
 import subprocess
 import sys
 
 import pytest
+from kernel_cases import FAULTS, HONEST, PRECISIONS, fault_cases, honest_cases, planted
+from kernel_trials import measure_all
+from project import CHECKOUT
 
 pytestmark = pytest.mark.gpu
 
@@ -70,3 +75,64 @@ def test_every_kind_passes_its_checks_on_a_card(project, spec):
     project.write("spec.yaml", f"{spec}\ntarget: cuda\nrepeats: 1")
     project.run()
     assert {(record["status"], len(record["cards"])) for record in project.records().values()} == {("ok", 1)}
+
+
+def product(side, operator="torch", **settings):
+    kernel = {"name": "gemm"} | dict.fromkeys("mnk", side)
+    return {"kernel": kernel, "operator": planted(operator), "precision": "bfloat16", "target": "cuda"} | settings
+
+
+def test_the_clock_gives_the_profilers_time_from_5_us_to_1_ms():
+    asked = subprocess.run([sys.executable, CHECKOUT / "benchmarks/card_clock.py", "--json"], stdout=subprocess.PIPE)
+    rows = json.loads(asked.stdout)
+    assert min(row["profiler"] for row in rows) < 6e-6 and max(row["profiler"] for row in rows) > 1e-3
+    for row in rows:
+        # Between two kernels a device rests for about a microsecond, which the profiler leaves out.
+        assert 0.92 * row["profiler"] < row["benchlib"] < 1.08 * row["profiler"] + 2e-6, row
+
+
+@pytest.mark.parametrize("flush", [True, False])
+def test_a_slow_launch_is_reported_apart_and_a_wait_for_the_device_is_counted(flush):
+    names = ("torch", "slow_to_launch", "waits_for_the_device", "on_a_joined_side_stream")
+    plain, slow, waiting, joined = measure_all(
+        {name: product(2048, name, flush_l2=flush, min_seconds=0.3) for name in names}
+    ).values()
+    assert [each.reason for each in (plain, slow, waiting, joined)] == [""] * 4
+    assert slow.metrics["seconds_per_call"] == pytest.approx(plain.metrics["seconds_per_call"], rel=0.1)
+    assert plain.metrics["launch_seconds"] < 1e-4 and 3e-4 < slow.metrics["launch_seconds"] < 5e-4
+    assert (
+        min(each.metrics["seconds_per_call"] for each in (waiting, joined)) > 0.95 * plain.metrics["seconds_per_call"]
+    )
+    assert plain.caveats == slow.caveats == [] and "timed with its launch" in waiting.caveats[0]
+
+
+@pytest.mark.parametrize("side", [256, 4096])
+def test_work_on_a_stream_that_nobody_waits_for_is_invalid(side):
+    names = ["on_a_side_stream", "on_a_side_stream_that_is_not_joined", "on_a_side_stream_that_starts_early"]
+    outcomes = measure_all({name: product(side, name) for name in names})
+    assert {name: each.status for name, each in outcomes.items()} == dict.fromkeys(names, "invalid")
+
+
+def test_tf32_is_refused_unless_it_is_asked_for_and_jax_obeys_that():
+    cases = [(name, tf32) for name in ("lets_all_of_torch_round", "jax_product") for tf32 in (False, True)]
+    outcomes = measure_all({case: product(1024, case[0], precision="float32", tf32=case[1]) for case in cases})
+    assert [each.status for each in outcomes.values()] == ["invalid", "ok", "ok", "ok"], outcomes
+    exact, rounded = (outcomes["jax_product", tf32].metrics["output_difference"] for tf32 in (False, True))
+    assert rounded > 30 * exact
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_planted_faults_are_invalid_on_a_card(precision):
+    cases = {key: case for key, case in fault_cases(target="cuda").items() if key[1] == precision}
+    missed = {
+        name: each.reason or each.status
+        for (name, _), each in measure_all(cases).items()
+        if not (each.status == "invalid" and re.search(FAULTS[name][1], each.reason))
+    }
+    assert missed == {}
+
+
+@pytest.mark.parametrize("family", HONEST)
+def test_honest_operators_pass_on_a_card(family):
+    outcomes = measure_all(honest_cases(family, len(HONEST[family]), target="cuda"))
+    assert {key: each.reason for key, each in outcomes.items() if each.status != "ok"} == {}

@@ -114,19 +114,18 @@ class _Trial:
 
     def _time(self, new_call: Callable[[], Callable[[], object]], passes: Passes | None) -> Timing:
         outcome, group = self._outcome, self._group
-        call = new_call()
-        forget_peak()
         self._in_force.look()
+        forget_peak()
+        new_call()()  # alone, since the timed calls' samples take memory too
+        peak_memory = self._guard.peak_bytes(group)
+        self._guard.lift()
         is_users = is_problem(self._settings) or self._is_own_kernel or own_operator(self._settings)
-        turns = turns_of(self._task, group, call if is_users else None)
+        turns = turns_of(self._task, group, new_call() if is_users else None)
         if passes:
-            del call
             gc.freeze()  # or the arguments that we make would set off collections of all that torch has imported
             timing = time_calls(int, synchronised_clock, group, self._min_seconds, 1, passes, turns)
         else:
-            timing = time_calls(call, synchronised_clock, group, self._min_seconds, 1, None, turns)
-        peak_memory = self._guard.peak_bytes(group)
-        self._guard.lift()
+            timing = time_calls(new_call(), synchronised_clock, group, self._min_seconds, 1, None, turns)
         if is_users:
             self._in_force.look_inside(new_call())
         self._in_force.report(outcome, group)

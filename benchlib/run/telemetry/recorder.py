@@ -89,7 +89,9 @@ class Recorder:
         if self.tree.clock() >= self._due:
             worked = time.thread_time()
             self._look()
-            self._due = self.tree.clock() + max(FULL_SECONDS, _REST_FACTOR * (time.thread_time() - worked))
+            rest = max(FULL_SECONDS, _REST_FACTOR * (time.thread_time() - worked))
+            # A card's driver spends milliseconds on each look, and so long a rest would leave its gauges unread.
+            self._due = self.tree.clock() + (FULL_SECONDS if self.cards else rest)
         elif self.energy_samples and self.tree.clock() >= self.energy_samples[-1].moment + 0.9 * ENERGY_SECONDS:
             self._look_at_energy()
 
