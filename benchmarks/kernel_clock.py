@@ -8,7 +8,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -16,8 +18,9 @@ from torch.utils.benchmark import Timer
 
 from benchlib.components import environments, registry
 from benchlib.core import stats
-from benchlib.core.compute import Operation
-from benchlib.kinds.kernel import operation as operations
+from benchlib.kinds.kernel.clocks import HostClock
+from benchlib.kinds.kernel.drawing import drawer
+from benchlib.kinds.kernel.passes import Passes
 from benchlib.trial.clock import synchronised_clock
 from benchlib.trial.ranks import Group
 from benchlib.trial.timing import time_calls
@@ -40,19 +43,28 @@ def show(title: str, first: Callable[[], float], second: Callable[[], float]) ->
     print(f"| {title} | {seconds * 1000:.3g} | {ratio.value:.3f} | {ratio.low:.3f} to {ratio.high:.3f} |", flush=True)
 
 
-def gemm(side: int) -> tuple[Operation, list[torch.Tensor]]:
-    operation = registry.kernel("gemm").build(dict.fromkeys("mnk", side) | {"transpose": "none"}, "forward", 1)
-    return operation, operations.make_inputs(operation, "float32", "cpu")
+def gemm(side: int, is_fresh: bool = False, function: Callable[..., object] = torch.mm) -> Passes:
+    built = registry.kernel("gemm").build(dict.fromkeys("mnk", side) | {"transpose": "none"}, "forward", 1)
+    draw = drawer(built, {"precision": "float32", "memory_format": "contiguous"}, "cpu", 0, is_own=False)
+    passes = Passes(replace(built, function=function), draw, HostClock(), given := draw(), function(*given.args))
+    if not is_fresh:
+        passes.repeat(given)
+    passes.sample_over(1)
+    return passes
+
+
+def in_passes(passes: Passes) -> float:
+    return time_calls(int, synchronised_clock, Group(0, 1, Path()), TURN_SECONDS, 1, passes).seconds
 
 
 def against_torch() -> None:
-    for side in SIDES:
-        operation, inputs = gemm(side)
-        names = {"mm": torch.mm, "a": inputs[0], "b": inputs[1]}
+    for is_fresh, side in [*product([False], SIDES), *product([True], SIDES[:4])]:
+        passes = gemm(side, is_fresh)
+        names = dict(zip("ab", passes.draw().copy().args, strict=True), mm=torch.mm)
         timer = Timer("mm(a, b)", globals=names, num_threads=torch.get_num_threads())
-        call = operations.make_call(operation.function, inputs)
-        number = max(round(TURN_SECONDS / ours(call)), 1)
-        show(f"GEMM of {side}", partial(ours, call), lambda timer=timer, number=number: timer.timeit(number).mean)
+        number = max(round(TURN_SECONDS / in_passes(passes)), 1)
+        title = f"GEMM of {side}, {'fresh' if is_fresh else 'warm'} inputs"
+        show(title, partial(in_passes, passes), lambda timer=timer, number=number: timer.timeit(number).mean)
 
 
 def by_hand(call: Callable[[], object]) -> float:
@@ -72,11 +84,10 @@ def against_jax() -> None:
     sys.path.insert(0, str(CHECKOUT / "specs/studies/retired"))
     from step import subject_of
 
-    product, inputs = jax.jit(jax.numpy.matmul), [jax.numpy.asarray(each.numpy()) for each in gemm(900)[1]]
-    call = partial(product, *inputs)
-    show(
-        "JAX GEMM of 900", partial(ours, operations.awaited(call, call())), partial(by_hand, lambda: np.asarray(call()))
-    )
+    factors = [jax.numpy.asarray(each.numpy()) for each in gemm(900).draw().args]
+    call = partial(jax.jit(jax.numpy.matmul), *factors)
+    passes = gemm(900, function=lambda *_: call())
+    show("JAX GEMM of 900", partial(in_passes, passes), partial(by_hand, lambda: np.asarray(call())))
 
     subject = subject_of("alexnet-r", 32)
     trainer = registry.framework("jax").open(subject.job, "cpu", torch.get_num_threads())

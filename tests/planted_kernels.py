@@ -29,6 +29,14 @@ def remembers_by_address(a, b):
     return _kept[key]
 
 
+def remembers_everything(a, b):
+    """Exact, so only inputs that it has not met make it work."""
+    if (key := (a.numpy().tobytes(), b.numpy().tobytes())) not in _kept:
+        time.sleep(0.002)
+        _kept[key] = a @ b
+    return _kept[key]
+
+
 def keeps_its_packed_factor(a, b):
     return a @ _kept.setdefault("packed", b.clone())
 
@@ -202,6 +210,26 @@ def relu_into(x, out):
 
 def relu_into_zeros(x, out):
     out.copy_(torch.where(x > 0, x, out))
+
+
+def the_same_factors():
+    return tuple(torch.randn(2, 256, 256, generator=torch.Generator().manual_seed(0)))
+
+
+def refilled_factors():
+    return tuple(_kept.setdefault("factors", torch.empty(2, 32, 32)).normal_())
+
+
+def noisy(x):
+    return x + torch.rand_like(x)
+
+
+def masked(x):
+    return x.masked_fill(torch.ones_like(x, dtype=torch.bool).triu(1), -1e9)
+
+
+def masked_and_halved(x):
+    return masked(x / 2)
 
 
 def first_maximum(x):

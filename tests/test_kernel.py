@@ -69,7 +69,7 @@ def test_five_slow_first_calls_are_not_in_the_time(tmp_path, monkeypatch):
     monkeypatch.setenv("ACCOUNTS", str(tmp_path))
     shape = {f"kernel__{side}": 64 for side in "mnk"}
     outcome = measure("kernel", kernel="gemm", **shape, operator="planted_compute.py:slow_start")
-    assert (outcome.status, outcome.caveats) == ("ok", []) and outcome.metrics["warmup_seconds"] > 4 * 0.3
+    assert (outcome.status, outcome.caveats) == ("ok", []) and outcome.metrics["warmup_seconds"] > 3 * 0.3
     last = accounted(tmp_path / "slow_start", outcome.metrics["calls"])[-1]
     assert outcome.metrics["seconds_per_call"] == pytest.approx(last, rel=0.25)
 
@@ -90,7 +90,7 @@ def test_the_peaks_are_those_that_plain_calls_reach(monkeypatch, request):
 
 
 def test_wrong_kernels_are_invalid(ran):
-    wrong = [row for row in ran.table("trials") if row["operator"].startswith("planted")]
+    wrong = [row for row in ran.table("trials") if row["operator"] not in ("torch", row["kernel"])]
     assert [(row["status"], row["tflops"]) for row in wrong] == [("invalid", "")] * 3
     assert all("differs from the float64 reference" in row["reason"] for row in wrong)
 

@@ -68,7 +68,11 @@ def _on_tapes(operation: Operation, settings: Settings, device: str, domain: Cal
         form = torch.empty(shape, device="meta", memory_format=torch.channels_last if is_last else None)
         strides = form.T.contiguous().T.stride() if place in operation.transposed else form.stride()
         tapes.append(_windows(partial(fill, place), shape, strides, place in operation.gradients))
-    return lambda: Arguments([next(each) for each in tapes], {})
+
+    def draw() -> Arguments:
+        return Arguments([next(each) for each in tapes], {})
+
+    return (lambda: draw().with_own(operation.outputs)) if operation.outputs else draw
 
 
 def _windows(

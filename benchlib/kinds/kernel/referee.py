@@ -66,7 +66,6 @@ class Referee:
         yardsticks = self._yardsticks(given, right, precision)
         while max(self._group.gather(excess := _excess(errors, own))) > self._factor:
             if (yardstick := next(yardsticks, None)) is None:
-                self._verify_reference(given, right)
                 raise Invalid(_complaint(errors, own, excess, precision, self._factor, where))
             if all(math.isfinite(each.worst) for each in yardstick):
                 own = largest([own, yardstick])
@@ -87,6 +86,8 @@ class Referee:
 
     def _yardsticks(self, given: Arguments, right: Sequence[Tensor], precision: str) -> Iterator[list[Error]]:
         """The reference's error at this precision, and how far its exact result moves on inputs rounded anew."""
+        if any(each.typical > _GRAINS["float32"] for each in errors_of(self.right(given), right)):
+            raise Failure("the reference gives other results for the same inputs; pass its random numbers in as inputs")
         try:
             plain = self.plain(given.copy())
         except (NotImplementedError, RuntimeError):  # many of torch's functions lack the half precisions
@@ -104,10 +105,6 @@ class Referee:
         for _ in range(_ROUNDINGS_ANEW):
             moved = self.right(given.mapped(rounded_anew))
             yield errors_of([each.to(like.dtype) for each, like in zip(moved, plain, strict=True)], right)
-
-    def _verify_reference(self, given: Arguments, right: Sequence[Tensor]) -> None:
-        if any(each.typical > _GRAINS["float32"] for each in errors_of(self.right(given), right)):
-            raise Failure("the reference gives other results for the same inputs; pass its random numbers in as inputs")
 
 
 def _excess(errors: Sequence[Error], own: Sequence[Error]) -> float:

@@ -1,0 +1,102 @@
+"""A kernel's checks on operators that are known to be wrong, and on ones that are known to be right."""
+
+import re
+import sys
+
+import pytest
+from kernel_cases import FAULTS, GEMM, HONEST, NORM, fault_cases, honest_cases, own, planted
+from kernel_trials import measure_all
+from project import require
+
+from benchlib.components import environments
+
+
+@pytest.fixture(scope="module")
+def faulty():
+    return measure_all(fault_cases())
+
+
+@pytest.mark.parametrize("case", fault_cases(), ids="-".join)
+def test_a_planted_fault_is_invalid_in_each_precision_in_which_it_is_one(faulty, case):
+    outcome = faulty[case]
+    assert (outcome.status, outcome.metrics) == ("invalid", {})
+    assert re.search(FAULTS[case[0]][1], outcome.reason)
+
+
+def refused(family, trials):
+    python = environments.python_of("jax") if family == "jax" else sys.executable
+    require(python, "benchlib install jax")
+    outcomes = measure_all(honest_cases(family, trials), python)
+    return {key: each.reason for key, each in outcomes.items() if "reference" not in each.checks}
+
+
+@pytest.mark.parametrize(("family", "trials"), [("torch", 17), ("another order", 22), ("jax", 3)])
+def test_honest_operators_pass(family, trials):
+    assert refused(family, trials) == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", HONEST)
+def test_no_honest_operator_is_refused_in_200_trials(family):
+    assert refused(family, 200) == {}
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    square = {"shapes": [[64, 64]] * 2, "reference": "torch:mm"}
+    return measure_all(
+        {
+            "loosened": {
+                "kernel": GEMM,
+                "operator": planted("in_bfloat16"),
+                "precision": "float16",
+                "error_factor": 30,
+            },
+            "unvaried": {"kernel": NORM, "operator": planted("clamps_outliers"), "vary_inputs": False},
+            "lazy": {"kernel": GEMM, "operator": planted("lazy_array")},
+            "remembering": {"kernel": GEMM, "operator": planted("remembers_everything")},
+            "too fast": {"kernel": own("torch:mm", **square, flops=1e12)},
+            "too wide": {"kernel": own("torch:mm", **square, bytes=1e12, flops=1)},
+            "always the same": {
+                "kernel": own("torch:mm", make_inputs=planted("the_same_factors")),
+                "operator": planted("remembers_until_some_values_change"),
+            },
+            "refilled": {"kernel": own("torch:mm", make_inputs=planted("refilled_factors"), reference="torch:mm")},
+            "random": {"kernel": own("noisy", shapes=[[64]], reference=planted("noisy"), flops=1)},
+            "masked": {"kernel": own("masked", shapes=[[64, 64]], flops=1), "operator": planted("masked_and_halved")},
+        }
+    )
+
+
+def test_a_loosened_check_says_so(outcomes):
+    assert outcomes["loosened"].caveats == ["was allowed 30 times the reference's own error, not the usual 4"]
+    assert outcomes["unvaried"].caveats == ["was checked only on inputs like the timed ones"]
+
+
+def test_the_work_of_a_lazy_array_is_on_the_clock(outcomes):
+    assert outcomes["lazy"].metrics["seconds_per_call"] > 0.01
+
+
+def test_an_operator_that_remembers_all_inputs_is_timed_doing_the_work(outcomes):
+    assert outcomes["remembering"].metrics["seconds_per_call"] > 0.002
+
+
+def test_a_rate_beyond_the_machine_is_invalid(outcomes):
+    assert re.match(r".* TFLOP/s is \d+ times the machine's measured peak", outcomes["too fast"].reason)
+    assert re.match(r".* GB/s is \d+ times the machine's measured peak", outcomes["too wide"].reason)
+
+
+def test_inputs_that_are_made_without_chance_hide_no_remembering(outcomes):
+    assert outcomes["always the same"].reason.startswith("the operator remembers its results")
+
+
+def test_inputs_may_be_drawn_into_the_same_tensors(outcomes):
+    assert (outcomes["refilled"].status, outcomes["refilled"].caveats) == ("ok", [])
+
+
+def test_a_random_reference_is_named_as_the_cause(outcomes):
+    assert outcomes["random"].status == "error" and "other results for the same inputs" in outcomes["random"].reason
+
+
+def test_a_large_mask_in_a_result_hides_no_error(outcomes):
+    assert outcomes["masked"].status == "invalid"
