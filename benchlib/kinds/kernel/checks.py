@@ -16,8 +16,10 @@ from benchlib.kinds.kernel.clocks import DeviceClock
 from benchlib.kinds.kernel.errors import errors_of
 from benchlib.kinds.kernel.passes import CHANGES_INPUTS, Passes
 from benchlib.kinds.kernel.referee import Referee
+from benchlib.trial.clock import synchronised_clock
 
 _LONGEST_TAIL = 20
+_CALLS_OF_HOLD = 100
 # Each takes an input's values and their root mean square.
 _VARIATIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "30 times as large": lambda values, size: 30 * values,
@@ -97,17 +99,13 @@ def verify_not_remembered(passes: Passes) -> None:
 def _watched_call(passes: Passes, usual: Arguments, poisoned: list[int]) -> tuple[list[Tensor], bool]:
     """On a copy of the arguments, with NaN in new memory. Gives the result, and whether that is a view of them."""
     operation, given = passes.operation, usual.copy()
-    _poison_freed(
-        [each.nbytes for each in passes.samples[-1].found if each.layout == torch.strided] if passes.samples else [],
-        given,
-    )
     written, read = given.at(operation.outputs), given.besides(operation.outputs)
     for place in poisoned:
         memory_of(written[place]).view(torch.uint8).fill_(0xFF)
     with _poisoning():
         call = passes.call_of(given)
-        if isinstance(passes.clock, DeviceClock) and not operation.gradients:
-            _deliver_late(passes.clock, read)
+        if isinstance(passes.clock, DeviceClock):
+            _set_traps(passes.clock, read, passes.result_bytes)
         found = passes.found_in(given, call())
         kept = list(map(converted, found))
     if not are_same(read, usual.besides(operation.outputs)):
@@ -119,23 +117,20 @@ def _watched_call(passes: Passes, usual: Arguments, poisoned: list[int]) -> tupl
     return kept, any(shares_memory(each, read) for each in found)
 
 
-def _deliver_late(clock: DeviceClock, read: list[Tensor]) -> None:
+def _set_traps(clock: DeviceClock, read: list[Tensor], result_bytes: list[int]) -> None:
     """The inputs get their values behind a hold, so work on a stream that does not wait for this one finds NaN."""
-    floats = [memory_of(each).data for each in read if is_float(each) and each.device.type != "cpu"]
+    floats = [memory_of(each).data for each in read if is_float(each) and not each.is_cpu]
     copies = [each.clone() for each in floats]
     for each in floats:
         each.fill_(torch.nan)
-    torch.get_device_module(floats[0].device).synchronize() if floats else None
-    clock.hold(10 * clock.hold_for_one)
+    # A GPU's allocator hands out the blocks that fit best, so it gives the operator those that it gave here.
+    blocks = [torch.full([size], 0xFF, dtype=torch.uint8, device=clock.device) for size in 2 * result_bytes]
+    del blocks
+    synchronised_clock()
+    clock.hold(_CALLS_OF_HOLD)
     for each, copy in zip(floats, copies, strict=True):
         each.copy_(copy)
-
-
-def _poison_freed(sizes: list[int], given: Arguments) -> None:
-    """A GPU's allocator hands out the blocks of this size that it was last given back."""
-    if devices := {each.device for each in given.tensors if each.device.type != "cpu"}:
-        torch.get_device_module(device := devices.pop()).empty_cache()
-        [torch.full([size], 0xFF, dtype=torch.uint8, device=device) for size in 2 * sizes]
+        copy.fill_(torch.nan)
 
 
 @contextmanager

@@ -13,9 +13,10 @@ from benchlib.kinds.kernel.calling import Call
 Keep = Callable[[Any], None]
 # The driver's queue holds about a thousand launches, and a call may make many.
 _MOST_QUEUED = 32
-_LEAST_HOLD_SECONDS, _HOLD_FACTOR = 5e-4, 2
-_MISSES_TO_GIVE_UP = 6
-_TRIAL_CYCLES = 2_000_000
+_LEAST_HOLD_SECONDS, _LONGEST_HOLD_SECONDS = 3e-4, 0.25
+_HOLD_FACTOR, _SLOW_FACTOR = 2, 6
+_MISSES_TO_GIVE_UP = 5
+_TRIAL_CYCLES, _IDLE_TRIES = 2_000_000, 31
 
 
 class HostClock:
@@ -47,30 +48,32 @@ class DeviceClock:
     """The stream is held while the calls are queued, so that the device never waits for the host between two events."""
 
     def __init__(self, device: str, flushes: bool) -> None:
+        self.device = device
         self._api = api = torch.get_device_module(device)
         size = api.get_device_properties(device).L2_cache_size
         self._filler = torch.empty(2 * size, dtype=torch.int8, device=device) if flushes else None
         self._events = [(api.Event(enable_timing=True), api.Event(enable_timing=True)) for _ in range(_MOST_QUEUED)]
         self._released = api.Event()
         self._cycles_a_second = _TRIAL_CYCLES / min(self._time_of_a_hold() for _ in range(3))
-        self.most_calls, self._pace, self._misses, self._idle = _MOST_QUEUED, 0.0, 0, 0.0
+        self.most_calls, self._misses, self._idle = _MOST_QUEUED, 0, 0.0
+        # The seconds that a call last took to be queued, and to run.
+        self._pace, self._device_pace = _LEAST_HOLD_SECONDS, 0.0
         self.passes: list[Pass] = []
         # Two events take some microseconds with nothing between them.
-        self._idle = median(self([int] * self.most_calls, None) / self._pairs(self.most_calls) for _ in range(9))
+        self._idle = median(self([int], None) for _ in range(_IDLE_TRIES))
 
-    def hold(self, seconds: float) -> None:
+    def hold(self, calls: int) -> None:
         """Unlike a wait for a flag, a spinning kernel cannot hang an operator that waits for the device."""
+        seconds = min(_LEAST_HOLD_SECONDS + _HOLD_FACTOR * self._pace * calls, _LONGEST_HOLD_SECONDS)
         self._api._sleep(int(seconds * self._cycles_a_second))
-
-    @property
-    def hold_for_one(self) -> float:
-        return _LEAST_HOLD_SECONDS + _HOLD_FACTOR * self._pace
 
     def __call__(self, calls: Sequence[Call], keep: Keep | None) -> float:
         holds = self._misses < _MISSES_TO_GIVE_UP
+        # Long kernels keep the device busy themselves, and a hold would only let it rest.
+        is_slow = self._device_pace > _SLOW_FACTOR * self._pace
         self._api.synchronize()
         if holds:
-            self.hold((_LEAST_HOLD_SECONDS + _HOLD_FACTOR * self._pace * len(calls)) * 2**self._misses)
+            self.hold((1 if is_slow else len(calls)) * 2**self._misses)
         self._released.record()
         started, events = time.perf_counter(), self._events[: self._pairs(len(calls))]
         launch, result = self._queue(calls, events, holds)
@@ -78,11 +81,12 @@ class DeviceClock:
         if keep:
             keep(result)
         self._api.synchronize()
+        seconds = float(sum(start.elapsed_time(end) for start, end in events)) / 1000
+        was_held |= holds and is_slow and _HOLD_FACTOR * queued < seconds
         self.passes.append(Pass(time.perf_counter(), len(calls), launch, was_held))
         if holds:
-            self._adapt(was_held, queued / len(calls))
-        seconds = sum(start.elapsed_time(end) for start, end in events) / 1000
-        return float(max(seconds - self._idle * len(events), seconds / 10))
+            self._adapt(was_held, queued / len(calls), seconds / len(calls))
+        return max(seconds - self._idle * len(events), seconds / 10)
 
     def _pairs(self, calls: int) -> int:
         return 1 if self._filler is None else calls
@@ -103,12 +107,13 @@ class DeviceClock:
             end.record()
         return launch, result
 
-    def _adapt(self, was_held: bool, pace: float) -> None:
+    def _adapt(self, was_held: bool, pace: float, device_pace: float) -> None:
         """A pass that outlasted its hold still counts, since leaving it out could flatter."""
-        if was_held or not self._misses:
-            self._pace = pace if was_held else min(pace, 10 * self._pace + 0.01)
+        if was_held or not self._misses:  # later misses may have waited for the hold itself
+            self._pace, self._device_pace = pace, device_pace
         self._misses = 0 if was_held else self._misses + 1
-        self.most_calls = self.most_calls if was_held else max(self.most_calls * 2 // 3 - 1, 1)
+        if self._misses > 1:
+            self.most_calls = max(self.most_calls // 3, 1)
 
     def _time_of_a_hold(self) -> float:
         start, end = self._events[0]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from benchlib.core.compute import Operation
 from benchlib.core.contracts import Invalid
-from benchlib.kinds.kernel.arguments import Arguments, are_same, converted, marks_of
+from benchlib.kinds.kernel.arguments import Arguments, are_same, converted, marks_of, memory_of
 from benchlib.kinds.kernel.calling import Call, finisher, make_call, tensors_given, types_in
 from benchlib.kinds.kernel.clocks import DeviceClock, HostClock
 from benchlib.kinds.kernel.drawing import Draw
@@ -38,9 +38,8 @@ class Passes:
         self.operation, self.draw, self.clock = operation, draw, clock
         self.finish = finisher(result)
         self._types = types_in(self.finish(result) if self.finish else result)
-        size = sum(
-            each.numel() * each.element_size() for each in [*first.tensors, *tensors_given(operation, first, result)]
-        )
+        self.result_bytes = [memory_of(each).nbytes for each in tensors_given(operation, first, result)]
+        size = sum(self.result_bytes) + sum(memory_of(each).nbytes for each in first.tensors)
         is_free = not (operation.make_inputs or operation.gradients)  # windows on a tape take no memory
         room = _GPU_PASS_BYTES if isinstance(clock, DeviceClock) else _PASS_BYTES
         self._most_calls = HostClock.most_calls if is_free else max(room // max(size, 1), 1)
