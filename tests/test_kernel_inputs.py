@@ -225,3 +225,14 @@ def test_mistakes_in_a_spec_are_named(project, kernel, complaint):
     project.write("p.py", PROBLEM)
     project.write("spec.yaml", f"kind: kernel\nkernel: {kernel}")
     assert complaint in project.quick("check", "spec.yaml", status=2)
+
+
+def test_a_problems_label_shows_its_sizes_only_where_they_tell_it_apart(project):
+    for name in "ab":
+        project.write(f"{name}.py", PROBLEM)
+    for second, shows in (("b", False), ("a", True)):
+        kernels = [
+            {"name": "module", "path": f"{name}.py", "sizes": {"width": n}} for n, name in enumerate(["a", second])
+        ]
+        project.write("spec.yaml", f"kind: kernel\nmatrix: {{kernel: {kernels}}}")
+        assert ("sizes" in project.quick("plan", "spec.yaml")) == shows

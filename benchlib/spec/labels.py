@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from benchlib.core.settings import Settings, caption, label, within
+from benchlib.core.settings import Settings, caption, label, revived, within
 
 
 def axis_labels(axis: str, axes: Sequence[str], configurations: list[Settings], carried: set[str]) -> list[str]:
@@ -14,6 +14,7 @@ def axis_labels(axis: str, axes: Sequence[str], configurations: list[Settings], 
     other_axes = [other for other in axes if other != axis and within(other, axis)]
     keys = {key for settings in configurations for key in settings if within(key, axis)}
     options = sorted((keys | carried) - {axis, *other_axes})
+    options = _without_needless_mappings(axis, options, configurations)
     seen = defaultdict(set)
     for settings in configurations:
         for key in options:
@@ -28,3 +29,13 @@ def axis_labels(axis: str, axes: Sequence[str], configurations: list[Settings], 
         return name or details or ("(unset)" if settings.get(axis) is None else "(empty)")
 
     return [one(settings) for settings in configurations]
+
+
+def _without_needless_mappings(axis: str, options: list[str], configurations: list[Settings]) -> list[str]:
+    """They make long labels, so they are shown only if the other options tell fewer values apart."""
+
+    def told_apart(keys: list[str]) -> int:
+        return len({tuple(label(each.get(key)) for key in [axis, *keys]) for each in configurations})
+
+    plain = [key for key in options if not any(isinstance(revived(each.get(key)), dict) for each in configurations)]
+    return plain if plain == options or told_apart(plain) == told_apart(options) else options
