@@ -1,40 +1,77 @@
 """benchlib doctor"""
 
 import os
+import platform
 import shutil
 import subprocess
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
+from importlib import metadata
 from pathlib import Path
 
 import psutil
 
 from benchlib import devices
 from benchlib.cli.common import printable, size
-from benchlib.core.contracts import Failure
+from benchlib.cli.verification import FAILED, Finding, Verification
+from benchlib.core.contracts import Failure, Refusal
+from benchlib.core.devices import first_gpu
 from benchlib.devices import machine
 from benchlib.devices.cpu import cgroups
 from benchlib.devices.probe import Cards
 from benchlib.run.telemetry.recorder import Recorder
 from benchlib.store.disks import full_disk
+from benchlib.store.files import write_text
 
-Finding = tuple[str, str]
+_VERIFICATION_FILE = "benchlib-verify.txt"
 _OK, _ABSENT, _WARNING, _PROBLEM = "ok", "absent", "warning", "problem"
 _WATCHED_SECONDS, _BUSY_CORES = 1, 0.2
 _LITTLE_DISK, _LITTLE_SHARED_MEMORY, _LITTLE_MEMORY = 5e9, 1e9, 2e9
 
 
 def main(arguments: Namespace) -> int:
+    target = _target(arguments)
     processes = list(psutil.process_iter(["name", "cpu_percent"]))  # the first reading only starts their clocks
     with (recorder := Recorder([])):
         subprocess.run(["sleep", str(_WATCHED_SECONDS)], check=True)
     findings = [*_cpus(), *_load(recorder, processes), *_memory(recorder), *_folders(arguments.directory)]
     findings += [each for name, device in devices.known().items() if name != "cpu" for each in _gpus(device)]
     findings += _sensors(recorder)
-    for standing, text in findings:
-        print(f"{standing:8}{printable(text)}")
-    return int(any(standing == _PROBLEM for standing, _ in findings))
+    lines = list(map(_shown, findings))
+    if any(standing == _PROBLEM for standing, _ in findings):
+        return 1
+    return _verify(target, lines, arguments.directory / _VERIFICATION_FILE) if arguments.verify else 0
+
+
+def _shown(finding: Finding) -> str:
+    print(line := f"{finding[0]:8}{printable(finding[1])}", flush=True)
+    return line
+
+
+def _target(arguments: Namespace) -> str:
+    if arguments.target and not arguments.verify:
+        raise Refusal("--target names the device that --verify proves; add --verify")
+    if not (target := devices.spelled(arguments.target or "cpu")):
+        raise Refusal(f"`{printable(arguments.target)}` is no device; choose from {', '.join(devices.known())}")
+    return target
+
+
+def _verify(target: str, lines: list[str], file: Path) -> int:
+    if target != "cpu" and first_gpu(target) >= len(devices.of(target).find({})):
+        _shown((_PROBLEM, f"there is no {target} to verify; choose another --target"))
+        return 1
+    print(f"\nVerifying the clocks and checks on {target}. This takes a minute or two.", flush=True)
+    verification = Verification(target)
+    findings = list(verification.findings())
+    lines += ["", *map(_shown, findings)]
+    about = f"benchlib {metadata.version('benchlib')}, Python {platform.python_version()}, {platform.platform()}"
+    write_text(file, "\n".join([f"{about}, target {target}", "", *lines, "", *verification.details]))
+    if has_failed := any(standing == FAILED for standing, _ in findings):
+        print(f"Do not trust figures from {target} yet. If the machine was quiet, attach {file} to a bug report.")
+    else:
+        print(f"All that could be checked held. The details are in {file}.")
+    return int(has_failed)
 
 
 def _cpus() -> Iterator[Finding]:

@@ -10,6 +10,7 @@ from argparse import Namespace
 from importlib import metadata
 from pathlib import Path
 
+from benchlib import devices
 from benchlib.components import environments, registry
 from benchlib.components.interpreters import interpreter
 from benchlib.core.contracts import Component, Refusal
@@ -25,7 +26,7 @@ def main(arguments: Namespace) -> int:
         raise Refusal(*unknown)
     failed = []
     for name in names:
-        if not missing_libraries(name) and not (arguments.force and _requirements(name)):
+        if not (missing_libraries(name) or _lacks_gpu_build(name) or (arguments.force and _requirements(name))):
             print(f"{name}: available", flush=True)
         elif not _install(name):
             failed.append(name)
@@ -59,10 +60,26 @@ def _install(name: str) -> bool:
     if subprocess.run([*pip, *requirements]).returncode:
         shutil.rmtree(folder)
         return False
-    (folder / environments.READY).touch()
+    (folder / environments.READY).write_text("\n".join(requirements))
     return True
 
 
-def _requirements(extra: str) -> list[str]:
+def _lacks_gpu_build(name: str) -> bool:
+    """Its environment may have been made before there was a card."""
+    if not (environments.python_of(name) and (wanted := _gpu_build(name))):
+        return False
+    return (environments.folder_of(name) / environments.READY).read_text().splitlines() != wanted
+
+
+def _requirements(name: str) -> list[str]:
+    return _gpu_build(name) or _declared(name)
+
+
+def _gpu_build(name: str) -> list[str]:
+    extras = (f"{name}-{build}" for device in devices.known().values() for build in device.builds())
+    return next(filter(None, map(_declared, extras)), [])
+
+
+def _declared(extra: str) -> list[str]:
     declared = (line.partition(";") for line in metadata.requires("benchlib") or [])
     return [wanted.strip() for wanted, _, marker in declared if re.search(rf"extra == ['\"]{extra}['\"]", marker)]

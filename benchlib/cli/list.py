@@ -6,6 +6,7 @@ from importlib import metadata
 
 from benchlib.cli.install import missing_libraries
 from benchlib.components import registry
+from benchlib.components.interpreters import BUILD_SUFFIXES
 from benchlib.core.options import Option
 from benchlib.core.settings import label
 from benchlib.spec.schema import component_options
@@ -31,8 +32,12 @@ def _availability(family: str, name: str) -> str:
     if family in ("loaders", "frameworks"):
         return f"not installed; run: benchlib install {name}" if missing_libraries(name) else "available"
     libraries = registry.component(family, name).libraries
-    missing = [each for each in libraries if not any(metadata.distributions(name=each))]
+    missing = [each for each in libraries if not _is_installed(each)]
     return f"not installed; run: pip install {' '.join(missing)}" if missing else "available"
+
+
+def _is_installed(library: str) -> bool:
+    return any(any(metadata.distributions(name=library + build)) for build in BUILD_SUFFIXES)
 
 
 def _print_options(options: Mapping[str, Option]) -> None:

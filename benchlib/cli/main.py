@@ -43,6 +43,8 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument("--slurm", action="store_true", help="also write profiles/slurm")
     doctor = command("doctor", "check this machine before a long run")
     doctor.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where results would go")
+    doctor.add_argument("--verify", action="store_true", help="also prove the clocks and checks on known answers")
+    doctor.add_argument("--target", metavar="DEVICE", help="the device that --verify proves (default: cpu)")
     command("check", "validate specs and report every error", specs)
     command("plan", "show what would run, and why", specs, work).add_argument("--json", action="store_true")
     command("run", "measure, and write the report; arguments after -- go to Snakemake", specs, work)

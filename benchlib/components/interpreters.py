@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 # In a command, these mean the `python` setting where there is one.
 PYTHON_NAMES = ("python", "python3")
+BUILD_SUFFIXES = ("", "-cpu", "-gpu")
 _DESCRIBE = """
 import sys
 sys.path = [entry for entry in sys.path if entry]
@@ -136,8 +137,9 @@ class Interpreter:
         return self._providers.get(module, set())
 
     def library_version(self, library: str) -> str | None:
-        # TensorFlow also comes as tensorflow-cpu.
-        distribution = self._distributions.get(name := _canonical(library)) or self._distributions.get(f"{name}-cpu")
+        # There are also tensorflow-cpu and onnxruntime-gpu.
+        names = (_canonical(library) + build for build in BUILD_SUFFIXES)
+        distribution = next(filter(None, map(self._distributions.get, names)), None)
         return _version(distribution) if distribution else None
 
     def library_build(self, library: str) -> str:

@@ -63,6 +63,12 @@ class Profile:
 class Trainer(ABC):
     """A model in one framework."""
 
+    # See Outcome.caveats.
+    caveats: Sequence[str] = ()
+
+    def rehearse(self, batch: Any) -> None:  # noqa: B027 (most need none)
+        """Do what it takes for the next step to run as all later ones will, and leave the model as it is."""
+
     @abstractmethod
     def place(self, batch: Sequence[Any]) -> Any:
         """A batch of NumPy arrays, in the framework's layout and on its device."""

@@ -78,6 +78,16 @@ GPU_OPTIONS = {
     "cudnn_benchmark": Option(FLAG, "Whether cuDNN tries its algorithms on each new shape.", False),
 }
 
+MEMORY_FORMAT = Option(
+    choice(
+        "contiguous",
+        "channels_last",
+        **dict.fromkeys(("nchw", "channelsfirst", "contiguousformat"), "contiguous"),
+        nhwc="channels_last",
+    ),
+    "How images and filters lie in memory. Default: as they come.",
+)
+
 LIMIT = Option(whole(1), "Take a seeded subset of this many samples.")
 PRECISION = choice("float32", "bfloat16", "float16", fp32="float32", bf16="bfloat16", fp16="float16")
 SHAPE = list_of(whole(1, 2**31), at_least=1)

@@ -7,7 +7,8 @@ A trial imports every folder's `__init__.py`, and its interpreter may lack psuti
 import importlib
 import pkgutil
 import re
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -43,6 +44,18 @@ class Device:
 
     def synchronise(self) -> None:
         """Wait for the work that this process has given it, if any."""
+
+    def occupy(self, seconds: float) -> None:
+        """Give it work of a known length, against which a clock can be checked."""
+        time.sleep(seconds)
+
+    def replayed_graphs(self, call: Callable[[], object]) -> int:
+        """Make the call, and count the recorded graphs of kernels that it launches."""
+        return 0
+
+    def builds(self) -> list[str]:
+        """The suffixes of the extras that bring a library's build for its cards in this machine, the best first."""
+        return []
 
     def set_arithmetic(self, settings: Settings) -> None:
         """Tell torch how it may round and tune."""

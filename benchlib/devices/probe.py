@@ -64,4 +64,6 @@ class Cards(Probe):
                 reading[name] = float(CARD_SIGNALS[name]([card.sensors[name]() for card in self._cards]))
             except NoReading as why:
                 self.absent[name] = str(why)
+            except Exception as error:  # whatever a maker's library does, a sensor must not end a trial
+                self.absent[name] = f"reading it failed with {type(error).__name__}: {error}"
         return reading

@@ -61,7 +61,9 @@ class JaxTrainer(PortTrainer):
         try:
             self._device = jax.devices()[first_gpu(device)]
         except (RuntimeError, AssertionError, IndexError):
-            raise Unsupported(f"this JAX sees no {device}; name a `python` that has jax[cuda]") from None
+            raise Unsupported(
+                f"this JAX sees no {device}; run `benchlib install jax` on a machine with a card"
+            ) from None
         self._job, self._port = job, JaxPort(job)
         self._weights = {}
         self.set_weights(job.weights())

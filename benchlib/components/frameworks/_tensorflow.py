@@ -72,7 +72,9 @@ class TensorFlowTrainer(PortTrainer):
         self._on_gpu = device != "cpu"
         cards = tf.config.list_physical_devices("GPU")[first_gpu(device) :][:1] if self._on_gpu else []
         if self._on_gpu and not cards:
-            raise Unsupported(f"this TensorFlow sees no {device}; name a `python` that has tensorflow[and-cuda]")
+            raise Unsupported(
+                f"this TensorFlow sees no {device}; run `benchlib install tensorflow` on a machine with a card"
+            )
         tf.config.set_visible_devices(cards, "GPU")
         for card in cards:  # or it takes the whole card, and that would be the memory that it is seen to use
             tf.config.experimental.set_memory_growth(card, True)

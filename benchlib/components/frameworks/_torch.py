@@ -9,7 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from benchlib.components.frameworks._compile_modes import CALLS_UNTIL_REPLAY, uses_graphs
 from benchlib.components.frameworks._torch_profile import profiled
+from benchlib.components.models._layout import laid_out, lay_out, layout_caveats
 from benchlib.core.compute import CHECKED_SAMPLES, Job, Profile, Trainer
 
 
@@ -18,10 +20,16 @@ class TorchTrainer(Trainer):
         self._job, self._device, self._on_gpu = job, device, device != "cpu"
         self._api = torch.get_device_module(device)
         self.module = self._model = job.module().to(device).train(job.trains)
+        self._layout = job.settings["memory_format"]
+        lay_out(self.module, self._layout)
+        self.caveats = layout_caveats(self.module, self._layout)
         if torch.distributed.is_initialized() and job.trains:
             self._model = torch.nn.parallel.DistributedDataParallel(self.module)
-        if compiles:  # generating code takes minutes, and a smoke run has seconds
-            self._model = torch.compile(self._model, backend="aot_eager" if job.smoke else "inductor")
+        if compiles and job.smoke:  # generating code takes minutes, and a smoke run has seconds
+            self._model = torch.compile(self._model, backend="aot_eager")
+        elif compiles:
+            self._model = torch.compile(self._model, mode=job.settings["compile_mode"])
+        self._replays = compiles and not job.smoke and uses_graphs(job.settings)
         self._compiles = compiles
         self._optimizer = job.optimizer(self.module) if job.trains else None
         dtype = getattr(torch, job.settings["precision"])
@@ -38,13 +46,32 @@ class TorchTrainer(Trainer):
         return event
 
     def place(self, batch: Sequence[Any]) -> Any:
-        return [torch.as_tensor(part).to(self._device) for part in batch]
+        return [laid_out(torch.as_tensor(part).to(self._device), self._layout) for part in batch]
 
     def forward(self, batch: Any) -> Tensor:
+        if self._replays:  # the graphs may now overwrite their last results
+            torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
         with self._arithmetic():
             loss, outputs = self._model(*batch)
-        self._last = loss.detach(), outputs[:CHECKED_SAMPLES].detach().clone()
+        self._last = (
+            loss.detach().clone() if self._replays else loss.detach(),
+            outputs[:CHECKED_SAMPLES].detach().clone(),
+        )
         return torch.as_tensor(loss)
+
+    def rehearse(self, batch: Any) -> None:
+        """Graphs are recorded now, so that the step which is checked is a replay, on another batch."""
+        if not self._replays:
+            return
+        buffers = [(each, each.clone()) for each in self.module.buffers()]
+        for _ in range(CALLS_UNTIL_REPLAY):
+            if self._optimizer:
+                self.forward(batch).backward()  # type: ignore[no-untyped-call]
+                self.module.zero_grad()
+            else:
+                self.step(batch)
+        for buffer, start in buffers:
+            buffer.detach().copy_(start)
 
     def step(self, batch: Any) -> None:
         if not self._optimizer:
@@ -93,6 +120,8 @@ class TorchTrainer(Trainer):
         weights = _storages(self.module.parameters())
         if not self._optimizer:
             return {"weights": sum(weights.values())}
+        gradient_bytes = sum(_storages(self._gradients()).values())
+        self._optimizer.zero_grad()  # the next replay of a graph would take their memory
         saved: list[Tensor] = []
         with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each.detach()), lambda _: saved[0]):
             self.forward(batch)
@@ -100,7 +129,7 @@ class TorchTrainer(Trainer):
         state = (each for own in self._optimizer.state.values() for each in own.values() if torch.is_tensor(each))
         return {
             "weights": sum(weights.values()),
-            "gradient": sum(_storages(self._gradients()).values()),
+            "gradient": gradient_bytes,
             "optimizer": sum(_storages(state).values()),
             "activation": sum(size for place, size in _storages(saved).items() if place not in held),
         }
@@ -110,10 +139,13 @@ class TorchTrainer(Trainer):
         return profiled(partial(self.step, batch), steps, None if self._compiles else self.module, self._on_gpu)
 
     def forget_device_peak(self) -> None:
+        if self._replays:
+            self._api.empty_cache()
         self._api.reset_peak_memory_stats()
 
     def peak_device_bytes(self) -> int:
-        return int(self._api.max_memory_allocated())
+        """A replay allocates nothing: it works in memory that was reserved when it was recorded."""
+        return int(self._api.max_memory_reserved() if self._replays else self._api.max_memory_allocated())
 
 
 def _storages(tensors: Iterable[Tensor]) -> dict[int, int]:

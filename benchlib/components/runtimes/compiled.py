@@ -10,7 +10,8 @@ class Compiled(Runtime):
     def convert(self, model: Any, serving: Serving) -> Any:
         import torch
 
-        return torch.compile(model, dynamic=serving.are_sequences or serving.settings["scenario"] != "sequential")
+        is_dynamic = serving.are_sequences or serving.settings["scenario"] != "sequential"
+        return torch.compile(model, dynamic=is_dynamic, mode=serving.settings["compile_mode"])
 
 
 COMPONENT = Compiled()

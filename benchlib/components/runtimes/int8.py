@@ -5,20 +5,26 @@ from benchlib.core.contracts import Unsupported
 
 
 class Int8(Runtime):
-    summary = "torch's dynamic quantisation, of linear layers only."
+    summary = "Dynamic quantisation on torch's oneDNN kernels, of linear layers only."
     tolerance = 0.5
     only_float32_on_cpu = True
 
     def convert(self, model: Any, serving: Serving) -> Any:
         import torch
 
-        if not any(type(each) is torch.nn.Linear for each in model.modules()):
+        from benchlib.components.runtimes._int8_linear import Int8Product
+
+        if not (layers := [each for each in model.modules() if type(each) is torch.nn.Linear]):
             raise Unsupported("`runtime: int8` quantises linear layers, and this model has none; use onnx-int8")
         if any(isinstance(each, torch.nn.modules.conv._ConvNd) for each in model.modules()):
             serving.outcome.caveats.append("has only its linear layers in int8, not its convolutions")
-        tools: Any = torch.ao.quantization
-        # torch replaces only a module's children, so a model that is one linear layer would stay in float32.
-        return tools.quantize_dynamic(torch.nn.Sequential(model), {torch.nn.Linear: tools.per_channel_dynamic_qconfig})
+        if not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+            raise Unsupported("this build of torch has no oneDNN; use onnx-int8")
+        # A transformer layer's fused path would read the float32 weights, and never call its linear layers.
+        torch.backends.mha.set_fastpath_enabled(False)
+        for layer in layers:
+            layer.forward = Int8Product(layer)  # type: ignore[method-assign, assignment]
+        return model
 
 
 COMPONENT = Int8()

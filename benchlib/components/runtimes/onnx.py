@@ -7,9 +7,8 @@ from benchlib.core.contracts import Unsupported
 
 
 class Onnx(Runtime):
-    summary = "ONNX Runtime."
+    summary = "ONNX Runtime. On a GPU it needs onnxruntime-gpu."
     libraries = ("onnx", "onnxruntime", "onnxscript")
-    only_float32_on_cpu = True
     uses_torch = False
 
     def convert(self, model: Any, serving: Serving) -> Any:
@@ -18,8 +17,16 @@ class Onnx(Runtime):
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = serving.threads
-        file = self.export(model, serving)
-        session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+        if serving.settings["target"] == "cpu":
+            file = self.export(model, serving)
+            session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+        else:
+            from benchlib.components.runtimes import _onnx_gpu
+
+            _onnx_gpu.require_provider()
+            file, feed = self.export(model.cpu(), serving), {"inputs": serving.inputs([0, 0]).numpy()}
+            torch.cuda.empty_cache()
+            session = _onnx_gpu.open_session(file, options, serving.settings, feed)
         return lambda inputs: torch.from_numpy(session.run(None, {"inputs": inputs.numpy()})[0])
 
     def export(self, model: Any, serving: Serving) -> Path:

@@ -11,6 +11,7 @@ _CALIBRATION_ITEMS = 128
 class OnnxInt8(Onnx):
     summary = "ONNX Runtime's quantisation: static for images, and dynamic for sequences, as its makers advise."
     tolerance = 0.5
+    only_float32_on_cpu = True
 
     def export(self, model: Any, serving: Serving) -> Path:
         from onnxruntime import quantization

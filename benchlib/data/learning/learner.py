@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from benchlib.components import plugins
+from benchlib.components.models._layout import laid_out, lay_out, layout_caveats
 from benchlib.core.contracts import Failure, Invalid, Unsupported
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import Task
@@ -40,6 +41,9 @@ class Learner:
         settings, device = task.settings, group.device.partition(":")[0]
         self._settings, self._problem, self._group = settings, problem, group
         self.module = module.to(group.device)
+        self._layout = settings["memory_format"]
+        lay_out(module, self._layout)
+        self.caveats = layout_caveats(module, self._layout)
         dtype = getattr(torch, settings["precision"])
         self._arithmetic = partial(torch.autocast, device, dtype, enabled=dtype != torch.float32)
         self._scaler = torch.amp.GradScaler(device, enabled=dtype == torch.float16)
@@ -67,7 +71,7 @@ class Learner:
         self._optimizer.zero_grad()
         with self.trained.on_batch(len(inputs)):
             with self._arithmetic():
-                loss = self._loss(inputs, targets)
+                loss = self._loss(laid_out(inputs, self._layout), targets)
             if not self._updates_itself:
                 self._scaler.scale(loss if weight == 1 else loss * weight).backward()  # type: ignore[no-untyped-call]
                 self._scaler.step(self._optimizer)
@@ -95,7 +99,7 @@ class Learner:
         predictions = []
         with torch.no_grad(), self._arithmetic():
             for indices, inputs in zip(groups, problem.batches(groups), strict=True):
-                outputs = self.module(inputs.to(group.device))
+                outputs = self.module(laid_out(inputs.to(group.device), self._layout))
                 predictions += problem.predictions(indices, outputs)
                 if outputs.isnan().any():
                     raise Invalid("the model's outputs turned NaN; lower `learning_rate`")

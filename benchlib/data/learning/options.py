@@ -4,6 +4,7 @@ from benchlib import modalities
 from benchlib.core.options import (
     FLAG,
     FRACTION,
+    MEMORY_FORMAT,
     NOT_NEGATIVE,
     POSITIVE,
     PRECISION,
@@ -41,6 +42,7 @@ SHARED = {
     "classes": Option(whole(2), "The model's outputs. Default: as many as the labels need."),
     "weights": Option(TEXT, "A state dict to start from, as torch.save wrote it.", is_path=True),
     "precision": Option(PRECISION, "Of the model's arithmetic.", "float32"),
+    "memory_format": MEMORY_FORMAT,
     "quality": Option(SHARE, "The target on held-out data, as 0.94, 94 or 94%."),
     "quality_metric": Option(_METRIC, "Default: accuracy, or for questions f1."),
     "price_per_hour": Option(NOT_NEGATIVE, "What the machine costs. A change reruns nothing.", only_reported=True),

@@ -76,6 +76,7 @@ class Training:
         close(self.source)
         self._learner.trained.verify_weights()
         outcome.checks = [*dict.fromkeys(outcome.checks), "loss", "weights"]
+        outcome.caveats += self._learner.caveats
         if not is_whole and outcome.unchecked.pop("count", "") and "count" not in outcome.checks:
             outcome.unchecked["count"] = "training ended within its first epoch"
 

@@ -1,7 +1,9 @@
 """NVIDIA's cards."""
 
 import sys
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 from benchlib.core.settings import Settings
@@ -9,6 +11,7 @@ from benchlib.devices import Device
 from benchlib.devices.probe import Card
 
 _TF32 = {(True, True): "on", (True, False): "on for products", (False, True): "on for convolutions"}
+_GAUGED_CYCLES = 200_000_000
 
 
 class Nvidia(Device):
@@ -33,6 +36,26 @@ class Nvidia(Device):
         if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
             torch.cuda.synchronize()
 
+    def occupy(self, seconds: float) -> None:
+        _spin(round(seconds * _cycles_a_second()))
+
+    def replayed_graphs(self, call: Callable[[], object]) -> int:
+        from unittest import mock
+
+        import torch
+
+        graph = torch.cuda.CUDAGraph
+        with mock.patch.object(graph, "replay", autospec=True, side_effect=graph.replay) as replay:
+            call()
+        return replay.call_count
+
+    def builds(self) -> list[str]:
+        """The CUDA of torch's build, which the driver is known to run."""
+        from importlib import metadata
+
+        is_older = any("-cu12" in each for each in metadata.requires("torch") or [])
+        return ["cuda12" if is_older else "cuda13", "cuda"] if self.installed() else []
+
     def set_arithmetic(self, settings: Settings) -> None:
         """Left alone, torch rounds the inputs of float32 convolutions to TF32, and those of other products not."""
         import torch
@@ -49,6 +72,27 @@ class Nvidia(Device):
             "cudnn_benchmark": "on" if cudnn.benchmark else "off",
             "cuDNN": "on" if cudnn.enabled else "off",
         }
+
+
+def _spin(cycles: int) -> None:
+    import torch
+
+    torch.cuda._sleep(cycles)  # type: ignore[no-untyped-call]
+
+
+@cache
+def _cycles_a_second() -> float:
+    """By the host's clock. It waits by fetching a value, and so relies on nothing that it is to check."""
+    import torch
+
+    flag, rates = torch.zeros(1, device="cuda"), []
+    for _ in range(3):  # an idle card's clock has yet to rise
+        flag.item()
+        started = time.perf_counter()
+        _spin(_GAUGED_CYCLES)
+        flag.item()
+        rates.append(_GAUGED_CYCLES / (time.perf_counter() - started))
+    return max(rates)
 
 
 DEVICE = Nvidia()

@@ -19,6 +19,8 @@ from benchlib.devices.probe import Card, NoReading
 _POWER_CAP = 0x04
 _HEAT_OR_BRAKE = 0x08 | 0x20 | 0x40 | 0x80
 _LONGEST_WAIT_SECONDS = 120
+# Older drivers and bindings know these calls only by their second names, which CUDA 14 drops.
+_TEMPERATURE, _REASONS = "TemperatureV Temperature", "CurrentClocksEventReasons CurrentClocksThrottleReasons"
 _WARNINGS = {
     "gpu_other_processes": "another process was using the GPU; "
     "end it (nvidia-smi names it), or choose another card with `target`",
@@ -74,7 +76,7 @@ class NvmlCard(Card):
             "gpu_memory_bytes": lambda: self._ask("MemoryInfo", self._own, pynvml.nvmlMemory_v2).used,
             "gpu_clock_mhz": lambda: self._ask("ClockInfo", self._whole, pynvml.NVML_CLOCK_SM),
             "gpu_memory_clock_mhz": lambda: self._ask("ClockInfo", self._whole, pynvml.NVML_CLOCK_MEM),
-            "gpu_temperature_c": lambda: self._ask("Temperature", self._whole, pynvml.NVML_TEMPERATURE_GPU),
+            "gpu_temperature_c": lambda: self._ask(_TEMPERATURE, self._whole, pynvml.NVML_TEMPERATURE_GPU),
             "gpu_throttled": lambda: self._is_slowed_by(_HEAT_OR_BRAKE),
             "gpu_power_capped": lambda: self._is_slowed_by(_POWER_CAP),
             "gpu_other_processes": self._others,
@@ -88,13 +90,17 @@ class NvmlCard(Card):
         self.identifier = f"MIG-{self.uuid}"
         self._whole = pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(self._own)
 
-    def _ask(self, function: str, handle: Any, *arguments: int) -> Any:
+    def _ask(self, functions: str, handle: Any, *arguments: int) -> Any:
+        """The answer of the first of these functions that gives one."""
         if self._fault:
             raise NoReading(self._fault)
-        try:
-            return getattr(pynvml, f"nvmlDeviceGet{function}")(handle, *arguments)
-        except pynvml.NVMLError as error:
-            raise NoReading(f"NVML says of {self.name}: {error}") from None
+        faults = []
+        for function in filter(None, (getattr(pynvml, f"nvmlDeviceGet{name}", None) for name in functions.split())):
+            try:
+                return function(handle, *arguments)
+            except pynvml.NVMLError as error:
+                faults.append(f"NVML says of {self.name}: {error}")
+        raise NoReading(faults[0] if faults else f"this nvidia-ml-py has no nvmlDeviceGet{functions.split()[0]}")
 
     def _ask_whole_card(self, function: str) -> Any:
         if self.identifier.startswith("MIG"):
@@ -102,8 +108,7 @@ class NvmlCard(Card):
         return self._ask(function, self._whole)
 
     def _is_slowed_by(self, reasons: int) -> bool:
-        # Drivers before 535 know this call only by its old name.
-        return bool(self._ask("CurrentClocksThrottleReasons", self._whole) & reasons)
+        return bool(self._ask(_REASONS, self._whole) & reasons)
 
     def processes(self) -> set[int]:
         return {each.pid for each in self._ask("ComputeRunningProcesses", self._own)}

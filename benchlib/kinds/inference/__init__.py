@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from benchlib.components import registry
+from benchlib.components.frameworks._compile_modes import COMPILE_MODE
 from benchlib.components.needs import add_component
 from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.options import (
@@ -54,6 +55,7 @@ class Inference(WorkerKind):
         "dataset": replace(SHARED["dataset"], required=True),
         "training": Option(_RECIPE, f"Train the model first, off the clock, with {', '.join(RECIPE)}."),
         "runtime": Option(TEXT, "What runs the model, or your own as file.py:name.", "eager", family="runtimes"),
+        "compile_mode": COMPILE_MODE,
         "batch_size": Option(whole(1), "Items in a call. Default: 1; 8 for MultiStream, 64 for Offline."),
         "scenario": Option(choice(*_SCENARIOS), "A plain loop, or one of MLPerf's through LoadGen.", "sequential"),
         "rate": Option(POSITIVE, "For Server: queries a second, arriving at random."),
@@ -94,19 +96,30 @@ class Inference(WorkerKind):
         runtime, scenario = settings["runtime"], settings["scenario"]
         add_component(needs, "runtimes", runtime, options_of(settings, "runtime"))
         needs.libraries += [] if scenario == "sequential" else ["mlcommons-loadgen"]
-        is_limited = runtime in registry.builtin("runtimes") and registry.runtime(runtime).only_float32_on_cpu
-        if is_limited and (settings["precision"], settings["target"]) != ("float32", "cpu"):
-            needs.unsupported = f"the {runtime} runtime takes a float32 model, on the CPU"
+        if runtime in registry.builtin("runtimes"):
+            needs.unsupported = _beyond_runtime(settings) or needs.unsupported
         if scenario in _QUERY_SIZES and settings["batch_size"] > _QUERY_SIZES[scenario]:
             needs.unsupported = f"a query of {scenario} is a batch of {_QUERY_SIZES[scenario]} at most"
         offer_turns(needs, settings, None if scenario == "sequential" else "LoadGen goes by its own clock")
         return needs
 
 
+def _beyond_runtime(settings: Settings) -> str | None:
+    runtime = registry.runtime(name := settings["runtime"])
+    if runtime.only_float32_on_cpu and (settings["precision"], settings["target"]) != ("float32", "cpu"):
+        return f"the {name} runtime takes a float32 model, on the CPU"
+    if not runtime.uses_torch and settings["precision"] != "float32":
+        return f"the {name} runtime takes a float32 model"
+    if not runtime.uses_torch and settings["memory_format"] == "channels_last":
+        return f"the {name} runtime chooses its own memory format"
+    return None
+
+
 def as_training(settings: Settings) -> Settings:
     """The settings of the run that `training` asks for: all of its epochs, in float32."""
     defaults = {name: option.default for name, option in TRAINING.items()} | {"schedule": "one-cycle"}
     recipe: Settings = defaults | (settings["training"] or {}) | {"precision": "float32", "quality": None}
+    recipe["memory_format"] = None  # rivals that differ in it are to get the same weights
     for setting, family in (("optimizer", "optimizers"), ("loader", "loaders")):
         options = registry.component(family, recipe[setting]).options
         recipe |= {f"{setting}.{name}": option.default for name, option in options.items()}

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from benchlib.components import plugins, registry
+from benchlib.components.models._layout import laid_out, lay_out, layout_caveats
 from benchlib.components.runtimes import Runtime, Serving
 from benchlib.core.contracts import Failure, Unsupported
 from benchlib.core.settings import options_of
@@ -40,10 +41,10 @@ def runtime_of(task: Task) -> Runtime:
     return _OwnRuntime(reference, task) if reference else registry.runtime(name)
 
 
-def eager(model: Any, device: str, dtype: torch.dtype = torch.float32) -> Answer:
+def eager(model: Any, device: str, dtype: torch.dtype = torch.float32, layout: str | None = None) -> Answer:
     def answer(inputs: Tensor) -> Any:
         with torch.inference_mode():
-            outputs = model(inputs.to(device, dtype if inputs.is_floating_point() else None))
+            outputs = model(laid_out(inputs.to(device, dtype if inputs.is_floating_point() else None), layout))
             if isinstance(outputs, Tensor):
                 return outputs.cpu()  # The copy also waits for the device.
             synchronised_clock()
@@ -58,5 +59,7 @@ def converted(model: Any, runtime: Runtime, serving: Serving, device: str) -> An
         raise Unsupported(f"{serving.settings['model']} is no torch module, so it runs only eagerly and as it is")
     dtype = getattr(torch, serving.settings["precision"])
     model = model if runtime.only_float32_on_cpu else model.to(dtype)
+    lay_out(model, layout := serving.settings["memory_format"])
+    serving.outcome.caveats += layout_caveats(model, layout)
     answer: Answer = runtime.convert(model, serving)
-    return eager(answer, device, dtype) if runtime.uses_torch else answer
+    return eager(answer, device, dtype, layout) if runtime.uses_torch else answer

@@ -45,13 +45,14 @@ def full_batches(count: int, size: int) -> list[list[int]]:
     return [[index % count for index in range(start, start + size)] for start in range(0, count, size)]
 
 
-def warm_up(answer: Answer, problem: Problem, groups: Sequence[Sequence[int]], each_shape: bool) -> list[float]:
-    """Gives its last calls' seconds. A new shape may make torch.compile compile again, which must be off the clock."""
+def warm_up(answer: Answer, problem: Problem, groups: Sequence[Sequence[int]], each_shape: int) -> list[float]:
+    """Gives its last calls' seconds. Each shape gets so many calls first, since it may be compiled or recorded anew."""
     shapes = set()
     for inputs in map(problem.inputs, groups) if each_shape else ():
         if inputs.shape not in shapes:
             shapes.add(inputs.shape)
-            answer(inputs)
+            for _ in range(each_shape):
+                answer(inputs)
     seconds, deadline = [], time.perf_counter() + _WARM_UP_SECONDS
     for indices in itertools.islice(itertools.cycle(groups), _WARM_UP_CALLS):
         seconds.append(timed(answer, problem.inputs(indices))[0])

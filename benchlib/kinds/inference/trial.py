@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from benchlib.components import registry
+from benchlib.components.frameworks._compile_modes import CALLS_UNTIL_REPLAY, check_mode, uses_graphs
 from benchlib.components.needs import builtin_model
 from benchlib.components.runtimes import Serving
 from benchlib.core.contracts import Invalid
@@ -56,9 +58,10 @@ def measure(task: Task) -> Outcome:
 
         run_scenario(task, answer, problem, calls, outcome)
     check_again()
-    in_force.look_inside(
-        lambda: answer(problem.inputs(sequential.full_batches(len(problem), settings["batch_size"])[0]))
-    )
+    inputs = problem.inputs(sequential.full_batches(len(problem), settings["batch_size"])[0])
+    is_compiled = settings["runtime"] in registry.builtin("runtimes") and registry.runtime(settings["runtime"]).compiles
+    check_mode(settings, is_compiled, lambda: answer(inputs), outcome)
+    in_force.look_inside(lambda: answer(inputs))
     in_force.report(outcome, group)
     outcome.metrics["seconds_per_10k_items"] = _BILLED_ITEMS / outcome.metrics["samples_per_s"]
     _add_quality(task, problem, calls, outcome)
@@ -90,7 +93,7 @@ def _ready(
     settings, size, is_emulated = task.settings, task.settings["batch_size"], task.settings["model"] == "emulated"
     answer: Answer = (lambda inputs: time.sleep(model(len(inputs)))) if is_emulated else runtimes.eager(model, device)
     groups = sequential.full_batches(len(problem), size)
-    is_reference = (settings["runtime"], settings["precision"]) == ("eager", "float32")
+    is_reference = [settings[name] for name in ("runtime", "precision", "memory_format")] == ["eager", "float32", None]
     probes = [] if is_reference else groups[: -(-_REFERENCE_ITEMS // size)]
     # They stay alive, or later inputs could get their addresses, which a cache may go by.
     probed = list(map(problem.inputs, probes))
@@ -101,7 +104,9 @@ def _ready(
         are_sequences = problem.purpose.output == "spans"
         serving = Serving(problem.inputs, len(problem), are_sequences, settings, outcome, thread_count())
         answer = runtimes.converted(model, runtime, serving, device)
-    answer(first := problem.inputs(groups[0]))
+    first_calls = CALLS_UNTIL_REPLAY if uses_graphs(settings) else 1
+    for _ in range(first_calls):
+        answer(first := problem.inputs(groups[0]))
     setup_seconds = time.perf_counter() - started
 
     def check_memory(seed: int) -> None:
@@ -125,7 +130,8 @@ def _ready(
     started = time.perf_counter()
     # LoadGen's batches may be of any size up to the limit.
     shorter = [groups[0][:count] for count in range(1, size)] if settings["scenario"] != "sequential" else []
-    warm = sequential.warm_up(answer, problem, [*groups, *shorter], each_shape=runtime.compiles)
+    minds_shapes = runtime.compiles or device != "cpu"  # a GPU's libraries plan for each shape
+    warm = sequential.warm_up(answer, problem, [*groups, *shorter], each_shape=first_calls if minds_shapes else 0)
     outcome.metrics["setup_seconds"] = setup_seconds + time.perf_counter() - started
     check_outputs()
     return answer, warm, check_again

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import ClassVar
 
 from benchlib.components import origin, registry
+from benchlib.components.frameworks._compile_modes import COMPILE_MODE
 from benchlib.components.models._described import Described
 from benchlib.components.models._workload import Workload
 from benchlib.components.needs import add_component, builtin_model, function_problems
 from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.loading import Model
-from benchlib.core.options import FLAG, POSITIVE, SHAPE, TEXT, WORKER_OPTIONS, Option, choice, whole
+from benchlib.core.options import FLAG, MEMORY_FORMAT, POSITIVE, SHAPE, TEXT, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings, options_of
 from benchlib.kinds._worker import WorkerKind
 from benchlib.store import s3
@@ -51,6 +52,12 @@ class Step(WorkerKind):
         ),
         "steps": Option(whole(1), "Time at least this many.", 3),
         "profile": Option(FLAG, "Profile an extra, untimed pass.", False),
+        "memory_format": MEMORY_FORMAT,
+        "compile_mode": COMPILE_MODE,
+        "error_factor": Option(
+            {"type": "number", "minimum": 1, "maximum": 1_000_000},
+            "The multiple of the reference's own error that the checks allow. Default: 4.",
+        ),
         **SHARED,
         **WORKER_OPTIONS,
     }
@@ -112,6 +119,7 @@ def _beyond_ports(settings: Settings) -> str | None:
         f"{settings['step']} is torch code": settings["step"],
         f"benchlib has ported no {settings['optimizer']}": settings["optimizer"] != "sgd",
         "benchlib shares gradients only through torch": settings["ranks"] > 1,
+        "the other frameworks keep channels last": settings["memory_format"] == "contiguous",
     }
     return next(
         (f"{why}, so this runs in pytorch and not in {settings['framework']}" for why in limits if limits[why]), None

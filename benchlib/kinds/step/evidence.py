@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from benchlib.core.contracts import Invalid
 
 # The length of the difference as a share of the reference's: of the outputs, and of the first update.
 # The second is wide because one ReLU that rounding tips over changes a gradient by up to a few percent.
-TOLERANCES = {"float32": (1e-4, 0.05), "float16": (0.02, 0.3), "bfloat16": (0.1, 0.6)}
+FLOAT32_OUTPUT, FLOAT32_UPDATE = 1e-4, 0.05
 _VALUES_KEPT = 16_384
 # Some true updates are zero, as that of a bias before a normalisation, or finer than float32 can add to the weight.
 _SHARE_OF_TYPICAL_UPDATE = 0.05
@@ -24,15 +25,23 @@ class Weights:
 
     sizes: list[int]
     values: list[Any]
+    # The positions of the arrays that begin a layer: the first, and each that is no vector.
+    layers: list[int]
 
     @classmethod
     def of(cls, arrays: Iterable[Any]) -> "Weights":
-        weights, random = cls([], []), np.random.default_rng(0)
+        weights, random = cls([], [], []), np.random.default_rng(0)
         for array in arrays:
             places = random.integers(array.size, size=_VALUES_KEPT) if array.size > _VALUES_KEPT else slice(None)
+            weights.layers += [len(weights.sizes)] if array.ndim > 1 or not weights.sizes else []
             weights.sizes.append(int(array.size))
             weights.values.append(array.flat[places].astype(np.float64))
         return weights
+
+    def joined(self, layers: list[int]) -> "Weights":
+        spans = [slice(*each) for each in pairwise([*layers, len(self.sizes)])]
+        values = [np.concatenate(self.values[span]) for span in spans]
+        return Weights([sum(self.sizes[span]) for span in spans], values, list(range(len(spans))))
 
     @property
     def have_nan(self) -> bool:
@@ -53,6 +62,10 @@ class Evidence:
     def updates(self) -> list[Any]:
         return [after - before for before, after in zip(self.before.values, self.after.values, strict=True)]
 
+    def by_layer(self, layers: list[int]) -> "Evidence":
+        """Each matrix with the vectors that follow it. Alone, a bias may hold nothing but the rounding of a long sum."""
+        return Evidence(self.before.joined(layers), self.loss, self.outputs, self.after.joined(layers))
+
 
 def verify_start(found: Evidence, reference: Evidence) -> None:
     ours, theirs = found.before, reference.before
@@ -65,39 +78,47 @@ def verify_start(found: Evidence, reference: Evidence) -> None:
         raise Invalid("it did not start from the reference's weights; let torch's seed decide a model's first weights")
 
 
-def output_difference(found: Evidence, reference: Evidence, precision: str) -> float:
+def output_differences(found: Evidence, reference: Evidence) -> dict[str, float]:
     if found.outputs.shape != reference.outputs.shape:
         raise Invalid(
             f"its outputs have the shape {found.outputs.shape}, and the reference's {reference.outputs.shape}"
         )
-    allowed, differences = TOLERANCES[precision][0], []
-    for name, ours, theirs in (
-        ("outputs differ", found.outputs, reference.outputs),
-        ("loss differs", found.loss, reference.loss),
-    ):
-        differences.append(_length(ours - theirs) / (_length(theirs) or 1))
-        if not differences[-1] <= allowed:
-            raise Invalid(
-                f"its first {name} from the reference's by {differences[-1]:.3%}, and {allowed:.2%} is allowed"
-            )
+    pairs = {"outputs differ": (found.outputs, reference.outputs), "loss differs": (found.loss, reference.loss)}
+    return {name: _length(ours - theirs) / (_length(theirs) or 1) for name, (ours, theirs) in pairs.items()}
+
+
+def output_difference(found: Evidence, reference: Evidence, allowed: float = FLOAT32_OUTPUT) -> float:
+    differences = output_differences(found, reference)
+    for name, difference in differences.items():
+        if not difference <= allowed:
+            raise Invalid(f"its first {name} from the reference's by {difference:.3%}, and {allowed:.2%} is allowed")
+    return max(differences.values())
+
+
+def update_differences(found: Evidence, reference: Evidence) -> list[float]:
+    """Array by array: over the whole model, a wrong layer with small gradients would not show."""
+    expected, differences = reference.updates, []
+    typical = float(np.median([_length(each) / math.sqrt(each.size or 1) for each in expected]))
+    for weights, ours, theirs in zip(reference.after.values, found.updates, expected, strict=True):
+        floor = _SHARE_OF_TYPICAL_UPDATE * typical * math.sqrt(theirs.size)
+        floor += _ROUNDING * _length(weights) / FLOAT32_UPDATE
+        differences.append(_length(ours - theirs) / ((_length(theirs) + floor) or 1))
+    return differences
+
+
+def update_difference(found: Evidence, reference: Evidence, names: list[str], allowed: Any = FLOAT32_UPDATE) -> float:
+    """The largest. `allowed` is one share, or one for each array."""
+    differences = update_differences(found, reference)
+    for name, difference, most in zip(names, differences, np.broadcast_to(allowed, len(names)), strict=True):
+        if not difference <= most:
+            excess = f"{difference:.1%}, and {most:.1%} is allowed"
+            raise Invalid(f"its first update of {name} differs from the reference's by {excess}")
     return max(differences)
 
 
-def update_difference(found: Evidence, reference: Evidence, precision: str, names: list[str]) -> float:
-    """Array by array: over the whole model, a wrong layer with small gradients would not show."""
-    allowed, worst = TOLERANCES[precision][1], 0.0
-    sides = [reference.after.values, found.updates, reference.updates]
-    if precision != "float32":  # there, rounding is all that a small gradient holds
-        names, sides = ["the weights"], [[np.concatenate(side)] for side in sides]
-    typical = float(np.median([_length(each) / math.sqrt(each.size or 1) for each in sides[-1]]))
-    for name, weights, ours, theirs in zip(names, *sides, strict=True):
-        floor = _SHARE_OF_TYPICAL_UPDATE * typical * math.sqrt(theirs.size) + _ROUNDING * _length(weights) / allowed
-        difference = _length(ours - theirs) / ((_length(theirs) + floor) or 1)
-        if not difference <= allowed:
-            excess = f"{difference:.1%}, and {allowed:.0%} is allowed"
-            raise Invalid(f"its first update of {name} differs from the reference's by {excess}")
-        worst = max(worst, difference)
-    return worst
+def overall_update_difference(found: Evidence, reference: Evidence) -> float:
+    ours, theirs = (np.concatenate(each.updates) for each in (found, reference))
+    return _length(ours - theirs) / (_length(theirs) or 1)
 
 
 def _length(values: Any) -> float:

@@ -8,6 +8,7 @@ from itertools import cycle
 from typing import Any
 
 from benchlib.components import registry
+from benchlib.components.frameworks._compile_modes import check_mode
 from benchlib.core.compute import PHASES, Profile, Trainer
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import TIMED, Outcome
@@ -37,7 +38,7 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     batches = list(map(trainer.place, subject.batches(group.rank)))
     is_held = holding.applies(subject.job)
     with holding.held_afterwards(trainer) if is_held else nullcontext():
-        first_seconds, evidence = _first_step(trainer, batches[0], group)
+        first_seconds, evidence = _first_step(trainer, batches, group)
 
     forget_peak()
     in_force.look()
@@ -53,7 +54,7 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     memory |= {} if settings["target"] == "cpu" else {"peak_device_bytes": trainer.peak_device_bytes()}
     guard.lift()
     _verify_loss(trainer, evidence, is_held, outcome)
-    outcome.caveats += timing.caveats
+    outcome.caveats += [*timing.caveats, *trainer.caveats]
 
     _add_phases(subject, trainer, batches[0], timing, outcome)
     outcome.metrics |= {"first_step_seconds": first_seconds, "warmup_seconds": timing.warmup_seconds}
@@ -80,6 +81,9 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
         is_readable = framework.is_torch or settings["target"] == "cpu"
         add_profile(group.gather(trainer.profile(batches[0], steps) if is_readable else Profile()), outcome)
 
+    if not smoke:  # which compiles in no mode
+        check_mode(settings, framework.is_torch and framework.compiles, partial(trainer.step, batches[0]), outcome)
+
     # Last of all, because it moves weights that were held.
     last_step, start = partial(trainer.step, batches[0]), evidence.after
     if is_held:
@@ -95,12 +99,13 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     return outcome, evidence
 
 
-def _first_step(trainer: Trainer, batch: Any, group: Group) -> tuple[float, Evidence]:
+def _first_step(trainer: Trainer, batches: list[Any], group: Group) -> tuple[float, Evidence]:
     """It runs the very program that is then timed, so what is checked is what is measured."""
     before = Weights.of(trainer.weights())
     trainer.wait()
     started = time.perf_counter()
-    trainer.step(batch)
+    trainer.rehearse(batches[-1])
+    trainer.step(batches[0])
     trainer.wait()
     seconds = max(group.gather(time.perf_counter() - started))
     return seconds, Evidence(before, *trainer.result(), Weights.of(trainer.weights()))

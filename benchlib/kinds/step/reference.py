@@ -1,69 +1,158 @@
 """After the timed run, in a process of its own: the same first step in plain torch, the counts, and the peak."""
 
+import time
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
 import torch
 
 from benchlib import devices
 from benchlib.core.compute import CHECKED_SAMPLES
+from benchlib.core.contracts import Invalid
 from benchlib.core.devices import rounding_of
+from benchlib.core.settings import Settings
 from benchlib.core.tasks import PUBLISHED, Outcome
 from benchlib.kinds.step import evidence
 from benchlib.kinds.step.evidence import Evidence, Weights
+from benchlib.kinds.step.rounding import Rounding
 from benchlib.kinds.step.subject import Subject
+from benchlib.kinds.step.tolerance import BLIND, ERROR_FACTOR, Tolerance
 from benchlib.trial.counting import counted_flops
 from benchlib.trial.peak import peak_tflops
 
 # Batch normalisation needs two.
 _COUNTED_SAMPLES = 2
+# In a small model the error hangs on whether one ReLU tips over, so one draw cannot refuse a step. A large model's
+# draws are slow, and agree.
+_MOST_DRAWS, _SECONDS_OF_DRAWS = 16, 20
 
 
-def verify_equal_work(subject: Subject, found: Evidence, outcome: Outcome) -> None:
+class Reference:
+    """Eager torch in float32."""
+
+    def __init__(self, subject: Subject, device: str) -> None:
+        self._job, self._device = subject.job, device
+        self._module = subject.module.to(device).train(self._job.trains)
+        self._batches = [subject.batch(rank) for rank in range(subject.task.settings["ranks"])]
+        self._start = [each.to("cpu", copy=True) for each in self._state()]
+        devices.of(device).set_arithmetic(subject.task.settings | {"tf32": False, "cudnn_benchmark": False})
+        # Whether a step has drawn random numbers.
+        self.is_random = False
+
+    def first_step(self, rounding: Rounding | None = None) -> Evidence:
+        """On the mean gradient of all ranks' batches."""
+        job, module, before = self._job, self._module, self._weights()
+        scale = job.loss_scale if rounding else 1
+        with rounding.applied_to(module) if rounding else nullcontext():
+            for arrays in reversed(self._batches):  # ending with the rank whose outputs were kept
+                batch, state = [torch.tensor(each, device=self._device) for each in arrays], self._random_state()
+                with torch.set_grad_enabled(job.trains):
+                    loss, outputs = module(*batch)
+                self.is_random |= not state.equal(self._random_state())
+                if job.trains:
+                    (loss * scale / len(self._batches)).backward()
+        self._restore()
+        if job.trains:
+            for gradient in (each.grad for each in module.parameters() if each.grad is not None):
+                gradient.div_(scale)
+            job.optimizer(module).step()
+        kept = outputs[:CHECKED_SAMPLES].detach().float().cpu().numpy()
+        found = Evidence(before, float(loss.detach()), kept, self._weights())
+        module.zero_grad()
+        self._restore()
+        return found
+
+    def _weights(self) -> Weights:
+        return Weights.of(each.detach().float().cpu().numpy() for each in self._module.parameters())
+
+    def _state(self) -> list[torch.Tensor]:
+        return [each.detach() for each in (*self._module.parameters(), *self._module.buffers())]
+
+    def _restore(self) -> None:
+        for each, start in zip(self._state(), self._start, strict=False):
+            if each.shape == start.shape:  # a model may add or grow a buffer, as a cache
+                each.copy_(start)
+
+    def _random_state(self) -> torch.Tensor:
+        on_gpu = [] if self._device == "cpu" else [torch.get_device_module(self._device).get_rng_state(self._device)]
+        return torch.cat([torch.get_rng_state(), *on_gpu])
+
+
+def verify_equal_work(subject: Subject, found: Evidence, device: str, outcome: Outcome) -> None:
     settings = subject.task.settings
-    if [settings[name] for name in ("framework", "precision", "target", "ranks")] == ["pytorch", "float32", "cpu", 1]:
+    how = [settings[name] for name in ("framework", "precision", "target", "ranks", "memory_format")]
+    if how == ["pytorch", "float32", "cpu", 1, None]:
         outcome.unchecked["equal work"] = "eager pytorch in float32 on the CPU is the reference"
         return
-    reference, is_random = first_step(subject)
-    evidence.verify_start(found, reference)
+    reference = Reference(subject, device)
+    exact = reference.first_step()
+    evidence.verify_start(found, exact)
     outcome.checks.append("parameters")
-    if is_random:
+    if reference.is_random:
         outcome.unchecked["output, first update"] = "the model draws random numbers, as dropout does"
         return
-    outcome.metrics["output_difference"] = evidence.output_difference(found, reference, rounding_of(settings))
-    outcome.checks.append("output")
+    tolerance, precision = Tolerance(settings["error_factor"] or ERROR_FACTOR), _lower_precision(settings)
+    names = list(subject.network.weights if subject.network else dict(subject.module.named_parameters()))
+    layers, deadline = exact.before.layers, time.perf_counter() + _SECONDS_OF_DRAWS
+    if precision:
+        found, exact, names = found.by_layer(layers), exact.by_layer(layers), [names[each] for each in layers]
+    for draw in range(_MOST_DRAWS):
+        if precision:
+            rounding = Rounding(precision, draw, device)
+            tolerance.widen(reference.first_step(rounding).by_layer(layers), exact, rounding.unit)
+        try:
+            _compare(subject, found, exact, names, tolerance, outcome)
+            break
+        except Invalid as fault:
+            if not precision:
+                raise
+            if draw + 1 == _MOST_DRAWS or (draw and time.perf_counter() > deadline):
+                why = f"going by the reference's own error in {precision}; `error_factor` allows more"
+                raise Invalid(f"{fault}, {why}") from None
+    if tolerance.factor > ERROR_FACTOR:
+        outcome.caveats.append(
+            f"was checked loosely, with `error_factor: {tolerance.factor:g}` instead of {ERROR_FACTOR}"
+        )
+
+
+def _lower_precision(settings: Settings) -> str | None:
+    if rounding_of(settings) == "float32":
+        return None
+    return "tf32" if settings["precision"] == "float32" else str(settings["precision"])
+
+
+def _compare(
+    subject: Subject, found: Evidence, exact: Evidence, names: list[str], tolerance: Tolerance, outcome: Outcome
+) -> None:
+    """It leaves the outcome alone unless all holds."""
+    settings = subject.task.settings
+    metrics = {"output_difference": evidence.output_difference(found, exact, tolerance.output)}
+    allowed: dict[str, Any] = {"output": tolerance.output}
     if subject.job.trains and settings["optimizer"] != "sgd":
         outcome.unchecked["first update"] = (
             "other optimizers than sgd may magnify a gradient's rounding to a whole step"
         )
     elif subject.job.trains:
-        names = subject.network.weights if subject.network else dict(subject.module.named_parameters())
-        difference = evidence.update_difference(found, reference, rounding_of(settings), list(names))
-        outcome.metrics["update_difference"] = difference
-        outcome.checks.append("first update")
+        worst = evidence.update_difference(found, exact, names, tolerance.updates)
+        # In a lower precision the worst layer is one whose gradient is mostly rounding.
+        overall = evidence.overall_update_difference(found, exact)
+        metrics["update_difference"] = overall if _lower_precision(settings) else worst
+        allowed["first update"] = np.median(tolerance.updates)
+    outcome.metrics |= metrics
+    for check, share in allowed.items():
+        if share < BLIND:
+            outcome.checks.append(check)
+        else:
+            outcome.unchecked[check] = f"most of it may differ by {BLIND:.0%} or more, so a wrong one could pass"
 
 
-def first_step(subject: Subject) -> tuple[Evidence, bool]:
-    """On the mean gradient of all ranks' batches. Also says whether it drew random numbers."""
-    job, ranks = subject.job, subject.task.settings["ranks"]
-    module = subject.module.train(job.trains)
-    before, is_random = Weights.of(each.detach().numpy() for each in module.parameters()), False
-    for rank in reversed(range(ranks)):  # ending with the rank whose outputs were kept
-        batch, state = list(map(torch.as_tensor, subject.batch(rank))), torch.get_rng_state()
-        with torch.set_grad_enabled(job.trains):
-            loss, outputs = module(*batch)
-        is_random |= not state.equal(torch.get_rng_state())
-        if job.trains:
-            (loss / ranks).backward()
-    if job.trains:
-        job.optimizer(module).step()
-    after = Weights.of(each.detach().numpy() for each in module.parameters())
-    return Evidence(before, float(loss.detach()), outputs[:CHECKED_SAMPLES].detach().float().numpy(), after), is_random
-
-
-def add_counts(subject: Subject, outcome: Outcome) -> None:
+def add_counts(subject: Subject, device: str, outcome: Outcome) -> None:
     settings, metrics, network = subject.task.settings, outcome.metrics, subject.network
     if network and not settings["step"]:
         macs, step_macs = float(network.macs), float(network.training_macs if subject.job.trains else network.macs)
     else:
-        macs, step_macs = counted_macs(subject)
+        macs, step_macs = counted_macs(subject, device)
     if macs:
         metrics |= {"macs": macs, "tflops": 2 * step_macs * metrics["samples_per_s"] / 1e12}
         devices.of(settings["target"]).set_arithmetic(settings)
@@ -78,10 +167,10 @@ def add_counts(subject: Subject, outcome: Outcome) -> None:
     outcome.measured_once += published
 
 
-def counted_macs(subject: Subject) -> tuple[float, float]:
+def counted_macs(subject: Subject, device: str = "cpu") -> tuple[float, float]:
     """For one sample: of the forward pass, and of the whole step."""
-    module = subject.module.train(subject.job.trains)
-    batch = [torch.as_tensor(part[:_COUNTED_SAMPLES]) for part in subject.batch(0)]
+    module = subject.module.to(device).train(subject.job.trains)
+    batch = [torch.as_tensor(part[:_COUNTED_SAMPLES], device=device) for part in subject.batch(0)]
     losses = []
     forward = counted_flops(lambda: losses.append(module(*batch)[0]))
     backward = counted_flops(losses[0].backward) if subject.job.trains else 0

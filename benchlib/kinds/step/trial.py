@@ -19,7 +19,11 @@ def measure(task: Task) -> Outcome:
     guard = MemoryGuard(settings["memory_limit_gb"])
     outcome = guard.run(settings["ranks"], partial(_timed, task, guard, evidence))
     if outcome.status == "ok":
-        checked = guard.run(1, partial(_checked, task, outcome, evidence, usable))
+        # In float32 the reference may outgrow a card that the step did fit.
+        for target in dict.fromkeys((settings["target"], "cpu")):
+            checked = guard.run(1, partial(_checked, task, outcome, evidence, usable, target))
+            if checked.status != "oom":
+                break
         outcome = _unchecked(outcome) if checked.status == "oom" else checked
     cores.note_threads(outcome, settings["ranks"], usable)
     return outcome
@@ -27,7 +31,7 @@ def measure(task: Task) -> Outcome:
 
 def _unchecked(outcome: Outcome) -> Outcome:
     """The step itself did fit."""
-    why = "its reference on the CPU does not fit the memory"
+    why = "its reference does not fit the memory"
     outcome.unchecked["equal work"] = why
     outcome.unmeasured |= dict.fromkeys(("macs", "tflops", "utilisation"), why)
     outcome.caveats.append(f"was not checked for equal work, since {why}")
@@ -44,7 +48,7 @@ def _timed(task: Task, guard: MemoryGuard, evidence: Path, group: Group) -> Outc
     return outcome
 
 
-def _checked(task: Task, outcome: Outcome, evidence: Path, usable: int, _: Group) -> Outcome:
+def _checked(task: Task, outcome: Outcome, evidence: Path, usable: int, target: str, group: Group) -> Outcome:
     import torch
 
     from benchlib.kinds.step import reference
@@ -52,6 +56,11 @@ def _checked(task: Task, outcome: Outcome, evidence: Path, usable: int, _: Group
 
     torch.set_num_threads(min(usable, cores.thread_count() * task.settings["ranks"]))
     subject = Subject(task)
-    reference.verify_equal_work(subject, pickle.loads(evidence.read_bytes()), outcome)
-    reference.add_counts(subject, outcome)
+    group.join(target)
+    try:
+        reference.verify_equal_work(subject, pickle.loads(evidence.read_bytes()), group.device, outcome)
+        reference.add_counts(subject, group.device, outcome)
+    except torch.OutOfMemoryError:
+        return Outcome("oom")
+    outcome.series["reference_device"] = group.device
     return outcome

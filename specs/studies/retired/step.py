@@ -107,16 +107,16 @@ def measure(tool: str, model: str, batch_size: int, folder: Path) -> dict[str, f
     if not np.isfinite(trainer.result()[0]) or Weights.of(trainer.weights()).equal(first.after):
         raise Invalid("its loss is not finite, or its weights stood still")
 
-    from benchlib.kinds.step.reference import first_step
+    from benchlib.kinds.step.reference import Reference
 
-    reference, _ = first_step(subject_of(model, batch_size))
+    reference = Reference(subject_of(model, batch_size), "cpu").first_step()
     evidence.verify_start(first, reference)
     return {
         "seconds_per_batch": timing.seconds,
         "cpu_cores": cpu_cores,
         "parameters": sum(before.sizes),
-        "output_difference": evidence.output_difference(first, reference, "float32"),
-        "update_difference": evidence.update_difference(first, reference, "float32", list(subject.network.weights)),
+        "output_difference": evidence.output_difference(first, reference),
+        "update_difference": evidence.update_difference(first, reference, list(subject.network.weights)),
     }
 
 

@@ -1,0 +1,61 @@
+"""A float32 model that rounds as a lower precision does, to show how much error that precision must be allowed.
+
+Autocast would not do. It takes the same path as the step under test, so a fault on that path would excuse itself.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree
+
+# The significant bits, and the exponent below which they are lost. The wide ranges end short of float32's own.
+_FORMATS = {"bfloat16": (8, -100), "float16": (11, -13), "tf32": (11, -100)}
+
+
+class Rounding:
+    def __init__(self, precision: str, draw: int, device: str) -> None:
+        """Draw 0 rounds to the nearest value. The others round up or down by lot, as other algorithms might."""
+        self._bits, self._lowest = _FORMATS[precision]
+        self._lot = torch.Generator(device).manual_seed(draw) if draw else None
+        self.unit: float = 2.0**-self._bits
+
+    def error(self, values: Tensor) -> Tensor:
+        values = values.detach()
+        spacing = torch.frexp(values).exponent.clamp_(min=self._lowest).sub_(self._bits).float().exp2_()
+        steps = values / spacing
+        if self._lot and values.device.type == self._lot.device.type:
+            steps += torch.empty_like(steps).uniform_(-0.49, 0.49, generator=self._lot)
+        return steps.round_().mul_(spacing).sub_(values).nan_to_num_(0, 0, 0)  # a mask may hold infinities
+
+    @contextmanager
+    def applied_to(self, module: nn.Module) -> Iterator[None]:
+        """To what enters and leaves each layer with weights, and to the weights, which the caller must put back."""
+        for weight in filter(_is_roundable, module.parameters()):
+            weight.detach().add_(self.error(weight))
+        with ExitStack() as hooks:
+            for layer in module.modules():
+                if list(layer.parameters(recurse=False)) and not isinstance(layer, torch.jit.ScriptModule):
+                    hooks.enter_context(layer.register_forward_hook(lambda _, __, outputs: self._rounded(outputs)))
+                    if not list(layer.children()):
+                        hooks.enter_context(layer.register_forward_pre_hook(lambda _, inputs: self._rounded(inputs)))
+            yield
+
+    def _rounded(self, parts: Any) -> Any:
+        return _pytree.tree_map(lambda each: self._both_ways(each) if _is_roundable(each) else each, parts)
+
+    def _both_ways(self, values: Tensor) -> Tensor:
+        rounded = values + self.error(values)
+        if rounded.requires_grad:
+            rounded.register_hook(self._rounded_gradient)  # type: ignore[no-untyped-call]
+        return rounded
+
+    def _rounded_gradient(self, gradient: Tensor) -> Tensor | None:
+        return gradient + self.error(gradient) if _is_roundable(gradient) else None
+
+
+def _is_roundable(values: Any) -> bool:
+    is_dense = isinstance(values, Tensor) and values.layout == torch.strided and not values.is_nested
+    return is_dense and values.dtype == torch.float32 and values.dim() > 0
