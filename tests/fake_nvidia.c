@@ -70,11 +70,15 @@ int nvmlDeviceGetClockInfo(Card *card, int which, unsigned *megahertz) {
     *megahertz = (unsigned[]){1111, 1400, 5000, 999}[which];
     return card->is_instance ? NOT_SUPPORTED : SUCCESS;
 }
-int nvmlDeviceGetTemperature(Card *card, int sensor, unsigned *celsius) { *celsius = 60; return SUCCESS; }
-int nvmlDeviceGetCurrentClocksThrottleReasons(Card *card, big *reasons) {
-    *reasons = has("hot") ? 0x20 : 0x03; /* or idle, with clocks set by hand */
-    return SUCCESS;
+/* An old driver answers only the calls that CUDA 14 drops, and a new one only their successors. */
+int nvmlDeviceGetTemperature(Card *card, int sensor, unsigned *celsius) { *celsius = 60; return has("old") ? SUCCESS : NOT_FOUND; }
+int nvmlDeviceGetTemperatureV(Card *card, struct { unsigned version, sensor; int celsius; } *reading) {
+    reading->celsius = 60;
+    return has("old") ? NOT_FOUND : SUCCESS;
 }
+static big event_reasons(void) { return has("hot") ? 0x20 : 0x03; /* or idle, with clocks set by hand */ }
+int nvmlDeviceGetCurrentClocksThrottleReasons(Card *card, big *reasons) { *reasons = event_reasons(); return has("old") ? SUCCESS : NOT_FOUND; }
+int nvmlDeviceGetCurrentClocksEventReasons(Card *card, big *reasons) { *reasons = event_reasons(); return has("old") ? NOT_FOUND : SUCCESS; }
 int nvmlDeviceGetComputeRunningProcesses_v3(Card *card, unsigned *count, unsigned *first_pid) {
     *count = has("shared") && card == &cards[1];
     if (*count && !first_pid) return INSUFFICIENT_SIZE;

@@ -145,3 +145,79 @@ class NanGradient(torch.nn.Linear):
     def __init__(self):
         super().__init__(4, 2)
         self.bias.register_hook(lambda gradient: gradient * (torch.nan if next(_calls) > 1 else 1))
+
+
+class _ScaledGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(context, values, by):
+        context.by = by
+        return values.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * context.by, None
+
+
+class FaultyInHalf(torch.nn.Module):
+    """Right in float32. Its first layer's gradient is small beside its last's, so that a fault there hides in the whole."""
+
+    def __init__(self, fault=None):
+        super().__init__()
+        self.first, self.last, self.fault = torch.nn.Linear(16, 64), torch.nn.Linear(64, 1000), fault
+        self.last.weight.data /= 8
+        self.last.bias.data.zero_()
+
+    def forward(self, inputs):
+        fault = self.fault if torch.is_autocast_enabled(inputs.device.type) else None
+        hidden = self.first(inputs)
+        if fault == "frozen layer":
+            hidden = _ScaledGradient.apply(hidden, 0)
+        outputs = self.last(hidden.tanh())
+        if fault == "coarser":
+            coarser = torch.bfloat16 if outputs.dtype == torch.float16 else torch.float8_e5m2
+            outputs = outputs + (outputs.to(coarser).to(outputs) - outputs).detach()
+        if fault == "scaled gradient":
+            outputs = _ScaledGradient.apply(outputs, 1.2)
+        return outputs * (1.05 if outputs.dtype == torch.bfloat16 else 1.01) if fault == "scaled output" else outputs
+
+
+class LayoutWitness(torch.nn.Module):
+    """It fails unless images and filters have their channels last, or with `strict` off is wrong only then."""
+
+    def __init__(self, strict=True):
+        super().__init__()
+        self.convolution, self.scores = torch.nn.Conv2d(3, 4, 3), torch.nn.Linear(4 * 2 * 2, 10)
+        self.strict = strict
+
+    def forward(self, inputs):
+        are_last = [each.stride(1) == 1 for each in (inputs, self.convolution.weight)]
+        pooled = torch.nn.functional.adaptive_avg_pool2d(self.convolution(inputs), 2)
+        if self.strict:
+            assert all(are_last)
+            return self.scores(pooled.flatten(1))
+        return self.scores(pooled.as_strided((len(pooled), 16), (16, 1)))  # in memory's order, whatever that is
+
+
+class Dropping(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(4, 2)
+
+    def forward(self, inputs):
+        return super().forward(torch.nn.functional.dropout(inputs))
+
+
+class LargeInFloat32(torch.nn.Linear):
+    """On a card its reference runs out of memory, and the step does not."""
+
+    def __init__(self):
+        super().__init__(4, 2)
+
+    def forward(self, inputs):
+        if inputs.device.type != "cpu" and not torch.is_autocast_enabled(inputs.device.type):
+            inputs.new_empty(1 << 40)
+        return super().forward(inputs)
+
+
+class LayoutBlind(torch.nn.Sequential):
+    def __init__(self):
+        super().__init__(torch.nn.Conv2d(3, 4, 3), torch.nn.ReLU(), torch.nn.Flatten(), torch.nn.Linear(4 * 6 * 6, 10))

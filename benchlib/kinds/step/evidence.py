@@ -25,23 +25,26 @@ class Weights:
 
     sizes: list[int]
     values: list[Any]
-    # The positions of the arrays that begin a layer: the first, and each that is no vector.
-    layers: list[int]
+    are_vectors: list[bool]
 
     @classmethod
     def of(cls, arrays: Iterable[Any]) -> "Weights":
         weights, random = cls([], [], []), np.random.default_rng(0)
         for array in arrays:
             places = random.integers(array.size, size=_VALUES_KEPT) if array.size > _VALUES_KEPT else slice(None)
-            weights.layers += [len(weights.sizes)] if array.ndim > 1 or not weights.sizes else []
+            weights.are_vectors.append(array.ndim < 2)
             weights.sizes.append(int(array.size))
             weights.values.append(array.flat[places].astype(np.float64))
         return weights
 
-    def joined(self, layers: list[int]) -> "Weights":
-        spans = [slice(*each) for each in pairwise([*layers, len(self.sizes)])]
+    def layers(self, with_vectors: bool) -> list[slice]:
+        """Each matrix, with the vectors that follow it. Alone, those may hold nothing but rounding."""
+        starts = [place for place, is_vector in enumerate(self.are_vectors) if not (place and is_vector)]
+        return [slice(start, end if with_vectors else start + 1) for start, end in pairwise([*starts, len(self.sizes)])]
+
+    def joined(self, spans: list[slice]) -> "Weights":
         values = [np.concatenate(self.values[span]) for span in spans]
-        return Weights([sum(self.sizes[span]) for span in spans], values, list(range(len(spans))))
+        return Weights([sum(self.sizes[span]) for span in spans], values, [False] * len(spans))
 
     @property
     def have_nan(self) -> bool:
@@ -62,8 +65,7 @@ class Evidence:
     def updates(self) -> list[Any]:
         return [after - before for before, after in zip(self.before.values, self.after.values, strict=True)]
 
-    def by_layer(self, layers: list[int]) -> "Evidence":
-        """Each matrix with the vectors that follow it. Alone, a bias may hold nothing but the rounding of a long sum."""
+    def by_layer(self, layers: list[slice]) -> "Evidence":
         return Evidence(self.before.joined(layers), self.loss, self.outputs, self.after.joined(layers))
 
 

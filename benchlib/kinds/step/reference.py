@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from benchlib import devices
+from benchlib.components import registry
 from benchlib.core.compute import CHECKED_SAMPLES
 from benchlib.core.contracts import Invalid
 from benchlib.core.devices import rounding_of
@@ -32,7 +33,7 @@ class Reference:
     """Eager torch in float32."""
 
     def __init__(self, subject: Subject, device: str) -> None:
-        self._job, self._device = subject.job, device
+        self._job, self.device = subject.job, device
         self._module = subject.module.to(device).train(self._job.trains)
         self._batches = [subject.batch(rank) for rank in range(subject.task.settings["ranks"])]
         self._start = [each.to("cpu", copy=True) for each in self._state()]
@@ -46,7 +47,7 @@ class Reference:
         scale = job.loss_scale if rounding else 1
         with rounding.applied_to(module) if rounding else nullcontext():
             for arrays in reversed(self._batches):  # ending with the rank whose outputs were kept
-                batch, state = [torch.tensor(each, device=self._device) for each in arrays], self._random_state()
+                batch, state = [torch.tensor(each, device=self.device) for each in arrays], self._random_state()
                 with torch.set_grad_enabled(job.trains):
                     loss, outputs = module(*batch)
                 self.is_random |= not state.equal(self._random_state())
@@ -75,7 +76,7 @@ class Reference:
                 each.copy_(start)
 
     def _random_state(self) -> torch.Tensor:
-        on_gpu = [] if self._device == "cpu" else [torch.get_device_module(self._device).get_rng_state(self._device)]
+        on_gpu = [] if self.device == "cpu" else [torch.get_device_module(self.device).get_rng_state(self.device)]
         return torch.cat([torch.get_rng_state(), *on_gpu])
 
 
@@ -92,14 +93,20 @@ def verify_equal_work(subject: Subject, found: Evidence, device: str, outcome: O
     if reference.is_random:
         outcome.unchecked["output, first update"] = "the model draws random numbers, as dropout does"
         return
+    _verify_results(subject, found, exact, reference, outcome)
+
+
+def _verify_results(subject: Subject, found: Evidence, exact: Evidence, reference: Reference, outcome: Outcome) -> None:
+    settings = subject.task.settings
     tolerance, precision = Tolerance(settings["error_factor"] or ERROR_FACTOR), _lower_precision(settings)
     names = list(subject.network.weights if subject.network else dict(subject.module.named_parameters()))
-    layers, deadline = exact.before.layers, time.perf_counter() + _SECONDS_OF_DRAWS
+    is_torch = registry.framework(settings["framework"]).is_torch
+    layers, deadline = exact.before.layers(with_vectors=is_torch), time.perf_counter() + _SECONDS_OF_DRAWS
     if precision:
-        found, exact, names = found.by_layer(layers), exact.by_layer(layers), [names[each] for each in layers]
+        found, exact, names = found.by_layer(layers), exact.by_layer(layers), [names[each.start] for each in layers]
     for draw in range(_MOST_DRAWS):
         if precision:
-            rounding = Rounding(precision, draw, device)
+            rounding = Rounding(precision, draw, reference.device)
             tolerance.widen(reference.first_step(rounding).by_layer(layers), exact, rounding.unit)
         try:
             _compare(subject, found, exact, names, tolerance, outcome)
@@ -110,6 +117,10 @@ def verify_equal_work(subject: Subject, found: Evidence, device: str, outcome: O
             if draw + 1 == _MOST_DRAWS or (draw and time.perf_counter() > deadline):
                 why = f"going by the reference's own error in {precision}; `error_factor` allows more"
                 raise Invalid(f"{fault}, {why}") from None
+    if precision and not is_torch and "first update" in outcome.checks:
+        outcome.unchecked["first update of biases and scales"] = (
+            "this framework may add up their gradients in the lower precision, which loses most of a long sum"
+        )
     if tolerance.factor > ERROR_FACTOR:
         outcome.caveats.append(
             f"was checked loosely, with `error_factor: {tolerance.factor:g}` instead of {ERROR_FACTOR}"
