@@ -158,8 +158,13 @@ class _ScaledGradient(torch.autograd.Function):
         return gradient * context.by, None
 
 
+def _coarser(values):
+    rounded = values.to(torch.bfloat16 if values.dtype == torch.float16 else torch.float8_e4m3fn)
+    return values + (rounded.to(values) - values).detach()
+
+
 class FaultyInHalf(torch.nn.Module):
-    """Right in float32. Its first layer's gradient is small beside its last's, so that a fault there hides in the whole."""
+    """Right in float32. Its first layer's gradient is small, so that a fault there hides in the whole."""
 
     def __init__(self, fault=None):
         super().__init__()
@@ -170,12 +175,11 @@ class FaultyInHalf(torch.nn.Module):
     def forward(self, inputs):
         fault = self.fault if torch.is_autocast_enabled(inputs.device.type) else None
         hidden = self.first(inputs)
+        hidden = _coarser(self.first(_coarser(inputs.to(hidden)))) if fault == "coarser" else hidden
         if fault == "frozen layer":
             hidden = _ScaledGradient.apply(hidden, 0)
         outputs = self.last(hidden.tanh())
-        if fault == "coarser":
-            coarser = torch.bfloat16 if outputs.dtype == torch.float16 else torch.float8_e5m2
-            outputs = outputs + (outputs.to(coarser).to(outputs) - outputs).detach()
+        outputs = _coarser(outputs) if fault == "coarser" else outputs
         if fault == "scaled gradient":
             outputs = _ScaledGradient.apply(outputs, 1.2)
         return outputs * (1.05 if outputs.dtype == torch.bfloat16 else 1.01) if fault == "scaled output" else outputs

@@ -120,7 +120,7 @@ def test_a_wrong_port_is_invalid(project):
 @pytest.mark.parametrize(
     "settings",
     [
-        "model: {name: paradnn-rnn, length: 40, vocabulary: 16}\nprecision: bfloat16\nmatrix: {framework: [tensorflow, jax]}",
+        "model: {name: paradnn-rnn, length: 200}\nprecision: bfloat16\nmatrix: {framework: [tensorflow, jax]}",
         "model: resnet-56\nmatrix: {precision: [bfloat16, float16], framework: [pytorch, tensorflow, jax]}",
         "model: paradnn-rnn\nmatrix: {model.cell: [basic, gru], framework: [tensorflow, jax]}",
         "model: paradnn-cnn\nmode: forward\nmatrix: {framework: [pytorch-compiled, tensorflow, jax]}",
