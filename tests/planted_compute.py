@@ -225,3 +225,7 @@ class LargeInFloat32(torch.nn.Linear):
 class LayoutBlind(torch.nn.Sequential):
     def __init__(self):
         super().__init__(torch.nn.Conv2d(3, 4, 3), torch.nn.ReLU(), torch.nn.Flatten(), torch.nn.Linear(4 * 6 * 6, 10))
+
+
+def spectral():
+    return torch.nn.utils.spectral_norm(torch.nn.Linear(64, 64))

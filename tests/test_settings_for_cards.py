@@ -46,7 +46,7 @@ def test_a_setting_that_changes_nothing_says_so():
     outcome = measure("step", model="paradnn-fc", model__nodes=8, error_factor=8, **settings)
     assert outcome.status == "ok" and "first update" in outcome.checks
     assert all(any(f"`{name}`" in each for each in outcome.caveats) for name in ("memory_format", "compile_mode"))
-    assert "was checked loosely" in outcome.caveats[-1]
+    assert "was allowed 8 times" in outcome.caveats[-1]
 
 
 @pytest.fixture
@@ -117,16 +117,15 @@ def test_verification_holds_on_a_quiet_machine(project):
 
 
 def test_verification_fails_with_a_clock_that_does_not_wait(project):
-    """The planted device works beside its caller, as a card does, and nothing waits for it."""
+    """The planted device works beside its caller, as a card does. Only the launch is waited for."""
     project.write(
         "planted/sitecustomize.py",
         """
-        import builtins, sys
+        import builtins, sys, time
 
         def planting(name, *arguments, real=builtins.__import__, **options):
             module = real(name, *arguments, **options)
             if device := getattr(sys.modules.get("benchlib.devices"), "Device", None):
-                import time
                 device.occupy = lambda _, seconds: time.sleep(seconds / 100)
                 builtins.__import__ = real
             return module

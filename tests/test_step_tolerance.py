@@ -8,6 +8,7 @@ from compute_trial import settings_of
 from project import CHECKOUT
 
 from benchlib.components import registry
+from benchlib.components.frameworks import _torch
 from benchlib.core.tasks import Outcome, Task
 from benchlib.kinds.step import evidence, rank, reference
 from benchlib.kinds.step.rounding import Rounding
@@ -16,6 +17,7 @@ from benchlib.trial.attempt import attempt
 from benchlib.trial.ranks import Group
 
 FAULTY = {"model": "planted_compute.py:FaultyInHalf", "input_shape": [16], "classes": 1000, "batch_size": 16}
+SPECTRAL = {"model": "planted_compute.py:spectral", "input_shape": [64]}
 # The fixed shares of the outputs and of the whole update that a tolerance by precision alone would have to allow.
 FIXED = {"bfloat16": (0.1, 0.6), "float16": (0.02, 0.3)}
 
@@ -66,8 +68,21 @@ def test_small_honest_steps_are_not_refused_for_a_relu_that_tips(precision):
 
 def test_a_loosened_check_passes_with_a_caveat():
     outcome = checked(*first_step(**FAULTY, model__fault="scaled output", precision="bfloat16", error_factor=30))
-    assert (outcome.status, outcome.caveats) == ("ok", ["was checked loosely, with `error_factor: 30` instead of 4"])
+    assert (outcome.status, outcome.caveats) == ("ok", ["was allowed 30 times the reference's own error, not the usual 4"])
     assert checked(*first_step(**FAULTY, precision="bfloat16")).caveats == []
+
+
+def test_rehearsing_for_graphs_leaves_the_first_step_as_it_was(monkeypatch):
+    """Spectral normalisation moves a buffer in each pass, and the outputs with it."""
+    monkeypatch.setattr(_torch, "uses_graphs", lambda _: True)
+    monkeypatch.setattr(torch, "compile", lambda model, mode: model)
+    task = Task("step", settings_of("step", **SPECTRAL, framework="pytorch-compiled"), str(CHECKOUT / "tests"))
+    subject = Subject(task)
+    trainer = registry.framework("pytorch-compiled").open(subject.job, "cpu", 1)
+    passes = []
+    subject.module.register_forward_hook(lambda *_: passes.append(1))
+    _, found = rank._first_step(trainer, list(map(trainer.place, subject.batches(0))), Group(0, 1, None))
+    assert len(passes) == 4 and checked(task, found).metrics == {"output_difference": 0, "update_difference": 0}
 
 
 def test_a_check_that_zeros_would_pass_is_not_claimed():
@@ -78,10 +93,10 @@ def test_a_check_that_zeros_would_pass_is_not_claimed():
 @pytest.mark.parametrize("precision", FIXED)
 def test_rounding_is_that_of_the_precision(precision):
     values = torch.randn(1000, generator=torch.Generator().manual_seed(0)) * torch.logspace(-9, 3, 1000)
-    assert (values + Rounding(precision, 0, "cpu").error(values)).equal(values.to(getattr(torch, precision)).float())
+    assert (values + Rounding(precision, 0).error(values)).equal(values.to(getattr(torch, precision)).float())
 
 
 def test_tf32_has_the_bits_of_float16_and_the_range_of_float32():
     values = torch.randn(1000, generator=torch.Generator().manual_seed(0)).abs() + 1
     tiny = values * 2**-60
-    assert (tiny + Rounding("tf32", 0, "cpu").error(tiny)).equal(values.half().float() * 2**-60)
+    assert (tiny + Rounding("tf32", 0).error(tiny)).equal(values.half().float() * 2**-60)

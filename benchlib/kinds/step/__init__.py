@@ -24,6 +24,7 @@ _FRAMEWORK = choice(
     tf="tensorflow",
 )
 _SGD_LEARNING_RATE = 0.01
+ERROR_FACTOR = 4
 
 
 class Step(WorkerKind):
@@ -54,10 +55,7 @@ class Step(WorkerKind):
         "profile": Option(FLAG, "Profile an extra, untimed pass.", False),
         "memory_format": MEMORY_FORMAT,
         "compile_mode": COMPILE_MODE,
-        "error_factor": Option(
-            {"type": "number", "minimum": 1, "maximum": 1_000_000},
-            "The multiple of the reference's own error that the checks allow. Default: 4.",
-        ),
+        "error_factor": Option(POSITIVE, "The error allowed, as a multiple of the reference's own.", ERROR_FACTOR),
         **SHARED,
         **WORKER_OPTIONS,
     }

@@ -14,11 +14,11 @@ from benchlib.core.contracts import Invalid
 from benchlib.core.devices import rounding_of
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import PUBLISHED, Outcome
-from benchlib.kinds.step import evidence
+from benchlib.kinds.step import ERROR_FACTOR, evidence
 from benchlib.kinds.step.evidence import Evidence, Weights
 from benchlib.kinds.step.rounding import Rounding
 from benchlib.kinds.step.subject import Subject
-from benchlib.kinds.step.tolerance import BLIND, ERROR_FACTOR, Tolerance
+from benchlib.kinds.step.tolerance import BLIND, Tolerance
 from benchlib.trial.counting import counted_flops
 from benchlib.trial.peak import peak_tflops
 
@@ -33,7 +33,7 @@ class Reference:
     """Eager torch in float32."""
 
     def __init__(self, subject: Subject, device: str) -> None:
-        self._job, self.device = subject.job, device
+        self._job, self._device = subject.job, device
         self._module = subject.module.to(device).train(self._job.trains)
         self._batches = [subject.batch(rank) for rank in range(subject.task.settings["ranks"])]
         self._start = [each.to("cpu", copy=True) for each in self._state()]
@@ -47,7 +47,7 @@ class Reference:
         scale = job.loss_scale if rounding else 1
         with rounding.applied_to(module) if rounding else nullcontext():
             for arrays in reversed(self._batches):  # ending with the rank whose outputs were kept
-                batch, state = [torch.tensor(each, device=self.device) for each in arrays], self._random_state()
+                batch, state = [torch.tensor(each, device=self._device) for each in arrays], self._random_state()
                 with torch.set_grad_enabled(job.trains):
                     loss, outputs = module(*batch)
                 self.is_random |= not state.equal(self._random_state())
@@ -76,7 +76,7 @@ class Reference:
                 each.copy_(start)
 
     def _random_state(self) -> torch.Tensor:
-        on_gpu = [] if self.device == "cpu" else [torch.get_device_module(self.device).get_rng_state(self.device)]
+        on_gpu = [] if self._device == "cpu" else [torch.get_device_module(self._device).get_rng_state(self._device)]
         return torch.cat([torch.get_rng_state(), *on_gpu])
 
 
@@ -98,7 +98,7 @@ def verify_equal_work(subject: Subject, found: Evidence, device: str, outcome: O
 
 def _verify_results(subject: Subject, found: Evidence, exact: Evidence, reference: Reference, outcome: Outcome) -> None:
     settings = subject.task.settings
-    tolerance, precision = Tolerance(settings["error_factor"] or ERROR_FACTOR), _lower_precision(settings)
+    tolerance, precision = Tolerance(settings["error_factor"]), _lower_precision(settings)
     names = list(subject.network.weights if subject.network else dict(subject.module.named_parameters()))
     is_torch = registry.framework(settings["framework"]).is_torch
     layers, deadline = exact.before.layers(with_vectors=is_torch), time.perf_counter() + _SECONDS_OF_DRAWS
@@ -106,7 +106,7 @@ def _verify_results(subject: Subject, found: Evidence, exact: Evidence, referenc
         found, exact, names = found.by_layer(layers), exact.by_layer(layers), [names[each.start] for each in layers]
     for draw in range(_MOST_DRAWS):
         if precision:
-            rounding = Rounding(precision, draw, reference.device)
+            rounding = Rounding(precision, draw)
             tolerance.widen(reference.first_step(rounding).by_layer(layers), exact, rounding.unit)
         try:
             _compare(subject, found, exact, names, tolerance, outcome)
@@ -122,9 +122,8 @@ def _verify_results(subject: Subject, found: Evidence, exact: Evidence, referenc
             "this framework may add up their gradients in the lower precision, which loses most of a long sum"
         )
     if tolerance.factor > ERROR_FACTOR:
-        outcome.caveats.append(
-            f"was checked loosely, with `error_factor: {tolerance.factor:g}` instead of {ERROR_FACTOR}"
-        )
+        multiple = f"{tolerance.factor:g} times the reference's own error"
+        outcome.caveats.append(f"was allowed {multiple}, not the usual {ERROR_FACTOR}")
 
 
 def _lower_precision(settings: Settings) -> str | None:

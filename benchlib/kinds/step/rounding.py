@@ -3,6 +3,7 @@
 Autocast would not do. It takes the same path as the step under test, so a fault on that path would excuse itself.
 """
 
+import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -11,24 +12,24 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree
 
-# The significant bits, and the exponent below which they are lost. The wide ranges end short of float32's own.
-_FORMATS = {"bfloat16": (8, -100), "float16": (11, -13), "tf32": (11, -100)}
+# The significant bits, and the size below which they are lost. The wide ranges end short of float32's own.
+_FORMATS = {"bfloat16": (8, 2.0**-100), "float16": (11, 2.0**-14), "tf32": (11, 2.0**-100)}
+_EXPONENT_BITS = 0x7F800000
 
 
 class Rounding:
-    def __init__(self, precision: str, draw: int, device: str) -> None:
-        """Draw 0 rounds to the nearest value. The others round up or down by lot, as other algorithms might."""
-        self._bits, self._lowest = _FORMATS[precision]
-        self._lot = torch.Generator(device).manual_seed(draw) if draw else None
-        self.unit: float = 2.0**-self._bits
+    def __init__(self, precision: str, draw: int) -> None:
+        """Draw 0 rounds as the precision does. The others stretch its grid, for errors as large but elsewhere."""
+        bits, self._lowest = _FORMATS[precision]
+        self._stretch = 2 ** random.Random(draw).random() if draw else 1
+        self.unit: float = 2.0**-bits
 
     def error(self, values: Tensor) -> Tensor:
-        values = values.detach()
-        spacing = torch.frexp(values).exponent.clamp_(min=self._lowest).sub_(self._bits).float().exp2_()
-        steps = values / spacing
-        if self._lot and values.device.type == self._lot.device.type:
-            steps += torch.empty_like(steps).uniform_(-0.49, 0.49, generator=self._lot)
-        return steps.round_().mul_(spacing).sub_(values).nan_to_num_(0, 0, 0)  # a mask may hold infinities
+        stretched = values.detach() * self._stretch
+        power_of_two = (stretched.view(torch.int32) & _EXPONENT_BITS).view(torch.float32)
+        spacing = power_of_two.clamp_(min=self._lowest).mul_(2 * self.unit)
+        error = (stretched / spacing).round_().mul_(spacing).sub_(stretched).div_(self._stretch)
+        return error.nan_to_num_(0, 0, 0)  # a mask may hold infinities
 
     @contextmanager
     def applied_to(self, module: nn.Module) -> Iterator[None]:

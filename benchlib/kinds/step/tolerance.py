@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from benchlib.kinds.step import evidence
+from benchlib.kinds.step import ERROR_FACTOR, evidence
 from benchlib.kinds.step.evidence import Evidence
 
-ERROR_FACTOR = 4
 # A large error is the sum of many small ones and varies little, so it needs less room than its multiple would give.
 _MOST_ROOM = 0.5
 # At this difference, zeros would pass.
