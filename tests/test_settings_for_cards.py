@@ -74,11 +74,11 @@ def test_onnx_runtime_may_not_fall_back_to_the_cpu(onnx_on_a_card, monkeypatch):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("shape", [(1, 64), (3, 5, 64), (64,)])
+@pytest.mark.parametrize("shape", [(1, 64), (3, 5, 64), (64,), (2, 50)])
 @pytest.mark.parametrize(("spread", "offset"), [(1, 0), (1, 9), (1, -9), (0, 0)])
 def test_an_int8_layer_is_close_and_rests_on_nothing_deprecated(shape, spread, offset):
     torch.manual_seed(0)
-    layer, inputs = torch.nn.Linear(64, 32), torch.randn(shape) * spread + offset
+    layer, inputs = torch.nn.Linear(shape[-1], 31), torch.randn(shape) * spread + offset
     with torch.inference_mode():
         found, expected = Int8Product(layer)(inputs), layer(inputs)
     assert found.shape == expected.shape and (found - expected).norm() < 0.02 * expected.norm()

@@ -68,7 +68,10 @@ def test_small_honest_steps_are_not_refused_for_a_relu_that_tips(precision):
 
 def test_a_loosened_check_passes_with_a_caveat():
     outcome = checked(*first_step(**FAULTY, model__fault="scaled output", precision="bfloat16", error_factor=30))
-    assert (outcome.status, outcome.caveats) == ("ok", ["was allowed 30 times the reference's own error, not the usual 4"])
+    assert (outcome.status, outcome.caveats) == (
+        "ok",
+        ["was allowed 30 times the reference's own error, not the usual 4"],
+    )
     assert checked(*first_step(**FAULTY, precision="bfloat16")).caveats == []
 
 

@@ -5,7 +5,7 @@ from benchlib.core.contracts import Unsupported
 
 
 class Int8(Runtime):
-    summary = "Dynamic quantisation on torch's oneDNN kernels, of linear layers only."
+    summary = "Dynamic quantisation on torch's own kernels, of linear layers only."
     tolerance = 0.5
     only_float32_on_cpu = True
 
