@@ -28,6 +28,8 @@ class Device:
     visible_variable = ""
     speed_variables: Sequence[str] = ()
     cache_variables: Sequence[str] = ()
+    # The parts of torch.backends whose `fp32_precision` says how its float32 operators may round.
+    rounding_switches: Sequence[str] = ()
     # Patterns for the files that its libraries leave in /dev/shm.
     shared_memory: Sequence[str] = ()
 

@@ -7,6 +7,7 @@ from benchlib.devices import Device
 
 class Cpu(Device):
     name = spellings = "cpu"
+    rounding_switches = ("mkldnn.matmul", "mkldnn.conv", "mkldnn.rnn")
 
     def arithmetic(self, torch: Any) -> dict[str, str]:
         precision = {"tf32": "high", "bf16": "medium"}.get(torch.backends.mkldnn.matmul.fp32_precision, "highest")

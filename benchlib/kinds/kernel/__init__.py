@@ -11,7 +11,7 @@ from benchlib.components import registry
 from benchlib.components.needs import add_component, function_problems
 from benchlib.core.compute import Kernel
 from benchlib.core.contracts import DYNAMO, Metric, Needs
-from benchlib.core.options import FLAG, POSITIVE, TEXT, WORKER_OPTIONS, Option, choice, whole
+from benchlib.core.options import FLAG, MEMORY_FORMAT, POSITIVE, TEXT, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings, options_of, revived
 from benchlib.kinds._worker import WorkerKind
 from benchlib.trial.options import ALIASES, HINTS, SHARED, offer_turns
@@ -50,7 +50,7 @@ class KernelKind(WorkerKind):
         "fresh_inputs": Option(FLAG, "Whether each timed call gets inputs that no call has met.", True),
         "vary_inputs": Option(FLAG, "Whether it is also checked on inputs of other scales, means and tails.", True),
         "error_factor": Option(POSITIVE, "The error allowed, as a multiple of the reference's own.", ERROR_FACTOR),
-        "memory_format": Option(choice("contiguous", "channels_last"), "How images and filters lie.", "contiguous"),
+        "memory_format": MEMORY_FORMAT,
         **SHARED,
         **WORKER_OPTIONS,
     }

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from benchlib import devices
 from benchlib.core.compute import Operation
 from benchlib.core.contracts import Failure, Invalid
 from benchlib.core.devices import rounding_of
@@ -27,12 +28,12 @@ _ROUNDINGS_ANEW = 8
 # The largest of many errors is itself a matter of luck.
 _WORST_ALLOWANCE = 2
 _TELLS_LITTLE = 0.25
-_ARITHMETIC = ("cuda.matmul", "cudnn.conv", "cudnn.rnn", "mkldnn.matmul", "mkldnn.conv", "mkldnn.rnn")
 
 
 def arithmetic() -> dict[Any, str]:
     """How torch may round inside float32 operators."""
-    return {part: part.fp32_precision for part in attrgetter(*_ARITHMETIC)(torch.backends)}
+    parts = (attrgetter(name)(torch.backends) for each in devices.known().values() for name in each.rounding_switches)
+    return {part: part.fp32_precision for part in parts}
 
 
 class Referee:
