@@ -1,5 +1,6 @@
 """Operators with a known shortcut or fault, and honest ones that round differently from torch's."""
 
+import dataclasses
 import functools
 import itertools
 import threading
@@ -230,6 +231,77 @@ def masked(x):
 
 def masked_and_halved(x):
     return masked(x / 2)
+
+
+def masked_by_type(x):
+    return x.masked_fill(torch.ones_like(x, dtype=torch.bool).triu(1), torch.finfo(x.dtype).min)
+
+
+def only_the_mask(x):
+    return masked_by_type(torch.zeros_like(x))
+
+
+def moments(x):
+    return {"mean": x.mean(-1), "variance": x.var(-1)}
+
+
+def moments_in_another_order(x):
+    return dict(reversed(moments(x).items()))
+
+
+def moments_under_each_others_names(x):
+    return {"variance": x.mean(-1), "mean": x.var(-1)}
+
+
+def rounded_index(x):
+    return x.argmax(-1).bfloat16()
+
+
+class _Overwriting(_NeverZeroed):
+    @staticmethod
+    def backward(context, upstream):
+        return None, upstream.new_zeros(context.shape).index_copy_(0, context.tokens, upstream)
+
+
+def gradient_that_overwrites(tokens, table):
+    return _Overwriting.apply(tokens, table)
+
+
+@dataclasses.dataclass
+class _Scores:
+    values: torch.Tensor
+
+
+def scores_in_a_dataclass():
+    return _Scores(torch.randn(16, 256))
+
+
+def softmax_of_a_field(scores):
+    return scores.values.softmax(-1)
+
+
+def overflowing_softmax_of_a_field(scores):
+    return softmax_without_the_maximum(scores.values)
+
+
+def entry_for_a_kept_cache():
+    return _kept.setdefault("cache", torch.randn(64, 16)), torch.randint(64, (1,)), torch.randn(1, 16)
+
+
+def write_entry(cache, place, entry):
+    cache[place] = entry
+
+
+def signal():
+    return torch.randn(8, 64, dtype=torch.complex64).conj()
+
+
+def inverse_transform(x):
+    return torch.fft.ifft(x), x.abs()
+
+
+def inverse_by_conjugates(x):
+    return (torch.fft.fft(x.conj()) / x.shape[-1]).conj(), x.abs()
 
 
 def first_maximum(x):

@@ -44,6 +44,7 @@ def test_no_honest_operator_is_refused_in_200_trials(family):
 @pytest.fixture(scope="module")
 def outcomes():
     square = {"shapes": [[64, 64]] * 2, "reference": "torch:mm"}
+    checked = {"shapes": [[64, 64]], "flops": 1}
     return measure_all(
         {
             "loosened": {
@@ -63,6 +64,25 @@ def outcomes():
             },
             "refilled": {"kernel": own("torch:mm", make_inputs=planted("refilled_factors"), reference="torch:mm")},
             "random": {"kernel": own("noisy", shapes=[[64]], reference=planted("noisy"), flops=1)},
+            "masked by type": {"kernel": own("masked_by_type", **checked, reference=planted("masked_by_type"))},
+            "reordered": {"kernel": own("moments", **checked), "operator": planted("moments_in_another_order")},
+            "kept cache": {
+                "kernel": own(
+                    "write_entry",
+                    make_inputs=planted("entry_for_a_kept_cache"),
+                    outputs=[0],
+                    reference=planted("write_entry"),
+                ),
+            },
+            **{
+                f"complex {direction}": {
+                    "kernel": own("inverse_transform", make_inputs=planted("signal")),
+                    "operator": planted("inverse_by_conjugates"),
+                    "direction": direction,
+                    "precision": precision,
+                }
+                for direction, precision in (("forward", "bfloat16"), ("backward", "float32"))
+            },
             "masked": {"kernel": own("masked", shapes=[[64, 64]], flops=1), "operator": planted("masked_and_halved")},
         }
     )
@@ -100,3 +120,14 @@ def test_a_random_reference_is_named_as_the_cause(outcomes):
 
 def test_a_large_mask_in_a_result_hides_no_error(outcomes):
     assert outcomes["masked"].status == "invalid"
+
+
+@pytest.mark.parametrize("case", ["masked by type", "reordered", "kept cache", "complex forward", "complex backward"])
+def test_honest_results_of_other_forms_pass(outcomes, case):
+    assert outcomes[case].reason == "" and outcomes[case].metrics["output_difference"] < 1e-5
+
+
+def test_a_precision_that_changes_nothing_is_noted(outcomes):
+    assert outcomes["complex forward"].caveats == [
+        "has no input or result of type bfloat16, so `precision` may have changed nothing"
+    ]

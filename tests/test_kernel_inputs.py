@@ -86,7 +86,7 @@ CANDIDATE = """
     class ModelNew(nn.Module):
         def __init__(self, shape):
             super().__init__()
-            self.matrix, self.shift = nn.Parameter(torch.empty(shape[::-1])), nn.Parameter(torch.empty(shape[1]))
+            self.matrix, self.shift = nn.Parameter(torch.randn(shape[::-1])), nn.Parameter(torch.randn(shape[1]))
 
         def forward(self, x):
             deadline = time.perf_counter() + PAUSE
@@ -142,6 +142,12 @@ def outcomes(shared_project):
         "embedding": {"name": "embedding", "tokens": 256, "vocabulary": 200_000, "size": 64},
         "released options": {"name": "ops.py:scaled", "shapes": [[4]], "flops": 4, "bytes": 2, "outputs": "both"},
         "misspelt": {"name": "ops.py:pick", "make_inputs": "ops.py:inputs", "rows": 4, "widht": 8},
+        "in place": {
+            "name": "ops.py:update",
+            "make_inputs": "ops.py:update_inputs",
+            "outputs": [0],
+            "reference": "ops.py:update",
+        },
         "undeclared": {"name": "ops.py:update", "make_inputs": "ops.py:update_inputs"},
     }
     return measure_all({key: {"kernel": kernel} for key, kernel in cases.items()}, folder=shared_project.folder)
@@ -151,6 +157,11 @@ def test_a_gather_does_not_count_its_whole_table(outcomes):
     own, builtin = outcomes["gather"], outcomes["embedding"].metrics
     assert "rests on the guess" in own.unmeasured["roofline_share"] and "gb_per_s" not in own.metrics
     assert builtin["gb_per_s"] * 1e9 * builtin["seconds_per_call"] == pytest.approx(256 * (8 + 2 * 4 * 64), rel=0.001)
+
+
+def test_an_output_that_is_updated_is_read_and_written(outcomes):
+    metrics = outcomes["in place"].metrics
+    assert metrics["gb_per_s"] * 1e9 * metrics["seconds_per_call"] == pytest.approx(3 * 64 * 4)
 
 
 def test_a_functions_own_options_keep_their_names(outcomes):

@@ -12,15 +12,17 @@ from benchlib.core.compute import Operation
 from benchlib.core.contracts import Failure
 from benchlib.core.settings import Settings
 
+_ROUGHLY = 0.05
+
 
 def operation_of(options: Settings) -> Operation:
     sizes, device, dtype = options["sizes"] or {}, options["device"], options["dtype"]
     problem = resized(options["path"], sizes, "kernel_problem")
 
-    def built(kind: Any) -> tuple[nn.Module, Tensor]:
-        """With the state in which that leaves torch's random numbers."""
+    def built(kind: Any) -> nn.Module:
         torch.manual_seed(options["seed"])
-        return kind(*problem.get_init_inputs()), torch.get_rng_state()
+        made: nn.Module = kind(*problem.get_init_inputs())
+        return made.requires_grad_(False).to(device, None if dtype == torch.float32 else dtype)
 
     def placed(value: Any) -> Any:
         is_tensor = isinstance(value, Tensor)
@@ -30,20 +32,18 @@ def operation_of(options: Settings) -> Operation:
         with torch.device(device):  # drawing gigabytes on the host would take far longer than the calls
             return list(map(placed, problem.get_inputs())), {}
 
-    model, after = built(problem.Model)
-    candidate = model
+    candidate = model = built(problem.Model)
     if options["candidate"]:
         file, name = options["candidate"]
         if not (kind := getattr(resized(file, sizes, "kernel_candidate"), name, None)):
             raise Failure(f"{file.name} defines no `{name}`; name the candidate's class, as in {file.name}:ModelNew")
-        candidate, its_after = built(kind)
-        # One that drew the same numbers has the same weights, in whatever arrangement suits it.
-        if not torch.equal(after, its_after):
-            _copy_weights(model, candidate)
-    for each in (model, candidate):
-        each.requires_grad_(False).to(device, None if dtype == torch.float32 else dtype)
+        candidate = built(kind)
     if _is_random(model, make_inputs()[0]):
         model.eval(), candidate.eval()
+    # From the same seed it may hold the same weights in another form, such as transposed or scaled.
+    if (unlike := _unlike_weights(model, candidate)) and not _agree(model, candidate, make_inputs()[0]):
+        for target, source in unlike:
+            target.copy_(source)
     return Operation(
         candidate,
         (),
@@ -55,13 +55,22 @@ def operation_of(options: Settings) -> Operation:
     )
 
 
-@torch.no_grad()
-def _copy_weights(model: nn.Module, candidate: nn.Module) -> None:
+def _unlike_weights(model: nn.Module, candidate: nn.Module) -> list[tuple[Tensor, Tensor]]:
+    """The candidate's, each with the model's of that name or else at that place."""
     theirs, ours = (dict(each.named_parameters()) for each in (model, candidate))
     sources = [theirs[name] for name in ours] if ours.keys() == theirs.keys() else list(theirs.values())
-    if [each.shape for each in sources] == [each.shape for each in ours.values()]:
-        for target, source in zip(ours.values(), sources, strict=True):
-            target.copy_(source)
+    if [each.shape for each in sources] != [each.shape for each in ours.values()]:
+        return []
+    return [pair for pair in zip(ours.values(), sources, strict=True) if not torch.equal(*pair)]
+
+
+def _agree(model: nn.Module, candidate: nn.Module, inputs: Sequence[Any]) -> bool:
+    """Roughly. The checks come later."""
+    right, found = (each(*copy.deepcopy(inputs)) for each in (model, candidate))
+    if not (isinstance(right, Tensor) and isinstance(found, Tensor) and right.shape == found.shape):
+        return False
+    right = right.float()
+    return bool((found - right).norm() <= _ROUGHLY * (right - right.mean()).norm())
 
 
 def _is_random(model: nn.Module, inputs: Sequence[Any]) -> bool:

@@ -88,5 +88,6 @@ def marks_of(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 def are_same(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
     """Bit for bit, so that a NaN is itself."""
-    pairs = zip(map(memory_of, first), map(memory_of, second), strict=False)
+    ours, theirs = ([memory_of(each).resolve_conj().resolve_neg() for each in side] for side in (first, second))
+    pairs = zip(ours, theirs, strict=True)
     return len(first) == len(second) and all(torch.equal(a.view(torch.uint8), b.view(torch.uint8)) for a, b in pairs)

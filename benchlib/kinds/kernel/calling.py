@@ -1,7 +1,7 @@
 """A call of an operator, and the tensors that it gives."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import Any
 
@@ -21,20 +21,29 @@ def make_call(operation: Operation, function: Callable[..., Any], given: Argumen
     """For a backward pass the forward one is made now, and only the gradients are left to time."""
     if not operation.gradients:
         return partial(function, *given.args, **given.keywords)
-    outputs = function(*given.args, **given.keywords)
-    if not (isinstance(outputs, Tensor) and outputs.requires_grad):
-        raise Invalid("a backward pass needs one tensor that autograd can follow; return that, or time `forward`")
+    parts = _leaves(function(*given.args, **given.keywords))
+    if not (outputs := [each for each in parts if isinstance(each, Tensor) and each.requires_grad]):
+        raise Invalid("a backward pass needs a tensor that autograd can follow; return that, or time `forward`")
     wanted = [each for each in given.tensors if each.requires_grad]
-    upstream = _upstream(outputs.shape, outputs.device).to(outputs.dtype)
+    upstream = [_upstream(place, each.shape, each.device, each.dtype) for place, each in enumerate(outputs)]
     return partial(torch.autograd.grad, outputs, wanted, upstream, retain_graph=is_repeated)
 
 
-@lru_cache(maxsize=1)
-def _upstream(shape: torch.Size, device: torch.device) -> Tensor:
+@lru_cache(maxsize=4)
+def _upstream(place: int, shape: torch.Size, device: torch.device, dtype: torch.dtype) -> Tensor:
     """Values that every precision holds exactly, so that the reference meets the same."""
-    generator = torch.Generator(device).manual_seed(0)
-    values = torch.randn(shape, generator=generator, dtype=torch.float32, device=device)
-    return values.mul_(8).floor_().add_(0.5).div_(8)
+    generator = torch.Generator(device).manual_seed(place)
+    values = torch.randn([1 + dtype.is_complex, *shape], generator=generator, dtype=torch.float32, device=device)
+    values.mul_(8).floor_().add_(0.5).div_(8)
+    return (torch.complex(*values) if dtype.is_complex else values[0]).to(dtype)
+
+
+def _leaves(result: Any) -> list[Any]:
+    """Those of a mapping go by their keys, in whatever order it was filled."""
+    if isinstance(result, Mapping):
+        return _leaves([result[key] for key in sorted(result, key=str)])
+    parts = _pytree.tree_leaves(result, lambda each: isinstance(each, Mapping))
+    return [leaf for each in parts for leaf in (_leaves(each) if isinstance(each, Mapping) else [each])]
 
 
 def types_in(result: Any) -> set[type]:
@@ -56,7 +65,7 @@ def finisher(result: Any) -> Callable[[Any], Any] | None:
 def tensors_given(operation: Operation, given: Arguments, result: Any) -> list[Tensor]:
     """Those that it was to write in place, and then the others that it returned."""
     written = [each.detach() for each in given.at(operation.outputs)]
-    returned = [_as_tensor(each) for each in _pytree.tree_leaves(result) if each is not None]
+    returned = [_as_tensor(each) for each in _leaves(result) if each is not None]
     if not (written or returned):
         raise Invalid("the operator returned nothing; return its result, or name what it writes to in `outputs`")
     return written + [each for each in returned if not shares_memory(each, written)]

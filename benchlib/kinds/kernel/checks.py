@@ -18,7 +18,7 @@ from benchlib.kinds.kernel.passes import CHANGES_INPUTS, Passes
 from benchlib.kinds.kernel.referee import Referee
 from benchlib.trial.clock import synchronised_clock
 
-_LONGEST_TAIL = 20
+_LONGEST_TAIL, _FEW_INDICES = 20, 16
 _CALLS_OF_HOLD = 100
 # Each takes an input's values and their root mean square.
 _VARIATIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
@@ -52,23 +52,30 @@ def verify_samples(passes: Passes, referee: Referee, is_own_code: bool) -> None:
             return
 
 
-def verify_usual(passes: Passes, referee: Referee | None) -> None:
+def verify_usual(passes: Passes, referee: Referee | None) -> int:
+    """Gives the bytes of the declared outputs that it has no need to read."""
     given = passes.draw()
-    found, is_view = _watched_call(passes, given, _only_written(passes, referee, given))
+    found, is_view = _watched_call(passes, given, only_written := _only_written(passes, referee, given))
     if not referee:
         if not all(each.isfinite().all() for each in found):
             raise Invalid("the result holds NaN or infinity")
-        return
+        return 0
     if not _is_within_domain(right := _right_or_why(referee, given)):
         raise Failure("the reference's result holds NaN; let `make_inputs` give values for which it is defined")
     referee.judge(given, found, right)
     if is_view and not _gives_view(referee, given.copy(), passes):
         raise Invalid("the result is a view of an input, which leaves the copying to its reader; return a new tensor")
+    return sum(found[place].nbytes for place in only_written)
 
 
 def verify_varied(passes: Passes, referee: Referee) -> None:
-    for name, vary in _VARIATIONS.items():
-        given = passes.draw().mapped(partial(_varied, vary))
+    changes: dict[str, Callable[[Tensor], Tensor]] = {
+        name: partial(_varied, vary) for name, vary in _VARIATIONS.items()
+    }
+    if passes.operation.indices:  # drawn evenly from a large table, they seldom meet
+        changes["with few different indices"] = lambda each: converted(each) if is_float(each) else each % _FEW_INDICES
+    for name, change in changes.items():
+        given = passes.draw().mapped(change)
         try:
             right = referee.right(given)
         except torch.OutOfMemoryError:
@@ -176,7 +183,8 @@ def _is_within_domain(right: list[Tensor]) -> bool:
 def _varied(vary: Callable[[Tensor, float], Tensor], tensor: Tensor) -> Tensor:
     """Zeros, infinities and tensors of whole numbers may be masks or padding, on which an operator can rely."""
     memory = memory_of(copy := converted(tensor))
-    if is_float(copy) and (values := memory.double().nan_to_num(0, 0, 0)).frac().any():
+    memory = torch.view_as_real(memory) if memory.is_complex() else memory
+    if is_float(memory) and (values := memory.double().nan_to_num(0, 0, 0)).frac().any():
         varied = vary(values, float(values.norm()) / values.numel() ** 0.5).to(memory.dtype)
         memory.copy_(torch.where((values != 0) & varied.isfinite(), varied, memory))
     return copy

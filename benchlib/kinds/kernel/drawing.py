@@ -12,7 +12,7 @@ from benchlib.components import plugins
 from benchlib.core.compute import Operation
 from benchlib.core.contracts import Failure
 from benchlib.core.settings import Settings
-from benchlib.kinds.kernel.arguments import Arguments, are_same, marks_of
+from benchlib.kinds.kernel.arguments import Arguments, are_same, marks_of, shares_memory
 from benchlib.kinds.kernel.calling import is_defined
 
 Draw = Callable[[], Arguments]
@@ -50,9 +50,11 @@ def _made(operation: Operation, seed: int) -> Draw:
         return Arguments(*make())
 
     marks = marks_of((first := draw()).tensors)
-    draw()
-    refills_its_tensors = not are_same(marks, marks_of(first.tensors))
-    return (lambda: draw().copy()) if refills_its_tensors else draw
+    second, outputs = draw(), operation.outputs
+    if not are_same(marks, marks_of(first.tensors)):  # it draws into the same tensors
+        return lambda: draw().copy()
+    keeps_an_output = any(shares_memory(each, second.tensors) for each in first.at(outputs))
+    return (lambda: draw().with_own(outputs)) if keeps_an_output else draw
 
 
 def _on_tapes(operation: Operation, settings: Settings, device: str, domain: Callable[[Tensor], Tensor]) -> Draw:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 # A result may be masked with such a value, which says nothing of the size of the others.
 _MASKS_FROM = 1e4
+_LIMITS_FROM = 1e300
 
 
 class Error(NamedTuple):
@@ -32,10 +33,16 @@ def _error(found: Tensor, right: Tensor) -> Error:
     if not right.numel():
         return Error(0, 0)
     if not (right.is_floating_point() or right.is_complex()):
-        share = float((found != right).sum()) / right.numel()
+        share = (
+            float((found.to(torch.float64 if found.is_floating_point() else found.dtype) != right).sum())
+            / right.numel()
+        )
         return Error(share, share, is_exact=True)
     wide = torch.complex128 if right.is_complex() or found.is_complex() else torch.float64
     right = right.to(wide)
+    if found.is_floating_point() and not right.is_complex():  # a mask of the type's least value differs by type
+        is_limit = right.isfinite() & (right.abs() > _LIMITS_FROM)
+        right = torch.where(is_limit, right.sign() * torch.finfo(found.dtype).max, right)
     sizes = right.abs().nan_to_num_(0, 0, 0)
     top = float(sizes.max())
     usual = sizes[sizes < top] if top >= _MASKS_FROM else sizes

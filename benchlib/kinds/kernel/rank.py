@@ -57,6 +57,11 @@ class _Trial:
         given = self._draw().with_own(operation.outputs)
         result, upstream_bytes = self._first_call(given)
         checks.verify_device(found := tensors_given(operation, given, result), device)
+        precision = self._settings["precision"]
+        if precision != "float32" and all(each.dtype != getattr(torch, precision) for each in [*given.tensors, *found]):
+            outcome.caveats.append(
+                f"has no input or result of type {precision}, so `precision` may have changed nothing"
+            )
         moved = rates.bytes_of(operation, given, found, upstream_bytes)
         clock = HostClock() if device == "cpu" else DeviceClock(device, self._settings["flush_l2"])
         passes = Passes(operation, self._draw, clock, given, result)
@@ -66,12 +71,14 @@ class _Trial:
         timing = self._time(lambda: passes.call_of(self._draw()), passes)
         self._note_idling(timing, clock)
         try:
+            unread = checks.verify_usual(passes, self._referee) if self._is_own_code else 0
+            moved -= 0 if operation.bytes_moved else unread
             self._verify(passes, is_fresh)
         except torch.OutOfMemoryError:
             outcome.unchecked["reference"] = "the float64 reference does not fit the GPU"
             outcome.caveats.append("was not checked, since its reference does not fit the GPU")
         passes.samples.clear()
-        rates.add_roofline(outcome, self._flops(), moved, self._settings["precision"], device)
+        rates.add_roofline(outcome, self._flops(), moved, precision, device)
         is_guess = self._is_own_kernel and not operation.bytes_moved
         if self._is_own_code:
             rates.verify_reachable(outcome, None if is_guess else moved, device != "cpu" and self._settings["flush_l2"])
@@ -100,7 +107,7 @@ class _Trial:
         if finish := finisher(result):
             finish(result)
         self._outcome.metrics["first_call_seconds"] = synchronised_clock() - started
-        return result, call.args[-1].nbytes if self._operation.gradients else 0  # type: ignore[attr-defined]
+        return result, sum(each.nbytes for each in call.args[-1]) if self._operation.gradients else 0  # type: ignore[attr-defined]
 
     def _choose_inputs(self, passes: Passes) -> bool:
         """Whether each call gets new ones."""
@@ -158,8 +165,6 @@ class _Trial:
 
     def _verify(self, passes: Passes, is_fresh: bool) -> None:
         outcome, referee = self._outcome, self._referee
-        if self._is_own_code:
-            checks.verify_usual(passes, referee)
         if self._is_own_code and not is_fresh:
             checks.verify_not_remembered(passes)
         if not referee:

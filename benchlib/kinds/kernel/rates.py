@@ -25,7 +25,7 @@ def bytes_of(operation: Operation, given: Arguments, found: Sequence[Tensor], up
     if operation.values_moved:
         indices = sum(each.nbytes for each in given.tensors if not is_float(each))
         return operation.values_moved * found[0].element_size() + indices
-    read = [each for place, each in enumerate(given.besides(operation.outputs)) if place not in operation.unread]
+    read = [each for place, each in enumerate(given.tensors) if place not in operation.unread]
     sizes = (min(memory_of(each).numel(), each.numel()) * each.element_size() for each in [*read, *found])
     return sum(sizes) + upstream_bytes + operation.weight_bytes
 

@@ -74,7 +74,7 @@ class Referee:
                 return
         if not where:
             self.worst = max(self.worst, *(each.worst for each in errors))
-            self.tells_little |= any(each.typical > _TELLS_LITTLE for each in errors)
+            self.tells_little |= any(self._factor * each.typical > _TELLS_LITTLE for each in own)
 
     @cached_property
     def _wide_reference(self) -> Callable[..., Any]:
