@@ -22,6 +22,14 @@ rule all:
         "({params.job} status) 2>&1 | tee {log:q}"
 
 
+onsuccess:
+    suite.finish()
+
+
+onerror:
+    suite.finish()
+
+
 include: "rules/convert.smk"
 include: "rules/round.smk"
 include: "rules/advance.smk"

@@ -16,7 +16,7 @@ from benchlib.trial.clock import synchronised_clock
 from benchlib.trial.in_force import read_in_force
 
 _LONG_ENOUGH_SECONDS = 0.01
-_SECONDS_OF_TRIES = 0.15
+_SECONDS_OF_TRIES = 0.08
 _RECENT_SECONDS = 60
 # Of each of two arrays; together they are larger than a cache.
 _STREAMED_BYTES = 256 << 20

@@ -3,6 +3,8 @@
 Each job imports its own stage only, so that a round starts without the report's libraries.
 """
 
+import atexit
+import gc
 import signal
 import sys
 from collections.abc import Callable
@@ -22,6 +24,7 @@ from benchlib.workflow import lifetime
 from benchlib.workflow.graph import Graph
 
 _STORE = Store()
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
@@ -94,6 +97,9 @@ def main(job: str, *arguments: str) -> None:
         "report": report,
         "status": status,
     }
+    # Collecting among the libraries' objects, as they are imported and again at exit, is a third of a short job.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     try:
         jobs[job](*arguments)
     except Refusal as refusal:

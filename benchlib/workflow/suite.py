@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import sys
+import threading
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -59,6 +60,13 @@ class Suite:
             return asked_by(wildcards).get(name)
 
         return {name: partial(amount, name) for name in resources.NAMES}
+
+    @staticmethod
+    def finish() -> None:
+        """The scheduler's timer for its limit on submissions would keep Snakemake a second after its last job."""
+        for each in threading.enumerate():
+            if isinstance(each, threading.Timer):
+                each.cancel()
 
     def environment(self, wildcards: Any) -> str | None:
         """Under `--sdm conda`, jobs stay in the conda environment that benchlib is installed in."""
