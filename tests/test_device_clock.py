@@ -1,0 +1,68 @@
+"""A GPU's clock on a simulated stream, whose true times are known. tests/test_gpu.py has the real one."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from benchlib.kinds.kernel import clocks
+
+EVENT_SECONDS = 3e-6
+
+
+class Stream:
+    """Work starts once it has been queued and all before it is done."""
+
+    def __init__(self):
+        self.now = self.free_from = 0.0
+
+    def queue(self, seconds, launch=2e-6):
+        self.now += launch
+        self.free_from = max(self.now, self.free_from) + seconds
+
+    def synchronize(self):
+        self.now = max(self.now, self.free_from)
+
+    def _sleep(self, cycles):
+        self.queue(cycles / 1.7e9)
+
+    def get_device_properties(self, _):
+        return SimpleNamespace(L2_cache_size=8)
+
+    def Event(self, enable_timing=False):
+        event = SimpleNamespace(query=lambda: event.moment <= self.now)
+        event.record = lambda: (self.queue(EVENT_SECONDS), setattr(event, "moment", self.free_from))
+        event.elapsed_time = lambda later: 1000 * (later.moment - event.moment)
+        return event
+
+
+@pytest.fixture
+def stream(monkeypatch):
+    stream = Stream()
+    monkeypatch.setattr(torch, "get_device_module", lambda _: stream)
+    monkeypatch.setattr(clocks, "time", SimpleNamespace(perf_counter=lambda: stream.now))
+    return stream
+
+
+def timed(call, flushes):
+    """The seconds of a call after a warm-up, and the last pass."""
+    clock = clocks.DeviceClock("cpu", flushes)
+    for calls in (1, 1, 10, 32, 5, 32, 32, 20, 32):
+        seconds = clock([call] * min(calls, clock.most_calls), None)
+    return seconds / clock.passes[-1].calls, clock.passes[-1]
+
+
+@pytest.mark.parametrize("flushes", [True, False])
+@pytest.mark.parametrize("launch", [5e-6, 3e-4, 5e-3])
+@pytest.mark.parametrize("kernel", [2e-6, 1e-4, 2e-2])
+def test_neither_the_launch_nor_the_events_are_in_the_time(stream, kernel, launch, flushes):
+    seconds, last = timed(lambda: stream.queue(kernel, launch), flushes)
+    assert seconds == pytest.approx(kernel)
+    assert last.was_held and last.launch / last.calls == pytest.approx(launch)
+
+
+@pytest.mark.parametrize("flushes", [True, False])
+def test_a_call_that_waits_for_the_device_counts_whole(stream, flushes):
+    seconds, last = timed(lambda: (stream.queue(1e-5, 1e-4), stream.synchronize()), flushes)
+    assert seconds == pytest.approx(1.1e-4, rel=0.03) and not last.was_held
+    assert stream.now < 0.1  # its holds did not grow without end
