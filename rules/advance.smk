@@ -1,4 +1,4 @@
-# A search or a pilot decides from the rounds so far which come next.
+# Decides from the rounds so far which come next, and checks out the revisions that they need.
 checkpoint advance:
     input:
         suite.before_stage,

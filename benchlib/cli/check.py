@@ -18,6 +18,7 @@ def main(arguments: Namespace) -> int:
             if "dataset" in kind.options
             else place: each.settings
             for place, each in enumerate(spec.configurations)
+            if not each.build  # it may make what is missing
         }
         doubts = [pasted_texts(each.settings) for each in spec.configurations]
         doubts += [kind.doubts(settings, spec.folder) for settings in cases.values()]

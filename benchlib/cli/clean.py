@@ -6,9 +6,11 @@ from argparse import Namespace
 from pathlib import Path
 
 from benchlib.cli.common import count, size, specs_of
+from benchlib.plan.checkouts import checkout_prefix
 from benchlib.plan.planner import make_plan
 from benchlib.spec.model import Spec
 from benchlib.spec.targets import profile_targets
+from benchlib.store.files import remove_tree
 from benchlib.store.manifests import Described, Earlier, Manifest
 from benchlib.store.paths import EXTRA_SHEETS, Store
 from benchlib.store.records import RECORD_NAME
@@ -17,6 +19,7 @@ from benchlib.workflow.lifetime import lock
 
 # Only names that benchlib makes: users may keep their own files in the same folders.
 _DATA_NAME = re.compile(r"[\w-]+-\w+-[0-9a-f]{16}(\.log|\.draft-\d+)?")
+_CHECKOUT_NAME = re.compile(r"[0-9a-f]{6}-[0-9a-f]{16}(\.(json|log|draft-\d+))?")
 
 
 def main(arguments: Namespace) -> int:
@@ -24,6 +27,7 @@ def main(arguments: Namespace) -> int:
     if store.results.is_dir() and not arguments.dry_run:
         lock(store)
     data, records, specs = _of_specs(arguments, store) if arguments.specs else _everything(store)
+    checkouts = _checkouts(store, specs_of(arguments) if arguments.specs else None)
     doomed = list(data)
     if arguments.trials:
         tables = [store.trials_csv, store.summary_csv, store.manifest, store.figures, store.table_stamp]
@@ -31,16 +35,28 @@ def main(arguments: Namespace) -> int:
         doomed += [store.trace(path.stem) for path in records if path.suffix == ".json"]
         doomed += [*records, *(table(spec) for spec in specs for table in tables), store.report]
     doomed = [path for path in doomed if path.exists()]
-    freed = sum(file.lstat().st_size for path in doomed for file in [path, *path.rglob("*")])
     what = count(sum(path.is_dir() for path in doomed), "converted dataset")
+    what += f", {count(sum(path.is_dir() for path in checkouts), 'checkout')}" if checkouts else ""
+    doomed = [*checkouts, *doomed]
+    freed = sum(file.lstat().st_size for path in doomed for file in [path, *path.rglob("*")])
     if arguments.trials:
         measured = sum(path.suffix == ".json" for path in records)
         what += f", {count(measured, 'trial record')}, their tables and the report"
     for path in [] if arguments.dry_run else doomed:
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        (remove_tree if path in checkouts else shutil.rmtree)(path) if path.is_dir() else path.unlink()
     kept = "" if arguments.trials else " Measurements are kept; --trials removes them too."
     print(f"{'Would remove' if arguments.dry_run else 'Removed'} {what} ({size(freed)}).{kept}")
     return 0
+
+
+def _checkouts(store: Store, specs: list[Spec] | None) -> list[Path]:
+    """Receipts come first, so that a kill cannot leave half a checkout that passes for a whole one."""
+    found = [path for path in store.checkouts.glob("*") if _CHECKOUT_NAME.fullmatch(path.name)]
+    prefixes = tuple(
+        checkout_prefix(spec) for spec in specs or [] if any(each.revision for each in spec.configurations)
+    )
+    owned = (path for path in found if specs is None or path.name.startswith(prefixes))
+    return sorted(owned, key=lambda path: (path.suffix != ".json", not path.is_dir()))
 
 
 def _everything(store: Store) -> tuple[list[Path], list[Path], list[str]]:

@@ -32,6 +32,8 @@ def main(arguments: Namespace) -> int:
             print(f"  {printable(_line(entry))}")
         if len(entries) > _MOST_LINES:
             print(f"  … and {len(entries) - _MOST_LINES:,} more; --json lists all")
+    for checkout in plan.checkouts[:_MOST_LINES]:
+        print(printable(f"check out{' and build' * bool(checkout.build)} {checkout.revision.title}"))
     for each in conversions:
         disk = f"about {size(each['disk_bytes'])}" if each["disk_bytes"] else "size unknown until it is opened"
         print(f"convert {printable(each['dataset'])} to {each['format']}: {disk}")
@@ -43,6 +45,11 @@ def main(arguments: Namespace) -> int:
 
 def totals(plan: Plan) -> str:
     to_run = len(plan.to_run)
+    if plan.checkouts and not plan.trials:
+        first = f"{count(len(plan.checkouts), 'checkout')} to prepare"
+        return (
+            f"{count(plan.configurations, 'configuration')}: {first}, then up to {count(plan.later_trials, 'trial')}."
+        )
     time = "no earlier trial to time by" if plan.seconds is None else f"about {duration(plan.seconds)}"
     work = f"{to_run:,} to run ({time})" if to_run else "nothing to run"
     extent = f"{count(plan.configurations, 'configuration')}, {count(plan.trials, 'trial')}"
@@ -71,6 +78,7 @@ def _as_json(plan: Plan, conversions: list[dict[str, Any]]) -> dict[str, Any]:
         "to_run": len(plan.to_run),
         "cached": plan.cached,
         "later_trials": plan.later_trials,
+        "checkouts": len(plan.checkouts),
         "seconds": plan.seconds,
         "disk_bytes": None if None in sizes else sum(sizes),
         "conversions": conversions,

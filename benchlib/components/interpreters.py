@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
 
 from benchlib.core import placeholders
 from benchlib.core.settings import Settings, digest
@@ -99,6 +100,13 @@ class Interpreter:
             for entry in path
             if entry.name not in ("site-packages", "dist-packages") and not (stdlib and entry.is_relative_to(stdlib))
         ]
+
+    @cached_property
+    def editable_roots(self) -> list[Path]:
+        """Where its editable installs may import from. Some use an import hook, and so are not on its path."""
+        origins = (json.loads(each.read_text("direct_url.json") or "{}") for each in self._distributions.values())
+        urls = (each["url"] for each in origins if each.get("dir_info", {}).get("editable"))
+        return [Path(unquote(urlsplit(url).path), inner) for url in urls for inner in ("src", "")]
 
     @cache  # noqa: B019 (interpreters live as long as the process)
     def location_of(self, module: str) -> Path | None:

@@ -5,10 +5,11 @@ import json
 import re
 import shlex
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 Settings = dict[str, Any]
 
+_T = TypeVar("_T")
 _SPELLED = "$number"
 
 
@@ -65,7 +66,7 @@ def caption(labels: Mapping[str, str]) -> str:
     return ", ".join(f"{key}={text}" for key, text in labels.items() if text != "")
 
 
-def without(labels: Mapping[str, str], *axes: str) -> dict[str, str]:
+def without(labels: Mapping[str, _T], *axes: str) -> dict[str, _T]:
     return {axis: text for axis, text in labels.items() if axis not in axes}
 
 

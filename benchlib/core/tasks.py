@@ -76,6 +76,9 @@ class Task:
     # What its libraries need in the environment. `{private}` stands for a folder that only this task has.
     variables: dict[str, str] = field(default_factory=dict)
     unsupported: str | None = None
+    # What its record is to say of its revision, and why that could not be checked out or built.
+    commit: dict[str, str] = field(default_factory=dict)
+    broken: str | None = None
     # What its `target` stands for, and how many processes take one GPU each.
     device: str = "cpu"
     ranks: int = 1

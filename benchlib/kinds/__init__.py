@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, cast
 
 from benchlib.components import registry
+from benchlib.core.revisions import CHECKOUT_SETTINGS
 
 if TYPE_CHECKING:
     from benchlib.core.traits import Traits
@@ -17,4 +18,5 @@ def traits_of(kind: str) -> "Traits":
 def setting_behind(kind: str, axis: str) -> str:
     """The setting that an axis belongs to, as its option or as an invented setting that it receives."""
     setting = axis.partition(".")[0]
-    return setting if setting in registry.kind(kind).options else traits_of(kind).invented_for or setting
+    is_declared = setting in registry.kind(kind).options or setting in CHECKOUT_SETTINGS
+    return setting if is_declared else traits_of(kind).invented_for or setting

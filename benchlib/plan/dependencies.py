@@ -17,6 +17,8 @@ from benchlib.plan.imports import own_files, users_reach
 from benchlib.store.hashes import Hashes
 from benchlib.store.inputs import expand, named_files, walk
 
+LIBRARY_BUILD = "the build of "
+
 
 class Contents:
     """Hashes for one plan: each file, folder and import graph is looked at once."""
@@ -50,6 +52,8 @@ class Dependencies:
     edits_variables: bool = False
     # The interpreter's own copies of the user's packages. Those beside a script or a spec would hide them.
     installed: dict[str, Path] = field(default_factory=dict)
+    # The top-level modules that it imports from libraries.
+    installed_modules: set[str] = field(default_factory=set)
 
     @classmethod
     def of(cls, needs: Needs, contents: Contents, settings: Settings, folder: Path) -> Self:
@@ -129,9 +133,10 @@ class Dependencies:
         self.certain |= reach.certain
         self.edits_variables |= reach.edits_variables
         providers = {module: python.libraries_providing(module) for module in reach.external - sys.stdlib_module_names}
+        self.installed_modules |= {module for module in providers if providers[module]}
         self.add_libraries(libraries := {name for names in providers.values() for name in names}, python)
         for name in libraries:  # the user's own wheel may be rebuilt under one version
-            self._add(f"the build of {name}", python.library_build(name))
+            self._add(LIBRARY_BUILD + name, python.library_build(name))
             self.imported.add(python.library_build(name))
         if reach.edits_path and (lost := sorted(module for module in providers if not providers[module])):
             self.warnings.append(

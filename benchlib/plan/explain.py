@@ -14,6 +14,9 @@ _CHANGES = {
     "storage": "data_dir is on another disk or server",
     "metric": "the metric changed",
     "kind": "the kind changed",
+    "revision": "the revision's content changed",
+    "build": "the build changed",
+    "broken": "the outcome of its build changed",
     "differing": "other files differ between the sides",
 }
 

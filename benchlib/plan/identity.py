@@ -5,14 +5,16 @@ import re
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from benchlib import devices
 from benchlib.components import environments, origin, plugins, registry
 from benchlib.core.contracts import Needs
 from benchlib.core.devices import Node
-from benchlib.core.settings import Settings, digest
+from benchlib.core.revisions import BUILD, REVISION
+from benchlib.core.settings import Settings, digest, without
 from benchlib.core.tasks import Conversion, Task
+from benchlib.plan.checkouts import with_own_imports
 from benchlib.plan.data import DataKeys
 from benchlib.plan.dependencies import Contents, Dependencies
 from benchlib.plan.placement import place
@@ -23,6 +25,7 @@ from benchlib.spec.pasted import pasted_texts
 from benchlib.spec.schema import component_options
 from benchlib.spec.targets import Targets
 from benchlib.store.arguments import named_in_variables
+from benchlib.store.checkouts import Checkout
 from benchlib.store.hashes import Hashes
 from benchlib.store.paths import Store
 from benchlib.store.secrets import Secrets
@@ -51,10 +54,24 @@ class Identity:
     trees: dict[str, Path] = field(default_factory=dict)
     # The files that its command or its plug-ins' references name.
     scripts: list[Path] = field(default_factory=list)
+    checkout: Checkout | None = None
+    # The top-level modules that its code imports from installed libraries.
+    installed: set[str] = field(default_factory=set)
     side: Side = field(default_factory=lambda: Side({}, {}, []))
 
     def __post_init__(self) -> None:
         self.key = digest(self.parts)
+
+    def with_parts(self, **parts: Any) -> Self:
+        return replace(self, parts=self.parts | parts)
+
+    def seeing(self, side: Side) -> Self:
+        return replace(self, task=replace(self.task, copies=side.copies), side=side)
+
+    def broken_by(self, fault: str) -> Self:
+        """Its trials then only record that."""
+        task = replace(self.task, broken=fault, unsupported=None, forks=False, why_whole="a revision is broken")
+        return replace(self.with_parts(broken=True), task=task, conversions=[])
 
 
 class Identifier:
@@ -68,21 +85,22 @@ class Identifier:
             names = [*device.speed_variables, *([device.visible_variable] if targets is None else [])]
             self._environment |= {name: os.environ[name] for name in names if name in os.environ}
 
-    def identify(self, spec: Spec, configuration: Configuration) -> Identity:
-        kind = registry.kind(spec.kind)
+    def identify(self, spec: Spec, configuration: Configuration, checkout: Checkout | None = None) -> Identity:
+        kind, folder = registry.kind(spec.kind), checkout.folder if checkout else spec.folder
         reported = {name for name, option in kind.options.items() if option.only_reported}
-        written = settings = {key: value for key, value in configuration.settings.items() if key not in reported}
+        written = without(configuration.settings, *reported, *configuration.for_checkout)
+        settings = with_own_imports(spec, written, checkout) if checkout else written
         placement = place(settings["target"], kind.open_ended, self._targets)
         if not kind.open_ended:  # a command gets its `{target}` as it was written
             settings = settings | {"target": placement.device}
-        needs = kind.needs(settings, spec.folder)
+        needs = kind.needs(settings, folder)
         if needs.extra and not settings["python"]:
             settings = settings | {"python": environments.python_of(needs.extra)}
-        used = Dependencies.of(needs, self._contents, settings, spec.folder)
+        used = Dependencies.of(needs, self._contents, settings, folder)
         metric = spec.headline.name if spec.declares_metric else None
-        task = Task(spec.kind, settings, str(spec.folder), spec.smoke, metric=metric)
+        task = Task(spec.kind, settings, str(folder), spec.smoke, metric=metric)
         # Whether a word names a file yet must not change the list, since records go by its order.
-        task.watched = dict.fromkeys(named_in_variables(settings, spec.folder), False) | needs.watched
+        task.watched = dict.fromkeys(named_in_variables(settings, folder), False) | needs.watched
         task.variables, task.device = needs.variables, placement.device
         task.why_whole, task.asks_for_turns = needs.why_whole, needs.asks_for_turns
         # A command may have a setting of this name, with a meaning of its own.
@@ -105,6 +123,10 @@ class Identifier:
             "environment": self._environment,
             "machine": placement.machine,
         }
+        if revision := configuration.revision:
+            parts[REVISION], task.commit = revision.tree, Secrets.in_spec(written).labelled(revision.facts)
+        if revision and configuration.build:
+            parts[BUILD] = digest([configuration.build, revision.repository.loose_code])
         conversions = self._add_data(spec, task, needs, used, parts) if needs.format else []
         # Set by the user's code, a variable such as OMP_NUM_THREADS would come after a server's imports.
         task.forks = bool(kind.trial) and needs.may_fork and settings["fork_server"] and not used.edits_variables
@@ -113,11 +135,13 @@ class Identifier:
         code = digest([sorted({*used.imported, *compiled}), used.libraries]) if used.imported else None
         parts |= {"files": used.files, "libraries": used.libraries}
         named = [
-            *(spec.folder / word for word in task.watched),
-            *(plugins.plugin_file(each, settings, spec.folder) for each in needs.plugins),
+            *(folder / word for word in task.watched),
+            *(plugins.plugin_file(each, settings, folder) for each in needs.plugins),
         ]
         scripts = [each.resolve() for each in named if each and os.path.isfile(each)] if used.trees() else []
-        return Identity(parts, task, conversions, placement.node, code, used.trees(), scripts)
+        return Identity(
+            parts, task, conversions, placement.node, code, used.trees(), scripts, checkout, used.installed_modules
+        )
 
     def set_against(self, rivals: list[Identity], spec: Spec) -> list[Identity]:
         """Rivals from different checkouts learn which files differ. One more such file is a reason to measure."""
@@ -125,15 +149,9 @@ class Identifier:
         if len(set(trees)) < 2 or not all(trees):
             return rivals
         scripts = frozenset(path for each in rivals for path in each.scripts)
-        sides = self._sides(trees, spec.folder / spec.path.name, scripts)
+        sides = self._sides(trees, rivals[0].task.folder / spec.path.name, scripts)
         return [
-            replace(
-                each,
-                parts=each.parts | {"differing": list(side.copies)},
-                task=replace(each.task, copies=side.copies),
-                side=side,
-            )
-            for each, side in zip(rivals, sides, strict=True)
+            each.with_parts(differing=list(side.copies)).seeing(side) for each, side in zip(rivals, sides, strict=True)
         ]
 
     def _add_data(

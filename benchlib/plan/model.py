@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 from benchlib.core.devices import Node
 from benchlib.core.settings import digest
@@ -10,9 +11,13 @@ from benchlib.core.tasks import Conversion
 from benchlib.plan.history import DAMAGED
 from benchlib.plan.identity import Identity
 from benchlib.spec.model import Configuration, Spec
+from benchlib.store.checkouts import Checkout
 from benchlib.store.hashes import Hashes
 from benchlib.store.paths import record_name
 from benchlib.store.records import Record
+
+if TYPE_CHECKING:
+    from benchlib.plan.agenda import Agenda
 
 
 @dataclass
@@ -53,7 +58,8 @@ class Entry:
 class SpecPlan:
     """One spec's way to its results."""
 
-    # Each cell of its matrix.
+    spec: Spec
+    # Each cell of its matrix, once its revisions are checked out.
     grid: list[Entry]
     # What its tables are made of; nothing while an earlier stage has trials to run.
     entries: list[Entry]
@@ -61,14 +67,12 @@ class SpecPlan:
     earlier: list[Entry] = field(default_factory=list)
     # The most that stages which cannot be planned yet will add.
     later_trials: int = 0
-
-    @property
-    def spec(self) -> Spec:
-        return self.grid[0].spec
+    # These must be made before it can be planned further.
+    checkouts: list[Checkout] = field(default_factory=list)
 
     @property
     def is_waiting(self) -> bool:
-        return any(entry.pending for entry in self.earlier)
+        return bool(self.checkouts) or any(entry.pending for entry in self.earlier)
 
     @property
     def planned(self) -> list[Entry]:
@@ -102,10 +106,15 @@ class Plan:
     hashes: Hashes
     # Where a cluster converts.
     conversion_node: Node | None
+    agenda: "Agenda"
+
+    @property
+    def checkouts(self) -> list[Checkout]:
+        return list({each.root: each for spec_plan in self.by_spec.values() for each in spec_plan.checkouts}.values())
 
     @property
     def configurations(self) -> int:
-        return sum(len(spec_plan.grid) for spec_plan in self.by_spec.values())
+        return sum(len(spec_plan.spec.configurations) for spec_plan in self.by_spec.values())
 
     @property
     def trials(self) -> int:

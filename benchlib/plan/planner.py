@@ -4,15 +4,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from benchlib.components import origin
-from benchlib.core.contracts import Refusal
-from benchlib.core.devices import Node
+from benchlib.core.contracts import Failure, Refusal
 from benchlib.core.order import shuffled_order
 from benchlib.core.settings import digest
 from benchlib.core.tasks import Conversion, Task
 from benchlib.plan import stages
+from benchlib.plan.agenda import Agenda, Entries
 from benchlib.plan.explain import explain
 from benchlib.plan.history import History
-from benchlib.plan.identity import Identifier
 from benchlib.plan.model import Entry, Plan, Round, SpecPlan, Trial
 from benchlib.spec.model import Spec
 from benchlib.spec.targets import Targets
@@ -27,32 +26,19 @@ _STAND_IN_BYTES = 20_000
 
 def make_plan(specs: Sequence[Spec], store: Store, targets: Targets | None = None) -> Plan:
     """Reads files and writes none."""
-    hashes = Hashes(store.hashes)
-    identifier = Identifier(store, hashes, targets)
+    return plan_agenda(Agenda(list(specs), targets), store)
+
+
+def plan_agenda(agenda: Agenda, store: Store, settled: Collection[str] = ()) -> Plan:
+    """The `settled` records are the current run's own, and stand however they ended."""
+    hashes, node = Hashes(store.hashes), agenda.targets["cpu"] if agenda.targets else None
+    planner = _Planner(store, History(store, hashes, settled), Entries(agenda, store, hashes))
     try:
-        grids = [_grid(spec, identifier) for spec in specs]
-        return plan_grids(grids, store, hashes, targets["cpu"] if targets else None)
+        by_spec = {spec.name: planner.add(spec) for spec in agenda.specs}
     except OSError as error:
         raise Refusal(f"{error.filename}: cannot read it: {error.strerror}; make it readable") from None
-
-
-def _grid(spec: Spec, identifier: Identifier) -> list[Entry]:
-    entries = [Entry(spec, each, identifier.identify(spec, each)) for each in spec.configurations]
-    if len({entry.identity.key for entry in entries}) < len(entries):
-        raise Refusal(f"{spec.path}:1: duplicate cell: two differ only in how a path is spelled; keep one")
-    for rivals in stages.rival_groups(entries):
-        identities = identifier.set_against([each.identity for each in rivals], spec)
-        for entry, identity in zip(rivals, identities, strict=True):
-            entry.identity = identity
-    return entries
-
-
-def plan_grids(
-    grids: list[list[Entry]], store: Store, hashes: Hashes, node: Node | None, settled: Collection[str] = ()
-) -> Plan:
-    """The `settled` records are the current run's own, and stand however they ended."""
-    planner = _Planner(store, History(store, hashes, settled))
-    by_spec = {grid[0].spec.name: planner.add(grid) for grid in grids}
+    except Failure as failure:
+        raise Refusal(str(failure)) from None
     rounds = _in_turns(planner.rounds)
     entries = [entry for each in rounds for entry, _ in each.trials]
     # A later stage may want any cell's data.
@@ -60,7 +46,7 @@ def plan_grids(
     distinct = {conversion_name(one.writing): one for entry in entries for one in entry.identity.conversions}.values()
     conversions = [replace(each, stored=planner.is_stored(each)) for each in distinct]
     due = [each for each in conversions if each.writing.remote or not each.stored]
-    return Plan(by_spec, rounds, due, hashes, node)
+    return Plan(by_spec, rounds, due, hashes, node, agenda)
 
 
 def _in_turns(rounds: list[Round]) -> list[Round]:
@@ -85,8 +71,8 @@ def disk_bytes(conversion: Task) -> int | None:
 
 
 class _Planner:
-    def __init__(self, store: Store, history: History) -> None:
-        self._store, self._history = store, history
+    def __init__(self, store: Store, history: History, entries: Entries) -> None:
+        self._store, self._history, self._entries = store, history, entries
         self.rounds: list[Round] = []
         self._claimed: dict[str, int] = {}
         self._planned: dict[str, dict[str, Trial]] = {}
@@ -95,8 +81,10 @@ class _Planner:
         data = Converted.of(conversion.writing)
         return bool(data and not data.unsteady and not self._history.changed_imports(data.imports, conversion.reading))
 
-    def add(self, grid: list[Entry]) -> SpecPlan:
-        spec_plan = stages.follow(grid, self._add_group)
+    def add(self, spec: Spec) -> SpecPlan:
+        if unready := self._entries.unready(spec, spec.configurations):
+            return SpecPlan(spec, [], [], later_trials=stages.most_trials(spec), checkouts=unready)
+        spec_plan = stages.follow(self._entries.grid(spec), self._add_group)
         last_tables = read_if_whole(self._store.manifest(spec_plan.spec.name), Manifest)
         explain(stages.rival_groups(spec_plan.planned), last_tables)
         return spec_plan
@@ -137,7 +125,7 @@ class _Planner:
             self._claimed[round_key] = attempt
             for entry, _ in pending:  # hashed now and remembered, a large input is not read again in every round
                 for name, deep in entry.identity.task.watched.items():
-                    self._history.content(name, entry.spec.folder, deep)
+                    self._history.content(name, entry.identity.task.folder, deep)
             for node in dict.fromkeys(entry.identity.node for entry, _ in pending):
                 on_node = [(entry, trial) for entry, trial in pending if entry.identity.node == node]
                 self.rounds.append(Round(round_key, attempt, repeat, on_node))

@@ -12,7 +12,7 @@ from benchlib.store.hashes import Hashes
 from benchlib.store.inputs import walk
 
 _CODE = re.compile(r".*\.(py|pyx|so|sh|c|cc|cpp|cu|cuh|h|hpp|rs|go|java|js|ts|jl|lua|pl|r|rb)", re.IGNORECASE)
-_NEVER_MEASURED = re.compile(r"(.*/)?((docs?|tests?|\.\w+)/.*|test_[^/]*|conftest\.py)")
+NEVER_MEASURED = re.compile(r"(.*/)?((docs?|tests?|\.\w+)/.*|test_[^/]*|conftest\.py)")
 
 # Folders or files, each with the name that it goes by within a checkout.
 Trees = tuple[tuple[str, Path], ...]
@@ -50,7 +50,7 @@ def sides_of(hashes: Hashes, trees: tuple[Trees, ...], spec: Path, scripts: froz
     expected = [
         name
         for name in differing
-        if (_CODE.fullmatch(name) and not _NEVER_MEASURED.fullmatch(name))
+        if (_CODE.fullmatch(name) and not NEVER_MEASURED.fullmatch(name))
         or (name in one_sided and os.fsencode(os.path.basename(name)) in text)
     ]
     owns = ({name: copies[name][str(each[name])] for name in differing if name in each} for each in files)

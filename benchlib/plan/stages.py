@@ -13,7 +13,7 @@ from benchlib.components import registry
 from benchlib.core.settings import digest, without
 from benchlib.core.tasks import REACHED
 from benchlib.plan.model import Entry, SpecPlan, Trial
-from benchlib.spec.model import CARRIED, DEFAULT, PILOT_ROUNDS, TUNED, TUNING, Configuration, Spec, Tuning
+from benchlib.spec.model import CARRIED, DEFAULT, PILOT_ROUNDS, TUNED, TUNING, Spec, Tuning
 
 if TYPE_CHECKING:
     from benchlib.core.search import Search
@@ -25,7 +25,7 @@ AddRounds = Callable[[list[Entry], range], None]
 
 def follow(grid: list[Entry], add_rounds: AddRounds) -> SpecPlan:
     """As far as the records reach."""
-    spec, spec_plan = grid[0].spec, SpecPlan(grid, grid)
+    spec, spec_plan = grid[0].spec, SpecPlan(grid[0].spec, grid, grid)
     repeats, goal = spec.repeats, None if spec.smoke else spec.comparison and spec.comparison.precision
     if spec.tuning:
         winners = _search(spec.tuning, spec_plan, add_rounds)
@@ -42,6 +42,16 @@ def follow(grid: list[Entry], add_rounds: AddRounds) -> SpecPlan:
         spec_plan.entries = [_in_stage(entry, FRESH) for entry in spec_plan.entries] if goal else spec_plan.entries
         _add(spec_plan.entries, range(1, repeats + 1), add_rounds, "fresh rounds" if spec_plan.earlier else None)
     return spec_plan
+
+
+def most_trials(spec: Spec) -> int:
+    """Of a spec that cannot be planned yet."""
+    goal = spec.comparison if spec.comparison and spec.comparison.precision and not spec.smoke else None
+    rounds = PILOT_ROUNDS + goal.most_rounds if goal else spec.repeats
+    if not spec.tuning:
+        return len(spec.configurations) * rounds
+    groups = sum(map(spec.tuning.is_default, spec.configurations))
+    return groups * spec.tuning.searched + spec.tuning.finalists(spec.configurations) * rounds
 
 
 def _most_still_to_come(spec_plan: SpecPlan, has_goal: bool) -> int:
@@ -149,7 +159,9 @@ def _as_finalist(entry: Entry, tuning: Tuning, part: str) -> Entry:
     assert entry.spec.comparison
     labels = tuning.group_of(entry.configuration) | {TUNING: part}
     group = without(labels, entry.spec.comparison.axis)
-    configuration = Configuration(entry.configuration.settings, labels, group, tuning.choice_of(entry.configuration))
+    configuration = replace(
+        entry.configuration, labels=labels, group=group, choice=tuning.choice_of(entry.configuration)
+    )
     return Entry(entry.spec, configuration, replace(entry.identity, parts=entry.identity.parts | {TUNING: part}))
 
 

@@ -19,6 +19,7 @@ def load_measured(order: TableOrder, store: Store) -> tuple[list[Measured], dict
     measured, stored = [], {name: _record(store, name) for each in order.earlier for name in each.records}
     for each in order.configurations:
         records = with_derived([_record(store, name) for name in each.records], each.settings.get("price_per_hour"))
+        records = [replace(one, observed=one.observed | each.commit) for one in records] if each.commit else records
         subject = {part.name: getattr(each, part.name) for part in fields(Subject)}
         measured.append(Measured(**subject, records=records))
     if traits_of(order.kind).returns_results:

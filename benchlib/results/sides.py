@@ -1,5 +1,6 @@
 """Whether rivals from different checkouts really met the difference between them."""
 
+from benchlib.core.revisions import BUILD, REVISION
 from benchlib.results.measured import Measured
 
 _MOST_NAMED = 3
@@ -10,22 +11,71 @@ def why_unseen(each: Measured, baseline: Measured) -> str | None:
     sides = (each, baseline)
     if not all(side.valid for side in sides):
         return None
-    differing = _differing(each, baseline)
-    if shared := [name for name in differing if any(_took_another_copy(*pair, name) for pair in (sides, sides[::-1]))]:
+    if _are_revisions(each, baseline):
+        return _why_revisions_unseen(each, baseline)
+    if shared := _shared(each, baseline):
         return (
             f"the sides differ in {_listed(shared)}, and both got one copy; let each find its own under `source`, "
             'as with [sh, -c, "cd {source} && exec …"] for a command'
         )
-    # A dataset's code runs at its conversion, not in the trials.
-    has_other_data = any(each.identity.get(part) != baseline.identity.get(part) for part in ("data", "held_out"))
-    if read_other_files(each, baseline) or has_other_data:
-        return None
-    if unread := [name for name in differing if name in {*each.expected, *baseline.expected}]:
+    if not _met_a_difference(each, baseline) and (unread := _unread(each, baseline)):
         return (
             f"the sides differ in {_listed(unread)}, which no trial read; "
             "check `source` and `python`, or narrow `source` to the code that is measured"
         )
     return None
+
+
+def _why_revisions_unseen(each: Measured, baseline: Measured) -> str | None:
+    if shared := _shared(each, baseline):
+        return (
+            f"the revisions differ in {_listed(shared)}, and read the working tree's copy; "
+            "write paths relative to the spec, and set `source` to the folder that your code is imported from"
+        )
+    unread = _unread(each, baseline)
+    if installed := [name for name in unread if name.endswith(".py")]:
+        return (
+            f"the revisions differ in {_listed(installed)}, and both import one installed copy; "
+            "set `source` to the folder that holds the package, or let `build` install it within the checkout"
+        )
+    if unread and not _met_a_difference(each, baseline):
+        return (
+            f"the revisions differ in {_listed(unread)}, which nothing compiled; "
+            'add a `build`, or `build: ["true"]` if the benchmark does not use that code'
+        )
+    return None
+
+
+def _shared(each: Measured, baseline: Measured) -> list[str]:
+    pairs = ((each, baseline), (baseline, each))
+    return [name for name in _differing(each, baseline) if any(_took_another_copy(*pair, name) for pair in pairs)]
+
+
+def _unread(each: Measured, baseline: Measured) -> list[str]:
+    expected = (name for name in _differing(each, baseline) if name in {*each.expected, *baseline.expected})
+    return [name for name in expected if _copies_read(each, name) == _copies_read(baseline, name)]
+
+
+def _met_a_difference(each: Measured, baseline: Measured) -> bool:
+    # A dataset's code runs at its conversion, not in the trials.
+    has_other_data = any(each.identity.get(part) != baseline.identity.get(part) for part in ("data", "held_out"))
+    return has_other_data or read_other_files(each, baseline)
+
+
+def revision_notes(each: Measured, baseline: Measured) -> list[str]:
+    """These fail no gate, since most changes to a repository have nothing to do with one benchmark."""
+    if not (each.commit and baseline.commit and each.valid and baseline.valid):
+        return []
+    if not _are_revisions(each, baseline):
+        return ["both revisions have the same content"]
+    differing = _differing(each, baseline)
+    if not differing or BUILD in each.identity or _met_a_difference(each, baseline):
+        return []
+    return [f"the revisions differ in {_listed(differing)}, which no trial read"]
+
+
+def _are_revisions(each: Measured, baseline: Measured) -> bool:
+    return each.identity.get(REVISION) != baseline.identity.get(REVISION)
 
 
 def read_other_files(each: Measured, baseline: Measured) -> bool:

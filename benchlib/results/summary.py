@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from benchlib.core import stats
 from benchlib.core.comparisons import Comparison, Watch
 from benchlib.core.contracts import Metric
+from benchlib.core.revisions import REVISION
 from benchlib.core.settings import digest
 from benchlib.core.tasks import PUBLISHED, REACHED
 from benchlib.core.traits import Race
@@ -12,7 +13,7 @@ from benchlib.kinds import traits_of
 from benchlib.results.disturbances import earlier_failures
 from benchlib.results.measured import Measured
 from benchlib.results.outliers import outlier_warnings
-from benchlib.results.sides import read_other_files, why_unseen
+from benchlib.results.sides import read_other_files, revision_notes, why_unseen
 from benchlib.results.verdicts import Row, compare, compare_watched
 
 _SAME_CODE = "both sides imported the same code, as far as import statements show; check `source` and `python`"
@@ -134,5 +135,7 @@ def _sameness(each: Measured, baseline: Measured, axis: str) -> list[str]:
         return []
     if cause := why_unseen(each, baseline):
         return [cause]
+    if axis == REVISION and each.commit:
+        return revision_notes(each, baseline)
     is_same = each.code and axis in ("source", "python") and each.imported == baseline.imported
     return [_SAME_CODE] if is_same and not read_other_files(each, baseline) else []

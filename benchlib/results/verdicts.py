@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from benchlib.core import power, stats
 from benchlib.core.comparisons import Watch
+from benchlib.core.revisions import COMMIT, COMMIT_SUBJECT
+from benchlib.core.settings import without
 from benchlib.core.turns import TIMING
 from benchlib.results.disturbances import earlier_failures
 from benchlib.results.measured import Measured, Values
@@ -178,7 +180,7 @@ def _unasked_differences(ours: Record, theirs: Record) -> list[str]:
     notes, settings = [], (ours.settings, theirs.settings)
     names = {*ours.settings, *theirs.settings}
     varied = {name.partition(".")[0] for name in names if ours.settings.get(name) != theirs.settings.get(name)}
-    for name, value in ours.observed.items():
+    for name, value in without(ours.observed, COMMIT, COMMIT_SUBJECT).items():
         other = theirs.observed.get(name, value)
         is_said = f"ran with {name} " in " ".join(ours.caveats + theirs.caveats)
         causes, note = _DIFFERENCES.get(name) or ((), f"ran with {name} {{}}, and the baseline with {{}}")

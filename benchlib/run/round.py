@@ -97,6 +97,7 @@ def _measure(
 ) -> Record:
     task, name, clock = replace(trial.task), trial.facts.name, seat.tree.clock if seat else time.perf_counter
     cards, obstacle = gpus.gpus_of(task)
+    obstacle = Outcome("error", task.broken) if task.broken else obstacle
     announce(store, {"record": name})
     started, began = _now(), clock()
     if obstacle:
@@ -104,7 +105,7 @@ def _measure(
     else:
         outcome = _watched(gpus.steered(task, cards), cards, store, partial(run, log=store.log(name), seat=seat))
     timing: dict[str, Any] = {"started": started, "finished": _now(), "duration_seconds": clock() - began}
-    outcome.observed[TIMING] = WHOLE
+    outcome.observed |= {TIMING: WHOLE, **task.commit}
     if trace := outcome.series.pop("trace", None):  # too large for a record, which every plan reads
         write_json(store.trace(name), trace)
     settings = Secrets.in_spec(task.settings).labelled(task.settings)

@@ -9,11 +9,14 @@ from typing import Any
 from benchlib.components import plugins, registry
 from benchlib.components.interpreters import worker_python
 from benchlib.core import placeholders
+from benchlib.core.contracts import Failure
 from benchlib.core.options import TEXT, Option, Schema
-from benchlib.core.settings import Settings, options_of
+from benchlib.core.revisions import BUILD, REVISION
+from benchlib.core.settings import Settings, as_list, options_of
 from benchlib.kinds import traits_of
 from benchlib.spec.cells import UNREADABLE, Cell
 from benchlib.spec.document import Node, Place, Problems, Text
+from benchlib.spec.revisions import Revisions
 from benchlib.spec.schema import component_options, structure
 from benchlib.spec.values import INVALID, bare, known_spelling, read, suggestion
 from benchlib.store.inputs import expand, locate
@@ -22,10 +25,10 @@ _ANYTHING: Schema = {}
 
 
 class Configurer:
-    def __init__(self, kind: str, folder: Path, start: Place, problems: Problems) -> None:
+    def __init__(self, kind: str, folder: Path, start: Place, problems: Problems, revisions: Revisions) -> None:
         self._kind_name, self._kind = kind, registry.kind(kind)
         self._folder, self._start, self._problems = folder, start, problems
-        self._receiver = traits_of(kind).invented_for
+        self._receiver, self._revisions = traits_of(kind).invented_for, revisions
         self._remembered: dict[Any, Any] = {}
         self._invented: dict[str, Text] = {}
         self._used: set[str] = set()
@@ -51,7 +54,7 @@ class Configurer:
                 self._problems.add(self._place(name, cell), f"`{name}` is missing; add it")
                 settings[name] = INVALID
         readable = {key: value for key, value in settings.items() if value is not INVALID}
-        self._used |= self._kind.placeholders(readable)
+        self._used |= self._kind.placeholders(readable) | self._in_build(readable)
         self._commands_read |= all(name in readable for name in required)
         if any(settings.get(key) is INVALID for key in settings if key not in self._invented):
             return None
@@ -66,7 +69,9 @@ class Configurer:
         """A setting that a spec invents must reach its command somewhere."""
         for name, key in self._invented.items():
             if name not in self._used and self._commands_read:
-                hint = suggestion(name, [*self._kind.options, *structure(self._kind), *self._used])
+                hint = suggestion(
+                    name, [*self._kind.options, *self._revisions.options, *structure(self._kind), *self._used]
+                )
                 fix = hint if hint.endswith("?") else f'write "{{{name}}}" in the command, or remove it'
                 self._problems.add(key.place, f"`{name}` is no setting, and no placeholder uses it; {fix}")
 
@@ -87,7 +92,7 @@ class Configurer:
 
     def _plain(self, key: Text, node: Node, is_received: bool) -> Any:
         """With `is_received`, one of the user's functions takes the settings that the spec invents."""
-        option = self._kind.options.get(key)
+        option = self._kind.options.get(key) or self._revisions.options.get(key)
         if option is None and self._kind.open_ended:
             self._invented.setdefault(str(key), key)
             return self._read(node, TEXT, key)
@@ -126,7 +131,7 @@ class Configurer:
             for component in (registry.builtin(option.family) if option.family else ())
             for name in component_options(option.family or "", component)
         }
-        fix = suggestion(key, [*self._kind.options, *structure(self._kind)])
+        fix = suggestion(key, [*self._kind.options, *self._revisions.options, *structure(self._kind)])
         if not fix.endswith("?"):
             near = sorted(option for option in options if key.startswith(option.partition(".")[2]))
             fix = f"did you mean {near[0]}?" if near else fix
@@ -164,16 +169,36 @@ class Configurer:
         return written.get(name) or written.get(name.partition(".")[0]) or self._start
 
     def _review(self, settings: Settings) -> Iterator[tuple[str, str]]:
-        unfilled = sorted(name for name in self._kind.placeholders(settings) if settings.get(name) is None)
+        own = self._kind.placeholders(settings)
+        unfilled = sorted(name for name in own | self._in_build(settings) if settings.get(name) is None)
         for name in unfilled:
-            yield ("command", f"{{{name}}} has no value; set `{name}`, or write {{{{{name}}}}} to pass it as it is")
+            yield (
+                "command" if name in own else BUILD,
+                f"{{{name}}} has no value; set `{name}`, or write {{{{{name}}}}} to pass it as it is",
+            )
         if unfilled or INVALID in settings.values():
             return
         yield from self._kind.review(settings, self._folder)
-        yield from self._review_paths(settings)
+        yield from self._review_revision(settings)
+        if not self._revisions.build(settings):  # it may make them
+            yield from self._review_paths(settings)
         for name, option in self._kind.options.items():
             if option.family and settings[name]:
                 yield from self._review_component(name, option.family, settings)
+
+    def _in_build(self, settings: Settings) -> set[str]:
+        return placeholders.names_in({"command": self._revisions.build(settings)})
+
+    def _review_revision(self, settings: Settings) -> Iterator[tuple[str, str]]:
+        build = self._revisions.build(settings)
+        if any(f"{{{REVISION}}}" in word for word in build):
+            yield BUILD, f"{{{REVISION}}} is no placeholder here; a build runs in its revision's checkout, so ask git"
+        if build and " " in build[0] and "/" not in build[0]:
+            yield BUILD, f"no shell splits `{build[0]}`; make each argument an item: {as_list(build[0])}"
+        try:
+            self._revisions.of(settings)
+        except Failure as failure:
+            yield REVISION if REVISION in settings else BUILD, str(failure)
 
     def _review_paths(self, settings: Settings) -> Iterator[tuple[str, str]]:
         if not os.path.isdir(root := plugins.import_root(settings, self._folder)):

@@ -10,13 +10,16 @@ from benchlib.components import registry
 from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Kind, Metric, Refusal
 from benchlib.core.options import TEXT, choice, list_of
-from benchlib.core.settings import Settings, caption, digest, within
+from benchlib.core.placeholders import fill
+from benchlib.core.revisions import REVISION
+from benchlib.core.settings import Settings, caption, digest, within, without
 from benchlib.spec import goals, overrides, schema
 from benchlib.spec.cells import Cell, Expander, has_faulty_axis, matching, too_many
 from benchlib.spec.configure import Configurer
 from benchlib.spec.document import Items, Pairs, Place, Problems, Text, parse, read_file, text_of
 from benchlib.spec.labels import axis_labels
 from benchlib.spec.model import DEFAULT, DEFAULT_TOLERANCE, RELATIVE_TO, TUNING, Configuration, Spec
+from benchlib.spec.revisions import Revisions, checkout_options, revision_label
 from benchlib.spec.values import INVALID, known_spelling, read, shown, suggestion
 from benchlib.store.inputs import locate
 from benchlib.store.secrets import Secrets
@@ -87,6 +90,7 @@ class _SpecReader:
         if self.kind.open_ended and f"{{{RELATIVE_TO}}}" in repr(self.document):  # likewise
             self.parts.remove(RELATIVE_TO)
         self.folder = self._folder()
+        self.revisions = Revisions(self.folder, checkout_options(self.kind, self.document))
         self.overridden = {assignment.partition("=")[0].removeprefix("matrix.") for assignment in assignments}
 
     def _read_kind(self, document: Any) -> str:
@@ -123,9 +127,7 @@ class _SpecReader:
         labels = secrets.labelled(self._labels(axes, settings))
         axis = axis and known_spelling(axis, labels[0])
         configurations = [
-            Configuration(
-                self.kind.settle(each, {*cell, *named}), named, {name: named[name] for name in named if name != axis}
-            )
+            self._configuration(self.kind.settle(each, {*cell, *named}), named, axis)
             for cell, each, named in zip(cells, settings, labels, strict=True)
         ]
         comparison = compare and self._comparison(compare, axis, {labels[index][axis] for index in baseline})
@@ -151,6 +153,11 @@ class _SpecReader:
             self.folder.resolve(),
         )
 
+    def _configuration(self, settings: Settings, labels: dict[str, str], axis: str) -> Configuration:
+        build = [fill(word, settings) for word in self.revisions.build(settings)]
+        checkout = self.revisions.of(settings), build, list(self.revisions.options)
+        return Configuration(settings, labels, without(labels, axis), {}, *checkout)
+
     def _add_goals(self, compare: dict[str, Any], comparison: Comparison, per_round: int, repeats: int) -> None:
         place = self._place("compare")
         comparison.watch = goals.watches(compare.get("watch", []), comparison.tolerance, place, self.problems)
@@ -167,6 +174,9 @@ class _SpecReader:
         carried = {known_spelling(str(axis), known): {str(key) for cell in axes[axis] for key in cell} for axis in axes}
         columns = {name: axis_labels(name, list(carried), settings, keys) for name, keys in carried.items()}
         labels = [{name: column[index] for name, column in columns.items()} for index in range(len(settings))]
+        for named, each in zip(labels, settings, strict=True):
+            if REVISION in self.revisions.options and REVISION in named and (revision := self.revisions.of(each)):
+                named[REVISION] = revision_label(named[REVISION], revision)
         label, times = Counter(map(caption, labels)).most_common(1)[0]
         if times > 1:
             self.problems.refuse(self._place("matrix"), f"duplicate cell: {times} cells would be `{label}`; keep one")
@@ -222,7 +232,7 @@ class _SpecReader:
         return [cell for index, cell in enumerate(cells) if index not in excluded]
 
     def _configure(self, cells: list[Cell]) -> list[Settings]:
-        configurer = Configurer(self.kind_name, self.folder, self.start, self.problems)
+        configurer = Configurer(self.kind_name, self.folder, self.start, self.problems, self.revisions)
         valid: dict[str, tuple[Cell, Settings]] = {}
         for cell in cells:
             if (settings := configurer.configure(cell)) is None:

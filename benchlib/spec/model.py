@@ -1,6 +1,7 @@
 """A validated spec."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Metric
 from benchlib.core.settings import Settings, without
+from benchlib.store.git import Revision
 
 # The axis that stands for the tuned ones in a spec's results, and its values.
 TUNING, DEFAULT, TUNED, CARRIED = "tuning", "default", "tuned", "carried"
@@ -29,6 +31,11 @@ class Configuration:
     group: dict[str, str]
     # After a search: its values on the tuned axes, which `labels` then lacks.
     choice: dict[str, str] = field(default_factory=dict)
+    # The revision that it runs in a checkout of, and the words of its build.
+    revision: Revision | None = None
+    build: list[str] = field(default_factory=list)
+    # Those of its settings that say so. A command may have others of their names, as its own placeholders.
+    for_checkout: Sequence[str] = ()
 
 
 @dataclass
@@ -72,6 +79,11 @@ class Spec:
     # What its paths are relative to, and where its trials run.
     folder: Path
 
+    def __post_init__(self) -> None:
+        # Its path from its folder. It is worked out now, since a job has another working folder.
+        located = self.path.absolute().parent.resolve() / self.path.name
+        self.file = self.path.name if self.text.startswith(UNSAVED) else os.path.relpath(located, self.folder)
+
     @cached_property
     def varied(self) -> set[str]:
         """The settings whose values differ between configurations."""
@@ -81,10 +93,3 @@ class Spec:
     @property
     def name(self) -> str:
         return self.path.stem
-
-    @property
-    def file(self) -> str:
-        """Its path from its folder."""
-        if self.text.startswith(UNSAVED):
-            return self.path.name
-        return os.path.relpath(self.path.absolute().parent.resolve() / self.path.name, self.folder)

@@ -7,6 +7,7 @@ from benchlib.components import registry
 from benchlib.core.contracts import Kind
 from benchlib.core.options import FRACTION, LIMIT, OWN_KERNEL, TEXT, Option, Schema, choice, list_of, whole
 from benchlib.kinds import traits_of
+from benchlib.spec import revisions
 from benchlib.spec.model import DEFAULT_TOLERANCE, RELATIVE_TO
 
 MOST_TRIALS = 100_000
@@ -85,6 +86,8 @@ def _described(option: Option) -> Schema:
 def _kind_schema(kind_name: str) -> Schema:
     kind = registry.kind(kind_name)
     settings = {name: _described(option) for name, option in kind.options.items()}
+    for name, option in revisions.OPTIONS.items():  # a command may have settings of these names
+        settings[name] = {"anyOf": [_described(option), TEXT]} if kind.open_ended else _described(option)
     dotted: Schema = {r"^env\.": TEXT}
     for name, option in kind.options.items():
         if option.family:

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,16 @@ def remove_drafts(folder: Path) -> None:
     """Those that a kill has left of `write_text`."""
     for draft in folder.glob(".*.[0-9]*.draft"):
         draft.unlink(missing_ok=True)
+
+
+def remove_tree(folder: Path) -> None:
+    """If it is there. A build may leave folders that cannot be written to, as Go's does."""
+    for parent, inner, _ in os.walk(folder):
+        for each in (Path(parent, name) for name in inner):
+            with suppress(OSError):
+                if not each.is_symlink():
+                    each.chmod(0o700)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def write_json(path: Path, value: Any) -> None:

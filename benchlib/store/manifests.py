@@ -25,6 +25,8 @@ class Subject:
     identity: dict[str, Any] = field(default_factory=dict)
     # A hash of the user's code that it imports, and of its libraries' versions.
     code: str | None = None
+    # What names its revision now. Its stored trials may come from another commit with the same content.
+    commit: dict[str, str] = field(default_factory=dict)
     # The content of its own copies of the files that differ from its rivals', and those that trials should read.
     own: dict[str, str] = field(default_factory=dict)
     expected: list[str] = field(default_factory=list)

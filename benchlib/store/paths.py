@@ -41,6 +41,11 @@ class Store:
         return self.results / "trials"
 
     @property
+    def checkouts(self) -> Path:
+        """Hidden, so that the user's test runner and linter do not find more copies of the code."""
+        return self.results / ".checkouts"
+
+    @property
     def state(self) -> Path:
         """Bookkeeping. Deleting it loses no measurement."""
         return self.results / ".state"

@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import benchlib
+from benchlib.core.revisions import COMMIT, REVISION
 from benchlib.core.settings import digest, label
 from benchlib.plan.history import INTERRUPTED
 from benchlib.plan.model import Entry, Round, SpecPlan
@@ -63,6 +64,7 @@ def _records(entry: Entry) -> list[str]:
 def _described(entry: Entry) -> Described:
     labels, settings = entry.configuration.labels, entry.configuration.settings
     shown = {name: label(settings[name]) for name in sorted(settings) if settings[name] is not None}
+    shown |= {f"{REVISION}.{COMMIT}": commit[COMMIT]} if (commit := entry.identity.task.commit) else {}
     return Described(
         key=entry.identity.key,
         labels=labels,
@@ -71,6 +73,7 @@ def _described(entry: Entry) -> Described:
         choice=entry.configuration.choice,
         identity=entry.identity.parts,
         code=entry.identity.code,
+        commit=commit,
         own=entry.identity.side.own,
         expected=entry.identity.side.expected,
         failures=[failure for trial in entry.trials for failure in trial.failures],

@@ -5,18 +5,20 @@ import pickle
 import shutil
 import sys
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
 from benchlib.core.settings import caption, digest
 from benchlib.core.tasks import Conversion
+from benchlib.plan.agenda import Agenda
 from benchlib.plan.model import Plan
-from benchlib.plan.planner import plan_grids
+from benchlib.plan.planner import plan_agenda
+from benchlib.run.checkout import make_ready
 from benchlib.run.conversion.convert import remove_abandoned_drafts
 from benchlib.run.processes.leftovers import sweep_abandoned
 from benchlib.run.progress import announce
 from benchlib.store.files import hash_file, mark_as_output, remove_drafts, write_text
-from benchlib.store.hashes import Hashes
 from benchlib.store.paths import Store, conversion_name
 from benchlib.store.records import TrialOrder
 from benchlib.store.typed import read_typed, write_typed
@@ -33,8 +35,8 @@ def job_graph(plan: Plan, store: Store) -> Graph:
     return replace(graph, report=report, conversions_ask=resources.of_conversion(plan.conversion_node))
 
 
-def _rounds_and_tables(plan: Plan) -> Graph:
-    jobs = {conversion_name(each.writing): _convert_job(each) for each in plan.conversions}
+def _rounds_and_tables(plan: Plan, stage: int = 0) -> Graph:
+    jobs = {conversion_name(each.writing): _convert_job(stage, each) for each in plan.conversions}
     rounds: dict[str, RoundJob] = {}
     round_of: dict[str, str] = {}
     for place, (name, members) in enumerate(plan.jobs.items()):
@@ -58,12 +60,10 @@ def write_orders(plan: Plan, store: Store) -> Graph:
         mark_as_output(folder)
     plan.hashes.save()
     graph = job_graph(plan, store)
-    for job, conversions in groupby(sorted(plan.conversions, key=_convert_job), _convert_job):
-        write_typed(store.order("convert", job), list(conversions))
     _write_stage(plan, store)
     for name, spec_plan in plan.by_spec.items():
         records = [trial.record for entry in spec_plan.planned for trial in entry.trials if trial.record]
-        stamp = None if graph.tables[name].after else table_order(spec_plan).stamp(records)
+        stamp = None if graph.tables[name].after or spec_plan.is_waiting else table_order(spec_plan).stamp(records)
         if _expire(store.table_stamp(name), stamp):
             store.report_stamp.unlink(missing_ok=True)
     _expire(store.report_stamp, graph.report)
@@ -74,13 +74,19 @@ def write_orders(plan: Plan, store: Store) -> Graph:
 
 def stage_next(number: int, store: Store) -> None:
     """Plan the waiting specs further, as they were when the run began."""
-    grids, rounds = pickle.loads(store.waiting(number).read_bytes()), store.order("round", "*")
+    agenda: Agenda = pickle.loads(store.waiting(number).read_bytes())
+    rounds = store.order("round", "*")
     orders = (read_typed(order, list[TrialOrder]) for order in rounds.parent.glob(rounds.name))
     settled = {trial.facts.name for order in orders for trial in order}
-    plan = replace(plan_grids(grids, store, Hashes(store.hashes), None, settled), conversions=[])
+    # Nothing is timed between two stages, so this is where revisions are checked out and built.
+    while (plan := plan_agenda(agenda, store, settled)).checkouts:
+        agenda.prepared |= {each.root: make_ready(each, store) for each in plan.checkouts}
+    plan.hashes.save()
+    due = (each for each in plan.conversions if not store.conversion_outcome(conversion_name(each.writing)).exists())
+    plan = replace(plan, conversions=list(due))
     _write_stage(plan, store, number)
     announce(store, {"planned": planned_trials(plan)})
-    write_typed(store.stage_graph(number), _rounds_and_tables(plan))
+    write_typed(store.stage_graph(number), _rounds_and_tables(plan, number))
 
 
 def planned_trials(plan: Plan) -> dict[str, tuple[str, float | None, str]]:
@@ -96,13 +102,17 @@ def planned_trials(plan: Plan) -> dict[str, tuple[str, float | None, str]]:
 def _write_stage(plan: Plan, store: Store, stage: int = 0) -> None:
     for damage in plan.damage:
         print(f"{store.trials}: {damage}", file=sys.stderr, flush=True)
+    job_of = partial(_convert_job, stage)
+    for job, conversions in groupby(sorted(plan.conversions, key=job_of), job_of):
+        write_typed(store.order("convert", job), list(conversions))
     for name, rounds in plan.jobs.items():
         write_typed(store.order("round", name), [trial for each in rounds for trial in round_order(each)])
     for name, spec_plan in plan.by_spec.items():
         if not spec_plan.is_waiting:
             write_typed(store.order("table", name), table_order(spec_plan))
-    if grids := [spec_plan.grid for spec_plan in plan.by_spec.values() if spec_plan.is_waiting]:
-        store.waiting(stage + 1).write_bytes(pickle.dumps(grids))
+    if waiting := [spec_plan.spec for spec_plan in plan.by_spec.values() if spec_plan.is_waiting]:
+        store.scratch.mkdir(parents=True, exist_ok=True)
+        store.waiting(stage + 1).write_bytes(pickle.dumps(replace(plan.agenda, specs=waiting)))
 
 
 def _clear_up(plan: Plan, store: Store) -> None:
@@ -115,9 +125,9 @@ def _clear_up(plan: Plan, store: Store) -> None:
         remove_drafts(folder)
 
 
-def _convert_job(conversion: Conversion) -> str:
+def _convert_job(stage: int, conversion: Conversion) -> str:
     """One job for each dataset and the folder that it goes to."""
-    return digest([conversion.origin, os.path.dirname(conversion.writing.data or "")])
+    return digest([stage, conversion.origin, os.path.dirname(conversion.writing.data or "")])
 
 
 def _expire(stamp: Path, current: str | None) -> bool:

@@ -12,6 +12,7 @@ from benchlib.core.tasks import Task
 from benchlib.devices.cpu.cgroups import usable_cores
 from benchlib.run.processes.leftovers import TAG
 from benchlib.store.files import user_cache
+from benchlib.store.git import LOCATING_VARIABLES
 
 # Snakemake sets these from the rule's threads; a trial gets them from its spec.
 _THREAD_VARIABLES = (
@@ -35,6 +36,8 @@ def environment(task: Task, scratch: Path) -> dict[str, str]:
     # Downloaded weights are inputs, not caches: they stay where they are.
     variables = {"HF_HOME": str(user_cache() / "huggingface"), "TORCH_HOME": str(user_cache() / "torch")}
     variables |= {name: value for name, value in os.environ.items() if not name.startswith("BENCHLIB_")}
+    if task.commit:
+        variables = {name: value for name, value in variables.items() if name not in LOCATING_VARIABLES}
     variables |= _NO_TELEMETRY
     threads = task.settings["threads"] or max(usable_cores() // task.ranks, 1)
     variables |= dict.fromkeys(_THREAD_VARIABLES, str(threads))

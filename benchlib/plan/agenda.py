@@ -1,0 +1,81 @@
+"""What a run was asked for, and what it has settled so far. Each later stage plans from the same."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchlib.core.contracts import Refusal
+from benchlib.plan import stages
+from benchlib.plan.checkouts import Checkouts
+from benchlib.plan.identity import Identifier, Identity
+from benchlib.plan.model import Entry
+from benchlib.plan.revision_sides import tell_revisions_apart
+from benchlib.spec.model import Configuration, Spec
+from benchlib.spec.targets import Targets
+from benchlib.store.checkouts import Checkout
+from benchlib.store.hashes import Hashes
+from benchlib.store.paths import Store
+
+
+@dataclass
+class Agenda:
+    specs: list[Spec]
+    targets: Targets | None
+    # An identity is worked out once in a run, since a trial that changes a file must not change what is left to run.
+    grids: dict[str, list[Entry]] = field(default_factory=dict)
+    # The checkouts that this run has seen to, each with why it is of no use, if it is not.
+    prepared: dict[Path, str | None] = field(default_factory=dict)
+
+
+class Entries:
+    """Gives configurations their identities. One that has a revision needs its checkout for that."""
+
+    def __init__(self, agenda: Agenda, store: Store, hashes: Hashes) -> None:
+        self._agenda, self._checkouts = agenda, Checkouts(store)
+        self._identifier = Identifier(store, hashes, agenda.targets)
+
+    def unready(self, spec: Spec, configurations: list[Configuration]) -> list[Checkout]:
+        wanted = {(one := self._checkouts.of(spec, each)).root: one for each in configurations if each.revision}
+        due = (each for root, each in wanted.items() if root not in self._agenda.prepared)
+        return [each for each in due if not self._checkouts.is_ready(each)]
+
+    def grid(self, spec: Spec) -> list[Entry]:
+        if spec.name not in self._agenda.grids:
+            self._agenda.grids[spec.name] = self._grid(spec)
+        return [Entry(spec, each.configuration, each.identity) for each in self._agenda.grids[spec.name]]
+
+    def _grid(self, spec: Spec) -> list[Entry]:
+        entries = [Entry(spec, each, self._identify(spec, each)) for each in spec.configurations]
+        _number_twins(entries)
+        if len({entry.identity.key for entry in entries}) < len(entries):
+            raise Refusal(f"{spec.path}:1: duplicate cell: two differ only in how a path is spelled; keep one")
+        for rivals in stages.rival_groups(entries):
+            identities = [each.identity for each in rivals]
+            if len({each.checkout.revision.tree for each in identities if each.checkout}) > 1:
+                identities = tell_revisions_apart(identities)
+            else:
+                identities = self._identifier.set_against(identities, spec)
+            for entry, identity in zip(rivals, identities, strict=True):
+                entry.identity = identity
+        return entries
+
+    def _identify(self, spec: Spec, configuration: Configuration) -> Identity:
+        if not configuration.revision:
+            return self._identifier.identify(spec, configuration)
+        checkout = self._checkouts.of(spec, configuration)
+        if not (fault := self._agenda.prepared.get(checkout.root)):
+            try:
+                return self._identifier.identify(spec, configuration, checkout)
+            except FileNotFoundError as error:
+                fault = f"this revision has no {Path(error.filename).name}"
+        return self._identifier.identify(spec, configuration).broken_by(fault)
+
+
+def _number_twins(entries: list[Entry]) -> None:
+    """Two revisions with the same content are still two rivals, as a branch and its clean working tree are."""
+    seen = Counter[str]()
+    for entry in (each for each in entries if each.configuration.revision):
+        key = entry.identity.key
+        seen[key] += 1
+        if seen[key] > 1:
+            entry.identity = entry.identity.with_parts(twin=seen[key])
