@@ -6,6 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from benchlib.cli.common import count, size, specs_of
+from benchlib.core.revisions import BISECT, HISTORY
 from benchlib.plan.checkouts import checkout_prefix
 from benchlib.plan.planner import make_plan
 from benchlib.spec.model import Spec
@@ -52,9 +53,7 @@ def main(arguments: Namespace) -> int:
 def _checkouts(store: Store, specs: list[Spec] | None) -> list[Path]:
     """Receipts come first, so that a kill cannot leave half a checkout that passes for a whole one."""
     found = [path for path in store.checkouts.glob("*") if _CHECKOUT_NAME.fullmatch(path.name)]
-    prefixes = tuple(
-        checkout_prefix(spec) for spec in specs or [] if any(each.revision for each in spec.configurations)
-    )
+    prefixes = tuple(map(checkout_prefix, specs or []))
     owned = (path for path in found if specs is None or path.name.startswith(prefixes))
     return sorted(owned, key=lambda path: (path.suffix != ".json", not path.is_dir()))
 
@@ -71,8 +70,11 @@ def _of_specs(arguments: Namespace, store: Store) -> tuple[list[Path], list[Path
     data = {Path(each.writing.data or "") for entry in entries for each in entry.identity.conversions}
     keys = {trial.key for entry in entries for trial in entry.trials}
     keys |= {name.partition("-")[0] for each in plan.by_spec.values() for name in _staged_records(each.spec, store)}
+    names = (f"{name}-{command}" for name in plan.by_spec for command in (HISTORY, BISECT))
+    trails = [last for name in names if (last := read_if_whole(store.manifest(name), Manifest)) and last.route]
+    keys |= {name.partition("-")[0] for last in trails for name in _records_in(last)}
     records = [path for path in _everything(store)[1] if path.name.partition("-")[0] in keys]
-    return sorted(data), records, list(plan.by_spec)
+    return sorted(data), records, [*plan.by_spec, *(last.name for last in trails)]
 
 
 def _staged_records(spec: Spec, store: Store) -> list[str]:
@@ -80,5 +82,9 @@ def _staged_records(spec: Spec, store: Store) -> list[str]:
     last = read_if_whole(store.manifest(spec.name), Manifest)
     if not last or (last.text, last.assignments, last.smoke) != (spec.text, spec.assignments, spec.smoke):
         return []
+    return _records_in(last)
+
+
+def _records_in(last: Manifest) -> list[str]:
     listed: list[Earlier | Described] = [*last.earlier, *last.configurations]
     return [name for each in listed for name in each.records]

@@ -10,6 +10,8 @@ from benchlib.spec.model import Spec
 
 
 def specs_of(arguments: Namespace) -> list[Spec]:
+    if loaded := getattr(arguments, "loaded", None):  # by a command that makes its own
+        return list(loaded)
     if not arguments.specs and not Path("specs").is_dir():
         raise Refusal("no spec was named, and there is no specs/ folder here; name one, or run `benchlib init`")
     return load_specs(arguments.specs or [Path("specs")], arguments.set, getattr(arguments, "smoke", False))

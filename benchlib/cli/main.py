@@ -49,6 +49,12 @@ def _parser() -> argparse.ArgumentParser:
     command("plan", "show what would run, and why", specs, work).add_argument("--json", action="store_true")
     command("run", "measure, and write the report; arguments after -- go to Snakemake", specs, work)
     _add_racing(command("race", "compare commands with no spec; the first is the baseline"))
+    history = _following(command("history", "measure a range of commits, and name the steps that are real"))
+    history.add_argument("range", metavar="RANGE", help="OLD..NEW with both ends, or one name for all up to it")
+    history.add_argument("--commits", type=int, metavar="N", help="sample evenly beyond so many (default: 64)")
+    bisect = _following(command("bisect", "find the commit that made it slower"))
+    bisect.add_argument("good", metavar="GOOD", help="an older commit, which is fast")
+    bisect.add_argument("bad", metavar="BAD", help="a newer commit, which is slow, or working-tree")
     _add_comparing(command("compare", "set two folders' results against each other, unpaired"))
     command("list", "show kinds and components with their options")
     install = command("install", "install loaders and frameworks, each in an environment of its own")
@@ -65,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     entries.add_argument("folder", type=Path, metavar="FOLDER", help="holds TASK/train/ and TASK/inference/")
     entries.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where results go")
     command("schema", "print the JSON Schema of a spec")
-    clean = command("clean", "remove converted data: all of it, or that of the given specs", specs, work)
+    clean = command("clean", "remove converted data and checkouts: all, or those of the given specs", specs, work)
     clean.add_argument("--trials", action="store_true", help="also remove measurements, so that they run again")
     clean.add_argument("-n", "--dry-run", action="store_true", help="only say what would be removed")
     return parser
@@ -76,6 +82,14 @@ def _add_racing(race: argparse.ArgumentParser) -> None:
     race.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a key of the spec")
     race.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where results go")
     race.add_argument("--save", type=Path, metavar="FILE", help="also keep the spec, for `benchlib run`")
+
+
+def _following(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    command.add_argument("spec", type=Path, metavar="SPEC", help="a spec in the repository")
+    command.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a key of the spec")
+    command.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where results go")
+    command.add_argument("--profile", type=Path, metavar="DIR", help="a cluster's Snakemake profile")
+    return command
 
 
 def _add_comparing(compare: argparse.ArgumentParser) -> None:

@@ -32,10 +32,11 @@ def print_summary(specs: list[str], store: Store) -> None:
         findings = Findings(store, spec)
         console.print()
         say(spec, "bold")
-        table = _table(findings)
-        fits = console.measure(table, options=console.options.update(width=1000)).maximum <= console.width
-        console.print(table if fits or not findings.comparison else _table(findings, with_value_interval=False))
-        if len(findings.results) > _MOST_ROWS:
+        if not (route := findings.manifest.route):
+            table = _table(findings)
+            fits = console.measure(table, options=console.options.update(width=1000)).maximum <= console.width
+            console.print(table if fits or not findings.comparison else _table(findings, with_value_interval=False))
+        if len(findings.results) > _MOST_ROWS and not route:
             say(f"… and {len(findings.results) - _MOST_ROWS:,} more in {store.summary_csv(spec)}")
         for sentence in recommendation(findings):
             say(sentence, "bold", wrap=True)

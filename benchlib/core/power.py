@@ -9,6 +9,8 @@ from benchlib.core.stats import FEWEST_FOR_VERDICT, Estimate, special
 
 MOST_REPEATS = 1000
 _GATE_POWER, _ADVICE_POWER, _PILOT_ASSURANCE = 0.95, 0.8, 0.8
+# It is high because the size and the noise are only estimates.
+_CONFIRMING_POWER = 0.999
 
 
 def detectable(ratio: Estimate, repeats: int, alpha: float, tolerance: float) -> float:
@@ -30,6 +32,12 @@ def repeats_for_precision(log_ratios: Sequence[float], precision: float, alpha: 
     freedom = len(log_ratios) - 1
     spread = math.sqrt(variance(log_ratios) * freedom / float(special().chdtri(freedom, _PILOT_ASSURANCE)))
     return _fewest(lambda count: _margin(spread, count, alpha) <= math.log1p(precision), most)
+
+
+def repeats_to_confirm(size: float, spread: float, alpha: float, tolerance: float, most: int) -> int:
+    """To give a log ratio of this size its verdict nearly always, where one round's has this standard deviation."""
+    gap = size - math.log1p(tolerance)
+    return _fewest(lambda count: _margin(spread, count, alpha, _CONFIRMING_POWER) <= gap, most) or most
 
 
 def _spread(ratio: Estimate, repeats: int, alpha: float) -> float:

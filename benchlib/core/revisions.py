@@ -6,3 +6,10 @@ CHECKOUT_SETTINGS = (REVISION, BUILD)
 WORKING_TREE = "working-tree"
 # What a record's `observed` says of its revision.
 COMMIT, COMMIT_SUBJECT = "commit", "commit_subject"
+
+# The commands that follow a line of commits. Each has a table of its name.
+HISTORY, BISECT = "history", "bisect"
+# Their second axis, which says what a configuration's rounds were for.
+ROUNDS = "rounds"
+# The stretches of commits that a bisection judges.
+BISECT_PARTS = WHOLE_RANGE, BEFORE, SUSPECT, AFTER = "whole", "before", "suspect", "after"

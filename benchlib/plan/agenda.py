@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchlib.core.contracts import Refusal
+from benchlib.core.revisions import COMMIT
 from benchlib.plan import stages
 from benchlib.plan.checkouts import Checkouts
 from benchlib.plan.identity import Identifier, Identity
@@ -23,6 +24,7 @@ class Agenda:
     targets: Targets | None
     # An identity is worked out once in a run, since a trial that changes a file must not change what is left to run.
     grids: dict[str, list[Entry]] = field(default_factory=dict)
+    commits: dict[tuple[str, str], Identity] = field(default_factory=dict)
     # The checkouts that this run has seen to, each with why it is of no use, if it is not.
     prepared: dict[Path, str | None] = field(default_factory=dict)
 
@@ -43,6 +45,14 @@ class Entries:
         if spec.name not in self._agenda.grids:
             self._agenda.grids[spec.name] = self._grid(spec)
         return [Entry(spec, each.configuration, each.identity) for each in self._agenda.grids[spec.name]]
+
+    def of_commit(self, spec: Spec, configuration: Configuration) -> Identity:
+        """In a line of commits, several may have the same content, as after a revert."""
+        assert configuration.revision
+        commit = configuration.revision.facts[COMMIT]
+        if (spec.name, commit) not in self._agenda.commits:
+            self._agenda.commits[spec.name, commit] = self._identify(spec, configuration).with_parts(commit=commit)
+        return self._agenda.commits[spec.name, commit]
 
     def _grid(self, spec: Spec) -> list[Entry]:
         entries = [Entry(spec, each, self._identify(spec, each)) for each in spec.configurations]

@@ -13,6 +13,7 @@ from benchlib.plan.identity import Identity
 from benchlib.spec.model import Configuration, Spec
 from benchlib.store.checkouts import Checkout
 from benchlib.store.hashes import Hashes
+from benchlib.store.manifests import Route
 from benchlib.store.paths import record_name
 from benchlib.store.records import Record
 
@@ -48,6 +49,8 @@ class Entry:
     seconds: float | None = None
     # Which sort of rounds its trials are in, where a spec has several. It enters their keys and seeds.
     stage: str = ""
+    # Stands for its rivals in the keys of its rounds, where some of them are no longer planned.
+    company: str = ""
 
     @property
     def pending(self) -> list[Trial]:
@@ -69,6 +72,7 @@ class SpecPlan:
     later_trials: int = 0
     # These must be made before it can be planned further.
     checkouts: list[Checkout] = field(default_factory=list)
+    route: Route | None = None
 
     @property
     def is_waiting(self) -> bool:

@@ -1,18 +1,23 @@
 """What a run would do."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from benchlib.components import origin
 from benchlib.core.contracts import Failure, Refusal
 from benchlib.core.order import shuffled_order
+from benchlib.core.revisions import HISTORY
 from benchlib.core.settings import digest
 from benchlib.core.tasks import Conversion, Task
 from benchlib.plan import stages
 from benchlib.plan.agenda import Agenda, Entries
+from benchlib.plan.bisection import follow_bisection
 from benchlib.plan.explain import explain
 from benchlib.plan.history import History
 from benchlib.plan.model import Entry, Plan, Round, SpecPlan, Trial
+from benchlib.plan.survey import follow_history
+from benchlib.plan.trail import Waiting, Walk
 from benchlib.spec.model import Spec
 from benchlib.spec.targets import Targets
 from benchlib.store.converted import Converted
@@ -82,15 +87,27 @@ class _Planner:
         return bool(data and not data.unsteady and not self._history.changed_imports(data.imports, conversion.reading))
 
     def add(self, spec: Spec) -> SpecPlan:
-        if unready := self._entries.unready(spec, spec.configurations):
+        last_tables = read_if_whole(self._store.manifest(spec.name), Manifest)
+        if spec.trail:
+            spec_plan = self._follow_trail(spec, last_tables)
+        elif unready := self._entries.unready(spec, spec.configurations):
             return SpecPlan(spec, [], [], later_trials=stages.most_trials(spec), checkouts=unready)
-        spec_plan = stages.follow(self._entries.grid(spec), self._add_group)
-        last_tables = read_if_whole(self._store.manifest(spec_plan.spec.name), Manifest)
+        else:
+            spec_plan = stages.follow(self._entries.grid(spec), self._add_group)
         explain(stages.rival_groups(spec_plan.planned), last_tables)
         return spec_plan
 
+    def _follow_trail(self, spec: Spec, last_tables: Manifest | None) -> SpecPlan:
+        walk = Walk(spec, self._entries, self._add_group)
+        with suppress(Waiting):
+            if walk.trail.command == HISTORY:
+                follow_history(walk, last_tables.route.surveys if last_tables and last_tables.route else [])
+            else:
+                follow_bisection(walk)
+        return walk.plan
+
     def _add_group(self, group: list[Entry], repeats: range) -> None:
-        rivals, stage = sorted(entry.identity.key for entry in group), group[0].stage
+        rivals, stage = group[0].company or sorted(entry.identity.key for entry in group), group[0].stage
         round_keys = [digest([rivals, repeat, stage] if stage else [rivals, repeat]) for repeat in repeats]
         trial_keys = [[digest([round_key, entry.identity.key]) for round_key in round_keys] for entry in group]
         self._history.note_inputs(trial_keys)

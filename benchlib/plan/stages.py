@@ -94,7 +94,7 @@ def _give_reason(entries: list[Entry], reason: str | None) -> None:
         trial.reason = trial.reason or reason
 
 
-def _value(entry: Entry, trial: Trial) -> float | None:
+def headline_value(entry: Entry, trial: Trial) -> float | None:
     record = trial.record
     if not record or record.status != "ok" or record.at_least:
         return None
@@ -132,7 +132,7 @@ def _run_stages(search: "Search", cells: list[Entry], spec_plan: SpecPlan, add_r
         add_rounds(entries, range(stage, stage + 1))
         _give_reason(entries, f"stage {stage} of the search")
         spec_plan.earlier += entries
-        values = [_value(entry, entry.trials[0]) for entry in entries]
+        values = [headline_value(entry, entry.trials[0]) for entry in entries]
         scores = [sign * math.log(value) if value else None for value in values]
         search.tries += [Try(cell, stage, score) for cell, score in zip(chosen, scores, strict=True)]
         if any(entry.pending for entry in entries):
@@ -182,7 +182,7 @@ def _rounds_needed(spec: Spec, pilot: list[Entry]) -> int:
     ]
     needed, alpha = [spec.repeats], ALPHA / max(len(pairs) * (1 + len(comparison.watch)), 1)
     for pair in pairs:
-        rounds = zip(*([_value(entry, trial) for trial in entry.trials] for entry in pair), strict=True)
+        rounds = zip(*([headline_value(entry, trial) for trial in entry.trials] for entry in pair), strict=True)
         if len(logs := [math.log(ours) - math.log(theirs) for ours, theirs in rounds if ours and theirs]) > 1:
             most = comparison.most_rounds
             needed.append(repeats_for_precision(logs, comparison.precision, alpha, most) or most)

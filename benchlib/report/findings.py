@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from benchlib.core.contracts import Refusal
+from benchlib.core.revisions import HISTORY
 from benchlib.core.settings import caption
 from benchlib.core.stats import Estimate
 from benchlib.core.traits import Column
@@ -204,6 +205,8 @@ def _rescale(figures: Figures, metric: str, scales: Sequence[tuple[str, float]])
     name, size = next((each for each in reversed(scales) if each[1] <= least), scales[0])
     for row, (value, low, high) in measured:
         row.value = Estimate(value / size, low and low / size, high and high / size)
+    for commit in figures.sheets.get(HISTORY, []):
+        commit |= {end: commit[end] and commit[end] / size for end in Estimate._fields}
     for trial in (trial for trial in figures.trials.values() if metric in trial.metrics):
         trial.metrics[metric] /= size
     return name

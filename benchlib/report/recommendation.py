@@ -6,6 +6,7 @@ from benchlib.core.settings import caption, without
 from benchlib.core.stats import FEWEST_FOR_VERDICT, Estimate
 from benchlib.core.tasks import FAILED
 from benchlib.report.findings import Findings, Result
+from benchlib.report.trails import trail_advice
 from benchlib.report.wording import change, fate, given, level, listed, quantity, sentence
 from benchlib.spec.model import CARRIED, TUNING
 from benchlib.store.manifests import Choice
@@ -18,6 +19,8 @@ def recommendation(findings: Findings) -> list[str]:
     manifest = findings.manifest
     if manifest.smoke:
         return []
+    if manifest.route:
+        return trail_advice(findings, manifest.route)
     if findings.is_gate:
         return [_gate(findings)]
     contests = manifest.choices

@@ -24,4 +24,6 @@ def rerun_command(findings: Findings, on_page: list[Findings], root: Path) -> st
     advice = "# First save the spec under this name, with --save, save= or Benchmark.save.\n" if is_unsaved else ""
     steps = [f"cd {shlex.quote(folder)}"] if folder else []
     steps += [f"benchlib clean --trials {shlex.quote(findings.file)}{ending}"]
-    return advice + " &&\n".join([*steps, f"benchlib run {shlex.join(files)}{ending}"])
+    route = findings.manifest.route
+    words = [route.command, findings.file, *route.words] if route else ["run", *files]
+    return advice + " &&\n".join([*steps, f"benchlib {shlex.join(words)}{ending}"])

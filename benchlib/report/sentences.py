@@ -11,6 +11,7 @@ from benchlib.report.gains import gains
 from benchlib.report.influence import most_influence
 from benchlib.report.recommendation import recommendation
 from benchlib.report.shares import share_sentences
+from benchlib.report.trails import trail_details
 from benchlib.report.watched import watched
 from benchlib.report.wording import change, changes, figure, interval, level, quantity, relation, unit
 from benchlib.spec.model import TUNING
@@ -29,6 +30,8 @@ def explanation(findings: Findings) -> list[str]:
     """One sentence for each rival of the baseline, and any that a reader must not miss."""
     if findings.manifest.smoke:
         return []
+    if findings.manifest.route:
+        return trail_details(findings, findings.manifest.route)
     sentences = [] if _compares_tuning(findings) else [*share_sentences(findings), *_verdicts(findings)]
     sentences += [*watched(findings), *gains(findings), *_misses(findings)]
     if diagnosed := diagnoses(findings):

@@ -30,7 +30,7 @@ def hold_to_equal_results(order: TableOrder, measured: list[Measured], store: St
     comparison, references = order.comparison, dict[str, Measured]()
 
     def task_of(each: Measured) -> str:
-        return digest([each.group if comparison else None, _work(order.kind, each)])
+        return digest([each.group if comparison or order.route else None, _work(order.kind, each)])
 
     for each in measured:
         if not comparison or each.labels[comparison.axis] == comparison.baseline:

@@ -13,6 +13,7 @@ from benchlib.results.measured import Measured
 from benchlib.results.reading import load_measured
 from benchlib.results.sheets import ExtraTables
 from benchlib.results.summary import Summary, summarise
+from benchlib.results.trails import trail_table
 from benchlib.results.verdicts import Row
 from benchlib.store.manifests import Manifest, TableOrder
 from benchlib.store.paths import Store
@@ -57,7 +58,7 @@ def read_figures(manifest: Manifest, store: Store) -> Figures:
         text = store.figures(manifest.name).read_text()
     else:
         measured, records = load_measured(manifest, store)
-        summary = summarise(measured, manifest.headline, manifest.comparison)
+        summary = summarise(measured, manifest.headline, manifest.comparison, not manifest.route)
         text = figures_text(summary, records, extra_tables(manifest, measured, records, store))
     # With the digits of the CSVs, a ratio of exactly 2 does not read as just below it.
     return cast(Figures, typed(json.loads(text, parse_float=lambda digits: float(f"{float(digits):.12g}")), Figures))
@@ -69,7 +70,12 @@ def figures_text(summary: Summary, records: dict[str, Record], extra: _Tables) -
 
 
 def extra_tables(order: TableOrder, measured: list[Measured], records: dict[str, Record], store: Store) -> _Tables:
-    makers = [series.time_lines, tuning.gains, *(_OPTIONAL_TABLES[name] for name in traits_of(order.kind).tables)]
+    makers = [
+        series.time_lines,
+        tuning.gains,
+        trail_table,
+        *(_OPTIONAL_TABLES[name] for name in traits_of(order.kind).tables),
+    ]
     made = [*tuning.search(order, records), *(table for make in makers for table in make(order, measured, store))]
     return {
         name: (columns, [{each: row.get(each) for each in columns} for row in rows]) for name, columns, rows in made

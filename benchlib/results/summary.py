@@ -34,7 +34,9 @@ class Summary:
     unseen_changes: list[str]
 
 
-def summarise(configurations: list[Measured], headline: Metric, comparison: Comparison | None) -> Summary:
+def summarise(
+    configurations: list[Measured], headline: Metric, comparison: Comparison | None, names_outliers: bool = True
+) -> Summary:
     baselines = {
         digest(each.group): each
         for each in configurations
@@ -54,7 +56,7 @@ def summarise(configurations: list[Measured], headline: Metric, comparison: Comp
             if metric == headline.name:
                 row.notes += _weaknesses(each, is_measured=bool(row.value))
                 row.notes += _sameness(each, baseline, comparison.axis) if comparison and baseline else []
-            if metric == headline.name or metric in watched:
+            if names_outliers and (metric == headline.name or metric in watched):
                 row.notes += outlier_warnings(each, metric)
             if metric in watched and not is_share:
                 compare_watched(row, each, baseline, alpha, watched[metric])

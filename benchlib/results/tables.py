@@ -17,6 +17,7 @@ from benchlib.results.measured import Measured
 from benchlib.results.reading import load_measured
 from benchlib.results.sheets import own_columns, write_sheet
 from benchlib.results.summary import summarise
+from benchlib.results.trails import blind_spots
 from benchlib.results.verdicts import Row
 from benchlib.store.files import write_text
 from benchlib.store.manifests import Described, Manifest, TableOrder
@@ -39,7 +40,8 @@ def write_tables(order: TableOrder, store: Store) -> None:
     stamp, order = order.stamp(list(stored.values())), _with_measured_headline(order, measured)
     headline = order.headline
     records = [stored[name] for each in order.configurations for name in each.records]
-    summary = summarise(measured, headline, order.comparison)
+    # Among a history's hundreds of trials some always stand apart. Its own table names those that touch a verdict.
+    summary = summarise(measured, headline, order.comparison, names_outliers=not order.route)
 
     written = (name for each in order.configurations for name in each.settings)
     settings = own_columns(written, {*_RESERVED, headline.name}, "setting")
@@ -72,13 +74,14 @@ def write_tables(order: TableOrder, store: Store) -> None:
     for name, table in extra.items():
         write_sheet(store.sheet(order.name, name), *table)
     write_text(store.figures(order.name), figures_text(summary, stored, extra))
-    drifted, gate = list(drift(measured, headline.name)), None if order.smoke else order.comparison
-    observed = [_observed(*each, drifted) for each in zip(order.configurations, measured, strict=True)]
+    about_all = blind_spots(order.route, measured) if order.route else list(drift(measured, headline.name))
+    gate = None if order.smoke else order.comparison
+    observed = [_observed(*each, about_all) for each in zip(order.configurations, measured, strict=True)]
     manifest = Manifest(
         **vars(replace(order, configurations=observed)),
         headline_column=metrics[headline.name],
         columns=power,
-        choices=choices(order, measured, summary),
+        choices=[] if order.route else choices(order, measured, summary),
         comparisons=summary.comparisons,
         failed=sum(record.status in FAILED for record in stored.values()),
         gate=gate_failure(summary, headline.name, gate) if gate else None,
@@ -116,7 +119,7 @@ def _summary_row(row: Row, power: dict[str, str]) -> dict[str, Any]:
     return dict(zip(_SUMMARY_COLUMNS, cells, strict=True)) | foreseen | {"note": row.note}
 
 
-def _observed(described: Described, each: Measured, drifted: list[str]) -> Described:
+def _observed(described: Described, each: Measured, about_all: list[str]) -> Described:
     return replace(
         described,
         seconds=fmean(record.duration_seconds for record in each.records),
@@ -124,6 +127,6 @@ def _observed(described: Described, each: Measured, drifted: list[str]) -> Descr
         first_miss=each.first_miss if each.misses else "",
         checks=each.gathered("checks"),
         unchecked={check: why for record in each.records for check, why in record.unchecked.items()},
-        warnings=[*each.gathered("warnings"), *contention(each), *drifted],
+        warnings=[*each.gathered("warnings"), *contention(each), *about_all],
         left_out=each.left_out,
     )

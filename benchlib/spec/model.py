@@ -63,6 +63,18 @@ class Tuning:
 
 
 @dataclass
+class Trail:
+    """The commits that `benchlib history` or `benchlib bisect` may measure."""
+
+    command: str
+    # What follows the spec on the command line.
+    words: list[str]
+    # By their places in the range.
+    revisions: dict[int, Revision]
+    tolerance: float = DEFAULT_TOLERANCE
+
+
+@dataclass
 class Spec:
     path: Path
     kind: str
@@ -78,6 +90,7 @@ class Spec:
     assignments: list[str]
     # What its paths are relative to, and where its trials run.
     folder: Path
+    trail: Trail | None = None
 
     def __post_init__(self) -> None:
         # Its path from its folder. It is worked out now, since a job has another working folder.
@@ -92,4 +105,4 @@ class Spec:
 
     @property
     def name(self) -> str:
-        return self.path.stem
+        return f"{self.path.stem}-{self.trail.command}" if self.trail else self.path.stem

@@ -62,6 +62,35 @@ class Earlier:
 
 
 @dataclass
+class Stop:
+    """A commit of a history or a bisection."""
+
+    commit: str
+    title: str
+    subject: str
+    place: int
+    # Why it could not be measured.
+    gap: str
+
+
+@dataclass
+class Route:
+    """The way that a history or a bisection took. Configurations go by their keys, the oldest commit first."""
+
+    command: str
+    words: list[str]
+    tolerance: float
+    stops: list[Stop] = field(default_factory=list)
+    # Neighbours that shared a survey. Each stretch starts with the commit that ends the one before.
+    stretches: list[list[str]] = field(default_factory=list)
+    # The rivals in each set of fresh rounds, and how many suspected steps got none.
+    confirmations: list[list[str]] = field(default_factory=list)
+    untested: int = 0
+    # The commits of all surveys so far, with their keys. The next plan measures only what these do not cover.
+    surveys: list[dict[str, str]] = field(default_factory=list)
+
+
+@dataclass
 class TableOrder:
     name: str
     kind: str
@@ -79,6 +108,7 @@ class TableOrder:
     text: str = ""
     assignments: list[str] = field(default_factory=list)
     on_cluster: bool = False
+    route: Route | None = None
 
     def stamp(self, records: list[Record]) -> str:
         """It is equal only for tables made in the same way from the same measurements."""

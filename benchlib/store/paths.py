@@ -19,6 +19,8 @@ EXTRA_SHEETS = (
     "tuning",
     "predictions",
     "shares",
+    "history",
+    "bisect",
 )
 
 

@@ -46,6 +46,7 @@ def table_order(spec_plan: SpecPlan) -> TableOrder:
         file=spec.file,
         folder=str(spec.folder),
         on_cluster=any(entry.identity.node for entry in spec_plan.entries),
+        route=spec_plan.route,
         text=spec.text,
         assignments=spec.assignments,
         headline=spec.headline,

@@ -9,7 +9,8 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-from benchlib.core.settings import caption, digest
+from benchlib.core.revisions import ROUNDS
+from benchlib.core.settings import caption, digest, without
 from benchlib.core.tasks import Conversion
 from benchlib.plan.agenda import Agenda
 from benchlib.plan.model import Plan
@@ -94,7 +95,8 @@ def planned_trials(plan: Plan) -> dict[str, tuple[str, float | None, str]]:
     planned = {}
     for entry, trial in plan.to_run:
         turn = f"{entry.stage} round {trial.repeat}".lstrip()
-        parts = filter(None, [entry.spec.name, caption(entry.configuration.labels), turn])
+        labels = without(entry.configuration.labels, ROUNDS) if entry.spec.trail else entry.configuration.labels
+        parts = filter(None, [entry.spec.name, caption(labels), turn])
         planned[trial.name] = entry.identity.key, entry.seconds, ", ".join(parts)
     return planned
 

@@ -9,6 +9,7 @@ from benchlib.core.traits import Race
 from benchlib.report import profiles
 from benchlib.report.charts import common, learning, steps, sweeps
 from benchlib.report.charts.common import Chart
+from benchlib.report.charts.history import history_charts
 from benchlib.report.charts.roofline import roofline_charts
 from benchlib.report.charts.search import search_charts
 from benchlib.report.charts.surfaces import surface_charts
@@ -44,6 +45,7 @@ _TITLES = {
     "machine": "the machine during the first round",
     "surface": "typical values by setting",
     "search": "the search",
+    "history": "history",
     "sweep": "scaling",
     "roofline": "roofline",
     "utilisation": "utilisation",
@@ -79,6 +81,7 @@ def figures(findings: Findings) -> dict[str, list[Figure]]:
     captioned: dict[str, Iterable[tuple[Chart, str]]] = {
         "surface": surface_charts(findings),
         "search": search_charts(findings),
+        "history": history_charts(findings),
         "sweep": sweeps.sweep_charts(findings),
         "roofline": roofline_charts(findings) if "roofline" in wanted else [],
         "utilisation": sweeps.utilisation_maps(findings) if "utilisation" in wanted else [],

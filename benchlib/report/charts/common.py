@@ -18,7 +18,7 @@ Chart = dict[str, Any]
 # Okabe and Ito's, with the palest last.
 _PALETTE = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#222222", "#56b4e9", "#b8a900"]
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-_COLOURS = {
+COLOURS = {
     "baseline": "#222222",
     "faster": "#0072b2",
     "slower": "#d55e00",
@@ -183,8 +183,8 @@ def _dots(
         ],
         columns=["configuration", "place", "verdict", "round", "value"],
     )
-    present = [verdict for verdict in _COLOURS if verdict in set(summary["verdict"])]
-    palette = alt.Scale(domain=present, range=[_COLOURS[verdict] for verdict in present])
+    present = [verdict for verdict in COLOURS if verdict in set(summary["verdict"])]
+    palette = alt.Scale(domain=present, range=[COLOURS[verdict] for verdict in present])
     shared: dict[str, Any] = {
         "y": alt.Y("configuration:N", sort=alt.EncodingSortField("place", op="min"), title=None),
         "color": alt.Color("verdict:N", scale=palette, title=None),

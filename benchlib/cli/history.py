@@ -1,0 +1,12 @@
+"""benchlib history"""
+
+from argparse import Namespace
+
+from benchlib.cli import run
+from benchlib.spec.trails import DEFAULT_COMMITS, history_spec
+
+
+def main(arguments: Namespace) -> int:
+    most = DEFAULT_COMMITS if arguments.commits is None else arguments.commits
+    spec = history_spec(arguments.spec, arguments.set, arguments.range, most)
+    return run.main(Namespace(**vars(arguments), loaded=[spec]))

@@ -1,0 +1,92 @@
+"""A spec as `benchlib history` and `benchlib bisect` run it: its one configuration, along a line of commits."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from benchlib.core.contracts import Failure, Refusal
+from benchlib.core.revisions import BISECT, HISTORY, REVISION
+from benchlib.core.stats import FEWEST_FOR_VERDICT
+from benchlib.spec.load import load_specs
+from benchlib.spec.model import Spec, Trail
+from benchlib.store.git import Repository, Revision, git
+
+DEFAULT_COMMITS = 64
+_AT_HEAD = [f"matrix.{REVISION}=[HEAD]", f"compare.axis={REVISION}", "compare.baseline=HEAD"]
+
+
+def history_spec(path: Path, assignments: Sequence[str], commits: str, most: int = DEFAULT_COMMITS) -> Spec:
+    if most < 2:
+        raise Refusal(f"--commits {most}: a history needs two commits or more")
+
+    def trail(repository: Repository) -> Trail:
+        start, dots, end = commits.partition("..")
+        if end.startswith("."):
+            raise Failure(f"`{commits}` has three dots; write the range as OLD..NEW")
+        line = (
+            _between(repository, start or "HEAD", end or "HEAD") if dots else repository.line(repository.commit(start))
+        )
+        if len(line) < 2:
+            deeper = "run `git fetch --unshallow`" if repository.is_shallow else "write a range such as v1.0..main"
+            raise Failure(f"`{commits}` holds only one commit; {deeper}")
+        depth = int(git(repository.root, "rev-list", "--first-parent", "--count", line[0].commit))
+        words = [commits, *([] if most == DEFAULT_COMMITS else ["--commits", str(most)])]
+        return Trail(HISTORY, words, {place: line[place] for place in _sample(len(line), depth, most)})
+
+    return _along(path, assignments, trail)
+
+
+def bisect_spec(path: Path, assignments: Sequence[str], good: str, bad: str) -> Spec:
+    return _along(
+        path, assignments, lambda found: Trail(BISECT, [good, bad], dict(enumerate(_between(found, good, bad))))
+    )
+
+
+def _sample(count: int, depth: int, most: int) -> list[int]:
+    """Both ends, and every second, fourth or eighth commit since the root, so that new commits keep the old sample."""
+    stride = 1
+    while len(places := sorted({0, count - 1, *range(-depth % stride, count, stride)})) > most:
+        stride *= 2
+    return places
+
+
+def _between(repository: Repository, old: str, new: str) -> list[Revision]:
+    """With both ends."""
+    first, last = repository.revision(old), repository.revision(new)
+    later = repository.line(last.commit, f"^{first.commit}") + [last] * last.has_changes
+    if first.is_working_tree or repository.line("--max-count=1", first.commit, f"^{last.commit}"):
+        fix = "name the older commit first" if not later else f"start from `git merge-base {old} {new}`"
+        fix += ", or run `git fetch --unshallow`" * repository.is_shallow
+        raise Failure(f"`{old}` is not an ancestor of `{new}`; {fix}")
+    if not later:
+        raise Failure(f"`{old}` and `{new}` are the same commit; name an older one and a newer one")
+    # Where the first came in by a merge, the line starts beside it, and the merge is held to its own parent.
+    beside = [] if later[0].is_working_tree else repository.line("--max-count=2", later[0].commit)[:-1]
+    return [first, *(each for each in beside if each.commit != first.commit), *later]
+
+
+def _along(path: Path, assignments: Sequence[str], trail_in: Callable[[Repository], Trail]) -> Spec:
+    if path.is_dir():
+        raise Refusal(f"{path}: this is a folder; name one spec in it")
+    try:
+        spec = load_specs([path], [*assignments, *_AT_HEAD])[0]
+    except Refusal as refusal:
+        lines = (line.replace(f": --set {_AT_HEAD[0]}", ":1") for line in refusal.args)
+        raise Refusal(*lines) from None
+    first = spec.configurations[0]
+    if not first.revision or REVISION not in first.for_checkout:
+        raise Refusal(f"{path}:1: the command has a placeholder {{{REVISION}}} of its own; give it another name")
+    if others := sorted(axis for axis in first.labels if len({each.labels[axis] for each in spec.configurations}) > 1):
+        example = f"--set {others[0]}={first.labels[others[0]]}"
+        raise Refusal(
+            f"{path}:1: this follows one configuration, and the spec varies {', '.join(others)}; add {example}"
+        )
+    if spec.repeats < FEWEST_FOR_VERDICT:
+        raise Refusal(f"{path}:1: too few rounds to tell commits apart; add --set repeats={FEWEST_FOR_VERDICT} or more")
+    try:
+        trail = trail_in(first.revision.repository)
+    except Failure as failure:
+        raise Refusal(f"{path}: {failure}") from None
+    assert spec.comparison
+    trail.tolerance = spec.comparison.tolerance
+    return replace(spec, trail=trail, comparison=None, assignments=spec.assignments[: len(assignments)])
