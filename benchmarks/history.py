@@ -1,9 +1,10 @@
 """How often `bisect` and `history` are right about 64 commits, in real runs.
 
-python -m benchmarks.history [RUNS [AT_ONCE]]    20 runs of each of three cases, one at a time, by default
+python -m benchmarks.history [RUNS [AT_ONCE]]    20 runs of each of three cases, ten at a time, by default
 
-The measured program is a shell script that sleeps for 50 ms, and for 55 ms from the planted commit on. The metric is
-its wall time, so the step is a little under 10%, and the only noise is the machine's own. The spec leaves `repeats`
+The measured program is a shell script that sleeps for 200 ms, and for 220 ms from the planted commit on. The metric is
+its wall time, so the step is a little under 10%, and the only noise is the machine's own, to which the
+runs beside it add. The spec leaves `repeats`
 and the tolerance at their defaults. Each run has a new repository, a new results folder, and a place for the step that
 follows from the run's number. Every run counts.
 
@@ -47,7 +48,7 @@ def _plant(step: int) -> list[str]:
     """Gives the commits, the oldest first. Each changes a comment in the script."""
     stream = ""
     for place in range(COMMITS):
-        script = f"# version {place}\nexec sleep {0.055 if place >= step else 0.05}\n"
+        script = f"# version {place}\nexec sleep {0.22 if place >= step else 0.2}\n"
         stream += f"commit refs/heads/main\ncommitter A <a@example.org> {place} +0000\ndata <<.\nVersion {place}\n.\n"
         stream += f"M 644 inline work.sh\ndata {len(script)}\n{script}\n"
     _git("init", "--initial-branch=main")
@@ -92,7 +93,7 @@ def one_run(numbered: tuple[int, str]) -> tuple[str, bool, str]:
 
 
 if __name__ == "__main__":
-    runs, at_once = (int(each) for each in [*sys.argv[1:], *("20", "1")[len(sys.argv) - 1 :]])
+    runs, at_once = (int(each) for each in [*sys.argv[1:], *("20", "10")[len(sys.argv) - 1 :]])
     right = Counter[str]()
     with multiprocessing.Pool(at_once, maxtasksperchild=1) as pool:
         for case, is_right, told in pool.imap_unordered(one_run, [(n, case) for n in range(runs) for case in CASES]):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -15,12 +15,14 @@ _DEVIATIONS, _MEDIAN_LOSS = 1.4826, 1.2533
 # Keeps arithmetic sound for a metric that has no noise, such as a count.
 _LEAST_NOISE = 1e-9
 # A step may as well lie at a neighbour whose fit is worse by less than this many squared errors.
-_NEARLY_AS_LIKELY, _FARTHEST_NEIGHBOUR = 12, 2
+_NEARLY_AS_LIKELY, _FARTHEST_NEIGHBOUR = 12, 5
+_RESOLVED_ERRORS = 6
 
 
 class Suspect(NamedTuple):
     # The commits that may have made the step, by their places in the line.
     places: range
+    # The rise in log cost.
     size: float
 
 
@@ -45,31 +47,46 @@ def spread(values: Sequence[float]) -> float:
     return _DEVIATIONS * median(abs(each - centre) for each in values) * count / max(count - 1, 1)
 
 
-def without_drift(line: Sequence[Costs]) -> list[list[float]]:
+def _without_drift(line: Sequence[Costs]) -> list[list[float]]:
     """Each commit's costs, less what their rounds did to all commits."""
     centres = [median(each.values()) for each in line]
-    drift = {
-        turn: fmean(sorted(found)[len(found) // 4 : len(found) - len(found) // 4])
-        for turn in {turn for each in line for turn in each}
-        for found in [[each[turn] - centre for each, centre in zip(line, centres, strict=True) if turn in each]]
-    }
+    drift = {}
+    for turn in {turn for each in line for turn in each}:
+        found = sorted(each[turn] - centre for each, centre in zip(line, centres, strict=True) if turn in each)
+        drift[turn] = fmean(found[len(found) // 4 : len(found) - len(found) // 4])
     return [[cost - drift[turn] for turn, cost in each.items()] for each in line]
 
 
 def suspects(line: Sequence[Costs], tolerance: float) -> list[Suspect]:
     """Where the level of commits that shared their rounds seems to change by more than the tolerance."""
-    steady = without_drift(line)
-    levels = [median(each) for each in steady]
-    error = max(median(lean(each).error for each in steady), _LEAST_NOISE)
-    scores = [(level - levels[0]) / error for level in levels]
+    scores, error = _scores(line)
     cuts = _cuts(scores, penalty=2 * math.log(len(scores)) + 4)
-    means = [fmean(scores[start:end]) for start, end in pairwise(cuts)]
-    found = [
-        Suspect(_likely_places(scores, cut, before, after), abs(after - before) * error)
-        for cut, (before, after) in zip(cuts[1:-1], pairwise(means), strict=True)
-        if abs(after - before) * error > math.log1p(tolerance)
-    ]
-    return sorted(found, key=lambda each: -each.size)
+    found = (_suspect(scores, error, *ends) for ends in zip(cuts, cuts[1:], cuts[2:], strict=False))
+    return sorted((each for each in found if abs(each.size) > math.log1p(tolerance)), key=lambda each: -abs(each.size))
+
+
+def likeliest_step(line: Sequence[Costs], is_upward: bool) -> Suspect:
+    """Among a few commits that are thought to hold one."""
+    (scores, error), count = _scores(line), len(line)
+
+    def evidence(cut: int) -> float:
+        rise = fmean(scores[cut:]) - fmean(scores[:cut])
+        return (rise if is_upward else -rise) * math.sqrt(cut * (count - cut))
+
+    return _suspect(scores, error, 0, max(range(1, count), key=evidence), count)
+
+
+def resolution(line: Sequence[Costs]) -> float:
+    """About the smallest step that is seldom missed, even where only one commit shows it."""
+    return math.expm1(min(_RESOLVED_ERRORS * _scores(line)[1], 100))
+
+
+def _scores(line: Sequence[Costs]) -> tuple[list[float], float]:
+    """Each commit's level in standard errors, and that error."""
+    steady = _without_drift(line)
+    levels = [median(each) for each in steady]
+    error = max(fmean(lean(each).error for each in steady), _LEAST_NOISE)
+    return [(level - levels[0]) / error for level in levels], error
 
 
 def _cuts(scores: Sequence[float], penalty: float) -> list[int]:
@@ -85,10 +102,12 @@ def _cuts(scores: Sequence[float], penalty: float) -> list[int]:
     return best[-1][1]
 
 
-def _likely_places(scores: Sequence[float], cut: int, before: float, after: float) -> range:
-    def misfit(place: int) -> float:
-        return sum((each - (before if at < place else after)) ** 2 for at, each in enumerate(scores))
+def _suspect(scores: Sequence[float], error: float, start: int, cut: int, end: int) -> Suspect:
+    before, after = fmean(scores[start:cut]), fmean(scores[cut:end])
 
-    near = range(max(cut - _FARTHEST_NEIGHBOUR, 1), min(cut + _FARTHEST_NEIGHBOUR + 1, len(scores)))
+    def misfit(place: int) -> float:
+        return sum((scores[at] - (before if at < place else after)) ** 2 for at in range(start, end))
+
+    near = range(max(cut - _FARTHEST_NEIGHBOUR, start + 1), min(cut + _FARTHEST_NEIGHBOUR + 1, end))
     likely = [place for place in near if misfit(place) <= misfit(cut) + _NEARLY_AS_LIKELY]
-    return range(likely[0], likely[-1] + 1)
+    return Suspect(range(likely[0], likely[-1] + 1), (after - before) * error)

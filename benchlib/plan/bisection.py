@@ -16,7 +16,7 @@ from benchlib.plan.trail import Walk, noise_of
 # The search looks at its results after so many rounds.
 _LOOKS = (5, 10, 20, 40)
 # It is sure of its way at so many standard errors.
-_CLEAR = 4
+_CLEAR = 3
 # With an error below this share of the whole slowdown, a commit that is on neither side has a part of it.
 _FINE = 1 / 16
 

@@ -1,16 +1,21 @@
 """The rounds of `benchlib history`: surveys of many commits, and fresh rounds for the steps that these suggest."""
 
 import math
+from collections.abc import Iterator
 from itertools import groupby, pairwise
 from statistics import fmean
 
 from benchlib.core import steps
 from benchlib.core.settings import digest
+from benchlib.core.steps import Suspect
 from benchlib.plan.model import Entry
-from benchlib.plan.trail import Walk, noise_of
+from benchlib.plan.trail import Walk, costs_of, noise_of
+from benchlib.store.manifests import Route
 
 # The commits that shared a survey's rounds, each with its key at the time.
 Survey = dict[str, str]
+# A closer look has so many times the survey's rounds.
+_CLOSER_LOOK = 4
 
 
 def follow_history(walk: Walk, earlier: list[Survey]) -> None:
@@ -19,8 +24,10 @@ def follow_history(walk: Walk, earlier: list[Survey]) -> None:
     route.surveys = list(earlier)
     stretches, counted = _survey(walk, route.surveys), list(walk.plan.earlier)
     route.stretches = [[each.identity.key for each in stretch.values()] for stretch in stretches]
-    for stretch in stretches:
-        for group in _confirm(walk, stretch):
+    suspected = [_suspected(walk, route, stretch) for stretch in stretches]
+    walk.wait()
+    for stretch, (sizes, noise) in zip(stretches, suspected, strict=True):
+        for group in _confirm(walk, list(stretch), sizes, noise):
             route.confirmations.append([each.identity.key for each in group])
             counted += group
     if not counted:  # their trials say why there is nothing to show
@@ -55,18 +62,39 @@ def _survey(walk: Walk, surveys: list[Survey]) -> list[dict[int, Entry]]:
             return [{place: measured[number][place] for pair in run for place in pair} for number, run in runs]
 
 
-def _confirm(walk: Walk, stretch: dict[int, Entry]) -> list[list[Entry]]:
-    """Each group is a run of neighbours, of which every one is then tested against the one before it."""
+def _suspected(walk: Walk, route: Route, stretch: dict[int, Entry]) -> tuple[dict[int, float], float]:
+    """The size of the step that each commit is suspected of, by its number in the stretch, and the survey's noise."""
     places, line = list(stretch), [walk.costs(place, entry) for place, entry in stretch.items()]
-    found = steps.suspects(line, walk.trail.tolerance)
-    assert walk.plan.route
-    walk.plan.route.untested += len(found[steps.MOST_SUSPECTS :])
-    sizes = {at: each.size for each in found[: steps.MOST_SUSPECTS] for at in each.places}
-    noise = math.sqrt(fmean(noise_of(steps.differences(*pair)) ** 2 for pair in pairwise(line)))
-    groups = []
+    found, sizes = steps.suspects(line, walk.trail.tolerance), dict[int, float]()
+    route.untested += len(found[steps.MOST_SUSPECTS :])
+    route.resolution = max(route.resolution, steps.resolution(line))
+    for suspect in found[: steps.MOST_SUSPECTS]:
+        if len(suspect.places) > 1:
+            suspect = _look_closer(walk, places, suspect)
+        if abs(suspect.size) > math.log1p(walk.trail.tolerance):
+            sizes |= dict.fromkeys(suspect.places, abs(suspect.size))
+    return sizes, math.sqrt(fmean(noise_of(steps.differences(*pair)) ** 2 for pair in pairwise(line)))
+
+
+def _look_closer(walk: Walk, places: list[int], suspect: Suspect) -> Suspect:
+    """Where the survey cannot tell which neighbour made a step, more rounds of those few narrow it down."""
+    first = suspect.places[0] - 1
+    rivals, repeats = places[first : suspect.places[-1] + 1], range(1, _CLOSER_LOOK * walk.spec.repeats + 1)
+    group = walk.measure(rivals, f"locating {walk.commit(rivals[0])[:7]}", repeats)
+    if any(entry.pending for entry in group.values()):
+        return suspect
+    line = [costs_of(entry) for entry in group.values()]
+    if not all(line):
+        return suspect
+    found = steps.likeliest_step(line, suspect.size > 0)
+    size = found.size if found.size * suspect.size > 0 else 0
+    return Suspect(range(first + found.places.start, first + found.places.stop), size)
+
+
+def _confirm(walk: Walk, places: list[int], sizes: dict[int, float], noise: float) -> Iterator[list[Entry]]:
+    """Each group is a run of neighbours, of which every one is then tested against the one before it."""
     for _, run in groupby(enumerate(sorted(sizes)), lambda numbered: numbered[1] - numbered[0]):
         suspected = [at for _, at in run]
         rivals = places[suspected[0] - 1 : suspected[-1] + 1]
         repeats = walk.fresh_rounds(min(sizes[at] for at in suspected), noise, len(sizes))
-        groups.append(list(walk.measure(rivals, f"confirming {walk.commit(rivals[1])[:7]}", repeats).values()))
-    return groups
+        yield list(walk.measure(rivals, f"confirming {walk.commit(rivals[1])[:7]}", repeats).values())

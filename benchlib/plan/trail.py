@@ -15,7 +15,7 @@ from benchlib.plan.stages import AddRounds, headline_value
 from benchlib.spec.model import Configuration, Spec
 from benchlib.store.manifests import Route, Stop
 
-FEWEST_FRESH_ROUNDS, MOST_FRESH_ROUNDS = 10, 60
+FEWEST_FRESH_ROUNDS, MOST_FRESH_ROUNDS = 10, 100
 _MOST_WATCHED_FILES = 100
 
 
@@ -72,12 +72,10 @@ class Walk:
             raise Waiting
 
     def costs(self, place: int, entry: Entry) -> Costs:
-        """Higher is worse. A commit with too few valid trials becomes a gap."""
-        sign = 1 if self.spec.headline.better == "lower" else -1
-        values = {trial.repeat: headline_value(entry, trial) for trial in entry.trials}
-        costs = {turn: sign * math.log(value) for turn, value in values.items() if value and value > 0}
+        """A commit with too few valid trials becomes a gap."""
+        costs = costs_of(entry)
         # With more than half of the rounds each, any two commits share one.
-        if len(costs) < max(stats.FEWEST_FOR_VERDICT, len(values) // 2 + 1):
+        if len(costs) < max(stats.FEWEST_FOR_VERDICT, len(entry.trials) // 2 + 1):
             lost = (trial.record for trial in entry.trials if trial.record and trial.repeat not in costs)
             self.gaps[place] = next((each.reason for each in lost if each.reason), "too few trials gave a value")
         return costs
@@ -99,6 +97,12 @@ class Walk:
             Stop(self.commit(place), revisions[place].title, revisions[place].subject, place, self.gaps.get(place, ""))
             for place in sorted(places)
         ]
+
+
+def costs_of(entry: Entry) -> Costs:
+    sign = 1 if entry.spec.headline.better == "lower" else -1
+    values = {trial.repeat: headline_value(entry, trial) for trial in entry.trials}
+    return {turn: sign * math.log(value) for turn, value in values.items() if value and value > 0}
 
 
 def noise_of(values: Sequence[float]) -> float:

@@ -57,6 +57,8 @@ def _doubts(findings: Findings, route: Route) -> list[str]:
     rows, said = findings.sheets[HISTORY], []
     if (total := route.stops[-1].place + 1) > len(rows):
         said.append(f"This is a sample of {len(rows)} of the range's {total:,} commits.")
+    if route.resolution > route.tolerance:
+        said.append(f"At this noise a step below about {route.resolution:.0%} may be missed; more repeats lower that.")
     if any(row["verdict"] == "slower" for row in rows) and total > len(rows):
         said.append("`benchlib bisect` finds the commit within a step.")
     said += [

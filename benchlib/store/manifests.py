@@ -86,6 +86,8 @@ class Route:
     # The rivals in each set of fresh rounds, and how many suspected steps got none.
     confirmations: list[list[str]] = field(default_factory=list)
     untested: int = 0
+    # A smaller step than this, as a fraction, may have escaped the surveys.
+    resolution: float = 0
     # The commits of all surveys so far, with their keys. The next plan measures only what these do not cover.
     surveys: list[dict[str, str]] = field(default_factory=list)
 
