@@ -5,15 +5,16 @@ the answer claims comes from fresh rounds, whose number is fixed before they run
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from statistics import fmean
 
 from benchlib.core import steps
 from benchlib.core.revisions import BISECT_PARTS
 from benchlib.core.steps import Costs
 from benchlib.plan.trail import Walk, noise_of
 
-# The search looks at its results after so many rounds.
+# The search looks at its results after so many rounds. Both ends get more at once, since all else rests on them.
 _LOOKS = (5, 10, 20, 40)
 # It is sure of its way at so many standard errors.
 _CLEAR = 3
@@ -25,14 +26,16 @@ def follow_bisection(walk: Walk) -> None:
     good, bad = min(walk.trail.revisions), max(walk.trail.revisions)
     threshold, gains = math.log1p(walk.trail.tolerance), list[float]()
     if len(walk.open([good, bad])) == 2:
-        for first, last in _looks(walk, [good, bad], "both ends"):
+        for first, last in _looks(walk, [good, bad], "both ends", _LOOKS[1:]):
             whole = steps.lean(gains := steps.differences(last, first))
             if abs(whole.centre - threshold) > _CLEAR * whole.error:
                 break
     size = 0 if walk.gaps else steps.lean(gains).centre
     if size > threshold:
         parent, suspect, noise = _narrow(walk, good, bad, size, gains)
-        places, repeats = [good, parent, suspect, bad], walk.fresh_rounds(size, noise, len(BISECT_PARTS))
+        # The search stopped when the slowdown looked clear, so it may be smaller than it looked.
+        repeats = walk.fresh_rounds(size - whole.error, noise, len(BISECT_PARTS))
+        places = [good, parent, suspect, bad]
     else:
         places, repeats = [good, bad], range(1, 2) if walk.gaps else walk.fresh_rounds(math.inf, 0, 1)
     fresh = walk.measure(sorted(set(places)), "fresh", repeats)
@@ -43,8 +46,8 @@ def follow_bisection(walk: Walk) -> None:
 
 def _narrow(walk: Walk, low: int, high: int, size: float, gains: list[float]) -> tuple[int, int, float]:
     """Always into the half that holds more of the slowdown. Also gives the noise of one round's difference."""
-    # A few rounds can look far steadier than they are.
-    least_spread, noises, number = steps.spread(gains) * math.sqrt(3 / 4), [noise_of(gains)], 0
+    # A few rounds can look far steadier than they are, so each step also goes by the spread of those before it.
+    spreads, noises, number = [steps.spread(gains) * math.sqrt(3 / 4)], [noise_of(gains)], 0
     while candidates := [place for place in range(low + 1, high) if place not in walk.gaps]:
         middle, number = min(candidates, key=lambda place: abs(2 * place - low - high)), number + 1
         if not walk.open([middle]):
@@ -52,7 +55,8 @@ def _narrow(walk: Walk, low: int, high: int, size: float, gains: list[float]) ->
         side = None
         for first, between, last in _looks(walk, [low, middle, high], f"step {number}"):
             shared = [turn for turn in between if turn in first and turn in last]
-            side = steps.lean([between[turn] - (first[turn] + last[turn]) / 2 for turn in shared] or [0], least_spread)
+            offsets = [between[turn] - (first[turn] + last[turn]) / 2 for turn in shared] or [0]
+            side = steps.lean(offsets, fmean(spreads))
             noise = noise_of(steps.differences(last, first))
             if abs(side.centre) > _CLEAR * side.error or side.error < _FINE * size:
                 break
@@ -61,13 +65,14 @@ def _narrow(walk: Walk, low: int, high: int, size: float, gains: list[float]) ->
         if side and middle not in walk.gaps:
             low, high = (low, middle) if side.centre > 0 else (middle, high)
             noises.append(noise)
+            spreads.append(steps.spread(offsets))
     return low, high, math.sqrt(sum(each**2 for each in noises) / len(noises))
 
 
-def _looks(walk: Walk, places: list[int], name: str) -> Iterator[list[Costs]]:
+def _looks(walk: Walk, places: list[int], name: str, looks: Sequence[int] = _LOOKS) -> Iterator[list[Costs]]:
     """The commits' costs, from more rounds each time. It ends early if one of them proves to be a gap."""
     costs: list[Costs] = [{} for _ in places]
-    for done, total in pairwise([0, *_LOOKS]):
+    for done, total in pairwise([0, *looks]):
         group = walk.measure(places, name, range(done + 1, total + 1))
         walk.wait()
         costs = [{**known, **walk.costs(*each)} for known, each in zip(costs, group.items(), strict=True)]
