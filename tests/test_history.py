@@ -146,6 +146,16 @@ def test_a_merge_is_one_commit_and_is_held_to_its_first_parent(repository):
     assert [each.commit for each in line] == [side, fork, parent, repository.git("rev-parse", "main")]
 
 
+def test_no_commit_is_blamed_for_a_gain_that_a_merge_left_out(repository):
+    (fork,) = plant(repository, [110])
+    repository.git("switch", "--quiet", "--create", "topic")
+    (side,) = plant(repository, [100])
+    repository.git("switch", "--quiet", "main")
+    repository.git("merge", "--quiet", "--no-edit", "--no-ff", "--strategy=ours", "topic")
+    output = repository.call_warm("bisect", "spec.yaml", side, "main")
+    assert f'"{fork[:7]} <b>No. 0" is slower than {side[:7]}, whose branch began there' in output
+
+
 @pytest.mark.parametrize(
     ("words", "refusal"),
     [

@@ -175,6 +175,7 @@ def test_a_change_that_no_trial_reads_is_noted_and_fails_the_gate_only_if_it_nee
     assert "differ in other.py, which no trial read" in simple.run_warm()
     simple.write("work.c", "// new")
     assert "differ in work.c, which nothing compiled" in simple.run_warm(status=1)
+    assert len(simple.checkouts) == 2  # that of the first edit has gone
 
 
 def test_a_failed_build_fails_the_gate_and_is_tried_again(simple, tmp_path):

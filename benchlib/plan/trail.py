@@ -29,7 +29,8 @@ class Walk:
     def __init__(self, spec: Spec, entries: Entries, add_rounds: AddRounds) -> None:
         assert spec.trail
         self.spec, self.trail, self._entries, self._add_rounds = spec, spec.trail, entries, add_rounds
-        self.plan = SpecPlan(spec, [], [], route=Route(spec.trail.command, spec.trail.words, spec.trail.tolerance))
+        route = Route(self.trail.command, self.trail.words, self.trail.tolerance, self.trail.starts_aside)
+        self.plan = SpecPlan(spec, [], [], route=route)
         # Why a commit has no measurement.
         self.gaps: dict[int, str] = {}
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchlib.core.contracts import Failure
 from benchlib.core.revisions import WORKING_TREE
+from benchlib.core.settings import digest
 from benchlib.core.tasks import Launcher, Outcome, Task
 from benchlib.run.processes.launcher import execute
 from benchlib.run.progress import announce
@@ -14,7 +15,7 @@ from benchlib.store.files import hash_file, mark_as_output, remove_tree, write_t
 from benchlib.store.git import SUBMODULE, Repository, Revision, git
 from benchlib.store.hashes import Hashes
 from benchlib.store.paths import Store
-from benchlib.store.typed import write_typed
+from benchlib.store.typed import read_if_whole, write_typed
 
 _EDITED = "the working tree was edited during the run; run again to measure the new code"
 
@@ -33,6 +34,19 @@ def make_ready(checkout: Checkout, store: Store) -> str | None:
     return None
 
 
+def remove_outdated(wanted: list[Checkout], prefix: str, store: Store) -> None:
+    """Or each edit would leave one more copy of the repository. `wanted` are this run's, of those with the prefix."""
+    trees, loose_code = {each.revision.tree for each in wanted}, digest(wanted[0].revision.repository.loose_code)
+    knows_working_tree = any(each.revision.is_working_tree for each in wanted)
+    for file in store.checkouts.glob(f"{prefix}*.json"):
+        if receipt := read_if_whole(file, Receipt):
+            is_edited = knows_working_tree and receipt.uncommitted and receipt.uncommitted not in trees
+            if is_edited or receipt.loose_code != loose_code:
+                file.unlink()
+                file.with_suffix(".log").unlink(missing_ok=True)
+                remove_tree(file.with_suffix(""))
+
+
 def _make(checkout: Checkout, store: Store) -> Receipt:
     revision, root = checkout.revision, checkout.root
     mark_as_output(store.checkouts)
@@ -47,7 +61,8 @@ def _make(checkout: Checkout, store: Store) -> Receipt:
     _copy_loose_code(revision.repository, draft)
     draft.rename(root)
     checkout.folder.mkdir(parents=True, exist_ok=True)
-    receipt = Receipt(files, _folders_under(root))
+    uncommitted = revision.tree if revision.has_changes else None
+    receipt = Receipt(files, _folders_under(root), digest(revision.repository.loose_code), uncommitted)
     if checkout.build:  # in its final place, since builds remember their paths
         announce(store, {"doing": f"building {revision.title}"})
         built = execute(checkout.build, checkout.log, Hashes(store.hashes), _build)

@@ -72,6 +72,8 @@ class Trail:
     # By their places in the range.
     revisions: dict[int, Revision]
     tolerance: float = DEFAULT_TOLERANCE
+    # Whether the first lies on a branch that was merged, and so is not the parent of the second.
+    starts_aside: bool = False
 
 
 @dataclass

@@ -60,7 +60,7 @@ def _between(repository: Repository, old: str, new: str) -> list[Revision]:
         raise Failure(f"`{old}` is not an ancestor of `{new}`; {fix}")
     if not later:
         raise Failure(f"`{old}` and `{new}` are the same commit; name an older one and a newer one")
-    # Where the first came in by a merge, the line starts beside it, and the merge is held to its own parent.
+    # If the first came in by a merge, the line of first parents starts beside it, where its branch left.
     beside = [] if later[0].is_working_tree else repository.line("--max-count=2", later[0].commit)[:-1]
     return [first, *(each for each in beside if each.commit != first.commit), *later]
 
@@ -84,7 +84,9 @@ def _along(path: Path, assignments: Sequence[str], trail_in: Callable[[Repositor
     if spec.repeats < FEWEST_FOR_VERDICT:
         raise Refusal(f"{path}:1: too few rounds to tell commits apart; add --set repeats={FEWEST_FOR_VERDICT} or more")
     try:
-        trail = trail_in(first.revision.repository)
+        trail = trail_in(repository := first.revision.repository)
+        if (second := trail.revisions.get(1)) and not second.is_working_tree:
+            trail.starts_aside = repository.line("--max-count=2", second.commit)[0] != trail.revisions[0]
     except Failure as failure:
         raise Refusal(f"{path}: {failure}") from None
     assert spec.comparison

@@ -21,6 +21,9 @@ class Receipt:
     files: dict[str, str]
     # Those that were there before the build. What the build made is never mixed with the user's own builds.
     folders: list[str]
+    # A hash of its untracked code, and for a working tree with changes its content. An edit leaves it of no use.
+    loose_code: str
+    uncommitted: str | None
 
 
 @dataclass

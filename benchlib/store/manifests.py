@@ -80,6 +80,8 @@ class Route:
     command: str
     words: list[str]
     tolerance: float
+    # Whether its first commit lies on a merged branch, and so is not the parent of the second.
+    starts_aside: bool = False
     stops: list[Stop] = field(default_factory=list)
     # Neighbours that shared a survey. Each stretch starts with the commit that ends the one before.
     stretches: list[list[str]] = field(default_factory=list)

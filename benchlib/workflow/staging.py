@@ -4,6 +4,7 @@ import os
 import pickle
 import shutil
 import sys
+from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -13,9 +14,10 @@ from benchlib.core.revisions import ROUNDS
 from benchlib.core.settings import caption, digest, without
 from benchlib.core.tasks import Conversion
 from benchlib.plan.agenda import Agenda
+from benchlib.plan.checkouts import Checkouts, checkout_prefix
 from benchlib.plan.model import Plan
 from benchlib.plan.planner import plan_agenda
-from benchlib.run.checkout import make_ready
+from benchlib.run.checkout import make_ready, remove_outdated
 from benchlib.run.conversion.convert import remove_abandoned_drafts
 from benchlib.run.processes.leftovers import sweep_abandoned
 from benchlib.run.progress import announce
@@ -122,7 +124,13 @@ def _clear_up(plan: Plan, store: Store) -> None:
     shutil.rmtree(store.scratch, ignore_errors=True)
     sweep_abandoned()
     remove_abandoned_drafts(store.data)
-    tables = (file(spec) for spec in plan.by_spec for file in (store.trials_csv, store.manifest))
+    checkouts, wanted = Checkouts(store), defaultdict(list)
+    for spec in plan.agenda.specs:
+        for configuration in (each for each in spec.configurations if each.revision):
+            wanted[checkout_prefix(spec)].append(checkouts.of(spec, configuration))
+    for prefix, together in wanted.items():
+        remove_outdated(together, prefix, store)
+    tables = (file(name) for name in plan.by_spec for file in (store.trials_csv, store.manifest))
     for folder in {file.parent for file in (*tables, store.record(""), store.trace(""), store.hashes, store.report)}:
         remove_drafts(folder)
 
