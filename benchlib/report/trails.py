@@ -36,7 +36,7 @@ def _change(findings: Findings, row: Row) -> str:
 
 def _step(findings: Findings, route: Route, row: Row, commits: int) -> str:
     old, new = row["against"][:7], title(route, row["commit"])
-    if route.starts_aside and row["place"] == 1:
+    if route.starts_aside and commits == 1 and row["against"] == route.stops[0].commit:
         claim = f'"{new}" is {row["verdict"]} than {old}, whose branch began there: {_change(findings, row)}'
         return f"{claim}, in {row['rounds']} fresh rounds. No commit can be named; start from one on the main line."
     who = f'The commit "{new}"' if commits == 1 else f'One or more of the {commits} commits after {old}, up to "{new}",'
