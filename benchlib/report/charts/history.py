@@ -34,15 +34,19 @@ def history_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
     )
     title, scale = f"{unit(findings)} ({findings.better} is better)", alt.Scale(zero=False)
     y, line = alt.Y("value:Q", title=title, scale=scale), alt.Chart(points)
+    verdicts = [each for each in STEPS if each in set(points["verdict"])]
     marked = alt.Chart(points[points["verdict"].isin(STEPS)])
-    colour = alt.Color("verdict:N", scale=alt.Scale(domain=STEPS, range=[COLOURS[each] for each in STEPS]), title=None)
+    colour = alt.Color("verdict:N", scale=alt.Scale(domain=verdicts, range=[COLOURS[each] for each in verdicts]), title=None)
+    marks = [
+        marked.mark_rule(strokeWidth=2).encode(x=x, color=colour),
+        marked.mark_text(align="right", dx=-4, y=8).encode(x=x, text="short:N", color=colour),
+    ]
     layers = [
         line.mark_area(color="#c8c8c8", opacity=0.5).encode(
             x=x, y=alt.Y("low:Q", title=title, scale=scale), y2="high:Q", detail="piece:N"
         ),
         line.mark_line(color=COLOURS["baseline"], strokeWidth=1).encode(x=x, y=y, detail="piece:N"),
-        marked.mark_rule(strokeWidth=2).encode(x=x, color=colour),
-        marked.mark_text(align="right", dx=-4, y=8).encode(x=x, text="short:N", color=colour),
+        *(marks if verdicts else []),
         line.mark_circle(color=COLOURS["baseline"], size=30, opacity=1).encode(x=x, y=y, tooltip=tooltip),
     ]
     yield finish(layers, 280), _CAPTION
