@@ -96,7 +96,7 @@ def test_a_step_that_fresh_rounds_do_not_repeat_is_not_marked(repository, tmp_pa
             [100, 100, 100, 110, 110, 110],
             'The commit "{3} <b>No. 3" made it slower: 10% higher cost against its parent',
         ),
-        ([100, 110], 'The commit "{1} <b>No. 1" made it slower'),
+        pytest.param([100, 110], 'The commit "{1} <b>No. 1" made it slower', marks=pytest.mark.slow),
         ([100, 100, BROKEN, 110], 'One or more of the 2 commits after {1}, up to "{3} <b>No. 3", made it slower'),
         ([100, 104, 108, 112], "The slowdown is spread over several commits"),
         ([100, 120, 100], "There is no slowdown to find: the bad commit is equivalent to the good one"),
@@ -113,6 +113,7 @@ def test_a_bisection_says_what_fresh_rounds_show(repository, costs, answer):
     assert {row["rounds"] for row in repository.table("trials", "spec-bisect")} == {"fresh"}
 
 
+@pytest.mark.slow
 def test_a_bisection_follows_a_rate_into_the_working_tree(repository):
     (commit, _) = plant(repository, [100, 100], SPEC.replace(": lower", ": higher"))
     repository.edit("bench.sh", "100", "80")
@@ -121,6 +122,7 @@ def test_a_bisection_follows_a_rate_into_the_working_tree(repository):
 
 @pytest.mark.parametrize("words", [("bisect", "spec.yaml", "main~", "main"), ("history", "spec.yaml", "main")])
 @pytest.mark.parametrize("setting", ["build=['false']", "command=['false']"])
+@pytest.mark.slow
 def test_nothing_is_claimed_where_nothing_runs(repository, words, setting):
     plant(repository, [1, 2])
     output = repository.call_warm(*words, "--set", setting, status=1)
@@ -146,6 +148,7 @@ def test_a_merge_is_one_commit_and_is_held_to_its_first_parent(repository):
     assert [each.commit for each in line] == [side, fork, parent, repository.git("rev-parse", "main")]
 
 
+@pytest.mark.slow
 def test_no_commit_is_blamed_for_a_gain_that_a_merge_left_out(repository):
     (fork,) = plant(repository, [110])
     repository.git("switch", "--quiet", "--create", "topic")

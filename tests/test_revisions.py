@@ -127,6 +127,7 @@ def test_a_function_is_imported_from_its_revision_and_gets_no_such_setting(repos
     assert "it returns another result than revision=main" in repository.run_warm("marks/spec.yaml", status=1)
 
 
+@pytest.mark.slow
 def test_revisions_share_the_conversion_of_their_data(repository):
     spec = "kind: loader\ndataset: {name: random, samples: 8, size: 16}\nimage_size: 8\nworkers: 0\nepochs: 1\n"
     repository.commit("First", {"spec.yaml": spec + "repeats: 1\nmatrix: {revision: [main, working-tree]}\n", "a": "1"})

@@ -36,7 +36,9 @@ def history_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
     y, line = alt.Y("value:Q", title=title, scale=scale), alt.Chart(points)
     verdicts = [each for each in STEPS if each in set(points["verdict"])]
     marked = alt.Chart(points[points["verdict"].isin(STEPS)])
-    colour = alt.Color("verdict:N", scale=alt.Scale(domain=verdicts, range=[COLOURS[each] for each in verdicts]), title=None)
+    colour = alt.Color(
+        "verdict:N", scale=alt.Scale(domain=verdicts, range=[COLOURS[each] for each in verdicts]), title=None
+    )
     marks = [
         marked.mark_rule(strokeWidth=2).encode(x=x, color=colour),
         marked.mark_text(align="right", dx=-4, y=8).encode(x=x, text="short:N", color=colour),
