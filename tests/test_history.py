@@ -69,6 +69,7 @@ def test_a_history_names_its_steps_leaves_gaps_and_measures_only_what_is_new(rep
     assert not repository.checkouts and not (repository.folder / "results/spec-history/history.csv").exists()
 
 
+@pytest.mark.slow
 def test_a_machine_that_changes_between_surveys_makes_no_step(repository, tmp_path):
     script = f"""echo '{{"cost": '$(cat {tmp_path}/machine)'}}'"""
     (tmp_path / "machine").write_text("100")
