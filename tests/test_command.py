@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 
 import jobs
@@ -256,3 +257,167 @@ def test_a_run_needs_neither_a_writable_home_nor_a_reader(project):
 def test_loading_what_is_no_path_is_a_plain_error(arguments):
     with pytest.raises(benchlib.Error):
         benchlib.load(*arguments)
+
+
+def lines_of(project, name):
+    return (project.folder / name).read_text().splitlines()
+
+
+def test_a_script_is_gated_as_it_is(project):
+    project.write("job/seed.txt", "1200")
+    project.write("job/helper.py", "")
+    project.write(
+        "job/train.py",
+        r"""
+        import os, sys, helper
+        rate = int(open("state").read()) * (2 if sys.argv[1:] == ["--fused", "a b"] else 1 + len(sys.argv[1:]))
+        os.remove("state")
+        print(f"\rthroughput: 3\r\033[1mthroughput:\033[0m {rate:,.1f}\r\ndone", file=sys.stderr)
+        """,
+    )
+    project.write(
+        "spec.yaml",
+        r"""
+        kind: command
+        command: [python, train.py, "{flag}"]
+        cwd: job
+        prepare: [cp, seed.txt, state]
+        warmup: 1
+        matrix: {flag: [[--fused, a b], []]}
+        metric: {name: rate, pattern: 'throughput: ([\d.,]+)', better: higher}
+        compare: {axis: flag, baseline: [], fail_if: slower}
+        repeats: 3
+        """,
+    )
+    assert "The gate passed" in project.run()
+    found = {flag: (row["value"], row["verdict"]) for flag, row in project.headline("rate", "flag").items()}
+    assert found == {"": ("1200", "baseline"), "'--fused 'a b'": ("2400", "faster")}
+    assert project.plan()["to_run"] == 0
+    assert project.plan("spec.yaml", "--set", "metric.take=first")["to_run"] == 6
+    for name in ("seed.txt", "helper.py", "train.py"):
+        original = (project.folder / "job" / name).read_bytes()
+        project.write(f"job/{name}", original + b"\n")
+        assert any(name in reason for reason in reasons(project.plan()))
+        project.write(f"job/{name}", original)
+
+
+def test_prepare_and_warmup_stay_off_the_clock(project):
+    project.write("run.sh", 'echo run >>order; [ -e "$TMPDIR/warm" ] || sleep 1; touch "$TMPDIR/warm"')
+    project.write("prepare.sh", 'echo "prepare $1" >>order; sleep 0.5; sleep 600 &')
+    rest = "prepare: [sh, prepare.sh, '{size}']\nsize: 4\nwarmup: 2\nrepeats: 1"
+    project.write("spec.yaml", f"kind: command\ncommand: [sh, run.sh]\n{rest}")
+    jobs.measure(project)
+    assert lines_of(project, "order") == ["prepare 4", "run"] * 3
+    (record,) = project.records().values()
+    assert record["metrics"]["seconds"] < 0.5 and record["metrics"]["off_clock_seconds"] >= 2.5
+    assert record["caveats"] == ["its `prepare` left sleep running, which was ended before the command started"]
+
+
+def test_a_failure_names_its_step(project):
+    project.write(
+        "spec.yaml",
+        r"""
+        kind: command
+        command: [sh, -c, 'printf "\033[31mbroken\033[0m" >&2; exit 3']
+        matrix: {warmup: [1]}
+        include: [{prepare: ["false"]}, {prepare: [sleep, 600], timeout: 0.2}, {cwd: gone}]
+        repeats: 1
+        """,
+    )
+    assert "there is no folder `gone`" in project.quick("check", "spec.yaml")
+    jobs.measure(project)
+    assert [(row["status"], row["reason"]) for row in project.table("trials")] == [
+        ("error", "warmup: exited with status 3: broken"),
+        ("error", "prepare: exited with status 1"),
+        ("timeout", "prepare: still running at the timeout of 0.2 s"),
+        ("error", "there is no folder `gone`; write `cwd` relative to the spec file"),
+    ]
+
+
+def test_with_cwd_the_interpreter_is_still_found_from_the_spec(project):
+    project.write("mine/python3.99", '#!/bin/sh\n[ "$1" = -V ] && echo "$PWD" >seen').chmod(0o755)
+    project.write("a/keep", "")
+    rest = "python: mine/python3.99\ncwd: '{side}'\nside: a\nrepeats: 1"
+    project.write("spec.yaml", f"kind: command\ncommand: [python, -V]\n{rest}")
+    jobs.measure(project)
+    assert lines_of(project, "a/seen") == [str(project.folder / "a")]
+
+
+@pytest.mark.parametrize("words", ["{cwd} {prepare} {warmup} {turns}", "${cwd} ${prepare} ${warmup} ${turns}"])
+def test_a_placeholder_keeps_its_meaning_in_all_configurations(project, words):
+    project.write("note.sh", 'echo "got $*" >>seen')
+    settings = "cwd: nowhere\nprepare: fast\nwarmup: 02\nturns: yes\nrepeats: 1"
+    project.write(
+        "spec.yaml", f"kind: command\nmatrix: {{command: [[sh, note.sh, '{words}'], [sh, note.sh]]}}\n{settings}"
+    )
+    jobs.measure(project)
+    filled = "$nowhere $fast $02 $yes" if "$" in words else "nowhere fast 02 yes"
+    assert sorted(lines_of(project, "seen")) == ["got ", f"got {filled}"]
+    assert not any("turns" in str(each["warnings"]) for each in project.records().values())
+
+
+def test_a_list_reaches_a_shell_and_a_variable_as_quoted_words(project):
+    command = """[sh, -c, 'printf "%s\\n" {words} "$ALL" "$@" >seen', sh, "{words}", "{{words}}", "{inputs}"]"""
+    rest = "words: [2.10, 'a; b']\nenv: {ALL: '{words}'}\ninputs: [spec.yaml, '*.yaml']\nrepeats: 1"
+    project.write("spec.yaml", f"kind: command\ncommand: {command}\n{rest}")
+    jobs.measure(project)
+    assert lines_of(project, "seen") == ["2.10", "a; b", "2.10 'a; b'", "2.10", "a; b", "{words}", "spec.yaml '*.yaml'"]
+
+
+@pytest.mark.parametrize(
+    ("line", "fix"),
+    [
+        ("warmup: lots", "must be a whole number"),
+        ("warmpu: 2", "did you mean warmup?"),
+        ("prepare: make clean", "write [make, clean]"),
+        ("prepare: [make, '&&', sync]", "meets no shell"),
+        ("prepare: [make, '{goal}']", "{goal} has no value"),
+        ("prepare: [make, '-j{n}']\nn: [1, 2]", "list them under `matrix`"),
+        ("prepare: ['{tool}']\ntool: []", "names no program"),
+        ("cwd: [a, b]", "list them under `matrix`"),
+        ("metric: {name: r, better: lower, pattern: 'r: (\\d'}", "no regular expression"),
+        ("metric: {name: r, better: lower, pattern: 'r: \\d+'}", "put it in parentheses"),
+        ("metric: {name: r, better: lower, pattern: '(r|s): (\\d+)'}", "(?:…)"),
+        ("metric: {name: r, better: lower, pattern: '(.)', take: medain}", "did you mean median?"),
+        ("metric: {name: r, better: lower, take: last}", "add one"),
+    ],
+)
+def test_a_mistake_gets_its_line_and_its_fix(project, line, fix):
+    project.write("spec.yaml", f"kind: command\ncommand: [ls]\n{line}")
+    (message,) = project.quick("check", "spec.yaml", status=2).splitlines()
+    assert message.startswith("spec.yaml:3: ") and fix in message
+
+
+def test_the_peak_memory_of_a_small_program_is_its_own(project):
+    command = "[dd, if=/dev/zero, of=/dev/null, 'bs={size}M', count=1]"
+    gate = "compare: {axis: size, fail_if: slower, tolerance: 0.2, watch: [peak_memory_bytes]}"
+    project.write("spec.yaml", f"kind: command\ncommand: {command}\nmatrix: {{size: [1, 9]}}\n{gate}\nrepeats: 4")
+    assert "1 worse in peak_memory_bytes" in jobs.measure(project)["gate"]
+    small, large = (float(row["value"]) for row in project.headline("peak_memory_bytes", "size").values())
+    assert 1 << 20 < small < 6 << 20 and large - small == pytest.approx(8 << 20, rel=0.15)
+
+
+def test_a_program_starts_as_if_no_shell_came_before_it(project):
+    project.write(
+        "probe.py",
+        """
+        import json, os, signal
+        seen = {name: os.environ.get(name) for name in ("odd-name", "IFS", "BASH_FUNC_f%%", "BENCHLIB_WORD")}
+        seen |= {"stdin": os.readlink("/proc/self/fd/0"), "open": len(os.listdir("/proc/self/fd"))}
+        seen["ignores"] = signal.getsignal(signal.SIGQUIT) == signal.SIG_IGN
+        json.dump(seen, open("seen", "w"))
+        """,
+    )
+    rest = "env: {odd-name: a b, IFS: x}\nrepeats: 1"
+    project.write("spec.yaml", f"kind: command\ncommand: ['{sys.executable}', -S, probe.py]\n{rest}")
+    jobs.measure(project, env=os.environ | {"BASH_FUNC_f%%": "() { :\n}"})
+    assert json.loads((project.folder / "seen").read_text()) == {
+        "odd-name": "a b",
+        "IFS": "x",
+        "BASH_FUNC_f%%": "() { :\n}",
+        "BENCHLIB_WORD": None,
+        "stdin": "/dev/null",
+        "open": 4,
+        "ignores": signal.getsignal(signal.SIGQUIT) == signal.SIG_IGN,
+    }
+    assert project.table("trials")[0]["peak_memory_bytes"]

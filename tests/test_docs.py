@@ -16,6 +16,7 @@ STAND_INS = {
     "my_code.py": "class Net: ...\ndef matmul(): ...\ndef fused_gelu(): ...\n",
     "my_model.py": "class Net: ...\n",
     "src/mylib.py": "",
+    "src/train.py": "",
     ".base/src/mylib.py": "",
 }
 

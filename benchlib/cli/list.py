@@ -7,6 +7,7 @@ from importlib import metadata
 from benchlib.cli.install import missing_libraries
 from benchlib.components import registry
 from benchlib.components.interpreters import BUILD_SUFFIXES
+from benchlib.core.contracts import Kind
 from benchlib.core.options import Option
 from benchlib.core.settings import label
 from benchlib.spec.schema import component_options
@@ -21,6 +22,7 @@ def main(arguments: Namespace) -> int:
             component = registry.component(family, name)
             print(f"  {name} ({_availability(family, name)}): {component.summary}")
             _print_options(component_options(family, name))
+            _print_options(component.yielding if isinstance(component, Kind) else {})
         for name, reference in registry.entry_points(family).items():
             print(f"  {name} (plug-in): {reference}")
         print()

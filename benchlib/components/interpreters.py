@@ -46,8 +46,9 @@ def python_path(settings: Settings, folder: Path, after_source: Sequence[str] = 
     return os.pathsep.join(filter(None, [source, *after_source, inherited]))
 
 
-def find_program(name: str, settings: Settings, folder: Path) -> str | None:
-    return _which(str(locate(name, folder)) if "/" in name else name, command_path(settings, folder), folder)
+def find_program(name: str, settings: Settings, folder: Path, cwd: str = "") -> str | None:
+    here = folder / cwd
+    return _which(str(locate(name, here)) if "/" in name else name, command_path(settings, folder), here)
 
 
 @cache

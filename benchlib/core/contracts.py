@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from benchlib.core.options import Option
+from benchlib.core.options import Option, Schema
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import Launcher, Outcome, Task
 
@@ -57,6 +57,8 @@ class Needs:
     preload: list[str] = field(default_factory=list)  # slow imports that its trial makes off the clock
     inputs: list[str] = field(default_factory=list)  # files that its settings name
     command: list[str] = field(default_factory=list)  # its words, with those of a shell's script
+    prepare: list[str] = field(default_factory=list)  # likewise, of the program that runs before it
+    cwd: str = ""  # where both run, from the trial's folder
     watched: dict[str, bool] = field(default_factory=dict)
     format: str | None = None
     format_options: Settings = field(default_factory=dict)
@@ -98,6 +100,10 @@ class Kind(Component, ABC):
     spare_headline: ClassVar[Metric | None] = None
     # Whether a spec may invent settings, and name its own headline metric.
     open_ended: ClassVar[bool] = False
+    # Settings that a spec could once invent. Where it uses one as a placeholder, that is all it is.
+    yielding: ClassVar[Mapping[str, Option]] = {}
+    # What a spec's `metric` may say besides its name and direction.
+    metric_keys: ClassVar[Mapping[str, Schema]] = {}
     # Other places where a setting may be written.
     aliases: ClassVar[Mapping[str, str]] = {}
     # What to suggest for a name that people try, and that is no near spelling.
@@ -120,6 +126,10 @@ class Kind(Component, ABC):
     def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
         """With the defaults that follow from other settings, before any is reviewed."""
         return settings
+
+    def review_metric(self, keys: Mapping[str, Any]) -> Iterator[str]:
+        """Problems with the `metric_keys` that a spec gives, which a schema cannot see."""
+        return iter(())
 
     def doubts(self, settings: Settings, folder: Path) -> Iterator[str]:
         """Likely mistakes that need not be: what is missing here may be there when the trial runs."""

@@ -1,19 +1,45 @@
 """`{name}` in a command, an input or a variable takes the setting of that name."""
 
 import re
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-from benchlib.core.settings import Settings, label, options_of
+from benchlib.core.options import TEXT, Schema
+from benchlib.core.settings import Settings, label, options_of, texts_in
 
 # Only a bare name counts, so JSON and most code pass through. `{{name}}` gives the braces themselves.
 _PLACEHOLDER = re.compile(r"\{\{([A-Za-z_][\w-]*)\}\}|(\$)?\{([A-Za-z_][\w-]*)\}")
+# Lists the yielding settings that are placeholders only in a spec's other configurations. No spec can set it.
+_ELSEWHERE = "placeholders.elsewhere"
+# The value of a setting that a spec invents: one word, or a list of words.
+WORDS: Schema = {"type": [*TEXT["type"], "array"], "items": TEXT}
+# As placeholders, these lists have always given one argument.
+_NEVER_SPLIT = ("command", "inputs")
 
 
-def names_in(settings: Settings) -> set[str]:
-    texts = [*(settings.get("command") or []), *(settings.get("inputs") or [])]
-    texts += options_of(settings, "env").values()
+def names_in(settings: Mapping[Any, Any]) -> set[str]:
+    """Those in `command`, `inputs` and `env`. The settings may still be as they were written."""
+    parts = [value for key, value in settings.items() if key in ("command", "inputs") or key.startswith("env.")]
+    return names_among(texts_in(parts), settings)
+
+
+def names_among(texts: Iterable[str], settings: Mapping[str, Any]) -> set[str]:
     found = (match for text in texts for match in _PLACEHOLDER.findall(text))
     # `${HOME}` is for a shell to expand, unless there is such a setting.
     return {name for _, dollar, name in found if name and (not dollar or name in settings)}
+
+
+def used_elsewhere(names: Iterable[str], settings: Settings) -> Settings:
+    """What a configuration must carry, given the yielding settings that are placeholders anywhere in its spec."""
+    unused = [name for name in names if name in settings and name not in names_in(settings)]
+    return {_ELSEWHERE: unused} if unused else {}
+
+
+def unless_placeholder(name: str, settings: Settings) -> Any:
+    """The value of a yielding setting, or None where the spec has given its name another meaning."""
+    if name not in settings or name in settings.get(_ELSEWHERE, ()) or name in names_in(settings):
+        return None
+    return settings[name]
 
 
 def fill(text: str, settings: Settings) -> str:
@@ -26,9 +52,24 @@ def fill(text: str, settings: Settings) -> str:
     return _PLACEHOLDER.sub(replacement, text)
 
 
+def lists_in(text: str, settings: Settings) -> list[str]:
+    """The placeholders in it that stand for several words."""
+    names = sorted(names_among([text], settings))
+    return [name for name in names if isinstance(settings.get(name), list) and name not in _NEVER_SPLIT]
+
+
+def fill_words(texts: Iterable[str], settings: Settings) -> list[str]:
+    """A placeholder that stands alone, and whose value is a list, gives one word for each item."""
+    words: list[str] = []
+    for text in texts:
+        is_split = lists_in(text, settings) == [name := text[1:-1]]
+        words += settings[name] if is_split else [fill(text, settings)]
+    return words
+
+
 def environment(settings: Settings) -> dict[str, str]:
     return {name: fill(value, settings) for name, value in options_of(settings, "env").items()}
 
 
 def inputs(settings: Settings) -> list[str]:
-    return [fill(pattern, settings) for pattern in settings["inputs"] or []]
+    return fill_words(settings["inputs"] or [], settings)

@@ -18,6 +18,8 @@ PUBLISHED = "published_"
 TIMED = "timed"
 # The series that names the figures which a program printed itself.
 PRINTED = "printed"
+# The metric that times the programs which a trial ran before the one that it measured.
+OFF_CLOCK = "off_clock_seconds"
 
 
 @dataclass
@@ -102,6 +104,8 @@ class Task:
     # Where the round job listens while it takes turns, and the core from which all rivals then count theirs.
     turn_line: str | None = None
     first_core: int | None = None
+    # What the spec's `metric` says besides its name and direction.
+    metric_keys: dict[str, Any] = field(default_factory=dict)
 
     @property
     def folder(self) -> Path:
@@ -131,12 +135,17 @@ class Exit:
     peak_bytes: int | None = None
     # The names of the processes that it left running.
     abandoned: Sequence[str] = ()
+    # The files that hold all of its `stdout` and `stderr`, until the task's next process starts.
+    outputs: dict[str, Path] = field(default_factory=dict)
 
 
 class Launcher(Protocol):
     """Starts a task's process, with its environment, time limit and log."""
 
-    def program(self, argv: Sequence[str], timeout: float | None) -> Exit: ...
+    def program(
+        self, argv: Sequence[str], timeout: float | None, cwd: Path | None = None, off_clock_as: str = ""
+    ) -> Exit:
+        """With `off_clock_as`, its name in the log, it gets no telemetry and takes no turns."""
 
     def function(self, reference: str, timeout: float | None) -> Outcome:
         """Call `module:name` with the task, in a process of its own."""

@@ -66,9 +66,11 @@ class Dependencies:
             used.add_input(pattern)
         return used
 
-    def interpreter(self, program: str | None = None) -> Interpreter:
+    def interpreter(self, program: str | None = None, cwd: str = "") -> Interpreter:
         program = program or interpreters.worker_python(self.settings, self.folder) or "python"
-        return interpreters.interpreter(program, interpreters.python_path(self.settings, self.folder), self.folder)
+        return interpreters.interpreter(
+            program, interpreters.python_path(self.settings, self.folder), self.folder / cwd
+        )
 
     def trees(self) -> dict[str, Path]:
         """Where its code should come from: its `source`, or else its interpreter."""

@@ -98,7 +98,7 @@ class Identifier:
             settings = settings | {"python": environments.python_of(needs.extra)}
         used = Dependencies.of(needs, self._contents, settings, folder)
         metric = spec.headline.name if spec.declares_metric else None
-        task = Task(spec.kind, settings, str(folder), spec.smoke, metric=metric)
+        task = Task(spec.kind, settings, str(folder), spec.smoke, metric=metric, metric_keys=spec.metric_keys)
         # Whether a word names a file yet must not change the list, since records go by its order.
         task.watched = dict.fromkeys(named_in_variables(settings, folder), False) | needs.watched
         task.variables, task.device = needs.variables, placement.device
@@ -109,13 +109,14 @@ class Identifier:
         task.preload = list(dict.fromkeys(filter(None, imported)))
         task.warnings = list(pasted_texts(written))
         if needs.command:
-            add_command(needs.command, used, task)
+            for words in filter(None, [needs.prepare, needs.command]):
+                add_command(words, used, task, needs.cwd)
             task.warnings += used.warnings  # a plug-in's imports are watched as they happen; a command's are not
         task.unsupported = placement.unsupported or needs.unsupported or _missing_library(needs, used, written)
         parts = {
             "kind": spec.kind,
             "settings": Secrets.in_spec(written).labelled(_portable(spec, written, spec.varied)),
-            "metric": metric,
+            "metric": [metric, spec.metric_keys] if spec.metric_keys else metric,
             "smoke": spec.smoke,
             "code": self._contents.own_code(
                 *_RUNNER, type(kind).__module__, *filter(None, [kind.trial]), *needs.modules

@@ -11,12 +11,12 @@ from benchlib.core.tasks import Task
 from benchlib.plan.dependencies import Dependencies
 
 
-def add_command(words: Sequence[str], used: Dependencies, task: Task) -> None:
+def add_command(words: Sequence[str], used: Dependencies, task: Task, cwd: str) -> None:
     """Add the program and its Python code to `used`, and tell `task` where that code imports from."""
-    settings, folder = used.settings, used.folder
-    scripts = [folder / word for word in words if word.endswith(".py") and os.path.isfile(folder / word)]
+    settings, folder, here = used.settings, used.folder, (used.folder / cwd).resolve() if cwd else used.folder
+    scripts = [here / word for word in words if word.endswith(".py") and os.path.isfile(here / word)]
     pythons = list(filter(interpreters.is_python, words))
-    program = interpreters.find_program(words[0], settings, folder)
+    program = interpreters.find_program(words[0], settings, folder, cwd)
     if program and not interpreters.is_python(program):
         used.add_file(os.path.basename(program), Path(program))
         if shebang := _python_in_shebang(Path(program)):
@@ -28,13 +28,14 @@ def add_command(words: Sequence[str], used: Dependencies, task: Task) -> None:
     if source:
         # Nothing can watch a command's imports, so all of its import root counts.
         used.add_tree(source[0], source[0])
-        task.import_path = list(map(str, [*homes, folder]))
+        task.import_path = list(dict.fromkeys([*map(str, [*homes, here]), *task.import_path]))
     if not (scripts or pythons):
         return
 
     name = next(iter(pythons), "python")
-    name = settings["python"] if settings["python"] and name in interpreters.PYTHON_NAMES else name
-    python = used.interpreter(interpreters.find_program(name, settings, folder))
+    is_chosen = settings["python"] and name in interpreters.PYTHON_NAMES
+    found = None if is_chosen else interpreters.find_program(name, settings, folder, cwd)
+    python = used.interpreter(found, cwd)
     used.add_libraries([], python)
     if source and not python.has_safe_path:
         used.warnings.append("before Python 3.11, modules beside the script hide those under `source`; move the script")
@@ -42,9 +43,9 @@ def add_command(words: Sequence[str], used: Dependencies, task: Task) -> None:
         used.add_code("", [script], [*source, script.resolve().parent, *python.user_roots], python)
     for flag, value in pairwise(words[words.index(name) :] if name in words else words):
         if flag == "-c":
-            used.add_code(value, [], [*source, folder, *python.user_roots], python)
+            used.add_code(value, [], [*source, here, *python.user_roots], python)
         elif flag == "-m":
-            used.add_module(f"{value}.__main__", [*source, folder, *python.user_roots], python)
+            used.add_module(f"{value}.__main__", [*source, here, *python.user_roots], python)
 
 
 def _python_in_shebang(program: Path) -> str | None:

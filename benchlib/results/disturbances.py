@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from benchlib.core import stats
+from benchlib.core.tasks import OFF_CLOCK
 from benchlib.results.measured import Measured
 
 _BUSY_CORES = 0.3
@@ -22,7 +23,8 @@ _FEWEST_ROUNDS, _LEAST_DRIFT, _DRIFT_ALPHA = 4, 0.05, 0.02
 def contention(each: Measured) -> Iterator[str]:
     """In one trial, or over all of them where each is too short to tell."""
     for metric, warning in () if each.records[0].smoke else _CONTENDERS.items():
-        seen = [(one.metrics[metric], one.duration_seconds) for one in each.records if metric in one.metrics]
+        watched = (one for one in each.records if metric in one.metrics)
+        seen = [(one.metrics[metric], one.duration_seconds - one.metrics.get(OFF_CLOCK, 0)) for one in watched]
         seen.append((sum(taken for taken, _ in seen), sum(seconds for _, seconds in seen)))
         if any(taken >= max(_BUSY_CORES * seconds, _LEAST_SECONDS) for taken, seconds in seen):
             yield warning

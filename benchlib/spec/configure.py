@@ -1,7 +1,7 @@
 """From a cell as written to validated settings with their defaults."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from benchlib.core import placeholders
 from benchlib.core.contracts import Failure
 from benchlib.core.options import TEXT, Option, Schema
 from benchlib.core.revisions import BUILD, REVISION
-from benchlib.core.settings import Settings, as_list, options_of
+from benchlib.core.settings import Settings, as_list, options_of, texts_in
 from benchlib.kinds import traits_of
 from benchlib.spec.cells import UNREADABLE, Cell
 from benchlib.spec.document import Node, Place, Problems, Text
@@ -25,10 +25,16 @@ _ANYTHING: Schema = {}
 
 
 class Configurer:
-    def __init__(self, kind: str, folder: Path, start: Place, problems: Problems, revisions: Revisions) -> None:
+    def __init__(
+        self, kind: str, folder: Path, start: Place, problems: Problems, revisions: Revisions, cells: Sequence[Cell]
+    ) -> None:
         self._kind_name, self._kind = kind, registry.kind(kind)
         self._folder, self._start, self._problems = folder, start, problems
         self._receiver, self._revisions = traits_of(kind).invented_for, revisions
+        named = {name for cell in cells for name in placeholders.names_in(cell)} if self._kind.yielding else set()
+        self._yielded = sorted(named & self._kind.yielding.keys())
+        self._options = {name: each for name, each in self._kind.yielding.items() if name not in named}
+        self._options |= {**revisions.options, **self._kind.options}
         self._remembered: dict[Any, Any] = {}
         self._invented: dict[str, Text] = {}
         self._used: set[str] = set()
@@ -53,9 +59,10 @@ class Configurer:
             if settings[name] is None:
                 self._problems.add(self._place(name, cell), f"`{name}` is missing; add it")
                 settings[name] = INVALID
+        settings |= placeholders.used_elsewhere(self._yielded, settings)
         readable = {key: value for key, value in settings.items() if value is not INVALID}
         self._used |= self._kind.placeholders(readable) | self._in_build(readable)
-        self._commands_read |= all(name in readable for name in required)
+        self._commands_read |= all(name in readable for name in [*required, *self._kind.yielding.keys() & cell])
         if any(settings.get(key) is INVALID for key in settings if key not in self._invented):
             return None
         if len(readable) == len(settings):
@@ -69,9 +76,7 @@ class Configurer:
         """A setting that a spec invents must reach its command somewhere."""
         for name, key in self._invented.items():
             if name not in self._used and self._commands_read:
-                hint = suggestion(
-                    name, [*self._kind.options, *self._revisions.options, *structure(self._kind), *self._used]
-                )
+                hint = suggestion(name, [*self._options, *structure(self._kind), *self._used])
                 fix = hint if hint.endswith("?") else f'write "{{{name}}}" in the command, or remove it'
                 self._problems.add(key.place, f"`{name}` is no setting, and no placeholder uses it; {fix}")
 
@@ -92,10 +97,10 @@ class Configurer:
 
     def _plain(self, key: Text, node: Node, is_received: bool) -> Any:
         """With `is_received`, one of the user's functions takes the settings that the spec invents."""
-        option = self._kind.options.get(key) or self._revisions.options.get(key)
+        option = self._options.get(key)
         if option is None and self._kind.open_ended:
             self._invented.setdefault(str(key), key)
-            return self._read(node, TEXT, key)
+            return self._read(node, placeholders.WORDS, key)
         if option is None and is_received and key not in structure(self._kind):
             return self._read(node, _ANYTHING, key)
         if option is None:
@@ -169,11 +174,12 @@ class Configurer:
         return written.get(name) or written.get(name.partition(".")[0]) or self._start
 
     def _review(self, settings: Settings) -> Iterator[tuple[str, str]]:
-        own = self._kind.placeholders(settings)
-        unfilled = sorted(name for name in own | self._in_build(settings) if settings.get(name) is None)
+        named = self._kind.placeholders(settings) | self._in_build(settings)
+        unfilled = sorted(name for name in named if settings.get(name) is None)
         for name in unfilled:
+            holders = (key for key in settings if name in placeholders.names_among(texts_in(settings[key]), settings))
             yield (
-                "command" if name in own else BUILD,
+                next(holders, "command"),
                 f"{{{name}}} has no value; set `{name}`, or write {{{{{name}}}}} to pass it as it is",
             )
         if unfilled or INVALID in settings.values():

@@ -10,7 +10,7 @@ from benchlib.components import registry
 from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Kind, Metric, Refusal
 from benchlib.core.options import TEXT, choice, list_of
-from benchlib.core.placeholders import fill
+from benchlib.core.placeholders import fill_words
 from benchlib.core.revisions import REVISION
 from benchlib.core.settings import Settings, caption, digest, within, without
 from benchlib.spec import goals, overrides, schema
@@ -111,7 +111,10 @@ class _SpecReader:
 
     def spec(self, smoke: bool) -> Spec:
         compare = self._part("compare", self._compare_schema())
-        metric = self._part("metric", schema.METRIC) if self.kind.open_ended else None
+        metric = self._part("metric", schema.metric(self.kind)) if self.kind.open_ended else None
+        metric_keys = {key: metric.pop(key) for key in self.kind.metric_keys if metric and key in metric}
+        for message in self.kind.review_metric(metric_keys):
+            self.problems.add(self._place("metric"), message)
         tune = self._part("tune", schema.TUNE) if "tune" in self.parts else None
         repeats = self._part("repeats", schema.REPEATS)
         repeats = repeats or (_GATE_REPEATS if compare and "fail_if" in compare else _DEFAULT_REPEATS)
@@ -151,10 +154,11 @@ class _SpecReader:
             secrets.labelled(text),
             secrets.labelled(self.assignments),
             self.folder.resolve(),
+            metric_keys=metric_keys,
         )
 
     def _configuration(self, settings: Settings, labels: dict[str, str], axis: str) -> Configuration:
-        build = [fill(word, settings) for word in self.revisions.build(settings)]
+        build = fill_words(self.revisions.build(settings), settings)
         checkout = self.revisions.of(settings), build, list(self.revisions.options)
         return Configuration(settings, labels, without(labels, axis), {}, *checkout)
 
@@ -232,7 +236,7 @@ class _SpecReader:
         return [cell for index, cell in enumerate(cells) if index not in excluded]
 
     def _configure(self, cells: list[Cell]) -> list[Settings]:
-        configurer = Configurer(self.kind_name, self.folder, self.start, self.problems, self.revisions)
+        configurer = Configurer(self.kind_name, self.folder, self.start, self.problems, self.revisions, cells)
         valid: dict[str, tuple[Cell, Settings]] = {}
         for cell in cells:
             if (settings := configurer.configure(cell)) is None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Metric
@@ -84,6 +85,8 @@ class Spec:
     repeats: int
     headline: Metric
     declares_metric: bool
+    # What its `metric` says besides the name and the direction.
+    metric_keys: dict[str, Any] = field(default_factory=dict, kw_only=True)
     comparison: Comparison | None
     smoke: bool
     tuning: Tuning | None

@@ -6,6 +6,7 @@ from typing import Any
 from benchlib.components import registry
 from benchlib.core.contracts import Kind
 from benchlib.core.options import FRACTION, LIMIT, OWN_KERNEL, TEXT, Option, Schema, choice, list_of, whole
+from benchlib.core.placeholders import WORDS
 from benchlib.kinds import traits_of
 from benchlib.spec import revisions
 from benchlib.spec.model import DEFAULT_TOLERANCE, RELATIVE_TO
@@ -35,7 +36,6 @@ COMPARE = _mapping(
     },
     "axis",
 )
-METRIC = _mapping({"name": {"type": "string", "minLength": 1}, "better": _BETTER}, "name", "better")
 TUNE = _mapping(
     {
         "axes": list_of(TEXT, at_least=1),
@@ -45,6 +45,12 @@ TUNE = _mapping(
     },
     "axes",
 )
+
+
+def metric(kind: Kind) -> Schema:
+    return _mapping(
+        {"name": {"type": "string", "minLength": 1}, "better": _BETTER, **kind.metric_keys}, "name", "better"
+    )
 
 
 def structure(kind: Kind) -> list[str]:
@@ -94,7 +100,9 @@ def _kind_schema(kind_name: str) -> Schema:
             settings[name] = _component_schema(kind, name, option)
             dotted[rf"^{name}\."] = {}
     settings |= {alias: settings[name] for alias, name in kind.aliases.items() if "." not in alias}
-    invented: Any = TEXT if kind.open_ended else bool(traits_of(kind_name).invented_for)
+    for name, option in kind.yielding.items():
+        settings[name] = {"anyOf": [option.schema, WORDS], "description": option.help}
+    invented: Any = WORDS if kind.open_ended else bool(traits_of(kind_name).invented_for)
     cell = {"type": "object", "properties": settings, "patternProperties": dotted, "additionalProperties": invented}
     matrix = {
         "type": "object",
@@ -112,7 +120,7 @@ def _kind_schema(kind_name: str) -> Schema:
         # A command may have a setting of this name.
         "tune": {"anyOf": [TUNE, TEXT]} if kind.open_ended else TUNE,
         RELATIVE_TO: TEXT,
-        "metric": METRIC,
+        "metric": metric(kind),
     }
     return cell | {"properties": settings | {name: parts[name] for name in structure(kind)}}
 

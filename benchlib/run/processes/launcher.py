@@ -15,6 +15,7 @@ from typing import IO
 from benchlib.components.plugins import import_root
 from benchlib.core.contracts import Failure
 from benchlib.core.tasks import FAILED, Exit, Launcher, Outcome, Status, Task
+from benchlib.core.terminal import plain_text
 from benchlib.devices import machine
 from benchlib.run.processes import leftovers, process
 from benchlib.run.processes.environment import environment, private_part
@@ -108,7 +109,14 @@ class _Launcher:
         write_json(task_file, vars(replace(self._task, turn_line=line)))
         server = self._server() if self._task.forks else None
         files = map(str, [task_file, outcome_file, self._scratch / "imports"])
-        ended = self.program(process.worker_command(self._task, reference, *files), timeout, server)
+        argv = process.worker_command(self._task, reference, *files)
+
+        def start(outputs: process.Outputs, supervision: process.Supervision) -> process.Finished:
+            if server:
+                return server.fork(argv, private_part(self._variables, self._scratch), outputs, supervision)
+            return process.run(argv, self._task.folder, self._variables, outputs, supervision)
+
+        ended = self._run(argv, start, timeout, server)
         if ended.status != "ok":
             return Outcome(ended.status, ended.reason)
         if not outcome_file.exists():
@@ -130,19 +138,35 @@ class _Launcher:
             self._write(f"--- no fork server: {obstacle}\n")
             return None
 
-    def program(self, argv: Sequence[str], timeout: float | None, server: Server | None = None) -> Exit:
-        self._write(f"$ {shlex.join(argv)}\n")
+    def program(
+        self, argv: Sequence[str], timeout: float | None, cwd: Path | None = None, off_clock_as: str = ""
+    ) -> Exit:
+        folder = cwd or self._task.folder
+
+        def start(outputs: process.Outputs, supervision: process.Supervision) -> process.Finished:
+            variables = self._variables | ({} if folder == self._task.folder else {"PWD": str(folder.resolve())})
+            return process.run_from_stub(argv, folder, variables, outputs, supervision)
+
+        return self._run(argv, start, timeout, off_clock_as=off_clock_as)
+
+    def _run(
+        self,
+        argv: Sequence[str],
+        start: Callable[[process.Outputs, process.Supervision], process.Finished],
+        timeout: float | None,
+        server: Server | None = None,
+        off_clock_as: str = "",
+    ) -> Exit:
+        self._write("\n" * bool(self._log.tell()) + f"{off_clock_as} $ {shlex.join(argv)}\n".lstrip())
         try:
-            variables = self._variables
+            _ = self._variables  # they are made before any clock starts
         except Failure as failure:
             return Exit("error", str(failure), 0, "")
-        with (self._scratch / "out").open("w+b") as out, (self._scratch / "err").open("w+b") as err:
+        files = {"stdout": self._scratch / "out", "stderr": self._scratch / "err"}
+        with files["stdout"].open("w+b") as out, files["stderr"].open("w+b") as err:
             try:
-                with self._watched(timeout, server) as supervision:
-                    if server:
-                        finished = server.fork(argv, private_part(variables, self._scratch), (out, err), supervision)
-                    else:
-                        finished = process.run(argv, self._task.folder, variables, (out, err), supervision)
+                with self._watched(timeout, server, is_measured=not off_clock_as) as supervision:
+                    finished = start((out, err), supervision)
             except (OSError, ValueError) as error:
                 return Exit("error", f"cannot start {argv[0]}: {getattr(error, 'strerror', error)}", 0, "")
             printed, complained = self._keep("stdout", out), self._keep("stderr", err)
@@ -150,19 +174,23 @@ class _Launcher:
         if status != "ok" and (complained or printed):
             reason += f": {_last_words(complained or printed)}"
         last_line = "".join(printed[-1:]).strip()
-        return Exit(status, reason, finished.seconds, last_line, finished.peak_bytes, finished.abandoned)
+        return Exit(status, reason, finished.seconds, last_line, finished.peak_bytes, finished.abandoned, files)
 
     @contextmanager
-    def _watched(self, timeout: float | None, server: Server | None) -> Iterator[process.Supervision]:
+    def _watched(
+        self, timeout: float | None, server: Server | None, is_measured: bool
+    ) -> Iterator[process.Supervision]:
         scratches = [*([server.scratch] if server else []), self._leftovers]
         with ExitStack() as watches:
             if copies := [path for paths in self._task.copies.values() for path in paths]:
                 watches.enter_context(noting_reads(copies, self.read))
-            if self._recorder:
+            if self._recorder and is_measured:
                 watches.enter_context(self.pauses)
                 watches.enter_context(self._recorder.beside(self._tree, server.pid if server else None))
             supervision = watches.enter_context(process.supervised(timeout, self._tree, *scratches))
-            yield supervision._replace(attend=partial(self._seat.attend, self._recorder)) if self._seat else supervision
+            if self._seat and is_measured:
+                supervision = supervision._replace(attend=partial(self._seat.attend, self._recorder))
+            yield supervision
 
     def imports(self) -> dict[str, str]:
         """Imported files that the key does not cover, named from the import root so that a project can move."""
@@ -188,7 +216,8 @@ class _Launcher:
         if kept := os.fsencode(self.secrets.masked(os.fsdecode(end)))[-_KEPT_OUTPUT_BYTES:]:
             is_cut = output.tell() > _KEPT_OUTPUT_BYTES
             self._log.write(f"\n--- {title}{f', the end of {output.tell()} bytes' if is_cut else ''}\n".encode() + kept)
-        return [line.decode("utf-8-sig", errors="replace") for line in end.splitlines() if line.strip()]
+        lines = (plain_text(line.decode("utf-8-sig", errors="replace")) for line in end.splitlines())
+        return [drawing for line in lines for drawing in line.split("\r") if drawing.strip()]
 
 
 def _last_lines(output: IO[bytes], most_bytes: int) -> bytes | None:

@@ -16,6 +16,7 @@ from benchlib.core.tasks import Task
 from benchlib.devices.cpu.usage import adopt_orphans, status_bytes
 from benchlib.run.processes import leftovers
 from benchlib.run.processes.freezing import Tree
+from benchlib.run.processes.stub import waiting_stub
 
 # Leads the trial's process group. If the runner vanishes, even by `kill -9`, it runs its arguments and kills the group.
 _GUARD = ["/bin/sh", "-c", """trap '' TERM HUP; echo; read _; "$@"; kill -9 0""", "guard"]
@@ -102,14 +103,32 @@ def start(
 def run(argv: Sequence[str], cwd: Path, env: Mapping[str, str], outputs: Outputs, supervision: Supervision) -> Finished:
     started = supervision.tree.clock()
     process = start(argv, cwd, env, outputs, supervision)
-    supervision.attend(process.pid)
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds, process.returncode = supervision.tree.clock() - started, os.waitstatus_to_exitcode(status)
+    finished = _await(process.pid, started, supervision)
+    process.returncode = finished.returncode
     # A child starts from our own high-water mark, so up to that the figure is not its own.
-    peak = 1024 * usage.ru_maxrss
-    is_own = peak > status_bytes(os.getpid(), "VmHWM") + _UNCOUNTED_BYTES
-    timed_out = supervision.expired.is_set()
-    return Finished(process.returncode, seconds, timed_out, peak if is_own else None, _abandoned(supervision))
+    is_own = (finished.peak_bytes or 0) > status_bytes(os.getpid(), "VmHWM") + _UNCOUNTED_BYTES
+    return finished if is_own else finished._replace(peak_bytes=None)
+
+
+def run_from_stub(
+    argv: Sequence[str], cwd: Path, env: Mapping[str, str], outputs: Outputs, supervision: Supervision
+) -> Finished:
+    """As `run`, but it also sees a peak of memory that lies far below our own."""
+    with waiting_stub(argv, cwd, env, outputs, supervision.group) as stub:
+        if stub:
+            started = supervision.tree.clock()
+            stub.become_program()
+            return _await(stub.pid, started, supervision)
+    return run(argv, cwd, env, outputs, supervision)
+
+
+def _await(pid: int, started: float, supervision: Supervision) -> Finished:
+    supervision.attend(pid)
+    _, status, usage = os.wait4(pid, 0)
+    seconds, timed_out = supervision.tree.clock() - started, supervision.expired.is_set()
+    return Finished(
+        os.waitstatus_to_exitcode(status), seconds, timed_out, 1024 * usage.ru_maxrss, _abandoned(supervision)
+    )
 
 
 def _abandoned(supervision: Supervision) -> list[str]:

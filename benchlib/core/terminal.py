@@ -1,0 +1,12 @@
+"""What a program wrote for a terminal, as plain text."""
+
+import re
+
+_TO_LINE_START = re.compile(r"\x1b\[[01]?G|\x08+")
+# Colours and cursor movements; titles and links; choices of a character set.
+_ESCAPE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)|[ -/]*[0-~])")
+
+
+def plain_text(text: str) -> str:
+    """Any way to draw a line again becomes a carriage return."""
+    return _ESCAPE.sub("", _TO_LINE_START.sub("\r", text))
