@@ -45,7 +45,9 @@ def test_a_gate_sets_two_commits_in_shared_rounds_and_watches_memory(project):
     grown = project.run(status=1)
     assert "The gate tripped: 1 worse in heap_bytes." in grown and "the same code" not in grown
     project.quick("export", "markdown", "spec.yaml", "-o", "reports")
-    assert (project.folder / "reports/spec.md").read_text().startswith("The gate tripped: 1 worse in heap_bytes.")
+    assert (project.folder / "reports/spec.md").read_text().split("\n\n")[
+        1
+    ] == "**The gate tripped: 1 worse in heap_bytes.**"
     row = project.headline("heap_bytes", "source")["src"]
     assert (float(row["ratio"]), row["verdict"]) == (pytest.approx(1.5), "slower")
 

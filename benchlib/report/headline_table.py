@@ -3,20 +3,18 @@
 from benchlib.core.settings import caption
 from benchlib.core.traits import Race
 from benchlib.report.findings import Findings, Result
-from benchlib.report.recommendation import recommendation
-from benchlib.report.sentences import answer
-from benchlib.report.sheets import FORMS, Sheet, markdown_prose
+from benchlib.report.pull_request import markdown_page
+from benchlib.report.sheets import FORMS, Sheet
 from benchlib.report.watched import watched_verdict
-from benchlib.report.wording import figure, unit, when
+from benchlib.report.wording import figure, unit
 from benchlib.results.summary import MLPERF_SCORE
 
 
 def table_file(findings: Findings, form: str) -> tuple[str, str]:
     """Its name and text. Markdown is read on its own, so it has the whole answer above the table."""
     ending, write = FORMS[form]
-    said = [*recommendation(findings), *answer(findings), f"Measured {when(findings)}."] if form == "markdown" else []
-    above = "".join(f"{markdown_prose(each)}\n\n" for each in said)
-    return f"{findings.name}.{ending}", above + write(headline_sheet(findings))
+    table = write(headline_sheet(findings))
+    return f"{findings.name}.{ending}", markdown_page(findings, table) if form == "markdown" else table
 
 
 def mlperf_score(result: Result, digits: int = 3) -> str:

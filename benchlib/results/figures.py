@@ -41,6 +41,7 @@ class TrialResult(NamedTuple):
     started: str
     finished: str
     metrics: dict[str, float]
+    observed: dict[str, int | str] | None = None
 
 
 @dataclass

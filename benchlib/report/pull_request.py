@@ -1,0 +1,66 @@
+"""A spec's answer as Markdown that is read on its own, as in a pull request."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from benchlib.report.caveats import caveat_sentences
+from benchlib.report.findings import Findings, Result
+from benchlib.report.recommendation import recommendation
+from benchlib.report.sentences import explanation
+from benchlib.report.sheets import markdown_prose, markdown_text
+from benchlib.report.watched import watched
+from benchlib.report.wording import when
+
+_SHORT_HASH = 8
+_MOST_COMMITS = 12
+
+
+def markdown_page(findings: Findings, table: str) -> str:
+    """The verdict comes first, and all that undermines it stands above the table."""
+    advice, of_watched = recommendation(findings), list(watched(findings))
+    said = [each for each in explanation(findings) if each not in of_watched]
+    doubts = caveat_sentences(findings)
+    verdict = advice or said[:1] or doubts[:1]
+    blocks = [
+        f"## Benchmark: {markdown_text(findings.name)}",
+        *(f"**{markdown_prose(each)}**" for each in verdict),
+        *(markdown_prose(each) for each in said if each not in verdict),
+        *_section("Watched metrics", [markdown_prose(each) for each in of_watched]),
+        *_section("Warnings and notes", [markdown_prose(each) for each in doubts if each not in verdict]),
+        "### Figures",
+        table.rstrip("\n"),
+        *_section("What was measured", [*_commits(findings), *_circumstances(findings)]),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _section(title: str, items: list[str]) -> list[str]:
+    return [f"### {title}", "\n".join(f"- {each}" for each in items)] if items else []
+
+
+def _commits(findings: Findings) -> list[str]:
+    lines = list(dict.fromkeys(line for result in findings.results for line in _commits_of(findings, result)))
+    return lines[:_MOST_COMMITS] + [f"And {len(lines) - _MOST_COMMITS} more commits."] * (len(lines) > _MOST_COMMITS)
+
+
+def _commits_of(findings: Findings, result: Result) -> Iterator[str]:
+    role = "Commit"
+    if findings.comparison and findings.comparison.axis == "revision":
+        role = "Baseline" if result.labels["revision"] == findings.comparison.baseline else "Compared"
+    for observed in (each.observed for each in result.trials if each.observed and "commit" in each.observed):
+        commit, is_dirty, _ = str(observed["commit"]).partition("+")
+        subject = f" {markdown_text(str(observed.get('commit_subject', '')))}".rstrip()
+        yield f"{role}: {markdown_prose(f'`{commit[:_SHORT_HASH]}`')}{subject}" + ", with uncommitted changes" * bool(
+            is_dirty
+        )
+
+
+def _circumstances(findings: Findings) -> Iterator[str]:
+    yield from dict.fromkeys(f"Machine: {markdown_text(_described(each))}" for each in findings.manifest.machines)
+    yield f"Measured {when(findings)}, with benchlib {markdown_text(findings.versions['benchlib'])}."
+
+
+def _described(machine: dict[str, Any]) -> str:
+    """Without the host's name, since the page may be public."""
+    cores = f"{machine['cores']} core{'s' * (machine['cores'] != 1)} of {machine['cpu']}"
+    return ", ".join([cores, f"{machine['memory_gib']} GiB", *machine["gpus"], machine["system"]])
