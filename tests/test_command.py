@@ -9,6 +9,7 @@ import jobs
 import psutil
 import pytest
 from project import reasons
+from repository import Repository
 
 import benchlib
 
@@ -421,3 +422,35 @@ def test_a_program_starts_as_if_no_shell_came_before_it(project):
         "ignores": signal.getsignal(signal.SIGQUIT) == signal.SIG_IGN,
     }
     assert project.table("trials")[0]["peak_memory_bytes"]
+
+
+def test_cwd_lies_in_each_revision_s_checkout(tmp_path):
+    repository = Repository(tmp_path / "repository")
+    repository.commit("Start", {"job/rate.txt": "rate: 100"})
+    repository.write("job/rate.txt", "rate: 50")
+    repository.write(
+        "spec.yaml",
+        r"""
+        kind: command
+        command: [cat, prepared.txt]
+        build: [cp, "{files}"]
+        files: [job/rate.txt, job/built.txt]
+        cwd: job
+        prepare: [cp, built.txt, prepared.txt]
+        matrix: {revision: [HEAD, working-tree]}
+        metric: {name: rate, pattern: 'rate: (\d+)', better: higher}
+        repeats: 1
+        """,
+    )
+    repository.run_warm()
+    assert {row["revision"]: row["rate"] for row in repository.table("trials")} == {"HEAD": "100", "working-tree": "50"}
+    assert os.listdir(repository.folder / "job") == ["rate.txt"]
+
+
+def test_a_quoted_log_line_keeps_no_secret(project):
+    command = r"""[sh, -c, 'printf "rate: 1,234 for \033[1m%s\033[0m" "$API_TOKEN"']"""
+    metric = r"{name: rate, pattern: 'rate: ([\d.,]+)', better: higher}"
+    project.write("spec.yaml", f"kind: command\ncommand: {command}\nmetric: {metric}\nrepeats: 1")
+    jobs.measure(project, env=os.environ | {"API_TOKEN": "made-up-4-this-test"})
+    (trial,) = project.table("trials")
+    assert trial["status"] == "invalid" and trial["reason"].endswith("to read 1.234. The line is: rate: 1,234 for ***")

@@ -5,7 +5,9 @@ import re
 import statistics
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +33,7 @@ KEYS = {
     "stream": choice("stdout", "stderr"),
 }
 _LONGEST_LINE = 16 << 20
+_LONGEST_BAR, _SAME_BAR = 150, 0.7
 _PUNCTUATION = ".,"
 _UNIT = re.compile(r" ?([kKMGT]?i?(?:B|b|bit|it)(?:/s)?|[nuµμm]?s(?:/it|/step)?|sec|min|h)(?![^\W\d])")
 _MULTIPLIER = re.compile(r"[kKMG](?!i?[Bb])")
@@ -41,6 +44,14 @@ class _Match(NamedTuple):
     found: re.Match[str]
     # Whether it was drawn over an earlier match.
     is_redrawn: bool
+    # How its line ended up, if that no longer matched.
+    drawn_over_by: str = ""
+
+    @property
+    def is_outdated(self) -> bool:
+        """Its progress bar went on in another form, as tqdm's does from it/s to s/it."""
+        old, new = (re.sub(r"[\d\s#]|[^ -~]", "", each)[-_LONGEST_BAR:] for each in (self.line, self.drawn_over_by))
+        return bool(self.drawn_over_by) and SequenceMatcher(None, old, new).ratio() > _SAME_BAR
 
     @property
     def line(self) -> str:
@@ -111,15 +122,17 @@ class LogMetric:
 
     def _matches(self, stream: str, path: Path) -> Iterator[_Match]:
         """A line that is drawn again and again, as a progress bar is, counts once: as it last matched."""
-        pattern, latest = re.compile(self.pattern), list[_Match]()
-        for drawing, ends_line in _drawings(stream, path):
+        pattern, latest, unmatched = re.compile(self.pattern), list[_Match](), ""
+        for drawing, ends_line in chain(_drawings(stream, path), [("", True)]):
             captures = (each for each in pattern.finditer(drawing) if each[1])
             found = (_Match(each[1].strip().rstrip(_PUNCTUATION), each, bool(latest)) for each in captures)
-            latest = [each for each in found if each.number] or latest
+            if numbers := [each for each in found if each.number]:
+                latest, unmatched = numbers, ""
+            elif drawing.strip():
+                unmatched = drawing.strip()
             if ends_line:
-                yield from latest
+                yield from (each._replace(drawn_over_by=unmatched) for each in latest)
                 latest = []
-        yield from latest
 
     def _nearest(self, streams: Mapping[str, Path]) -> str:
         words = re.findall(r"[^\W\d]{3,}", re.sub(r"\\.|\[.*?\]|\?P<\w+>", " ", self.pattern).lower())
@@ -132,6 +145,11 @@ class LogMetric:
 
     def _value(self, match: _Match, shown: str | None) -> float:
         number, quoted = match.number, f"The line is: {match.line}"
+        if match.is_outdated:
+            raise Invalid(
+                "its pattern matches only an earlier state of a progress bar; let the program keep to one unit. "
+                f"The bar ends as: {match.drawn_over_by}"
+            )
         if rest := self._cut_off(match):
             raise Invalid(
                 f"its pattern takes `{number}` and leaves out the `{rest}` beside it; widen the group if that is "
