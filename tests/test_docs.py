@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from project import CHECKOUT
+from repository import Repository
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
@@ -51,6 +52,8 @@ def test_every_spec_is_valid(project, page):
     for name, text in [*STAND_INS.items(), *files_shown(page, "python"), *shown]:
         if name:
             project.write(name, text)
+    repository = Repository(project.folder)
+    repository.git("update-ref", "refs/remotes/origin/main", repository.commit("Start", STAND_INS))
     profiles = [Path(name).parent for name, _ in shown if Path(name).name == "targets.yaml"]
     for name in (name for name, _ in shown if Path(name).parent not in profiles):
         assert re.fullmatch(rf"{re.escape(name)}: ok, .*\n", project.quick("check", name))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from benchlib.core.revisions import COMMIT, COMMIT_SUBJECT, REVISION
 from benchlib.report.caveats import caveat_sentences
 from benchlib.report.findings import Findings, Result
 from benchlib.report.recommendation import recommendation
@@ -11,7 +12,7 @@ from benchlib.report.sheets import markdown_prose, markdown_text
 from benchlib.report.watched import watched
 from benchlib.report.wording import when
 
-_SHORT_HASH = 8
+_SHORT_HASH = 7
 _MOST_COMMITS = 12
 
 
@@ -39,20 +40,17 @@ def _section(title: str, items: list[str]) -> list[str]:
 
 
 def _commits(findings: Findings) -> list[str]:
-    lines = list(dict.fromkeys(line for result in findings.results for line in _commits_of(findings, result)))
+    lines = list(dict.fromkeys(_commit(findings, each) for each in findings.results if each.commit))
     return lines[:_MOST_COMMITS] + [f"And {len(lines) - _MOST_COMMITS} more commits."] * (len(lines) > _MOST_COMMITS)
 
 
-def _commits_of(findings: Findings, result: Result) -> Iterator[str]:
-    role = "Commit"
-    if findings.comparison and findings.comparison.axis == "revision":
-        role = "Baseline" if result.labels["revision"] == findings.comparison.baseline else "Compared"
-    for observed in (each.observed for each in result.trials if each.observed and "commit" in each.observed):
-        commit, is_dirty, _ = str(observed["commit"]).partition("+")
-        subject = f" {markdown_text(str(observed.get('commit_subject', '')))}".rstrip()
-        yield f"{role}: {markdown_prose(f'`{commit[:_SHORT_HASH]}`')}{subject}" + ", with uncommitted changes" * bool(
-            is_dirty
-        )
+def _commit(findings: Findings, result: Result) -> str:
+    role, comparison = "Commit", findings.comparison
+    if comparison and comparison.axis == REVISION and not findings.manifest.route:
+        role = "Baseline" if result.labels[REVISION] == comparison.baseline else "Compared"
+    commit, has_changes, _ = result.commit[COMMIT].partition("+")
+    named = f"{role}: `{commit[:_SHORT_HASH]}` {markdown_text(result.commit[COMMIT_SUBJECT])}".rstrip()
+    return f"{named}, with uncommitted changes" if has_changes else named
 
 
 def _circumstances(findings: Findings) -> Iterator[str]:

@@ -41,7 +41,6 @@ class TrialResult(NamedTuple):
     started: str
     finished: str
     metrics: dict[str, float]
-    observed: dict[str, int | str] | None = None
 
 
 @dataclass
