@@ -16,6 +16,8 @@ STAND_INS = {
     "ops.py": "def mm(): ...\n",
     "my_code.py": "class Net: ...\ndef matmul(): ...\ndef fused_gelu(): ...\n",
     "my_model.py": "class Net: ...\n",
+    **dict.fromkeys(("problems/relu.py", "problems/mlp.py"), "batch_size = Model = get_inputs = get_init_inputs = 0\n"),
+    **dict.fromkeys(("candidates/relu.py", "candidates/mlp.py"), "class ModelNew: ...\n"),
     "src/mylib.py": "",
     "src/train.py": "",
     ".base/src/mylib.py": "",

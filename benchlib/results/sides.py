@@ -16,7 +16,7 @@ def why_unseen(each: Measured, baseline: Measured) -> str | None:
     if shared := _shared(each, baseline):
         return (
             f"the sides differ in {_listed(shared)}, and both got one copy; let each find its own under `source`, "
-            'as with [sh, -c, "cd {source} && exec …"] for a command'
+            'as with cwd: "{source}" for a command'
         )
     if not _met_a_difference(each, baseline) and (unread := _unread(each, baseline)):
         return (
