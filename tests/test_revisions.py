@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import venv
+from pathlib import Path
 
 import psutil
 import pytest
@@ -177,6 +178,32 @@ def test_a_change_that_no_trial_reads_is_noted_and_fails_the_gate_only_if_it_nee
     simple.write("work.c", "// new")
     assert "differ in work.c, which nothing compiled" in simple.run_warm(status=1)
     assert len(simple.checkouts) == 2  # that of the first edit has gone
+
+
+def test_a_change_that_is_read_does_not_excuse_one_that_was_not_compiled(simple):
+    simple.commit("More", {"work.c": ""})
+    simple.write("work.c", "// new")
+    simple.write("bench.sh", "# new\n" + PRINT_COST % "cost")
+    assert "differ in work.c, which nothing compiled" in simple.run_warm(status=1)
+
+
+@pytest.mark.parametrize("step", ["build: [touch, work.o]", "prepare: [cp, work.c, out/work]"])
+def test_the_users_own_binary_is_neither_measured_nor_overwritten(repository, step):
+    spec = f"kind: command\ncommand: [out/work]\n{step}\nrepeats: 1\nmatrix: {{revision: [main, working-tree]}}"
+    repository.commit("First", {"spec.yaml": spec + "\ncompare: {axis: revision}", "work.c": "", ".gitignore": "out"})
+    repository.write("out/work", Path("/bin/true").read_bytes()).chmod(0o755)
+    repository.write("work.c", "// new")
+    before = repository.snapshot()
+    assert "out/work is your own untracked program" in repository.run_warm(status=1)
+    assert repository.snapshot() == before
+
+
+def test_a_gate_names_what_would_let_a_change_pass(simple):
+    simple.write("forgotten.py", "")
+    output = simple.run_warm("spec.yaml", "--set", "compare.watch=[peak_memory]", status=1)
+    assert "got the untracked forgotten.py" in output and "did you mean peak_memory_bytes?" in output
+    simple.edit("spec.yaml", "[main, working-tree]", "[working-tree, main]")
+    assert "spec.yaml:5: the first revision is the baseline" in simple.quick("check", "spec.yaml", status=2)
 
 
 def test_a_failed_build_fails_the_gate_and_is_tried_again(simple, tmp_path):

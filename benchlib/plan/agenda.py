@@ -10,7 +10,7 @@ from benchlib.plan import stages
 from benchlib.plan.checkouts import Checkouts
 from benchlib.plan.identity import Identifier, Identity
 from benchlib.plan.model import Entry
-from benchlib.plan.revision_sides import tell_revisions_apart
+from benchlib.plan.revision_sides import tell_revisions_apart, with_untracked_noted
 from benchlib.spec.model import Configuration, Spec
 from benchlib.spec.targets import Targets
 from benchlib.store.checkouts import Checkout
@@ -60,7 +60,7 @@ class Entries:
         if len({entry.identity.key for entry in entries}) < len(entries):
             raise Refusal(f"{spec.path}:1: duplicate cell: two differ only in how a path is spelled; keep one")
         for rivals in stages.rival_groups(entries):
-            identities = [each.identity for each in rivals]
+            identities = [with_untracked_noted(each.identity) for each in rivals]
             if len({each.checkout.revision.tree for each in identities if each.checkout}) > 1:
                 identities = tell_revisions_apart(identities)
             else:

@@ -1,12 +1,16 @@
 """The files that differ between rival revisions. Trials note whether they read their own copy or the working tree's."""
 
+import os
+from dataclasses import replace
 from pathlib import Path
 
-from benchlib.core.settings import digest
+from benchlib.core.settings import digest, texts_in
 from benchlib.plan.dependencies import LIBRARY_BUILD
 from benchlib.plan.identity import Identity
 from benchlib.plan.sides import NEVER_MEASURED, Side
 from benchlib.store.git import COMPILED, INTERPRETED
+
+_MOST_NAMED = 3
 
 
 def tell_revisions_apart(rivals: list[Identity], most: int | None = None) -> list[Identity]:
@@ -37,7 +41,40 @@ def tell_revisions_apart(rivals: list[Identity], most: int | None = None) -> lis
         ]
         return Side(own, copies, [name for name in expected if not NEVER_MEASURED.fullmatch(name)])
 
-    return [each.seeing(side_of(each)) if each.key in receipts else each for each in rivals]
+    sources = [name for name in differing if _suffix(name) in COMPILED and not NEVER_MEASURED.fullmatch(name)]
+    return [_unless_stale(each.seeing(side_of(each)), sources) if each.key in receipts else each for each in rivals]
+
+
+def _unless_stale(rival: Identity, sources: list[str]) -> Identity:
+    """All revisions share what git does not track, and so a binary that the user has built."""
+    checkout = rival.checkout
+    assert checkout
+    repository = checkout.revision.repository
+    needs_no_build = checkout.build and checkout.build.settings["command"] == ["true"]
+    for path in map(Path, rival.task.pinned if sources and not needs_no_build else ()):
+        name = os.path.relpath(path, checkout.root)
+        if path.is_relative_to(checkout.root) and path.resolve() == repository.root / name and _is_binary(path):
+            return rival.broken_by(
+                f"{name} is your own untracked program, the same for revisions that differ in {sources[0]}; "
+                'let `build` make it, or write `build: ["true"]` if it does not come from that code'
+            )
+    return rival
+
+
+def with_untracked_noted(rival: Identity) -> Identity:
+    """A new file that git was not told of goes to the baseline too."""
+    named = {os.path.basename(word.partition(":")[0]) for word in texts_in(rival.task.settings)}
+    untracked = rival.checkout.revision.repository.loose_code if rival.checkout else {}
+    if not (loose := sorted(name for name in untracked if os.path.basename(name) not in named)):
+        return rival
+    shown = ", ".join(loose[:_MOST_NAMED]) + (" and others" if loose[_MOST_NAMED:] else "")
+    warning = f"all revisions got the untracked {shown}; use `git add` on what belongs to your change"
+    return replace(rival, task=replace(rival.task, warnings=[*rival.task.warnings, warning]))
+
+
+def _is_binary(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
 
 
 def _installs(rival: Identity) -> dict[str, str]:

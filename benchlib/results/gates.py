@@ -1,6 +1,7 @@
 """Whether a summary passes its spec's gate, fails it, or cannot say."""
 
 from collections import Counter
+from difflib import get_close_matches
 
 from benchlib.core.comparisons import Comparison
 from benchlib.core.stats import FEWEST_FOR_VERDICT
@@ -28,6 +29,9 @@ def gate_failure(summary: Summary, headline: str, comparison: Comparison) -> str
     need = f"it needs {FEWEST_FOR_VERDICT} valid trials on both sides"
     if headline in unseen:
         return f"the gate compared nothing; {need}"
+    known = dict.fromkeys(row.metric for row in summary.rows)
+    if unseen and unseen[0] not in known and (close := get_close_matches(unseen[0], known, n=1)):
+        return f"the gate compared nothing in {unseen[0]}, which no trial has; did you mean {close[0]}?"
     if unseen:
         return f"the gate compared nothing in {', '.join(unseen)}; {need}, with a value for that metric"
     if half_seen := ", ".join(sorted(summary.half_seen)):

@@ -38,7 +38,7 @@ def _why_revisions_unseen(each: Measured, baseline: Measured) -> str | None:
             f"the revisions differ in {_listed(installed)}, and both import one installed copy; "
             "set `source` to the folder that holds the package, or let `build` install it within the checkout"
         )
-    if unread and not _met_a_difference(each, baseline):
+    if unread:
         return (
             f"the revisions differ in {_listed(unread)}, which nothing compiled; "
             'add a `build`, or `build: ["true"]` if the benchmark does not use that code'

@@ -11,7 +11,7 @@ from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Kind, Metric, Refusal
 from benchlib.core.options import TEXT, choice, list_of
 from benchlib.core.placeholders import fill_words
-from benchlib.core.revisions import REVISION
+from benchlib.core.revisions import REVISION, WORKING_TREE
 from benchlib.core.settings import Settings, caption, digest, within, without
 from benchlib.spec import goals, overrides, schema
 from benchlib.spec.cells import Cell, Expander, has_faulty_axis, matching, too_many
@@ -124,6 +124,8 @@ class _SpecReader:
         settings = self._configure(cells)
         axis, baseline = self._baseline(compare["axis"], axes, cells) if compare else ("", [])
         self.problems.refuse_if_any()
+        if compare and axis == REVISION and "fail_if" in compare and "baseline" not in compare:
+            self._review_gates_order([settings[index] for index in baseline])
 
         text = self.text or text_of(self.path)
         secrets = Secrets.in_spec(*settings, text=text)
@@ -272,6 +274,12 @@ class _SpecReader:
             fix += ", with --set compare.baseline=…" if axis in self.overridden else ""
             self.problems.add(named.place, f"the baseline `{shown(named)}` is not a value of {axis}; {fix}")
         return str(axis), [0]
+
+    def _review_gates_order(self, baselines: list[Settings]) -> None:
+        if REVISION in self.revisions.options and baselines[0].get(REVISION) == WORKING_TREE:
+            fix = f"put it last, or write `baseline: {WORKING_TREE}` if you mean that"
+            problem = f"the first revision is the baseline, so a slower {WORKING_TREE} would pass this gate"
+            self.problems.refuse(self._place("matrix"), f"{problem}; {fix}")
 
     def _comparison(self, compare: dict[str, Any], axis: str, baselines: set[str]) -> Comparison:
         if len(baselines) > 1:

@@ -36,7 +36,8 @@ _LONGEST_LINE = 16 << 20
 _LONGEST_BAR, _SAME_BAR = 150, 0.7
 _PUNCTUATION = ".,"
 _UNIT = re.compile(r" ?([kKMGT]?i?(?:B|b|bit|it)(?:/s)?|[nuµμm]?s(?:/it|/step)?|sec|min|h)(?![^\W\d])")
-_MULTIPLIER = re.compile(r"[kKMG](?!i?[Bb])")
+_MULTIPLIER = re.compile(r"[kKMG](?!i?[Bb])| [kKMG]\b")
+_NO_NUMBER = re.compile(r"\b(nan|inf|infinity)\b", re.IGNORECASE)
 
 
 class _Match(NamedTuple):
@@ -126,7 +127,7 @@ class LogMetric:
         for drawing, ends_line in chain(_drawings(stream, path), [("", True)]):
             captures = (each for each in pattern.finditer(drawing) if each[1])
             found = (_Match(each[1].strip().rstrip(_PUNCTUATION), each, bool(latest)) for each in captures)
-            if numbers := [each for each in found if each.number]:
+            if numbers := [each for each in found if each.number] or _no_numbers(pattern, drawing):
                 latest, unmatched = numbers, ""
             elif drawing.strip():
                 unmatched = drawing.strip()
@@ -145,6 +146,8 @@ class LogMetric:
 
     def _value(self, match: _Match, shown: str | None) -> float:
         number, quoted = match.number, f"The line is: {match.line}"
+        if _NO_NUMBER.fullmatch(number):
+            raise Invalid(f"`{number}` is no number, and the program printed that for it. {quoted}")
         if match.is_outdated:
             raise Invalid(
                 "its pattern matches only an earlier state of a progress bar; let the program keep to one unit. "
@@ -181,9 +184,9 @@ class LogMetric:
         start = line.index(number, match.found.start(1))
         before, after = line[max(start - 8, 0) : start], line[start + len(number) :][:8]
         # Only a group of three digits can follow a space within a number.
-        ahead = r"\d|\d[.,:]|\d[eE][-+]?|(?<![\w-])[-\u2212]|(?<![\w.])\."
+        ahead = r"\d|\d[.,:hm]|\d[eE][-+]?|(?<![\w-])[-\u2212]|(?<![\w.])\."
         ahead += rf"|(?<![\d.,])\d{{1,3}}[{SPACERS}]" if re.match(r"\d{3}(?!\d)", number) else ""
-        behind = r"\d+|[.,:]\d+"
+        behind = r"\d+|[.,:]\d+|[hm]\d[\d.]*[ms]"
         behind += rf"|[{SPACERS}]\d{{3}}(?!\d)" if re.fullmatch(rf"[-+]?\d{{1,3}}([{SPACERS}]\d{{3}})*", number) else ""
         rest = re.search(f"(?:{ahead})$", before)
         if rest and not re.search(rf"{_spelled(rest[0][-1])}(?:[+*]|\{{[\d,]+\}})?\((?!\?[:=!<])", self.pattern):
@@ -191,6 +194,18 @@ class LogMetric:
         is_open = match.found.end() == match.found.end(1)
         rest = re.match(behind, after) or (_MULTIPLIER.match(after) if is_open else None)
         return rest[0] if rest and not re.search(rf"\)(?:\(\?[:=])?{_spelled(rest[0][0])}", self.pattern) else ""
+
+
+def _no_numbers(pattern: re.Pattern[str], line: str) -> list[_Match]:
+    """A pattern for digits passes over a NaN, and an earlier match would then stand in for it."""
+    found = []
+    for word in _NO_NUMBER.finditer(line):
+        for digits in ("1", "1.11"):
+            tried = pattern.finditer(line[: word.start()] + digits + line[word.end() :])
+            if any(each.start(1) == word.start() for each in tried):
+                found.append(_Match(word[0], word, False))
+                break
+    return found
 
 
 def _spelled(character: str) -> str:
