@@ -80,11 +80,13 @@ def test_the_peaks_are_those_that_plain_calls_reach(monkeypatch, request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(1)
     square, streamed = torch.rand(768, 768), torch.ones(2, 64 << 20)
-    product, addition = (
-        min(timeit.repeat(call, timer=time.thread_time, number=1, repeat=5))
-        for call in (lambda: square @ square, lambda: streamed[0].add_(streamed[1]))
-    )
-    assert peak.peak_gb_per_s("cpu") == pytest.approx(1.5 * streamed.nbytes / addition / 1e9, rel=0.3)
+    products, additions, bandwidths = [], [], []
+    for _ in range(3):  # by turns, since the other tests' share of the memory bus comes and goes
+        products += timeit.repeat(lambda: square @ square, timer=time.thread_time, number=1, repeat=3)
+        additions += timeit.repeat(lambda: streamed[0].add_(streamed[1]), timer=time.thread_time, number=1, repeat=3)
+        bandwidths.append(peak.peak_gb_per_s("cpu"))
+    product = min(products)
+    assert max(bandwidths) == pytest.approx(1.5 * streamed.nbytes / min(additions) / 1e9, rel=0.3)
     # On some processors the convolution's library does up to twice as well as the product's.
     assert 0.7 < peak.peak_tflops("float32", "cpu") / (2 * 768**3 / product / 1e12) < 2.5
 
