@@ -1,5 +1,6 @@
 """The arguments of one call, and copies of them."""
 
+import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -70,6 +71,15 @@ def converted(tensor: Tensor, dtype: torch.dtype | None = None, device: str | No
     if tensor.layout != torch.strided:
         return tensor.to(device, dtype, copy=True)
     return memory_of(tensor).to(device, dtype, copy=True).as_strided(tensor.shape, tensor.stride())
+
+
+def quiet_copy(tensor: Tensor) -> Tensor:
+    """Without torch's threads, which would spin on afterwards and take cores from another library's."""
+    if not tensor.is_cpu or tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg():
+        return converted(tensor)
+    copy = torch.empty_like(memory := memory_of(tensor))
+    ctypes.memmove(copy.data_ptr(), memory.data_ptr(), memory.nbytes)
+    return copy.as_strided(tensor.shape, tensor.stride())
 
 
 def shares_memory(tensor: Tensor, others: Sequence[Tensor]) -> bool:

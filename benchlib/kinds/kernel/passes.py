@@ -11,7 +11,7 @@ from torch import Tensor
 
 from benchlib.core.compute import Operation
 from benchlib.core.contracts import Invalid
-from benchlib.kinds.kernel.arguments import Arguments, are_same, converted, marks_of, memory_of
+from benchlib.kinds.kernel.arguments import Arguments, are_same, marks_of, memory_of, quiet_copy
 from benchlib.kinds.kernel.calling import Call, finisher, make_call, tensors_given, types_in
 from benchlib.kinds.kernel.clocks import DeviceClock, HostClock
 from benchlib.kinds.kernel.drawing import Draw
@@ -88,7 +88,7 @@ class Passes:
         before, marks = last.with_own(self.operation.outputs), marks_of(read)
 
         def keep(result: Any) -> None:
-            self.samples.append(Sample(before, list(map(converted, self.found_in(last, result)))))
+            self.samples.append(Sample(before, list(map(quiet_copy, self.found_in(last, result)))))
 
         seconds = self.clock(calls, keep)
         if not are_same(marks, marks_of(read)):
