@@ -36,7 +36,7 @@ def test_a_rate_that_held_by_luck_is_not_the_answer(limit, fluke):
     assert limit / 1.5 <= highest_rate(system(limit, flukes=[fluke]), 10).rate <= limit
 
 
-@pytest.mark.parametrize(("limit", "reason"), [(0.1, "missed even at 0.625"), (1e9, "held even at 2.56e+03")])
+@pytest.mark.parametrize(("limit", "reason"), [(0.6, "missed at every rate"), (2600, "held at every rate")])
 def test_a_limit_out_of_reach_gives_a_reason_and_no_rate(limit, reason):
     found = highest_rate(system(limit), 10)
     assert found.rate is None and reason in found.why_not

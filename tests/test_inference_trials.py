@@ -328,3 +328,23 @@ def test_multistream_has_an_estimate_for_whole_queries(trial):
 def test_a_missing_estimate_has_a_reason(trial, more, reason):
     outcome = trial("Paced, later: [0]", more, min_seconds=0)
     assert ESTIMATE not in outcome.metrics and reason in outcome.unmeasured[ESTIMATE]
+
+
+SEARCH = "scenario: Server\nrate: highest\nqueries: 60\nslo: {latency_ms: %s}"
+
+
+def test_the_highest_rate_is_one_that_the_model_sustains_although_a_loose_bound_holds_beyond_it(trial):
+    outcome = trial("Paced, later: [2]", SEARCH % 10_000, min_seconds=0)
+    assert 100 < outcome.metrics["highest_rate"] == outcome.metrics["samples_per_s"] <= 500
+    assert max(rate for rate, held in outcome.series["rates_tried"] if held) < 800
+    assert outcome.series["rates_tried"][-1][1]
+
+
+def test_a_bound_below_one_call_gives_no_rate_but_a_reason(trial):
+    outcome = trial("Paced, later: [1]", SEARCH.replace("60", "8") % 0.5, min_seconds=0)
+    assert "highest_rate" not in outcome.metrics and "loosen `slo`" in outcome.unmeasured["highest_rate"]
+
+
+def test_a_fixed_rate_that_misses_its_bound_says_so(trial):
+    outcome = trial("Paced, later: [2]", SEARCH.replace("highest", "300") % 1, min_seconds=0)
+    assert "missed the bound of 1 ms" in outcome.caveats

@@ -19,6 +19,15 @@ SHARE: Schema = {
     "exclusiveMinimum": 0,
     "maximum": 100,
 }
+# Arrivals a second, or this word for a search.
+HIGHEST = "highest"
+RATE: Schema = {
+    "type": ["number", "string"],
+    "format": "rate",
+    "pattern": f"^{HIGHEST}$",
+    "exclusiveMinimum": 0,
+    "examples": [f"2.5, or as {HIGHEST}"],
+}
 
 
 def whole(minimum: int, maximum: int | None = None) -> Schema:

@@ -90,8 +90,11 @@ def _scalar(text: Text, schema: Schema) -> Any:
         return _share(text)
     if kind == "boolean":
         return _FLAGS.get(text.lower(), str(text))
-    if kind in ("integer", "number") and (amount := number(text)) is not None:
+    is_rate = schema.get("format") == "rate"
+    if (is_rate or kind in ("integer", "number")) and (amount := number(text)) is not None:
         return int(amount) if amount == int(amount) else amount
+    if is_rate:
+        return text.lower()
     return str(text) if kind or text.quoted else _untyped(text)
 
 

@@ -40,12 +40,14 @@ def highest_rate(attempt: Callable[[float], Probe], start: float) -> Found:
 
     low, high = _edge(holds, start)
     if not low:
-        found.why_not = f"the bound was missed even at {high:.3g} a second; loosen `slo`"
+        found.why_not = (
+            "the bound was missed at every rate, down to a load that leaves the system mostly idle; loosen `slo`"
+        )
     elif math.isinf(high):
-        found.why_not = f"the bound held even at {low:.3g} a second, so the load is too short to find a limit"
+        found.why_not = "the bound held at every rate, so the load is too short to find a limit; send more requests"
     else:
         found.rate = next(filter(holds, (low / RESOLUTION**steps for steps in _STEPS_DOWN)), None)
-        found.why_not = "" if found.rate else f"{low:.3g} a second held once, but no rate held when it was tried afresh"
+        found.why_not = "" if found.rate else "a rate held once, but none held when it was tried afresh"
     return found
 
 

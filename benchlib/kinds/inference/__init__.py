@@ -1,6 +1,6 @@
 """kind: inference. How long a model takes to answer, and how well it answers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
@@ -11,8 +11,10 @@ from benchlib.components.needs import add_component
 from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.options import (
     GPU_OPTIONS,
+    HIGHEST,
     NOT_NEGATIVE,
     POSITIVE,
+    RATE,
     TEXT,
     TURNS,
     WORKER_OPTIONS,
@@ -37,6 +39,12 @@ _RECIPE = {
     "required": ["epochs"],
     "additionalProperties": False,
 }
+_SLO = {
+    "type": "object",
+    "properties": {"latency_ms": POSITIVE},
+    "required": ["latency_ms"],
+    "additionalProperties": False,
+}
 
 
 class Inference(WorkerKind):
@@ -58,13 +66,18 @@ class Inference(WorkerKind):
         "compile_mode": COMPILE_MODE,
         "batch_size": Option(whole(1), "Items in a call. Default: 1; 8 for MultiStream, 64 for Offline."),
         "scenario": Option(choice(*_SCENARIOS), "A plain loop, or one of MLPerf's through LoadGen.", "sequential"),
-        "rate": Option(POSITIVE, "For Server: queries a second, arriving at random."),
+        "rate": Option(RATE, "For Server: queries a second, arriving at random, or `highest` to search within `slo`."),
+        "slo": Option(_SLO, "For Server: the bound on the 99th percentile, as in {latency_ms: 50}."),
         "queries": Option(whole(1), "The fewest for LoadGen. Default: as many as the scenario's percentile needs."),
         "min_seconds": Option(NOT_NEGATIVE, "Go on for at least this long.", 1),
         "turns": TURNS,
         **GPU_OPTIONS,
         **WORKER_OPTIONS,
     }
+
+    def headline_of(self, configurations: Sequence[Settings]) -> Metric:
+        searches = all(each["scenario"] == "Server" and each["rate"] == HIGHEST for each in configurations)
+        return Metric("highest_rate", "higher") if searches else self.headline
 
     def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
         settings = shared.with_quality_metric(settings)
@@ -80,6 +93,8 @@ class Inference(WorkerKind):
                 yield name, f"without `training`, all of `dataset` is evaluated; remove `{name}`, or use dataset.limit"
         if settings["scenario"] == "Server" and not settings["rate"]:
             yield "scenario", "the Server scenario needs a load; add `rate`, in queries a second"
+        if settings["rate"] == HIGHEST and not settings["slo"]:
+            yield "rate", "the search needs a bound; add `slo: {latency_ms: 50}`, for the 99th percentile"
         if s3.is_url(settings["data_dir"]):
             yield "data_dir", "inference does not time reading, so S3 would change nothing; name a folder"
         if settings["model"] == "emulated" and (settings["quality"] or settings["training"]):

@@ -1,11 +1,13 @@
 """MLPerf's four scenarios. LoadGen sends the queries and owns their clock."""
 
+import itertools
 import json
 import queue
 import tempfile
 import threading
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, mode
 from typing import Any, NamedTuple
@@ -14,16 +16,20 @@ import mlperf_loadgen as loadgen
 
 from benchlib.core import settling
 from benchlib.core.contracts import Invalid
+from benchlib.core.options import HIGHEST
 from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.kinds.inference.runtimes import Answer
 from benchlib.kinds.inference.sequential import EARLY_STOPPING, PERCENTILES, Calls, timed, warm_up
 from benchlib.modalities.problem import Problem
+from benchlib.trial.highest_rate import Probe, highest_rate
 
 _MOST_ITEMS_LOADED = 1024
 _ANSWERS_CHECKED = 64
 # Batching changes the rounding and int8's ranges, and so now and then an answer.
 _FEWEST_ALIKE = 0.75
 _KEEPS_UP = 0.9
+# In a short run, a loose bound holds even while the queue grows.
+_SUSTAINS = 0.97
 _DAY_NS = 86_400 * 10**9
 
 
@@ -104,9 +110,19 @@ def run_scenario(task: Task, answer: Answer, problem: Problem, calls: Calls, out
     if task.settings["scenario"] == "Server":
         threading.Thread(target=system.serve, args=[warmed := threading.Event()], daemon=True).start()
         warmed.wait()
+    if task.settings["scenario"] == "Server" and task.settings["rate"] == HIGHEST:
+        _search(task, system, len(problem), calls.items_per_s, outcome)
+    else:
+        _run_until_settled(task, system, len(problem), calls, outcome)
+    if not calls.fault:
+        _check_answers(system.first_outputs, problem, calls, outcome)
+    _add_results(task, _logged(outcome), outcome)
+
+
+def _run_until_settled(task: Task, system: _System, count: int, calls: Calls, outcome: Outcome) -> None:
     earlier, items_per_s = [(calls.batch_size, each) for each in calls.seconds], calls.items_per_s
     for _ in range(1 + settling.MOST_MOVES):
-        _run_loadgen(task, system, len(problem), items_per_s, outcome)
+        _run_loadgen(task, system, count, items_per_s, outcome)
         # A short batch is quicker without any warming.
         usual = mode(size for size, _ in system.calls)
         warm, seconds = ([each for size, each in part if size == usual] for part in (earlier, system.calls))
@@ -115,11 +131,40 @@ def run_scenario(task: Task, answer: Answer, problem: Problem, calls: Calls, out
         earlier, items_per_s = earlier + system.calls, usual / fmean(seconds[settled:])
     else:
         outcome.caveats.append(settling.UNSETTLED)
-    if not calls.fault:
-        _check_answers(system.first_outputs, problem, calls, outcome)
+
+
+def _search(task: Task, system: _System, count: int, items_per_s: float, outcome: Outcome) -> None:
+    """`outcome` is left with the log of the last run, which confirmed the rate."""
+    seeds = itertools.count(task.seed)
+
+    def attempt(rate: float) -> Probe:
+        _run_loadgen(
+            replace(task, settings=task.settings | {"rate": rate}, seed=next(seeds)),
+            system,
+            count,
+            items_per_s,
+            outcome,
+        )
+        results = _logged(outcome)
+        completed = results[_SCENARIOS["Server"].throughput]
+        is_quick = results["result_99.00_percentile_latency_ns"] / 1e6 <= task.settings["slo"]["latency_ms"]
+        return Probe(is_quick and completed >= _SUSTAINS * results["result_scheduled_samples_per_sec"], completed)
+
+    if task.smoke:
+        outcome.metrics["highest_rate"] = attempt(items_per_s / 2).result
+        return
+    found = highest_rate(attempt, items_per_s / 2)
+    outcome.series["rates_tried"] = found.tried
+    if found.rate:
+        outcome.metrics["highest_rate"] = found.result
+    else:
+        outcome.unmeasured["highest_rate"] = found.why_not
+
+
+def _logged(outcome: Outcome) -> dict[str, Any]:
     lines = outcome.series["loadgen"]["mlperf_log_detail.txt"].splitlines()
     events = (json.loads(line.removeprefix(":::MLLOG")) for line in lines)
-    _add_results(task, {event["key"]: event["value"] for event in events}, outcome)
+    return {event["key"]: event["value"] for event in events}
 
 
 def _run_loadgen(task: Task, system: _System, count: int, items_per_s: float, outcome: Outcome) -> None:
@@ -149,7 +194,10 @@ def _test_settings(task: Task, items_per_s: float) -> Any:
     settings.single_stream_expected_latency_ns = 1e9 / items_per_s
     settings.multi_stream_expected_latency_ns = 1e9 * settings.multi_stream_samples_per_query / items_per_s
     settings.offline_expected_qps = 1.5 * items_per_s  # or its one query may end before `min_seconds`
-    settings.server_target_qps, settings.server_target_latency_ns = task.settings["rate"] or 1, _DAY_NS
+    settings.server_target_qps, settings.server_target_latency_ns = (
+        task.settings["rate"] if name == "Server" else 1,
+        _DAY_NS,
+    )
     return settings
 
 
@@ -171,6 +219,7 @@ def _check_answers(outputs: list[tuple[list[int], Any]], problem: Problem, calls
 def _add_results(task: Task, results: dict[str, Any], outcome: Outcome) -> None:
     name, metrics = task.settings["scenario"], outcome.metrics
     scenario, by_query = _SCENARIOS[name], name == "MultiStream"
+    searched = name == "Server" and task.settings["rate"] == HIGHEST
     mean = results["result_mean_query_latency_ns" if by_query else "result_mean_latency_ns"] / 1e6
     per_query = results["effective_samples_per_query"]
     throughput = results[scenario.throughput] if scenario.throughput else 1000 * per_query / mean
@@ -180,7 +229,7 @@ def _add_results(task: Task, results: dict[str, Any], outcome: Outcome) -> None:
     }
     if scenario.percentile:
         metrics |= {"latency_ms": spread[f"latency_p{scenario.percentile}_ms"], "latency_mean_ms": mean, **spread}
-        outcome.caveats.append(f"is {name}'s {scenario.percentile}th percentile")
+        outcome.caveats += [] if searched else [f"is {name}'s {scenario.percentile}th percentile"]
     else:
         metrics["latency_ms"] = 1000 / throughput
         outcome.unmeasured |= dict.fromkeys(["latency_mean_ms", *spread], "Offline sends all items at once")
@@ -192,7 +241,14 @@ def _add_results(task: Task, results: dict[str, Any], outcome: Outcome) -> None:
         metrics[EARLY_STOPPING] = results[scenario.estimate] / 1e6
     else:
         outcome.unmeasured[EARLY_STOPPING] = f"LoadGen needs {scenario.queries} queries for it; raise `queries`"
-    if name == "Server" and throughput < _KEEPS_UP * results["result_scheduled_samples_per_sec"]:
-        outcome.caveats.append("fell behind `rate`, so its queue and its latency grow with the length of the run")
+    if name == "Server" and not searched:
+        _judge_load(task, throughput / results["result_scheduled_samples_per_sec"], outcome)
     if results["result_validity"] != "VALID" and not task.smoke:
         outcome.caveats.append("is INVALID to LoadGen, for too few queries or seconds; raise `queries`")
+
+
+def _judge_load(task: Task, share_served: float, outcome: Outcome) -> None:
+    if share_served < _KEEPS_UP:
+        outcome.caveats.append("fell behind `rate`, so its queue and its latency grow with the length of the run")
+    if (slo := task.settings["slo"]) and outcome.metrics["latency_ms"] > slo["latency_ms"]:
+        outcome.caveats.append(f"missed the bound of {slo['latency_ms']:g} ms")

@@ -3,7 +3,19 @@ from benchlib.core.traits import DATA, Column, Race, Traits
 TRAITS = Traits(
     unit="ms of latency",
     quantity="latency",
-    work=(*DATA, "batch_size", "scenario", "rate"),
+    with_headline={
+        "highest_rate": {
+            "unit": "queries/s",
+            "quantity": "highest rate",
+            "terminal_columns": (
+                Column("latency_p99_ms", "p99, ms"),
+                Column("accuracy", "accuracy"),
+                Column("f1", "f1"),
+            ),
+            "race": None,
+        }
+    },
+    work=(*DATA, "batch_size", "scenario", "rate", "slo"),
     methods=("runtime", "threads"),
     terminal_columns=(
         Column("samples_per_s", "items/s"),
