@@ -34,7 +34,7 @@ def loader_task(project, lines):
             write(writing)
         else:
             read(writing)
-            _in_worker(project, "benchlib.data.conversion.writing:write", writing)
+            _succeeded(_in_worker(project, "benchlib.data.conversion.writing:write", writing))
     return task
 
 
@@ -44,6 +44,10 @@ def warnings_of(task):
 
 def measured(project, task, env=None):
     """The outcome of a trial that must succeed."""
+    return _succeeded(outcome_of(project, task, env))
+
+
+def outcome_of(project, task, env=None):
     return _in_worker(project, "benchlib.kinds.loader.trial:measure", task, env)
 
 
@@ -53,6 +57,9 @@ def _in_worker(project, function, task, env=None):
     worker = CHECKOUT / "benchlib/run/processes/worker.py"
     variables = {"OMP_NUM_THREADS": "1", **(env or os.environ), **task.variables}
     subprocess.run([python, "-P", worker, function, *files], check=True, env=variables)
-    outcome = json.loads(files[1].read_text())
+    return json.loads(files[1].read_text())
+
+
+def _succeeded(outcome):
     assert outcome["status"] == "ok", outcome["reason"]
     return outcome

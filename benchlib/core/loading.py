@@ -206,6 +206,16 @@ class Feed:
         return order[self.rank :: self.ranks]
 
 
+class Resumable(Protocol):
+    """One rank's batches of the first epoch, with a state that says how far they have been taken."""
+
+    def __iter__(self) -> Iterator[Any]: ...
+
+    def state_dict(self) -> Any: ...
+
+    def load_state_dict(self, state: Any, /) -> Any: ...
+
+
 @dataclass
 class Source:
     """An opened loader, built in or the user's, with what it must deliver."""
@@ -221,6 +231,8 @@ class Source:
     caveats: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     close: Callable[[], object] = lambda: None
+    # If the library offers a saved state. It raises Unsupported where this configuration has none.
+    resumable: Callable[[], Resumable] | None = None
 
     # A built-in loader leaves the rest to benchlib. These two are the spec's data, if the loader reads it.
     feed: Feed | None = None

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from benchlib.components.formats.arrayrecord import ArrayRecord, parse
 from benchlib.components.loaders._common import DECODER, PREFETCH, files
+from benchlib.components.loaders._resuming import WithState
 from benchlib.core.contracts import Batch
 from benchlib.core.loading import Feed, Loader, Source
 from benchlib.core.options import Option, whole
@@ -44,10 +45,12 @@ class Grain(Loader):
         reading = grain.ReadOptions(threads, options["read_ahead"] if threads else 0)
         workers = grain.multiprocessing.MultiprocessingOptions(feed.workers, options["prefetch"])
 
-        def batches(number: int) -> Iterator[Any]:
+        def start(number: int) -> Any:
             share = (samples.shuffle(seed=feed.seed + number) if feed.shuffle else samples)[feed.rank :: feed.ranks]
             dataset = share.to_iter_dataset(reading).batch(feed.batch_size, batch_fn=_stack)
-            iterator = iter(dataset.mp_prefetch(workers) if feed.workers else dataset)
+            return iter(dataset.mp_prefetch(workers) if feed.workers else dataset)
+
+        def drain(iterator: Any) -> Iterator[Any]:
             try:
                 yield from (
                     Batch(*(torch.as_tensor(p) if hasattr(p, "shape") else p for p in parts)) for parts in iterator
@@ -55,7 +58,14 @@ class Grain(Loader):
             finally:
                 iterator.close()
 
-        return Source(batches)
+        def batches(number: int) -> Iterator[Any]:
+            yield from drain(start(number))
+
+        def resumable() -> WithState:
+            iterator = start(0)
+            return WithState(drain(iterator), iterator.get_state, iterator.set_state)
+
+        return Source(batches, resumable=resumable)
 
 
 def _stack(samples: Sequence[Batch]) -> tuple[Any, ...]:

@@ -40,7 +40,7 @@ class TorchData(Loader):
             node = nodes.Prefetcher(node, feed.options["prefetch"]) if feed.workers else node
             return nodes.Loader(nodes.PinMemory(node) if pins_memory(feed) else node)
 
-        return Source(batches, may_pad=padding(feed), threaded=method == "thread")
+        return Source(batches, may_pad=padding(feed), threaded=method == "thread", resumable=partial(batches, 0))
 
 
 COMPONENT = TorchData()

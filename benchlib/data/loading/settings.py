@@ -29,6 +29,7 @@ OPTIONS = {
     "data_dir": Option(TEXT, "A folder or s3:// URL for converted data. Default: results/data.", is_path=True),
     "endpoint": Option(TEXT, "The S3 server's URL. Default: the usual AWS sources.", is_path=True),
     "diagnose": Option(FLAG, "Split an epoch into stalls and compute. Default: when there is a model."),
+    "resume": Option(FLAG, "Also stop in the middle of an epoch, and time and check going on from a saved state."),
 }
 
 

@@ -19,6 +19,7 @@ from benchlib.data.loading.timing import Run, close, run_epochs
 from benchlib.devices.cpu.usage import Sampler
 from benchlib.kinds.loader.diagnosis import diagnose
 from benchlib.kinds.loader.metrics import add_metrics
+from benchlib.kinds.loader.resuming import stop_and_resume
 from benchlib.store.converted import Converted
 from benchlib.trial.in_force import InForce
 from benchlib.trial.launch import run_ranks
@@ -30,8 +31,17 @@ _WARM_UP_STEPS = 2
 
 
 def measure(task: Task) -> Outcome:
+    # First, because this process cannot fork once the sampler's thread runs.
+    resumed = stop_and_resume(task) if task.settings.get("resume") else Outcome()
+    if resumed.status != "ok":
+        return traps.with_remedy(resumed)
     sampler = Sampler()
-    return traps.with_remedy(run_ranks(task.settings["ranks"] or 1, partial(_as_rank, task, sampler), sampler.start))
+    outcome = run_ranks(task.settings["ranks"] or 1, partial(_as_rank, task, sampler), sampler.start)
+    if outcome.status == "ok":
+        outcome.metrics |= resumed.metrics
+        outcome.checks += resumed.checks
+        outcome.unchecked |= resumed.unchecked
+    return traps.with_remedy(outcome)
 
 
 def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
