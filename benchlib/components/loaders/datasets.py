@@ -4,6 +4,8 @@ from typing import Any, ClassVar
 
 from benchlib.components.formats.arrow import Arrow
 from benchlib.components.loaders._common import DATA_LOADER, SHUFFLE_BUFFER, Collate, too_few_shards, worker_arguments
+from benchlib.components.loaders._resuming import WithState
+from benchlib.core.contracts import Unsupported
 from benchlib.core.loading import Feed, Loader, Source
 
 
@@ -35,7 +37,13 @@ class Datasets(Loader):
             rows.set_epoch(number)
             return loader
 
-        return Source(batches, warnings=too_few_shards(rows.num_shards * feed.ranks, feed))
+        def resumable() -> WithState:
+            if feed.shuffle or feed.workers:
+                lacks = "the samples in its shuffle buffer" if feed.shuffle else "what its workers have read"
+                raise Unsupported(f"its saved state lacks {lacks}; it resumes with `shuffle: false` and `workers: 0`")
+            return WithState(loader, rows.state_dict, rows.load_state_dict)
+
+        return Source(batches, resumable=resumable, warnings=too_few_shards(rows.num_shards * feed.ranks, feed))
 
 
 COMPONENT = Datasets()

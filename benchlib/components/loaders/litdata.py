@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from benchlib.components.formats.litdata import LitData as LitDataFormat
 from benchlib.components.loaders._common import DATA_LOADER, Collate, worker_arguments
+from benchlib.components.loaders._resuming import unless_filtered
 from benchlib.core.loading import Feed, Loader, Source
 from benchlib.core.options import Option, whole
 from benchlib.store import s3
@@ -58,7 +59,7 @@ class LitData(Loader):
                 end_workers()
                 raise
 
-        return Source(batches, close=end_workers)
+        return Source(batches, close=end_workers, resumable=lambda: unless_filtered(feed, loader))
 
 
 COMPONENT = LitData()

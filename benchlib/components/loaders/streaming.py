@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 from benchlib.components.formats.mds import Mds
 from benchlib.components.loaders._common import DATA_LOADER, Collate, worker_arguments
+from benchlib.components.loaders._resuming import unless_filtered
 from benchlib.core.loading import Feed, Loader, Source
 from benchlib.core.options import Option, whole
 
@@ -20,8 +21,7 @@ class Streaming(Loader):
     }
 
     def open(self, feed: Feed) -> Source:
-        from streaming import StreamingDataset
-        from torch.utils.data import DataLoader
+        from streaming import StreamingDataLoader, StreamingDataset
 
         wanted = feed.wanted
 
@@ -37,9 +37,9 @@ class Streaming(Loader):
             shuffle_seed=feed.seed,
             shuffle_block_size=feed.options["shuffle_buffer"],
         )
-        loader = DataLoader(dataset, feed.batch_size, collate_fn=Collate(feed.prepare), **worker_arguments(feed))
+        loader = StreamingDataLoader(dataset, feed.batch_size, collate_fn=Collate(feed.prepare), **worker_arguments(feed))
         # It repeats a few samples to give the ranks equal shares.
-        return Source(lambda number: loader, may_pad=-feed.stored % feed.ranks)
+        return Source(lambda number: loader, may_pad=-feed.stored % feed.ranks, resumable=lambda: unless_filtered(feed, loader))
 
 
 COMPONENT = Streaming()

@@ -51,6 +51,8 @@ def open_own(reference: str, task: Task, group: Group, make_feed: Callable[[], F
         raise Invalid(f"{reference} gave several loaders; name a function that returns the one to measure")
 
     source = Source(partial(_epoch, loader, make), feed=feed, startup_seconds=setup_seconds)
+    if hasattr(loader, "load_state_dict"):
+        source.resumable = partial(_epoch, loader, make, 0)
     _read_attributes(loader, source, group.size)
     source.unsharded &= "rank" not in arguments
     _confirm_workers(reference, task, loader, passed=bool({"workers", "num_workers"} & set(arguments)))

@@ -46,6 +46,7 @@ def _obstacle_to_turns(settings: Settings, needs: Needs) -> str | None:
         or s3.is_url(settings["data_dir"]),
         "a GPU would work on while a loader is frozen": settings["target"] != "cpu",
         "the diagnosis compares epochs with one another": settings["model"] != "none" or settings["diagnose"],
+        "`resume` runs epochs of its own first": settings["resume"],
         "its ranks do not come to a batch together": settings["ranks"] > 1,
     }
     return next((why for why, applies in obstacles.items() if applies), None)

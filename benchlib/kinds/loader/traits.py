@@ -5,9 +5,11 @@ TRAITS = Traits(
     quantity="throughput",
     work=(*DATA, "model"),
     methods=("loader", "workers", "threads", "batch_size"),
+    terminal_columns=[Column("resume_seconds", "resume, s")],
     columns=(
         Column("startup_seconds", "start-up, s"),
         Column("first_batch_seconds", "first batch, s"),
+        Column("resume_seconds", "resume, s"),
         Column("batch_wait_p99_ms", "p99 wait, ms"),
         Column("cpu_cores", "cores busy"),
         Column("peak_memory_bytes", "memory, MB", 1e6),
