@@ -1,9 +1,11 @@
 """A training step in PyTorch."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import pairwise
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -23,8 +25,10 @@ class TorchTrainer(Trainer):
         self._layout = job.settings["memory_format"]
         lay_out(self.module, self._layout)
         self.caveats = layout_caveats(self.module, self._layout)
+        self._unshared: Callable[[], AbstractContextManager[Any]] = nullcontext
         if torch.distributed.is_initialized() and job.trains:
             self._model = torch.nn.parallel.DistributedDataParallel(self.module)
+            self._unshared = self._model.no_sync
         if compiles and job.smoke:  # generating code takes minutes, and a smoke run has seconds
             self._model = torch.compile(self._model, backend="aot_eager")
         elif compiles:
@@ -35,8 +39,9 @@ class TorchTrainer(Trainer):
         dtype = getattr(torch, job.settings["precision"])
         self._arithmetic = partial(torch.autocast, device.partition(":")[0], dtype, enabled=dtype != torch.float32)
         self._scale = job.loss_scale
-        self._marks: list[tuple[Any, ...]] = []
-        self._last: Any = None
+        self._marks: list[list[Any]] = []
+        # The loss and the outputs of each of the last step's micro-batches.
+        self._last: list[tuple[Tensor, Tensor]] = []
 
     def _mark(self) -> Any:
         """An event on a GPU, since a clock there would have to stop the work to be read."""
@@ -46,17 +51,18 @@ class TorchTrainer(Trainer):
         return event
 
     def place(self, batch: Sequence[Any]) -> Any:
-        return [laid_out(torch.as_tensor(part).to(self._device), self._layout) for part in batch]
+        """As a list of micro-batches."""
+        parts = [laid_out(torch.as_tensor(part).to(self._device), self._layout) for part in batch]
+        count = self._job.settings["micro_batches"]
+        return [parts] if count == 1 else list(zip(*(part.chunk(count) for part in parts), strict=True))
 
     def forward(self, batch: Any) -> Tensor:
         if self._replays:  # the graphs may now overwrite their last results
             torch.compiler.cudagraph_mark_step_begin()  # type: ignore[no-untyped-call]
         with self._arithmetic():
             loss, outputs = self._model(*batch)
-        self._last = (
-            loss.detach().clone() if self._replays else loss.detach(),
-            outputs[:CHECKED_SAMPLES].detach().clone(),
-        )
+        kept = outputs[:CHECKED_SAMPLES].detach().clone()
+        self._last.append((loss.detach().clone() if self._replays else loss.detach(), kept))
         return torch.as_tensor(loss)
 
     def rehearse(self, batch: Any) -> None:
@@ -66,7 +72,7 @@ class TorchTrainer(Trainer):
         buffers = [(each, each.clone()) for each in self.module.buffers()]
         for _ in range(CALLS_UNTIL_REPLAY):
             if self._optimizer:
-                self.forward(batch).backward()  # type: ignore[no-untyped-call]
+                self.forward(batch[0]).backward()  # type: ignore[no-untyped-call]
                 self.module.zero_grad()
             else:
                 self.step(batch)
@@ -74,18 +80,26 @@ class TorchTrainer(Trainer):
             buffer.detach().copy_(start)
 
     def step(self, batch: Any) -> None:
+        self._last = []
         if not self._optimizer:
             with torch.inference_mode():
-                self.forward(batch)
+                self.forward(batch[0])
             return
         self._optimizer.zero_grad()
-        started, loss, forwarded = self._mark(), self.forward(batch), self._mark()
-        (loss if self._scale == 1 else loss * self._scale).backward()  # type: ignore[no-untyped-call]
-        differentiated = self._mark()
+        marks = [self._mark()]
+        for number, parts in enumerate(batch, 1):
+            with nullcontext() if number == len(batch) else self._unshared():  # ranks share only the sum
+                marks += self._differentiate(parts, self._scale / len(batch))
         if self._scale != 1:
             torch._foreach_div_(self._gradients(), self._scale)  # a public call would launch once for each array
         self._optimizer.step()
-        self._marks.append((started, forwarded, differentiated, self._mark()))
+        self._marks.append([*marks, self._mark()])
+
+    def _differentiate(self, parts: Any, weight: float) -> list[Any]:
+        """Gives the marks after the forward and the backward pass."""
+        loss, forwarded = self.forward(parts), self._mark()
+        (loss if weight == 1 else loss * weight).backward()  # type: ignore[no-untyped-call]
+        return [forwarded, self._mark()]
 
     def _gradients(self) -> list[Tensor]:
         return [each.grad for each in self.module.parameters() if each.grad is not None]
@@ -94,10 +108,13 @@ class TorchTrainer(Trainer):
         self._api.synchronize()
 
     def result(self) -> tuple[Any, Any]:
-        return float(self._last[0]), self._last[1].float().cpu().numpy()
+        return fmean(float(loss) for loss, _ in self._last), self._last[0][1].float().cpu().numpy()
 
     def weights(self) -> Iterator[Any]:
-        return (each.detach().float().cpu().numpy() for each in self.module.parameters())
+        return map(_as_array, self.module.parameters())
+
+    def gradients(self) -> Iterator[Any]:
+        return gradients_of(self.module)
 
     def set_weights(self, arrays: Iterator[Any]) -> None:
         for parameter, array in zip(self.module.parameters(), arrays, strict=True):
@@ -114,7 +131,8 @@ class TorchTrainer(Trainer):
             [start.elapsed_time(end) / 1000 if self._on_gpu else end - start for start, end in pairwise(marks)]
             for marks in self._marks[-steps:]
         )
-        return list(map(sum, zip(*laps, strict=True)))
+        *passes, update = map(sum, zip(*laps, strict=True))
+        return [sum(passes[::2]), sum(passes[1::2]), update]
 
     def memory(self, batch: Any) -> dict[str, int]:
         weights = _storages(self.module.parameters())
@@ -124,8 +142,8 @@ class TorchTrainer(Trainer):
         self._optimizer.zero_grad()  # the next replay of a graph would take their memory
         saved: list[Tensor] = []
         with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each.detach()), lambda _: saved[0]):
-            self.forward(batch)
-        held = weights | _storages([*self.module.buffers(), *batch])
+            self.forward(batch[0])
+        held = weights | _storages([*self.module.buffers(), *batch[0]])
         state = (each for own in self._optimizer.state.values() for each in own.values() if torch.is_tensor(each))
         return {
             "weights": sum(weights.values()),
@@ -146,6 +164,15 @@ class TorchTrainer(Trainer):
     def peak_device_bytes(self) -> int:
         """A replay allocates nothing: it works in memory that was reserved when it was recorded."""
         return int(self._api.max_memory_reserved() if self._replays else self._api.max_memory_allocated())
+
+
+def gradients_of(module: torch.nn.Module) -> Iterator[Any]:
+    """One for each array of weights."""
+    return (_as_array(torch.zeros_like(each) if each.grad is None else each.grad) for each in module.parameters())
+
+
+def _as_array(values: Tensor) -> Any:
+    return values.detach().to_dense().float().cpu().numpy()
 
 
 def _storages(tensors: Iterable[Tensor]) -> dict[int, int]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from benchlib.components import origin, registry
-from benchlib.components.frameworks._compile_modes import COMPILE_MODE
+from benchlib.components.frameworks._compile_modes import COMPILE_MODE, uses_graphs
 from benchlib.components.models._described import Described
 from benchlib.components.models._workload import Workload
 from benchlib.components.needs import add_component, builtin_model, function_problems
@@ -14,6 +14,7 @@ from benchlib.core.loading import Model
 from benchlib.core.options import FLAG, MEMORY_FORMAT, POSITIVE, SHAPE, TEXT, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings, options_of
 from benchlib.kinds._worker import WorkerKind
+from benchlib.kinds.step import language_settings
 from benchlib.store import s3
 from benchlib.trial.options import ALIASES, HINTS, SHARED, offer_turns
 
@@ -30,8 +31,10 @@ ERROR_FACTOR = 4
 class Step(WorkerKind):
     summary = "Seconds per mini-batch of a model in a framework, on work that is checked to be equal."
     headline = Metric("seconds_per_batch", "lower")
-    aliases: ClassVar = ALIASES | {"dataset.data_dir": "data_dir", "lr": "learning_rate"}
-    hints: ClassVar = HINTS | {"compile": "framework: pytorch-compiled", "network": "model", "loss": "step"}
+    aliases: ClassVar = ALIASES | language_settings.ALIASES | {"dataset.data_dir": "data_dir", "lr": "learning_rate"}
+    hints: ClassVar = (
+        HINTS | language_settings.HINTS | {"compile": "framework: pytorch-compiled", "network": "model", "loss": "step"}
+    )
     options: ClassVar = {
         "model": Option(TEXT, "A built-in model, or your own as file.py:name.", required=True, family="models"),
         "framework": Option(_FRAMEWORK, "What runs it.", "pytorch"),
@@ -46,6 +49,7 @@ class Step(WorkerKind):
         "image_size": Option(whole(1, 8192), "Side of the images. Default: the model's own."),
         "input_shape": Option(SHAPE, "Or the whole shape of a sample, such as [3, 224, 224]."),
         "classes": Option(whole(2, 2**24), "The model's outputs. Default: its own."),
+        **language_settings.OPTIONS,
         "step": Option(TEXT, "Your own loss, as file.py:name."),
         "optimizer": Option(TEXT, "A built-in optimizer, or your own as file.py:name.", "sgd", family="optimizers"),
         "learning_rate": Option(
@@ -62,7 +66,8 @@ class Step(WorkerKind):
 
     def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
         model = builtin_model(settings) or Model
-        settings = settings | {"batch_size": settings["batch_size"] or model.usual_batch_size}
+        usual = language_settings.USUAL_BATCH_SIZE if settings["sequence_length"] else model.usual_batch_size
+        settings = settings | {"batch_size": settings["batch_size"] or usual}
         if (name := settings["optimizer"]) not in registry.builtin("optimizers"):
             return settings
         default = _SGD_LEARNING_RATE if name == "sgd" else registry.optimizer(name).learning_rate
@@ -71,6 +76,7 @@ class Step(WorkerKind):
     def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
         yield from function_problems("step", settings, folder)
         yield from _model_problems(settings)
+        yield from language_settings.problems(settings)
         if settings["scaling"] == "strong" and settings["batch_size"] % settings["ranks"]:
             yield (
                 "batch_size",
@@ -93,9 +99,13 @@ class Step(WorkerKind):
             needs.preload = ["torch", DYNAMO, f"{__name__}.rank", f"{__name__}.reference"]
         for setting in ("framework", "model", "optimizer"):
             add_component(needs, f"{setting}s", settings[setting], options_of(settings, setting))
-        if repository := settings.get("model.repository"):  # it may be a folder
-            needs.watched[repository] = True
-        needs.unsupported = None if framework.is_torch else _beyond_ports(settings)
+        for path in (settings.get("model.repository"), settings.get("model.config")):  # a folder or a file, maybe
+            needs.watched |= {path: True} if isinstance(path, str) else {}
+        if framework.is_torch:
+            language_settings.add_needs(needs, settings)
+        needs.unsupported = (
+            _beyond_torch(settings, framework.compiles) if framework.is_torch else _beyond_ports(settings)
+        )
         offer_turns(needs, settings)
         return needs
 
@@ -104,11 +114,22 @@ def _model_problems(settings: Settings) -> Iterator[tuple[str, str]]:
     name, model = settings["model"], builtin_model(settings)
     if name in ("none", "emulated"):
         yield "model", f"`{name}` has no step to time; name a real model, such as alexnet-r"
-    elif not (model or settings["dataset"] or settings["image_size"] or settings["input_shape"]):
-        yield "model", "your model needs inputs; add `input_shape`, such as [3, 224, 224], or a `dataset`"
+    elif not (model or any(settings[each] for each in ("dataset", "image_size", "input_shape", "sequence_length"))):
+        fix = "add `input_shape`, such as [3, 224, 224], or a `dataset`, or for tokens a `sequence_length`"
+        yield "model", f"your model needs inputs; {fix}"
     for setting in ("dataset", "image_size", "input_shape", "classes", "step") if isinstance(model, Workload) else ():
         if settings[setting]:
             yield setting, f"{name} brings its own batches and loss; remove `{setting}`"
+
+
+def _beyond_torch(settings: Settings, compiles: bool) -> str | None:
+    if settings["attention"] == "flash_attention_2" and (
+        settings["target"] == "cpu" or settings["precision"] == "float32"
+    ):
+        return "flash_attention_2 needs a GPU, and `precision: bfloat16` or float16"
+    if settings["micro_batches"] > 1 and compiles and uses_graphs(settings):
+        return "a CUDA graph would overwrite the gradients that `micro_batches` adds up; choose another `compile_mode`"
+    return None
 
 
 def _beyond_ports(settings: Settings) -> str | None:
@@ -117,6 +138,7 @@ def _beyond_ports(settings: Settings) -> str | None:
         f"{settings['step']} is torch code": settings["step"],
         f"benchlib has ported no {settings['optimizer']}": settings["optimizer"] != "sgd",
         "benchlib shares gradients only through torch": settings["ranks"] > 1,
+        "benchlib accumulates gradients only in torch": settings["micro_batches"] > 1,
         "the other frameworks keep channels last": settings["memory_format"] == "contiguous",
     }
     return next(

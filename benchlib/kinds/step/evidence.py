@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -60,6 +60,17 @@ class Evidence:
     loss: float
     outputs: Any
     after: Weights
+    # Where they are compared in place of the update.
+    gradients: Weights | None = None
+
+    def as_descent(self) -> "Evidence":
+        """With the update that plain gradient descent would have made at a rate of 1."""
+        if not self.gradients:
+            return self
+        moved = [
+            weights - gradient for weights, gradient in zip(self.before.values, self.gradients.values, strict=True)
+        ]
+        return Evidence(self.before, self.loss, self.outputs, replace(self.before, values=moved))
 
     @property
     def updates(self) -> list[Any]:

@@ -7,11 +7,12 @@ from functools import partial
 from itertools import cycle
 from typing import Any
 
+from benchlib import devices
 from benchlib.components import registry
 from benchlib.components.frameworks._compile_modes import check_mode
 from benchlib.core.compute import PHASES, Profile, Trainer
 from benchlib.core.contracts import Invalid
-from benchlib.core.tasks import TIMED, Outcome
+from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.kinds.step import holding
 from benchlib.kinds.step.evidence import Evidence, Weights
 from benchlib.kinds.step.profile import add_profile
@@ -34,11 +35,12 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     if framework.is_torch:
         group.join(settings["target"])
     in_force = InForce(settings, in_inference_mode=not subject.job.trains, is_torch=framework.is_torch)
+    tokens = subject.tokens_per_sample
     trainer = framework.open(subject.job, group.device if framework.is_torch else settings["target"], thread_count())
     batches = list(map(trainer.place, subject.batches(group.rank)))
     is_held = holding.applies(subject.job)
     with holding.held_afterwards(trainer) if is_held else nullcontext():
-        first_seconds, evidence = _first_step(trainer, batches, group)
+        first_seconds, evidence = _first_step(trainer, batches, group, subject.compares_gradients)
 
     forget_peak()
     in_force.look()
@@ -50,6 +52,7 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     timing = time_calls(lambda: trainer.step(next(coming)), trainer.wait, group, min_seconds, min_calls, turns=turns)
     samples = subject.batch_size * group.size
     outcome.metrics = {"seconds_per_batch": timing.seconds, "samples_per_s": samples / timing.seconds}
+    outcome.metrics |= {"tokens_per_s": tokens * samples / timing.seconds} if tokens else {}
     memory = {"peak_memory_bytes": guard.peak_bytes(group)}
     memory |= {} if settings["target"] == "cpu" else {"peak_device_bytes": trainer.peak_device_bytes()}
     guard.lift()
@@ -84,6 +87,11 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     if not smoke:  # which compiles in no mode
         check_mode(settings, framework.is_torch and framework.compiles, partial(trainer.step, batches[0]), outcome)
 
+    if subject.is_watched:
+        from benchlib.kinds.step.methods import verify_in_force
+
+        verify_in_force(subject.module, trainer.step, batches[0], settings, framework.compiles, outcome)
+
     # Last of all, because it moves weights that were held.
     last_step, start = partial(trainer.step, batches[0]), evidence.after
     if is_held:
@@ -99,7 +107,18 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     return outcome, evidence
 
 
-def _first_step(trainer: Trainer, batches: list[Any], group: Group) -> tuple[float, Evidence]:
+def step_without_dropout(task: Task, group: Group) -> Evidence:
+    """The first step once more, of a model that differs in nothing else from the timed one."""
+    subject, settings = Subject(task, is_compared=True), task.settings
+    group.join(settings["target"])
+    devices.of(settings["target"]).set_arithmetic(settings)
+    trainer = registry.framework(settings["framework"]).open(subject.job, group.device, thread_count())
+    return _first_step(
+        trainer, list(map(trainer.place, subject.batches(group.rank))), group, subject.compares_gradients
+    )[1]
+
+
+def _first_step(trainer: Any, batches: list[Any], group: Group, with_gradients: bool = False) -> tuple[float, Evidence]:
     """It runs the very program that is then timed, so what is checked is what is measured."""
     before = Weights.of(trainer.weights())
     trainer.wait()
@@ -108,7 +127,9 @@ def _first_step(trainer: Trainer, batches: list[Any], group: Group) -> tuple[flo
     trainer.step(batches[0])
     trainer.wait()
     seconds = max(group.gather(time.perf_counter() - started))
-    return seconds, Evidence(before, *trainer.result(), Weights.of(trainer.weights()))
+    loss, outputs = trainer.result()
+    gradients = Weights.of(trainer.gradients()) if with_gradients else None
+    return seconds, Evidence(before, loss, outputs, Weights.of(trainer.weights()), gradients)
 
 
 def _verify_loss(trainer: Trainer, first: Evidence, is_held: bool, outcome: Outcome) -> None:

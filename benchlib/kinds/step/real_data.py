@@ -1,7 +1,7 @@
 """Batches from a dataset, fitted to the model before any clock starts. A small one is gone through again."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,14 @@ from benchlib.core.tasks import Task
 from benchlib.store.converted import Converted
 
 
-def open_data(task: Task, shape: Shape | None, classes: int | None, words: int) -> Callable[[range], list[Any]]:
-    """A function from some samples' numbers to their inputs and targets."""
+class Data(NamedTuple):
+    # From some samples' numbers to the parts of their batch.
+    batch: Callable[[range], list[Any]]
+    # The parts' names, where the items are dicts. Otherwise the parts are the inputs and the targets.
+    keys: Sequence[str]
+
+
+def open_data(task: Task, shape: Shape | None, classes: int | None, words: int) -> Data:
     data, is_builtin = Converted.of(task), bool(origin.builtin_dataset(task.settings))
     assert data
     modality = modalities.find(data.modality)
@@ -24,15 +30,38 @@ def open_data(task: Task, shape: Shape | None, classes: int | None, words: int) 
     if data.stream:
         raise Unsupported("a step takes its batches from a map-style Dataset, and yours can only be iterated")
     most = min(filter(None, (classes, words)), default=0)
+    read: Callable[[int], Any]
+    sample: Callable[[int], Sequence[Any]]
     if data.is_encoded:
         read, chosen = lambda index: (data.payload / file_name(index)).read_bytes(), list(range(data.samples))
     else:
         items = origin.open_dataset(task)
         read, chosen = items.__getitem__, origin.chosen_indices(len(items), task)
-    count, pair = modality.pairs(data, read, chosen, shape, most)
+    if keys := [] if data.is_encoded else _numeric_keys(read(chosen[0])):
+        count, sample = len(chosen), lambda index: _arrays(read(chosen[index]), keys)
+    else:
+        count, sample = modality.pairs(data, read, chosen, shape, most)
 
     def batch(indices: range) -> list[Any]:
-        parts = (np.stack(part) for part in zip(*(pair(each % count) for each in indices), strict=True))
-        return [part.astype(np.float32) if part.dtype == np.float64 else part for part in parts]
+        return [_stacked(part) for part in zip(*(sample(each % count) for each in indices), strict=True)]
 
-    return batch
+    return Data(batch, keys)
+
+
+def _numeric_keys(item: Any) -> list[str]:
+    """A tokenised dataset often still holds its text."""
+    return [key for key in item if np.asarray(item[key]).dtype.kind in "biuf"] if isinstance(item, Mapping) else []
+
+
+def _arrays(item: Mapping[str, Any], keys: Sequence[str]) -> list[Any]:
+    if missing := [key for key in keys if key not in item]:
+        raise Unsupported(f"some of your dataset's items have no `{missing[0]}`; give all the same keys")
+    return [np.asarray(item[key]) for key in keys]
+
+
+def _stacked(arrays: Sequence[Any]) -> Any:
+    if len(shapes := sorted({np.shape(each) for each in arrays})) > 1:
+        found = f"{list(shapes[0])} and {list(shapes[-1])}"
+        raise Unsupported(f"your dataset's items have shapes such as {found}; pad or cut them to one")
+    batch = np.stack(arrays)
+    return batch.astype(np.float32) if batch.dtype == np.float64 else batch

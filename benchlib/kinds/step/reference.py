@@ -2,6 +2,7 @@
 
 import time
 from contextlib import nullcontext
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 
 from benchlib import devices
 from benchlib.components import registry
+from benchlib.components.frameworks._torch import gradients_of
 from benchlib.core.compute import CHECKED_SAMPLES
 from benchlib.core.contracts import Invalid
 from benchlib.core.devices import rounding_of
@@ -35,21 +37,24 @@ class Reference:
     def __init__(self, subject: Subject, device: str) -> None:
         self._job, self._device = subject.job, device
         self._module = subject.module.to(device).train(self._job.trains)
-        self._batches = [subject.batch(rank) for rank in range(subject.task.settings["ranks"])]
+        self._compares_gradients, self._parts = subject.compares_gradients, self._job.settings["micro_batches"]
+        batches = map(subject.batch, range(self._job.settings["ranks"]))
+        self._batches = [each for batch in batches for each in _in_parts(batch, self._parts)]
         self._start = [each.to("cpu", copy=True) for each in self._state()]
         devices.of(device).set_arithmetic(subject.task.settings | {"tf32": False, "cudnn_benchmark": False})
         # Whether a step has drawn random numbers.
         self.is_random = False
 
     def first_step(self, rounding: Rounding | None = None) -> Evidence:
-        """On the mean gradient of all ranks' batches."""
+        """On the mean gradient of all ranks' micro-batches."""
         job, module, before = self._job, self._module, self._weights()
-        scale = job.loss_scale if rounding else 1
+        scale, losses, gradients = job.loss_scale if rounding else 1, [], None
         with rounding.applied_to(module) if rounding else nullcontext():
             for arrays in reversed(self._batches):  # ending with the rank whose outputs were kept
                 batch, state = [torch.tensor(each, device=self._device) for each in arrays], self._random_state()
                 with torch.set_grad_enabled(job.trains):
                     loss, outputs = module(*batch)
+                losses.append(float(loss.detach()))
                 self.is_random |= not state.equal(self._random_state())
                 if job.trains:
                     (loss * scale / len(self._batches)).backward()
@@ -58,8 +63,9 @@ class Reference:
             for gradient in (each.grad for each in module.parameters() if each.grad is not None):
                 gradient.div_(scale)
             job.optimizer(module).step()
+            gradients = Weights.of(gradients_of(module)) if self._compares_gradients else None
         kept = outputs[:CHECKED_SAMPLES].detach().float().cpu().numpy()
-        found = Evidence(before, float(loss.detach()), kept, self._weights())
+        found = Evidence(before, fmean(losses[-self._parts :]), kept, self._weights(), gradients).as_descent()
         module.zero_grad()
         self._restore()
         return found
@@ -80,10 +86,12 @@ class Reference:
         return torch.cat([torch.get_rng_state(), *on_gpu])
 
 
+def _in_parts(batch: list[Any], count: int) -> list[Any]:
+    return [batch] if count == 1 else list(zip(*(np.split(part, count) for part in batch), strict=True))
+
+
 def verify_equal_work(subject: Subject, found: Evidence, device: str, outcome: Outcome) -> None:
-    settings = subject.task.settings
-    how = [settings[name] for name in ("framework", "precision", "target", "ranks", "memory_format")]
-    if how == ["pytorch", "float32", "cpu", 1, None]:
+    if subject.is_its_own_reference:
         outcome.unchecked["equal work"] = "eager pytorch in float32 on the CPU is the reference"
         return
     reference = Reference(subject, device)
@@ -93,7 +101,7 @@ def verify_equal_work(subject: Subject, found: Evidence, device: str, outcome: O
     if reference.is_random:
         outcome.unchecked["output, first update"] = "the model draws random numbers, as dropout does"
         return
-    _verify_results(subject, found, exact, reference, outcome)
+    _verify_results(subject, found.as_descent(), exact, reference, outcome)
 
 
 def _verify_results(subject: Subject, found: Evidence, exact: Evidence, reference: Reference, outcome: Outcome) -> None:
@@ -139,7 +147,7 @@ def _compare(
     settings = subject.task.settings
     metrics = {"output_difference": evidence.output_difference(found, exact, tolerance.output)}
     allowed: dict[str, Any] = {"output": tolerance.output}
-    if subject.job.trains and settings["optimizer"] != "sgd":
+    if subject.job.trains and settings["optimizer"] != "sgd" and not subject.compares_gradients:
         outcome.unchecked["first update"] = (
             "other optimizers than sgd may magnify a gradient's rounding to a whole step"
         )
@@ -148,7 +156,7 @@ def _compare(
         # In a lower precision the worst layer is one whose gradient is mostly rounding.
         overall = evidence.overall_update_difference(found, exact)
         metrics["update_difference"] = overall if _lower_precision(settings) else worst
-        allowed["first update"] = np.median(tolerance.updates)
+        allowed["first gradient" if subject.compares_gradients else "first update"] = np.median(tolerance.updates)
     outcome.metrics |= metrics
     for check, share in allowed.items():
         if share < BLIND:
@@ -183,5 +191,5 @@ def counted_macs(subject: Subject, device: str = "cpu") -> tuple[float, float]:
     batch = [torch.as_tensor(part[:_COUNTED_SAMPLES], device=device) for part in subject.batch(0)]
     losses = []
     forward = counted_flops(lambda: losses.append(module(*batch)[0]))
-    backward = counted_flops(losses[0].backward) if subject.job.trains else 0
+    backward = counted_flops(losses[0].backward, is_backward=True) if subject.job.trains else 0
     return forward / 2 / len(batch[0]), (forward + backward) / 2 / len(batch[0])

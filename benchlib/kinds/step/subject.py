@@ -1,7 +1,7 @@
 """What a step runs: the model, its first weights and its batches. All follow from the round's seed."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -19,24 +19,31 @@ from benchlib.core.layers import Network, Placed, Shape
 from benchlib.core.loading import Purpose
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
-from benchlib.kinds.step import real_data
+from benchlib.kinds.step import real_data, tokens
+from benchlib.kinds.step.language_settings import is_hub_language_model
 from benchlib.trial.optimizing import make_optimizer
 
 Batch = list[Any]
-_SMOKE_BATCH = 2
+_SMOKE_BATCH, _SMOKE_TOKENS = 2, 16
 # Steps take turns over a few batches. Where weights move, on one alone the loss would vanish, and its gradients.
 _MOST_BATCHES, _MOST_BYTES = 8, 128 << 20
 
 
 class Subject:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, is_compared: bool = False, is_reference: bool = False) -> None:
+        """One that `is_compared` may lose its dropout. The reference is that, and computes in the plainest way."""
         self.task, settings = task, task.settings
+        self._is_compared, self._is_reference = is_compared or is_reference, is_reference
         self.model = builtin_model(settings)
         self.options = options_of(settings, "model")
         self.options = self.model.shrunk(self.options) if self.model and task.smoke else self.options
         # On each rank.
         self.batch_size = settings["batch_size"] // (settings["ranks"] if settings["scaling"] == "strong" else 1)
-        self.batch_size = min(self.batch_size, _SMOKE_BATCH) if task.smoke else self.batch_size
+        self.batch_size = (
+            min(self.batch_size, _SMOKE_BATCH * settings["micro_batches"]) if task.smoke else self.batch_size
+        )
+        length = settings["sequence_length"]
+        self._length = min(length, _SMOKE_TOKENS) if length and task.smoke and not settings["dataset"] else length
         self.network = self._fitted(self.model.describe(self.options)) if isinstance(self.model, Described) else None
 
     def _fitted(self, network: Network) -> Network:
@@ -78,6 +85,54 @@ class Subject:
             not self.model or settings["step"] or registry.plugin_reference("optimizers", settings["optimizer"])
         )
 
+    @cached_property
+    def keys(self) -> Sequence[str]:
+        """Of a batch that is a dict."""
+        if not self.task.settings["dataset"]:
+            return tokens.KEYS if self._length else ()
+        keys = self._real_data.keys
+        if self._length and "input_ids" not in keys:
+            raise Unsupported("with `sequence_length`, each item of your dataset must be a dict that has `input_ids`")
+        if keys and self.model and not self._length:
+            raise Unsupported(
+                "your dataset's items are dicts; name your own model, or add a language model's `sequence_length`"
+            )
+        return keys
+
+    @property
+    def tokens_per_sample(self) -> int | None:
+        if "input_ids" not in self.keys:
+            return None
+        found = int(self.batch(0)[self.keys.index("input_ids")][0].size)
+        if self._length not in (None, found):
+            raise Unsupported(f"your dataset's items have {found} tokens; set `sequence_length: {found}`")
+        return found
+
+    @property
+    def is_watched(self) -> bool:
+        """With dict batches, or a setting whose effect must be seen, neither dropout nor Adam excuses a check."""
+        settings = self.task.settings
+        return bool(
+            self.keys or settings["attention"] or settings["activation_checkpointing"] or settings["micro_batches"] > 1
+        )
+
+    @property
+    def compares_gradients(self) -> bool:
+        """Adam's first update is all signs, and the same for a loss of any scale."""
+        name = self.task.settings["optimizer"]
+        return self.job.trains and self.is_watched and name != "sgd" and name in registry.builtin("optimizers")
+
+    @property
+    def is_its_own_reference(self) -> bool:
+        settings = self.task.settings
+        how = [settings[name] for name in ("framework", "precision", "target", "ranks", "memory_format")]
+        is_plain = settings["attention"] == self._plain_attention and not settings["activation_checkpointing"]
+        return how == ["pytorch", "float32", "cpu", 1, None] and is_plain and settings["micro_batches"] == 1
+
+    @property
+    def _plain_attention(self) -> str | None:
+        return "eager" if self.task.settings["attention"] or is_hub_language_model(self.task.settings) else None
+
     @property
     def job(self) -> Job:
         optimizer = partial(make_optimizer, self.task)
@@ -96,14 +151,38 @@ class Subject:
 
     @cached_property
     def module(self) -> Any:
+        from benchlib.kinds.step import dropout, methods
+
+        settings, keys = self.task.settings, self.keys  # opening a dataset seeds the libraries anew
+        attention = self._plain_attention if self._is_reference else settings["attention"]
+        plugins.seed_libraries(self.task.seed)
+        if is_hub_language_model(settings):
+            module = self._language_model(attention)
+        else:
+            module = self._other_model(keys)
+            if attention:
+                methods.set_attention(module, attention)
+        if settings["activation_checkpointing"] and not self._is_reference:
+            methods.set_checkpointing(module)
+        if self._is_compared and self.is_watched:
+            dropout.switch_off(module)
+        return module
+
+    def _language_model(self, attention: str | None) -> Any:
+        from benchlib.components.models._language import language_model
         from benchlib.kinds.step import objective
 
-        plugins.seed_libraries(self.task.seed)
+        model = language_model(self.options, self.task.folder, self._length, attention, self._is_reference)
+        return objective.supervised(model, self.task, keys=self.keys)
+
+    def _other_model(self, keys: Sequence[str]) -> Any:
+        from benchlib.kinds.step import objective
+
         if self.network:
             return objective.supervised(objective.described(self.network, self.weights()), self.task, is_described=True)
         side = self.shape[-1] if self.shape else None
         if not self.model:
-            return objective.supervised(objective.own_model(self.task, side), self.task)
+            return objective.supervised(objective.own_model(self.task, side), self.task, keys=keys)
         module = self.model.build(self.options, Purpose(self.classes or 0, side))
         return module if isinstance(self.model, Workload) else objective.supervised(module, self.task)
 
@@ -121,9 +200,14 @@ class Subject:
             plugins.seed_libraries(self.task.seed + number)
             return [part.numpy() for part in module.batch(self.batch_size)]
         if self.task.settings["dataset"]:
-            return self._real_batch(range(number * self.batch_size, (number + 1) * self.batch_size))
+            return self._real_data.batch(range(number * self.batch_size, (number + 1) * self.batch_size))
+        random = np.random.default_rng([self.task.seed, number])
+        if self._length:
+            return tokens.token_batch(
+                random, (self.batch_size, self._length), self.module, self.task.settings["classes"]
+            )
         assert self.shape
-        random, shape = np.random.default_rng([self.task.seed, number]), (self.batch_size, *self.shape)
+        shape = (self.batch_size, *self.shape)
         if self._words:
             return [random.integers(self._words, size=shape), random.integers(self.classes or 0, size=shape)]
         # Any classifier has the labels 0 and 1.
@@ -135,7 +219,7 @@ class Subject:
         return first.words if isinstance(first, layers.Embedding) else 0
 
     @cached_property
-    def _real_batch(self) -> Callable[[range], Batch]:
+    def _real_data(self) -> real_data.Data:
         return real_data.open_data(self.task, self.shape, self.classes, self._words)
 
 

@@ -3,16 +3,18 @@ from benchlib.core.traits import DATA, Column, Traits
 TRAITS = Traits(
     unit="seconds per batch",
     quantity="time",
-    work=(*DATA, "model", "batch_size", "mode", "input_shape", "ranks", "scaling"),
-    sizes=("model", "batch_size", "image_size", "input_shape", "mode"),
-    methods=("framework", "threads"),
+    work=(*DATA, "model", "batch_size", "mode", "input_shape", "sequence_length", "ranks", "scaling"),
+    sizes=("model", "batch_size", "image_size", "input_shape", "sequence_length", "mode"),
+    methods=("framework", "threads", "attention", "activation_checkpointing", "micro_batches"),
     terminal_columns=(
         Column("samples_per_s", "samples/s"),
+        Column("tokens_per_s", "tokens/s"),
         Column("tflops", "TFLOP/s"),
         Column("cpu_cores", "cores busy"),
     ),
     columns=(
         Column("samples_per_s", "samples/s"),
+        Column("tokens_per_s", "tokens/s"),
         Column("compile_seconds", "compiling, s"),
         Column("parameters", "parameters, M", 1e6),
         Column("macs", "multiply-adds, M", 1e6),
@@ -22,9 +24,10 @@ TRAITS = Traits(
         Column("peak_memory_bytes", "memory, MB", 1e6),
         Column("published_accuracy", "published accuracy, %", 0.01),
     ),
-    sweep_axes=("batch_size", "threads", "ranks"),
+    sweep_axes=("batch_size", "sequence_length", "threads", "ranks"),
     swept=(
         Column("samples_per_s", "samples a second"),
+        Column("tokens_per_s", "tokens a second"),
         Column("cpu_cores", "cores busy"),
         Column("peak_memory_bytes", "MB of peak memory", 1e6),
     ),

@@ -11,6 +11,8 @@ from benchlib.trial import cores
 from benchlib.trial.memory import MemoryGuard
 from benchlib.trial.ranks import Group
 
+_DROPOUT = "dropout"
+
 
 def measure(task: Task) -> Outcome:
     settings, evidence = task.settings, Path(tempfile.mkdtemp(), "evidence")
@@ -18,7 +20,11 @@ def measure(task: Task) -> Outcome:
     preload(task.preload)  # once for all processes; torch starts no thread until it computes
     guard = MemoryGuard(settings["memory_limit_gb"])
     outcome = guard.run(settings["ranks"], partial(_timed, task, guard, evidence))
-    if outcome.status == "ok":
+    if outcome.status == "ok" and _DROPOUT in outcome.unchecked:
+        again = guard.run(settings["ranks"], partial(_without_dropout, task, evidence))
+        if again.status != "ok":
+            outcome = _unchecked(outcome) if again.status == "oom" else again
+    if outcome.status == "ok" and "equal work" not in outcome.unchecked:
         # In float32 the reference may outgrow a card that the step did fit.
         for target in dict.fromkeys((settings["target"], "cpu")):
             checked = guard.run(1, partial(_checked, task, outcome, evidence, usable, target))
@@ -42,23 +48,39 @@ def _timed(task: Task, guard: MemoryGuard, evidence: Path, group: Group) -> Outc
     from benchlib.kinds.step.rank import time_steps
     from benchlib.kinds.step.subject import Subject
 
-    outcome, found = time_steps(Subject(task), guard, group)
+    outcome, found = time_steps(subject := Subject(task), guard, group)
+    if subject.is_watched and subject.job.trains and not subject.is_its_own_reference:
+        from benchlib.kinds.step import dropout
+
+        if dropout.is_in(subject.module):
+            outcome.unchecked[_DROPOUT] = "it is timed, but the step that is held to the reference runs without it"
     if group.rank == 0:
         evidence.write_bytes(pickle.dumps(found))
     return outcome
 
 
+def _without_dropout(task: Task, evidence: Path, group: Group) -> Outcome:
+    from benchlib.kinds.step.rank import step_without_dropout
+
+    found = step_without_dropout(task, group)
+    if group.rank == 0:
+        evidence.write_bytes(pickle.dumps(found))
+    return Outcome()
+
+
 def _checked(task: Task, outcome: Outcome, evidence: Path, usable: int, target: str, group: Group) -> Outcome:
     import torch
 
-    from benchlib.kinds.step import reference
+    from benchlib.kinds.step import dependence, reference
     from benchlib.kinds.step.subject import Subject
 
     torch.set_num_threads(min(usable, cores.thread_count() * task.settings["ranks"]))
-    subject = Subject(task)
+    subject = Subject(task, is_reference=True)
     group.join(target)
     try:
         reference.verify_equal_work(subject, pickle.loads(evidence.read_bytes()), group.device, outcome)
+        if subject.keys:
+            dependence.verify_inputs_matter(subject, group.device, outcome)
         reference.add_counts(subject, group.device, outcome)
     except torch.OutOfMemoryError:
         return Outcome("oom")

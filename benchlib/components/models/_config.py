@@ -1,0 +1,31 @@
+"""The config of a transformers model, as a spec gives it. Planning reads it too."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from benchlib.core.contracts import Failure
+from benchlib.core.settings import revived
+from benchlib.store.inputs import locate
+
+
+def plain_values(config: Any) -> Any:
+    return json.loads(json.dumps(revived(config)))
+
+
+def written_config(config: Any, folder: Path) -> dict[str, Any]:
+    """From a mapping, or from the name of a JSON file."""
+    values = _read(locate(config, folder)) if isinstance(config, str) else plain_values(config)
+    if not (isinstance(values, dict) and isinstance(values.get("model_type"), str)):
+        where = config if isinstance(config, str) else "`model.config`"
+        raise Failure(f"{where} has no `model_type`; add one, such as gpt2 or llama")
+    return values
+
+
+def _read(file: Path) -> Any:
+    try:
+        return json.loads(file.read_bytes())
+    except OSError:
+        raise Failure(f"there is no file {file}; name a config.json relative to the spec file") from None
+    except ValueError as error:
+        raise Failure(f"{file} is not JSON: {error}; correct it") from None

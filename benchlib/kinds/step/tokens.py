@@ -1,0 +1,47 @@
+"""Random tokens, as the batches that a language model takes."""
+
+from typing import Any
+
+import numpy as np
+
+from benchlib.core.contracts import Failure
+
+KEYS = ("input_ids", "labels")
+# BERT's share, and the label that torch's cross-entropy passes over.
+_MASKED_SHARE, _IGNORED = 0.15, -100
+
+
+def token_batch(random: np.random.Generator, shape: tuple[int, int], model: Any, vocabulary: int | None) -> list[Any]:
+    """A causal model shifts its labels itself."""
+    words = vocabulary or _vocabulary(model)
+    tokens = random.integers(words, size=shape)
+    if not _is_masked(model):
+        return [tokens, tokens.copy()]
+    # Every sample has as many, so that the mean over micro-batches or ranks is the mean over the whole batch.
+    row = np.arange(shape[1]) < max(round(_MASKED_SHARE * shape[1]), 1)
+    hidden = random.permuted(np.tile(row, (shape[0], 1)), axis=1)
+    return [np.where(hidden, words - 1, tokens), np.where(hidden, tokens, _IGNORED)]
+
+
+def _vocabulary(model: Any) -> int:
+    import torch
+
+    if configs := _configs(model):
+        return int(configs[0].get_text_config().vocab_size)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Embedding):
+            return layer.num_embeddings
+    raise Failure("your model has no nn.Embedding that tells its vocabulary; give its size as `classes`")
+
+
+def _configs(model: Any) -> list[Any]:
+    """Of the transformers models in it."""
+    return [each.config for each in model.modules() if hasattr(getattr(each, "config", None), "get_text_config")]
+
+
+def _is_masked(model: Any) -> bool:
+    if not (configs := _configs(model)):
+        return False
+    from benchlib.components.models._language import is_masked
+
+    return is_masked(configs[0])

@@ -1,0 +1,59 @@
+"""Language models of a user's own, honest and faulty, and datasets of dicts."""
+
+from types import SimpleNamespace
+
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+WORDS, WIDTH = 50, 16
+
+
+class Bigram(nn.Module):
+    def __init__(self, fault=None, dropout=0.0):
+        super().__init__()
+        self.fault, self.table = fault, nn.Embedding(WORDS, WIDTH)
+        self.block = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Tanh(), nn.Dropout(dropout))
+        self.head = nn.Linear(WIDTH, WORDS)
+        if fault == "zero head":
+            nn.init.zeros_(self.head.weight)
+
+    def forward(self, input_ids, labels):
+        hidden = self.table(input_ids * 0 if self.fault == "blind" else input_ids)
+        hidden = (
+            checkpoint(self.block, hidden, use_reentrant=False) if self.fault == "recomputes" else self.block(hidden)
+        )
+        logits = self.head(hidden + torch.rand(WIDTH) if self.fault == "noisy" else hidden)
+        loss = functional.cross_entropy(logits[:, :-1].flatten(0, 1), labels[:, 1:].flatten())
+        return SimpleNamespace(loss=None if self.fault == "no loss" else loss, logits=logits)
+
+
+class TakesADict(Bigram):
+    def forward(self, batch):
+        return {"loss": super().forward(batch["input_ids"], batch["labels"]).loss}
+
+
+class TakesOtherNames(Bigram):
+    def forward(self, words, answers):
+        return super().forward(words, answers)
+
+
+class Deaf(Bigram):
+    """It accepts the settings, and carries on as before."""
+
+    def set_attn_implementation(self, name):
+        pass
+
+    def activation_checkpointing_enable(self):
+        pass
+
+
+def loss(model, batch):
+    return model(batch["input_ids"], batch["labels"]).loss
+
+
+def lines(ragged=False):
+    tokens = torch.randint(WORDS, (20, 6)).tolist()
+    tokens[3] += [0] * ragged
+    return [{"text": "some words", "input_ids": each, "labels": each} for each in tokens]
