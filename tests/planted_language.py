@@ -57,3 +57,29 @@ def lines(ragged=False):
     tokens = torch.randint(WORDS, (20, 6)).tolist()
     tokens[3] += [0] * ragged
     return [{"text": "some words", "input_ids": each, "labels": each} for each in tokens]
+
+
+def _with_sharding(change):
+    from benchlib.components.frameworks import _sharding
+
+    honest = _sharding.fully_shard
+    _sharding.fully_shard = lambda unit, mesh: change(honest, unit, mesh)
+    return Bigram()
+
+
+def unsharded():
+    return _with_sharding(lambda shard, unit, mesh: shard(unit, mesh=mesh, ignored_params=_tables(unit)))
+
+
+def _tables(unit):
+    return {each.weight for each in unit.modules() if isinstance(each, nn.Embedding)}
+
+
+def summed():
+    """The ranks' gradients are added, and not averaged."""
+
+    def change(shard, unit, mesh):
+        shard(unit, mesh=mesh).set_gradient_divide_factor(1)
+        unit.set_force_sum_reduction_for_comms(True)
+
+    return _with_sharding(change)

@@ -259,6 +259,16 @@ def test_a_config_and_a_dataset_of_dicts_through_the_command_line(project):
 
 
 @pytest.mark.slow
+def test_the_methods_hold_under_the_compiler():
+    whole, less = (
+        measured(LLAMA, framework="pytorch-compiled", attention="sdpa", micro_batches=2, activation_checkpointing=each)
+        for each in (False, True)
+    )
+    assert {"attention", "activation checkpointing", "micro-batches", "first update"} <= set(less.checks), less.reason
+    assert less.metrics["activation_bytes"] < whole.metrics["activation_bytes"] / 2 and not less.caveats
+
+
+@pytest.mark.slow
 def test_distilgpt2_runs_eager_and_compiled_and_its_count_is_the_formulas(project):
     spec = """
         kind: step

@@ -21,14 +21,14 @@ class TorchTrainer(Trainer):
     def __init__(self, job: Job, device: str, compiles: bool) -> None:
         self._job, self._device, self._on_gpu = job, device, device != "cpu"
         self._api = torch.get_device_module(device)
-        self.module = self._model = job.module().to(device).train(job.trains)
+        self.module: torch.nn.Module = job.module().to(device).train(job.trains)
+        self._model: Any = self.module
         self._layout = job.settings["memory_format"]
         lay_out(self.module, self._layout)
         self.caveats = layout_caveats(self.module, self._layout)
         self._unshared: Callable[[], AbstractContextManager[Any]] = nullcontext
         if torch.distributed.is_initialized() and job.trains:
-            self._model = torch.nn.parallel.DistributedDataParallel(self.module)
-            self._unshared = self._model.no_sync
+            self._model = self._distributed()
         if compiles and job.smoke:  # generating code takes minutes, and a smoke run has seconds
             self._model = torch.compile(self._model, backend="aot_eager")
         elif compiles:
@@ -42,6 +42,19 @@ class TorchTrainer(Trainer):
         self._marks: list[list[Any]] = []
         # The loss and the outputs of each of the last step's micro-batches.
         self._last: list[tuple[Tensor, Tensor]] = []
+
+    def _distributed(self) -> torch.nn.Module:
+        replica = torch.nn.parallel.DistributedDataParallel(self.module)
+        self._unshared = replica.no_sync
+        return replica
+
+    def _whole(self, values: Tensor) -> Tensor:
+        """All of an array that the ranks may have divided among them."""
+        return values
+
+    def _own(self, values: Tensor) -> Tensor:
+        """This rank's part of it."""
+        return values
 
     def _mark(self) -> Any:
         """An event on a GPU, since a clock there would have to stop the work to be read."""
@@ -111,10 +124,10 @@ class TorchTrainer(Trainer):
         return fmean(float(loss) for loss, _ in self._last), self._last[0][1].float().cpu().numpy()
 
     def weights(self) -> Iterator[Any]:
-        return map(_as_array, self.module.parameters())
+        return (as_array(self._whole(each.detach())) for each in self.module.parameters())
 
     def gradients(self) -> Iterator[Any]:
-        return gradients_of(self.module)
+        return (as_array(self._whole(each)) for each in gradients_of(self.module))
 
     def set_weights(self, arrays: Iterator[Any]) -> None:
         for parameter, array in zip(self.module.parameters(), arrays, strict=True):
@@ -135,20 +148,20 @@ class TorchTrainer(Trainer):
         return [sum(passes[::2]), sum(passes[1::2]), update]
 
     def memory(self, batch: Any) -> dict[str, int]:
-        weights = _storages(self.module.parameters())
+        weights = _storages(map(self._own, self.module.parameters()))
         if not self._optimizer:
             return {"weights": sum(weights.values())}
-        gradient_bytes = sum(_storages(self._gradients()).values())
+        gradient_bytes = sum(_storages(map(self._own, self._gradients())).values())
         self._optimizer.zero_grad()  # the next replay of a graph would take their memory
         saved: list[Tensor] = []
         with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each.detach()), lambda _: saved[0]):
             self.forward(batch[0])
-        held = weights | _storages([*self.module.buffers(), *batch[0]])
+        held = _storages(map(self._own, [*self.module.parameters(), *self.module.buffers(), *batch[0]]))
         state = (each for own in self._optimizer.state.values() for each in own.values() if torch.is_tensor(each))
         return {
             "weights": sum(weights.values()),
             "gradient": gradient_bytes,
-            "optimizer": sum(_storages(state).values()),
+            "optimizer": sum(_storages(map(self._own, state)).values()),
             "activation": sum(size for place, size in _storages(saved).items() if place not in held),
         }
 
@@ -166,12 +179,12 @@ class TorchTrainer(Trainer):
         return int(self._api.max_memory_reserved() if self._replays else self._api.max_memory_allocated())
 
 
-def gradients_of(module: torch.nn.Module) -> Iterator[Any]:
+def gradients_of(module: torch.nn.Module) -> Iterator[Tensor]:
     """One for each array of weights."""
-    return (_as_array(torch.zeros_like(each) if each.grad is None else each.grad) for each in module.parameters())
+    return (torch.zeros_like(each) if each.grad is None else each.grad for each in module.parameters())
 
 
-def _as_array(values: Tensor) -> Any:
+def as_array(values: Tensor) -> Any:
     return values.detach().to_dense().float().cpu().numpy()
 
 

@@ -73,7 +73,8 @@ def _named_layers(module: torch.nn.Module | None) -> Iterator[None]:
 
             if not isinstance(layer, torch.jit.ScriptModule):  # these take no hooks
                 hooks.enter_context(layer.register_forward_pre_hook(enter))
-                hooks.enter_context(layer.register_forward_hook(leave))
+                # Checkpointing ends a recomputation early, by an exception.
+                hooks.enter_context(layer.register_forward_hook(leave, always_call=True))
         yield
 
 

@@ -3,6 +3,11 @@
 from typing import ClassVar
 
 from benchlib.core.compute import Framework, Job, Trainer
+from benchlib.core.settings import Settings
+
+
+def is_sharded(settings: Settings) -> bool:
+    return bool(settings["parallel"] == "fsdp" and settings["ranks"] > 1)
 
 
 class PyTorch(Framework):
@@ -15,6 +20,10 @@ class PyTorch(Framework):
     def open(self, job: Job, device: str, threads: int) -> Trainer:
         from benchlib.components.frameworks._torch import TorchTrainer
 
+        if is_sharded(job.settings):
+            from benchlib.components.frameworks._sharding import ShardedTrainer
+
+            return ShardedTrainer(job, device, self.compiles)
         return TorchTrainer(job, device, self.compiles)
 
 

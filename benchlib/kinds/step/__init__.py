@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from benchlib.components import origin, registry
 from benchlib.components.frameworks._compile_modes import COMPILE_MODE, uses_graphs
+from benchlib.components.frameworks.pytorch import is_sharded
 from benchlib.components.models._described import Described
 from benchlib.components.models._workload import Workload
 from benchlib.components.needs import add_component, builtin_model, function_problems
@@ -43,6 +44,7 @@ class Step(WorkerKind):
         ),
         "batch_size": Option(whole(1, 2**31), "On each rank, or with strong scaling on all. Default: by model."),
         "ranks": Option(whole(1, 256), "Processes that share their gradients.", 1),
+        "parallel": Option(choice("ddp", "fsdp", fsdp2="fsdp"), "Whether ranks copy the model, or shard it.", "ddp"),
         "scaling": Option(choice("weak", "strong"), "Whether more ranks add samples, or divide them.", "weak"),
         "dataset": Option(TEXT, "Real data to take the batches from. Default: synthetic data.", family="datasets"),
         "data_dir": Option(TEXT, "A folder for converted data. Default: results/data.", is_path=True),
@@ -82,6 +84,8 @@ class Step(WorkerKind):
                 "batch_size",
                 f"{settings['ranks']} ranks cannot share {settings['batch_size']} samples; make it a multiple",
             )
+        if settings["parallel"] == "fsdp" and settings["mode"] == "forward":
+            yield "parallel", "with `mode: forward` each rank works alone; remove `parallel`"
         if settings["image_size"] and settings["input_shape"]:
             yield "image_size", "`image_size` and `input_shape` each give the shape; keep one"
         if not origin.modality(settings).step_inputs:
@@ -127,6 +131,10 @@ def _beyond_torch(settings: Settings, compiles: bool) -> str | None:
         settings["target"] == "cpu" or settings["precision"] == "float32"
     ):
         return "flash_attention_2 needs a GPU, and `precision: bfloat16` or float16"
+    if is_sharded(settings) and settings["memory_format"] == "channels_last":
+        return "FSDP shards only contiguous weights; remove `memory_format`"
+    if is_sharded(settings) and compiles and uses_graphs(settings):
+        return "FSDP moves the weights in every step, which a CUDA graph cannot follow; choose another `compile_mode`"
     if settings["micro_batches"] > 1 and compiles and uses_graphs(settings):
         return "a CUDA graph would overwrite the gradients that `micro_batches` adds up; choose another `compile_mode`"
     return None

@@ -14,6 +14,7 @@ from benchlib.components.frameworks._compile_modes import uses_graphs
 from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import Outcome
+from benchlib.kinds.step.language_settings import is_hub_language_model
 
 # By the operators that show them. Eager attention has none of its own.
 _ATTENTIONS = {"flash_attention_2": "^flash_attn::|^FlashAttn", "sdpa": "^aten::scaled_dot_product_attention"}
@@ -98,7 +99,7 @@ def verify_in_force(
     attention = next(
         (name for name, sign in _ATTENTIONS.items() if any(map(re.compile(sign).search, operators))), "eager"
     )
-    if settings["attention"] or settings["sequence_length"]:
+    if settings["attention"] or is_hub_language_model(settings):
         outcome.observed["attention"] = attention
     if settings["attention"]:
         if attention != settings["attention"]:

@@ -10,6 +10,7 @@ from typing import Any
 from benchlib import devices
 from benchlib.components import registry
 from benchlib.components.frameworks._compile_modes import check_mode
+from benchlib.components.frameworks.pytorch import is_sharded
 from benchlib.core.compute import PHASES, Profile, Trainer
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import TIMED, Outcome, Task
@@ -57,6 +58,8 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     memory |= {} if settings["target"] == "cpu" else {"peak_device_bytes": trainer.peak_device_bytes()}
     guard.lift()
     _verify_loss(trainer, evidence, is_held, outcome)
+    if is_sharded(settings):
+        _verify_shards(trainer, sum(evidence.before.sizes), group, outcome)
     outcome.caveats += [*timing.caveats, *trainer.caveats]
 
     _add_phases(subject, trainer, batches[0], timing, outcome)
@@ -139,6 +142,12 @@ def _verify_loss(trainer: Trainer, first: Evidence, is_held: bool, outcome: Outc
         remedy = ", though the weights were held still" if is_held else "; lower `learning_rate`"
         raise Invalid(f"the loss went from {first.loss:.3g} to {last}{remedy}")
     outcome.checks.append("loss")
+
+
+def _verify_shards(trainer: Any, parameters: int, group: Group, outcome: Outcome) -> None:
+    if (held := sum(group.gather(trainer.own_weights()))) != parameters:
+        raise Invalid(f"the ranks together hold {held:,} weights, so the model's {parameters:,} were not sharded")
+    outcome.checks.append("shards")
 
 
 def _verify_weights(trainer: Trainer, start: Weights, group: Group, outcome: Outcome) -> None:

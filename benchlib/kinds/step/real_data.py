@@ -53,7 +53,7 @@ def _numeric_keys(item: Any) -> list[str]:
     return [key for key in item if np.asarray(item[key]).dtype.kind in "biuf"] if isinstance(item, Mapping) else []
 
 
-def _arrays(item: Mapping[str, Any], keys: Sequence[str]) -> list[Any]:
+def _arrays(item: Any, keys: Sequence[str]) -> list[Any]:
     if missing := [key for key in keys if key not in item]:
         raise Unsupported(f"some of your dataset's items have no `{missing[0]}`; give all the same keys")
     return [np.asarray(item[key]) for key in keys]

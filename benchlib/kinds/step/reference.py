@@ -10,7 +10,7 @@ import torch
 
 from benchlib import devices
 from benchlib.components import registry
-from benchlib.components.frameworks._torch import gradients_of
+from benchlib.components.frameworks._torch import as_array, gradients_of
 from benchlib.core.compute import CHECKED_SAMPLES
 from benchlib.core.contracts import Invalid
 from benchlib.core.devices import rounding_of
@@ -63,7 +63,7 @@ class Reference:
             for gradient in (each.grad for each in module.parameters() if each.grad is not None):
                 gradient.div_(scale)
             job.optimizer(module).step()
-            gradients = Weights.of(gradients_of(module)) if self._compares_gradients else None
+            gradients = Weights.of(map(as_array, gradients_of(module))) if self._compares_gradients else None
         kept = outputs[:CHECKED_SAMPLES].detach().float().cpu().numpy()
         found = Evidence(before, fmean(losses[-self._parts :]), kept, self._weights(), gradients).as_descent()
         module.zero_grad()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchlib.components import plugins, registry
+from benchlib.components.frameworks.pytorch import is_sharded
 from benchlib.components.models._described import Described
 from benchlib.components.models._workload import Workload
 from benchlib.components.needs import builtin_model
@@ -42,8 +43,9 @@ class Subject:
         self.batch_size = (
             min(self.batch_size, _SMOKE_BATCH * settings["micro_batches"]) if task.smoke else self.batch_size
         )
-        length = settings["sequence_length"]
-        self._length = min(length, _SMOKE_TOKENS) if length and task.smoke and not settings["dataset"] else length
+        self._length = settings["sequence_length"]
+        if task.smoke and is_hub_language_model(settings) and not settings["dataset"]:
+            self._length = min(self._length, _SMOKE_TOKENS)
         self.network = self._fitted(self.model.describe(self.options)) if isinstance(self.model, Described) else None
 
     def _fitted(self, network: Network) -> Network:
@@ -112,9 +114,8 @@ class Subject:
     def is_watched(self) -> bool:
         """With dict batches, or a setting whose effect must be seen, neither dropout nor Adam excuses a check."""
         settings = self.task.settings
-        return bool(
-            self.keys or settings["attention"] or settings["activation_checkpointing"] or settings["micro_batches"] > 1
-        )
+        has_method = settings["attention"] or settings["activation_checkpointing"] or settings["micro_batches"] > 1
+        return bool(self.keys or has_method or is_sharded(settings))
 
     @property
     def compares_gradients(self) -> bool:

@@ -5,7 +5,7 @@ TRAITS = Traits(
     quantity="time",
     work=(*DATA, "model", "batch_size", "mode", "input_shape", "sequence_length", "ranks", "scaling"),
     sizes=("model", "batch_size", "image_size", "input_shape", "sequence_length", "mode"),
-    methods=("framework", "threads", "attention", "activation_checkpointing", "micro_batches"),
+    methods=("framework", "threads", "attention", "activation_checkpointing", "micro_batches", "parallel"),
     terminal_columns=(
         Column("samples_per_s", "samples/s"),
         Column("tokens_per_s", "tokens/s"),
