@@ -33,7 +33,8 @@ def predictions(what_ifs: _Model, order: TableOrder, configurations: list[Measur
 
 
 def with_more_ranks(record: Record, store: Store) -> Iterator[tuple[str, float]]:
-    if record.settings["profile"] and (ranks := record.settings["ranks"]) > 1:
+    is_replicated = record.settings.get("parallel") != "fsdp"  # the replay knows only DDP's all-reduce
+    if is_replicated and record.settings["profile"] and (ranks := record.settings["ranks"]) > 1:
         trace, step = read_cache(store.trace(record.name)), record.metrics["seconds_per_batch"]
         for more in (2 * ranks, 4 * ranks) if trace else ():
             if (added := replay.added_seconds(trace, ranks, more)) is not None:
