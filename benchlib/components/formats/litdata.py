@@ -4,12 +4,15 @@ from pathlib import Path
 from typing import ClassVar
 
 from benchlib.components.formats._shards import OWN_SHARDS
+from benchlib.components.formats.files import INDEX
 from benchlib.core.loading import Format, Samples
 from benchlib.core.settings import Settings
+from benchlib.modalities.tokens.blocks import stored_ids
+from benchlib.store.converted import write_labels
 
 
 class LitData(Format):
-    summary = "LitData chunks, with the source's bytes."
+    summary = "LitData chunks, with the source's bytes. Tokens are written for its TokensLoader."
     libraries = ("litdata",)
     imports = ("litdata",)
     variables: ClassVar = {"LITDATA_DISABLE_VERSION_CHECK": "1", "LITDATA_CACHE_DIR": "{private}/litdata"}
@@ -17,12 +20,17 @@ class LitData(Format):
 
     def write(self, samples: Samples, folder: Path, options: Settings) -> None:
         # optimize() wraps this writer in spawned processes, and switches its caller to spawning too.
-        from litdata.streaming import Cache
+        from litdata.streaming import Cache, TokensLoader
 
-        limit = {"chunk_size": options["shard_size"]} if options["shard_size"] else {"chunk_bytes": "64MB"}
-        writer = Cache(str(folder), **limit)
+        blocks, size = stored_ids(samples.labels), options["shard_size"]
+        # It measures a chunk of tokens in tokens.
+        limit = {"chunk_size": size * (blocks.length if blocks else 1)} if size else {"chunk_bytes": "64MB"}
+        writer = Cache(str(folder), item_loader=TokensLoader() if blocks else None, **limit)
         for sample in samples:
-            writer[sample.id] = sample._asdict()
+            # Its reader cuts a chunk into equal blocks and drops the rest, so each block is stored with its padding.
+            writer[sample.id] = blocks.filled(blocks.array(sample.data), blocks.dtype) if blocks else sample._asdict()
+        if blocks:  # such chunks hold nothing but tokens
+            write_labels(folder / INDEX, (sample.label for sample in samples))
         writer.done()
         writer.merge()
 

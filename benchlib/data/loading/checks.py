@@ -25,6 +25,8 @@ def verify_samples(run: Run, settings: Settings, outcome: Outcome) -> None:
         if not sum(epoch.delivery.sizes):
             raise Invalid(f"epoch {number} delivered no samples")
         _check_no_duplicates(epoch.delivery, source, ranks)
+        if settings.get("count") and not (epoch.delivery.tokens or (source.encoded and epoch.delivery.ids)):
+            raise Invalid(f"epoch {number} delivered no tokens in {settings['count']}, or only padding")
     _check_count(run, outcome)
     # A loader that states its own counts may make several samples of one item.
     if batch_size := settings["batch_size"] or (first.counted_by != "loader" and source.batch_size):
@@ -39,6 +41,9 @@ def verify_samples(run: Run, settings: Settings, outcome: Outcome) -> None:
 
 def note_samples(source: Source, epochs: list[Delivery], outcome: Outcome) -> None:
     """Rivals whose epochs differ get a note, but not for the padding or dropping that their libraries document."""
+    if epochs[0].places:  # one loader's sample may be a document, and another's a block
+        outcome.observed["tokens an epoch"] = round(fmean(epoch.tokens for epoch in epochs))
+        return
     count = round(fmean(sum(epoch.sizes) for epoch in epochs))
     if source.samples and -source.may_drop <= count - source.samples <= source.may_pad:
         count = source.samples

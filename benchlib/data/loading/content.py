@@ -9,6 +9,7 @@ from benchlib.core.contracts import Batch, Invalid
 from benchlib.core.loading import Feed, Sample
 from benchlib.core.tasks import Outcome
 from benchlib.data.loading import feeds
+from benchlib.data.loading.audit import blocks_of
 from benchlib.data.loading.checks import some
 from benchlib.data.loading.opening import Opener
 from benchlib.data.loading.tally import Delivery, Tally, as_array, dtype_name
@@ -22,7 +23,8 @@ def verify_content(opener: Opener, run: Run, outcome: Outcome) -> None:
     data, feed, epochs = run.source.encoded, run.source.feed, [epoch.delivery for epoch in run.epochs]
     if not (epochs[0].ids and data and feed):
         why = "the samples are your own, with no reference" if epochs[0].ids else "the batches carry no ids"
-        outcome.unchecked |= dict.fromkeys(_CHECKS, why)
+        content = "tokens" if blocks_of(run.source) or epochs[0].places else _CHECKS[-1]
+        outcome.unchecked |= dict.fromkeys((*_CHECKS[:-1], content), why)
         return
     labels, prepare = data.labels(), feeds.make_transform(feeds.without_random_steps(opener.task), data)
     for epoch in epochs:
@@ -44,6 +46,18 @@ def verify_content(opener: Opener, run: Run, outcome: Outcome) -> None:
     timed, again = [epoch.probed for epoch in epochs], partial(_without_random_steps, opener, data)
     probes = modalities.Probes(data, timed, expected, again, feed.standard, run.source.own_pixels)
     modalities.find(data.modality).verify(probes, outcome)
+    if run.audits:
+        _check_every_token(run, outcome)
+
+
+def _check_every_token(run: Run, outcome: Outcome) -> None:
+    seen, changed = sum(each.blocks for each in run.audits), [block for each in run.audits for block in each.changed]
+    if changed:
+        raise Invalid(f"changed tokens: {len(changed)} of {seen} blocks differ from the source ({some(changed)})")
+    if seen < (1 if run.bound else sum(run.epochs[0].delivery.sizes)):
+        outcome.unchecked["tokens"] = f"the further pass that checks them delivered only {seen} blocks"
+    else:
+        outcome.checks.append("tokens")
 
 
 def _check_labels(epoch: Delivery, labels: list[Any], feed: Feed) -> None:

@@ -64,8 +64,8 @@ def open_own(reference: str, task: Task, group: Group, make_feed: Callable[[], F
         raise Unsupported(f"{reference} takes no `dataset` argument, so it cannot be filtered or read from S3")
     source.caveats += [
         f"takes no `{name}` argument, so {name}={label(task.settings[name])} did not reach it"
-        for name in ("dataset", "shuffle", *([] if feed else ["image_size", "transform"]))
-        if task.settings[name] is not None and name not in arguments
+        for name in ("dataset", "shuffle", *([] if feed else ["image_size", "transform", "sequence_length"]))
+        if task.settings.get(name) is not None and name not in arguments
     ]
     source.may_preload = not (inspect.isgeneratorfunction(found) or hasattr(loader, "dataset"))
     return source
@@ -92,6 +92,9 @@ def _arguments(parameters: dict[str, inspect.Parameter], task: Task, group: Grou
             value = OPTIONS[setting].default
         if value is not None and (name in parameters or (takes_any and setting not in ("batches", "image_size"))):
             arguments[name] = value
+    length = task.settings.get("sequence_length") or (feed and getattr(feed.labels, "length", None))
+    if length and ("sequence_length" in parameters or (takes_any and not feed)):
+        arguments["sequence_length"] = length
     if "seed" in parameters:
         arguments["seed"] = task.seed
     # A parameter that has a default keeps it when there is one rank: it may mean something else.

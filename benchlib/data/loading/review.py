@@ -11,6 +11,7 @@ from benchlib.components import origin, registry
 from benchlib.core.contracts import Failure
 from benchlib.core.settings import Settings, options_of, within
 from benchlib.data.loading.filtering import chosen_labels
+from benchlib.modalities.tokens import Tokens
 from benchlib.store import s3
 
 
@@ -21,12 +22,32 @@ def problems(settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
         yield "dataset", f"a loader spec needs images; for {modality.name} use `kind: train` or `kind: inference`"
     elif not modality.takes_transform and (settings["transform"] not in (None, "standard") or settings["image_size"]):
         yield "dataset", f"no transform applies to {modality.name}; remove `transform` and `image_size`"
+    yield from _token_problems(settings)
     if settings["filter"] and (names := _class_names(settings, folder)):
         try:
             chosen_labels(settings["filter"], names)
         except Failure as failure:
             yield "filter", str(failure)
     yield from storage_problems(settings)
+
+
+def has_tokens(settings: Settings) -> bool:
+    """Whether the dataset is one of benchlib's own blocks of tokens."""
+    return isinstance(origin.modality(settings), Tokens)
+
+
+def _token_problems(settings: Settings) -> Iterator[tuple[str, str]]:
+    is_own, length = registry.plugin_reference("loaders", settings["loader"]), settings.get("sequence_length")
+    if has_tokens(settings):
+        if settings["filter"]:
+            yield "filter", "tokens have no classes to choose from; remove `filter`"
+        if length and length != settings["dataset.sequence_length"]:
+            yield "sequence_length", "`sequence_length` is set for the dataset too; keep one"
+        return
+    if length and not is_own:
+        yield "sequence_length", "`sequence_length` needs the dataset text, tokens or random-tokens, or your own loader"
+    if settings.get("count") is not None and origin.builtin_dataset(settings):
+        yield "count", f"{settings['dataset']} holds no tokens to count; remove `count`"
 
 
 def storage_problems(settings: Settings) -> Iterator[tuple[str, str]]:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from operator import gt
 from typing import Any, Literal, Self
 
-from benchlib.core.contracts import Batch
+from benchlib.core.contracts import Batch, Invalid
 from benchlib.core.loading import Labels, Source
 from benchlib.data.loading.counting import find_counter
+from benchlib.data.loading.elements import Elements
 
 
 @dataclass
@@ -28,6 +29,10 @@ class Delivery:
     probed: dict[int, tuple[Any, Any]] = field(default_factory=dict)
     # Each worker sent the same first batch, and then the data moved on.
     workers_repeat: bool = False
+    # The elements of the part that `count` names, those of them that are no padding, and whether a mask said so.
+    places: int = 0
+    tokens: int = 0
+    has_mask: bool = True
 
     @classmethod
     def of_all(cls, ranks: list[Self]) -> Self:
@@ -38,12 +43,17 @@ class Delivery:
             whole.labels += rank.labels
             whole.layouts |= rank.layouts
             whole.probed |= rank.probed
+            whole.places += rank.places
+            whole.tokens += rank.tokens
+            whole.has_mask &= rank.has_mask
         return whole
 
 
 class Tally:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, count: str | None = None) -> None:
         self._source, self._delivery = source, Delivery()
+        self._elements = Elements(count) if count else None
+        self._layouts: set[tuple[int, Any, Any]] = set()
         self._probes = source.encoded.probe_ids() if source.encoded else None
         self._labels = source.feed.labels if source.feed else Labels()
         self._first_batches: list[Any] = []
@@ -57,12 +67,14 @@ class Tally:
         if isinstance(batch, Batch) and batch.ids is not None:
             self._add_identified(batch)
             return sizes[-1]
+        if self._elements:
+            self._elements.add(batch)
         if not self._count:
             self._count = self._choose_counter(batch)
         sizes.append(self._count(batch))
         if self._source.streams and len(self._first_batches) <= self._source.workers:
             self._first_batches.append(batch)
-        elif not isinstance(batch, Batch):  # a later one may carry ids
+        elif not (isinstance(batch, Batch) or self._elements):  # a later Batch may carry ids
             self._plain = type(batch)
         sampled = None if isinstance(batch, Batch) else self._sampled_size(len(sizes) - 1)
         return sizes[-1] if sampled is None else min(sizes[-1], sampled)
@@ -87,6 +99,9 @@ class Tally:
 
     def finish(self) -> Delivery:
         delivery, kept = self._delivery, self._first_batches
+        delivery.layouts = {(count, tuple(shape), _without_library(dtype)) for count, shape, dtype in self._layouts}
+        if counted := self._elements:
+            delivery.places, delivery.tokens, delivery.has_mask = counted.places, counted.tokens, counted.has_mask
         enough = len(kept) > self._source.workers > 1
         delivery.workers_repeat = enough and _same(kept[0], kept[1]) and not _same(kept[0], kept[-1])
         if delivery.counted_by == "shape" and self._sampled_size(0) is not None:
@@ -101,7 +116,12 @@ class Tally:
             self._delivery.counted_by = "loader"
             return lambda batch: len(batch.inputs)
         self._delivery.counted_by, sampled = "shape", self._sampled_size(0)
-        found = find_counter(first, sampled or self._source.batch_size, exact=sampled is not None)
+        try:
+            found = find_counter(first, sampled or self._source.batch_size, exact=sampled is not None)
+        except Invalid:
+            if not self._elements:
+                raise
+            found = self._elements.rows
         return found or (lambda _: sys.maxsize)  # which leaves it to the sampler
 
     def _sampled_size(self, index: int) -> int | None:
@@ -110,15 +130,17 @@ class Tally:
 
     def _add_identified(self, batch: Batch) -> None:
         # Copies, because a loader may reuse its buffers, and a kept shared tensor holds a file open.
-        delivery, ids = self._delivery, _as_list(batch.ids)
-        delivery.sizes.append(len(ids))
+        delivery, ids = self._delivery, as_list(batch.ids)
+        delivery.sizes.append(count := len(ids))
         delivery.ids += ids
         if self._probes is None:
+            if self._elements:
+                self._elements.add(batch)
             return
-        delivery.labels += _as_list(self._labels.delivered(batch.targets))
-        shape = tuple(getattr(batch.inputs, "shape", ()))
-        delivery.layouts.add((len(ids), shape, dtype_name(batch.inputs)))
-        if shape[:1] == (len(ids),):
+        delivery.labels += as_list(self._labels.delivered(batch.targets))
+        shape = getattr(batch.inputs, "shape", ())
+        self._layouts.add((count, shape, getattr(batch.inputs, "dtype", None)))
+        if not self._probes.isdisjoint(ids) and tuple(shape)[:1] == (count,):
             for sample_id in self._probes.intersection(ids):
                 place = ids.index(sample_id)
                 target = _copied(batch.targets[place]) if self._labels.is_packed else None
@@ -126,7 +148,11 @@ class Tally:
 
 
 def dtype_name(values: Any) -> str:
-    return str(getattr(values, "dtype", None)).removeprefix("torch.")
+    return _without_library(getattr(values, "dtype", None))
+
+
+def _without_library(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def as_array(values: Any) -> Any:
@@ -135,9 +161,9 @@ def as_array(values: Any) -> Any:
     return (values.float() if dtype_name(values) == "bfloat16" else values).detach().cpu().numpy()
 
 
-def _as_list(values: Any) -> list[Any]:
+def as_list(values: Any) -> list[Any]:
     if hasattr(values, "tolist"):
-        return list(values.tolist())
+        return values.tolist()  # type: ignore[no-any-return]
     return [value.item() if hasattr(value, "item") else value for value in values or []]
 
 

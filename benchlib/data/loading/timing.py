@@ -2,15 +2,17 @@
 
 import gc
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from operator import sub
 from statistics import fmean
+from typing import Any
 
 from benchlib.components.plugins import seed_libraries
 from benchlib.core.loading import Source
 from benchlib.core.turns import Report, Word
+from benchlib.data.loading.audit import Audit, audit, blocks_of
 from benchlib.data.loading.consumers import Consumer
 from benchlib.data.loading.opening import Opener
 from benchlib.data.loading.pacing import Pacer
@@ -67,6 +69,8 @@ class Run:
     epochs: list[Epoch] = field(default_factory=list)
     # Each rank's processes, seen off the clock.
     afterwards: list[usage.Snapshot] = field(default_factory=list)
+    # What each rank found in one more pass over tokens.
+    audits: list[Audit] = field(default_factory=list)
 
     @property
     def epoch_seconds(self) -> float:
@@ -92,14 +96,17 @@ def run_epochs(
         if source.stored and not task.remote:
             set_page_cache(source.stored, cold, group)
         on_first_batch = sampler.wake if sampler and not number else lambda: None
-        lap = _lap(source, number, bound, consumer, group.wait, on_first_batch, pacer)
+        tally = Tally(source, task.settings.get("count"))
+        lap = _lap(source.epoch(number), tally, bound, consumer, group.wait, on_first_batch, pacer)
         run.epochs.append(Epoch(group.gather(lap)))
     if pacer:
         pacer.finish(sum(epoch.laps[0].storage_bytes or 0 for epoch in run.epochs))
     seen = [usage.own_snapshot()]
+    if sampler and blocks_of(source) and run.epochs[0].delivery.ids:
+        run.audits = group.gather(audit(source, islice(source.epoch(epochs), bound)))
     # A user's loader may not bear another pass; a DataLoader with workers does.
     if sampler and run.epoch_seconds < 2 * usage.FIRST_REST_SECONDS and (source.workers or not opener.own_loader):
-        seen.append(_while_loading(source, len(run.epochs)))
+        seen.append(_while_loading(source, epochs + bool(run.audits)))
     run.afterwards = group.gather(max(seen, key=lambda each: (len(each.affinities), each.memory_bytes)))
     group.wait()
     close(source)
@@ -129,8 +136,8 @@ def close(source: Source) -> None:
 
 
 def _lap(
-    source: Source,
-    number: int,
+    batches: Iterable[Any],
+    tally: Tally,
     bound: int | None,
     consumer: Consumer,
     wait_for_peers: Callable[[], None],
@@ -138,7 +145,6 @@ def _lap(
     pacer: Pacer | None,
 ) -> Lap:
     """From starting the workers to the end of the iteration, and of the last step."""
-    tally, batches = Tally(source), source.epoch(number)
     arrivals, ends = list[float](), list[float]()
     step = consumer.step if consumer.computes or consumer.group.device != "cpu" else None
     wait_for_peers()

@@ -1,25 +1,41 @@
 """kind: loader. How many samples a second a data loader delivers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import ClassVar
 
 from benchlib.components import origin, registry
+from benchlib.components.datasets._corpus import SEQUENCE_LENGTH
 from benchlib.core.contracts import DYNAMO, Metric, Needs
-from benchlib.core.options import GPU_OPTIONS, TURNS, WORKER_OPTIONS
+from benchlib.core.options import GPU_OPTIONS, TEXT, TURNS, WORKER_OPTIONS, Option
 from benchlib.core.settings import Settings
-from benchlib.data.loading.review import problems
+from benchlib.data.loading.review import has_tokens, problems
 from benchlib.data.loading.settings import OPTIONS, applicable, loading_needs
 from benchlib.kinds._worker import WorkerKind
 from benchlib.store import s3
 from benchlib.trial.options import offer_turns
 
+_TOKEN_OPTIONS = {
+    "sequence_length": Option(SEQUENCE_LENGTH["sequence_length"].schema, "Tokens in a block. Default: the dataset's."),
+    "count": Option(TEXT, "The part of your own batches whose elements are tokens, such as input_ids."),
+}
+
 
 class LoaderKind(WorkerKind):
-    summary = "Samples per second of a data loader, over whole epochs."
+    summary = "Samples or tokens per second of a data loader, over whole epochs."
     headline = Metric("samples_per_s", "higher")
+    spare_headline: ClassVar = headline
     aliases: ClassVar = {"loader.batches": "batches", "dataset.data_dir": "data_dir"}
-    options: ClassVar = OPTIONS | {"turns": TURNS} | GPU_OPTIONS | WORKER_OPTIONS
+    options: ClassVar = OPTIONS | _TOKEN_OPTIONS | {"turns": TURNS} | GPU_OPTIONS | WORKER_OPTIONS
+
+    def headline_of(self, configurations: Sequence[Settings]) -> Metric:
+        counts_tokens = all(each["count"] or has_tokens(each) for each in configurations)
+        return Metric("tokens_per_s", "higher") if counts_tokens else self.headline
+
+    def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
+        if settings["sequence_length"] and has_tokens(settings) and "dataset.sequence_length" not in written:
+            return settings | {"dataset.sequence_length": settings["sequence_length"]}
+        return settings
 
     def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
         return problems(settings, folder)

@@ -9,6 +9,7 @@ from benchlib import modalities
 from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.data.loading.timing import Run
 from benchlib.devices.cpu.usage import Snapshot
+from benchlib.kinds.loader.tokens import add_tokens
 
 _PERCENTILES = (50, 95, 99)
 # Shuffle quality looks at this many samples in a row, and at this many equal parts of the stored order.
@@ -19,6 +20,7 @@ _WEAK_SHUFFLE = 0.5
 
 def add_metrics(task: Task, run: Run, snapshots: list[Snapshot], outcome: Outcome) -> None:
     _add_times(run, outcome)
+    add_tokens(task, run, outcome)
     _add_usage(task, run, snapshots, outcome)
     _add_shuffle_quality(run, outcome)
     if (data := run.source.stored) and data.seconds and data.disk_bytes:

@@ -1,0 +1,31 @@
+"""The figures of a run that counts tokens."""
+
+from benchlib.core.tasks import Outcome, Task
+from benchlib.data.loading.audit import blocks_of
+from benchlib.data.loading.elements import MASK
+from benchlib.data.loading.timing import Run
+
+_FIGURES = ("tokens_per_s", "tokens", "padding_share")
+
+
+def add_tokens(task: Task, run: Run, outcome: Outcome) -> None:
+    metrics, blocks, data = outcome.metrics, blocks_of(run.source), run.source.encoded
+    seconds, deliveries = sum(epoch.seconds for epoch in run.epochs), [epoch.delivery for epoch in run.epochs]
+    if blocks and "tokens_per_s" in metrics:  # known by the blocks' ids
+        metrics["tokens"] = round(metrics["tokens_per_s"] * seconds)
+        metrics["padding_share"] = 1 - metrics["tokens"] / (metrics["samples"] * blocks.length)
+    elif places := sum(each.places for each in deliveries):
+        tokens = sum(each.tokens for each in deliveries)
+        # Samples that a sampler repeats to even the ranks' shares earn nothing, and are taken to be of average length.
+        metrics["tokens"] = round(tokens * metrics["samples"] / sum(sum(each.sizes) for each in deliveries))
+        metrics["tokens_per_s"] = metrics["tokens"] / seconds
+        if all(each.has_mask for each in deliveries):
+            metrics["padding_share"] = 1 - tokens / places
+        else:
+            outcome.unmeasured["padding_share"] = f"the batches have no {MASK}"
+            outcome.caveats.append(f"has no {MASK} beside {task.settings['count']}, so any padding counts as tokens")
+    elif blocks:
+        outcome.unmeasured |= dict.fromkeys(_FIGURES, "the batches carry no ids; yield them, or set `count`")
+    if blocks and data and "tokenising_seconds" in data.details:
+        metrics["tokenising_seconds"] = data.details["tokenising_seconds"]
+        outcome.measured_once.append("tokenising_seconds")
