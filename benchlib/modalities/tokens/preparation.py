@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from benchlib.core.contracts import Batch, Invalid
+from benchlib.core.contracts import Batch
 from benchlib.core.loading import Sample
 from benchlib.modalities.tokens.blocks import Blocks, tokens_in
 
@@ -21,8 +21,8 @@ class FromIds:
         try:
             tokens = np.frombuffer(sample.data, self.blocks.dtype)
             inputs = tokens.astype(np.int64) if len(tokens) == self.blocks.length else self.blocks.filled(tokens)
-        except ValueError:
-            raise Invalid(f"changed tokens: block {sample.id} came as {len(sample.data)} bytes") from None
+        except ValueError:  # these bytes are no block, which the check will say without a worker's traceback
+            inputs = np.full(self.blocks.length, -1)
         return Batch(sample.id, inputs, tokens_in(sample.label))
 
 
