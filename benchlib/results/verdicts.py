@@ -25,6 +25,7 @@ _DIFFERENCES = {
     "start": (["fork_server"], "started {} and the baseline {}; `fork_server: false` starts both alike"),
     TIMING: (["turns"], "was timed {} and the baseline {}; `turns: false` times both alike"),
     "samples an epoch": (["dataset", "filter", "batches"], "delivered {} samples an epoch, and the baseline {}"),
+    "tokens an epoch": (["dataset", "count", "batches"], "delivered {} tokens an epoch, and the baseline {}"),
 }
 
 

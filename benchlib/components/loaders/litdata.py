@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from benchlib.components.formats.litdata import LitData as LitDataFormat
 from benchlib.components.loaders._common import DATA_LOADER, Collate, worker_arguments
 from benchlib.components.loaders._resuming import unless_filtered
+from benchlib.components.loaders._litdata_tokens import item_loader
 from benchlib.core.loading import Feed, Loader, Source
 from benchlib.core.options import Option, whole
 from benchlib.store import s3
@@ -40,6 +41,7 @@ class LitData(Loader):
         dataset = (Filtered if feed.filtered else StreamingDataset)(
             feed.location,
             cache_dir=str(feed.cache) if feed.url else None,
+            item_loader=item_loader(feed),
             shuffle=feed.shuffle,
             seed=feed.seed,
             item_shuffle_window=feed.options["shuffle_buffer"],

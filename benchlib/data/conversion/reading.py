@@ -70,6 +70,7 @@ def _spool_objects(dataset: Any, indices: Iterable[int], facts: Converted) -> No
 def _spool_encoded(dataset: Any, indices: list[int], modality: Modality, facts: Converted, task: Task) -> None:
     """Keep the readable samples, numbered from 0 in the order of `indices`."""
     facts.content, facts.takes_transform = "encoded", True
+    facts.details |= getattr(dataset, "details", {}) if origin.builtin_dataset(task.settings) else {}
     places = array("q", [_UNREADABLE]) * len(indices)
 
     def findings() -> Iterator[tuple[int, Any]]:
