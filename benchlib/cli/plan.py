@@ -7,6 +7,7 @@ from typing import Any
 
 from benchlib.cli.common import count, duration, printable, size, specs_of
 from benchlib.core.settings import caption
+from benchlib.data.conversion.existing import INDEX
 from benchlib.plan.model import Entry, Plan
 from benchlib.plan.planner import disk_bytes, make_plan
 from benchlib.spec.targets import profile_targets
@@ -36,8 +37,11 @@ def main(arguments: Namespace) -> int:
         print(printable(f"check out{' and build' * bool(checkout.build)} {checkout.revision.title}"))
     for each in conversions:
         disk = f"about {size(each['disk_bytes'])}" if each["disk_bytes"] else "size unknown until it is opened"
-        print(f"convert {printable(each['dataset'])} to {each['format']}: {disk}")
-    for task in (each.writing for each in plan.conversions if each.writing.remote):
+        name = printable(each["dataset"])
+        print(
+            f"index {name} where it lies" if each["format"] == INDEX else f"convert {name} to {each['format']}: {disk}"
+        )
+    for task in (each.writing for each in plan.conversions if each.writing.remote and each.writing.format != INDEX):
         print(printable(f"upload {task.settings['dataset']} as {task.format} to {task.remote}, unless it is there"))
     print(totals(plan))
     return 0

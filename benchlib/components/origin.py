@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from benchlib import modalities
-from benchlib.components import plugins, registry
+from benchlib.components import environments, interpreters, plugins, registry
+from benchlib.components.existing.dataset import Existing
 from benchlib.core.loading import Dataset, Download, Items
 from benchlib.core.settings import Settings, digest, options_of, substituted
 from benchlib.core.tasks import Task
@@ -53,7 +54,12 @@ def stand_in(task: Task) -> Items | None:
 
 
 def why_absent(task: Task) -> str | None:
-    """For data that is not there, and that benchlib cannot fetch."""
+    """For data that is not there, and that benchlib cannot fetch, or for shards whose library is not installed."""
+    if shards := existing(task.settings):
+        program = interpreters.worker_python(task.settings | {"python": reading_python(shards)}, task.folder)
+        python = interpreters.interpreter(program or "python", "", task.folder)
+        missing = " ".join(name for name in shards.libraries if not python.library_version(name))
+        return f"reading these shards needs {missing}; run: benchlib install {shards.extra}" if missing else None
     dataset, options = builtin_dataset(task.settings), dataset_options(task.settings)
     if dataset and not task.smoke and dataset.stand_in(options, task.folder) and not downloads(task):
         return next(dataset.doubts(options, task.folder))
@@ -67,6 +73,16 @@ def class_names(settings: Settings, folder: Path) -> Mapping[int, str] | None:
 
 def builtin_dataset(settings: Settings, setting: str = "dataset") -> Dataset | None:
     return registry.dataset(settings[setting]) if settings[setting] in registry.builtin("datasets") else None
+
+
+def existing(settings: Settings) -> Existing | None:
+    dataset = builtin_dataset(settings)
+    return dataset if isinstance(dataset, Existing) else None
+
+
+def reading_python(dataset: Dataset) -> str | None:
+    """None stands for benchlib's own."""
+    return environments.python_of(dataset.extra) if isinstance(dataset, Existing) and dataset.extra else None
 
 
 def modality(settings: Settings, setting: str = "dataset") -> modalities.Modality:

@@ -11,6 +11,7 @@ from benchlib.core.contracts import Batch, Component
 from benchlib.core.settings import Settings, options_of
 
 if TYPE_CHECKING:
+    from benchlib.components.existing.in_place import InPlace
     from benchlib.store.converted import Converted
 
 
@@ -184,6 +185,8 @@ class Feed:
     device: str = "cpu"
     # The user's own Dataset, when it is read in place.
     in_place: Any = None
+    # The user's own shards, when they are read where they lie.
+    existing: "InPlace | None" = None
 
     @property
     def location(self) -> str:

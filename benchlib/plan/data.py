@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from benchlib import modalities
@@ -11,6 +12,7 @@ from benchlib.core import placeholders
 from benchlib.core.contracts import Failure, Needs, Refusal
 from benchlib.core.settings import Settings, digest, within
 from benchlib.core.tasks import Conversion, Task
+from benchlib.data.conversion import existing
 from benchlib.devices import machine
 from benchlib.plan.dependencies import Contents, Dependencies
 from benchlib.store import s3
@@ -24,6 +26,7 @@ class DataKeys:
         self._store, self._contents = store, contents
         self._file_system = cache(machine.file_system)
         self._remembered: dict[str, str] = {}
+        self._in_place: set[str | None] = set()
 
     def conversion(self, trial: Task, portable: Settings, needs: Needs, used: Dependencies) -> tuple[Conversion, str]:
         """With the key of what it writes. Adds a dataset plug-in's code to `used`."""
@@ -31,7 +34,8 @@ class DataKeys:
         settings, data_format = trial.settings, registry.data_format(needs.format)
         plain = replace(trial, watched={}, variables={}, forks=False)
         reading, content = self._builtin(plain) if origin.builtin_dataset(settings) else self._plugin(plain, used)
-        reading.format = None if data_format.reads_in_place else needs.format
+        shards, in_place = origin.existing(settings), _is_read_in_place(settings, needs)
+        reading.format = None if (in_place if shards else data_format.reads_in_place) else needs.format
         described = {key: value for key, value in portable.items() if within(key, "dataset")}
         described["dataset.limit"] = origin.limit_of(settings, trial.smoke)
         if settings.get("holdout"):
@@ -53,10 +57,22 @@ class DataKeys:
             variables=dict(data_format.variables),
             fingerprint=reading.fingerprint,
         )
-        return Conversion(f"{title}-spool-{source_key}", reading, writing), key
+        if not shards:
+            return Conversion(f"{title}-spool-{source_key}", reading, writing), key
+        # Links lead to the shards, so their index is made anew when they move. Their trials stand.
+        root = existing.place_of(trial).root
+        if in_place:
+            remote = root if s3.is_url(root) else None
+            key = digest([key, existing.INDEX, remote or self._file_system(Path(root))])
+            index = home.resolve() / f"{title}-{existing.INDEX}-{digest([key, root])}"
+            writing = replace(writing, data=str(index), remote=remote, format=existing.INDEX)
+            self._in_place.add(writing.data)
+        return Conversion(f"{title}-spool-{digest([source_key, root])}", reading, writing), key
 
     def storage(self, trial: Task) -> str:
         settings = trial.settings
+        if trial.data in self._in_place:
+            return "where it lies"  # which its data's key covers
         if not trial.remote:
             return self._file_system(locate(settings["data_dir"], trial.folder))
         from benchlib.data import aws
@@ -81,18 +97,28 @@ class DataKeys:
         return replace(trial, pinned=own.pinned, inputs=own.inputs), content
 
     def _builtin(self, trial: Task) -> tuple[Task, Any]:
-        """Built-in data is read in benchlib's own environment, and so is the same for all others."""
+        """Built-in data is read in one environment, benchlib's own or its library's, and so is the same for all."""
         dataset = registry.dataset(name := trial.settings["dataset"])
-        settings = {key: value for key, value in trial.settings.items() if not within(key, "env")}
-        settings |= {"python": None, "source": None}
+        is_remote = s3.is_url(trial.settings.get("dataset.path"))  # then `env` may say how to reach it
+        settings = {key: value for key, value in trial.settings.items() if is_remote or not within(key, "env")}
+        settings |= {"python": origin.reading_python(dataset), "source": None}
         own = Dependencies(self._contents, settings, trial.folder)
         own.add_libraries(["numpy", "pillow", *dataset.libraries], own.interpreter())
-        asked = digest([name, origin.dataset_options(settings), trial.spec_folder, trial.smoke])
+        server = is_remote and [settings.get("endpoint"), placeholders.environment(settings)]
+        asked = digest([name, origin.dataset_options(settings), trial.spec_folder, trial.smoke, server])
         if asked not in self._remembered:
-            self._remembered[asked] = origin.fingerprint(trial, self._contents.files)
+            self._remembered[asked] = existing.fingerprint(trial, self._contents.files)
         content = [
             self._remembered[asked],
             own.libraries,
             self._contents.own_code(registry.module_of("datasets", name), modalities.module_of(dataset.modality)),
         ]
-        return replace(trial, settings=settings, fingerprint=self._remembered[asked]), content
+        found = self._remembered[asked]
+        return replace(trial, settings=settings, fingerprint=found, variables=dict(dataset.variables)), content
+
+
+def _is_read_in_place(settings: Settings, needs: Needs) -> bool:
+    """An option of the format, such as `shard_size`, asks for new shards. So does holding some rows out."""
+    shards = origin.existing(settings)
+    wants_new = any(value is not None for value in needs.format_options.values()) or settings.get("holdout")
+    return bool(shards and shards.format == needs.format and not wants_new)

@@ -10,6 +10,7 @@ from benchlib.core.order import shuffled_order
 from benchlib.core.revisions import HISTORY
 from benchlib.core.settings import digest
 from benchlib.core.tasks import Conversion, Task
+from benchlib.data.conversion.existing import INDEX
 from benchlib.plan import stages
 from benchlib.plan.agenda import Agenda, Entries
 from benchlib.plan.bisection import follow_bisection
@@ -67,6 +68,8 @@ def disk_bytes(conversion: Task) -> int | None:
     """About how much a conversion will write. None for a plug-in's data, which planning does not open."""
     settings = conversion.settings
     if not (dataset := origin.builtin_dataset(settings)):
+        return None
+    if conversion.format == INDEX:
         return None
     if stand_in := origin.stand_in(conversion):
         return len(stand_in) * _STAND_IN_BYTES

@@ -5,7 +5,6 @@ from statistics import fmean
 
 from benchlib.report.findings import Findings, Result
 from benchlib.report.wording import given
-from benchlib.store import s3
 
 _PARTS = {
     "compute": "compute_seconds",
@@ -52,12 +51,13 @@ class Diagnosis:
         return " The data was cached; `cache: cold` times storage too." if cached else ""
 
     def _remedy(self, cause: str) -> str:
-        settings = self.result.settings
         first = _mean(self.result, "first_batch_seconds") or 0
         if cause != "fetch" and _number(self.result, "workers") and first > sum(self.parts.values()) / 2:
             return "Most of it is the wait for the first batch, while workers start: measure more samples."
         if cause == "fetch":
-            nearer = "copy the data to a local disk" if s3.is_url(settings.get("data_dir")) else "use a faster disk"
+            nearer = (
+                "copy the data to a local disk" if self.result.metric("network_read_bytes") else "use a faster disk"
+            )
             return f"Add workers so that reads overlap, use a format with large shards, or {nearer}."
         used = _mean(self.result, "cpu_cores") or 0
         if used >= _CORES_FULL * self.cores:

@@ -9,6 +9,7 @@ from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
 from benchlib.report.gains import gains
 from benchlib.report.influence import most_influence
+from benchlib.report.payback import payback_sentences
 from benchlib.report.recommendation import recommendation
 from benchlib.report.shares import share_sentences
 from benchlib.report.trails import trail_details
@@ -33,7 +34,7 @@ def explanation(findings: Findings) -> list[str]:
     if findings.manifest.route:
         return trail_details(findings, findings.manifest.route)
     sentences = [] if _compares_tuning(findings) else [*share_sentences(findings), *_verdicts(findings)]
-    sentences += [*watched(findings), *gains(findings), *_misses(findings)]
+    sentences += [*watched(findings), *gains(findings), *_misses(findings), *payback_sentences(findings)]
     if diagnosed := diagnoses(findings):
         best = max(diagnosed, key=lambda each: each.result.typical(findings.metric) or 0)
         sentences.append(best.sentence)

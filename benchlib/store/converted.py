@@ -11,6 +11,8 @@ from benchlib.store.files import read_cache, write_json
 
 # The first ids are always probes, so that one small batch can show the pixels with the random steps off.
 LEADING_PROBES = 16
+# What a trial observes if it reads existing shards where they lie.
+IN_PLACE = "in place"
 
 
 @dataclass
@@ -42,6 +44,11 @@ class Converted:
     # How long the format's writer took, and what it left.
     seconds: float | None = None
     disk_bytes: int | None = None
+    # For a conversion of existing shards: how long reading them took, and each whole upload, by its URL.
+    source_seconds: float | None = None
+    uploads: dict[str, float] = field(default_factory=dict)
+    # For existing shards that are read in place: what components/existing/in_place.py needs.
+    existing: dict[str, Any] = field(default_factory=dict)
     caveats: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     unsteady: list[str] = field(default_factory=list)

@@ -19,6 +19,7 @@ EXTRA_SHEETS = (
     "tuning",
     "predictions",
     "shares",
+    "payback",
     "history",
     "bisect",
 )

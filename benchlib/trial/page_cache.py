@@ -29,12 +29,13 @@ def _opened(folder: Path) -> Iterator[FileIO]:
                 yield stream
 
 
-def unmap(folder: Path) -> None:
+def unmap(folder: Path, has_links: bool = False) -> None:
     """Let go of the pages that this process has mapped from files in a folder, which `evict` could not drop."""
     prefix = f"{folder.resolve()}/"
+    linked = {os.path.realpath(path) for path in folder.rglob("*") if path.is_symlink()} if has_links else set()
     for line in Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines():
         span, permissions, *_, name = line.split(maxsplit=5)
         # A private, writable mapping may hold changes that would be lost.
-        if name.startswith(prefix) and not re.match(".w.p", permissions):
+        if (name.startswith(prefix) or name in linked) and not re.match(".w.p", permissions):
             start, end = (int(address, 16) for address in span.split("-"))
             ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)

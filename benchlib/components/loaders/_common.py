@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from multiprocessing.sharedctypes import RawValue
+from operator import itemgetter
 from typing import Any
 
+from benchlib.components.existing.in_place import InPlace
 from benchlib.components.formats.files import FileDataset
 from benchlib.core.contracts import Batch
 from benchlib.core.loading import Feed, Sample, Source
@@ -88,15 +90,27 @@ def streamed(batches: Callable[[int], Iterable[Any]], feed: Feed, make_loader: A
     return Source(start)
 
 
+def shard_locations(feed: Feed, suffix: str) -> list[str]:
+    names = feed.existing.shards if feed.existing else sorted(path.name for path in feed.folder.glob(f"*{suffix}"))
+    return [f"{feed.location}/{name}" for name in names]
+
+
+def row_id(feed: Feed) -> Callable[[Any], int]:
+    return feed.existing.id_of if feed.existing else itemgetter("id")
+
+
 @dataclass
 class Collate:
     """Prepares stored rows and batches them, inside a worker. Shuffle buffers thus hold small, encoded samples."""
 
     prepare: Callable[[Sample], Batch]
+    existing: InPlace | None = None
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> Any:
         from torch.utils.data import default_collate
 
+        if self.existing:
+            return default_collate([self.prepare(self.existing.sample(row)) for row in rows])
         return default_collate([self.prepare(Sample(row["id"], row["data"], row["label"])) for row in rows])
 
 
@@ -105,4 +119,7 @@ def too_few_shards(shards: int, feed: Feed) -> list[str]:
     if (readers := feed.ranks * max(feed.workers, 1)) <= shards:
         return []
     remedy = "lower `loader.shard_size`, or use fewer" if feed.stored >= readers else "use more samples, or fewer"
+    if feed.existing:
+        remedy = "raise the limit" if feed.existing.is_cut else "set `loader.shard_size` to have them cut anew"
+        remedy += ", or use fewer"
     return [f"fewer shards ({shards}) than workers over all ranks ({readers}); {remedy} workers"]

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
+from benchlib.components.datasets.litdata import as_bytes
 from benchlib.components.formats.litdata import LitData as LitDataFormat
-from benchlib.components.loaders._common import DATA_LOADER, Collate, worker_arguments
 from benchlib.components.loaders._resuming import unless_filtered
 from benchlib.components.loaders._litdata_tokens import item_loader
+from benchlib.components.loaders._common import DATA_LOADER, Collate, row_id, worker_arguments
+from benchlib.core.contracts import Unsupported
 from benchlib.core.loading import Feed, Loader, Source
 from benchlib.core.options import Option, whole
 from benchlib.store import s3
@@ -30,17 +32,16 @@ class LitData(Loader):
 
         if feed.url and s3.credentials().get("endpoint_url", "").startswith("http:"):
             downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # it has no public switch for this
-        wanted = feed.wanted
+        wanted, id_of = feed.wanted, row_id(feed)
 
         class Filtered(StreamingDataset):  # type: ignore[misc]
             def __next__(self) -> Any:
-                while (row := super().__next__())["id"] not in wanted:
+                while id_of(row := super().__next__()) not in wanted:
                     pass
                 return row
 
         dataset = (Filtered if feed.filtered else StreamingDataset)(
-            feed.location,
-            cache_dir=str(feed.cache) if feed.url else None,
+            **_source(feed),
             item_loader=item_loader(feed),
             shuffle=feed.shuffle,
             seed=feed.seed,
@@ -48,7 +49,11 @@ class LitData(Loader):
             batch_decode=1,  # its choice for images, which it cannot tell that these bytes are
             drop_last=False,  # with several ranks its default drops up to a batch for each
         )
-        arguments = worker_arguments(feed) | {"batch_size": feed.batch_size, "collate_fn": Collate(feed.prepare)}
+        if feed.existing:  # a limit takes the first chunks
+            del dataset.subsampled_files[len(feed.existing.shards) :]
+            del dataset.region_of_interest[len(feed.existing.shards) :]
+        collate = Collate(feed.prepare, feed.existing)
+        arguments = worker_arguments(feed) | {"batch_size": feed.batch_size, "collate_fn": collate}
         loader = StreamingDataLoader(dataset, **arguments)
 
         def end_workers() -> None:
@@ -62,6 +67,17 @@ class LitData(Loader):
                 raise
 
         return Source(batches, close=end_workers, resumable=lambda: unless_filtered(feed, loader))
+
+
+def _source(feed: Feed) -> dict[str, Any]:
+    if not feed.existing:
+        return {"input_dir": feed.location, "cache_dir": str(feed.cache) if feed.url else None}
+    if feed.existing.notes["has_links"]:
+        raise Unsupported("litdata does not follow links to its chunks; name a folder that holds the files themselves")
+    # It would unpack compressed chunks in the user's folder, and delete them there. With `local:` it works on copies.
+    fetched = feed.url or (f"local:{feed.existing.root}" if feed.existing.notes["unpacks"] else None)
+    cache = str(feed.cache) if fetched else None
+    return {"input_dir": fetched or feed.existing.root, "cache_dir": cache, "serializers": as_bytes()}
 
 
 COMPONENT = LitData()

@@ -1,10 +1,11 @@
 """MosaicML Streaming."""
 
+from pathlib import Path
 from typing import Any, ClassVar
 
 from benchlib.components.formats.mds import Mds
-from benchlib.components.loaders._common import DATA_LOADER, Collate, worker_arguments
 from benchlib.components.loaders._resuming import unless_filtered
+from benchlib.components.loaders._common import DATA_LOADER, Collate, row_id, worker_arguments
 from benchlib.core.loading import Feed, Loader, Source
 from benchlib.core.options import Option, whole
 
@@ -23,23 +24,30 @@ class Streaming(Loader):
     def open(self, feed: Feed) -> Source:
         from streaming import StreamingDataLoader, StreamingDataset
 
-        wanted = feed.wanted
+        wanted, id_of = feed.wanted, row_id(feed)
 
         class Filtered(StreamingDataset):  # type: ignore[misc]
             def __iter__(self) -> Any:
-                return (row for row in super().__iter__() if row["id"] in wanted)
+                return (row for row in super().__iter__() if id_of(row) in wanted)
 
         dataset = (Filtered if feed.filtered else StreamingDataset)(
             remote=feed.url,
-            local=str(feed.cache if feed.url else feed.folder),
+            local=str(_local(feed)),
             batch_size=feed.batch_size,
             shuffle=feed.shuffle,
             shuffle_seed=feed.seed,
             shuffle_block_size=feed.options["shuffle_buffer"],
         )
-        loader = StreamingDataLoader(dataset, feed.batch_size, collate_fn=Collate(feed.prepare), **worker_arguments(feed))
+        collate = Collate(feed.prepare, feed.existing)
+        loader = StreamingDataLoader(dataset, feed.batch_size, collate_fn=collate, **worker_arguments(feed))
         # It repeats a few samples to give the ranks equal shares.
         return Source(lambda number: loader, may_pad=-feed.stored % feed.ranks, resumable=lambda: unless_filtered(feed, loader))
+
+
+def _local(feed: Feed) -> Path:
+    if feed.existing:  # it would unpack compressed shards into the user's folder
+        return feed.existing.private_folder(feed, "index.json")
+    return feed.cache if feed.url else feed.folder
 
 
 COMPONENT = Streaming()

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from benchlib.components.formats.tar import Tar
-from benchlib.components.loaders._common import DATA_LOADER, SHUFFLE_BUFFER, streamed, too_few_shards
+from benchlib.components.loaders._common import DATA_LOADER, SHUFFLE_BUFFER, shard_locations, streamed, too_few_shards
 from benchlib.core.contracts import Batch, Unsupported
 from benchlib.core.loading import Feed, Loader, Sample, Source
 from benchlib.store.s3 import open_stream
@@ -23,14 +24,20 @@ class WebDataset(Loader):
         import webdataset as wds
         from torch.utils.data import default_collate
 
-        shards, wanted = sorted(f"{feed.location}/{path.name}" for path in feed.folder.glob("*.tar")), feed.wanted
-        if shortage := too_few_shards(len(shards), feed):
+        shards, wanted = shard_locations(feed, ".tar"), feed.wanted
+        # A smoke run takes few of the user's shards, and must not refuse what a full one would not.
+        if (shortage := too_few_shards(len(shards), feed)) and not (feed.existing and feed.existing.is_cut):
             raise Unsupported(shortage[0])  # as the library's own WebDataset class refuses to
 
         def prepare(members: dict[str, Any]) -> Batch:
             label = members[feed.labels.suffix]
             label = label if feed.labels.is_packed else int(label)
             return feed.prepare(Sample(int(members["__key__"]), members["data"], label))
+
+        def numbered(rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+            assert feed.existing
+            for sample_id, data, label in map(feed.existing.sample, rows):
+                yield {"__key__": sample_id, "data": data, feed.labels.suffix: label}
 
         def batches(number: int) -> Any:
             seed = feed.seed + number
@@ -44,13 +51,14 @@ class WebDataset(Loader):
                 _open_shards,
                 wds.tariterators.tar_file_expander,
                 wds.tariterators.group_by_keys,
+                *([numbered] if feed.existing else []),
                 *choosing,
                 *mixing,
                 wds.map(prepare),
                 wds.batched(feed.batch_size, collation_fn=default_collate),
             )
 
-        return streamed(batches, feed, wds.WebLoader)
+        return replace(streamed(batches, feed, wds.WebLoader), warnings=shortage)
 
 
 def _open_shards(shards: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.components import origin
+from benchlib.components.existing.rows import Rows
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import Outcome, Task
-from benchlib.data.conversion import spool
+from benchlib.data.conversion import existing, spool
 from benchlib.data.conversion.examining import Examined, examine
 from benchlib.modalities import Modality, images, items
 from benchlib.store.converted import LEADING_PROBES, Converted
@@ -26,13 +27,16 @@ _UNREADABLE = -1
 def read(task: Task) -> Outcome:
     """`task.format` is set if a format is waiting that cannot read a user's Dataset in place."""
     assert task.spool
-    dataset, facts = origin.open_dataset(task), Converted(Path(task.spool), "in place")
+    rows, facts = existing.open_rows(task), Converted(Path(task.spool), "in place")
+    dataset: Any = origin.open_dataset(task) if rows is None else rows
     if origin.is_stream(dataset):
         facts.stream = True
     elif not len(dataset):
         raise Invalid("the dataset is empty")
     else:
-        indices = origin.chosen_indices(len(dataset), task)
+        # Existing shards keep their order, by which the shuffle of the loader that reads them in place is judged.
+        is_whole = rows is not None and not task.settings.get("holdout")
+        indices = list(range(len(dataset))) if is_whole else origin.chosen_indices(len(dataset), task)
         if not indices:
             raise Invalid("`holdout` leaves no sample to train on; lower it, or name a `validation` dataset")
         modality = origin.modality(task.settings)
@@ -72,15 +76,18 @@ def _spool_encoded(dataset: Any, indices: list[int], modality: Modality, facts: 
     facts.content, facts.takes_transform = "encoded", True
     facts.details |= getattr(dataset, "details", {}) if origin.builtin_dataset(task.settings) else {}
     places = array("q", [_UNREADABLE]) * len(indices)
+    # Where shards are only to be read in place, no more is copied than the probes need.
+    stride = max(len(indices) // _SCATTERED_PROBES, 1) if isinstance(dataset, Rows) and not task.format else 1
 
     def findings() -> Iterator[tuple[int, Any]]:
         # In the source's order, which lets a dataset stream through its archives.
         positions = sorted(range(len(indices)), key=indices.__getitem__)
         for position, found in zip(positions, examine(dataset, sorted(indices), modality, task), strict=True):
             if found:
+                is_copied = facts.samples < LEADING_PROBES or facts.samples % stride == 0
                 _note(facts, found)
                 print(found.digest, file=digests)
-                places[position] = spool.append(stream, found.content, found.label)
+                places[position] = spool.append(stream, found.content if is_copied else b"", found.label)
                 yield position, found.finding
 
     with (facts.folder / "samples").open("wb") as stream, facts.digests_file.open("w") as digests:
@@ -93,7 +100,9 @@ def _spool_encoded(dataset: Any, indices: list[int], modality: Modality, facts: 
         positions[:] = sorted(position - bisect(lost, position) for position in positions)
     spool.save_order(facts.folder, (place for place in places if place != _UNREADABLE))
     _note_classes(dataset, facts, task)
-    _save_truth(facts)
+    _save_truth(facts, stride)
+    if isinstance(dataset, Rows):
+        existing.note(dataset, [indices[at] for at in lost], facts)
     if (builtin := origin.builtin_dataset(task.settings)) and not origin.stand_in(task):
         facts.warnings += builtin.doubts(origin.dataset_options(task.settings), task.folder)
 
@@ -128,10 +137,10 @@ def _note_classes(dataset: Any, facts: Converted, task: Task) -> None:
     facts.classes = max(facts.classes, max(names, default=-1) + 1)
 
 
-def _save_truth(facts: Converted) -> None:
+def _save_truth(facts: Converted, stride: int) -> None:
     samples = spool.Spool(facts)
     facts.save_labels(samples.record(index)[1] for index in range(len(samples)))
-    ids = range(len(samples))
+    ids, copied = range(len(samples)), range(0, len(samples), stride)
     facts.probes.mkdir()
-    for sample_id in {*ids[:LEADING_PROBES], *random.Random(0).sample(ids, min(_SCATTERED_PROBES, len(ids)))}:
+    for sample_id in {*ids[:LEADING_PROBES], *random.Random(0).sample(copied, min(_SCATTERED_PROBES, len(copied)))}:
         (facts.probes / str(sample_id)).write_bytes(samples[sample_id].data)

@@ -8,25 +8,31 @@ from pathlib import Path
 from benchlib.components import registry
 from benchlib.core.contracts import Unsupported
 from benchlib.core.tasks import Outcome, Task
+from benchlib.data.conversion import existing
 from benchlib.data.conversion.spool import Spool
 from benchlib.store.converted import Converted
 
 
 def write(task: Task) -> Outcome:
     assert task.spool and task.data and task.format
-    source, data_format = Converted.find(Path(task.spool)), registry.data_format(task.format)
+    source = Converted.find(Path(task.spool))
     assert source
     data = replace(source, folder=Path(task.data))
+    if source.is_encoded:
+        shutil.copytree(source.probes, data.probes)
+        shutil.copy(source.labels_file, data.labels_file)
+        shutil.copy(source.digests_file, data.digests_file)
+    if task.format == existing.INDEX:
+        existing.write_index(source, data)
+        return Outcome()
+
+    data_format, data.existing = registry.data_format(task.format), {}
     if source.stream and (task.settings["dataset.limit"] or not data_format.reads_in_place):
         raise Unsupported("an iterable dataset has no ids, so it cannot be converted or given a limit")
     if not source.is_encoded and data_format.reads_in_place:
         replace(data, content="in place").save()
         return Outcome()
 
-    if source.is_encoded:
-        shutil.copytree(source.probes, data.probes)
-        shutil.copy(source.labels_file, data.labels_file)
-        shutil.copy(source.digests_file, data.digests_file)
     data.payload.mkdir()
     registry.import_libraries(data_format)
     started = time.perf_counter()

@@ -11,6 +11,7 @@ from benchlib.core.loading import Source
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import Outcome
 from benchlib.data.loading.counting import SAY_IT
+from benchlib.data.loading.existing import tell_twins_apart
 from benchlib.data.loading.tally import Delivery
 from benchlib.data.loading.timing import Run
 
@@ -20,6 +21,7 @@ _FEWEST_TO_JUDGE_ORDER = 16
 
 def verify_samples(run: Run, settings: Settings, outcome: Outcome) -> None:
     """Raise Invalid at the first fault; else note in `outcome` what was checked and what could not be."""
+    tell_twins_apart(run)
     source, first, ranks = run.source, run.epochs[0].delivery, len(run.epochs[0].ranks)
     for number, epoch in enumerate(run.epochs, 1):
         if not sum(epoch.delivery.sizes):

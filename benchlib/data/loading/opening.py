@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from benchlib.components import origin, registry
+from benchlib.components.existing.in_place import InPlace
 from benchlib.core.contracts import Unsupported
 from benchlib.core.loading import Feed, ImageTransform, Source
 from benchlib.core.settings import options_of
@@ -57,6 +58,9 @@ class Opener:
         feed.ids = self.ids or feed.ids
         if self.data.content == "in place":
             feed.in_place = self.stand_in(feeds.in_place(self.task))
+        if self.data.existing:
+            feed.existing = InPlace(self.data)
+            feed.stored = feed.existing.rows  # with those that were left out, which it drops as under a filter
         return feed
 
     def _builtin(self) -> Source:

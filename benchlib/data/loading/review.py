@@ -57,6 +57,9 @@ def storage_problems(settings: Settings) -> Iterator[tuple[str, str]]:
         yield from _s3_problems(settings)
     elif re.match(r"\w+://", settings["data_dir"] or ""):
         yield "data_dir", "data_dir is a URL that benchlib cannot use; write a folder, or s3://BUCKET/PREFIX"
+    if s3.is_url(settings["data_dir"]) or (origin.existing(settings) and s3.is_url(settings["dataset.path"])):
+        for name in set(options_of(settings, "env")) & set(s3.SECRET_VARIABLES):
+            yield f"env.{name}", f"{name} under `env` would be stored in records and reports; export it in your shell"
 
 
 def _class_names(settings: Settings, folder: Path) -> Mapping[int, str] | None:
@@ -86,5 +89,3 @@ def _s3_problems(settings: Settings) -> Iterator[tuple[str, str]]:
         yield "data_dir", "data_dir is no plain S3 URL; write s3://BUCKET/PREFIX in letters, digits, dots and dashes"
     if settings["dataset"] is None:
         yield "data_dir", "there is no dataset to put in S3; add one"
-    for name in set(options_of(settings, "env")) & set(s3.SECRET_VARIABLES):
-        yield f"env.{name}", f"{name} under `env` would be stored in records and reports; export it in your shell"

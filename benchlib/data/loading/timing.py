@@ -122,7 +122,7 @@ def _while_loading(source: Source, number: int) -> usage.Snapshot:
 
 def set_page_cache(data: Converted, cold: bool, group: Group) -> None:
     if cold:
-        page_cache.unmap(data.payload)
+        page_cache.unmap(data.payload, has_links=bool(data.existing))
     group.wait()
     if group.rank == 0:
         (page_cache.evict if cold else page_cache.warm)(data.payload)

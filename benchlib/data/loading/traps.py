@@ -56,7 +56,11 @@ def _bytes_in(batch: Any) -> int:
 
 def disks(task: Task, source: Source) -> str:
     """The mounts that the loader reads from, as far as they are known, for rivals to be held against."""
-    if source.stored:
+    if source.stored and source.stored.existing:
+        if task.remote:
+            return "S3"
+        paths = [source.stored.payload / name for name in source.stored.existing["shards"]]
+    elif source.stored:
         paths = [] if task.remote else [source.stored.payload]
     else:
         paths = [locate(name, task.folder) for name in [*task.inputs, *task.watched]]
@@ -100,7 +104,8 @@ def _cache_warnings(task: Task, run: Run) -> Iterator[str]:
         if min(read if cold else read[:1]) < _LITTLE_READ:
             yield "a remote trial fetched little on the clock: its library read ahead or kept a cache; use more samples"
     elif cold and read[0] < _LITTLE_READ:
-        yield "a cold trial was not seen to read from storage; put `data_dir` on a local disk"
+        what = "the shards" if data.existing else "`data_dir`"
+        yield f"a cold trial was not seen to read from storage; put {what} on a local disk"
     elif cold and min(read) < _MUCH_READ:
         yield "a cold epoch read under half of its data from storage, so the loader keeps a cache; turn that off"
     elif not cold and min(read) > _MUCH_READ and data.source_bytes > _SMALL_BYTES:

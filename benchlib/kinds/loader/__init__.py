@@ -59,7 +59,7 @@ def _obstacle_to_turns(settings: Settings, needs: Needs) -> str | None:
     obstacles = {
         f"{settings['loader']} may sleep or poll": not registry.loader(settings["loader"]).takes_turns,
         "storage would work on while a loader is frozen": settings["cache"] == "cold"
-        or s3.is_url(settings["data_dir"]),
+        or any(s3.is_url(settings.get(name)) for name in ("data_dir", "dataset.path")),
         "a GPU would work on while a loader is frozen": settings["target"] != "cpu",
         "the diagnosis compares epochs with one another": settings["model"] != "none" or settings["diagnose"],
         "`resume` runs epochs of its own first": settings["resume"],

@@ -10,7 +10,7 @@ from typing import Any
 from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.loading import Sample, Source
 from benchlib.core.tasks import Outcome, Task
-from benchlib.data.loading import checks, traps
+from benchlib.data.loading import checks, existing, traps
 from benchlib.data.loading.consumers import make_consumer
 from benchlib.data.loading.content import verify_content
 from benchlib.data.loading.opening import Opener
@@ -79,6 +79,7 @@ def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
         if any(epoch.started <= each.started and each.finished <= epoch.finished for epoch in run.epochs)
     ]
     add_metrics(task, run, snapshots, outcome)
+    existing.add_costs(task, run.source, outcome)
     outcome.metrics |= diagnosis.metrics
     outcome.unmeasured |= diagnosis.unmeasured
     _describe(task, run, outcome)

@@ -11,6 +11,7 @@ from pathlib import Path
 from benchlib.components import origin
 from benchlib.core.contracts import Failure
 from benchlib.core.tasks import Conversion, Outcome, Task
+from benchlib.data.conversion import existing
 from benchlib.run.conversion import download, remote
 from benchlib.run.processes.launcher import execute
 from benchlib.run.progress import announce
@@ -27,7 +28,9 @@ def run_conversions(conversions: list[Conversion], store: Store) -> None:
     written = _convert(list(missing.values()), store, hashes) if missing else {}
     for task in (each.writing for each in conversions):
         outcome = written.get(task.data, Outcome())
-        if task.remote and outcome.status == "ok":
+        if task.remote and outcome.status == "ok" and task.format == existing.INDEX:
+            outcome = Outcome(observed={"url": task.remote})
+        elif task.remote and outcome.status == "ok":
             announce(store, {"doing": f"uploading {task.format} to {task.remote}"})
             outcome = remote.upload(task, hashes)
         write_json(store.conversion_outcome(conversion_name(task)), asdict(outcome))
@@ -55,7 +58,9 @@ def _read(task: Task, log: Path, hashes: Hashes) -> Outcome:
 
 def _write(task: Task, read: Outcome, store: Store, hashes: Hashes) -> Outcome:
     final = Path(task.data or "")
-    announce(store, {"doing": f"converting {task.settings['dataset']} to {task.format}"})
+    name = task.settings["dataset"]
+    doing = f"indexing {name} where it lies" if task.format == existing.INDEX else f"converting {name} to {task.format}"
+    announce(store, {"doing": doing})
     with _draft(final) as draft:
         log = store.conversion_log(final.name)
         outcome = _run(replace(task, data=str(draft)), "benchlib.data.conversion.writing:write", log, hashes)
@@ -76,7 +81,7 @@ def _run(task: Task, function: str, log: Path, hashes: Hashes) -> Outcome:
 
 
 def _source_changed(task: Task, hashes: Hashes) -> Outcome | None:
-    if task.fingerprint and task.fingerprint != origin.fingerprint(task, hashes.of_files):
+    if task.fingerprint and task.fingerprint != existing.fingerprint(task, hashes.of_files):
         return Outcome("error", "its files changed during the run; run again")
     return None
 

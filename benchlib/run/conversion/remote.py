@@ -1,5 +1,6 @@
 """Keeping a copy of converted data in S3. boto3 is imported only for specs that ask for that."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -29,13 +30,16 @@ def upload(task: Task, hashes: Hashes) -> Outcome:
         with aws.connected(task.settings) as (client, _):
             present = _sizes(client, url)
             absent = [name for name, file in files.items() if present.get(name) != file.stat().st_size]
-            pool = ThreadPoolExecutor(_UPLOADS_AT_ONCE)
+            pool, started = ThreadPoolExecutor(_UPLOADS_AT_ONCE), time.perf_counter()
             try:
                 list(pool.map(lambda name: client.upload_file(str(files[name]), bucket, f"{prefix}/{name}"), absent))
             finally:
                 pool.shutdown(cancel_futures=True)
     except Failure as failure:
         return Outcome("error", str(failure))
+    if data.source_seconds and len(absent) == len(files):
+        data.uploads[url] = time.perf_counter() - started
+        data.save()
     return Outcome(observed={"url": url})
 
 
@@ -44,15 +48,17 @@ def fault(task: Task, data: Converted) -> str | None:
     from benchlib.data import aws
 
     try:
-        with aws.connected(task.settings) as (client, _):
+        with aws.connected(task.settings | ({"data_dir": task.remote} if data.existing else {})) as (client, _):
             present = _sizes(client, task.remote or "")
     except Failure as failure:
         return f"the S3 server failed during the trial: {failure}"
     lost = sum(str(file.relative_to(data.payload)) not in present for file in data.files())
-    return f"{lost} objects have gone from {task.remote}; run again to upload them" if lost else None
+    fix = "restore them" if data.existing else "run again to upload them"
+    return f"{lost} objects have gone from {task.remote}; {fix}" if lost else None
 
 
 def _sizes(client: Any, url: str) -> dict[str, int]:
     bucket, prefix = s3.split(url)
-    pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=f"{prefix}/")
-    return {each["Key"][len(prefix) + 1 :]: each["Size"] for page in pages for each in page.get("Contents", [])}
+    prefix = prefix and f"{prefix}/"
+    pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
+    return {each["Key"][len(prefix) :]: each["Size"] for page in pages for each in page.get("Contents", [])}

@@ -1,0 +1,89 @@
+"""What reading existing tars in place costs: `python benchmarks/existing_shards.py rate` or `memory`.
+
+rate: the `webdataset` loader, which recognises each row, against a hand-written pipeline over the same tars, in the
+same ten rounds. The aim is a ratio within 3% of 1.
+memory: the largest process of the reading, and of a trial, at ten times the rows. The aim is at most 1.5 times.
+"""
+
+import contextlib
+import csv
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+import webdataset
+
+from benchlib.components.datasets.random import Textures
+
+ROWS_PER_SHARD = 500
+BY_HAND = """
+import glob
+import webdataset as wds
+from torch.utils.data import default_collate
+from benchlib.modalities.images import pipeline
+
+def make(batch_size):
+    def prepare(row):
+        return pipeline.to_array(pipeline.decode(row["jpg"]), 224), int(row["cls"])
+
+    rows = wds.WebDataset(sorted(glob.glob("shards/*.tar")), shardshuffle=100).shuffle(1000).map(prepare)
+    return wds.WebLoader(rows.batched(batch_size, collation_fn=default_collate), batch_size=None)
+"""
+
+
+def start(folder: Path, rows: int, **spec: object) -> psutil.Popen:
+    photos = [Textures(50, 224, 10)[index] for index in range(50)]
+    (folder / "shards").mkdir()
+    with webdataset.ShardWriter(f"{folder}/shards/%04d.tar", maxcount=ROWS_PER_SHARD, verbose=0) as writer:
+        for number in range(rows):
+            data, label = photos[number % len(photos)]
+            # Bytes after a JPEG's end make each row differ, throughout the part that is looked at.
+            writer.write({"__key__": str(number), "jpg": data + number.to_bytes(4) * 200, "cls": label})
+    spec |= {"kind": "loader", "dataset": {"name": "webdataset", "path": "shards"}, "batch_size": 64}
+    (folder / "spec.yaml").write_text(json.dumps(spec))
+    (folder / "hand.py").write_text(BY_HAND)
+    return psutil.Popen([sys.executable, "-m", "benchlib", "run", "spec.yaml"], cwd=folder, stdout=subprocess.DEVNULL)
+
+
+def rate(folder: Path) -> None:
+    loaders = {"loader": ["hand.py:make", "webdataset"]}
+    if start(folder, 3000, matrix=loaders, compare={"axis": "loader"}, repeats=10).wait():
+        sys.exit("a trial failed")
+    with (folder / "results/spec/summary.csv").open() as stream:
+        _, row = (each for each in csv.DictReader(stream) if each["metric"] == "samples_per_s")
+    print(
+        "in place / by hand: {:.3f} ({:.3f} to {:.3f})".format(
+            *(float(row[f"ratio{end}"]) for end in ("", "_low", "_high"))
+        )
+    )
+
+
+def peaks(folder: Path, rows: int) -> dict[str, int]:
+    run, found = start(folder, rows, loader="webdataset", image_size=32, repeats=1, fork_server=False), {}
+    while run.poll() is None:
+        time.sleep(0.05)
+        with contextlib.suppress(psutil.Error):
+            for process in run.children(recursive=True):
+                if len(words := process.cmdline()) > 3 and words[3].endswith((":read", ":measure")):
+                    memory = process.memory_info()
+                    found[words[3]] = max(found.get(words[3], 0), memory.rss - memory.shared)
+    if run.returncode:
+        sys.exit("a trial failed")
+    return found
+
+
+def memory(folder: Path) -> None:
+    small, large = (peaks(Path(tempfile.mkdtemp(dir=folder)), rows) for rows in (3000, 30_000))
+    for step in small:
+        print(
+            f"{step}: {small[step] / 1e6:.0f} MB, then {large[step] / 1e6:.0f} MB: {large[step] / small[step]:.2f} times"
+        )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        {"rate": rate, "memory": memory}[sys.argv[1]](Path(scratch))
