@@ -10,7 +10,6 @@ rule convert:
     threads: suite.cores
     resources:
         **suite.conversion_resources,
-        nodes=1,
     params:
         job=suite.job,
     shell:

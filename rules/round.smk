@@ -12,7 +12,6 @@ rule round:
     threads: suite.cores
     resources:
         **suite.round_resources,
-        nodes=1,
     params:
         job=suite.job,
     shell:

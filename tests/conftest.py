@@ -1,8 +1,9 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from project import Project
+from project import Project, require
 
 # Two tests run at once, and OpenMP threads that spin while they wait would slow both tenfold.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
@@ -19,3 +20,11 @@ def project(tmp_path):
 def shared_project(tmp_path_factory):
     """For tests that all look at one slow run."""
     return Project(tmp_path_factory.mktemp("shared") / "project")
+
+
+@pytest.fixture
+def slurm():
+    """Never a real cluster's."""
+    configuration = Path("/etc/slurm/slurm.conf")
+    ours = configuration.exists() and "ClusterName=benchlib\n" in configuration.read_text()
+    require(ours, "sudo profiles/slurm/single-node.sh")

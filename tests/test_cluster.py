@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
-from project import CHECKOUT, require, wait_until
+from project import CHECKOUT, wait_until
 
 TARGETS = """
     targets:
@@ -25,14 +25,6 @@ def cluster(project):
     project.quick("init", "--slurm")
     project.write("profiles/slurm/targets.yaml", TARGETS)
     return project
-
-
-@pytest.fixture
-def slurm():
-    """Never a real cluster's."""
-    configuration = Path("/etc/slurm/slurm.conf")
-    ours = configuration.exists() and "ClusterName=benchlib\n" in configuration.read_text()
-    require(ours, "sudo profiles/slurm/single-node.sh")
 
 
 def test_rounds_ask_for_what_their_targets_name(cluster):

@@ -1,5 +1,6 @@
 """What a `target` stands for, whichever device that is."""
 
+import re
 from dataclasses import dataclass
 
 from benchlib.core.settings import Settings
@@ -17,6 +18,11 @@ class Node:
     cores: int | None = None
     memory_gb: float = 8
     max_minutes: int = 240
+
+    @property
+    def has_plain_gpu(self) -> bool:
+        """Snakemake's executor takes no other names as `gpu_model` or `gres`."""
+        return bool(re.fullmatch(r"[\w.]+", self.gpu or ""))
 
 
 def rounding_of(settings: Settings) -> str:

@@ -81,9 +81,10 @@ class Task:
     # What its record is to say of its revision, and why that could not be checked out or built.
     commit: dict[str, str] = field(default_factory=dict)
     broken: str | None = None
-    # What its `target` stands for, and how many processes take one GPU each.
+    # What its `target` stands for, and how many processes on each of how many nodes take one GPU each.
     device: str = "cpu"
     ranks: int = 1
+    nodes: int = 1
     # What the key covers, with hashes: the user's code, other inputs, and a built-in dataset's files.
     pinned: dict[str, str] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)

@@ -11,6 +11,7 @@ from benchlib import devices
 from benchlib.components import environments, origin, plugins, registry
 from benchlib.core.contracts import Needs
 from benchlib.core.devices import Node
+from benchlib.core.nodes import node_count
 from benchlib.core.revisions import BUILD, REVISION
 from benchlib.core.settings import Settings, digest, without
 from benchlib.core.tasks import Conversion, Task
@@ -104,7 +105,10 @@ class Identifier:
         task.variables, task.device = needs.variables, placement.device
         task.why_whole, task.asks_for_turns = needs.why_whole, needs.asks_for_turns
         # A command may have a setting of this name, with a meaning of its own.
-        task.ranks = (settings["ranks"] or 1) if "ranks" in kind.options else 1
+        task.nodes = node_count(settings) if "nodes" in kind.options else 1
+        task.ranks = (settings["ranks"] or 1) // task.nodes if "ranks" in kind.options else 1
+        if task.nodes > 1:
+            task.why_whole, placement = "its ranks lie on several nodes", placement.on_several_nodes()
         imported = [*(name for name in _PRELOADED if name in used.certain), *needs.preload, kind.trial]
         task.preload = list(dict.fromkeys(filter(None, imported)))
         task.warnings = list(pasted_texts(written))

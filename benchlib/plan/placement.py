@@ -23,6 +23,14 @@ class Placement(NamedTuple):
             return machine.machine_class()
         return {name: value for name, value in asdict(self.node).items() if name != "max_minutes"}
 
+    def on_several_nodes(self) -> "Placement":
+        if not self.node:
+            return self._replace(unsupported=self.unsupported or "`nodes` needs a cluster's --profile")
+        if self.node.gpu and not self.node.has_plain_gpu:
+            why = "Snakemake cannot ask several nodes for a type of GPU with a hyphen"
+            return self._replace(unsupported=f"{why}; write `gpu: any`, and choose the nodes with a `constraint`")
+        return self
+
 
 def place(target: str, may_be_label: bool, targets: Targets | None) -> Placement:
     is_label = may_be_label and (target.isdigit() or (targets is None and target.lower() == "gpu"))

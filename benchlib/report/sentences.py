@@ -11,6 +11,7 @@ from benchlib.report.gains import gains
 from benchlib.report.influence import most_influence
 from benchlib.report.payback import payback_sentences
 from benchlib.report.recommendation import recommendation
+from benchlib.report.scaling import scaling_sentences
 from benchlib.report.shares import share_sentences
 from benchlib.report.trails import trail_details
 from benchlib.report.watched import watched
@@ -35,6 +36,7 @@ def explanation(findings: Findings) -> list[str]:
         return trail_details(findings, findings.manifest.route)
     sentences = [] if _compares_tuning(findings) else [*share_sentences(findings), *_verdicts(findings)]
     sentences += [*watched(findings), *gains(findings), *_misses(findings), *payback_sentences(findings)]
+    sentences += scaling_sentences(findings)
     if diagnosed := diagnoses(findings):
         best = max(diagnosed, key=lambda each: each.result.typical(findings.metric) or 0)
         sentences.append(best.sentence)

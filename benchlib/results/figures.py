@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple, cast
 
 from benchlib.kinds import traits_of
-from benchlib.results import payback, pipeline, predictions, profiles, series, shares, speedups, tuning
+from benchlib.results import payback, pipeline, predictions, profiles, scaling, series, shares, speedups, tuning
 from benchlib.results.measured import Measured
 from benchlib.results.reading import load_measured
 from benchlib.results.sheets import ExtraTables
@@ -27,6 +27,7 @@ _OPTIONAL_TABLES: dict[str, Callable[[TableOrder, list[Measured], Store], ExtraT
     "speedups": speedups.speedups,
     "shares": shares.shares,
     "payback": payback.payback,
+    "scaling": scaling.scaling,
     "profiles": profiles.profiles,
     "loading predictions": partial(predictions.predictions, lambda record, _: pipeline.what_ifs(record)),
     "scaling predictions": partial(predictions.predictions, predictions.with_more_ranks),

@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 from benchlib.components import registry
 from benchlib.core.tasks import Status
@@ -21,8 +21,13 @@ def gpu_names(record: Record) -> list[str]:
 
 
 def hardware_of(record: Record) -> str:
-    memory, cores, cpu = (record.machine[part] for part in ("memory_gib", "cores", "cpu"))
-    return " / ".join([*gpu_names(record), f"{memory} GiB", f"{cores} cores of {cpu}"])
+    sorts = Counter(f"{each['memory_gib']} GiB / {each['cores']} cores of {each['cpu']}" for each in _nodes(record))
+    nodes = (f"{count} × {sort}" if sorts.total() > 1 else sort for sort, count in sorts.items())
+    return " / ".join([*gpu_names(record), " + ".join(nodes)])
+
+
+def _nodes(record: Record) -> list[dict[str, Any]]:
+    return list(record.machine.get("nodes", [record.machine]))
 
 
 def set_apart_unlike(configurations: list[Measured]) -> None:
@@ -31,7 +36,7 @@ def set_apart_unlike(configurations: list[Measured]) -> None:
     for each in configurations:
         by_target[each.settings.get("target", "")].append(each)
     for together in by_target.values():
-        _keep_usual(together, _node)
+        _keep_usual(together, _sorts_of_node)
     for each in configurations:  # one node may hold unlike cards, and a spec may compare those on purpose
         _keep_usual([each], lambda record: tuple(gpu_names(record)))
 
@@ -45,11 +50,14 @@ def _keep_usual(configurations: list[Measured], likeness: Callable[[Record], Has
             each.records = [_left_out(one) if one is record else one for one in each.records]
 
 
-def _node(record: Record) -> Hashable:
-    machine = record.machine
+def _sorts_of_node(record: Record) -> Hashable:
+    return frozenset(_sort(machine, bool(gpu_names(record))) for machine in _nodes(record))
+
+
+def _sort(machine: dict[str, Any], uses_gpus: bool) -> Hashable:
     # Like nodes report a little more or less memory.
     memory = round(2 * math.log2(machine["memory_gib"] or 1))
-    gpus = frozenset(machine["gpus"] if gpu_names(record) else ())
+    gpus = frozenset(machine["gpus"] if uses_gpus else ())
     return machine["cpu"], machine["architecture"], machine["cores"], memory, gpus
 
 

@@ -4,6 +4,7 @@ from dataclasses import fields, replace
 
 from benchlib.components import registry
 from benchlib.core.contracts import Refusal
+from benchlib.core.nodes import node_count
 from benchlib.core.tasks import FAILED
 from benchlib.kinds import traits_of
 from benchlib.results.agreement import hold_to_equal_results
@@ -50,7 +51,9 @@ def _priced(record: Record, cost: str, seconds: str, price_per_hour: str | float
     if price_per_hour is None:
         return replace(record, unmeasured=record.unmeasured | {cost: "the spec has no `price_per_hour`"})
     metrics, at_least = (
-        part | {cost: part[seconds] * float(price_per_hour) / 3600} if seconds in part else part
+        part | {cost: part[seconds] * float(price_per_hour) * node_count(record.settings) / 3600}
+        if seconds in part
+        else part
         for part in (record.metrics, record.at_least)
     )
     return replace(record, metrics=metrics, at_least=at_least)

@@ -11,40 +11,32 @@ from importlib import metadata
 from itertools import groupby
 from typing import Any
 
-from benchlib.components import origin, registry
-from benchlib.core import placeholders
-from benchlib.core.tasks import FAILED, Launcher, Outcome, Task
+from benchlib.core.tasks import Outcome, Task
 from benchlib.core.turns import TIMING, WHOLE
 from benchlib.devices import machine
-from benchlib.devices.probe import Card
 from benchlib.run import gpus
-from benchlib.run.conversion import remote
+from benchlib.run.nodes.spreading import run_on_nodes
 from benchlib.run.processes.launcher import execute
 from benchlib.run.processes.servers import Servers
 from benchlib.run.progress import announce
-from benchlib.run.telemetry.disturbances import add_disturbances
-from benchlib.run.telemetry.figures import add_figures
-from benchlib.run.telemetry.recorder import Recorder
 from benchlib.run.turns.bout import Measure
 from benchlib.run.turns.choice import measure_in_turns, note_whole, why_whole
 from benchlib.run.turns.seats import Seat
-from benchlib.store.converted import Converted
-from benchlib.store.files import read_cache, write_json
+from benchlib.run.watched import TELEMETRY_SWITCH, run_here
+from benchlib.store.files import write_json
 from benchlib.store.hashes import Hashes
-from benchlib.store.paths import Store, conversion_name
+from benchlib.store.paths import Store
 from benchlib.store.records import Record, TrialOrder, write_record
 from benchlib.store.secrets import Secrets
 
-# Set to `off` under a spec's `env`, it lets a trial run with no sampling beside it.
-_TELEMETRY_SWITCH = "BENCHLIB_TELEMETRY"
 _MOST_RESTARTS = 2
-_PAUSE_REMEDY = f"if it stops its own processes on purpose, set env.{_TELEMETRY_SWITCH} to off"
+_PAUSE_REMEDY = f"if it stops its own processes on purpose, set env.{TELEMETRY_SWITCH} to off"
 
 
 def run_round(trials: list[TrialOrder], store: Store) -> None:
     surroundings = {"machine": machine.describe(), "benchlib": metadata.version("benchlib")}
     with closing(Servers()) as servers:
-        servers.start_ahead(each.task for each in trials)
+        servers.start_ahead(each.task for each in trials if not _is_spread(each.task))
         run = partial(execute, hashes=Hashes(store.hashes), servers=servers)
         measure = partial(_measure, store, run, surroundings)
         for _, rivals in groupby(trials, lambda each: (each.facts.round, each.facts.attempt)):
@@ -96,70 +88,24 @@ def _measure(
     store: Store, run: Callable[..., Outcome], surroundings: dict[str, Any], trial: TrialOrder, seat: Seat | None
 ) -> Record:
     task, name, clock = replace(trial.task), trial.facts.name, seat.tree.clock if seat else time.perf_counter
-    cards, obstacle = gpus.gpus_of(task)
-    obstacle = Outcome("error", task.broken) if task.broken else obstacle
     announce(store, {"record": name})
     started, began = _now(), clock()
-    if obstacle:
-        outcome = run(task, store.log(name), work=partial(_given, obstacle))
+    if _is_spread(task):
+        outcome, cards, machines = run_on_nodes(task, name, store)
+        surroundings = surroundings | {"machine": machines or surroundings["machine"]}
     else:
-        outcome = _watched(gpus.steered(task, cards), cards, store, partial(run, log=store.log(name), seat=seat))
+        outcome, cards = run_here(task, store, partial(run, log=store.log(name), seat=seat))
     timing: dict[str, Any] = {"started": started, "finished": _now(), "duration_seconds": clock() - began}
     outcome.observed |= {TIMING: WHOLE, **task.commit}
     if trace := outcome.series.pop("trace", None):  # too large for a record, which every plan reads
         write_json(store.trace(name), trace)
     settings = Secrets.in_spec(task.settings).labelled(task.settings)
     described: dict[str, Any] = {"kind": task.kind, "settings": settings, "smoke": task.smoke, "seed": task.seed}
-    described["cards"] = [{"name": card.name, "uuid": card.identifier} for card in cards]
-    return Record(**vars(trial.facts), **vars(outcome), **described, **timing, **surroundings)
+    return Record(**vars(trial.facts), **vars(outcome), **described, **timing, **surroundings, cards=cards)
 
 
-def _given(outcome: Outcome, *_: object) -> Outcome:
-    return outcome
-
-
-def _watched(task: Task, cards: list[Card], store: Store, run: Callable[..., Outcome]) -> Outcome:
-    is_off = placeholders.environment(task.settings).get(_TELEMETRY_SWITCH, "").lower() in ("off", "0", "false")
-    recorder = None if is_off else Recorder(cards)
-    outcome = _trial(task, store, partial(run, recorder=recorder))
-    if recorder and recorder.totals:
-        if outcome.status == "ok":
-            add_figures(recorder, task.kind, outcome)
-        add_disturbances(recorder, task, outcome)
-    return outcome
-
-
-def _trial(task: Task, store: Store, run: Callable[..., Outcome]) -> Outcome:
-    parts = [*([task] if task.data else []), *([origin.held_out(task)] if task.held_out else [])]
-    found = [_converted(part, store) for part in parts]
-    if obstacle := next((each for each in found if isinstance(each, Outcome)), None):
-        return run(task, work=partial(_given, obstacle))
-    task = replace(task, remote=task.remote and str(_conversion(task, store).observed["url"]))
-    return run(task, work=partial(_on_data, [each for each in found if isinstance(each, Converted)]))
-
-
-def _conversion(task: Task, store: Store) -> Outcome:
-    return Outcome(**(read_cache(store.conversion_outcome(conversion_name(task))) or {}))
-
-
-def _converted(task: Task, store: Store) -> Converted | Outcome:
-    """A task's data, or why there is none."""
-    if (conversion := _conversion(task, store)).status != "ok":
-        return replace(conversion, reason=f"converting the dataset: {conversion.reason}")
-    data = Converted.of(task)
-    return data or Outcome("error", f"the converted data in {task.data} has gone; run again")
-
-
-def _on_data(used: list[Converted], task: Task, launch: Launcher) -> Outcome:
-    outcome = registry.kind(task.kind).run(task, launch)
-    # A loader that skips what it cannot fetch looks `invalid`, which would never be retried.
-    if task.remote and outcome.status in FAILED and (fault := remote.fault(task, used[0])):
-        outcome = Outcome("error", fault)
-    for data in used:  # what the data depends on, the trial depends on
-        outcome.warnings += data.warnings
-        outcome.unsteady += data.unsteady
-        outcome.imports |= data.imports
-    return outcome
+def _is_spread(task: Task) -> bool:
+    return task.nodes > 1 and not (task.unsupported or task.broken)
 
 
 def _now() -> str:

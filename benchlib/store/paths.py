@@ -20,6 +20,7 @@ EXTRA_SHEETS = (
     "predictions",
     "shares",
     "payback",
+    "scaling",
     "history",
     "bisect",
 )

@@ -7,11 +7,16 @@ from pathlib import Path
 
 from benchlib.core.tasks import Outcome
 from benchlib.devices.cpu.cgroups import usable_cores
+from benchlib.trial.ranks import this_place
 
 
 def thread_count() -> int:
     """Of each rank. The runner settles it; without the runner it is the usable cores."""
     return int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or usable_cores())
+
+
+def _threads_here(ranks: int) -> int:
+    return thread_count() * ranks // this_place().nodes
 
 
 def current_core() -> int:
@@ -25,7 +30,7 @@ def confine(ranks: int, target: str, first: int | None = None) -> int:
         # From the core that the scheduler found free, and hardware threads of one core last.
         turn = sorted(allowed, key=lambda core: (core < here, core))
         order = sorted(turn, key=lambda core: _twins(core, turn).index(core))
-        os.sched_setaffinity(0, order[: thread_count() * ranks])
+        os.sched_setaffinity(0, order[: _threads_here(ranks)])
     return len(os.sched_getaffinity(0))
 
 
@@ -38,5 +43,5 @@ def _twins(core: int, cores: list[int]) -> list[int]:
 
 def note_threads(outcome: Outcome, ranks: int, cores: int) -> None:
     outcome.observed.setdefault("threads", thread_count())
-    if (threads := thread_count() * ranks) > cores:
+    if (threads := _threads_here(ranks)) > cores:
         outcome.caveats.append(f"ran {threads} threads on {cores} cores")

@@ -8,25 +8,33 @@ import tempfile
 import traceback
 from collections.abc import Callable
 from dataclasses import asdict
+from itertools import count
 from pathlib import Path
 from typing import NoReturn
 
+from benchlib.core.nodes import Place
 from benchlib.core.tasks import Outcome
 from benchlib.devices.cpu.usage import adopt_orphans
 from benchlib.store.files import read_cache, write_json
 from benchlib.trial.attempt import EXITED_EARLY, attempt, ending
-from benchlib.trial.ranks import Group
+from benchlib.trial.ranks import Group, this_place
 
 _SECONDS_TO_TIDY_UP = 5
+# All nodes start their ranks equally often, and each time these meet in a new file.
+_MEETINGS = count()
 
 
 def run_ranks(size: int, work: Callable[[Group], Outcome], meanwhile: Callable[[], None]) -> Outcome:
-    """Rank 0's outcome, or that of the first to fail. The caller must have no other thread, not even of torch's."""
-    folder = Path(tempfile.mkdtemp())
-    running = {}
-    for rank in range(size):
+    """Starts this node's share of them. Gives its first rank's outcome, or that of the first to fail.
+
+    The caller must have no other thread, not even of torch's.
+    """
+    folder, place = Path(tempfile.mkdtemp()), this_place() if size > 1 else Place()
+    meeting = Path(place.meeting, f"rendezvous-{next(_MEETINGS)}") if place.nodes > 1 else None
+    running, share = {}, size // place.nodes
+    for rank in range(place.node * share, (place.node + 1) * share):
         if not (pid := os.fork()):
-            _be_rank(Group(rank, size, folder), work)
+            _be_rank(Group(rank, size, folder, place.nodes, meeting), work)
         running[pid] = rank
     meanwhile()
     outcomes = {}
@@ -40,7 +48,7 @@ def run_ranks(size: int, work: Callable[[Group], Outcome], meanwhile: Callable[[
             first = min(folder.glob("[0-9]*.json"), key=lambda file: file.stat().st_mtime_ns, default=None)
             cause = Outcome(**read_cache(first)) if written and first else outcomes[rank]
             return cause if cause.status != "ok" else outcomes[rank]
-    return outcomes[0]
+    return outcomes[min(outcomes)]
 
 
 def _be_rank(group: Group, work: Callable[[Group], Outcome]) -> NoReturn:

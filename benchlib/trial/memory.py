@@ -37,9 +37,10 @@ class MemoryGuard:
     def peak_bytes(self, group: Group) -> int:
         """Of all ranks together, since `forget_peak`. It sees what came and went between two looks."""
         own = usage.status_bytes(os.getpid(), "VmHWM") + INHERITED.library_bytes
-        if (peak := sum(group.gather(own))) > self._limit:
+        peaks = group.gather((group.node, own))
+        if sum(peak for node, peak in peaks if node == group.node) > self._limit:
             raise MemoryError(self._complaint())
-        return int(peak)
+        return sum(int(peak) for _, peak in peaks)
 
     def run(self, ranks: int, work: Callable[[Group], Outcome]) -> Outcome:
         done, complaints = threading.Event(), []

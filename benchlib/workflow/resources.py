@@ -1,7 +1,6 @@
 """What a job asks Snakemake for. The names are those of its Slurm executor."""
 
 import math
-import re
 from collections.abc import Sequence
 
 from benchlib.components import registry
@@ -9,7 +8,17 @@ from benchlib.core.devices import ANY_GPU, Node, first_gpu
 from benchlib.core.tasks import Task
 
 Resources = dict[str, int | str | None]
-NAMES = ("gpu", "gpus", "gpu_model", "mem_mb", "runtime", "slurm_partition", "constraint", "cpus_per_task")
+NAMES: tuple[str, ...] = (
+    "gpu",
+    "gpus",
+    "gpu_model",
+    "mem_mb",
+    "runtime",
+    "slurm_partition",
+    "constraint",
+    "cpus_per_task",
+)
+NAMES += ("nodes", "tasks", "gres")
 _SPARE_MINUTES, _SPARE_GB = 5, 1
 # The executor then names no number, and a job that has its node alone gets all cores.
 _ALL_CORES = -1
@@ -22,7 +31,12 @@ def of_round(tasks: Sequence[Task], node: Node | None) -> Resources:
     gpus = max((first_gpu(task.device) + task.ranks for task in tasks if task.device != "cpu"), default=0)
     limits = (task.settings.get("memory_limit_gb") for task in tasks if not registry.kind(task.kind).open_ended)
     memory_gb = max((limit + _SPARE_GB for limit in limits if limit), default=0)
-    return _resources(node, minutes, gpus, memory_gb)
+    if (nodes := max((task.nodes for task in tasks), default=1)) == 1:
+        return _resources(node, minutes, gpus, memory_gb)
+    # `gpu` counts the whole job's cards, which Slurm may spread unevenly. `gres` counts each node's.
+    of_type = f"{node.gpu}:" if node and node.gpu not in (None, ANY_GPU) else ""
+    each: Resources = {"gres": f"gpu:{of_type}{gpus}"} if gpus else {"tasks": nodes}
+    return _resources(node, minutes, 0, memory_gb) | each | {"nodes": nodes}
 
 
 def of_conversion(node: Node | None) -> Resources:
@@ -31,10 +45,11 @@ def of_conversion(node: Node | None) -> Resources:
 
 def _resources(node: Node | None, minutes: int | None, gpus: int, memory_gb: float) -> Resources:
     asked: Resources = {"gpu": gpus or None, "runtime": minutes, "mem_mb": math.ceil(1000 * (memory_gb or _SPARE_GB))}
+    asked["nodes"] = 1
     if not (node and minutes):
         return asked
     if gpus and node.gpu and node.gpu != ANY_GPU:
-        asked |= _of_type(node.gpu, gpus)
+        asked |= _of_type(node, gpus)
     return asked | {
         "mem_mb": math.ceil(1000 * max(node.memory_gb, memory_gb)),
         "runtime": min(minutes, node.max_minutes),
@@ -44,9 +59,8 @@ def _resources(node: Node | None, minutes: int | None, gpus: int, memory_gb: flo
     }
 
 
-def _of_type(name: str, count: int) -> Resources:
-    if re.fullmatch(r"[\w.]+", name):
-        return {"gpu_model": name}
-    # The executor takes no other names as `gpu_model` or `gres`. It hands `gpu` to sbatch as it is, and for its inner
-    # srun, which needs a number, it prefers `gpus`.
-    return {"gpu": f"{name}:{count}", "gpus": count}
+def _of_type(node: Node, count: int) -> Resources:
+    if node.has_plain_gpu:
+        return {"gpu_model": node.gpu}
+    # The executor hands `gpu` to sbatch as it is. For its inner srun, which needs a number, it prefers `gpus`.
+    return {"gpu": f"{node.gpu}:{count}", "gpus": count}

@@ -5,8 +5,6 @@ from typing import Any, ClassVar
 
 from benchlib.components.formats._shards import shards as even_shards
 from benchlib.components.formats.arrow import Arrow
-from benchlib.components.loaders._resuming import WithState
-from benchlib.core.contracts import Unsupported
 from benchlib.components.loaders._common import (
     DATA_LOADER,
     SHUFFLE_BUFFER,
@@ -15,6 +13,8 @@ from benchlib.components.loaders._common import (
     too_few_shards,
     worker_arguments,
 )
+from benchlib.components.loaders._resuming import WithState
+from benchlib.core.contracts import Unsupported
 from benchlib.core.loading import Feed, Loader, Source
 
 

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 from benchlib.components.datasets.litdata import as_bytes
 from benchlib.components.formats.litdata import LitData as LitDataFormat
-from benchlib.components.loaders._resuming import unless_filtered
-from benchlib.components.loaders._litdata_tokens import item_loader
 from benchlib.components.loaders._common import DATA_LOADER, Collate, row_id, worker_arguments
+from benchlib.components.loaders._litdata_tokens import item_loader
+from benchlib.components.loaders._resuming import unless_filtered
 from benchlib.core.contracts import Unsupported
 from benchlib.core.loading import Feed, Loader, Source
 from benchlib.core.options import Option, whole

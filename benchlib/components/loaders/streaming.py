@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from benchlib.components.formats.mds import Mds
-from benchlib.components.loaders._resuming import unless_filtered
 from benchlib.components.loaders._common import DATA_LOADER, Collate, row_id, worker_arguments
+from benchlib.components.loaders._resuming import unless_filtered
 from benchlib.core.loading import Feed, Loader, Source
 from benchlib.core.options import Option, whole
 
@@ -41,7 +41,9 @@ class Streaming(Loader):
         collate = Collate(feed.prepare, feed.existing)
         loader = StreamingDataLoader(dataset, feed.batch_size, collate_fn=collate, **worker_arguments(feed))
         # It repeats a few samples to give the ranks equal shares.
-        return Source(lambda number: loader, may_pad=-feed.stored % feed.ranks, resumable=lambda: unless_filtered(feed, loader))
+        return Source(
+            lambda number: loader, may_pad=-feed.stored % feed.ranks, resumable=lambda: unless_filtered(feed, loader)
+        )
 
 
 def _local(feed: Feed) -> Path:

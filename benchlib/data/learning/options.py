@@ -45,7 +45,9 @@ SHARED = {
     "memory_format": MEMORY_FORMAT,
     "quality": Option(SHARE, "The target on held-out data, as 0.94, 94 or 94%."),
     "quality_metric": Option(_METRIC, "Default: accuracy, or for questions f1."),
-    "price_per_hour": Option(NOT_NEGATIVE, "What the machine costs. A change reruns nothing.", only_reported=True),
+    "price_per_hour": Option(
+        NOT_NEGATIVE, "What the machine, or each node, costs. A change reruns nothing.", only_reported=True
+    ),
 }
 
 RECIPE = {
@@ -65,5 +67,5 @@ TRAINING = RECIPE | {
     "stochastic_depth": Option(FRACTION, "The chance of skipping a ResNet's last block; less for earlier ones.", 0),
     "compile": Option(FLAG, "Train through torch.compile. Compiling is on the clock.", False),
     "step": Option(TEXT, "Your own training step, as file.py:name."),
-    **{name: _LOADER[name] for name in ("loader", "workers", "ranks", "endpoint")},
+    **{name: _LOADER[name] for name in ("loader", "workers", "ranks", "nodes", "endpoint")},
 }

@@ -1,5 +1,6 @@
 """Training until the target or the budget is reached. The clock and the evaluation are the harness's."""
 
+import time
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 
 from benchlib.components.plugins import seed_libraries
 from benchlib.core.contracts import Invalid, Unsupported
+from benchlib.core.nodes import RANK_SECONDS
 from benchlib.core.tasks import Outcome, Task
 from benchlib.data.learning.learner import Learner
 from benchlib.data.loading import checks
@@ -49,6 +51,7 @@ class Training:
         self._clock, self._evaluating = Stopwatch(self.source.startup_seconds), Stopwatch()
         self.spans = self._clock.spans
         self._samples = 0
+        self._loading_seconds = 0.0
         self._losses: list[torch.Tensor] = []
 
     @property
@@ -74,6 +77,8 @@ class Training:
                 break
         del iterator
         close(self.source)
+        if self._group.size > 1:
+            outcome.series[RANK_SECONDS] = self._group.gather(self._loading_seconds)
         self._learner.trained.verify_weights()
         outcome.checks = [*dict.fromkeys(outcome.checks), "loss", "weights"]
         outcome.caveats += self._learner.caveats
@@ -85,7 +90,9 @@ class Training:
         length, parts = self.source.samples, self._settings["evaluations_per_epoch"]
         seen, example = 0, None
         for step in count():
+            asked = time.perf_counter()
             batch = next(batches, None)
+            self._loading_seconds += time.perf_counter() - asked
             size = 0 if batch is None else tally.add(batch)
             total, out_of_time = self._agree(size)
             if not total:

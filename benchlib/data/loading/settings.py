@@ -4,6 +4,7 @@ from benchlib.components import origin, registry
 from benchlib.components.needs import add_component
 from benchlib.core.contracts import Needs
 from benchlib.core.loading import Loader
+from benchlib.core.nodes import NODES, node_count
 from benchlib.core.options import FLAG, TEXT, Option, choice, list_of, whole
 from benchlib.core.settings import Settings, options_of, texts_in, within
 from benchlib.store import s3
@@ -20,6 +21,7 @@ OPTIONS = {
     "batch_size": Option(whole(1), "Samples per batch, on each rank.", 64),
     "workers": Option(whole(0, 1024), "Worker processes or threads, on each rank; 0 loads in the main one.", 0),
     "ranks": Option(whole(1, 256), "Processes that share each epoch, as under DistributedDataParallel.", 1),
+    "nodes": NODES,
     "epochs": Option(whole(1), "Timed passes over the data.", 1),
     "batches": Option(whole(1), "End each epoch after this many batches."),
     "shuffle": Option(FLAG, "Whether the order is random.", True),
@@ -35,6 +37,7 @@ OPTIONS = {
 
 def applicable(settings: Settings, written: set[str]) -> Settings:
     """Without the defaults that do not reach this loader."""
+    written = written | ({"ranks"} if node_count(settings) > 1 else set())
     if own_loader(settings):
         unused = [*_OWN_DEFAULTS, *([] if settings["dataset"] else ["cache", "transform"])]
     else:

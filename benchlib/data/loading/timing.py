@@ -4,8 +4,8 @@ import gc
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from itertools import islice
-from operator import sub
+from itertools import groupby, islice
+from operator import attrgetter, sub
 from statistics import fmean
 from typing import Any
 
@@ -32,7 +32,7 @@ class Lap:
     """One rank's epoch."""
 
     delivery: Delivery
-    # The ranks share one monotonic clock.
+    # On the clock of the node that holds this object.
     started: float = 0
     finished: float = 0
     waits: list[float] = field(default_factory=list)
@@ -45,6 +45,7 @@ class Lap:
     network_bytes: int = 0
     # For how long it was frozen for its rivals' turns.
     away: float = 0
+    node: int = 0
 
 
 @dataclass
@@ -57,6 +58,12 @@ class Epoch:
         self.seconds = self.finished - self.started - self.laps[0].away
         self.ranks = [lap.delivery for lap in self.laps]
         self.delivery = Delivery.of_all(self.ranks)
+
+    @property
+    def network_bytes(self) -> int:
+        """A node's ranks all read the same counter."""
+        by_node = groupby(self.laps, attrgetter("node"))
+        return sum(max(lap.network_bytes for lap in laps) for _, laps in by_node)
 
 
 @dataclass
@@ -71,6 +78,10 @@ class Run:
     afterwards: list[usage.Snapshot] = field(default_factory=list)
     # What each rank found in one more pass over tokens.
     audits: list[Audit] = field(default_factory=list)
+
+    @property
+    def spans(self) -> list[tuple[float, float]]:
+        return [(epoch.started, epoch.finished) for epoch in self.epochs]
 
     @property
     def epoch_seconds(self) -> float:
@@ -98,14 +109,15 @@ def run_epochs(
         on_first_batch = sampler.wake if sampler and not number else lambda: None
         tally = Tally(source, task.settings.get("count"))
         lap = _lap(source.epoch(number), tally, bound, consumer, group.wait, on_first_batch, pacer)
-        run.epochs.append(Epoch(group.gather(lap)))
+        run.epochs.append(Epoch(_laps_of_all(lap, group)))
     if pacer:
         pacer.finish(sum(epoch.laps[0].storage_bytes or 0 for epoch in run.epochs))
     seen = [usage.own_snapshot()]
     if sampler and blocks_of(source) and run.epochs[0].delivery.ids:
         run.audits = group.gather(audit(source, islice(source.epoch(epochs), bound)))
     # A user's loader may not bear another pass; a DataLoader with workers does.
-    if sampler and run.epoch_seconds < 2 * usage.FIRST_REST_SECONDS and (source.workers or not opener.own_loader):
+    is_unsampled = run.epoch_seconds < 2 * usage.FIRST_REST_SECONDS or group.nodes > 1
+    if sampler and is_unsampled and (source.workers or not opener.own_loader):
         seen.append(_while_loading(source, epochs + bool(run.audits)))
     run.afterwards = group.gather(max(seen, key=lambda each: (len(each.affinities), each.memory_bytes)))
     group.wait()
@@ -113,8 +125,16 @@ def run_epochs(
     return run
 
 
+def _laps_of_all(own: Lap, group: Group) -> list[Lap]:
+    """Each node has a clock of its own. All left one barrier together, so their first ranks started at one moment."""
+    laps = group.gather(replace(own, node=group.node))
+    starts = [lap.started for lap in laps[:: group.local_size]]
+    shifts = [starts[group.node] - each for each in starts]
+    return [replace(e, started=e.started + shifts[e.node], finished=e.finished + shifts[e.node]) for e in laps]
+
+
 def _while_loading(source: Source, number: int) -> usage.Snapshot:
-    """For epochs too short to be sampled: the processes at the first batch of one more, off the clock."""
+    """Where no sampler sees them all: the processes at the first batch of one more, off the clock."""
     iterator = iter(source.epoch(number))
     _held = next(iterator, None)
     return usage.own_snapshot()
@@ -124,7 +144,7 @@ def set_page_cache(data: Converted, cold: bool, group: Group) -> None:
     if cold:
         page_cache.unmap(data.payload, has_links=bool(data.existing))
     group.wait()
-    if group.rank == 0:
+    if group.local_rank == 0:
         (page_cache.evict if cold else page_cache.warm)(data.payload)
 
 

@@ -11,6 +11,7 @@ from benchlib.components import registry
 from benchlib.components.needs import add_component, function_problems
 from benchlib.core.compute import Kernel
 from benchlib.core.contracts import DYNAMO, Metric, Needs
+from benchlib.core.nodes import NODES, node_problems, with_ranks
 from benchlib.core.options import FLAG, MEMORY_FORMAT, POSITIVE, TEXT, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings, options_of, revived
 from benchlib.kinds._worker import WorkerKind
@@ -46,6 +47,7 @@ class KernelKind(WorkerKind):
         "operator": Option(TEXT, "What computes it: torch, compiled, or your own as file.py:name.", "torch"),
         "direction": Option(_DIRECTION, "Which pass.", "forward"),
         "ranks": Option(whole(1, 256), "Processes of an all-reduce. Default: 2 for it, else 1."),
+        "nodes": NODES,
         "flush_l2": Option(FLAG, "Whether a GPU's L2 cache is emptied before each call.", True),
         "fresh_inputs": Option(FLAG, "Whether each timed call gets inputs that no call has met.", True),
         "vary_inputs": Option(FLAG, "Whether it is also checked on inputs of other scales, means and tails.", True),
@@ -59,6 +61,7 @@ class KernelKind(WorkerKind):
         return self.headline if all(map(_may_have_flops, configurations)) else self.spare_headline
 
     def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
+        settings = with_ranks(settings, written)
         if "operator" not in written and not _builtin(settings):
             settings = settings | {"operator": settings["kernel"]}
         return settings | {"ranks": settings["ranks"] or (2 if is_collective(settings) else 1)}
@@ -73,7 +76,9 @@ class KernelKind(WorkerKind):
         if is_collective(settings) and settings["ranks"] < 2:
             yield "ranks", "an all-reduce of one rank does nothing; give it 2 or more"
         if settings["ranks"] > 1 and not is_collective(settings):
-            yield "ranks", f"{settings['kernel']} runs in one process; remove `ranks`, or vary `threads`"
+            name = "nodes" if settings["nodes"] == settings["ranks"] else "ranks"
+            yield name, f"{settings['kernel']} runs in one process; remove `{name}`, or vary `threads`"
+        yield from node_problems(settings)
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
         needs, name, kernel = Needs(libraries=["torch"]), settings["kernel"], _builtin(settings)

@@ -21,11 +21,11 @@ TRAITS = Traits(
             "columns": (Column("tflops", "TFLOP/s"), *_COLUMNS),
         }
     },
-    work=("kernel", "direction", "ranks", "seed", "fresh_inputs"),
+    work=("kernel", "direction", "ranks", "nodes", "seed", "fresh_inputs"),
     sizes=("kernel", "direction"),
     methods=("operator", "threads", "memory_format"),
     terminal_columns=(Column("seconds_per_call", "seconds"), *_TERMINAL_COLUMNS),
     columns=(Column("seconds_per_call", "ms a call", 1e-3), *_COLUMNS),
     charts=("roofline", "utilisation"),
-    tables=("shares",),
+    tables=("shares", "scaling"),
 )

@@ -7,6 +7,7 @@ from typing import ClassVar
 from benchlib.components import origin, registry
 from benchlib.components.datasets._corpus import SEQUENCE_LENGTH
 from benchlib.core.contracts import DYNAMO, Metric, Needs
+from benchlib.core.nodes import node_problems, with_ranks
 from benchlib.core.options import GPU_OPTIONS, TEXT, TURNS, WORKER_OPTIONS, Option
 from benchlib.core.settings import Settings
 from benchlib.data.loading.review import has_tokens, problems
@@ -33,12 +34,14 @@ class LoaderKind(WorkerKind):
         return Metric("tokens_per_s", "higher") if counts_tokens else self.headline
 
     def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
+        settings = with_ranks(settings, written)
         if settings["sequence_length"] and has_tokens(settings) and "dataset.sequence_length" not in written:
             return settings | {"dataset.sequence_length": settings["sequence_length"]}
         return settings
 
     def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
-        return problems(settings, folder)
+        yield from problems(settings, folder)
+        yield from node_problems(settings)
 
     def settle(self, settings: Settings, written: set[str]) -> Settings:
         return applicable(settings, written)

@@ -6,6 +6,7 @@ from statistics import fmean, quantiles
 from typing import Any
 
 from benchlib import modalities
+from benchlib.core.nodes import RANK_SECONDS
 from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.data.loading.timing import Run
 from benchlib.devices.cpu.usage import Snapshot
@@ -40,7 +41,10 @@ def _add_times(run: Run, outcome: Outcome) -> None:
     ]
     waits = [[round(wait, 9) for lap in epoch.laps for wait in lap.waits] for epoch in run.epochs]
     outcome.series = {"epoch_seconds": seconds, "epoch_samples": samples, "batch_wait_seconds": waits}
-    outcome.series[TIMED] = [(epoch.started, epoch.finished) for epoch in run.epochs]
+    outcome.series[TIMED] = run.spans
+    if run.epochs[0].laps[1:]:  # not the steps, in which ranks wait for one another
+        by_rank = zip(*(epoch.laps for epoch in run.epochs), strict=True)
+        outcome.series[RANK_SECONDS] = [sum(sum(lap.waits) for lap in laps) for laps in by_rank]
     outcome.metrics |= {
         "samples_per_s": sum(samples) / sum(seconds),
         "first_batch_seconds": fmean(max(lap.waits[0] for lap in epoch.laps if lap.waits) for epoch in run.epochs),
@@ -78,7 +82,7 @@ def _add_usage(task: Task, run: Run, snapshots: list[Snapshot], outcome: Outcome
     if task.remote and run.afterwards[1:] and "weights" in outcome.checks:
         outcome.unmeasured["network_read_bytes"] = "the ranks' gradients cross the same interfaces"
     elif task.remote:
-        outcome.metrics["network_read_bytes"] = sum(max(lap.network_bytes for lap in each.laps) for each in run.epochs)
+        outcome.metrics["network_read_bytes"] = sum(each.network_bytes for each in run.epochs)
     cpu = sum(lap.cpu_seconds for lap in laps)
     outcome.metrics |= {"cpu_seconds": cpu, "cpu_cores": cpu / sum(epoch.seconds for epoch in run.epochs)}
 

@@ -31,5 +31,5 @@ TRAITS = Traits(
     columns_title="What the speed costs",
     columns_note="Conversion is measured once.",
     charts=["stalls"],
-    tables=["loading predictions", "payback"],
+    tables=["loading predictions", "payback", "scaling"],
 )

@@ -9,7 +9,7 @@ from typing import Any
 
 from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.loading import Sample, Source
-from benchlib.core.tasks import Outcome, Task
+from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.data.loading import checks, existing, traps
 from benchlib.data.loading.consumers import make_consumer
 from benchlib.data.loading.content import verify_content
@@ -56,7 +56,7 @@ def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
     if settings["cache"] == "cold" and not source.stored:
         raise Unsupported("`cache: cold` needs data that benchlib stores; it cannot tell which files your code reads")
     ready = _ready_batch(opener, source, consumer.computes)
-    source.warnings += traps.check_shared_memory(source, group.size, ready, consumer.computes)
+    source.warnings += traps.check_shared_memory(source, group.local_size, ready, consumer.computes)
     with consumer.epoch():  # a model's first steps allocate and tune, which is not the loader's doing
         for _ in range(_WARM_UP_STEPS if consumer.computes else 0):
             consumer.step(ready, source.batch_size or Tally(source).add(ready))
@@ -70,7 +70,7 @@ def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
         diagnose(opener, run, consumer, ready, diagnosis)
     group.leave()
     if group.rank:
-        return outcome
+        return Outcome(series={TIMED: run.spans})
 
     verify_content(opener, run, outcome)
     snapshots = [

@@ -12,6 +12,7 @@ from benchlib.components.models._workload import Workload
 from benchlib.components.needs import add_component, builtin_model, function_problems
 from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.loading import Model
+from benchlib.core.nodes import NODES, node_problems, with_ranks
 from benchlib.core.options import FLAG, MEMORY_FORMAT, POSITIVE, SHAPE, TEXT, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings, options_of
 from benchlib.kinds._worker import WorkerKind
@@ -44,6 +45,7 @@ class Step(WorkerKind):
         ),
         "batch_size": Option(whole(1, 2**31), "On each rank, or with strong scaling on all. Default: by model."),
         "ranks": Option(whole(1, 256), "Processes that share their gradients.", 1),
+        "nodes": NODES,
         "parallel": Option(choice("ddp", "fsdp", fsdp2="fsdp"), "Whether ranks copy the model, or shard it.", "ddp"),
         "scaling": Option(choice("weak", "strong"), "Whether more ranks add samples, or divide them.", "weak"),
         "dataset": Option(TEXT, "Real data to take the batches from. Default: synthetic data.", family="datasets"),
@@ -69,7 +71,7 @@ class Step(WorkerKind):
     def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
         model = builtin_model(settings) or Model
         usual = language_settings.USUAL_BATCH_SIZE if settings["sequence_length"] else model.usual_batch_size
-        settings = settings | {"batch_size": settings["batch_size"] or usual}
+        settings = with_ranks(settings, written) | {"batch_size": settings["batch_size"] or usual}
         if (name := settings["optimizer"]) not in registry.builtin("optimizers"):
             return settings
         default = _SGD_LEARNING_RATE if name == "sgd" else registry.optimizer(name).learning_rate
@@ -78,6 +80,7 @@ class Step(WorkerKind):
     def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
         yield from function_problems("step", settings, folder)
         yield from _model_problems(settings)
+        yield from node_problems(settings)
         yield from language_settings.problems(settings)
         if settings["scaling"] == "strong" and settings["batch_size"] % settings["ranks"]:
             yield (

@@ -13,6 +13,7 @@ from benchlib.components.frameworks._compile_modes import check_mode
 from benchlib.components.frameworks.pytorch import is_sharded
 from benchlib.core.compute import PHASES, Profile, Trainer
 from benchlib.core.contracts import Invalid
+from benchlib.core.nodes import RANK_SECONDS
 from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.kinds.step import holding
 from benchlib.kinds.step.evidence import Evidence, Weights
@@ -62,7 +63,7 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
         _verify_shards(trainer, sum(evidence.before.sizes), group, outcome)
     outcome.caveats += [*timing.caveats, *trainer.caveats]
 
-    _add_phases(subject, trainer, batches[0], timing, outcome)
+    _add_phases(subject, trainer, batches[0], timing, group, outcome)
     outcome.metrics |= {"first_step_seconds": first_seconds, "warmup_seconds": timing.warmup_seconds}
     if framework.compiles and first_seconds > timing.seconds:
         outcome.metrics["compile_seconds"] = first_seconds - timing.seconds
@@ -158,11 +159,14 @@ def _verify_weights(trainer: Trainer, start: Weights, group: Group, outcome: Out
     outcome.checks.append("weights")
 
 
-def _add_phases(subject: Subject, trainer: Trainer, batch: Any, timing: Timing, outcome: Outcome) -> None:
+def _add_phases(subject: Subject, trainer: Trainer, batch: Any, timing: Timing, group: Group, outcome: Outcome) -> None:
     if not subject.job.trains:
         outcome.metrics["forward_seconds"] = timing.seconds
         outcome.unmeasured |= {f"{phase}_seconds": "the mode is `forward`" for phase in PHASES[1:]}
         return
     parts = trainer.phases(batch, math.ceil(timing.calls / 3))
+    # The other passes, and under FSDP this one too, wait for the slowest rank.
+    if group.size > 1 and not is_sharded(subject.task.settings):
+        outcome.series[RANK_SECONDS] = group.gather(float(parts[0]))
     for phase, seconds in zip(PHASES, parts, strict=True):
         outcome.metrics[f"{phase}_seconds"] = float(timing.seconds * seconds / sum(parts))

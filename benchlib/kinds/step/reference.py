@@ -14,6 +14,7 @@ from benchlib.components.frameworks._torch import as_array, gradients_of
 from benchlib.core.compute import CHECKED_SAMPLES
 from benchlib.core.contracts import Invalid
 from benchlib.core.devices import rounding_of
+from benchlib.core.nodes import node_count
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import PUBLISHED, Outcome
 from benchlib.kinds.step import ERROR_FACTOR, evidence
@@ -175,7 +176,7 @@ def add_counts(subject: Subject, device: str, outcome: Outcome) -> None:
         metrics |= {"macs": macs, "tflops": 2 * step_macs * metrics["samples_per_s"] / 1e12}
         devices.of(settings["target"]).set_arithmetic(settings)
         peak = peak_tflops(settings["precision"], settings["target"])
-        metrics["peak_tflops"] = peak * (1 if settings["target"] == "cpu" else settings["ranks"])
+        metrics["peak_tflops"] = peak * (node_count(settings) if settings["target"] == "cpu" else settings["ranks"])
         metrics["utilisation"] = metrics["tflops"] / metrics["peak_tflops"]
     else:
         why = "torch counts no matrix product or convolution in the model"

@@ -3,7 +3,7 @@ from benchlib.core.traits import DATA, Column, Traits
 TRAITS = Traits(
     unit="seconds per batch",
     quantity="time",
-    work=(*DATA, "model", "batch_size", "mode", "input_shape", "sequence_length", "ranks", "scaling"),
+    work=(*DATA, "model", "batch_size", "mode", "input_shape", "sequence_length", "ranks", "nodes", "scaling"),
     sizes=("model", "batch_size", "image_size", "input_shape", "sequence_length", "mode"),
     methods=("framework", "threads", "attention", "activation_checkpointing", "micro_batches", "parallel"),
     terminal_columns=(
@@ -32,5 +32,5 @@ TRAITS = Traits(
         Column("peak_memory_bytes", "MB of peak memory", 1e6),
     ),
     charts=("phases", "memory", "utilisation", "accuracy"),
-    tables=("profiles", "scaling predictions"),
+    tables=("profiles", "scaling predictions", "scaling"),
 )

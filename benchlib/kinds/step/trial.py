@@ -9,7 +9,7 @@ from benchlib.core.tasks import Outcome, Task
 from benchlib.devices.cpu.preloading import preload
 from benchlib.trial import cores
 from benchlib.trial.memory import MemoryGuard
-from benchlib.trial.ranks import Group
+from benchlib.trial.ranks import Group, this_place
 
 _DROPOUT = "dropout"
 
@@ -24,7 +24,7 @@ def measure(task: Task) -> Outcome:
         again = guard.run(settings["ranks"], partial(_without_dropout, task, evidence))
         if again.status != "ok":
             outcome = _unchecked(outcome) if again.status == "oom" else again
-    if outcome.status == "ok" and "equal work" not in outcome.unchecked:
+    if outcome.status == "ok" and "equal work" not in outcome.unchecked and this_place().node == 0:
         # In float32 the reference may outgrow a card that the step did fit.
         for target in dict.fromkeys((settings["target"], "cpu")):
             checked = guard.run(1, partial(_checked, task, outcome, evidence, usable, target))

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from benchlib.components.needs import function_problems
 from benchlib.core.contracts import DYNAMO, Metric, Needs
+from benchlib.core.nodes import node_problems, with_ranks
 from benchlib.core.options import GPU_OPTIONS, WORKER_OPTIONS
 from benchlib.core.settings import Settings
 from benchlib.data.learning import settings as shared
@@ -49,10 +50,12 @@ class Train(WorkerKind):
     }
 
     def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
+        settings = with_ranks(settings, written)
         return shared.with_learning_rate(shared.with_quality_metric(shared.with_held_out(settings, written, folder)))
 
     def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
         yield from shared.problems(settings, folder)
+        yield from node_problems(settings)
         if not settings["dataset"] and not (own_loader(settings) and settings["validation"]):
             yield "dataset", "there is nothing to train on; add a `dataset`, or your own `loader` and a `validation`"
         if settings["model"] == "emulated":

@@ -5,7 +5,7 @@ TRAITS = Traits(
     unit="seconds to quality",
     quantity="time to quality",
     work=DATA,
-    methods=("loader", "workers", "threads", "batch_size", "ranks", *_LEARNING),
+    methods=("loader", "workers", "threads", "batch_size", "ranks", "nodes", *_LEARNING),
     terminal_columns=(Column("mlperf_score_seconds", "MLPerf"), Column("cost", "cost")),
     columns=(
         Column("training_seconds_to_quality", "without evaluation, s"),
@@ -14,6 +14,6 @@ TRAITS = Traits(
         Column("samples_per_s", "samples/s"),
         Column("first_step_seconds", "first step, s"),
     ),
-    tables=("curves", "speedups"),
+    tables=("curves", "speedups", "scaling"),
     race=Race.TO_QUALITY,
 )

@@ -7,6 +7,7 @@ from statistics import fmean
 from benchlib.components import registry
 from benchlib.core.tasks import TIMED, Outcome
 from benchlib.devices.cpu.counters import EVENTS
+from benchlib.devices.probe import CARD_SIGNALS
 from benchlib.run.telemetry.recorder import Recorder, Sample
 
 Spans = Sequence[Sequence[float]]
@@ -19,6 +20,13 @@ _GAUGES: dict[str, tuple[str, Callable[[list[float]], float]]] = {
     "gpu_temperature_c": ("gpu_temperature_c", max),
     "gpu_throttled_share": ("gpu_throttled", fmean),
     "gpu_power_capped_share": ("gpu_power_capped", fmean),
+}
+_SUMS = ("trial_cpu_seconds", "other_cpu_seconds", "stolen_cpu_seconds", "trial_resident_bytes")
+_SUMS_BY_SIGNAL = (*(f"machine_{name}" for name in _TRAFFIC), *(f"trial_{name}" for name in EVENTS))
+# How a trial's figure follows from those of its nodes.
+OVER_NODES: dict[str, Callable[[list[float]], float]] = {
+    **dict.fromkeys((*_SUMS, *_SUMS_BY_SIGNAL, "cpu_watts", "gpu_watts"), sum),
+    **{metric: CARD_SIGNALS[signal] for metric, (signal, _) in _GAUGES.items()},
 }
 # A card's utilisation is a mean over up to the second before, which may have been start-up.
 _LAG_SECONDS = {"gpu_utilisation": 1.0}

@@ -1,0 +1,1 @@
+"""Trials whose ranks lie on several nodes of a Slurm job."""
