@@ -94,7 +94,7 @@ def test_the_report_gives_the_efficiency_and_the_slowest_rank(pair, slurm):
 def test_training_an_all_reduce_and_fsdp_run_on_two_nodes(pair, slurm):
     specs = {
         "train": "kind: train\ndataset: digits\nmodel: convnet\nquality: 0.5\nprice_per_hour: 3600",
-        "reduce": "kind: kernel\nkernel: {name: all-reduce, elements: 1000}\nranks: 4\nmin_seconds: 0",
+        "reduce": "kind: kernel\nkernel: {name: all-reduce, floats: 1000}\nranks: 4\nmin_seconds: 0",
         "fsdp": "kind: step\nmodel: fcn-r\nbatch_size: 4\nparallel: fsdp\nmin_seconds: 0",
     }
     for name, text in specs.items():
