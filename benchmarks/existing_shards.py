@@ -79,9 +79,8 @@ def peaks(folder: Path, rows: int) -> dict[str, int]:
 def memory(folder: Path) -> None:
     small, large = (peaks(Path(tempfile.mkdtemp(dir=folder)), rows) for rows in (3000, 30_000))
     for step in small:
-        print(
-            f"{step}: {small[step] / 1e6:.0f} MB, then {large[step] / 1e6:.0f} MB: {large[step] / small[step]:.2f} times"
-        )
+        before, after = small[step] / 1e6, large[step] / 1e6
+        print(f"{step}: {before:.0f} MB, then {after:.0f} MB: {after / before:.2f} times")
 
 
 if __name__ == "__main__":
