@@ -6,6 +6,8 @@ from benchlib.components import registry
 
 _NAMED = os.environ.get("LOADERS", "pytorch webdataset").split()
 CHOSEN = list(registry.builtin("loaders")) if _NAMED == ["--all"] else _NAMED
+# Those that cannot read from S3.
+LOCAL_ONLY = ("ffcv", "memmap")
 
 
 def chosen(*names):

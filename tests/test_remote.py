@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import seaweed
-from libraries import CHOSEN
+from libraries import CHOSEN, LOCAL_ONLY
 from project import reasons, require, wait_until
 from seaweed import BUCKET, KEY, SECRET
 
@@ -48,7 +48,7 @@ def test_each_cold_epoch_comes_from_the_server(project, server, loader):
     run = project.run if loader == "webdataset" else project.run_warm  # one shows that Snakemake's files leak nothing
     output = run(env=server.environment(HOME=home, XDG_CACHE_HOME=user_cache()))
     (record,) = project.records().values()
-    if loader == "ffcv":
+    if loader in LOCAL_ONLY:
         assert record["status"] == "unsupported" and "cannot read from S3" in record["reason"]
         return
     assert (record["status"], record["metrics"]["samples"], record["warnings"]) == ("ok", 262, [])
@@ -91,7 +91,7 @@ def test_a_profile_gives_the_credentials_and_they_reach_no_file(project, server)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("loader", [name for name in CHOSEN if name != "ffcv"])
+@pytest.mark.parametrize("loader", [name for name in CHOSEN if name not in LOCAL_ONLY])
 def test_a_role_and_the_endpoint_of_the_spec_reach_each_loader(project, server, loader):
     keys = {"Version": 1, "AccessKeyId": KEY, "SecretAccessKey": SECRET, "Expiration": "2100-01-01T00:00:00Z"}
     config = f"[profile role]\ncredential_process = cat {project.write('keys.json', json.dumps(keys))}"
