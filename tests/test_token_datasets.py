@@ -12,7 +12,7 @@ from token_corpus import DOCUMENTS, json_lines, write_corpus, write_tokenizer
 
 from benchlib.components import registry
 from benchlib.components.datasets._documents import documents
-from benchlib.core.contracts import Invalid
+from benchlib.core.contracts import Failure, Invalid, Unsupported
 from benchlib.core.loading import Sample
 from benchlib.modalities.tokens import MODALITY
 from benchlib.store import hashes
@@ -70,6 +70,13 @@ def test_files_as_people_save_them(project, name, content):
     assert list(documents(project.write(name, content), "text", "line")) == ["one", "twö"]
 
 
+def test_an_empty_file_in_a_corpus_is_named(project):
+    project.write("corpus/a.txt", "one")
+    project.write("corpus/b.jsonl", b"")
+    (doubt,) = registry.dataset("text").doubts({"path": "corpus"}, project.folder)
+    assert doubt.startswith("found nothing in b.jsonl;")
+
+
 def test_plain_text_splits_at_paragraphs_or_not_at_all(project):
     path = project.write("a.txt", b"one\ntwo\n\n \nthree\n")
     assert list(documents(path, "text", "paragraph")) == ["one\ntwo", "three"]
@@ -84,12 +91,13 @@ def test_plain_text_splits_at_paragraphs_or_not_at_all(project):
         ("a.jsonl", b'{"text": "one"}\n\n{"text": "tw', "a.jsonl, line 3: this is not JSON"),
         ("a.json", b'[{"text": "one"}]', "a.json, line 1: this is no JSON object"),
         ("a.jsonl", b'{"text": "one"}\n{"body": "two"}', "line 2: there is no `text`, only body; set `dataset.column`"),
-        ("a.jsonl", b'{"text": [1, 2]}', "line 1: `text` is list, not text"),
+        ("a.jsonl", b'{"text": ["one"]}', "line 1: `text` is list, not text"),
+        ("a.jsonl", b'{"text": [1, 2]}', "line 1: `text` holds tokens, not text; .* set `count`"),
         ("a.jsonl", b'{"text": "\\ud83d"}', "line 1: `text` holds half of a surrogate pair"),
         ("a.jsonl.gz", gzip.compress(json_lines(DOCUMENTS).encode())[:-900], r"a.jsonl.gz, line \d\d: cannot read on"),
         ("a.parquet", b"PAR1 and no more", "a.parquet, from row 1: cannot read it as Parquet"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_damaged_text_is_named_with_its_line(project, name, content, message):
     with pytest.raises(Invalid, match=message):
@@ -106,6 +114,21 @@ def test_a_damaged_parquet_file_is_named_with_its_row(project):
         stream.write(b"\xff" * 16)
     with pytest.raises(Invalid, match=r"a\.parquet, from row 513: cannot read"):
         list(documents(path, "text", "line"))
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "advice"),
+    [
+        ({"input_ids": [[1, 2]], "label": [0]}, {}, "reads only images; to measure tokens where they lie"),
+        ({"input_ids": [[1, 2]]}, {"image": "input_ids", "label": "none"}, "to measure tokens where they lie"),
+        ({"text": ["one"]}, {}, "use the dataset `text`"),
+        ({"image": [b"x"], "input_ids": [[1, 2]]}, {}, "or write `label: none`"),
+    ],
+)
+def test_shards_without_images_point_to_the_right_way(project, columns, options, advice):
+    pq.write_table(pa.table(columns), project.folder / "a.parquet")
+    with pytest.raises((Failure, Unsupported), match=advice):
+        opened(project, "parquet", path="a.parquet", **options)
 
 
 def test_token_files_give_every_token(project):
@@ -157,6 +180,8 @@ def test_generated_tokens_are_as_many_as_asked_for(project, packing):
         ("dataset: {name: text, path: linked, tokenizer: gpt2}", "b.txt is a link to a missing file"),
         ("dataset: {name: text, path: odd.bin, tokenizer: gpt2}", "cannot read odd.bin; name .txt"),
         ("dataset: {name: text, path: linked/a.txt, tokenizer: ./mine}", "there is no folder"),
+        ("dataset: {name: tokens, path: lit, dtype: uint16}", "chunk-0-0.bin is a LitData chunk"),
+        ("dataset: {name: litdata, path: lit}", "lit holds tokens, and this dataset reads only images; to measure"),
         ("dataset: random-tokens\nfilter: [a]", "tokens have no classes"),
         ("dataset: random-tokens\ntransform: train", "no transform applies to tokens"),
         ("dataset: {name: random-tokens, sequence_length: 8}\nsequence_length: 16", "set for the dataset too"),
@@ -166,6 +191,8 @@ def test_generated_tokens_are_as_many_as_asked_for(project, packing):
 )
 def test_a_spec_that_cannot_work_is_refused(project, lines, message):
     project.write("odd.bin", bytes(5))
+    project.write("lit/chunk-0-0.bin", bytes(8))
+    project.write("lit/index.json", json.dumps({"chunks": [{}], "config": {"item_loader": "TokensLoader"}}))
     np.save(project.folder / "whole.npy", TOKENS)
     project.write("cut.npy", (project.folder / "whole.npy").read_bytes()[:-8])
     project.write("linked/a.txt", "one").with_name("b.txt").symlink_to("gone.txt")
@@ -173,19 +200,24 @@ def test_a_spec_that_cannot_work_is_refused(project, lines, message):
     assert message in project.quick("check", "spec.yaml", status=2)
 
 
-def test_planning_reads_a_file_whole_only_for_its_hash(project, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("train.bin", "name: tokens, dtype: uint16"), ("a.jsonl", "name: text, tokenizer: openai-community/gpt2")],
+)
+def test_planning_reads_no_file_whole_a_second_time(project, monkeypatch, name, options):
     def bytes_read():
         with open("/proc/self/io") as stream:
             return int(stream.readline().split()[1])
 
     size = 1 << 26
-    with (project.folder / "train.bin").open("wb") as stream:
+    with (project.folder / name).open("wb") as stream:
         stream.truncate(size)
-    dataset = "dataset: {name: tokens, path: train.bin, dtype: uint16}"
+    dataset = f"dataset: {{{options}, path: {name}}}"
     project.write(
         "spec.yaml", f"kind: loader\n{dataset}\nmatrix:\n  loader: [pytorch, memmap]\n  sequence_length: [8, 16]"
     )
     monkeypatch.setattr(hashes, "_SETTLED_NS", 0)
-    before = bytes_read()
-    project.quick("plan", "spec.yaml")
-    assert size <= bytes_read() - before < 2 * size
+    for times in (1, 0):  # the second plan finds the hash remembered
+        before = bytes_read()
+        project.quick("plan", "spec.yaml")
+        assert (bytes_read() - before) // size == times

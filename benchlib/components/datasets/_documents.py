@@ -8,6 +8,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from benchlib.components.existing.columns import TOKENS_ADVICE
 from benchlib.core.contracts import Failure, Invalid
 
 _PLAIN, _JSON_LINES = (".txt", ".text", ".raw"), (".jsonl", ".ndjson", ".json")
@@ -95,6 +96,8 @@ def _named(column: str, names: Collection[str], place: str) -> str:
 
 
 def _text(value: Any, column: str, place: str) -> str:
+    if isinstance(value, list) and value and isinstance(value[0], int):
+        raise Invalid(f"{place}: `{column}` holds tokens, not text; {TOKENS_ADVICE}")
     if not isinstance(value, str):
         found = "null" if value is None else type(value).__name__
         raise Invalid(f"{place}: `{column}` is {found}, not text; repair it, or set `dataset.column`")

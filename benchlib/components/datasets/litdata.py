@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchlib.components.existing.columns import KEPT_AS_BYTES, Columns
+from benchlib.components.existing.columns import KEPT_AS_BYTES, TOKENS_ADVICE, Columns
 from benchlib.components.existing.dataset import Existing, Shard
 from benchlib.components.existing.places import Place
 from benchlib.components.formats.litdata import LitData as LitDataFormat
+from benchlib.core.contracts import Failure
 
 
 class LitData(Existing):
@@ -24,6 +25,8 @@ class LitData(Existing):
 
     def listed(self, index: Any, place: Place) -> list[Shard]:
         config = index["config"] if index["chunks"] else None
+        if config and config.get("item_loader") == "TokensLoader":
+            raise Failure(f"{place.root} holds tokens, and this dataset reads only images; {TOKENS_ADVICE}")
         return [Shard(each["filename"], each["chunk_size"], None, (each, config)) for each in index["chunks"]]
 
     def rows(self, file: Path, shard: Shard, wanted: Columns) -> Iterator[Any]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from benchlib.components.datasets._corpus import SEQUENCE_LENGTH, Corpus, details_of
+from benchlib.components.existing.columns import TOKENS_ADVICE
 from benchlib.core.contracts import Invalid
 from benchlib.core.loading import Items
 from benchlib.core.options import TEXT, Option, choice, whole
@@ -83,6 +84,8 @@ def _layout(path: Path, dtype: str | None) -> _File:
             head, size = stream.read(12), path.stat().st_size
     except OSError as error:
         raise Invalid(f"cannot read {path}: {error.strerror}; make it readable") from None
+    if path.name.startswith("chunk-") and path.with_name("index.json").exists():
+        raise Invalid(f"{path} is a LitData chunk, whose header would pass for tokens; {TOKENS_ADVICE}")
     if head.startswith(_NPY):
         file = _npy_layout(path)
     elif known := _DTYPE_BY_HEADER.get(int.from_bytes(head[:4], "little")):

@@ -15,6 +15,8 @@ OPTIONS = {
 }
 # The libraries' names for values that they would decode or unpickle as they read. benchlib takes their bytes.
 KEPT_AS_BYTES = ("jpeg", "png", "image", "pkl", "pickle")
+TOKENS_ADVICE = "to measure tokens where they lie, name your own loader as file.py:name, and set `count`"
+_TOKEN_NAMES = {"input_ids", "tokens", "token_ids"}
 _NO_LABEL = "none"
 
 
@@ -38,6 +40,15 @@ class Columns:
         """Those of a table's columns that have to be read."""
         wanted = {part for name in self.content + self.label for part in (name, name.partition(".")[0])}
         return [name for name in names if name in wanted]
+
+    def advice(self, names: set[str]) -> str:
+        """For rows with these names, from which nothing could be taken."""
+        could_be_images = names.intersection(self.content) - _TOKEN_NAMES
+        if not could_be_images and _TOKEN_NAMES & {name.partition(".")[0] for name in names}:
+            return f"this dataset reads only images; {TOKENS_ADVICE}"
+        if not could_be_images and "text" in names:
+            return "this dataset reads only images; for text in Parquet or JSON Lines, use the dataset `text`"
+        return "name the right ones as the dataset's `image` and `label`, or write `label: none`"
 
     def take(self, row: Any) -> tuple[bytes, int | str]:
         """This runs on the clock."""

@@ -15,7 +15,6 @@ from benchlib.core.contracts import Failure, Unsupported
 from benchlib.core.settings import Settings
 
 _MOST_NAMED_CLASSES = 100_000
-_NAME_THEM = "name the right ones as the dataset's `image` and `label`, or write `label: none`"
 
 
 class Rows:
@@ -58,6 +57,10 @@ class Rows:
         lacks = f" (no {self._lacking[index]})" if index in self._lacking else ""
         return f"row {index - self._starts[number]} of {self.shards[number].name}{lacks}"
 
+    @property
+    def _fix(self) -> str:
+        return self.columns.advice(self._names)
+
     def _was_seen(self, name: str) -> bool:
         return name in self._names or name.partition(".")[0] in self._names
 
@@ -71,7 +74,7 @@ class Rows:
             started = time.perf_counter()
         if len(self) and not self._labels:
             found = ", ".join(sorted(name for name in self._names if not name.startswith("__"))[:12])
-            raise Failure(f"no row of {shard.name} has both an image and a label. Its rows have {found}; {_NAME_THEM}")
+            raise Failure(f"no row of {shard.name} has both an image and a label. Its rows have {found}; {self._fix}")
 
     def _note(self, row: Any) -> None:
         self._names.update(as_mapping(row))
@@ -83,9 +86,9 @@ class Rows:
         except ValueError:  # its JSON is damaged
             self._lacking[len(self)], content, label = "readable JSON", b"", 0
         except Unsupported as limit:
-            raise Unsupported(f"{self.describe(len(self))}: {limit}; {_NAME_THEM}") from None
+            raise Unsupported(f"{self.describe(len(self))}: {limit}; {self._fix}") from None
         if isinstance(label, str) and len(self._labels) > _MOST_NAMED_CLASSES:
-            raise Failure(f"the rows have over {_MOST_NAMED_CLASSES:,} labels, which are no classes; {_NAME_THEM}")
+            raise Failure(f"the rows have over {_MOST_NAMED_CLASSES:,} labels, which are no classes; {self._fix}")
         self.quick_marks.append(marks.quick_mark(content, label))
         self.whole_marks.append(marks.whole_mark(content, label))
 
