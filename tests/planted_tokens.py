@@ -60,6 +60,23 @@ def flattened():
         yield {"input_ids": tokens[None], "ends": torch.arange(5)}
 
 
+class Resumed:
+    def __init__(self, starts_again=False):
+        self.starts_again, self.place = starts_again, 0
+
+    def __iter__(self):
+        for batch in list(flattened())[self.place :]:
+            self.place += 1
+            yield batch
+        self.place = 0
+
+    def state_dict(self):
+        return self.place
+
+    def load_state_dict(self, state):
+        self.place = 0 if self.starts_again else state
+
+
 class Unsharded(IterableDataset):
     def __iter__(self):
         return (default_collate([torch.full((4,), number)] * 2) for number in range(6))

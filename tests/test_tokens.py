@@ -6,7 +6,7 @@ import tempfile
 import numpy as np
 import pytest
 import seaweed
-from libraries import CHOSEN
+from libraries import CHOSEN, LOCAL_ONLY, chosen
 from project import CHECKOUT, require
 from token_corpus import write_corpus, write_tokenizer
 from token_trials import serving
@@ -63,6 +63,21 @@ def test_each_loader_delivers_every_token(project, loader):
         )
         # Hub leaves out a block, to give both ranks the same number.
         assert 0 <= 2 * 5003 - metrics["tokens"] <= 48 * metrics["dropped_samples"] <= 96
+
+
+@pytest.mark.parametrize("loader", chosen("datasets", "grain", "litdata", "streaming", "torchdata"))
+def test_a_library_resumes_among_tokens(project, loader):
+    way = "shuffle: false" if loader == "datasets" else "workers: 2"
+    with tempfile.TemporaryDirectory() as private, serving(loader, private) as trials:
+        outcome = trials.run(project, f"{RANDOM}loader: {loader}\nresume: true\n{way}")
+    assert passed(outcome, {"resume", "tokens"})["tokens"] == 3201
+
+
+def test_ones_own_tokens_resume_or_are_invalid(planted, trials):
+    task = trials.converted(planted, "loader: own.py:Resumed\ncount: input_ids\nresume: true")
+    assert passed(trials.measure(task), set())["resume_after_batches"] == 1
+    outcome = trials.measure(task, **{"loader.starts_again": True})
+    assert outcome.status == "invalid" and outcome.reason.startswith("repeated samples: after a resume")
 
 
 @pytest.mark.parametrize(
@@ -179,7 +194,7 @@ def test_tokens_come_from_s3(project, tmp_path):
     records = project.records()
     assert len(records) == len(LOADERS)
     for record in records.values():
-        if record["settings"]["loader"] in ("ffcv", "memmap"):
+        if record["settings"]["loader"] in LOCAL_ONLY:
             assert record["status"] == "unsupported" and "cannot read from S3" in record["reason"]
         else:
             assert record["status"] == "ok" and set(record["checks"]) >= CHECKS, record["reason"]

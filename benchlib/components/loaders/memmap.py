@@ -60,8 +60,9 @@ class _Rows:
         return len(self._ids)
 
     def __getitems__(self, indices: Sequence[int]) -> tuple[Any, Any, Any]:
-        ids, tensor = self._ids[indices], self._tensor
-        return tensor(ids), tensor(self._rows[ids].astype("int64")), tensor(self._lengths[ids])
+        ids = self._ids[indices]
+        # Only the tokens are a tensor, since a worker pays for shared memory with each one that it sends.
+        return ids, self._tensor(self._rows[ids].astype("int64")), self._lengths[ids]
 
 
 COMPONENT = Memmap()

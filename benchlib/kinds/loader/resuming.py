@@ -60,7 +60,7 @@ def _stop(task: Task, folder: Path, group: Group) -> Outcome:
     if not count:
         raise Unsupported("an epoch of one batch has no middle to resume from; use more samples or a smaller batch")
     source = opener.open()
-    loader, tally = _resumable(task, source), Tally(source)
+    loader, tally = _resumable(task, source), Tally(source, task.settings["count"])
     batches = iter(loader)  # held, since a library may reset its state when the iteration ends
     for batch in islice(batches, count):
         tally.add(batch)
@@ -75,7 +75,7 @@ def _stop(task: Task, folder: Path, group: Group) -> Outcome:
 
 def _uninterrupted(opener: Opener, bound: int | None) -> Delivery:
     source = opener.open()
-    tally = Tally(source)
+    tally = Tally(source, opener.task.settings["count"])
     for batch in islice(_resumable(opener.task, source), bound):
         tally.add(batch)
     opener.group.wait()
@@ -89,7 +89,7 @@ def _resume(task: Task, folder: Path, group: Group) -> Outcome:
     if opener.data and opener.data.content != "in place" and not task.remote:
         set_page_cache(opener.data, task.settings["cache"] == "cold", group)
     source = opener.open()
-    tally = Tally(source)
+    tally = Tally(source, task.settings["count"])
     group.wait()
     started = time.perf_counter()
     loader = _resumable(task, source)
