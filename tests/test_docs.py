@@ -18,6 +18,8 @@ STAND_INS = {
     "my_model.py": "class Net: ...\n",
     **dict.fromkeys(("problems/relu.py", "problems/mlp.py"), "batch_size = Model = get_inputs = get_init_inputs = 0\n"),
     **dict.fromkeys(("candidates/relu.py", "candidates/mlp.py"), "class ModelNew: ...\n"),
+    "corpus/a.txt": "one",
+    "train.bin": "ab",
     "src/mylib.py": "",
     "src/train.py": "",
     ".base/src/mylib.py": "",
