@@ -39,6 +39,10 @@ class Labels:
         """For a library that reads each label back as an array."""
         return bytes(values.tobytes()) if self.is_packed else int(values[0])
 
+    def targets(self, labels: Any) -> Any:
+        """For a library that looks up a batch's numbers by itself: what a model gets for that array."""
+        return labels
+
     def moved(self, label: Any, window: tuple[float, float, float, float], size: int, flip: bool) -> Any:
         """The target, once its image's window has been scaled to a square of `size`."""
         return label

@@ -115,7 +115,7 @@ class _Pipeline:
 
         labels: list[Any] = [self.labels[each] for each in ids]
         if not self.feed.labels.is_packed:
-            return torch.tensor(labels)
+            return self.feed.labels.targets(torch.tensor(labels))
         if not self.standard:
             return outputs["targets"]
         places = zip(labels, *(outputs[name].tolist() for name in ("start", "end", "flip")), strict=True)

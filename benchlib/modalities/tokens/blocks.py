@@ -44,6 +44,9 @@ class Blocks(Labels):
 
         return np.frombuffer(data, self.dtype)
 
+    def targets(self, labels: Any) -> Any:
+        return tokens_in(labels)
+
     def matches(self, label: Any, delivered: Any, is_standard: bool) -> bool:
         return bool(delivered == tokens_in(label))
 
