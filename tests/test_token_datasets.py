@@ -217,6 +217,7 @@ def test_planning_reads_no_file_whole_a_second_time(project, monkeypatch, name, 
         "spec.yaml", f"kind: loader\n{dataset}\nmatrix:\n  loader: [pytorch, memmap]\n  sequence_length: [8, 16]"
     )
     monkeypatch.setattr(hashes, "_SETTLED_NS", 0)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(project.folder.parent / "cache"))
     for times in (1, 0):  # the second plan finds the hash remembered
         before = bytes_read()
         project.quick("plan", "spec.yaml")

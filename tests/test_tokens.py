@@ -6,7 +6,7 @@ import tempfile
 import numpy as np
 import pytest
 import seaweed
-from libraries import CHOSEN, LOCAL_ONLY, chosen
+from libraries import CHOSEN, LOCAL_ONLY
 from project import CHECKOUT, require
 from token_corpus import write_corpus, write_tokenizer
 from token_trials import serving
@@ -16,6 +16,7 @@ from benchlib.store.converted import Converted
 
 LOADERS = list(dict.fromkeys([*CHOSEN, "memmap"]))
 CHECKS = {"count", "ids", "order", "labels", "shape", "dtype", "sampled tokens", "tokens"}
+RESUMING = dict.fromkeys(("grain", "litdata", "streaming", "torchdata"), "workers: 2") | {"datasets": "shuffle: false"}
 # 201 blocks, of which the last has one token.
 RANDOM = "dataset: {name: random-tokens, tokens: 3201, vocabulary: 300}\nsequence_length: 16\nbatch_size: 8\n"
 
@@ -64,13 +65,9 @@ def test_each_loader_delivers_every_token(project, loader):
         # Hub leaves out a block, to give both ranks the same number.
         assert 0 <= 2 * 5003 - metrics["tokens"] <= 48 * metrics["dropped_samples"] <= 96
 
-
-@pytest.mark.parametrize("loader", chosen("datasets", "grain", "litdata", "streaming", "torchdata"))
-def test_a_library_resumes_among_tokens(project, loader):
-    way = "shuffle: false" if loader == "datasets" else "workers: 2"
-    with tempfile.TemporaryDirectory() as private, serving(loader, private) as trials:
-        outcome = trials.run(project, f"{RANDOM}loader: {loader}\nresume: true\n{way}")
-    assert passed(outcome, {"resume", "tokens"})["tokens"] == 3201
+        if loader in RESUMING:
+            outcome = trials.run(project, f"{RANDOM}loader: {loader}\nresume: true\n{RESUMING[loader]}")
+            assert passed(outcome, {"resume", "tokens"})["tokens"] == 3201
 
 
 def test_ones_own_tokens_resume_or_are_invalid(planted, trials):

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from benchlib.core.settings import digest
-from benchlib.store.files import hash_file, read_cache, write_json
+from benchlib.store.files import hash_file, read_cache, user_cache, write_json
 
 # A file can change twice within one tick of its file system's clock, so young files are always read.
 _SETTLED_NS = 2_000_000_000
@@ -40,3 +41,12 @@ class Hashes:
     def save(self) -> None:
         if self._changed:
             write_json(self._cache, self._known)
+
+
+def hash_shards(root: str, files: Mapping[str, Path]) -> str:
+    """Remembered outside the project, which `benchlib plan` does not write to, so that each is read only once."""
+    hashes = Hashes(user_cache() / "benchlib" / "shards" / f"{digest(root)}.json")
+    content = hashes.of_files(files)
+    with suppress(OSError):  # a home folder may be read-only
+        hashes.save()
+    return content

@@ -5,13 +5,10 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from benchlib.core.contracts import Failure
-from benchlib.core.settings import digest
-from benchlib.store.files import user_cache
-from benchlib.store.hashes import Hashes
+from benchlib.store.hashes import hash_shards
 from benchlib.store.inputs import locate
 
 _WILDCARD = re.compile(r"[*?[]")
@@ -88,12 +85,7 @@ class Folder(Place):
         return Path(self.root, name)
 
     def fingerprint(self, names: Sequence[str]) -> str:
-        # Remembered outside the project, which `benchlib plan` does not write to, so that each is read only once.
-        hashes = Hashes(user_cache() / "benchlib" / "shards" / f"{digest(self.root)}.json")
-        content = hashes.of_files({name: self.local(name) for name in names})
-        with suppress(OSError):  # a home folder may be read-only
-            hashes.save()
-        return content
+        return hash_shards(self.root, {name: self.local(name) for name in names})
 
 
 def split_at_pattern(path: str) -> tuple[str, str]:

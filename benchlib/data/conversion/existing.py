@@ -3,9 +3,11 @@
 import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from benchlib.components import origin, registry
+from benchlib.components.datasets._corpus import Corpus
 from benchlib.components.existing import marks
 from benchlib.components.existing.places import Folder, Place
 from benchlib.components.existing.rows import Rows
@@ -13,6 +15,8 @@ from benchlib.core.tasks import Task
 from benchlib.store import s3
 from benchlib.store.converted import Converted
 from benchlib.store.files import write_json
+from benchlib.store.hashes import hash_shards
+from benchlib.store.inputs import locate
 
 # A task's `format`, where the shards are read in place.
 INDEX = "index"
@@ -33,6 +37,8 @@ def place_of(task: Task) -> Place:
 
 def fingerprint(task: Task, hash_files: Callable[[Mapping[str, Path]], str]) -> str:
     """Of any built-in dataset."""
+    if isinstance(origin.builtin_dataset(task.settings), Corpus):
+        hash_files = partial(hash_shards, str(locate(task.settings["dataset.path"], task.folder)))
     if not (dataset := origin.existing(task.settings)):
         return origin.fingerprint(task, hash_files)
     place = place_of(task)
