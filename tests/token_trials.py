@@ -1,4 +1,4 @@
-"""Conversions and loader trials as forks of one process, which imports a loader's libraries only once."""
+"""Conversions and loader trials as forks of one process, so that slow imports happen only once."""
 
 import contextlib
 import importlib
@@ -15,6 +15,9 @@ from benchlib.data.conversion.reading import read
 from benchlib.data.loading.settings import loading_needs
 from benchlib.spec.load import load_specs
 from benchlib.trial.attempt import attempt
+
+# The others may start threads as they are imported.
+IMPORTED_BEFORE_FORKING = ("litdata", "spdl", "squirrel", "streaming", "torchdata", "webdataset")
 
 
 class Trials:
@@ -61,8 +64,10 @@ def serving(loader, private):
 
 
 if __name__ == "__main__":
-    for name in ("torch", "benchlib.kinds.loader.trial"):
+    for name in ("torch", "benchlib.kinds.loader.trial", "benchlib.data.conversion.writing"):
         importlib.import_module(name)
+    if sys.argv[1] in IMPORTED_BEFORE_FORKING:
+        registry.import_libraries(registry.loader(sys.argv[1]))
     for line in sys.stdin:
         reference, fields, file = json.loads(line)
         if not (pid := os.fork()):
