@@ -1,6 +1,7 @@
 """Loaders of one's own over tokens, with a choice of faults and of batches."""
 
 import random
+import time
 from types import SimpleNamespace
 
 import torch
@@ -58,6 +59,15 @@ def flattened():
     for start in (0, 4, 8):
         tokens = torch.tensor(sum(DOCUMENTS[start : start + 4], []))  # noqa: RUF017
         yield {"input_ids": tokens[None], "ends": torch.arange(5)}
+
+
+def paced(seconds):
+    """Batches that take long to count, and as long as asked to make."""
+    batch = {"input_ids": [[1]] * 10_000}
+    for _ in range(2):
+        if seconds:
+            time.sleep(seconds)
+        yield batch
 
 
 class Resumed:

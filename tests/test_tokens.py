@@ -162,6 +162,13 @@ def test_a_count_that_would_be_wrong_is_invalid(planted, trials, lines, reason):
     assert outcome.status == "invalid" and reason in outcome.reason
 
 
+def test_counting_that_shows_in_the_rate_is_owned_up_to(planted, trials):
+    task = trials.converted(planted, "loader: {name: own.py:paced, seconds: 0}\ncount: input_ids")
+    quick, slow = trials.measure(task), trials.measure(task, **{"loader.seconds": 0.3})
+    assert 0 < slow.metrics["counting_share"] < quick.metrics["counting_share"] <= 1
+    assert any("benchlib's own counting took over 3%" in each for each in quick.caveats)
+
+
 def test_a_run_reports_tokens_a_second(planted):
     rivals = "matrix:\n  loader: [memmap, own.py:documents]\ncompare: {axis: loader}\n"
     planted.write("spec.yaml", f"kind: loader\n{RANDOM.replace('batch_size: 8', 'count: input_ids')}{rivals}repeats: 1")

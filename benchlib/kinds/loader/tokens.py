@@ -6,6 +6,7 @@ from benchlib.data.loading.elements import MASK
 from benchlib.data.loading.timing import Run
 
 _FIGURES = ("tokens_per_s", "tokens", "padding_share")
+_MOST_COUNTING = 0.03
 
 
 def add_tokens(task: Task, run: Run, outcome: Outcome) -> None:
@@ -29,3 +30,15 @@ def add_tokens(task: Task, run: Run, outcome: Outcome) -> None:
     if blocks and data and "tokenising_seconds" in data.details:
         metrics["tokenising_seconds"] = data.details["tokenising_seconds"]
         outcome.measured_once.append("tokenising_seconds")
+    if "tokens" in metrics and task.settings["model"] == "none" and task.settings["target"] == "cpu":
+        _add_counting(run, seconds, outcome)
+
+
+def _add_counting(run: Run, seconds: float, outcome: Outcome) -> None:
+    """With nothing to take the batches, all the time between them is benchlib's own."""
+    counting = sum(max(lap.step_seconds for lap in epoch.laps) for epoch in run.epochs)
+    outcome.metrics["counting_share"] = counting / seconds
+    if counting > _MOST_COUNTING * seconds:
+        outcome.caveats.append(
+            f"is so quick that benchlib's own counting took over {_MOST_COUNTING:.0%} of its time; see counting_share"
+        )
