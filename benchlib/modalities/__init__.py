@@ -2,7 +2,7 @@
 
 import importlib
 import pkgutil
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, cast
 
@@ -30,6 +30,13 @@ class Probes:
     without_random_steps: Callable[[], Probed]
     standard: ImageTransform | None
     own_pixels: bool
+    # What `Modality.prepare` gave, from which `expected` comes.
+    prepare: Any = None
+
+
+def named_inputs(inputs: Any) -> Mapping[str, Any]:
+    """The inputs of a sample or a batch are one array, or a dictionary of arrays."""
+    return inputs if isinstance(inputs, Mapping) else {"inputs": inputs}
 
 
 class Modality:
@@ -39,9 +46,15 @@ class Modality:
     noun: ClassVar[str] = "sample"
     # The slow imports that its trials make before any clock starts.
     preload: ClassVar[Sequence[str]] = ()
+    # What `prepare` decodes with, besides NumPy and Pillow.
+    libraries: ClassVar[Sequence[str]] = ()
     uses_loaders: ClassVar[bool] = True
     # Whether `prepare` follows the spec's `transform` and `image_size`. If not, a spec that sets them is refused.
     takes_transform: ClassVar[bool] = False
+    # Whether a sample's random steps follow from its id, so that the check need not turn them off.
+    repeats_draws: ClassVar[bool] = False
+    # Whether `prepare` may give a dictionary of arrays as the inputs, and `verify` can judge that.
+    has_named_inputs: ClassVar[bool] = False
     labels_follow_crop: ClassVar[bool] = False
     # What a model must give for it (see Model.outputs), and the message for a `{model}` that does not.
     output: ClassVar[str] = "classes"
@@ -57,6 +70,9 @@ class Modality:
 
     def labels(self, data: Converted) -> Labels:
         return Labels(data.most_label_bytes)
+
+    def own_decoder(self, settings: Settings) -> str | None:
+        """The user's function that takes the place of decoder and transform. `make_own` then imports that."""
 
     def examine(self, encoded: bytes) -> Any:
         """What `summarise` needs to know of one sample. It runs on all cores, and raises if the sample is damaged."""

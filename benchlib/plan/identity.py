@@ -37,7 +37,7 @@ _ALLOWED_VARIABLES = re.compile(
     r"|MALLOC_\w+|PYTORCH_\w*ALLOC_CONF|ATEN_CPU_CAPABILITY|OPENBLAS_CORETYPE|KMP_(AFFINITY|BLOCKTIME)"
     r"|OMP_(PROC_BIND|PLACES|WAIT_POLICY|SCHEDULE|DYNAMIC)|PYTHON(OPTIMIZE|HASHSEED|MALLOC|DEVMODE|_GIL|_JIT)"
 )
-_CORE_LIBRARIES = {"boto3", "numpy", "pillow", "torch", "torchvision"}
+_CORE_LIBRARIES = {"av", "boto3", "numpy", "pillow", "torch", "torchvision"}
 # What a fork server imports if the user's code does. Other libraries may start threads.
 _PRELOADED = ("torch", "torchvision")
 _RUNNER = ("benchlib.run.round", "benchlib.run.processes.worker", *devices.MODULES)

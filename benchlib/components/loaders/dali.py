@@ -1,12 +1,13 @@
 """NVIDIA DALI's pipeline over image files."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, ClassVar
 
 from benchlib.components.formats.files import INDEX, file_name
 from benchlib.core.contracts import Batch, Unsupported
 from benchlib.core.loading import Feed, ImageTransform, Loader, Sample, Source
 from benchlib.core.options import Option, choice, whole
+from benchlib.modalities import named_inputs
 from benchlib.modalities.images.decoders import COMMON, left_to_pillow
 from benchlib.store.converted import read_labels
 
@@ -34,9 +35,11 @@ class Dali(Loader):
         others, which = left_to_pillow(feed.encodings, _READS, feed.wanted)
         if feed.options["decoder"] == "pillow":
             return Source(_Pipeline(feed, None, {}).batches)
-        if not feed.standard or len(others) > max(_MOST_COPIED * len(feed.ids), 1):
-            obstacle = f"{which} that DALI does not read as Pillow does" if feed.standard else "your transform"
-            caveat = f"runs Pillow inside its pipeline, because of {obstacle}"
+        if not feed.standard:
+            caveat = "runs Python inside its pipeline; only the built-in transforms of images use its own operators"
+            return Source(_Pipeline(feed, None, {}).batches, caveats=[caveat])
+        if len(others) > max(_MOST_COPIED * len(feed.ids), 1):
+            caveat = f"runs Pillow inside its pipeline, because of {which} that DALI does not read as Pillow does"
             return Source(_Pipeline(feed, None, {}).batches, caveats=[caveat])
         caveats = [f"reads {which} from PNG copies made beforehand, since DALI does not read them as Pillow does"]
         pipeline = _Pipeline(feed, feed.standard, _png_copies(feed, others))
@@ -52,10 +55,18 @@ def _png_copies(feed: Feed, ids: Collection[int]) -> dict[int, str]:
     return copies
 
 
+def _names_of_inputs(feed: Feed, labels: Sequence[int | bytes]) -> list[str]:
+    """Empty if they are one array. A pipeline must know its number of outputs beforehand."""
+    first = feed.ids[0]
+    inputs = feed.prepare(Sample(first, (feed.folder / file_name(first)).read_bytes(), labels[first])).inputs
+    return list(inputs) if isinstance(inputs, dict) else []
+
+
 class _Pipeline:
     def __init__(self, feed: Feed, standard: ImageTransform | None, copies: dict[int, str]) -> None:
         self.feed, self.standard, self.labels = feed, standard, read_labels(feed.folder / INDEX)
         self._files = [copies.get(each) or f"{feed.location}/{file_name(each)}" for each in feed.ids]
+        self._names = [] if standard else _names_of_inputs(feed, self.labels)
         self._iterator = self._build(0)
 
     def batches(self, number: int) -> Iterator[Batch]:
@@ -66,7 +77,8 @@ class _Pipeline:
     def _epoch(self) -> Iterator[Batch]:
         for (outputs,) in self._iterator:
             ids = outputs["ids"][:, 0]
-            yield Batch(ids, outputs["inputs"], self._targets(ids.tolist(), outputs))
+            inputs = {name: outputs[f"inputs.{name}"] for name in self._names} or outputs["inputs"]
+            yield Batch(ids, inputs, self._targets(ids.tolist(), outputs))
 
     def _build(self, number: int) -> Any:
         from nvidia.dali import Pipeline, fn
@@ -89,9 +101,11 @@ class _Pipeline:
             if self.standard:
                 outputs = _operators(data, self.standard, "cpu" if gpu is None else "mixed")
             else:
-                inputs, targets = fn.python_function(data, ids, function=self._prepare, num_outputs=2)
-                outputs = {"inputs": inputs, "targets": targets}
-            outputs = {"ids": ids} | outputs if feed.labels.is_packed else {"ids": ids, "inputs": outputs["inputs"]}
+                names = ["targets", *([f"inputs.{name}" for name in self._names] or ["inputs"])]
+                results = fn.python_function(data, ids, function=self._prepare, num_outputs=len(names))
+                outputs = dict(zip(names, results, strict=True))
+            wanted = (name for name in outputs if feed.labels.is_packed or name.startswith("inputs"))
+            outputs = {"ids": ids} | {name: outputs[name] for name in wanted}
             pipeline.set_outputs(*outputs.values())
         return DALIGenericIterator(
             pipeline,
@@ -102,11 +116,11 @@ class _Pipeline:
             prepare_first_batch=False,  # or it would start before the clock
         )
 
-    def _prepare(self, data: Any, ids: Any) -> tuple[Any, Any]:
+    def _prepare(self, data: Any, ids: Any) -> tuple[Any, ...]:
         import numpy as np
 
         _, inputs, target = self.feed.prepare(Sample(int(ids[0]), data.tobytes(), self.labels[int(ids[0])]))
-        return np.ascontiguousarray(inputs), np.asarray(target)
+        return np.asarray(target), *(np.asarray(part, order="C") for part in named_inputs(inputs).values())
 
     def _targets(self, ids: list[int], outputs: dict[str, Any]) -> Any:
         """Its reader carries one number, which is the id; the labels follow from that."""

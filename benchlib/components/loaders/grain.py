@@ -52,9 +52,7 @@ class Grain(Loader):
 
         def drain(iterator: Any) -> Iterator[Any]:
             try:
-                yield from (
-                    Batch(*(torch.as_tensor(p) if hasattr(p, "shape") else p for p in parts)) for parts in iterator
-                )
+                yield from (Batch(*map(torch.utils.data.default_convert, parts)) for parts in iterator)
             finally:
                 iterator.close()
 
@@ -74,6 +72,9 @@ def _stack(samples: Sequence[Batch]) -> tuple[Any, ...]:
 
     if isinstance(samples[0].inputs, np.ndarray):
         return tuple(map(np.stack, zip(*samples, strict=True)))
+    ids, inputs, targets = zip(*samples, strict=True)
+    if isinstance(inputs[0], dict) and all(isinstance(part, np.ndarray) for part in inputs[0].values()):
+        return np.stack(ids), {name: np.stack([each[name] for each in inputs]) for name in inputs[0]}, np.stack(targets)
     from torch.utils.data import default_collate
 
     return tuple(default_collate(list(samples)))

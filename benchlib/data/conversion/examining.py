@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from benchlib.components import origin
 from benchlib.core.tasks import Task
 from benchlib.devices.cpu.parallel import in_parallel
-from benchlib.modalities import Modality
+from benchlib.modalities import Modality, files, images
+from benchlib.modalities.files.adoption import Bundled, media_sort
 
 _PART, _PART_BYTES = 64, 1 << 21
 
@@ -22,6 +23,12 @@ class Examined(NamedTuple):
     digest: str
     # What its modality found.
     finding: Any
+
+
+def with_modality(dataset: Any, first: bytes) -> tuple[Any, Modality]:
+    """For a user's Dataset of bytes with labels. Its first item shows whether they are images, audio or video."""
+    sort = media_sort(first)
+    return (Bundled(dataset, sort), files.MODALITY) if sort else (dataset, images.MODALITY)
 
 
 def examine(dataset: Any, indices: list[int], modality: Modality, task: Task) -> Iterator[Examined | None]:

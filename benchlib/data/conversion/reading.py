@@ -16,8 +16,8 @@ from benchlib.components.existing.rows import Rows
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import Outcome, Task
 from benchlib.data.conversion import existing, spool
-from benchlib.data.conversion.examining import Examined, examine
-from benchlib.modalities import Modality, images, items
+from benchlib.data.conversion.examining import Examined, examine, with_modality
+from benchlib.modalities import Modality, items
 from benchlib.store.converted import LEADING_PROBES, Converted
 
 _SCATTERED_PROBES = 32
@@ -41,7 +41,8 @@ def read(task: Task) -> Outcome:
             raise Invalid("`holdout` leaves no sample to train on; lower it, or name a `validation` dataset")
         modality = origin.modality(task.settings)
         first = None if modality.is_encoded else dataset[indices[0]]
-        modality = images.MODALITY if modality is items.MODALITY and _is_encoded_image(first) else modality
+        if modality is items.MODALITY and first is not None and _is_encoded_image(first):
+            dataset, modality = with_modality(dataset, first[0])
         facts.modality = modality.name
         if modality.is_encoded:
             _spool_encoded(dataset, indices, modality, facts, task)
@@ -126,7 +127,7 @@ def _name_unreadable(names: list[str], modality: Modality, facts: Converted) -> 
     print(*(f"cannot be decoded: {each}\n" for each in names), sep="", end="")
     named = ", ".join(names[:5]) + (", and more that the conversion's log names" if len(names) > 5 else "")
     if not facts.samples:
-        raise Invalid(f"no {modality.noun} could be decoded: {named}")
+        raise Invalid(f"no {modality.noun} could be decoded: {named}; for other files see `decode` in docs/files.md")
     if names:
         facts.warnings.append(f"left out {len(names)} that could not be decoded: {named}; repair or remove them")
 

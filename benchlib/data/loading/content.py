@@ -11,8 +11,9 @@ from benchlib.core.tasks import Outcome
 from benchlib.data.loading import feeds
 from benchlib.data.loading.audit import blocks_of
 from benchlib.data.loading.checks import some
+from benchlib.data.loading.layouts import check_layout
 from benchlib.data.loading.opening import Opener
-from benchlib.data.loading.tally import Delivery, Tally, as_array, dtype_name
+from benchlib.data.loading.tally import Delivery, Tally, as_array
 from benchlib.data.loading.timing import Run, close
 from benchlib.store.converted import LEADING_PROBES, Converted
 
@@ -30,21 +31,19 @@ def verify_content(opener: Opener, run: Run, outcome: Outcome) -> None:
     for epoch in epochs:
         _check_labels(epoch, labels, feed)
     outcome.checks.append("labels")
-    if not hasattr(example := prepare(Sample(0, data.probe(0), labels[0])).inputs, "shape"):
+    example = prepare(Sample(0, data.probe(0), labels[0])).inputs
+    if not (hasattr(example, "shape") or modalities.find(data.modality).has_named_inputs):
         outcome.unchecked |= dict.fromkeys(_CHECKS[1:], "your transform gives something else than one array")
         return
-    for count, shape, dtype in (layout for epoch in epochs for layout in epoch.layouts):
-        if shape != (count, *example.shape):
-            raise Invalid(f"wrong shape: {count} ids came with inputs of {shape}, not {(count, *example.shape)}")
-        if dtype != dtype_name(example):
-            raise Invalid(f"wrong dtype: the inputs are {dtype}, not {dtype_name(example)}")
+    for count, parts in (layout for epoch in epochs for layout in epoch.layouts):
+        check_layout(count, parts, example)
     outcome.checks += ["shape", "dtype"]
 
     def expected(sample_id: int) -> Batch:
         return Batch(*map(as_array, prepare(Sample(sample_id, data.probe(sample_id), labels[sample_id]))))
 
     timed, again = [epoch.probed for epoch in epochs], partial(_without_random_steps, opener, data)
-    probes = modalities.Probes(data, timed, expected, again, feed.standard, run.source.own_pixels)
+    probes = modalities.Probes(data, timed, expected, again, feed.standard, run.source.own_pixels, prepare)
     modalities.find(data.modality).verify(probes, outcome)
     if run.audits:
         _check_every_token(run, outcome)

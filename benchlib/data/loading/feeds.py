@@ -44,12 +44,15 @@ def make_transform(task: Task, data: Converted) -> Any:
     settings, reference = task.settings, registry.plugin_reference("transforms", task.settings["transform"])
     options = options_of(settings, "transform")
     make_own = partial(plugins.made, reference, options, settings, task.folder) if reference else None
+    if decoder := origin.modality(settings).own_decoder(settings):
+        make_own = partial(plugins.load, decoder, settings, task.folder)
     return modalities.find(data.modality).prepare(data, settings, make_own)
 
 
 def without_random_steps(task: Task) -> Task:
-    """Those of a user's own transform cannot be turned off."""
-    if task.settings["transform"] not in registry.builtin("transforms"):
+    """Those of a user's own transform cannot be turned off, and those that can be drawn again need not be."""
+    repeats_draws = (data := Converted.of(task)) and modalities.find(data.modality).repeats_draws
+    if repeats_draws or task.settings["transform"] not in registry.builtin("transforms"):
         return task
     crop = task.settings["transform.crop"].replace("random", "center")
     return replace(task, settings=task.settings | {"transform.crop": crop, "transform.flip": False})

@@ -59,6 +59,8 @@ def loading_needs(settings: Settings) -> Needs:
         needs.preload += ["torch", *origin.modality(settings).preload]
     for setting, family in (("transform", "transforms"), ("model", "models")):
         add_component(needs, family, settings[setting], options_of(settings, setting))
+    needs.libraries += origin.modality(settings).libraries
+    needs.plugins += filter(None, [origin.modality(settings).own_decoder(settings)])
     if s3.is_url(settings["data_dir"]):
         needs.libraries.append("boto3")
     return needs

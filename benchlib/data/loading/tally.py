@@ -11,6 +11,10 @@ from benchlib.core.contracts import Batch, Invalid
 from benchlib.core.loading import Labels, Source
 from benchlib.data.loading.counting import find_counter
 from benchlib.data.loading.elements import Elements
+from benchlib.modalities import named_inputs
+
+# The name, shape and dtype of each part of the inputs, as their library gives them.
+_Layout = tuple[tuple[str, Any, Any], ...]
 
 
 @dataclass
@@ -23,8 +27,8 @@ class Delivery:
     ids: list[Any] = field(default_factory=list)
     # What `Labels.delivered` keeps of each sample's target.
     labels: list[Any] = field(default_factory=list)
-    # Each distinct (number of ids, shape, dtype).
-    layouts: set[tuple[int, tuple[int, ...], str]] = field(default_factory=set)
+    # Each distinct number of ids, with the name, shape and dtype of each part of the inputs.
+    layouts: set[tuple[int, tuple[tuple[str, tuple[int, ...], str], ...]]] = field(default_factory=set)
     # The inputs and targets of some ids.
     probed: dict[int, tuple[Any, Any]] = field(default_factory=dict)
     # Each worker sent the same first batch, and then the data moved on.
@@ -53,7 +57,7 @@ class Tally:
     def __init__(self, source: Source, count: str | None = None) -> None:
         self._source, self._delivery = source, Delivery()
         self._elements = Elements(count) if count else None
-        self._layouts: set[tuple[int, Any, Any]] = set()
+        self._layouts: set[tuple[int, _Layout]] = set()
         self._probes = source.encoded.probe_ids() if source.encoded else None
         self._labels = source.feed.labels if source.feed else Labels()
         self._first_batches: list[Any] = []
@@ -99,7 +103,10 @@ class Tally:
 
     def finish(self) -> Delivery:
         delivery, kept = self._delivery, self._first_batches
-        delivery.layouts = {(count, tuple(shape), _without_library(dtype)) for count, shape, dtype in self._layouts}
+        delivery.layouts = {
+            (count, tuple((name, tuple(shape), _without_library(dtype)) for name, shape, dtype in parts))
+            for count, parts in self._layouts
+        }
         if counted := self._elements:
             delivery.places, delivery.tokens, delivery.has_mask = counted.places, counted.tokens, counted.has_mask
         enough = len(kept) > self._source.workers > 1
@@ -138,13 +145,28 @@ class Tally:
                 self._elements.add(batch)
             return
         delivery.labels += as_list(self._labels.delivered(batch.targets))
-        shape = getattr(batch.inputs, "shape", ())
-        self._layouts.add((count, shape, getattr(batch.inputs, "dtype", None)))
-        if not self._probes.isdisjoint(ids) and tuple(shape)[:1] == (count,):
-            for sample_id in self._probes.intersection(ids):
+        inputs = batch.inputs
+        # Batches of tokens come so quickly that asking each whether it is a Mapping would show.
+        if (shape := getattr(inputs, "shape", None)) is not None:
+            self._layouts.add((count, (("inputs", shape, getattr(inputs, "dtype", None)),)))
+        else:
+            self._layouts.add((count, _layout_of(inputs)))
+        if not self._probes.isdisjoint(ids):
+            self._keep_probes(batch, ids, self._probes)
+
+    def _keep_probes(self, batch: Batch, ids: list[Any], probes: set[int]) -> None:
+        parts = named_inputs(batch.inputs)
+        if all(tuple(shape)[:1] == (len(ids),) for _, shape, _ in _layout_of(parts)):
+            for sample_id in probes.intersection(ids):
                 place = ids.index(sample_id)
                 target = _copied(batch.targets[place]) if self._labels.is_packed else None
-                delivery.probed[sample_id] = _copied(batch.inputs[place]), target
+                copies = {name: _copied(part[place]) for name, part in parts.items()}
+                self._delivery.probed[sample_id] = copies if parts is batch.inputs else copies["inputs"], target
+
+
+def _layout_of(inputs: Any) -> _Layout:
+    parts = named_inputs(inputs).items()
+    return tuple((name, getattr(part, "shape", ()), getattr(part, "dtype", None)) for name, part in parts)
 
 
 def dtype_name(values: Any) -> str:

@@ -1,6 +1,7 @@
 """One loader trial, inside its own process."""
 
 import copy
+import gc
 import os
 from collections.abc import Iterator
 from functools import partial
@@ -61,6 +62,7 @@ def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
         for _ in range(_WARM_UP_STEPS if consumer.computes else 0):
             consumer.step(ready, source.batch_size or Tally(source).add(ready))
 
+    gc.collect()  # a forked worker would hang on freeing a decoder whose threads it lacks
     run = run_epochs(opener, source, consumer, sampler, turns_of(task, group))
     outcome, diagnosis = Outcome(), Outcome()
     in_force.report(outcome, group)

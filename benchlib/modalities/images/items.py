@@ -67,13 +67,13 @@ def find_masks(item: Any) -> tuple[list[str], list[str]]:
             masks += [place] if tuple(getattr(part, "shape", ()))[-2:] == picture.size[::-1] else []
         elif place in named or (len(part.getbands()) == 1 and part.mode != picture.mode):
             masks.append(place)
-        elif part is not picture and _has_few_colours(part):
+        elif part is not picture and has_few_colours(part):
             masks.append(place)
             warnings.append(f"item{place} has few colours, so it is scaled as a mask; if it is none, deliver a tensor")
     return masks, warnings
 
 
-def _has_few_colours(image: Image.Image) -> bool:
+def has_few_colours(image: Image.Image) -> bool:
     return bool((image.convert("I") if image.mode.startswith("I;") else image).getcolors(_MOST_MASK_COLOURS))
 
 

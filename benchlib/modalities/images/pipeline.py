@@ -39,16 +39,17 @@ def encode(pixels: NDArray[np.uint8], file_format: str, **options: int) -> bytes
     return buffer.getvalue()
 
 
-def window(width: int, height: int, crop: str) -> Window:
+def window(width: int, height: int, crop: str, generator: random.Random | None = None) -> Window:
     """The part of an image that is kept. The random one is drawn as torchvision's RandomResizedCrop draws it."""
     if crop == "none":
         return 0, 0, width, height
+    draw = generator or random
     for _ in range(_CROP_ATTEMPTS if crop == "random" else 0):
-        area = width * height * random.uniform(*ImageTransform.CROP_AREA)
-        aspect = math.exp(random.uniform(*map(math.log, ImageTransform.CROP_ASPECT)))
+        area = width * height * draw.uniform(*ImageTransform.CROP_AREA)
+        aspect = math.exp(draw.uniform(*map(math.log, ImageTransform.CROP_ASPECT)))
         across, down = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
         if 0 < across <= width and 0 < down <= height:
-            x, y = random.randint(0, width - across), random.randint(0, height - down)
+            x, y = draw.randint(0, width - across), draw.randint(0, height - down)
             return x, y, x + across, y + down
     side = min(width, height)
     left, top = (width - side) / 2, (height - side) / 2

@@ -1,0 +1,130 @@
+"""What a conversion learns of the files, by decoding as much of each as a trial will."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable
+from math import isclose
+from statistics import median_high
+from typing import NamedTuple
+
+from benchlib.modalities.files import bundles
+from benchlib.modalities.files.bundles import Note, Recipe, Sort
+from benchlib.modalities.images import image_formats, items, pipeline, shades  # noqa: F401
+from benchlib.store.converted import Converted
+
+# A mask is delivered in the first of these modes that holds the values of all samples.
+_MASK_MODES = ("L", "I", "F", "RGB")
+_ASPECT_TOLERANCE = 0.05
+_MUCH_PADDING = 0.5
+
+
+class Found(NamedTuple):
+    size: tuple[int, int] | None = None
+    # In samples or frames.
+    length: int = 0
+    mask_mode: str = "L"
+    is_like_mask: bool = False
+    deep_shades: shades.Shades | None = None
+
+
+def examine(bundle: bytes) -> tuple[Note, list[Found]]:
+    note = bundles.note_in(bundle)
+    files = zip(note.parts, bundles.files_in(bundle), strict=True)
+    return note, [_examine_file(part.sort, file, note.recipe) for part, file in files]
+
+
+def describe(bundle: bytes) -> str:
+    """Its row, with those of its files that cannot be decoded."""
+    note, damaged = bundles.note_in(bundle), []
+    for part, file in zip(note.parts, bundles.files_in(bundle), strict=True):
+        try:
+            _examine_file(part.sort, file, note.recipe)
+        except Exception:  # decoders raise many kinds
+            damaged.append(part)
+    return str(note._replace(parts=damaged or note.parts))
+
+
+def _examine_file(sort: Sort, file: bytes, recipe: Recipe) -> Found:
+    if sort == "own":
+        return Found()
+    if sort in ("image", "mask"):
+        image = pipeline.decode(file)
+        deep = shades.is_deep(image)
+        mode = "RGB" if len(image.getbands()) > 2 else "F" if image.mode == "F" else "I" if deep else "L"
+        its_shades = shades.shades_of(image) if deep and sort == "image" else None
+        return Found(image.size, 0, mode, items.has_few_colours(image), its_shades)
+    from benchlib.modalities.files import media
+
+    if sort == "audio":
+        return Found(length=len(media.waveform(file, recipe.sample_rate, _audio_length(recipe))))
+    sizes = [picture.size for picture in media.pictures(file, recipe.frames, recipe.frame_step)]
+    return Found(sizes[0], len(sizes))
+
+
+def _audio_length(recipe: Recipe) -> int | None:
+    return max(round(recipe.seconds * recipe.sample_rate), 1) if recipe.seconds else None
+
+
+class _Column:
+    """All the files of one name."""
+
+    def __init__(self) -> None:
+        self.lengths, self.mask_mode, self.is_like_mask = array("q"), "L", True
+        self.sides: set[int | None] = set()
+        # How many are amiss, and the first of them.
+        self.odd, self.first_odd = 0, ""
+
+    def add(self, found: Found, note: Note, is_odd: bool) -> None:
+        self.lengths.append(found.length)
+        self.mask_mode = max(self.mask_mode, found.mask_mode, key=_MASK_MODES.index)
+        self.is_like_mask &= found.is_like_mask
+        if found.size:
+            self.sides.add(found.size[0] if found.size[0] == found.size[1] else None)
+        if is_odd:
+            self.odd, self.first_odd = self.odd + 1, self.first_odd or str(note)
+
+
+def summarise(findings: Iterable[tuple[Note, list[Found]]], data: Converted) -> list[str]:
+    columns, deep = defaultdict[str, _Column](_Column), {}
+    for note, files in findings:
+        pairs = list(zip(note.parts, files, strict=True))
+        picture = next((found.size for part, found in pairs if part.sort == "image"), None)
+        for part, found in pairs:
+            is_short = part.sort == "video" and found.length < note.recipe.frames
+            columns[part.name].add(found, note, is_short or (part.sort == "mask" and _misfits(found.size, picture)))
+            if found.deep_shades:
+                deep[part.path] = found.deep_shades
+    if not columns:
+        return []
+    sorts = {part.name: part.sort for part in note.parts}
+    pictured = [name for name in sorts if sorts[name] in ("image", "video")]
+    sides = {side for name in pictured for side in columns[name].sides}
+    data.side, data.takes_transform = sides.pop() if len(sides) == 1 else None, bool(pictured)
+    heard = [name for name in sorts if sorts[name] == "audio"]
+    data.details = {
+        # Lists, because the facts are stored with their keys sorted.
+        "parts": list(sorts.items()),
+        "recipe": list(note.recipe),
+        "lengths": {name: _audio_length(note.recipe) or median_high(columns[name].lengths) for name in heard},
+        "mask_modes": {name: columns[name].mask_mode for name in sorts if sorts[name] == "mask"},
+    }
+    warnings = (_warning(name, sorts, columns[name], data) for name in sorts)
+    return [*filter(None, warnings), *shades.review(deep)]
+
+
+def _misfits(mask: tuple[int, int] | None, picture: tuple[int, int] | None) -> bool:
+    return bool(mask and picture and not isclose(mask[0] / mask[1], picture[0] / picture[1], rel_tol=_ASPECT_TOLERANCE))
+
+
+def _warning(name: str, sorts: dict[str, Sort], column: _Column, data: Converted) -> str | None:
+    some = f"{column.odd} of {len(column.lengths)}"
+    if column.odd and sorts[name] == "mask":
+        return f"{some} masks have another shape than their image, and are stretched over it, as in {column.first_odd}"
+    if column.odd:
+        return f"{some} clips end early and are filled with black, as in {column.first_odd}; lower `dataset.frames`"
+    if sorts[name] == "audio":
+        padding = 1 - sum(column.lengths) / len(column.lengths) / data.details["lengths"][name]
+        return f"{padding:.0%} of `{name}` is padding; lower `dataset.seconds`" if padding > _MUCH_PADDING else None
+    if sorts[name] == "image" and column.is_like_mask and list(sorts.values()).count("image") > 1:
+        return f"`{name}` has few colours, but is scaled as an image; if it is a mask, add `masks: [{name}]`"
+    return None
