@@ -79,8 +79,8 @@ def ours(task: Task, pass_turn) -> float:
     return measure(task).metrics["samples_per_s"]
 
 
-def plain(loader: str, pass_turn) -> float:
-    exec(START + LOADERS[loader] + END, names := {"pass_turn": pass_turn})
+def plain(code: str, pass_turn) -> float:
+    exec(code + END, names := {"pass_turn": pass_turn})
     return names["rate"]
 
 
@@ -109,12 +109,13 @@ def start(work):
         os._exit(0)
 
 
-def alternate(loader: str, rounds: int) -> None:
+def alternate(title: str, code: str, rounds: int) -> None:
+    """The trial of the run in the current folder, against `code`, which makes `loader`."""
     (order,) = Path("results/.state/run/round").glob("*.json")
     task = Task(**read_json(order)[0]["task"])
     importlib.import_module("torch")
-    registry.import_libraries(registry.loader(loader))
-    sides = {"ours": partial(ours, task), "plain": partial(plain, loader)}
+    registry.import_libraries(registry.loader(task.settings["loader"]))
+    sides = {"ours": partial(ours, task), "plain": partial(plain, code)}
     rates: dict[str, list[float]] = {name: [] for name in sides}
     for number in range(rounds):
         running = {name: start(sides[name]) for name in sorted(sides, reverse=number % 2)}
@@ -126,7 +127,7 @@ def alternate(loader: str, rounds: int) -> None:
                     del running[name]
                     os.wait()
     ratio = "{:.3f} (95% interval {:.3f} to {:.3f})".format(*paired_ratio(rates["ours"], rates["plain"], 0.05))
-    print(f"{loader}: benchlib ÷ plain loop: {ratio}", flush=True)
+    print(f"{title}: benchlib ÷ plain loop: {ratio}", flush=True)
 
 
 def compare(loader: str, rounds: str, folder: Path) -> None:
@@ -139,7 +140,7 @@ def compare(loader: str, rounds: str, folder: Path) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--alternate"]:
-        alternate(sys.argv[2], int(sys.argv[3]))
+        alternate(sys.argv[2], START + LOADERS[sys.argv[2]], int(sys.argv[3]))
         sys.exit()
     for name in sys.argv[2:] or LOADERS:
         with tempfile.TemporaryDirectory() as scratch:
