@@ -1,8 +1,8 @@
-"""Run every loader in every mode on the landscape study's datasets, and write docs/coverage.md from what happened.
+"""Run every loader on every sort of data and in every mode, and write docs/coverage.md from what happened.
 
 python benchmarks/coverage_table.py FOLDER
 
-It needs all loaders and SeaweedFS's `weed`. FOLDER keeps the trials between runs.
+It needs all loaders, ffmpeg and SeaweedFS's `weed`. FOLDER keeps the trials between runs.
 """
 
 import json
@@ -13,13 +13,14 @@ from pathlib import Path
 
 import numpy as np
 
-from benchlib.components import registry
+from benchlib.components import environments, registry
 from benchlib.results.sheets import read_sheet
-from benchlib.testing import photos
+from benchlib.testing import photos, recordings
 
 CHECKOUT = Path(__file__).parents[1]
 sys.path.append(str(CHECKOUT / "tests"))
 import seaweed  # noqa: E402
+import shard_writers  # noqa: E402
 
 SAMPLES = 101
 DATASETS = {
@@ -32,6 +33,24 @@ MODES = {
     "S3": {"data_dir": f"s3://{seaweed.BUCKET}/coverage"},
     "filter": {"filter": ["1", "3"]},
     "ranks": {"ranks": 2, "model": "model.py:Tiny"},
+}
+MASKS = {"name": "table", "path": "masks/index.csv", "files": ["image", "mask"], "label": "class"}
+SORTS = {
+    "images": {"dataset": DATASETS["RANDOM"], "image_size": 28},
+    "boxes": {"dataset": DATASETS["COCO"], "image_size": 28},
+    "tokens": {"dataset": {"name": "tokens", "path": "train.bin", "dtype": "uint16", "sequence_length": 64}},
+    "masks": {"dataset": MASKS, "image_size": 28, "transform": "train"},
+    "audio": {"dataset": MASKS | {"path": "audio/index.csv", "files": ["audio"]}},
+    "video": {"dataset": MASKS | {"path": "video/index.csv", "files": ["video"]}, "image_size": 28},
+    "resuming": {"dataset": MASKS, "image_size": 28, "resume": True},
+}
+# Each dataset of existing shards, with the loader of its format and the function that writes it with that library.
+SHARDS = {
+    "webdataset": ("webdataset", "tars"),
+    "parquet": ("datasets", "parquet"),
+    "arrow": ("datasets", "arrow"),
+    "mds": ("streaming", "mds"),
+    "litdata": ("litdata", "litdata"),
 }
 MODEL = """
 import torch
@@ -46,9 +65,25 @@ class Tiny(torch.nn.Linear):
 """
 INTRODUCTION = f"""# Coverage
 
-This table shows which loader works in which mode, and with which dataset. It is written by
-`python benchmarks/coverage_table.py FOLDER`, which runs one checked trial for each combination, with {SAMPLES} samples
-and two workers on the CPU. There are four modes:
+These tables show what each loader has been seen to do. They are written by `python benchmarks/coverage_table.py FOLDER`,
+which runs one checked trial for each combination, with about {SAMPLES - 1} samples and two workers on the CPU. A number
+refers to a note below its table.
+
+## By sort of data
+
+- `images` are JPEGs with a class, and `boxes` are in COCO's layout.
+- `tokens` come from a flat file of `uint16`.
+- [`masks`, `audio` and `video`](files.md) are listed in a CSV file. The masks are PNGs, under a random crop and flip.
+  ffmpeg wrote the audio as WAV, FLAC, MP3 and Ogg, and the video as H.264, VP8, Motion JPEG and MPEG-4.
+- `resuming` [stops and goes on](loaders.md#resuming) in the middle of an epoch of images with masks.
+- `in place` lists the [existing shards](existing-data.md) of images that the loader read where they lay, as its
+  library's own writer had left them. Any other shards are converted for it.
+
+"""
+BY_MODE = """
+## By mode
+
+There are four modes:
 
 - `local` reads from a cold disk.
 - `S3` reads from a SeaweedFS server.
@@ -59,7 +94,7 @@ The CIFAR-10 and COCO data here are crops of photographs, stored in those datase
 only as encoded images with labels. The column for CIFAR-10 therefore also holds for MNIST and Fashion-MNIST, and the
 column for RANDOM also holds for folders of images.
 
-Each cell lists the modes that passed. A mode that did not pass is struck out, and a number refers to a note below.
+Each cell lists the modes that passed. A mode that did not pass is struck out.
 
 """
 
@@ -70,41 +105,75 @@ def write_data(folder: Path) -> None:
     (folder / "cifar").mkdir()
     labels = [number % 10 for number in range(SAMPLES)]
     (folder / "cifar" / "test_batch").write_bytes(pickle.dumps({"data": rows, "labels": labels}))
+    for name in ("masks", "audio", "video"):
+        getattr(recordings, f"write_{name}")(folder / name, SAMPLES)
+    np.random.default_rng(0).integers(0, 50_000, 64 * SAMPLES, np.uint16).tofile(folder / "train.bin")
     (folder / "model.py").write_text(MODEL)
 
 
-def measure(folder: Path, loaders: tuple[str, ...]) -> None:
-    shared = {"kind": "loader", "workers": 2, "batch_size": 8, "image_size": 28, "diagnose": False, "repeats": 1}
+def write_specs(folder: Path, loaders: tuple[str, ...]) -> None:
+    every = {"matrix": {"loader": loaders}}
+    specs = {sort: settings | every for sort, settings in SORTS.items()}
+    for name, (loader, writer) in SHARDS.items():
+        if not (folder / writer).exists():
+            shard_writers.write(environments.python_of(loader), folder, writer)
+        specs[f"{name} in place"] = {"dataset": {"name": name, "path": writer}, "loader": loader}
     for title, dataset in DATASETS.items():
         for mode, settings in MODES.items():
-            spec = shared | settings | {"dataset": dataset, "matrix": {"loader": loaders}}
-            (folder / f"{title} {mode}.yaml").write_text(json.dumps(spec))
+            specs[f"{title} {mode}"] = settings | {"dataset": dataset, "image_size": 28} | every
+    shared = {"kind": "loader", "workers": 2, "batch_size": 8, "diagnose": False, "repeats": 1}
+    for name, spec in specs.items():
+        (folder / f"{name}.yaml").write_text(json.dumps(shared | spec))
+
+
+def measure(folder: Path) -> None:
     (folder / "s3").mkdir(exist_ok=True)
     with seaweed.running(folder / "s3") as server:
         subprocess.run([sys.executable, "-m", "benchlib", "run", "."], cwd=folder, env=server.environment())
 
 
-def page(folder: Path, loaders: tuple[str, ...]) -> str:
-    notes: dict[str, int] = {}
+class Table:
+    def __init__(self, folder: Path) -> None:
+        self._results, self._notes = folder / "results", dict[str, int]()
 
-    def entry(loader: str, title: str, mode: str) -> str:
-        rows = read_sheet(folder / "results" / f"{title} {mode}" / "trials.csv")
-        (row,) = (each for each in rows if each["loader"] == loader)
+    def entry(self, spec: str, loader: str, passed: str, failed: str = "") -> str:
+        rows = read_sheet(self._results / spec / "trials.csv")
+        (row,) = (each for each in rows if each.get("loader", loader) == loader)
         uneven = [kind for kind in ("padded", "dropped") if float(row.get(f"{kind}_samples") or 0)]
         note = row["reason"] or "".join(f"One sample is {kind} to even out the ranks, and counted" for kind in uneven)
-        mark = f"<sup>{notes.setdefault(note, len(notes) + 1)}</sup>" if note else ""
-        return f"{mode}{mark}" if row["status"] == "ok" else f"~~{mode}~~{mark}"
+        note = note.replace(f"{loader} offers", "It offers")
+        mark = f"<sup>{self._notes.setdefault(note, len(self._notes) + 1)}</sup>" if note else ""
+        if row["status"] not in ("ok", "unsupported"):
+            return f"**{row['status']}**{mark}"
+        return (passed if row["status"] == "ok" else failed or f"~~{passed}~~") + mark
 
-    lines = [f"| library | {' | '.join(DATASETS)} |", "|---" * (1 + len(DATASETS)) + "|"]
+    def text(self, columns: list[str], rows: dict[str, list[str]]) -> str:
+        lines = [f"| library | {' | '.join(columns)} |", "|---" * (1 + len(columns)) + "|"]
+        lines += [f"| `{loader}` | {' | '.join(cells)} |" for loader, cells in rows.items()]
+        return "\n".join([*lines, "", *(f"{number}. {note}." for note, number in self._notes.items())]) + "\n"
+
+
+def by_sort(folder: Path, loaders: tuple[str, ...]) -> str:
+    table, rows = Table(folder), {}
     for loader in loaders:
-        cells = (", ".join(entry(loader, title, mode) for mode in MODES) for title in DATASETS)
-        lines.append(f"| `{loader}` | {' | '.join(cells)} |")
-    return INTRODUCTION + "\n".join([*lines, "", *(f"{number}. {note}." for note, number in notes.items())]) + "\n"
+        own = (table.entry(f"{name} in place", loader, f"`{name}`") for name in SHARDS if SHARDS[name][0] == loader)
+        rows[loader] = [*(table.entry(sort, loader, "yes", "no") for sort in SORTS), ", ".join(own)]
+    return INTRODUCTION + table.text([*SORTS, "in place"], rows)
+
+
+def by_mode(folder: Path, loaders: tuple[str, ...]) -> str:
+    table = Table(folder)
+    rows = {
+        loader: [", ".join(table.entry(f"{title} {mode}", loader, mode) for mode in MODES) for title in DATASETS]
+        for loader in loaders
+    }
+    return BY_MODE + table.text(list(DATASETS), rows)
 
 
 if __name__ == "__main__":
-    work = Path(sys.argv[1]).absolute()
+    work, names = Path(sys.argv[1]).absolute(), registry.builtin("loaders")
     if not (work / "model.py").exists():
         write_data(work)
-    measure(work, registry.builtin("loaders"))
-    (CHECKOUT / "docs" / "coverage.md").write_text(page(work, registry.builtin("loaders")))
+    write_specs(work, names)
+    measure(work)
+    (CHECKOUT / "docs" / "coverage.md").write_text(by_sort(work, names) + by_mode(work, names))
