@@ -15,7 +15,7 @@ class Files(Modality):
     preload = (f"{__name__}.preparation",)
     libraries = ("av",)
     output = "files"
-    unfit_model = "{model} is made for folders of images; use `model: emulated`, or your own as file.py:name"
+    unfit_model = "{model} is made for folders of images; use `model: emulated`, or your own if a sample is one array"
 
     def own_decoder(self, settings: Settings) -> str | None:
         return settings.get("dataset.decode")
