@@ -65,9 +65,9 @@ class Tiny(torch.nn.Linear):
 """
 INTRODUCTION = f"""# Coverage
 
-These tables show what each loader has been seen to do. They are written by `python benchmarks/coverage_table.py FOLDER`,
-which runs one checked trial for each combination, with about {SAMPLES - 1} samples and two workers on the CPU. A number
-refers to a note below its table.
+These tables show what each loader has been seen to do. `python benchmarks/coverage_table.py FOLDER` writes them from
+one checked trial for each combination, with about {SAMPLES - 1} samples and two workers on the CPU. A number refers to
+a note below its table.
 
 ## By sort of data
 

@@ -3,17 +3,18 @@
 import io
 import shutil
 import subprocess
-from dataclasses import replace
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
+import seaweed
 from below_workflow import loader_task, warnings_of
 from libraries import chosen
 from PIL import Image
 from project import CHECKOUT, require
-from several_trials import outcomes
+from token_trials import serving
 
-from benchlib.components import registry
+from benchlib.components import environments, registry
 from benchlib.core.loading import Sample
 from benchlib.data.loading import feeds
 from benchlib.modalities.files import bundles
@@ -39,6 +40,19 @@ def data(tmp_path_factory):
     return root
 
 
+@pytest.fixture(scope="module")
+def trials(tmp_path_factory):
+    with serving("pytorch", tmp_path_factory.mktemp("t")) as trials:
+        yield trials
+
+
+@pytest.fixture
+def library(loader, trials, tmp_path_factory):
+    is_apart = environments.python_of(loader)
+    with serving(loader, tmp_path_factory.mktemp("t")) if is_apart else nullcontext(trials) as served:
+        yield served
+
+
 @pytest.fixture
 def project(project, data):
     shutil.copytree(data, project.folder, dirs_exist_ok=True)
@@ -58,10 +72,6 @@ def prepared(project, lines):
     prepare, stored = feeds.make_transform(task, data := Converted.of(task)), (data.payload / "0").iterdir()
     samples = [Sample(int(file.name), file.read_bytes(), 0) for file in stored]
     return {bundles.note_in(each.data).parts[0].path: prepare(each).inputs for each in samples}
-
-
-def varied(task, changes):
-    return replace(task, settings=task.settings | changes)
 
 
 def ffmpeg(project, *words):
@@ -119,17 +129,23 @@ def test_a_mask_lies_on_its_image_under_random_steps(project, mode, scale):
 
 
 @pytest.mark.parametrize("loader", chosen(*registry.builtin("loaders")))
-def test_each_loader_delivers_masks_audio_video_and_what_a_function_decodes(project, loader):
+def test_each_loader_delivers_masks_audio_video_and_what_a_function_decodes(project, loader, library):
     lines = {name: f"loader: {loader}\nworkers: 1\n{SMALL}{table(name)}" for name in COLUMNS}
     lines["masks"] += "transform: train"
-    tasks = [loader_task(project, each) for each in lines.values()]
-    for name, outcome in zip(lines, outcomes(project, tasks), strict=True):
-        assert (outcome["status"], outcome["reason"]) == ("ok", ""), name
-        assert outcome["metrics"]["samples"] == COUNT
-        assert {"ids", "labels", "shape", "dtype", *CHECKS[name]} <= set(outcome["checks"])
+    for name in lines:
+        outcome = library.run(project, lines[name])
+        assert (outcome.status, outcome.reason) == ("ok", ""), name
+        assert outcome.metrics["samples"] == COUNT
+        assert {"ids", "labels", "shape", "dtype", *CHECKS[name]} <= set(outcome.checks)
 
 
-def test_planted_faults_are_invalid(project):
+@pytest.mark.parametrize("loader", chosen("grain", "litdata", "streaming", "torchdata"))
+def test_a_loader_with_a_saved_state_resumes(project, loader, library):
+    outcome = library.run(project, f"loader: {loader}\nworkers: 1\nresume: true\n{SMALL}{table('audio')}")
+    assert {"resume", "audio"} <= set(outcome.checks), outcome.reason
+
+
+def test_planted_faults_are_invalid(project, trials):
     expected = [
         ("masks", "", "none", None),
         ("masks", "", "flips_mask", "wrong masks: `mask` differs from its source"),
@@ -149,48 +165,50 @@ def test_planted_faults_are_invalid(project):
     ]
     own = f"loader: {{name: planted.py:loader, fault: none}}\n{SMALL}"
     bases = {key: loader_task(project, own + table(key[0]) + key[1]) for key in {case[:2] for case in expected}}
-    tasks = [varied(bases[name, more], {"loader.fault": fault}) for name, more, fault, _ in expected]
-    for (*case, reason), outcome in zip(expected, outcomes(project, tasks), strict=True):
-        assert outcome["status"] == ("invalid" if reason else "ok"), (case, outcome["reason"])
-        assert (reason or "") in outcome["reason"], case
+    for name, more, fault, reason in expected:
+        outcome = trials.measure(bases[name, more], **{"loader.fault": fault})
+        assert outcome.status == ("invalid" if reason else "ok"), (fault, outcome.reason)
+        assert (reason or "") in outcome.reason, fault
 
 
-def test_your_transform_must_move_the_mask_with_its_image(project):
-    task = loader_task(project, f"{SMALL}{table('masks')}transform: planted.py:augments_together")
-    faulty = [varied(task, {"transform": f"planted.py:{name}"}) for name in ("flips_apart", "flips_only_image")]
-    good, *bad = outcomes(project, [task, *faulty])
-    assert "masks follow images" in good["checks"] and {"pixels", "masks"} <= set(good["unchecked"]), good["reason"]
-    assert [each["status"] for each in bad] == ["invalid"] * 2
-    assert all("moved `mask` otherwise than `image`" in each["reason"] for each in bad)
+@pytest.mark.parametrize("name", ["flips_apart", "flips_only_image"])
+def test_your_transform_must_move_the_mask_with_its_image(project, trials, name):
+    outcome = trials.run(project, f"{SMALL}{table('masks')}transform: planted.py:{name}")
+    assert outcome.status == "invalid" and "moved `mask` otherwise than `image`" in outcome.reason
 
 
-def test_your_decoder_is_told_what_is_amiss(project):
+def test_heavy_augmentation_of_both_passes(project, trials):
+    outcome = trials.run(project, f"{SMALL}{table('masks')}transform: planted.py:augments_together")
+    assert "masks follow images" in outcome.checks and {"pixels", "masks"} <= set(outcome.unchecked), outcome.reason
+
+
+def test_your_decoder_is_told_what_is_amiss(project, trials):
     task = loader_task(project, SMALL + table("points"))
-    tasks = [varied(task, {"dataset.decode": f"planted.py:{name}_points"}) for name in ("noisy", "ragged")]
+    noisy, ragged = (trials.measure(task, **{"dataset.decode": f"planted.py:{n}_points"}) for n in ("noisy", "ragged"))
     project.write("points/5.npy", b"cut short")
-    noisy, ragged, damaged = outcomes(project, [*tasks, loader_task(project, f"workers: 1\n{SMALL}{table('points')}")])
-    assert noisy["status"] == "ok" and "content" not in noisy["checks"] and "`noise`" in noisy["unchecked"]["content"]
-    assert ragged["status"] == "error" and "cut, pad or scale all samples to one shape" in ragged["reason"]
-    assert damaged["status"] == "error" and "planted.py:points failed on index.csv line 7 (5.npy)" in damaged["reason"]
+    damaged = trials.run(project, f"workers: 1\n{SMALL}{table('points')}")
+    assert noisy.status == "ok" and "content" not in noisy.checks and "`noise`" in noisy.unchecked["content"]
+    assert ragged.status == "error" and "cut, pad or scale all samples to one shape" in ragged.reason
+    assert damaged.status == "error" and "planted.py:points failed on index.csv line 7 (5.npy)" in damaged.reason
 
 
-def test_ranks_share_the_classes_asked_for_under_an_emulated_model(project):
+def test_ranks_share_the_classes_asked_for_under_an_emulated_model(project, trials):
     lines = "ranks: 2\nfilter: [ant, bee]\ncache: cold\nmodel: {name: emulated, seconds_per_batch: 0.01}\n"
     task = loader_task(project, SMALL + table("masks") + lines)
-    emulated, resnet = outcomes(project, [task, varied(task, {"model": "resnet18", "ranks": 1})])
-    assert emulated["metrics"]["samples"] == 9 and "masks" in emulated["checks"]
-    assert {"compute_seconds", "preparation_stall_seconds", "fetch_stall_seconds"} <= set(emulated["metrics"])
-    assert resnet["status"] == "unsupported" and "use `model: emulated`" in resnet["reason"]
+    emulated, resnet = trials.measure(task), trials.measure(task, model="resnet18", ranks=1)
+    assert emulated.metrics["samples"] == 9 and "masks" in emulated.checks
+    assert {"compute_seconds", "preparation_stall_seconds", "fetch_stall_seconds"} <= set(emulated.metrics)
+    assert resnet.status == "unsupported" and "use `model: emulated`" in resnet.reason
 
 
-def test_a_dataset_of_wav_bytes_or_of_clips_is_decoded(project):
+def test_a_dataset_of_wav_bytes_or_of_clips_is_decoded(project, trials):
     code = "import pathlib\ndef pairs(files): return [(f.read_bytes(), 1) for f in pathlib.Path({!r}).glob(files)]"
     project.write("mine.py", code.format(str(project.folder)))
     patterns = ("audio/*/*.wav", "video/*/*.mp4")
     tasks = [loader_task(project, f"dataset: {{name: mine.py:pairs, files: '{each}'}}\n") for each in patterns]
-    sounds, clips = outcomes(project, tasks)
-    assert "audio" in sounds["checks"] and sounds["metrics"]["samples"] == 9
-    assert "frames" in clips["checks"] and clips["metrics"]["samples"] == 6
+    sounds, clips = map(trials.measure, tasks)
+    assert "audio" in sounds.checks and sounds.metrics["samples"] == 9
+    assert "frames" in clips.checks and clips.metrics["samples"] == 6
 
 
 @pytest.mark.parametrize(
@@ -232,3 +250,15 @@ def test_workers_are_tuned_on_audio(project):
     project.run_warm()
     assert project.table("search")
     assert {record["status"] for record in project.records().values()} == {"ok"}
+
+
+@pytest.mark.slow
+def test_ranks_read_clips_from_s3_and_are_diagnosed(project, tmp_path_factory):
+    require(shutil.which("weed"), "SeaweedFS's `weed` on PATH")
+    lines = f"data_dir: s3://{seaweed.BUCKET}/clips\nranks: 2\nmodel: {{name: emulated, seconds_per_batch: 0.01}}\n"
+    project.write("spec.yaml", f"kind: loader\nrepeats: 1\n{SMALL}{table('video')}{lines}")
+    with seaweed.running(tmp_path_factory.mktemp("s3")) as server:
+        project.run_warm(env=server.environment())
+        assert len(server.objects("clips")) >= COUNT
+    (record,) = project.records().values()
+    assert "frames" in record["checks"] and "fetch_stall_seconds" in record["metrics"], record["reason"]

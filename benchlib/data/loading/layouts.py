@@ -9,7 +9,7 @@ from benchlib.modalities import named_inputs
 
 
 def check_layout(count: int, parts: Sequence[tuple[str, tuple[int, ...], str]], example: Any) -> None:
-    """`parts` has the name, shape and dtype of each part of a batch of `count`, and `example` is one sample's inputs."""
+    """`parts` has the name, shape and dtype of each part of a batch of `count`. `example` is one sample's inputs."""
     wanted, names = named_inputs(example), sorted(name for name, _, _ in parts)
     if names != sorted(wanted):
         raise Invalid(f"wrong parts: a batch held {', '.join(names) or 'nothing'}, not {', '.join(sorted(wanted))}")
