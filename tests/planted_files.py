@@ -36,6 +36,11 @@ def flips_apart(image, mask):
     return tuple(each.resize((24, 24), Image.NEAREST) for each in flipped)
 
 
+def flips_together(image, mask):
+    both = [each.resize((24, 24), Image.NEAREST) for each in (image, mask)]
+    return tuple(each.transpose(Image.FLIP_LEFT_RIGHT) for each in both) if random.random() < 0.5 else tuple(both)
+
+
 def flips_only_image(image, mask):
     return image.transpose(Image.FLIP_LEFT_RIGHT).resize((24, 24)), mask.resize((24, 24), Image.NEAREST)
 

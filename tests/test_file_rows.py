@@ -47,6 +47,16 @@ def test_a_table_is_read_as_people_save_it(project, text):
     assert rows(project, TABLE) == [("a/1.jpg", "b/1.png", "cat"), ("a/2.jpg", "b/2.png", "big dog")]
 
 
+def test_a_class_that_is_spelled_in_two_ways_is_joined_or_doubted(project):
+    project.write("index.csv", CLEAN.replace("cat", "10.0").replace("big dog", "10"))
+    assert [label for *_, label in rows(project, TABLE)] == ["10", "10"]
+    options = {"path": "index.csv", "files": ["image"], "label": "class"}
+    assert not list(registry.dataset("table").doubts(options, project.folder))
+    project.write("index.csv", CLEAN.replace("big dog", "Cat"))
+    (doubt,) = registry.dataset("table").doubts(options, project.folder)
+    assert "'cat' in index.csv line 2 and 'Cat' in index.csv line 3 count as two classes" in doubt
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

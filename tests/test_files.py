@@ -132,17 +132,13 @@ def test_a_mask_lies_on_its_image_under_random_steps(project, mode, scale):
 def test_each_loader_delivers_masks_audio_video_and_what_a_function_decodes(project, loader, library):
     lines = {name: f"loader: {loader}\nworkers: 1\n{SMALL}{table(name)}" for name in COLUMNS}
     lines["masks"] += "transform: train"
+    lines["audio"] += "resume: true" if loader in ("grain", "litdata", "streaming", "torchdata") else ""
     for name in lines:
         outcome = library.run(project, lines[name])
         assert (outcome.status, outcome.reason) == ("ok", ""), name
         assert outcome.metrics["samples"] == COUNT
         assert {"ids", "labels", "shape", "dtype", *CHECKS[name]} <= set(outcome.checks)
-
-
-@pytest.mark.parametrize("loader", chosen("grain", "litdata", "streaming", "torchdata"))
-def test_a_loader_with_a_saved_state_resumes(project, loader, library):
-    outcome = library.run(project, f"loader: {loader}\nworkers: 1\nresume: true\n{SMALL}{table('audio')}")
-    assert {"resume", "audio"} <= set(outcome.checks), outcome.reason
+        assert ("resume" in outcome.checks) == ("resume" in lines[name])
 
 
 def test_planted_faults_are_invalid(project, trials):
@@ -177,8 +173,9 @@ def test_your_transform_must_move_the_mask_with_its_image(project, trials, name)
     assert outcome.status == "invalid" and "moved `mask` otherwise than `image`" in outcome.reason
 
 
-def test_heavy_augmentation_of_both_passes(project, trials):
-    outcome = trials.run(project, f"{SMALL}{table('masks')}transform: planted.py:augments_together")
+@pytest.mark.parametrize("name", ["flips_together", pytest.param("augments_together", marks=pytest.mark.slow)])
+def test_a_random_transform_that_moves_both_passes(project, trials, name):
+    outcome = trials.run(project, f"{SMALL}{table('masks')}transform: planted.py:{name}")
     assert "masks follow images" in outcome.checks and {"pixels", "masks"} <= set(outcome.unchecked), outcome.reason
 
 

@@ -2,6 +2,8 @@
 
 import csv
 import io
+import re
+import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -15,6 +17,8 @@ from benchlib.store.inputs import locate
 _SEPARATORS = ",;\t|"
 # A title may stand above the header.
 _ROWS_SEARCHED = 50
+# pandas writes whole numbers so once their column has had a gap.
+_WITH_POINT = re.compile(r"^([0-9]+)[.,]0{1,2}$")
 
 # Each row's line in the file, and its cells.
 _Lines = Iterator[tuple[int, list[str]]]
@@ -50,10 +54,21 @@ class Table(NamedFiles):
             values = [cells[place] if place < len(cells) else "" for place in places]
             if "" in values:
                 raise Mistake("path", f"{where} has no `{wanted[values.index('')]}`; fill it in, or remove the row")
-            rows.append(Row(where, [path.replace("\\", "/") for path in values[:count]], "".join(values[count:])))
+            paths = [path.replace("\\", "/") for path in values[:count]]
+            rows.append(Row(where, paths, _WITH_POINT.sub(r"\1", "".join(values[count:]))))
         if not rows:
             raise Mistake("path", f"{file.name} has no rows below its header; add one for each sample")
         return rows
+
+    def doubts(self, options: Settings, folder: Path) -> Iterator[str]:
+        """Only a doubt, since `a` and `A` can be two classes."""
+        spellings: dict[str, Row] = {}
+        for row in self.rows(options, folder):
+            first = spellings.setdefault(_key(unicodedata.normalize("NFKC", row.label)).rstrip("."), row)
+            if first.label != row.label:
+                both = f"{first.label!r} in {first.name} and {row.label!r} in {row.name}"
+                yield f"{both} count as two classes; if they are one, spell them alike"
+                return
 
 
 def _below_header(file: Path, wanted: list[str]) -> tuple[list[str], _Lines]:
