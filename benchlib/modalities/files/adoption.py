@@ -10,13 +10,13 @@ from benchlib.modalities.files.bundles import Note, Part, Recipe, Sort
 
 def media_sort(data: bytes) -> Sort | None:
     """None for an image, which FFmpeg would take for a video, and for what neither can read."""
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     try:
         # Pillow also recognises an MPEG stream, though it cannot decode one.
         if Image.open(io.BytesIO(data)).format != "MPEG":
             return None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         pass
     except Exception:  # a damaged image
         return None

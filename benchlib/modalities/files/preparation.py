@@ -179,4 +179,4 @@ def _array(part: Any, reference: str) -> Any:
             f"{reference} gave {type(part).__name__}; return an array of numbers, or a tuple or dictionary of them"
         )
     # torch takes neither a flipped view nor memory that it may not write to.
-    return np.require(values, requirements="CW")
+    return np.require(values, requirements=("C", "W"))
