@@ -19,7 +19,7 @@ SPEC = "kind: loader\nrepeats: 1\nbatch_size: 8\ndataset: {name: table, path: in
 # The number of samples, and the options of their dataset.
 DATASETS = {
     "masks": (256, "files: [image, mask]"),
-    "audio": (256, "files: [audio], seconds: 0.5"),
+    "audio": (128, "files: [audio], seconds: 0.5"),
     "video": (64, "files: [video]"),
 }
 START = """
