@@ -1,8 +1,9 @@
 """Run every loader on every sort of data and in every mode, and write docs/coverage.md from what happened.
 
-python benchmarks/coverage_table.py FOLDER
+python benchmarks/coverage_table.py FOLDER [--sorts]
 
-It needs all loaders, ffmpeg and SeaweedFS's `weed`. FOLDER keeps the trials between runs.
+It needs all loaders, ffmpeg and SeaweedFS's `weed`. FOLDER keeps the trials between runs. With --sorts, only the
+first table is made again.
 """
 
 import json
@@ -111,7 +112,7 @@ def write_data(folder: Path) -> None:
     (folder / "model.py").write_text(MODEL)
 
 
-def write_specs(folder: Path, loaders: tuple[str, ...]) -> None:
+def write_specs(folder: Path, loaders: tuple[str, ...], with_modes: bool) -> list[str]:
     every = {"matrix": {"loader": loaders}}
     specs = {sort: settings | every for sort, settings in SORTS.items()}
     for name, (loader, writer) in SHARDS.items():
@@ -119,17 +120,18 @@ def write_specs(folder: Path, loaders: tuple[str, ...]) -> None:
             shard_writers.write(environments.python_of(loader), folder, writer)
         specs[f"{name} in place"] = {"dataset": {"name": name, "path": writer}, "loader": loader}
     for title, dataset in DATASETS.items():
-        for mode, settings in MODES.items():
+        for mode, settings in MODES.items() if with_modes else ():
             specs[f"{title} {mode}"] = settings | {"dataset": dataset, "image_size": 28} | every
     shared = {"kind": "loader", "workers": 2, "batch_size": 8, "diagnose": False, "repeats": 1}
     for name, spec in specs.items():
         (folder / f"{name}.yaml").write_text(json.dumps(shared | spec))
+    return [f"{name}.yaml" for name in specs]
 
 
-def measure(folder: Path) -> None:
+def measure(folder: Path, specs: list[str]) -> None:
     (folder / "s3").mkdir(exist_ok=True)
     with seaweed.running(folder / "s3") as server:
-        subprocess.run([sys.executable, "-m", "benchlib", "run", "."], cwd=folder, env=server.environment())
+        subprocess.run([sys.executable, "-m", "benchlib", "run", *specs], cwd=folder, env=server.environment())
 
 
 class Table:
@@ -174,6 +176,7 @@ if __name__ == "__main__":
     work, names = Path(sys.argv[1]).absolute(), registry.builtin("loaders")
     if not (work / "model.py").exists():
         write_data(work)
-    write_specs(work, names)
-    measure(work)
-    (CHECKOUT / "docs" / "coverage.md").write_text(by_sort(work, names) + by_mode(work, names))
+    page, with_modes = CHECKOUT / "docs" / "coverage.md", "--sorts" not in sys.argv
+    measure(work, write_specs(work, names, with_modes))
+    modes = by_mode(work, names) if with_modes else "".join(page.read_text().partition(BY_MODE)[1:])
+    page.write_text(by_sort(work, names) + modes)
