@@ -143,7 +143,7 @@ class Table:
         (row,) = (each for each in rows if each.get("loader", loader) == loader)
         uneven = [kind for kind in ("padded", "dropped") if float(row.get(f"{kind}_samples") or 0)]
         note = row["reason"] or "".join(f"One sample is {kind} to even out the ranks, and counted" for kind in uneven)
-        note = note.replace(f"{loader} offers", "It offers")
+        note = note.replace(f"{loader} offers", "It offers").replace("its saved", "Its saved")
         mark = f"<sup>{self._notes.setdefault(note, len(self._notes) + 1)}</sup>" if note else ""
         if row["status"] not in ("ok", "unsupported"):
             return f"**{row['status']}**{mark}"
