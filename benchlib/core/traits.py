@@ -51,6 +51,8 @@ class Traits:
     # Each of the swept metrics is drawn along each of the axes.
     sweep_axes: Sequence[str] = ()
     swept: Sequence[Column] = ()
+    # Against each of these the first swept metric is drawn, with a line through the values of the sweep's axes.
+    latencies: Sequence[Column] = ()
     # These name optional charts in report/charts/catalog.py and optional tables in results/tables.py.
     charts: Sequence[str] = ()
     tables: Sequence[str] = ()

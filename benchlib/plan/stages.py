@@ -98,7 +98,7 @@ def headline_value(entry: Entry, trial: Trial) -> float | None:
     record = trial.record
     if not record or record.status != "ok" or record.at_least:
         return None
-    missed = not registry.kind(entry.spec.kind).open_ended and record.metrics.get(REACHED) == 0
+    missed = "quality" in registry.kind(entry.spec.kind).options and record.metrics.get(REACHED) == 0
     return None if missed else record.metrics.get(entry.spec.headline.name) or None
 
 

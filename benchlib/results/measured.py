@@ -39,7 +39,9 @@ class Measured(Subject):
     @property
     def has_target(self) -> bool:
         # A command may have a setting and a metric of these names, with meanings of its own.
-        return not registry.kind(self.records[0].kind).open_ended and bool(self.records[0].settings.get("quality"))
+        return "quality" in registry.kind(self.records[0].kind).options and bool(
+            self.records[0].settings.get("quality")
+        )
 
     @property
     def misses(self) -> int:

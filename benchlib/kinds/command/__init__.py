@@ -11,7 +11,8 @@ from benchlib.core.options import COMMON_OPTIONS, FLAG, TEXT, Option, list_of, w
 from benchlib.core.placeholders import lists_in, names_among, names_in, unless_placeholder
 from benchlib.core.settings import Settings, texts_in
 from benchlib.core.tasks import OFF_CLOCK, Exit, Launcher, Outcome, Task
-from benchlib.kinds.command import argv, log_metric
+from benchlib.kinds import _argv as argv
+from benchlib.kinds.command import log_metric
 from benchlib.kinds.command.printed import outcome_of
 
 SMOKE_SECONDS = 10

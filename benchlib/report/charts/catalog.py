@@ -10,6 +10,7 @@ from benchlib.report import profiles
 from benchlib.report.charts import common, learning, steps, sweeps
 from benchlib.report.charts.common import Chart
 from benchlib.report.charts.history import history_charts
+from benchlib.report.charts.latencies import latency_charts
 from benchlib.report.charts.roofline import roofline_charts
 from benchlib.report.charts.search import search_charts
 from benchlib.report.charts.surfaces import surface_charts
@@ -47,6 +48,7 @@ _TITLES = {
     "search": "the search",
     "history": "history",
     "sweep": "scaling",
+    "latency": "throughput against latency",
     "roofline": "roofline",
     "utilisation": "utilisation",
     "pareto": "Pareto front",
@@ -83,6 +85,7 @@ def figures(findings: Findings) -> dict[str, list[Figure]]:
         "search": search_charts(findings),
         "history": history_charts(findings),
         "sweep": sweeps.sweep_charts(findings),
+        "latency": latency_charts(findings),
         "roofline": roofline_charts(findings) if "roofline" in wanted else [],
         "utilisation": sweeps.utilisation_maps(findings) if "utilisation" in wanted else [],
     }

@@ -1,0 +1,127 @@
+"""The proof that a load was the work that the spec asks for."""
+
+from collections import Counter
+from statistics import fmean
+
+from benchlib.core.contracts import Failure, Invalid
+from benchlib.core.settings import Settings
+from benchlib.core.tasks import Outcome
+from benchlib.kinds.serve.client import Load
+from benchlib.kinds.serve.options import FRESH_WORDS
+from benchlib.kinds.serve.replies import Fate, Reply
+
+# A model may spell a text with other tokens than the tokenizer would.
+_RESPELLING = 0.05
+_MOST_SHORTFALL = 0.02
+_MOST_LAG_SHARE, _HARMLESS_LAG_MS = 0.05, 1
+
+
+def completed(replies: list[Reply]) -> list[Reply]:
+    return [each for each in replies if each.fate == Fate.COMPLETED]
+
+
+def losses(replies: list[Reply], what: str = "requests") -> str:
+    """In words, or nothing if there are none."""
+    lost = [each for each in replies if each.fate != Fate.COMPLETED]
+    counts = ", ".join(
+        f"{count} {fate.replace('_', ' ')}" for fate, count in Counter(each.fate for each in lost).items()
+    )
+    return f"{len(lost)} of {len(replies)} {what} were lost ({counts}); the first: {lost[0].cause}" if lost else ""
+
+
+def loses_too_many(replies: list[Reply], settings: Settings) -> bool:
+    return bool(1 - len(completed(replies)) / len(replies) > settings["tolerated_losses"] + 1e-9)
+
+
+def check_client(load: Load, replies: list[Reply]) -> None:
+    waits = [each.ttft_ms for each in completed(replies) if each.ttft_ms]
+    if waits and (lag := 1000 * load.lag_seconds) > max(_MOST_LAG_SHARE * fmean(waits), _HARMLESS_LAG_MS):
+        raise Invalid(
+            f"the client fell behind by {lag:.3g} ms on average, where the first token took {fmean(waits):,.0f} ms; "
+            "leave it a core, with fewer `threads` for the server, or offer less load"
+        )
+
+
+def check_load(load: Load, replies: list[Reply], settings: Settings, outcome: Outcome) -> None:
+    if not (whole := completed(replies)):
+        raise Failure(losses(replies))
+    if loses_too_many(replies, settings):
+        raise Invalid(f"with `tolerated_losses` at {settings['tolerated_losses']:g}, {losses(replies)}")
+    if len(whole) < len(replies):
+        outcome.caveats.append("lost some requests, whose tokens do not count and whose latencies are unknown")
+    if not any(each.chunks for each in whole):
+        raise Invalid("no answer held any text")
+    check_client(load, replies)
+    outcome.checks += ["requests", "client kept up"]
+    _check_counts(whole, outcome)
+    _check_lengths(whole, settings, outcome)
+    _check_prompts(whole, outcome)
+    _check_cache(whole, settings, outcome)
+
+
+def _check_counts(replies: list[Reply], outcome: Outcome) -> None:
+    told = [each for each in replies if each.claimed_tokens is not None]
+    if len(told) < len(replies):
+        outcome.caveats.append("sent no usage, so its tokens were counted by the tokenizer alone")
+    if not told:
+        outcome.unchecked["token counts"] = "the server sends no usage"
+        return
+    claimed, counted = sum(each.tokens for each in told), sum(each.counted_tokens for each in told)
+    unseen = sum(max(each.silent_events, each.finish_reason == "stop") for each in told)
+    # An answer that begins or ends within a word may take one token more to spell.
+    if not -len(told) - _RESPELLING * counted <= claimed - counted <= unseen + _RESPELLING * counted:
+        raise Invalid(
+            f"the server says that it sent {claimed:,} tokens, and their text has {counted:,}; "
+            "if `tokenizer` is the model's, the server miscounts or holds text back"
+        )
+    outcome.checks.append("token counts")
+
+
+def _check_lengths(replies: list[Reply], settings: Settings, outcome: Outcome) -> None:
+    asked, made = sum(each.exchange.asked_tokens for each in replies), sum(each.tokens for each in replies)
+    short = [each for each in replies if each.tokens < each.exchange.asked_tokens]
+    # Without usage, the count is only as good as the tokenizer's spelling.
+    margin = _MOST_SHORTFALL if all(each.claimed_tokens is not None for each in replies) else _RESPELLING
+    if made > (1 + margin) * asked + len(replies):
+        raise Invalid(f"the server sent {made:,} tokens where {asked:,} were asked for, so it ignores max_tokens")
+    if settings["ignore_eos"] is False:
+        outcome.unchecked["full answers"] = "the spec lets answers end early"
+        outcome.caveats += ["ended answers early, so its rivals may have done other work"] if short else []
+    elif made < (1 - margin) * asked:
+        raise Invalid(
+            f"{len(short)} of {len(replies)} answers stopped early, with {made:,} of {asked:,} tokens in all, which is "
+            "not equal work; lower `output_tokens`, see to the server's context, or accept it with `ignore_eos: false`"
+        )
+    else:
+        outcome.checks.append("full answers")
+
+
+def _check_prompts(replies: list[Reply], outcome: Outcome) -> None:
+    if not (told := [each for each in replies if each.claimed_prompt_tokens is not None]):
+        outcome.unchecked["whole prompts"] = "the server sends no usage"
+        return
+    for each in told:
+        if (each.claimed_prompt_tokens or 0) < (1 - _RESPELLING) * each.prompt_tokens - 1:
+            raise Invalid(
+                f"the server read {each.claimed_prompt_tokens:,} tokens of a prompt of {each.prompt_tokens:,}; "
+                "if `tokenizer` is the model's, give the server a longer context"
+            )
+    outcome.checks.append("whole prompts")
+
+
+def _check_cache(replies: list[Reply], settings: Settings, outcome: Outcome) -> None:
+    told = [each for each in replies if each.cached_tokens is not None]
+    if settings["repeat_prompts"]:
+        outcome.unchecked["no cached prompts"] = "the spec repeats its prompts"
+        outcome.caveats.append("got prompts that it may have seen before, so a cache may have served them")
+    elif not told:
+        outcome.unchecked["no cached prompts"] = "every prompt was new, but the server does not say what it had cached"
+    else:
+        # What the server adds is its chat template, which all prompts share.
+        added = fmean(max((each.claimed_prompt_tokens or 0) - each.prompt_tokens, 0) for each in told)
+        cached, shared = fmean(each.cached_tokens or 0 for each in told), settings["prefix_tokens"] + added
+        if cached > shared + FRESH_WORDS:
+            raise Invalid(
+                f"the server took {cached:,.0f} tokens of a prompt from a cache, and they share {shared:,.0f}"
+            )
+        outcome.checks.append("no cached prompts")

@@ -1,0 +1,208 @@
+"""Offering load. On the clock the client only notes each piece of a stream with its time; replies.py reads them."""
+
+import asyncio
+import gc
+import json
+import resource
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from types import SimpleNamespace
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from benchlib.core.settings import Settings, revived
+from benchlib.kinds.serve.prompt_files import Prompt
+
+_PATHS = {"chat": "/chat/completions", "completions": "/completions"}
+_BEAT_SECONDS = 0.02
+_BEATS_TO_A_LOOK = 10
+# The event loop rounds each wait up to a whole millisecond.
+_TICK_SECONDS = 0.001
+# Servers close an idle connection after as little as 5 s, and a request that met that moment would be lost.
+_IDLE_SECONDS = 2
+
+
+class TimedOut(Exception):
+    """The server, or the trial, took longer than the spec allows."""
+
+
+@dataclass
+class Exchange:
+    """One request, and what came back. All times are on time.perf_counter."""
+
+    prompt: Prompt
+    asked_tokens: int
+    body: bytes
+    # Its scheduled arrival, or else the moment at which it was sent.
+    start: float = 0
+    is_scheduled: bool = False
+    end: float = 0
+    status: int | None = None
+    # What broke the connection.
+    fault: str = ""
+    times: list[float] = field(default_factory=list)
+    pieces: list[bytes] = field(default_factory=list)
+
+
+@dataclass
+class Load:
+    exchanges: list[Exchange]
+    start: float
+    end: float
+    # By how much the client was late, on average, to send a request or to read a chunk.
+    lag_seconds: float
+    cpu_seconds: float
+
+
+class Client:
+    def __init__(self, url: str, key: str | None, settings: Settings, check: Callable[[], None]) -> None:
+        """`check` is called now and then, and raises if there is no point in waiting on."""
+        base = url.rstrip("/").removesuffix(_PATHS["chat"]).removesuffix(_PATHS["completions"])
+        self.url = base + ("" if urlsplit(base).path else "/v1") + _PATHS[settings["api"]]
+        self.ignores_eos = settings["ignore_eos"] is not False
+        self._settings, self._check = settings, check
+        # A compressor would hold chunks back.
+        self._headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+        self._headers |= {"Authorization": f"Bearer {key}"} if key else {}
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+    def in_streams(self, prompts: Sequence[Prompt], streams: int, patience: float | None = None) -> Load:
+        """Each stream sends its next request when it has its answer."""
+        exchanges = list(map(self._exchange, prompts))
+        waiting = iter(exchanges)
+
+        async def stream(visit: _Visit) -> None:
+            for each in waiting:
+                await visit.send(each)
+
+        async def offer(visit: _Visit) -> None:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(streams):
+                    group.create_task(stream(visit))
+                    await asyncio.sleep(0)  # the first can send while the last are yet to connect
+
+        return self._load(exchanges, offer, patience)
+
+    def on_schedule(self, prompts: Sequence[Prompt], arrivals: Sequence[float]) -> Load:
+        """Each request is sent at its arrival, in seconds from now, however many are still open."""
+        exchanges = list(map(self._exchange, prompts))
+
+        async def offer(visit: _Visit) -> None:
+            async with asyncio.TaskGroup() as group:
+                for each, arrival in zip(exchanges, arrivals, strict=True):
+                    each.start, each.is_scheduled = visit.start + arrival, True
+                    while (left := each.start - time.perf_counter()) > 0:
+                        await asyncio.sleep(max(left - 2 * _TICK_SECONDS, 0))
+                    group.create_task(visit.send(each))
+
+        return self._load(exchanges, offer, None)
+
+    def _exchange(self, prompt: Prompt) -> Exchange:
+        settings = self._settings
+        tokens = prompt.output_tokens or settings["output_tokens"]
+        body = {"model": settings["model"], "max_tokens": tokens, "temperature": 0}
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+        body |= (
+            {"messages": prompt.messages} if settings["api"] == "chat" else {"prompt": prompt.messages[0]["content"]}
+        )
+        body |= {"ignore_eos": True} if self.ignores_eos and not prompt.answers else {}
+        body |= revived(settings["extra_body"] or {})
+        sent = {name: value for name, value in body.items() if value is not None}
+        return Exchange(prompt, tokens, json.dumps(sent).encode())
+
+    def _load(
+        self, exchanges: list[Exchange], offer: Callable[["_Visit"], Coroutine[Any, Any, None]], patience: float | None
+    ) -> Load:
+        self._check()
+
+        async def visit() -> Load:
+            trace = aiohttp.TraceConfig()
+            trace.on_request_chunk_sent.append(_note_sending)
+            async with aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
+                headers=self._headers,
+                timeout=aiohttp.ClientTimeout(),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                trace_configs=[trace],
+            ) as session:
+                worked = time.thread_time()
+                made = _Visit(session, self.url, patience or self._settings["silence_timeout"], self._check)
+                await made.watch(offer(made))
+                return Load(exchanges, made.start, time.perf_counter(), made.lag(), time.thread_time() - worked)
+
+        gc.freeze()  # a collection that walked all earlier objects would stall every stream
+        try:
+            return asyncio.run(visit())
+        finally:
+            gc.unfreeze()
+
+
+async def _note_sending(_: object, context: SimpleNamespace, __: object) -> None:
+    if not (exchange := context.trace_request_ctx["exchange"]).is_scheduled:
+        exchange.start = time.perf_counter()
+
+
+class _Visit:
+    """The requests of one load, and a heartbeat that shows whether the client keeps up with them."""
+
+    def __init__(self, session: aiohttp.ClientSession, url: str, patience: float, check: Callable[[], None]) -> None:
+        self._session, self._url, self._patience, self._check = session, url, patience, check
+        self.start = self._heard = time.perf_counter()
+        self._open = 0
+        self._late_beats: list[float] = []
+        self._late_sends: list[float] = []
+
+    async def send(self, exchange: Exchange) -> None:
+        now = time.perf_counter()
+        if exchange.is_scheduled:
+            self._late_sends.append(now - exchange.start)
+        else:
+            exchange.start = now
+        self._heard, self._open = self._heard if self._open else now, self._open + 1
+        try:
+            # A redirect could lead the key to another host.
+            async with self._session.post(
+                self._url, data=exchange.body, allow_redirects=False, trace_request_ctx={"exchange": exchange}
+            ) as response:
+                exchange.status = response.status
+                while piece := await response.content.readany():
+                    exchange.times.append(now := time.perf_counter())
+                    exchange.pieces.append(piece)
+                    if b"data:" in piece:  # comments that keep a connection alive are no sign of work
+                        self._heard = now
+        except (aiohttp.ClientError, OSError) as error:
+            exchange.fault = str(error) or type(error).__name__
+        exchange.end = self._heard = time.perf_counter()
+        self._open -= 1
+
+    async def watch(self, offering: Awaitable[None]) -> None:
+        tasks = [asyncio.ensure_future(offering), asyncio.ensure_future(self._beat())]
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for each in tasks:
+            each.cancel()
+        await asyncio.wait(tasks)
+        for each in done:
+            each.result()
+
+    async def _beat(self) -> None:
+        while True:
+            for _ in range(_BEATS_TO_A_LOOK):
+                due = time.perf_counter() + _BEAT_SECONDS
+                await asyncio.sleep(_BEAT_SECONDS)
+                self._late_beats.append(max(time.perf_counter() - due - _TICK_SECONDS, 0))
+            self._check()
+            if self._open and time.perf_counter() - self._heard > self._patience:
+                raise TimedOut(
+                    f"the server sent nothing for {self._patience:.3g} s, with {self._open} of its requests open; "
+                    "if it is only slow, raise `silence_timeout`"
+                )
+
+    def lag(self) -> float:
+        """A stall delays what arrives during it by half its length, and a longer one meets more arrivals."""
+        waited = sum(late * (_BEAT_SECONDS + late / 2) for late in self._late_beats)
+        return max(waited / (time.perf_counter() - self.start), fmean(self._late_sends or [0]))

@@ -1,0 +1,43 @@
+"""How many of the user's questions the server answers rightly."""
+
+import re
+import unicodedata
+from statistics import fmean
+
+from benchlib.core.contracts import Invalid
+from benchlib.core.settings import Settings
+from benchlib.core.tasks import REACHED, Outcome
+from benchlib.kinds.serve.checks import losses
+from benchlib.kinds.serve.replies import Reply
+
+# A number is one word with its sign and its decimals, so that 4 is found in neither -4 nor 4.5.
+# Chinese and Japanese have no spaces, so each of their characters is a word.
+_WORD = re.compile(r"(?<!\w)-?\d+(?:[.,]\d+)*(?![a-z\d])|[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+_REASONING = re.compile(r"<think>.*?(</think>|$)", re.DOTALL)
+
+
+def add_quality(replies: list[Reply], settings: Settings, outcome: Outcome) -> None:
+    if lost := losses(replies, "questions"):
+        raise Invalid(lost)
+    marks = [mark(each.answer, each.exchange.prompt.answers) for each in replies]
+    outcome.metrics |= {name: fmean(each[name] for each in marks) for name in marks[0]}
+    outcome.checks.append("answers")
+    if any(each.finish_reason == "length" and not its["accuracy"] for each, its in zip(replies, marks, strict=True)):
+        outcome.warnings.append("some wrong answers ended at their limit; give the questions more `output_tokens`")
+    name, target = settings["quality_metric"], settings["quality"]
+    if target:
+        outcome.metrics[REACHED] = int(outcome.metrics[name] >= target)
+    if target and not outcome.metrics[REACHED]:
+        outcome.reason = f"missed the target of {target:g}: its {name} is {outcome.metrics[name]:.4g}"
+
+
+def mark(reply: str, answers: tuple[str, ...]) -> dict[str, bool]:
+    said, right = _words(_REASONING.sub("", reply)), list(map(_words, answers))
+    return {"accuracy": any(f" {each} " in f" {said} " for each in right), "exact_match": said in right}
+
+
+def _words(text: str) -> str:
+    """A text that has none, such as `>=`, stands for itself."""
+    plain = _THOUSANDS.sub("", unicodedata.normalize("NFKC", text).casefold().replace("\N{MINUS SIGN}", "-"))
+    return " ".join(_WORD.findall(plain) or plain.split())

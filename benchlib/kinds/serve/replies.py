@@ -1,0 +1,143 @@
+"""Reading a stream of server-sent events, after the clock has stopped."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from http import HTTPStatus
+from typing import Any
+
+from benchlib.kinds.serve.client import Exchange
+from benchlib.kinds.serve.tokenizer import Tokens
+
+
+class Fate(StrEnum):
+    COMPLETED = "completed"
+    FAILED = "failed"
+    REFUSED = "refused"
+    CUT_OFF = "cut_off"
+
+
+_FINISHES = {"abort": Fate.CUT_OFF, "error": Fate.FAILED, "content_filter": Fate.REFUSED}
+
+
+@dataclass
+class Reply:
+    exchange: Exchange
+    fate: Fate = Fate.COMPLETED
+    cause: str = ""
+    # The text that arrived at each moment, with any reasoning. Events that came together are one chunk.
+    chunks: dict[float, str] = field(default_factory=dict)
+    # Without the reasoning.
+    answer: str = ""
+    finish_reason: str = ""
+    finished: float = 0
+    # Events without text after the first with text. Each may stand for a special token, such as the end of the text.
+    silent_events: int = 0
+    # What the server says that it did.
+    claimed_tokens: int | None = None
+    claimed_prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    # By the tokenizer.
+    counted_tokens: int = 0
+    first_chunk_tokens: int = 0
+    prompt_tokens: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.counted_tokens if self.claimed_tokens is None else self.claimed_tokens
+
+    @property
+    def last_token_at(self) -> float:
+        """A last token that has no text shows only in the event that finishes the answer."""
+        return max(self.chunks) if self.chunks and self.counted_tokens >= self.tokens else self.finished
+
+    @property
+    def latency_ms(self) -> float:
+        return 1000 * (self.last_token_at - self.exchange.start)
+
+    @property
+    def ttft_ms(self) -> float | None:
+        return 1000 * (min(self.chunks) - self.exchange.start) if self.chunks else None
+
+    @property
+    def tpot_ms(self) -> float | None:
+        """All the tokens of the first chunk were made before it came, so none of them counts."""
+        if len(self.chunks) < 2:
+            return None
+        later_tokens = max(self.tokens - self.first_chunk_tokens, len(self.chunks) - 1)
+        return 1000 * (self.last_token_at - min(self.chunks)) / later_tokens
+
+
+def read_reply(exchange: Exchange, tokens: Tokens) -> Reply:
+    reply = Reply(exchange)
+    reply.fate, reply.cause = _loss(reply) or (Fate.COMPLETED, "")
+    if reply.fate == Fate.COMPLETED:
+        reply.counted_tokens = tokens.count("".join(reply.chunks.values()))
+        reply.first_chunk_tokens = tokens.count(next(iter(reply.chunks.values()), ""))
+        reply.prompt_tokens = sum(tokens.count(each["content"]) for each in exchange.prompt.messages)
+    return reply
+
+
+def _loss(reply: Reply) -> tuple[Fate, str] | None:
+    """Fills the reply from its stream, and says why it is not a whole answer if it is not."""
+    exchange = reply.exchange
+    if exchange.status is None:
+        return Fate.FAILED, exchange.fault
+    if exchange.status != HTTPStatus.OK:
+        is_refusal = (
+            exchange.status < HTTPStatus.INTERNAL_SERVER_ERROR or exchange.status == HTTPStatus.SERVICE_UNAVAILABLE
+        )
+        return Fate.REFUSED if is_refusal else Fate.FAILED, f"HTTP {exchange.status} {_text(exchange.pieces)}".strip()
+    events = list(_events(exchange))
+    if not (events or exchange.fault):
+        return Fate.FAILED, f"the reply is no stream of events: {_text(exchange.pieces) or 'it is empty'}"
+    for moment, data in events:
+        try:
+            event = {} if data == b"[DONE]" else json.loads(data)
+            if event.get("error"):
+                return Fate.FAILED, f"the stream holds an error: {_text([data])}"
+            _take(event, moment, reply)
+        except (ValueError, TypeError, AttributeError, LookupError):
+            return Fate.FAILED, f"an event is not in OpenAI's form: {_text([data])}"
+    if not reply.finish_reason:
+        return Fate.CUT_OFF, "the stream ended without a finish_reason"
+    if reply.finish_reason in _FINISHES:
+        return _FINISHES[reply.finish_reason], f"its finish_reason is {reply.finish_reason}"
+    return None
+
+
+def _events(exchange: Exchange) -> Iterator[tuple[float, bytes]]:
+    """Each with the moment at which its data was complete. One that no empty line ends was cut off, and is none."""
+    unfinished, complete_at, lines = b"", 0.0, list[bytes]()
+    for moment, piece in zip(exchange.times, exchange.pieces, strict=True):
+        *whole, unfinished = (unfinished + piece).split(b"\n")
+        for line in whole:
+            if line.startswith(b"data:"):
+                complete_at, lines = moment, [*lines, line.removeprefix(b"data:").strip()]
+            elif not line.strip():
+                yield from [(complete_at, b"\n".join(lines))] if any(lines) else []
+                lines = []
+
+
+def _take(event: dict[str, Any], moment: float, reply: Reply) -> None:
+    for choice in event.get("choices") or ():
+        delta = choice.get("delta") or {}
+        answer = delta.get("content") or choice.get("text") or ""
+        if text := (delta.get("reasoning_content") or delta.get("reasoning") or "") + answer:
+            reply.chunks[moment] = reply.chunks.get(moment, "") + text
+            reply.answer += answer
+        elif reply.chunks:
+            reply.silent_events += 1
+        if choice.get("finish_reason") and not reply.finish_reason:
+            reply.finish_reason, reply.finished = str(choice["finish_reason"]), moment
+    if usage := event.get("usage"):
+        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+        counts = [usage.get("completion_tokens"), usage.get("prompt_tokens"), cached]
+        reply.claimed_tokens, reply.claimed_prompt_tokens, reply.cached_tokens = (
+            None if each is None else int(each) for each in counts
+        )
+
+
+def _text(pieces: list[bytes]) -> str:
+    return " ".join(b"".join(pieces).decode(errors="replace").split())

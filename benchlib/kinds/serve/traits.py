@@ -1,0 +1,44 @@
+from benchlib.core.traits import Column, Traits
+
+_LENGTHS = ("prompt_tokens", "output_tokens")
+_PROMPTS = ("prefix_tokens", "prompts", "repeat_prompts", "ignore_eos", "questions", "quality", "seed")
+_LOAD = ("concurrency", "rate", "requests", "min_seconds", "slo", "tolerated_losses")
+_TOKENS = Column("output_tokens_per_s", "output tokens a second")
+
+TRAITS = Traits(
+    unit="output tokens a second",
+    quantity="throughput",
+    with_headline={"highest_rate": {"unit": "requests a second", "quantity": "rate"}},
+    work=(*_LENGTHS, *_PROMPTS, *_LOAD),
+    sizes=_LENGTHS,
+    methods=("server", "url", "threads", "env", "python"),
+    invented_for="server",
+    terminal_columns=(
+        Column("ttft_ms", "TTFT ms"),
+        Column("tpot_ms", "TPOT ms"),
+        Column("goodput_requests_per_s", "goodput/s"),
+        Column("accuracy", "accuracy"),
+        Column("cost_per_million_tokens", "cost/M"),
+    ),
+    columns=(
+        Column("requests_per_s", "requests/s"),
+        Column("ttft_ms", "TTFT, ms"),
+        Column("ttft_p99_ms", "TTFT p99, ms"),
+        Column("tpot_ms", "TPOT, ms"),
+        Column("tpot_p99_ms", "TPOT p99, ms"),
+        Column("latency_ms", "latency, ms"),
+        Column("goodput_requests_per_s", "goodput, requests/s"),
+        Column("slo_share", "within the SLO, %", 0.01),
+        Column("accuracy", "accuracy, %", 0.01),
+        Column("cost_per_million_tokens", "cost of a million tokens"),
+        Column("startup_seconds", "start-up, s"),
+    ),
+    columns_note="TTFT is the time to the first token, and TPOT the time for each token after that.",
+    sweep_axes=("concurrency", "rate"),
+    swept=[_TOKENS],
+    latencies=(
+        Column("latency_ms", "ms for a request"),
+        Column("ttft_ms", "ms to the first token"),
+        Column("tpot_ms", "ms for each later token"),
+    ),
+)

@@ -1,0 +1,71 @@
+"""Throughput against latency, with a line for each rival through its loads."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+from benchlib.core.settings import caption, without
+from benchlib.core.stats import Estimate
+from benchlib.core.traits import Column
+from benchlib.report.charts.common import Chart, amounts, by_configuration, finish, name_of, scale_over, tooltips
+from benchlib.report.findings import Findings, Result
+from benchlib.spec.values import number
+
+_HEIGHT = 280
+
+
+def latency_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
+    """Each with its caption."""
+    for latency in findings.traits.latencies:
+        throughput = findings.traits.swept[0]
+        drawn = [
+            each for each in findings.results if each.estimate(latency.metric) and each.estimate(throughput.metric)
+        ]
+        if len(drawn) > 1:
+            points = pd.DataFrame(_point(findings, each, latency, throughput) for each in drawn)
+            text = f"Typical {throughput.heading} against the mean {latency.heading}, with 95% intervals."
+            yield (
+                _chart(points, latency, throughput),
+                f"{text} Up and to the left is better. A line joins rising loads.",
+            )
+
+
+def _point(findings: Findings, result: Result, latency: Column, throughput: Column) -> dict[str, Any]:
+    axes = findings.traits.sweep_axes
+    varied = {axis: text for axis, text in result.labels.items() if axis in findings.varied}
+    load, rival = {axis: result.setting(axis) for axis in axes}, caption(without(varied, *axes)) or findings.name
+    point = {"configuration": rival, "result": name_of(findings, result), "load": caption(load)}
+    # Loads of different sorts have no order, so each sort has a line of its own.
+    point["line"] = repr([rival, [bool(number(each)) for each in load.values()]])
+    point["order"] = sum(number(each) or 0 for each in load.values())
+    for side, column in (("x", latency), ("y", throughput)):
+        estimate = result.estimate(column.metric)
+        assert estimate
+        ends = zip(Estimate._fields, estimate, strict=True)
+        point |= {f"{side}_{end}": (estimate.value if amount is None else amount) / column.unit for end, amount in ends}
+    return point
+
+
+def _chart(points: pd.DataFrame, latency: Column, throughput: Column) -> Chart:
+    lines = {
+        "configuration": points["result"],
+        "throughput": amounts(points["y_value"], throughput.heading),
+        "latency": amounts(points["x_value"], latency.heading),
+    }
+    tooltip, marks = tooltips(points, lines), by_configuration(list(points["configuration"]))
+    across, up = (scale_over(points[f"{s}_value"], [*points[f"{s}_low"], *points[f"{s}_high"]]) for s in "xy")
+    base = alt.Chart(points).encode(
+        x=alt.X("x_value:Q", title=latency.heading, scale=across, axis=alt.Axis(tickCount=8, labelOverlap=True)),
+        y=alt.Y("y_value:Q", title=throughput.heading, scale=up),
+        color=marks["color"],
+    )
+    layers = [
+        base.mark_line(aria=False).encode(order="order:Q", detail="line:N"),
+        base.mark_rule(aria=False).encode(x=alt.X("x_low:Q", title=latency.heading), x2="x_high:Q"),
+        base.mark_rule(aria=False).encode(y=alt.Y("y_low:Q", title=throughput.heading), y2="y_high:Q"),
+        base.mark_point(filled=True, size=70, opacity=1).encode(shape=marks["shape"], tooltip=tooltip),
+        base.mark_text(align="right", dx=-7, dy=-8, fontSize=10, aria=False).encode(text="load:N"),
+    ]
+    return finish(layers, _HEIGHT)
