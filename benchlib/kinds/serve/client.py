@@ -37,8 +37,9 @@ class Exchange:
     prompt: Prompt
     asked_tokens: int
     body: bytes
-    # Its scheduled arrival, or else the moment at which it was sent.
+    # Its scheduled arrival, or else the moment at which it was sent, less the time that it took to connect.
     start: float = 0
+    connecting_seconds: float = 0
     is_scheduled: bool = False
     end: float = 0
     status: int | None = None
@@ -122,6 +123,7 @@ class Client:
 
         async def visit() -> Load:
             trace = aiohttp.TraceConfig()
+            trace.on_connection_create_end.append(_note_connection)
             trace.on_request_chunk_sent.append(_note_sending)
             async with aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
@@ -142,9 +144,15 @@ class Client:
             gc.unfreeze()
 
 
+async def _note_connection(_: object, context: SimpleNamespace, __: object) -> None:
+    exchange = context.trace_request_ctx["exchange"]
+    exchange.connecting_seconds = time.perf_counter() - exchange.start
+
+
 async def _note_sending(_: object, context: SimpleNamespace, __: object) -> None:
+    """A request's wait for the client's other streams is not the server's doing, but a wait to be let in is."""
     if not (exchange := context.trace_request_ctx["exchange"]).is_scheduled:
-        exchange.start = time.perf_counter()
+        exchange.start = time.perf_counter() - exchange.connecting_seconds
 
 
 class _Visit:
@@ -152,7 +160,7 @@ class _Visit:
 
     def __init__(self, session: aiohttp.ClientSession, url: str, patience: float, check: Callable[[], None]) -> None:
         self._session, self._url, self._patience, self._check = session, url, patience, check
-        self.start = self._heard = time.perf_counter()
+        self.start = self._heard = self._beaten = time.perf_counter()
         self._open = 0
         self._late_beats: list[float] = []
         self._late_sends: list[float] = []
@@ -183,6 +191,7 @@ class _Visit:
     async def watch(self, offering: Awaitable[None]) -> None:
         tasks = [asyncio.ensure_future(offering), asyncio.ensure_future(self._beat())]
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        self._note_beat()  # a stall may have lasted to the end
         for each in tasks:
             each.cancel()
         await asyncio.wait(tasks)
@@ -192,15 +201,18 @@ class _Visit:
     async def _beat(self) -> None:
         while True:
             for _ in range(_BEATS_TO_A_LOOK):
-                due = time.perf_counter() + _BEAT_SECONDS
                 await asyncio.sleep(_BEAT_SECONDS)
-                self._late_beats.append(max(time.perf_counter() - due - _TICK_SECONDS, 0))
+                self._note_beat()
             self._check()
             if self._open and time.perf_counter() - self._heard > self._patience:
                 raise TimedOut(
                     f"the server sent nothing for {self._patience:.3g} s, with {self._open} of its requests open; "
                     "if it is only slow, raise `silence_timeout`"
                 )
+
+    def _note_beat(self) -> None:
+        last, self._beaten = self._beaten, time.perf_counter()
+        self._late_beats.append(max(self._beaten - last - _BEAT_SECONDS - _TICK_SECONDS, 0))
 
     def lag(self) -> float:
         """A stall delays what arrives during it by half its length, and a longer one meets more arrivals."""

@@ -1,0 +1,170 @@
+"""A server in OpenAI's streaming protocol, with known delays and planted faults. Each word is one token.
+
+It notes in `--stamps` what it was asked, and when it sent the first and the last token, on time.perf_counter.
+"""
+
+import argparse
+import asyncio
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import nullcontext, suppress
+from pathlib import Path
+
+WORDS = ["".join(each) for each in itertools.product("bcdfg", "aeiou", "klmnp", "aeiou")]
+# What a chat template adds to each prompt.
+TEMPLATE_TOKENS = 7
+STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+STUBBORN = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(600)"
+
+
+def tokenizer_json():
+    vocabulary = {word: number for number, word in enumerate(["?", *WORDS])}
+    model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "?"}
+    return json.dumps({"version": "1.0", "pre_tokenizer": {"type": "WhitespaceSplit"}, "model": model})
+
+
+def command(*flags):
+    return [sys.executable, "-S", __file__, "--port", "{port}", *map(str, flags)]
+
+
+def stamps_in(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def delays(stamps, tokens_per_chunk=1):
+    """The mean TTFT and TPOT in milliseconds, as the server saw them."""
+    first = sum(each["first"] - each["received"] for each in stamps)
+    later = sum((each["last"] - each["first"]) / (each["tokens"] - tokens_per_chunk) for each in stamps)
+    return 1000 * first / len(stamps), 1000 * later / len(stamps)
+
+
+class Server:
+    def __init__(self, given):
+        self.given, self.numbers, self.started = given, itertools.count(1), time.perf_counter()
+        self.slots = asyncio.Semaphore(given.slots) if given.slots else nullcontext()
+
+    async def connection(self, reader, writer):
+        with suppress(asyncio.IncompleteReadError, ConnectionError):
+            while not writer.is_closing():
+                start, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+                headers = dict(line.split(": ", 1) for line in lines)
+                body = json.loads(await reader.readexactly(int(headers["Content-Length"])))
+                await self.request(start.split()[1], headers, body, writer)
+
+    async def request(self, path, headers, body, writer):
+        given, received = self.given, time.perf_counter()
+        if path != ("/v1/chat/completions" if "messages" in body else "/v1/completions"):
+            return refuse(writer, 404, "no such path")
+        if received < self.started + given.loading_seconds:
+            return refuse(writer, 503, "loading the model")
+        if given.key and headers.get("Authorization") != f"Bearer {given.key}":
+            return refuse(writer, 401, f"{headers.get('Authorization')} is not the key")
+        if given.strict and "ignore_eos" in body:
+            return refuse(writer, 422, "unexpected field ignore_eos")
+        # A client's first question, for a single token, only asks whether the server is up.
+        fault = given.fault if body["max_tokens"] > 1 and next(self.numbers) % given.every == 0 else ""
+        if fault in ("refuses", "fails"):
+            return refuse(writer, 429 if fault == "refuses" else 500, "planted")
+        writer.write(STREAM)
+        if "messages" in body:
+            send(writer, {"choices": [{"delta": {"role": "assistant", "content": ""}}]})
+        async with self.slots:
+            return await self.answer(body, fault, received, writer)
+
+    async def answer(self, body, fault, received, writer):
+        given, begun = self.given, time.perf_counter() if self.given.slots else received
+        prompt = body.get("prompt") or " ".join(each["content"] for each in body["messages"])
+        count = {"stops-early": body["max_tokens"] // 2, "runs-on": 2 * body["max_tokens"]}.get(fault)
+        words = prompt.partition("Say ")[2].split() or WORDS[: count or body["max_tokens"]]
+        size, sent = len(words) if fault == "buffers" else given.tokens_per_chunk, []
+        for at in range(0, len(words), size):
+            text = "".join(f" {word}" for word in words[at : at + size])
+            await asyncio.sleep(begun + (given.ttft_ms + at * given.tpot_ms) / 1000 - time.perf_counter())
+            sent.append(time.perf_counter())
+            send(writer, {"choices": [{"delta": {"content": text}} if "messages" in body else {"text": text}]})
+            if await breaks(fault, writer):
+                return
+        stamps = {"received": received, "first": sent[0], "last": sent[-1], "tokens": len(words)}
+        given.stamps.write(json.dumps(stamps | {"prompt": prompt, "ignore_eos": "ignore_eos" in body}) + "\n")
+        reason = "length" if len(words) >= body["max_tokens"] else "stop"
+        send(writer, {"choices": [{"delta": {}, "finish_reason": reason}]})
+        if fault != "no-usage":
+            send(writer, {"choices": [], "usage": usage(len(prompt.split()), len(words), len(sent), fault)})
+        writer.write(b"e\r\ndata: [DONE]\n\n\r\n0\r\n\r\n")
+
+
+async def breaks(fault, writer):
+    """Whether the stream ends after its first chunk."""
+    if fault == "dies":
+        print("out of blocks for the cache", flush=True)
+        os._exit(3)
+    if fault == "hangs":
+        print("waiting for a lock", flush=True)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        while True:
+            send_text(writer, ": still here\n\n")
+            await asyncio.sleep(0.2)
+    if fault == "errs":
+        send(writer, {"error": {"message": "planted"}})
+    if fault in ("errs", "ends"):
+        writer.write(b"0\r\n\r\n")
+    if fault == "cuts":
+        writer.close()
+    return fault in ("errs", "ends", "cuts")
+
+
+def usage(read, made, chunks, fault):
+    return {
+        "prompt_tokens": (read // 2 if fault == "truncates" else read) + TEMPLATE_TOKENS,
+        "completion_tokens": {"overcounts": made * 3 // 2, "counts-chunks": chunks}.get(fault, made),
+        "prompt_tokens_details": {"cached_tokens": TEMPLATE_TOKENS + (read if fault == "caches" else 0)},
+    }
+
+
+def send(writer, event):
+    send_text(writer, f"data: {json.dumps(event)}\n\n")
+
+
+def send_text(writer, text):
+    writer.write(f"{len(text):x}\r\n{text}\r\n".encode())
+
+
+def refuse(writer, status, message):
+    text = json.dumps({"error": {"message": message}})
+    writer.write(f"HTTP/1.1 {status} No\r\nContent-Length: {len(text)}\r\n\r\n{text}".encode())
+
+
+async def main(given):
+    if given.family:
+        # This one leaves the process group, inherits the port, and ignores a polite request to end.
+        async with await asyncio.start_server(print, "127.0.0.1", 0) as own:
+            held = own.sockets[0]
+            child = subprocess.Popen(
+                [sys.executable, "-S", "-c", STUBBORN], start_new_session=True, pass_fds=[held.fileno()]
+            )
+            family = {"pids": [os.getpid(), child.pid], "ports": [given.port, held.getsockname()[1]]}
+        given.family.write(json.dumps(family) + "\n")
+    if given.fault == "crashes":
+        sys.exit("no such model")
+    if given.fault == "never-starts":
+        print("compiling kernels", flush=True)
+        time.sleep(600)
+    server = await asyncio.start_server(Server(given).connection, "127.0.0.1", given.port, backlog=4096)
+    print(server.sockets[0].getsockname()[1], flush=True)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    parser, log = argparse.ArgumentParser(), argparse.FileType("a", bufsize=1)
+    defaults = {"port": 0, "ttft-ms": 5.0, "tpot-ms": 1.0, "tokens-per-chunk": 1, "slots": 0, "loading-seconds": 0.0}
+    for name, default in (defaults | {"fault": "", "every": 1, "key": ""}).items():
+        parser.add_argument(f"--{name}", type=type(default), default=default)
+    parser.add_argument("--strict", action="store_true")
+    parser.add_argument("--stamps", type=log, default=os.devnull)
+    parser.add_argument("--family", type=log)
+    asyncio.run(main(parser.parse_args()))
