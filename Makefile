@@ -7,7 +7,9 @@ LOADERS ?= pytorch webdataset
 TESTS :=
 # The tests' S3 server comes from conda-forge, unless it is on PATH.
 WEED := $(shell command -v weed >/dev/null || { command -v micromamba >/dev/null && echo .venv/seaweedfs/bin/weed; })
-PYTEST := PATH="$$PATH:$(CURDIR)/.venv/seaweedfs/bin" $(BIN)/pytest --numprocesses 2
+# So does the server that a slow test measures.
+LLAMA := $(shell command -v llama-server >/dev/null || { command -v micromamba >/dev/null && echo .venv/llama/bin/llama-server; })
+PYTEST := PATH="$$PATH:$(CURDIR)/.venv/seaweedfs/bin:$(CURDIR)/.venv/llama/bin" $(BIN)/pytest --numprocesses 2
 
 .PHONY: run test test-loaders test-slow test-floors lint install
 
@@ -24,7 +26,7 @@ test-loaders:
 	$(MAKE) test LOADERS=--all TESTS="$$(grep -l '^from libraries import' tests/test_*.py | xargs)"
 
 # One file holds most of these tests, so they are dealt out singly, but for those that share an `xdist_group`.
-test-slow: .venv/.dev $(WEED)
+test-slow: .venv/.dev $(WEED) $(LLAMA)
 	$(BIN)/benchlib install jax tensorflow
 	$(PYTEST) --dist loadgroup -m slow
 
@@ -35,7 +37,7 @@ test-floors:
 	grep -oE '[A-Za-z0-9-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' >"$$scratch/floors.txt" && \
 	$(PYTHON) -m venv "$$scratch/venv" && "$$scratch/venv/bin/python" -m pip install uv && \
 	"$$scratch/venv/bin/uv" pip install --no-cache --python "$$scratch/venv" --constraints "$$scratch/floors.txt" \
-		--editable ".[webdataset,huggingface,loadgen,onnx]" && \
+		--editable ".[webdataset,huggingface,loadgen,onnx,serve]" && \
 	cd "$$scratch" && venv/bin/python "$(CURDIR)/tests/floors.py"
 
 lint: .venv/.dev
@@ -61,3 +63,6 @@ $(BIN)/pip:
 
 .venv/seaweedfs/bin/weed: | $(BIN)/pip
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/seaweedfs" --channel conda-forge seaweedfs
+
+.venv/llama/bin/llama-server: | $(BIN)/pip
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/llama" --channel conda-forge "llama.cpp=*=cpu*"

@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 import transformers
+import json
+import known_server
 
 INFERENCE = "kind: inference\ndataset: digits\n"
 SPECS = {
@@ -21,6 +23,10 @@ specs = sorted((Path(__file__).parents[1] / "specs").glob("*.yaml"))
 for name, lines in SPECS.items():
     specs.append(Path(f"{name}.yaml"))
     specs[-1].write_text(INFERENCE + lines)
+Path("tokenizer.json").write_text(known_server.tokenizer_json())
+server = json.dumps(known_server.command("--ttft-ms", 500))
+specs.append(Path("serve.yaml"))
+specs[-1].write_text(f"kind: serve\nmodel: known\ntokenizer: tokenizer.json\nserver: {server}")
 subprocess.run([sys.executable, "-m", "benchlib", "run", "--smoke", *specs], check=True)
 
 # A run also succeeds when a trial is `unsupported`, which is what a missing function can look like.
