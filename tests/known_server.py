@@ -9,6 +9,8 @@ import itertools
 import json
 import os
 import signal
+import socket
+import struct
 import subprocess
 import sys
 import time
@@ -19,6 +21,7 @@ WORDS = ["".join(each) for each in itertools.product("bcdfg", "aeiou", "klmnp", 
 # What a chat template adds to each prompt.
 TEMPLATE_TOKENS = 7
 STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+SO_TIMESTAMPNS = 35
 STUBBORN = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(600)"
 
 
@@ -43,21 +46,53 @@ def delays(stamps, tokens_per_chunk=1):
     return 1000 * first / len(stamps), 1000 * later / len(stamps)
 
 
+class Connection:
+    """It asks the kernel when a request arrived, since a busy server reads it later than that."""
+
+    def __init__(self, link):
+        self.link, self.write = link, link.sendall
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        link.setblocking(True)
+
+    async def read(self):
+        loop, readable = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(self.link, readable.set)
+        await readable.wait()
+        loop.remove_reader(self.link)
+        data, notes, *_ = self.link.recvmsg(1 << 16, 64)
+        if not data:
+            raise ConnectionError
+        now, self.arrived = time.time_ns(), time.perf_counter()
+        for _, _, stamp in notes:  # there is none in the first moments, while the kernel turns stamping on
+            seconds, nanoseconds = struct.unpack("qq", stamp)
+            self.arrived -= (now - seconds * 10**9 - nanoseconds) / 1e9
+        return data
+
+    async def request(self):
+        data = b""
+        while b"\r\n\r\n" not in data:
+            data += await self.read()
+        head, body = data.split(b"\r\n\r\n", 1)
+        start, *lines = head.decode().split("\r\n")
+        headers = dict(line.split(": ", 1) for line in lines)
+        while len(body) < int(headers["Content-Length"]):
+            body += await self.read()
+        return start.split()[1], headers, json.loads(body)
+
+
 class Server:
     def __init__(self, given):
         self.given, self.numbers, self.started = given, itertools.count(1), time.perf_counter()
         self.slots = asyncio.Semaphore(given.slots) if given.slots else nullcontext()
 
-    async def connection(self, reader, writer):
-        with suppress(asyncio.IncompleteReadError, ConnectionError):
-            while not writer.is_closing():
-                start, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
-                headers = dict(line.split(": ", 1) for line in lines)
-                body = json.loads(await reader.readexactly(int(headers["Content-Length"])))
-                await self.request(start.split()[1], headers, body, writer)
+    async def connection(self, link):
+        with link, suppress(ConnectionError):
+            writer = Connection(link)
+            while True:
+                await self.request(*await writer.request(), writer)
 
     async def request(self, path, headers, body, writer):
-        given, received = self.given, time.perf_counter()
+        given, received = self.given, writer.arrived
         if path != ("/v1/chat/completions" if "messages" in body else "/v1/completions"):
             return refuse(writer, 404, "no such path")
         if received < self.started + given.loading_seconds:
@@ -114,8 +149,8 @@ async def breaks(fault, writer):
     if fault in ("errs", "ends"):
         writer.write(b"0\r\n\r\n")
     if fault == "cuts":
-        writer.close()
-    return fault in ("errs", "ends", "cuts")
+        raise ConnectionError
+    return fault in ("errs", "ends")
 
 
 def usage(read, made, chunks, fault):
@@ -141,9 +176,8 @@ def refuse(writer, status, message):
 
 async def main(given):
     if given.family:
-        # This one leaves the process group, inherits the port, and ignores a polite request to end.
-        async with await asyncio.start_server(print, "127.0.0.1", 0) as own:
-            held = own.sockets[0]
+        # This one leaves the process group, holds a port, and ignores a polite request to end.
+        with socket.create_server(("127.0.0.1", 0)) as held:
             child = subprocess.Popen(
                 [sys.executable, "-S", "-c", STUBBORN], start_new_session=True, pass_fds=[held.fileno()]
             )
@@ -154,9 +188,14 @@ async def main(given):
     if given.fault == "never-starts":
         print("compiling kernels", flush=True)
         time.sleep(600)
-    server = await asyncio.start_server(Server(given).connection, "127.0.0.1", given.port, backlog=4096)
-    print(server.sockets[0].getsockname()[1], flush=True)
-    await server.serve_forever()
+    server, listener = Server(given), socket.create_server(("127.0.0.1", given.port), backlog=4096)
+    listener.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
+    listener.setblocking(False)
+    print(listener.getsockname()[1], flush=True)
+    async with asyncio.TaskGroup() as group:
+        while True:
+            link, _ = await asyncio.get_running_loop().sock_accept(listener)
+            group.create_task(server.connection(link))
 
 
 if __name__ == "__main__":
