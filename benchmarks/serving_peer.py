@@ -109,7 +109,9 @@ def compare_figures(program: str, gguf: str, rounds: int) -> None:
         await_health(url)
         load, pairs = Load(url, MODEL, streams=1, requests=8, tokens=32), []
         for number in range(rounds):
-            pairs.append((theirs(program, load), ours(load))[::-1] if number % 2 else (ours(load), theirs(program, load)))
+            pairs.append(
+                (theirs(program, load), ours(load))[::-1] if number % 2 else (ours(load), theirs(program, load))
+            )
     for name in FIGURES:
         ratio = geometric_mean(mine[name] / other[name] for mine, other in pairs)
         each = ", ".join(f"{mine[name]:.4g} and {other[name]:.4g}" for mine, other in pairs)
@@ -124,7 +126,9 @@ def compare_cpu(program: str) -> None:
         tokens = (large.requests - small.requests) * small.tokens
         mine = (ours(large)["cpu"] - ours(small)["cpu"]) / tokens
         other = (theirs(program, large)["cpu"] - theirs(program, small)["cpu"]) / tokens
-    print(f"CPU for one more token: benchlib {1e6 * mine:.0f} µs, AIPerf {1e6 * other:.0f} µs, ratio {mine / other:.2f}")
+    print(
+        f"CPU for one more token: benchlib {1e6 * mine:.0f} µs, AIPerf {1e6 * other:.0f} µs, ratio {mine / other:.2f}"
+    )
 
 
 if __name__ == "__main__":

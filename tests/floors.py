@@ -1,13 +1,13 @@
 """What `make test-floors` runs in an empty folder: the default suite, and the extras that it leaves out."""
 
 import csv
+import json
 import subprocess
 import sys
 from pathlib import Path
 
-import transformers
-import json
 import known_server
+import transformers
 
 INFERENCE = "kind: inference\ndataset: digits\n"
 SPECS = {

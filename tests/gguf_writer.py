@@ -45,7 +45,9 @@ def _add_vocabulary(writer, tokenizer):
     writer.add_add_bos_token(False)
     writer.add_token_list(tokens)
     writer.add_token_types([gguf.TokenType.CONTROL if each in special else gguf.TokenType.NORMAL for each in tokens])
-    writer.add_token_merges([each if isinstance(each, str) else " ".join(each) for each in tokenizer["model"]["merges"]])
+    writer.add_token_merges(
+        [each if isinstance(each, str) else " ".join(each) for each in tokenizer["model"]["merges"]]
+    )
 
 
 def _add_weights(writer, weights, config):

@@ -32,7 +32,9 @@ def test_settings_of_the_server_are_rivals(rivals):
         assert 0.6 * most < tokens_per_s < most
         assert float(row["cost_per_million_tokens"]) == pytest.approx(1000 / tokens_per_s, rel=1e-3)
         assert float(row["slo_share"]) == (pace == 10)
-    assert all("joules_per_million_tokens" in each["metrics"] | each["unmeasured"] for each in rivals.records().values())
+    assert all(
+        "joules_per_million_tokens" in each["metrics"] | each["unmeasured"] for each in rivals.records().values()
+    )
     assert_nothing_is_left(known_server.stamps_in(rivals.folder / "family.jsonl"))
     assert rivals.plan()["to_run"] == 0
 

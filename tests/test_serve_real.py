@@ -18,7 +18,9 @@ QUESTIONS = [
 
 def run(project, name, **settings):
     """The records of a shipped spec, with some of its settings replaced."""
-    project.write("spec.yaml", (CHECKOUT / f"specs/serving/{name}.yaml").read_text().replace("repeats: 3", "repeats: 1"))
+    project.write(
+        "spec.yaml", (CHECKOUT / f"specs/serving/{name}.yaml").read_text().replace("repeats: 3", "repeats: 1")
+    )
     settings["questions"] = write_lines(project, "questions.jsonl", *QUESTIONS)
     project.run_warm("spec.yaml", *(word for pair in settings.items() for word in ("--set", "{}={}".format(*pair))))
     assert [each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == str(project.folder)] == []

@@ -97,7 +97,10 @@ def test_a_wait_to_be_let_in_counts():
             caller.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\nx")
 
     settings = dict.fromkeys(("ignore_eos", "extra_body", "model")) | {"api": "chat", "output_tokens": 1}
-    with socket.create_server(("127.0.0.1", 0), backlog=0) as listener, socket.create_connection(listener.getsockname()):
+    with (
+        socket.create_server(("127.0.0.1", 0), backlog=0) as listener,
+        socket.create_connection(listener.getsockname()),
+    ):
         client = Client(f"http://127.0.0.1:{listener.getsockname()[1]}", None, settings, lambda: None)
         threading.Thread(target=answer_late, daemon=True).start()
         load = client.in_streams([Prompt.of("a")], 1, patience=30)
