@@ -51,9 +51,10 @@ def test_a_server_that_dies_hangs_or_never_starts_leaves_its_log_and_nothing_els
         "crashes": ("error", "exited with status 1", "no such model"),
         "never-starts": ("timeout", "`startup_timeout` of 4 s", "compiling kernels"),
         "dies": ("error", "exited with status 3", "out of blocks for the cache"),
-        "hangs": ("timeout", "sent nothing for 1 s", "waiting for a lock"),
+        "hangs": ("timeout", "sent nothing for 2 s", "waiting for a lock"),
     }
-    limits = {"startup_timeout": 4, "silence_timeout": 1, "matrix": {"fault": list(expected)}}
+    limits = {"matrix": {"fault": ["crashes", "dies"]}}
+    limits["include"] = [{"fault": "never-starts", "startup_timeout": 4}, {"fault": "hangs", "silence_timeout": 2}]
     write_spec(project, "--fault", "{fault}", "--family", "family.jsonl", **ONCE, **limits)
     project.run_warm(status=1)
     for row in project.table("trials"):
@@ -78,11 +79,18 @@ def test_a_running_server_s_key_is_never_stored(project):
     assert not any(b"of-two-words" in each for each in written)
 
 
-def test_lost_requests_reach_the_table(project):
-    write_spec(project, "--fault", "refuses", "--every", 2, **ONCE)
-    project.run_warm(status=1)
-    (row,) = project.table("trials")
-    assert (row["status"], float(row["requests_refused"]), float(row["requests_completed"])) == ("invalid", 1, 1)
+def test_a_rival_that_loses_requests_or_misses_the_quality_gets_no_ratio(project):
+    questions = write_lines(project, "q.jsonl", {"prompt": "Go on.", "answer": known_server.WORDS[10]})
+    rivals = {"matrix": {"fault": ["none", "refuses", "stops-early"]}, "compare": {"axis": "fault"}}
+    # The second and fourth requests meet the fault: one that is timed, and the question.
+    load = ONCE | {"requests": 3, "concurrency": 3, "ignore_eos": False, "questions": questions, "quality": 0.9}
+    write_spec(project, *PATIENT, "--fault", "{fault}", "--every", 2, **rivals, **load)
+    output = project.run_warm(status=1)
+    rows = {row["fault"]: row for row in project.table("trials")}
+    assert [rows[each]["status"] for each in rivals["matrix"]["fault"]] == ["ok", "invalid", "ok"]
+    assert (float(rows["refuses"]["requests_refused"]), float(rows["refuses"]["requests_completed"])) == (1, 2)
+    missed = project.headline("output_tokens_per_s", "fault")["stops-early"]
+    assert missed["value"] and not missed["ratio"] and "target" in output
 
 
 def test_a_search_runs_under_smoke(project):
