@@ -103,6 +103,8 @@ class Server:
             return refuse(writer, 422, "unexpected field ignore_eos")
         # A client's first question, for a single token, only asks whether the server is up.
         fault = given.fault if body["max_tokens"] > 1 and next(self.numbers) % given.every == 0 else ""
+        if fault == "drops":
+            raise ConnectionError
         if fault in ("refuses", "fails"):
             return refuse(writer, 429 if fault == "refuses" else 500, "planted")
         writer.write(STREAM)
@@ -131,6 +133,10 @@ class Server:
         if fault != "no-usage":
             send(writer, {"choices": [], "usage": usage(len(prompt.split()), len(words), len(sent), fault)})
         writer.write(b"e\r\ndata: [DONE]\n\n\r\n0\r\n\r\n")
+        if fault == "closes":
+            await writer.request()
+            await asyncio.sleep(0.1)
+            raise ConnectionError
 
 
 async def breaks(fault, writer):

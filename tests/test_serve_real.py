@@ -44,9 +44,9 @@ def test_llama_server(project):
 
     convert(MODEL, project.folder / "smollm2-f16.gguf")
     subprocess.run(["llama-quantize", "smollm2-f16.gguf", "smollm2-q8_0.gguf", "q8_0"], cwd=project.folder, check=True)
-    records = run(project, "llama-cpp", requests=8, prefix_tokens=64)
+    records = run(project, "llama-cpp", requests=4, output_tokens=12, prefix_tokens=96)
     assert len(records) == 4
     for record in records:
         assert set(record["checks"]) >= {*PROVEN, "no cached prompts"}
-        assert (record["metrics"]["output_tokens_per_request"], record["metrics"]["accuracy"]) == (32, 0.5)
-        assert record["metrics"]["cached_tokens_per_request"] >= 64
+        assert (record["metrics"]["output_tokens_per_request"], record["metrics"]["accuracy"]) == (12, 0.5)
+        assert record["metrics"]["cached_tokens_per_request"] >= 96

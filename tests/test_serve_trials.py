@@ -176,6 +176,14 @@ def test_what_weakens_a_result_stands_beside_it(project, fault, settings, caveat
     assert ("tpot_ms" in outcome.unmeasured) == (fault == "buffers")
 
 
+def test_only_a_request_on_a_connection_that_was_closing_is_sent_again(project):
+    outcome = measured(project, "--fault", "closes", requests=4)
+    assert (outcome.metrics["requests_completed"], outcome.metrics["requests_resent"]) == (4, 3)
+    assert min(outcome.series["ttft_ms"][1:]) > 100
+    outcome = trial(project, "--fault", "drops", warmup=0)
+    assert (outcome.status, outcome.metrics["requests_failed"]) == ("error", 8)
+
+
 def test_a_server_that_is_loading_or_refuses_ignore_eos_is_measured(project):
     outcome = measured(project, "--strict", "--loading-seconds", 0.5)
     assert outcome.metrics["startup_seconds"] > 0.5 and "full answers" in outcome.checks

@@ -22,8 +22,6 @@ _BEAT_SECONDS = 0.02
 _BEATS_TO_A_LOOK = 10
 # The event loop rounds each wait up to a whole millisecond.
 _TICK_SECONDS = 0.001
-# Servers close an idle connection after as little as 5 s, and a request that met that moment would be lost.
-_IDLE_SECONDS = 2
 
 
 class TimedOut(Exception):
@@ -41,7 +39,8 @@ class Exchange:
     start: float = 0
     connecting_seconds: float = 0
     is_scheduled: bool = False
-    end: float = 0
+    reuses_connection: bool = False
+    is_resent: bool = False
     status: int | None = None
     # What broke the connection.
     fault: str = ""
@@ -124,9 +123,10 @@ class Client:
         async def visit() -> Load:
             trace = aiohttp.TraceConfig()
             trace.on_connection_create_end.append(_note_connection)
+            trace.on_connection_reuseconn.append(_note_reuse)
             trace.on_request_chunk_sent.append(_note_sending)
             async with aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
+                connector=aiohttp.TCPConnector(limit=0),
                 headers=self._headers,
                 timeout=aiohttp.ClientTimeout(),
                 cookie_jar=aiohttp.DummyCookieJar(),
@@ -149,9 +149,14 @@ async def _note_connection(_: object, context: SimpleNamespace, __: object) -> N
     exchange.connecting_seconds = time.perf_counter() - exchange.start
 
 
+async def _note_reuse(_: object, context: SimpleNamespace, __: object) -> None:
+    context.trace_request_ctx["exchange"].reuses_connection = True
+
+
 async def _note_sending(_: object, context: SimpleNamespace, __: object) -> None:
     """A request's wait for the client's other streams is not the server's doing, but a wait to be let in is."""
-    if not (exchange := context.trace_request_ctx["exchange"]).is_scheduled:
+    exchange = context.trace_request_ctx["exchange"]
+    if not (exchange.is_scheduled or exchange.is_resent):
         exchange.start = time.perf_counter() - exchange.connecting_seconds
 
 
@@ -172,6 +177,14 @@ class _Visit:
         else:
             exchange.start = now
         self._heard, self._open = self._heard if self._open else now, self._open + 1
+        await self._attempt(exchange)
+        # A server may close a connection that it seemed to keep. llama.cpp does so after each answer.
+        while exchange.status is None and exchange.reuses_connection:
+            exchange.fault, exchange.reuses_connection, exchange.is_resent = "", False, True
+            await self._attempt(exchange)
+        self._heard, self._open = time.perf_counter(), self._open - 1
+
+    async def _attempt(self, exchange: Exchange) -> None:
         try:
             # A redirect could lead the key to another host.
             async with self._session.post(
@@ -185,8 +198,6 @@ class _Visit:
                         self._heard = now
         except (aiohttp.ClientError, OSError) as error:
             exchange.fault = str(error) or type(error).__name__
-        exchange.end = self._heard = time.perf_counter()
-        self._open -= 1
 
     async def watch(self, offering: Awaitable[None]) -> None:
         tasks = [asyncio.ensure_future(offering), asyncio.ensure_future(self._beat())]

@@ -36,6 +36,7 @@ def add_figures(load: Load, replies: list[Reply], settings: Settings, outcome: O
         "output_tokens_per_request": tokens / len(whole),
         "input_tokens_per_request": read / len(whole),
         "tokens_per_chunk": tokens / sum(len(each.chunks) for each in whole),
+        "requests_resent": sum(each.exchange.is_resent for each in replies),
         "client_lag_ms": 1000 * load.lag_seconds,
         "client_cpu_us_per_token": 1e6 * load.cpu_seconds / tokens,
     }
