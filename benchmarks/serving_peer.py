@@ -68,7 +68,7 @@ def ours(load: Load) -> dict[str, float]:
 
 def theirs(program: str, load: Load) -> dict[str, float]:
     command: list[object] = [program, "profile", "--url", load.url, "--model", MODEL, "--tokenizer", load.tokenizer]
-    command += ["--endpoint-type", "chat", "--streaming", "--concurrency", load.streams]
+    command += ["--endpoint-type", "chat", "--use-legacy-max-tokens", "--streaming", "--concurrency", load.streams]
     command += ["--request-count", load.requests, "--warmup-request-count", load.streams]
     command += ["--isl", PROMPT_TOKENS, "--osl", load.tokens, "--num-dataset-entries", 100]
     command += ["--extra-inputs", "ignore_eos:true", "--extra-inputs", "temperature:0", "--use-server-token-count"]

@@ -28,7 +28,7 @@ STUBBORN = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); 
 def tokenizer_json():
     vocabulary = {word: number for number, word in enumerate(["?", *WORDS])}
     model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "?"}
-    return json.dumps({"version": "1.0", "pre_tokenizer": {"type": "WhitespaceSplit"}, "model": model})
+    return json.dumps({"added_tokens": [], "pre_tokenizer": {"type": "WhitespaceSplit"}, "model": model})
 
 
 def command(*flags):

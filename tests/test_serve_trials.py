@@ -228,6 +228,11 @@ def test_the_search_ends_below_the_server_s_capacity_with_a_run_of_its_own(proje
     assert rate < 40 * 1.3 and outcome.metrics["slo_share"] == 1
 
 
+def test_a_bound_that_no_rate_keeps_gives_a_reason_and_no_rate(project):
+    outcome = measured(project, rate="highest", slo={"ttft_ms": 1}, requests=1, min_seconds=0, output_tokens=2)
+    assert "missed at every rate" in outcome.unmeasured["highest_rate"] and "highest_rate" not in outcome.metrics
+
+
 def test_a_server_beyond_the_loopback_address_is_noticed():
     def table(address):
         return f"header\n 0: {address}:1F40 00000000:0000 0A rest\n"

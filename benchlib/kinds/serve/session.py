@@ -72,8 +72,7 @@ class Session:
         else:
             offered = self._in_streams(self._prompts.timed(settings["requests"]), self._streams)
         if offered:
-            outcome.metrics |= figures.request_counts(offered[1])
-            checks.check_load(*offered, settings, outcome)
+            self._check(*offered)
             figures.add_figures(*offered, settings, outcome)
         if settings["questions"]:
             questions = read_prompts(locate(settings["questions"], self._task.folder), settings["api"], True)
@@ -102,13 +101,17 @@ class Session:
 
         found = highest_rate(attempt, warm_rate / 2)
         self._outcome.series["rates_tried"] = found.tried
+        last: Offered = found.result
         if found.rate is None:
-            checks.check_load(*found.result, self._settings, self._outcome)
+            self._check(*last)
             self._outcome.unmeasured |= dict.fromkeys(("highest_rate", "output_tokens_per_s"), found.why_not)
             return None
         self._outcome.metrics["highest_rate"] = found.rate
-        confirmed: Offered = found.result
-        return confirmed
+        return last
+
+    def _check(self, load: Load, replies: list[Reply]) -> None:
+        self._outcome.metrics |= figures.request_counts(replies)
+        checks.check_load(load, replies, self._settings, self._outcome)
 
     def _at_rate(self, rate: float) -> Offered:
         """Poisson arrivals, given their number, are uniform over their time. So the rate is exactly the one asked."""

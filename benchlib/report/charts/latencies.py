@@ -36,7 +36,7 @@ def _point(findings: Findings, result: Result, latency: Column, throughput: Colu
     axes = findings.traits.sweep_axes
     varied = {axis: text for axis, text in result.labels.items() if axis in findings.varied}
     load, rival = {axis: result.setting(axis) for axis in axes}, caption(without(varied, *axes)) or findings.name
-    point = {"configuration": rival, "result": name_of(findings, result), "load": caption(load)}
+    point: dict[str, Any] = {"configuration": rival, "result": name_of(findings, result), "load": caption(load)}
     # Loads of different sorts have no order, so each sort has a line of its own.
     point["line"] = repr([rival, [bool(number(each)) for each in load.values()]])
     point["order"] = sum(number(each) or 0 for each in load.values())
