@@ -21,6 +21,7 @@ WORDS = ["".join(each) for each in itertools.product("bcdfg", "aeiou", "klmnp", 
 # What a chat template adds to each prompt.
 TEMPLATE_TOKENS = 7
 STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+KIND_OF_EVENT = {"object": "chat.completion.chunk"}
 SO_TIMESTAMPNS = 35
 STUBBORN = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(600)"
 
@@ -168,7 +169,7 @@ def usage(read, made, chunks, fault):
 
 
 def send(writer, event):
-    send_text(writer, f"data: {json.dumps(event)}\n\n")
+    send_text(writer, f"data: {json.dumps(KIND_OF_EVENT | event)}\n\n")
 
 
 def send_text(writer, text):
