@@ -4,13 +4,17 @@ python benchmarks/serving_peer.py figures AIPERF GGUF   # on llama-server, which
 python benchmarks/serving_peer.py cpu AIPERF            # on the test server, which makes tokens quickly
 
 `figures`: both put the same load on one server, in alternating order. Each ratio is a geometric mean over the rounds,
-and should be within 5% of 1. `cpu`: the CPU time of a client's whole run, for a large load less that for a small one,
-divided by the tokens between them. benchlib's should be no more than AIPerf's.
+and should be within 5% of 1. The server's speed may drift between the two, so each ratio is also given with each
+client's figure scaled by the server's own timing of those very requests.
+
+`cpu`: the CPU time of a client's whole run, for a large load less that for a small one, divided by the tokens between
+them. benchlib's should be no more than AIPerf's.
 """
 
 import argparse
 import csv
 import json
+import re
 import resource
 import runpy
 import socket
@@ -18,11 +22,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
-from typing import NamedTuple
+from statistics import fmean, geometric_mean
+from typing import IO, NamedTuple
 from urllib.request import urlopen
 
 KNOWN = runpy.run_path(str(Path(__file__).parents[1] / "tests/known_server.py"))
@@ -82,11 +87,11 @@ def theirs(program: str, load: Load) -> dict[str, float]:
 
 
 @contextmanager
-def serving(command: list[str]) -> Iterator[str]:
+def serving(command: list[str], log: IO[bytes] | int = subprocess.DEVNULL) -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
     words = [word.replace("{port}", port) for word in command]
-    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+    with subprocess.Popen(words, stdout=log, stderr=log) as server:
         try:
             yield f"http://127.0.0.1:{port}"
         finally:
@@ -102,20 +107,37 @@ def await_health(url: str) -> None:
     sys.exit("llama-server did not start")
 
 
+def beside_the_server(client: Callable[[Load], dict[str, float]], load: Load, log: Path) -> dict[str, float]:
+    """The client's figures, and under `own_` the same from the timings that llama-server logs."""
+    found, text = client(load), log.read_text(errors="replace")
+    reading, writing = (
+        fmean(map(float, re.findall(rf"{label} time = +([\d.]+) ms", text)[-load.requests :]))
+        for label in ("prompt eval", "  eval")
+    )
+    own = [1000 * load.tokens / (reading + writing), reading, writing / (load.tokens - 1), reading + writing]
+    return found | {f"own_{name}": value for name, value in zip(FIGURES, own, strict=True)}
+
+
 def compare_figures(program: str, gguf: str, rounds: int) -> None:
     # AIPerf repeats its prompts from run to run, so the server must remember none. One core is left to the client.
     flags = ["--no-cache-prompt", "--cache-ram", "0", "--threads", "1", "--parallel", "1", "--ctx-size", "512"]
-    with serving(["llama-server", "--model", gguf, "--port", "{port}", *flags]) as url:
+    command, clients, pairs = (
+        ["llama-server", "--model", gguf, "--port", "{port}", *flags],
+        [ours, partial(theirs, program)],
+        [],
+    )
+    with tempfile.NamedTemporaryFile() as log, serving(command, log) as url:
         await_health(url)
-        load, pairs = Load(url, MODEL, streams=1, requests=8, tokens=32), []
+        load = Load(url, MODEL, streams=1, requests=8, tokens=32)
         for number in range(rounds):
-            pairs.append(
-                (theirs(program, load), ours(load))[::-1] if number % 2 else (ours(load), theirs(program, load))
-            )
+            step = -1 if number % 2 else 1
+            pairs.append([beside_the_server(each, load, Path(log.name)) for each in clients[::step]][::step])
     for name in FIGURES:
-        ratio = geometric_mean(mine[name] / other[name] for mine, other in pairs)
+        ratio, drift = (
+            geometric_mean(mine[key] / other[key] for mine, other in pairs) for key in (name, f"own_{name}")
+        )
         each = ", ".join(f"{mine[name]:.4g} and {other[name]:.4g}" for mine, other in pairs)
-        print(f"{name}: benchlib ÷ AIPerf is {ratio:.3f} ({each})")
+        print(f"{name}: benchlib ÷ AIPerf is {ratio:.3f} ({each}), or {ratio / drift:.3f} without the server's drift")
 
 
 def compare_cpu(program: str) -> None:
