@@ -135,6 +135,35 @@ def test_a_cold_trial_in_memory_and_formats_on_different_disks(project):
     assert "read from the disk at /dev/shm, and the baseline from" in output
 
 
+# A worker writes its last page after it has counted its samples, and by then the writer waits in another place.
+DYING_WORKER = """
+import os, signal, sys
+
+def plant(event, arguments):
+    if event == "os.fork" and (writer := sys.modules.get("ffcv.writer")):
+        {place} = lambda *_: {death}
+
+sys.addaudithook(plant)
+"""
+
+
+@pytest.mark.parametrize(
+    ("place", "death", "reason"),
+    [
+        ("writer.handle_sample", "1 / 0", "exited with status 1"),
+        ("writer.MemoryAllocator.__exit__", "os.kill(os.getpid(), signal.SIGKILL)", "was ended by signal 9"),
+    ],
+    ids=["at a sample", "at its last page"],
+)
+@pytest.mark.parametrize("loader", chosen("ffcv"))
+def test_a_worker_of_ffcvs_writer_that_dies_ends_the_conversion(project, loader, place, death, reason):
+    project.write("trap/sitecustomize.py", DYING_WORKER.format(place=place, death=death))
+    project.write("spec.yaml", f"{SMALL}loader: {loader}\ntimeout: 300")
+    output = project.run_warm(status=1, env=os.environ | {"PYTHONPATH": str(project.folder / "trap")})
+    assert f"a worker of FFCV's writer {reason}" in output
+    assert not list(project.folder.glob("results/data/**/*.beton"))
+
+
 # Each switches a library's trap back on. The loader's file is loaded as usual, and edited on its way in.
 SWITCH = """
 import importlib.machinery, sys

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
+from benchlib.components.formats._beton_workers import watched_workers
 from benchlib.core.loading import Format, Samples
 from benchlib.core.options import Option, choice
 from benchlib.core.settings import Settings
@@ -43,7 +44,8 @@ class Beton(Format):
         largest = max([samples.most_bytes, *raw]) + samples.labels.most_bytes
         page = max(_SMALLEST_PAGE, 1 << largest.bit_length())  # no sample may span two
         writer = DatasetWriter(str(folder / (IMAGES if native else BYTES)), fields, page, usable_cores())
-        writer.from_indexed_dataset(_Rows(samples))
+        with watched_workers(writer):
+            writer.from_indexed_dataset(_Rows(samples))
         return _caveats(folder / IMAGES) if native else []
 
 
