@@ -49,6 +49,21 @@ class Deaf(Bigram):
         pass
 
 
+class SkipsPadding(Bigram):
+    def forward(self, input_ids, attention_mask, labels):
+        kept = attention_mask.bool()
+        return functional.cross_entropy(self.head(self.block(self.table(input_ids[kept]))), labels[kept])
+
+
+def with_a_scalar():
+    (model := Bigram()).temperature = nn.Parameter(torch.tensor(1.0))
+    return model
+
+
+def in_bfloat16():
+    return Bigram().bfloat16()
+
+
 def loss(model, batch):
     return model(batch["input_ids"], batch["labels"]).loss
 
@@ -57,6 +72,16 @@ def lines(ragged=False):
     tokens = torch.randint(WORDS, (20, 6)).tolist()
     tokens[3] += [0] * ragged
     return [{"text": "some words", "input_ids": each, "labels": each} for each in tokens]
+
+
+def padded():
+    """Of each 48 positions, 18 hold a token."""
+    tokens = torch.randint(WORDS, (8, 6))
+    masks = torch.arange(6) < torch.tensor([6, 6, 1, 1, 1, 1, 1, 1])[:, None]
+    return [
+        {"input_ids": each, "attention_mask": mask.long(), "labels": each.masked_fill(~mask, -100)}
+        for each, mask in zip(tokens, masks, strict=True)
+    ]
 
 
 def _with_sharding(change):

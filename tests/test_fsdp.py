@@ -22,6 +22,12 @@ def test_a_fault_in_the_sharding_is_invalid(model, complaint):
     assert outcome.status == "invalid" and complaint in outcome.reason, outcome.reason
 
 
+@pytest.mark.slow
+def test_a_weight_without_a_dimension_is_unsupported():
+    outcome = measure("step", model="planted_language.py:with_a_scalar", **PLANTED)
+    assert outcome.status == "unsupported" and "the weight `temperature`" in outcome.reason, outcome.reason
+
+
 GPT2 = {"model_type": "gpt2", "n_layer": 2, "n_embd": 32, "n_head": 2, "vocab_size": 101}
 LANGUAGE = {"model": "huggingface", "model__config": GPT2, "sequence_length": 8, "activation_checkpointing": True}
 

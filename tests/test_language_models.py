@@ -5,6 +5,8 @@ import shutil
 import sys
 from functools import partial
 
+import numpy as np
+import planted_language
 import pytest
 import torch
 import transformers
@@ -16,7 +18,7 @@ from benchlib.components.frameworks._torch import TorchTrainer
 from benchlib.core.contracts import Unsupported
 from benchlib.core.loading import Purpose
 from benchlib.core.tasks import Task
-from benchlib.kinds.step import reference, trial
+from benchlib.kinds.step import real_data, reference, trial
 from benchlib.kinds.step.subject import Subject
 from benchlib.trial import cores, memory
 from benchlib.trial.attempt import attempt
@@ -90,14 +92,23 @@ def test_a_models_own_recomputation_is_noted_and_not_counted():
     assert not plain.caveats and "computes activations again" in again.caveats[0]
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-@pytest.mark.parametrize("config", [GPT2, BERT, LLAMA], ids=lambda config: config["model_type"])
+@pytest.mark.parametrize(
+    ("config", "precision"),
+    [
+        (BERT, "float32"),
+        (LLAMA, "bfloat16"),
+        *(pytest.param(*each, marks=pytest.mark.slow) for each in [(GPT2, "float32"), (LLAMA, "float32")]),
+        *(pytest.param(each, "bfloat16", marks=pytest.mark.slow) for each in (GPT2, BERT)),
+    ],
+    ids=lambda each: each if isinstance(each, str) else each["model_type"],
+)
 def test_all_methods_together_are_in_force_and_do_equal_work(config, precision):
     outcome = measured(config, **ALL, precision=precision, optimizer="adamw")
     wanted = {"attention", "activation checkpointing", "micro-batches", "output", "first gradient", "inputs"}
     assert wanted <= set(outcome.checks), outcome.reason
     has_dropout = config is not LLAMA
     assert list(outcome.unchecked) == ["dropout"] * has_dropout
+    assert not any("another gradient" in each for each in outcome.caveats)
     assert any("without a fused kernel" in each for each in outcome.caveats) == has_dropout
 
 
@@ -162,6 +173,9 @@ def test_a_wrong_fused_attention_is_invalid_in_spite_of_dropout(monkeypatch):
         ("TakesOtherNames", {}, "error", "takes (words, answers); let it take input_ids, labels"),
         (GPT2 | {"n_layers": 2}, {}, "error", "no `n_layers`; did you mean n_layer?"),
         ({"model_type": "lama"}, {}, "error", "did you mean llama?"),
+        (GPT2 | {"n_layer": 1}, {}, "error", "`num_hidden_layers` and `n_layer` are the same setting"),
+        (LLAMA | {"num_attention_heads": 3}, {}, "error", "refuses the config: The hidden size (32) is not"),
+        (BERT | {"model_type": "roberta", "max_position_embeddings": 13}, {}, "unsupported", "has 11 positions"),
         (GPT2, {"sequence_length": 1025}, "unsupported", "has 1024 positions"),
         ({"model_type": "t5"}, {}, "unsupported", "has an encoder and a decoder"),
         ({"model_type": "vit"}, {}, "unsupported", "no causal or masked language model"),
@@ -188,6 +202,41 @@ def test_an_own_model_takes_dicts_and_returns_its_loss(model, given):
     assert outcome.metrics["macs"] == LENGTH * 16 * (16 + 50)
 
 
+@pytest.fixture
+def on_padded_lines(monkeypatch):
+    """The dataset's batches, without its conversion."""
+    items = planted_language.padded()
+
+    def batch(indices):
+        return [np.stack([items[each % len(items)][key] for each in indices]) for key in items[0]]
+
+    monkeypatch.setattr(real_data, "open_data", lambda *_: real_data.Data(batch, list(items[0])))
+    return partial(measured, dataset="planted_language.py:padded", sequence_length=6)
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+def test_padding_is_noted_and_what_a_model_skips_is_not_counted(on_padded_lines, parts):
+    outcome = on_padded_lines("SkipsPadding", micro_batches=parts)
+    assert outcome.metrics["macs"] == 18 / 8 * 16 * (16 + 50)
+    assert "counts padding in its tokens a second, which is about 62% of them" in outcome.caveats
+    assert any("adds up to another gradient" in each for each in outcome.caveats) == (parts > 1)
+
+
+def test_a_token_beyond_the_vocabulary_is_named(on_padded_lines):
+    assert "and the model's vocabulary only 8;" in on_padded_lines(LLAMA | {"vocab_size": 8}).reason
+
+
+def test_own_weights_in_a_half_precision_are_noted_and_set_against_its_peak(monkeypatch):
+    monkeypatch.setattr(reference, "peak_tflops", lambda precision, _: {"float32": 1, "bfloat16": 16}[precision])
+    outcome = measured("in_bfloat16")
+    assert outcome.caveats == ["ran with its own weights in bfloat16, whatever `precision` says"]
+    assert outcome.metrics["peak_tflops"] == 16
+
+
+def test_fsdp_on_one_rank_says_that_it_shards_nothing():
+    assert measured("Bigram", parallel="fsdp").caveats == ["was not sharded, since it has one rank; raise `ranks`"]
+
+
 def test_a_saved_model_keeps_its_weights_unless_the_spec_has_a_config(tmp_path):
     saved = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**GPT2))
     saved.save_pretrained(tmp_path)
@@ -210,6 +259,7 @@ def test_a_config_may_be_a_file(tmp_path, encoding):
 
 
 HUB = "model: {name: huggingface, repository: gpt2}\nsequence_length: 8\n"
+CHANGED = "model: {name: huggingface, repository: gpt2, config: {%s}}\nsequence_length: 8"
 
 
 @pytest.mark.parametrize(
@@ -220,6 +270,9 @@ HUB = "model: {name: huggingface, repository: gpt2}\nsequence_length: 8\n"
         ("model: {name: huggingface, config: {n_layer: 2}}\nsequence_length: 8", "has no `model_type`"),
         ("model: {name: huggingface, config: absent.json}\nsequence_length: 8", "there is no file"),
         ("model: {name: huggingface, config: spec.yaml}\nsequence_length: 8", "is not JSON: Expecting value: line 1"),
+        (CHANGED % "attn_implementation: eager", "write `attention` beside `model`"),
+        (CHANGED % "dtype: bfloat16", "write `precision` beside `model`"),
+        (CHANGED % "use_cache: true", "a step fills no cache"),
         ("model: lstm\nsequence_length: 8", "lstm has no `sequence_length`"),
         (HUB + "micro_batches: 3", "8 samples make no 3 equal parts"),
         (HUB + "gradient_accumulation_steps: 2", "did you mean micro_batches?"),

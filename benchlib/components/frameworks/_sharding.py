@@ -11,12 +11,16 @@ from torch.distributed.fsdp import FSDPModule, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from benchlib.components.frameworks._torch import TorchTrainer
+from benchlib.core.contracts import Unsupported
 
 
 class ShardedTrainer(TorchTrainer):
     """Reading its weights gathers them, so all ranks must do so together."""
 
     def _distributed(self) -> nn.Module:
+        if scalars := [name for name, each in self.module.named_parameters() if not each.dim()]:
+            name = scalars[0].removeprefix("model.")
+            raise Unsupported(f"FSDP cannot shard the weight `{name}`, which has no dimension; give it the shape [1]")
         mesh = init_device_mesh(self._device.partition(":")[0], (torch.distributed.get_world_size(),))
         uses = Counter(id(each) for _, each in self.module.named_parameters(remove_duplicate=False))
         # Tied weights must lie in one unit, so they stay with the whole.

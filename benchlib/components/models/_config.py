@@ -1,12 +1,29 @@
 """The config of a transformers model, as a spec gives it. Planning reads it too."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from benchlib.core.contracts import Failure
 from benchlib.core.settings import revived
 from benchlib.store.inputs import locate
+
+# benchlib decides these, whatever the config says.
+_OVERRULED = {
+    **dict.fromkeys(("attn_implementation", "_attn_implementation"), "write `attention` beside `model`"),
+    **dict.fromkeys(("dtype", "torch_dtype"), "write `precision` beside `model`"),
+    "gradient_checkpointing": "write `activation_checkpointing` beside `model`",
+}
+
+
+def overruled(config: Any) -> Iterator[str]:
+    """Complaints about a mapping in the spec. A published file holds such values as a matter of course."""
+    values = {} if config is None or isinstance(config, str) else plain_values(config)
+    for name in filter(values.__contains__, _OVERRULED):
+        yield f"`{name}` has no effect in `model.config`; {_OVERRULED[name]}"
+    if values.get("use_cache"):
+        yield "`use_cache` has no effect in `model.config`, since a step fills no cache; remove it"
 
 
 def plain_values(config: Any) -> Any:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import transformers
+from huggingface_hub.errors import StrictDataclassError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM
 from transformers.models.auto import modeling_auto as known
 
@@ -38,7 +39,10 @@ def is_masked(config: Any) -> bool:
 def language_model(options: Settings, folder: Path, length: int, attention: str | None, is_plain: bool) -> Any:
     """In float32, with its head. `is_plain` computes a mixture's experts one by one, so that torch can count them."""
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    config = _config(options, folder)
+    try:
+        config = _config(options, folder)
+    except StrictDataclassError as error:
+        raise Failure(f"transformers refuses the config: {error.__cause__ or error}") from None
     _verify_fit(config, length)
     config.get_text_config().use_cache = False  # a step generates nothing, so it would fill the cache in vain
     loader: Any = AutoModelForMaskedLM if is_masked(config) else AutoModelForCausalLM
@@ -46,13 +50,16 @@ def language_model(options: Settings, folder: Path, length: int, attention: str 
     how |= {"experts_implementation": "eager"} if is_plain else {}
     try:
         if options["config"] is None:
-            return fetched(loader, options, config=config, **how)
-        return loader.from_config(config, trust_remote_code=False, **how)
+            model = fetched(loader, options, config=config, **how)
+        else:
+            model = loader.from_config(config, trust_remote_code=False, **how)
     except (Failure, ValueError, ImportError) as error:
         cause = error.__context__ if isinstance(error, Failure) else error
         if attention and "attn_implementation" in str(cause):
             raise Unsupported(f"transformers has no `attention: {attention}` for {config.model_type}") from None
         raise
+    _verify_positions(config, length, _reserved_positions(model))
+    return model
 
 
 def _config(options: Settings, folder: Path) -> Any:
@@ -60,6 +67,7 @@ def _config(options: Settings, folder: Path) -> Any:
         changes = plain_values(options["config"] or {})
         config = fetched(AutoConfig, options)
         _refuse_unknown([name for name in changes if not hasattr(config, name)], config)
+        _refuse_doubles(changes, config)
         return fetched(AutoConfig, options, **changes) if changes else config
     values = written_config(options["config"], folder)
     if (kind := values["model_type"]) not in transformers.CONFIG_MAPPING:
@@ -68,6 +76,7 @@ def _config(options: Settings, folder: Path) -> Any:
     if not isinstance(options["config"], str):  # published files hold leftovers
         usual = AutoConfig.for_model(kind)
         _refuse_unknown([name for name in values if name in vars(config) and not hasattr(usual, name)], usual)
+        _refuse_doubles(values, usual)
     return config
 
 
@@ -76,6 +85,12 @@ def _refuse_unknown(names: list[str], config: Any) -> None:
     if names:
         hint = _hint(names[0], [*vars(config), *config.attribute_map])
         raise Failure(f"the config of {config.model_type} has no `{names[0]}`{hint}")
+
+
+def _refuse_doubles(values: dict[str, Any], config: Any) -> None:
+    for alias, name in config.attribute_map.items():
+        if alias in values and values.get(name, values[alias]) != values[alias]:
+            raise Failure(f"`{alias}` and `{name}` are the same setting of {config.model_type}; keep one")
 
 
 def _hint(word: str, names: list[str]) -> str:
@@ -89,6 +104,18 @@ def _verify_fit(config: Any, length: int) -> None:
         raise Unsupported(f"{kind} has an encoder and a decoder; name it in a model of your own, with a `dataset`")
     if kind not in _CAUSAL and kind not in _MASKED:
         raise Unsupported(f"{kind} is no causal or masked language model; remove `sequence_length`")
-    most = getattr(config.get_text_config(), "max_position_embeddings", None) or 0
+    _verify_positions(config, length)  # before any weights are fetched
+
+
+def _verify_positions(config: Any, length: int, reserved: int = 0) -> None:
+    most = (getattr(config.get_text_config(), "max_position_embeddings", None) or 0) - reserved
     if 0 < most < length:
-        raise Unsupported(f"this {kind} has {most} positions; lower `sequence_length`, or add some in `model.config`")
+        fix = "lower `sequence_length`, or add some in `model.config`"
+        raise Unsupported(f"this {config.model_type} has {most} positions; {fix}")
+
+
+def _reserved_positions(model: Any) -> int:
+    """RoBERTa and its kin count positions from after that of their padding."""
+    tables = (layer for name, layer in model.named_modules() if name.endswith(".position_embeddings"))
+    padding = getattr(next(tables, None), "padding_idx", None)
+    return 0 if padding is None else int(padding) + 1

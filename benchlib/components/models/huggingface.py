@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
-from benchlib.components.models._config import written_config
+from benchlib.components.models._config import overruled, written_config
 from benchlib.core.contracts import Failure, Unsupported
 from benchlib.core.loading import Model, Purpose
 from benchlib.core.options import TEXT, Option
@@ -28,6 +28,7 @@ class HuggingFace(Model):
 
     def review(self, options: Settings, folder: Path, /) -> Iterator[tuple[str, str]]:
         repository, config = options["repository"], options["config"]
+        yield from (("config", complaint) for complaint in overruled(config))
         if config is None and not repository:
             yield "repository", "`model.repository` is missing; add it"
         elif repository and isinstance(config, str):

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import partial
 from itertools import cycle
@@ -61,7 +62,7 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     _verify_loss(trainer, evidence, is_held, outcome)
     if is_sharded(settings):
         _verify_shards(trainer, sum(evidence.before.sizes), group, outcome)
-    outcome.caveats += [*timing.caveats, *trainer.caveats]
+    outcome.caveats += [*timing.caveats, *trainer.caveats, *_caveats(subject)]
 
     _add_phases(subject, trainer, batches[0], timing, group, outcome)
     outcome.metrics |= {"first_step_seconds": first_seconds, "warmup_seconds": timing.warmup_seconds}
@@ -134,6 +135,13 @@ def _first_step(trainer: Any, batches: list[Any], group: Group, with_gradients: 
     loss, outputs = trainer.result()
     gradients = Weights.of(trainer.gradients()) if with_gradients else None
     return seconds, Evidence(before, loss, outputs, Weights.of(trainer.weights()), gradients)
+
+
+def _caveats(subject: Subject) -> Iterator[str]:
+    if subject.tokens_per_sample and (padding := subject.padding_share):
+        yield f"counts padding in its tokens a second, which is about {padding:.0%} of them"
+    if subject.task.settings["parallel"] == "fsdp" and not is_sharded(subject.task.settings):
+        yield "was not sharded, since it has one rank; raise `ranks`"
 
 
 def _verify_loss(trainer: Trainer, first: Evidence, is_held: bool, outcome: Outcome) -> None:

@@ -1,6 +1,7 @@
 """After the timed run, in a process of its own: the same first step in plain torch, the counts, and the peak."""
 
 import time
+from collections import Counter
 from contextlib import nullcontext
 from statistics import fmean
 from typing import Any
@@ -17,7 +18,7 @@ from benchlib.core.devices import rounding_of
 from benchlib.core.nodes import node_count
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import PUBLISHED, Outcome
-from benchlib.kinds.step import ERROR_FACTOR, evidence
+from benchlib.kinds.step import ERROR_FACTOR, accumulation, evidence
 from benchlib.kinds.step.evidence import Evidence, Weights
 from benchlib.kinds.step.rounding import Rounding
 from benchlib.kinds.step.subject import Subject
@@ -27,6 +28,7 @@ from benchlib.trial.peak import peak_tflops
 
 # Batch normalisation needs two.
 _COUNTED_SAMPLES = 2
+_COMPARED_BATCHES = 8
 # In a small model the error hangs on whether one ReLU tips over, so one draw cannot refuse a step. A large model's
 # draws are slow, and agree.
 _MOST_DRAWS, _SECONDS_OF_DRAWS = 16, 20
@@ -103,6 +105,8 @@ def verify_equal_work(subject: Subject, found: Evidence, device: str, outcome: O
         outcome.unchecked["output, first update"] = "the model draws random numbers, as dropout does"
         return
     _verify_results(subject, found.as_descent(), exact, reference, outcome)
+    if subject.task.settings["micro_batches"] > 1:
+        accumulation.note_other_gradient(subject, device, outcome)
 
 
 def _verify_results(subject: Subject, found: Evidence, exact: Evidence, reference: Reference, outcome: Outcome) -> None:
@@ -168,6 +172,8 @@ def _compare(
 
 def add_counts(subject: Subject, device: str, outcome: Outcome) -> None:
     settings, metrics, network = subject.task.settings, outcome.metrics, subject.network
+    if half := None if subject.model else _half_precision_of_weights(subject.module):
+        outcome.caveats.append(f"ran with its own weights in {half}, whatever `precision` says")
     if network and not settings["step"]:
         macs, step_macs = float(network.macs), float(network.training_macs if subject.job.trains else network.macs)
     else:
@@ -175,7 +181,7 @@ def add_counts(subject: Subject, device: str, outcome: Outcome) -> None:
     if macs:
         metrics |= {"macs": macs, "tflops": 2 * step_macs * metrics["samples_per_s"] / 1e12}
         devices.of(settings["target"]).set_arithmetic(settings)
-        peak = peak_tflops(settings["precision"], settings["target"])
+        peak = peak_tflops(half or settings["precision"], settings["target"])
         metrics["peak_tflops"] = peak * (node_count(settings) if settings["target"] == "cpu" else settings["ranks"])
         metrics["utilisation"] = metrics["tflops"] / metrics["peak_tflops"]
     else:
@@ -186,11 +192,35 @@ def add_counts(subject: Subject, device: str, outcome: Outcome) -> None:
     outcome.measured_once += published
 
 
+def _half_precision_of_weights(module: torch.nn.Module) -> str | None:
+    """transformers loads a model in the precision in which it was saved."""
+    sizes = Counter[str]()
+    for each in module.parameters():
+        sizes[str(each.dtype).removeprefix("torch.")] += each.numel()
+    most = max(sizes, key=sizes.__getitem__)
+    return most if most in ("bfloat16", "float16") else None
+
+
 def counted_macs(subject: Subject, device: str = "cpu") -> tuple[float, float]:
     """For one sample: of the forward pass, and of the whole step."""
+    counted, settings = [[part[:_COUNTED_SAMPLES] for part in subject.batch(0)]], subject.task.settings
+    if subject.keys and settings["dataset"]:
+        timed = [batch for rank in range(settings["ranks"]) for batch in subject.batches(rank)]
+        if _work_varies(subject, timed, device):
+            counted = [each for batch in timed for each in _in_parts(batch, settings["micro_batches"])]
+    forward, step = np.mean([_macs(subject, batch, device, subject.job.trains) for batch in counted], 0)
+    return float(forward), float(step)
+
+
+def _work_varies(subject: Subject, batches: list[Any], device: str) -> bool:
+    """A model may skip its padding, and then two samples say little about the others."""
+    pairs = ([part[:_COUNTED_SAMPLES] for part in batch] for batch in batches[:_COMPARED_BATCHES])
+    return len({_macs(subject, pair, device, with_backward=False) for pair in pairs}) > 1
+
+
+def _macs(subject: Subject, arrays: list[Any], device: str, with_backward: bool) -> tuple[float, float]:
     module = subject.module.to(device).train(subject.job.trains)
-    batch = [torch.as_tensor(part[:_COUNTED_SAMPLES], device=device) for part in subject.batch(0)]
-    losses = []
+    batch, losses = [torch.as_tensor(part, device=device) for part in arrays], []
     forward = counted_flops(lambda: losses.append(module(*batch)[0]))
-    backward = counted_flops(losses[0].backward, is_backward=True) if subject.job.trains else 0
+    backward = counted_flops(losses[0].backward, is_backward=True) if with_backward else 0
     return forward / 2 / len(batch[0]), (forward + backward) / 2 / len(batch[0])

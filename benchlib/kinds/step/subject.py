@@ -111,6 +111,14 @@ class Subject:
         return found
 
     @property
+    def padding_share(self) -> float:
+        """Of the first rank's positions."""
+        if "attention_mask" not in self.keys:
+            return 0
+        masks = np.concatenate([batch[self.keys.index("attention_mask")] for batch in self.batches(0)])
+        return float(np.mean(masks == 0)) if masks.ndim == 2 else 0
+
+    @property
     def is_watched(self) -> bool:
         """With dict batches, or a setting whose effect must be seen, neither dropout nor Adam excuses a check."""
         settings = self.task.settings
@@ -174,6 +182,8 @@ class Subject:
         from benchlib.kinds.step import objective
 
         model = language_model(self.options, self.task.folder, self._length, attention, self._is_reference)
+        if self.task.settings["dataset"]:
+            tokens.verify_vocabulary((batch[self.keys.index("input_ids")] for batch in self.batches(0)), model)
         return objective.supervised(model, self.task, keys=self.keys)
 
     def _other_model(self, keys: Sequence[str]) -> Any:

@@ -1,5 +1,6 @@
 """Random tokens, as the batches that a language model takes."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,13 @@ def token_batch(random: np.random.Generator, shape: tuple[int, int], model: Any,
     row = np.arange(shape[1]) < max(round(_MASKED_SHARE * shape[1]), 1)
     hidden = random.permuted(np.tile(row, (shape[0], 1)), axis=1)
     return [np.where(hidden, words - 1, tokens), np.where(hidden, tokens, _IGNORED)]
+
+
+def verify_vocabulary(batches: Iterable[Any], model: Any) -> None:
+    """On a GPU a token beyond the table ends in an assertion that names nothing."""
+    if (highest := max(each.max() for each in batches)) >= (words := model.get_input_embeddings().weight.shape[0]):
+        fix = "use the model's own tokenizer, or raise `vocab_size` in `model.config`"
+        raise Failure(f"your dataset has the token {highest}, and the model's vocabulary only {words}; {fix}")
 
 
 def _vocabulary(model: Any) -> int:
