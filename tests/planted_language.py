@@ -60,6 +60,11 @@ def with_a_scalar():
     return model
 
 
+def in_place():
+    (model := Bigram()).block[1] = nn.ReLU(inplace=True)
+    return model
+
+
 def in_bfloat16():
     return Bigram().bfloat16()
 

@@ -23,9 +23,10 @@ def test_a_fault_in_the_sharding_is_invalid(model, complaint):
 
 
 @pytest.mark.slow
-def test_a_weight_without_a_dimension_is_unsupported():
-    outcome = measure("step", model="planted_language.py:with_a_scalar", **PLANTED)
-    assert outcome.status == "unsupported" and "the weight `temperature`" in outcome.reason, outcome.reason
+@pytest.mark.parametrize(("model", "why"), [("with_a_scalar", "the weight `temperature`"), ("in_place", "in place")])
+def test_a_model_that_fsdp_cannot_shard_says_why(model, why):
+    outcome = measure("step", model=f"planted_language.py:{model}", **PLANTED)
+    assert outcome.status == "unsupported" and why in outcome.reason, outcome.reason
 
 
 GPT2 = {"model_type": "gpt2", "n_layer": 2, "n_embd": 32, "n_head": 2, "vocab_size": 101}

@@ -31,6 +31,17 @@ class ShardedTrainer(TorchTrainer):
             self.caveats = [*self.caveats, "was sharded as one unit, since it has no nn.ModuleList or nn.Sequential"]
         return self.module
 
+    def step(self, batch: Any) -> None:
+        try:
+            super().step(batch)
+        except RuntimeError as error:
+            if "storage of size 0" not in str(error):
+                raise
+            raise Unsupported(
+                "FSDP had put a layer's weights away when the backward pass needed them, "
+                "as happens if the layer's output is changed in place; remove `inplace=True` and the like"
+            ) from None
+
     def _whole(self, values: Tensor) -> Tensor:
         return values.full_tensor() if isinstance(values, DTensor) else values
 
