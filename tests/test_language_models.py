@@ -286,15 +286,18 @@ def test_check_refuses(project, spec, complaint):
     assert complaint in project.quick("check", "spec.yaml", status=2)
 
 
-def test_a_config_and_a_dataset_of_dicts_through_the_command_line(project):
+@pytest.mark.parametrize(
+    ("ranks", "raggedness"), [(1, [False]), pytest.param(2, [False, True], marks=pytest.mark.slow)]
+)
+def test_a_config_and_a_dataset_of_dicts_through_the_command_line(project, ranks, raggedness):
     shutil.copy(CHECKOUT / "tests/planted_language.py", project.folder)
     spec = f"""
         kind: step
         model: {{name: huggingface, config: {json.dumps(LLAMA | {"rms_norm_eps": 1e-5})}}}
         sequence_length: 6
         dataset: planted_language.py:lines
-        matrix: {{dataset.ragged: [false, true]}}
-        ranks: 2
+        matrix: {{dataset.ragged: {json.dumps(raggedness)}}}
+        ranks: {ranks}
         micro_batches: 2
         activation_checkpointing: true
         threads: 1
@@ -303,12 +306,13 @@ def test_a_config_and_a_dataset_of_dicts_through_the_command_line(project):
     """
     project.write("spec.yaml", spec)
     assert "tokens/s" in project.run_warm()
-    good, ragged = sorted(project.records().values(), key=lambda record: record["status"])
+    good, *ragged = sorted(project.records().values(), key=lambda record: record["status"])
     assert {"micro-batches", "activation checkpointing", "first update", "inputs"} <= set(good["checks"])
     metrics = good["metrics"]
-    assert metrics["tokens_per_s"] == pytest.approx(2 * 8 * 6 / metrics["seconds_per_batch"])
+    assert metrics["tokens_per_s"] == pytest.approx(ranks * 8 * 6 / metrics["seconds_per_batch"])
     assert metrics["utilisation"] == pytest.approx(metrics["tflops"] / metrics["peak_tflops"])
-    assert ragged["status"] == "unsupported" and "[6] and [7]; pad or cut" in ragged["reason"]
+    assert [each["status"] for each in ragged] == ["unsupported"] * (len(raggedness) - 1)
+    assert all("[6] and [7]; pad or cut" in each["reason"] for each in ragged)
 
 
 @pytest.mark.slow
