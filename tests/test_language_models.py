@@ -71,7 +71,7 @@ def measured(model, **given):
     return trial.measure(task_of(model, **given))
 
 
-@pytest.mark.parametrize("methods", [{}, {"attention": "eager"}, ALL])
+@pytest.mark.parametrize("methods", [{}, pytest.param({"attention": "eager"}, marks=pytest.mark.slow), ALL])
 def test_the_count_of_operations_is_the_formulas_whatever_the_method(methods):
     metrics = measured(GPT2, **methods).metrics
     assert metrics["macs"] == gpt2_macs(LAYERS, WIDTH, WORDS, LENGTH)
@@ -112,6 +112,7 @@ def test_all_methods_together_are_in_force_and_do_equal_work(config, precision):
     assert any("without a fused kernel" in each for each in outcome.caveats) == has_dropout
 
 
+@pytest.mark.slow
 def test_checkpointing_and_micro_batches_keep_fewer_activations():
     whole, halves, checkpointed = (
         measured(LLAMA, **each).metrics["activation_bytes"]
@@ -141,7 +142,7 @@ def test_accumulation_that_does_not_scale_the_loss_is_invalid(monkeypatch, optim
     assert outcome.status == "invalid" and "first update of" in outcome.reason
 
 
-@pytest.mark.parametrize("taken", [[0, 1, 2], [0, 1, 2, 2]])
+@pytest.mark.parametrize("taken", [pytest.param([0, 1, 2], marks=pytest.mark.slow), [0, 1, 2, 2]])
 @pytest.mark.parametrize(("model", "more"), [(GPT2, {}), ("Bigram", {"model__fault": "noisy"})], ids=["gpt2", "random"])
 def test_accumulation_that_skips_a_micro_batch_is_invalid(monkeypatch, model, more, taken):
     honest = TorchTrainer.step
