@@ -115,6 +115,22 @@ def test_the_memory_left_in_a_cgroup_counts_cached_files_as_free(tmp_path, monke
     assert cgroups.memory_left_bytes() == 600
 
 
+def test_the_memory_guard_ends_a_trial_within_its_cgroup(project):
+    project.write("memory.max", str(200_000_000))
+    project.write("memory.stat", "anon 100000000")
+    script = """
+        import pathlib, time
+        from benchlib.devices.cpu import cgroups
+        from benchlib.trial.memory import MemoryGuard
+
+        cgroups._folders = lambda _: [(pathlib.Path(), False)]
+        outcome = MemoryGuard(None).run(1, lambda _: (b"x" * 150_000_000, time.sleep(60)))
+        print(outcome.status, outcome.reason)
+    """
+    said = subprocess.check_output([sys.executable, project.write("guarded.py", script)], cwd=project.folder, text=True)
+    assert said.startswith("oom it needs more than the 0.09 GB")
+
+
 def test_energy_covers_only_a_trials_own_turns(tmp_path, monkeypatch):
     joules = {"cpu_joules": 0.0}
     monkeypatch.setattr(recorder.Packages, "__init__", lambda self: setattr(self, "absent", {}))

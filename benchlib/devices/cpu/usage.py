@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from benchlib.devices.cpu.cgroups import memory_left_bytes
 from benchlib.devices.cpu.preloading import INHERITED
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -83,7 +84,9 @@ def status_bytes(pid: int, name: str) -> int:
 
 
 def available_memory_bytes() -> int:
-    return 1024 * int(re.findall(r"MemAvailable: +(\d+)", Path("/proc/meminfo").read_text())[0])
+    """Also within the limit of a container or a Slurm job."""
+    of_machine = 1024 * int(re.findall(r"MemAvailable: +(\d+)", Path("/proc/meminfo").read_text())[0])
+    return int(min(of_machine, memory_left_bytes()))
 
 
 class Snapshot(NamedTuple):

@@ -11,7 +11,7 @@ from contextlib import closing
 
 from benchlib.core.settling import MOST_MOVES
 from benchlib.core.turns import Report, Word
-from benchlib.devices.cpu import cgroups, usage
+from benchlib.devices.cpu import usage
 from benchlib.run.turns.seats import Seat
 from benchlib.store.records import Record, TrialOrder
 
@@ -59,7 +59,7 @@ class Bout:
         self._is_over = True
 
     def _has_room(self) -> bool:
-        room = min(usage.available_memory_bytes(), cgroups.memory_left_bytes())
+        room = usage.available_memory_bytes()
         return room > _ROOM_FACTOR * max(each.resident_bytes for each in self._ready)
 
     def _conduct(self) -> None:
