@@ -26,7 +26,7 @@ def _claims(row: dict[str, Any], findings: Findings) -> Iterator[str]:
     if (row["lag_low"] or 0) > 1:
         lag = f"{figure(row['lag'])} times as long as the others{_interval(row, 'lag')}"
         yield f"the slowest rank is {row['slowest_rank']}, on {row['slowest_host']}; its own work takes {lag}."
-    elif row["lag"]:
+    elif row["lag_low"]:
         yield "no rank was shown to be slower than the others."
 
 
