@@ -285,15 +285,13 @@ def test_the_published_schema_agrees_with_check(project):
 
 
 def test_the_shipped_specs_are_valid(project):
-    output = project.quick("check", str(CHECKOUT / "specs"), str(CHECKOUT / "specs" / "studies"))
+    output = project.quick("check", *(str(CHECKOUT / "specs" / folder) for folder in ("", "studies", "serving")))
     assert output.count(": ok") == len(list(CHECKOUT.glob("specs/**/*.yaml")))
 
 
 def test_every_option_is_listed_and_documented(project):
     options = set(re.findall(r"^      (\w+)", project.quick("list"), re.MULTILINE))
     assert {"workers", "shuffle_buffer", "samples", "limit", "command"} <= options
-    reference = "".join(
-        (CHECKOUT / "docs" / page).read_text()
-        for page in ("spec.md", "loaders.md", "training.md", "inference.md", "step.md", "kernel.md", "function.md")
-    )
+    pages = "spec loaders tokens files existing-data training inference serve step language-models kernel function"
+    reference = "".join((CHECKOUT / f"docs/{page}.md").read_text() for page in pages.split())
     assert [name for name in options if f"`{name}`" not in reference] == []

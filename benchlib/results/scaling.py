@@ -35,7 +35,7 @@ def scaling(order: TableOrder, configurations: list[Measured], store: Store) -> 
 
 def _size(each: Measured) -> tuple[int, int]:
     settings = each.valid[0].settings
-    return settings["ranks"] or 1, node_count(settings)
+    return settings.get("ranks") or 1, node_count(settings)
 
 
 def _efficiency(each: Measured, valid: list[Measured], alpha: float, notes: list[str]) -> dict[str, Any]:
