@@ -13,6 +13,7 @@ from benchlib.kinds.serve.replies import Fate, Reply
 # A model may spell a text with other tokens than the tokenizer would.
 _RESPELLING = 0.05
 _MOST_SHORTFALL = 0.02
+_USUAL_TEMPLATE_TOKENS = 100
 _MOST_LAG_SHARE, _HARMLESS_LAG_MS = 0.05, 1
 
 
@@ -67,7 +68,7 @@ def _check_counts(replies: list[Reply], outcome: Outcome) -> None:
         outcome.unchecked["token counts"] = "the server sends no usage"
         return
     claimed, counted = sum(each.tokens for each in told), sum(each.counted_tokens for each in told)
-    unseen = sum(max(each.silent_events, each.finish_reason == "stop") for each in told)
+    unseen = sum(map(_tokens_without_text, told))
     # An answer that begins or ends within a word may take one token more to spell.
     if not -len(told) - _RESPELLING * counted <= claimed - counted <= unseen + _RESPELLING * counted:
         raise Invalid(
@@ -75,6 +76,12 @@ def _check_counts(replies: list[Reply], outcome: Outcome) -> None:
             "if `tokenizer` is the model's, the server miscounts or holds text back"
         )
     outcome.checks.append("token counts")
+
+
+def _tokens_without_text(reply: Reply) -> int:
+    """The most that it can have had. An answer whose text is as long as was allowed has no room for any."""
+    room = max(reply.exchange.asked_tokens - reply.counted_tokens, 0)
+    return min(max(reply.silent_events, reply.finish_reason == "stop"), room)
 
 
 def _check_lengths(replies: list[Reply], settings: Settings, outcome: Outcome) -> None:
@@ -106,6 +113,9 @@ def _check_prompts(replies: list[Reply], outcome: Outcome) -> None:
                 f"the server read {each.claimed_prompt_tokens:,} tokens of a prompt of {each.prompt_tokens:,}; "
                 "if `tokenizer` is the model's, give the server a longer context"
             )
+    added = fmean((each.claimed_prompt_tokens or 0) - each.prompt_tokens for each in told)
+    if added > max(fmean(each.prompt_tokens for each in told), _USUAL_TEMPLATE_TOKENS):
+        outcome.caveats.append("counted over twice the tokens that its prompts hold, so it adds to them or miscounts")
     outcome.checks.append("whole prompts")
 
 

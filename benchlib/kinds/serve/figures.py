@@ -14,7 +14,9 @@ from benchlib.kinds.serve.replies import Fate, Reply
 
 # Each percentile, with the fewest values that have one beyond it.
 _PERCENTILES = {50: 2, 90: 10, 99: 100}
-_ONE_CHUNK = "each answer came in one chunk"
+_AT_ONCE = "the answers came all at once, or had only one token"
+# A moment's stall of the client makes a burst of the odd answer.
+_HARMLESS_HELD_SHARE = 0.1
 _SLO_SHARE = 0.99
 _MOST_VALUES_KEPT = 10_000
 
@@ -44,36 +46,44 @@ def add_figures(load: Load, replies: list[Reply], settings: Settings, outcome: O
         outcome.metrics["cached_tokens_per_request"] = fmean(cached)
     else:
         outcome.unmeasured["cached_tokens_per_request"] = "the server does not say what it had cached"
+    streamed = _streamed(whole)
     for metric in BOUNDS:
-        values = [value for each in whole if (value := getattr(each, metric)) is not None]
+        shown_by = streamed if metric == "tpot_ms" else whole
+        values = [value for each in shown_by if (value := getattr(each, metric)) is not None]
         _add_spread(metric.removesuffix("_ms"), values, outcome)
         outcome.series[metric] = [round(each, 3) for each in values[:_MOST_VALUES_KEPT]]
-    gaps = [1000 * (later - earlier) for each in whole for earlier, later in pairwise(each.chunks)]
+    gaps = [1000 * (later - earlier) for each in streamed for earlier, later in pairwise(each.chunks)]
     _add_spread("chunk_gap", gaps, outcome)
     outcome.metrics |= {"chunk_gap_max_ms": max(gaps)} if gaps else {}
-    if not gaps and tokens > len(whole):
-        outcome.caveats.append("sent each answer in one chunk, so its first token came with its last")
+    if len(streamed) < (1 - _HARMLESS_HELD_SHARE) * len(whole):
+        outcome.caveats.append("sent answers all at once, so their first token came with their last")
     if settings["slo"]:
         _add_goodput(replies, seconds, settings["slo"], outcome)
     outcome.series[TIMED] = [[load.start, load.end]]
+
+
+def _streamed(whole: list[Reply]) -> list[Reply]:
+    """Those that show the server's pace. Where most were held back, the others are bursts that something delayed."""
+    streamed = [each for each in whole if not each.was_held_back]
+    return streamed if 2 * len(streamed) >= len(whole) else []
 
 
 def _add_spread(name: str, values: Sequence[float], outcome: Outcome) -> None:
     if values:
         outcome.metrics[f"{name}_ms"] = fmean(values)
     else:
-        outcome.unmeasured[f"{name}_ms"] = _ONE_CHUNK
+        outcome.unmeasured[f"{name}_ms"] = _AT_ONCE
     cuts = quantiles(values, n=100, method="inclusive") if len(values) > 1 else []
     for percent, fewest in _PERCENTILES.items():
         if len(values) >= fewest:
             outcome.metrics[f"{name}_p{percent}_ms"] = cuts[percent - 1]
         else:
-            why = f"it takes {fewest} values; raise `requests`" if values else _ONE_CHUNK
+            why = f"it takes {fewest} values; raise `requests`" if values else _AT_ONCE
             outcome.unmeasured[f"{name}_p{percent}_ms"] = why
 
 
 def _add_goodput(replies: list[Reply], seconds: float, slo: dict[str, Any], outcome: Outcome) -> None:
-    good = [each for each in replies if _is_within(each, slo)]
+    good = _within(replies, slo)
     outcome.metrics |= {
         "goodput_requests_per_s": len(good) / seconds,
         "goodput_tokens_per_s": sum(each.tokens for each in good) / seconds,
@@ -84,13 +94,19 @@ def _add_goodput(replies: list[Reply], seconds: float, slo: dict[str, Any], outc
 
 
 def keeps_slo(replies: list[Reply], slo: dict[str, Any]) -> bool:
-    return bool(sum(_is_within(each, slo) for each in replies) / len(replies) >= slo.get("share", _SLO_SHARE))
+    return bool(len(_within(replies, slo)) / len(replies) >= slo.get("share", _SLO_SHARE))
 
 
-def _is_within(reply: Reply, slo: dict[str, Any]) -> bool:
-    if reply.fate != Fate.COMPLETED or reply.ttft_ms is None:
+def _within(replies: list[Reply], slo: dict[str, Any]) -> list[Reply]:
+    whole = completed(replies)
+    streams = bool(_streamed(whole))
+    return [each for each in whole if _is_within(each, slo, is_held=each.was_held_back or not streams)]
+
+
+def _is_within(reply: Reply, slo: dict[str, Any], is_held: bool) -> bool:
+    if reply.ttft_ms is None:
         return False
     # A server that holds an answer back until it is whole must not escape the bound on each token.
-    pace = reply.tpot_ms or (reply.latency_ms / reply.tokens if reply.tokens > 1 else 0)
+    pace = reply.latency_ms / reply.tokens if is_held and reply.tokens > 1 else reply.tpot_ms or 0
     met = {"ttft_ms": reply.ttft_ms, "tpot_ms": pace, "latency_ms": reply.latency_ms}
     return all(met[name] <= slo[name] for name in BOUNDS if name in slo)

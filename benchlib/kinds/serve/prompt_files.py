@@ -52,9 +52,10 @@ def _prompt(written: Any, api: str, with_answers: bool) -> Prompt:
     if not isinstance(written, dict):
         raise ValueError(f"this line is not one object; {_EXAMPLE}")
     row = {key.strip().lower(): value for key, value in written.items() if value is not None}
-    length = row.get("output_tokens")
+    name = "output_tokens" if "output_tokens" in row else "max_tokens"
+    length = row.get(name)
     if length is not None and not (type(length) in (int, float) and length >= 1 and length % 1 == 0):
-        raise ValueError(f"`output_tokens` is {json.dumps(length)}; write a whole number above 0, without quotes")
+        raise ValueError(f"`{name}` is {json.dumps(length)}; write a whole number above 0, without quotes")
     return Prompt(_messages(row, api), length and int(length), _answers(row.get("answer")) if with_answers else ())
 
 

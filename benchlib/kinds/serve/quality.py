@@ -14,7 +14,11 @@ from benchlib.kinds.serve.replies import Reply
 # Chinese and Japanese have no spaces, so each of their characters is a word.
 _WORD = re.compile(r"(?<!\w)-?\d+(?:[.,]\d+)*(?![a-z\d])|[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
-_REASONING = re.compile(r"<think>.*?(</think>|$)", re.DOTALL)
+# Some chat templates end the prompt with the opening tag, so that the reply has only the closing one.
+_REASONING = re.compile(r"^.*</think>|<think>.*", re.DOTALL)
+_LETTER_BY_CHANCE = (
+    "some replies hold their one-letter answer among other words, perhaps by chance; set `quality_metric: exact_match`"
+)
 
 
 def add_quality(replies: list[Reply], settings: Settings, outcome: Outcome) -> None:
@@ -26,10 +30,19 @@ def add_quality(replies: list[Reply], settings: Settings, outcome: Outcome) -> N
     if any(each.finish_reason == "length" and not its["accuracy"] for each, its in zip(replies, marks, strict=True)):
         outcome.warnings.append("some wrong answers ended at their limit; give the questions more `output_tokens`")
     name, target = settings["quality_metric"], settings["quality"]
+    if name == "accuracy" and any(map(_may_be_chance, replies)):
+        outcome.warnings.append(_LETTER_BY_CHANCE)
     if target:
         outcome.metrics[REACHED] = int(outcome.metrics[name] >= target)
     if target and not outcome.metrics[REACHED]:
         outcome.reason = f"missed the target of {target:g}: its {name} is {outcome.metrics[name]:.4g}"
+
+
+def _may_be_chance(reply: Reply) -> bool:
+    """The answer A is found in "B is a good choice"."""
+    letters = tuple(each for each in reply.exchange.prompt.answers if re.fullmatch("[a-z]", _words(each)))
+    marks = mark(reply.answer, letters)
+    return marks["accuracy"] and not marks["exact_match"]
 
 
 def mark(reply: str, answers: tuple[str, ...]) -> dict[str, bool]:

@@ -19,6 +19,8 @@ class Fate(StrEnum):
 
 
 _FINISHES = {"abort": Fate.CUT_OFF, "error": Fate.FAILED, "content_filter": Fate.REFUSED}
+# Tokens that come quicker than this, in so small a share of the request's time, were made before the first was sent.
+_BURST_TPOT_MS, _BURST_SHARE = 0.5, 0.05
 
 
 @dataclass
@@ -67,6 +69,13 @@ class Reply:
             return None
         later_tokens = max(self.tokens - self.first_chunk_tokens, len(self.chunks) - 1)
         return 1000 * (self.last_token_at - min(self.chunks)) / later_tokens
+
+    @property
+    def was_held_back(self) -> bool:
+        """Whether its tokens came all at once, in one chunk or in a burst of them."""
+        if (pace := self.tpot_ms) is None:
+            return bool(self.chunks) and self.tokens > 1
+        return pace < _BURST_TPOT_MS and 1000 * (self.last_token_at - min(self.chunks)) < _BURST_SHARE * self.latency_ms
 
 
 def read_reply(exchange: Exchange, tokens: Tokens) -> Reply:

@@ -16,6 +16,7 @@ from benchlib.kinds.serve.prompt_files import read_prompts
 from benchlib.store.inputs import locate
 
 Problems = Iterator[tuple[str, str]]
+_PATH = re.compile(r"^[./~]|\.json$")
 # The measurement rests on these fields of a request.
 _OUR_FIELDS = {
     "model": "set `model`",
@@ -34,7 +35,10 @@ def problems(settings: Settings, folder: Path) -> Problems:
         yield "url", 'give either `server`, as in [vllm, serve, MODEL, --port, "{port}"], or the `url` of one that runs'
     yield from _of_server(settings, folder) if settings["server"] else _of_url(settings["url"])
     if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", settings["api_key_variable"] or "_"):
-        yield "api_key_variable", "this is no variable's name; export the key as MY_KEY, say, and write that name here"
+        yield "api_key_variable", "this is no variable's name in capitals; export the key as MY_KEY, and write that"
+    # Any other name goes to Hugging Face, which a mistyped path must not.
+    if _PATH.search(name := settings["tokenizer"] or "") and not os.path.exists(path := locate(name, folder)):
+        yield "tokenizer", f"there is no file or folder {path}; write its path relative to the spec file"
     yield from _of_load(settings)
     yield from _of_prompts(settings, folder)
     for name in _OUR_FIELDS.keys() & (settings["extra_body"] or {}):

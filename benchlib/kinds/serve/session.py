@@ -27,6 +27,10 @@ _POLL_SECONDS = 0.1
 _UNTIMED_STREAMS = 4
 # Latency that grows by this share of the time that passes shows a queue that would never stop growing.
 _MOST_GROWTH = 0.05
+# A server takes a request's latency to fill, and as long to drain.
+_FEWEST_LATENCIES = 5
+_BRIEF = "met arrivals too briefly to reach a steady load; raise `min_seconds` to ten times a request's latency"
+_OFFERED = "was offered a fixed rate, which sets its throughput; to compare latency, make that the spec's `metric`"
 
 Offered = tuple[Load, list[Reply]]
 
@@ -69,11 +73,14 @@ class Session:
             offered = self._at_rate(settings["rate"])
             if _queue_grows(offered[1]):
                 outcome.caveats.append("fell behind the arrivals, so its latencies would grow with more requests")
+            elif not self._task.metric:
+                outcome.caveats.append(_OFFERED)
         else:
             offered = self._in_streams(self._prompts.timed(settings["requests"]), self._streams)
         if offered:
             self._check(*offered)
             figures.add_figures(*offered, settings, outcome)
+            outcome.caveats += [_BRIEF] if settings["rate"] and _is_brief(*offered) else []
         if settings["questions"]:
             questions = read_prompts(locate(settings["questions"], self._task.folder), settings["api"], True)
             add_quality(
@@ -125,6 +132,11 @@ class Session:
 
     def _read(self, load: Load) -> Offered:
         return load, [read_reply(each, self._tokens) for each in load.exchanges]
+
+
+def _is_brief(load: Load, replies: list[Reply]) -> bool:
+    latency = median(each.latency_ms for each in checks.completed(replies)) / 1000
+    return max(each.start for each in load.exchanges) - load.start < _FEWEST_LATENCIES * latency
 
 
 def _queue_grows(replies: list[Reply]) -> bool:
