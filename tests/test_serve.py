@@ -93,6 +93,14 @@ def test_a_rival_that_loses_requests_or_misses_the_quality_gets_no_ratio(project
     assert missed["value"] and not missed["ratio"] and "target" in output
 
 
+def test_another_headline_is_not_called_a_throughput(project):
+    write_spec(project, *PATIENT, metric={"name": "ttft_ms", "better": "lower"}, **ONCE)
+    output = " ".join(project.run_warm().split())
+    assert "ms to the first token" in output and "tokens a second" not in output
+    write_spec(project, *PATIENT, metric={"name": "ttft", "better": "lower"}, **ONCE)
+    assert "`metric` is ttft, which is not among" in project.run_warm()
+
+
 def test_a_search_runs_under_smoke(project):
     write_spec(project, *PATIENT, rate="highest", slo={"ttft_ms": 5000})
     project.run_warm("spec.yaml", "--smoke")
@@ -107,6 +115,7 @@ def test_a_search_runs_under_smoke(project):
         ({"url": "127.0.0.1:8000"}, "no HTTP address"),
         ({"url": "http://me:secret@127.0.0.1:8000"}, "neither a password nor a query"),
         ({"api_key_variable": "sk-12345678"}, "no variable's name"),
+        ({"tokenizer": "tokeniser.json"}, "there is no file or folder"),
         ({"rate": 2, "concurrency": 2}, "either a `concurrency` or a `rate`"),
         ({"rate": "highest"}, "the search needs a bound"),
         ({"concurrency": 16}, "8 requests cannot fill 16 streams"),

@@ -9,6 +9,7 @@ import known_server
 import pytest
 from serving import running, stamps, trial, write_lines
 
+from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import REACHED, Outcome
 from benchlib.kinds.serve import checks, figures, server
 from benchlib.kinds.serve.client import Client, Exchange, Load
@@ -74,6 +75,34 @@ def test_throughput_and_goodput_count_the_time_of_lost_requests_and_not_their_to
     assert "ttft_p99_ms" not in outcome.metrics and "100 values" in outcome.unmeasured["ttft_p99_ms"]
 
 
+def test_an_answer_that_comes_in_a_burst_shows_no_pace_and_does_not_escape_its_bound():
+    def answer(gap):
+        return reply_to((11, event(content="a")), (11 + gap, event("length", content=" b")))
+
+    def figures_of(*gaps):
+        outcome = Outcome()
+        figures.add_figures(Load([], 10, 12, 0, 0), list(map(answer, gaps)), {"slo": {"tpot_ms": 100}}, outcome)
+        assert ("all at once" in outcome.caveats[0]) == ("tpot_ms" in outcome.unmeasured)
+        return [outcome.metrics.get(name) for name in ("tpot_ms", "chunk_gap_ms", "slo_share")]
+
+    assert figures_of(0.0001, 0.03) == pytest.approx([30, 30, 0.5])
+    assert figures_of(0.0001, 0.0001, 0.004) == [None, None, 0]
+
+
+def test_counts_beyond_the_text_are_not_believed():
+    def checked(words, **usage):
+        told = f"data: {json.dumps({'usage': usage})}\n\n".encode()
+        reply, outcome = reply_to((11, event(content=" a" * words) + event("length") + told)), Outcome()
+        settings = {"tolerated_losses": 0, "ignore_eos": None, "repeat_prompts": False}
+        checks.check_load(Load([], 10, 12, 0, 0), [reply], settings, outcome)
+        return outcome.caveats
+
+    assert checked(8, completion_tokens=9, prompt_tokens=40) == []
+    assert "adds to them or miscounts" in checked(9, completion_tokens=9, prompt_tokens=400)[0]
+    with pytest.raises(Invalid, match="sent 10 tokens, and their text has 9"):
+        checked(9, completion_tokens=10)
+
+
 @pytest.mark.parametrize(("streams", "chunk", "api"), [(1, 1, "completions"), (256, 3, "chat")])
 def test_latencies_are_the_server_s_own(project, streams, chunk, api):
     flags = ["--ttft-ms", 1500, "--tpot-ms", 200, "--tokens-per-chunk", chunk]
@@ -114,6 +143,11 @@ def test_arrivals_do_not_wait_for_answers_and_a_growing_queue_is_named(project):
     assert max(each["received"] for each in timed) < timed[-5]["first"]
     assert outcome.metrics["ttft_ms"] >= known_server.delays(timed)[0] > 500
     assert "fell behind the arrivals" in outcome.caveats[0]
+
+
+def test_a_rate_that_sets_the_throughput_or_ends_too_soon_is_named(project):
+    offered, brief = measured(project, "--ttft-ms", 100, rate=20, requests=3, warmup=0).caveats
+    assert "set by the `rate`" in offered and "raise `min_seconds`" in brief
 
 
 def test_a_request_that_is_sent_late_is_timed_from_its_arrival():
@@ -166,7 +200,7 @@ def test_lost_requests_are_counted(project, fault, fate):
     ("fault", "settings", "caveat", "tokens"),
     [
         ("no-usage", {}, "counted by the tokenizer alone", 12),
-        ("buffers", {}, "each answer in one chunk", 12),
+        ("buffers", {}, "answers all at once", 12),
         ("stops-early", {"ignore_eos": False}, "ended answers early", 6),
     ],
 )
@@ -202,9 +236,10 @@ def test_prompts_have_their_length_and_share_only_their_prefix(project):
 
 
 def test_a_file_s_prompts_are_repeated_only_if_asked(project):
-    turns = [{"role": "system", "content": "be brief"}, {"role": "user", "content": "why"}]
-    file = write_lines(project, "prompts.jsonl", {"prompt": "how so", "output_tokens": 4}, {"messages": turns})
-    assert measured(project, prompts=file).metrics["output_tokens_per_request"] == 8
+    messages = [{"role": "system", "content": "be brief"}, {"role": "user", "content": "why"}]
+    turns = {"messages": messages, "max_tokens": 12}
+    file = write_lines(project, "prompts.jsonl", {"prompt": "how so", "output_tokens": 4}, turns)
+    assert measured(project, prompts=file, output_tokens=2).metrics["output_tokens_per_request"] == 8
     assert len({tuple(each["prompt"].split()[:4]) for each in stamps(project)}) == 10
     outcome = measured(project, "--fault", "caches", prompts=file, repeat_prompts=True)
     assert [each["prompt"] for each in stamps(project)[-8:]] == ["how so", "be brief why"] * 4
@@ -217,6 +252,10 @@ def test_questions_give_a_quality(project):
     outcome = measured(project, questions=file, quality=0.75)
     assert [outcome.metrics[name] for name in ("accuracy", "exact_match", REACHED)] == [0.5, 0.25, 0]
     assert not mark("<think>blue?</think> red", ("blue",))["accuracy"]
+    assert mark("blue? No.</think> red", ("blue", "no")) == {"accuracy": False, "exact_match": False}
+    assert not any("by chance" in each for each in outcome.warnings)
+    file = write_lines(project, "q.jsonl", {"prompt": "Say B is a good choice", "answer": "A"})
+    assert "by chance" in measured(project, questions=file, requests=1).warnings[0]
 
 
 def test_the_search_ends_below_the_server_s_capacity_with_a_run_of_its_own(project):

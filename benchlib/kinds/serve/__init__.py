@@ -9,7 +9,7 @@ from benchlib import devices
 from benchlib.components.interpreters import find_program
 from benchlib.core.contracts import Metric, Needs
 from benchlib.core.options import HIGHEST
-from benchlib.core.placeholders import environment, names_among, names_in
+from benchlib.core.placeholders import names_among, names_in
 from benchlib.core.settings import Settings, texts_in
 from benchlib.core.tasks import Launcher, Outcome, Task
 from benchlib.kinds import _argv
@@ -64,8 +64,6 @@ class Serve(WorkerKind):
         for program in _argv.filled(settings["server"], settings, folder)[:1] if settings["server"] else ():
             if not find_program(program, settings, folder):
                 yield f"there is no program `{program}`; check its name and PATH"
-        if (name := settings["api_key_variable"]) and not (os.environ | environment(settings)).get(name):
-            yield f"the variable {name} holds no key; export it before you run"
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
         needs = Needs(libraries=["aiohttp", "tokenizers"], may_fork=False, variables=dict(_VARIABLES))
@@ -84,6 +82,9 @@ class Serve(WorkerKind):
             and any(each.installed() for each in devices.known().values())
         ):
             outcome.warnings.append(_UNWATCHED_GPU)
+        known = {*outcome.metrics, *outcome.unmeasured, *self.billed, *self.energy}
+        if outcome.status == "ok" and task.metric and task.metric not in known:
+            outcome.warnings.append(f"the spec's `metric` is {task.metric}, which is not among this trial's figures")
         return outcome
 
 

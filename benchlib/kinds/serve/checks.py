@@ -79,9 +79,8 @@ def _check_counts(replies: list[Reply], outcome: Outcome) -> None:
 
 
 def _tokens_without_text(reply: Reply) -> int:
-    """The most that it can have had. An answer whose text is as long as was allowed has no room for any."""
-    room = max(reply.exchange.asked_tokens - reply.counted_tokens, 0)
-    return min(max(reply.silent_events, reply.finish_reason == "stop"), room)
+    """The most that it can have had. None explains a count beyond the length that was asked for."""
+    return 0 if reply.tokens > reply.exchange.asked_tokens else max(reply.silent_events, reply.finish_reason == "stop")
 
 
 def _check_lengths(replies: list[Reply], settings: Settings, outcome: Outcome) -> None:

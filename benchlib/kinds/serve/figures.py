@@ -15,8 +15,6 @@ from benchlib.kinds.serve.replies import Fate, Reply
 # Each percentile, with the fewest values that have one beyond it.
 _PERCENTILES = {50: 2, 90: 10, 99: 100}
 _AT_ONCE = "the answers came all at once, or had only one token"
-# A moment's stall of the client makes a burst of the odd answer.
-_HARMLESS_HELD_SHARE = 0.1
 _SLO_SHARE = 0.99
 _MOST_VALUES_KEPT = 10_000
 
@@ -55,7 +53,7 @@ def add_figures(load: Load, replies: list[Reply], settings: Settings, outcome: O
     gaps = [1000 * (later - earlier) for each in streamed for earlier, later in pairwise(each.chunks)]
     _add_spread("chunk_gap", gaps, outcome)
     outcome.metrics |= {"chunk_gap_max_ms": max(gaps)} if gaps else {}
-    if len(streamed) < (1 - _HARMLESS_HELD_SHARE) * len(whole):
+    if not streamed:
         outcome.caveats.append("sent answers all at once, so their first token came with their last")
     if settings["slo"]:
         _add_goodput(replies, seconds, settings["slo"], outcome)

@@ -30,7 +30,7 @@ _MOST_GROWTH = 0.05
 # A server takes a request's latency to fill, and as long to drain.
 _FEWEST_LATENCIES = 5
 _BRIEF = "met arrivals too briefly to reach a steady load; raise `min_seconds` to ten times a request's latency"
-_OFFERED = "was offered a fixed rate, which sets its throughput; to compare latency, make that the spec's `metric`"
+_OFFERED = "had its throughput set by the `rate`; to compare latency, add `metric: {name: ttft_ms, better: lower}`"
 
 Offered = tuple[Load, list[Reply]]
 

@@ -4,11 +4,19 @@ _LENGTHS = ("prompt_tokens", "output_tokens")
 _PROMPTS = ("prefix_tokens", "prompts", "repeat_prompts", "ignore_eos", "questions", "quality", "seed")
 _LOAD = ("concurrency", "rate", "requests", "min_seconds", "slo", "tolerated_losses")
 _TOKENS = Column("output_tokens_per_s", "output tokens a second")
+_LATENCIES = (
+    Column("latency_ms", "ms for a request"),
+    Column("ttft_ms", "ms to the first token"),
+    Column("tpot_ms", "ms for each later token"),
+)
 
 TRAITS = Traits(
-    unit="output tokens a second",
-    quantity="throughput",
-    with_headline={"highest_rate": {"unit": "requests a second", "quantity": "rate"}},
+    # Any figure can be a spec's `metric`. One that has no words here goes by its name.
+    with_headline={
+        _TOKENS.metric: {"unit": _TOKENS.heading, "quantity": "throughput"},
+        "highest_rate": {"unit": "requests a second", "quantity": "rate"},
+        **{each.metric: {"unit": each.heading, "quantity": "time"} for each in _LATENCIES},
+    },
     work=(*_LENGTHS, *_PROMPTS, *_LOAD),
     sizes=_LENGTHS,
     methods=("server", "url", "threads", "env", "python"),
@@ -36,9 +44,5 @@ TRAITS = Traits(
     columns_note="TTFT is the time to the first token, and TPOT the time for each token after that.",
     sweep_axes=("concurrency", "rate"),
     swept=[_TOKENS],
-    latencies=(
-        Column("latency_ms", "ms for a request"),
-        Column("ttft_ms", "ms to the first token"),
-        Column("tpot_ms", "ms for each later token"),
-    ),
+    latencies=_LATENCIES,
 )
