@@ -42,7 +42,10 @@ class Opener:
         source.data = self.data if source.feed else None
         source.caveats += source.data.caveats if source.data else []
         if source.data and self._ignores_transform(source.data):
-            source.caveats.append("reads your Dataset's items as they are; `transform` and `image_size` did nothing")
+            why = (
+                "transforms none of these files" if source.data.is_encoded else "reads your Dataset's items as they are"
+            )
+            source.caveats.append(f"{why}; `transform` and `image_size` did nothing")
         return source
 
     def _ignores_transform(self, data: Converted) -> bool:
