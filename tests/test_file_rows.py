@@ -57,11 +57,20 @@ def test_a_class_that_is_spelled_in_two_ways_is_joined_or_doubted(project):
     assert "'cat' in index.csv line 2 and 'Cat' in index.csv line 3 count as two classes" in doubt
 
 
+def test_repeated_rows_are_doubted(project):
+    project.write("index.csv", CLEAN + "a/1.jpg,b/2.png,cat\na/2.jpg,b/2.png,cat\n")
+    options = {"path": "index.csv", "files": ["image", "mask"], "label": "class"}
+    (doubt,) = registry.dataset("table").doubts(options, project.folder)
+    assert "index.csv line 5 has the same files as index.csv line 3; each" in doubt
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         (CLEAN + "\na/1.jpg,b/3.png,cat\n", "index.csv line 5: there is no file"),
         (CLEAN.replace("a/", "").replace("b/", ""), "set `root`"),
+        (CLEAN.replace("a/1.jpg", "a"), "is a folder; name one file"),
+        (CLEAN.replace("a/", "s3://pets/"), "line 2: s3://pets/1.jpg is a URL"),
         (CLEAN + "a/1.jpg,,cat\n", "index.csv line 4 has no `mask`"),
         (CLEAN + "a/1.jpg,b/1.png,cat,dog\n", "index.csv line 4 has more cells than the header"),
         (CLEAN.replace("cat", '"cat'), "index.csv line 2"),
@@ -83,6 +92,8 @@ def test_a_mistake_in_a_table_is_named_with_its_line(project, content, message):
     [
         ("files: [image], masks: [mask]", "`mask` is not among `files`"),
         ("files: [mask], masks: [mask]", "goes with another"),
+        ("files: [image], frames: 4", "`frames` would do nothing, since it is for video: `image` is read as image"),
+        ("files: [notes], decode: notes:read, seconds: 2", "`seconds` would do nothing, since your `decode`"),
         ("files: [image, image]", "has a name twice"),
         ("files: [notes]", "line 2: notes.txt is not named like an image, audio or video; add `decode"),
         ("files: [notes], decode: gone.py:read", "there is no file"),
@@ -110,6 +121,7 @@ def test_stems_pair_files_by_subfolder_or_by_ending(project):
     ("extra", "files", "message"),
     [
         ("a/3.jpg", "a, b", "a/3.jpg has no partner in `b`"),
+        ("a/3.jpg", "jpg, png", "unless `files` lists their subfolders"),
         ("a/1.png", "a, b", "have the same stem"),
         ("a/3.jpg", "a, c", "lies in a subfolder `c` or ends so"),
     ],

@@ -3,6 +3,7 @@
 import io
 import shutil
 import subprocess
+import wave
 from contextlib import nullcontext
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 import seaweed
 from below_workflow import loader_task, warnings_of
 from libraries import chosen
-from PIL import Image
+from PIL import ExifTags, Image
 from project import CHECKOUT, require
 from token_trials import serving
 
@@ -189,6 +190,11 @@ def test_your_decoder_is_told_what_is_amiss(project, trials):
     assert damaged.status == "error" and "planted.py:points failed on index.csv line 7 (5.npy)" in damaged.reason
 
 
+def test_a_transform_of_audio_is_noted_as_idle(project, trials):
+    outcome = trials.run(project, f"{SMALL}{table('audio')}transform: train")
+    assert "transforms none of these files; `transform` and `image_size` did nothing" in outcome.caveats
+
+
 def test_ranks_share_the_classes_asked_for_under_an_emulated_model(project, trials):
     lines = "ranks: 2\nfilter: [ant, bee]\ncache: cold\nmodel: {name: emulated, seconds_per_batch: 0.01}\n"
     task = loader_task(project, SMALL + table("masks") + lines)
@@ -225,6 +231,37 @@ def test_likely_mistakes_are_warned_of(project):
     Image.new("L", (10, 300)).save(buffer := io.BytesIO(), "PNG")
     project.write("masks/masks/2.png", buffer.getvalue())
     assert f"1 of {COUNT} masks have another shape" in warnings_of(loader_task(project, table("masks")))
+
+
+def test_masks_that_arrive_otherwise_than_they_look_are_warned_of(project):
+    folder, turned = project.folder / "masks", Image.Exif()
+    turned[ExifTags.Base.Orientation] = 3
+    Image.open(folder / "images/0.jpg").copy().save(folder / "images/0.jpg", exif=turned)
+    Image.open(folder / "masks/1.png").convert("RGB").save(folder / "masks/1.png")
+    Image.new("LA", Image.open(folder / "masks/2.png").size).save(folder / "masks/2.png")
+    rotated, coloured, transparent = Converted.of(loader_task(project, table("masks"))).warnings
+    assert f"1 of {COUNT} images have an EXIF rotation" in rotated and "line 2" in rotated
+    assert f"1 of {COUNT} masks are in RGB, as in index.csv line 3" in coloured
+    assert f"1 of {COUNT} masks have transparency" in transparent and "line 4" in transparent
+
+
+def test_an_animated_gif_is_a_clip_or_is_warned_of(project):
+    first, *others = (Image.new("RGB", (8, 8), (red, 0, 0)) for red in (50, 100, 150))
+    first.save(project.write("gifs/clips/0.gif", b""), save_all=True, append_images=others)
+    (clip,) = prepared(project, "dataset: {name: stems, path: gifs, files: [clips], frames: 3}\n").values()
+    assert list(clip[:, 0, 0, 0]) == [50, 100, 150]
+    still = loader_task(project, "dataset: {name: stems, path: gifs, files: [gif]}\n")
+    assert "only the first is decoded, as in stem clips/0" in warnings_of(still)
+
+
+def test_a_very_short_recording_is_kept_and_an_empty_one_is_explained(project):
+    for number, values in enumerate((0, 20, 4410)):
+        with wave.open(str(project.write(f"clicks/{number}.wav", b"")), "wb") as file:
+            file.setparams((1, 2, 44_100, values, "NONE", ""))
+            file.writeframes(b"\0\1" * values)
+    task = loader_task(project, "dataset: {name: stems, path: clicks, files: [wav]}\n")
+    assert "left out 1 that could not be decoded: stem 0 (0.wav: it holds no sound)" in warnings_of(task)
+    assert Converted.of(task).samples == 2
 
 
 def test_a_run_measures_again_when_a_file_or_the_decoder_changes(project):

@@ -25,7 +25,9 @@ SORTS = {suffix: sort for sort, suffixes in _SUFFIXES.items() for suffix in suff
 # Narrower than for a Dataset's items, since `labelled_image` or `segment_a` may well be photographs.
 _MASK_NAME = re.compile(r"mask|trimap|segmentation|annotation|(?<![a-z])(label|seg|gt)s?(?![a-z])", re.IGNORECASE)
 _SOUND_NAME = re.compile("audio|sound|speech", re.IGNORECASE)
+_CLIP_NAME = re.compile("video|clip", re.IGNORECASE)
 _MOST_CLASS_NUMBER = 100_000
+_APPLIES_TO = {"sample_rate": "audio", "seconds": "audio", "frames": "video", "frame_step": "video"}
 
 _USUAL = Recipe()
 DECODING = {
@@ -69,7 +71,7 @@ class NamedFiles(Dataset):
                 raise Mistake("files", "`files` has a name twice; remove one")
             rows = self.rows(options, folder)
             _require_files(rows, self.root(options, folder))
-            _sorts(rows, options)
+            _require_effect(options, _sorts(rows, options))
         except Mistake as mistake:
             yield mistake.option, str(mistake)
 
@@ -106,9 +108,22 @@ def _require_files(rows: Sequence[Row], root: Path) -> None:
     if missing:
         row, path = missing[0]
         fix = "correct or remove the row"
+        if "://" in path:
+            raise Mistake("path", f"{row.name}: {path} is a URL; copy the files to this machine, and list their paths")
+        if os.path.isdir(root / path):
+            raise Mistake("path", f"{row.name}: {root / path} is a folder; name one file in each cell")
         if len(missing) >= len(rows):
             fix = "set `root` to the folder that the paths start from"
         raise Mistake("path", f"{row.name}: there is no file {root / path}{and_more(len(missing), 'missing')}; {fix}")
+
+
+def _require_effect(options: Settings, sorts: dict[str, Sort]) -> None:
+    """A result must not be labelled with a setting that did nothing."""
+    for option, sort in _APPLIES_TO.items():
+        if options[option] != getattr(_USUAL, option) and sort not in sorts.values():
+            found = ", ".join(f"`{name}` is read as {sorts[name]}" for name in sorts)
+            why = "your `decode` function does all the decoding" if options["decode"] else f"it is for {sort}: {found}"
+            raise Mistake(option, f"`{option}` would do nothing, since {why}; remove it")
 
 
 def _sorts(rows: Sequence[Row], options: Settings) -> dict[str, Sort]:
@@ -130,13 +145,15 @@ def _sorts(rows: Sequence[Row], options: Settings) -> dict[str, Sort]:
 def _sort(name: str, place: int, rows: Sequence[Row]) -> Sort:
     """That of the first file with a known suffix. Any file that is of another sort will count as damaged."""
     suffixes = (os.path.splitext(row.paths[place])[1].lower() for row in rows)
-    if not (sort := next((SORTS[suffix] for suffix in suffixes if suffix in SORTS), None)):
+    if not (suffix := next(filter(SORTS.__contains__, suffixes), None)):
         raise Mistake(
             "files",
             f"{rows[0].name}: {rows[0].paths[place]} is not named like an image, audio or video; "
             "add `decode: file.py:name`, a function from the files' bytes to arrays",
         )
-    return "audio" if sort == "video" and _SOUND_NAME.search(name) else sort
+    if suffix == ".gif" and _CLIP_NAME.search(name):
+        return "video"
+    return "audio" if SORTS[suffix] == "video" and _SOUND_NAME.search(name) else SORTS[suffix]
 
 
 def _classes(rows: Sequence[Row]) -> dict[str, int]:

@@ -31,15 +31,19 @@ class Stems(NamedFiles):
             stem, name = gaps[0]
             lone = next(column[stem] for column in columns.values() if stem in column)
             more = and_more(len(gaps), "missing")
-            raise Mistake("path", f"{root / lone} has no partner in `{name}`{more}; add that, or remove this file")
-        return [
-            Row(stem, [column[stem] for column in columns.values()], stem.partition("/")[0] if "/" in stem else "")
-            for stem in stems
-        ]
+            fix = "add that, or remove this file"
+            if all(any(stem not in column for column in columns.values()) for stem in stems):
+                fix = "partners share a name and a folder, unless `files` lists their subfolders, as [images, masks]"
+            raise Mistake("path", f"{root / lone} has no partner in `{name}`{more}; {fix}")
+        return [Row(f"stem {stem}", [column[stem] for column in columns.values()], _class(stem)) for stem in stems]
 
     def doubts(self, options: Settings, folder: Path) -> Iterator[str]:
         if others := _columns(self.root(options, folder), options)[1]:
             yield f"left out {others[0]}{and_more(len(others), 'files')}, which `files` does not ask for"
+
+
+def _class(stem: str) -> str:
+    return stem.partition("/")[0] if "/" in stem else ""
 
 
 def _columns(root: Path, options: Settings) -> tuple[dict[str, dict[str, str]], list[str]]:

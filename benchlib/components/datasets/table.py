@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import ClassVar
 
-from benchlib.components.datasets._named_files import DECODING, Mistake, NamedFiles, Row
+from benchlib.components.datasets._named_files import DECODING, Mistake, NamedFiles, Row, and_more
 from benchlib.core.options import TEXT, Option, list_of
 from benchlib.core.settings import Settings
 from benchlib.store.inputs import locate
@@ -61,14 +61,22 @@ class Table(NamedFiles):
         return rows
 
     def doubts(self, options: Settings, folder: Path) -> Iterator[str]:
-        """Only a doubt, since `a` and `A` can be two classes."""
-        spellings: dict[str, Row] = {}
-        for row in self.rows(options, folder):
-            first = spellings.setdefault(_key(unicodedata.normalize("NFKC", row.label)).rstrip("."), row)
-            if first.label != row.label:
-                both = f"{first.label!r} in {first.name} and {row.label!r} in {row.name}"
-                yield f"{both} count as two classes; if they are one, spell them alike"
-                return
+        rows = self.rows(options, folder)
+        yield from islice(_respelled(rows), 1)
+        firsts: dict[tuple[str, ...], Row] = {}
+        if repeats := [row for row in rows if firsts.setdefault(tuple(row.paths), row) is not row]:
+            both = f"{repeats[0].name} has the same files as {firsts[tuple(repeats[0].paths)].name}"
+            yield f"{both}{and_more(len(repeats), 'repeats')}; each row counts as a sample"
+
+
+def _respelled(rows: list[Row]) -> Iterator[str]:
+    """Only a doubt, since `a` and `A` can be two classes."""
+    spellings: dict[str, Row] = {}
+    for row in rows:
+        first = spellings.setdefault(_key(unicodedata.normalize("NFKC", row.label)).rstrip("."), row)
+        if first.label != row.label:
+            both = f"{first.label!r} in {first.name} and {row.label!r} in {row.name}"
+            yield f"{both} count as two classes; if they are one, spell them alike"
 
 
 def _below_header(file: Path, wanted: list[str]) -> tuple[list[str], _Lines]:

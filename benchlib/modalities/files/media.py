@@ -30,12 +30,14 @@ def waveform(data: bytes, rate: int, most: int | None) -> NDArray[np.float32]:
     # With threads, a resampler that a forked worker inherits would hang that worker when it is freed.
     resampler, pieces, length = av.AudioResampler("fltp", rate=rate, threads=1), [], 0
     with closing(_decoded(data, "audio")) as frames:
-        for piece in chain.from_iterable(map(resampler.resample, chain(frames, [None]))):
+        if (first := next(frames, None)) is None:
+            raise LookupError("it holds no sound")
+        for piece in chain.from_iterable(map(resampler.resample, chain([first], frames, [None]))):
             pieces.append(piece.to_ndarray())
             if (length := length + piece.samples) >= (most or np.inf):
                 break
-    if not length:
-        raise ValueError("it holds no sound")
+    if not length:  # it is shorter than the resampler's filter
+        return np.zeros(1, np.float32)
     channels = np.concatenate(pieces, axis=1, dtype=np.float32)[:, :most]
     return channels[0] if len(channels) == 1 else channels.mean(axis=0)  # type: ignore[no-any-return]
 
@@ -51,7 +53,7 @@ def pictures(data: bytes, count: int, step: int) -> Iterator[Image.Image]:
 def _decoded(data: bytes, sort: str) -> Any:
     with _open(data) as container:
         if not (streams := getattr(container.streams, sort)):
-            raise ValueError(f"it holds no {sort}")
+            raise LookupError(f"it holds no {sort}")
         streams[0].codec_context.thread_count = 1
         yield from container.decode(streams[0])
 
