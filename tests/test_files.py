@@ -183,6 +183,9 @@ def test_a_random_transform_that_moves_both_passes(project, trials, name):
 def test_your_decoder_is_told_what_is_amiss(project, trials):
     task = loader_task(project, SMALL + table("points"))
     noisy, ragged = (trials.measure(task, **{"dataset.decode": f"planted.py:{n}_points"}) for n in ("noisy", "ragged"))
+    np.save(project.folder / "points" / "5.npy", np.ones((2, 3), np.float32))
+    one_odd = trials.run(project, SMALL + table("points"))
+    assert one_odd.status == "error" and "for index.csv line 7" in one_odd.reason, one_odd.reason
     project.write("points/5.npy", b"cut short")
     damaged = trials.run(project, f"workers: 1\n{SMALL}{table('points')}")
     assert noisy.status == "ok" and "content" not in noisy.checks and "`noise`" in noisy.unchecked["content"]

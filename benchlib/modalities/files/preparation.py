@@ -47,12 +47,19 @@ def _tried(prepare: Callable[[Sample], Batch], data: Converted) -> Any:
     layouts = {}
     for each in range(min(_TRIED_BEFOREHAND, data.samples)):
         inputs = prepare(Sample(each, data.probe(each), 0)).inputs
-        shapes = {name: part.shape for name, part in inputs.items()} if isinstance(inputs, dict) else inputs.shape
-        layouts[str(shapes)] = bundles.note_in(data.probe(each)).row
+        layouts[str(_shapes(inputs))] = bundles.note_in(data.probe(each)).row
     if len(layouts) > 1:
-        found = " and ".join(f"{shapes} for {row}" for shapes, row in list(layouts.items())[:2])
-        raise Failure(f"your function gave the shapes {found}; cut, pad or scale all samples to one shape")
+        raise _ragged(*list(layouts.items())[:2])
     return prepare
+
+
+def _ragged(*layouts: tuple[Any, str]) -> Failure:
+    found = " and ".join(f"{shapes} for {row}" for shapes, row in layouts)
+    return Failure(f"your function gave the shapes {found}; cut, pad or scale all samples to one shape")
+
+
+def _shapes(inputs: Any) -> Any:
+    return {name: part.shape for name, part in inputs.items()} if isinstance(inputs, dict) else inputs.shape
 
 
 def _batch(sample: Sample, parts: dict[str, Any]) -> Batch:
@@ -151,6 +158,8 @@ class OwnDecoder:
     reference: str
     load: Callable[[], Any]
     names: list[str]
+    # The shapes of the first result, and its row.
+    first: tuple[Any, str] | None = None
 
     @cached_property
     def function(self) -> Any:
@@ -158,7 +167,7 @@ class OwnDecoder:
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker imports it again.
-        return vars(OwnDecoder(self.reference, self.load, self.names))
+        return vars(OwnDecoder(self.reference, self.load, self.names, self.first))
 
     def __call__(self, sample: Sample) -> Batch:
         function = self.function
@@ -169,7 +178,12 @@ class OwnDecoder:
             raise Failure(f"{self.reference} failed on {where}: {type(error).__name__}: {error}") from error
         if not isinstance(result, Mapping):
             result = dict(enumerate(result if isinstance(result, tuple) else [result]))
-        return _batch(sample, {str(name): _array(part, self.reference) for name, part in result.items()})
+        batch = _batch(sample, {str(name): _array(part, self.reference) for name, part in result.items()})
+        shapes = _shapes(batch.inputs)
+        self.first = self.first or (shapes, bundles.note_in(sample.data).row)
+        if shapes != self.first[0]:  # the loader's own error would name no row
+            raise _ragged(self.first, (shapes, bundles.note_in(sample.data).row))
+        return batch
 
 
 def _array(part: Any, reference: str) -> Any:
