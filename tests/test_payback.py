@@ -51,8 +51,9 @@ IN_PLACE = side("webdataset", [10] * 5)
 
 
 def test_each_verdict_is_said_with_its_cost():
-    rivals = [side("a", around(8), 99), side("b", around(12), 50), side("c", around(10), 7), side("d", [6, 13, 9], 20)]
-    assert sentences_of(IN_PLACE, *rivals) == [
+    known = {"a": (around(8), 99), "b": (around(12), 50), "c": (around(10), 7), "d": ([6, 13, 9], 20)}
+    rivals = [side(name, seconds, cost, first=seconds[0]) for name, (seconds, cost) in known.items()]
+    assert sentences_of(side("webdataset", [10] * 5, first=10), *rivals) == [
         "Converting for loader=a pays after 50 epochs (95% interval 49 to 51): it costs 99.0 s and 5,000 MB once, and "
         "saves 2.00 s an epoch (1.97 to 2.03) against reading in place.",
         "Converting never pays for loader=b (at a cost of 50.0 s): its epochs are slower.",
@@ -60,6 +61,12 @@ def test_each_verdict_is_said_with_its_cost():
         "It is inconclusive whether converting pays for loader=d (at a cost of 20.0 s): these trials cannot tell that "
         "its epochs are faster; raise `repeats`.",
     ]
+
+
+@pytest.mark.parametrize("seconds", [8, 12])
+def test_a_verdict_from_first_epochs_alone_says_so(seconds):
+    (sentence,) = sentences_of(IN_PLACE, side("a", around(seconds), 99))
+    assert sentence.endswith("; only a first epoch was timed, and later ones may differ; set `epochs: 2`.")
 
 
 def test_start_up_and_a_slow_first_epoch_count_once():

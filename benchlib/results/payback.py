@@ -86,8 +86,8 @@ def _row(each: Measured, rival: Measured | None, alpha: float, tolerance: float)
     row |= _judged(
         stats.verdict(ratio, "lower", tolerance), lambda epochs: gained(lambda side: _run(side, steady, epochs)), cost
     )
-    if steady == _FIRST and (each.values("network_read_bytes") or rival.values("network_read_bytes")):
-        notes.append("only a first epoch was timed, and a library may keep what it fetched; set `epochs: 2`")
+    if steady == _FIRST:  # which may start workers, or fetch and unpack what later ones reuse
+        notes.append("only a first epoch was timed, and later ones may differ; set `epochs: 2`")
     if "upload_seconds" in last.unmeasured:
         notes.append(f"the cost leaves out the upload, since {last.unmeasured['upload_seconds']}")
     return row | {"note": "; ".join(filter(None, [row.get("note"), *notes]))}
