@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import pickle
 from itertools import chain
 
 import numpy as np
@@ -154,6 +155,21 @@ def test_a_wrong_dtype_is_seen(project, written, said, vocabulary):
         return
     with pytest.raises(Invalid, match=rf"wrong dtype.*read as {said}.*train\.bin"):
         delivered(opened(project, "tokens", **options))
+
+
+@pytest.mark.parametrize(
+    ("save", "found"),
+    [
+        (lambda stream: np.savez(stream, TOKENS), "a zip archive"),
+        (lambda stream: pickle.dump(TOKENS, stream), "a pickle"),
+        (lambda stream: stream.write(gzip.compress(TOKENS.tobytes())), "compressed with gzip"),
+    ],
+)
+def test_the_bytes_of_a_container_do_not_pass_for_tokens(project, save, found):
+    with (project.folder / "train.bin").open("wb") as stream:
+        save(stream)
+    with pytest.raises(Invalid, match=rf"train\.bin is {found}.*numpy\.save"):
+        opened(project, "tokens", path="train.bin", dtype="uint16")
 
 
 def test_a_stray_token_is_named_with_its_place(project):

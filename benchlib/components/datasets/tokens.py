@@ -20,6 +20,14 @@ _MOST_TOKENS = 1 << 20
 # llm.c's files begin with 256 int32 values. The first says whether GPT-2's or Llama 3's tokens follow.
 _HEADER_BYTES, _DTYPE_BY_HEADER = 1024, {20240520: "uint16", 20240801: "uint32"}
 _NPY = b"\x93NUMPY"
+# Files that begin so are often named .bin too, and their bytes would pass for uint16 tokens.
+_CONTAINERS = {
+    b"PK\x03\x04": "a zip archive, as torch.save and numpy.savez write",
+    b"\x80\x04\x95": "a pickle",
+    b"\x80\x05\x95": "a pickle",
+    b"\x1f\x8b\x08": "compressed with gzip",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+}
 _FEWEST_TO_JUDGE, _MOST_TO_JUDGE = 64, 1 << 16
 
 
@@ -86,6 +94,8 @@ def _layout(path: Path, dtype: str | None) -> _File:
         raise Invalid(f"cannot read {path}: {error.strerror}; make it readable") from None
     if path.name.startswith("chunk-") and path.with_name("index.json").exists():
         raise Invalid(f"{path} is a LitData chunk, whose header would pass for tokens; {TOKENS_ADVICE}")
+    if container := next((name for start, name in _CONTAINERS.items() if head.startswith(start)), None):
+        raise Invalid(f"{path} is {container}, and no flat file; save its tokens with numpy.save")
     if head.startswith(_NPY):
         file = _npy_layout(path)
     elif known := _DTYPE_BY_HEADER.get(int.from_bytes(head[:4], "little")):
