@@ -89,6 +89,13 @@ def test_damage_that_tarfile_takes_for_the_end_is_named(tmp_path, damage):
         opened(tmp_path)
 
 
+def test_a_tar_whose_samples_are_scattered_is_refused(tmp_path):
+    members = pairs(b"0", b"1", b"2")
+    write_tar(tmp_path / "a.tar", {name: members[name] for name in ("0.jpg", "1.cls", "1.jpg", "0.cls")})
+    with pytest.raises(Failure, match="tar --sort=name: the files of 0 are no neighbours"):
+        opened(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("path", "chosen"),
     [

@@ -21,6 +21,8 @@ class WebDataset(Existing):
 
     def rows(self, file: Path, shard: Shard, wanted: Columns) -> Iterator[Any]:
         key, row = None, dict[str, bytes]()
+        # The suffix of each row of one member, which may be a part of a scattered sample.
+        alone: dict[str | None, str] = {}
         with tarfile.open(file, "r|*") as archive:
             while member := archive.next():
                 archive.members = []  # type: ignore[attr-defined]
@@ -28,7 +30,11 @@ class WebDataset(Existing):
                     continue
                 if named[1] != key:
                     yield from filter(None, [row])
+                    if len(row) == 1:
+                        (alone[key],) = row
                     key, row = named[1], {}
+                    if alone.get(key, named[2].lower()) != named[2].lower():
+                        raise ValueError(f"write it with tar --sort=name: the files of {key} are no neighbours")
                 if (suffix := named[2].lower()) in row:
                     raise ValueError(f"it holds {member.name} twice")
                 row[suffix] = archive.extractfile(member).read()  # type: ignore[union-attr]
