@@ -30,3 +30,22 @@ class Counting:
         self.place = {"starts again": 0, "skips": state["place"] + 8}.get(self.fault, state["place"])
         self.seed += self.fault == "shuffles anew"
         time.sleep(0.3 * (self.fault == "slow"))
+
+
+class Stored(Counting):
+    """Over the spec's dataset. Its fault restores the ids' place, and takes the inputs from the start."""
+
+    def __init__(self, dataset, fault=""):
+        super().__init__(fault, samples=len(dataset))
+        self.dataset, self.behind = dataset, 0
+
+    def __iter__(self):
+        order = random.Random(self.seed).sample(range(self.samples), self.samples)
+        for ids, _, _ in super().__iter__():
+            items = [self.dataset[each] for each in ids]
+            inputs = [self.dataset[order[order.index(each) - self.behind]].inputs for each in ids]
+            yield Batch([each.ids for each in items], np.stack(inputs), np.array([each.targets for each in items]))
+
+    def load_state_dict(self, state):
+        super().load_state_dict(state)
+        self.behind = self.place * (self.fault == "reads from the start")

@@ -205,6 +205,14 @@ def test_planted_faults_are_invalid(project, written):
     assert not faults
 
 
+@pytest.mark.parametrize("writer", [each for each in ("mds", "litdata", "arrow") if each in WRITERS])
+def test_equal_rows_are_no_repeats_after_a_resume(project, written, writer):
+    write_spec(project, writer, written(writer), "resume: true\nshuffle: false")
+    project.run_warm()
+    (record,) = project.records().values()
+    assert "resume" in record["checks"] and "in place" in record["observed"]
+
+
 @pytest.mark.parametrize("writer", WRITERS)
 def test_a_corrupt_shard_is_named_with_its_row(project, written, writer):
     shutil.copytree(written(writer), folder := project.folder / "data")

@@ -3,20 +3,24 @@
 import pickle
 import tempfile
 import time
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.loading import Resumable, Source
 from benchlib.core.tasks import Outcome, Task
+from benchlib.data.loading.audit import Audit, audit, blocks_of
 from benchlib.data.loading.checks import some
+from benchlib.data.loading.content import verify_content
+from benchlib.data.loading.existing import tell_twins_apart
 from benchlib.data.loading.opening import Opener
 from benchlib.data.loading.tally import Delivery, Tally
-from benchlib.data.loading.timing import close, set_page_cache
+from benchlib.data.loading.timing import Epoch, Lap, Run, close, set_page_cache
 from benchlib.store.converted import Converted
 from benchlib.trial.launch import run_ranks
 from benchlib.trial.ranks import Group
@@ -97,19 +101,42 @@ def _resume(task: Task, folder: Path, group: Group) -> Outcome:
     first = list(islice(batches := iter(loader), 1))
     seconds = source.startup_seconds + time.perf_counter() - started
     # No sound epoch has more batches than samples, and a faulty one might never end.
-    for batch in islice(chain(first, batches), stop.whole or len(stop.delivered.sizes)):
-        tally.add(batch)
-    ranks: list[tuple[_Stop, Delivery, float]] = group.gather((stop, tally.finish(), seconds))
+    rest = _noted(islice(chain(first, batches), stop.whole or len(stop.delivered.sizes)), tally)
+    audited = audit(source, rest) if blocks_of(source) and stop.delivered.ids else None
+    deque(rest, maxlen=0)
+    ranks: list[tuple[_Stop, Delivery, Audit | None, float]] = group.gather((stop, tally.finish(), audited, seconds))
     del batches, loader
     close(source)
-    stops, after, waits = zip(*ranks, strict=True)
+    stops, after, audits, waits = zip(*ranks, strict=True)
+    tell_twins_apart(_as_run(source, [*(each.delivered for each in stops), *after]))
     _check(stops, Delivery.of_all(list(after)), source, outcome)
+    group.leave()
+    if not group.local_rank:  # on each node, so that none goes on alone
+        _check_content(opener, replace(_as_run(source, after), audits=list(filter(None, audits))), stop)
     outcome.metrics = {
         "resume_seconds": max(waits),
         "resume_after_batches": len(stop.delivered.sizes),
         "resume_state_bytes": sum(len(each.state) for each in stops),
     }
     return outcome
+
+
+def _noted(batches: Iterable[Any], tally: Tally) -> Iterator[Any]:
+    for batch in batches:
+        tally.add(batch)
+        yield batch
+
+
+def _as_run(source: Source, parts: Sequence[Delivery]) -> Run:
+    return Run(source, None, 0, [Epoch(list(map(Lap, parts)))])
+
+
+def _check_content(opener: Opener, after: Run, stop: _Stop) -> None:
+    """A loader may restore its count of ids, and not its place in the data."""
+    try:
+        verify_content(opener, after, Outcome())
+    except Invalid as fault:
+        raise Invalid(f"{fault}; seen after a resume at batch {len(stop.delivered.sizes)}") from None
 
 
 def _check(stops: Sequence[_Stop], after: Delivery, source: Source, outcome: Outcome) -> None:
