@@ -48,6 +48,9 @@ def documents(sequence_length=None, form="mapping"):
             "lists": {name: part.tolist() for name, part in parts.items()},
             "ragged": {"input_ids": batch},
             "pair": (parts["input_ids"], parts["input_ids"]),
+            "float mask": parts | {"attention_mask": parts["attention_mask"].float()},
+            "added mask": parts | {"attention_mask": (1 - parts["attention_mask"]) * -1e9},
+            "embedded": {"input_ids": torch.randn(*parts["input_ids"].shape, 8)},
             "square mask": parts | {"attention_mask": torch.ones(len(batch), 5, 5)},
         }[form]
 

@@ -78,6 +78,19 @@ def test_ones_own_tokens_resume_or_are_invalid(planted, trials):
 
 
 @pytest.mark.parametrize(
+    ("dataset", "reason"),
+    [("random, samples: 32, size: 8", "wrong pixels"), ("random-tokens, tokens: 32768", "changed tokens")],
+)
+def test_a_resume_with_the_right_ids_and_the_wrong_content_is_invalid(project, trials, dataset, reason):
+    lines = f"source: {CHECKOUT / 'tests'}\nloader: planted_resumes.py:Stored\nresume: true\nshuffle: false"
+    task = trials.converted(project, f"{lines}\ndataset: {{name: {dataset}}}")
+    assert "resume" in trials.measure(task).checks
+    outcome = trials.measure(task, **{"loader.fault": "reads from the start"})
+    assert outcome.status == "invalid" and outcome.reason.startswith(reason)
+    assert outcome.reason.endswith("seen after a resume at batch 2")
+
+
+@pytest.mark.parametrize(
     ("fault", "reason"),
     [
         ("tails", "dropped samples: an epoch delivered 197 of 201"),
@@ -96,6 +109,8 @@ def test_a_sound_loader_of_ones_own_is_counted_by_its_ids_or_says_why_not(plante
     outcome = trials.measure(task, **{"loader.fault": "no ids"})
     assert "tokens_per_s" not in outcome.metrics and "set `count`" in outcome.unmeasured["tokens_per_s"]
     assert "tokens" in outcome.unchecked
+    metrics = passed(trials.measure(task, count="0", **{"loader.fault": "no ids"}), set())
+    assert (metrics["tokens"], metrics["padding_share"]) == (3201, pytest.approx(15 / 3216))
 
 
 def test_one_changed_token_is_found_in_a_block_that_is_not_sampled(project, trials):
@@ -135,6 +150,7 @@ def test_ones_own_model_trains_on_the_next_token(planted, trials):
         ("loader: own.py:documents\ncount: input_ids\nsequence_length: 20", 78, 12 * 20),
         ("loader: {name: own.py:documents, form: object}\ncount: input_ids", 78, 96),
         ("loader: {name: own.py:documents, form: lists}\ncount: input_ids", 78, 96),
+        ("loader: {name: own.py:documents, form: float mask}\ncount: input_ids", 78, 96),
         ("loader: {name: own.py:documents, form: nested}\ncount: net.input_ids", 78, 96),
         ("loader: {name: own.py:documents, form: ragged}\ncount: input_ids", 78, None),
         ("loader: {name: own.py:documents, form: pair}\ncount: 0", 96, None),
@@ -154,6 +170,8 @@ def test_count_names_the_tokens_of_ones_own_batches(planted, trials, lines, toke
     [
         ("loader: own.py:documents\ncount: ids", "no `ids`; set `count` to one of input_ids, attention_mask"),
         ("loader: {name: own.py:documents, form: square mask}\ncount: input_ids", "cannot tell the padding"),
+        ("loader: {name: own.py:documents, form: added mask}\ncount: input_ids", "attention_mask has negative values"),
+        ("loader: {name: own.py:documents, form: embedded}\ncount: input_ids", "holds fractions, which are no tokens"),
         ("loader: own.py:unsharded\ncount: inputs", "every worker delivered the same batches"),
     ],
 )

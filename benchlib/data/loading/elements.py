@@ -20,14 +20,20 @@ class Elements:
         self.places, self.has_mask = 0, True
         # The sums of a card's masks stay on the card, since reading each would wait for it.
         self._tokens: Any = 0
+        self._below_zero: Any = False
 
     @property
     def tokens(self) -> int:
+        if self._below_zero:
+            raise Invalid(f"cannot tell the padding: {MASK} has negative values; give 1 for a token and 0 for padding")
         return int(self._tokens)
 
     def add(self, batch: Any) -> None:
         holder = self._holder(batch)
-        places = self._size(self._part(holder, self._last))
+        places = self._size(part := self._part(holder, self._last))
+        # Each of an embedding's values would pass for a token.
+        if not self.places and self._last != MASK and _is_float(part):
+            raise Invalid(f"`{self._name}` holds fractions, which are no tokens; `count` their ids, or their {MASK}")
         mask = holder.get(MASK) if isinstance(holder, Mapping) else getattr(holder, MASK, None)
         self.places += places
         if mask is None:
@@ -36,6 +42,8 @@ class Elements:
             raise Invalid(f"cannot tell the padding: {self._name} has {places} elements, and its {MASK} {size}")
         else:
             self._tokens = self._tokens + _nonzero(mask)
+            if _is_float(mask):  # one that is added to the scores has its zeros at the tokens
+                self._below_zero = (mask < 0).any() | self._below_zero
 
     def rows(self, batch: Any) -> int:
         return len(self._part(self._holder(batch), self._last))
@@ -65,6 +73,11 @@ class Elements:
         if not isinstance(values, list | tuple):
             raise Invalid(f"`{self._name}` holds {type(values).__name__}; `count` needs arrays or lists of tokens")
         return len(values) if values and isinstance(values[0], Number) else sum(map(self._size, values))
+
+
+def _is_float(values: Any) -> bool:
+    dtype = getattr(values, "dtype", None)
+    return bool(getattr(dtype, "is_floating_point", False)) or getattr(dtype, "kind", None) == "f"
 
 
 def _nonzero(mask: Any) -> Any:

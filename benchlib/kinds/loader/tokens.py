@@ -3,7 +3,9 @@
 from benchlib.core.tasks import Outcome, Task
 from benchlib.data.loading.audit import blocks_of
 from benchlib.data.loading.elements import MASK
+from benchlib.data.loading.tally import Delivery
 from benchlib.data.loading.timing import Run
+from benchlib.modalities.tokens.blocks import tokens_in
 
 _FIGURES = ("tokens_per_s", "tokens", "padding_share")
 _MOST_COUNTING = 0.03
@@ -22,6 +24,10 @@ def add_tokens(task: Task, run: Run, outcome: Outcome) -> None:
         metrics["tokens_per_s"] = metrics["tokens"] / seconds
         if all(each.has_mask for each in deliveries):
             metrics["padding_share"] = 1 - tokens / places
+        elif blocks and data and _came_as_whole_blocks(deliveries, data.samples, blocks.length):
+            metrics["tokens"] = len(deliveries) * sum(map(tokens_in, data.labels()))
+            metrics["tokens_per_s"] = metrics["tokens"] / seconds
+            metrics["padding_share"] = 1 - metrics["tokens"] / places
         else:
             outcome.unmeasured["padding_share"] = f"the batches have no {MASK}"
             outcome.caveats.append(f"has no {MASK} beside {task.settings['count']}, so any padding counts as tokens")
@@ -32,6 +38,11 @@ def add_tokens(task: Task, run: Run, outcome: Outcome) -> None:
         outcome.measured_once.append("tokenising_seconds")
     if "tokens" in metrics and task.settings["model"] == "none" and task.settings["target"] == "cpu":
         _add_counting(run, seconds, outcome)
+
+
+def _came_as_whole_blocks(epochs: list[Delivery], blocks: int, length: int) -> bool:
+    """Then they hold the dataset's padding, which is known without a mask."""
+    return all(sum(each.sizes) == blocks and each.places == blocks * length for each in epochs)
 
 
 def _add_counting(run: Run, seconds: float, outcome: Outcome) -> None:
