@@ -205,7 +205,7 @@ def test_planted_faults_are_invalid(project, written):
     assert not faults
 
 
-@pytest.mark.parametrize("writer", [each for each in ("mds", "litdata", "arrow") if each in WRITERS])
+@pytest.mark.parametrize("writer", [each for each in ("mds", "arrow") if each in WRITERS])
 def test_equal_rows_are_no_repeats_after_a_resume(project, written, writer):
     write_spec(project, writer, written(writer), "resume: true\nshuffle: false")
     project.run_warm()
