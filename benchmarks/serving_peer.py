@@ -26,9 +26,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from statistics import fmean, geometric_mean
+from statistics import fmean
 from typing import IO, NamedTuple
 from urllib.request import urlopen
+
+from benchlib.core.stats import ALPHA, paired_ratio, typical
 
 KNOWN = runpy.run_path(str(Path(__file__).parents[1] / "tests/known_server.py"))
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -133,11 +135,12 @@ def compare_figures(program: str, gguf: str, rounds: int) -> None:
             step = -1 if number % 2 else 1
             pairs.append([beside_the_server(each, load, Path(log.name)) for each in clients[::step]][::step])
     for name in FIGURES:
-        ratio, drift = (
-            geometric_mean(mine[key] / other[key] for mine, other in pairs) for key in (name, f"own_{name}")
+        raw = [mine[name] / other[name] for mine, other in pairs]
+        drifts = [mine[f"own_{name}"] / other[f"own_{name}"] for mine, other in pairs]
+        plain, steady = (
+            "{:.3f} ({:.3f} to {:.3f})".format(*each) for each in (typical(raw), paired_ratio(raw, drifts, ALPHA))
         )
-        each = ", ".join(f"{mine[name]:.4g} and {other[name]:.4g}" for mine, other in pairs)
-        print(f"{name}: benchlib ÷ AIPerf is {ratio:.3f} ({each}), or {ratio / drift:.3f} without the server's drift")
+        print(f"{name}: benchlib ÷ AIPerf is {plain}, or {steady} without the server's drift")
 
 
 def compare_cpu(program: str) -> None:
@@ -158,7 +161,7 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=["figures", "cpu"])
     parser.add_argument("aiperf")
     parser.add_argument("gguf", nargs="?")
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=6)
     given = parser.parse_args()
     if given.what == "figures":
         compare_figures(given.aiperf, given.gguf, given.rounds)
