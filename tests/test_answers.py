@@ -299,6 +299,7 @@ def shell(command):
     return subprocess.run(command, shell=True, cwd="/", env=env, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_command_on_the_page_measures_again_in_the_same_folder(ran, page, tmp_path):
     def calls(name):
         return len((ran.tally / name).read_text())

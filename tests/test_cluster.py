@@ -94,6 +94,8 @@ def test_unlike_hardware_is_not_pooled(project):
     assert '"value": 1000' not in project.report.read_text()
 
 
+@pytest.mark.slow
+@pytest.mark.xdist_group("slurm")
 def test_a_round_runs_as_a_slurm_job_with_what_its_target_asks(cluster, slurm):
     cluster.write("specs/work.sh", """scontrol show job --oneliner $SLURM_JOB_ID >> jobs; echo '{"ms": 7}'""")
     spec = "kind: command\ncommand: [sh, work.sh]\nmetric: {name: ms, better: lower}\nrepeats: 1"

@@ -26,6 +26,7 @@ SLOW = """
 @pytest.mark.parametrize(
     "moment", [pytest.param("*spool*.draft-*/samples", marks=pytest.mark.slow), "*files*.draft-*/payload/0/5"]
 )
+@pytest.mark.slow
 def test_a_killed_conversion_leaves_nothing_that_is_trusted(project, moment):
     project.write("slow.py", SLOW)
     project.write("spec.yaml", "kind: loader\ndataset: slow.py:Pictures\nrepeats: 1")

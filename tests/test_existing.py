@@ -125,7 +125,10 @@ def test_shards_are_read_in_place_and_left_as_they_were(project, written, writer
     assert filtered["metrics"]["samples"] in first_shards  # a third of their rows
 
 
-@pytest.mark.parametrize("writer", [each for each in WRITERS if each != "one_parquet"])
+@pytest.mark.parametrize(
+    "writer",
+    [pytest.param(each, marks=pytest.mark.slow if each == "tars" else ()) for each in WRITERS if each != "one_parquet"],
+)
 def test_shards_are_read_where_they_lie_in_s3(project, written, server, writer):
     for path in written(writer).iterdir():
         server.client.upload_file(str(path), BUCKET, f"{writer}/{path.name}")

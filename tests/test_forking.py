@@ -91,6 +91,7 @@ def test_a_fork_that_fails_takes_no_other_trial_with_it(project):
     assert not any(psutil.pid_exists(each["pid"]) for each in seen)
 
 
+@pytest.mark.slow
 def test_memory_is_that_of_a_fresh_interpreter(project):
     witnessed(project, "matrix: {loader.name: [small, large], fork_server: [true, false]}\nrepeats: 1")
     assert all(was_forked(each) == each["settings"]["fork_server"] for each in project.records().values())

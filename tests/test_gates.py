@@ -26,6 +26,7 @@ def library(project, folder, seconds, size=100):
     project.write(f"{folder}/library.py", f"SECONDS, BYTES = {seconds}, {size}\n")
 
 
+@pytest.mark.slow
 def test_a_gate_sets_two_commits_in_shared_rounds_and_watches_memory(project):
     def git(*words):
         subprocess.run(

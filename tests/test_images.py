@@ -260,6 +260,7 @@ def mixed_folder(project, odd, lines):
     return loader_task(project, f"{FOLDER}image_size: 32\nbatch_size: 8\n{lines}")
 
 
+@pytest.mark.slow
 def test_torchvision_decodes_what_it_reads_as_pillow_does_and_pillow_the_rest(project):
     decoder, odd = decoders.DECODERS["torchvision"], odd_images()
     trusted = [each for each in odd if pipeline.encoding(pipeline.decode(each)) in decoder.reads]

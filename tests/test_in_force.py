@@ -75,6 +75,7 @@ def test_a_kernel_records_what_was_changed_on_import_or_for_a_moment(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["loader", "train\nquality: 0.1\nepochs: 1", "inference\nmin_seconds: 0"])
+@pytest.mark.slow
 def test_the_verdict_of_each_kind_with_a_dataset_names_an_override(project, kind):
     net = "torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 10))"
     project.write(

@@ -88,6 +88,7 @@ def outcomes():
     )
 
 
+@pytest.mark.slow
 def test_a_loosened_check_says_so(outcomes):
     assert outcomes["loosened"].caveats == ["was allowed 30 times the reference's own error, not the usual 4"]
     assert outcomes["unvaried"].caveats == ["was checked only on inputs like the timed ones"]

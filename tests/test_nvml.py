@@ -100,6 +100,7 @@ def test_a_card_in_trouble(project, driver):
     assert [row["status"] for row in project.table("trials")] == ["ok", "oom"]
 
 
+@pytest.mark.slow
 def test_two_runs_take_turns_on_a_card(project, driver):
     other = Project(project.folder / "other")
     spec = "kind: command\ntarget: 'cuda:1'\nrepeats: 1\ncommand: [sh, -c, '%s']"

@@ -84,7 +84,7 @@ KILLS = {
 }
 
 
-@pytest.mark.parametrize("seed", [pytest.param(seed, marks=pytest.mark.slow if seed > 3 else ()) for seed in range(50)])
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=pytest.mark.slow if seed > 0 else ()) for seed in range(50)])
 def test_a_kill_at_a_random_moment_loses_nothing(project, left, seed):
     luck, (sign, seconds) = random.Random(seed), list(PHASES.values())[seed % 4]
     send, number = luck.choice(list(KILLS.values()))
@@ -182,6 +182,7 @@ def test_a_long_temporary_path_hangs_no_worker(project, monkeypatch):
     assert [row["status"] for row in project.table("trials")] == ["ok"]
 
 
+@pytest.mark.slow
 def test_a_damaged_record_is_named_and_measured_again(project):
     project.write("spec.yaml", "kind: command\ncommand: ['true']\nrepeats: 6")
     project.run_warm()

@@ -104,6 +104,7 @@ def test_a_role_and_the_endpoint_of_the_spec_reach_each_loader(project, server, 
     assert not leaks(project, output)
 
 
+@pytest.mark.slow
 def test_wrong_or_missing_credentials_are_named(project, server):
     project.write("spec.yaml", SMALL + "denied")
     # As from a file with Windows line ends: boto3 refuses it, and quotes it.

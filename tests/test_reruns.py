@@ -184,6 +184,7 @@ def test_a_python_command_depends_on_what_it_imports_and_on_its_inputs(project):
         project.write(name, original)
 
 
+@pytest.mark.slow
 def test_python_code_is_found_behind_a_shell_or_a_shebang(project):
     project.write("tool", "#!/usr/bin/env python3\nimport helper").chmod(0o755)
     project.write("main.py", "import sys\nsys.path.append('lib')\nimport helper, hidden")
@@ -246,6 +247,7 @@ def test_code_edited_during_a_run_is_not_recorded_as_the_old_code(project):
     assert "train.py was edited during the run" in project.run_warm(status=1)
 
 
+@pytest.mark.slow
 def test_like_specs_in_two_folders_do_not_borrow_each_others_results(project):
     for name, rate in [("one", 1), ("two", 2)]:
         project.write(f"{name}/rate.json", f'{{"rate": {rate}}}')

@@ -23,6 +23,7 @@ def rivals(shared_project):
     return shared_project
 
 
+@pytest.mark.slow
 def test_settings_of_the_server_are_rivals(rivals):
     trials = rivals.table("trials")
     assert [row["status"] for row in trials] == ["ok"] * 4
@@ -79,6 +80,7 @@ def test_a_running_server_s_key_is_never_stored(project):
     assert not any(b"of-two-words" in each for each in written)
 
 
+@pytest.mark.slow
 def test_a_rival_that_loses_requests_or_misses_the_quality_gets_no_ratio(project):
     questions = write_lines(project, "q.jsonl", {"prompt": "Go on.", "answer": known_server.WORDS[10]})
     rivals = {"matrix": {"fault": ["none", "refuses", "stops-early"]}, "compare": {"axis": "fault"}}
@@ -93,6 +95,7 @@ def test_a_rival_that_loses_requests_or_misses_the_quality_gets_no_ratio(project
     assert missed["value"] and not missed["ratio"] and "target" in output
 
 
+@pytest.mark.slow
 def test_another_headline_is_not_called_a_throughput(project):
     write_spec(project, *PATIENT, metric={"name": "ttft_ms", "better": "lower"}, **ONCE)
     output = " ".join(project.run_warm().split())

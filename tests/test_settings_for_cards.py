@@ -25,6 +25,7 @@ from benchlib.devices.probe import Cards
 WITNESS = "{name: planted.py:LayoutWitness, strict: %s}"
 
 
+@pytest.mark.slow
 def test_channels_come_last_in_training_and_inference_and_a_wrong_order_is_invalid(project):
     shutil.copy(CHECKOUT / "tests/planted_compute.py", project.folder / "planted.py")
     shared = "memory_format: NHWC\nrepeats: 1\nthreads: 1\nimage_size: 8\n"
@@ -41,6 +42,7 @@ def test_channels_come_last_in_training_and_inference_and_a_wrong_order_is_inval
         assert float(honest["output_difference"]) < 1e-5 and "outputs differ" in wrong["reason"]
 
 
+@pytest.mark.slow
 def test_a_setting_that_changes_nothing_says_so():
     settings = {"memory_format": "channels_last", "compile_mode": "reduce-overhead", "min_seconds": 0}
     outcome = measure("step", model="paradnn-fc", model__nodes=8, error_factor=8, **settings)

@@ -41,6 +41,7 @@ def test_time_and_memory_are_split_as_planted(planted):
     assert record["unmeasured"]["compile_seconds"] == "nothing is compiled"
 
 
+@pytest.mark.slow
 def test_a_model_that_training_would_overflow_stays_finite():
     outcome = measure("step", model="alexnet-s", image_size=99, batch_size=2, steps=20, min_seconds=0)
     assert (outcome.status, outcome.checks) == ("ok", ["loss", "weights"])

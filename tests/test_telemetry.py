@@ -171,6 +171,7 @@ def test_a_quota_and_too_many_workers_for_it(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("times", "drifts"), [([100, 104, 107, 112, 115], True), ([100, 112, 104, 115, 101], False)])
+@pytest.mark.slow
 def test_drift_over_the_rounds(project, times, drifts):
     project.write("times", "\n".join(json.dumps({"ms": each}) for each in times) + "\n")
     project.write("next.sh", "echo >> calls; sed -n $(wc -l < calls)p times")

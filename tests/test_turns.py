@@ -132,6 +132,7 @@ def test_a_function_with_ties_to_the_outside_is_timed_whole(project, rival):
     assert timings(records) == {"in turns" if rival == "same" else "whole"}
 
 
+@pytest.mark.slow
 def test_a_rival_that_dies_or_hangs_in_its_turn_takes_no_other_with_it(project):
     kernels(project, "quick", "crashing", "hanging", lines="timeout: 12")
     jobs.measure(project)
@@ -261,6 +262,7 @@ def test_rivals_that_do_not_fit_together_run_whole():
     ],
     ids=["step", "ranks", "inference"],
 )
+@pytest.mark.slow
 def test_each_kind_that_times_calls_takes_turns(project, spec):
     project.write("spec.yaml", f"{spec}\nthreads: 1\nrepeats: 1\nmatrix: {{seed: [1, 2]}}\ncompare: {{axis: seed}}")
     jobs.measure(project)

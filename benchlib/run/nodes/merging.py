@@ -10,7 +10,7 @@ from benchlib.core.tasks import Outcome
 from benchlib.run.nodes.part import Part
 from benchlib.run.telemetry.figures import OVER_NODES
 
-# How gloo and NCCL say that another rank has gone.
+# How the backends of torch.distributed say that another rank has gone.
 _LOST_PEER = re.compile(r"(reset|closed) by (remote )?peer|Broken pipe|remote process exit", re.IGNORECASE)
 
 
