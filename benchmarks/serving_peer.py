@@ -50,6 +50,7 @@ class Load(NamedTuple):
     streams: int
     requests: int
     tokens: int
+    peer_flags: tuple[str, ...] = ()
 
 
 def run(command: list[object], folder: str) -> float:
@@ -79,12 +80,14 @@ def theirs(program: str, load: Load) -> dict[str, float]:
     command += ["--request-count", load.requests, "--warmup-request-count", load.streams]
     command += ["--isl", PROMPT_TOKENS, "--osl", load.tokens, "--num-dataset-entries", 100]
     command += ["--extra-inputs", "ignore_eos:true", "--extra-inputs", "temperature:0", "--use-server-token-count"]
+    command += load.peer_flags
     # By default it would also poll other ports for telemetry.
     command += ["--no-gpu-telemetry", "--no-server-metrics", "--ui-type", "none", "--artifact-dir", "out"]
     with tempfile.TemporaryDirectory() as folder:
         seconds = run(command, folder)
         found = json.loads(Path(folder, "out/profile_export_aiperf.json").read_text())
-    assert (found["request_count"]["avg"], found["output_sequence_length"]["avg"]) == (load.requests, load.tokens)
+    done = found["request_count"]["avg"], found["output_sequence_length"]["avg"]
+    assert done == (load.requests, load.tokens), done
     return {name: found[its]["avg"] for name, its in FIGURES.items()} | {"cpu": seconds}
 
 
@@ -130,7 +133,8 @@ def compare_figures(program: str, gguf: str, rounds: int) -> None:
     )
     with tempfile.NamedTemporaryFile() as log, serving(command, log) as url:
         await_health(url)
-        load = Load(url, MODEL, streams=1, requests=8, tokens=32)
+        # llama-server closes a connection after each answer, and AIPerf loses a request that meets it closing.
+        load = Load(url, MODEL, streams=1, requests=8, tokens=32, peer_flags=("--connection-reuse-strategy", "never"))
         for number in range(rounds):
             step = -1 if number % 2 else 1
             pairs.append([beside_the_server(each, load, Path(log.name)) for each in clients[::step]][::step])

@@ -138,11 +138,11 @@ def _beyond_torch(settings: Settings, compiles: bool) -> str | None:
         return "FSDP shards only contiguous weights; remove `memory_format`"
     if is_sharded(settings) and compiles and uses_graphs(settings):
         return (
-            "FSDP moves the weights in every step, which a captured graph cannot follow; choose another `compile_mode`"
+            "FSDP moves the weights in every step, which a captured graph cannot follow; change `compile_mode`"
         )
     if settings["micro_batches"] > 1 and compiles and uses_graphs(settings):
         return (
-            "a captured graph would overwrite the gradients that `micro_batches` adds up; choose another `compile_mode`"
+            "a captured graph would overwrite the gradients that `micro_batches` adds up; change `compile_mode`"
         )
     return None
 
