@@ -57,7 +57,8 @@ def test_a_library_gets_an_environment_that_is_then_found(project):
     }
     env = {"env": os.environ | offline}
     project.write("spec.yaml", "kind: loader\ndataset: digits\nloader: streaming\nrepeats: 1")
-    assert "streaming (not installed; run: benchlib install streaming)" in project.call("list", **env)
+    listed = project.call("list", **env)
+    assert all(f"{name} (not installed; run: benchlib install streaming)" in listed for name in ("streaming", "mds"))
     project.run_warm(**env)
     (trial,) = project.table("trials")
     assert trial["reason"] == "mosaicml-streaming is not installed; run: benchlib install streaming"

@@ -6,6 +6,7 @@ from importlib import metadata
 
 from benchlib.cli.install import missing_libraries
 from benchlib.components import registry
+from benchlib.components.existing.dataset import Existing
 from benchlib.components.interpreters import BUILD_SUFFIXES
 from benchlib.core.contracts import Kind
 from benchlib.core.options import Option
@@ -31,10 +32,11 @@ def main(arguments: Namespace) -> int:
 
 
 def _availability(family: str, name: str) -> str:
-    if family in ("loaders", "frameworks"):
-        return f"not installed; run: benchlib install {name}" if missing_libraries(name) else "available"
-    libraries = registry.component(family, name).libraries
-    missing = [each for each in libraries if not _is_installed(each)]
+    component = registry.component(family, name)
+    extra = name if family in ("loaders", "frameworks") else isinstance(component, Existing) and component.extra
+    if extra:
+        return f"not installed; run: benchlib install {extra}" if missing_libraries(extra) else "available"
+    missing = [each for each in component.libraries if not _is_installed(each)]
     return f"not installed; run: pip install {' '.join(missing)}" if missing else "available"
 
 

@@ -137,13 +137,9 @@ def _beyond_torch(settings: Settings, compiles: bool) -> str | None:
     if is_sharded(settings) and settings["memory_format"] == "channels_last":
         return "FSDP shards only contiguous weights; remove `memory_format`"
     if is_sharded(settings) and compiles and uses_graphs(settings):
-        return (
-            "FSDP moves the weights in every step, which a captured graph cannot follow; change `compile_mode`"
-        )
+        return "FSDP moves the weights in every step, which a captured graph cannot follow; change `compile_mode`"
     if settings["micro_batches"] > 1 and compiles and uses_graphs(settings):
-        return (
-            "a captured graph would overwrite the gradients that `micro_batches` adds up; change `compile_mode`"
-        )
+        return "a captured graph would overwrite the gradients that `micro_batches` adds up; change `compile_mode`"
     return None
 
 
