@@ -125,7 +125,7 @@ def test_a_users_loader_must_shard_itself_over_ranks(project):
     project.write(
         "mine.py",
         """
-        from torch.utils.data import DataLoader, DistributedSampler
+        from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
 
         def sharded():
             return DataLoader(range(41), 4, sampler=DistributedSampler(range(41)))
@@ -141,6 +141,20 @@ def test_a_users_loader_must_shard_itself_over_ranks(project):
 
         def one_share():
             return DataLoader(range(40), 4, sampler=DistributedSampler(range(40), num_replicas=4, rank=0))
+
+        def same_share():
+            return DataLoader(range(40), 4, sampler=DistributedSampler(range(40), num_replicas=2, rank=0))
+
+        def each_the_whole():
+            sampler = DistributedSampler(range(40), num_replicas=1, rank=0)
+            return DataLoader(range(40), batch_sampler=BatchSampler(sampler, 4, False))
+
+        def seeded_by_rank(rank):
+            return DataLoader(range(40), 4, sampler=DistributedSampler(range(40), seed=rank))
+
+        def own_part(rank):
+            part = range(20 * rank, 20 * rank + 20)
+            return DataLoader(part, 4, sampler=DistributedSampler(part, num_replicas=1, rank=0, seed=rank))
         """,
     )
     project.write(
@@ -154,11 +168,18 @@ def test_a_users_loader_must_shard_itself_over_ranks(project):
           - {loader: mine.py:unsharded_without_ids}
           - {loader: mine.py:over_the_specs, dataset: *data, transform: train}
           - {loader: mine.py:one_share, ranks: 1}
+          - {loader: mine.py:own_part}
+          - {loader: mine.py:same_share}
+          - {loader: mine.py:each_the_whole}
+          - {loader: mine.py:seeded_by_rank}
         repeats: 1
         """,
     )
     project.run_warm(status=1)
-    sharded, unsharded, anonymous, augmented, share = project.table("trials")
+    sharded, unsharded, anonymous, augmented, share, own_part, *overlapping = project.table("trials")
+    assert (own_part["status"], own_part["samples"]) == ("ok", "40")
+    for trial, why in zip(overlapping, ["num_replicas=2 and rank=0", "num_replicas=1", "the same seed"], strict=True):
+        assert trial["status"] == "invalid" and why in trial["reason"]
     assert anonymous["status"] == "invalid" and "every rank reads the whole dataset" in anonymous["reason"]
     assert (augmented["samples"], share["samples"]) == ("40", "10")
     assert (sharded["samples"], sharded["padded_samples"]) == ("41", "1")

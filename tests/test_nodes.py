@@ -86,7 +86,7 @@ def test_the_report_gives_the_efficiency_and_the_slowest_rank(pair, slurm):
     output = " ".join(pair.run("specs", *PROFILE).split())
     # One node takes 12 batches of 0.1 s. Of two, the slower takes 6 of 0.4 s.
     assert float(pair.table("scaling", "loader")[0]["efficiency"]) == pytest.approx(0.25, rel=0.2)
-    assert "the scaling efficiency is 0.2" in output and "the slowest rank is 1, on second" in output
+    assert "the scaling efficiency is 0.2" in output and "is 1, on second; its wait for batches takes" in output
 
 
 @pytest.mark.slow
@@ -131,12 +131,14 @@ def test_a_node_that_dies_gives_an_error_within_a_minute_and_leaves_nothing(pair
 
 def test_nodes_need_a_profile_and_equal_shares(pair):
     pair.write("spec.yaml", "kind: step\nmodel: fcn-r\nnodes: 2\nranks: 3")
-    assert "spec.yaml:3: 2 nodes cannot share 3 ranks" in pair.quick("check", "spec.yaml", status=2)
+    assert "spec.yaml:3: 2 nodes cannot share `ranks: 3`" in pair.quick("check", "spec.yaml", status=2)
     pair.edit("spec.yaml", "ranks: 3", "ranks: 8\ntarget: big\nrepeats: 1")
     asked = pair.call(*PROFILE, "--dry-run", "--config", "specs=spec.yaml", module="snakemake")
     assert {"nodes=2", "gres=gpu:a100:4"} <= set(re.findall(r"\w+=[\w:]+", asked)) and "gpu=" not in asked
     pair.edit("spec.yaml", "target: big", "")
     assert "`nodes` needs a cluster's --profile" in pair.quick("plan", "spec.yaml")
+    pair.write("spec.yaml", "kind: inference\ndataset: digits\nmodel: convnet\nquality: 0.5\nnodes: 2")
+    assert "spec.yaml:5: `kind: inference` runs on one node" in pair.quick("check", "spec.yaml", status=2)
 
 
 def test_nodes_have_clocks_and_counters_of_their_own():

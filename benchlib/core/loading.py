@@ -223,6 +223,15 @@ class Resumable(Protocol):
     def load_state_dict(self, state: Any, /) -> Any: ...
 
 
+class Draw(NamedTuple):
+    """What one rank's DistributedSampler takes of a dataset that all ranks have."""
+
+    share: int
+    shares: int
+    # None if it does not shuffle.
+    seed: int | None
+
+
 @dataclass
 class Source:
     """An opened loader, built in or the user's, with what it must deliver."""
@@ -254,6 +263,7 @@ class Source:
     streams: bool = False
     # A DataLoader that shows no sign of taking only its rank's share.
     unsharded: bool = False
+    draw: Draw | None = None
     startup_seconds: float = 0
     # Whether it may have done its work while it was being made.
     may_preload: bool = False

@@ -40,4 +40,4 @@ def with_ranks(settings: Settings, written: set[str]) -> Settings:
 
 def node_problems(settings: Settings) -> Iterator[tuple[str, str]]:
     if (ranks := settings["ranks"] or 1) % (nodes := node_count(settings)):
-        yield "nodes", f"{nodes} nodes cannot share {ranks} ranks; `ranks` counts all of them, so make it a multiple"
+        yield "nodes", f"{nodes} nodes cannot share `ranks: {ranks}`; it counts all ranks, so make it a multiple"

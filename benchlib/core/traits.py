@@ -56,5 +56,7 @@ class Traits:
     # These name optional charts in report/charts/catalog.py and optional tables in results/tables.py.
     charts: Sequence[str] = ()
     tables: Sequence[str] = ()
+    # The part of the work that is timed for each rank alone, by which the slowest rank is found.
+    rank_work: str = "wait for batches"
     # A kind with a race gets leaderboards, and can be exported for DAWNBench and MLPerf.
     race: Race | None = None

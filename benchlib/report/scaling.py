@@ -5,6 +5,7 @@ from typing import Any
 
 from benchlib.report.findings import Findings
 from benchlib.report.wording import figure, given, span
+from benchlib.results.verdicts import UNPAIRED
 
 _MOST_ROWS = 4
 
@@ -22,12 +23,15 @@ def scaling_sentences(findings: Findings) -> list[str]:
 def _claims(row: dict[str, Any], findings: Findings) -> Iterator[str]:
     if row["efficiency"]:
         against = findings.by_key[row["against"]].name
-        yield f"the scaling efficiency is {figure(row['efficiency'])}{_interval(row, 'efficiency')} against {against}."
+        efficiency = f"{figure(row['efficiency'])}{_interval(row, 'efficiency')}"
+        doubt = ", which ran at another time" if UNPAIRED in (row["note"] or "") else ""
+        yield f"the scaling efficiency is {efficiency} against {against}{doubt}."
+    work = findings.traits.rank_work
     if (row["lag_low"] or 0) > 1:
         lag = f"{figure(row['lag'])} times as long as the others{_interval(row, 'lag')}"
-        yield f"the slowest rank is {row['slowest_rank']}, on {row['slowest_host']}; its own work takes {lag}."
+        yield f"the slowest rank is {row['slowest_rank']}, on {row['slowest_host']}; its {work} takes {lag}."
     elif row["lag_low"]:
-        yield "no rank was shown to be slower than the others."
+        yield f"no rank's {work} was shown to take longer than that of the others."
 
 
 def _interval(row: dict[str, Any], name: str) -> str:

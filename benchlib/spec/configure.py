@@ -130,6 +130,8 @@ class Configurer:
             return f"`{key}` applies to the whole spec; move it to the top level"
         if hint := self._kind.hints.get(key.lower()):
             return f"unknown setting `{key}`; did you mean {hint}?"
+        if key == "nodes" and not self._receiver:
+            return f"`kind: {self._kind_name}` runs on one node; remove `nodes`"
         options = {
             f"{setting}.{name}"
             for setting, option in self._kind.options.items()

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from benchlib.core.contracts import Invalid
-from benchlib.core.loading import Source
+from benchlib.core.loading import Draw, Source
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import Outcome
 from benchlib.data.loading.counting import SAY_IT
@@ -62,6 +62,19 @@ def _check_no_duplicates(epoch: Delivery, source: Source, ranks: int) -> None:
         raise Invalid("duplicate samples: every rank reads the whole dataset; use a DistributedSampler, or take `rank`")
     if epoch.workers_repeat:
         raise Invalid("duplicate samples: every worker delivered the same batches; shard by get_worker_info()")
+    if not epoch.ids:
+        _check_draws(epoch.draws)
+
+
+def _check_draws(draws: list[Draw]) -> None:
+    for (share, shares), ranks in Counter((each.share, each.shares) for each in draws).items():
+        if ranks > 1:
+            raise Invalid(
+                f"duplicate samples: {ranks} ranks have a DistributedSampler with num_replicas={shares} and "
+                f"rank={share}; leave both out, since LOCAL_RANK repeats on each node, or yield ids if their data differs"
+            )
+    if len({each.seed for each in draws}) > 1 and draws[0].shares > 1:
+        raise Invalid("duplicate samples: the ranks' DistributedSamplers shuffle differently; give all the same seed")
 
 
 def _check_count(run: Run, outcome: Outcome) -> None:

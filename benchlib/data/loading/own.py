@@ -10,7 +10,7 @@ from typing import Any
 from benchlib.components import origin, plugins
 from benchlib.components.formats.files import FileDataset
 from benchlib.core.contracts import Batch, Invalid, Unsupported
-from benchlib.core.loading import Feed, Source
+from benchlib.core.loading import Draw, Feed, Source
 from benchlib.core.settings import label, options_of
 from benchlib.core.tasks import Task
 from benchlib.data.loading.settings import OPTIONS
@@ -55,6 +55,7 @@ def open_own(reference: str, task: Task, group: Group, make_feed: Callable[[], F
         source.resumable = partial(_epoch, loader, make, 0)
     _read_attributes(loader, source, group.size)
     source.unsharded &= "rank" not in arguments
+    source.draw = _draw(loader, group.size, told_rank="rank" in arguments)
     _confirm_workers(reference, task, loader, passed=bool({"workers", "num_workers"} & set(arguments)))
     source.batch_size = source.batch_size or task.settings["batch_size"]
     if feed:
@@ -127,6 +128,20 @@ def _read_attributes(loader: Any, source: Source, ranks: int) -> None:
         source.unsharded = plain and not isinstance(loader.dataset, torch.utils.data.Subset)
     if loader.drop_last:
         source.may_drop += (loader.batch_size - 1) * ranks * (max(loader.num_workers, 1) if source.streams else 1)
+
+
+def _draw(loader: Any, ranks: int, told_rank: bool) -> Draw | None:
+    if ranks == 1:
+        return None
+    from torch.utils.data import DistributedSampler, Subset
+
+    batches = getattr(loader, "batch_sampler", None)
+    sampler: Any = getattr(loader if batches is None else batches, "sampler", None)
+    if getattr(type(sampler), "__iter__", None) is not DistributedSampler.__iter__:
+        return None
+    if sampler.num_replicas != ranks and (told_rank or isinstance(sampler.dataset, Subset)):
+        return None  # the dataset may already be only this rank's, or this node's
+    return Draw(sampler.rank, sampler.num_replicas, sampler.seed if sampler.shuffle else None)
 
 
 def _confirm_workers(reference: str, task: Task, loader: Any, passed: bool) -> None:

@@ -8,7 +8,7 @@ from operator import gt
 from typing import Any, Literal, Self
 
 from benchlib.core.contracts import Batch, Invalid
-from benchlib.core.loading import Labels, Source
+from benchlib.core.loading import Draw, Labels, Source
 from benchlib.data.loading.counting import find_counter
 from benchlib.data.loading.elements import Elements
 from benchlib.modalities import named_inputs
@@ -33,6 +33,7 @@ class Delivery:
     probed: dict[int, tuple[Any, Any]] = field(default_factory=dict)
     # Each worker sent the same first batch, and then the data moved on.
     workers_repeat: bool = False
+    draws: list[Draw] = field(default_factory=list)
     # The elements of the part that `count` names, those of them that are no padding, and whether a mask said so.
     places: int = 0
     tokens: int = 0
@@ -44,6 +45,7 @@ class Delivery:
         for rank in ranks:
             whole.sizes += rank.sizes
             whole.ids += rank.ids
+            whole.draws += rank.draws
             whole.labels += rank.labels
             whole.layouts |= rank.layouts
             whole.probed |= rank.probed
@@ -55,7 +57,7 @@ class Delivery:
 
 class Tally:
     def __init__(self, source: Source, count: str | None = None) -> None:
-        self._source, self._delivery = source, Delivery()
+        self._source, self._delivery = source, Delivery(draws=[source.draw] if source.draw else [])
         self._elements = Elements(count) if count else None
         self._layouts: set[tuple[int, _Layout]] = set()
         self._probes = source.encoded.probe_ids() if source.encoded else None
