@@ -152,6 +152,9 @@ def test_a_users_loader_must_shard_itself_over_ranks(project):
         def seeded_by_rank(rank):
             return DataLoader(range(40), 4, sampler=DistributedSampler(range(40), seed=rank))
 
+        def in_batches():
+            return DataLoader(range(40), batch_sampler=BatchSampler(DistributedSampler(range(40)), 4, False))
+
         def own_part(rank):
             part = range(20 * rank, 20 * rank + 20)
             return DataLoader(part, 4, sampler=DistributedSampler(part, num_replicas=1, rank=0, seed=rank))
@@ -168,6 +171,7 @@ def test_a_users_loader_must_shard_itself_over_ranks(project):
           - {loader: mine.py:unsharded_without_ids}
           - {loader: mine.py:over_the_specs, dataset: *data, transform: train}
           - {loader: mine.py:one_share, ranks: 1}
+          - {loader: mine.py:in_batches}
           - {loader: mine.py:own_part}
           - {loader: mine.py:same_share}
           - {loader: mine.py:each_the_whole}
@@ -176,8 +180,8 @@ def test_a_users_loader_must_shard_itself_over_ranks(project):
         """,
     )
     project.run_warm(status=1)
-    sharded, unsharded, anonymous, augmented, share, own_part, *overlapping = project.table("trials")
-    assert (own_part["status"], own_part["samples"]) == ("ok", "40")
+    sharded, unsharded, anonymous, augmented, share, in_batches, own_part, *overlapping = project.table("trials")
+    assert {(trial["status"], trial["samples"]) for trial in (in_batches, own_part)} == {("ok", "40")}
     for trial, why in zip(overlapping, ["num_replicas=2 and rank=0", "num_replicas=1", "the same seed"], strict=True):
         assert trial["status"] == "invalid" and why in trial["reason"]
     assert anonymous["status"] == "invalid" and "every rank reads the whole dataset" in anonymous["reason"]

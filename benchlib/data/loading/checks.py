@@ -71,7 +71,7 @@ def _check_draws(draws: list[Draw]) -> None:
         if ranks > 1:
             raise Invalid(
                 f"duplicate samples: {ranks} ranks have a DistributedSampler with num_replicas={shares} and "
-                f"rank={share}; leave both out, since LOCAL_RANK repeats on each node, or yield ids if their data differs"
+                f"rank={share}; leave both out, since LOCAL_RANK repeats on each node, or yield ids if the data differs"
             )
     if len({each.seed for each in draws}) > 1 and draws[0].shares > 1:
         raise Invalid("duplicate samples: the ranks' DistributedSamplers shuffle differently; give all the same seed")
@@ -86,7 +86,7 @@ def _check_count(run: Run, outcome: Outcome) -> None:
         outcome.unchecked["count"] = "there is no length to hold the loader to"
         if source.streams and source.workers > 1 and counted_by != "ids":
             outcome.warnings.append("each worker may be reading the whole iterable dataset; give it a __len__ to check")
-        if run.epochs[0].ranks[1:] and counted_by != "ids":
+        if run.epochs[0].ranks[1:] and counted_by != "ids" and not source.draw:
             outcome.caveats.append("may read the whole dataset on every rank; use a DistributedSampler, or yield ids")
         return
     # Only stored data is sure to be numbered by benchlib: a user's Dataset may bring ids of its own.

@@ -54,8 +54,8 @@ def open_own(reference: str, task: Task, group: Group, make_feed: Callable[[], F
     if hasattr(loader, "load_state_dict"):
         source.resumable = partial(_epoch, loader, make, 0)
     _read_attributes(loader, source, group.size)
-    source.unsharded &= "rank" not in arguments
     source.draw = _draw(loader, group.size, told_rank="rank" in arguments)
+    source.unsharded &= "rank" not in arguments and not source.draw
     _confirm_workers(reference, task, loader, passed=bool({"workers", "num_workers"} & set(arguments)))
     source.batch_size = source.batch_size or task.settings["batch_size"]
     if feed:
