@@ -63,7 +63,7 @@ def test_a_library_gets_an_environment_that_is_then_found(project):
     (trial,) = project.table("trials")
     assert trial["reason"] == "mosaicml-streaming is not installed; run: benchlib install streaming"
     assert "pip failed" in project.call("install", "streaming", status=1, **env)
-    assert "did you mean streaming?" in project.quick("install", "steaming", status=2)
+    assert "did you mean streaming?" in project.quick("install", "--all", "steaming", status=2)
 
     with zipfile.ZipFile(wheels / "mosaicml_streaming-9.0-py3-none-any.whl", "w") as wheel:
         info = "mosaicml_streaming-9.0.dist-info"

@@ -19,7 +19,7 @@ from benchlib.spec.values import suggestion
 
 def main(arguments: Namespace) -> int:
     known = installable()
-    names = registry.builtin("loaders") if arguments.all else [name.lower() for name in arguments.names]
+    names = [*(registry.builtin("loaders") if arguments.all else ()), *(name.lower() for name in arguments.names)]
     if not names:
         raise Refusal(f"no loader or framework was named; add --all, or choose from {', '.join(known)}")
     if unknown := [f"unknown library `{name}`; {suggestion(name, known)}" for name in names if name not in known]:
