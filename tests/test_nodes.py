@@ -86,7 +86,8 @@ def test_the_report_gives_the_efficiency_and_the_slowest_rank(pair, slurm):
     output = " ".join(pair.run("specs", *PROFILE).split())
     # One node takes 12 batches of 0.1 s. Of two, the slower takes 6 of 0.4 s.
     assert float(pair.table("scaling", "loader")[0]["efficiency"]) == pytest.approx(0.25, rel=0.2)
-    assert "the scaling efficiency is 0.2" in output and "is 1, on second; its wait for batches takes" in output
+    assert "the scaling efficiency is 0.2" in output
+    assert "the slowest rank is 1, on second; its wait for batches takes" in output
 
 
 @pytest.mark.slow
