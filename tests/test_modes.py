@@ -125,6 +125,7 @@ def test_a_users_loader_must_shard_itself_over_ranks(project):
     project.write(
         "mine.py",
         """
+        import torch
         from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
 
         def sharded():
@@ -155,6 +156,10 @@ def test_a_users_loader_must_shard_itself_over_ranks(project):
         def in_batches():
             return DataLoader(range(40), batch_sampler=BatchSampler(DistributedSampler(range(40)), 4, False))
 
+        def own_batches():
+            first = 20 * torch.distributed.get_rank()
+            return DataLoader(range(40), batch_sampler=[range(at, at + 4) for at in range(first, first + 20, 4)])
+
         def own_part(rank):
             part = range(20 * rank, 20 * rank + 20)
             return DataLoader(part, 4, sampler=DistributedSampler(part, num_replicas=1, rank=0, seed=rank))
@@ -173,6 +178,7 @@ def test_a_users_loader_must_shard_itself_over_ranks(project):
           - {loader: mine.py:one_share, ranks: 1}
           - {loader: mine.py:in_batches}
           - {loader: mine.py:own_part}
+          - {loader: mine.py:own_batches}
           - {loader: mine.py:same_share}
           - {loader: mine.py:each_the_whole}
           - {loader: mine.py:seeded_by_rank}
@@ -180,9 +186,9 @@ def test_a_users_loader_must_shard_itself_over_ranks(project):
         """,
     )
     project.run_warm(status=1)
-    sharded, unsharded, anonymous, augmented, share, in_batches, own_part, *overlapping = project.table("trials")
-    assert {(trial["status"], trial["samples"]) for trial in (in_batches, own_part)} == {("ok", "40")}
-    for trial, why in zip(overlapping, ["num_replicas=2 and rank=0", "num_replicas=1", "the same seed"], strict=True):
+    sharded, unsharded, anonymous, augmented, share, *others = project.table("trials")
+    assert {(trial["status"], trial["samples"]) for trial in others[:3]} == {("ok", "40")}
+    for trial, why in zip(others[3:], ["num_replicas=2 and rank=0", "num_replicas=1", "the same seed"], strict=True):
         assert trial["status"] == "invalid" and why in trial["reason"]
     assert anonymous["status"] == "invalid" and "every rank reads the whole dataset" in anonymous["reason"]
     assert (augmented["samples"], share["samples"]) == ("40", "10")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from below_workflow import loader_task, measured
+from below_workflow import loader_task, measured, outcome_of
 from project import Project, reasons
 
 from benchlib.core.contracts import Invalid
@@ -118,19 +118,48 @@ def test_an_existing_dataloader_is_measured_unchanged(project):
         ("loader: {name: sized.py:make, samples: 992}", 992),
         ("loader: {name: sized.py:make, samples: 8001, drop_last: true}", 8001),
         ("loader: {name: sized.py:make, samples: 8000}\nbatches: 40", 1280),
+        ("loader: {name: sized.py:in_batches, samples: 8001}", 8001),
     ],
 )
 def test_a_loader_with_a_length_says_its_samples_an_epoch_apart_from_documented_dropping(project, lines, samples):
     project.write(
         "sized.py",
         """
-        from torch.utils.data import DataLoader
+        from torch.utils.data import BatchSampler, DataLoader
 
         def make(samples, drop_last=False):
             return DataLoader(range(samples), 32, drop_last=drop_last)
+
+        def in_batches(samples):
+            return DataLoader(range(samples), batch_sampler=BatchSampler(range(samples), 32, drop_last=True))
         """,
     )
     assert measured(project, loader_task(project, lines))["observed"]["samples an epoch"] == samples
+
+
+def test_a_sampler_inside_a_batch_sampler_is_told_the_epoch_and_gives_the_count(project):
+    project.write(
+        "inner.py",
+        """
+        import torch
+        from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
+
+        class Told(DistributedSampler):
+            def __iter__(self):
+                with open(__file__.replace("inner.py", "epochs.txt"), "a") as told:
+                    print(self.epoch, file=told)
+                return super().__iter__()
+
+        def make(kept=40):
+            batches = BatchSampler(Told(range(40), num_replicas=1, rank=0, shuffle=False), 8, drop_last=False)
+            collate = lambda rows: torch.tensor([row for row in rows if row < kept])
+            return DataLoader(range(40), batch_sampler=batches, collate_fn=collate)
+        """,
+    )
+    whole = measured(project, loader_task(project, "loader: inner.py:make\nepochs: 3"))
+    assert "count" in whole["checks"] and (project.folder / "epochs.txt").read_text().split() == ["0", "1", "2"]
+    lossy = outcome_of(project, loader_task(project, "loader: {name: inner.py:make, kept: 39}"))
+    assert lossy["status"] == "invalid" and "delivered 39 of 40" in lossy["reason"]
 
 
 def test_batches_whose_shape_misleads_are_counted_rightly_or_flagged(project):

@@ -55,7 +55,7 @@ def open_own(reference: str, task: Task, group: Group, make_feed: Callable[[], F
         source.resumable = partial(_epoch, loader, make, 0)
     _read_attributes(loader, source, group.size)
     source.draw = _draw(loader, group.size, told_rank="rank" in arguments)
-    source.unsharded &= "rank" not in arguments and not source.draw
+    source.unsharded &= "rank" not in arguments
     _confirm_workers(reference, task, loader, passed=bool({"workers", "num_workers"} & set(arguments)))
     source.batch_size = source.batch_size or task.settings["batch_size"]
     if feed:
@@ -73,9 +73,17 @@ def open_own(reference: str, task: Task, group: Group, make_feed: Callable[[], F
 
 
 def _epoch(loader: Any, make: Callable[[], Any], number: int) -> Any:
-    if hasattr(sampler := getattr(loader, "sampler", None), "set_epoch"):
-        sampler.set_epoch(number)  # type: ignore[union-attr]
+    samplers: list[Any] = [getattr(loader, "batch_sampler", None), _item_sampler(loader)]
+    for sampler in samplers:
+        if hasattr(sampler, "set_epoch"):
+            sampler.set_epoch(number)
     return make() if number and isinstance(loader, Iterator) else loader
+
+
+def _item_sampler(loader: Any) -> Any:
+    """A DataLoader that was given a `batch_sampler` also has a `sampler`, which it never uses."""
+    batches = getattr(loader, "batch_sampler", None)
+    return getattr(loader if batches is None else batches, "sampler", None)
 
 
 def _takes_any(parameters: dict[str, inspect.Parameter]) -> bool:
@@ -112,11 +120,14 @@ def _read_attributes(loader: Any, source: Source, ranks: int) -> None:
     torch = sys.modules.get("torch")
     if not (torch and isinstance(loader, torch.utils.data.DataLoader)):
         return
-    source.batch_size, source.workers = loader.batch_size, loader.num_workers
+    batching = loader.batch_sampler if type(loader.batch_sampler) is torch.utils.data.BatchSampler else loader
+    source.batch_size, source.workers = batching.batch_size, loader.num_workers
     source.prefetch = loader.prefetch_factor or 0
     source.streams = origin.is_stream(loader.dataset)
-    counted = loader.dataset if source.streams else loader.sampler
-    if loader.batch_size and isinstance(counted, Sized):
+    # Any other sampler of batches may drop, repeat or shard what its own sampler gives it.
+    is_opaque = loader.batch_sampler is not None and not batching.batch_size
+    counted = loader.dataset if source.streams else None if is_opaque else _item_sampler(loader)
+    if batching.batch_size and isinstance(counted, Sized):
         source.samples, source.share = len(counted), None if source.streams else len(counted)
     if isinstance(counted, torch.utils.data.DistributedSampler) and counted.num_replicas == ranks:
         source.samples = len(loader.dataset)
@@ -126,8 +137,8 @@ def _read_attributes(loader: Any, source: Source, ranks: int) -> None:
         source.samples = None  # each rank may have a part of the data, or all of it
         plain = type(counted) in (torch.utils.data.RandomSampler, torch.utils.data.SequentialSampler)
         source.unsharded = plain and not isinstance(loader.dataset, torch.utils.data.Subset)
-    if loader.drop_last:
-        source.may_drop += (loader.batch_size - 1) * ranks * (max(loader.num_workers, 1) if source.streams else 1)
+    if batching.drop_last:
+        source.may_drop += (batching.batch_size - 1) * ranks * (max(loader.num_workers, 1) if source.streams else 1)
 
 
 def _draw(loader: Any, ranks: int, told_rank: bool) -> Draw | None:
@@ -135,8 +146,7 @@ def _draw(loader: Any, ranks: int, told_rank: bool) -> Draw | None:
         return None
     from torch.utils.data import DistributedSampler, Subset
 
-    batches = getattr(loader, "batch_sampler", None)
-    sampler: Any = getattr(loader if batches is None else batches, "sampler", None)
+    sampler = _item_sampler(loader)
     if getattr(type(sampler), "__iter__", None) is not DistributedSampler.__iter__:
         return None
     if sampler.num_replicas != ranks and (told_rank or isinstance(sampler.dataset, Subset)):
