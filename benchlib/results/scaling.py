@@ -8,7 +8,7 @@ from benchlib.core.nodes import RANK_SECONDS, node_count
 from benchlib.core.settings import without
 from benchlib.results.measured import Measured
 from benchlib.results.sheets import ExtraTables, own_columns
-from benchlib.results.verdicts import STORED_RESULTS, UNPAIRED, ratio_between
+from benchlib.results.verdicts import ratio_between
 from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store
 from benchlib.store.records import read_series
@@ -47,9 +47,7 @@ def _efficiency(each: Measured, valid: list[Measured], alpha: float, notes: list
         return {}
     metric, growth = (_BUS, 1) if each.values(_BUS) else (_RATE, _size(each)[0] / _size(smallest)[0])
     ratio, doubts = ratio_between(each, smallest, metric, alpha)
-    # Configurations that the spec does not compare never share a round, so measuring afresh would not help.
-    is_apart = each.records[0].round != smallest.records[0].round
-    notes += [UNPAIRED if is_apart and doubt == STORED_RESULTS else doubt for doubt in doubts]
+    notes += doubts
     return {"against": smallest.key} | {
         name: part and part / growth for name, part in zip(_EFFICIENCY, ratio, strict=True)
     }

@@ -13,12 +13,14 @@ from benchlib.results.measured import Measured, Values
 from benchlib.results.outliers import outlier_warnings, standing_apart
 from benchlib.store.records import Record
 
-STORED_RESULTS = (
+_STORED_RESULTS = (
     "compared with stored results: not all trials shared their rounds, so a change in the machine "
     "could pass for a difference; to measure afresh run `benchlib clean --trials SPEC`"
 )
 _OTHER_NODES = "ran on other nodes than the baseline and at other times, so the two share no drift"
 UNPAIRED = "unpaired: the two sides ran at different times, so a change in the machine could pass for a difference"
+# Groups share no round, so they can run apart even when both are fresh.
+_OTHER_GROUP = f"{UNPAIRED}; if one is from an earlier run, `benchlib clean --trials SPEC` has both measured afresh"
 # What a trial observes that is no setting: the settings that ask for it, and the note.
 _DIFFERENCES = {
     "disk": (["data_dir"], "read from the disk at {}, and the baseline from {}; put both on one with `data_dir`"),
@@ -137,7 +139,7 @@ def ratio_between(each: Measured, other: Measured, metric: str, alpha: float) ->
     starts = [[record.started for record in side.records] for side in (each, other)]
     took_turns = max(map(min, starts)) < min(map(max, starts))
     ratio = stats.unpaired_ratio(list(ours.values()), list(theirs.values()), alpha)
-    return ratio, [] if took_turns else [STORED_RESULTS]
+    return ratio, [] if took_turns else [_OTHER_GROUP]
 
 
 def _why_apart(each: Measured, baseline: Measured) -> str | None:
@@ -154,7 +156,7 @@ def _ratio(notes: list[str], ours: Values, theirs: Values, alpha: float, why_apa
         return stats.paired_ratio(list(ours.values()), [theirs[key] for key in ours], alpha)
     attempts = dict(theirs.keys())
     if why_apart != UNPAIRED and any(attempts.get(repeat, attempt) != attempt for repeat, attempt in ours):
-        notes.append(STORED_RESULTS)
+        notes.append(_STORED_RESULTS)
     return stats.unpaired_ratio(list(ours.values()), list(theirs.values()), alpha)
 
 
