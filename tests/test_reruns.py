@@ -36,6 +36,13 @@ def calls(project):
     return len((project.folder / "calls.log").read_text().splitlines())
 
 
+def test_deleted_tables_are_made_again_from_the_records(template, done):
+    done.run()  # the move outdated the tables, and they must be current
+    shutil.rmtree(done.folder / "results/spec")
+    done.run()
+    assert calls(done) == 20 and done.table("summary") == template.table("summary")
+
+
 def test_harmless_changes_measure_nothing(done):
     summary = done.table("summary")
     assert done.measured_by() == ([], set())

@@ -66,7 +66,9 @@ def write_orders(plan: Plan, store: Store) -> Graph:
     _write_stage(plan, store)
     for name, spec_plan in plan.by_spec.items():
         records = [trial.record for entry in spec_plan.planned for trial in entry.trials if trial.record]
-        stamp = None if graph.tables[name].after or spec_plan.is_waiting else table_order(spec_plan).stamp(records)
+        # Snakemake would not make a deleted table again while the report is up to date.
+        is_due = graph.tables[name].after or spec_plan.is_waiting or not store.has_tables(name)
+        stamp = None if is_due else table_order(spec_plan).stamp(records)
         if _expire(store.table_stamp(name), stamp):
             store.report_stamp.unlink(missing_ok=True)
     _expire(store.report_stamp, graph.report)
