@@ -1,5 +1,6 @@
 """`kind: kernel` on operators whose time, work or fault is known."""
 
+import json
 import os
 import shutil
 import time
@@ -95,6 +96,23 @@ def test_wrong_kernels_are_invalid(ran):
     wrong = [row for row in ran.table("trials") if row["operator"] not in ("torch", row["kernel"])]
     assert [(row["status"], row["tflops"]) for row in wrong] == [("invalid", "")] * 3
     assert all("differs from the float64 reference" in row["reason"] for row in wrong)
+
+
+def test_a_peak_that_a_stall_halved_gives_way_to_the_best_of_the_repeats(project):
+    project.write("spec.yaml", "kind: kernel\nkernel: {name: gemm, m: 8, n: 8, k: 8}\nmin_seconds: 0.01\nrepeats: 3")
+    project.run_warm()
+    peaks = {1: (0.2, 10), 2: (0.1, 9.5), 3: (0.19, 1)}
+    for name, record in project.records().items():
+        compute, bandwidth = peaks[record["repeat"]]
+        record["metrics"] |= {"tflops": 0.15, "peak_tflops": compute, "gb_per_s": 8, "peak_gb_per_s": bandwidth}
+        record["metrics"] |= {"utilisation": 0.15 / compute, "roofline_share": max(0.15 / compute, 8 / bandwidth)}
+        project.write(f"results/trials/{name}", json.dumps(record))
+    shutil.rmtree(project.folder / "results/spec")
+    project.run_warm()
+    shares = [float(row[name]) for row in project.table("trials") for name in ("utilisation", "roofline_share")]
+    assert shares == pytest.approx([0.75, 0.8, 0.75, 8 / 9.5, 0.15 / 0.19, 0.8])
+    (typical,) = (row for row in project.table("summary") if row["metric"] == "utilisation")
+    assert float(typical["value"]) == pytest.approx((0.75 * 0.75 * 0.15 / 0.19) ** (1 / 3))
 
 
 def test_the_roofline(ran, rows):

@@ -8,6 +8,7 @@ from benchlib.core.nodes import node_count
 from benchlib.core.tasks import FAILED
 from benchlib.kinds import traits_of
 from benchlib.results.agreement import hold_to_equal_results
+from benchlib.results.ceilings import restore_peaks
 from benchlib.results.hardware import set_apart_unlike
 from benchlib.results.measured import Measured
 from benchlib.store.manifests import Subject, TableOrder
@@ -27,6 +28,9 @@ def load_measured(order: TableOrder, store: Store) -> tuple[list[Measured], dict
         hold_to_equal_results(order, measured, store)
     stored |= {record.name: record for each in measured for record in each.records}
     set_apart_unlike(measured)
+    for configuration in measured:
+        restore_peaks(configuration)
+        stored |= {record.name: record for record in configuration.valid}
     return measured, stored
 
 
