@@ -25,6 +25,7 @@ from benchlib.spec.model import Spec
 from benchlib.spec.writing import saved_text, spec_path, unsaved_text
 from benchlib.store.disks import complaint
 from benchlib.store.files import write_text
+from benchlib.store.manifests import UNDECIDED, exit_status
 from benchlib.store.paths import EXTRA_SHEETS, Store
 
 # They take longer to import than a small race takes to measure, so they are imported on first use.
@@ -61,7 +62,7 @@ class Results:
         self._findings, self._imported = findings, imported_entries(store)
         self._trials, self._summary = read_sheet(store.trials_csv(name)), read_sheet(store.summary_csv(name))
         self._tables = {each: read_sheet(store.sheet(name, each)) for each in EXTRA_SHEETS if findings.sheets[each]}
-        self.ok: bool = not (manifest.failed or manifest.gate)
+        self.ok: bool = exit_status([manifest]) == 0
         self.answer: str = "\n".join([*recommendation(findings), *sentences.answer(findings)])
         self.report: Path = store.report.absolute()
 
@@ -109,7 +110,7 @@ class Benchmark:
         return pd.DataFrame([each.labels for each in self._spec().configurations])
 
     def run(self, directory: str | PathLike[str] = ".", *, quiet: bool = False) -> Results:
-        """As `benchlib run`. Failed trials and a tripped gate raise nothing: see `Results.ok`."""
+        """As `benchlib run`. Failed trials and a gate that does not pass raise nothing: see `Results.ok`."""
         store = Store(Path(directory).absolute())
         if self._text is None:
             self._run_file(self._path, store, quiet)
@@ -132,7 +133,7 @@ class Benchmark:
             except KeyboardInterrupt:
                 process.terminate()
                 raise
-        if process.returncode not in (0, 1) or not store.job_log("all", "status").exists():
+        if process.returncode not in (0, 1, UNDECIDED) or not store.job_log("all", "status").exists():
             raise Error("".join(lines[-40:]).strip())
 
     def results(self, directory: str | PathLike[str] = ".") -> Results:

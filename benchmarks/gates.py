@@ -1,4 +1,4 @@
-"""How often a gate with 2% tolerance trips, on identical code and on a regression of 10%.
+"""How often a gate with 2% tolerance trips, is undecided or passes, on identical code and on a regression of 10%.
 
 python -m benchmarks.gates           simulated timings
 python -m benchmarks.gates --real    processes that sleep, with the machine's noise on top of the planted one
@@ -10,9 +10,10 @@ import sys
 import tempfile
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 from benchlib.plan.planner import make_plan
-from benchlib.results.gates import gate_failure
+from benchlib.results.gates import gate_doubt, gate_failure
 from benchlib.results.tables import write_tables
 from benchlib.run.round import run_round
 from benchlib.spec.load import load_specs
@@ -34,6 +35,17 @@ print('{"work_seconds": %r}' % (time.perf_counter() - started))
 """
 
 
+class Rates(NamedTuple):
+    """Shares of the runs, and their mean number of rounds."""
+
+    tripped: float
+    undecided: float
+    rounds: float
+
+    def __str__(self) -> str:
+        return f"{self.tripped:.1%} / {self.undecided:.1%} / {abs(1 - self.tripped - self.undecided):.1%}"
+
+
 def spec_text(noise: float, precision: float | None, slowdown: float) -> str:
     goal = f", precision: {precision}" if precision else ""
     return f"""
@@ -44,19 +56,20 @@ compare: {{axis: side, fail_if: slower, tolerance: 0.02{goal}}}
 """
 
 
-def simulated(noise: float, precision: float | None, slowdown: float, runs: int) -> tuple[float, float]:
-    """The share of runs that trip, and their mean number of rounds."""
+def simulated(noise: float, precision: float | None, slowdown: float, runs: int) -> Rates:
     grid, luck = grid_of(spec_text(noise, precision, slowdown)), random.Random(f"{noise} {slowdown}")
 
     def draw(labels: dict[str, str]) -> float:
         return (slowdown if labels["side"] == "new" else 1) * math.exp(luck.gauss(0, noise))
 
     outcomes = [simulate(grid, seed, draw) for seed in range(runs)]
-    tripped = fmean(bool(gate_failure(summary, "seconds", grid[0].spec.comparison)) for _, summary in outcomes)
-    return tripped, fmean(len(spec_plan.entries[0].trials) for spec_plan, _ in outcomes)
+    spec = grid[0].spec
+    tripped = fmean(bool(gate_failure(summary, "seconds", spec.comparison)) for _, summary in outcomes)
+    undecided = fmean(bool(gate_doubt(summary, spec.headline, spec.comparison)) for _, summary in outcomes)
+    return Rates(tripped, undecided, fmean(len(spec_plan.entries[0].trials) for spec_plan, _ in outcomes))
 
 
-def real(noise: float, precision: float | None, slowdown: float, runs: int) -> tuple[float, float]:
+def real(noise: float, precision: float | None, slowdown: float, runs: int) -> Rates:
     manifests = []
     for _ in range(runs):
         with tempfile.TemporaryDirectory() as folder:
@@ -65,7 +78,8 @@ def real(noise: float, precision: float | None, slowdown: float, runs: int) -> t
             Path(folder, "gate.yaml").write_text(spec_text(noise, precision, slowdown) + metric)
             manifests.append(_run_jobs(Path(folder, "gate.yaml"), Store(Path(folder))))
     assert not any(each.failed for each in manifests)
-    return fmean(bool(each.gate) for each in manifests), fmean(each.repeats for each in manifests)
+    outcomes = [(bool(manifest.gate), bool(manifest.gate_doubt), manifest.repeats) for manifest in manifests]
+    return Rates(*map(fmean, zip(*outcomes, strict=True)))
 
 
 def _run_jobs(path: Path, store: Store) -> Manifest:
@@ -80,7 +94,7 @@ def _run_jobs(path: Path, store: Store) -> Manifest:
 
 if __name__ == "__main__":
     rates, count = (real, 20) if "--real" in sys.argv else (simulated, 2000)
-    print(f"| noise | precision | rounds | catches 10% | trips on identical code | ({count} runs each)")
+    print(f"| noise | precision | rounds | 10% slower | identical | (trips / undecided / passes, of {count} runs)")
     for level, goal in CASES:
-        (caught, rounds), (false_alarms, _) = (rates(level, goal, factor, count) for factor in (1.1, 1))
-        print(f"| {level:.0%} | {goal or 'none'} | {rounds:.0f} | {caught:.1%} | {false_alarms:.1%} |", flush=True)
+        slower, identical = (rates(level, goal, factor, count) for factor in (1.1, 1))
+        print(f"| {level:.0%} | {goal or 'none'} | {slower.rounds:.0f} | {slower} | {identical} |", flush=True)

@@ -151,16 +151,16 @@ def test_a_cold_first_trial_does_not_hide_a_regression(project):
 
 def test_a_gate_that_could_miss_a_doubling_does_not_say_passed(project):
     planted(project, [30, *[1, 1.002, 1.001] * 3], [1, *[1.004, 1.001, 1.002] * 3])
-    output = project.run_warm()
-    assert "could not decide" in output and "30 in round 1" in output and "passed" not in output
+    output = project.run_warm(status=3)
+    assert "is undecided" in output and "30 in round 1" in output and "passed" not in output
     assert "passed" not in project.report.read_text().partition("<script")[0]
 
 
 @pytest.mark.parametrize(
     ("old", "new", "undecided"),
-    [([1, 3, 0.5, 2], [2, 1, 3, 0.6], True), ([1, 1.1, 0.9, 1.05], [1.05, 0.95, 1.1, 1], False)],
+    [([1, 3, 0.5, 2], [2, 1, 3, 0.6], True), ([1, 1.02, 0.98, 1.01], [1.01, 0.99, 1.02, 1], False)],
 )
-def test_only_great_noise_leaves_a_gate_undecided(project, old, new, undecided):
+def test_only_noise_leaves_a_gate_undecided(project, old, new, undecided):
     planted(project, old, new)
     manifest = jobs.measure(project)
     assert (manifest["gate"], bool(manifest["gate_doubt"])) == (None, undecided)

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+import benchlib
 from benchmarks.gates import PRECISION, simulated
 
 WORK = """
@@ -144,8 +145,84 @@ def test_a_pilot_fixes_the_rounds_and_counts_in_no_result(project):
 
 @pytest.mark.parametrize(("noise", "precision"), [(0.03, None), (0.1, PRECISION)])
 def test_a_gate_catches_a_tenth_and_spares_identical_code(noise, precision):
-    assert simulated(noise, precision, 1.1, 200)[0] >= 0.95
-    assert simulated(noise, precision, 1.0, 200)[0] <= 0.05
+    assert simulated(noise, precision, 1.1, 200).tripped >= 0.95
+    identical = simulated(noise, precision, 1.0, 200)
+    assert identical.tripped + identical.undecided <= 0.05
+
+
+def test_noise_does_not_let_a_regression_pass():
+    rates = simulated(0.3, None, 1.15, 200)
+    assert rates.undecided > 0.5 and rates.tripped + rates.undecided >= 0.96
+
+
+def write_noisy_gate(project, new, compare="fail_if: slower", better="lower"):
+    """The old side prints 100 for every metric. The new one prints the next of its values for those in `new`."""
+    for metric in ("score", "heap_bytes", "misses"):
+        project.write(f"old.{metric}", "100\n" * 3)
+        project.write(f"new.{metric}", "".join(f"{value}\n" for value in new.get(metric, [100] * 3)))
+    project.write(
+        "work.sh",
+        """
+        echo >> "$COUNTER.$1"
+        value() { sed -n "$(($(wc -l < "$COUNTER.$1") % 3 + 1))p" "$1.$2"; }
+        printf '{"score": %s, "heap_bytes": %s, "misses": %s}' $(for m in score heap_bytes misses; do value $1 $m; done)
+        """,
+    )
+    project.write(
+        "spec.yaml",
+        f"""
+        kind: command
+        command: [sh, work.sh, "{{side}}"]
+        env: {{COUNTER: {project.folder}/counter}}
+        metric: {{name: score, better: {better}}}
+        matrix: {{side: [old, new]}}
+        repeats: 3
+        compare: {{axis: side, {compare}}}
+        """,
+    )
+
+
+# With one metric, the intervals of these ratios are 0.88 to 1.13, 0.93 to 1.08, 0.55 to 1.02 and 0.99 to 1.70.
+WIDE, NARROW, LOW, HIGH = [95, 100, 105], [97, 100, 103], [66, 75, 85], [116, 130, 144]
+
+
+@pytest.mark.parametrize(
+    ("new", "compare", "better", "status", "words"),
+    [
+        ({"score": NARROW}, "fail_if: slower", "lower", 0, "The gate passed"),
+        ({"score": WIDE}, "fail_if: slower", "lower", 3, "a regression of 10% in score. About 5 repeats"),
+        ({"score": WIDE}, "fail_if: slower, tolerance: 0.07", "lower", 0, "The gate passed"),
+        ({"score": NARROW}, "fail_if: slower, rule_out: 0.05", "lower", 3, "a regression of 5% in score"),
+        ({"score": LOW}, "fail_if: slower", "lower", 0, "The gate passed"),
+        ({"score": LOW}, "fail_if: slower", "higher", 3, "a regression of 10% in score"),
+        ({"score": LOW}, "fail_if: faster", "lower", 3, "an improvement of 10% in score"),
+        ({"heap_bytes": HIGH}, "fail_if: slower, watch: [heap_bytes]", "lower", 3, "of 10% in heap_bytes"),
+        ({"heap_bytes": HIGH}, "fail_if: slower, watch: [heap_bytes], rule_out: 1", "lower", 0, "The gate passed"),
+        ({"misses": [0, 100, 300]}, "fail_if: slower, watch: {misses: {better: lower}}", "lower", 3, "10% in misses"),
+        ({}, "fail_if: slower, rule_out: 0.01", "lower", 2, "raise it, or lower the tolerance"),
+    ],
+)
+def test_a_gate_passes_only_what_its_interval_rules_out(project, new, compare, better, status, words):
+    write_noisy_gate(project, new, compare, better)
+    assert words in project.run_warm(status=status)
+
+
+def test_an_undecided_gate_is_no_pass_anywhere(project):
+    write_noisy_gate(project, {"score": HIGH})
+    results = benchlib.load(project.folder / "spec.yaml").run(project.folder, quiet=True)
+    assert not results.ok and results.answer.startswith("The gate is undecided")
+    assert "gate is undecided" in project.snakemake("--cores", "1", "--config", "specs=spec.yaml", status=1)
+    project.quick("export", "markdown", "spec.yaml", "-o", "reports")
+    assert "**The gate is undecided" in (project.folder / "reports/spec.md").read_text()
+    assert "The gate is undecided" in project.report.read_text()
+
+    project.write("failing.yaml", "kind: command\ncommand: ['false']\nrepeats: 1")
+    project.run_warm("spec.yaml", "failing.yaml", status=1)
+
+    project.write("new.score", "100\n" * 3)
+    project.run_warm("spec.yaml", "-d", "before")
+    assert "The gate is undecided" in project.quick("compare", "before", ".", "--fail-if", "slower", status=3)
+    project.quick("compare", "before", ".", "--fail-if", "slower", "--rule-out", "1")
 
 
 @pytest.fixture(scope="module")

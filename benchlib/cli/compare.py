@@ -11,7 +11,7 @@ from rich.table import Table
 
 from benchlib.cli.common import printable
 from benchlib.cli.console import plain_console
-from benchlib.core.comparisons import Comparison, Watch
+from benchlib.core.comparisons import MOST_RULED_OUT, Comparison, Watch
 from benchlib.core.contracts import Refusal
 from benchlib.core.settings import caption
 from benchlib.core.stats import Estimate
@@ -24,7 +24,7 @@ from benchlib.results.gates import PLAIN_VERDICTS
 from benchlib.results.verdicts import UNPAIRED
 from benchlib.spec.goals import better_of
 from benchlib.spec.model import DEFAULT_TOLERANCE
-from benchlib.store.manifests import read_manifest
+from benchlib.store.manifests import UNDECIDED, read_manifest
 from benchlib.store.paths import Store
 
 _HEADINGS = ["configuration", "metric", "old", "new", "new ÷ old", "95% interval", "verdict", "note"]
@@ -34,8 +34,11 @@ _MOST_SPELT_OUT = 8
 def main(arguments: Namespace) -> int:
     if not 0 <= (arguments.tolerance or 0) < 1:
         raise Refusal(f"--tolerance is {arguments.tolerance:g}; write it as a fraction below 1: 0.02 is 2%")
+    if arguments.rule_out is not None and not 0 < arguments.rule_out <= MOST_RULED_OUT:
+        raise Refusal(f"--rule-out is {arguments.rule_out:g}; write it as a fraction: 0.1 is 10%")
     (old, in_old), (new, in_new) = _located(arguments.old), _located(arguments.new)
-    asked = Comparison("side", "old", DEFAULT_TOLERANCE, arguments.fail_if, list(map(_watch, arguments.watch)))
+    watched = list(map(_watch, arguments.watch))
+    asked = Comparison("side", "old", DEFAULT_TOLERANCE, arguments.fail_if, watched, rule_out=arguments.rule_out)
     specs = [spec_changes(name, [old, new], asked, arguments.tolerance) for name in in_new if name in in_old]
     for spec in specs:
         spec.notes += [*_warnings("old", old, spec.name), *_warnings("new", new, spec.name)]
@@ -52,7 +55,7 @@ def main(arguments: Namespace) -> int:
         gates = gates or ["the gate compared nothing"]
         notes += [] if specs else ["The gate compared nothing."]
     {"table": _print_table, "markdown": _print_markdown, "json": _print_json}[arguments.format](specs, notes, gates)
-    return 1 if gates else 0
+    return 1 if gates else UNDECIDED if any(spec.gate_doubt for spec in specs) else 0
 
 
 def _located(folder: Path) -> tuple[Store, list[str]]:
@@ -113,7 +116,7 @@ def _sentences(spec: SpecChanges) -> Iterator[str]:
     rows = [each.new for each in spec.changes]
     yield f"Differences within {spec.tolerance * 100:g}% count as equivalent."
     yield from blind_spot(rows)
-    yield from more_repeats(rows)
+    yield from [] if spec.gate_doubt else more_repeats(rows)
     yield from (f"Differs: {name}, from {old} to {new}." for name, (old, new) in spec.differences.items())
     if spec.changes and not spec.differences:
         yield "No version, setting or hardware differs."

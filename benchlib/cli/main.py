@@ -16,7 +16,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="benchlib",
         description="Benchmarks you can defend: from a YAML spec to a report with intervals.",
-        epilog="Exit status: 0 all well; 1 a trial failed or a gate tripped; 2 invalid input, and nothing ran.",
+        epilog="Exit status: 0 all well; 1 a trial failed or a gate tripped; 2 invalid input, and nothing ran; "
+        "3 a gate is undecided.",
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
@@ -101,6 +102,7 @@ def _add_comparing(compare: argparse.ArgumentParser) -> None:
     verdicts = ["slower", "faster", "equivalent", "inconclusive"]
     compare.add_argument("--fail-if", action="append", default=[], choices=verdicts, type=str.lower, help="exit with 1")
     compare.add_argument("--tolerance", type=float, help="a fraction (default: the new spec's, or 0.02)")
+    compare.add_argument("--rule-out", type=float, metavar="FRACTION", help="the regression that a pass rules out")
     compare.add_argument("--watch", action="append", default=[], metavar="METRIC[=lower|higher]", help="judge it too")
 
 

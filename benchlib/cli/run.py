@@ -18,6 +18,7 @@ from benchlib.plan.planner import make_plan
 from benchlib.spec.targets import TARGETS_FILE, profile_targets
 from benchlib.store.disks import full_disk
 from benchlib.store.files import user_cache
+from benchlib.store.manifests import exit_status, read_manifest
 from benchlib.store.paths import Store
 from benchlib.workflow import lifetime
 from benchlib.workflow.staging import write_orders
@@ -54,7 +55,8 @@ def main(arguments: Namespace) -> int:
         print(f"Snakemake failed before the report; its whole log is {store.snakemake_log}", file=sys.stderr)
         return 2 if snakemake.returncode == 2 else 1
     print_summary(list(plan.by_spec), store)
-    return 1 if snakemake.returncode else 0
+    # Snakemake exits with 1 whichever status its last job had.
+    return exit_status([read_manifest(store, spec) for spec in plan.by_spec]) or (1 if snakemake.returncode else 0)
 
 
 def _start_snakemake(arguments: Namespace, store: Store, lock: int, on_cluster: bool) -> "subprocess.Popen[bytes]":

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+_USUAL_BOUND, MOST_RULED_OUT = 0.1, 2
+
 
 class Watch(NamedTuple):
     """A further metric that gets a verdict."""
@@ -10,6 +12,12 @@ class Watch(NamedTuple):
     metric: str
     better: str
     tolerance: float
+    rule_out: float | None = None
+
+    @property
+    def bound(self) -> float:
+        """The regression that its interval must rule out for a gate to pass."""
+        return max(_USUAL_BOUND, 2 * self.tolerance) if self.rule_out is None else max(self.rule_out, self.tolerance)
 
 
 @dataclass
@@ -22,3 +30,8 @@ class Comparison:
     # The wanted half-width of a ratio's interval, and the most rounds to spend on it.
     precision: float | None = None
     most_rounds: int = 0
+    rule_out: float | None = None
+
+    def judged(self, headline: str, better: str) -> list[Watch]:
+        """The metrics that get a verdict, the headline first."""
+        return [Watch(headline, better, self.tolerance, self.rule_out), *self.watch]

@@ -27,6 +27,21 @@ def repeats_for_verdict(ratio: Estimate, repeats: int, alpha: float, tolerance: 
     return _fewest(lambda count: count > repeats and _margin(spread, count, alpha, wanted) <= gap, MOST_REPEATS)
 
 
+def repeats_for_gate(
+    ratio: Estimate, repeats: int, alpha: float, tolerance: float, bound: float, sign: int
+) -> int | None:
+    """To pass or trip four times in five, were this ratio the true one. `sign` is 1 if a high ratio trips it."""
+    spread, size = _spread(ratio, repeats, alpha), sign * math.log(ratio.value)
+    gap = max(math.log1p(bound) - size, size - math.log1p(tolerance))
+    return _fewest(lambda count: count > repeats and _margin(spread, count, alpha, _ADVICE_POWER) <= gap, MOST_REPEATS)
+
+
+def rounded_up(repeats: int) -> int:
+    """Advice rests on an estimate of the noise, so more digits would claim too much."""
+    step = 1 if repeats <= 12 else 5 if repeats <= 60 else 10 if repeats <= 200 else 50
+    return math.ceil(repeats / step) * step
+
+
 def repeats_for_precision(log_ratios: Sequence[float], precision: float, alpha: float, most: int) -> int | None:
     """From a pilot's ratios. A few rounds often understate the noise, so this takes an upper bound on it."""
     freedom = len(log_ratios) - 1

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from benchlib.core.power import MOST_REPEATS
+from benchlib.core.power import MOST_REPEATS, rounded_up
 from benchlib.report.findings import Findings
 from benchlib.report.wording import span
 from benchlib.results.verdicts import Row
@@ -21,7 +21,8 @@ def assurances(findings: Findings) -> Iterator[str]:
         yield from blind_spot(rows)
     if comparison.precision:
         yield _precision(findings, comparison.precision, comparison.most_rounds)
-    yield from more_repeats(rows)
+    if not findings.manifest.gate_doubt:  # which has its own advice
+        yield from more_repeats(rows)
 
 
 def blind_spot(rows: list[Row]) -> Iterator[str]:
@@ -35,7 +36,7 @@ def blind_spot(rows: list[Row]) -> Iterator[str]:
 def more_repeats(rows: list[Row]) -> Iterator[str]:
     unsettled = [row for row in rows if row.detectable is not None and row.verdict == "inconclusive"]
     if within := sorted(row.repeats_needed for row in unsettled if row.repeats_needed):
-        counts = " to ".join(dict.fromkeys(_rounded(each) for each in (within[0], within[-1])))
+        counts = " to ".join(dict.fromkeys(f"{rounded_up(count):,}" for count in (within[0], within[-1])))
         which = (
             "the inconclusive result"
             if len(unsettled) == 1
@@ -67,9 +68,3 @@ def _precision(findings: Findings, goal: float, most_rounds: int) -> str:
 
 def _percent(fraction: float) -> str:
     return f"{math.ceil(1000 * fraction - 1e-6) / 10:g}%" if fraction < 10 else "over 1,000%"
-
-
-def _rounded(count: int) -> str:
-    """Upwards: it rests on an estimate of the noise, so more digits would claim too much."""
-    step = 1 if count <= 12 else 5 if count <= 60 else 10 if count <= 200 else 50
-    return f"{math.ceil(count / step) * step:,}"

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
-from benchlib.core.comparisons import Comparison, Watch
+from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Metric, Refusal
 from benchlib.core.settings import digest, label
 from benchlib.core.tasks import FAILED
@@ -45,7 +45,7 @@ class SpecChanges:
 
 
 def spec_changes(name: str, stores: list[Store], asked: Comparison, tolerance: float | None) -> SpecChanges:
-    """The tolerance and the watched metrics are the new spec's, with those that were asked for."""
+    """The tolerance, the gate's bound and the watched metrics are the new spec's, with those that were asked for."""
     manifests = [read_manifest(store, name) for store in stores]
     for store, manifest in zip(stores, manifests, strict=True):
         if manifest.smoke:
@@ -53,7 +53,10 @@ def spec_changes(name: str, stores: list[Store], asked: Comparison, tolerance: f
     headline, own = manifests[1].headline, manifests[1].comparison or asked
     watched = {each.metric: each if tolerance is None else each._replace(tolerance=tolerance) for each in own.watch}
     tolerance = own.tolerance if tolerance is None else tolerance
-    watched |= {each.metric: each._replace(tolerance=tolerance) for each in asked.watch}
+    rule_out = asked.rule_out or own.rule_out
+    watched |= {watch.metric: watch._replace(tolerance=tolerance, rule_out=rule_out) for watch in asked.watch}
+    if asked.rule_out:
+        watched = {metric: watch._replace(rule_out=rule_out) for metric, watch in watched.items()}
     found = SpecChanges(name, headline.name, tolerance)
     sides = [
         {digest(each.labels): each for each in load_measured(*side)[0]} for side in zip(manifests, stores, strict=True)
@@ -72,7 +75,7 @@ def spec_changes(name: str, stores: list[Store], asked: Comparison, tolerance: f
     found.notes += [f"both sides hold the very same trials of {each.name}, so it is not compared" for each in copied]
     if pairs and all(a.code and a.imported == b.imported for a, b in pairs):
         found.notes.append("both sides imported the same code, as far as import statements show")
-    comparison = Comparison("side", "old", tolerance, asked.fail_if, list(watched.values()))
+    comparison = Comparison("side", "old", tolerance, asked.fail_if, list(watched.values()), rule_out=rule_out)
     _compare(found, [(a, b) for a, b in pairs if not _moments(a) & _moments(b)], headline, comparison)
     return found
 
@@ -91,9 +94,9 @@ def _compare(
     ]
     summary = summarise(sided, headline, comparison)
     rows = {(row.configuration, row.metric): row for row in summary.rows}
-    judged = {each.metric: each for each in [Watch(*headline, comparison.tolerance), *comparison.watch]}
+    judged = {watch.metric: watch.better for watch in comparison.judged(*headline)}
     for place, (_, new) in enumerate(pairs):
-        for metric, better, _ in judged.values():
+        for metric, better in judged.items():
             row = rows.get((f"new {place}", metric)) or Row("", metric, 0, notes=["it was not measured"])
             row.notes = [note for note in row.notes if note != UNPAIRED]
             found.changes.append(Change(new.name, better, rows.get((f"old {place}", metric)), row))
@@ -102,7 +105,7 @@ def _compare(
     broken = sum(any(record.status in FAILED for record in new.records) for _, new in pairs)
     if comparison.fail_if and broken:
         found.gate = found.gate or f"the gate tripped: trials failed in {broken} of the new configurations"
-    found.gate_doubt = None if found.gate else gate_doubt(summary, headline.name, comparison)
+    found.gate_doubt = None if found.gate else gate_doubt(summary, headline, comparison)
 
 
 def _differences(pairs: list[tuple[Measured, Measured]]) -> dict[str, tuple[str, str]]:

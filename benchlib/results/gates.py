@@ -4,12 +4,15 @@ from collections import Counter
 from difflib import get_close_matches
 
 from benchlib.core.comparisons import Comparison
+from benchlib.core.contracts import Metric
+from benchlib.core.power import rounded_up
 from benchlib.core.stats import FEWEST_FOR_VERDICT
 from benchlib.results.summary import Summary
 from benchlib.results.verdicts import Row
 
 # A watched metric need not be a speed.
 PLAIN_VERDICTS = {"slower": "worse", "faster": "better"}
+_CHANGES = {"slower": "a regression", "faster": "an improvement"}
 
 
 def gate_failure(summary: Summary, headline: str, comparison: Comparison) -> str | None:
@@ -52,17 +55,21 @@ def _tripped(rows: list[Row], watched: str, fail_if: list[str]) -> list[str]:
     ]
 
 
-def gate_doubt(summary: Summary, headline: str, comparison: Comparison) -> str | None:
-    """For a gate that does not fail, and yet is no evidence that all is well."""
-    if not {"slower", "faster"} & set(comparison.fail_if) or gate_failure(summary, headline, comparison):
+def gate_doubt(summary: Summary, headline: Metric, comparison: Comparison) -> str | None:
+    """Why a gate that does not fail is no evidence that all is well, and what would decide it."""
+    if gate_failure(summary, headline.name, comparison):
         return None
-    blind = (row.metric for row in summary.rows if row.judged and row.verdict == "inconclusive" and _is_blind(row))
-    if metrics := " or ".join(dict.fromkeys(blind)):
-        return f"the gate could not decide: its trials vary so much that it could miss a change of 2× in {metrics}"
-    return None
-
-
-def _is_blind(row: Row) -> bool:
-    if not (row.ratio and row.ratio.low and row.ratio.high and row.detectable is not None):
-        return True
-    return row.detectable >= 1 or row.ratio.high >= 2 or row.ratio.low <= 0.5
+    bounds = {watch.metric: watch.bound for watch in comparison.judged(*headline)}
+    doubts = [(row, verdict) for row in summary.rows for verdict in comparison.fail_if if verdict in row.not_ruled_out]
+    if not doubts:
+        return None
+    changes = (f"{_CHANGES[verdict]} of {bounds[row.metric] * 100:g}% in {row.metric}" for row, verdict in doubts)
+    needed = [row.not_ruled_out[verdict] or 0 for row, verdict in doubts]
+    if all(needed):
+        remedy = f"About {rounded_up(max(needed)):,} repeats in a fresh run would decide it"
+    else:
+        remedy = "To decide it takes steadier trials or many more repeats"
+    return (
+        f"the gate is undecided: its trials do not rule out {' or '.join(dict.fromkeys(changes))}. "
+        f"{remedy}; if you can accept a larger change, raise `compare.rule_out`"
+    )

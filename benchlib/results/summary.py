@@ -43,7 +43,7 @@ def summarise(
         if comparison and each.labels[comparison.axis] == comparison.baseline
     }
     rivals = [each for each in configurations if baselines.get(digest(each.group), each) is not each]
-    judged = [Watch(*headline, comparison.tolerance), *comparison.watch] if comparison else []
+    judged = comparison.judged(*headline) if comparison else []
     watched = {each.metric: each for each in judged}
     alpha = stats.ALPHA / max(len(rivals) * len(watched), 1)  # Bonferroni: 5% for the whole spec
     rows = []

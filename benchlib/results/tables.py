@@ -85,7 +85,7 @@ def write_tables(order: TableOrder, store: Store) -> None:
         comparisons=summary.comparisons,
         failed=sum(record.status in FAILED for record in stored.values()),
         gate=gate_failure(summary, headline.name, gate) if gate else None,
-        gate_doubt=gate_doubt(summary, headline.name, gate) if gate else None,
+        gate_doubt=gate_doubt(summary, headline, gate) if gate else None,
         machines=list({digest(record.machine): record.machine for record in records}.values()),
         benchlib=sorted({record.benchlib for record in records}),
         has_figures=True,

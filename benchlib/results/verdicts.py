@@ -47,6 +47,8 @@ class Row:
     detectable: float | None = None
     repeats_needed: int | None = None
     notes: list[str] = field(default_factory=list)
+    # `slower` or `faster`, where its interval reaches past a gate's bound, with the repeats that would decide the gate.
+    not_ruled_out: dict[str, int | None] = field(default_factory=dict)
 
     @property
     def note(self) -> str:
@@ -55,7 +57,7 @@ class Row:
 
 def compare_watched(row: Row, each: Measured, baseline: Measured | None, alpha: float, watch: Watch) -> None:
     if baseline and (each.bounds(row.metric) or baseline.bounds(row.metric)):
-        _judge_by_bounds(row, each, baseline, alpha, watch.tolerance)
+        _judge_by_bounds(row, each, baseline, alpha, watch)
     elif row.value:
         compare(row, each, baseline, alpha)
         _judge(row, each, baseline, alpha, watch)
@@ -86,7 +88,8 @@ def _judge_by_difference(row: Row, each: Measured, baseline: Measured, alpha: fl
     ours, theirs = ({key: sign * value for key, value in side.values(row.metric).items()} for side in (each, baseline))
     if min(len(ours), len(theirs)) < stats.FEWEST_FOR_VERDICT:
         return
-    margin = watch.tolerance * abs(stats.mean(list(theirs.values())).value)
+    scale = abs(stats.mean(list(theirs.values())).value)
+    margin, bound = watch.tolerance * scale, watch.bound * scale
     if ours.keys() == theirs.keys() and not _why_apart(each, baseline):
         _, low, high = stats.mean([ours[key] - theirs[key] for key in ours], alpha)
     else:
@@ -94,9 +97,10 @@ def _judge_by_difference(row: Row, each: Measured, baseline: Measured, alpha: fl
     low, high = (-math.inf, math.inf) if low is None or high is None else (low, high)
     holds = {"faster": low > margin, "slower": high < -margin, "equivalent": -margin <= low and high <= margin}
     row.verdict, row.judged = next((name for name in holds if holds[name]), "inconclusive"), True
+    row.not_ruled_out = dict.fromkeys(["slower"] * (low < -bound) + ["faster"] * (high > bound))
 
 
-def _judge_by_bounds(row: Row, each: Measured, baseline: Measured, alpha: float, tolerance: float) -> None:
+def _judge_by_bounds(row: Row, each: Measured, baseline: Measured, alpha: float, watch: Watch) -> None:
     """A run that missed would have taken longer than it ran. That can show its side to be slower, and no more."""
     ours, theirs = (side.values(row.metric) | side.bounds(row.metric) for side in (each, baseline))
     if each is baseline or not (ours and theirs):
@@ -104,11 +108,20 @@ def _judge_by_bounds(row: Row, each: Measured, baseline: Measured, alpha: float,
         return
     row.notes += ["no ratio, since the baseline missed the target"] if baseline.misses else []
     row.verdict, row.judged = "inconclusive", min(len(ours), len(theirs)) >= stats.FEWEST_FOR_VERDICT
+    row.not_ruled_out = dict.fromkeys(["slower", "faster"])
     if row.judged and min(*ours.values(), *theirs.values()) > 0 and not (each.misses and baseline.misses):
         provable = "slower" if each.misses else "faster"
         ratio = _ratio(row.notes, ours, theirs, alpha, _why_apart(each, baseline))
-        if stats.verdict(ratio, "lower", tolerance) == provable:
+        if stats.verdict(ratio, "lower", watch.tolerance) == provable:
             row.verdict = provable
+        row.not_ruled_out = dict.fromkeys([provable, *_past_bound(ratio, watch._replace(better="lower"))])
+
+
+def _past_bound(ratio: stats.Estimate, watch: Watch) -> dict[str, int]:
+    """The verdicts towards which the interval reaches past the gate's bound, each with the sign of its log ratio."""
+    above, below = ("slower", "faster") if watch.better == "lower" else ("faster", "slower")
+    past = {above: 1} if ratio.high is None or ratio.high > 1 + watch.bound else {}
+    return past | ({below: -1} if ratio.low is None or ratio.low < 1 / (1 + watch.bound) else {})
 
 
 def compare(row: Row, each: Measured, baseline: Measured | None, alpha: float) -> None:
@@ -175,6 +188,11 @@ def _judge(row: Row, each: Measured, baseline: Measured | None, alpha: float, wa
             row.detectable = power.detectable(row.ratio, repeats, alpha, watch.tolerance)
         if row.detectable is not None and row.verdict == "inconclusive":
             row.repeats_needed = power.repeats_for_verdict(row.ratio, repeats, alpha, watch.tolerance)
+        for verdict, sign in _past_bound(row.ratio, watch).items():
+            needed = None
+            if row.judged and row.ratio.high:
+                needed = power.repeats_for_gate(row.ratio, repeats, alpha, watch.tolerance, watch.bound, sign)
+            row.not_ruled_out[verdict] = needed
         if not row.judged:
             row.notes.append(f"a verdict needs {stats.FEWEST_FOR_VERDICT} valid trials on both sides")
 

@@ -1,4 +1,4 @@
-"""The parts of a spec that ask for a decision: `tune`, and the precision and the watched metrics of `compare`."""
+"""The parts of a spec that ask for a decision: `tune`, and the precision, bound and watched metrics of `compare`."""
 
 import math
 import re
@@ -33,11 +33,21 @@ def better_of(metric: str) -> str | None:
     return next((better for better, pattern in _DIRECTIONS.items() if pattern.search(metric.lower())), None)
 
 
-def watches(written: list[str] | dict[str, Any], tolerance: float, place: Place, problems: Problems) -> list[Watch]:
+def rule_out(options: dict[str, Any], tolerance: float, place: Place, problems: Problems) -> float | None:
+    bound: float | None = options.get("rule_out")
+    if bound is not None and bound < tolerance:
+        fix = "raise it, or lower the tolerance"
+        problems.add(place, f"rule_out is {bound:g}, but changes within {tolerance:g} count as equivalent; {fix}")
+    return bound
+
+
+def watches(written: list[str] | dict[str, Any], compared: Comparison, place: Place, problems: Problems) -> list[Watch]:
     found = []
     for metric, options in ({name: {} for name in written} if isinstance(written, list) else written).items():
         if better := options.get("better") or better_of(metric):
-            found.append(Watch(metric, better, options.get("tolerance", tolerance)))
+            tolerance = options.get("tolerance", compared.tolerance)
+            inherited = compared.rule_out and max(compared.rule_out, 2 * options.get("tolerance", 0))
+            found.append(Watch(metric, better, tolerance, rule_out(options, tolerance, place, problems) or inherited))
         else:
             fix = f"write watch: {{{metric}: {{better: lower}}}}, or higher"
             problems.add(place, f"the name `{metric}` does not say which way is better; {fix}")

@@ -166,7 +166,8 @@ class _SpecReader:
 
     def _add_goals(self, compare: dict[str, Any], comparison: Comparison, per_round: int, repeats: int) -> None:
         place = self._place("compare")
-        comparison.watch = goals.watches(compare.get("watch", []), comparison.tolerance, place, self.problems)
+        comparison.rule_out = goals.rule_out(compare, comparison.tolerance, place, self.problems)
+        comparison.watch = goals.watches(compare.get("watch", []), comparison, place, self.problems)
         if "precision" in compare:
             comparison.precision = compare["precision"]
             comparison.most_rounds = goals.most_rounds(compare.get("budget"), per_round, repeats, place, self.problems)

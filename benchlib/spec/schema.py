@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from benchlib.components import registry
+from benchlib.core.comparisons import MOST_RULED_OUT
 from benchlib.core.contracts import Kind
 from benchlib.core.options import FRACTION, LIMIT, OWN_KERNEL, TEXT, Option, Schema, choice, list_of, whole
 from benchlib.core.placeholders import WORDS
@@ -23,13 +24,19 @@ def _mapping(properties: Schema, *required: str) -> Schema:
 _BETTER = choice("higher", "lower")
 _BUDGET = whole(1) | {"maximum": MOST_TRIALS}
 WATCHED_NAMES = list_of(TEXT, at_least=1)
-WATCHED = {"type": "object", "additionalProperties": _mapping({"better": _BETTER, "tolerance": FRACTION})}
+# With a maximum, `10` that was meant as 10% cannot let everything pass.
+_RULE_OUT = {"type": "number", "exclusiveMinimum": 0, "maximum": MOST_RULED_OUT}
+WATCHED = {
+    "type": "object",
+    "additionalProperties": _mapping({"better": _BETTER, "tolerance": FRACTION, "rule_out": _RULE_OUT}),
+}
 COMPARE = _mapping(
     {
         "axis": {"type": "string"},
         "baseline": {},
         "tolerance": FRACTION | {"default": DEFAULT_TOLERANCE},
         "fail_if": {"anyOf": [VERDICT, list_of(VERDICT, at_least=1)]},
+        "rule_out": _RULE_OUT,
         "watch": {"anyOf": [WATCHED_NAMES, WATCHED]},
         "precision": {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1},
         "budget": _BUDGET,

@@ -10,6 +10,9 @@ from benchlib.store.paths import Store
 from benchlib.store.records import Record
 from benchlib.store.typed import plain, read_typed
 
+# The exit status of a gate that neither passed nor failed.
+UNDECIDED = 3
+
 
 @dataclass
 class Subject:
@@ -151,6 +154,12 @@ class Manifest(TableOrder):
     gate_doubt: str | None = None
     # Whether the tables' figures are stored beside it.
     has_figures: bool = False
+
+
+def exit_status(manifests: list[Manifest]) -> int:
+    if any(manifest.failed or manifest.gate for manifest in manifests):
+        return 1
+    return UNDECIDED if any(manifest.gate_doubt for manifest in manifests) else 0
 
 
 def read_manifest(store: Store, spec: str) -> Manifest:

@@ -16,7 +16,7 @@ from benchlib.core.tasks import Conversion
 from benchlib.run.processes.leftovers import sweep_abandoned
 from benchlib.store.disks import complaint, is_out_of_room
 from benchlib.store.files import write_text
-from benchlib.store.manifests import TableOrder, read_manifest
+from benchlib.store.manifests import TableOrder, exit_status, read_manifest
 from benchlib.store.paths import Store
 from benchlib.store.records import TrialOrder
 from benchlib.store.typed import read_typed
@@ -66,14 +66,13 @@ def report() -> None:
 
 def status() -> None:
     """Failed trials are records, so that the report is still made. This last job turns them into an exit status."""
-    troubles, doubts = [], []
-    for spec in read_typed(_STORE.graph, Graph).tables:
-        manifest = read_manifest(_STORE, spec)
-        troubles += [f"{spec}: {manifest.failed} trials failed"] if manifest.failed else []
-        troubles += [f"{spec}: {manifest.gate}"] if manifest.gate else []
-        doubts += [f"{spec}: {manifest.gate_doubt}"] if manifest.gate_doubt else []
-    print(*troubles, *doubts, f"Report: {_STORE.report.absolute()}", sep="\n")
-    sys.exit(1 if troubles else 0)
+    manifests = [read_manifest(_STORE, spec) for spec in read_typed(_STORE.graph, Graph).tables]
+    for manifest in manifests:
+        failed = manifest.failed and f"{manifest.failed} trials failed"
+        for trouble in filter(None, [failed, manifest.gate, manifest.gate_doubt]):
+            print(f"{manifest.name}: {trouble}")
+    print(f"Report: {_STORE.report.absolute()}")
+    sys.exit(exit_status(manifests))
 
 
 def _unwind(number: int, _: object) -> NoReturn:
