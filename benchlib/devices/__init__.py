@@ -7,11 +7,11 @@ A trial imports every folder's `__init__.py`, and its interpreter may lack psuti
 import importlib
 import pkgutil
 import re
-import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
+from benchlib.core.clock import time
 from benchlib.core.settings import Settings
 from benchlib.devices.probe import Card
 

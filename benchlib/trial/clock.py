@@ -1,8 +1,7 @@
 """The clock, as seen from inside a trial."""
 
-import time
-
 from benchlib import devices
+from benchlib.core.clock import time
 
 
 def synchronised_clock() -> float:

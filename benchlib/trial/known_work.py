@@ -5,10 +5,11 @@ As a script it prints the time of a matrix product according to torch's profiler
 
 import json
 import sys
-import time
 
 import torch
 from torch import Tensor
+
+from benchlib.core.clock import time
 
 _PROFILED_SECONDS, _CALLS_AT_ONCE = 0.5, 10
 

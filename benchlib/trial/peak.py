@@ -1,6 +1,5 @@
 """The most that this machine does with a trial's threads: the best of some calls that suit it well."""
 
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import torch
 
 from benchlib import devices
+from benchlib.core.clock import time
 from benchlib.core.devices import first_gpu
 from benchlib.core.settings import digest
 from benchlib.devices.cpu.preloading import INHERITED

@@ -2,13 +2,13 @@
 
 import math
 import random
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import repeat
 from typing import NamedTuple
 
 from benchlib.core import settling
+from benchlib.core.clock import time
 from benchlib.core.turns import TURN_SECONDS, Report, Word
 from benchlib.trial.ranks import Group
 from benchlib.trial.turns import Turns, calls_of_a_turn, untimed_calls

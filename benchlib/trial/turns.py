@@ -5,12 +5,12 @@ import math
 import random
 import resource
 import socket
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from operator import sub
 from pathlib import Path
 
+from benchlib.core.clock import time
 from benchlib.core.tasks import Task
 from benchlib.core.turns import TURN_SECONDS, Report, Word
 from benchlib.trial.ranks import Group

@@ -3,7 +3,6 @@
 import json
 import os
 import tempfile
-import time
 from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from benchlib.components.datasets._corpus import blocks_for, details_of
+from benchlib.core.clock import time
 from benchlib.core.contracts import Failure, Invalid
 from benchlib.core.settings import Settings
 from benchlib.modalities.tokens.preparation import packed

@@ -1,6 +1,5 @@
 """Existing shards as a dataset's items. One pass counts, marks and times their rows, and a second hands them out."""
 
-import time
 from array import array
 from bisect import bisect
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from benchlib.components.existing import marks
 from benchlib.components.existing.columns import Columns, Lacking, as_mapping
 from benchlib.components.existing.dataset import Existing, Shard
 from benchlib.components.existing.places import Place
+from benchlib.core.clock import time
 from benchlib.core.contracts import Failure, Unsupported
 from benchlib.core.settings import Settings
 

@@ -4,7 +4,6 @@ Images have their channels last here, which is these frameworks' own layout.
 """
 
 import re
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from benchlib.core import layers
+from benchlib.core.clock import time
 from benchlib.core.compute import CHECKED_SAMPLES, Job, Trainer
 from benchlib.core.layers import Placed, Shape
 

@@ -1,6 +1,5 @@
 """A training step in PyTorch."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -14,6 +13,7 @@ from torch import Tensor
 from benchlib.components.frameworks._compile_modes import CALLS_UNTIL_REPLAY, uses_graphs
 from benchlib.components.frameworks._torch_profile import profiled
 from benchlib.components.models._layout import laid_out, lay_out, layout_caveats
+from benchlib.core.clock import time
 from benchlib.core.compute import CHECKED_SAMPLES, Job, Profile, Trainer
 
 

@@ -1,11 +1,11 @@
 """The second half of a conversion, in the library's environment: from a spool to one format, on the clock."""
 
 import shutil
-import time
 from dataclasses import replace
 from pathlib import Path
 
 from benchlib.components import registry
+from benchlib.core.clock import time
 from benchlib.core.contracts import Unsupported
 from benchlib.core.tasks import Outcome, Task
 from benchlib.data.conversion import existing

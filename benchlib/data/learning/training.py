@@ -1,6 +1,5 @@
 """Training until the target or the budget is reached. The clock and the evaluation are the harness's."""
 
-import time
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import torch
 
 from benchlib.components.plugins import seed_libraries
+from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.nodes import RANK_SECONDS
 from benchlib.core.tasks import Outcome, Task

@@ -1,6 +1,5 @@
 """What takes the batches: nothing, an emulated accelerator, or a model that trains on them."""
 
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from benchlib import modalities
 from benchlib.components import plugins, registry
 from benchlib.components.needs import unfit_model
+from benchlib.core.clock import time
 from benchlib.core.contracts import Batch, Invalid, Unsupported
 from benchlib.core.loading import Purpose
 from benchlib.core.settings import options_of

@@ -1,12 +1,12 @@
 """Opening the loader under test."""
 
-import time
 from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, cast
 
 from benchlib.components import origin, registry
 from benchlib.components.existing.in_place import InPlace
+from benchlib.core.clock import time
 from benchlib.core.contracts import Unsupported
 from benchlib.core.loading import Feed, ImageTransform, Source
 from benchlib.core.settings import options_of

@@ -2,13 +2,13 @@
 
 import inspect
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator, Sized
 from functools import partial
 from typing import Any
 
 from benchlib.components import origin, plugins
 from benchlib.components.formats.files import FileDataset
+from benchlib.core.clock import time
 from benchlib.core.contracts import Batch, Invalid, Unsupported
 from benchlib.core.loading import Draw, Feed, Source
 from benchlib.core.settings import label, options_of

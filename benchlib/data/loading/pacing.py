@@ -1,10 +1,10 @@
 """Cutting a loader's epochs into turns. A turn ends between two batches, and the workers are frozen where they are."""
 
 import math
-import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from benchlib.core.clock import time
 from benchlib.core.loading import Source
 from benchlib.core.turns import Report
 from benchlib.trial.turns import Turns

@@ -1,12 +1,12 @@
 """What an epoch delivered. This runs on the clock, so it only copies; judging comes afterwards."""
 
 import sys
-import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from operator import gt
 from typing import Any, Literal, Self
 
+from benchlib.core.clock import time
 from benchlib.core.contracts import Batch, Invalid
 from benchlib.core.loading import Draw, Labels, Source
 from benchlib.data.loading.counting import find_counter

@@ -1,7 +1,6 @@
 """Running epochs on the clock."""
 
 import gc
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
@@ -10,6 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from benchlib.components.plugins import seed_libraries
+from benchlib.core.clock import time
 from benchlib.core.loading import Source
 from benchlib.core.turns import Report, Word
 from benchlib.data.loading.audit import Audit, audit, blocks_of

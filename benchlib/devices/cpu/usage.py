@@ -7,12 +7,12 @@ import re
 import resource
 import tempfile
 import threading
-import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from benchlib.core.clock import time
 from benchlib.devices.cpu.cgroups import memory_left_bytes
 from benchlib.devices.cpu.preloading import INHERITED
 

@@ -1,11 +1,11 @@
 """NVIDIA's cards."""
 
 import sys
-import time
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
+from benchlib.core.clock import time
 from benchlib.core.settings import Settings
 from benchlib.devices import Device
 from benchlib.devices.probe import Card

@@ -2,13 +2,13 @@
 
 import gc
 import inspect
-import time
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import Outcome
 from benchlib.kinds.function.subject import Inputs, Subject

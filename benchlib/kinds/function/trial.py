@@ -1,8 +1,8 @@
 """One function trial, inside its own process."""
 
-import time
 from functools import partial
 
+from benchlib.core.clock import time
 from benchlib.core.fingerprints import RETURNED
 from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.kinds.function import checks, remembering

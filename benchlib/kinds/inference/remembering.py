@@ -1,7 +1,6 @@
 """Is a model quicker on an input that it has met? A trial repeats its items, so that would pass for speed."""
 
 import random
-import time
 from collections.abc import Iterable, Iterator
 from itertools import cycle
 from statistics import median
@@ -9,6 +8,7 @@ from statistics import median
 import torch
 from torch import Tensor
 
+from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import Outcome
 from benchlib.kinds.inference.runtimes import Answer

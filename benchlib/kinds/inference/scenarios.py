@@ -5,7 +5,6 @@ import json
 import queue
 import tempfile
 import threading
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 import mlperf_loadgen as loadgen
 
 from benchlib.core import settling
+from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
 from benchlib.core.options import HIGHEST
 from benchlib.core.tasks import TIMED, Outcome, Task

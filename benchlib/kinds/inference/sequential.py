@@ -3,7 +3,6 @@
 import itertools
 import math
 import random
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from benchlib.core import settling
+from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import TIMED, Outcome
 from benchlib.core.turns import LONG_TURN_SECONDS, Report, Word

@@ -1,7 +1,6 @@
 """One inference trial, inside its own process."""
 
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from benchlib.components import registry
 from benchlib.components.frameworks._compile_modes import CALLS_UNTIL_REPLAY, check_mode, uses_graphs
 from benchlib.components.needs import builtin_model
 from benchlib.components.runtimes import Serving
+from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
 from benchlib.core.devices import rounding_of
 from benchlib.core.settings import options_of

@@ -2,7 +2,6 @@
 
 import ctypes
 import random
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,6 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from benchlib.core.clock import time
 from benchlib.core.contracts import Failure, Invalid
 from benchlib.kinds.kernel.arguments import Arguments, are_same, converted, is_float, memory_of, shares_memory
 from benchlib.kinds.kernel.clocks import DeviceClock

@@ -1,12 +1,12 @@
 """The time of a pass, which is some calls in a row: by the host's clock, or by a GPU's own."""
 
-import time
 from collections.abc import Callable, Sequence
 from statistics import median
 from typing import Any, NamedTuple
 
 import torch
 
+from benchlib.core.clock import time
 from benchlib.kinds.kernel.calling import Call
 
 # It is given the last call's result before anything else can happen to that.

@@ -1,7 +1,6 @@
 """Timed calls, each on arguments of its own, with samples of their results."""
 
 import random
-import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from benchlib.core.clock import time
 from benchlib.core.compute import Operation
 from benchlib.core.contracts import Invalid
 from benchlib.kinds.kernel.arguments import Arguments, are_same, marks_of, memory_of, quiet_copy

@@ -1,12 +1,12 @@
 """Where an epoch's time goes, by DS-Analyzer's method: ready-made batches, cached data, and as configured."""
 
 import copy
-import time
 from collections import Counter
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from benchlib.core.clock import time
 from benchlib.core.tasks import Outcome
 from benchlib.data.loading.consumers import Consumer
 from benchlib.data.loading.opening import Opener

@@ -2,7 +2,6 @@
 
 import pickle
 import tempfile
-import time
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.loading import Resumable, Source
 from benchlib.core.tasks import Outcome, Task

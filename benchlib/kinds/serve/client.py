@@ -4,7 +4,6 @@ import asyncio
 import gc
 import json
 import resource
-import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -14,6 +13,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
+from benchlib.core.clock import time
 from benchlib.core.settings import Settings, revived
 from benchlib.kinds.serve.prompt_files import Prompt
 

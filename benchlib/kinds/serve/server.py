@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ipaddress import ip_address
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from benchlib.core import placeholders
+from benchlib.core.clock import time
 from benchlib.core.contracts import Failure
 from benchlib.core.tasks import Task
 from benchlib.core.terminal import plain_text

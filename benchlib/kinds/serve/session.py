@@ -2,11 +2,11 @@
 
 import math
 import random
-import time
 from dataclasses import replace
 from http import HTTPStatus
 from statistics import median
 
+from benchlib.core.clock import time
 from benchlib.core.contracts import Failure
 from benchlib.core.options import HIGHEST
 from benchlib.core.tasks import Outcome, Task

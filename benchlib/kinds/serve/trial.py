@@ -2,9 +2,9 @@
 
 import os
 import sys
-import time
 from dataclasses import replace
 
+from benchlib.core.clock import time
 from benchlib.core.contracts import Failure, Invalid
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import Outcome, Status, Task

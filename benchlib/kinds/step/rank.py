@@ -1,7 +1,6 @@
 """Timing a step, on each of its ranks."""
 
 import math
-import time
 from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import partial
@@ -12,6 +11,7 @@ from benchlib import devices
 from benchlib.components import registry
 from benchlib.components.frameworks._compile_modes import check_mode
 from benchlib.components.frameworks.pytorch import is_sharded
+from benchlib.core.clock import time
 from benchlib.core.compute import PHASES, Profile, Trainer
 from benchlib.core.contracts import Invalid
 from benchlib.core.nodes import RANK_SECONDS

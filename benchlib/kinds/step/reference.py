@@ -1,6 +1,5 @@
 """After the timed run, in a process of its own: the same first step in plain torch, the counts, and the peak."""
 
-import time
 from collections import Counter
 from contextlib import nullcontext
 from statistics import fmean
@@ -12,6 +11,7 @@ import torch
 from benchlib import devices
 from benchlib.components import registry
 from benchlib.components.frameworks._torch import as_array, gradients_of
+from benchlib.core.clock import time
 from benchlib.core.compute import CHECKED_SAMPLES
 from benchlib.core.contracts import Invalid
 from benchlib.core.devices import rounding_of

@@ -1,10 +1,10 @@
 """One training run, inside its own process."""
 
-import time
 from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING
 
+from benchlib.core.clock import unix_time
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import REACHED, TIMED, Outcome, Task
 from benchlib.data.loading import traps
@@ -31,7 +31,7 @@ def _as_rank(task: Task, group: Group) -> Outcome:
     in_force = InForce(task.settings)
     problem = open_problem(task)
     training = Training(task, problem, make_model(task, problem), group)
-    outcome.series = {"run_started": time.time()}
+    outcome.series = {"run_started": unix_time()}
     try:
         training.run(outcome)
     except Invalid as fault:
