@@ -13,6 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from benchlib.components import packages
 from benchlib.core.contracts import Unsupported
 from benchlib.core.settings import Settings, revived
 from benchlib.store.inputs import locate
@@ -35,7 +36,9 @@ def search_path(reference: str, settings: Settings, folder: Path) -> list[Path]:
     """The folders that a plug-in's imports are looked for in, ahead of the interpreter's own."""
     file = plugin_file(reference, settings, folder)
     source = [import_root(settings, folder)] if settings.get("source") else []
-    return [*source, *([file.parent] if file else []), folder]
+    # Inside a package, a module such as types.py would hide the library's.
+    beside = [[*packages.folders_around(file), file][0].parent] if file else []
+    return [*source, *beside, folder]
 
 
 def load(reference: str, settings: Settings, folder: Path) -> Any:
@@ -51,11 +54,15 @@ def load(reference: str, settings: Settings, folder: Path) -> Any:
 
 
 def _import_file(file: Path) -> ModuleType:
+    if package := packages.import_around(file):
+        stem = file.resolve().stem
+        return importlib.import_module(package if stem == "__init__" else f"{package}.{stem}")
     # Under its own name it is shared with modules that import it, and worker processes can unpickle from it.
-    loaded = sys.modules.get(file.stem)
-    if loaded and Path(getattr(loaded, "__file__", None) or "").resolve() == file.resolve():
-        return loaded
-    name = f"{file.stem}_plugin" if loaded or file.stem in sys.stdlib_module_names else file.stem
+    for name, loaded in list(sys.modules.items()):
+        is_namesake = name.rpartition(".")[2] == file.stem
+        if is_namesake and Path(getattr(loaded, "__file__", None) or "").resolve() == file.resolve():
+            return loaded
+    name = f"{file.stem}_plugin" if file.stem in sys.modules or file.stem in sys.stdlib_module_names else file.stem
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Self
 
-from benchlib.components import interpreters, plugins
+from benchlib.components import interpreters, packages, plugins
 from benchlib.components.interpreters import Interpreter
 from benchlib.core import placeholders
 from benchlib.core.contracts import Needs
@@ -108,7 +108,7 @@ class Dependencies:
         python = self.interpreter()
         roots = [*plugins.search_path(reference, self.settings, self.folder), *python.user_roots]
         if file := plugins.plugin_file(reference, self.settings, self.folder):
-            self.add_code("", [file], roots, python)
+            self.add_code("", [file, *packages.init_files(file)], roots, python)
         else:
             self.add_module(reference.rpartition(":")[0], roots, python)
 
