@@ -23,6 +23,7 @@ from benchlib.devices.probe import Cards
 from benchlib.run.telemetry.recorder import Recorder
 from benchlib.store.disks import full_disk
 from benchlib.store.files import write_text
+from benchlib.store.ownership import refuse_to_replace
 
 _VERIFICATION_FILE = "benchlib-verify.txt"
 _OK, _ABSENT, _WARNING, _PROBLEM = "ok", "absent", "warning", "problem"
@@ -31,7 +32,8 @@ _LITTLE_DISK, _LITTLE_SHARED_MEMORY, _LITTLE_MEMORY = 5e9, 1e9, 2e9
 
 
 def main(arguments: Namespace) -> int:
-    target = _target(arguments)
+    target, file = _target(arguments), arguments.directory / _VERIFICATION_FILE
+    refuse_to_replace([file] if arguments.verify else [], "choose another folder with -d")
     processes = list(psutil.process_iter(["name", "cpu_percent"]))  # the first reading only starts their clocks
     with (recorder := Recorder([])):
         subprocess.run(["sleep", str(_WATCHED_SECONDS)], check=True)
@@ -41,7 +43,7 @@ def main(arguments: Namespace) -> int:
     lines = list(map(_shown, findings))
     if any(standing == _PROBLEM for standing, _ in findings):
         return 1
-    return _verify(target, lines, arguments.directory / _VERIFICATION_FILE) if arguments.verify else 0
+    return _verify(target, lines, file) if arguments.verify else 0
 
 
 def _shown(finding: Finding) -> str:

@@ -11,9 +11,12 @@ from benchlib.plan.planner import make_plan
 from benchlib.report.exports import files_of
 from benchlib.report.findings import findings_of
 from benchlib.spec.targets import profile_targets
-from benchlib.store.files import write_text
+from benchlib.store.files import encoded
+from benchlib.store.ownership import write_files
 from benchlib.store.paths import Store
 from benchlib.workflow.orders import table_order
+
+_FIX = "choose another folder with -o"
 
 
 def main(arguments: Namespace) -> int:
@@ -24,9 +27,8 @@ def main(arguments: Namespace) -> int:
     files = {name: content for each in specs for name, content in files_of(each, arguments.format, store).items()}
     if not files:
         raise Refusal(f"{store.results}: there is no chart to export; that needs a trial that was measured")
-    arguments.output.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
-        (arguments.output / name).write_bytes(content)
+    write_files({arguments.output / name: content for name, content in files.items()}, _FIX)
+    for name in files:
         print(printable(f"Wrote {arguments.output / name}"))
     return 0
 
@@ -46,9 +48,7 @@ def _export_runs(arguments: Namespace) -> int:
     if not runs:
         hint = ", and for inference an MLPerf `scenario`" if writer is mllog else ""
         raise Refusal(f"{specs[0].path}: there is nothing to export; that needs a trial that was measured{hint}")
-    for files in runs:
-        for name, text in files.items():
-            write_text(arguments.output / name, text)
+    write_files({arguments.output / name: encoded(text) for files in runs for name, text in files.items()}, _FIX)
     trials = sum(len(one.records) for each in found for one in each.configurations)
     left = f" {count(trials - len(runs), 'trial')} had nothing to write." if len(runs) < trials else ""
     print(f"Wrote {count(len(runs), 'run')} to {arguments.output}.{left}")

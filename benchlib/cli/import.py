@@ -8,6 +8,7 @@ from benchlib.report.leaderboards import imported_entries
 from benchlib.report.page import write_report
 from benchlib.results.sheets import read_sheet, write_sheet
 from benchlib.store.files import mark_as_output
+from benchlib.store.ownership import protect_outputs
 from benchlib.store.paths import Store
 from benchlib.store.typed import read_if_whole
 from benchlib.workflow.graph import Graph
@@ -18,6 +19,7 @@ def main(arguments: Namespace) -> int:
     store, (new, stray_logs) = Store(arguments.directory), read_entries(arguments.folder)
     for log in stray_logs:
         print(printable(f"note: {log} is left out, since no .json has its name"))
+    protect_outputs(store, [], store.entries_csv)
     with open(lock(store)):
         _add(new, store)
     return 0

@@ -1,5 +1,6 @@
 """benchlib init"""
 
+import os
 import shlex
 from argparse import Namespace
 from pathlib import Path
@@ -23,7 +24,7 @@ def main(arguments: Namespace) -> int:
     for profile in ("default", "slurm") if arguments.slurm else ("default",):
         copied = sorted(shipped.glob(f"profiles/{profile}/*"))
         files |= {folder / each.relative_to(shipped): each.read_text() for each in copied}
-    missing = [path for path in files if not path.exists()]
+    missing = [path for path in files if not os.path.lexists(path)]
     if not missing:
         raise Refusal(f"{spec}: it exists already, as does the Snakefile; name another folder to start afresh")
     for path, text in files.items():

@@ -14,11 +14,13 @@ from benchlib.cli.common import specs_of
 from benchlib.cli.plan import totals
 from benchlib.cli.progress import follow
 from benchlib.cli.summary import print_summary
+from benchlib.core.contracts import Refusal
 from benchlib.plan.planner import make_plan
 from benchlib.spec.targets import TARGETS_FILE, profile_targets
 from benchlib.store.disks import full_disk
 from benchlib.store.files import user_cache
 from benchlib.store.manifests import exit_status, read_manifest
+from benchlib.store.ownership import LOG_HEADING, protect_outputs
 from benchlib.store.paths import Store
 from benchlib.workflow import lifetime
 from benchlib.workflow.staging import write_orders
@@ -30,6 +32,7 @@ _CANCELLING_SECONDS = 30
 def main(arguments: Namespace) -> int:
     specs, store, profile = specs_of(arguments), Store(arguments.directory), _profile(arguments)
     targets = profile_targets(profile)
+    protect_outputs(store, [spec.name for spec in specs], store.snakemake_log)
     held = lifetime.lock(store)
     lifetime.begin_run(store)
     snakemake = _start_snakemake(arguments, store, held, on_cluster=bool(profile))
@@ -47,10 +50,15 @@ def main(arguments: Namespace) -> int:
         print(full, file=sys.stderr)
         return 1
     if not store.job_log("all", "status").exists():
-        lines = store.snakemake_log.read_text(errors="replace").splitlines()
+        lines = store.snakemake_log.read_text(errors="replace").splitlines()[1:]
         if snakemake.returncode == 0:  # it was asked for something else, such as a dry run
             print(*lines, sep="\n")
             return 0
+        try:
+            protect_outputs(store, plan.by_spec)
+        except Refusal as refusal:  # a trial has written there
+            print(refusal, "The trials that have finished are stored.", sep="\n", file=sys.stderr)
+            return 1
         print(*lines[-_LOG_LINES_SHOWN:], sep="\n", file=sys.stderr)
         print(f"Snakemake failed before the report; its whole log is {store.snakemake_log}", file=sys.stderr)
         return 2 if snakemake.returncode == 2 else 1
@@ -67,6 +75,7 @@ def _start_snakemake(arguments: Namespace, store: Store, lock: int, on_cluster: 
     command += ["--profile", str(arguments.profile.absolute())] if arguments.profile else []
     lifetime.become_starter()
     with store.snakemake_log.open("w") as log:
+        print(LOG_HEADING, end="", file=log, flush=True)
         return subprocess.Popen(
             [*command, *arguments.snakemake],
             stdin=subprocess.PIPE,

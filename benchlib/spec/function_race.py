@@ -17,6 +17,9 @@ import cloudpickle
 from benchlib.components import registry
 from benchlib.core.contracts import Refusal
 from benchlib.spec.values import suggestion
+from benchlib.spec.writing import SAVE_ELSEWHERE
+from benchlib.store.files import encoded
+from benchlib.store.ownership import refuse_to_replace, write_files
 
 _DEFAULTS = {"min_seconds": 0.15, "repeats": 5}
 _TAKEN = ("kind", "function", "variant", "make_inputs", "relative_to")
@@ -61,13 +64,14 @@ class FunctionRace:
     def write_beside(self, path: Path) -> dict[str, Any]:
         """Gives the spec, for a file at `path` with the current folder as its own."""
         folder, stem = path.absolute().parent, re.sub(r"\W", "_", path.stem) + "_raced"
-        folder.mkdir(parents=True, exist_ok=True)
         names = {part: f"{stem}_{part}.pickle" for part in self._pickles}
-        for part, content in self._pickles.items():
-            (folder / names[part]).write_bytes(content)
         folders = [os.path.relpath(each, folder.resolve()) for each in _import_roots()]
         imports = "\n".join(f"import {name}" for name in sorted(self._modules))
-        (folder / f"{stem}.py").write_text(_MODULE.format(folders=folders, imports=imports, **names), encoding="utf-8")
+        # The module comes first, since the pickles are recognised by it.
+        files = {folder / f"{stem}.py": encoded(_MODULE.format(folders=folders, imports=imports, **names))}
+        files |= {folder / names[part]: content for part, content in self._pickles.items()}
+        refuse_to_replace([path, *files], SAVE_ELSEWHERE)
+        write_files(files, SAVE_ELSEWHERE)
 
         def located(name: str) -> str:
             return os.path.relpath(folder.resolve() / name)

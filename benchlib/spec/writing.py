@@ -14,7 +14,10 @@ from benchlib.spec import overrides
 from benchlib.spec.document import Items, Node, Pairs, Place, Problems, Text, parse
 from benchlib.spec.model import RELATIVE_TO, UNSAVED, Spec
 from benchlib.spec.values import known_spelling, number
+from benchlib.store.files import encoded
+from benchlib.store.ownership import write_files
 
+SAVE_ELSEWHERE = "save the spec under another name"
 _NOWHERE = Place("", 0)
 _TAG = "tag:yaml.org,2002:"
 # Without quotes, a plug-in would not get these as text.
@@ -41,6 +44,10 @@ def saved_text(text: str, spec: Spec, assignments: Sequence[str], path: Path) ->
     if (folder := os.path.relpath(spec.folder, path.absolute().parent.resolve())) != ".":
         document[RELATIVE_TO] = _text(folder)
     return _serialised(document)
+
+
+def save_spec(path: Path, text: str) -> None:
+    write_files({path: encoded(text)}, SAVE_ELSEWHERE)
 
 
 def spec_path(written: str | os.PathLike[str]) -> Path:

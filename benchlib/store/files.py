@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -10,14 +11,23 @@ from typing import Any
 
 # Marks folders that benchlib fills, so that they never count as anybody's input.
 OUTPUT_MARKER = ".benchlib-output"
+DRAFT_NAME = re.compile(r"\..+\.(csv|figures|html|json|pickle|stamp)\.\d+\.draft")
 
 
 def write_text(path: Path, text: str) -> None:
+    write_bytes(path, encoded(text))
+
+
+def encoded(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")
+
+
+def write_bytes(path: Path, content: bytes) -> None:
     """Readers see the old file or the new one, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+        draft.write_bytes(content)
         draft.replace(path)
     except OSError as error:
         draft.unlink(missing_ok=True)
@@ -26,8 +36,9 @@ def write_text(path: Path, text: str) -> None:
 
 def remove_drafts(folder: Path) -> None:
     """Those that a kill has left of `write_text`."""
-    for draft in folder.glob(".*.[0-9]*.draft"):
-        draft.unlink(missing_ok=True)
+    for draft in folder.glob(".*.draft"):
+        if DRAFT_NAME.fullmatch(draft.name):
+            draft.unlink(missing_ok=True)
 
 
 def remove_tree(folder: Path) -> None:

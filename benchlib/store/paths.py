@@ -119,6 +119,10 @@ class Store:
         """One of EXTRA_SHEETS."""
         return self.results / spec / f"{name}.csv"
 
+    def tables(self, spec: str) -> list[Path]:
+        """All that it may have."""
+        return [self.trials_csv(spec), self.summary_csv(spec), *(self.sheet(spec, name) for name in EXTRA_SHEETS)]
+
     @property
     def entries_csv(self) -> Path:
         """Imported DAWNBench entries."""

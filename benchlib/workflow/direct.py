@@ -8,6 +8,7 @@ from benchlib.core.contracts import Refusal
 from benchlib.plan.planner import make_plan
 from benchlib.spec.load import load_specs
 from benchlib.spec.targets import TARGETS_FILE, load_targets
+from benchlib.store.ownership import protect_outputs
 from benchlib.store.paths import Store
 from benchlib.workflow import lifetime
 from benchlib.workflow.graph import Graph
@@ -19,6 +20,7 @@ def plan_directly(workflow: Any, config: dict[str, Any], store: Store) -> Graph:
     specs = load_specs(paths, _listed(config.get("set", [])), str(config.get("smoke")).lower() in ("true", "1"))
     files = [file for file in map(Path, workflow.config_settings.configfiles) if file.name == TARGETS_FILE]
     targets = load_targets(files[-1]) if files else None
+    protect_outputs(store, [spec.name for spec in specs])
     if workflow.output_settings.dryrun:
         return job_graph(make_plan(specs, store, targets), store)
     lifetime.lock(store)

@@ -17,6 +17,7 @@ from benchlib.run.processes.leftovers import sweep_abandoned
 from benchlib.store.disks import complaint, is_out_of_room
 from benchlib.store.files import write_text
 from benchlib.store.manifests import TableOrder, exit_status, read_manifest
+from benchlib.store.ownership import protect_outputs
 from benchlib.store.paths import Store
 from benchlib.store.records import TrialOrder
 from benchlib.store.typed import read_typed
@@ -42,12 +43,19 @@ def measure_round(name: str) -> None:
     # Each repeat gets new fork servers, so that hash seeds and addresses vary between rounds.
     for _, of_one_repeat in groupby(trials, lambda each: each.facts.repeat):
         run_round(list(of_one_repeat), _STORE)
+    _stop_before_users_files()
+
+
+def _stop_before_users_files() -> None:
+    """A trial may have written where a table goes. Snakemake would delete that file as it starts the table's job."""
+    protect_outputs(_STORE, read_typed(_STORE.graph, Graph).tables)
 
 
 def advance(stage: str) -> None:
     from benchlib.workflow.staging import stage_next
 
     stage_next(int(stage), _STORE)
+    _stop_before_users_files()
 
 
 def table(spec: str) -> None:
