@@ -109,21 +109,21 @@ class Benchmark:
 
         return pd.DataFrame([each.labels for each in self._spec().configurations])
 
-    def run(self, directory: str | PathLike[str] = ".", *, quiet: bool = False) -> Results:
+    def run(self, directory: str | PathLike[str] = ".", *, quiet: bool = False, fresh: bool = False) -> Results:
         """As `benchlib run`. Failed trials and a gate that does not pass raise nothing: see `Results.ok`."""
         store = Store(Path(directory).absolute())
         if self._text is None:
-            self._run_file(self._path, store, quiet)
+            self._run_file(self._path, store, quiet, fresh)
         else:
             with tempfile.TemporaryDirectory() as folder:  # not among the results, since it may hold a secret
                 write_text(path := Path(folder, self._path.name), self._text)
-                self._run_file(path, store, quiet)
+                self._run_file(path, store, quiet, fresh)
         return self.results(directory)
 
-    def _run_file(self, path: Path, store: Store, quiet: bool) -> None:
+    def _run_file(self, path: Path, store: Store, quiet: bool, fresh: bool) -> None:
         # In a process of its own, since a run takes a lock, handles signals and adopts orphans.
         command = [sys.executable, "-P", "-m", "benchlib", "run", str(path), f"--directory={store.root}"]
-        command += [*(f"--set={each}" for each in self._assignments), *(["--smoke"] if self._smoke else [])]
+        command += [*(f"--set={each}" for each in self._assignments), *["--smoke"] * self._smoke, *["--fresh"] * fresh]
         lines = []
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
             try:
@@ -186,4 +186,4 @@ def race(
         benchmark = load(rivals.write_beside(path), name=path.stem)
         if save:
             benchmark.save(path)
-        return (load(path) if save else benchmark).run(directory, quiet=quiet)
+        return (load(path) if save else benchmark).run(directory, quiet=quiet, fresh=True)

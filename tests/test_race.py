@@ -102,6 +102,24 @@ def test_a_faulty_race_is_a_plain_error(project, monkeypatch, arguments, options
     assert message in str(caught.value) and not list(project.folder.iterdir())
 
 
+def test_a_repeated_race_starts_afresh_and_spares_other_trials(project, tmp_path):
+    project.write("spec.yaml", "kind: command\ncommand: ['true']\nrepeats: 2")
+    project.run_warm()
+    kept, pause = project.records(), tmp_path / "outside"
+    for seconds in (0, 0.3):
+        pause.write_text(str(seconds))
+        project.call_warm("race", f"cat {pause.parent}/outs* | xargs sleep", "true", "--set", "repeats=2")
+    assert float(next(iter(project.headline("seconds", "script", "race").values()))["value"]) > 0.3
+    assert kept.items() <= project.records().items() and project.plan()["to_run"] == 0
+    assert project.plan("spec.yaml", "--fresh")["to_run"] == 2
+
+
+def test_a_repeated_race_of_functions_starts_afresh(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    first, second = (benchlib.race({"a": abs, "b": round}, args=(1,), repeats=1, min_seconds=0.01) for _ in range(2))
+    assert min(second.trials["started"]) > max(first.trials["finished"])
+
+
 def test_commands_race_and_their_saved_spec_finds_the_same_trials(project):
     project.write("data", "0.3")
     slow = "xargs -a data sleep"
@@ -111,7 +129,7 @@ def test_commands_race_and_their_saved_spec_finds_the_same_trials(project):
     assert rows[slow]["verdict"] == "baseline" and float(rows[slow]["value"]) > 0.3 and rows["cat data"]["ratio"]
     assert "Report: " in printed
 
-    assert "nothing to run" in project.call_warm("race", slow, "cat data", "--set", "repeats=3", "--save", "s/two.yaml")
+    assert "0 cached, 6 to" in project.call_warm("race", slow, "cat data", "--set", "repeats=3", "--save", "s/two.yaml")
     assert "6 cached, nothing to run" in project.run_warm("s/two.yaml")
     assert "benchlib run s/two.yaml" in project.report.read_text()
 

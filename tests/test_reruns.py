@@ -163,6 +163,13 @@ def test_smoke_results_are_marked_and_kept_apart(done):
     assert done.table("summary") == real
 
 
+def test_clean_removes_the_rounds_beyond_the_repeats_and_spares_other_specs(done):
+    done.write("other.yaml", SPEC.replace("[a, b]", "[a, b, c]").replace("repeats: 5", "repeats: 1"))
+    done.run_warm("other.yaml")
+    assert "20 trial records" in done.call_warm("clean", "--trials", "spec.yaml", "--set", "repeats=2")
+    assert done.plan()["cached"] == 0 and done.plan("other.yaml")["cached"] == 6
+
+
 def test_clean_removes_measurements_only_when_asked(done):
     mine = done.write("results/trials/notes.json", "{}")
     done.call_warm("clean")

@@ -5,7 +5,7 @@ import os
 
 import known_server
 import pytest
-from project import CHECKOUT, browse
+from project import CHECKOUT, browse, reasons
 from serving import assert_nothing_is_left, running, write_lines, write_spec
 
 # Long enough that no busy machine puts the client behind by 5% of it.
@@ -75,7 +75,8 @@ def test_a_running_server_s_key_is_never_stored(project):
     assert (rows["RIGHT"]["status"], rows["RIGHT"]["startup_seconds"]) == ("ok", "")
     assert "HTTP 401" in rows["WRONG"]["reason"] and "Bearer ***" in rows["WRONG"]["reason"]
     assert "the variable UNSET holds no key" in rows["UNSET"]["reason"]
-    assert "cannot see a change to the server" in output
+    plan = project.plan()
+    assert (plan["cached"], reasons(plan)) == (0, {"the server at `url` may have changed"})
     written = [output.encode(), *(path.read_bytes() for path in project.folder.rglob("*") if path.is_file())]
     assert not any(b"of-two-words" in each for each in written)
 

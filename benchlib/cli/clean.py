@@ -7,14 +7,16 @@ from pathlib import Path
 
 from benchlib.cli.common import count, size, specs_of
 from benchlib.core.revisions import BISECT, HISTORY
+from benchlib.plan import stages
 from benchlib.plan.checkouts import checkout_prefix
-from benchlib.plan.planner import make_plan
+from benchlib.plan.model import SpecPlan
+from benchlib.plan.planner import keys_of, make_plan
 from benchlib.spec.model import Spec
 from benchlib.spec.targets import profile_targets
 from benchlib.store.files import remove_tree
 from benchlib.store.manifests import Described, Earlier, Manifest
 from benchlib.store.paths import EXTRA_SHEETS, Store
-from benchlib.store.records import RECORD_NAME
+from benchlib.store.records import RECORD_NAME, Record, read_record
 from benchlib.store.typed import read_if_whole
 from benchlib.workflow.lifetime import lock
 
@@ -73,8 +75,20 @@ def _of_specs(arguments: Namespace, store: Store) -> tuple[list[Path], list[Path
     names = (f"{name}-{command}" for name in plan.by_spec for command in (HISTORY, BISECT))
     trails = [last for name in names if (last := read_if_whole(store.manifest(name), Manifest)) and last.route]
     keys |= {name.partition("-")[0] for last in trails for name in _records_in(last)}
-    records = [path for path in _everything(store)[1] if path.name.partition("-")[0] in keys]
+    files = _everything(store)[1]
+    stored = [record for path in files if path.suffix == ".json" and (record := read_record(store, path.stem))]
+    for spec_plan in plan.by_spec.values():
+        keys |= _keys_in_any_round(spec_plan, stored)
+    records = [path for path in files if path.name.partition("-")[0] in keys]
     return sorted(data), records, [*plan.by_spec, *(last.name for last in trails)]
+
+
+def _keys_in_any_round(spec_plan: SpecPlan, stored: list[Record]) -> set[str]:
+    """An earlier run may have had more repeats, or a precision goal."""
+    repeats = range(1, max((record.repeat for record in stored), default=0) + 1)
+    groups = [*stages.rival_groups(spec_plan.grid), *stages.rival_groups(spec_plan.entries)]
+    rounds = (keys_of(group, stage, repeats) for group in groups for stage in ("", stages.PILOT, stages.FRESH))
+    return {key for _, trial_keys in rounds for keys in trial_keys for key in keys}
 
 
 def _staged_records(spec: Spec, store: Store) -> list[str]:

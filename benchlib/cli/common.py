@@ -14,7 +14,10 @@ def specs_of(arguments: Namespace) -> list[Spec]:
         return list(loaded)
     if not arguments.specs and not Path("specs").is_dir():
         raise Refusal("no spec was named, and there is no specs/ folder here; name one, or run `benchlib init`")
-    return load_specs(arguments.specs or [Path("specs")], arguments.set, getattr(arguments, "smoke", False))
+    specs = load_specs(arguments.specs or [Path("specs")], arguments.set, getattr(arguments, "smoke", False))
+    for spec in specs:
+        spec.is_fresh = getattr(arguments, "fresh", False)
+    return specs
 
 
 def count(number: int, noun: str) -> str:

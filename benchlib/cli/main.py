@@ -34,6 +34,8 @@ def _parser() -> argparse.ArgumentParser:
     work.add_argument(
         "--profile", type=Path, metavar="DIR", help="a cluster's Snakemake profile, with its targets.yaml"
     )
+    fresh = argparse.ArgumentParser(add_help=False)
+    fresh.add_argument("--fresh", action="store_true", help="reuse no stored trial")
     form = argparse.ArgumentParser(add_help=False)
     form.add_argument(
         "format", choices=["svg", "png", "pdf", "csv", "markdown", "latex", "dawnbench", "mllog"], type=str.lower
@@ -47,8 +49,8 @@ def _parser() -> argparse.ArgumentParser:
     doctor.add_argument("--verify", action="store_true", help="also prove the clocks and checks on known answers")
     doctor.add_argument("--target", metavar="DEVICE", help="the device that --verify proves (default: cpu)")
     command("check", "validate specs and report every error", specs)
-    command("plan", "show what would run, and why", specs, work).add_argument("--json", action="store_true")
-    command("run", "measure, and write the report; arguments after -- go to Snakemake", specs, work)
+    command("plan", "show what would run, and why", specs, work, fresh).add_argument("--json", action="store_true")
+    command("run", "measure, and write the report; arguments after -- go to Snakemake", specs, work, fresh)
     _add_racing(command("race", "compare commands with no spec; the first is the baseline"))
     history = _following(command("history", "measure a range of commits, and name the steps that are real"))
     history.add_argument("range", metavar="RANGE", help="OLD..NEW with both ends, or one name for all up to it")
@@ -79,6 +81,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _add_racing(race: argparse.ArgumentParser) -> None:
+    race.set_defaults(fresh=True)
     race.add_argument("lines", nargs="+", metavar="COMMAND", help="a command with its arguments, in quotes")
     race.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a key of the spec")
     race.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where results go")
@@ -144,7 +147,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(refusal, file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("Interrupted. The same command carries on from the trials that have finished.", file=sys.stderr)
+        sequel = (
+            "starts afresh" if getattr(arguments, "fresh", False) else "carries on from the trials that have finished"
+        )
+        print(f"Interrupted. The same command {sequel}.", file=sys.stderr)
         return 130
     except OSError as error:
         print(complaint(error), file=sys.stderr)

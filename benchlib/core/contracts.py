@@ -135,6 +135,10 @@ class Kind(Component, ABC):
         """Likely mistakes that need not be: what is missing here may be there when the trial runs."""
         return iter(())
 
+    def why_fresh(self, settings: Settings) -> str | None:
+        """Why no stored trial of this configuration can be trusted, if none can."""
+        return None
+
     def placeholders(self, settings: Settings) -> set[str]:
         """The invented settings that this configuration uses."""
         return set()

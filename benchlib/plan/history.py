@@ -99,6 +99,14 @@ class History:
             standings[key] = TrialState(record, reason, past.seconds)
         return standings
 
+    def of_fresh_round(self, tasks: dict[str, Task], reason: str) -> dict[str, TrialState]:
+        """As `of_round`, where only the current run's own records count."""
+        standings = self.of_round(tasks)
+        for standing in standings.values():
+            if not (standing.record and standing.record.name in self._settled):
+                standing.record, standing.reason = None, reason if standing.seconds else None
+        return standings
+
     def _past(self, key: str, task: Task) -> _Attempts:
         past = _Attempts()
         for attempt in self._attempts.get(key, []):

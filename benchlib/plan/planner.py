@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from benchlib.components import origin
+from benchlib.components import origin, registry
 from benchlib.core.contracts import Failure, Refusal
 from benchlib.core.order import shuffled_order
 from benchlib.core.revisions import HISTORY
@@ -53,6 +53,19 @@ def plan_agenda(agenda: Agenda, store: Store, settled: Collection[str] = ()) -> 
     conversions = [replace(each, stored=planner.is_stored(each)) for each in distinct]
     due = [each for each in conversions if each.writing.remote or not each.stored]
     return Plan(by_spec, rounds, due, hashes, node, agenda)
+
+
+def keys_of(group: list[Entry], stage: str, repeats: range) -> tuple[list[str], list[list[str]]]:
+    """Those of a group's rounds, and of each rival's trials in them."""
+    rivals = group[0].company or sorted(entry.identity.key for entry in group)
+    round_keys = [digest([rivals, repeat, stage] if stage else [rivals, repeat]) for repeat in repeats]
+    return round_keys, [[digest([round_key, entry.identity.key]) for round_key in round_keys] for entry in group]
+
+
+def _why_fresh(entry: Entry) -> str | None:
+    if entry.spec.is_fresh:
+        return "a fresh run reuses no trial"
+    return registry.kind(entry.spec.kind).why_fresh(entry.configuration.settings)
 
 
 def _in_turns(rounds: list[Round]) -> list[Round]:
@@ -110,9 +123,7 @@ class _Planner:
         return walk.plan
 
     def _add_group(self, group: list[Entry], repeats: range) -> None:
-        rivals, stage = group[0].company or sorted(entry.identity.key for entry in group), group[0].stage
-        round_keys = [digest([rivals, repeat, stage] if stage else [rivals, repeat]) for repeat in repeats]
-        trial_keys = [[digest([round_key, entry.identity.key]) for round_key in round_keys] for entry in group]
+        round_keys, trial_keys = keys_of(group, group[0].stage, repeats)
         self._history.note_inputs(trial_keys)
         for index, round_key in enumerate(round_keys):
             members = {keys[index]: entry for keys, entry in zip(trial_keys, group, strict=True)}
@@ -129,13 +140,15 @@ class _Planner:
             entry.trials.append(self._planned[sharing][key])
 
     def _plan_round(self, round_key: str, members: dict[str, Entry], repeat: int) -> dict[str, Trial]:
-        standings = self._history.of_round({key: entry.identity.task for key, entry in members.items()})
+        tasks = {key: entry.identity.task for key, entry in members.items()}
+        why_fresh = next(filter(None, map(_why_fresh, members.values())), None)
+        standings = self._history.of_fresh_round(tasks, why_fresh) if why_fresh else self._history.of_round(tasks)
         attempt = max(self._history.last_attempt(list(members)), self._claimed.get(round_key, 0)) + 1
         trials = {}
         for key, standing in standings.items():
             stored = standing.record
             trials[key] = Trial(key, stored.attempt if stored else attempt, repeat, stored, standing.reason)
-            trials[key].failures = self._history.failures(key, members[key].identity.task, trials[key].attempt)
+            trials[key].failures = [] if why_fresh else self._history.failures(key, tasks[key], trials[key].attempt)
             members[key].seconds = members[key].seconds or standing.seconds
         first = next(iter(members.values())).configuration
         seed = digest([first.settings["seed"], first.group])

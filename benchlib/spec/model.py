@@ -96,6 +96,8 @@ class Spec:
     # What its paths are relative to, and where its trials run.
     folder: Path
     trail: Trail | None = None
+    # Whether it is measured afresh, whatever is stored.
+    is_fresh: bool = False
 
     def __post_init__(self) -> None:
         # Its path from its folder. It is worked out now, since a job has another working folder.

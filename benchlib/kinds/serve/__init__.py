@@ -44,6 +44,9 @@ class Serve(WorkerKind):
         named = names_in(settings) | names_among(texts_in(settings.get("server")), settings)
         return named | {PORT} if PORT in settings else named - {PORT}
 
+    def why_fresh(self, settings: Settings) -> str | None:
+        return "the server at `url` may have changed" if settings["url"] else None
+
     def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
         streams = settings["concurrency"] or (None if settings["rate"] else 1)
         defaults = {

@@ -24,7 +24,6 @@ _LONGEST_CAUSE, _LONGEST_REASON = 230, 390
 _DYING_SECONDS = 0.5
 _ELSEWHERE = "the server at `url` was running before the trial, and perhaps on another machine"
 _UNSEEN = ("startup_seconds", "joules_per_million_tokens", "cpu_watts", "gpu_watts")
-_UNKNOWN = "benchlib cannot see a change to the server at `url`; after one, change `seed` to measure again"
 _EXPOSED = "the server listened on more than the loopback address; add something like --host, 127.0.0.1"
 
 
@@ -83,7 +82,6 @@ class _Trial:
             outcome.warnings += [_EXPOSED] if server.is_exposed() else []
         else:
             outcome.unmeasured |= dict.fromkeys(_UNSEEN, _ELSEWHERE)
-            outcome.warnings.append(_UNKNOWN)
         session.measure()
         check()
 
