@@ -267,6 +267,29 @@ def test_a_very_short_recording_is_kept_and_an_empty_one_is_explained(project):
     assert Converted.of(task).samples == 2
 
 
+def test_a_clips_default_stream_is_decoded_and_not_its_thumbnail(project):
+    thumbnail, film = ["-f", "lavfi", "-i", "color=white:32x32:d=0.04"], ["-f", "lavfi", "-i", "color=gray:64x64:d=1"]
+    streams = ["-map", "0", "-map", "1", "-c:v:0", "mjpeg", "-c:v:1", "mpeg4", "-disposition:v:1", "default"]
+    for mark in ("0", "default"):
+        ffmpeg(project, *thumbnail, *film, *streams, "-disposition:v:0", mark, project.write(f"two/{mark}.mkv", b""))
+    clips = prepared(project, "dataset: {name: stems, path: two, files: [mkv]}\nimage_size: 16\n")
+    assert [list(clip.mean((1, 2, 3))) for clip in clips.values()] == [pytest.approx([128] * 8, abs=3)] * 2
+
+
+def test_a_sound_that_changes_its_channels_or_rate_is_heard_whole(project):
+    def tone(pitch, channels, rate):
+        sine = ["-f", "lavfi", "-i", f"sine={pitch}:d=1", "-ac", str(channels), "-ar", str(rate)]
+        return ffmpeg(project, *sine, "-write_xing", "0", "-id3v2_version", "0", "-f", "mp3", "-")
+
+    for number, forms in enumerate([[(1, 44100), (2, 44100)], [(2, 44100), (2, 32000)], [(1, 16000), (2, 22050)]]):
+        project.write(f"joined/{number}.mp3", tone(400, *forms[0]) + tone(1000, *forms[1]))
+    sounds = prepared(project, "dataset: {name: stems, path: joined, files: [mp3], seconds: 2.5}\n")
+    assert len(sounds) == 3
+    for sound in sounds.values():
+        pitches = [2 * np.abs(np.fft.rfft(sound[start : start + 8000])).argmax() for start in (4000, 22000)]
+        assert pitches == [400, 1000] and np.flatnonzero(sound)[-1] / 16000 == pytest.approx(2.1, abs=0.1)
+
+
 def test_a_run_measures_again_when_a_file_or_the_decoder_changes(project):
     project.write("spec.yaml", f"kind: loader\nrepeats: 1\n{SMALL}{table('points')}")
     project.run_warm()
