@@ -2,13 +2,14 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import yaml
-from project import CHECKOUT
+from project import CHECKOUT, require
 from repository import Repository
 
 FILES = CHECKOUT / "profiles/ci"
@@ -21,6 +22,7 @@ GATE = r"""
     compare: {axis: revision, fail_if: slower, watch: [heap_bytes]}
     repeats: 3
 """
+GITHUB = {"TOKEN": "not-a-token", "GITHUB_SERVER_URL": "https://github.invalid"}
 
 
 @pytest.mark.parametrize(("name", "schema"), [("github.yml", "github-workflows"), ("gitlab.yml", "gitlab-ci")])
@@ -47,8 +49,11 @@ def origin_with_a_change(folder, files):
 def checked_out(origin, branch, depth, folder):
     """As a runner leaves it: at one commit, with no branch and no origin/main."""
     clone = Repository(folder)
-    clone.git("fetch", *([f"--depth={depth}"] if int(depth) else []), origin.folder.as_uri(), branch)
+    shallow = [f"--depth={depth}"] if int(depth) else []
+    clone.git("remote", "add", "origin", origin.folder.as_uri())
+    clone.git("fetch", *shallow, origin.folder.as_uri(), branch)
     clone.git("checkout", "--detach", "FETCH_HEAD")
+    clone.git("submodule", "update", "--init", *shallow)
     return clone
 
 
@@ -64,8 +69,8 @@ def test_the_github_workflow_fails_a_slowdown_and_says_why(tmp_path):
     origin, commits = origin_with_a_change(tmp_path / "origin", {"bench.sh": BENCH.replace("%s", "%.2s")})
     clone = checked_out(origin, "merged", steps[0]["with"]["fetch-depth"], tmp_path / "clone")
     scripts, summary = [step["run"] for step in steps if "run" in step], tmp_path / "summary.md"
-    ended = [run_script(clone, script, GITHUB_STEP_SUMMARY=str(summary)) for script in scripts]
-    assert [each.returncode for each in ended] == [0, 1], ended
+    ended = [run_script(clone, script, GITHUB_STEP_SUMMARY=str(summary), **GITHUB) for script in scripts]
+    assert [each.returncode for each in ended] == [0, 0, 1], ended
     title, verdict, *_ = (page := summary.read_text()).split("\n\n")
     assert (title, verdict) == ("## Benchmark: gate", "**The gate tripped: 1 slower.**")
     assert "30.0 against 300 rate" in page and "### Watched metrics\n\n- heap_bytes is equivalent" in page
@@ -87,3 +92,37 @@ def test_the_gitlab_job_does_not_blame_a_change_for_what_main_has_gained(tmp_pat
     subject = r"Fix #&#8203;12 for @&#8203;someone \<b\>"
     assert f"- Compared: `{commits['change'][:7]}` {subject}, with uncommitted changes\n" in page
     assert all((clone.folder / path).is_dir() for path in job["artifacts"]["paths"])
+
+
+@pytest.mark.parametrize("service", ["github", "gitlab"])
+def test_a_job_has_the_baseline_s_submodule_and_large_files_and_fails_when_undecided(tmp_path, service):
+    require(shutil.which("git-lfs"), "git-lfs")
+    library, origin = Repository(tmp_path / "library"), Repository(tmp_path / "origin")
+    library.commit("One", {"factor": "2"})
+    origin.git("lfs", "install", "--local")
+    origin.git("submodule", "add", library.folder.as_uri(), "library")
+    bench = f"""
+        calls={tmp_path}/calls-$(cat library/factor); echo >> $calls
+        noise=$((($(wc -l < $calls) + $(cat library/factor) / 2) % 2 + 1))
+        printf 'rate: %s\\n{{"heap_bytes": %s}}\\n' $((noise * 100)) $(($(cat size.bin) * $(cat library/factor)))
+    """
+    files = {"bench.sh": bench, "gate.yaml": GATE, "requirements-benchmark.txt": "", "size.bin": "500"}
+    base = origin.commit("Start", {".gitattributes": "*.bin filter=lfs -text\n"} | files)
+    for factor in "34":
+        library.commit("More", {"factor": factor})
+    origin.git("submodule", "update", "--remote")
+    origin.commit("Change", {"size.bin": "100"})
+
+    job = yaml.safe_load((FILES / f"{service}.yml").read_text())
+    if service == "github":
+        steps = job["jobs"]["gate"]["steps"]
+        depth, lines = steps[0]["with"]["fetch-depth"], [f"({step['run']})" for step in steps if "run" in step]
+    else:
+        job = job["benchmark"]
+        depth, lines = job["variables"]["GIT_DEPTH"], [*job["before_script"], *job["script"]]
+    clone = checked_out(origin, "main", depth, tmp_path / "clone")
+    given = GITHUB | {"GITHUB_STEP_SUMMARY": os.devnull, "CI_MERGE_REQUEST_DIFF_BASE_SHA": base}
+    ended = run_script(clone, "\n".join(lines), **given)
+    assert ended.returncode == 3, ended
+    sizes = [row["value"] for row in clone.headline("heap_bytes", "revision", "gate").values()]
+    assert sizes == ["1000", "400"]
