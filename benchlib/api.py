@@ -22,7 +22,7 @@ from benchlib.spec.document import text_of
 from benchlib.spec.function_race import FunctionRace
 from benchlib.spec.load import load_specs, load_text
 from benchlib.spec.model import Spec
-from benchlib.spec.writing import saved_text, spec_path, unsaved_text
+from benchlib.spec.writing import save_spec, saved_text, spec_path, unsaved_text
 from benchlib.store.disks import complaint
 from benchlib.store.files import write_text
 from benchlib.store.manifests import UNDECIDED, exit_status
@@ -146,7 +146,7 @@ class Benchmark:
         """Write the spec, with its assignments, as a file for `benchlib run`."""
         with _plain_errors():
             spec, file = self._spec(), spec_path(path)
-            write_text(file, saved_text(self._text or text_of(self._path), spec, self._assignments, file))
+            save_spec(file, saved_text(self._text or text_of(self._path), spec, self._assignments, file))
 
     def _spec(self) -> Spec:
         with _plain_errors():

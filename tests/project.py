@@ -18,6 +18,7 @@ import warm
 from PIL import Image
 
 from benchlib.cli.main import main
+from benchlib.store.ownership import written_by_benchlib
 
 CHECKOUT = Path(__file__).parents[1]
 
@@ -83,7 +84,9 @@ class Project:
         return json.loads(self.call(*words, env=env) if env else self.call_warm(*words))
 
     def table(self, name, spec="spec"):
-        with (self.folder / "results" / spec / f"{name}.csv").open(newline="", encoding="utf-8") as stream:
+        path = self.folder / "results" / spec / f"{name}.csv"
+        assert written_by_benchlib(path)  # or the next run would be refused
+        with path.open(newline="", encoding="utf-8") as stream:
             return list(csv.DictReader(stream))
 
     def headline(self, metric, by, spec="spec"):

@@ -15,13 +15,12 @@ from benchlib.spec.model import Spec
 from benchlib.spec.targets import profile_targets
 from benchlib.store.files import remove_tree
 from benchlib.store.manifests import Described, Earlier, Manifest
-from benchlib.store.paths import EXTRA_SHEETS, Store
+from benchlib.store.ownership import written_by_benchlib
+from benchlib.store.paths import Store
 from benchlib.store.records import RECORD_NAME, Record, read_record
 from benchlib.store.typed import read_if_whole
 from benchlib.workflow.lifetime import lock
 
-# Only names that benchlib makes: users may keep their own files in the same folders.
-_DATA_NAME = re.compile(r"[\w-]+-\w+-[0-9a-f]{16}(\.log|\.draft-\d+)?")
 _CHECKOUT_NAME = re.compile(r"[0-9a-f]{6}-[0-9a-f]{16}(\.(json|log|draft-\d+))?")
 
 
@@ -33,11 +32,12 @@ def main(arguments: Namespace) -> int:
     checkouts = _checkouts(store, specs_of(arguments) if arguments.specs else None)
     doomed = list(data)
     if arguments.trials:
-        tables = [store.trials_csv, store.summary_csv, store.manifest, store.figures, store.table_stamp]
-        doomed += [store.sheet(spec, name) for spec in specs for name in EXTRA_SHEETS]
         doomed += [store.trace(path.stem) for path in records if path.suffix == ".json"]
-        doomed += [*records, *(table(spec) for spec in specs for table in tables), store.report]
-    doomed = [path for path in doomed if path.exists()]
+        doomed += [*records, *(table for spec in specs for table in store.tables(spec)), store.report]
+    doomed = list(filter(written_by_benchlib, doomed))
+    if arguments.trials:
+        state = (file(spec) for spec in specs for file in (store.manifest, store.figures, store.table_stamp))
+        doomed += filter(Path.exists, state)
     what = count(sum(path.is_dir() for path in doomed), "converted dataset")
     what += f", {count(sum(path.is_dir() for path in checkouts), 'checkout')}" if checkouts else ""
     doomed = [*checkouts, *doomed]
@@ -61,9 +61,8 @@ def _checkouts(store: Store, specs: list[Spec] | None) -> list[Path]:
 
 
 def _everything(store: Store) -> tuple[list[Path], list[Path], list[str]]:
-    data = [path for path in store.data.glob("*") if _DATA_NAME.fullmatch(path.name)]
     records = [path for path in store.trials.glob("*") if RECORD_NAME.fullmatch(path.name)]
-    return data, records, store.spec_names()
+    return list(store.data.glob("*")), records, store.spec_names()
 
 
 def _of_specs(arguments: Namespace, store: Store) -> tuple[list[Path], list[Path], list[str]]:

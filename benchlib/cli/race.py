@@ -7,7 +7,7 @@ from pathlib import Path
 from benchlib.cli import run
 from benchlib.spec.command_race import command_race
 from benchlib.spec.load import load_text
-from benchlib.spec.writing import saved_text, spec_path, unsaved_text
+from benchlib.spec.writing import save_spec, saved_text, spec_path, unsaved_text
 from benchlib.store.files import write_text
 
 
@@ -17,7 +17,9 @@ def main(arguments: Namespace) -> int:
         path = spec_path(arguments.save) if arguments.save else Path(folder, "race.yaml")
         spec = load_text(text, path, assignments)
         if arguments.save:
-            text, assignments = saved_text(text, spec, assignments, path), []
-        write_text(path, text)
+            save_spec(path, saved_text(text, spec, assignments, path))
+            assignments = []
+        else:
+            write_text(path, text)
         as_run = {"specs": [path], "set": assignments, "smoke": False, "profile": None}
         return run.main(Namespace(**vars(arguments) | as_run))

@@ -42,12 +42,13 @@ _COLUMNS = {
 _BEGINNINGS = {
     **{f"{name}.csv": rf".*?\b{columns}".replace(".*", r"[^\r]*") for name, columns in _COLUMNS.items()},
     "index.html": r"\s*<!doctype html>.{0,600}<title>benchlib: ",
-    "snakemake.log": rf"{re.escape(LOG_HEADING)}|Using [^\n]*workflow specific profile.*(results/\.state/|benchlib)",
+    "snakemake.log": rf"{re.escape(LOG_HEADING)}|usage: __main__\.py .*--workflow-profile"
+    r"|Using [^\n]*workflow specific profile.*(results/\.state/|benchlib)",
     "benchlib-verify.txt": r"benchlib \S+, Python ",
     "*_raced.py": r'"""Written by benchlib\.race\.',
     "*.y*ml": r"kind: function\nfunction: [^\n]*_raced\.py:FUNCTIONS",
     "*.csv": r"[^\r]*?\btrials,[^\r]*,95% low,95% high",
-    "*.md": r"## Benchmark: .*, with benchlib |[^\n]*\| trials \|[^\n]*\| 95% low \| 95% high \|",
+    "*.md": r"## Benchmark: .*, with benchlib |.*\| trials \|[^\n]*\| 95% low \| 95% high \|",
     "*.tex": r"\\begin\{tabular\}[^\n]*\n[^\n]*trials &[^\n]*& 95\\% low & 95\\% high",
     "*_run[0-9]*.json": r'\{\s*"version": "v1\.0",.*"misc": \{\s*"benchlib": \{',
     "result_[0-9]*.txt": r':::MLLOG [^\n]*"file": "benchlib"',
