@@ -20,6 +20,7 @@ from pathlib import Path
 
 from benchlib.components import registry
 from benchlib.components.environments import python_of
+from benchlib.core.clock import time as trial_time
 from benchlib.core.stats import paired_ratio
 from benchlib.core.tasks import Task
 from benchlib.data.loading.consumers import Consumer
@@ -91,7 +92,7 @@ def start(work):
         far.close()
         return near
     clock, waited = time.perf_counter, 0.0
-    time.perf_counter = lambda: clock() - waited
+    time.perf_counter = trial_time.perf_counter = lambda: clock() - waited
 
     def pass_turn() -> None:
         nonlocal waited
