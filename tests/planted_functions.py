@@ -82,6 +82,17 @@ def sorts_its_own():
     HELD.sort()
 
 
+def grows(values):
+    HELD.append(0)
+    time.sleep(len(HELD) * 1e-4)
+    return sorted(values)
+
+
+def sleeps(values):
+    time.sleep(0.04)
+    return sorted(values)
+
+
 def by_the_clock(values):
     return time.perf_counter_ns()
 
@@ -109,6 +120,8 @@ RIVALS = {
     "nearly": lambda values: [each * 1.001 for each in sorted(values)],
     "first answer": first_answer,
     "once wrong": wrong_in_one_round,
+    "grows": grows,
+    "sleeps": sleeps,
     "clock": by_the_clock,
     "lock": lambda values: threading.Lock(),
     "lock too": lambda values: threading.Lock(),

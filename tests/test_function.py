@@ -220,6 +220,15 @@ def test_a_rival_with_another_result_is_invalid_in_the_answer_and_fails_a_gate(p
     assert project.headline("seconds_per_call", "variant")["nearly"]["ratio"]
 
 
+def test_a_function_that_slows_as_it_runs_gets_no_interval_and_does_not_win(project):
+    rivals(project, "sleeps", "grows", more="compare: {axis: variant}\nrepeats: 3")
+    printed = project.run_warm("spec.yaml", "--set", "min_seconds=0.05")
+    assert "Nothing can be recommended" in printed and "since variant=grows never settles" in printed
+    rows = project.headline("seconds_per_call", "variant")
+    assert rows["sleeps"]["low"] and not (rows["grows"]["low"] or rows["grows"]["ratio_low"])
+    assert rows["grows"]["verdict"] == "inconclusive"
+
+
 def test_the_check_can_be_turned_off_and_the_report_says_so(project):
     rivals(project, "honest", "unsorted", more="compare: {axis: variant}\nrepeats: 1\nequal_results: false")
     project.run_warm()

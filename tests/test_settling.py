@@ -47,6 +47,18 @@ def test_times_that_never_settle_get_a_caveat_within_the_bound():
     assert timing.caveats == [settling.UNSETTLED] and took < 1.3 * (settling.MOST_MOVES + 1)
 
 
+@pytest.mark.parametrize("min_seconds", [0.1, 1])
+@pytest.mark.parametrize("seconds_of", [lambda number, _: 5e-5 * (number + 1), lambda _, now: 0.001 * (1 + 2 * now)])
+def test_calls_that_keep_getting_slower_are_said_never_to_settle(seconds_of, min_seconds):
+    timing, took = timed(seconds_of, min_seconds)
+    assert timing.caveats == [settling.SLOWING] and took < 10 * min_seconds
+
+
+def test_calls_that_get_slower_and_then_settle_get_their_settled_time():
+    timing, _ = timed(lambda _, now: 0.001 * min(1 + now, 2.2))
+    assert timing.seconds == pytest.approx(0.0022, rel=0.01) and not timing.caveats
+
+
 @pytest.mark.parametrize("slow_calls", [0, 4])
 @pytest.mark.parametrize(("period", "phase"), [(2, 0), (2, 1), (10, 0), (10, 5), (50, 0), (50, 49)])
 def test_periodic_stalls_stay_in_the_time(period, phase, slow_calls):

@@ -1,9 +1,12 @@
 import os
+import random
 import signal
+import subprocess
 import sys
 import time
 from itertools import groupby, pairwise
 from pathlib import Path
+from statistics import fmean
 
 import jobs
 import psutil
@@ -14,6 +17,7 @@ from benchlib.components import registry
 from benchlib.core.turns import Report, Word
 from benchlib.run.turns import bout
 from benchlib.spec.load import load_specs
+from benchlib.trial import alone
 from benchlib.trial.timing import Block, time_in_turns
 
 KERNEL = """
@@ -28,7 +32,7 @@ BURN = "import sys, time\nwhile time.process_time() < float(sys.argv[1]): pass\n
 
 
 def kernels(project, *names, lines="", turns=True):
-    """They write a diary, so they take turns only if the spec asks."""
+    """Some read their diary, so they take turns only if the spec asks."""
     lines += f"\nturns: {turns}"
     project.write("ops.py", (CHECKOUT / "tests/planted_turns.py").read_text())
     project.write("spec.yaml", f"{KERNEL}matrix: {{operator: [{', '.join(f'ops.py:{n}' for n in names)}]}}\n{lines}")
@@ -95,41 +99,126 @@ def test_work_that_mostly_waits_is_timed_whole(project):
     assert all(any("the work waits for something" in text for text in each["warnings"]) for each in records.values())
 
 
-TIED = """
-import fcntl, threading, time
-from time import monotonic
+OWN = """
+import ctypes, fcntl, socket, time
+compiled = ctypes.CDLL("./limit.so")
 
 def plain():
     return sum(range(20_000)) and None
 
-def limited(due=[0]):
-    # Its limit has room for a burst, so it does not wait during the warm-up.
-    time.sleep(0) if monotonic() < due[0] else None
-    return plain()
+def stamped():
+    return time.time() and plain()
+
+def limited():
+    compiled.limit()
 
 def locking(held=open("lock", "w")):
-    fcntl.flock(held, fcntl.LOCK_SH)
+    fcntl.flock(held, fcntl.LOCK_EX)
     return plain()
 
-def threaded(started=[]):
-    if not started:
-        started.append(threading.Thread(target=time.sleep, args=[60], daemon=True).start())
-    return plain()
+def reading():
+    return open("own.py").read() and plain()
 
-def same():
+def listening(held=[]):
+    held or held.append(socket.socket(socket.AF_UNIX)) or held[0].bind(b"\\0" + __file__.encode()[-90:])
     return plain()
+"""
+# It allows 500 calls a second with a burst of 20, and waits by spinning.
+LIMIT = """
+#include <time.h>
+static double now(void) { struct timespec t; clock_gettime(CLOCK_MONOTONIC, &t); return t.tv_sec + t.tv_nsec / 1e9; }
+void limit(void) { static double due; if (due < now() - 0.04) due = now() - 0.04; due += 0.002; while (now() < due); }
 """
 
 
-@pytest.mark.parametrize("rival", ["same", "limited", "locking", "threaded"])
-def test_a_function_with_ties_to_the_outside_is_timed_whole(project, rival):
-    project.write("own.py", TIED)
-    rivals = f"matrix: {{function: [own.py:plain, own.py:{rival}]}}\ncompare: {{axis: function}}"
-    project.write("spec.yaml", f"kind: function\nmin_seconds: 0.1\nrepeats: 1\n{rivals}")
+def own_functions(project, axis, lines=""):
+    project.write("own.py", OWN)
+    subprocess.run(["gcc", "-shared", "-fPIC", "-olimit.so", project.write("limit.c", LIMIT)], cwd=project.folder)
+    rivals = f"matrix: {{{axis}}}\ncompare: {{axis: {axis.partition(':')[0]}}}"
+    project.write("spec.yaml", f"kind: function\nmin_seconds: 0.2\nrepeats: 1\ntimeout: 20\n{rivals}\n{lines}")
     jobs.measure(project)
-    records = by(project, "function")
-    assert [each["reason"] for each in records.values()] == ["", ""]
-    assert timings(records) == {"in turns" if rival == "same" else "whole"}
+    records = by(project, axis.partition(":")[0])
+    assert [record["reason"] for record in records.values()] == ["", ""]
+    return records
+
+
+def test_compiled_code_that_goes_by_the_clock_gets_its_own_time_and_soon(project):
+    records = own_functions(project, "function: [own.py:plain, own.py:limited]")
+    assert timings(records) == {"whole"}
+    assert 0.0017 < records["own.py:limited"]["metrics"]["seconds_per_call"] < 0.003
+
+
+def test_code_that_merely_reads_the_clock_takes_turns(project):
+    assert timings(own_functions(project, "function: [own.py:plain, own.py:stamped]")) == {"in turns"}
+
+
+@pytest.mark.parametrize("name", ["locking", "reading", "listening"])
+def test_rivals_that_share_a_file_or_a_port_are_timed_whole(project, name):
+    assert timings(own_functions(project, "threads: [1, 2]", f"function: own.py:{name}")) == {"whole"}
+
+
+def checked(seed, cost, noise):
+    """`cost` gives a call's seconds from the time at which it starts. Gives the objection, and the time it took."""
+    draw, now, factor, until = random.Random(seed), 0.0, 1.0, 0.0
+
+    def run(calls):
+        nonlocal now, factor, until
+        started = now
+        for _ in range(calls):
+            if noise and now >= until:  # a neighbour halves the speed for a while
+                factor, until = draw.choice([2 / 3, 4 / 3]), now + draw.expovariate(3)
+            now += factor * cost(now)
+        now += (now - started) * (draw.lognormvariate(0, noise) - 1)
+        return ((now - started) / calls,) * 2
+
+    def pause(seconds):
+        nonlocal now
+        now += seconds
+
+    in_turns = fmean(pause(0.04) or (run(2) and run(10)[0]) for _ in range(50))
+    began = now
+    return alone.distortion(run, pause, in_turns, 1), now - began
+
+
+def test_a_noisy_machine_throws_few_honest_trials_out_of_turns_and_the_check_costs_little():
+    objections, seconds = zip(*(checked(seed, lambda _: 0.002, 0.1) for seed in range(1000)), strict=True)
+    assert sum(map(bool, objections)) <= 5 and fmean(seconds) < 0.45
+
+
+@pytest.mark.parametrize("how", ["less", "more"])
+def test_work_that_goes_by_the_clock_is_found_on_a_noisy_machine(how):
+    def by_the_clock():
+        due = 0
+
+        def limited(now):
+            nonlocal due
+            due = max(due, now - 0.01) + 0.002
+            return max(due - now, 0.0005)
+
+        def expiring(now):
+            """It must connect again after a pause, for its next five calls."""
+            nonlocal due, cold
+            cold, due = 5 if now > due else cold - 1, now + 0.03
+            return 0.006 if cold > 0 else 0.002
+
+        cold = 0
+        return limited if how == "less" else expiring
+
+    assert sum(f"takes {how} time" in checked(seed, by_the_clock(), 0.05)[0] for seed in range(100)) >= 80
+
+
+def test_a_cheap_turn_does_not_make_the_next_one_long():
+    made, longest = 0, 0
+
+    def block(calls):
+        """The first turn meets a burst."""
+        nonlocal made, longest
+        seconds = calls * (1e-6 if 51 <= made < 63 else 0.002)
+        made, longest = made + calls, max(longest, seconds)
+        return Block(calls, seconds, seconds, seconds, 0)
+
+    time_in_turns(block, Patient(), 1, 1)
+    assert longest < 0.1
 
 
 @pytest.mark.slow
@@ -195,6 +284,9 @@ class Patient:
     def begin(self, warm_up):
         warm_up()
         return True
+
+    def distortion(self, *_):
+        return ""
 
     def wait(self, report):
         return Word.END if report.progress >= 1 else Word.GO

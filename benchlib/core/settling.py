@@ -5,17 +5,19 @@ show it. The caller therefore times as usual, asks `settled_from`, and times on 
 """
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 # How often the start of the timed work may move. If it would move once more, the trial gets the caveat.
 MOST_MOVES = 4
 UNSETTLED = "was still getting faster when its warm-up had to end, so its time may be too long; raise `min_seconds`"
+SLOWING = "never settles: its calls kept getting slower, so its time depends on `min_seconds` and gets no verdict"
 
 # A start is slow if even its fastest time exceeds the mean of the rest by this factor.
 _SLOWER = 1.1
 # It is worth more timing if it raises the result by this factor.
 _MATTERS = 1.02
 _FEWEST_CALLS, _MOST_PATIENCE = 12, 3
+_PARTS = 4
 
 
 def settled_from(seconds: Sequence[float], timed_from: int) -> int:
@@ -30,6 +32,22 @@ def settled_from(seconds: Sequence[float], timed_from: int) -> int:
         if fastest[place - 1] > _SLOWER * means[place] and means[timed_from] > _MATTERS * means[place]:
             return place
     return timed_from
+
+
+def drift(seconds: Sequence[float], timed_from: int) -> str:
+    """Why to time again, as the caveat for a timing that may not; or "" if the times have settled."""
+    if settled_from(seconds, timed_from) > timed_from:
+        return UNSETTLED
+    return SLOWING if _is_slowing(seconds) else ""
+
+
+def _is_slowing(seconds: Sequence[float]) -> bool:
+    """The fastest time rises from each quarter to the next. A stall cannot do that, nor one change of speed."""
+    if len(seconds) <= _PARTS:
+        return False
+    edges = [len(seconds) * part // _PARTS for part in range(_PARTS + 1)]
+    fastest = [min(seconds[start:end]) for start, end in pairwise(edges)]
+    return fastest[-1] > _SLOWER * fastest[0] and all(later > _MATTERS * early for early, later in pairwise(fastest))
 
 
 def too_few_to_tell(calls: int, seconds: float, min_seconds: float) -> bool:

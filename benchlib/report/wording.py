@@ -5,6 +5,7 @@ import re
 from datetime import UTC, datetime
 
 from benchlib.components import registry
+from benchlib.core.settling import SLOWING
 from benchlib.core.stats import FEWEST_FOR_VERDICT, Estimate
 from benchlib.core.traits import Column, Traits
 from benchlib.kinds import traits_of
@@ -116,7 +117,7 @@ def fate(result: Result) -> str:
         return "missed the quality target"
     lost = [trial.status for trial in result.trials if trial.status != "ok"]
     if not lost:
-        return "has too few trials that can be compared"
+        return "never settles" if SLOWING in result.row.notes else "has too few trials that can be compared"
     extent = f" in {len(lost)} of {len(result.trials)} trials" if len(lost) < len(result.trials) else ""
     return " or ".join(_FAILURE_WORDS.get(status, status) for status in dict.fromkeys(lost)) + extent
 

@@ -38,7 +38,7 @@ def choices(order: TableOrder, measured: list[Measured], summary: Summary) -> li
 
 def _is_sound(each: Measured, metric: str) -> bool:
     values = each.values(metric).values()
-    is_whole = len(values) + len(each.left_out) == len(each.records) and not each.misses
+    is_whole = len(values) + len(each.left_out) == len(each.records) and not (each.misses or each.never_settles)
     return is_whole and len(values) >= stats.FEWEST_FOR_VERDICT and min(values) > 0
 
 

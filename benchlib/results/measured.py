@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from benchlib.components import registry
+from benchlib.core.settling import SLOWING
 from benchlib.core.tasks import REACHED
 from benchlib.store.manifests import Subject
 from benchlib.store.records import Record
@@ -35,6 +36,11 @@ class Measured(Subject):
         """For the runs that ended before the target: what the metric would have exceeded, or 0."""
         missed = (record for record in self.records if metric in record.at_least)
         return {(record.repeat, record.attempt): record.at_least[metric] for record in missed}
+
+    @property
+    def never_settles(self) -> bool:
+        """Its trials agree only since they are equally long, so their spread is no measure of its error."""
+        return SLOWING in self.gathered("caveats")
 
     @property
     def has_target(self) -> bool:

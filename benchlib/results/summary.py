@@ -108,6 +108,8 @@ def _typical(each: Measured, metric: str) -> Row:
     elif values:
         row.value = stats.mean(values)
         row.notes.append("an arithmetic mean with no ratio, since not all values are above zero")
+    if row.value and each.never_settles:
+        row.value = stats.Estimate(row.value.value)
     if metric in each.gathered("measured_once"):
         row.notes.append("published, not measured" if metric.startswith(PUBLISHED) else "measured once, at conversion")
     elif len(values) == 1:

@@ -76,7 +76,7 @@ def _judge_without_outliers(row: Row, each: Measured, baseline: Measured, alpha:
     ours, theirs = (
         {turn: side[turn] for turn in side if turn not in own} for side, own in zip(sides, apart, strict=True)
     )
-    ratio = _ratio([], ours, theirs, alpha, _why_apart(each, baseline))
+    ratio = _if_settled(_ratio([], ours, theirs, alpha, _why_apart(each, baseline)), each, baseline)
     if (verdict := stats.verdict(ratio, watch.better, watch.tolerance)) in ("faster", "slower"):
         row.verdict_without_outliers = verdict
         row.notes.append(f"without the trials that stand apart it is {verdict}, at a ratio of {ratio.value:.3g}")
@@ -141,18 +141,22 @@ def compare(row: Row, each: Measured, baseline: Measured | None, alpha: float) -
     elif each is baseline:
         row.ratio = stats.Estimate(1.0)
     else:
-        row.ratio = _ratio(row.notes, ours, theirs, alpha, _why_apart(each, baseline))
+        row.ratio = _if_settled(_ratio(row.notes, ours, theirs, alpha, _why_apart(each, baseline)), each, baseline)
 
 
 def ratio_between(each: Measured, other: Measured, metric: str, alpha: float) -> tuple[stats.Estimate, list[str]]:
     """Of any two configurations, with what weakens it."""
     ours, theirs, notes = each.values(metric), other.values(metric), list[str]()
     if each.records[0].round == other.records[0].round:
-        return _ratio(notes, ours, theirs, alpha, _why_apart(each, other)), notes
+        return _if_settled(_ratio(notes, ours, theirs, alpha, _why_apart(each, other)), each, other), notes
     starts = [[record.started for record in side.records] for side in (each, other)]
     took_turns = max(map(min, starts)) < min(map(max, starts))
     ratio = stats.unpaired_ratio(list(ours.values()), list(theirs.values()), alpha)
-    return ratio, [] if took_turns else [_OTHER_GROUP]
+    return _if_settled(ratio, each, other), [] if took_turns else [_OTHER_GROUP]
+
+
+def _if_settled(ratio: stats.Estimate, *sides: Measured) -> stats.Estimate:
+    return stats.Estimate(ratio.value) if any(side.never_settles for side in sides) else ratio
 
 
 def _why_apart(each: Measured, baseline: Measured) -> str | None:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from benchlib.core import settling
 from benchlib.core.clock import time
-from benchlib.core.turns import TURN_SECONDS, Report, Word
+from benchlib.core.turns import TURN_SECONDS, Report, Word, calls_of_a_turn, next_pace, untimed_calls
 from benchlib.trial.ranks import Group
-from benchlib.trial.turns import Turns, calls_of_a_turn, untimed_calls
+from benchlib.trial.turns import Turns
 
 # Long enough that reading the clock and waiting for the device do not show.
 _SHORTEST_BLOCK_SECONDS, _LONGEST_BLOCK_SECONDS = 0.005, 0.02
@@ -63,8 +63,13 @@ class Timing:
         return sum(each.cpu_seconds for each in self.timed) / self.elapsed
 
     @property
+    def paces(self) -> list[float]:
+        """The seconds of a call in each block."""
+        return [block.seconds / block.calls for block in self.blocks]
+
+    @property
     def series(self) -> list[float]:
-        return [each.seconds / each.calls for each in self.timed]
+        return self.paces[self.timed_from :]
 
     @property
     def span(self) -> tuple[float, float]:
@@ -108,8 +113,8 @@ def time_in_turns(block: Callable[[int], Block], turns: Turns, min_seconds: floa
     if not turns.begin(lambda: _warm_up(timing, block, _WARM_UP_SHARE_BEFORE_TURNS * min_seconds, TURN_SECONDS)):
         return None
     # The first turn begins the timing as a later AGAIN does. All ranks draw the same lots.
-    word, lot, report = Word.AGAIN, random.Random(0), Report()
-    pace = timing.blocks[-1].elapsed / timing.blocks[-1].calls
+    word, lot, drift = Word.AGAIN, random.Random(0), ""
+    pace = max(timing.blocks[-1].elapsed, TURN_SECONDS / _MOST_GROWTH) / timing.blocks[-1].calls
     while word != Word.END:
         if word == Word.AGAIN:
             timing.timed_from, calls, elapsed = len(timing.blocks), 0, 0.0
@@ -119,15 +124,14 @@ def time_in_turns(block: Callable[[int], Block], turns: Turns, min_seconds: floa
         timing.blocks.append(last := block(calls_of_a_turn(pace, lot)))
         calls, elapsed = calls + last.calls, elapsed + last.elapsed
         told = settling.share_told(warm_calls + calls, warm_seconds + elapsed, min_seconds)
-        pace, progress = elapsed / calls, min(calls / min_calls, elapsed / min_seconds if min_seconds else 1, told)
-        report = Report(1, _settled_from(timing) > timing.timed_from) if progress >= 1 else Report(progress)
-        word = turns.wait(report)
-    timing.caveats += [settling.UNSETTLED] if report.unsettled else []
+        pace = next_pace(pace, elapsed / calls)
+        if (progress := min(calls / min_calls, elapsed / min_seconds if min_seconds else 1, told)) < 1:
+            word = turns.wait(Report(progress))
+        else:
+            drift = settling.drift(timing.paces, timing.timed_from)
+            word = turns.wait(Report(1, bool(drift), turns.distortion(block, pace, min_seconds)))
+    timing.caveats += [drift] if drift else []
     return timing
-
-
-def _settled_from(timing: Timing) -> int:
-    return settling.settled_from([each.seconds / each.calls for each in timing.blocks], timing.timed_from)
 
 
 def time_blocks(block: Callable[[int], Block], min_seconds: float, min_calls: int) -> Timing:
@@ -137,17 +141,18 @@ def time_blocks(block: Callable[[int], Block], min_seconds: float, min_calls: in
     size = _warm_up(timing, block, warm_up, block_seconds)
     for moves_left in reversed(range(settling.MOST_MOVES + 1)):
         _time_on(timing, block, size, min_seconds, min_calls)
-        start = _settled_from(timing)
+        start = settling.settled_from(timing.paces, timing.timed_from)
+        drift = settling.drift(timing.paces, timing.timed_from)
         # Blocks that were sized on far slower calls are so short that the clock shows in them.
         is_outgrown = max(each.elapsed for each in timing.blocks[start:][-3:]) < block_seconds / _MOST_GROWTH
-        if start == timing.timed_from and not (is_outgrown and min_seconds):
+        if not (drift or (is_outgrown and min_seconds)):
             break
         if not moves_left:
-            timing.caveats.append(settling.UNSETTLED)
+            timing.caveats.append(drift or settling.UNSETTLED)
         elif is_outgrown:
             size = _warm_up(timing, block, warm_up, block_seconds)
         else:
-            timing.timed_from = start
+            timing.timed_from = len(timing.blocks) if drift == settling.SLOWING else start
     return timing
 
 

@@ -1,8 +1,6 @@
 """A trial's side of taking turns. The other side is `run/turns`."""
 
 import json
-import math
-import random
 import resource
 import socket
 from collections.abc import Callable
@@ -12,23 +10,19 @@ from pathlib import Path
 
 from benchlib.core.clock import time
 from benchlib.core.tasks import Task
-from benchlib.core.turns import TURN_SECONDS, Report, Word
+from benchlib.core.turns import Report, Word
+from benchlib.trial import alone
 from benchlib.trial.ranks import Group
-from benchlib.trial.watching import ties_to_the_outside
 
 # Work that wants a core for less of its time waits for something, and that would go on while it is frozen.
 _LEAST_CORES = 0.85
-# One call makes up for a switch, but not for the time in which a library's threads find their cores again.
-_WARM_SECONDS = 0.002
-# A switch costs a longer call too little to spend a call on it.
-_LONGEST_WARMED_SECONDS = 0.1
 
 
 class Turns:
     """All ranks call it together, and the first speaks for them."""
 
-    def __init__(self, path: str, group: Group, objection: str) -> None:
-        self._group, self._objection = group, objection
+    def __init__(self, path: str, group: Group, objection: str, has_own_code: bool) -> None:
+        self._group, self._objection, self._has_own_code = group, objection, has_own_code
         # The seconds for which it has been frozen.
         self.away = 0.0
         if not group.rank:
@@ -55,29 +49,44 @@ class Turns:
             self._objection = self._objection or "the work waits for something, which would go on while it is frozen"
         return self.wait(Report(objection=self._objection)) == Word.GO
 
+    def distortion(self, make_calls: Callable[[int], object], in_turns: float, min_seconds: float) -> str:
+        """Prolongs the last turn, to see whether turns changed a call's seconds. No built-in work goes by the clock."""
+
+        def run(calls: int) -> tuple[float, float]:
+            seconds, unqueued = self._group.gather(alone.timed(make_calls, calls))[0]
+            return seconds, unqueued
+
+        return alone.distortion(run, alone.spin, in_turns, min_seconds) if self._has_own_code else ""
+
 
 def _demand() -> tuple[float, int]:
     """The seconds for which this process's threads ran or queued for a core, and how often they went to sleep."""
-    queued = 0
-    for thread in Path("/proc/self/task").iterdir():
-        with suppress(OSError):  # it ended meanwhile
-            queued += int((thread / "schedstat").read_text().split()[1])
-    return time.process_time() + queued / 1e9, resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+    queued = sum(map(alone.queued_seconds, Path("/proc/self/task").iterdir()))
+    return time.process_time() + queued, resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
 
 
 def turns_of(task: Task, group: Group, own_code: Callable[[], object] | None = None) -> Turns | None:
-    """Unless the spec asks for turns, `own_code` is called once to see whether it can bear them."""
+    """Unless the spec asks for turns, `own_code` is called once to see whether it can live beside its rivals."""
     if not task.turn_line:
         return None
-    objection = ties_to_the_outside(own_code) if own_code and not task.asks_for_turns else ""
-    return Turns(task.turn_line, group, objection)
+    objection = _shared_files(own_code) if own_code and not task.asks_for_turns else ""
+    return Turns(task.turn_line, group, objection, has_own_code=bool(own_code or task.pinned))
 
 
-def untimed_calls(seconds_each: float) -> int:
-    """How many start a turn, to warm what the switch has cooled."""
-    return math.ceil(_WARM_SECONDS / seconds_each) if seconds_each < _LONGEST_WARMED_SECONDS else 0
+def _shared_files(call: Callable[[], object]) -> str:
+    """No clock would show that a rival has overwritten a file, and a frozen trial never gives up a lock."""
+    first, before = _reads(), _reads()
+    call()
+    if _reads() - before > before - first:
+        return "your code reads files, which a rival may write"
+    for opened in Path("/proc/self/fdinfo").iterdir():
+        with suppress(OSError):  # it was closed meanwhile
+            if "\nlock:" in opened.read_text():
+                return "your code holds a file lock"
+    return ""
 
 
-def calls_of_a_turn(seconds_each: float, lot: random.Random) -> int:
-    """The number varies, or the untimed calls could keep step with periodic work and hide it."""
-    return max(round(TURN_SECONDS / seconds_each), 1) + (seconds_each < _LONGEST_WARMED_SECONDS) * lot.randrange(2)
+def _reads() -> int:
+    with suppress(OSError):  # the kernel may keep no such count
+        return int(Path("/proc/self/io").read_text().partition("syscr:")[2].split()[0])
+    return 0

@@ -5,6 +5,8 @@ import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,10 @@ from benchlib.core import settling
 from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import TIMED, Outcome
-from benchlib.core.turns import LONG_TURN_SECONDS, Report, Word
+from benchlib.core.turns import LONG_TURN_SECONDS, Report, Word, calls_of_a_turn, next_pace, untimed_calls
 from benchlib.kinds.inference.runtimes import Answer
 from benchlib.modalities.problem import Problem
-from benchlib.trial.turns import Turns, calls_of_a_turn, untimed_calls
+from benchlib.trial.turns import Turns
 
 PERCENTILES = (50, 90, 99)
 EARLY_STOPPING = "latency_early_stopping_ms"
@@ -31,9 +33,11 @@ class Calls:
     # For each held-out item; or why the outputs are no answers.
     predictions: list[Any] = field(default_factory=list)
     fault: str | None = None
-    # The start and end of these calls, and whether a slow start had ended before them.
+    # The start and end of these calls, and the caveat if their times had not settled.
     span: tuple[float, float] = (0, 0)
-    settled: bool = False
+    drift: str = ""
+    # The seconds from one call to the next.
+    pace: float = 0
 
     @property
     def items_per_s(self) -> float:
@@ -72,26 +76,42 @@ def time_passes(
 ) -> Calls:
     """Calls that turn out to hold a slow start join those of the warm-up, and timing begins again."""
     groups = full_batches(len(problem), batch_size)
-    if turns and not turns.begin(lambda: _call_briefly(answer, problem, groups)):
+    brief: list[float] = []
+
+    def call_briefly() -> None:
+        until, coming = time.perf_counter() + LONG_TURN_SECONDS, itertools.cycle(groups)
+        while not brief or time.perf_counter() < until:
+            brief.append(timed(answer, problem.inputs(next(coming)))[0])
+
+    if turns and not turns.begin(call_briefly):
         turns = None
     for moves_left in itertools.count(settling.MOST_MOVES, -1):
-        calls = _whole_passes(answer, problem, batch_size, min_seconds, warm, turns)
-        calls.settled = settling.settled_from(warm + calls.seconds, len(warm)) == len(warm)
-        is_over = turns.wait(Report(1, not calls.settled)) == Word.END if turns else calls.settled or not moves_left
+        calls = _whole_passes(answer, problem, batch_size, min_seconds, warm, turns, fmean(brief or warm))
+        calls.drift = settling.drift(warm + calls.seconds, len(warm))
+        if turns:
+            objection = turns.distortion(partial(_repeat, answer, problem, groups), calls.pace, min_seconds)
+            is_over = turns.wait(Report(1, bool(calls.drift), objection)) == Word.END
+        else:
+            is_over = not (calls.drift and moves_left)
         if is_over:
             break
         warm = warm + calls.seconds
     return calls
 
 
-def _call_briefly(answer: Answer, problem: Problem, groups: list[list[int]]) -> None:
-    until = time.perf_counter() + LONG_TURN_SECONDS
-    for indices in itertools.takewhile(lambda _: time.perf_counter() < until, itertools.cycle(groups)):
+def _repeat(answer: Answer, problem: Problem, groups: list[list[int]], calls: int) -> None:
+    for indices in itertools.islice(itertools.cycle(groups), calls):
         answer(problem.inputs(indices))
 
 
 def _whole_passes(
-    answer: Answer, problem: Problem, batch_size: int, min_seconds: float, warm: list[float], turns: Turns | None
+    answer: Answer,
+    problem: Problem,
+    batch_size: int,
+    min_seconds: float,
+    warm: list[float],
+    turns: Turns | None,
+    pace: float,
 ) -> Calls:
     """Each item weighs the same. Each batch is judged in one of the passes, drawn by lot."""
     calls, groups, lot = Calls(batch_size), full_batches(len(problem), batch_size), random.Random(0)
@@ -101,8 +121,8 @@ def _whole_passes(
         for indices in groups:
             if turns and not calls_left:
                 elapsed += time.perf_counter() - turn_began
-                pace = elapsed / len(calls.seconds) if calls.seconds else warm[-1]
                 if calls.seconds:
+                    pace = next_pace(pace, elapsed / len(calls.seconds))
                     likely_passes = max(math.ceil(min_seconds / (pace * len(groups))), passes)
                     turns.wait(Report(len(calls.seconds) / len(groups) / likely_passes))
                 for _ in range(untimed_calls(pace)):
@@ -117,7 +137,7 @@ def _whole_passes(
         too_few = settling.too_few_to_tell(len(warm) + len(calls.seconds), warm_seconds + spent, min_seconds)
         if spent >= min_seconds and not too_few:
             break
-    calls.span = started, time.perf_counter()
+    calls.span, calls.pace = (started, time.perf_counter()), spent / len(calls.seconds)
     del calls.predictions[len(problem) :]
     return calls
 
@@ -137,6 +157,6 @@ def add_latencies(calls: Calls, outcome: Outcome) -> None:
     outcome.metrics |= {f"latency_p{each}_ms": float(np.percentile(milliseconds, each)) for each in PERCENTILES}
     outcome.metrics |= {"samples_per_s": calls.items_per_s, "queries": len(calls.seconds)}
     outcome.unmeasured[EARLY_STOPPING] = "only LoadGen estimates it, for SingleStream and MultiStream"
-    outcome.caveats += [] if calls.settled else [settling.UNSETTLED]
+    outcome.caveats += [calls.drift] if calls.drift else []
     outcome.series[TIMED] = [calls.span]
     outcome.series["latency_ms"] = milliseconds[:_MOST_LATENCIES_KEPT].round(6).tolist()

@@ -53,9 +53,11 @@ def _workers(rivals: Sequence[TrialOrder], measure: Measure, servers: Collection
     is_crowded = any(each.status == "oom" and "memory_limit_gb" not in each.reason for each in bout.records.values())
     if is_crowded or (bout.objection and any(bout.turns.values())):
         return _whole(rivals, measure), bout.objection or NO_ROOM
-    for each in bout.records.values():
-        if bout.had_company and (each.status == "timeout" or (each.status == "error" and _HELD.search(each.reason))):
-            each.reason += "; if a frozen rival held a lock or a port that it needs, set `turns: false`"
+    for record in bout.records.values() if bout.had_company else ():
+        if record.status == "error" and _HELD.search(record.reason):
+            return _whole(rivals, measure), f"a rival failed beside the others ({record.reason})"
+        if record.status == "timeout":
+            record.reason += "; if a frozen rival held a lock or a port that it needs, set `turns: false`"
     return _marked(bout), bout.objection
 
 
