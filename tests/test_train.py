@@ -48,6 +48,7 @@ def test_the_first_evaluation_at_the_target_gives_the_time(known):
     assert 1.5 <= float(row["seconds_to_quality"]) - float(row["training_seconds_to_quality"]) < 2
     assert float(row["cost"]) == pytest.approx(float(row["seconds_to_quality"]) / 100)
     assert row["held_out_samples"] == "20"
+    assert {record["observed"]["start"] for record in known.records().values() if record["status"] == "ok"} == {"fresh"}
     curve = [point for point in known.table("curves") if point["trial"] == row["trial"]]
     assert [(point["epoch"], point["accuracy"]) for point in curve] == [("0.5", "0"), ("1", "0"), ("1.5", "1")]
 

@@ -45,6 +45,8 @@ class Train(WorkerKind):
         **TRAINING,
         **GPU_OPTIONS,
         **WORKER_OPTIONS,
+        # The time to quality includes a cold start, in which a fork copies its pages and skips a garbage collection.
+        "fork_server": replace(WORKER_OPTIONS["fork_server"], default=False),
         # `epochs` and `max_seconds` are the budget; a run that is killed leaves no curve.
         "timeout": replace(WORKER_OPTIONS["timeout"], default=_WEEK_SECONDS),
     }
