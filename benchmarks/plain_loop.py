@@ -23,7 +23,7 @@ from benchlib.components.environments import python_of
 from benchlib.core.clock import time as trial_time
 from benchlib.core.stats import paired_ratio
 from benchlib.core.tasks import Task
-from benchlib.data.loading.consumers import Consumer
+from benchlib.data.loading.tally import Tally
 from benchlib.kinds.loader.trial import measure
 from benchlib.store.files import read_json
 
@@ -76,7 +76,13 @@ rate = samples / (time.perf_counter() - started)
 
 
 def ours(task: Task, pass_turn) -> float:
-    Consumer.step = lambda *_: pass_turn()
+    def in_turns(batches):
+        for batch in batches:
+            yield batch
+            pass_turn()
+
+    take = Tally.take
+    Tally.take = lambda tally, batches, *rest: take(tally, in_turns(batches), *rest)
     return measure(task).metrics["samples_per_s"]
 
 

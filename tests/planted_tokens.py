@@ -64,12 +64,14 @@ def flattened():
         yield {"input_ids": tokens[None], "ends": torch.arange(5)}
 
 
-def paced(seconds):
-    """Batches that take long to count, and as long as asked to make."""
-    batch = {"input_ids": [[1]] * 10_000}
+def paced(waits):
+    """Two batches that take long to count, and 10 ms each to compute or to wait for."""
+    batch = {"input_ids": [[1]] * 30_000}
     for _ in range(2):
-        if seconds:
-            time.sleep(seconds)
+        due = time.perf_counter() + 0.01
+        while (left := due - time.perf_counter()) > 0:
+            if waits:
+                time.sleep(left)
         yield batch
 
 

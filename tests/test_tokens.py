@@ -12,6 +12,7 @@ from token_corpus import write_corpus, write_tokenizer
 from token_trials import serving
 
 from benchlib.components.formats.flat import DATA
+from benchlib.core.tasks import TIMED
 from benchlib.store.converted import Converted
 
 LOADERS = list(dict.fromkeys([*CHOSEN, "memmap"]))
@@ -180,11 +181,15 @@ def test_a_count_that_would_be_wrong_is_invalid(planted, trials, lines, reason):
     assert outcome.status == "invalid" and reason in outcome.reason
 
 
-def test_counting_that_shows_in_the_rate_is_owned_up_to(planted, trials):
-    task = trials.converted(planted, "loader: {name: own.py:paced, seconds: 0}\ncount: input_ids")
-    quick, slow = trials.measure(task), trials.measure(task, **{"loader.seconds": 0.3})
-    assert 0 < slow.metrics["counting_share"] < quick.metrics["counting_share"] <= 1
-    assert any("benchlib's own counting took over 3%" in each for each in quick.caveats)
+def test_counting_is_off_the_clock_unless_the_loader_may_gain_by_it(planted, trials):
+    task = trials.converted(planted, "loader: {name: own.py:paced, waits: false}\ncount: input_ids")
+    serial, waiting = trials.measure(task), trials.measure(task, **{"loader.waits": True})
+    (epoch,), (waits,) = serial.series["epoch_seconds"], serial.series["batch_wait_seconds"]
+    ((started, finished),) = serial.series[TIMED]
+    assert 0.02 <= sum(waits) <= epoch < sum(waits) + (finished - started - sum(waits)) / 2
+    assert serial.metrics["counting_share"] == 0 and not any("counting" in each for each in serial.caveats)
+    assert waiting.metrics["counting_share"] > 0.03
+    assert any("benchlib's own counting took over 3%" in each for each in waiting.caveats)
 
 
 def test_a_run_reports_tokens_a_second(planted):

@@ -1,4 +1,4 @@
-"""What an epoch delivered. This runs on the clock, so it only copies; judging comes afterwards."""
+"""What an epoch delivered. This runs between batches, so it only copies; judging comes afterwards."""
 
 import sys
 from collections.abc import Callable, Iterable, Mapping

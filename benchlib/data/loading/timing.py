@@ -20,11 +20,14 @@ from benchlib.data.loading.tally import Delivery, Tally
 from benchlib.devices.cpu import usage
 from benchlib.store.converted import Converted
 from benchlib.trial import page_cache
+from benchlib.trial.alone import queued_seconds
 from benchlib.trial.clock import synchronised_clock
 from benchlib.trial.ranks import Group
 from benchlib.trial.turns import Turns
 
 _SMOKE_BATCHES = 8
+# A loader is serial if the thread that iterates had this share of both the epoch's time and its CPU time.
+_SERIAL_SHARE = 0.95
 
 
 @dataclass
@@ -45,6 +48,8 @@ class Lap:
     network_bytes: int = 0
     # For how long it was frozen for its rivals' turns.
     away: float = 0
+    # Spent on benchlib's notes for the checks, if the loader stood still meanwhile.
+    paused: float = 0
     node: int = 0
 
 
@@ -55,7 +60,7 @@ class Epoch:
     def __post_init__(self) -> None:
         self.started = min(lap.started for lap in self.laps)
         self.finished = max(lap.finished for lap in self.laps)
-        self.seconds = self.finished - self.started - self.laps[0].away
+        self.seconds = self.finished - self.started - self.laps[0].away - self.laps[0].paused
         self.ranks = [lap.delivery for lap in self.laps]
         self.delivery = Delivery.of_all(self.ranks)
 
@@ -169,7 +174,7 @@ def _lap(
     step = consumer.step if consumer.computes or consumer.group.device != "cpu" else None
     wait_for_peers()
     cpu, storage, network = usage.cpu_seconds(), usage.storage_read_bytes(), usage.network_read_bytes()
-    own_cpu = time.process_time()
+    own_cpu, thread_cpu, queued = time.process_time(), time.thread_time(), queued_seconds()
     gaps, started = dict[int, float](), synchronised_clock()
     with consumer.epoch():
         iterator = iter(batches)  # held, so that winding down an unfinished epoch is not timed
@@ -178,12 +183,16 @@ def _lap(
         on_first_batch()
         tally.take(pacer.in_turns(wanted, gaps) if pacer else wanted, step, arrivals, ends)
     finished = synchronised_clock()
-    cpu = usage.cpu_seconds() - cpu
+    cpu, thread_cpu = usage.cpu_seconds() - cpu, time.thread_time() - thread_cpu
     workers_cpu = max(cpu - (time.process_time() - own_cpu), 0)
     if storage is not None:
         storage = max((usage.storage_read_bytes() or 0) - storage, 0)
     network = usage.network_read_bytes() - network
     waits, stepping = list(map(sub, arrivals, [started, *ends])), sum(map(sub, ends, arrivals))
     waits = [wait - gaps.get(place, 0) for place, wait in enumerate(waits)]
-    used = cpu, workers_cpu, storage, network
-    return Lap(tally.finish(), started, finished, waits, stepping, *used, sum(gaps.values()))
+    away, queued = sum(gaps.values()), queued_seconds() - queued
+    # A loader that works ahead, or waits for something that does, would be given that time for nothing.
+    is_serial = thread_cpu >= _SERIAL_SHARE * max(cpu, finished - started - away - queued)
+    paused = stepping if is_serial and consumer.group.size == 1 and not step else 0
+    used = cpu * (1 - paused / (finished - started - away)), workers_cpu, storage, network
+    return Lap(tally.finish(), started, finished, waits, stepping - paused, *used, away, paused)
