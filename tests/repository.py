@@ -12,6 +12,21 @@ _AUTHOR = {
 }
 
 
+SHELL_GATE = """
+    kind: command
+    command: [sh, bench.sh]
+    metric: {name: cost, better: lower}
+    repeats: 3
+    matrix: {revision: [main, working-tree]}
+    compare: {axis: revision, fail_if: slower}
+"""
+PRINT_COST = """echo "{\\"cost\\": $(cat %s)}"\n"""
+
+
+def costs(project):
+    return {name: float(row["value"]) for name, row in project.headline("cost", "revision").items()}
+
+
 class Repository(Project):
     def __init__(self, folder):
         super().__init__(folder)

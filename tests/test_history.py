@@ -4,7 +4,7 @@ import random
 
 import pytest
 from project import browse
-from repository import Repository
+from repository import PRINT_COST, Repository
 
 from benchlib.core import steps
 from benchlib.core.contracts import Refusal
@@ -203,3 +203,22 @@ def test_a_survey_suspects_both_ends_of_a_slowdown_that_was_reverted_at_once():
     line = drawn_line(random.Random(0), [0.2 * (place == 9) for place in range(20)], noise=0.01)
     largest = steps.suspects(line, 0.02)[:2]
     assert {(*each.places, round(each.size, 1)) for each in largest} == {(9, 0.2), (10, -0.2)}
+
+
+@pytest.mark.parametrize(
+    "words", [("bisect", "main~1", "main"), pytest.param(("history", "main"), marks=pytest.mark.slow)]
+)
+def test_commits_that_all_read_the_working_tree_fail_and_give_no_flat_line(repository, words):
+    repository.write("spec.yaml", SPEC)
+    repository.commit("Fast", {"bench.sh": PRINT_COST % (repository.folder / "cost"), "cost": "10"})
+    repository.commit("Slow", {"cost": "20"})
+    output = repository.call_warm(words[0], "spec.yaml", *words[1:], status=1)
+    assert "The trials could not see the change: the revisions differ in cost, and read the working" in output
+    assert "no slowdown" not in output
+
+
+def test_commits_whose_change_no_trial_read_are_not_called_equally_fast(repository):
+    plant(repository, [100])
+    repository.commit("Other", {"other.py": ""})
+    output = repository.call_warm("bisect", "spec.yaml", "main~1", "main")
+    assert "say nothing about the commits, since the revisions differ in other.py, which no trial read" in output

@@ -1,15 +1,18 @@
 """Gates on git revisions. The programs print a cost that follows from their files, so every ratio is known."""
 
+import json
 import os
 import signal
+import subprocess
 import sys
 import venv
+import zipfile
 from pathlib import Path
 
 import psutil
 import pytest
 from project import Project, wait_until
-from repository import Repository
+from repository import PRINT_COST, SHELL_GATE, Repository, costs
 
 GATE = """
     kind: command
@@ -31,15 +34,6 @@ FILES = {
     "work.c": '#include <stdio.h>\nint main() { puts("1"); }\n',
     ".gitignore": "work\ndata/\n",
 }
-SHELL_GATE = """
-    kind: command
-    command: [sh, bench.sh]
-    metric: {name: cost, better: lower}
-    repeats: 3
-    matrix: {revision: [main, working-tree]}
-    compare: {axis: revision, fail_if: slower}
-"""
-PRINT_COST = """echo "{\\"cost\\": $(cat %s)}"\n"""
 
 
 @pytest.fixture
@@ -51,10 +45,6 @@ def repository(tmp_path):
 def simple(repository):
     repository.commit("First", {"spec.yaml": SHELL_GATE, "bench.sh": PRINT_COST % "cost", "cost": "10"})
     return repository
-
-
-def costs(project):
-    return {name: float(row["value"]) for name, row in project.headline("cost", "revision").items()}
 
 
 @pytest.mark.parametrize(
@@ -157,6 +147,54 @@ def test_an_editable_install_leads_each_revision_to_its_own_code(repository):
     assert costs(repository) == {"main": 10, "working-tree": 20}
 
 
+def _install_with_finder(repository, packages, folder, tmp_path):
+    """As pip would, from the wheel that setuptools makes for a package outside `src`."""
+    layout = f'packages = ["pkg"]\npackage-dir = {{pkg = "{folder}"}}'
+    repository.write("pyproject.toml", f'[project]\nname = "thing"\nversion = "1"\n[tool.setuptools]\n{layout}\n')
+    build = f"from setuptools import build_meta; build_meta.build_editable({str(tmp_path)!r})"
+    subprocess.run([sys.executable, "-c", build], cwd=repository.folder, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        assert any(name.endswith("_finder.py") for name in wheel.namelist())
+        wheel.extractall(repository.folder / packages)
+    origin = {"url": repository.folder.as_uri(), "dir_info": {"editable": True}}
+    repository.write(f"{packages}/thing-1.dist-info/direct_url.json", json.dumps(origin))
+
+
+@pytest.mark.parametrize("folder", ["lib/pkg", "lib/named_otherwise"])
+def test_an_import_finder_leads_each_revision_to_its_own_code(repository, tmp_path, folder):
+    packages = _environment(repository)
+    repository.git("rm", "-rf", "src")
+    repository.commit("Fast", {f"{folder}/__init__.py": "COST = 10\n"})
+    repository.write(f"{folder}/__init__.py", "COST = 20\n")
+    _install_with_finder(repository, packages, folder, tmp_path)
+    assert "The gate tripped: 1 slower" in repository.run_warm(status=1)
+    assert costs(repository) == {"main": 10, "working-tree": 20}
+
+
+@pytest.mark.slow
+def test_a_bisection_and_a_history_see_through_an_import_finder(repository, tmp_path):
+    packages = _environment(repository)
+    repository.git("rm", "-rf", "src")
+    good = repository.commit("Fast", {"lib/pkg/__init__.py": "COST = 10\n"})
+    slow = repository.commit("Slow", {"lib/pkg/__init__.py": "COST = 20\n"})
+    repository.commit("Docs", {"README": ""})
+    _install_with_finder(repository, packages, "lib/pkg", tmp_path)
+    for words in (["bisect", "spec.yaml", good, "main"], ["history", "spec.yaml", f"{good}..main"]):
+        assert f'The commit "{slow[:7]} Slow" made it slower' in repository.call_warm(*words)
+
+
+@pytest.mark.parametrize(
+    "lines", ["[python, bench.py]\n    python: ../env/bin/python", "[../env/bin/python, bench.py]"]
+)
+def test_a_relative_python_outside_the_repository_is_found(repository, tmp_path, lines):
+    venv.create(tmp_path / "env", symlinks=True)
+    script = """import sys\nprint('{"cost": %d}' % len(sys.prefix))\n"""
+    spec = SHELL_GATE.replace("[sh, bench.sh]", lines).replace("[main, working-tree]", "[main]")
+    repository.commit("First", {"spec.yaml": spec.partition("    compare")[0], "bench.py": script})
+    repository.run_warm("spec.yaml", "--set", "repeats=1")
+    assert [record["metrics"]["cost"] for record in repository.records().values()] == [len(str(tmp_path / "env"))]
+
+
 def test_a_gate_fails_where_both_sides_import_one_installed_copy(repository):
     packages = _environment(repository)
     repository.write(f"{packages}/pkg/__init__.py", "COST = 10\n")
@@ -216,6 +254,18 @@ def test_a_failed_build_fails_the_gate_and_is_tried_again(simple, tmp_path):
         assert len((tmp_path / "builds").read_text().split()) == 4
 
 
+def test_another_compiler_or_other_flags_build_the_baseline_again(simple, tmp_path):
+    (compiler := tmp_path / "cc").touch(0o755)
+    simple.commit("Build", {"spec.yaml": SHELL_GATE + "    build: [sh, -c, 'cc > cost']\n"})
+    for version, flags in [(1, 0), (2, 0), (2, 5)]:
+        if not flags:
+            compiler.write_text(f"#!/bin/sh\necho {version}$CFLAGS")
+        simple.write("change", f"{version}{flags}")
+        simple.git("add", "change")
+        simple.run_warm(env=os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "CFLAGS": flags})
+        assert set(costs(simple).values()) == {10 * version + flags}
+
+
 @pytest.mark.parametrize("moment", ["checkout", "build"])
 def test_the_same_command_recovers_from_a_kill(simple, tmp_path, moment):
     hold, held = tmp_path / "hold", tmp_path / "held"
@@ -273,6 +323,10 @@ def test_a_shallow_clone_works_and_what_it_lacks_gets_the_fix(simple, tmp_path):
         ("revison: main", "did you mean revision?"),
         ("build: make all", "spec.yaml:3: build must be a list"),
         ("build: [make all]", "spec.yaml:3: no shell splits `make all`"),
+        ("revision: main\nwritable: [..]", "spec.yaml:4: `..` is no untracked path in the repository"),
+        ("revision: main\nwritable: [cost]", "spec.yaml:4: git tracks cost, so each revision has its own"),
+        ("revision: main\nwritable: [log.txt]", "spec.yaml:4: there is no `log.txt`; create the file"),
+        ("revision: main\nwritable: [out]\nunshared: [out/a]", "spec.yaml:5: `out/a` is shared through `writable`"),
         ("build: [make, '{goal}']", "spec.yaml:3: {goal} has no value"),
         ("build: [make, '{revision}']\nrevision: main", "spec.yaml:3: {revision} is no placeholder here"),
     ],

@@ -105,9 +105,22 @@ class Interpreter:
     @cached_property
     def editable_roots(self) -> list[Path]:
         """Where its editable installs may import from. Some use an import hook, and so are not on its path."""
-        origins = (json.loads(each.read_text("direct_url.json") or "{}") for each in self._distributions.values())
-        urls = (each["url"] for each in origins if each.get("dir_info", {}).get("editable"))
-        return [Path(unquote(urlsplit(url).path), inner) for url in urls for inner in ("src", "")]
+        return [folder / inner for folder in self._editables.values() for inner in ("src", "")]
+
+    @cached_property
+    def _editables(self) -> dict[str, Path]:
+        """The project's folder of each library that is installed as editable."""
+        texts = ((name, library.read_text("direct_url.json")) for name, library in self._distributions.items())
+        origins = {name: json.loads(text) for name, text in texts if text}
+        urls = {name: origin["url"] for name, origin in origins.items() if origin.get("dir_info", {}).get("editable")}
+        return {name: Path(unquote(urlsplit(url).path)) for name, url in urls.items()}
+
+    def editable_modules(self, within: Path) -> dict[str, Path]:
+        """Where it finds the top-level modules of the editable installs from a folder, whatever hook leads there."""
+        names = []
+        for library in (name for name, folder in self._editables.items() if folder.resolve().is_relative_to(within)):
+            names += (self._distributions[library].read_text("top_level.txt") or library.replace("-", "_")).split()
+        return {name: location for name in names if (location := self.location_of(name))}
 
     @cache  # noqa: B019 (interpreters live as long as the process)
     def location_of(self, module: str) -> Path | None:

@@ -2,7 +2,10 @@
 
 # Settings of every kind. They choose the folder that a trial runs in, so no kind receives them.
 REVISION, BUILD = "revision", "build"
-CHECKOUT_SETTINGS = (REVISION, BUILD)
+WRITABLE, UNSHARED = "writable", "unshared"
+CHECKOUT_SETTINGS = (REVISION, BUILD, WRITABLE, UNSHARED)
+# Names the best way to keep writes private that may be used, for a cluster whose nodes allow less than its front end.
+METHOD_VARIABLE = "BENCHLIB_PRIVATE_WRITES"
 WORKING_TREE = "working-tree"
 # What a record's `observed` says of its revision.
 COMMIT, COMMIT_SUBJECT = "commit", "commit_subject"

@@ -51,6 +51,9 @@ class Outcome:
     observed: dict[str, int | str] = field(default_factory=dict)
     # For each of the task's `copies` that it read: the hashes of the copies that it took.
     read: dict[str, list[str]] = field(default_factory=dict)
+    # The user's untracked files that it read in a checkout, and of those it can make itself, the hash of what it makes.
+    shared_read: list[str] = field(default_factory=list)
+    derived: dict[str, str] = field(default_factory=dict)
     # For how long it was stopped, or the machine suspended.
     paused_seconds: float = 0
 
@@ -81,6 +84,15 @@ class Task:
     # What its record is to say of its revision, and why that could not be checked out or built.
     commit: dict[str, str] = field(default_factory=dict)
     broken: str | None = None
+    # The root of the checkout that it runs in. Its writes to the user's files then stay private.
+    checkout: str | None = None
+    # Whether it notes which of the user's untracked files it reads there, and those that it must do without.
+    notes_shared_reads: bool = False
+    hidden: list[str] = field(default_factory=list)
+    # A file of code that needs compiling, and differs between its rivals. It then may start no binary of the user's.
+    compiled_change: str | None = None
+    # Packages and modules whose file has another name than they are imported by.
+    renamed_modules: dict[str, str] = field(default_factory=dict)
     # What its `target` stands for, and how many processes on each of how many nodes take one GPU each.
     device: str = "cpu"
     ranks: int = 1

@@ -1,15 +1,20 @@
 """Which checkout a configuration runs in, and what must be seen to before its trials can be planned."""
 
 import os
+import re
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from benchlib.components import interpreters, registry
 from benchlib.core import placeholders
+from benchlib.core.revisions import METHOD_VARIABLE, UNSHARED, WRITABLE
 from benchlib.core.settings import Settings, digest
 from benchlib.core.tasks import Task
 from benchlib.spec.model import Configuration, Spec
-from benchlib.store.checkouts import Checkout
+from benchlib.spec.revisions import name_in_repository
+from benchlib.spec.schema import component_options
+from benchlib.store.checkouts import Checkout, Sharing
 from benchlib.store.git import Repository
 from benchlib.store.inputs import locate
 from benchlib.store.paths import Store
@@ -17,6 +22,8 @@ from benchlib.store.paths import Store
 # A spec's `timeout` suits its trials, which may be far shorter than a build.
 _LEAST_BUILD_SECONDS = 3600
 _SPEC_FOLDER = "BENCHLIB_SPEC_FOLDER"
+_COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "gfortran", "nvcc", "ld", "rustc", "go", "javac", "python")
+_BUILD_VARIABLE = re.compile(r"CC|CXX|FC|(C|CXX|CPP|F|LD|RUST|GO|NVCC_\w+)FLAGS|CUDA_HOME|CMAKE_BUILD_TYPE")
 
 
 class Checkouts:
@@ -30,17 +37,28 @@ class Checkouts:
         assert revision
         repository, argv = revision.repository, configuration.build
         within = os.path.relpath(spec.folder, repository.root)
-        made_from: list[object] = [revision.tree, repository.loose_code]
+        listed = ((settings.get(name) if name in configuration.for_checkout else None) for name in (WRITABLE, UNSHARED))
+        writable, unshared = (
+            sorted({name_in_repository(path, spec.folder, repository) for path in paths or ()}) for paths in listed
+        )
+        made_from: list[object] = [revision.tree, repository.loose_code, writable, unshared, os.getenv(METHOD_VARIABLE)]
         made_from += [[argv, placeholders.environment(settings), settings["python"]]] if argv else []
         root = self._home / f"{checkout_prefix(spec)}{digest(made_from)}"
-        build = Task(spec.kind, _for_build(settings, argv, spec.folder), str(root / within)) if argv else None
-        if build:
+        build = None
+        if argv:
+            argv = [_located(argv[0], spec.folder, repository.root), *argv[1:]]
+            build = Task(spec.kind, _for_build(settings, argv, spec.folder), str(root / within))
             build.variables, build.commit = {_SPEC_FOLDER: str(spec.folder)}, revision.facts
-        return Checkout(revision, root, root / within, build)
+            build.checkout = str(root)
+        toolchain = _toolchain(build.settings, spec.folder) if build else ""
+        return Checkout(revision, root, root / within, build, writable, unshared, toolchain)
 
     def is_ready(self, checkout: Checkout) -> bool:
         receipt, untracked = checkout.receipt(), self._untracked(checkout.revision.repository)
-        return bool(receipt and not any(checkout.missing_links(untracked, set(receipt.folders))))
+        if not (receipt and (sharing := Sharing.of(checkout.root))):
+            return False
+        missing = checkout.missing(untracked, set(receipt.folders))
+        return not (any(missing) or sharing.outdated(checkout.root) or checkout.unlinked_writable())
 
 
 def checkout_prefix(spec: Spec) -> str:
@@ -54,17 +72,76 @@ def _for_build(settings: Settings, argv: list[str], folder: Path) -> Settings:
     return settings | {"command": argv, "python": python, "timeout": max(settings["timeout"], _LEAST_BUILD_SECONDS)}
 
 
-def with_own_imports(spec: Spec, settings: Settings, checkout: Checkout) -> Settings:
-    """An editable install or PYTHONPATH would lead every revision to the code in the user's working tree."""
+def _toolchain(settings: Settings, folder: Path) -> str:
+    """A baseline that another compiler has built would be blamed, or excused, for the difference."""
+    variables = {name: value for name, value in os.environ.items() if _BUILD_VARIABLE.fullmatch(name)}
+    chosen = ((variables | placeholders.environment(settings)).get(name, "") for name in ("CC", "CXX", "FC"))
+    names = [*_COMPILERS, *" ".join(chosen).split(), *(word for word in settings["command"][:1] if "/" not in word)]
+    programs = filter(None, (interpreters.find_program(name, settings, folder) for name in names))
+    return digest([variables, [[(status := os.stat(path)).st_size, status.st_mtime_ns] for path in programs]])
+
+
+def with_outside_paths(spec: Spec, settings: Settings, checkout: Checkout) -> Settings:
+    """A relative path that leaves the repository would lead elsewhere from a checkout."""
+
+    root, options = checkout.revision.repository.root, registry.kind(spec.kind).options
+    paths = [name for name, option in options.items() if option.is_path]
+    for name, option in options.items():
+        if option.family and settings[name]:
+            declared = component_options(option.family, settings[name])
+            paths += [f"{name}.{key}" for key in declared if declared[key].is_path]
+    located = {name: _located(settings[name], spec.folder, root) for name in paths if name in settings}
+    # Only the program, since an argument may be no path, or one that the program writes to.
+    for name in ("command", "prepare", "server"):
+        if isinstance(words := settings.get(name), list) and words:
+            folder = spec.folder / str(settings.get("cwd") or "")
+            located[name] = [_located(words[0], folder, root), *words[1:]]
+    return settings | located
+
+
+def _located(value: Any, folder: Path, root: Path) -> Any:
+    if isinstance(value, list):
+        return [_located(item, folder, root) for item in value]
+    if not (isinstance(value, str) and os.path.normpath(value).split("/")[0] == ".."):
+        return value
+    return value if (path := Path(os.path.normpath(folder / value))).is_relative_to(root) else str(path)
+
+
+def with_own_imports(spec: Spec, settings: Settings, checkout: Checkout) -> tuple[Settings, dict[str, str]]:
+    """An editable install or PYTHONPATH would lead every revision to the code in the user's working tree.
+
+    Also gives the modules that no entry of the path can lead to, since their files have other names.
+    """
     is_program = registry.kind(spec.kind).trial is None and not settings["python"]
-    program = interpreters.find_program("python", settings, spec.folder) if is_program else None
+    program = _commands_python(spec, settings) if is_program else None
     if not (program := program or interpreters.worker_python(settings, checkout.folder)):
-        return settings
+        return settings, {}
     inherited = placeholders.environment(settings).get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
     python, root = interpreters.interpreter(program, inherited, spec.folder), checkout.revision.repository.root
+
+    def twin(path: Path) -> Path | None:
+        # What a build has installed in the checkout leads there already.
+        is_users = (path := path.resolve()).is_relative_to(root) and not path.is_relative_to(checkout.root.parent)
+        return found if is_users and (found := checkout.root / path.relative_to(root)).exists() else None
+
+    modules = {name: found for name, path in python.editable_modules(root).items() if (found := twin(path))}
+    renamed = {name + path.suffix * path.is_file(): str(path) for name, path in modules.items() if _stem(path) != name}
     relative = {locate(entry, spec.folder) for entry in inherited.split(os.pathsep) if not os.path.isabs(entry)}
-    theirs = [each.resolve() for each in (*python.user_roots, *python.editable_roots) if each not in relative]
-    twins = (checkout.root / each.relative_to(root) for each in theirs if each.is_relative_to(root))
-    if not (own := [str(each) for each in dict.fromkeys(twins) if each.is_dir()]):
-        return settings
-    return settings | {"env.PYTHONPATH": os.pathsep.join(filter(None, [*own, inherited]))}
+    roots = [twin(entry) for entry in python.user_roots if entry not in relative]
+    roots += [path.parent for name, path in modules.items() if _stem(path) == name]
+    roots += map(twin, python.editable_roots)
+    if own := list(map(str, dict.fromkeys(filter(None, roots)))):
+        settings = settings | {"env.PYTHONPATH": os.pathsep.join(filter(None, [*own, inherited]))}
+    return settings, renamed
+
+
+def _commands_python(spec: Spec, settings: Settings) -> str | None:
+    """The one that the command names, or that lies beside its program as in an environment, or else the usual one."""
+    words = registry.kind(spec.kind).needs(settings, spec.folder).command
+    beside = [os.path.join(os.path.dirname(word), "python") for word in words[:1] if "/" in word]
+    names = [*filter(interpreters.is_python, words), *beside, "python"]
+    return next(filter(None, (interpreters.find_program(name, settings, spec.folder) for name in names)), None)
+
+
+def _stem(module: Path) -> str:
+    return module.name.partition(".")[0] if module.is_file() else module.name

@@ -15,7 +15,7 @@ from benchlib.core.nodes import node_count
 from benchlib.core.revisions import BUILD, REVISION
 from benchlib.core.settings import Settings, digest, without
 from benchlib.core.tasks import Conversion, Task
-from benchlib.plan.checkouts import with_own_imports
+from benchlib.plan.checkouts import with_outside_paths, with_own_imports
 from benchlib.plan.data import DataKeys
 from benchlib.plan.dependencies import Contents, Dependencies
 from benchlib.plan.placement import place
@@ -90,7 +90,9 @@ class Identifier:
         kind, folder = registry.kind(spec.kind), checkout.folder if checkout else spec.folder
         reported = {name for name, option in kind.options.items() if option.only_reported}
         written = without(configuration.settings, *reported, *configuration.for_checkout)
-        settings = with_own_imports(spec, written, checkout) if checkout else written
+        settings, renamed = written, dict[str, str]()
+        if checkout:
+            settings, renamed = with_own_imports(spec, with_outside_paths(spec, written, checkout), checkout)
         placement = place(settings["target"], kind.open_ended, self._targets)
         if not kind.open_ended:  # a command gets its `{target}` as it was written
             settings = settings | {"target": placement.device}
@@ -102,6 +104,7 @@ class Identifier:
         task = Task(spec.kind, settings, str(folder), spec.smoke, metric=metric, metric_keys=spec.metric_keys)
         # Whether a word names a file yet must not change the list, since records go by its order.
         task.watched = dict.fromkeys(named_in_variables(settings, folder), False) | needs.watched
+        task.checkout, task.renamed_modules = str(checkout.root) if checkout else None, renamed
         task.variables, task.device = needs.variables, placement.device
         task.why_whole, task.asks_for_turns = needs.why_whole, needs.asks_for_turns
         # A command may have a setting of this name, with a meaning of its own.
@@ -132,6 +135,8 @@ class Identifier:
             parts[REVISION], task.commit = revision.tree, Secrets.in_spec(written).labelled(revision.facts)
         if revision and configuration.build:
             parts[BUILD] = digest([configuration.build, revision.repository.loose_code])
+        if checkout and (checkout.writable or checkout.unshared):
+            parts["shared files"] = [checkout.writable, checkout.unshared]
         conversions = self._add_data(spec, task, needs, used, parts) if needs.format else []
         # Set by the user's code, a variable such as OMP_NUM_THREADS would come after a server's imports.
         task.forks = bool(kind.trial) and needs.may_fork and settings["fork_server"] and not used.edits_variables

@@ -8,6 +8,7 @@ from benchlib.core.settings import digest, texts_in
 from benchlib.plan.dependencies import LIBRARY_BUILD
 from benchlib.plan.identity import Identity
 from benchlib.plan.sides import NEVER_MEASURED, Side
+from benchlib.store.checkouts import Sharing, is_binary
 from benchlib.store.git import COMPILED, INTERPRETED
 
 _MOST_NAMED = 3
@@ -49,16 +50,17 @@ def _unless_stale(rival: Identity, sources: list[str]) -> Identity:
     """All revisions share what git does not track, and so a binary that the user has built."""
     checkout = rival.checkout
     assert checkout
-    repository = checkout.revision.repository
-    needs_no_build = checkout.build and checkout.build.settings["command"] == ["true"]
-    for path in map(Path, rival.task.pinned if sources and not needs_no_build else ()):
+    sharing = Sharing.of(checkout.root)
+    if not sources or (checkout.build and checkout.build.settings["command"] == ["true"]):
+        return rival
+    for path in map(Path, rival.task.pinned):
         name = os.path.relpath(path, checkout.root)
-        if path.is_relative_to(checkout.root) and path.resolve() == repository.root / name and _is_binary(path):
+        if sharing and sharing.holds(name) and is_binary(path):
             return rival.broken_by(
                 f"{name} is your own untracked program, the same for revisions that differ in {sources[0]}; "
                 'let `build` make it, or write `build: ["true"]` if it does not come from that code'
             )
-    return rival
+    return replace(rival, task=replace(rival.task, compiled_change=sources[0] if checkout.build else None))
 
 
 def with_untracked_noted(rival: Identity) -> Identity:
@@ -70,11 +72,6 @@ def with_untracked_noted(rival: Identity) -> Identity:
     shown = ", ".join(loose[:_MOST_NAMED]) + (" and others" if loose[_MOST_NAMED:] else "")
     warning = f"all revisions got the untracked {shown}; use `git add` on what belongs to your change"
     return replace(rival, task=replace(rival.task, warnings=[*rival.task.warnings, warning]))
-
-
-def _is_binary(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) == b"\x7fELF"
 
 
 def _installs(rival: Identity) -> dict[str, str]:

@@ -16,7 +16,8 @@ from benchlib.spec.model import Configuration, Spec
 from benchlib.store.manifests import Route, Stop
 
 FEWEST_FRESH_ROUNDS, MOST_FRESH_ROUNDS = 10, 100
-_MOST_WATCHED_FILES = 100
+# How many of the files that differ each trial watches.
+_WATCHED_IN_ROUND, _WATCHED_AT_LEAST = 2000, 100
 
 
 class Waiting(Exception):
@@ -57,7 +58,7 @@ class Walk:
         configurations = [self._configuration(place) for place in places]
         identities = [self._entries.of_commit(self.spec, each).with_parts(rounds=name) for each in configurations]
         if any(each.checkout for each in identities):
-            identities = tell_revisions_apart(identities, _MOST_WATCHED_FILES)
+            identities = tell_revisions_apart(identities, max(_WATCHED_IN_ROUND // len(places), _WATCHED_AT_LEAST))
         group = [
             Entry(self.spec, replace(each, labels=each.labels | {ROUNDS: name}, group={ROUNDS: name}), identity)
             for each, identity in zip(configurations, identities, strict=True)

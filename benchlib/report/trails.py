@@ -5,7 +5,7 @@ from typing import Any
 from benchlib.core.revisions import AFTER, BEFORE, HISTORY, SUSPECT, WHOLE_RANGE
 from benchlib.core.stats import Estimate
 from benchlib.report.findings import Findings
-from benchlib.report.wording import change, quantity
+from benchlib.report.wording import change, quantity, sentence
 from benchlib.store.manifests import Route
 
 Row = dict[str, Any]
@@ -14,10 +14,17 @@ _MOST_GAPS = 5
 
 
 def trail_advice(findings: Findings, route: Route) -> list[str]:
+    manifest = findings.manifest
+    if manifest.gate:
+        return [sentence(manifest.gate)]
+    if manifest.unread_change and not any(row["verdict"] in STEPS for row in findings.sheets[route.command]):
+        return [f"These trials say nothing about the commits, since {manifest.unread_change}."]
     return _steps(findings, route) if route.command == HISTORY else [_culprit(findings, route)]
 
 
 def trail_details(findings: Findings, route: Route) -> list[str]:
+    if findings.manifest.gate:
+        return []
     said = _doubts(findings, route) if route.command == HISTORY else _parts(findings, route)
     gaps = [stop for stop in route.stops if stop.gap]
     said += [f"{stop.title} is a gap: {stop.gap}." for stop in gaps[:_MOST_GAPS]]

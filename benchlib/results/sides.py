@@ -1,6 +1,6 @@
 """Whether rivals from different checkouts really met the difference between them."""
 
-from benchlib.core.revisions import BUILD, REVISION
+from benchlib.core.revisions import BUILD, REVISION, UNSHARED
 from benchlib.results.measured import Measured
 
 _MOST_NAMED = 3
@@ -32,6 +32,11 @@ def _why_revisions_unseen(each: Measured, baseline: Measured) -> str | None:
             f"the revisions differ in {_listed(shared)}, and read the working tree's copy; "
             "write paths relative to the spec, and set `source` to the folder that your code is imported from"
         )
+    if derived := _derived_differently(each, baseline):
+        return (
+            f"the revisions got your own {_listed(derived)}, which each would make differently; for a cache write "
+            f"`{UNSHARED}: [{', '.join(derived[:_MOST_NAMED])}]`, and list data under `inputs`"
+        )
     unread = _unread(each, baseline)
     if installed := [name for name in unread if name.endswith(".py")]:
         return (
@@ -44,6 +49,15 @@ def _why_revisions_unseen(each: Measured, baseline: Measured) -> str | None:
             'add a `build`, or `build: ["true"]` if the benchmark does not use that code'
         )
     return None
+
+
+def _derived_differently(each: Measured, baseline: Measured) -> list[str]:
+    """Only the first round looks for derived files."""
+    made = [next((record.derived for record in side.valid if record.repeat == 1), None) for side in (each, baseline)]
+    ours, theirs = made
+    if ours is None or theirs is None:
+        return []
+    return [name for name in sorted({*ours, *theirs}) if ours.get(name) != theirs.get(name)]
 
 
 def _shared(each: Measured, baseline: Measured) -> list[str]:
@@ -68,10 +82,14 @@ def revision_notes(each: Measured, baseline: Measured) -> list[str]:
         return []
     if not _are_revisions(each, baseline):
         return ["both revisions have the same content"]
-    differing = _differing(each, baseline)
+    return list(filter(None, [unread_difference(each, baseline)]))
+
+
+def unread_difference(each: Measured, baseline: Measured) -> str | None:
+    differing = _differing(each, baseline) if each.valid and baseline.valid else []
     if not differing or BUILD in each.identity or _met_a_difference(each, baseline):
-        return []
-    return [f"the revisions differ in {_listed(differing)}, which no trial read"]
+        return None
+    return f"the revisions differ in {_listed(differing)}, which no trial read"
 
 
 def _are_revisions(each: Measured, baseline: Measured) -> bool:

@@ -17,7 +17,7 @@ from benchlib.results.measured import Measured
 from benchlib.results.reading import load_measured
 from benchlib.results.sheets import own_columns, write_sheet
 from benchlib.results.summary import summarise
-from benchlib.results.trails import blind_spots
+from benchlib.results.trails import blind_spot, unread_change
 from benchlib.results.verdicts import Row
 from benchlib.store.files import write_text
 from benchlib.store.manifests import Described, Manifest, TableOrder
@@ -74,8 +74,9 @@ def write_tables(order: TableOrder, store: Store) -> None:
     for name, table in extra.items():
         write_sheet(store.sheet(order.name, name), *table)
     write_text(store.figures(order.name), figures_text(summary, stored, extra))
-    about_all = blind_spots(order.route, measured) if order.route else list(drift(measured, headline.name))
-    gate = None if order.smoke else order.comparison
+    about_all = [] if order.route else list(drift(measured, headline.name))
+    gate, route = (None, None) if order.smoke else (order.comparison, order.route)
+    failure = gate_failure(summary, headline.name, gate) if gate else None
     observed = [_observed(*each, about_all) for each in zip(order.configurations, measured, strict=True)]
     manifest = Manifest(
         **vars(replace(order, configurations=observed)),
@@ -84,7 +85,8 @@ def write_tables(order: TableOrder, store: Store) -> None:
         choices=[] if order.route else choices(order, measured, summary),
         comparisons=summary.comparisons,
         failed=sum(record.status in FAILED for record in stored.values()),
-        gate=gate_failure(summary, headline.name, gate) if gate else None,
+        gate=blind_spot(route, measured) if route else failure,
+        unread_change=unread_change(route, measured) if route else None,
         gate_doubt=gate_doubt(summary, headline, gate) if gate else None,
         machines=list({digest(record.machine): record.machine for record in records}.values()),
         benchlib=sorted({record.benchlib for record in records}),

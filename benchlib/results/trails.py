@@ -11,7 +11,7 @@ from benchlib.core.stats import Estimate
 from benchlib.results.measured import Measured
 from benchlib.results.outliers import outlier_warnings
 from benchlib.results.sheets import ExtraTables
-from benchlib.results.sides import why_unseen
+from benchlib.results.sides import unread_difference, why_unseen
 from benchlib.results.verdicts import ratio_between
 from benchlib.store.manifests import Route, TableOrder
 from benchlib.store.paths import Store
@@ -30,11 +30,20 @@ def trail_table(order: TableOrder, measured: list[Measured], store: Store) -> Ex
             yield route.command, _BISECT, _bisection(order, route, [by_key[key] for key in route.confirmations[0]])
 
 
-def blind_spots(route: Route, measured: list[Measured]) -> list[str]:
+def blind_spot(route: Route, measured: list[Measured]) -> str | None:
     """Commits that all ran the same code would give a flat line that looks right."""
     by_key = {each.key: each for each in measured}
-    causes = (why_unseen(by_key[keys[-1]], by_key[keys[0]]) for keys in route.stretches or route.confirmations)
-    return list(dict.fromkeys(filter(None, causes)))
+    groups = [*route.stretches, *route.confirmations]
+    causes = (why_unseen(by_key[key], by_key[first]) for first, *later in groups for key in reversed(later))
+    return next((f"the trials could not see the change: {cause}" for cause in causes if cause), None)
+
+
+def unread_change(route: Route, measured: list[Measured]) -> str | None:
+    """It is no fault, since the change may have nothing to do with the benchmark. But it shows nothing either."""
+    by_key, groups = {side.key: side for side in measured}, route.stretches or route.confirmations
+    pairs = [(by_key[key], by_key[first]) for first, *later in groups for key in later]
+    notes = [unread_difference(*pair) for pair in pairs]
+    return notes[-1] if notes and all(notes) else None
 
 
 def _history(order: TableOrder, route: Route, by_key: dict[str, Measured]) -> Iterator[dict[str, Any]]:

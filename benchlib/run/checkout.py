@@ -8,9 +8,11 @@ from benchlib.core.contracts import Failure
 from benchlib.core.revisions import WORKING_TREE
 from benchlib.core.settings import digest
 from benchlib.core.tasks import Launcher, Outcome, Task
+from benchlib.run.filters import fill_large_files, write_files
 from benchlib.run.processes.launcher import execute
 from benchlib.run.progress import announce
-from benchlib.store.checkouts import Checkout, Receipt
+from benchlib.run.sharing import prepare_listed, share
+from benchlib.store.checkouts import Checkout, Receipt, has_room_for
 from benchlib.store.files import hash_file, mark_as_output, remove_tree, write_text
 from benchlib.store.git import SUBMODULE, Repository, Revision, git
 from benchlib.store.hashes import Hashes
@@ -24,13 +26,9 @@ def make_ready(checkout: Checkout, store: Store) -> str | None:
     """Gives the reason if it cannot be."""
     try:
         receipt = checkout.receipt() or _make(checkout, store)
+        share(checkout, set(receipt.folders))
     except Failure as failure:
         return str(failure)
-    # Only now, or a build would write through the links, and take the user's own binaries to be up to date.
-    repository = checkout.revision.repository
-    for name in list(checkout.missing_links(repository.untracked(), set(receipt.folders))):
-        (checkout.root / name).parent.mkdir(parents=True, exist_ok=True)
-        (checkout.root / name).symlink_to(repository.root / name)
     return None
 
 
@@ -57,12 +55,15 @@ def _make(checkout: Checkout, store: Store) -> Receipt:
         remove_tree(leftover)
     announce(store, {"doing": f"checking out {revision.title}"})
     draft = root.with_suffix(f".draft-{os.getpid()}")
-    files = _check_out(revision, draft)
+    files = _check_out(revision, draft, [draft / name for name in checkout.unshared])
     _copy_loose_code(revision.repository, draft)
     draft.rename(root)
     checkout.folder.mkdir(parents=True, exist_ok=True)
+    prepare_listed(checkout)
     uncommitted = revision.tree if revision.has_changes else None
-    receipt = Receipt(files, _folders_under(root), digest(revision.repository.loose_code), uncommitted)
+    receipt = Receipt(
+        files, _folders_under(root), digest(revision.repository.loose_code), uncommitted, checkout.toolchain
+    )
     if checkout.build:  # in its final place, since builds remember their paths
         announce(store, {"doing": f"building {revision.title}"})
         built = execute(checkout.build, checkout.log, Hashes(store.hashes), _build)
@@ -77,28 +78,27 @@ def _build(task: Task, launch: Launcher) -> Outcome:
     return Outcome(ended.status, ended.reason)
 
 
-def _check_out(revision: Revision, folder: Path) -> dict[str, str]:
+def _check_out(revision: Revision, folder: Path, unshared: list[Path]) -> dict[str, str]:
     """With its submodules. Gives the content of each file."""
     repository = revision.repository
     _borrow(repository, folder, is_sha1=len(revision.commit) == 40)
+    git(folder, "update-ref", "--no-deref", "HEAD", revision.commit)
+    git(folder, "read-tree", "HEAD")
     if revision.is_working_tree:
         listing = repository.on_disk()
-        git(folder, "update-ref", "--no-deref", "HEAD", revision.commit)
-        git(folder, "read-tree", "HEAD")
         for name in (name for name, item in listing.items() if item.mode != SUBMODULE):
             _copy(repository.root / name, folder / name)
         if repository.revision(WORKING_TREE).tree != revision.tree:
             raise Failure(_EDITED)
     else:
         listing = repository.listing(revision.commit)
-        git(folder, "checkout", "--quiet", "--detach", revision.commit)
-        # git checks out what it can of a partial clone, and may not count the rest as an error.
-        if lost := [name for name in listing if not os.path.lexists(folder / name)]:
-            raise Failure(f"this clone lacks {lost[0]} as it was in {revision.commit[:7]}; clone without --filter")
+        write_files(repository, folder)
+    fill_large_files(revision, folder, unshared)
     files = {name: item.content for name, item in listing.items() if item.mode != SUBMODULE}
     for name in listing.keys() - files.keys():
         inner = _submodule(repository, name, WORKING_TREE if revision.is_working_tree else listing[name].content)
-        files |= {f"{name}/{path}": content for path, content in _check_out(inner, folder / name).items()}
+        within = _check_out(inner, folder / name, unshared)
+        files |= {f"{name}/{path}": content for path, content in within.items()}
     return files
 
 
@@ -128,8 +128,7 @@ def _borrow(repository: Repository, folder: Path, is_sha1: bool) -> None:
 def _copy_loose_code(repository: Repository, folder: Path) -> None:
     """Python would follow a link to a script, and import what lies beside the original."""
     for name, content in repository.loose_code.items():
-        above = (folder / each for each in Path(name).parents[:-1])
-        if os.path.lexists(folder / name) or any(each.is_symlink() or each.is_file() for each in above):
+        if os.path.lexists(folder / name) or not has_room_for(folder, name):
             continue
         if not os.path.isfile(repository.root / name) or hash_file(repository.root / name) != content:
             raise Failure(_EDITED)

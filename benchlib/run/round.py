@@ -16,6 +16,7 @@ from benchlib.core.turns import TIMING, WHOLE
 from benchlib.devices import machine
 from benchlib.run import gpus
 from benchlib.run.nodes.spreading import run_on_nodes
+from benchlib.run.processes.derived_files import note_derived, stale_binary
 from benchlib.run.processes.launcher import execute
 from benchlib.run.processes.servers import Servers
 from benchlib.run.progress import announce
@@ -64,8 +65,24 @@ def _run_rivals(rivals: list[TrialOrder], store: Store, measure: Measure, server
             waiting, valid = [*valid, *again, *waiting], []
         for trial, record in zip(together, records, strict=True):
             if not (restarts and record.status == "ok"):
+                _probe_shared_files(trial, record, store)
                 _write(record, pauses[record.name], store)
                 valid += [trial] if record.status == "ok" else []
+
+
+def _probe_shared_files(trial: TrialOrder, record: Record, store: Store) -> None:
+    def probe(task: Task) -> Outcome:
+        if _is_spread(task):
+            return run_on_nodes(task, record.name, store, store.job_log("probe", record.name))[0]
+        run = partial(execute, log=store.job_log("probe", record.name), hashes=Hashes(store.hashes))
+        return run_here(task, store, run)[0]
+
+    if record.status == "ok" and (fault := stale_binary(trial.task, record)):
+        record.status, record.reason, record.metrics = "error", fault, {}
+    elif record.status == "ok" and record.shared_read:
+        announce(store, {"doing": f"checking whether {record.shared_read[0]} is a cache"})
+        with gpus.held(gpus.gpus_of(trial.task)[0], store):
+            note_derived(trial.task, record, probe, Hashes(store.hashes))
 
 
 def _pause(record: Record) -> str:
@@ -88,10 +105,11 @@ def _measure(
     store: Store, run: Callable[..., Outcome], surroundings: dict[str, Any], trial: TrialOrder, seat: Seat | None
 ) -> Record:
     task, name, clock = replace(trial.task), trial.facts.name, seat.tree.clock if seat else time.perf_counter
+    task.notes_shared_reads = bool(task.checkout and task.copies) and trial.facts.repeat == 1
     announce(store, {"record": name})
     started, began = _now(), clock()
     if _is_spread(task):
-        outcome, cards, machines = run_on_nodes(task, name, store)
+        outcome, cards, machines = run_on_nodes(task, name, store, store.log(name))
         surroundings = surroundings | {"machine": machines or surroundings["machine"]}
     else:
         outcome, cards = run_here(task, store, partial(run, log=store.log(name), seat=seat))

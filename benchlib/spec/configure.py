@@ -204,7 +204,8 @@ class Configurer:
         if build and " " in build[0] and "/" not in build[0]:
             yield BUILD, f"no shell splits `{build[0]}`; make each argument an item: {as_list(build[0])}"
         try:
-            self._revisions.of(settings)
+            if revision := self._revisions.of(settings):
+                yield from self._revisions.review_listed(settings, revision.repository)
         except Failure as failure:
             yield REVISION if REVISION in settings else BUILD, str(failure)
 

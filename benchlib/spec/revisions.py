@@ -1,19 +1,24 @@
-"""Reading `revision` and `build`."""
+"""Reading `revision`, and the other settings of a checkout."""
 
+import os
 import re
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
 from benchlib.core.contracts import Failure, Kind
 from benchlib.core.options import TEXT, Option, list_of
-from benchlib.core.revisions import BUILD, REVISION, WORKING_TREE
+from benchlib.core.revisions import BUILD, REVISION, UNSHARED, WORKING_TREE, WRITABLE
 from benchlib.core.settings import Settings
 from benchlib.spec.document import Pairs
 from benchlib.store.git import Repository, Revision
+from benchlib.store.inputs import locate
 
 OPTIONS = {
     REVISION: Option(TEXT, f"A git commit, branch or tag, or {WORKING_TREE}. It runs in a checkout of its own."),
     BUILD: Option(list_of(TEXT, at_least=1), "Program and arguments that run once in each checkout, off the clock."),
+    WRITABLE: Option(list_of(TEXT), "Untracked folders or files where writes from a checkout reach your own tree."),
+    UNSHARED: Option(list_of(TEXT), "Untracked folders or files that a checkout does not get, such as a cache."),
 }
 
 
@@ -27,7 +32,8 @@ class Revisions:
     """Each name is looked up once, so that all cells mean the same commit by it."""
 
     def __init__(self, folder: Path, options: dict[str, Option]) -> None:
-        self.options = options
+        self.options, self._folder = options, folder
+        self._tracked = cache(Repository.tracked_under)
         self._repository = cache(lambda: Repository.around(folder))
         self._named = cache(self._look_up)
 
@@ -43,11 +49,32 @@ class Revisions:
             raise found
         return found
 
+    def review_listed(self, settings: Settings, repository: Repository) -> Iterator[tuple[str, str]]:
+        """The mistakes in `writable` and `unshared`."""
+        listed = {name: settings.get(name) or () for name in (WRITABLE, UNSHARED) if name in self.options}
+        writable = [name_in_repository(path, self._folder.resolve(), repository) for path in listed.get(WRITABLE, ())]
+        for setting, paths in listed.items():
+            for written in paths:
+                name = name_in_repository(written, self._folder.resolve(), repository)
+                path = repository.root / name
+                if name.split("/")[0] in ("..", ".git") or self._folder.resolve().is_relative_to(path):
+                    yield setting, f"`{written}` is no untracked path in the repository; name one, such as out/"
+                elif setting == UNSHARED and any(map(Path(name).is_relative_to, writable)):
+                    yield setting, f"`{written}` is shared through `{WRITABLE}`; take it out of one of the two"
+                elif setting == WRITABLE and (tracked := self._tracked(repository, name)):
+                    yield setting, f"git tracks {tracked[0]}, so each revision has its own; list only untracked paths"
+                elif setting == WRITABLE and path.suffix and not (written.endswith("/") or path.exists()):
+                    yield setting, f"there is no `{written}`; create the file, or list a folder, which benchlib makes"
+
     def _look_up(self, name: str) -> Revision | Failure:
         try:
             return self._repository().revision(name)
         except Failure as failure:
             return failure
+
+
+def name_in_repository(written: str, folder: Path, repository: Repository) -> str:
+    return os.path.relpath(locate(written, folder), repository.root)
 
 
 def revision_label(written: str, revision: Revision) -> str:

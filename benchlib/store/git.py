@@ -4,7 +4,7 @@ import hashlib
 import os
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,8 @@ from benchlib.store.files import OUTPUT_MARKER, hash_file
 SUBMODULE, _LINK, _FOLDER = "160000", "120000", "40000"
 COMPILED = ("c", "cc", "cpp", "cu", "cuh", "h", "hpp", "pyx", "rs", "go", "java")
 INTERPRETED = ("py", "sh", "js", "ts", "jl", "lua", "pl", "r", "R", "rb")
-_NOT_THE_USERS = (OUTPUT_MARKER, "pyvenv.cfg", "conda-meta")
+_ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
+_NOT_THE_USERS = (OUTPUT_MARKER, *_ENVIRONMENT_MARKERS)
 # A partial clone would fetch what it lacks, and a hook would run the user's code.
 _OPTIONS = ("protocol.allow=never", "core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0")
 # A hook that runs benchlib sets these, and they would send git from a checkout to the user's repository.
@@ -35,9 +36,16 @@ class Item(NamedTuple):
 Listing = dict[str, Item]
 
 
-def git(folder: Path, *words: str) -> str:
+def is_environment(folder: Path) -> bool:
+    return any(os.path.exists(folder / marker) for marker in _ENVIRONMENT_MARKERS)
+
+
+def git(folder: Path, *words: str, options: Sequence[str] = (), places: Mapping[str, str] | None = None) -> str:
+    """`options` are settings as NAME=VALUE, and `places` are variables, such as GIT_DIR."""
     variables = {name: value for name, value in os.environ.items() if name not in LOCATING_VARIABLES}
-    command = ["git", "--no-optional-locks", *(word for each in _OPTIONS for word in ("-c", each)), *words]
+    variables |= places or {}
+    settings = (word for option in (*_OPTIONS, *options) for word in ("-c", option))
+    command = ["git", "--no-optional-locks", *settings, *words]
     try:
         done = subprocess.run(command, cwd=folder, env=variables, stdin=subprocess.DEVNULL, capture_output=True)
     except FileNotFoundError:
@@ -152,6 +160,11 @@ class Repository:
         chunks = (files[start : start + _NAMES_AT_ONCE] for start in range(0, len(files), _NAMES_AT_ONCE))
         hashes = (each for chunk in chunks for each in git(self.root, "hash-object", "--", *chunk).split())
         return dict(zip(files, hashes, strict=True))
+
+    def tracked_under(self, name: str) -> list[str]:
+        """But for the files that only keep a folder in git."""
+        names = _records(self.root, "ls-files", "--", f":(literal){name}")
+        return [found for found in names if not os.path.basename(found).startswith((".git", ".keep"))]
 
     def submodule(self, name: str) -> "Repository":
         if not os.path.exists(self.root / name / ".git"):

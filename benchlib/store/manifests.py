@@ -152,6 +152,8 @@ class Manifest(TableOrder):
     columns: dict[str, str] = field(default_factory=dict)
     choices: list[Choice] = field(default_factory=list)
     gate_doubt: str | None = None
+    # For a history or a bisection whose trials met no difference between its commits: what they missed.
+    unread_change: str | None = None
     # Whether the tables' figures are stored beside it.
     has_figures: bool = False
 

@@ -26,13 +26,15 @@ _LOOK_SECONDS = 0.5
 _KEPT_VARIABLES = ("SLURM_JOB_ID", "SLURM_CONF", "SLURM_CLUSTER_NAME")
 
 
-def run_on_nodes(task: Task, name: str, store: Store) -> tuple[Outcome, list[dict[str, str]], dict[str, Any]]:
+def run_on_nodes(
+    task: Task, name: str, store: Store, log_file: Path
+) -> tuple[Outcome, list[dict[str, str]], dict[str, Any]]:
     """The trial's outcome, its cards, and its machine if all nodes told theirs."""
     meeting = (store.scratch / "nodes" / name).absolute()
     shutil.rmtree(meeting, ignore_errors=True)  # after a pause, a trial starts again under its name
     write_typed(meeting / part.TASK_FILE, task)
-    store.trials.mkdir(exist_ok=True)
-    with store.log(name).open("wb", buffering=0) as log:
+    log_file.parent.mkdir(exist_ok=True)
+    with log_file.open("wb", buffering=0) as log:
         parts, fault = _attend(task.nodes, meeting, log)
         for node in range(task.nodes):
             with suppress(FileNotFoundError):

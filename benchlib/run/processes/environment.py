@@ -55,6 +55,9 @@ def environment(task: Task, scratch: Path) -> dict[str, str]:
         variables["PATH"] = f"{_shims(python, scratch / 'bin')}{os.pathsep}{variables['PATH']}"
     if path := python_path(task.settings, task.folder, task.import_path):
         variables["PYTHONPATH"] = path
+    if task.renamed_modules:
+        entries = [str(_module_links(task.renamed_modules, scratch / "modules")), variables.get("PYTHONPATH")]
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, entries))
     if task.import_path:
         # Python would look beside the script first, and two checkouts would both run the code that lies there.
         variables["PYTHONSAFEPATH"] = "1"
@@ -83,6 +86,14 @@ def _with_s3(variables: dict[str, str], task: Task) -> dict[str, str]:
         host = urlsplit(changes["AWS_ENDPOINT_URL_S3"] or "//amazonaws.com").hostname or ""
         changes |= {"no_proxy": host, "NO_PROXY": host}
     return {name: value for name, value in (variables | changes).items() if value is not None}
+
+
+def _module_links(modules: dict[str, str], folder: Path) -> Path:
+    folder.mkdir(exist_ok=True)
+    for name, path in modules.items():
+        (folder / name).unlink(missing_ok=True)
+        (folder / name).symlink_to(path)
+    return folder
 
 
 def _shims(python: str, folder: Path) -> Path:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from itertools import takewhile
 from pathlib import Path
+from subprocess import SubprocessError
 from typing import IO
 
 from benchlib.components.plugins import import_root
@@ -17,11 +18,14 @@ from benchlib.core.contracts import Failure
 from benchlib.core.tasks import FAILED, Exit, Launcher, Outcome, Status, Task
 from benchlib.core.terminal import plain_text
 from benchlib.devices import machine
+from benchlib.run.private_writes import View
 from benchlib.run.processes import leftovers, process
+from benchlib.run.processes.derived_files import SharedReads, hide, moved_aside, remade
 from benchlib.run.processes.environment import environment, private_part
 from benchlib.run.processes.file_watch import FileWatch
 from benchlib.run.processes.freezing import Tree
 from benchlib.run.processes.import_log import logged_imports
+from benchlib.run.processes.isolation import isolated, with_fix
 from benchlib.run.processes.pauses import PauseWatch
 from benchlib.run.processes.reads import noting_reads
 from benchlib.run.processes.servers import Server, Servers
@@ -54,11 +58,13 @@ def execute(
     """Do a task's work in a private temporary folder, and note the files that it depended on."""
     log.parent.mkdir(parents=True, exist_ok=True)
     file_watch, kills_before = FileWatch(task, hashes), machine.oom_kills()
-    with leftovers.scratch() as scratch, log.open("wb") as stream:
-        launcher = _Launcher(task, scratch, stream, recorder, servers or Servers(), seat)
+    with leftovers.scratch() as scratch, log.open("wb") as stream, ExitStack() as held:
+        task = moved_aside(task, scratch.folder)
+        launcher = _Launcher(task, scratch, stream, recorder, servers or Servers(), seat, held)
         outcome = Outcome("unsupported", task.unsupported) if task.unsupported else work(task, launcher)
         outcome.imports |= launcher.imports()
         outcome.warnings += task.warnings
+        launcher.note_shared_files(outcome)
         if outcome.status == "error" and _ran_out_of_memory(outcome.reason, kills_before):
             outcome.status = "oom"
         # Output that a full disk has swallowed looks `invalid`, which would never be retried.
@@ -94,6 +100,7 @@ class _Launcher:
         recorder: Recorder | None,
         servers: Servers,
         seat: Seat | None,
+        held: ExitStack,
     ) -> None:
         self._task, self._leftovers, self._scratch, self._log = task, scratch, scratch.folder, log
         self._recorder, self._servers, self._seat = recorder, servers, seat
@@ -102,12 +109,33 @@ class _Launcher:
         self.pauses = PauseWatch(self._tree)
         # The paths of those of the task's `copies` that it read.
         self.read: set[str] = set()
+        self._held, self._view = held, View()
+        self._shared_reads: SharedReads | None = None
+
+    def _isolate(self, server: Server | None) -> None:
+        """Once for all of the task's processes, and before any clock starts. Raises Failure."""
+        if self._task.checkout and not self._shared_reads:
+            try:
+                self._view = server.view if server else self._held.enter_context(isolated(self._task, self._scratch))
+                hide(self._task, self._view)
+                self._shared_reads = SharedReads(self._task, self._view)
+            except OSError as error:
+                raise Failure(f"cannot keep its writes from your files: {error}") from None
+
+    def note_shared_files(self, outcome: Outcome) -> None:
+        if self._shared_reads:
+            outcome.shared_read, outcome.derived = self._shared_reads.names(), remade(self._task, self._view)
+            outcome.reason = with_fix(outcome.reason, self._task)
 
     def function(self, reference: str, timeout: float | None) -> Outcome:
         task_file, outcome_file = self._scratch / "task.json", self._scratch / "outcome.json"
+        server = self._server() if self._task.forks else None
+        try:
+            self._isolate(server)
+        except Failure as failure:
+            return Outcome("error", str(failure))
         line = self._seat.listen(self._scratch / "turns") if self._seat else None
         write_json(task_file, vars(replace(self._task, turn_line=line)))
-        server = self._server() if self._task.forks else None
         files = map(str, [task_file, outcome_file, self._scratch / "imports"])
         argv = process.worker_command(self._task, reference, *files)
 
@@ -134,7 +162,7 @@ class _Launcher:
     def _server(self) -> Server | None:
         try:
             return self._servers.of(self._task, self._variables, self._scratch)
-        except (Failure, OSError, ValueError) as obstacle:  # a fault that matters will show again
+        except (Failure, OSError, ValueError, SubprocessError) as obstacle:  # a fault that matters will show again
             self._write(f"--- no fork server: {obstacle}\n")
             return None
 
@@ -159,6 +187,7 @@ class _Launcher:
     ) -> Exit:
         self._write("\n" * bool(self._log.tell()) + f"{off_clock_as} $ {shlex.join(argv)}\n".lstrip())
         try:
+            self._isolate(server)
             _ = self._variables  # they are made before any clock starts
         except Failure as failure:
             return Exit("error", str(failure), 0, "")
@@ -167,7 +196,7 @@ class _Launcher:
             try:
                 with self._watched(timeout, server, is_measured=not off_clock_as) as supervision:
                     finished = start((out, err), supervision)
-            except (OSError, ValueError) as error:
+            except (OSError, ValueError, SubprocessError) as error:
                 return Exit("error", f"cannot start {argv[0]}: {getattr(error, 'strerror', error)}", 0, "")
             printed, complained = self._keep("stdout", out), self._keep("stderr", err)
         status, reason = _ending(finished, timeout)
@@ -183,14 +212,16 @@ class _Launcher:
         scratches = [*([server.scratch] if server else []), self._leftovers]
         with ExitStack() as watches:
             if copies := [path for paths in self._task.copies.values() for path in paths]:
-                watches.enter_context(noting_reads(copies, self.read))
+                watches.enter_context(noting_reads(copies, self.read, self._view))
+            if self._task.notes_shared_reads and self._shared_reads:
+                watches.enter_context(self._shared_reads.watched())
             if self._recorder and is_measured:
                 watches.enter_context(self.pauses)
                 watches.enter_context(self._recorder.beside(self._tree, server.pid if server else None))
             supervision = watches.enter_context(process.supervised(timeout, self._tree, *scratches))
             if self._seat and is_measured:
                 supervision = supervision._replace(attend=partial(self._seat.attend, self._recorder))
-            yield supervision
+            yield supervision._replace(enter=self._view.enter)
 
     def imports(self) -> dict[str, str]:
         """Imported files that the key does not cover, named from the import root so that a project can move."""

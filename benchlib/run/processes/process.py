@@ -45,6 +45,8 @@ class Supervision(NamedTuple):
     tree: Tree
     # Given the pid of a process that has started, it returns once that may run to its end.
     attend: Callable[[int], None] = lambda _: None
+    # What a new process calls first, to get its view of the user's files.
+    enter: Callable[[], None] | None = None
 
 
 def worker_command(task: Task, *arguments: str) -> list[str]:
@@ -96,8 +98,9 @@ def start(
     supervision: Supervision,
     pass_fds: Sequence[int] = (),
 ) -> "subprocess.Popen[bytes]":
-    streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": outputs[0], "stderr": outputs[1]}
-    return subprocess.Popen(argv, cwd=cwd, env=env, process_group=supervision.group, pass_fds=pass_fds, **streams)
+    options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": outputs[0], "stderr": outputs[1]}
+    options |= {"pass_fds": pass_fds, "preexec_fn": supervision.enter}
+    return subprocess.Popen(argv, cwd=cwd, env=env, process_group=supervision.group, **options)
 
 
 def run(argv: Sequence[str], cwd: Path, env: Mapping[str, str], outputs: Outputs, supervision: Supervision) -> Finished:
@@ -114,7 +117,7 @@ def run_from_stub(
     argv: Sequence[str], cwd: Path, env: Mapping[str, str], outputs: Outputs, supervision: Supervision
 ) -> Finished:
     """As `run`, but it also sees a peak of memory that lies far below our own."""
-    with waiting_stub(argv, cwd, env, outputs, supervision.group) as stub:
+    with waiting_stub(argv, cwd, env, outputs, supervision.group, supervision.enter) as stub:
         if stub:
             started = supervision.tree.clock()
             stub.become_program()

@@ -9,19 +9,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from benchlib.run.private_writes import View
+
 # Each file reports once, when it is read or closed after being opened for that, so the kernel's queue cannot overflow.
 _READ, _ONCE = 0x01 | 0x10, 0x80000000
 _EVENT = struct.Struct("iIII")
 
 
 @contextmanager
-def noting_reads(paths: Iterable[str], read: set[str]) -> Iterator[None]:
-    """Adds to `read` at its end, by when the readers must have ended."""
+def noting_reads(paths: Iterable[str], read: set[str], view: View) -> Iterator[None]:
+    """Adds to `read` at its end, by when the readers must have ended. An overlay's files are watched from within it."""
     library = ctypes.CDLL(None, use_errno=True)
     descriptor, watched = _checked(library.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)), defaultdict(set)
     try:
-        for path in filter(os.path.isfile, paths):
-            for file in (Path(path), *_bytecode_of(Path(path))):
+        for path in (path for path in paths if os.path.isfile(view.path(path))):
+            for file in (view.path(path), *_bytecode_of(view.path(Path(path).parent) / Path(path).name)):
                 mask = ctypes.c_uint32(_READ | _ONCE)
                 watched[_checked(library.inotify_add_watch(descriptor, bytes(file), mask))].add(path)
         yield

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from itertools import islice
 from pathlib import Path
+from subprocess import SubprocessError
 from typing import Any
 
 from benchlib.core.contracts import Failure
@@ -16,6 +17,7 @@ from benchlib.core.tasks import Task
 from benchlib.run.processes import leftovers, process
 from benchlib.run.processes.environment import environment, shared_part
 from benchlib.run.processes.freezing import Tree
+from benchlib.run.processes.isolation import harness_folders, isolated
 
 # Each holds some hundred MB.
 _MOST_SERVERS = 6
@@ -30,7 +32,11 @@ class Server:
         self._log = self.scratch.folder / "log"
 
     def start(self, task: Task, under: process.Supervision) -> None:
-        folder, (self._line, theirs) = self.scratch.folder, socket.socketpair()
+        folder = self.scratch.folder
+        # Its forks share this view.
+        self.view = self._held.enter_context(isolated(task, folder, is_for_forks=True))
+        under = under._replace(enter=self.view.enter)
+        self._line, theirs = socket.socketpair()
         self._answers = self._held.enter_context(self._held.enter_context(self._line).makefile("rb"))
         argv = process.worker_command(task, "serve", str(theirs.fileno()), str(folder), *task.preload)
         with theirs, self._log.open("wb") as log:
@@ -89,7 +95,7 @@ class Servers:
     def start_ahead(self, tasks: Iterable[Task]) -> None:
         """Before the first trial, the servers can import side by side. Whatever goes wrong, `of` meets it again."""
         wanted: dict[str, Task] = {}
-        with suppress(Failure, OSError, ValueError):
+        with suppress(Failure, OSError, ValueError, SubprocessError):
             with leftovers.scratch() as scratch:
                 for task in (each for each in tasks if each.forks and not each.unsupported):
                     wanted.setdefault(_key(task, environment(task, scratch.folder), scratch.folder), task)
@@ -138,4 +144,5 @@ class Servers:
 
 
 def _key(task: Task, variables: dict[str, str], scratch: Path) -> str:
-    return digest([process.worker_command(task, *task.preload), shared_part(variables, scratch)])
+    command, folders = process.worker_command(task, *task.preload), list(map(str, harness_folders(task)))
+    return digest([command, shared_part(variables, scratch), folders])

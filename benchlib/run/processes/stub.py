@@ -9,7 +9,7 @@ import re
 import shutil
 import socket
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -33,7 +33,12 @@ class Stub(NamedTuple):
 
 @contextmanager
 def waiting_stub(
-    argv: Sequence[str], cwd: Path, env: Mapping[str, str], outputs: Sequence[IO[bytes]], group: int
+    argv: Sequence[str],
+    cwd: Path,
+    env: Mapping[str, str],
+    outputs: Sequence[IO[bytes]],
+    group: int,
+    enter: Callable[[], None] | None,
 ) -> Iterator[Stub | None]:
     """None if there can be none. A program that cannot start gets none, so that the error is the system's own."""
     kept = {name: value for name, value in env.items() if _SURVIVES_A_SHELL.fullmatch(name)}
@@ -51,6 +56,7 @@ def waiting_stub(
                 cwd=cwd,
                 env=kept,
                 process_group=group,
+                preexec_fn=enter,
                 stdin=theirs.fileno(),
                 stdout=outputs[0],
                 stderr=outputs[1],

@@ -1,0 +1,97 @@
+"""The view of the user's files that a task in a checkout gets. Any other task sees them as they are."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from benchlib.core.contracts import Failure
+from benchlib.core.revisions import METHOD_VARIABLE, UNSHARED, WRITABLE
+from benchlib.core.tasks import Task
+from benchlib.run.private_writes import COPY, LANDLOCK, OVERLAY, View, best_method, private_view
+from benchlib.run.private_writes.overlay import upper
+from benchlib.run.processes.reachable import link_targets
+from benchlib.store.checkouts import Sharing
+from benchlib.store.ownership import written_by_benchlib
+from benchlib.store.paths import Store
+
+_DENIED = re.compile(r"Permission denied|Read-only file system|Value too large for defined|Invalid cross-device link")
+
+
+@contextmanager
+def isolated(task: Task, scratch: Path, is_for_forks: bool = False) -> Iterator[View]:
+    """Raises Failure."""
+    if not task.checkout or task.broken or task.unsupported:
+        yield View()
+        return
+    root, scratch, sharing = Path(task.checkout), scratch.resolve(), sharing_of(task)
+    if sharing.links and best_method() == COPY:
+        fix = f"set {METHOD_VARIABLE}={COPY} where you start benchlib"
+        raise Failure(f"this machine allows neither an overlay nor Landlock to guard {sharing.links[0]}; {fix}")
+    own = [root, *((Path(sharing.repository) / name).resolve() for name in sharing.writable)]
+    if task.hidden and best_method() == OVERLAY:  # it must leave no trace; without an overlay, `root` is a copy
+        own = []
+    protected = [path for path in (root, *link_targets(root)) if not any(map(path.is_relative_to, own))]
+    protected.append(Path(sharing.repository))
+    if is_for_forks and best_method() == LANDLOCK and any(scratch.parent in path.parents for path in protected):
+        raise Failure("Landlock would keep its forks out of their temporary folders, which lie beside your files")
+    writable = [*own, *harness_folders(task), *([scratch.parent] if is_for_forks else [])]
+    hidden = [Path(os.path.realpath(root / name)) for name in task.hidden]
+    if task.settings.get("cache") == "cold":
+        os.sync()  # through an overlay, a trial cannot flush a file that was just written, and so cannot evict it
+    _restore_bytecode(root, scratch)
+    with private_view(protected, writable, scratch, hidden) as view:
+        try:
+            yield view
+        finally:
+            _keep_bytecode(root, scratch)
+
+
+def sharing_of(task: Task) -> Sharing:
+    if not (sharing := Sharing.of(Path(task.checkout or ""))):
+        raise Failure(f"the checkout {task.checkout} was removed or damaged during the run; run again")
+    return sharing
+
+
+def harness_folders(task: Task) -> list[Path]:
+    """benchlib's own folders that a task writes to, or whose reading is measured."""
+    if not task.checkout:
+        return []
+    results = Path(task.checkout).parents[1]
+    store = Store(results.parent, results.name)
+    data = {Path(path) for path in (task.data, task.held_out, task.spool) if path}
+    # All converted data, so that one fork server can serve every format.
+    others = filter(written_by_benchlib, store.data.resolve().glob("*/")) if data else ()
+    return sorted({store.state.resolve(), *data, *others})
+
+
+def with_fix(reason: str, task: Task) -> str:
+    """For a task that failed."""
+    if not (task.checkout and _DENIED.search(reason)) or best_method() == COPY:
+        return reason
+    return f"{reason} (if that is a write to your own files, list them under `{UNSHARED}` or `{WRITABLE}`)"
+
+
+def _bytecode(root: Path) -> Path:
+    """Without it, each trial would compile again the libraries that an environment has not compiled yet."""
+    return root / ".git" / "bytecode"
+
+
+def _restore_bytecode(root: Path, scratch: Path) -> None:
+    if best_method() == OVERLAY:
+        with suppress(OSError):  # there is none yet
+            shutil.copytree(_bytecode(root), upper(scratch), dirs_exist_ok=True)
+
+
+def _keep_bytecode(root: Path, scratch: Path) -> None:
+    for folder, _, names in os.walk(upper(scratch)):
+        place = Path(folder).relative_to(upper(scratch))
+        for name in names if place.name == "__pycache__" and "site-packages" in place.parts else ():
+            made, kept = Path(folder, name), _bytecode(root) / place / name
+            with suppress(OSError):
+                if made.is_file() and not (kept.exists() and kept.stat().st_mtime_ns == made.stat().st_mtime_ns):
+                    kept.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy2(made, draft := kept.with_suffix(f".{os.getpid()}"))
+                    draft.replace(kept)
