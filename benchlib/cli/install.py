@@ -1,17 +1,15 @@
 """benchlib install"""
 
-import re
 import shutil
 import site
 import subprocess
 import sys
 import venv
 from argparse import Namespace
-from importlib import metadata
 from pathlib import Path
 
 from benchlib import devices
-from benchlib.components import environments, registry
+from benchlib.components import environments, extras, registry
 from benchlib.components.interpreters import interpreter
 from benchlib.core.contracts import Component, Refusal
 from benchlib.spec.values import suggestion
@@ -24,6 +22,8 @@ def main(arguments: Namespace) -> int:
         raise Refusal(f"no loader or framework was named; add --all, or choose from {', '.join(known)}")
     if unknown := [f"unknown library `{name}`; {suggestion(name, known)}" for name in names if name not in known]:
         raise Refusal(*unknown)
+    if remedy := extras.remedy(extras.ML, ["torch"]):
+        raise Refusal(f"every loader and framework {remedy}")
     failed = []
     for name in names:
         if not (missing_libraries(name) or _lacks_gpu_build(name) or (arguments.force and _requirements(name))):
@@ -76,10 +76,10 @@ def _requirements(name: str) -> list[str]:
 
 
 def _gpu_build(name: str) -> list[str]:
-    extras = (f"{name}-{build}" for device in devices.known().values() for build in device.builds())
-    return next(filter(None, map(_declared, extras)), [])
+    names = (f"{name}-{build}" for device in devices.known().values() for build in device.builds())
+    return next(filter(None, map(_declared, names)), [])
 
 
 def _declared(extra: str) -> list[str]:
-    declared = (line.partition(";") for line in metadata.requires("benchlib") or [])
-    return [wanted.strip() for wanted, _, marker in declared if re.search(rf"extra == ['\"]{extra}['\"]", marker)]
+    """Without what all libraries share."""
+    return [wanted for wanted in extras.requirements_of(extra) if wanted not in extras.requirements_of(extras.ML)]

@@ -2,10 +2,9 @@
 
 from argparse import Namespace
 from collections.abc import Mapping
-from importlib import metadata
 
 from benchlib.cli.install import missing_libraries
-from benchlib.components import registry
+from benchlib.components import extras, registry
 from benchlib.components.existing.dataset import Existing
 from benchlib.components.interpreters import BUILD_SUFFIXES
 from benchlib.core.contracts import Kind
@@ -33,6 +32,10 @@ def main(arguments: Namespace) -> int:
 
 def _availability(family: str, name: str) -> str:
     component = registry.component(family, name)
+    if isinstance(component, Kind) and component.extra:
+        return extras.remedy(component.extra, component.libraries) or "available"
+    if family != "kinds" and not extras.is_installed("torch"):
+        return "needs the extra `ml`"
     extra = name if family in ("loaders", "frameworks") else isinstance(component, Existing) and component.extra
     if extra:
         return f"not installed; run: benchlib install {extra}" if missing_libraries(extra) else "available"
@@ -41,7 +44,7 @@ def _availability(family: str, name: str) -> str:
 
 
 def _is_installed(library: str) -> bool:
-    return any(any(metadata.distributions(name=library + build)) for build in BUILD_SUFFIXES)
+    return any(extras.is_installed(library + build) for build in BUILD_SUFFIXES)
 
 
 def _print_options(options: Mapping[str, Option]) -> None:

@@ -1,20 +1,20 @@
-# Do two worker processes load images faster than none?
-# `benchlib list` shows every setting, and `benchlib check` finds mistakes.
-kind: loader
+# How much longer does zlib take at level 6 than at level 1?
+# `benchlib list` shows the other kinds, such as function and loader, with every setting.
+kind: command
 
-# For your own images: {name: imagefolder, path: ../images}. Paths start at this file.
-dataset: {name: random, samples: 1000, size: 224}
-
-# Or webdataset (pip install webdataset), or a function of yours: my_data.py:make_loader
-loader: pytorch
-batch_size: 32
+# Your program and its arguments. Paths start at this file, and {level} is a placeholder.
+command:
+  - python
+  - -c
+  - import sys, zlib; zlib.compress(str(list(range(500_000))).encode(), int(sys.argv[1]))
+  - "{level}"
 
 # Every combination is measured. To vary a setting, move it here and list its values.
 matrix:
-  workers: [0, 2]
+  level: [1, 6]
 
-# Each repeat runs the rivals once, in shuffled order, each in a fresh process.
+# Each repeat runs the rivals once, each in a fresh process.
 repeats: 5
 
 # The question to answer. Differences within the tolerance count as equivalent.
-compare: {axis: workers, baseline: 0, tolerance: 0.02}
+compare: {axis: level, baseline: 1, tolerance: 0.02}

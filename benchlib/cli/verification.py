@@ -12,6 +12,8 @@ from typing import Any
 import yaml
 
 from benchlib import trial
+from benchlib.components import extras
+from benchlib.core.contracts import Refusal
 from benchlib.core.tasks import Outcome
 from benchlib.store.paths import Store
 from benchlib.store.records import RECORD_NAME, read_record
@@ -53,6 +55,8 @@ class Verification:
         return _ON_CPU if self.target == "cpu" else _ON_GPU
 
     def findings(self) -> Iterator[Finding]:
+        if remedy := extras.remedy(extras.ML, ["torch"]):
+            raise Refusal(f"--verify {remedy}")
         self._run(*self._specs())
         yield _judged("a kernel of known length", lambda: self._known_length("kernel", "seconds_per_call"))
         yield _judged("a step of known length", lambda: self._known_length("step", "seconds_per_batch"))

@@ -96,6 +96,8 @@ class Component:
 
 class Kind(Component, ABC):
     headline: ClassVar[Metric]
+    # The extra that brings its `libraries`.
+    extra: ClassVar[str | None] = None
     # It takes the headline's place where valid trials lack that.
     spare_headline: ClassVar[Metric | None] = None
     # Whether a spec may invent settings, and name its own headline metric.

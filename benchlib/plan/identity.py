@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from benchlib import devices
-from benchlib.components import environments, origin, plugins, registry
+from benchlib.components import environments, extras, origin, plugins, registry
 from benchlib.core.contracts import Needs
 from benchlib.core.devices import Node
 from benchlib.core.nodes import node_count
@@ -37,7 +37,6 @@ _ALLOWED_VARIABLES = re.compile(
     r"|MALLOC_\w+|PYTORCH_\w*ALLOC_CONF|ATEN_CPU_CAPABILITY|OPENBLAS_CORETYPE|KMP_(AFFINITY|BLOCKTIME)"
     r"|OMP_(PROC_BIND|PLACES|WAIT_POLICY|SCHEDULE|DYNAMIC)|PYTHON(OPTIMIZE|HASHSEED|MALLOC|DEVMODE|_GIL|_JIT)"
 )
-_CORE_LIBRARIES = {"av", "boto3", "numpy", "pillow", "torch", "torchvision"}
 # What a fork server imports if the user's code does. Other libraries may start threads.
 _PRELOADED = ("torch", "torchvision")
 _RUNNER = ("benchlib.run.round", "benchlib.run.processes.worker", *devices.MODULES)
@@ -191,7 +190,8 @@ class Identifier:
 def _missing_library(needs: Needs, used: Dependencies, written: Settings) -> str | None:
     if not (missing := " ".join(dict.fromkeys(name for name in needs.libraries if used.libraries[name] is None))):
         return None
-    installs = needs.extra and not written["python"] and not set(missing.split()) & _CORE_LIBRARIES
+    shared = {"numpy", *extras.libraries_of(extras.ML)}
+    installs = needs.extra and not written["python"] and not set(missing.split()) & shared
     command = f"benchlib install {needs.extra}" if installs else f"pip install {missing}"
     return f"{missing} is not installed; run: {command}"
 

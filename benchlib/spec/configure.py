@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchlib.components import plugins, registry
+from benchlib.components import extras, plugins, registry
 from benchlib.components.interpreters import worker_python
 from benchlib.core import placeholders
 from benchlib.core.contracts import Failure
@@ -19,6 +19,7 @@ from benchlib.spec.document import Node, Place, Problems, Text
 from benchlib.spec.revisions import Revisions
 from benchlib.spec.schema import component_options, structure
 from benchlib.spec.values import INVALID, bare, known_spelling, read, suggestion
+from benchlib.store import s3
 from benchlib.store.inputs import expand, locate
 
 _ANYTHING: Schema = {}
@@ -63,7 +64,8 @@ class Configurer:
         readable = {key: value for key, value in settings.items() if value is not INVALID}
         self._used |= self._kind.placeholders(readable) | self._in_build(readable)
         self._commands_read |= all(name in readable for name in [*required, *self._kind.yielding.keys() & cell])
-        if any(settings.get(key) is INVALID for key in settings if key not in self._invented):
+        is_faulty = any(settings.get(key) is INVALID for key in settings if key not in self._invented)
+        if is_faulty or self._lacks_extra(readable):
             return None
         if len(readable) == len(settings):
             settings = readable = self._kind.complete(settings, set(map(str, cell)), self._folder)
@@ -79,6 +81,25 @@ class Configurer:
                 hint = suggestion(name, [*self._options, *structure(self._kind), *self._used])
                 fix = hint if hint.endswith("?") else f'write "{{{name}}}" in the command, or remove it'
                 self._problems.add(key.place, f"`{name}` is no setting, and no placeholder uses it; {fix}")
+
+    def _lacks_extra(self, settings: Settings) -> bool:
+        if not (extra := self._kind.extra):
+            return False
+        libraries = tuple(self._own_libraries(settings))
+        if remedy := self._once(libraries, partial(extras.remedy, extra, libraries)):
+            self._problems.add(self._start, f"this spec {remedy}")
+        return bool(remedy)
+
+    def _own_libraries(self, settings: Settings) -> Iterator[str]:
+        """Those that benchlib's environment must have. It prepares the data, even for trials in another `python`."""
+        yield from () if settings["python"] else self._kind.libraries
+        for name, option in self._kind.options.items():
+            is_ours = name == "dataset" or not settings["python"]
+            if option.family and is_ours and settings[name] in registry.builtin(option.family):
+                yield from registry.component(option.family, settings[name]).libraries
+        yield from ["pillow"] if settings.get("dataset") else ()
+        yield from ["gdown"] if settings.get("dataset.download") else ()
+        yield from ["boto3"] if any(map(s3.is_url, texts_in(settings))) else ()
 
     def _once(self, key: Any, compute: Callable[[], Any]) -> Any:
         """A large matrix repeats each of its few values in thousands of cells."""

@@ -49,6 +49,7 @@ _SLO = {
 
 class Inference(WorkerKind):
     summary = "Latency, throughput and cost of a model's answers, with their quality."
+    extra, libraries = "ml", ("torch",)
     headline = Metric("latency_ms", "lower")
     billed = "cost_per_10k_items", "seconds_per_10k_items"
     hints: ClassVar = HINTS | {

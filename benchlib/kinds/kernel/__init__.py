@@ -36,6 +36,7 @@ _JAX = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 class KernelKind(WorkerKind):
     summary = "The rate of one operator, checked against a reference and set against the machine's peak."
+    extra, libraries = "ml", ("torch",)
     headline = Metric("tflops", "higher")
     spare_headline: ClassVar[Metric] = Metric("seconds_per_call", "lower")
     energy: ClassVar = {"joules_per_call": "seconds_per_call"}

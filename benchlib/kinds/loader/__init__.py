@@ -24,6 +24,7 @@ _TOKEN_OPTIONS = {
 
 class LoaderKind(WorkerKind):
     summary = "Samples or tokens per second of a data loader, over whole epochs."
+    extra, libraries = "ml", ("torch",)
     headline = Metric("samples_per_s", "higher")
     spare_headline: ClassVar = headline
     aliases: ClassVar = {"loader.batches": "batches", "dataset.data_dir": "data_dir"}

@@ -29,6 +29,7 @@ _UNWATCHED_GPU = (
 
 class Serve(WorkerKind):
     summary = "Throughput, latency and cost of a server that speaks OpenAI's streaming protocol."
+    extra, libraries = "serve", ("aiohttp", "tokenizers")
     headline = Metric("output_tokens_per_s", "higher")
     open_ended = True
     billed = "cost_per_million_tokens", "seconds_per_million_tokens"
@@ -69,7 +70,7 @@ class Serve(WorkerKind):
                 yield f"there is no program `{program}`; check its name and PATH"
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
-        needs = Needs(libraries=["aiohttp", "tokenizers"], may_fork=False, variables=dict(_VARIABLES))
+        needs = Needs(libraries=list(self.libraries), may_fork=False, variables=dict(_VARIABLES))
         named = (settings[name] for name in ("prompts", "questions", "model", "tokenizer"))
         needs.inputs = [each for each in named if each and os.path.exists(locate(each, folder))]
         if settings["server"]:

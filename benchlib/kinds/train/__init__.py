@@ -27,6 +27,7 @@ TO_QUALITY = {
 
 class Train(WorkerKind):
     summary = "Time and cost until a model reaches a quality on held-out data."
+    extra, libraries = "ml", ("torch",)
     headline = Metric("seconds_to_quality", "lower")
     billed = "cost", "seconds_to_quality"
     hints: ClassVar = HINTS | dict.fromkeys(("processes", "num_processes", "gpus"), "ranks") | {"budget": "epochs"}

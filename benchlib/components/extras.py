@@ -1,0 +1,33 @@
+"""benchlib's optional dependencies, and the command that installs them."""
+
+import re
+import shlex
+import sys
+from collections.abc import Iterable
+from functools import cache
+from importlib import metadata
+
+ML = "ml"
+
+
+def requirements_of(extra: str) -> list[str]:
+    declared = (line.partition(";") for line in metadata.requires("benchlib") or [])
+    return [wanted.strip() for wanted, _, marker in declared if re.search(rf"extra == ['\"]{extra}['\"]", marker)]
+
+
+def libraries_of(extra: str) -> list[str]:
+    return [re.split(r"[^\w.-]", requirement)[0] for requirement in requirements_of(extra)]
+
+
+@cache
+def is_installed(library: str) -> bool:
+    """In benchlib's own environment."""
+    return any(metadata.distributions(name=library))
+
+
+def remedy(extra: str, libraries: Iterable[str]) -> str | None:
+    """If any of these come with the extra and are missing: which, and how to get them."""
+    missing = [name for name in dict.fromkeys(libraries) if not is_installed(name) and name in libraries_of(extra)]
+    # Another environment's pip would not find benchlib installed, and would look for a package of that name.
+    command = shlex.join([sys.executable, "-m", "pip", "install", f"benchlib[{extra}]"])
+    return f"needs {', '.join(missing)}; run: {command}" if missing else None
