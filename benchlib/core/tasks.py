@@ -43,7 +43,9 @@ class Outcome:
     # Hashes of files that the result turned out to depend on, and that its key does not cover.
     files: dict[str, str] = field(default_factory=dict)
     imports: dict[str, str] = field(default_factory=dict)
-    # Those of `files` that changed while it ran: its outputs, most likely.
+    # The state of each file, folder, program and model that it was seen to use. See components/used.py.
+    used: dict[str, str] = field(default_factory=dict)
+    # Those of `files`, and of what it might have used, that changed while it ran: its outputs, most likely.
     written: list[str] = field(default_factory=list)
     # Inputs that no longer had the content that its key covers.
     unsteady: list[str] = field(default_factory=list)

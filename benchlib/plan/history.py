@@ -4,8 +4,12 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache
 
+from benchlib.components import used
+from benchlib.components.interpreters import find_program
 from benchlib.components.plugins import import_root
+from benchlib.core.settings import digest
 from benchlib.core.tasks import FAILED, RETRIED, Task
+from benchlib.plan.hub import Hub
 from benchlib.store.hashes import Hashes
 from benchlib.store.inputs import named_files
 from benchlib.store.paths import Store, record_name
@@ -13,6 +17,7 @@ from benchlib.store.records import Record, read_record, stored_attempts
 
 INTERRUPTED = "its round was interrupted"
 DAMAGED = "is damaged"
+_SYSTEM_FOLDERS = ("/usr/", "/bin/", "/sbin/")
 
 
 @dataclass
@@ -35,8 +40,9 @@ class _Attempts:
 
 
 class History:
-    def __init__(self, store: Store, hashes: Hashes, settled: Collection[str]) -> None:
-        self._hashes, self._settled = hashes, settled
+    def __init__(self, store: Store, hashes: Hashes, settled: Collection[str], on_cluster: bool) -> None:
+        self._hashes, self._settled, self._on_cluster = hashes, settled, on_cluster
+        self._hub, self._states = Hub(), dict[tuple[str, str], str | None]()
         self._attempts = stored_attempts(store)
         self._read = cache(lambda key, attempt: read_record(store, record_name(key, attempt)))
         self.content = cache(lambda name, folder, deep: hashes.of_files(named_files(name, folder, deep)))
@@ -49,8 +55,26 @@ class History:
     def changed_imports(self, imports: dict[str, str], task: Task) -> list[str]:
         return self._hashes.changed(imports, import_root(task.settings, task.folder)) if imports else []
 
+    def changed_things(self, things: dict[str, str], task: Task, outputs: Collection[str] = ()) -> list[str]:
+        """Of what a task was seen to use."""
+        setting, changed = digest([task.spec_folder, task.settings]) if things else "", []
+        for thing in (thing for thing in things if thing not in outputs):
+            if (setting, thing) not in self._states:
+                self._states[setting, thing] = self._state(thing, task)
+            changed += [used.in_words(thing)] if self._states[setting, thing] not in (things[thing], None) else []
+        return changed
+
+    def _state(self, thing: str, task: Task) -> str | None:
+        """It is None where this machine cannot tell."""
+        sort, _, name = thing.partition(":")
+        if sort == used.PROGRAM and self._on_cluster:
+            program = find_program(name, task.settings, task.folder)
+            if not program or program.startswith(_SYSTEM_FOLDERS):  # each node has its own
+                return None
+        return (sort == used.HUB_REF and self._hub.commit(name, task)) or used.state_of(thing, task, self._hashes)
+
     def note_inputs(self, rivals: list[list[str]]) -> None:
-        """Learn from all trials of each configuration which named files it only reads.
+        """Learn from all trials of each configuration which files it only reads.
 
         Such a file that changed during one of them was edited meanwhile, and is not that trial's output.
         One that a rival writes in every trial is an output for them all.
@@ -59,8 +83,9 @@ class History:
         for keys in rivals:
             newest = (self._read(key, self._attempts[key][0]) for key in keys if key in self._attempts)
             finished = [record for record in newest if record and record.status == "ok"]
-            read = {name for each in finished for name in each.files if name not in each.written}
-            outputs |= set(finished[0].written) - read if finished[1:] else set()
+            read = {name for each in finished for name in (*each.files, *each.used) if name not in each.written}
+            # A file that the first trial made is known only to the later ones.
+            outputs |= set(finished[-1].written) & set(finished[-2].written) - read if finished[1:] else set()
             self._inputs |= dict.fromkeys(keys, read)
             self._outputs |= dict.fromkeys(keys, outputs)
 
@@ -73,7 +98,8 @@ class History:
             for (recorded, content), (name, deep) in pairs
             if outputs.isdisjoint([recorded, name]) and content != self.content(name, task.folder, deep)
         ]
-        return [*record.unsteady, *edited, *self.changed_imports(record.imports, task)]
+        edited += self.changed_imports(record.imports, task) + self.changed_things(record.used, task, outputs)
+        return list(dict.fromkeys([*record.unsteady, *edited]))
 
     def failures(self, key: str, task: Task, before: int) -> list[str]:
         """A trial's earlier attempts that failed with its files as they are now. A retry must not hide them."""

@@ -38,7 +38,8 @@ def make_plan(specs: Sequence[Spec], store: Store, targets: Targets | None = Non
 def plan_agenda(agenda: Agenda, store: Store, settled: Collection[str] = ()) -> Plan:
     """The `settled` records are the current run's own, and stand however they ended."""
     hashes, node = Hashes(store.hashes), agenda.targets["cpu"] if agenda.targets else None
-    planner = _Planner(store, History(store, hashes, settled), Entries(agenda, store, hashes))
+    history = History(store, hashes, settled, on_cluster=bool(agenda.targets))
+    planner = _Planner(store, history, Entries(agenda, store, hashes))
     try:
         by_spec = {spec.name: planner.add(spec) for spec in agenda.specs}
     except OSError as error:
@@ -99,8 +100,10 @@ class _Planner:
         self._planned: dict[str, dict[str, Trial]] = {}
 
     def is_stored(self, conversion: Conversion) -> bool:
-        data = Converted.of(conversion.writing)
-        return bool(data and not data.unsteady and not self._history.changed_imports(data.imports, conversion.reading))
+        data, task, history = Converted.of(conversion.writing), conversion.reading, self._history
+        if not data or data.unsteady:
+            return False
+        return not (history.changed_imports(data.imports, task) or history.changed_things(data.used, task))
 
     def add(self, spec: Spec) -> SpecPlan:
         last_tables = read_if_whole(self._store.manifest(spec.name), Manifest)

@@ -76,4 +76,5 @@ def _on_data(used: list[Converted], task: Task, launch: Launcher) -> Outcome:
         outcome.warnings += data.warnings
         outcome.unsteady += data.unsteady
         outcome.imports |= data.imports
+        outcome.used |= data.used
     return outcome

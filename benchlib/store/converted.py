@@ -53,6 +53,7 @@ class Converted:
     warnings: list[str] = field(default_factory=list)
     unsteady: list[str] = field(default_factory=list)
     imports: dict[str, str] = field(default_factory=dict)
+    used: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def find(cls, folder: Path) -> Self | None:

@@ -20,7 +20,7 @@ _MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d[.\d]*\+00:00")
 _MACHINE = {"cpu", "architecture", "cores", "memory_gib", "gpus", "system", "host"}
 # The record of an earlier release may lack these fields, which then take their defaults.
 _OPTIONAL = {"unmeasured", "measured_once", "at_least", "read", "paused_seconds", "interrupted", "job", "cards"}
-_OPTIONAL |= {"shared_read", "derived"}
+_OPTIONAL |= {"shared_read", "derived", "used"}
 
 
 @dataclass(kw_only=True)

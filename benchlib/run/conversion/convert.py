@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from benchlib.components import origin
+from benchlib.components import origin, used
 from benchlib.core.contracts import Failure
 from benchlib.core.tasks import Conversion, Outcome, Task
 from benchlib.data.conversion import existing
@@ -69,10 +69,17 @@ def _write(task: Task, read: Outcome, store: Store, hashes: Hashes) -> Outcome:
         if outcome.status == "ok" and (data := Converted.find(draft)):
             os.sync()  # or the disk would still be writing during the first trials
             data.disk_bytes = sum(512 * file.stat().st_blocks for file in data.files()) or None
-            replace(data, unsteady=read.unsteady, imports=read.imports).save()
+            replace(data, unsteady=read.unsteady, imports=read.imports, used=_sources(task, read)).save()
             Converted.remove(final)
             draft.rename(final)
     return outcome
+
+
+def _sources(task: Task, read: Outcome) -> dict[str, str]:
+    """A built-in dataset's key covers its files. No program counts, or each upgrade might convert all data again."""
+    sorts = [used.HUB_REF, *([] if task.fingerprint else [used.FILE, used.LISTING, used.FOLDER])]
+    inputs = (thing for thing in read.used if thing not in read.written)
+    return {thing: read.used[thing] for thing in inputs if thing.partition(":")[0] in sorts}
 
 
 def _run(task: Task, function: str, log: Path, hashes: Hashes) -> Outcome:

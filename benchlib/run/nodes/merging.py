@@ -42,6 +42,8 @@ def merged(parts: Sequence[Part], kind: str) -> Outcome:
         outcome.caveats += [text for text in each.outcome.caveats if text not in outcome.caveats]
         outcome.unsteady += [name for name in each.outcome.unsteady if name not in outcome.unsteady]
         outcome.imports, outcome.files = each.outcome.imports | outcome.imports, each.outcome.files | outcome.files
+        outcome.used = each.outcome.used | outcome.used
+        outcome.written += [name for name in each.outcome.written if name not in outcome.written]
     outcome.paused_seconds = max(each.paused_seconds for each in (outcome, *others))
     return outcome
 

@@ -5,7 +5,7 @@ import re
 import shlex
 import signal
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import takewhile
@@ -29,6 +29,7 @@ from benchlib.run.processes.isolation import isolated, with_fix
 from benchlib.run.processes.pauses import PauseWatch
 from benchlib.run.processes.reads import noting_reads
 from benchlib.run.processes.servers import Server, Servers
+from benchlib.run.processes.use_watch import UseWatch
 from benchlib.run.telemetry.recorder import Recorder
 from benchlib.run.turns.seats import Seat
 from benchlib.store.disks import full_disk
@@ -71,6 +72,8 @@ def execute(
         if outcome.status in FAILED and (full := full_disk(log.parent)):
             outcome = Outcome("error", full)
         outcome = file_watch.conclude(outcome, launcher.read)
+        if launcher.use_watch:
+            launcher.use_watch.conclude(outcome, hashes)
         outcome.paused_seconds = launcher.pauses.seconds
         _mask(outcome, launcher.secrets)
         stream.write(f"\n--- {outcome.status} {outcome.reason}\n".encode(errors="replace"))
@@ -109,6 +112,7 @@ class _Launcher:
         self.pauses = PauseWatch(self._tree)
         # The paths of those of the task's `copies` that it read.
         self.read: set[str] = set()
+        self.use_watch: UseWatch | None = None
         self._held, self._view = held, View()
         self._shared_reads: SharedReads | None = None
 
@@ -210,6 +214,7 @@ class _Launcher:
         self, timeout: float | None, server: Server | None, is_measured: bool
     ) -> Iterator[process.Supervision]:
         scratches = [*([server.scratch] if server else []), self._leftovers]
+        self.use_watch = self.use_watch or self._held.enter_context(closing(UseWatch(self._task, self._view)))
         with ExitStack() as watches:
             if copies := [path for paths in self._task.copies.values() for path in paths]:
                 watches.enter_context(noting_reads(copies, self.read, self._view))

@@ -6,7 +6,7 @@ import os
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from benchlib.run.private_writes import View
@@ -16,23 +16,41 @@ _READ, _ONCE = 0x01 | 0x10, 0x80000000
 _EVENT = struct.Struct("iIII")
 
 
+class Watches:
+    def __init__(self) -> None:
+        self._library, self._names = ctypes.CDLL(None, use_errno=True), defaultdict[int, set[str]](set)
+        self._descriptor: int | None = None
+
+    def add(self, path: Path | str, name: str) -> None:
+        """A folder reports the first of its files that is read, unless it is listed before. Raises OSError."""
+        if self._descriptor is None:
+            self._descriptor = _checked(self._library.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+        watch = self._library.inotify_add_watch(self._descriptor, os.fsencode(path), ctypes.c_uint32(_READ | _ONCE))
+        self._names[_checked(watch)].add(name)
+
+    def fired(self) -> Iterator[tuple[str, bool]]:
+        """Each name, and whether the event was about something within its folder."""
+        with suppress(BlockingIOError):
+            while self._descriptor is not None and (events := os.read(self._descriptor, 1 << 16)):
+                while events:
+                    watch, what, _, length = _EVENT.unpack_from(events)
+                    events = events[_EVENT.size + length :]
+                    yield from ((name, bool(length)) for name in self._names[watch] if what & _READ)
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+
+
 @contextmanager
 def noting_reads(paths: Iterable[str], read: set[str], view: View) -> Iterator[None]:
     """Adds to `read` at its end, by when the readers must have ended. An overlay's files are watched from within it."""
-    library = ctypes.CDLL(None, use_errno=True)
-    descriptor, watched = _checked(library.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)), defaultdict(set)
-    try:
+    with closing(Watches()) as watches:
         for path in (path for path in paths if os.path.isfile(view.path(path))):
             for file in (view.path(path), *_bytecode_of(view.path(Path(path).parent) / Path(path).name)):
-                mask = ctypes.c_uint32(_READ | _ONCE)
-                watched[_checked(library.inotify_add_watch(descriptor, bytes(file), mask))].add(path)
+                watches.add(file, path)
         yield
-        with suppress(BlockingIOError):
-            while events := os.read(descriptor, 1 << 16):
-                seen = (watch for watch, what, *_ in _EVENT.iter_unpack(events) if what & _READ)
-                read.update(path for watch in seen for path in watched[watch])
-    finally:
-        os.close(descriptor)
+        read.update(path for path, _ in watches.fired())
 
 
 def _bytecode_of(source: Path) -> Iterable[Path]:
