@@ -129,6 +129,6 @@ def _observed(described: Described, each: Measured, about_all: list[str]) -> Des
         first_miss=each.first_miss if each.misses else "",
         checks=each.gathered("checks"),
         unchecked={check: why for record in each.records for check, why in record.unchecked.items()},
-        warnings=[*each.gathered("warnings"), *contention(each), *about_all],
+        warnings=[*described.warnings, *each.gathered("warnings"), *contention(each), *about_all],
         left_out=each.left_out,
     )

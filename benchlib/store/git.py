@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from benchlib.core.contracts import Failure
-from benchlib.core.revisions import COMMIT, COMMIT_SUBJECT, WORKING_TREE
+from benchlib.core.revisions import COMMIT, COMMIT_SUBJECT, FORK_POINT, WORKING_TREE
 from benchlib.store.files import OUTPUT_MARKER, hash_file
 
 SUBMODULE, _LINK, _FOLDER = "160000", "120000", "40000"
@@ -110,11 +110,23 @@ class Repository:
         return self.line("--max-count=1", self.commit(name))[0]
 
     def commit(self, name: str) -> str:
+        if FORK_POINT in name and ":/" not in name and "^{/" not in name:  # those search the commits' messages
+            ends = ["HEAD" if end in ("", WORKING_TREE) else end for end in name.split(FORK_POINT, 1)]
+            if fork := self.fork_point(*map(self.commit, ends)):
+                return fork
+            fix = "run `git fetch --unshallow`" if self.is_shallow else "name two branches with a common history"
+            raise Failure(f"git knows no commit that `{ends[0]}` and `{ends[1]}` share; {fix}")
         try:
             found = git(self.root, "rev-parse", "--verify", "--end-of-options", name)
             return git(self.root, "rev-parse", "--verify", "--end-of-options", f"{found.removeprefix('^')}^{{commit}}")
         except (Failure, ValueError):
             raise Failure(self._why_missing(name)) from None
+
+    def fork_point(self, one: str, other: str) -> str | None:
+        try:
+            return git(self.root, "merge-base", one, other)
+        except Failure:
+            return None
 
     def _why_missing(self, name: str) -> str:
         if name == "HEAD":
