@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchlib.core.contracts import Refusal
+from benchlib.core.terminal import printable
 from benchlib.report import sentences
 from benchlib.report.findings import Findings, findings_of
 from benchlib.report.leaderboards import imported_entries
@@ -27,6 +28,7 @@ from benchlib.store.disks import complaint
 from benchlib.store.files import write_text
 from benchlib.store.manifests import UNDECIDED, exit_status
 from benchlib.store.paths import EXTRA_SHEETS, Store
+from benchlib.store.secrets import shown_error
 
 # They take longer to import than a small race takes to measure, so they are imported on first use.
 if TYPE_CHECKING:
@@ -43,7 +45,7 @@ def _plain_errors() -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        raise Error(str(refusal)) from None
+        raise Error(shown_error(refusal)) from None
     except OSError as error:
         raise Error(complaint(error)) from None
 
@@ -63,7 +65,7 @@ class Results:
         self._trials, self._summary = read_sheet(store.trials_csv(name)), read_sheet(store.summary_csv(name))
         self._tables = {each: read_sheet(store.sheet(name, each)) for each in EXTRA_SHEETS if findings.sheets[each]}
         self.ok: bool = exit_status([manifest]) == 0
-        self.answer: str = "\n".join([*recommendation(findings), *sentences.answer(findings)])
+        self.answer: str = "\n".join(map(printable, [*recommendation(findings), *sentences.answer(findings)]))
         self.report: Path = store.report.absolute()
 
     @cached_property

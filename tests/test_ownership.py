@@ -119,3 +119,5 @@ def test_the_tables_of_the_first_release_are_recognised():
 def test_so_are_the_unsigned_files_of_earlier_releases(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     assert written_by_benchlib(tmp_path / name)
+    (tmp_path / name).write_text(f"# My notes\n\n{text}")
+    assert not written_by_benchlib(tmp_path / name)

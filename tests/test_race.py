@@ -136,7 +136,7 @@ def test_commands_race_and_their_saved_spec_finds_the_same_trials(project):
 
 def test_a_secret_in_a_raced_command_stays_out_of_the_results(project):
     printed = project.call_warm("race", "true --api-key=inTheLine1", "false", "--set", "repeats=1", status=1)
-    files = [each for each in project.folder.glob("re*/**/*") if each.is_file() and ".state/run" not in str(each)]
+    files = [each for each in project.folder.glob("re*/**/*") if each.is_file()]
     assert not any("inTheLine1" in text for text in [printed, *map(Path.read_text, files)])
 
 

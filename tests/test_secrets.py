@@ -1,10 +1,18 @@
 """No token or password reaches a record, a log, a table or a page."""
 
 import os
+import re
+import shlex
+from pathlib import Path
 
 import pytest
+from repository import Repository
 
-from benchlib.store.secrets import Secrets
+import benchlib
+from benchlib.core.contracts import Refusal
+from benchlib.spec.load import load_text
+from benchlib.store.sealing import read_order, write_order
+from benchlib.store.secrets import HANDED_OVER, Secrets, secrets_in_variables
 
 INHERITED = {
     "HF_TOKEN": "hf_aB3dE5gH7jK9mN1pQ",
@@ -13,6 +21,14 @@ INHERITED = {
     "DATABASE_URL": "postgres://reader:s3cr%40t-word@localhost/db",
 }
 LEAKS = ["aB3dE5g", "With=Signs", "With%3DSigns", "s3cr%40t", "s3cr@t", "own-pa55", "inTheSpec"]
+
+
+def leaks(project, output, *secrets):
+    """In all that benchlib and Snakemake wrote, but for the checkouts of the user's own files."""
+    found = (path for place in ("results", "reports", ".snakemake") for path in project.folder.glob(f"{place}/**/*"))
+    files = [path for path in found if path.is_file() and ".checkouts" not in path.parts[:-2]]
+    texts = {"the terminal": output} | {str(path): path.read_text(errors="replace") for path in files}
+    return [(place, secret) for place, text in texts.items() for secret in secrets if secret in text]
 
 
 def test_a_failing_command_that_prints_its_secrets_leaks_none(project):
@@ -45,16 +61,119 @@ def test_a_failing_command_that_prints_its_secrets_leaks_none(project):
     project.quick("export", "markdown", "spec.yaml", "-o", "reports")
     assert [row["status"] for row in project.table("trials")] == ["ok", "error", "invalid"]
     assert "denied: *** *** postgres://reader:***@localhost/db https://me:***@localhost" in output
-    # The current run's orders must carry the spec's own variables to its jobs.
-    files = [each for each in project.folder.glob("re*/**/*") if each.is_file() and ".state/run" not in str(each)]
-    texts = {"the terminal": output} | {str(each): each.read_text() for each in files}
-    assert [(place, leak) for place, text in texts.items() for leak in LEAKS if leak in text] == []
+    assert leaks(project, output, *LEAKS) == []
     assert project.plan()["to_run"] == 1
+
+
+def test_a_race_runs_with_its_secrets_and_stores_none(project, tmp_path):
+    project.write("keep.sh", f"""printf '%s\\n' "$@" | tee -a {tmp_path}/got""")
+    lines = [
+        "-H 'Authorization: Bearer made1up2first' made-up-inherited",
+        "-u me:made1up,third=part --auth-token madeup --max-tokens 512",
+        '--password "made up\'s wörd" --secret-key made1up/with/slashes',
+        "unnamed made1up/with/slashes",
+    ]
+    commands, variables = [f"sh keep.sh {line}" for line in lines], os.environ | {"MY_TOKEN": "made-up-inherited"}
+    output = project.call("race", *commands, "--set", "repeats=1", env=variables)
+    assert set((tmp_path / "got").read_text().splitlines()) == set(shlex.split(" ".join(lines)))
+    assert leaks(project, output, "made1up", "madeup", "made-up", "made up", "third") == []
+    assert "--max-tokens 512" in project.table("trials", "race")[1]["command"]
+
+
+def test_a_history_keeps_neither_secrets_nor_escapes_of_its_subjects(tmp_path):
+    project = Repository(tmp_path / "project")
+    project.commit("Start", {"spec.yaml": "kind: command\ncommand: [echo, --password, made-up-word]\nrepeats: 3"})
+    project.commit("A title is cut in the midst of made-up-inherited", {"a": "1"})
+    project.commit("\x1b[31mRed\x1b[0m \x9b2J made-up-word, api_key=made-up-too", {"a": "2"})
+    output = project.call_warm("history", "spec.yaml", "main", env=os.environ | {"MY_TOKEN": "made-up-inherited"})
+    assert leaks(project, output, "made-up", "\x1b[31m") == []
+    assert project.table("history", "spec-history")[-1]["subject"] == r"Red \x9b2J ***, api_key=***"
+
+
+def test_escapes_in_names_and_errors_reach_neither_python_nor_a_table(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    project.write("work.py", "def fail(): raise ValueError('\\x1b[31mbroken\\x1b[0m \\x07')")
+    project.write("spec.yaml", 'kind: function\nfunction: work.py:fail\nmatrix: {seed: [1], env.A: ["\\e[2Ja", b]}')
+    project.run_warm("spec.yaml", "--set", "repeats=1", status=1)
+    for form in ("markdown", "csv", "latex"):
+        project.quick("export", form, "spec.yaml", "--set", "repeats=1", "-o", "out")
+    printed = str(benchlib.load("spec.yaml", "repeats=1").results())
+    texts = [printed, *(file.read_text() for place in ("out", "results/spec") for file in Path(place).iterdir())]
+    assert not any("\x1b" in text or "\x07" in text for text in texts)
+    assert "broken" in printed and r"\x1b[2Ja" in Path("out/spec.csv").read_text()
+
+
+def test_a_chart_with_an_escape_in_its_label_is_exported(project):
+    project.write("spec.yaml", 'kind: command\ncommand: [echo, "{a}"]\nmatrix: {a: ["\\e[2Jx", y]}\nrepeats: 1')
+    project.run_warm()
+    project.call_warm("export", "svg", "spec.yaml", "-o", "out")
+    assert any(r"\x1b[2Jx" in file.read_text() for file in project.folder.glob("out/*.svg"))
+
+
+def test_an_error_about_the_input_shows_no_secret(project):
+    assert "`true --password ***` is there twice" in project.quick("race", *["true --password word"] * 2, status=2)
+
+
+def test_a_job_without_the_secrets_refuses_its_order(tmp_path, monkeypatch):
+    monkeypatch.setenv(HANDED_OVER, '["made-up"]')
+    write_order(tmp_path / "order", ["--password", "made-up"])
+    assert read_order(tmp_path / "order", list[str]) == ["--password", "made-up"]
+    monkeypatch.delenv(HANDED_OVER)
+    with pytest.raises(Refusal, match=f"let jobs inherit {HANDED_OVER}"):
+        read_order(tmp_path / "order", list[str])
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "kind: serve\nurl: http://127.0.0.1:1\nmodel: m\nextra_body: {api_key: ZQX.word/zqx}",
+        "kind: serve\nurl: http://127.0.0.1:1\nmodel: m\nextra_body: {auth: {password: 97531}}",
+        "kind: command\ncommand: [x, --password, ZQX]",
+        "kind: command\ncommand: [x, '--password=zqx and ZQX']",
+        "kind: command\ncommand:\n- x\n- --token\n- 'ZQX''s'",
+        "kind: command\ncommand: [x, --password, '{word}']\nmatrix: {word: [ZQXa, ZQXb]}",
+        "kind: command\ncommand: [x, '{token}']\nmatrix: {token: [ZQXa, ZQXb]}\n"
+        "tune: {axes: [token], default: {token: ZQXb}}",
+        "kind: command\ncommand: [x]\nenv: {DB_PASSWORD: ZQX}",
+        "kind: command\ncommand: [x]  # password: ZQX",
+    ],
+)
+def test_a_spec_shows_none_of_its_secrets(lines):
+    spec = load_text(lines, Path("spec.yaml"))
+    settings = [Secrets(spec.secrets).labelled(each.settings) for each in spec.configurations]
+    shown = repr([spec.text, settings, [each.labels for each in spec.configurations]])
+    assert "zqx" not in shown.lower() and "97531" not in shown and len(set(map(repr, settings))) == len(settings)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "curl -H 'Authorization: Bearer <a.b/c>' -H 'X-Api-Key: <word>' -H \"Cookie: <a=1; b=2>\" host",
+        "curl -H Authorization:<word> -u me:<pw> --user 'me:<two words>' -u <sk_0123456789abcdef>:",
+        "> Authorization: Basic <bWU6cHc=>\r\n> Accept: all",
+        "tool --password <1234> --auth-token=<plain> --secret-key <a/b+c=> --token <a.b>; next",
+        "PGPASSWORD=<word> psql --db-password '<two words>' && echo",
+        "curl 'http://host/?api_key=<word>&page=2' https://me:<pw>@host",
+        '{"apiKey":"<word>","n":1} {\\"access_token\\": \\"<word>\\"}',
+        "Namespace(hf_token='<word>', steps=2) ['--password', '<word>']",
+        "tool --key <a1b2c3d4e5>",
+        "serve --max-tokens 512 --pad-token end --eos_token stop --tokenizer gpt2 --token 5",
+        "sort --key=2 --key=2,2n -u a.txt --key data/part1.txt --label-key category",
+        "python -u train.py; docker run -u 1000:1000; redis-cli -u redis://localhost:6379",
+        "ffmpeg -pass 1; psql --no-password db --password --verbose; tool --password-file a.txt",
+        'curl -H "Authorization: Bearer $MY_TOKEN" --password ${WORD} --token $(cat a) --private-key ~/.ssh/id',
+        "token: speed up the lexer. KeyError: 'name'. Time per token: 12.5 ms. Reset the password page",
+    ],
+)
+def test_a_secret_is_found_by_the_name_before_it(text):
+    """Those in angle brackets, and nothing else."""
+    assert Secrets([]).masked(re.sub("<(.*?)>", r"\1", text)) == re.sub("<.*?>", "***", text)
 
 
 def test_ordinary_settings_with_such_names_stay_as_they_are():
     settings = {"key": "timestamp", "command": ["sort", "--key", "data/part1.txt", "--pad-token", "<|endoftext|>"]}
-    assert Secrets.in_spec(settings).labelled(settings) == settings
+    settings |= {"max_tokens": 512, "api_key_variable": "MY_KEY", "prepare": ["python", "-u", "train.py"]}
+    assert Secrets.known(settings=settings).labelled(settings) == settings
 
 
 @pytest.mark.parametrize(
@@ -66,6 +185,7 @@ def test_ordinary_settings_with_such_names_stay_as_they_are():
         ("SSH_KEY", "-----BEGIN-----\nAAAAB3NzaC1yc2EAAAA\n", "line 2: AAAAB3NzaC1yc2EAAAA", "line 2: ***"),
         ("PROXY", "http://u:p%40ssword@localhost", "wrong: p@ssword", "wrong: ***"),
         ("OTHER", "", "https://0123456789abcdef01@localhost/x", "https://***@localhost/x"),
+        ("PGPASSWORD", "test", "pytest -ptest test", "pytest -p*** ***"),
         ("TOKENIZERS_PARALLELISM", "disabled", "disabled", "disabled"),
         ("MAX_TOKENS", "4096", "4096", "4096"),
         ("SORT_KEY", "name", "name", "name"),
@@ -74,4 +194,4 @@ def test_ordinary_settings_with_such_names_stay_as_they_are():
     ],
 )
 def test_what_counts_as_a_secret(name, value, printed, shown):
-    assert Secrets({name: value}).masked(printed) == shown
+    assert Secrets(secrets_in_variables({name: value})).masked(printed) == shown

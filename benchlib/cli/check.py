@@ -3,9 +3,10 @@
 from argparse import Namespace
 from itertools import chain
 
-from benchlib.cli.common import count, printable, specs_of
+from benchlib.cli.common import count, specs_of
 from benchlib.components import registry
 from benchlib.core.settings import options_of
+from benchlib.core.terminal import printable
 from benchlib.spec.pasted import pasted_texts
 
 

@@ -1,6 +1,5 @@
 """What several commands share."""
 
-import re
 from argparse import Namespace
 from pathlib import Path
 
@@ -32,8 +31,3 @@ def duration(seconds: float) -> str:
 
 def size(number: int) -> str:
     return f"{number / 1e6:,.1f} MB" if number < 1e9 else f"{number / 1e9:,.1f} GB"
-
-
-def printable(text: str) -> str:
-    """Labels and reasons come from users and their programs, and must not steer the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)

@@ -9,12 +9,12 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from benchlib.cli.common import printable
 from benchlib.cli.console import plain_console
 from benchlib.core.comparisons import MOST_RULED_OUT, Comparison, Watch
 from benchlib.core.contracts import Refusal
 from benchlib.core.settings import caption
 from benchlib.core.stats import Estimate
+from benchlib.core.terminal import printable
 from benchlib.report.assurance import blind_spot, more_repeats
 from benchlib.report.findings import with_subjects
 from benchlib.report.sheets import Sheet, as_markdown, markdown_prose, markdown_text

@@ -13,10 +13,11 @@ from pathlib import Path
 import psutil
 
 from benchlib import devices
-from benchlib.cli.common import printable, size
+from benchlib.cli.common import size
 from benchlib.cli.verification import FAILED, Finding, Verification
 from benchlib.core.contracts import Failure, Refusal
 from benchlib.core.devices import first_gpu
+from benchlib.core.terminal import printable
 from benchlib.devices import machine
 from benchlib.devices.cpu import cgroups
 from benchlib.devices.probe import Cards

@@ -10,6 +10,7 @@ from typing import Any, TextIO
 
 from benchlib.core.contracts import Refusal
 from benchlib.store.disks import complaint
+from benchlib.store.secrets import shown_error
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -144,7 +145,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = importlib.import_module(f"benchlib.cli.{arguments.command}").main(arguments)
         sys.stdout.flush()
     except Refusal as refusal:
-        print(refusal, file=sys.stderr)
+        print(shown_error(refusal), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         sequel = (

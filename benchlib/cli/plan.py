@@ -5,8 +5,9 @@ from argparse import Namespace
 from collections import Counter
 from typing import Any
 
-from benchlib.cli.common import count, duration, printable, size, specs_of
+from benchlib.cli.common import count, duration, size, specs_of
 from benchlib.core.settings import caption
+from benchlib.core.terminal import printable
 from benchlib.data.conversion.existing import INDEX
 from benchlib.plan.model import Entry, Plan
 from benchlib.plan.planner import disk_bytes, make_plan

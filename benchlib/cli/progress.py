@@ -13,8 +13,9 @@ from typing import Any
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Column
 
-from benchlib.cli.common import duration, printable
+from benchlib.cli.common import duration
 from benchlib.cli.console import plain_console
+from benchlib.core.terminal import printable
 from benchlib.plan.model import Plan
 from benchlib.store.paths import Store
 from benchlib.workflow.staging import planned_trials

@@ -34,7 +34,7 @@ def main(arguments: Namespace) -> int:
     targets = profile_targets(profile)
     protect_outputs(store, [spec.name for spec in specs], store.snakemake_log)
     held = lifetime.lock(store)
-    lifetime.begin_run(store)
+    lifetime.begin_run(store, (secret for spec in specs for secret in spec.secrets))
     snakemake = _start_snakemake(arguments, store, held, on_cluster=bool(profile))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -6,9 +6,9 @@ from functools import partial
 from rich import box
 from rich.table import Table
 
-from benchlib.cli.common import printable
 from benchlib.cli.console import plain_console
 from benchlib.core.settings import caption
+from benchlib.core.terminal import printable
 from benchlib.report import sentences
 from benchlib.report.caveats import UNMEASURED, alarms, caveats
 from benchlib.report.diagnosis import diagnoses

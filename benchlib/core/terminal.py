@@ -5,6 +5,12 @@ import re
 _TO_LINE_START = re.compile(r"\x1b\[[01]?G|\x08+")
 # Colours and cursor movements; titles and links; choices of a character set.
 _ESCAPE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)|[ -/]*[0-~])")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str, kept: str = "") -> str:
+    """Labels and reasons come from users and their programs, and must not steer the terminal, but for `kept`."""
+    return _CONTROL.sub(lambda found: found[0] if found[0] in kept else ascii(found[0])[1:-1], text)
 
 
 def plain_text(text: str) -> str:

@@ -17,7 +17,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from benchlib.core import placeholders
 from benchlib.core.contracts import Failure
 from benchlib.core.settings import Settings
-from benchlib.store.s3 import redacted
+from benchlib.store.secrets import Secrets
 
 # Each is some library's name for the endpoint. Only the first applies to AWS's other services too.
 _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT", "S3_ENDPOINT_URL")
@@ -83,7 +83,7 @@ def _session(settings: Settings, secrets: list[str | None]) -> Iterator[Any]:
                 os.environ.setdefault(f"AWS_{name.upper()}", core.get_scoped_config().get(name, "when_required"))
             yield boto3.Session(botocore_session=core, region_name=next(filter(None, regions), None))
     except (BotoCoreError, ClientError, boto3.exceptions.Boto3Error, RuntimeError, ValueError) as error:
-        cause = redacted(str(error), secrets)
+        cause = Secrets.known(*(each.strip() for each in secrets if each), settings=settings).masked(str(error))
         raise Failure(f"{settings['data_dir']}: {cause}; check the bucket, the endpoint and the credentials") from None
 
 

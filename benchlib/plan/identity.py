@@ -121,7 +121,7 @@ class Identifier:
         task.unsupported = placement.unsupported or needs.unsupported or _missing_library(needs, used, written)
         parts = {
             "kind": spec.kind,
-            "settings": Secrets.in_spec(written).labelled(_portable(spec, written, spec.varied)),
+            "settings": Secrets(spec.secrets).labelled(_portable(spec, written, spec.varied)),
             "metric": [metric, spec.metric_keys] if spec.metric_keys else metric,
             "smoke": spec.smoke,
             "code": self._contents.own_code(
@@ -131,7 +131,7 @@ class Identifier:
             "machine": placement.machine,
         }
         if revision := configuration.revision:
-            parts[REVISION], task.commit = revision.tree, Secrets.in_spec(written).labelled(revision.facts)
+            parts[REVISION], task.commit = revision.tree, revision.facts
         if revision and configuration.build:
             parts[BUILD] = digest([configuration.build, revision.repository.loose_code])
         if checkout and (checkout.writable or checkout.unshared):

@@ -5,6 +5,7 @@ from typing import Any
 
 import vl_convert
 
+from benchlib.core.terminal import printable
 from benchlib.report.charts.catalog import standalone_charts
 from benchlib.report.findings import Findings
 from benchlib.report.headline_table import table_file
@@ -24,4 +25,13 @@ def files_of(findings: Findings, form: str, store: Store) -> dict[str, bytes]:
         name, text = table_file(findings, form)
         return {name: text.encode(errors="backslashreplace")}
     charts = standalone_charts(findings, imported_entries(store))
-    return {f"{findings.name}-{name}.{form}": _DRAWERS[form](chart) for name, chart in charts.items()}
+    return {f"{findings.name}-{name}.{form}": _DRAWERS[form](_drawable(chart)) for name, chart in charts.items()}
+
+
+def _drawable(part: Any) -> Any:
+    """A control character is no XML, and makes vl-convert abort the process."""
+    if isinstance(part, dict):
+        return {_drawable(key): _drawable(item) for key, item in part.items()}
+    if isinstance(part, list | tuple):
+        return list(map(_drawable, part))
+    return printable(part, kept="\t\r\n") if isinstance(part, str) else part

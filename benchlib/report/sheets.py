@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from benchlib.core.terminal import printable
 from benchlib.results.sheets import sheet_text
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -18,8 +19,12 @@ class Sheet(NamedTuple):
     is_number: list[bool]
 
 
+def _one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
 def markdown_text(text: str) -> str:
-    return _escaped(" ".join(text.split()))
+    return _escaped(_one_line(text))
 
 
 def _escaped(text: str) -> str:
@@ -30,7 +35,7 @@ def _escaped(text: str) -> str:
 
 def markdown_prose(text: str) -> str:
     """What stands in backticks is shown as code, unless it could end a table's cell."""
-    parts = re.split(r"(`[^`|\\]+`)", " ".join(text.split()))
+    parts = re.split(r"(`[^`|\\]+`)", _one_line(text))
     return "".join(part if place % 2 else _escaped(part) for place, part in enumerate(parts))
 
 
@@ -46,8 +51,7 @@ def as_markdown(sheet: Sheet) -> str:
 def as_latex(sheet: Sheet) -> str:
     table = str.maketrans(_LATEX)
     heading, *rows = (
-        " & ".join(" ".join(cell.split()).translate(table) for cell in row) + r" \\"
-        for row in [sheet.headings, *sheet.rows]
+        " & ".join(_one_line(cell).translate(table) for cell in row) + r" \\" for row in [sheet.headings, *sheet.rows]
     )
     columns = "".join("r" if is_number else "l" for is_number in sheet.is_number)
     return "\n".join([rf"\begin{{tabular}}{{{columns}}}", heading, r"\hline", *rows, r"\end{tabular}", ""])

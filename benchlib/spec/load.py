@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from benchlib.core.options import TEXT, choice, list_of
 from benchlib.core.placeholders import fill_words
 from benchlib.core.revisions import REVISION, WORKING_TREE
 from benchlib.core.settings import Settings, caption, digest, within, without
+from benchlib.core.terminal import plain_text
 from benchlib.spec import goals, overrides, schema
 from benchlib.spec.cells import Cell, Expander, has_faulty_axis, matching, too_many
 from benchlib.spec.configure import Configurer
@@ -21,8 +23,9 @@ from benchlib.spec.labels import axis_labels
 from benchlib.spec.model import DEFAULT, DEFAULT_TOLERANCE, RELATIVE_TO, TUNING, Configuration, Spec
 from benchlib.spec.revisions import Revisions, checkout_options, revision_label
 from benchlib.spec.values import INVALID, known_spelling, read, shown, suggestion
+from benchlib.store.git import Revision
 from benchlib.store.inputs import locate
-from benchlib.store.secrets import Secrets
+from benchlib.store.secrets import Secrets, secrets_of_spec
 
 _DEFAULT_REPEATS = 5
 _GATE_REPEATS = 10
@@ -50,6 +53,11 @@ def load_specs(paths: Sequence[Path], assignments: Sequence[str] = (), smoke: bo
 def load_text(text: str, path: Path, assignments: Sequence[str] = (), smoke: bool = False) -> Spec:
     """The spec that `path` would be if it held this text. Its problems have no line to point at."""
     return _SpecReader(path, assignments, text).spec(smoke)
+
+
+def presentable(revision: Revision, secrets: Secrets) -> Revision:
+    """Its subject is masked before a title cuts it short, since half a secret would not be recognised."""
+    return replace(revision, subject=secrets.masked(plain_text(revision.subject)))
 
 
 def _spec_files(paths: Sequence[Path]) -> list[Path]:
@@ -128,15 +136,18 @@ class _SpecReader:
             self._review_gates_order([settings[index] for index in baseline])
 
         text = self.text or text_of(self.path)
-        secrets = Secrets.in_spec(*settings, text=text)
-        labels = secrets.labelled(self._labels(axes, settings))
+        found = secrets_of_spec(settings, [parse(text, self.start, Problems()), self.document])
+        secrets, known = Secrets(found), Secrets.known(*found)
+        revisions = [presentable(each, known) if each else None for each in map(self.revisions.of, settings)]
+        labels = secrets.labelled(self._labels(axes, settings, revisions))
         axis = axis and known_spelling(axis, labels[0])
         configurations = [
-            self._configuration(self.kind.settle(each, {*cell, *named}), named, axis)
-            for cell, each, named in zip(cells, settings, labels, strict=True)
+            self._configuration(self.kind.settle(each, {*cell, *named}), named, axis, revision)
+            for cell, each, named, revision in zip(cells, settings, labels, revisions, strict=True)
         ]
         comparison = compare and self._comparison(compare, axis, {labels[index][axis] for index in baseline})
         reader = goals.TuneReader(configurations, self._place("tune"), self.problems)
+        tune = tune and tune | {"default": secrets.labelled(tune.get("default", {}))}  # it names labels
         tuning = tune and reader.read(tune, comparison, self.kind_name, self.kind, repeats)
         if comparison:
             self._add_goals(compare, comparison, tuning.finalists(configurations) if tuning else len(cells), repeats)
@@ -157,11 +168,14 @@ class _SpecReader:
             secrets.labelled(self.assignments),
             self.folder.resolve(),
             metric_keys=metric_keys,
+            secrets=found,
         )
 
-    def _configuration(self, settings: Settings, labels: dict[str, str], axis: str) -> Configuration:
+    def _configuration(
+        self, settings: Settings, labels: dict[str, str], axis: str, revision: Revision | None
+    ) -> Configuration:
         build = fill_words(self.revisions.build(settings), settings)
-        checkout = self.revisions.of(settings), build, list(self.revisions.options)
+        checkout = revision, build, list(self.revisions.options)
         return Configuration(settings, labels, without(labels, axis), {}, *checkout)
 
     def _add_goals(self, compare: dict[str, Any], comparison: Comparison, per_round: int, repeats: int) -> None:
@@ -175,14 +189,16 @@ class _SpecReader:
             self.problems.add(place, "compare.budget bounds a precision goal; add `precision: 0.03`, or remove it")
         self.problems.refuse_if_any()
 
-    def _labels(self, axes: dict[Text, list[Cell]], settings: list[Settings]) -> list[dict[str, str]]:
+    def _labels(
+        self, axes: dict[Text, list[Cell]], settings: list[Settings], revisions: list[Revision | None]
+    ) -> list[dict[str, str]]:
         known = {key for each in settings for key in each}
         # An option may have been written in any letter case.
         carried = {known_spelling(str(axis), known): {str(key) for cell in axes[axis] for key in cell} for axis in axes}
         columns = {name: axis_labels(name, list(carried), settings, keys) for name, keys in carried.items()}
         labels = [{name: column[index] for name, column in columns.items()} for index in range(len(settings))]
-        for named, each in zip(labels, settings, strict=True):
-            if REVISION in self.revisions.options and REVISION in named and (revision := self.revisions.of(each)):
+        for named, revision in zip(labels, revisions, strict=True):
+            if REVISION in self.revisions.options and REVISION in named and revision:
                 named[REVISION] = revision_label(named[REVISION], revision)
         label, times = Counter(map(caption, labels)).most_common(1)[0]
         if times > 1:

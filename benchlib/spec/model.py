@@ -96,6 +96,8 @@ class Spec:
     # What its paths are relative to, and where its trials run.
     folder: Path
     trail: Trail | None = None
+    # The values that its settings hold and that must never be stored.
+    secrets: list[str] = field(default_factory=list, repr=False)
     # Whether it is measured afresh, whatever is stored.
     is_fresh: bool = False
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from benchlib.core.contracts import Failure, Refusal
 from benchlib.core.revisions import BISECT, HISTORY, REVISION
 from benchlib.core.stats import FEWEST_FOR_VERDICT
-from benchlib.spec.load import load_specs
+from benchlib.spec.load import load_specs, presentable
 from benchlib.spec.model import Spec, Trail
 from benchlib.store.git import Repository, Revision, git
+from benchlib.store.secrets import Secrets
 
 DEFAULT_COMMITS = 64
 _AT_HEAD = [f"matrix.{REVISION}=[HEAD]", f"compare.axis={REVISION}", "compare.baseline=HEAD"]
@@ -90,5 +91,7 @@ def _along(path: Path, assignments: Sequence[str], trail_in: Callable[[Repositor
     except Failure as failure:
         raise Refusal(f"{path}: {failure}") from None
     assert spec.comparison
+    secrets = Secrets.known(*spec.secrets)
+    trail.revisions = {place: presentable(revision, secrets) for place, revision in trail.revisions.items()}
     trail.tolerance = spec.comparison.tolerance
     return replace(spec, trail=trail, comparison=None, assignments=spec.assignments[: len(assignments)])

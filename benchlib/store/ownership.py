@@ -48,7 +48,8 @@ _BEGINNINGS = {
     "*_raced.py": r'"""Written by benchlib\.race\.',
     "*.y*ml": r"kind: function\nfunction: [^\n]*_raced\.py:FUNCTIONS",
     "*.csv": r"[^\r]*?\btrials,[^\r]*,95% low,95% high",
-    "*.md": r"## Benchmark: .*, with benchlib |.*\| trials \|[^\n]*\| 95% low \| 95% high \|",
+    "*.md": r"## Benchmark: .*, with benchlib \S+\n\Z"
+    r"|([^#\n][^\n]*\n\n)*\|[^\n]* trials \|[^\n]*\| 95% low \| 95% high \|[^\n]*\n(\|[^\n]*\n)*\Z",
     "*.tex": r"\\begin\{tabular\}[^\n]*\n[^\n]*trials &[^\n]*& 95\\% low & 95\\% high",
     "*_run[0-9]*.json": r'\{\s*"version": "v1\.0",.*"misc": \{\s*"benchlib": \{',
     "result_[0-9]*.txt": r':::MLLOG [^\n]*"file": "benchlib"',

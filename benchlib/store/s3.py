@@ -1,10 +1,8 @@
 """S3 as a loader sees it. The runner has put the endpoint, and the credentials or their source, in the environment."""
 
 import os
-from collections.abc import Iterable
 from functools import cache
 from typing import IO, Any
-from urllib.parse import quote
 
 SCHEME = "s3://"
 SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
@@ -35,14 +33,6 @@ def _client(pid: int) -> Any:
     from botocore.config import Config
 
     return boto3.Session().client("s3", config=Config(max_pool_connections=64))
-
-
-def redacted(text: str, secrets: Iterable[str | None]) -> str:
-    """Libraries and servers quote credentials in their errors."""
-    for secret in sorted((each.strip() for each in secrets if each), key=len, reverse=True):
-        if len(secret) > 3:  # a shorter one would match everywhere
-            text = text.replace(secret, "***").replace(quote(secret, safe=""), "***")
-    return text
 
 
 def credentials() -> dict[str, str]:

@@ -3,75 +3,123 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise
 from typing import Any, Self
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
-from benchlib.core.placeholders import environment
-from benchlib.core.settings import Settings, digest, texts_in
-
-_MASK = "***"
-_PASSWORD_NAME = re.compile(r"PASSW(OR)?D|PASSPHRASE|SECRET|(^|_)PASS(_|$)|_PWD$", re.IGNORECASE)
-# These words have harmless uses too, as in SORT_KEY=name, so their values must be longer to count.
-_TOKEN_NAME = re.compile(
-    r"(TOKEN|KEY|CREDENTIAL|COOKIE|WEBHOOK)S?(_|\d|$)|(^|_)(AUTH|AUTHORIZATION|PAT|JWT|DSN)(_|$)", re.I
+from benchlib.core.placeholders import environment, fill, fill_words
+from benchlib.core.settings import Settings, digest, label, revived
+from benchlib.core.terminal import printable
+from benchlib.store.secret_names import (
+    MASK,
+    SHORTEST_PASSWORD,
+    named_items,
+    named_texts,
+    secrets_in_text,
+    secrets_in_variable,
+    spans_in,
 )
-_SHORTEST_PASSWORD, _SHORTEST_TOKEN = 4, 8
-_HARMLESS_VALUE = re.compile(r"true|false|none|\d{1,7}", re.IGNORECASE)
-# In a spec `key` and `token` are also ordinary settings, so the value must look like no ordinary word or path.
-_RANDOM_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^/.]{8,}|[^/.]{24,}")
-# A URL's password, or a token in the place of its user.
-_IN_URL = re.compile(r"(?<=://)(?:([^\s/:@]*:)([^\s/]+)|()([^\s/:@]{16,}))(?=@)")
+
+# Carries the secrets of a run's specs to its jobs.
+HANDED_OVER = "BENCHLIB_SECRETS"
+# A shorter secret is often part of an ordinary word, as `test` is of `pytest`.
+_SHORTEST_WITHIN_WORDS = 8
 
 
 class Secrets:
-    """The values of those variables that hold secrets, in the spellings in which programs print them."""
+    """Masks these values wherever they stand, and any other value that follows a telling name."""
 
-    def __init__(self, *environments: Mapping[str, str]) -> None:
-        self.environments = environments
-        found = {each for variables in environments for pair in variables.items() for each in _secrets_in(*pair)}
-        spellings = {form for each in found for form in (each, quote(each, safe=""), json.dumps(each)[1:-1])}
-        self._spellings = sorted(spellings, key=len, reverse=True)
+    def __init__(self, *sources: Iterable[str]) -> None:
+        self.environments = [secrets_in_variables(each) if isinstance(each, Mapping) else each for each in sources]
+        self.values = {value for each in self.environments for value in each}
+        forms = spellings(each for each in self.values if len(each) >= SHORTEST_PASSWORD)
+        self._pattern = re.compile("|".join(map(_pattern, forms)) or "(?!)")
 
     @classmethod
-    def in_spec(cls, *cells: Settings, text: str = "") -> Self:
-        """Those under `env`, and any word that follows a telling name, in a setting, an argument or a comment."""
-        written = [text, *dict.fromkeys(" ".join([name, *texts_in(cell[name])]) for cell in cells for name in cell)]
-        pairs = (pair for each in written for pair in pairwise(re.findall(r"""[^\s:=,"'\[\]{}]+""", each)))
-        named = ({name.replace("-", "_"): word} for name, word in pairs if _RANDOM_WORD.fullmatch(word))
-        return cls(*map(environment, cells), *named)
+    def known(cls, *more: str, settings: Settings | None = None) -> Self:
+        """With the inherited ones, those of the run's specs, and those of a trial's settings."""
+        own = secrets_of_spec([settings], None) if settings else []
+        return cls([*more, *own, *handed_over(), *secrets_in_variables(os.environ)])
+
+    @classmethod
+    def in_spec(cls, settings: Settings) -> Self:
+        return cls.known(settings=settings)
 
     def masked(self, text: str) -> str:
-        for secret in self._spellings:
-            text = text.replace(secret, _MASK)
-        return _IN_URL.sub(lambda found: f"{found[1] or ''}{_MASK}", text)
+        return self._replaced(text, "", lambda _: MASK)
 
-    def labelled(self, value: Any) -> Any:
+    def labelled(self, value: Any, name: str = "") -> Any:
         """For what a spec itself holds, however nested. Unlike secrets stay unlike, so that a change still shows."""
-        if isinstance(value, dict):
-            return {key: self.labelled(item) for key, item in value.items()}
+        if isinstance(value, dict) and not isinstance(revived(value), float):
+            return {key: self.labelled(item, key) for key, item in value.items()}
         if isinstance(value, list):
-            return list(map(self.labelled, value))
-        if not isinstance(value, str):
-            return value
-        for secret in self._spellings:
-            value = value.replace(secret, _label(secret))
-        return _IN_URL.sub(lambda found: (found[1] or "") + _label(found[2] or found[4]), value)
+            return [self.labelled(item, each) for each, item in named_items(value, name)]
+        if isinstance(value, str):
+            return self._replaced(value, name, _label)
+        return _label(label(value)) if spans_in(label(value), name) else value
+
+    def _replaced(self, text: str, name: str, mask: Callable[[str], str]) -> str:
+        cuts = [0]
+        for start, end in sorted([*(each.span() for each in self._pattern.finditer(text)), *spans_in(text, name)]):
+            if start < cuts[-1]:
+                cuts[-1] = max(cuts[-1], end)
+            else:
+                cuts += [start, end]
+        parts = (text[start:end] for start, end in pairwise([*cuts, len(text)]))
+        return "".join(mask(part) if place % 2 else part for place, part in enumerate(parts))
+
+
+def shown_error(error: Exception) -> str:
+    """It may quote a spec, and end up in a public log."""
+    return printable(Secrets.known().masked(str(error)), kept="\n")
+
+
+def secrets_of_spec(cells: Iterable[Settings], document: Any) -> list[str]:
+    """Those that it names, and the inherited ones that it holds. `document` also has what no cell uses."""
+    found, texts = set(), set(named_texts(document))
+    for cell in cells:
+        texts.update(named_texts({name: _filled(value, cell) for name, value in cell.items()}))
+        found |= secrets_in_variables(environment(cell))
+    for secret in (each for pair in texts for each in secrets_in_text(*pair)):
+        found.add(os.environ.get(secret[1:], "") if secret.startswith("$") else secret)
+    written = "\n".join(text for _, text in texts)
+    found |= {each for each in secrets_in_variables(os.environ) if any(form in written for form in spellings([each]))}
+    return sorted(found - {""})
+
+
+def hand_over(secrets: Iterable[str]) -> None:
+    os.environ[HANDED_OVER] = json.dumps(sorted(set(secrets)))
+
+
+def handed_over() -> list[str]:
+    return list(json.loads(os.environ.get(HANDED_OVER, "[]")))
+
+
+def spellings(secrets: Iterable[str]) -> list[str]:
+    """As URLs, JSON, Python, YAML and shells write them, the longest first."""
+    forms = set()
+    for each in secrets:
+        forms |= {each, quote(each, safe="", errors="replace"), json.dumps(each)[1:-1], repr(each)[1:-1]}
+        forms |= {each.replace("'", "''"), each.replace("'", "'\"'\"'"), each.replace("\\", "") or each}
+    return sorted(forms, key=lambda form: (-len(form), form))
+
+
+def _pattern(form: str) -> str:
+    text = re.escape(form)
+    # A colour code ends in a letter.
+    return text if len(form) >= _SHORTEST_WITHIN_WORDS else rf"(?:(?<![^\W_])|(?<=\dm)|(?<=-\w)){text}(?![^\W_])"
 
 
 def _label(secret: str) -> str:
-    return secret if secret.startswith(_MASK) else _MASK + digest(secret)[:4]
+    return MASK + digest(secret)[:4]
 
 
-def _secrets_in(name: str, value: str) -> Iterator[str]:
-    for found in _IN_URL.finditer(value):
-        password = found[2] or found[4]
-        yield from (each for each in (password, unquote(password)) if len(each) >= _SHORTEST_PASSWORD)
-    is_password = _PASSWORD_NAME.search(name)
-    if not (is_password or _TOKEN_NAME.search(name)) or (os.path.isabs(value) and os.path.exists(value)):
-        return
-    # A key of several lines may be printed line by line, and a header without its "Bearer".
-    yield from (word for word in value.split() if len(word) >= 2 * _SHORTEST_TOKEN)
-    if len(value := value.strip()) >= (_SHORTEST_PASSWORD if is_password else _SHORTEST_TOKEN):
-        yield from () if _HARMLESS_VALUE.fullmatch(value) else [value]
+def secrets_in_variables(variables: Mapping[str, str]) -> set[str]:
+    return {each for pair in variables.items() if pair[0] != HANDED_OVER for each in secrets_in_variable(*pair)}
+
+
+def _filled(value: Any, cell: Settings) -> Any:
+    if isinstance(value, list) and all(isinstance(each, str) for each in value):
+        return fill_words(value, cell)
+    return fill(value, cell) if isinstance(value, str) else value

@@ -24,7 +24,7 @@ def plan_directly(workflow: Any, config: dict[str, Any], store: Store) -> Graph:
     if workflow.output_settings.dryrun:
         return job_graph(make_plan(specs, store, targets), store)
     lifetime.lock(store)
-    lifetime.begin_run(store)
+    lifetime.begin_run(store, (secret for spec in specs for secret in spec.secrets))
     return write_orders(make_plan(specs, store, targets), store)
 
 

@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from benchlib.core.contracts import Refusal
 from benchlib.core.tasks import Conversion
+from benchlib.core.terminal import printable
 from benchlib.run.processes.leftovers import sweep_abandoned
 from benchlib.store.disks import complaint, is_out_of_room
 from benchlib.store.files import write_text
@@ -20,6 +21,8 @@ from benchlib.store.manifests import TableOrder, exit_status, read_manifest
 from benchlib.store.ownership import protect_outputs
 from benchlib.store.paths import Store
 from benchlib.store.records import TrialOrder
+from benchlib.store.sealing import read_order
+from benchlib.store.secrets import shown_error
 from benchlib.store.typed import read_typed
 from benchlib.workflow import lifetime
 from benchlib.workflow.graph import Graph
@@ -32,14 +35,14 @@ _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 def convert(name: str) -> None:
     from benchlib.run.conversion.convert import run_conversions
 
-    run_conversions(read_typed(_STORE.order("convert", name), list[Conversion]), _STORE)
+    run_conversions(read_order(_STORE.order("convert", name), list[Conversion]), _STORE)
 
 
 def measure_round(name: str) -> None:
     from benchlib.run.round import run_round
 
     sweep_abandoned()
-    trials = read_typed(_STORE.order("round", name), list[TrialOrder])
+    trials = read_order(_STORE.order("round", name), list[TrialOrder])
     # Each repeat gets new fork servers, so that hash seeds and addresses vary between rounds.
     for _, of_one_repeat in groupby(trials, lambda each: each.facts.repeat):
         run_round(list(of_one_repeat), _STORE)
@@ -78,7 +81,7 @@ def status() -> None:
     for manifest in manifests:
         failed = manifest.failed and f"{manifest.failed} trials failed"
         for trouble in filter(None, [failed, manifest.gate, manifest.gate_doubt]):
-            print(f"{manifest.name}: {trouble}")
+            print(printable(f"{manifest.name}: {trouble}"))
     print(f"Report: {_STORE.report.absolute()}")
     sys.exit(exit_status(manifests))
 
@@ -110,7 +113,7 @@ def main(job: str, *arguments: str) -> None:
     try:
         jobs[job](*arguments)
     except Refusal as refusal:
-        sys.exit(str(refusal))
+        sys.exit(shown_error(refusal))
     except OSError as error:
         if not is_out_of_room(error):
             raise

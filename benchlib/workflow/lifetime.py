@@ -7,7 +7,7 @@ import subprocess
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import psutil
@@ -16,6 +16,7 @@ from benchlib.core.contracts import Refusal
 from benchlib.store.disks import is_out_of_room
 from benchlib.store.files import read_cache, write_json
 from benchlib.store.paths import Store
+from benchlib.store.secrets import hand_over
 
 # A process is told its starter's id, since asking for its parent comes too late if that has died already.
 _STARTER = "BENCHLIB_STARTER"
@@ -54,8 +55,9 @@ def _locked(descriptor: int) -> bool:
     return False
 
 
-def begin_run(store: Store) -> None:
+def begin_run(store: Store, secrets: Iterable[str]) -> None:
     """Jobs that an earlier run left on a cluster see this, and end."""
+    hand_over(secrets)
     os.environ[_RUN] = uuid.uuid4().hex
     write_json(store.run_name, os.environ[_RUN])
 

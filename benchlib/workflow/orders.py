@@ -70,7 +70,7 @@ def _described(entry: Entry) -> Described:
         key=entry.identity.key,
         labels=labels,
         group=entry.configuration.group,
-        settings=labels | Secrets.in_spec(settings).labelled(shown),  # the axes come first
+        settings=labels | Secrets(entry.spec.secrets).labelled(shown),  # the axes come first
         choice=entry.configuration.choice,
         identity=entry.identity.parts,
         code=entry.identity.code,

@@ -24,7 +24,8 @@ from benchlib.run.progress import announce
 from benchlib.store.files import hash_file, mark_as_output, remove_drafts, write_text
 from benchlib.store.paths import Store, conversion_name
 from benchlib.store.records import TrialOrder
-from benchlib.store.typed import read_typed, write_typed
+from benchlib.store.sealing import read_order, read_sealed, write_order, write_sealed
+from benchlib.store.typed import write_typed
 from benchlib.workflow import resources
 from benchlib.workflow.graph import Graph, RoundJob, TableJob
 from benchlib.workflow.orders import code_of, round_order, table_order
@@ -79,9 +80,9 @@ def write_orders(plan: Plan, store: Store) -> Graph:
 
 def stage_next(number: int, store: Store) -> None:
     """Plan the waiting specs further, as they were when the run began."""
-    agenda: Agenda = pickle.loads(store.waiting(number).read_bytes())
+    agenda: Agenda = pickle.loads(read_sealed(store.waiting(number)))
     rounds = store.order("round", "*")
-    orders = (read_typed(order, list[TrialOrder]) for order in rounds.parent.glob(rounds.name))
+    orders = (read_order(order, list[TrialOrder]) for order in rounds.parent.glob(rounds.name))
     settled = {trial.facts.name for order in orders for trial in order}
     # Nothing is timed between two stages, so this is where revisions are checked out and built.
     while (plan := plan_agenda(agenda, store, settled)).checkouts:
@@ -110,15 +111,14 @@ def _write_stage(plan: Plan, store: Store, stage: int = 0) -> None:
         print(f"{store.trials}: {damage}", file=sys.stderr, flush=True)
     job_of = partial(_convert_job, stage)
     for job, conversions in groupby(sorted(plan.conversions, key=job_of), job_of):
-        write_typed(store.order("convert", job), list(conversions))
+        write_order(store.order("convert", job), list(conversions))
     for name, rounds in plan.jobs.items():
-        write_typed(store.order("round", name), [trial for each in rounds for trial in round_order(each)])
+        write_order(store.order("round", name), [trial for each in rounds for trial in round_order(each)])
     for name, spec_plan in plan.by_spec.items():
         if not spec_plan.is_waiting:
             write_typed(store.order("table", name), table_order(spec_plan))
     if waiting := [spec_plan.spec for spec_plan in plan.by_spec.values() if spec_plan.is_waiting]:
-        store.scratch.mkdir(parents=True, exist_ok=True)
-        store.waiting(stage + 1).write_bytes(pickle.dumps(replace(plan.agenda, specs=waiting)))
+        write_sealed(store.waiting(stage + 1), pickle.dumps(replace(plan.agenda, specs=waiting)))
 
 
 def _clear_up(plan: Plan, store: Store) -> None:

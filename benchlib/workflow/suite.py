@@ -15,6 +15,7 @@ from snakemake_interface_executor_plugins.settings import DeploymentMethod
 from benchlib.core.contracts import Refusal
 from benchlib.store.disks import complaint
 from benchlib.store.paths import Store
+from benchlib.store.secrets import shown_error
 from benchlib.store.typed import read_typed
 from benchlib.workflow import lifetime, resources
 from benchlib.workflow.graph import Graph, RoundJob
@@ -32,7 +33,11 @@ class Suite:
         try:
             self._graph = self._open(workflow, config)
         except (Refusal, OSError) as refusal:
-            print(complaint(refusal) if isinstance(refusal, OSError) else refusal, file=sys.stderr, flush=True)
+            print(
+                complaint(refusal) if isinstance(refusal, OSError) else shown_error(refusal),
+                file=sys.stderr,
+                flush=True,
+            )
             os._exit(2)  # Snakemake would wrap any exception in a traceback
         lifetime.become_starter()
         self._rounds = dict(self._graph.rounds)

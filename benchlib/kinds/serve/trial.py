@@ -51,8 +51,7 @@ class _Trial:
         self._key = os.environ.get(variable, "").strip() if variable else None
         if variable and not self._key:
             raise Failure(f"the variable {variable} holds no key; export it, or remove `api_key_variable`")
-        known = Secrets.in_spec(task.settings).environments
-        self.secrets = Secrets(os.environ, {"SECRET": self._key or ""}, *known)
+        self.secrets = Secrets.known(self._key or "", settings=task.settings)
         self._tokens = Tokens(task)
         self._prompts = Prompts(task, self._tokens)
 

@@ -21,7 +21,8 @@ from benchlib.run.processes.servers import Servers
 from benchlib.run.watched import run_here
 from benchlib.store.hashes import Hashes
 from benchlib.store.paths import Store
-from benchlib.store.typed import read_typed, write_typed
+from benchlib.store.sealing import read_order
+from benchlib.store.typed import write_typed
 
 TASK_FILE = "task.json"
 ALIVE, DONE = "alive", "done"
@@ -50,7 +51,7 @@ def main(meeting: Path) -> None:
     for work in (partial(_beat, node), _end_with_input):
         threading.Thread(target=work, daemon=True).start()
     sweep_abandoned()
-    task = read_typed(meeting / TASK_FILE, Task)
+    task = read_order(meeting / TASK_FILE, Task)
     task.variables[PLACE_VARIABLE] = Place(node, task.nodes, str(meeting)).text
     with closing(Servers()) as servers:
         run = partial(execute, log=part_log(meeting, node), hashes=Hashes(store.hashes), servers=servers)

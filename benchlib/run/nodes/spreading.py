@@ -15,7 +15,8 @@ from benchlib.run.nodes import part
 from benchlib.run.nodes.merging import first_cause, merged, merged_machine
 from benchlib.run.nodes.part import Part
 from benchlib.store.paths import Store
-from benchlib.store.typed import read_typed, write_typed
+from benchlib.store.sealing import write_order
+from benchlib.store.typed import read_typed
 
 _SILENCE_SECONDS = 30
 # After one node has failed, the others have this long to tell a better cause.
@@ -32,7 +33,7 @@ def run_on_nodes(
     """The trial's outcome, its cards, and its machine if all nodes told theirs."""
     meeting = (store.scratch / "nodes" / name).absolute()
     shutil.rmtree(meeting, ignore_errors=True)  # after a pause, a trial starts again under its name
-    write_typed(meeting / part.TASK_FILE, task)
+    write_order(meeting / part.TASK_FILE, task)
     log_file.parent.mkdir(exist_ok=True)
     with log_file.open("wb", buffering=0) as log:
         parts, fault = _attend(task.nodes, meeting, log)

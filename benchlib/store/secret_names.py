@@ -1,0 +1,160 @@
+"""Finding secrets by the name that stands before them."""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+from urllib.parse import unquote
+
+MASK = "***"
+SHORTEST_PASSWORD, _SHORTEST_TOKEN = 4, 8
+# Nobody chose these for benchlib, so their names are judged loosely and their values must be long enough.
+_PASSWORD_VARIABLE = re.compile(r"PASSW(OR)?D|PASSPHRASE|SECRET|(^|_)PASS(_|$)|_PWD$", re.IGNORECASE)
+_TOKEN_VARIABLE = re.compile(
+    r"(TOKEN|KEY|CREDENTIAL|COOKIE|WEBHOOK)S?(_|\d|$)|(^|_)(AUTH|AUTHORIZATION|PAT|JWT|DSN)(_|$)", re.IGNORECASE
+)
+# Other names go by their last word, so that `--password-file` and `--max-tokens` tell nothing.
+_LAST_WORDS = "password|passwd|passphrase|pass|pwd|secret|token|key|key[_-]id|credentials?|cookie|authorization|auth"
+_TELLING = re.compile(rf"(?:{_LAST_WORDS})\d?$")
+_PASSWORD = re.compile(r"(passw(or)?d|passphrase|secret|_pwd)\d?$")
+_KEY = re.compile(
+    r"(api|app|secret|access|account|auth|private|client|license|master|encryption|signing|subscription)_?key(_id)?\d?$"
+    r"|(token|credentials?|cookie|authorization|(db|user|admin|proxy|smtp|mail)_pass)\d?$"
+)
+_SWITCH_OR_WORD_OF_A_MODEL = re.compile(
+    r"(^|_)((no|ask|prompt)_[a-z]+"
+    r"|(pad|padding|eos|bos|eod|eot|unk|sep|cls|mask|stop|start|end|special|image|max|min|num|per|first|next)_?token)$"
+)
+# In prose these also head a remark, as in the commit subject "token: speed up the lexer".
+_HEADINGS = ("token", "secret", "cookie", "credential", "credentials")
+_RANDOM_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^/.,\s]{8,}|[^/.\s]{24,}|(?=.*\d)(?=.*[A-Z])(?=.*[a-z])[\w/+=]{24,}")
+_SMALL_NUMBER = re.compile(r"\d{1,7}(\.\d+)?")
+_NO_VALUE = re.compile(
+    r"|true|false|none|null|[|>]-?|\*\*\*.*|\$[a-z_]\w*|\$[{(].*|`.*|\{[\w-]+\}|<.*>|(~|\.\.?)/.*", re.I
+)
+_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)\}?")
+
+# A URL's password, or a token in the place of its user.
+_IN_URL = re.compile(r"://(?:[^\s/:@]*:([^\s/]+)|([^\s/:@]{16,}))@")
+_QUOTE = r"""\\?["']"""
+_NAME_END = re.compile(rf"(?:(?:{_LAST_WORDS})\d?|-u|-user)(?![\w-])", re.IGNORECASE)
+_NAME = re.compile(r"(?<![\w-])[\w-]*\Z")
+_FLAG = re.compile(r"-[\w.-]+")
+_LONGEST_NAME = 64
+# Names are sought only in so much of another's value, or a log's long line would take quadratic time.
+_LONGEST_NESTED = 1024
+_ASSIGNED = re.compile(rf"(?:{_QUOTE})?(?:[ \t]*=(?!=)[ \t]*|[ \t]*:(?!:)[ \t]*)")
+# A flag's value is the next word, or the next item of a list in YAML or Python.
+_NEXT_WORD = re.compile(rf"=|(?:{_QUOTE})?(?:,\s*|\s*\n\s*- +|(?:[ \t]|\\\n)+)(?!(?:{_QUOTE})?-)")
+_VALUE = re.compile(r"""\\"(.*?)\\"|"((?:[^"\\\n]|\\.)*)"|'([^'\n]*)'|(?![\[{])([^\s"']*[^\s"',;)\]}`\\])""")
+_IN_QUERY = re.compile(r"""([^\s"'&#]+)""")
+_HEADER_VALUE = re.compile(r"""(?:[^\s"']|[ \t]+(?=[^\s"']))+?(?=\\?["']|[ \t]*(?:[\r\n]|\Z))""")
+_SCHEME = re.compile(r"(?:bearer|basic|token|digest|negotiate|bot|api-?key|key)(?:\s+|$)", re.IGNORECASE)
+_USER_FLAGS = ("-u", "--user", "--proxy-user", "--auth")
+# Neither a URL, nor a port or a group's number. Some services take a key as the user, with no password.
+_LOGIN = re.compile(r"[^:\s]*:(?!//|\d{1,5}(?:/|$))(.+)|([^:\s]{16,}):")
+
+Span = tuple[int, int]
+
+
+def spans_in(text: str, name: str = "", with_variables: bool = False) -> list[Span]:
+    """Where it holds secrets. `name` is the key or the flag whose value the whole text is."""
+    found = [each.span(each.lastindex or 0) for each in _IN_URL.finditer(text)]
+    flag, equals, _ = text.partition("=")
+    values = [(name, 0, len(text), False), *_named_values(text)]
+    values += [(flag, len(flag) + 1, len(text), False)] if equals and _FLAG.fullmatch(flag) else []
+    for each, start, end, is_prose in values:
+        if each in _USER_FLAGS and (login := _LOGIN.fullmatch(text, start, end)):
+            found.append(login.span(login.lastindex or 0))
+            continue
+        start = scheme.end() if (scheme := _SCHEME.match(text, start, end)) and _is_header(each) else start
+        found += [(start, end)] if _is_secret(each, text[start:end], is_prose) else []
+    wanted = (span for span in found if with_variables and _VARIABLE.fullmatch(text, *span))
+    return sorted({*wanted, *(span for span in found if not _is_no_value(text[slice(*span)]))})
+
+
+def named_texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    """Each text in a value, however nested, with the key or the flag before it."""
+    if isinstance(value, dict):
+        yield from (pair for key, item in value.items() for pair in named_texts(item, str(key)))
+    elif isinstance(value, list):
+        yield from (pair for each, item in named_items(value, name) for pair in named_texts(item, each))
+    elif isinstance(value, str):
+        yield name, value
+
+
+def named_items(items: list[Any], name: str) -> Iterator[tuple[str, Any]]:
+    """Each item with the flag before it, or else with the name of the whole list."""
+    for before, item in pairwise(["", *items]):
+        follows_flag = isinstance(before, str) and _FLAG.fullmatch(before) and not str(item).startswith("-")
+        yield before if follows_flag else name, item
+
+
+@lru_cache(4096)
+def secrets_in_text(name: str, text: str) -> tuple[str, ...]:
+    """Where a shell is to fill in a variable, they are given as `$NAME`."""
+    found = [_VARIABLE.sub(r"$\1", each) if _VARIABLE.fullmatch(each) else each for each in _texts(text, name)]
+    return (*found, *map(unquote, found), *(word for each in found for word in _long_words(each)))
+
+
+@lru_cache(4096)
+def secrets_in_variable(name: str, value: str) -> tuple[str, ...]:
+    found = [each for each in secrets_in_text("", value) if len(each) >= SHORTEST_PASSWORD and each[0] != "$"]
+    is_password, value = _PASSWORD_VARIABLE.search(name), value.strip()
+    if not (is_password or _TOKEN_VARIABLE.search(name)) or _is_path(value):
+        return tuple(found)
+    is_long = len(value) >= (SHORTEST_PASSWORD if is_password else _SHORTEST_TOKEN)
+    is_harmless = _SMALL_NUMBER.fullmatch(value) or value.lower() in ("true", "false", "none")
+    return (*found, *_long_words(value), *([value] if is_long and not is_harmless else []))
+
+
+def _texts(text: str, name: str) -> list[str]:
+    return [text[start:end] for start, end in spans_in(text, name, with_variables=True)]
+
+
+def _long_words(secret: str) -> list[str]:
+    """A key of several lines may be printed line by line, and a header without its "Bearer"."""
+    return [word for word in secret.split() if len(word) >= 2 * _SHORTEST_TOKEN]
+
+
+def _named_values(text: str) -> Iterator[tuple[str, int, int, bool]]:
+    """Each value that follows a name with a telling end: the name, its place, and whether this may be prose."""
+    resume = 0
+    for end in (each.end() for each in _NAME_END.finditer(text)):
+        if end < resume or not (named := _NAME.search(text, max(end - _LONGEST_NAME, 0), end)):
+            continue
+        name = named[0]
+        if not (gap := (_NEXT_WORD if name.startswith("-") else _ASSIGNED).match(text, end)):
+            continue
+        before, start = text[named.start() - 1 : named.start()], gap.end()
+        if _is_header(name) and (value := _HEADER_VALUE.match(text, start)) and ":" in gap[0] and "" < before in "'\"":
+            yield name, start, value.end(), False
+            continue
+        start = scheme.end() if _is_header(name) and (scheme := _SCHEME.match(text, start)) else start
+        if value := (_IN_QUERY if before in ("?", "&") else _VALUE).match(text, start):
+            yield name, *value.span(value.lastindex or 0), gap[0].startswith(":")
+            resume = value.end() - _LONGEST_NESTED
+
+
+def _is_header(name: str) -> bool:
+    return name.lower().endswith(("authorization", "cookie"))
+
+
+def _is_secret(name: str, value: str, is_prose: bool) -> bool:
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", name).strip("_").lower()
+    if not _TELLING.search(name) or _SWITCH_OR_WORD_OF_A_MODEL.search(name):
+        return False
+    # `--key` and `--pass` are ordinary flags too, so there the value must look like no word or path.
+    if (is_prose and name in _HEADINGS) or not (_PASSWORD.search(name) or _KEY.search(name)):
+        return bool(_RANDOM_WORD.fullmatch(value))
+    return bool(_PASSWORD.search(name)) or not _SMALL_NUMBER.fullmatch(value)
+
+
+def _is_no_value(text: str) -> bool:
+    return bool(_NO_VALUE.fullmatch(text)) or _is_path(text)
+
+
+def _is_path(text: str) -> bool:
+    return os.path.isabs(text) and os.path.exists(text)
