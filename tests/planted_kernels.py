@@ -225,6 +225,25 @@ def noisy(x):
     return x + torch.rand_like(x)
 
 
+_OWN_GENERATOR = torch.Generator()
+
+
+def noisy_by_its_own_generator(x):
+    return x + torch.rand(x.shape, generator=_OWN_GENERATOR)
+
+
+def untrained_norm_inputs():
+    return torch.randn(8, 64), torch.ones(64)
+
+
+def weighted(x, weight):
+    return x * weight
+
+
+def unweighted(x, weight):
+    return x.clone()
+
+
 def masked(x):
     return x.masked_fill(torch.ones_like(x, dtype=torch.bool).triu(1), -1e9)
 

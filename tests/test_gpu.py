@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from kernel_cases import FAULTS, HONEST, PRECISIONS, fault_cases, honest_cases, planted
+from kernel_problems import surprises
 from kernel_trials import measure_all
 from project import CHECKOUT
 
@@ -130,6 +131,10 @@ def test_planted_faults_are_invalid_on_a_card(precision):
         if not (each.status == "invalid" and re.search(FAULTS[name][1], each.reason))
     }
     assert missed == {}
+
+
+def test_constant_weights_are_varied_and_random_references_are_followed_on_a_card(tmp_path):
+    assert surprises(tmp_path, target="cuda") == {}
 
 
 @pytest.mark.parametrize("family", HONEST)

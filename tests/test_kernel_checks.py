@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from kernel_cases import FAULTS, GEMM, HONEST, NORM, fault_cases, honest_cases, own, planted
+from kernel_problems import surprises
 from kernel_trials import measure_all
 from project import require
 
@@ -64,6 +65,10 @@ def outcomes():
             },
             "refilled": {"kernel": own("torch:mm", make_inputs=planted("refilled_factors"), reference="torch:mm")},
             "random": {"kernel": own("noisy", shapes=[[64]], reference=planted("noisy"), flops=1)},
+            "unseeded": {"kernel": own("noisy", shapes=[[64]], reference=planted("noisy_by_its_own_generator"))},
+            "unweighted": {
+                "kernel": own("unweighted", make_inputs=planted("untrained_norm_inputs"), reference=planted("weighted"))
+            },
             "masked by type": {"kernel": own("masked_by_type", **checked, reference=planted("masked_by_type"))},
             "reordered": {"kernel": own("moments", **checked), "operator": planted("moments_in_another_order")},
             "kept cache": {
@@ -115,8 +120,23 @@ def test_inputs_may_be_drawn_into_the_same_tensors(outcomes):
     assert (outcomes["refilled"].status, outcomes["refilled"].caveats) == ("ok", [])
 
 
-def test_a_random_reference_is_named_as_the_cause(outcomes):
-    assert outcomes["random"].status == "error" and "other results for the same inputs" in outcomes["random"].reason
+def test_a_random_reference_is_followed_unless_no_seed_reaches_it(outcomes):
+    assert outcomes["random"].metrics["output_difference"] == 0 and "varied inputs" in outcomes["random"].checks
+    assert outcomes["unseeded"].status == "error" and "other results for the same inputs" in outcomes["unseeded"].reason
+
+
+def test_a_weight_of_ones_among_the_inputs_cannot_be_ignored(outcomes):
+    assert outcomes["unweighted"].reason.startswith("on inputs with other values in a constant vector")
+
+
+def test_a_problems_constant_weights_are_varied_and_its_reference_may_be_constant_or_random(tmp_path):
+    assert surprises(tmp_path) == {}
+
+
+@pytest.mark.slow
+def test_a_compiled_operator_draws_what_its_reference_does():
+    (outcome,) = measure_all({0: {"kernel": own("noisy", shapes=[[64]]), "operator": "compiled"}}).values()
+    assert "reference" in outcome.checks and any("uncompiled operators" in each for each in outcome.caveats)
 
 
 def test_a_large_mask_in_a_result_hides_no_error(outcomes):

@@ -158,6 +158,8 @@ class Operation:
     # Makes the reference for float64 inputs, where that has weights of its own; and the bytes of those.
     widen: Callable[[], Callable[..., Any]] | None = None
     weight_bytes: int = 0
+    # Whether those of them that start as a constant were given other values.
+    has_varied_weights: bool = False
 
 
 class Kernel(Component, ABC):

@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from benchlib.components import _generators
 from benchlib.components.kernels._sizes import resized
+from benchlib.components.kernels._weights import Constant, build_varied
 from benchlib.core.compute import Operation
 from benchlib.core.contracts import Failure
 from benchlib.core.settings import Settings
@@ -19,10 +21,10 @@ def operation_of(options: Settings) -> Operation:
     sizes, device, dtype = options["sizes"] or {}, options["device"], options["dtype"]
     problem = resized(options["path"], sizes, "kernel_problem")
 
-    def built(kind: Any) -> nn.Module:
+    def built(kind: Any, constants: set[Constant] | None) -> tuple[nn.Module, set[Constant]]:
         torch.manual_seed(options["seed"])
-        made: nn.Module = kind(*problem.get_init_inputs())
-        return made.requires_grad_(False).to(device, None if dtype == torch.float32 else dtype)
+        made, varied = build_varied(lambda: kind(*problem.get_init_inputs()), constants)
+        return made.requires_grad_(False).to(device, None if dtype == torch.float32 else dtype), varied
 
     def placed(value: Any) -> Any:
         is_tensor = isinstance(value, Tensor)
@@ -32,16 +34,17 @@ def operation_of(options: Settings) -> Operation:
         with torch.device(device):  # drawing gigabytes on the host would take far longer than the calls
             return list(map(placed, problem.get_inputs())), {}
 
-    candidate = model = built(problem.Model)
+    model, varied = built(problem.Model, None if options["vary_inputs"] else set())
+    candidate = model
     if options["candidate"]:
         file, name = options["candidate"]
         if not (kind := getattr(resized(file, sizes, "kernel_candidate"), name, None)):
             raise Failure(f"{file.name} defines no `{name}`; name the candidate's class, as in {file.name}:ModelNew")
-        candidate = built(kind)
-    if _is_random(model, make_inputs()[0]):
+        candidate, _ = built(kind, varied)
+    if _is_random(model, make_inputs()[0], device):
         model.eval(), candidate.eval()
     # From the same seed it may hold the same weights in another form, such as transposed or scaled.
-    if (unlike := _unlike_weights(model, candidate)) and not _agree(model, candidate, make_inputs()[0]):
+    if (unlike := _unlike_weights(model, candidate)) and not _agree(model, candidate, make_inputs()[0], device):
         for target, source in unlike:
             target.copy_(source)
     return Operation(
@@ -52,6 +55,7 @@ def operation_of(options: Settings) -> Operation:
         make_inputs=make_inputs,
         widen=lambda: copy.deepcopy(model).double(),
         weight_bytes=sum(each.nbytes for each in model.parameters()),
+        has_varied_weights=bool(varied),
     )
 
 
@@ -64,19 +68,25 @@ def _unlike_weights(model: nn.Module, candidate: nn.Module) -> list[tuple[Tensor
     return [pair for pair in zip(ours.values(), sources, strict=True) if not torch.equal(*pair)]
 
 
-def _agree(model: nn.Module, candidate: nn.Module, inputs: Sequence[Any]) -> bool:
+def _agree(model: nn.Module, candidate: nn.Module, inputs: Sequence[Any], device: str) -> bool:
     """Roughly. The checks come later."""
-    right, found = (each(*copy.deepcopy(inputs)) for each in (model, candidate))
+
+    def result(module: nn.Module) -> Any:
+        with _generators.seeded(device):
+            return module(*copy.deepcopy(inputs))
+
+    right, found = result(model), result(candidate)
     if not (isinstance(right, Tensor) and isinstance(found, Tensor) and right.shape == found.shape):
         return False
     right = right.float()
     return bool((found - right).norm() <= _ROUGHLY * (right - right.mean()).norm())
 
 
-def _is_random(model: nn.Module, inputs: Sequence[Any]) -> bool:
-    """KernelBench leaves a model in training mode. With dropout no result could then be checked."""
-    device = next((each.device for each in inputs if isinstance(each, Tensor)), torch.device("cpu"))
-    state = torch.get_rng_state if device.type == "cpu" else torch.get_device_module(device).get_rng_state
-    before = state()
+def _is_random(model: nn.Module, inputs: Sequence[Any], device: str) -> bool:
+    """KernelBench leaves a model in training mode. No two implementations of dropout would agree there."""
+    before = _generators.torch_state(device)
+    buffers = [(each, each.clone()) for each in model.buffers() if not nn.parameter.is_lazy(each)]
     model(*inputs)
-    return not torch.equal(before, state())
+    for buffer, start in buffers:  # or its running statistics would be ahead of the candidate's
+        buffer.copy_(start)
+    return _generators.torch_state(device) != before

@@ -43,7 +43,7 @@ class Module(Kernel):
             yield "sizes", f"{file.name} does not set `{name}`; {fix}"
 
     def build(self, options: Settings, direction: str, ranks: int) -> Operation:
-        """Besides its own options it needs the trial's `dtype`, `device` and `seed`, and any `candidate`."""
+        """Besides its options it needs the trial's `dtype`, `device`, `seed`, `vary_inputs` and `candidate`."""
         from benchlib.components.kernels import _problem
 
         return _problem.operation_of(options)

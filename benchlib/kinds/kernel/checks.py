@@ -9,6 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from benchlib.components import _generators
 from benchlib.core.clock import time
 from benchlib.core.contracts import Failure, Invalid
 from benchlib.kinds.kernel.arguments import Arguments, are_same, converted, is_float, memory_of, shares_memory
@@ -74,6 +75,8 @@ def verify_varied(passes: Passes, referee: Referee) -> None:
     }
     if passes.operation.indices:  # drawn evenly from a large table, they seldom meet
         changes["with few different indices"] = lambda each: converted(each) if is_float(each) else each % _FEW_INDICES
+    if any(map(_is_constant_vector, passes.draw().tensors)):
+        changes["with other values in a constant vector"] = _spread_if_constant
     for name, change in changes.items():
         given = passes.draw().mapped(change)
         try:
@@ -109,7 +112,7 @@ def _watched_call(passes: Passes, usual: Arguments, poisoned: list[int]) -> tupl
     written, read = given.at(operation.outputs), given.besides(operation.outputs)
     for place in poisoned:
         memory_of(written[place]).view(torch.uint8).fill_(0xFF)
-    with _poisoning():
+    with _generators.seeded(passes.clock.device), _poisoning():
         call = passes.call_of(given)
         if isinstance(passes.clock, DeviceClock):
             _set_traps(passes.clock, read, passes.result_bytes)
@@ -187,6 +190,19 @@ def _varied(vary: Callable[[Tensor, float], Tensor], tensor: Tensor) -> Tensor:
     if is_float(memory) and (values := memory.double().nan_to_num(0, 0, 0)).frac().any():
         varied = vary(values, float(values.norm()) / values.numel() ** 0.5).to(memory.dtype)
         memory.copy_(torch.where((values != 0) & varied.isfinite(), varied, memory))
+    return copy
+
+
+def _is_constant_vector(tensor: Tensor) -> bool:
+    """As a norm's weight and bias are before any training."""
+    is_vector = is_float(tensor) and tensor.layout == torch.strided and tensor.dim() == 1 and len(tensor) > 1
+    return is_vector and bool((tensor == tensor[0]).all())
+
+
+def _spread_if_constant(tensor: Tensor) -> Tensor:
+    memory = memory_of(copy := converted(tensor))
+    if _is_constant_vector(tensor):
+        memory.add_(torch.empty_like(memory).uniform_(0.25, 1))
     return copy
 
 

@@ -20,6 +20,7 @@ _TRIAL_CYCLES, _IDLE_TRIES = 2_000_000, 31
 
 
 class HostClock:
+    device = "cpu"
     most_calls = 256
 
     def __call__(self, calls: Sequence[Call], keep: Keep | None) -> float:

@@ -36,6 +36,8 @@ def open_operation(task: Task, device: str) -> Operation:
     if settings["operator"] == COMPILED:
         # Sizes never change in a trial, and a backward pass on repeated inputs must keep its buffers.
         importlib.import_module("torch._functorch.config").donated_buffer = settings["fresh_inputs"]  # type: ignore[attr-defined]
+        # With a generator of its own, the compiled code could not be held to its reference.
+        importlib.import_module("torch._inductor.config").fallback_random = True  # type: ignore[attr-defined]
         function = torch.compile(operation.function, dynamic=False)
     elif (operator := own_operator(settings)) and not is_problem(settings):
         function = plugins.load(operator, settings, task.folder)
@@ -50,7 +52,7 @@ def _problem(task: Task, device: str) -> Operation:
     for reference in filter(None, [f"{file}:Model", operator]):
         sys.path[:0] = map(str, plugins.search_path(reference, settings, task.folder))
     candidate = operator and (plugins.plugin_file(operator, settings, task.folder), operator.rpartition(":")[2])
-    options |= {"path": file, "candidate": candidate, "seed": task.seed}
+    options |= {"path": file, "candidate": candidate, "seed": task.seed, "vary_inputs": settings["vary_inputs"]}
     options |= {"dtype": getattr(torch, settings["precision"]), "device": device}
     return registry.kernel(settings["kernel"]).build(options, settings["direction"], 1)
 

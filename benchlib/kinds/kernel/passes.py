@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from benchlib.components import _generators
 from benchlib.core.clock import time
 from benchlib.core.compute import Operation
 from benchlib.core.contracts import Invalid
@@ -32,9 +33,16 @@ class Sample(NamedTuple):
 
 class Passes:
     def __init__(
-        self, operation: Operation, draw: Draw, clock: HostClock | DeviceClock, first: Arguments, result: Any
+        self,
+        operation: Operation,
+        draw: Draw,
+        clock: HostClock | DeviceClock,
+        first: Arguments,
+        result: Any,
+        is_random: bool,
     ) -> None:
-        """`result` is what the operator gave for `first`."""
+        """`result` is what the operator gave for `first`, and `is_random` whether it drew random numbers for that."""
+        self._is_random = is_random
         self.operation, self.draw, self.clock = operation, draw, clock
         self.finish = finisher(result)
         self._types = types_in(self.finish(result) if self.finish else result)
@@ -90,7 +98,12 @@ class Passes:
         def keep(result: Any) -> None:
             self.samples.append(Sample(before, list(map(quiet_copy, self.found_in(last, result)))))
 
-        seconds = self.clock(calls, keep)
+        if self._is_random:  # the sampled call must draw what the reference will
+            seconds = self.clock(calls[:-1], None) if size > 1 else 0
+            with _generators.seeded(self.clock.device):
+                seconds += self.clock([self.call_of(last)], keep)
+        else:
+            seconds = self.clock(calls, keep)
         if not are_same(marks, marks_of(read)):
             raise Invalid(CHANGES_INPUTS)
         return seconds

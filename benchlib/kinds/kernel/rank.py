@@ -5,11 +5,20 @@ from collections.abc import Callable
 
 import torch
 
-from benchlib.components import plugins, registry
+from benchlib.components import _generators, plugins, registry
 from benchlib.core.compute import Operation
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import TIMED, Outcome, Task
-from benchlib.kinds.kernel import ERROR_FACTOR, checks, counts_flops, is_collective, is_problem, own_operator, rates
+from benchlib.kinds.kernel import (
+    COMPILED,
+    ERROR_FACTOR,
+    checks,
+    counts_flops,
+    is_collective,
+    is_problem,
+    own_operator,
+    rates,
+)
 from benchlib.kinds.kernel.arguments import Arguments, are_same, marks_of
 from benchlib.kinds.kernel.calling import finisher, make_call, tensors_given
 from benchlib.kinds.kernel.clocks import DeviceClock, HostClock
@@ -55,7 +64,9 @@ class _Trial:
     def operator(self) -> Outcome:
         outcome, operation, device = self._outcome, self._operation, self._group.device
         given = self._draw().with_own(operation.outputs)
+        before = _generators.state(device)
         result, upstream_bytes = self._first_call(given)
+        is_random = _generators.state(device) != before
         checks.verify_device(found := tensors_given(operation, given, result), device)
         precision = self._settings["precision"]
         if precision != "float32" and all(each.dtype != getattr(torch, precision) for each in [*given.tensors, *found]):
@@ -64,7 +75,7 @@ class _Trial:
             )
         moved = rates.bytes_of(operation, given, found, upstream_bytes)
         clock = HostClock() if device == "cpu" else DeviceClock(device, self._settings["flush_l2"])
-        passes = Passes(operation, self._draw, clock, given, result)
+        passes = Passes(operation, self._draw, clock, given, result, is_random)
         is_fresh = self._choose_inputs(passes)
         del result, found, given
         passes.sample_over(self._min_seconds)
@@ -177,6 +188,12 @@ class _Trial:
         if self._is_own_code and self._settings["vary_inputs"]:
             checks.verify_varied(passes, referee)
             outcome.checks.append("varied inputs")
+        if referee.is_constant and self._is_own_kernel:
+            outcome.caveats.append(
+                "has a reference that ignores its inputs, so an operator can give its constant result without any work"
+            )
+        if referee.is_random and self._settings["operator"] == COMPILED:
+            outcome.caveats.append("drew its random numbers with torch's uncompiled operators, so as to be checked")
         if referee.tells_little:
             outcome.caveats.append("was hardly checked, since at this precision the reference itself is far off")
 

@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 
 from benchlib import devices
+from benchlib.components import _generators
 from benchlib.core.compute import Operation
 from benchlib.core.contracts import Failure, Invalid
 from benchlib.core.devices import rounding_of
 from benchlib.core.settings import Settings
-from benchlib.kinds.kernel.arguments import Arguments, converted, is_float, memory_of
+from benchlib.kinds.kernel.arguments import Arguments, are_same, converted, is_float, marks_of, memory_of
 from benchlib.kinds.kernel.calling import result_of
 from benchlib.kinds.kernel.errors import Error, errors_of, largest
 from benchlib.trial.ranks import Group
@@ -45,21 +46,34 @@ class Referee:
         self._operation, self._reference, self._group, self._asked = operation, operation.reference, group, asked
         self._factor, self._precision = settings["error_factor"], rounding_of(settings)
         self.worst = 0.0
-        self.tells_little = False
+        self.tells_little = self.is_random = False
+        # The first result with marks of its inputs, kept until another result differs from it.
+        self._first: tuple[list[Tensor], Sequence[Tensor]] | None = None
+        self._has_varied = self._met_other_inputs = False
+
+    @property
+    def is_constant(self) -> bool:
+        return self._met_other_inputs and not self._has_varied
 
     def right(self, given: Arguments) -> list[Tensor]:
-        with _default_type(torch.float64):
-            return result_of(self._operation, self._wide_reference, given.mapped(_widened))
+        """In float64, unless the reference draws random numbers, since a seed gives other ones in each type."""
+        if not self.is_random:
+            with _generators.seeded(device := self._group.device), _default_type(torch.float64):
+                before = _generators.state(device)
+                result = result_of(self._operation, self._wide_reference, given.mapped(_widened))
+                self.is_random = _generators.state(device) != before
+        return self.plain(given.copy()) if self.is_random else result
 
     def plain(self, given: Arguments) -> list[Tensor]:
         """The reference at the trial's own precision."""
-        with _as_asked(self._asked):
+        with _generators.seeded(self._group.device), _as_asked(self._asked):
             return result_of(self._operation, self._reference, given)
 
     def judge(self, given: Arguments, found: Sequence[Tensor], right: Sequence[Tensor], where: str = "") -> None:
         """`where` names unusual inputs."""
         if (shapes := [tuple(each.shape) for each in found]) != (wanted := [tuple(each.shape) for each in right]):
             raise Invalid(f"the result has the shapes {shapes}, and the reference's has {wanted}")
+        self._compare_with_first(given, right)
         errors, precision = errors_of(found, right), self._coarsest(given)
         least = Error(_GRAINS[precision] / 4, _GRAINS[precision])  # about that of rounding the result alone
         own = [Error(0, 0, True) if each.is_exact else least for each in errors]
@@ -67,7 +81,9 @@ class Referee:
         yardsticks = self._yardsticks(given, right, precision)
         while max(self._group.gather(excess := _excess(errors, own))) > self._factor:
             if (yardstick := next(yardsticks, None)) is None:
-                raise Invalid(_complaint(errors, own, excess, precision, self._factor, where))
+                name = "the reference" if self.is_random else "the float64 reference"
+                complaint = _complaint(errors, own, excess, precision, self._factor, name)
+                raise Invalid(where + complaint + ("" if where else self._remedies()))
             if all(math.isfinite(each.worst) for each in yardstick):
                 own = largest([own, yardstick])
             elif where:  # the precision cannot hold the result for such inputs
@@ -75,6 +91,20 @@ class Referee:
         if not where:
             self.worst = max(self.worst, *(each.worst for each in errors))
             self.tells_little |= any(self._factor * each.typical > _TELLS_LITTLE for each in own)
+
+    def _compare_with_first(self, given: Arguments, right: Sequence[Tensor]) -> None:
+        if self._has_varied:
+            return
+        marks, first = self._first = self._first or (marks_of(given.tensors), right)
+        self._met_other_inputs |= not are_same(marks, marks_of(given.tensors))
+        is_alike = [each.shape for each in first] == [each.shape for each in right]
+        if not is_alike or any(each.worst > _GRAINS["float32"] for each in errors_of(right, first)):
+            self._first, self._has_varied = None, True
+
+    def _remedies(self) -> str:
+        random = "; the reference draws random numbers, so draw the same ones in the same order, or pass them as inputs"
+        weights = "; the model's constant weights, such as a norm's, were varied, which `vary_inputs: false` turns off"
+        return random * self.is_random + weights * self._operation.has_varied_weights
 
     @cached_property
     def _wide_reference(self) -> Callable[..., Any]:
@@ -101,7 +131,7 @@ class Referee:
                 noise = torch.empty_like(memory).uniform_(-reach, reach)
                 # Zeros and small whole numbers, as in a mask, are exact in every precision.
                 memory.mul_(noise.add_(1) if (memory != memory.round()).any() else 1)
-            return wide
+            return converted(wide, tensor.dtype) if self.is_random else wide
 
         for _ in range(_ROUNDINGS_ANEW):
             moved = self.right(given.mapped(rounded_anew))
@@ -114,17 +144,17 @@ def _excess(errors: Sequence[Error], own: Sequence[Error]) -> float:
     return max(error / its if its else math.inf if error else 0 for error, its in pairs)
 
 
-def _complaint(errors: list[Error], own: list[Error], excess: float, precision: str, factor: float, where: str) -> str:
+def _complaint(errors: list[Error], own: list[Error], excess: float, precision: str, factor: float, name: str) -> str:
     error, its = max(zip(errors, own, strict=True), key=lambda pair: _excess(pair[:1], pair[1:]))
     if error.is_exact:
-        return f"{where}{error.typical:.2%} of the result's whole numbers differ from the float64 reference's"
+        return f"{error.typical:.2%} of the result's whole numbers differ from {name}'s"
     if not math.isfinite(error.worst):
-        return f"{where}the result holds NaN or infinity where the float64 reference does not, or was not written there"
+        return f"the result holds NaN or infinity where {name} does not, or was not written there"
     is_typical = error.typical > factor * its.typical
     subject, size = ("the result", error.typical) if is_typical else ("a value", error.worst)
     excess = error.typical / its.typical if is_typical else excess
     return (
-        f"{where}{subject} differs from the float64 reference by {size:.2g} of its size, "
+        f"{subject} differs from {name} by {size:.2g} of its size, "
         f"which is {excess:,.{int(excess < 10)}f} times the reference's own error in {precision}, "
         f"and `error_factor` allows {factor:g}"
     )
