@@ -202,12 +202,25 @@ class LayoutWitness(torch.nn.Module):
         return self.scores(pooled.as_strided((len(pooled), 16), (16, 1)))  # in memory's order, whatever that is
 
 
-class Dropping(torch.nn.Linear):
-    def __init__(self):
-        super().__init__(4, 2)
+class Noisy(FaultyInHalf):
+    """Dropout as a layer and as a function, stochastic depth, and noise."""
+
+    def __init__(self, fault=None):
+        super().__init__(fault)
+        self.dropout = torch.nn.Dropout(0.2)
 
     def forward(self, inputs):
-        return super().forward(torch.nn.functional.dropout(inputs))
+        scores = super().forward(torch.nn.functional.dropout(self.dropout(inputs)))
+        kept = scores.new_empty(len(scores), 1).bernoulli_(0.8)
+        return torch.nn.functional.dropout(scores, 0.1) * kept * (1 + torch.randn_like(scores) / 10)
+
+
+class ClearingSigns(torch.optim.SGD):
+    def step(self):
+        for weight in self.param_groups[0]["params"]:
+            weight.grad.sign_()
+        super().step()
+        self.zero_grad()
 
 
 class LargeInFloat32(torch.nn.Linear):

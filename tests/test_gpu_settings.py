@@ -21,6 +21,7 @@ STEP = "kind: step\nmin_seconds: 0.05\n"
 DIGITS = "dataset: {name: digits, limit: 128}\nimage_size: 8\n"
 INFERENCE = f"kind: inference\n{DIGITS}min_seconds: 0.05\n"
 FAULTY = "input_shape: [16]\nclasses: 1000\nmodel: {name: planted.py:FaultyInHalf, fault: %s}\n"
+NOISY = FAULTY.replace("FaultyInHalf", "Noisy")
 GRAPHS = "compile_mode: reduce-overhead\n"
 LAST = "memory_format: channels_last\n"
 SMALL = "model: {name: paradnn-fc, layers: 1, nodes: 64, inputs: 64, outputs: 16}\n"
@@ -69,8 +70,13 @@ CASES = {
     "wrong output": (f"{STEP}{FAULTY % 'scaled output'}precision: bfloat16", is_refused("outputs differ")),
     "wrong gradient": (f"{STEP}{FAULTY % 'frozen layer'}precision: float16", is_refused("update of model.first")),
     "dropout": (
-        f"{STEP}model: planted.py:Dropping\ninput_shape: [4]",
-        lambda record: is_checked(record, "parameters") and "output, first update" in record["unchecked"],
+        f"{STEP}{NOISY % 'none'}optimizer: adam\nmatrix: {{precision: [float32, bfloat16]}}",
+        lambda record: is_checked(record, "output", "first gradient") and list(record["unchecked"]) == ["dropout"],
+    ),
+    "dropout as graphs": (f"{STEP}{NOISY % 'none'}framework: pytorch-compiled\n{GRAPHS}", is_a_checked_step),
+    "wrong in spite of dropout": (
+        f"{STEP}{NOISY % 'scaled gradient'}optimizer: adam\nprecision: float16",
+        is_refused("first update of"),
     ),
     "large reference": (
         f"{STEP}model: planted.py:LargeInFloat32\ninput_shape: [4]\nprecision: bfloat16",
@@ -96,7 +102,7 @@ def complaints(folder, name):
     (spec, holds), project = CASES[name], Project(folder / name.replace(" ", "-"))
     shutil.copy(CHECKOUT / "tests/planted_compute.py", project.folder / "planted.py")
     variables = "env: {TORCHINDUCTOR_COMPILE_THREADS: 1}"
-    project.write("spec.yaml", f"{spec}\ntarget: cuda\nrepeats: 1\nthreads: 1\ntimeout: 80\n{variables}\n")
+    project.write("spec.yaml", f"{spec}\ntarget: cuda\nrepeats: 1\nthreads: 1\ntimeout: 160\n{variables}\n")
     ran = subprocess.run([sys.executable, "-c", UNQUEUED], cwd=project.folder, capture_output=True, text=True)
     if ran.returncode or not project.records():
         return [f"== {name}\n{ran.stdout[-1000:]}{ran.stderr[-2000:]}"]

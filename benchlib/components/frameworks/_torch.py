@@ -42,6 +42,8 @@ class TorchTrainer(Trainer):
         self._marks: list[list[Any]] = []
         # The loss and the outputs of each of the last step's micro-batches.
         self._last: list[tuple[Tensor, Tensor]] = []
+        # Called when the gradients are complete, since an optimizer may change or clear them.
+        self.before_update: Callable[[], None] | None = None
 
     def _distributed(self) -> torch.nn.Module:
         replica = torch.nn.parallel.DistributedDataParallel(self.module)
@@ -105,6 +107,8 @@ class TorchTrainer(Trainer):
                 marks += self._differentiate(parts, self._scale / len(batch))
         if self._scale != 1:
             torch._foreach_div_(self._gradients(), self._scale)  # a public call would launch once for each array
+        if self.before_update:
+            self.before_update()
         self._optimizer.step()
         self._marks.append([*marks, self._mark()])
 

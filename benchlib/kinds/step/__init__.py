@@ -28,6 +28,8 @@ _FRAMEWORK = choice(
 )
 _SGD_LEARNING_RATE = 0.01
 ERROR_FACTOR = 4
+# The check that a random step leaves out.
+DROPOUT = "dropout"
 
 
 class Step(WorkerKind):

@@ -1,8 +1,9 @@
 """Timing a step, on each of its ranks."""
 
+import importlib
 import math
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import cycle
 from typing import Any
@@ -16,7 +17,7 @@ from benchlib.core.compute import PHASES, Profile, Trainer
 from benchlib.core.contracts import Invalid
 from benchlib.core.nodes import RANK_SECONDS
 from benchlib.core.tasks import TIMED, Outcome, Task
-from benchlib.kinds.step import holding
+from benchlib.kinds.step import DROPOUT, holding
 from benchlib.kinds.step.evidence import Evidence, Weights
 from benchlib.kinds.step.profile import add_profile
 from benchlib.kinds.step.subject import Subject
@@ -42,7 +43,10 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     trainer = framework.open(subject.job, group.device if framework.is_torch else settings["target"], thread_count())
     batches = list(map(trainer.place, subject.batches(group.rank)))
     is_held = holding.applies(subject.job)
-    with holding.held_afterwards(trainer) if is_held else nullcontext():
+    with (
+        holding.held_afterwards(trainer) if is_held else nullcontext(),
+        _noting_chance(subject, group.device, outcome) if framework.is_torch else nullcontext(),
+    ):
         first_seconds, evidence = _first_step(trainer, batches, group, subject.compares_gradients)
 
     forget_peak()
@@ -112,28 +116,54 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     return outcome, evidence
 
 
+@contextmanager
+def _noting_chance(subject: Subject, device: str, outcome: Outcome) -> Iterator[None]:
+    from benchlib.components._generators import torch_state
+    from benchlib.kinds.step import dropout
+
+    before = torch_state(device)
+    yield
+    is_random = torch_state(device) != before or (subject.job.trains and dropout.is_in(subject.module))
+    if is_random and not subject.is_its_own_reference:
+        outcome.unchecked[DROPOUT] = "it is timed, but the step that is held to the reference draws no random numbers"
+
+
 def step_without_dropout(task: Task, group: Group) -> Evidence:
     """The first step once more, of a model that differs in nothing else from the timed one."""
+    from benchlib.kinds.step import dropout
+
     subject, settings = Subject(task, is_compared=True), task.settings
     group.join(settings["target"])
     devices.of(settings["target"]).set_arithmetic(settings)
-    trainer = registry.framework(settings["framework"]).open(subject.job, group.device, thread_count())
-    return _first_step(
-        trainer, list(map(trainer.place, subject.batches(group.rank))), group, subject.compares_gradients
-    )[1]
+    framework = registry.framework(settings["framework"])
+    if framework.compiles:  # or it would bring a generator of its own
+        importlib.import_module("torch._inductor.config").fallback_random = True  # type: ignore[attr-defined]
+    trainer = framework.open(subject.job, group.device, thread_count())
+    batches = list(map(trainer.place, subject.batches(group.rank)))
+    with dropout.fixed_draws(group.device):
+        return _first_step(trainer, batches, group, subject.compares_gradients)[1]
 
 
 def _first_step(trainer: Any, batches: list[Any], group: Group, with_gradients: bool = False) -> tuple[float, Evidence]:
     """It runs the very program that is then timed, so what is checked is what is measured."""
-    before = Weights.of(trainer.weights())
+    before, gradients, pause = Weights.of(trainer.weights()), None, 0.0
+
+    def keep_gradients() -> None:
+        nonlocal gradients, pause
+        trainer.wait()
+        paused = time.perf_counter()
+        gradients, trainer.before_update = Weights.of(trainer.gradients()), None
+        pause = time.perf_counter() - paused
+
+    if with_gradients:
+        trainer.before_update = keep_gradients
     trainer.wait()
     started = time.perf_counter()
     trainer.rehearse(batches[-1])
     trainer.step(batches[0])
     trainer.wait()
-    seconds = max(group.gather(time.perf_counter() - started))
+    seconds = max(group.gather(time.perf_counter() - started - pause))
     loss, outputs = trainer.result()
-    gradients = Weights.of(trainer.gradients()) if with_gradients else None
     return seconds, Evidence(before, loss, outputs, Weights.of(trainer.weights()), gradients)
 
 

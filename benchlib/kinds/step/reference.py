@@ -10,6 +10,7 @@ import torch
 
 from benchlib import devices
 from benchlib.components import registry
+from benchlib.components._generators import torch_state
 from benchlib.components.frameworks._torch import as_array, gradients_of
 from benchlib.core.clock import time
 from benchlib.core.compute import CHECKED_SAMPLES
@@ -18,7 +19,7 @@ from benchlib.core.devices import rounding_of
 from benchlib.core.nodes import node_count
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import PUBLISHED, Outcome
-from benchlib.kinds.step import ERROR_FACTOR, accumulation, evidence
+from benchlib.kinds.step import DROPOUT, ERROR_FACTOR, accumulation, dropout, evidence
 from benchlib.kinds.step.evidence import Evidence, Weights
 from benchlib.kinds.step.rounding import Rounding
 from benchlib.kinds.step.subject import Subject
@@ -37,36 +38,39 @@ _MOST_DRAWS, _SECONDS_OF_DRAWS = 16, 20
 class Reference:
     """Eager torch in float32."""
 
-    def __init__(self, subject: Subject, device: str) -> None:
-        self._job, self._device = subject.job, device
+    def __init__(self, subject: Subject, device: str, fixes_draws: bool = False) -> None:
+        self._job, self._device, self._fixes_draws = subject.job, device, fixes_draws
         self._module = subject.module.to(device).train(self._job.trains)
         self._compares_gradients, self._parts = subject.compares_gradients, self._job.settings["micro_batches"]
         batches = map(subject.batch, range(self._job.settings["ranks"]))
         self._batches = [each for batch in batches for each in _in_parts(batch, self._parts)]
         self._start = [each.to("cpu", copy=True) for each in self._state()]
         devices.of(device).set_arithmetic(subject.task.settings | {"tf32": False, "cudnn_benchmark": False})
-        # Whether a step has drawn random numbers.
+        # Whether a step has drawn random numbers that could not be fixed.
         self.is_random = False
 
     def first_step(self, rounding: Rounding | None = None) -> Evidence:
         """On the mean gradient of all ranks' micro-batches."""
         job, module, before = self._job, self._module, self._weights()
         scale, losses, gradients = job.loss_scale if rounding else 1, [], None
-        with rounding.applied_to(module) if rounding else nullcontext():
+        draws = dropout.fixed_draws(self._device) if self._fixes_draws else nullcontext()
+        with draws, rounding.applied_to(module) if rounding else nullcontext():
             for arrays in reversed(self._batches):  # ending with the rank whose outputs were kept
-                batch, state = [torch.tensor(each, device=self._device) for each in arrays], self._random_state()
+                batch, state = [torch.tensor(each, device=self._device) for each in arrays], torch_state(self._device)
                 with torch.set_grad_enabled(job.trains):
                     loss, outputs = module(*batch)
                 losses.append(float(loss.detach()))
-                self.is_random |= not state.equal(self._random_state())
+                self.is_random |= state != torch_state(self._device)
                 if job.trains:
                     (loss * scale / len(self._batches)).backward()
         self._restore()
         if job.trains:
             for gradient in (each.grad for each in module.parameters() if each.grad is not None):
                 gradient.div_(scale)
-            job.optimizer(module).step()
-            gradients = Weights.of(map(as_array, gradients_of(module))) if self._compares_gradients else None
+            if self._compares_gradients:
+                gradients = Weights.of(map(as_array, gradients_of(module)))
+            else:
+                job.optimizer(module).step()
         kept = outputs[:CHECKED_SAMPLES].detach().float().cpu().numpy()
         found = Evidence(before, fmean(losses[-self._parts :]), kept, self._weights(), gradients).as_descent()
         module.zero_grad()
@@ -84,10 +88,6 @@ class Reference:
             if each.shape == start.shape:  # a model may add or grow a buffer, as a cache
                 each.copy_(start)
 
-    def _random_state(self) -> torch.Tensor:
-        on_gpu = [] if self._device == "cpu" else [torch.get_device_module(self._device).get_rng_state(self._device)]
-        return torch.cat([torch.get_rng_state(), *on_gpu])
-
 
 def _in_parts(batch: list[Any], count: int) -> list[Any]:
     return [batch] if count == 1 else list(zip(*(np.split(part, count) for part in batch), strict=True))
@@ -97,12 +97,13 @@ def verify_equal_work(subject: Subject, found: Evidence, device: str, outcome: O
     if subject.is_its_own_reference:
         outcome.unchecked["equal work"] = "eager pytorch in float32 on the CPU is the reference"
         return
-    reference = Reference(subject, device)
+    reference = Reference(subject, device, fixes_draws=DROPOUT in outcome.unchecked)
     exact = reference.first_step()
     evidence.verify_start(found, exact)
     outcome.checks.append("parameters")
     if reference.is_random:
-        outcome.unchecked["output, first update"] = "the model draws random numbers, as dropout does"
+        outcome.unchecked["output, first update"] = "the model samples at random, in a way that cannot be fixed"
+        outcome.unchecked.pop(DROPOUT, None)
         return
     _verify_results(subject, found.as_descent(), exact, reference, outcome)
     if subject.task.settings["micro_batches"] > 1:
@@ -152,11 +153,7 @@ def _compare(
     settings = subject.task.settings
     metrics = {"output_difference": evidence.output_difference(found, exact, tolerance.output)}
     allowed: dict[str, Any] = {"output": tolerance.output}
-    if subject.job.trains and settings["optimizer"] != "sgd" and not subject.compares_gradients:
-        outcome.unchecked["first update"] = (
-            "other optimizers than sgd may magnify a gradient's rounding to a whole step"
-        )
-    elif subject.job.trains:
+    if subject.job.trains:
         worst = evidence.update_difference(found, exact, names, tolerance.updates)
         # In a lower precision the worst layer is one whose gradient is mostly rounding.
         overall = evidence.overall_update_difference(found, exact)

@@ -120,7 +120,7 @@ class Subject:
 
     @property
     def is_watched(self) -> bool:
-        """With dict batches, or a setting whose effect must be seen, neither dropout nor Adam excuses a check."""
+        """With dict batches, or a setting whose effect must be seen, one more step shows how the model runs."""
         settings = self.task.settings
         has_method = settings["attention"] or settings["activation_checkpointing"] or settings["micro_batches"] > 1
         return bool(self.keys or has_method or is_sharded(settings))
@@ -128,8 +128,7 @@ class Subject:
     @property
     def compares_gradients(self) -> bool:
         """Adam's first update is all signs, and the same for a loss of any scale."""
-        name = self.task.settings["optimizer"]
-        return self.job.trains and self.is_watched and name != "sgd" and name in registry.builtin("optimizers")
+        return self.job.trains and self.task.settings["optimizer"] != "sgd"
 
     @property
     def is_its_own_reference(self) -> bool:
@@ -173,7 +172,7 @@ class Subject:
                 methods.set_attention(module, attention)
         if settings["activation_checkpointing"] and not self._is_reference:
             methods.set_checkpointing(module)
-        if self._is_compared and self.is_watched:
+        if self._is_compared:
             dropout.switch_off(module)
         return module
 

@@ -7,11 +7,10 @@ from pathlib import Path
 
 from benchlib.core.tasks import Outcome, Task
 from benchlib.devices.cpu.preloading import preload
+from benchlib.kinds.step import DROPOUT
 from benchlib.trial import cores
 from benchlib.trial.memory import MemoryGuard
 from benchlib.trial.ranks import Group, this_place
-
-_DROPOUT = "dropout"
 
 
 def measure(task: Task) -> Outcome:
@@ -20,7 +19,7 @@ def measure(task: Task) -> Outcome:
     preload(task.preload)  # once for all processes; torch starts no thread until it computes
     guard = MemoryGuard(settings["memory_limit_gb"])
     outcome = guard.run(settings["ranks"], partial(_timed, task, guard, evidence))
-    if outcome.status == "ok" and _DROPOUT in outcome.unchecked:
+    if outcome.status == "ok" and DROPOUT in outcome.unchecked:
         again = guard.run(settings["ranks"], partial(_without_dropout, task, evidence))
         if again.status != "ok":
             outcome = _unchecked(outcome) if again.status == "oom" else again
@@ -48,12 +47,7 @@ def _timed(task: Task, guard: MemoryGuard, evidence: Path, group: Group) -> Outc
     from benchlib.kinds.step.rank import time_steps
     from benchlib.kinds.step.subject import Subject
 
-    outcome, found = time_steps(subject := Subject(task), guard, group)
-    if subject.is_watched and subject.job.trains and not subject.is_its_own_reference:
-        from benchlib.kinds.step import dropout
-
-        if dropout.is_in(subject.module):
-            outcome.unchecked[_DROPOUT] = "it is timed, but the step that is held to the reference runs without it"
+    outcome, found = time_steps(Subject(task), guard, group)
     if group.rank == 0:
         evidence.write_bytes(pickle.dumps(found))
     return outcome
