@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import threading
+import venv
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -102,6 +104,33 @@ def test_functions_that_take_turns_depend_only_on_what_they_read(project):
     assert why(project) == set()
     project.write("size", "2")
     assert why(project) == {"size changed"}
+
+
+@pytest.mark.parametrize(
+    ("command", "reason"), [("python, main.py", "a requirement of top"), ("sh, work.sh", "the program python")]
+)
+def test_an_upgrade_counts_of_a_library_that_no_code_of_the_user_s_names(project, tmp_path, command, reason):
+    def install(name, version, *requirements):
+        lines = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {each}" for each in requirements)]
+        project.write(site / f"{name}-{version}.dist-info/METADATA", "\n".join(lines))
+        project.write(site / f"{name}-{version}.dist-info/RECORD", f"{name}.py,,")
+        project.write(site / f"{name}.py", "")
+
+    venv.create(tmp_path / "env")
+    (site,) = tmp_path.glob("env/lib/*/site-packages")
+    env = os.environ | {"PATH": f"{tmp_path}/env/bin:{os.environ['PATH']}"}
+    install("top", 1, "Mid.dle[fast]>=1")
+    install("mid_dle", 1, "top", "bottom; extra == 'fast'")
+    install("bottom", 1)
+    project.write("main.py", "import top")
+    project.write("work.sh", "python main.py")
+    project.write("spec.yaml", SPEC.replace("sh, work.sh", command))
+    project.run_warm(env=env)
+    assert why(project, env) == set()
+    shutil.rmtree(site / "bottom-1.dist-info")
+    install("bottom", 2)
+    (found,) = why(project, env)
+    assert found.startswith(reason)
 
 
 def test_ignored_data_that_a_checkout_reads_counts(tmp_path):

@@ -164,6 +164,21 @@ class Interpreter:
         distribution = next(filter(None, map(self._distributions.get, names)), None)
         return _version(distribution) if distribution else None
 
+    @cache  # noqa: B019
+    def requirements_of(self, library: str) -> dict[str, str]:
+        """The installed versions of all that it requires, however indirectly."""
+        pending = [(_canonical(library) + build, "") for build in BUILD_SUFFIXES]
+        for name, extra in pending:
+            required = _requirements(self._distributions[name], extra) if name in self._distributions else []
+            pending += [each for each in required if each not in pending]
+        found = {name: self._distributions.get(name) for name, _ in pending[len(BUILD_SUFFIXES) :]}
+        return {name: _version(distribution) for name, distribution in found.items() if distribution}
+
+    @cached_property
+    def installed(self) -> list[str]:
+        """Its libraries, with their versions."""
+        return sorted(info.name for entry in self._description[1] for info in entry.glob("*.dist-info"))
+
     def library_build(self, library: str) -> str:
         return _build(self._distributions[library])
 
@@ -177,6 +192,17 @@ def _version(distribution: "Distribution") -> str:
     if distribution.read_text("direct_url.json") is None:
         return distribution.version
     return f"{distribution.version} (build {_build(distribution)[:8]})"
+
+
+@cache
+def _requirements(distribution: "Distribution", extra: str) -> list[tuple[str, str]]:
+    """Each library, with each extra that is asked of it. `extra` may be empty."""
+    found = []
+    for line in distribution.requires or ():
+        if _canonical("".join(re.findall(r"""extra\s*==\s*['"]([\w.-]+)""", line)[:1])) == extra:
+            name, extras = re.findall(r"([\w.-]+)\s*(?:\[(.*?)\])?", line)[0]
+            found += [(_canonical(name), _canonical(each)) for each in ("", *re.findall(r"[\w.-]+", extras))]
+    return found
 
 
 @cache

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from benchlib.components.interpreters import find_program
+from benchlib.components.interpreters import find_program, interpreter, is_python, python_path
 from benchlib.core.settings import digest
 from benchlib.core.tasks import Task
 from benchlib.store.hashes import Hashes
@@ -24,6 +24,9 @@ def state_of(thing: str, task: Task, hashes: Hashes) -> str:
     with suppress(OSError):
         if sort == HUB_REF:
             return path.read_text().strip()
+        if sort == PROGRAM and is_python(name) and path.is_file():  # environments share their binary
+            python = interpreter(str(path), python_path(task.settings, task.folder), task.folder)
+            return digest([python.version, python.installed])
         if sort in (FILE, PROGRAM):
             return _content([path], hashes) if path.is_file() else ""
         names = sorted(name for name in os.listdir(path) if not name.startswith((".", "__pycache__")))

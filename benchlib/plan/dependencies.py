@@ -12,7 +12,7 @@ from benchlib.components import interpreters, packages, plugins
 from benchlib.components.interpreters import Interpreter
 from benchlib.core import placeholders
 from benchlib.core.contracts import Needs
-from benchlib.core.settings import Settings, texts_in
+from benchlib.core.settings import Settings, digest, texts_in
 from benchlib.plan.imports import own_files, users_reach
 from benchlib.store.hashes import Hashes
 from benchlib.store.inputs import expand, named_files, walk
@@ -89,7 +89,10 @@ class Dependencies:
 
     def add_libraries(self, names: Iterable[str], python: Interpreter) -> None:
         self.libraries["python"] = python.version
-        self.libraries |= {name: python.library_version(name) for name in sorted(names)}
+        for name in sorted(names):
+            self.libraries[name] = python.library_version(name)
+            if required := python.requirements_of(name):
+                self._add(f"a requirement of {name}", digest(required))
 
     def add_file(self, name: str, path: Path) -> None:
         self.pinned[str(path)] = self.contents.file(path)

@@ -59,9 +59,10 @@ class UseWatch:
                 yield from ((things[source], self._place_of(entry)) for source, entry in sources if source in things)
             elif name:
                 yield self._noted(f"{LISTING}:{name}", folder.path), self._place(folder.path)
-        has_worker = bool(registry.kind(task.kind).trial)  # the key covers its interpreter
+        # Where planning has found Python code, the key covers the interpreter and the libraries that matter.
+        knows_python = registry.kind(task.kind).trial or any(path.endswith(".py") for path in task.pinned)
         for name, entry in nearby.programs(task).items():
-            if not (has_worker and is_python(name)):
+            if not (knows_python and is_python(name)):
                 yield self._noted(f"{PROGRAM}:{name}", entry.path), self._place_of(entry)
         for ref in map(str, nearby.hub_refs(task)):
             yield self._noted(f"{HUB_REF}:{ref}", ref), self._place(ref)
