@@ -6,6 +6,7 @@ from pathlib import Path
 import benchlib
 from benchlib.core.revisions import COMMIT, REVISION
 from benchlib.core.settings import digest, label
+from benchlib.plan.fork_point import moved_baseline
 from benchlib.plan.history import INTERRUPTED
 from benchlib.plan.model import Entry, Round, SpecPlan
 from benchlib.store.files import hash_file
@@ -53,7 +54,7 @@ def table_order(spec_plan: SpecPlan) -> TableOrder:
         comparison=spec.comparison,
         tuning=asdict(spec.tuning) | {"cells": len(spec_plan.grid)} if spec.tuning else None,
         code=code_of("results", "core", f"kinds/{spec.kind.replace('-', '_')}"),
-        configurations=list(map(_described, spec_plan.entries)),
+        configurations=[_described(entry, spec_plan.entries) for entry in spec_plan.entries],
         earlier=[Earlier(each.stage, each.configuration.labels, _records(each)) for each in spec_plan.earlier],
     )
 
@@ -62,7 +63,7 @@ def _records(entry: Entry) -> list[str]:
     return [trial.name for trial in entry.trials]
 
 
-def _described(entry: Entry) -> Described:
+def _described(entry: Entry, entries: list[Entry]) -> Described:
     labels, settings = entry.configuration.labels, entry.configuration.settings
     shown = {name: label(settings[name]) for name in sorted(settings) if settings[name] is not None}
     shown |= {f"{REVISION}.{COMMIT}": commit[COMMIT]} if (commit := entry.identity.task.commit) else {}
@@ -79,6 +80,7 @@ def _described(entry: Entry) -> Described:
         expected=entry.identity.side.expected,
         failures=[failure for trial in entry.trials for failure in trial.failures],
         records=_records(entry),
+        warnings=moved_baseline(entry, entries),
     )
 
 
