@@ -105,6 +105,7 @@ def test_with_copies_alone_what_is_large_is_refused_with_the_fix(repository):
         assert repository.headline("cost", "metric")["cost"]["value"] == str(cost)
 
 
+@pytest.mark.slow
 def test_a_disk_that_is_mounted_within_the_repository_is_seen_and_guarded(repository, tmp_path):
     (tmp_path / "disk").mkdir()
     (tmp_path / "disk/size").write_text("3")
@@ -125,7 +126,7 @@ def test_a_build_and_a_full_path_do_not_reach_the_users_tree(repository):
     assert only_record(repository)["metrics"]["cost"] == 7 and repository.snapshot() == before
 
 
-@pytest.mark.parametrize(("forks", "start"), [(True, "forked"), (False, "fresh")])
+@pytest.mark.parametrize(("forks", "start"), [(True, "forked"), pytest.param(False, "fresh", marks=pytest.mark.slow)])
 def test_a_function_and_its_imports_write_privately(repository, forks, start):
     spec = f"kind: function\nfunction: bench.py:save\nmin_seconds: 0.01\nrepeats: 1\nfork_server: {forks}\n"
     code = (

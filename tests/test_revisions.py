@@ -160,7 +160,7 @@ def _install_with_finder(repository, packages, folder, tmp_path):
     repository.write(f"{packages}/thing-1.dist-info/direct_url.json", json.dumps(origin))
 
 
-@pytest.mark.parametrize("folder", ["lib/pkg", "lib/named_otherwise"])
+@pytest.mark.parametrize("folder", ["lib/pkg", pytest.param("lib/named_otherwise", marks=pytest.mark.slow)])
 def test_an_import_finder_leads_each_revision_to_its_own_code(repository, tmp_path, folder):
     packages = _environment(repository)
     repository.git("rm", "-rf", "src")
@@ -254,6 +254,7 @@ def test_a_failed_build_fails_the_gate_and_is_tried_again(simple, tmp_path):
         assert len((tmp_path / "builds").read_text().split()) == 4
 
 
+@pytest.mark.slow
 def test_another_compiler_or_other_flags_build_the_baseline_again(simple, tmp_path):
     (compiler := tmp_path / "cc").touch(0o755)
     simple.commit("Build", {"spec.yaml": SHELL_GATE + "    build: [sh, -c, 'cc > cost']\n"})

@@ -22,7 +22,7 @@ def repository(tmp_path, monkeypatch):
     return repository
 
 
-@pytest.mark.parametrize("method", ["overlay", "copy"])
+@pytest.mark.parametrize("method", ["overlay", pytest.param("copy", marks=pytest.mark.slow)])
 def test_the_users_own_files_in_results_reach_a_checkout_and_benchlibs_do_not(repository, method):
     own = ["results/a", "results/data/b", "results/mine/c", "results/spec/d"]
     script = f"set -e; cat {' '.join(own)} > sum\n" + PRINT_COST % "sum"
@@ -47,8 +47,8 @@ def plant_cache(repository, test="-e cache/plan"):
     ("method", "test"),
     [
         ("overlay", "-e cache/plan"),
-        ("overlay", "-d cache"),
-        ("landlock", "-e cache/plan"),
+        pytest.param("overlay", "-d cache", marks=pytest.mark.slow),
+        pytest.param("landlock", "-e cache/plan", marks=pytest.mark.slow),
         pytest.param("copy", "-d cache", marks=pytest.mark.slow),
     ],
 )
@@ -63,6 +63,7 @@ def test_an_ignored_cache_fails_the_gate_and_the_fix_shows_the_slowdown(reposito
     assert costs(repository) == {"main": 10, "working-tree": 100} and repository.snapshot() == before
 
 
+@pytest.mark.slow
 def test_a_writable_cache_hides_no_slowdown_either(repository):
     plant_cache(repository)
     repository.write("model.sh", "printf 00")
@@ -74,6 +75,20 @@ def test_a_cache_that_all_revisions_would_make_alike_fails_no_gate(repository):
     plant_cache(repository)
     repository.write("model.sh", "printf 0 # a comment")
     assert "The gate passed" in repository.run_warm()
+
+
+def test_rivals_from_two_source_folders_may_not_share_a_cache(project):
+    script = "test -e plan || sh $1/model.sh > plan; cat $1/model.sh > /dev/null\n" + PRINT_COST % "plan"
+    spec = SHELL_GATE.replace("[main, working-tree]", "[old, new]").replace("revision", "source")
+    project.write("spec.yaml", spec.replace("[sh, bench.sh]", "[sh, bench.sh, '{source}']"))
+    project.write("bench.sh", script)
+    project.write("old/model.sh", "echo 1")
+    project.write("new/model.sh", "echo 4")
+    plan = project.write("plan", "1")
+    assert "the sides share plan, which each would make differently" in project.run_warm(status=1)
+    assert plan.read_text() == "1"
+    project.write("new/model.sh", "echo 1 # a comment")
+    assert "The gate passed" in project.run_warm()
 
 
 def test_a_script_may_not_start_a_binary_that_the_build_leaves_out(repository):

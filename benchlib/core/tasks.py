@@ -53,7 +53,7 @@ class Outcome:
     observed: dict[str, int | str] = field(default_factory=dict)
     # For each of the task's `copies` that it read: the hashes of the copies that it took.
     read: dict[str, list[str]] = field(default_factory=dict)
-    # The user's untracked files that it read in a checkout, and of those it can make itself, the hash of what it makes.
+    # The files that it read and shares with its rivals, and of those it can make itself, the hash of what it makes.
     shared_read: list[str] = field(default_factory=list)
     derived: dict[str, str] = field(default_factory=dict)
     # For how long it was stopped, or the machine suspended.
@@ -88,7 +88,7 @@ class Task:
     broken: str | None = None
     # The root of the checkout that it runs in. Its writes to the user's files then stay private.
     checkout: str | None = None
-    # Whether it notes which of the user's untracked files it reads there, and those that it must do without.
+    # Whether it notes which of the files that it shares with its rivals it reads, and those that it must do without.
     notes_shared_reads: bool = False
     hidden: list[str] = field(default_factory=list)
     # A file of code that needs compiling, and differs between its rivals. It then may start no binary of the user's.

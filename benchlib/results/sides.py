@@ -18,6 +18,12 @@ def why_unseen(each: Measured, baseline: Measured) -> str | None:
             f"the sides differ in {_listed(shared)}, and both got one copy; let each find its own under `source`, "
             'as with cwd: "{source}" for a command'
         )
+    ours, theirs = ({name: made for record in side.valid for name, made in record.derived.items()} for side in sides)
+    if derived := [name for name in sorted(ours.keys() & theirs.keys()) if ours[name] != theirs[name]]:
+        return (
+            f"the sides share {_listed(derived)}, which each would make differently; give each a cache of its own, "
+            'as with cwd: "{source}" for a command, and list data under `inputs`'
+        )
     if not _met_a_difference(each, baseline) and (unread := _unread(each, baseline)):
         return (
             f"the sides differ in {_listed(unread)}, which no trial read; "

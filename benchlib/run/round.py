@@ -105,7 +105,8 @@ def _measure(
     store: Store, run: Callable[..., Outcome], surroundings: dict[str, Any], trial: TrialOrder, seat: Seat | None
 ) -> Record:
     task, name, clock = replace(trial.task), trial.facts.name, seat.tree.clock if seat else time.perf_counter
-    task.notes_shared_reads = bool(task.checkout and task.copies) and trial.facts.repeat == 1
+    # Rivals without checkouts also share a cache that one of them makes in the first round.
+    task.notes_shared_reads = bool(task.copies) and trial.facts.repeat == (1 if task.checkout else 2)
     announce(store, {"record": name})
     started, began = _now(), clock()
     if _is_spread(task):

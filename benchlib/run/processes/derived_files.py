@@ -1,6 +1,6 @@
 """Telling a cache from a dataset among the untracked files that a trial read: a program makes its cache again.
 
-All revisions get the user's copy of a cache, so a change to the code that makes it would go unseen.
+All rivals get the user's copy of a cache, so a change to the code that makes it would go unseen.
 """
 
 import hashlib
@@ -19,11 +19,12 @@ from benchlib.components.plugins import import_root
 from benchlib.core.settings import digest
 from benchlib.core.tasks import Outcome, Task
 from benchlib.run.private_writes import OVERLAY, View, best_method
-from benchlib.run.processes.isolation import sharing_of
+from benchlib.run.processes.isolation import root_of, sharing_of
 from benchlib.run.processes.reachable import sample_of_shared, sort_of
 from benchlib.run.processes.reads import noting_reads
 from benchlib.run.sharing import remove
 from benchlib.store.checkouts import is_binary
+from benchlib.store.git import INTERPRETED
 from benchlib.store.hashes import Hashes
 from benchlib.store.inputs import expand
 
@@ -35,11 +36,8 @@ class SharedReads:
     """Which of the user's untracked files a task reads and leaves as they were, but for its code and its `inputs`."""
 
     def __init__(self, task: Task, view: View) -> None:
-        self._root, self._view, self._read = Path(task.checkout or ""), view, set[str]()
-        declared = (path for pattern in task.inputs for path in expand(pattern, task.folder).values())
-        known = {*task.pinned, *map(os.path.normpath, declared)} if task.notes_shared_reads else set()
-        sample = sample_of_shared(self._root, sharing_of(task)) if task.notes_shared_reads else []
-        self._before = {name: self._stamp(name) for name in sample if str(self._root / name) not in known}
+        self._root, self._view, self._read = root_of(task), view, set[str]()
+        self._before = {name: self._stamp(name) for name in (_possible_caches(task) if task.notes_shared_reads else ())}
 
     @contextmanager
     def watched(self) -> Iterator[None]:
@@ -57,10 +55,20 @@ class SharedReads:
         return None
 
 
+def _possible_caches(task: Task) -> list[str]:
+    if not task.checkout and (task.nodes > 1 or best_method() != OVERLAY):  # nothing else can hide the user's own files
+        return []
+    declared = (path for pattern in task.inputs for path in expand(pattern, task.folder).values())
+    differing = (path for copies in task.copies.values() for path in copies)
+    root, known = root_of(task), {*task.pinned, *map(os.path.normpath, declared), *differing}
+    names = (name for name in sample_of_shared(root, sharing_of(task)) if str(root / name) not in known)
+    return [name for name in names if task.checkout or Path(name).suffix[1:] not in INTERPRETED]
+
+
 def stale_binary(task: Task, outcome: Outcome) -> str | None:
     """No probe finds such a file, since no trial makes it again."""
     for name in outcome.shared_read if task.compiled_change else ():
-        if is_binary(Path(task.checkout or "", name)):
+        if is_binary(root_of(task) / name):
             return (
                 f"{name} is your own untracked program, the same for revisions that differ in {task.compiled_change}; "
                 "let `build` make it, or list it under `inputs` if it does not come from that code"
@@ -70,7 +78,7 @@ def stale_binary(task: Task, outcome: Outcome) -> str | None:
 
 def note_derived(task: Task, outcome: Outcome, run: Callable[[Task], Outcome], hashes: Hashes) -> None:
     """They go by their paths from the spec's folder. A change to the user's copy of one measures the trial again."""
-    root, derived = Path(task.checkout or ""), _find_derived(task, outcome.shared_read, run)
+    root, derived = root_of(task), _find_derived(task, outcome.shared_read, run)
     outcome.derived = {os.path.relpath(root / name, task.folder): content for name, content in derived.items()}
     for path in (root / name for name in outcome.shared_read if any(map(Path(name).is_relative_to, derived))):
         with suppress(OSError):
@@ -126,8 +134,9 @@ def moved_aside(task: Task, scratch: Path) -> Task:
 
 
 def hide(task: Task, view: View) -> None:
-    root = view.path(task.checkout or "")
-    for name in task.hidden:
+    """The checkout's links to them go. Without a checkout, the overlay has hidden them already."""
+    root = view.path(root_of(task))
+    for name in task.hidden if task.checkout else ():
         for folder in reversed(Path(name).parents[:-1]):
             _replace_link(root / folder)
         remove(root / name)
@@ -146,7 +155,7 @@ def _replace_link(path: Path) -> None:
 
 def remade(task: Task, view: View) -> dict[str, str]:
     """Those of its `hidden` files and folders that are there again."""
-    found, root = {}, task.checkout or ""
+    found, root = {}, str(root_of(task))
     for name in task.hidden:
         # Without an overlay, the user's own copy is still in sight.
         for path in [view.path(root) / name, *([view.path(Path(root, name))] if best_method() == OVERLAY else [])]:

@@ -23,6 +23,12 @@ _DENIED = re.compile(r"Permission denied|Read-only file system|Value too large f
 @contextmanager
 def isolated(task: Task, scratch: Path, is_for_forks: bool = False) -> Iterator[View]:
     """Raises Failure."""
+    if task.hidden and not task.checkout:  # a probe for caches, which is run only where there are overlays
+        root = root_of(task)
+        hidden = [(root / name).resolve() for name in task.hidden]
+        with private_view([root, *link_targets(root)], [], scratch.resolve(), hidden) as view:
+            yield view
+        return
     if not task.checkout or task.broken or task.unsupported:
         yield View()
         return
@@ -49,8 +55,15 @@ def isolated(task: Task, scratch: Path, is_for_forks: bool = False) -> Iterator[
             _keep_bytecode(root, scratch)
 
 
+def root_of(task: Task) -> Path:
+    return Path(task.checkout) if task.checkout else task.folder.resolve()
+
+
 def sharing_of(task: Task) -> Sharing:
-    if not (sharing := Sharing.of(Path(task.checkout or ""))):
+    """Rivals without checkouts share all of the spec's folder."""
+    if not task.checkout:
+        return Sharing(task.spec_folder, [], os.listdir(task.folder))
+    if not (sharing := Sharing.of(Path(task.checkout))):
         raise Failure(f"the checkout {task.checkout} was removed or damaged during the run; run again")
     return sharing
 

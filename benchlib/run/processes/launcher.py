@@ -118,7 +118,7 @@ class _Launcher:
 
     def _isolate(self, server: Server | None) -> None:
         """Once for all of the task's processes, and before any clock starts. Raises Failure."""
-        if self._task.checkout and not self._shared_reads:
+        if (self._task.checkout or self._task.notes_shared_reads or self._task.hidden) and not self._shared_reads:
             try:
                 self._view = server.view if server else self._held.enter_context(isolated(self._task, self._scratch))
                 hide(self._task, self._view)
