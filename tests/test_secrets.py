@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from repository import Repository
+from serving import write_spec
 
 import benchlib
 from benchlib.core.contracts import Refusal
@@ -80,6 +81,13 @@ def test_a_race_runs_with_its_secrets_and_stores_none(project, tmp_path):
     assert "--max-tokens 512" in project.table("trials", "race")[1]["command"]
 
 
+def test_a_key_in_a_requests_body_or_in_pieces_is_not_stored(project):
+    secrets = {"extra_body": {"api_key": "made.up/key"}, "env": {"SERVER_SECRET": "qZq:made.up,too"}}
+    write_spec(project, "--ttft-ms", 1000, requests=2, warmup=0, concurrency=2, repeats=1, **secrets)
+    assert leaks(project, project.run_warm(), "made.up", '"qZq') == []
+    assert re.fullmatch(r"{'api_key': '\*\*\*\w{4}'}", project.table("trials")[0]["extra_body"])
+
+
 def test_a_history_keeps_neither_secrets_nor_escapes_of_its_subjects(tmp_path):
     project = Repository(tmp_path / "project")
     project.commit("Start", {"spec.yaml": "kind: command\ncommand: [echo, --password, made-up-word]\nrepeats: 3"})
@@ -100,7 +108,7 @@ def test_escapes_in_names_and_errors_reach_neither_python_nor_a_table(project, m
     printed = str(benchlib.load("spec.yaml", "repeats=1").results())
     texts = [printed, *(file.read_text() for place in ("out", "results/spec") for file in Path(place).iterdir())]
     assert not any("\x1b" in text or "\x07" in text for text in texts)
-    assert "broken" in printed and r"\x1b[2Ja" in Path("out/spec.csv").read_text()
+    assert "ValueError: broken" in printed and r"\x1b[2Ja" in Path("out/spec.csv").read_text()
 
 
 def test_a_chart_with_an_escape_in_its_label_is_exported(project):

@@ -118,7 +118,7 @@ def _measure(
     outcome.observed |= {TIMING: WHOLE, **task.commit}
     if trace := outcome.series.pop("trace", None):  # too large for a record, which every plan reads
         write_json(store.trace(name), trace)
-    settings = Secrets.in_spec(task.settings).labelled(task.settings)
+    settings = Secrets.known(settings=task.settings).labelled(task.settings)
     described: dict[str, Any] = {"kind": task.kind, "settings": settings, "smoke": task.smoke, "seed": task.seed}
     return Record(**vars(trial.facts), **vars(outcome), **described, **timing, **surroundings, cards=cards)
 

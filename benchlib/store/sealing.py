@@ -40,5 +40,5 @@ def read_order(path: Path, shape: type[_T]) -> _T:
 def _forms() -> list[bytes]:
     """A plan splits arguments in search of files, and a spelling is escaped once more as it becomes JSON."""
     secrets = handed_over()
-    pieces = [piece for secret in secrets for piece in re.findall(r"[^\s:,=]{4,}", secret)]
+    pieces = [piece for secret in secrets for piece in re.findall(r"[^\s:,=]+", secret)]
     return [form.encode(errors="surrogatepass") for form in spellings(spellings([*secrets, *pieces]))]

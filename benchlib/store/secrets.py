@@ -30,9 +30,8 @@ _SHORTEST_WITHIN_WORDS = 8
 class Secrets:
     """Masks these values wherever they stand, and any other value that follows a telling name."""
 
-    def __init__(self, *sources: Iterable[str]) -> None:
-        self.environments = [secrets_in_variables(each) if isinstance(each, Mapping) else each for each in sources]
-        self.values = {value for each in self.environments for value in each}
+    def __init__(self, values: Iterable[str]) -> None:
+        self.values = set(values)
         forms = spellings(each for each in self.values if len(each) >= SHORTEST_PASSWORD)
         self._pattern = re.compile("|".join(map(_pattern, forms)) or "(?!)")
 
@@ -41,10 +40,6 @@ class Secrets:
         """With the inherited ones, those of the run's specs, and those of a trial's settings."""
         own = secrets_of_spec([settings], None) if settings else []
         return cls([*more, *own, *handed_over(), *secrets_in_variables(os.environ)])
-
-    @classmethod
-    def in_spec(cls, settings: Settings) -> Self:
-        return cls.known(settings=settings)
 
     def masked(self, text: str) -> str:
         return self._replaced(text, "", lambda _: MASK)

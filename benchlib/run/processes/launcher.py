@@ -35,7 +35,7 @@ from benchlib.run.turns.seats import Seat
 from benchlib.store.disks import full_disk
 from benchlib.store.files import read_json, write_json
 from benchlib.store.hashes import Hashes
-from benchlib.store.secrets import Secrets
+from benchlib.store.secrets import Secrets, secrets_in_variables
 from benchlib.trial.attempt import EXITED_EARLY, ending
 
 _KEPT_OUTPUT_BYTES = 1 << 20
@@ -82,7 +82,7 @@ def execute(
 
 def _mask(outcome: Outcome, secrets: Secrets) -> None:
     """Any of these may quote the user's code."""
-    outcome.reason = secrets.masked(outcome.reason)[:_LONGEST_REASON]
+    outcome.reason = secrets.masked(plain_text(outcome.reason))[:_LONGEST_REASON]
     for texts in (outcome.warnings, outcome.caveats):
         texts[:] = map(secrets.masked, texts)
     for causes in (outcome.unmeasured, outcome.unchecked):
@@ -108,7 +108,7 @@ class _Launcher:
         self._task, self._leftovers, self._scratch, self._log = task, scratch, scratch.folder, log
         self._recorder, self._servers, self._seat = recorder, servers, seat
         self._tree = seat.tree if seat else Tree(servers.pids)
-        self.secrets = Secrets(os.environ, *Secrets.in_spec(task.settings).environments)
+        self.secrets = Secrets.known(settings=task.settings)
         self.pauses = PauseWatch(self._tree)
         # The paths of those of the task's `copies` that it read.
         self.read: set[str] = set()
@@ -160,7 +160,7 @@ class _Launcher:
     @cached_property
     def _variables(self) -> dict[str, str]:
         variables = environment(self._task, self._scratch)
-        self.secrets = Secrets(variables, *self.secrets.environments)
+        self.secrets = Secrets(self.secrets.values | secrets_in_variables(variables))
         return variables
 
     def _server(self) -> Server | None:
