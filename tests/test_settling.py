@@ -54,6 +54,16 @@ def test_calls_that_keep_getting_slower_are_said_never_to_settle(seconds_of, min
     assert timing.caveats == [settling.SLOWING] and took < 10 * min_seconds
 
 
+@pytest.mark.parametrize("min_seconds", [0.05, 0.1, 1])
+def test_stalls_do_not_hide_that_calls_keep_getting_slower(min_seconds):
+    def stalled(draw):
+        return lambda number, _: 5e-5 * (number + 1) + 0.004 * (draw.random() < (0.1 if number else 0.5))
+
+    # A verdict takes three trials, and one that says so withholds it.
+    said = [timed(stalled(random.Random(seed)), min_seconds)[0].caveats == [settling.SLOWING] for seed in range(600)]
+    assert sum(any(said[first : first + 3]) for first in range(0, 600, 3)) >= 198
+
+
 def test_calls_that_get_slower_and_then_settle_get_their_settled_time():
     timing, _ = timed(lambda _, now: 0.001 * min(1 + now, 2.2))
     assert timing.seconds == pytest.approx(0.0022, rel=0.01) and not timing.caveats

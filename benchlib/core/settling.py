@@ -18,6 +18,8 @@ _SLOWER = 1.1
 _MATTERS = 1.02
 _FEWEST_CALLS, _MOST_PATIENCE = 12, 3
 _PARTS = 4
+# No machine's speed wanders by this factor.
+_STEEP = 3
 
 
 def settled_from(seconds: Sequence[float], timed_from: int) -> int:
@@ -42,12 +44,14 @@ def drift(seconds: Sequence[float], timed_from: int) -> str:
 
 
 def _is_slowing(seconds: Sequence[float]) -> bool:
-    """The fastest time rises from each quarter to the next. A stall cannot do that, nor one change of speed."""
-    if len(seconds) <= _PARTS:
+    """The fastest time still to come rises from quarter to quarter. A stall cannot do that, nor one change of speed."""
+    if len(seconds := seconds[1:]) < _PARTS:  # the first is of one cold call
         return False
-    edges = [len(seconds) * part // _PARTS for part in range(_PARTS + 1)]
-    fastest = [min(seconds[start:end]) for start, end in pairwise(edges)]
-    return fastest[-1] > _SLOWER * fastest[0] and all(later > _MATTERS * early for early, later in pairwise(fastest))
+    fastest = [min(seconds[len(seconds) * part // _PARTS :]) for part in range(_PARTS)]
+    least, middle, _ = sorted(later / early for early, later in pairwise(fastest))
+    # Where a quarter has few blocks, stalls can hide one of the rises.
+    is_steep = len(seconds) < _PARTS**2 and middle > _MATTERS and fastest[-1] > _STEEP * fastest[0]
+    return is_steep or (least > _MATTERS and fastest[-1] > _SLOWER * fastest[0])
 
 
 def too_few_to_tell(calls: int, seconds: float, min_seconds: float) -> bool:
