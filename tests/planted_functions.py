@@ -1,5 +1,6 @@
 """Functions whose time is known, and functions that would look fast for the wrong reason."""
 
+import collections
 import functools
 import os
 import random
@@ -66,6 +67,7 @@ def memoised(values):
 
 @functools.cache
 def cached(number):
+    time.sleep(0.001)
     return number**2
 
 
@@ -91,6 +93,69 @@ def grows(values):
 def sleeps(values):
     time.sleep(0.04)
     return sorted(values)
+
+
+def graph(seed):
+    import networkx
+
+    return networkx.gnm_random_graph(100, 300, seed=seed)
+
+
+def degrees(graph):
+    return sorted(degree for _, degree in graph.degree), len(graph.edges), list(graph.adj[0])
+
+
+def weighs(graph):
+    graph.nodes[0]["weight"] = 1
+
+
+def neighbours():
+    return (collections.defaultdict(list, {0: [1, 2]}),)
+
+
+def leaves(neighbours):
+    return [node for node in neighbours[0] if not neighbours[node]]
+
+
+class Text:
+    def __init__(self):
+        self.text, self._words, self._reads, self.title = "a b", None, [], None
+
+
+def text():
+    return Text()
+
+
+def words(text, seconds=0):
+    if text._words is None:
+        text._words = (seconds and time.sleep(seconds)) or text.text.split()
+    return text._words[0]
+
+
+def slow_words(text):
+    return words(text, 0.002)
+
+
+def titles(text):
+    text.title = "A"
+
+
+def counts_reads(text):
+    text._reads.append(1)
+
+
+class Query:
+    def collect(self):
+        return []
+
+
+def in_a_thread(values):
+    (thread := threading.Thread(target=time.sleep, args=[5], daemon=True)).start()
+    return thread
+
+
+def query(values):
+    return Query()
 
 
 def by_the_clock(values):

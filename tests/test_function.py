@@ -1,9 +1,11 @@
 """kind: function, against functions whose time and faults are known."""
 
 import os
+import sqlite3
 import subprocess
 import sys
 import threading
+from contextlib import closing
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -15,9 +17,11 @@ from compute_trial import accounted, measure
 from project import CHECKOUT
 
 import benchlib
+from benchlib.core.contracts import Invalid
 from benchlib.core.fingerprints import difference
 from benchlib.core.tasks import TIMED
 from benchlib.kinds.function.fingerprinting import fingerprint
+from benchlib.kinds.function.laziness import verify_done
 from benchlib.spec.schema import spec_schema
 
 PLANTED = "planted_functions.py"
@@ -44,9 +48,16 @@ def test_a_call_s_time_is_the_function_s_own_and_no_heavy_library_is_imported(tm
         ("generator", "numbers", "returns a generator", "list(…)"),
         ("lazy_within", "numbers", "returns a map", "list(…)"),
         ("coroutine", "numbers", "returns a coroutine", "asyncio.run"),
+        ("in_a_thread", "numbers", "returns a Thread", "waits for it"),
+        ("query", "numbers", "returns a Query", ".collect()"),
+        ("weighs", "graph", "changes its inputs", "work on a copy"),
+        ("titles", "text", "changes its inputs", "work on a copy"),
+        ("counts_reads", "text", "changes its inputs", "work on a copy"),
+        ("slow_words", "text", "remembers its inputs", "without its cache"),
         ("in_place", "numbers", "changes its inputs", "work on a copy"),
         ("honest", "stream", "the first call would use up", "give a list"),
         ("cached", "fixed", "remembers its results", "__wrapped__"),
+        ("behind_a_cache", "fixed", "once `cached` is emptied", "without its cache"),
         ("memoised", "numbers", "remembers its inputs", "without its cache"),
     ],
 )
@@ -55,22 +66,36 @@ def test_work_that_is_not_done_in_every_call_is_invalid(function, make_inputs, f
     assert outcome.status == "invalid" and fault in outcome.reason and fix in outcome.reason
 
 
-@pytest.mark.parametrize(
-    ("function", "make_inputs", "note"),
-    [
-        ("behind_a_cache", "fixed", "takes remembered results from `cached`"),
-        ("sorts_its_own", None, "changes `HELD`, which it keeps between calls"),
-    ],
-)
-def test_what_may_be_remembering_is_noted(function, make_inputs, note):
-    outcome = trial(function, make_inputs)
-    assert outcome.status == "ok" and any(note in each for each in outcome.caveats)
+def test_data_that_a_function_keeps_and_changes_is_noted():
+    outcome = trial("sorts_its_own", None)
+    assert outcome.status == "ok" and any("changes `HELD`, which it keeps between" in text for text in outcome.caveats)
     assert "new inputs" in outcome.unchecked
+
+
+@pytest.mark.parametrize(
+    ("function", "make_inputs"), [("degrees", "graph"), ("leaves", "neighbours"), ("words", "text")]
+)
+def test_inputs_that_fill_their_own_caches_when_read_are_unchanged(function, make_inputs):
+    outcome = trial(function, make_inputs)
+    assert outcome.status == "ok" and "inputs unchanged" in outcome.checks, outcome.reason
+
+
+def test_the_queries_of_libraries_are_refused_and_their_results_are_not():
+    import pyarrow.dataset
+    import sqlalchemy.orm
+
+    table, session = pyarrow.table({"a": [1]}), sqlalchemy.orm.Session(sqlalchemy.create_engine("sqlite://"))
+    with closing(sqlite3.connect(":memory:")) as database:
+        scanner, rows = pyarrow.dataset.dataset(table).scanner(), session.query(sqlalchemy.literal(1))
+        for query in (scanner, rows, database.execute("select 1")):
+            with pytest.raises(Invalid, match="whose work has not run"):
+                verify_done({"rows": query})
+    verify_done([scanner.to_table(), rows.all(), table.to_pandas(), WIDE, pd.DataFrame({"collect": [1]})])
 
 
 def test_a_cache_that_each_call_empties_is_no_remembering():
     outcome = trial("with_a_fresh_cache", "fixed")
-    assert outcome.status == "ok" and not any("remembered" in each for each in outcome.caveats)
+    assert outcome.status == "ok" and not any("remember" in each for each in outcome.caveats)
 
 
 @pytest.mark.parametrize(
@@ -164,6 +189,44 @@ def test_unequal_results_have_unequal_fingerprints(one, other):
     assert difference(fingerprint(one), fingerprint(other))
 
 
+@pytest.mark.parametrize("size", [60, 100_000])
+def test_sparse_matrices_are_compared_by_their_values_alone(size):
+    from scipy import sparse
+
+    a, b = (sparse.random_array((size, size), density=3 / size, rng=seed, format="csr") for seed in (1, 2))
+    product = a @ b
+    stored_zero = sparse.coo_array(([0.0], ([5], [7])), product.shape)
+    cancelled = product + 0.1 * a - a / 10
+    for same in ((b.T.tocsr() @ a.T.tocsr()).T, product.tocoo(), product + stored_zero, cancelled):
+        assert difference(fingerprint(product), fingerprint(same)) is None
+    wrong = product.copy()
+    wrong.data[9] *= 1.001
+    assert difference(fingerprint(product), fingerprint(wrong))
+    assert difference(fingerprint(product), fingerprint(product.T))
+
+
+class Named(Plain):
+    def __init__(self, content, label="", hits=0):
+        self._content, self.label, self._hits = content, label, hits
+
+    def __eq__(self, other):
+        return isinstance(other, Named) and self._content == other._content
+
+
+def test_what_an_object_keeps_beside_its_value_is_not_compared():
+    import networkx
+    import pyarrow
+
+    read, unread = networkx.path_graph(3), networkx.Graph([(2, 1), (1, 0)])
+    read.__networkx_cache__["degrees"] = dict(read.degree)
+    chunked = pyarrow.table({"a": pyarrow.chunked_array([[1], [2]]), "b": ["x", "y"]})
+    for pair in ((read, unread), (Named(1), Named(1, hits=5)), (chunked, chunked.to_pandas())):
+        assert difference(*map(fingerprint, pair)) is None
+    renamed = chunked.rename_columns(["b", "a"])
+    for pair in ((read, networkx.cycle_graph(3)), (Named(1), Named(2)), (Named(1), Named(1, "a")), (chunked, renamed)):
+        assert difference(*map(fingerprint, pair))
+
+
 def test_a_tensor_s_tolerance_follows_its_type():
     import torch
 
@@ -248,6 +311,10 @@ def test_the_check_can_be_turned_off_and_the_report_says_so(project):
 def test_results_that_cannot_be_held_equal_get_a_note(project, variants, options, note):
     rivals(project, *variants, **options)
     assert note in project.run_warm()
+    if "since" in note:
+        answer = benchlib.load(project.folder / "spec.yaml").results(project.folder).answer
+        first_sentence = answer.splitlines()[0].partition(". ")[0]
+        assert f"but the results could not be compared, since {note.partition('since ')[2]}" in first_sentence
 
 
 def test_sizes_are_neither_held_equal_nor_recommended_and_times_get_a_readable_unit(project):

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 # The series that holds a trial's Returned.
 RETURNED = "returned"
+# The beginnings of the notes that reach the answer's first sentence.
+UNCOMPARED, MAY_REMEMBER = "was not checked for equal results, since ", "may remember its result"
 
 
 @dataclass

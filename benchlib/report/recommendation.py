@@ -6,6 +6,7 @@ from benchlib.core.settings import caption, without
 from benchlib.core.stats import FEWEST_FOR_VERDICT, Estimate
 from benchlib.core.tasks import FAILED
 from benchlib.report.findings import Findings, Result
+from benchlib.report.reservations import with_reservations
 from benchlib.report.trails import trail_advice
 from benchlib.report.wording import change, fate, given, level, listed, quantity, sentence
 from benchlib.spec.model import CARRIED, TUNING
@@ -16,6 +17,10 @@ _MOST_SPELT_OUT = 3
 
 def recommendation(findings: Findings) -> list[str]:
     """Empty where the spec offers no choice."""
+    return with_reservations(findings, _recommendation(findings))
+
+
+def _recommendation(findings: Findings) -> list[str]:
     manifest = findings.manifest
     if manifest.smoke:
         return []

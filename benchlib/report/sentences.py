@@ -11,6 +11,7 @@ from benchlib.report.gains import gains
 from benchlib.report.influence import most_influence
 from benchlib.report.payback import payback_sentences
 from benchlib.report.recommendation import recommendation
+from benchlib.report.reservations import with_reservations
 from benchlib.report.scaling import scaling_sentences
 from benchlib.report.shares import share_sentences
 from benchlib.report.trails import trail_details
@@ -40,7 +41,8 @@ def explanation(findings: Findings) -> list[str]:
     if diagnosed := diagnoses(findings):
         best = max(diagnosed, key=lambda each: each.result.typical(findings.metric) or 0)
         sentences.append(best.sentence)
-    return [*sentences, *most_influence(findings), *assurances(findings)]
+    sentences += [*most_influence(findings), *assurances(findings)]
+    return sentences if recommendation(findings) else with_reservations(findings, sentences)
 
 
 def gist(findings: Findings) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple, cast
 
-from benchlib.core.fingerprints import RETURNED, Case, Returned, difference
+from benchlib.core.fingerprints import RETURNED, UNCOMPARED, Case, Returned, difference
 from benchlib.core.settings import digest
 from benchlib.kinds import setting_behind, traits_of
 from benchlib.results.measured import Measured
@@ -63,7 +63,7 @@ def hold_to(each: Measured, reference: Measured, stores: tuple[Store, Store], na
     elif fault:
         _mark(each, "the spec has no `compare`", f"returns another result than {name}")
     elif obstacle:
-        _mark(each, obstacle, f"was not checked for equal results, since {obstacle}")
+        _mark(each, obstacle, UNCOMPARED + obstacle)
     else:
         each.records = [replace(one, checks=[*one.checks, _CHECK]) for one in each.records]
 
@@ -104,7 +104,7 @@ def _finding(ours: Case, theirs: Case, tolerance: float | None) -> _Finding:
         return _Finding(obstacle="the inputs differ from one process to the next; let `make_inputs` use its `seed`")
     if fault := difference(*results, tolerance):
         opaque = [name for each in results for name in each.opaque]
-        return _Finding(fault + (f" (a {opaque[0]} is compared by all its attributes)" if opaque else ""))
+        return _Finding(fault + (f" (a {opaque[0]} is compared by its attributes)" if opaque else ""))
     if unreadable := [name for each in results for name in each.unreadable]:
         return _Finding(obstacle=f"a {unreadable[0]} cannot be compared; return the data in it")
     return _Finding(obstacle="both return None" if ours.result.is_none else "")

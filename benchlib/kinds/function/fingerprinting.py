@@ -13,7 +13,7 @@ from typing import Any
 
 from benchlib.core.fingerprints import Fingerprint
 from benchlib.core.settings import digest
-from benchlib.kinds.function.reading import Numbers, Reading
+from benchlib.kinds.function.reading import Numbers, ResultReading
 
 _MOST_SUMS, _MOST_GROUPS = 256, 64
 _LONGEST_BATCH = 4096
@@ -22,7 +22,7 @@ _WEIGHTS = 1021
 
 
 def fingerprint(value: Any) -> Fingerprint:
-    reading, tally = Reading(value), _Tally()
+    reading, tally = ResultReading(value), _Tally()
     groups = reading.numbers
     if len(groups) > _MOST_GROUPS:
         groups = [Numbers((sum(map(_count, groups)),), [part for each in groups for part in each.parts])]

@@ -3,9 +3,11 @@
 Nothing here depends on a hash seed or an address, so two processes read equal values alike.
 """
 
+import copy
 import copyreg
 import dataclasses
 import hashlib
+import inspect
 import io
 import marshal
 import math
@@ -15,7 +17,8 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Set
 from datetime import date, time, timedelta
 from enum import Enum
-from itertools import chain
+from functools import cached_property
+from itertools import chain, islice
 from numbers import Complex, Integral, Number, Real
 from pathlib import PurePath
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -26,6 +29,8 @@ _TOLERANCES = {64: 1e-9, 32: 2e-4, 16: 0.02}
 _BFLOAT16_TOLERANCE = 0.05
 _LARGEST_WHOLE = 2**1000
 _PIECE = 1 << 16
+_LARGEST_DENSE = 1 << 20
+_ITEMS_LOOKED_AT, _LEVELS_LOOKED_AT = 20, 3
 
 
 class Numbers(NamedTuple):
@@ -99,6 +104,8 @@ class Reading:
         return None
 
     def _compound(self, value: Any) -> Any:
+        if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(value):  # one of its formats is a dict
+            return self._sparse(value)
         if isinstance(value, list | tuple | deque):
             return self._sequence(list(value))
         if isinstance(value, Mapping):
@@ -113,7 +120,7 @@ class Reading:
             return self._other_number(value)
         if dataclasses.is_dataclass(value):
             compared = (each.name for each in dataclasses.fields(value) if each.compare)
-            return self._compound({name: getattr(value, name) for name in compared})
+            return self._compound(self._attributes(value, {name: getattr(value, name) for name in compared}))
         return self._object(value)
 
     def _sequence(self, items: list[Any]) -> Any:
@@ -158,8 +165,12 @@ class Reading:
             columns = list(value.items()) if value.ndim == 2 else [(None, value)]
             parts = (value.index.to_numpy(), *((name, each.to_numpy()) for name, each in columns))
             return ["frame", *map(self._read, parts)]
+        if names := _column_names(value):  # it has no index, and reads as a pandas frame with the usual one
+            return ["frame", *map(self._read, (list(range(len(value))), *((name, value[name]) for name in names)))]
         if (numpy := sys.modules.get("numpy")) and hasattr(value, "__array__"):
             return self._read(value.tolist()) if hasattr(value, "fill_value") else self._array(numpy.asarray(value))
+        if (polars := sys.modules.get("polars")) and isinstance(value, polars.Series):
+            return self._read(value.to_list())
         is_buffer = isinstance(value, memoryview) or hasattr(value, "typecode")
         return self._read(value.tolist()) if is_buffer else None
 
@@ -177,8 +188,21 @@ class Reading:
         flat = flat.astype("float64") if array.itemsize > 8 else flat.view("uint8") if array.dtype == bool else flat
         return Numbers(array.shape, [flat])
 
+    def _sparse(self, value: Any) -> Any:
+        """As its dense form, whatever its format, order and stored zeros. A large one is folded up under weights."""
+        numpy, entries = sys.modules["numpy"], value.tocoo(copy=True)
+        entries.sum_duplicates()
+        if math.prod(value.shape) <= _LARGEST_DENSE:
+            return self._array(entries.toarray())
+        # Two primes, so that neither places nor weights keep step with the rows.
+        fold, place = numpy.divmod(numpy.ravel_multi_index(entries.coords, value.shape), 65_521)
+        self._array(entries.data[:0])  # for the tolerance of its type
+        weighted = entries.data * (1 + fold % 251)
+        numpy.add.at(folded := numpy.zeros(65_521, weighted.dtype), place, weighted)
+        return [f"sparse {value.shape}", self._array(folded)]
+
     def _object(self, value: Any) -> Any:
-        """By what pickling would keep of it. That may hold more than its own `==` looks at."""
+        """By what pickling would keep of it."""
         if isinstance(value, io.IOBase):
             self.opaque.add(type(value).__name__)
             return [
@@ -195,8 +219,27 @@ class Reading:
         reduced = reduce(value) if reduce else value.__reduce_ex__(4)
         if isinstance(reduced, str):
             return f"@{reduced}"
-        state = (list(each) if isinstance(each, Iterator) else each for each in reduced[1:])
+        state = [list(each) if isinstance(each, Iterator) else each for each in reduced[1:]]
+        if state[1:]:  # its attributes, which come as a pair if it has slots
+            parts = state[1] if type(state[1]) is tuple else [state[1]]
+            kept = [self._attributes(value, part) or None if type(part) is dict else part for part in parts]
+            state[1] = kept if any(part is not None for part in kept[1:]) else kept[0] if kept else ()
         return [type(value).__name__, *map(self._read, state)]
+
+    def _attributes(self, value: Any, attributes: dict[Any, Any]) -> dict[Any, Any]:
+        """A cached property only shows that someone has read it."""
+        return {
+            name: attribute
+            for name, attribute in attributes.items()
+            if not isinstance(name, str)
+            or (
+                not isinstance(getattr(type(value), name, None), cached_property)
+                and self._counts(value, name, attribute)
+            )
+        }
+
+    def _counts(self, value: Any, name: str, attribute: Any) -> bool:
+        return True
 
     def _allow(self, tolerance: float) -> None:
         self.tolerance = max(self.tolerance, tolerance)
@@ -208,6 +251,39 @@ class Reading:
             # Later versions of the format depend on which objects are shared.
             found.update(marshal.dumps(part, 2) if isinstance(part, list) else _contiguous(part))
         return found.hexdigest()[:16]
+
+
+class ResultReading(Reading):
+    """It leaves out the private attributes that are no part of an object's value."""
+
+    def _counts(self, value: Any, name: str, attribute: Any) -> bool:
+        if not name.startswith("_") or inspect.getattr_static(value, "__eq__") is object.__eq__:
+            return name != "__networkx_cache__"
+        # Rivals' results never meet, so `==` can only be asked what it overlooks.
+        try:
+            if value == object() or (changed := copy.copy(value)) is value or vars(changed) is vars(value):
+                return True
+            del vars(changed)[name]
+            is_overlooked = changed == value
+            vars(changed)[name] = object()
+            return not (is_overlooked and changed == value)
+        except Exception:  # it needs the attribute, or cannot be copied
+            return True
+
+
+def _column_names(value: Any) -> list[str]:
+    if (polars := sys.modules.get("polars")) and isinstance(value, polars.DataFrame):
+        return list(value.columns)
+    is_table = (arrow := sys.modules.get("pyarrow")) and isinstance(value, arrow.Table | arrow.RecordBatch)
+    return list(value.column_names) if is_table else []
+
+
+def within(value: Any, levels: int = _LEVELS_LOOKED_AT) -> Iterator[Any]:
+    """It, and the first items of the containers in it."""
+    yield value
+    if levels and isinstance(value, list | tuple | dict):
+        for each in islice(value.values() if isinstance(value, dict) else value, _ITEMS_LOOKED_AT):
+            yield from within(each, levels - 1)
 
 
 def exact_digest(value: Any) -> str:

@@ -26,6 +26,10 @@ class Inputs:
         # Of their content when they were made.
         self.digest = self.digest_now()
 
+    @property
+    def values(self) -> list[Any]:
+        return [*self.args, *self.keywords.values()]
+
     def digest_now(self) -> str:
         return exact_digest([*self.args, self.keywords])
 

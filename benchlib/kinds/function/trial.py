@@ -5,7 +5,7 @@ from functools import partial
 from benchlib.core.clock import time
 from benchlib.core.fingerprints import RETURNED
 from benchlib.core.tasks import TIMED, Outcome, Task
-from benchlib.kinds.function import checks, remembering
+from benchlib.kinds.function import checks, laziness, remembering
 from benchlib.kinds.function.subject import Subject
 from benchlib.trial import cores
 from benchlib.trial.clock import synchronised_clock
@@ -37,10 +37,11 @@ def _time_function(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     started = time.perf_counter()
     result = call()
     first_call = synchronised_clock() - started
-    checks.verify_done(result)
-    watch.verify_inputs()
+    laziness.verify_done(result)
+    watch.verify_first_call()
     first = checks.returned(inputs, result) if settings["equal_results"] else None
     del result
+    call = subject.call(inputs)  # the first call may have imported JAX
 
     forget_peak()
     in_force.look()
@@ -58,8 +59,9 @@ def _time_function(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     outcome.checks.append("work done")
     watch.conclude(outcome)
     unmet = subject.inputs(1)
-    remembering.check(subject, inputs, unmet, outcome)
+    remembering.check(subject, inputs, unmet, outcome, watch.has_filled_inputs)
     if first:
         cases = [inputs, *([unmet] if unmet.digest != inputs.digest else [])]
         outcome.series[RETURNED] = checks.returns_of(subject, first, cases)
+    remembering.try_forgetting(subject, inputs, outcome)
     return outcome

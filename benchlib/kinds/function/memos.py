@@ -1,0 +1,179 @@
+"""Finding where a function may keep its result, and making it forget that for a while.
+
+Only what its code writes is touched. What holds the result, or is filed under the inputs, is a memo for sure. A cache
+of something else may instead hold what is made once and used by every call, such as a model.
+"""
+
+import gc
+import inspect
+import operator
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cache, partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+from benchlib.kinds.function.assignments import Assignments
+from benchlib.kinds.function.reading import exact_digest, within
+from benchlib.kinds.function.state import Held, held_by, is_users
+from benchlib.kinds.function.subject import Inputs
+
+_FUNCTOOLS_CACHE = type(cache(int))
+# So many entries may be a recursion's base cases, which come first, or things that are made once.
+_FEW = 4
+_MOST_ENTRIES = 100_000
+_UNSET = object()
+
+Forget = Callable[[], AbstractContextManager[object]]
+
+
+class Memo(NamedTuple):
+    name: str
+    # Code marks an empty memo in various ways, and fails on the others.
+    ways: list[Forget]
+    is_sure: bool = True
+
+
+def suspects(function: Any, inputs: Inputs, call: Callable[[], Any], with_other_caches: bool) -> list[Memo]:
+    """The sure ones first."""
+    objects = [Held("an input", each) for each in inputs.values if not isinstance(each, dict | list | tuple)]
+    clues = _Clues(inputs.values, call())
+    state = list(held_by(function, *objects, is_deep=True))
+    code, found, others = Assignments(state), list[Memo](), list[Memo]()
+    for held in filter(code.assigns, state):
+        if clues.holds_result(held.value) or clues.holds_inputs(held.value):
+            found.append(Memo(held.name, [partial(_assigned, held, blank) for blank in (_UNSET, None)]))
+    filled = {id(held.value) for held in state if held.name in code.containers}
+    for held in {id(held.value): held for held in reversed(state) if held.value is not clues.result}.values():
+        if isinstance(held.value, _FUNCTOOLS_CACHE):
+            ways: list[Forget] = [partial(_cleared, held.value)]
+            if _is_in_cache(held.value, clues):
+                found.append(Memo(held.name, ways))
+            elif _is_users_with_arguments(held.value.__wrapped__):
+                others.append(Memo(held.name, ways, held.value.cache_info().currsize > _FEW))
+        elif isinstance(held.value, list) and code.adds_items:
+            found += _in_list(held, clues)
+        elif isinstance(held.value, dict) and code.adds_items:
+            found += _in_dict(held, clues)
+            others += _other_entries(held, code.texts) if id(held.value) in filled else ()
+    return found + (sorted(others, key=lambda memo: not memo.is_sure) if with_other_caches else [])
+
+
+class _Clues:
+    """Recognises the inputs and the result, also in a copy."""
+
+    def __init__(self, given: list[Any], result: Any) -> None:
+        self._given, self.result, self._digests = given, result, dict[int, str]()
+        # A flag or a small count may equal the result by chance.
+        self.is_common = result is None or (isinstance(result, int) and abs(result) <= 1)
+
+    def holds_result(self, value: Any) -> bool:
+        return self.result is not None and any(self._is_same(part, self.result) for part in _parts(value))
+
+    def holds_inputs(self, value: Any, enough: Callable[[Iterator[bool]], bool] = all) -> bool:
+        parts = _parts(value)
+        return bool(self._given) and enough(any(self._is_same(part, each) for part in parts) for each in self._given)
+
+    def is_entry(self, key: Any, value: Any) -> bool:
+        return self.holds_inputs(key) or (
+            self.holds_result(value) and (not self.is_common or self.holds_inputs(key, any))
+        )
+
+    def _is_same(self, part: Any, known: Any) -> bool:
+        if part is known:
+            return True
+        if isinstance(known, int | float | str):
+            return isinstance(part, int | float | str) and part in (known, str(known) if type(part) is str else known)
+        if _size(part) != _size(known):
+            return False
+        if id(known) not in self._digests:
+            self._digests[id(known)] = exact_digest(known)
+        return exact_digest(part) == self._digests[id(known)]
+
+
+def _parts(value: Any) -> list[Any]:
+    return list(within(value)) if isinstance(value, tuple) else [value]
+
+
+def _size(value: Any) -> object:
+    with suppress(Exception):  # the user's own types may refuse in any way
+        return len(value)
+    return type(value)
+
+
+def _in_dict(held: Held, clues: _Clues) -> Iterator[Memo]:
+    memo = held.value
+    keys = [key for key, value in islice(dict.items(memo), _MOST_ENTRIES) if clues.is_entry(key, value)]
+    # What a recursion has filed beside them would bring them back in one step.
+    steps = {type(key) for key in keys if clues.holds_inputs(key, any)}
+    kept = {
+        key: value
+        for place, (key, value) in enumerate(memo.items() if keys else ())
+        if key not in keys[:_FEW] and (place < _FEW or type(key) not in steps)
+    }
+    if keys:
+        yield Memo(held.name, [partial(_filled, memo, kept)])
+
+
+def _in_list(held: Held, clues: _Clues) -> Iterator[Memo]:
+    memo = held.value
+    for place, item in enumerate(() if clues.is_common else islice(memo, _MOST_ENTRIES)):
+        if clues.holds_result(item):
+            blanks = (memo[: min(place, _FEW)], [None] * len(memo))
+            yield Memo(held.name, [partial(_filled, memo, blank) for blank in blanks])
+            return
+
+
+def _other_entries(held: Held, texts: set[str]) -> Iterator[Memo]:
+    """A table that is made at one go fails on a few entries, where a memo fills up again. Fixed keys stay."""
+    memo = held.value
+    first = set(islice(memo, _FEW if len(memo) > _FEW else 0))
+    kept = {key: value for key, value in memo.items() if key in texts or key in first}
+    if len(kept) < len(memo):
+        yield Memo(held.name, [partial(_filled, memo, kept)], len(memo) - len(kept) > _FEW)
+
+
+def _is_in_cache(cached: Any, clues: _Clues) -> bool:
+    """Only the garbage collector can see its entries."""
+    parts = gc.get_referents(cached)
+    parts += [item for part in parts if type(part) is dict for item in islice(part.items(), _MOST_ENTRIES)]
+    return any(clues.is_entry(part, part) for part in parts)
+
+
+def _is_users_with_arguments(function: Any) -> bool:
+    return (
+        inspect.isfunction(function)
+        and is_users(inspect.getfile(function))
+        and bool(inspect.signature(function).parameters)
+    )
+
+
+def _cleared(cached: Any) -> AbstractContextManager[object]:
+    return nullcontext(cached.cache_clear())
+
+
+@contextmanager
+def _filled(memo: Any, content: Any) -> Iterator[None]:
+    """By the methods of the built-in type, since those of a subclass may write through to a file."""
+    base: Any = next(base for base in (OrderedDict, dict, list) if isinstance(memo, base))
+    before = base(memo)
+    try:
+        base.clear(memo)
+        base.__init__(memo, content)
+        yield
+    finally:
+        base.clear(memo)
+        base.__init__(memo, before)
+
+
+@contextmanager
+def _assigned(held: Held, value: Any) -> Iterator[None]:
+    is_item = isinstance(held.owner, dict)
+    assign: Callable[[Any, str, Any], None] = operator.setitem if is_item else setattr
+    delete: Callable[[Any, str], None] = operator.delitem if is_item else delattr
+    delete(held.owner, held.key) if value is _UNSET else assign(held.owner, held.key, value)
+    try:
+        yield
+    finally:
+        assign(held.owner, held.key, held.value)
