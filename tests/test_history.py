@@ -166,7 +166,7 @@ def test_no_commit_is_blamed_for_a_gain_that_a_merge_left_out(repository):
         (["bisect", "main", "main~"], "`main` is not an ancestor of `main~`; name the older commit first"),
         (["bisect", "main", "HEAD"], "are the same commit"),
         (["bisect", "v1", "main"], "git knows no commit `v1`"),
-        (["history", "main~...main"], "write the range as OLD..NEW"),
+        (["history", "main...main~"], "are the same commit"),
         (["history", "main~"], "holds only one commit"),
         (["history", "main", "--commits", "1"], "needs two commits or more"),
         (["history", "main", "--set", "repeats=2"], "add --set repeats=3"),

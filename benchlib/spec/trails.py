@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchlib.core.contracts import Failure, Refusal
-from benchlib.core.revisions import BISECT, HISTORY, REVISION
+from benchlib.core.revisions import BISECT, FORK_POINT, HISTORY, REVISION
 from benchlib.core.stats import FEWEST_FOR_VERDICT
 from benchlib.spec.load import load_specs, presentable
 from benchlib.spec.model import Spec, Trail
@@ -22,8 +22,8 @@ def history_spec(path: Path, assignments: Sequence[str], commits: str, most: int
 
     def trail(repository: Repository) -> Trail:
         start, dots, end = commits.partition("..")
-        if end.startswith("."):
-            raise Failure(f"`{commits}` has three dots; write the range as OLD..NEW")
+        if FORK_POINT in commits:
+            start, end = commits, commits.partition(FORK_POINT)[2]
         line = (
             _between(repository, start or "HEAD", end or "HEAD") if dots else repository.line(repository.commit(start))
         )
@@ -56,7 +56,7 @@ def _between(repository: Repository, old: str, new: str) -> list[Revision]:
     first, last = repository.revision(old), repository.revision(new)
     later = repository.line(last.commit, f"^{first.commit}") + [last] * last.has_changes
     if first.is_working_tree or repository.line("--max-count=1", first.commit, f"^{last.commit}"):
-        fix = "name the older commit first" if not later else f"start from `git merge-base {old} {new}`"
+        fix = "name the older commit first" if not later else f"start from their fork point, `{old}{FORK_POINT}{new}`"
         fix += ", or run `git fetch --unshallow`" * repository.is_shallow
         raise Failure(f"`{old}` is not an ancestor of `{new}`; {fix}")
     if not later:
