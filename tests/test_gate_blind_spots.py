@@ -11,6 +11,7 @@ import jobs
 import psutil
 import pytest
 from project import reasons, wait_until
+from repository import Repository
 
 TRAIN = """
     import json, library
@@ -221,3 +222,28 @@ def test_a_retry_does_not_hide_a_crash_and_a_repair_does(project):
     project.edit("work.sh", "echo boom; ", "")
     jobs.measure(project)
     assert project.headline("ms", "side")["new"]["note"] == ""
+
+
+def test_a_change_that_makes_one_case_unsupported_fails_the_gate(tmp_path):
+    work = """
+        from benchlib.core.contracts import Unsupported
+        def inputs(size):
+            if size > 9:
+                raise Unsupported("too large")
+            return (size,)
+        def total(size):
+            return sum(range(size))
+    """
+    spec = """
+        kind: function
+        function: work.py:total
+        make_inputs: work.py:inputs
+        min_seconds: 0.02
+        repeats: 3
+        matrix: {revision: [main, working-tree], size: [1, 5]}
+        compare: {axis: revision, fail_if: slower, tolerance: 0.9}
+    """
+    project = Repository(tmp_path / "project")
+    project.commit("Start", {"work.py": work, "spec.yaml": spec})
+    project.edit("work.py", "size > 9", "size > 1")
+    assert "size=5 is unsupported, though its baseline runs (too large)" in project.run_warm(status=1)

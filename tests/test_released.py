@@ -91,11 +91,12 @@ def test_export_writes_their_tables_charts_and_runs(released):
 @pytest.mark.parametrize(("spec", "trials"), [("gate", 6), ("train", 3)])
 def test_plan_says_why_their_trials_must_be_measured_again(released, spec, trials):
     store = Store(released.folder)
-    # A plan names three changes at most, so this machine and its libraries stand in for those of the release.
+    # A plan names three changes at most, so this machine, its libraries and the defaults stand in for the release's.
     today = make_plan(load_specs([released.folder / f"{spec}.yaml"]), store).by_spec[spec].entries[0].identity.parts
     manifest = json.loads(store.manifest(spec).read_text())
+    stand_ins = ("machine", "libraries", "environment", "files", "settings")
     for each in manifest["configurations"]:
-        each["identity"] |= {part: today[part] for part in ("machine", "libraries", "environment", "files")}
+        each["identity"] |= {part: today[part] for part in stand_ins}
     store.manifest(spec).write_text(json.dumps(manifest))
     plan = json.loads(released.quick("plan", "--json", f"{spec}.yaml"))
     assert plan["to_run"] == trials

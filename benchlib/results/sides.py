@@ -32,6 +32,16 @@ def why_unseen(each: Measured, baseline: Measured) -> str | None:
     return None
 
 
+def why_dropped(each: Measured, baseline: Measured) -> str | None:
+    """A change that can no longer run a case would otherwise pass on the other cases."""
+    sources = {side.identity.get("settings", {}).get("source") for side in (each, baseline)}
+    is_change = _are_revisions(each, baseline) or len(sources) > 1
+    if is_change and baseline.valid and {record.status for record in each.records} == {"unsupported"}:
+        cause = each.records[0].reason
+        return f"{each.name} is unsupported, though its baseline runs ({cause}); mend that, or `exclude` the case"
+    return None
+
+
 def _why_revisions_unseen(each: Measured, baseline: Measured) -> str | None:
     if shared := _shared(each, baseline):
         return (

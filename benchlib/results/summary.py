@@ -13,7 +13,7 @@ from benchlib.kinds import traits_of
 from benchlib.results.disturbances import earlier_failures
 from benchlib.results.measured import Measured
 from benchlib.results.outliers import outlier_warnings
-from benchlib.results.sides import read_other_files, revision_notes, why_unseen
+from benchlib.results.sides import read_other_files, revision_notes, why_dropped, why_unseen
 from benchlib.results.verdicts import Row, compare, compare_watched
 
 _SAME_CODE = "both sides imported the same code, as far as import statements show; check `source` and `python`"
@@ -67,7 +67,7 @@ def summarise(
             rows.append(_mlperf_score(each, headline.name))
     pairs = [(each, baselines[digest(each.group)]) for each in rivals]
     misses = sum(bool(each.misses) for each in rivals)
-    unseen = list(filter(None, (why_unseen(*pair) for pair in pairs)))
+    unseen = list(filter(None, (why_unseen(*pair) or why_dropped(*pair) for pair in pairs)))
     return Summary(rows, len(rivals) * len(watched), misses, _half_seen(pairs, rows, judged[1:]), unseen)
 
 
