@@ -94,7 +94,7 @@ def test_the_gitlab_job_does_not_blame_a_change_for_what_main_has_gained(tmp_pat
     assert all((clone.folder / path).is_dir() for path in job["artifacts"]["paths"])
 
 
-@pytest.mark.parametrize("service", ["github", "gitlab"])
+@pytest.mark.parametrize("service", ["github", pytest.param("gitlab", marks=pytest.mark.slow)])
 def test_a_job_has_the_baseline_s_submodule_and_large_files_and_fails_when_undecided(tmp_path, service):
     require(shutil.which("git-lfs"), "git-lfs")
     library, origin = Repository(tmp_path / "library"), Repository(tmp_path / "origin")

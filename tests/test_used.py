@@ -93,6 +93,7 @@ def test_a_file_that_one_rival_writes_and_another_reads_is_an_output(project):
     assert why(project) == set()
 
 
+@pytest.mark.slow
 def test_functions_that_take_turns_depend_only_on_what_they_read(project):
     project.write("work.py", "SIZE = int(open('size').read())\ndef a(): return SIZE\ndef b(): return SIZE + 0")
     project.write("spec.yaml", "kind: function\nmatrix: {function: [work.py:a, work.py:b]}\ncompare: {axis: function}")

@@ -146,7 +146,7 @@ class Dependencies:
         if reach.edits_path and (lost := sorted(module for module in providers if not providers[module])):
             self.warnings.append(
                 f"the code changes sys.path, so an edit to {', '.join(lost)} may go unnoticed; "
-                "list its folder under `inputs`"
+                "if it lies outside the spec's folder, list it under `inputs`"
             )
         return bool(reach.files)
 
