@@ -83,6 +83,14 @@ def test_a_race_that_is_not_saved_leaves_only_its_results(project, monkeypatch):
     assert "# First save the spec" in results.report.read_text()
 
 
+def test_a_strided_view_reaches_the_trial_with_its_strides_and_values(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    view = np.arange(60.0).reshape(6, 10)[::-2, 1::3]
+    expected = view.strides, view.tolist()
+    rivals = {"known": lambda _: expected, "seen": lambda array: (array.strides, array.tolist())}
+    assert benchlib.race(rivals, (view,), repeats=1, min_seconds=0).ok
+
+
 @pytest.mark.parametrize(
     ("arguments", "options", "message"),
     [

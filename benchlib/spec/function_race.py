@@ -1,5 +1,6 @@
 """The spec behind `benchlib.race`, and the files that carry its functions and arguments to the trials."""
 
+import ctypes
 import io
 import operator
 import os
@@ -131,6 +132,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if type(value) is _CACHED and _is_local(cached := value.__wrapped__):  # pickle would only name it
             return operator.call, (_Decorator(value.cache_parameters()), cached)
+        if type(value) is getattr(sys.modules.get("numpy"), "ndarray", None) and _is_strided(value):
+            return _with_strides(value)
         reduced = super().reducer_override(value)
         if isinstance(value, ModuleType):
             self._note(value.__name__)
@@ -142,6 +145,18 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if name and name != "__main__" and name.partition(".")[0] not in ("benchlib", "cloudpickle", "builtins"):
             is_importable = getattr(sys.modules.get(name), "__spec__", None) and re.fullmatch(r"(?!\d)[\w.]+", name)
             self.modules |= {name} if is_importable else set()
+
+
+def _is_strided(array: Any) -> bool:
+    return not (array.flags.forc or array.dtype.hasobject)
+
+
+def _with_strides(view: Any) -> tuple[Any, ...]:
+    """With all the memory that it spans. NumPy would pickle a compact copy, which is quicker to read."""
+    reaches = [(length - 1) * stride for length, stride in zip(view.shape, view.strides, strict=True)]
+    before = sum(-reach for reach in reaches if reach < 0)
+    span = (ctypes.c_char * (sum(map(abs, reaches)) + view.itemsize)).from_address(view.ctypes.data - before)
+    return type(view), (view.shape, view.dtype, bytearray(span), before, view.strides)
 
 
 class _Decorator:
