@@ -205,12 +205,23 @@ def test_a_gate_sets_the_exit_status(project, rate, repeats, status, words):
     assert words in output and ("too few times for a verdict" in output) == (repeats == 2)
 
 
+def test_rivals_that_print_unlike_units_are_not_compared_by_their_numbers(project):
+    metric = r"metric: {name: rate, pattern: 'rate: ([\d.]+)', better: higher}"
+    rivals = "matrix: {speed: [900 MB/s, 1.1 GB/s]}\ncompare: {axis: speed}\nrepeats: 3"
+    project.write("spec.yaml", f"kind: command\ncommand: [echo, 'rate: {{speed}}']\n{metric}\n{rivals}")
+    printed = project.run_warm(status=1)
+    assert "Nothing can be recommended" in printed and "in GB/s, and other trials in MB/s" in printed
+    assert not project.headline("rate", "speed")["1.1 GB/s"]["ratio"]
+
+
 def test_work_that_is_left_running_is_named(project):
     project.write(
         "spec.yaml",
-        "kind: command\nmatrix: {command: [[sh, -c, 'sleep 3 &'], [sh, -c, 'sleep 0.1 & wait']]}\nrepeats: 1",
+        "kind: command\nmatrix: {command: [[sh, -c, 'sleep 3 &'], [sh, -c, 'sleep 0.1 & wait']]}\nrepeats: 3",
     )
     jobs.measure(project)
+    answer = benchlib.load(project.folder / "spec.yaml").results(project.folder).answer
+    assert answer.splitlines()[0].endswith("left work running that is not timed.")
     left, awaited = (row["note"] for row in project.headline("seconds", "command").values())
     assert "left sleep running" in left and "running" not in awaited
 

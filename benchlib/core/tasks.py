@@ -18,6 +18,8 @@ PUBLISHED = "published_"
 TIMED = "timed"
 # The series that names the figures which a program printed itself.
 PRINTED = "printed"
+# What a trial observes of a metric in a log, and how the caveat ends for a program that leaves work running.
+PRINTED_UNIT, CUT_OFF = "the metric's unit", "whose work was cut off and is not timed"
 # The metric that times the programs which a trial ran before the one that it measured.
 OFF_CLOCK = "off_clock_seconds"
 

@@ -14,6 +14,7 @@ from benchlib.results.hardware import hardware_of
 from benchlib.results.measured import Measured
 from benchlib.results.reading import load_measured
 from benchlib.results.summary import summarise
+from benchlib.results.units import hold_to_one_unit
 from benchlib.results.verdicts import UNPAIRED, Row
 from benchlib.store.manifests import read_manifest
 from benchlib.store.paths import Store
@@ -70,6 +71,7 @@ def spec_changes(name: str, stores: list[Store], asked: Comparison, tolerance: f
     pairs = [(sides[0][key], sides[1][key]) for key in shared]
     for old, new in pairs if all(traits_of(each.kind).returns_results for each in manifests) else []:
         hold_to(new, old, (stores[1], stores[0]), "the old one", is_binding=True)
+    hold_to_one_unit([side for pair in pairs for side in pair])
     found.differences = _differences(pairs)
     copied = [b for a, b in pairs if _moments(a) & _moments(b)]
     found.notes += [f"both sides hold the very same trials of {each.name}, so it is not compared" for each in copied]

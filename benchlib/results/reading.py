@@ -11,6 +11,7 @@ from benchlib.results.agreement import hold_to_equal_results
 from benchlib.results.ceilings import restore_peaks
 from benchlib.results.hardware import set_apart_unlike
 from benchlib.results.measured import Measured
+from benchlib.results.units import hold_to_one_unit
 from benchlib.store.manifests import Subject, TableOrder
 from benchlib.store.paths import Store
 from benchlib.store.records import Record, read_record
@@ -26,6 +27,7 @@ def load_measured(order: TableOrder, store: Store) -> tuple[list[Measured], dict
         measured.append(Measured(**subject, records=records))
     if traits_of(order.kind).returns_results:
         hold_to_equal_results(order, measured, store)
+    hold_to_one_unit(measured)
     stored |= {record.name: record for each in measured for record in each.records}
     set_apart_unlike(measured)
     for configuration in measured:

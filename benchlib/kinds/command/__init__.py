@@ -10,7 +10,7 @@ from benchlib.core.contracts import Kind, Metric, Needs
 from benchlib.core.options import COMMON_OPTIONS, FLAG, TEXT, Option, list_of, whole
 from benchlib.core.placeholders import lists_in, names_among, names_in, unless_placeholder
 from benchlib.core.settings import Settings, texts_in
-from benchlib.core.tasks import OFF_CLOCK, Exit, Launcher, Outcome, Task
+from benchlib.core.tasks import CUT_OFF, OFF_CLOCK, Exit, Launcher, Outcome, Task
 from benchlib.kinds import _argv as argv
 from benchlib.kinds.command import log_metric
 from benchlib.kinds.command.printed import outcome_of
@@ -111,7 +111,7 @@ def _left_running(runs: list[tuple[str, Exit]]) -> Iterator[str]:
         if (names := ", ".join(ended.abandoned)) and role == "prepare":
             yield f"its `prepare` left {names} running, which was ended before the command started"
         elif names and not role:
-            yield f"left {names} running, whose work was cut off and is not timed"
+            yield f"left {names} running, {CUT_OFF}"
 
 
 def _no_folder(cwd: str) -> str:

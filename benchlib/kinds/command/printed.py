@@ -5,7 +5,7 @@ import math
 from typing import Any, TypeGuard
 
 from benchlib.core.contracts import Invalid
-from benchlib.core.tasks import PRINTED, Exit, Outcome, Task
+from benchlib.core.tasks import PRINTED, PRINTED_UNIT, Exit, Outcome, Task
 from benchlib.kinds.command.log_metric import LogMetric
 
 _MEMORY = "peak_memory_bytes"
@@ -24,7 +24,7 @@ def outcome_of(ended: Exit, task: Task) -> Outcome:
         return Outcome("invalid", _why_unusable(declared, printed, ended.last_line))
     outcome = Outcome(metrics=metrics, checks=["exit status", *(["metric"] if declared else [])])
     outcome.series |= {PRINTED: sorted(printed)} if printed else {}
-    outcome.observed |= {"the metric's unit": unit} if unit else {}
+    outcome.observed |= {PRINTED_UNIT: unit} if unit else {}
     if ended.peak_bytes:
         metrics.setdefault(_MEMORY, ended.peak_bytes)
     elif _MEMORY not in metrics:
