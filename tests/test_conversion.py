@@ -9,6 +9,8 @@ import psutil
 import pytest
 from project import wait_until
 
+from benchlib.run.conversion.convert import _draft, remove_abandoned_drafts
+
 SLOW = """
     import io, os, time
     from PIL import Image
@@ -44,6 +46,16 @@ def test_a_killed_conversion_leaves_nothing_that_is_trusted(project, moment):
     project.run()
     assert [(row["status"], row["samples"]) for row in project.table("trials")] == [("ok", "3000")]
     assert not any(data.glob("*draft*"))
+
+
+def test_a_draft_without_its_marker_is_removed_but_no_live_one_and_no_folder_of_the_user(project):
+    name = "random-spool-0123456789abcdef"
+    (project.folder / f"{name}.draft-1").mkdir()
+    project.write(f"{name}.draft-2/payload/0", "half removed")
+    own = project.write("paper.draft-3/text", "mine")
+    with _draft(project.folder / name) as live:
+        remove_abandoned_drafts(project.folder)
+        assert set(project.folder.iterdir()) == {live, own.parent} and list(own.parent.iterdir()) == [own]
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,9 +21,13 @@ from benchlib.store.files import OUTPUT_MARKER, mark_as_output, write_json
 from benchlib.store.hashes import Hashes
 from benchlib.store.paths import Store, conversion_name
 
+_DRAFT_NAME = re.compile(r"[\w-]+-[0-9a-f]{16}\.draft-\d+")
+
 
 def run_conversions(conversions: list[Conversion], store: Store) -> None:
     """A failure is an outcome, not an exception: the trials that need the data report it."""
+    for home in {Path(each.writing.data or "").parent for each in conversions}:
+        remove_abandoned_drafts(home)
     hashes = Hashes(store.hashes)
     missing = {each.writing.data: each for each in conversions if not each.stored}
     written = _convert(list(missing.values()), store, hashes) if missing else {}
@@ -94,16 +99,17 @@ def _source_changed(task: Task, hashes: Hashes) -> Outcome | None:
 
 
 def remove_abandoned_drafts(folder: Path) -> None:
-    for marker in folder.glob(f"*.draft-*/{OUTPUT_MARKER}"):
-        with suppress(OSError), marker.open("a") as stream:
-            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(marker.parent)
+    """They go by their names, since a kill may come before a draft has its marker, or after it has lost it."""
+    for draft in folder.glob("*.draft-*"):
+        if _DRAFT_NAME.fullmatch(draft.name) and not draft.is_symlink():
+            with suppress(OSError), (draft / OUTPUT_MARKER).open("a") as stream:
+                fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(draft)
 
 
 @contextmanager
 def _draft(final: Path) -> Iterator[Path]:
     """A folder to fill, locked so that a later run can tell it from one that a kill has left."""
-    remove_abandoned_drafts(final.parent)
     draft = final.with_name(f"{final.name}.draft-{os.getpid()}")
     try:
         mark_as_output(draft)
