@@ -9,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchmetrics.functional.text import squad
 
+from benchlib.core.tasks import Task
+from benchlib.data.learning.opening import _items
 from benchlib.modalities.questions.answers import score_answers
 
 XQUAD = Path(os.environ.get("XQUAD", "xquad.en.json")).resolve()
@@ -35,6 +37,25 @@ def test_the_scores_are_those_of_torchmetrics(answer, accepted):
 @pytest.mark.parametrize(("answer", "truth"), [("", ""), ("The", "a"), (".", "an")])
 def test_two_empty_answers_match_but_share_no_word(answer, truth):
     assert score_answers([answer], [[truth]]) == {"f1": 0, "exact_match": 1}
+
+
+@pytest.mark.parametrize(("paragraphs", "held_out"), [(20, 28), (2, 7)])
+def test_a_single_file_is_held_out_by_whole_paragraphs(project, paragraphs, held_out):
+    """Each paragraph stands twice in the file, as it does in files that have one entry for each question."""
+    asked = {"question": "Where is it", "answers": [{"text": "It", "answer_start": 0}]}
+    entries = [
+        {"context": f"It is in room {room}.", "qas": [asked | {"id": f"{room}-{each}"} for each in part]}
+        for part in (range(3), range(3, 7))
+        for room in range(paragraphs)
+    ]
+    project.write("questions.json", json.dumps({"data": [{"paragraphs": entries}]}))
+    settings = {"dataset": "squad", "dataset.path": "questions.json", "dataset.split": "train", "dataset.limit": None}
+    trained, judged = (
+        _items(Task("train", settings | {"holdout": 0.2, "is_held_out": side}, str(project.folder)))
+        for side in (False, True)
+    )
+    assert (len(trained), len(judged)) == (7 * paragraphs - held_out, held_out)
+    assert not {each["context"] for each in trained} & {each["context"] for each in judged}
 
 
 @pytest.mark.slow

@@ -1,7 +1,8 @@
 """A task's dataset at its origin, built in or the user's, before any conversion."""
 
 import random
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -107,10 +108,24 @@ def is_stream(dataset: Any) -> bool:
     return inherits_stream or not hasattr(dataset, "__getitem__")
 
 
-def chosen_indices(count: int, task: Task) -> list[int]:
+def chosen_indices(count: int, task: Task, items: Any = None) -> list[int]:
     """One side of a `holdout`, or all, cut to the limit. The fixed shuffle keeps a shard from holding one class."""
     limit = limit_of(task.settings, task.smoke)
     if not (share := task.settings.get("holdout")):
         return random.Random(0).sample(range(count), min(count, limit or count))
     order, kept_back = random.Random(0).sample(range(count), count), max(round(share * count), 1)
+    if items is not None and (key := modality(task.settings).shared_part):
+        order, kept_back = _in_whole_groups(order, [item[key] for item in items], kept_back)
     return (order[:kept_back] if task.settings.get("is_held_out") else order[kept_back:])[:limit]
+
+
+def _in_whole_groups(order: list[int], groups: list[Hashable], wanted: int) -> tuple[list[int], int]:
+    """The order with the held-out groups first, and the number of their items. One group stays, if there are two."""
+    sizes = Counter(groups[index] for index in order)
+    held: set[Hashable] = set()
+    count = 0
+    for group in list(sizes)[: max(len(sizes) - 1, 1)]:
+        if count < wanted:
+            held.add(group)
+            count += sizes[group]
+    return sorted(order, key=lambda index: groups[index] not in held), count

@@ -61,6 +61,8 @@ class Modality:
     unfit_model: ClassVar[str] = "{model} does not fit this dataset"
     # The first is the default. Without any, no model can be evaluated on it.
     quality_metrics: ClassVar[Sequence[str]] = ()
+    # The key of what items may share, and a holdout must not divide.
+    shared_part: ClassVar[str | None] = None
     # What `pairs` gives a step as inputs: "arrays" or "words". None if a step cannot take it.
     step_inputs: ClassVar[str | None] = None
 

@@ -36,7 +36,7 @@ def read(task: Task) -> Outcome:
     else:
         # Existing shards keep their order, by which the shuffle of the loader that reads them in place is judged.
         is_whole = rows is not None and not task.settings.get("holdout")
-        indices = list(range(len(dataset))) if is_whole else origin.chosen_indices(len(dataset), task)
+        indices = list(range(len(dataset))) if is_whole else origin.chosen_indices(len(dataset), task, dataset)
         if not indices:
             raise Invalid("`holdout` leaves no sample to train on; lower it, or name a `validation` dataset")
         modality = origin.modality(task.settings)

@@ -34,7 +34,7 @@ def open_problem(task: Task) -> Problem:
 
 def _items(task: Task) -> list[Any]:
     dataset = origin.open_dataset(task)
-    return [dataset[index] for index in origin.chosen_indices(len(dataset), task)]
+    return [dataset[index] for index in origin.chosen_indices(len(dataset), task, dataset)]
 
 
 def make_model(task: Task, problem: Problem) -> Any:

@@ -12,6 +12,7 @@ class Questions(Modality):
     preload = (f"{__name__}.answering",)
     output, unfit_model = "spans", "{model} answers no questions; write {{name: huggingface, repository: …}}"
     quality_metrics = ("f1", "exact_match")
+    shared_part = "context"
 
     def problem(self, task: Task, training: Callable[[], list[Any]], held_out: Callable[[], list[Any]]) -> Any:
         from benchlib.modalities.questions.answering import Answering
