@@ -216,10 +216,11 @@ def on_padded_lines(monkeypatch):
 
 
 @pytest.mark.parametrize("parts", [1, 2])
-def test_padding_is_noted_and_what_a_model_skips_is_not_counted(on_padded_lines, parts):
+def test_padding_and_what_a_model_skips_are_not_counted(on_padded_lines, parts):
     outcome = on_padded_lines("SkipsPadding", micro_batches=parts)
     assert outcome.metrics["macs"] == 18 / 8 * 16 * (16 + 50)
-    assert "counts padding in its tokens a second, which is about 62% of them" in outcome.caveats
+    assert outcome.metrics["padding_share"] == 30 / 48
+    assert outcome.metrics["tokens_per_s"] == pytest.approx(18 / 8 * outcome.metrics["samples_per_s"])
     assert any("adds up to another gradient" in each for each in outcome.caveats) == (parts > 1)
 
 

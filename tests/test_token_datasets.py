@@ -16,6 +16,7 @@ from benchlib.components.datasets._documents import documents
 from benchlib.core.contracts import Failure, Invalid, Unsupported
 from benchlib.core.loading import Sample
 from benchlib.modalities.tokens import MODALITY
+from benchlib.modalities.tokens.blocks import tokens_in
 from benchlib.store import hashes
 from benchlib.store.converted import Converted
 
@@ -36,6 +37,47 @@ def delivered(items):
         assert MODALITY.labels(data).label(inputs, length) == sample.label and not inputs[length:].any()
         blocks.append(inputs[:length].tolist())
     return blocks
+
+
+def counted(project, array, name="a.npy", **options):
+    np.save(project.folder / name, array) if name.endswith(".npy") else array.tofile(project.folder / name)
+    items = opened(project, "tokens", path=name, dtype=array.dtype.name, **options)
+    assert b"".join(items[index][0] for index in range(len(items))) == array.tobytes()
+    return sum(tokens_in(items[index][1]) for index in range(len(items)))
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.bin"])
+@pytest.mark.parametrize("length", [96, 64, 1024])
+@pytest.mark.parametrize("pad", [0, 50256])
+@pytest.mark.parametrize("is_leading", [False, True])
+def test_padding_in_a_token_file_is_kept_but_not_counted(project, name, length, pad, is_leading):
+    random = np.random.default_rng(0)
+    rows, lengths = random.integers(1, 50256, (200, 96)).astype("uint16"), random.integers(20, 97, 200)
+    rows[:, 10] = pad  # alone it is a real token, such as the end of a document
+    rows[np.arange(96) >= lengths[:, None]] = pad
+    rows = rows[:, ::-1].copy() if is_leading else rows
+    assert counted(project, rows, name, sequence_length=length) == lengths.sum()
+
+
+def test_a_loader_earns_nothing_for_a_files_padding(project):
+    np.save(project.folder / "rows.npy", np.pad(TOKENS.reshape(50, 20), [(0, 0), (0, 12)], constant_values=50256))
+    project.write(
+        "spec.yaml",
+        "kind: loader\ndataset: {name: tokens, path: rows.npy}\nsequence_length: 32\nloader: memmap\nrepeats: 1",
+    )
+    project.run_warm()
+    (row,) = project.table("trials")
+    assert (row["status"], float(row["tokens"]), float(row["padding_share"])) == ("ok", 1000, 12 / 32)
+
+
+def test_runs_within_text_are_tokens_unless_the_spec_names_them(project):
+    random = np.random.default_rng(0)
+    code = np.concatenate([[*random.integers(300, 999, random.integers(1, 40)), *[220] * 8] for _ in range(500)])
+    assert counted(project, code) == len(code)
+    assert counted(project, code, pad_token=220) == len(code) - 8 * 500
+    assert counted(project, np.zeros(2048, "uint16")) == 2048
+    half = np.pad(TOKENS[:512], (0, 512))
+    assert (counted(project, half), counted(project, half, pad_token=-1)) == (512, 1024)
 
 
 def cut(tokens, length):

@@ -29,6 +29,8 @@ _CONTAINERS = {
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
 }
 _FEWEST_TO_JUDGE, _MOST_TO_JUDGE = 64, 1 << 16
+# Padding is looked for at both ends of some of the files.
+_SEARCHED_FILES, _SEARCHED_TOKENS = 16, 1 << 19
 
 
 class TokenFiles(Corpus):
@@ -38,6 +40,9 @@ class TokenFiles(Corpus):
         "path": Option(TEXT, "A file, a folder or a glob.", required=True, is_path=True),
         "dtype": Option(choice("uint16", "uint32", "int32", "int64"), "Of a token in a file that has no header."),
         "vocabulary": Option(whole(2, 2**31), "Every token must be below this. Default: 1,048,576."),
+        "pad_token": Option(
+            whole(-1, 2**31), "The token of padding, or -1 for none. Default: found in the files."
+        ),
         **SEQUENCE_LENGTH,
     }
 
@@ -56,7 +61,7 @@ class TokenFiles(Corpus):
         files = self._layouts(options, folder)
         for file in files:
             _check_width(file)
-        return _Blocks(files, options["sequence_length"], options["vocabulary"])
+        return _Blocks(files, options["sequence_length"], options["vocabulary"], _padding_in(files, options))
 
     def _layouts(self, options: Settings, folder: Path) -> list["_File"]:
         return [_layout(path, options["dtype"]) for path in self.sources(options, folder).values()]
@@ -68,6 +73,8 @@ class _File:
     dtype: Any
     header_bytes: int
     tokens: int
+    # The length of an array's rows.
+    row: int = 0
 
     @property
     def bytes(self) -> int:
@@ -125,7 +132,7 @@ def _npy_layout(path: Path) -> _File:
     if array.dtype.kind not in "iu" or not array.flags.c_contiguous:
         found = f"{array.dtype} values" if array.flags.c_contiguous else "its values column by column"
         raise Invalid(f"{path} holds {found}; save whole numbers, row by row")
-    return _File(path, array.dtype, array.offset, array.size)
+    return _File(path, array.dtype, array.offset, array.size, array.shape[-1] if array.ndim > 1 else 0)
 
 
 def _check_width(file: _File) -> None:
@@ -141,14 +148,28 @@ def _check_width(file: _File) -> None:
         )
 
 
+def _padding_in(files: list[_File], options: Settings) -> Any:
+    from benchlib.components.datasets._padding import Padding, find_padding, runs_in
+
+    if options["pad_token"] is not None:
+        return Padding(options["pad_token"]) if options["pad_token"] >= 0 else None
+    searched = files[:: -(-len(files) // _SEARCHED_FILES)]
+    parts = (
+        runs_in(file.read(start, _SEARCHED_TOKENS), start, start + _SEARCHED_TOKENS >= file.tokens)
+        for file in searched
+        for start in {0, max(file.tokens - _SEARCHED_TOKENS, 0)}
+    )
+    return find_padding(parts, [*(file.row for file in searched), options["sequence_length"]])
+
+
 class _Blocks:
     """Each file is cut into blocks by itself, and its last one is padded."""
 
-    def __init__(self, files: list[_File], length: int, vocabulary: int | None) -> None:
+    def __init__(self, files: list[_File], length: int, vocabulary: int | None, padding: Any) -> None:
         import numpy as np
 
         dtype = np.result_type(*{file.dtype for file in files})
-        self._files, self._blocks = files, Blocks(length=length, dtype=dtype.name)
+        self._files, self._blocks, self._padding = files, Blocks(length=length, dtype=dtype.name), padding
         self._starts = [0, *accumulate(file.blocks(length) for file in files)]
         self._vocabulary = vocabulary or min(int(np.iinfo(dtype).max) + 1, _MOST_TOKENS)
         self.details = details_of(self._blocks, self._vocabulary)
@@ -166,7 +187,11 @@ class _Blocks:
                 f"wrong dtype or a damaged file: read as {file.dtype.name}, token {start + place:,} of {file.path} is "
                 f"{tokens[place]:,}, outside a vocabulary of {self._vocabulary:,}; check `dtype` and `vocabulary`"
             )
-        return self._blocks.stored(tokens)
+        if not self._padding:
+            return self._blocks.stored(tokens)
+        first = max(start - 1, 0)  # a run may go on in the blocks on either side
+        marks = self._padding.marks(file.read(first, len(tokens) + 2), first)
+        return self._blocks.stored(tokens, int(marks[start - first :][: len(tokens)].sum()))
 
 
 COMPONENT = TokenFiles()

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import cycle
+from statistics import fmean
 from typing import Any
 
 from benchlib import devices
@@ -59,10 +60,13 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     timing = time_calls(lambda: trainer.step(next(coming)), trainer.wait, group, min_seconds, min_calls, turns=turns)
     samples = subject.batch_size * group.size
     outcome.metrics = {"seconds_per_batch": timing.seconds, "samples_per_s": samples / timing.seconds}
-    outcome.metrics |= {"tokens_per_s": tokens * samples / timing.seconds} if tokens else {}
     memory = {"peak_memory_bytes": guard.peak_bytes(group)}
     memory |= {} if settings["target"] == "cpu" else {"peak_device_bytes": trainer.peak_device_bytes()}
     guard.lift()
+    if tokens:
+        padding = fmean(group.gather(subject.padding_share(group.rank)))
+        outcome.metrics["tokens_per_s"] = (1 - padding) * tokens * samples / timing.seconds
+        outcome.metrics |= {"padding_share": padding} if "attention_mask" in subject.keys else {}
     _verify_loss(trainer, evidence, is_held, outcome)
     if is_sharded(settings):
         _verify_shards(trainer, sum(evidence.before.sizes), group, outcome)
@@ -168,8 +172,6 @@ def _first_step(trainer: Any, batches: list[Any], group: Group, with_gradients: 
 
 
 def _caveats(subject: Subject) -> Iterator[str]:
-    if subject.tokens_per_sample and (padding := subject.padding_share):
-        yield f"counts padding in its tokens a second, which is about {padding:.0%} of them"
     if subject.task.settings["parallel"] == "fsdp" and not is_sharded(subject.task.settings):
         yield "was not sharded, since it has one rank; raise `ranks`"
 

@@ -110,12 +110,11 @@ class Subject:
             raise Unsupported(f"your dataset's items have {found} tokens; set `sequence_length: {found}`")
         return found
 
-    @property
-    def padding_share(self) -> float:
-        """Of the first rank's positions."""
+    def padding_share(self, rank: int) -> float:
+        """Of the positions in that rank's batches."""
         if "attention_mask" not in self.keys:
             return 0
-        masks = np.concatenate([batch[self.keys.index("attention_mask")] for batch in self.batches(0)])
+        masks = np.concatenate([batch[self.keys.index("attention_mask")] for batch in self.batches(rank)])
         return float(np.mean(masks == 0)) if masks.ndim == 2 else 0
 
     @property

@@ -1,4 +1,4 @@
-"""A block is stored without its padding. Its label is one number, with its length and a checksum of its tokens."""
+"""A block is stored without the padding that we add. Its label is one number: its length, and a checksum."""
 
 import zlib
 from dataclasses import dataclass
@@ -36,8 +36,9 @@ class Blocks(Labels):
         """For a block as a model gets it, so the checksum also covers its padding."""
         return zlib.crc32(delivered.tobytes()) << _LENGTH_BITS | tokens
 
-    def stored(self, tokens: Any) -> tuple[bytes, int]:
-        return tokens.astype(self.dtype).tobytes(), self.label(self.filled(tokens), len(tokens))
+    def stored(self, tokens: Any, padding: int = 0) -> tuple[bytes, int]:
+        """So many of the tokens are their source's own padding, which is kept but not counted."""
+        return tokens.astype(self.dtype).tobytes(), self.label(self.filled(tokens), len(tokens) - padding)
 
     def array(self, data: bytes) -> Any:
         import numpy as np
