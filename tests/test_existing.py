@@ -258,8 +258,12 @@ def test_workers_are_tuned_in_place(project, written):
     lines += "compare: {axis: loader}\ntune: {axes: [workers]}"
     write_spec(project, "tars", written("tars"), lines)
     project.run_warm()
-    (row,) = project.table("payback")
-    assert row["verdict"] and row["saved_seconds_low"]
+    summary = [row for row in project.table("summary") if row["metric"] == "samples_per_s"]
+    keys = {(row["loader"], row["tuning"]): row["configuration"] for row in summary}
+    rows = project.table("payback")
+    assert [(row["loader"], row["tuning"]) for row in rows] == [("pytorch", "default"), ("pytorch", "tuned")]
+    for row in rows:  # the default is held against the default in place, and the tuned against the tuned
+        assert row["against"] == keys["webdataset", row["tuning"]] and row["verdict"] and row["saved_seconds_low"]
 
 
 @pytest.mark.slow
@@ -267,7 +271,8 @@ def test_a_model_trains_on_existing_shards(project, written):
     dataset = f"{{name: webdataset, path: {written('tars')}}}"
     project.write(
         "spec.yaml",
-        f"kind: train\ndataset: {dataset}\nholdout: 0.25\nloader: webdataset\nmodel: convnet\nepochs: 1\nrepeats: 1",
+        f"kind: train\ndataset: {dataset}\nholdout: 0.25\nloader: webdataset\nmodel: convnet\nepochs: 1\nrepeats: 1\n"
+        "quality: 0.9",
     )
     project.run_warm()
     (record,) = project.records().values()
