@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.core.contracts import Refusal
+from benchlib.core.nesting import load_json
 from benchlib.core.traits import Race
 from benchlib.exchange.dawnbench_log import amount, plain, read_log, text_of
 from benchlib.results.dawnbench import COLUMNS, CONTESTS
@@ -56,7 +57,7 @@ class _Entry:
     def __init__(self, file: Path) -> None:
         self._file, self._text = file, text_of(file)
         try:
-            content = json.loads(self._text, parse_float=Decimal, strict=False)
+            content = load_json(self._text, parse_float=Decimal, strict=False)
         except json.JSONDecodeError as error:
             raise Refusal(f"{file}:{error.lineno}: this is not JSON: {error.msg}; correct it") from None
         if not isinstance(content, dict):

@@ -9,6 +9,7 @@ from typing import NamedTuple, NoReturn, Self
 import yaml
 
 from benchlib.core.contracts import Refusal
+from benchlib.core.nesting import DEEPEST, TOO_DEEP
 from benchlib.spec.pasted import pasted_lines
 
 LARGEST_FILE = 256 * 1024
@@ -107,26 +108,40 @@ def parse(content: bytes | str, start: Place, problems: Problems) -> Node:
     """`start.line` is 0 for text that has no lines to point at, such as a command-line argument."""
     builder = _Builder(start, problems)
     try:
-        root = yaml.compose(content, Loader=yaml.BaseLoader)
+        root = yaml.compose(content, Loader=_ShallowLoader)
         return Text("", start) if root is None else builder.build(root)
     except yaml.MarkedYAMLError as error:
         problems.add(*_syntax_problem(error, builder))
     except yaml.reader.ReaderError as error:
         line = content[: error.position].count(b"\n") if isinstance(content, bytes) else 0
         problems.add(builder.place(line), f"this is not plain UTF-8 text ({error.reason}); save the file as UTF-8")
-    except (RecursionError, OverflowError):
+    except OverflowError:
         problems.add(
             start,
             f"the spec is too large: with its aliases expanded it exceeds {MOST_VALUES:,} values "
-            "or nests without end; use fewer aliases",
+            f"or {DEEPEST} levels; use fewer aliases",
         )
     raise problems.refusal()
+
+
+class _ShallowLoader(yaml.BaseLoader):
+    _depth = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        if self._depth > DEEPEST:
+            raise yaml.MarkedYAMLError(problem=TOO_DEEP, problem_mark=self.get_event().start_mark)  # type: ignore[no-untyped-call]
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
 
 
 def _syntax_problem(error: yaml.MarkedYAMLError, builder: "_Builder") -> tuple[Place, str]:
     what = ": ".join(filter(None, [error.context, error.problem]))
     unclosed = any(kind in what for kind in ("flow sequence", "flow mapping", "quoted scalar", "simple key"))
     mark = (error.context_mark if unclosed else None) or error.problem_mark
+    if mark and what == TOO_DEEP:
+        return builder.place(mark.line), f"the spec is too large: {what}; flatten it"
     fix = "check this line's indentation, brackets and quotes"
     if "'`'" in what:
         fix = "remove the backticks"
@@ -149,10 +164,11 @@ class _Builder:
     def place(self, line: int) -> Place:
         return Place(self._start.file, self._start.line and line + 1)
 
-    def build(self, node: yaml.Node) -> Node:
+    def build(self, node: yaml.Node, depth: int = 0) -> Node:
+        """Aliases can make it deeper than it was written."""
         self._values += 1
         self._characters += len(node.value)
-        if self._values > MOST_VALUES or self._characters > _MOST_CHARACTERS:
+        if self._values > MOST_VALUES or self._characters > _MOST_CHARACTERS or depth > DEEPEST:
             raise OverflowError
         place = self.place(node.start_mark.line)
         if node.tag not in _PLAIN_TAGS:
@@ -164,14 +180,14 @@ class _Builder:
                 )
             return Text(node.value, place, quoted=node.style is not None)
         if isinstance(node, yaml.SequenceNode):
-            return Items([self.build(item) for item in node.value], place)
-        return self._mapping(node, place)
+            return Items([self.build(item, depth + 1) for item in node.value], place)
+        return self._mapping(node, place, depth + 1)
 
-    def _mapping(self, node: yaml.Node, place: Place) -> Pairs:
+    def _mapping(self, node: yaml.Node, place: Place, depth: int) -> Pairs:
         pairs = Pairs(place)
         merged: list[Node] = []
         for key_node, value_node in node.value:
-            key, value = self.build(key_node), self.build(value_node)
+            key, value = self.build(key_node, depth), self.build(value_node, depth)
             if not isinstance(key, Text):
                 self._problems.add(key.place, "a key must be a plain name; put quotes around text with braces")
             elif key == "<<" and not key.quoted:

@@ -10,6 +10,7 @@ import yaml
 
 from benchlib.components import registry
 from benchlib.core.contracts import Refusal
+from benchlib.core.nesting import TOO_DEEP, is_too_deep
 from benchlib.spec import overrides
 from benchlib.spec.document import Items, Node, Pairs, Place, Problems, Text, parse
 from benchlib.spec.model import RELATIVE_TO, UNSAVED, Spec
@@ -26,6 +27,8 @@ _KEYWORDS = ("", "true", "false", "null", "~", "<<")
 
 def unsaved_text(mapping: Mapping[str, Any]) -> str:
     """Its paths are relative to the current folder, wherever the text is put."""
+    if is_too_deep(dict(mapping)):
+        raise Refusal(f"this is no spec: {TOO_DEEP}; flatten it")
     document = _node(mapping, "the spec")
     assert isinstance(document, Pairs)
     _reserve_key(document)

@@ -10,6 +10,7 @@ from typing import Any
 
 from benchlib.components.existing.columns import TOKENS_ADVICE
 from benchlib.core.contracts import Failure, Invalid
+from benchlib.core.nesting import load_json
 
 _PLAIN, _JSON_LINES = (".txt", ".text", ".raw"), (".jsonl", ".ndjson", ".json")
 SUFFIXES = (*_PLAIN, *_JSON_LINES, ".parquet", ".txt.gz", ".jsonl.gz", ".json.gz")
@@ -61,7 +62,7 @@ def _json_lines(path: Path, column: str) -> Iterator[str]:
         if not line.strip():
             continue
         try:
-            row = json.loads(line)
+            row = load_json(line)
         except json.JSONDecodeError as error:
             fault = f"{error.msg.lower()}: column {error.colno}"
             raise Invalid(f"{place}: this is not JSON ({fault}); write one whole object on each line") from None

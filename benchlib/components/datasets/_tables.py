@@ -1,6 +1,5 @@
 """What Parquet and Arrow files share."""
 
-import json
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -8,6 +7,8 @@ from typing import Any
 
 from benchlib.components.existing.columns import Columns
 from benchlib.components.existing.dataset import Existing, Shard
+from benchlib.core.contracts import Failure
+from benchlib.core.nesting import load_json
 
 ROWS_AT_A_TIME = 64
 
@@ -36,6 +37,9 @@ class Tables(Existing):
 
     def label_names(self, file: Path, wanted: Columns) -> Mapping[int, str]:
         """Those of Hugging Face's ClassLabel."""
-        features = json.loads((self.schema(file).metadata or {}).get(b"huggingface", "{}")).get("info", {})
+        try:
+            features = load_json((self.schema(file).metadata or {}).get(b"huggingface", "{}")).get("info", {})
+        except ValueError as error:
+            raise Failure(f"the Hugging Face metadata of {file} is not JSON ({error}); write the file again") from None
         feature: dict[str, Any] = next(filter(None, map(features.get("features", {}).get, wanted.label)), {})
         return dict(enumerate(feature.get("names", [])))

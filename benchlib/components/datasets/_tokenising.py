@@ -28,7 +28,7 @@ def load_tokenizer(name: str) -> tuple[Any, list[int]]:
     try:
         loaded = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         tokenizer = loaded.backend_tokenizer
-    except (OSError, ValueError, AttributeError) as error:
+    except (OSError, ValueError, AttributeError, RecursionError) as error:
         fault = str(error).strip().splitlines()[0]
         raise Failure(f"cannot load the tokenizer {name}: {fault}; check `dataset.tokenizer`") from None
     if tokenizer.get_vocab_size() <= len(loaded.all_special_ids):  # which is what a folder without its files gives

@@ -1,6 +1,5 @@
 """COCO 2017 detection (Lin et al., 2014), unpacked or as its zip archives."""
 
-import json
 import math
 import zipfile
 from collections import defaultdict
@@ -14,6 +13,7 @@ from benchlib.components.datasets._published import Published, first_with, publi
 from benchlib.components.datasets.random import stand_in_images
 from benchlib.core.contracts import Invalid
 from benchlib.core.loading import Items
+from benchlib.core.nesting import load_json
 from benchlib.core.settings import Settings
 from benchlib.store.inputs import walk
 
@@ -107,7 +107,7 @@ class _Images:
         self._folder = images if images.is_dir() else zipfile.Path(images, f"{split}/")
         packed = annotations.name.lower() == _ANNOTATIONS
         file = zipfile.Path(annotations, f"annotations/instances_{split}.json") if packed else annotations
-        content = json.loads(file.read_bytes(), object_hook=_without_outline)
+        content = load_json(file.read_bytes(), object_hook=_without_outline)
         # Some tools write numbers as text, and ids need not be numbers.
         self.class_names = {int(each["id"]): each["name"] for each in content["categories"]}
         self.images = [(_key(each["id"]), str(each["file_name"])) for each in content["images"]]

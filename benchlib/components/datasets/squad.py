@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from benchlib.components.datasets._published import Published, first_with, published_options
 from benchlib.core.contracts import Invalid
 from benchlib.core.loading import Items
+from benchlib.core.nesting import load_json
 from benchlib.core.settings import Settings
 from benchlib.store.inputs import locate
 
@@ -43,7 +44,7 @@ class Squad(Published):
     def open(self, options: Settings, folder: Path) -> Items:
         (file,) = self.parts(options, folder)
         try:
-            return list(_questions(json.loads(file.read_bytes()), file))
+            return list(_questions(load_json(file.read_bytes()), file))
         except json.JSONDecodeError as error:
             raise Invalid(f"{file}:{error.lineno}: not JSON: {error.msg}; mend it, or fetch it again") from None
         except KeyError as error:

@@ -1,11 +1,11 @@
 """What is taken from a row: an encoded image and its class. Nothing else here knows that samples are images."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 from benchlib.core.contracts import Unsupported
+from benchlib.core.nesting import load_json
 from benchlib.core.options import TEXT, Option
 from benchlib.core.settings import Settings
 
@@ -77,7 +77,7 @@ def _first(row: Mapping[str, Any], names: list[str], option: str) -> Any:
 
 def _nested(value: Any, name: str) -> Any:
     for key in name.split("."):
-        value = json.loads(value) if isinstance(value, bytes | str) else value
+        value = load_json(value) if isinstance(value, bytes | str) else value
         value = value.get(key) if isinstance(value, dict) else None
     return value
 

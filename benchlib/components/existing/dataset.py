@@ -1,6 +1,5 @@
 """What the datasets of existing shards have in common."""
 
-import json
 import re
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +11,7 @@ from benchlib.components.existing import columns
 from benchlib.components.existing.places import Folder, Place
 from benchlib.core.contracts import Failure
 from benchlib.core.loading import Dataset, Items
+from benchlib.core.nesting import load_json
 from benchlib.core.options import TEXT, Option
 from benchlib.core.settings import Settings
 from benchlib.store import s3
@@ -63,7 +63,7 @@ class Existing(Dataset):
     def shards(self, place: Place) -> list[Shard]:
         if index := self._index_in(place):
             with _understanding(f"{place.root}/{index}"):
-                shards = self.listed(json.loads(place.read(index)), place)
+                shards = self.listed(load_json(place.read(index)), place)
             if strays := [name for name, *_ in shards if name.startswith("/") or ".." in name.split("/")]:
                 raise Failure(f"{place.root}/{index} names {strays[0]}, outside its folder; write the index again")
             place.require([each.name for each in shards], index)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.core.contracts import Failure
+from benchlib.core.nesting import load_json
 from benchlib.core.settings import revived
 from benchlib.store.inputs import locate
 
@@ -41,7 +42,7 @@ def written_config(config: Any, folder: Path) -> dict[str, Any]:
 
 def _read(file: Path) -> Any:
     try:
-        return json.loads(file.read_bytes())
+        return load_json(file.read_bytes())
     except OSError:
         raise Failure(f"there is no file {file}; name a config.json relative to the spec file") from None
     except ValueError as error:

@@ -21,7 +21,7 @@ def fetched(loader: Any, options: Settings, **more: Any) -> Any:
     name = os.path.expanduser(options["repository"])
     try:
         return loader.from_pretrained(name, revision=options["revision"], trust_remote_code=False, **more)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise Failure(f"cannot load {name}: {str(error).splitlines()[0]}; check `model.repository`") from None
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from benchlib.core.contracts import Failure
+from benchlib.core.nesting import load_json
 
 _EXAMPLE = 'write each line like {"prompt": "Name a colour."}'
 
@@ -38,7 +39,7 @@ def read_prompts(path: Path, api: str, with_answers: bool = False) -> list[Promp
     prompts = []
     for number, line in enumerate(lines, 1):
         try:
-            prompts += [_prompt(json.loads(line), api, with_answers)] if line.strip() else []
+            prompts += [_prompt(load_json(line), api, with_answers)] if line.strip() else []
         except json.JSONDecodeError as error:
             raise Failure(f"{path.name}:{number}: this line is not JSON ({error.msg}); {_EXAMPLE}") from None
         except ValueError as error:

@@ -1,12 +1,12 @@
 """Reading a stream of server-sent events, after the clock has stopped."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from http import HTTPStatus
 from typing import Any
 
+from benchlib.core.nesting import load_json
 from benchlib.kinds.serve.client import Exchange
 from benchlib.kinds.serve.tokenizer import Tokens
 
@@ -103,7 +103,7 @@ def _loss(reply: Reply) -> tuple[Fate, str] | None:
         return Fate.FAILED, f"the reply is no stream of events: {_text(exchange.pieces) or 'it is empty'}"
     for moment, data in events:
         try:
-            event = {} if data == b"[DONE]" else json.loads(data)
+            event = {} if data == b"[DONE]" else load_json(data)
             if event.get("error"):
                 return Fate.FAILED, f"the stream holds an error: {_text([data])}"
             _take(event, moment, reply)
