@@ -164,7 +164,7 @@ def test_a_spec_shows_none_of_its_secrets(lines):
         "curl 'http://host/?api_key=<word>&page=2' https://me:<pw>@host",
         '{"apiKey":"<word>","n":1} {\\"access_token\\": \\"<word>\\"}',
         "Namespace(hf_token='<word>', steps=2) ['--password', '<word>']",
-        "tool --key <a1b2c3d4e5>",
+        "tool --key <a1b2c3d4e5> -u me:<1234> --auth-token <123456> -u localhost:8000",
         "serve --max-tokens 512 --pad-token end --eos_token stop --tokenizer gpt2 --token 5",
         "sort --key=2 --key=2,2n -u a.txt --key data/part1.txt --label-key category",
         "python -u train.py; docker run -u 1000:1000; redis-cli -u redis://localhost:6379",

@@ -53,8 +53,8 @@ _IN_QUERY = re.compile(r"""([^\s"'&#]+)""")
 _HEADER_VALUE = re.compile(r"""(?:[^\s"']|[ \t]+(?=[^\s"']))+?(?=\\?["']|[ \t]*(?:[\r\n]|\Z))""")
 _SCHEME = re.compile(r"(?:bearer|basic|token|digest|negotiate|bot|api-?key|key)(?:\s+|$)", re.IGNORECASE)
 _USER_FLAGS = ("-u", "--user", "--proxy-user", "--auth")
-# Neither a URL, nor a port or a group's number. Some services take a key as the user, with no password.
-_LOGIN = re.compile(r"[^:\s]*:(?!//|\d{1,5}(?:/|$))(.+)|([^:\s]{16,}):")
+# Not a URL, a host with its port, or `1000:1000`. Some services take a key as the user, with no password.
+_LOGIN = re.compile(r"(?!(?:\d+|localhost|[\w-]+\.[\w.-]+):\d{1,5}(?:/|$))[^:\s]*:(?!//)(.+)|([^:\s]{16,}):")
 
 Span = tuple[int, int]
 
@@ -149,7 +149,8 @@ def _is_secret(name: str, value: str, is_prose: bool) -> bool:
     # `--key` and `--pass` are ordinary flags too, so there the value must look like no word or path.
     if (is_prose and name in _HEADINGS) or not (_PASSWORD.search(name) or _KEY.search(name)):
         return bool(_RANDOM_WORD.fullmatch(value))
-    return bool(_PASSWORD.search(name)) or not _SMALL_NUMBER.fullmatch(value)
+    may_be_a_count = name.endswith("token") and not re.search("api|auth|access|secret", name)
+    return not (may_be_a_count and _SMALL_NUMBER.fullmatch(value))
 
 
 def _is_no_value(text: str) -> bool:
