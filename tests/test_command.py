@@ -355,25 +355,37 @@ def test_with_cwd_the_interpreter_is_still_found_from_the_spec(project):
     assert lines_of(project, "a/seen") == [str(project.folder / "a")]
 
 
-@pytest.mark.parametrize("words", ["{cwd} {prepare} {warmup} {turns}", "${cwd} ${prepare} ${warmup} ${turns}"])
-def test_a_placeholder_keeps_its_meaning_in_all_configurations(project, words):
-    project.write("note.sh", 'echo "got $*" >>seen')
-    settings = "cwd: nowhere\nprepare: fast\nwarmup: 02\nturns: yes\nrepeats: 1"
-    project.write(
-        "spec.yaml", f"kind: command\nmatrix: {{command: [[sh, note.sh, '{words}'], [sh, note.sh]]}}\n{settings}"
-    )
+@pytest.mark.parametrize(
+    "name", ["revision", "build", "cwd", "prepare", "warmup", "turns", "inputs", "tune", "relative_to"]
+)
+@pytest.mark.parametrize("dollar", ["", "$"])
+def test_a_placeholder_with_a_name_of_benchlibs_is_refused_with_a_rename_that_works(project, name, dollar):
+    project.write("spec.yaml", f"kind: command\n{name}: fast\ncommand: [echo, '{dollar}{{{name}}}']")
+    for command in ("check", "run"):
+        (line,) = project.quick(command, "spec.yaml", status=2).splitlines()
+        assert line.startswith("spec.yaml:3: ") and f"`my_{name}` and {{my_{name}}}" in line
+    project.edit("spec.yaml", name, f"my_{name}")
+    project.quick("check", "spec.yaml")
+
+
+def test_a_shell_may_have_a_variable_named_like_a_setting_that_is_not_set(project):
+    project.write("spec.yaml", "kind: command\ncommand: [sh, -c, 'cwd=here; echo ${cwd} >seen']\nrepeats: 1")
     jobs.measure(project)
-    filled = "$nowhere $fast $02 $yes" if "$" in words else "nowhere fast 02 yes"
-    assert sorted(lines_of(project, "seen")) == ["got ", f"got {filled}"]
-    assert not any("turns" in str(each["warnings"]) for each in project.records().values())
+    assert lines_of(project, "seen") == ["here"]
+
+
+def test_a_setting_named_like_a_column_takes_a_prefix_and_says_so(project):
+    project.write("spec.yaml", "kind: command\ncommand: [echo, '{host}']\nhost: far\nrepeats: 1")
+    assert all("`setting.host`" in said for said in (project.quick("check", "spec.yaml"), project.run_warm()))
+    assert [(row["setting.host"], row["host"]) for row in project.table("trials")] == [("far", os.uname().nodename)]
 
 
 def test_a_list_reaches_a_shell_and_a_variable_as_quoted_words(project):
-    command = """[sh, -c, 'printf "%s\\n" {words} "$ALL" "$@" >seen', sh, "{words}", "{{words}}", "{inputs}"]"""
-    rest = "words: [2.10, 'a; b']\nenv: {ALL: '{words}'}\ninputs: [spec.yaml, '*.yaml']\nrepeats: 1"
+    command = """[sh, -c, 'printf "%s\\n" {words} "$ALL" "$@" >seen', sh, "{words}", "{{words}}"]"""
+    rest = "words: [2.10, 'a; b']\nenv: {ALL: '{words}'}\nrepeats: 1"
     project.write("spec.yaml", f"kind: command\ncommand: {command}\n{rest}")
     jobs.measure(project)
-    assert lines_of(project, "seen") == ["2.10", "a; b", "2.10 'a; b'", "2.10", "a; b", "{words}", "spec.yaml '*.yaml'"]
+    assert lines_of(project, "seen") == ["2.10", "a; b", "2.10 'a; b'", "2.10", "a; b", "{words}"]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ from project import browse
 from repository import PRINT_COST, Repository
 
 from benchlib.core import steps
-from benchlib.core.contracts import Refusal
 from benchlib.spec.trails import bisect_spec, history_spec
 
 SPEC = """
@@ -176,12 +175,6 @@ def test_no_commit_is_blamed_for_a_gain_that_a_merge_left_out(repository):
 def test_mistakes_get_a_fix(repository, words, refusal):
     plant(repository, [1, 2])
     assert refusal in repository.quick(words[0], "spec.yaml", *words[1:], status=2)
-
-
-def test_a_commands_own_revision_cannot_be_followed(repository):
-    plant(repository, [1, 2], "kind: command\ncommand: [echo, '{revision}']\nrevision: 1\n")
-    with pytest.raises(Refusal, match="of its own; give it another name"):
-        history_spec(repository.folder / "spec.yaml", [], "main")
 
 
 def drawn_line(luck, levels, noise=0.03):

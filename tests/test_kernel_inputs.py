@@ -46,7 +46,6 @@ OPS = """
         weights.sub_(gradient, alpha=0.1)
 
     def scaled(x, bytes, outputs):
-        assert (bytes, outputs) == (2, "both")
         return x * bytes
 """
 
@@ -140,7 +139,7 @@ def outcomes(shared_project):
     cases = {
         "gather": {"name": "ops.py:gather", "make_inputs": "ops.py:lookup_inputs"},
         "embedding": {"name": "embedding", "tokens": 256, "vocabulary": 200_000, "size": 64},
-        "released options": {"name": "ops.py:scaled", "shapes": [[4]], "flops": 4, "bytes": 2, "outputs": "both"},
+        "namesake": {"name": "ops.py:scaled", "shapes": [[4]], "flops": 4, "bytes": 2, "outputs": "both"},
         "misspelt": {"name": "ops.py:pick", "make_inputs": "ops.py:inputs", "rows": 4, "widht": 8},
         "in place": {
             "name": "ops.py:update",
@@ -164,11 +163,8 @@ def test_an_output_that_is_updated_is_read_and_written(outcomes):
     assert metrics["gb_per_s"] * 1e9 * metrics["seconds_per_call"] == pytest.approx(3 * 64 * 4)
 
 
-def test_a_functions_own_options_keep_their_names(outcomes):
-    assert outcomes["released options"].status == "ok"
-
-
 def test_mistakes_in_a_trial_are_named(outcomes):
+    assert "`bytes` is an option of benchlib's" in outcomes["namesake"].reason
     assert outcomes["misspelt"].reason.endswith("does not take it; did you mean width?")
     assert "name what it writes to in `outputs`" in outcomes["undeclared"].reason
 

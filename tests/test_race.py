@@ -222,7 +222,7 @@ def test_a_mapping_is_a_spec_whose_values_keep_their_types_when_it_is_saved(proj
         ({}, "spec: the spec has no `kind`"),
         ({"kind": "loader", "dataset": "digits", "wokers": 2}, "spec: unknown setting `wokers`; did you mean workers?"),
         ({"kind": "function", "function": len}, "name it as file.py:name, or use benchlib.race"),
-        ({"kind": "command", "command": ["ls", "{relative_to}"], "relative_to": "a"}, "another name"),
+        ({"kind": "command", "command": ["ls", "{relative_to}"], "relative_to": "a"}, "`my_relative_to`"),
         ({"kind": "command", "command": ["true"], "relative_to": "gone"}, "there is no folder"),
     ],
 )
@@ -230,11 +230,6 @@ def test_a_faulty_mapping_is_a_plain_error(mapping, message):
     with pytest.raises(benchlib.Error) as caught:
         benchlib.load(mapping)
     assert message in str(caught.value)
-
-
-def test_a_command_may_still_invent_a_setting_called_relative_to(project):
-    (spec,) = load_specs([project.write("a.yaml", 'kind: command\ncommand: [echo, "{relative_to}"]\nrelative_to: x')])
-    assert (spec.folder, spec.configurations[0].settings["relative_to"]) == (project.folder, "x")
 
 
 def test_a_pipeline_whose_first_program_is_missing_cannot_win(project):

@@ -341,17 +341,3 @@ def test_a_revision_needs_a_repository(project):
     project.write("spec.yaml", "kind: kernel\nkernel: {name: gemm, m: 2, n: 2, k: 2}\nrevision: main\n")
     assert "spec.yaml:3: " in (refusal := project.quick("check", "spec.yaml", status=2))
     assert "is in no git repository" in refusal
-
-
-def test_a_commands_own_placeholders_keep_their_meaning(project):
-    spec = """
-        kind: command
-        command: [echo, '{"cost": {revision}{build}}']
-        metric: {name: cost, better: lower}
-        build: 0
-        repeats: 1
-        matrix: {revision: [1, 2]}
-    """
-    project.write("spec.yaml", spec)
-    project.run_warm()
-    assert costs(project) == {"1": 10, "2": 20}

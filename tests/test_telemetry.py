@@ -47,7 +47,7 @@ def test_a_known_load_beside_a_busy_process(project):
     assert float(row["trial_cpu_seconds"]) == pytest.approx(1, abs=0.15)
     assert float(row["other_cpu_seconds"]) > 1
     assert 200e6 < float(row["trial_resident_bytes"]) < 270e6
-    assert (row["host"], row["trial_cycles"], row["trial.host"]) == ("7", "8", os.uname().nodename)
+    assert (row["metric.host"], row["trial_cycles"], row["host"]) == ("7", "8", os.uname().nodename)
     summary = {row["metric"]: row for row in project.table("summary")}
     for metric in ("joules", "cpu_watts", "trial_instructions", "trial_page_faults", "machine_disk_written_bytes"):
         assert float(row[metric]) > 0 if row[metric] else summary[metric]["note"]

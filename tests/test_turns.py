@@ -449,10 +449,3 @@ def test_freezing_flatters_no_command(project, script, why):
     for seconds, each in commands(project, script).items():
         assert each["observed"]["timing"] == "whole" and why in " ".join(each["warnings"])
         assert each["metrics"]["seconds"] >= float(seconds)
-
-
-def test_a_command_may_have_a_placeholder_called_turns(project):
-    project.write("spec.yaml", "kind: command\ncommand: [touch, '{turns}']\nmatrix: {turns: [7, true]}\nrepeats: 1")
-    jobs.measure(project)
-    assert (project.folder / "7").exists() and (project.folder / "true").exists()
-    assert not any(each["warnings"] and "turns" in str(each["warnings"]) for each in project.records().values())

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from itertools import chain
 
-from benchlib.cli.common import count, specs_of
+from benchlib.cli.common import count, renamed_columns, specs_of
 from benchlib.components import registry
 from benchlib.core.settings import options_of
 from benchlib.core.terminal import printable
@@ -25,6 +25,8 @@ def main(arguments: Namespace) -> int:
         doubts += [kind.doubts(settings, spec.folder) for settings in cases.values()]
         for doubt in dict.fromkeys(chain.from_iterable(doubts)):
             print(f"{spec.path}: warning: {printable(doubt)}")
+        for note in renamed_columns(spec):
+            print(note)
         cells = len(spec.configurations)
         print(f"{spec.path}: ok, {count(cells, 'configuration')}, {count(cells * spec.repeats, 'trial')}")
     return 0

@@ -4,6 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from benchlib.core.contracts import Refusal
+from benchlib.results.columns import COLUMNS
 from benchlib.spec.load import load_specs
 from benchlib.spec.model import Spec
 
@@ -17,6 +18,15 @@ def specs_of(arguments: Namespace) -> list[Spec]:
     for spec in specs:
         spec.is_fresh = getattr(arguments, "fresh", False)
     return specs
+
+
+def renamed_columns(spec: Spec) -> list[str]:
+    names = dict.fromkeys(name for configuration in spec.configurations for name in configuration.settings)
+    return [
+        f"{spec.path}: note: the tables have a column `{name}` of their own, so this setting's is `setting.{name}`"
+        for name in names
+        if name in COLUMNS
+    ]
 
 
 def count(number: int, noun: str) -> str:

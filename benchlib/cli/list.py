@@ -22,7 +22,6 @@ def main(arguments: Namespace) -> int:
             component = registry.component(family, name)
             print(f"  {name} ({_availability(family, name)}): {component.summary}")
             _print_options(component_options(family, name))
-            _print_options(component.yielding if isinstance(component, Kind) else {})
         for name, reference in registry.entry_points(family).items():
             print(f"  {name} (plug-in): {reference}")
         print()

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import benchlib
-from benchlib.cli.common import specs_of
+from benchlib.cli.common import renamed_columns, specs_of
 from benchlib.cli.plan import totals
 from benchlib.cli.progress import follow
 from benchlib.cli.summary import print_summary
@@ -41,7 +41,7 @@ def main(arguments: Namespace) -> int:
         plan = make_plan(specs, store, targets)
         write_orders(plan, store)
         lifetime.release(snakemake)
-        print(totals(plan), flush=True)
+        print(*(note for spec in specs for note in renamed_columns(spec)), totals(plan), sep="\n", flush=True)
         follow(plan, store, snakemake)
     finally:
         _stop(snakemake, on_cluster=bool(profile))

@@ -102,8 +102,6 @@ class Kind(Component, ABC):
     spare_headline: ClassVar[Metric | None] = None
     # Whether a spec may invent settings, and name its own headline metric.
     open_ended: ClassVar[bool] = False
-    # Settings that a spec could once invent. Where it uses one as a placeholder, that is all it is.
-    yielding: ClassVar[Mapping[str, Option]] = {}
     # What a spec's `metric` may say besides its name and direction.
     metric_keys: ClassVar[Mapping[str, Schema]] = {}
     # Other places where a setting may be written.

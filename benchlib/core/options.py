@@ -54,6 +54,8 @@ class Option:
     family: str | None = None
     # It is applied to the results, so a change measures nothing again, and it is never an axis.
     only_reported: bool = False
+    # Whether `{name}` may stand for it in a command.
+    is_placeholder: bool = True
 
 
 def extent(summary: str) -> Option:
@@ -70,7 +72,12 @@ COMMON_OPTIONS = {
     "env": Option({"type": "object", "additionalProperties": TEXT}, "Environment variables."),
     "python": Option(TEXT, "The interpreter: a path, or a name on PATH.", is_path=True),
     "source": Option(TEXT, "The import root of your code.", is_path=True),
-    "inputs": Option(list_of(TEXT), "Files, folders or globs whose content the result depends on.", is_path=True),
+    "inputs": Option(
+        list_of(TEXT),
+        "Files, folders or globs whose content the result depends on.",
+        is_path=True,
+        is_placeholder=False,
+    ),
     "target": Option(TEXT, "The device: cpu, cuda, cuda:N, or a name from a cluster's profile.", "cpu"),
 }
 

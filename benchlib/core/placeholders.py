@@ -9,16 +9,12 @@ from benchlib.core.settings import Settings, label, options_of, texts_in
 
 # Only a bare name counts, so JSON and most code pass through. `{{name}}` gives the braces themselves.
 _PLACEHOLDER = re.compile(r"\{\{([A-Za-z_][\w-]*)\}\}|(\$)?\{([A-Za-z_][\w-]*)\}")
-# Lists the yielding settings that are placeholders only in a spec's other configurations. No spec can set it.
-_ELSEWHERE = "placeholders.elsewhere"
 # The value of a setting that a spec invents: one word, or a list of words.
 WORDS: Schema = {"type": [*TEXT["type"], "array"], "items": TEXT}
-# As placeholders, these lists have always given one argument.
-_NEVER_SPLIT = ("command", "inputs")
 
 
 def names_in(settings: Mapping[Any, Any]) -> set[str]:
-    """Those in `command`, `inputs` and `env`. The settings may still be as they were written."""
+    """Those in `command`, `inputs` and `env`."""
     parts = [value for key, value in settings.items() if key in ("command", "inputs") or key.startswith("env.")]
     return names_among(texts_in(parts), settings)
 
@@ -26,20 +22,7 @@ def names_in(settings: Mapping[Any, Any]) -> set[str]:
 def names_among(texts: Iterable[str], settings: Mapping[str, Any]) -> set[str]:
     found = (match for text in texts for match in _PLACEHOLDER.findall(text))
     # `${HOME}` is for a shell to expand, unless there is such a setting.
-    return {name for _, dollar, name in found if name and (not dollar or name in settings)}
-
-
-def used_elsewhere(names: Iterable[str], settings: Settings) -> Settings:
-    """What a configuration must carry, given the yielding settings that are placeholders anywhere in its spec."""
-    unused = [name for name in names if name in settings and name not in names_in(settings)]
-    return {_ELSEWHERE: unused} if unused else {}
-
-
-def unless_placeholder(name: str, settings: Settings) -> Any:
-    """The value of a yielding setting, or None where the spec has given its name another meaning."""
-    if name not in settings or name in settings.get(_ELSEWHERE, ()) or name in names_in(settings):
-        return None
-    return settings[name]
+    return {name for _, dollar, name in found if name and (not dollar or settings.get(name) is not None)}
 
 
 def fill(text: str, settings: Settings) -> str:
@@ -47,7 +30,7 @@ def fill(text: str, settings: Settings) -> str:
         escaped, dollar, name = match.groups()
         if escaped:
             return f"{{{escaped}}}"
-        return (dollar or "") + label(settings[name]) if name in settings else match[0]
+        return (dollar or "") + label(settings[name]) if settings.get(name) is not None else match[0]
 
     return _PLACEHOLDER.sub(replacement, text)
 
@@ -55,7 +38,7 @@ def fill(text: str, settings: Settings) -> str:
 def lists_in(text: str, settings: Settings) -> list[str]:
     """The placeholders in it that stand for several words."""
     names = sorted(names_among([text], settings))
-    return [name for name in names if isinstance(settings.get(name), list) and name not in _NEVER_SPLIT]
+    return [name for name in names if isinstance(settings.get(name), list)]
 
 
 def fill_words(texts: Iterable[str], settings: Settings) -> list[str]:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchlib.components.interpreters import PYTHON_NAMES
-from benchlib.core.placeholders import fill, fill_words, lists_in, unless_placeholder
+from benchlib.core.placeholders import fill, fill_words, lists_in
 from benchlib.core.settings import Settings, as_list
 from benchlib.store.arguments import named_in_variables, possible_files
 from benchlib.store.inputs import locate
@@ -18,13 +18,13 @@ _SHELL_SYNTAX = re.compile(r"\|[|&]?|&&?|;|<{1,3}|[012&]?>>?(&[12]|/dev/null)?")
 
 def as_written(settings: Settings) -> dict[str, list[str]]:
     """The programs of a trial, by their settings' names, in the order in which they run."""
-    prepare = unless_placeholder("prepare", settings)
+    prepare = settings.get("prepare")
     return ({"prepare": prepare} if prepare else {}) | {"command": settings["command"]}
 
 
 def cwd_of(settings: Settings) -> str:
     """From the trial's folder, which need not be the spec's. It is empty for that folder itself."""
-    return os.path.expanduser(fill(unless_placeholder("cwd", settings) or "", settings))
+    return os.path.expanduser(fill(settings.get("cwd") or "", settings))
 
 
 def filled(written: list[str], settings: Settings, folder: Path) -> list[str]:

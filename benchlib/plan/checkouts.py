@@ -37,7 +37,7 @@ class Checkouts:
         assert revision
         repository, argv = revision.repository, configuration.build
         within = os.path.relpath(spec.folder, repository.root)
-        listed = ((settings.get(name) if name in configuration.for_checkout else None) for name in (WRITABLE, UNSHARED))
+        listed = settings.get(WRITABLE), settings.get(UNSHARED)
         writable, unshared = (
             sorted({name_in_repository(path, spec.folder, repository) for path in paths or ()}) for paths in listed
         )

@@ -12,7 +12,7 @@ from benchlib.components import environments, extras, origin, plugins, registry
 from benchlib.core.contracts import Needs
 from benchlib.core.devices import Node
 from benchlib.core.nodes import node_count
-from benchlib.core.revisions import BUILD, REVISION
+from benchlib.core.revisions import BUILD, CHECKOUT_SETTINGS, REVISION
 from benchlib.core.settings import Settings, digest, without
 from benchlib.core.tasks import Conversion, Task
 from benchlib.plan.checkouts import with_outside_paths, with_own_imports
@@ -88,7 +88,7 @@ class Identifier:
     def identify(self, spec: Spec, configuration: Configuration, checkout: Checkout | None = None) -> Identity:
         kind, folder = registry.kind(spec.kind), checkout.folder if checkout else spec.folder
         reported = {name for name, option in kind.options.items() if option.only_reported}
-        written = without(configuration.settings, *reported, *configuration.for_checkout)
+        written = without(configuration.settings, *reported, *CHECKOUT_SETTINGS)
         settings, renamed = written, dict[str, str]()
         if checkout:
             settings, renamed = with_own_imports(spec, with_outside_paths(spec, written, checkout), checkout)

@@ -9,6 +9,14 @@ from benchlib.core.settings import digest
 from benchlib.core.tasks import FAILED
 from benchlib.core.turns import TIMING, WHOLE
 from benchlib.results.choices import choices
+from benchlib.results.columns import (
+    COLUMNS,
+    MACHINE_COLUMNS,
+    SUMMARY_COLUMNS,
+    SUMMARY_DETAILS,
+    TRIAL_COLUMNS,
+    TRIAL_DETAILS,
+)
 from benchlib.results.disturbances import contention, drift
 from benchlib.results.figures import extra_tables, figures_text
 from benchlib.results.gates import gate_doubt, gate_failure
@@ -25,15 +33,6 @@ from benchlib.store.paths import EXTRA_SHEETS, Store
 from benchlib.store.records import Record
 from benchlib.store.typed import write_typed
 
-_TRIAL_COLUMNS = ("trial", "repeat", "status", "reason")
-_TRIAL_DETAILS = ("attempt", "started", "finished", "configuration", "smoke")
-# Where a command has a setting or metric of such a name, that keeps it.
-_MACHINE_COLUMNS = ("host", "hardware", "interrupted", TIMING)
-_SUMMARY_COLUMNS = ("metric", "n", "value", "low", "high", "ratio", "ratio_low", "ratio_high", "verdict")
-_POWER_COLUMNS = ("detectable", "repeats_needed")
-_SUMMARY_DETAILS = ("note", "configuration", "smoke")
-_RESERVED = {*_TRIAL_COLUMNS, *_TRIAL_DETAILS, *_SUMMARY_COLUMNS, *_SUMMARY_DETAILS}
-
 
 def write_tables(order: TableOrder, store: Store) -> None:
     measured, stored = load_measured(order, store)
@@ -44,11 +43,10 @@ def write_tables(order: TableOrder, store: Store) -> None:
     summary = summarise(measured, headline, order.comparison, names_outliers=not order.route)
 
     written = (name for each in order.configurations for name in each.settings)
-    settings = own_columns(written, {*_RESERVED, headline.name}, "setting")
+    settings = own_columns(written, {*COLUMNS, headline.name}, "setting")
     reported = (name for record in records for name in [*record.metrics, *record.at_least, *record.unmeasured])
-    metrics = own_columns([headline.name, *reported], {*_TRIAL_COLUMNS, *_TRIAL_DETAILS, *settings.values()}, "metric")
-    circumstances = own_columns(_MACHINE_COLUMNS, {*settings.values(), *metrics.values()}, "trial")
-    power = own_columns(_POWER_COLUMNS, set(settings.values()), "summary")
+    taken = {*TRIAL_COLUMNS, *MACHINE_COLUMNS, *TRIAL_DETAILS, *settings.values()}
+    metrics = own_columns([headline.name, *reported], taken, "metric")
     described = {
         each.key: {settings[name]: text for name, text in each.settings.items()}
         | {"configuration": each.key, "smoke": str(order.smoke).lower()}
@@ -56,17 +54,17 @@ def write_tables(order: TableOrder, store: Store) -> None:
     }
     write_sheet(
         store.trials_csv(order.name),
-        [*settings.values(), *_TRIAL_COLUMNS, *metrics.values(), *circumstances.values(), *_TRIAL_DETAILS],
+        [*settings.values(), *TRIAL_COLUMNS, *metrics.values(), *MACHINE_COLUMNS, *TRIAL_DETAILS],
         (
-            described[each.key] | _trial_row(stored[name], metrics, circumstances)
+            described[each.key] | _trial_row(stored[name], metrics)
             for each in order.configurations
             for name in each.records
         ),
     )
     write_sheet(
         store.summary_csv(order.name),
-        [*settings.values(), *_SUMMARY_COLUMNS, *power.values(), *_SUMMARY_DETAILS],
-        (described[row.configuration] | _summary_row(row, power) for row in summary.rows),
+        [*settings.values(), *SUMMARY_COLUMNS, *SUMMARY_DETAILS],
+        (described[row.configuration] | _summary_row(row) for row in summary.rows),
     )
     extra = extra_tables(order, measured, stored, store)
     for name in EXTRA_SHEETS:
@@ -80,8 +78,6 @@ def write_tables(order: TableOrder, store: Store) -> None:
     observed = [_observed(*each, about_all) for each in zip(order.configurations, measured, strict=True)]
     manifest = Manifest(
         **vars(replace(order, configurations=observed)),
-        headline_column=metrics[headline.name],
-        columns=power,
         choices=[] if order.route else choices(order, measured, summary),
         comparisons=summary.comparisons,
         failed=sum(record.status in FAILED for record in stored.values()),
@@ -102,23 +98,23 @@ def _with_measured_headline(order: TableOrder, measured: list[Measured]) -> Tabl
     return replace(order, headline=spare) if spare and is_lacking else order
 
 
-def _trial_row(record: Record, metrics: dict[str, str], circumstances: dict[str, str]) -> dict[str, Any]:
-    facts = {name: getattr(record, name) for name in (*_TRIAL_COLUMNS, "attempt", "started", "finished")}
+def _trial_row(record: Record, metrics: dict[str, str]) -> dict[str, Any]:
+    facts = {name: getattr(record, name) for name in (*TRIAL_COLUMNS, "attempt", "started", "finished")}
     met = (
         record.machine["host"],
         hardware_of(record),
         str(record.interrupted).lower(),
         record.observed.get(TIMING, WHOLE),
     )
-    facts |= dict(zip(circumstances.values(), met, strict=True))
+    facts |= dict(zip(MACHINE_COLUMNS, met, strict=True))
     return facts | {metrics[name]: value for name, value in record.metrics.items()}
 
 
-def _summary_row(row: Row, power: dict[str, str]) -> dict[str, Any]:
+def _summary_row(row: Row) -> dict[str, Any]:
     value, ratio = (estimate or (None, None, None) for estimate in (row.value, row.ratio))
     cells = (row.metric, row.n, *value, *ratio, row.verdict)
-    foreseen = dict(zip(power.values(), (row.detectable, row.repeats_needed), strict=True))
-    return dict(zip(_SUMMARY_COLUMNS, cells, strict=True)) | foreseen | {"note": row.note}
+    details = {"detectable": row.detectable, "repeats_needed": row.repeats_needed, "note": row.note}
+    return dict(zip(SUMMARY_COLUMNS, cells, strict=True)) | details
 
 
 def _observed(described: Described, each: Measured, about_all: list[str]) -> Described:

@@ -1,7 +1,7 @@
 """From a cell as written to validated settings with their defaults."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from benchlib.core.settings import Settings, as_list, options_of, texts_in
 from benchlib.kinds import traits_of
 from benchlib.spec.cells import UNREADABLE, Cell
 from benchlib.spec.document import Node, Place, Problems, Text
+from benchlib.spec.revisions import OPTIONS as CHECKOUT_OPTIONS
 from benchlib.spec.revisions import Revisions
 from benchlib.spec.schema import component_options, structure
 from benchlib.spec.values import INVALID, bare, known_spelling, read, suggestion
@@ -26,16 +27,11 @@ _ANYTHING: Schema = {}
 
 
 class Configurer:
-    def __init__(
-        self, kind: str, folder: Path, start: Place, problems: Problems, revisions: Revisions, cells: Sequence[Cell]
-    ) -> None:
+    def __init__(self, kind: str, folder: Path, start: Place, problems: Problems, revisions: Revisions) -> None:
         self._kind_name, self._kind = kind, registry.kind(kind)
         self._folder, self._start, self._problems = folder, start, problems
         self._receiver, self._revisions = traits_of(kind).invented_for, revisions
-        named = {name for cell in cells for name in placeholders.names_in(cell)} if self._kind.yielding else set()
-        self._yielded = sorted(named & self._kind.yielding.keys())
-        self._options = {name: each for name, each in self._kind.yielding.items() if name not in named}
-        self._options |= {**revisions.options, **self._kind.options}
+        self._options = {**CHECKOUT_OPTIONS, **self._kind.options}
         self._remembered: dict[Any, Any] = {}
         self._invented: dict[str, Text] = {}
         self._used: set[str] = set()
@@ -60,10 +56,9 @@ class Configurer:
             if settings[name] is None:
                 self._problems.add(self._place(name, cell), f"`{name}` is missing; add it")
                 settings[name] = INVALID
-        settings |= placeholders.used_elsewhere(self._yielded, settings)
         readable = {key: value for key, value in settings.items() if value is not INVALID}
         self._used |= self._kind.placeholders(readable) | self._in_build(readable)
-        self._commands_read |= all(name in readable for name in [*required, *self._kind.yielding.keys() & cell])
+        self._commands_read |= all(name in readable for name in self._kind.options if name != "env")
         is_faulty = any(settings.get(key) is INVALID for key in settings if key not in self._invented)
         if is_faulty or self._lacks_extra(readable):
             return None
@@ -159,7 +154,7 @@ class Configurer:
             for component in (registry.builtin(option.family) if option.family else ())
             for name in component_options(option.family or "", component)
         }
-        fix = suggestion(key, [*self._kind.options, *self._revisions.options, *structure(self._kind)])
+        fix = suggestion(key, [*self._options, *structure(self._kind)])
         if not fix.endswith("?"):
             near = sorted(option for option in options if key.startswith(option.partition(".")[2]))
             fix = f"did you mean {near[0]}?" if near else fix

@@ -21,7 +21,8 @@ from benchlib.spec.configure import Configurer
 from benchlib.spec.document import Items, Pairs, Place, Problems, Text, parse, read_file, text_of
 from benchlib.spec.labels import axis_labels
 from benchlib.spec.model import DEFAULT, DEFAULT_TOLERANCE, RELATIVE_TO, TUNING, Configuration, Spec
-from benchlib.spec.revisions import Revisions, checkout_options, revision_label
+from benchlib.spec.reserved import refuse_reserved
+from benchlib.spec.revisions import Revisions, revision_label
 from benchlib.spec.values import INVALID, known_spelling, read, shown, suggestion
 from benchlib.store.git import Revision
 from benchlib.store.inputs import locate
@@ -92,13 +93,10 @@ class _SpecReader:
         for assignment in assignments:
             overrides.apply(assignment, self.document, self.kind, self.problems)
         self.assignments = list(assignments)
-        self.parts = schema.structure(self.kind)
-        if self.kind.open_ended and isinstance(self.document.get("tune"), Text):  # the command's own setting
-            self.parts.remove("tune")
-        if self.kind.open_ended and f"{{{RELATIVE_TO}}}" in repr(self.document):  # likewise
-            self.parts.remove(RELATIVE_TO)
+        if self.kind.open_ended:
+            refuse_reserved(self.document, self.kind, self.problems)
         self.folder = self._folder()
-        self.revisions = Revisions(self.folder, checkout_options(self.kind, self.document))
+        self.revisions = Revisions(self.folder)
         self.overridden = {assignment.partition("=")[0].removeprefix("matrix.") for assignment in assignments}
 
     def _read_kind(self, document: Any) -> str:
@@ -111,7 +109,7 @@ class _SpecReader:
         raise self.problems.refusal()
 
     def _folder(self) -> Path:
-        written = self._part(RELATIVE_TO, TEXT) if RELATIVE_TO in self.parts else None
+        written = self._part(RELATIVE_TO, TEXT)
         folder = locate(written or "", self.path.absolute().parent)
         if written and not os.path.isdir(folder := folder.resolve()):
             self.problems.refuse(self._place(RELATIVE_TO), f"there is no folder {folder}; correct `{RELATIVE_TO}`")
@@ -123,7 +121,7 @@ class _SpecReader:
         metric_keys = {key: metric.pop(key) for key in self.kind.metric_keys if metric and key in metric}
         for message in self.kind.review_metric(metric_keys):
             self.problems.add(self._place("metric"), message)
-        tune = self._part("tune", schema.TUNE) if "tune" in self.parts else None
+        tune = self._part("tune", schema.TUNE)
         repeats = self._part("repeats", schema.REPEATS)
         repeats = repeats or (_GATE_REPEATS if compare and "fail_if" in compare else _DEFAULT_REPEATS)
         axes, cells = self._cells()
@@ -175,8 +173,7 @@ class _SpecReader:
         self, settings: Settings, labels: dict[str, str], axis: str, revision: Revision | None
     ) -> Configuration:
         build = fill_words(self.revisions.build(settings), settings)
-        checkout = revision, build, list(self.revisions.options)
-        return Configuration(settings, labels, without(labels, axis), {}, *checkout)
+        return Configuration(settings, labels, without(labels, axis), {}, revision, build)
 
     def _add_goals(self, compare: dict[str, Any], comparison: Comparison, per_round: int, repeats: int) -> None:
         place = self._place("compare")
@@ -198,7 +195,7 @@ class _SpecReader:
         columns = {name: axis_labels(name, list(carried), settings, keys) for name, keys in carried.items()}
         labels = [{name: column[index] for name, column in columns.items()} for index in range(len(settings))]
         for named, revision in zip(labels, revisions, strict=True):
-            if REVISION in self.revisions.options and REVISION in named and revision:
+            if REVISION in named and revision:
                 named[REVISION] = revision_label(named[REVISION], revision)
         label, times = Counter(map(caption, labels)).most_common(1)[0]
         if times > 1:
@@ -225,7 +222,7 @@ class _SpecReader:
 
     def _cells(self) -> tuple[dict[Text, list[Cell]], list[Cell]]:
         """The axes with their values, and the cells that remain after `exclude` and `include`."""
-        expander, parts = self.expander, self.parts
+        expander, parts = self.expander, schema.structure(self.kind)
         fixed = expander.flatten(entry for entry in self.document.entries() if entry[0] not in parts)
         axes = expander.axes(self.document.get("matrix"), fixed)
         cells = self._without_excluded(expander.product(fixed, axes, self._place("matrix")))
@@ -255,7 +252,7 @@ class _SpecReader:
         return [cell for index, cell in enumerate(cells) if index not in excluded]
 
     def _configure(self, cells: list[Cell]) -> list[Settings]:
-        configurer = Configurer(self.kind_name, self.folder, self.start, self.problems, self.revisions, cells)
+        configurer = Configurer(self.kind_name, self.folder, self.start, self.problems, self.revisions)
         valid: dict[str, tuple[Cell, Settings]] = {}
         for cell in cells:
             if (settings := configurer.configure(cell)) is None:
@@ -293,7 +290,7 @@ class _SpecReader:
         return str(axis), [0]
 
     def _review_gates_order(self, baselines: list[Settings]) -> None:
-        if REVISION in self.revisions.options and baselines[0].get(REVISION) == WORKING_TREE:
+        if baselines[0].get(REVISION) == WORKING_TREE:
             fix = f"put it last, or write `baseline: {WORKING_TREE}` if you mean that"
             problem = f"the first revision is the baseline, so a slower {WORKING_TREE} would pass this gate"
             self.problems.refuse(self._place("matrix"), f"{problem}; {fix}")

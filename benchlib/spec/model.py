@@ -1,7 +1,6 @@
 """A validated spec."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -35,8 +34,6 @@ class Configuration:
     # The revision that it runs in a checkout of, and the words of its build.
     revision: Revision | None = None
     build: list[str] = field(default_factory=list)
-    # Those of its settings that say so. A command may have others of their names, as its own placeholders.
-    for_checkout: Sequence[str] = ()
 
 
 @dataclass

@@ -1,16 +1,14 @@
 """Reading `revision`, and the other settings of a checkout."""
 
 import os
-import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from benchlib.core.contracts import Failure, Kind
+from benchlib.core.contracts import Failure
 from benchlib.core.options import TEXT, Option, list_of
 from benchlib.core.revisions import BUILD, REVISION, UNSHARED, WORKING_TREE, WRITABLE
 from benchlib.core.settings import Settings
-from benchlib.spec.document import Pairs
 from benchlib.store.git import Repository, Revision
 from benchlib.store.inputs import locate
 
@@ -22,27 +20,21 @@ OPTIONS = {
 }
 
 
-def checkout_options(kind: Kind, document: Pairs) -> dict[str, Option]:
-    """Without those that a command has as its own placeholders."""
-    text = re.sub(r"\{\{[\w-]+\}\}", "", repr(document))
-    return {name: option for name, option in OPTIONS.items() if not (kind.open_ended and f"{{{name}}}" in text)}
-
-
 class Revisions:
     """Each name is looked up once, so that all cells mean the same commit by it."""
 
-    def __init__(self, folder: Path, options: dict[str, Option]) -> None:
-        self.options, self._folder = options, folder
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._tracked = cache(Repository.tracked_under)
         self._repository = cache(lambda: Repository.around(folder))
         self._named = cache(self._look_up)
 
     def build(self, settings: Settings) -> list[str]:
-        return list(settings.get(BUILD) or []) if BUILD in self.options else []
+        return list(settings.get(BUILD) or [])
 
     def of(self, settings: Settings) -> Revision | None:
         """Raises Failure. A build with no revision is one of the working tree."""
-        name = settings.get(REVISION) if REVISION in self.options else None
+        name = settings.get(REVISION)
         if name is None and not self.build(settings):
             return None
         if isinstance(found := self._named(WORKING_TREE if name is None else name), Failure):
@@ -51,7 +43,7 @@ class Revisions:
 
     def review_listed(self, settings: Settings, repository: Repository) -> Iterator[tuple[str, str]]:
         """The mistakes in `writable` and `unshared`."""
-        listed = {name: settings.get(name) or () for name in (WRITABLE, UNSHARED) if name in self.options}
+        listed = {name: settings.get(name) or () for name in (WRITABLE, UNSHARED)}
         writable = [name_in_repository(path, self._folder.resolve(), repository) for path in listed.get(WRITABLE, ())]
         for setting, paths in listed.items():
             for written in paths:

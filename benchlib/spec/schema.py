@@ -98,17 +98,13 @@ def _described(option: Option) -> Schema:
 
 def _kind_schema(kind_name: str) -> Schema:
     kind = registry.kind(kind_name)
-    settings = {name: _described(option) for name, option in kind.options.items()}
-    for name, option in revisions.OPTIONS.items():  # a command may have settings of these names
-        settings[name] = {"anyOf": [_described(option), TEXT]} if kind.open_ended else _described(option)
+    settings = {name: _described(option) for name, option in {**kind.options, **revisions.OPTIONS}.items()}
     dotted: Schema = {r"^env\.": TEXT}
     for name, option in kind.options.items():
         if option.family:
             settings[name] = _component_schema(kind, name, option)
             dotted[rf"^{name}\."] = {}
     settings |= {alias: settings[name] for alias, name in kind.aliases.items() if "." not in alias}
-    for name, option in kind.yielding.items():
-        settings[name] = {"anyOf": [option.schema, WORDS], "description": option.help}
     invented: Any = WORDS if kind.open_ended else bool(traits_of(kind_name).invented_for)
     cell = {"type": "object", "properties": settings, "patternProperties": dotted, "additionalProperties": invented}
     matrix = {
@@ -124,8 +120,7 @@ def _kind_schema(kind_name: str) -> Schema:
         "include": list_of(cell),
         "repeats": REPEATS,
         "compare": COMPARE,
-        # A command may have a setting of this name.
-        "tune": {"anyOf": [TUNE, TEXT]} if kind.open_ended else TUNE,
+        "tune": TUNE,
         RELATIVE_TO: TEXT,
         "metric": metric(kind),
     }

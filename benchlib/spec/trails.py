@@ -75,8 +75,7 @@ def _along(path: Path, assignments: Sequence[str], trail_in: Callable[[Repositor
         lines = (line.replace(f": --set {_AT_HEAD[0]}", ":1") for line in refusal.args)
         raise Refusal(*lines) from None
     first = spec.configurations[0]
-    if not first.revision or REVISION not in first.for_checkout:
-        raise Refusal(f"{path}:1: the command has a placeholder {{{REVISION}}} of its own; give it another name")
+    assert first.revision
     if others := sorted(axis for axis in first.labels if len({each.labels[axis] for each in spec.configurations}) > 1):
         example = f"--set {others[0]}={first.labels[others[0]]}"
         raise Refusal(

@@ -31,7 +31,6 @@ def unsaved_text(mapping: Mapping[str, Any]) -> str:
         raise Refusal(f"this is no spec: {TOO_DEEP}; flatten it")
     document = _node(mapping, "the spec")
     assert isinstance(document, Pairs)
-    _reserve_key(document)
     document[RELATIVE_TO] = _text(os.path.abspath(os.path.expanduser(str(document.get(RELATIVE_TO, "")))))
     return UNSAVED + _serialised(document)
 
@@ -42,7 +41,6 @@ def saved_text(text: str, spec: Spec, assignments: Sequence[str], path: Path) ->
     assert isinstance(document, Pairs)
     for assignment in assignments:
         overrides.apply(assignment, document, registry.kind(spec.kind), Problems())
-    _reserve_key(document)
     document.pop(known_spelling(RELATIVE_TO, document), None)
     if (folder := os.path.relpath(spec.folder, path.absolute().parent.resolve())) != ".":
         document[RELATIVE_TO] = _text(folder)
@@ -58,11 +56,6 @@ def spec_path(written: str | os.PathLike[str]) -> Path:
     if path.suffix not in (".yaml", ".yml") or path.stem.startswith(".") or set(path.stem) & set("{}\n\0"):
         raise Refusal(f"{path}: a spec cannot be saved under this name; write one like race.yaml")
     return path
-
-
-def _reserve_key(document: Pairs) -> None:
-    if f"{{{RELATIVE_TO}}}" in repr(document):
-        raise Refusal(f"this spec needs the key `{RELATIVE_TO}` for its folder; give that placeholder another name")
 
 
 def _text(text: str) -> Text:

@@ -143,13 +143,11 @@ class Choice:
 
 @dataclass(kw_only=True)
 class Manifest(TableOrder):
-    headline_column: str
     comparisons: int
     failed: int
     gate: str | None
     machines: list[dict[str, Any]]
     benchlib: list[str]
-    columns: dict[str, str] = field(default_factory=dict)
     choices: list[Choice] = field(default_factory=list)
     gate_doubt: str | None = None
     # For a history or a bisection whose trials met no difference between its commits: what they missed.

@@ -40,9 +40,7 @@ class TokenFiles(Corpus):
         "path": Option(TEXT, "A file, a folder or a glob.", required=True, is_path=True),
         "dtype": Option(choice("uint16", "uint32", "int32", "int64"), "Of a token in a file that has no header."),
         "vocabulary": Option(whole(2, 2**31), "Every token must be below this. Default: 1,048,576."),
-        "pad_token": Option(
-            whole(-1, 2**31), "The token of padding, or -1 for none. Default: found in the files."
-        ),
+        "pad_token": Option(whole(-1, 2**31), "The token of padding, or -1 for none. Default: found in the files."),
         **SEQUENCE_LENGTH,
     }
 

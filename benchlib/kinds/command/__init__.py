@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 from benchlib.components.interpreters import find_program, is_python
 from benchlib.core.contracts import Kind, Metric, Needs
 from benchlib.core.options import COMMON_OPTIONS, FLAG, TEXT, Option, list_of, whole
-from benchlib.core.placeholders import lists_in, names_among, names_in, unless_placeholder
+from benchlib.core.placeholders import lists_in, names_among, names_in
 from benchlib.core.settings import Settings, texts_in
 from benchlib.core.tasks import CUT_OFF, OFF_CLOCK, Exit, Launcher, Outcome, Task
 from benchlib.kinds import _argv as argv
@@ -16,6 +17,7 @@ from benchlib.kinds.command import log_metric
 from benchlib.kinds.command.printed import outcome_of
 
 SMOKE_SECONDS = 10
+_own = partial(Option, is_placeholder=False)
 
 
 class Command(Kind):
@@ -24,25 +26,23 @@ class Command(Kind):
     open_ended = True
     energy: ClassVar = {"joules": None}
     options: ClassVar = {
-        "command": Option(list_of(TEXT, at_least=1), "Program and arguments; {name} takes a setting.", required=True),
+        "command": _own(list_of(TEXT, at_least=1), "Program and arguments; {name} takes a setting.", required=True),
         **COMMON_OPTIONS,
-    }
-    yielding: ClassVar = {
-        "cwd": Option(TEXT, "The folder in which the program runs."),
-        "prepare": Option(list_of(TEXT), "A program and its arguments, which run before each run, off the clock."),
-        "warmup": Option(whole(0, 10_000), "Unmeasured runs at the start of each trial."),
-        "turns": Option(FLAG, "Whether rivals take turns of some milliseconds."),
+        "cwd": _own(TEXT, "The folder in which the program runs."),
+        "prepare": _own(list_of(TEXT), "A program and its arguments, which run before each run, off the clock."),
+        "warmup": _own(whole(0, 10_000), "Unmeasured runs at the start of each trial."),
+        "turns": _own(FLAG, "Whether rivals take turns of some milliseconds."),
     }
     metric_keys: ClassVar = log_metric.KEYS
 
     def placeholders(self, settings: Settings) -> set[str]:
-        own = [unless_placeholder(name, settings) for name in ("cwd", "prepare")]
+        own = [settings[name] for name in ("cwd", "prepare")]
         return names_in(settings) | names_among(texts_in(own), settings)
 
     def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
         for name, written in argv.as_written(settings).items():
             yield from ((name, mistake) for mistake in argv.mistakes(written, settings, folder))
-        for name in lists_in(unless_placeholder("cwd", settings) or "", settings):
+        for name in lists_in(settings["cwd"] or "", settings):
             yield "cwd", f"`{name}` is a list, and `cwd` is one folder; to try several, list them under `matrix`"
 
     def review_metric(self, keys: Mapping[str, Any]) -> Iterator[str]:
@@ -67,7 +67,7 @@ class Command(Kind):
         needs = Needs(command=words["command"], prepare=words.get("prepare", []), cwd=argv.cwd_of(settings))
         arguments = [*needs.command[1:], *needs.prepare[1:]]
         needs.watched = dict.fromkeys(argv.named_files(arguments, settings, folder), False)
-        needs.asks_for_turns = bool(unless_placeholder("turns", settings))
+        needs.asks_for_turns = bool(settings["turns"])
         needs.why_whole = None if needs.asks_for_turns else "not all rivals have `turns: true`"
         if needs.asks_for_turns and settings["target"] != "cpu":
             needs.why_whole = "a GPU would work on while the program is frozen"
@@ -99,7 +99,7 @@ def _runs(task: Task) -> Iterator[tuple[str, list[str]]]:
     """Each program to start, with its role. The one that is measured comes last, and has none."""
     settings = task.settings
     programs = {name: argv.filled(each, settings, task.folder) for name, each in argv.as_written(settings).items()}
-    warmups = 0 if task.smoke else unless_placeholder("warmup", settings) or 0
+    warmups = 0 if task.smoke else settings["warmup"] or 0
     for role in [*["warmup"] * warmups, ""]:
         if "prepare" in programs:
             yield "prepare", programs["prepare"]

@@ -17,9 +17,6 @@ from benchlib.kinds.kernel import COMPILED, amount_in, is_problem, option_proble
 from benchlib.kinds.kernel.making import maker, parameters_of, taken_by
 from benchlib.store.inputs import locate
 
-# A spec with `shapes` may have had options of these names for its own function.
-_YIELDED = ("bytes", "outputs", "make_inputs")
-
 
 def open_operation(task: Task, device: str) -> Operation:
     settings, options = task.settings, options_of(task.settings, "kernel")
@@ -61,8 +58,9 @@ def _own_kernel(task: Task, name: str, device: str) -> Operation:
     settings, options = task.settings, plugins.arguments(options_of(task.settings, "kernel"))
     load = partial(plugins.load, settings=settings, folder=task.folder)
     function, shapes = load(name), list(map(tuple, options.get("shapes", ())))
-    yielded = parameters_of(function).keys() & _YIELDED if shapes else set()
-    ours = {key: value for key, value in options.items() if key in OWN_KERNEL and key not in yielded}
+    ours = {key: value for key, value in options.items() if key in OWN_KERNEL}
+    for key in sorted(parameters_of(function).keys() & ours.keys()) if shapes else ():
+        raise Failure(f"`{key}` is an option of benchlib's, so {name} does not get it; rename that parameter")
     theirs = {key: value for key, value in options.items() if key not in ours}
     for _, problem in option_problems(ours):
         raise Failure(problem)
