@@ -36,7 +36,7 @@ class Command(Kind):
     metric_keys: ClassVar = log_metric.KEYS
 
     def placeholders(self, settings: Settings) -> set[str]:
-        own = [settings[name] for name in ("cwd", "prepare")]
+        own = [settings.get(name) for name in ("cwd", "prepare")]
         return names_in(settings) | names_among(texts_in(own), settings)
 
     def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
