@@ -123,7 +123,7 @@ def test_a_cancelled_round_resumes_and_then_nothing_runs(cluster, slurm):
     cluster.write("specs/first.yaml", spec)
     stuck = cluster.write("specs/stuck", "")
     first = cluster.start(*PROFILE, module="snakemake")
-    wait_until(stuck.read_text)
+    wait_until(lambda: stuck.stat().st_size)  # a read would count as a trial's
     job, pid = stuck.read_text().split()
     subprocess.run(["scancel", job], check=True)
     assert first.wait(120) == 1

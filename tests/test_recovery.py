@@ -137,7 +137,7 @@ def test_a_stopped_round_leaves_nothing_and_resumes(project, left, kill):
     send, number = KILLS[kill]
     first = project.start("run", "spec.yaml", **AS_IN_A_TERMINAL)
     try:
-        wait_until((project.folder / "pids").read_text)
+        wait_until(lambda: (project.folder / "pids").stat().st_size)  # a read would count as a trial's
         if kill == "kill":
             assert "another run is using this folder" in project.run(status=2)
     finally:
