@@ -215,6 +215,11 @@ class Noisy(FaultyInHalf):
         return torch.nn.functional.dropout(scores, 0.1) * kept * (1 + torch.randn_like(scores) / 10)
 
 
+class Mixing(FaultyInHalf):
+    def forward(self, inputs):
+        return super().forward(inputs + inputs[torch.randperm(len(inputs))])
+
+
 class ClearingSigns(torch.optim.SGD):
     def step(self):
         for weight in self.param_groups[0]["params"]:

@@ -49,6 +49,12 @@ def test_an_honest_random_step_passes(given):
     assert ("first gradient" in outcome.checks) == ("mode" not in given)
 
 
+@pytest.mark.slow
+def test_a_step_that_permutes_at_random_says_what_was_not_compared():
+    outcome = measure("step", **NOISY | {"model": "planted_compute.py:Mixing"}, precision="bfloat16")
+    assert "parameters" in outcome.checks and list(outcome.unchecked) == ["output, first update"]
+
+
 def test_fixed_draws_have_their_distributions_in_any_type_and_layout_and_end_with_their_block():
     ones, before = torch.ones(8, 8, 16, 16), torch_state("cpu")
     other = ones.to(torch.bfloat16, memory_format=torch.channels_last)
