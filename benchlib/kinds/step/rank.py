@@ -40,7 +40,6 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     if framework.is_torch:
         group.join(settings["target"])
     in_force = InForce(settings, in_inference_mode=not subject.job.trains, is_torch=framework.is_torch)
-    tokens = subject.tokens_per_sample
     trainer = framework.open(subject.job, group.device if framework.is_torch else settings["target"], thread_count())
     batches = list(map(trainer.place, subject.batches(group.rank)))
     is_held = holding.applies(subject.job)
@@ -63,10 +62,7 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     memory = {"peak_memory_bytes": guard.peak_bytes(group)}
     memory |= {} if settings["target"] == "cpu" else {"peak_device_bytes": trainer.peak_device_bytes()}
     guard.lift()
-    if tokens:
-        padding = fmean(group.gather(subject.padding_share(group.rank)))
-        outcome.metrics["tokens_per_s"] = (1 - padding) * tokens * samples / timing.seconds
-        outcome.metrics |= {"padding_share": padding} if "attention_mask" in subject.keys else {}
+    _add_tokens(subject, group, outcome)
     _verify_loss(trainer, evidence, is_held, outcome)
     if is_sharded(settings):
         _verify_shards(trainer, sum(evidence.before.sizes), group, outcome)
@@ -210,3 +206,10 @@ def _add_phases(subject: Subject, trainer: Trainer, batch: Any, timing: Timing, 
         outcome.series[RANK_SECONDS] = group.gather(float(parts[0]))
     for phase, seconds in zip(PHASES, parts, strict=True):
         outcome.metrics[f"{phase}_seconds"] = float(timing.seconds * seconds / sum(parts))
+
+
+def _add_tokens(subject: Subject, group: Group, outcome: Outcome) -> None:
+    if tokens := subject.tokens_per_sample:
+        padding = fmean(group.gather(subject.padding_share(group.rank)))
+        outcome.metrics["tokens_per_s"] = (1 - padding) * tokens * outcome.metrics["samples_per_s"]
+        outcome.metrics |= {"padding_share": padding} if "attention_mask" in subject.keys else {}
