@@ -18,7 +18,7 @@ from benchlib.report.findings import Findings, findings_of
 from benchlib.report.leaderboards import imported_entries
 from benchlib.report.notebook import fragment
 from benchlib.report.recommendation import recommendation
-from benchlib.results.sheets import read_sheet
+from benchlib.results.csv_files import read_sheet
 from benchlib.spec.document import text_of
 from benchlib.spec.function_race import FunctionRace
 from benchlib.spec.load import load_specs, load_text

@@ -16,7 +16,7 @@ from benchlib.components import registry
 SAMPLES = (5_000, 50_000)
 # Photographs of 16 kB, cheap to make: 800 MB at the larger size.
 DATASET = """
-from benchlib.components.datasets.random import Random
+from benchlib.ml.datasets.random import Random
 
 class Repeated:
     def __init__(self, samples):
@@ -44,7 +44,7 @@ def peaks(loaders: list[str], samples: int, folder: Path) -> Counter[str]:
         time.sleep(0.02)
         with contextlib.suppress(psutil.Error, OSError):
             for process in run.children(recursive=True):
-                if len(words := process.cmdline()) > 4 and words[3].startswith("benchlib.data.conversion"):
+                if len(words := process.cmdline()) > 4 and words[3].startswith("benchlib.ml.conversion"):
                     step = "reading" if "reading" in words[3] else json.loads(Path(words[4]).read_text())["format"]
                     memory = process.memory_info()
                     found[step] = max(found[step], memory.rss - memory.shared)

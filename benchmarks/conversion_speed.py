@@ -15,10 +15,11 @@ from statistics import median
 from typing import Any
 
 from benchlib.components import environments, registry
-from benchlib.components.datasets.random import Textures
-from benchlib.core.loading import Labels, Sample, Samples
 from benchlib.devices.cpu.cgroups import usable_cores
-from benchlib.modalities.images import pipeline
+from benchlib.ml import catalog
+from benchlib.ml.contracts.loading import Labels, Sample, Samples
+from benchlib.ml.datasets.random import Textures
+from benchlib.ml.modalities.images import pipeline
 
 COUNT, SHARD, TURNS = 20_000, 834, 3
 
@@ -155,8 +156,8 @@ LOOPS = {
 
 
 def compare(name: str) -> None:
-    loader, samples = registry.loader(name), Photos()
-    data_format = registry.data_format(loader.format)
+    loader, samples = catalog.loader(name), Photos()
+    data_format = catalog.data_format(loader.format)
     options = {key: option.default for key, option in data_format.options.items()}
     registry.import_libraries(data_format)
 
@@ -175,7 +176,7 @@ if __name__ == "__main__":
         sys.exit(compare(sys.argv[2]))
     for each in sys.argv[1:] or LOOPS:
         command = [environments.python_of(each) or sys.executable, "-m", __spec__.name, "--here", each]
-        variables = registry.data_format(registry.loader(each).format).variables
+        variables = catalog.data_format(catalog.loader(each).format).variables
         with tempfile.TemporaryDirectory() as private:  # these switch the libraries' telemetry off
             own = {name: value.format(private=private) for name, value in variables.items()}
             own |= {"TMPDIR": private, "HF_DATASETS_DISABLE_PROGRESS_BARS": "1"}

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from benchlib.components import environments, registry
-from benchlib.results.sheets import read_sheet
+from benchlib.results.csv_files import read_sheet
 from benchlib.testing import photos, recordings
 
 CHECKOUT = Path(__file__).parents[1]

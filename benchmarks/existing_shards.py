@@ -17,14 +17,14 @@ from pathlib import Path
 import psutil
 import webdataset
 
-from benchlib.components.datasets.random import Textures
+from benchlib.ml.datasets.random import Textures
 
 ROWS_PER_SHARD = 500
 BY_HAND = """
 import glob
 import webdataset as wds
 from torch.utils.data import default_collate
-from benchlib.modalities.images import pipeline
+from benchlib.ml.modalities.images import pipeline
 
 def make(batch_size):
     def prepare(row):

@@ -27,8 +27,8 @@ from pathlib import Path
 from benchlib.plan.planner import make_plan
 from benchlib.report.findings import Findings
 from benchlib.report.recommendation import recommendation
+from benchlib.spec.commit_range import bisect_spec, history_spec
 from benchlib.spec.model import Spec
-from benchlib.spec.trails import bisect_spec, history_spec
 from benchlib.store.paths import Store
 from benchlib.store.typed import read_typed
 from benchlib.workflow import jobs

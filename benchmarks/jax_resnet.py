@@ -17,9 +17,10 @@ from typing import Any
 import numpy as np
 
 from benchlib.components import environments, registry
-from benchlib.core.layers import Convolution, Shape
 from benchlib.core.tasks import Task
 from benchlib.kinds.step.subject import Subject
+from benchlib.ml import catalog
+from benchlib.ml.contracts.layers import Convolution, Shape
 
 PARTS = ("outputs", "gradients of inputs", "gradients of filters")
 ONE_THREAD = {"NPROC": "1", "OMP_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
@@ -62,7 +63,7 @@ def in_torch(layer: Convolution, shape: Shape, batch: int) -> list[float]:
 
 
 def whole_step(subject: Subject) -> float:
-    trainer = registry.framework("jax").open(subject.job, "cpu", 1)
+    trainer = catalog.framework("jax").open(subject.job, "cpu", 1)
     batch = trainer.place(subject.batch(0))
     return min(cpu_seconds(lambda: (trainer.step(batch), trainer.wait())) for _ in range(2))  # the first compiles
 

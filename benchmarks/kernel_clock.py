@@ -16,14 +16,15 @@ from pathlib import Path
 import torch
 from torch.utils.benchmark import Timer
 
-from benchlib.components import environments, registry
+from benchlib.components import environments
 from benchlib.core import stats
 from benchlib.kinds.kernel.clocks import HostClock
 from benchlib.kinds.kernel.drawing import drawer
 from benchlib.kinds.kernel.passes import Passes
-from benchlib.trial.clock import synchronised_clock
-from benchlib.trial.ranks import Group
-from benchlib.trial.timing import time_calls
+from benchlib.measure.clock import synchronised_clock
+from benchlib.measure.ranks import Group
+from benchlib.measure.timing import time_calls
+from benchlib.ml import catalog
 
 CHECKOUT = Path(__file__).parents[1]
 SIDES = (88, 200, 420, 900, 2000, 4200)
@@ -44,7 +45,7 @@ def show(title: str, first: Callable[[], float], second: Callable[[], float]) ->
 
 
 def gemm(side: int, is_fresh: bool = False, function: Callable[..., object] = torch.mm) -> Passes:
-    built = registry.kernel("gemm").build(dict.fromkeys("mnk", side) | {"transpose": "none"}, "forward", 1)
+    built = catalog.kernel("gemm").build(dict.fromkeys("mnk", side) | {"transpose": "none"}, "forward", 1)
     draw = drawer(built, {"precision": "float32", "memory_format": "contiguous"}, "cpu", 0, is_own=False)
     passes = Passes(replace(built, function=function), draw, HostClock(), given := draw(), function(*given.args))
     if not is_fresh:
@@ -90,7 +91,7 @@ def against_jax() -> None:
     show("JAX GEMM of 900", partial(in_passes, passes), partial(by_hand, lambda: np.asarray(call())))
 
     subject = subject_of("alexnet-r", 32)
-    trainer = registry.framework("jax").open(subject.job, "cpu", torch.get_num_threads())
+    trainer = catalog.framework("jax").open(subject.job, "cpu", torch.get_num_threads())
     step = partial(trainer.step, trainer.place(subject.batch(0)))
 
     def read_back() -> None:

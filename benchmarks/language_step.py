@@ -20,8 +20,9 @@ from benchlib.components import registry
 from benchlib.core import stats
 from benchlib.core.tasks import Task
 from benchlib.kinds.step.subject import Subject
-from benchlib.trial.ranks import Group
-from benchlib.trial.timing import time_calls
+from benchlib.measure.ranks import Group
+from benchlib.measure.timing import time_calls
+from benchlib.ml import catalog
 
 REPOSITORY, BATCH, LENGTH = "distilbert/distilgpt2", 2, 64
 # Left to itself, glibc gives large arrays' pages back or keeps them by the luck of the heap's layout, on either side.
@@ -33,7 +34,7 @@ def by_benchlib(framework: str) -> Callable[[], float]:
     settings |= {"model": "huggingface", "model.repository": REPOSITORY, "model.revision": "main", "model.config": None}
     settings |= {"sequence_length": LENGTH, "batch_size": BATCH, "learning_rate": 0, "optimizer.momentum": 0.9}
     subject = Subject(Task("step", settings, "."))
-    trainer = registry.framework(framework).open(subject.job, "cpu", torch.get_num_threads())
+    trainer = catalog.framework(framework).open(subject.job, "cpu", torch.get_num_threads())
     batches = cycle(list(map(trainer.place, subject.batches(0))))
     return lambda: time_calls(lambda: trainer.step(next(batches)), trainer.wait, Group(0, 1, Path()), 0, 1).seconds
 

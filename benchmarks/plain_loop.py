@@ -23,8 +23,9 @@ from benchlib.components.environments import python_of
 from benchlib.core.clock import time as trial_time
 from benchlib.core.stats import paired_ratio
 from benchlib.core.tasks import Task
-from benchlib.data.loading.tally import Tally
 from benchlib.kinds.loader.trial import measure
+from benchlib.ml import catalog
+from benchlib.ml.loading.tally import Tally
 from benchlib.store.files import read_json
 
 SPEC = "kind: loader\ndataset: {name: random, samples: 1024, size: 256}\nrepeats: 1\nloader: "
@@ -121,7 +122,7 @@ def alternate(title: str, code: str, rounds: int) -> None:
     (order,) = Path("results/.state/run/round").glob("*.json")
     task = Task(**read_json(order)[0]["task"])
     importlib.import_module("torch")
-    registry.import_libraries(registry.loader(task.settings["loader"]))
+    registry.import_libraries(catalog.loader(task.settings["loader"]))
     sides = {"ours": partial(ours, task), "plain": partial(plain, code)}
     rates: dict[str, list[float]] = {name: [] for name in sides}
     for number in range(rounds):

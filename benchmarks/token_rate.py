@@ -27,6 +27,7 @@ from benchlib.components.environments import python_of
 from benchlib.core.stats import paired_ratio
 from benchlib.core.tasks import Task
 from benchlib.kinds.loader.trial import measure
+from benchlib.ml import catalog
 from benchlib.store.files import read_json
 
 LENGTH, BATCH_SIZE = 1024, 64
@@ -92,7 +93,7 @@ def alternate(case: str, rounds: int) -> None:
     (order,) = Path("results/.state/run/round").glob("*.json")
     task = Task(**read_json(order)[0]["task"])
     importlib.import_module("torch")
-    registry.import_libraries(registry.loader(task.settings["loader"]))
+    registry.import_libraries(catalog.loader(task.settings["loader"]))
     rates = {ours: [], by_hand: []}
     for number in range(rounds):
         for side in list(rates)[:: -1 if number % 2 else 1]:

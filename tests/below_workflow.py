@@ -10,11 +10,11 @@ from project import CHECKOUT
 
 from benchlib.components import environments
 from benchlib.core.tasks import Task
-from benchlib.data.conversion.reading import read
-from benchlib.data.conversion.writing import write
-from benchlib.data.loading.settings import loading_needs
+from benchlib.ml.contracts.converted import Converted
+from benchlib.ml.conversion.reading import read
+from benchlib.ml.conversion.writing import write
+from benchlib.ml.loading.settings import loading_needs
 from benchlib.spec.load import load_specs
-from benchlib.store.converted import Converted
 
 
 def loader_task(project, lines):
@@ -34,7 +34,7 @@ def loader_task(project, lines):
             write(writing)
         else:
             read(writing)
-            _succeeded(_in_worker(project, "benchlib.data.conversion.writing:write", writing))
+            _succeeded(_in_worker(project, "benchlib.ml.conversion.writing:write", writing))
     return task
 
 

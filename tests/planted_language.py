@@ -90,7 +90,7 @@ def padded():
 
 
 def _with_sharding(change):
-    from benchlib.components.frameworks import _sharding
+    from benchlib.ml.frameworks import _sharding
 
     honest = _sharding.fully_shard
     _sharding.fully_shard = lambda unit, mesh: change(honest, unit, mesh)

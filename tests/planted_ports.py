@@ -9,7 +9,7 @@ _import = builtins.__import__
 
 def _planting(name, *arguments, **options):
     module = _import(name, *arguments, **options)
-    if name == "benchlib.components.frameworks._jax":
+    if name == "benchlib.ml.frameworks._jax":
         jax = sys.modules["jax"]
         if os.environ["FAULT"] == "output":
             jax.nn.relu = lambda values: jax.numpy.where(values > 0, values, values / 100)

@@ -23,7 +23,7 @@ from benchlib.report.findings import Findings
 from benchlib.report.page import write_report
 from benchlib.report.recommendation import recommendation
 from benchlib.report.rerun import rerun_command
-from benchlib.report.sheets import markdown_prose
+from benchlib.report.table_formats import markdown_prose
 from benchlib.report.wording import change, figure
 from benchlib.results.verdicts import Row
 from benchlib.store.paths import Store

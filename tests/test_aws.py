@@ -11,10 +11,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from benchlib.components.formats.deeplake import OFFLINE
 from benchlib.core.contracts import Failure
 from benchlib.core.tasks import Task
-from benchlib.data import aws
+from benchlib.ml import aws
+from benchlib.ml.formats.deeplake import OFFLINE
 from benchlib.run.processes.environment import environment
 
 PRIVATE_LINK = "https://bucket.vpce-1a2b.s3.eu-west-1.vpce.amazonaws.com"
@@ -125,7 +125,7 @@ def test_no_setting_of_the_shell_sends_a_loader_elsewhere(trial, monkeypatch):
 
 
 def test_keys_that_expire_within_a_trial_are_renewed(trial, store, issue):
-    code = "from benchlib.store.s3 import open_stream\nfor _ in 1, 2: input(open_stream('s3://bench/a').read())"
+    code = "from benchlib.ml.s3 import open_stream\nfor _ in 1, 2: input(open_stream('s3://bench/a').read())"
     variables, pipe = trial(endpoint=store.url), subprocess.PIPE
     with subprocess.Popen([sys.executable, "-c", code], env=variables, stdin=pipe, stdout=pipe) as loader:
         assert loader.stdout.read(1)

@@ -21,10 +21,10 @@ from PIL import Image
 from project import CHECKOUT, require
 from sklearn.datasets import load_digits
 
-from benchlib.components import origin, registry
 from benchlib.core.contracts import Invalid
-from benchlib.modalities.boxes import packing
-from benchlib.modalities.images import pipeline
+from benchlib.ml import catalog, origin
+from benchlib.ml.modalities.boxes import packing
+from benchlib.ml.modalities.images import pipeline
 from benchlib.spec.load import load_specs
 from benchlib.testing import photos
 
@@ -34,7 +34,7 @@ FASHION = Path("/usr/share/datasets/fashion-mnist")
 def opened(project, dataset):
     (spec,) = load_specs([project.write("spec.yaml", f"kind: loader\ndataset: {dataset}")])
     settings = spec.configurations[0].settings
-    return registry.dataset(settings["dataset"]).open(origin.dataset_options(settings), project.folder)
+    return catalog.dataset(settings["dataset"]).open(origin.dataset_options(settings), project.folder)
 
 
 def contents(items, indices=None):
@@ -72,7 +72,7 @@ def test_the_real_fashion_mnist_is_what_torchvision_reads(project):
         ours, some = opened(project, f"{{name: FashionMNIST, path: {FASHION}, split: {split}}}"), range(0, count, 997)
         assert len(ours) == count
         assert contents(ours, some) == [(theirs.data[index].tolist(), theirs[index][1]) for index in some]
-    assert list(registry.dataset("fashion-mnist").names) == theirs.classes
+    assert list(catalog.dataset("fashion-mnist").names) == theirs.classes
 
 
 def cifar_batches():
@@ -211,11 +211,11 @@ def test_the_checksums_are_those_that_torchvision_knows():
         ours = {
             url: md5
             for split in ("train", "test")
-            for url, md5 in registry.dataset(name).archives({"split": split}).items()
+            for url, md5 in catalog.dataset(name).archives({"split": split}).items()
         }
         assert ours == {theirs.mirrors[0] + file: md5 for file, md5 in theirs.resources}
     cifar = torchvision.datasets.CIFAR10
-    assert registry.dataset("cifar10").archives({}) == {cifar.url: cifar.tgz_md5}
+    assert catalog.dataset("cifar10").archives({}) == {cifar.url: cifar.tgz_md5}
 
 
 def test_splits_taken_for_classes_are_pointed_out(project):

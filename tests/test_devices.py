@@ -16,7 +16,7 @@ from benchlib.plan.placement import place
 from benchlib.store.hashes import Hashes
 
 # An adapter may use its library's own word, such as the name of a package.
-ADAPTERS = ("devices/nvidia/", "components/frameworks/", "components/loaders/", "components/runtimes/")
+ADAPTERS = ("devices/nvidia/", "ml/frameworks/", "ml/loaders/", "ml/runtimes/")
 # Help and remedies show users a target to write. Nothing depends on these.
 EXAMPLES = re.compile(r"The device: cpu, cuda, cuda:N|set `target: cuda`|such as cpu or cuda:1")
 
@@ -56,7 +56,7 @@ from benchlib.run import gpus
 from benchlib.run.processes.environment import environment
 from benchlib.run.telemetry.disturbances import add_disturbances
 from benchlib.run.telemetry.recorder import Recorder
-from benchlib.trial.clock import synchronised_clock
+from benchlib.measure.clock import synchronised_clock
 
 settings = {"threads": 1, "python": None, "source": None, "command": ["true"]}
 task = Task("command", settings, ".", smoke=True, device=place("Abacus 1", True, None).device)
@@ -105,7 +105,7 @@ def test_a_new_folder_is_found_held_synchronised_and_read(tmp_path):
 
 def test_a_trial_uses_its_devices_with_no_library_installed():
     code = (
-        "from benchlib.trial import clock, in_force, launch; clock.synchronised_clock();"
+        "from benchlib.measure import clock, in_force, launch; clock.synchronised_clock();"
         "print(list(in_force.read_in_force(in_force.devices.of('cuda:1'))))"
     )
     assert subprocess.check_output([sys.executable, "-S", "-E", "-c", code], cwd=CHECKOUT, text=True) == "['cores']\n"

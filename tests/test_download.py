@@ -13,7 +13,7 @@ import pytest
 from project import wait_until
 
 from benchlib.core.contracts import Failure
-from benchlib.core.loading import Download
+from benchlib.ml.contracts.loading import Download
 from benchlib.run.conversion import download
 from benchlib.store.paths import Store
 

@@ -7,9 +7,9 @@ import tarfile
 import pytest
 from shard_writers import image
 
-from benchlib.components import registry
-from benchlib.components.existing import marks
 from benchlib.core.contracts import Failure, Unsupported
+from benchlib.ml import catalog
+from benchlib.ml.existing import marks
 
 
 def write_tar(path, members):
@@ -27,7 +27,7 @@ def pairs(*labels):
 
 
 def opened(folder, **options):
-    dataset = registry.dataset("webdataset")
+    dataset = catalog.dataset("webdataset")
     return dataset.open(
         {name: each.default for name, each in dataset.options.items()} | {"path": "."} | options, folder
     )

@@ -16,10 +16,10 @@ from project import CHECKOUT, require
 from token_trials import serving
 
 from benchlib.components import environments, registry
-from benchlib.core.loading import Sample
-from benchlib.data.loading import feeds
-from benchlib.modalities.files import bundles
-from benchlib.store.converted import Converted
+from benchlib.ml.contracts.converted import Converted
+from benchlib.ml.contracts.loading import Sample
+from benchlib.ml.loading import feeds
+from benchlib.ml.modalities.files import bundles
 from benchlib.testing import recordings
 
 COUNT = 21

@@ -5,7 +5,7 @@ import itertools
 import pytest
 from hypothesis import given, strategies
 
-from benchlib.trial.highest_rate import Probe, highest_rate
+from benchlib.measure.highest_rate import Probe, highest_rate
 
 
 def system(limit, stalls=(), flukes=()):

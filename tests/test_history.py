@@ -6,8 +6,8 @@ import pytest
 from project import browse
 from repository import PRINT_COST, Repository
 
-from benchlib.core import steps
-from benchlib.spec.trails import bisect_spec, history_spec
+from benchlib.core import step_detection
+from benchlib.spec.commit_range import bisect_spec, history_spec
 
 SPEC = """
     kind: command
@@ -186,15 +186,15 @@ def test_a_survey_suspects_a_step_under_drift_and_seldom_a_flat_line():
     luck, found, idle = random.Random(0), 0, 0
     for _ in range(100):
         step = luck.randrange(1, 64)
-        suspects = steps.suspects(drawn_line(luck, [0.1 * (place >= step) for place in range(64)]), 0.02)
+        suspects = step_detection.suspects(drawn_line(luck, [0.1 * (place >= step) for place in range(64)]), 0.02)
         found += any(step in each.places for each in suspects)
-        idle += bool(steps.suspects(drawn_line(luck, [0] * 64), 0.02))
+        idle += bool(step_detection.suspects(drawn_line(luck, [0] * 64), 0.02))
     assert found >= 97 and idle <= 15
 
 
 def test_a_survey_suspects_both_ends_of_a_slowdown_that_was_reverted_at_once():
     line = drawn_line(random.Random(0), [0.2 * (place == 9) for place in range(20)], noise=0.01)
-    largest = steps.suspects(line, 0.02)[:2]
+    largest = step_detection.suspects(line, 0.02)[:2]
     assert {(*each.places, round(each.size, 1)) for each in largest} == {(9, 0.2), (10, -0.2)}
 
 

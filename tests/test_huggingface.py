@@ -6,10 +6,10 @@ import torch
 import transformers
 from PIL import Image
 
-from benchlib.components import registry
 from benchlib.core.contracts import Unsupported
-from benchlib.core.loading import Purpose
-from benchlib.data.learning.classification import _normalised
+from benchlib.ml import catalog
+from benchlib.ml.contracts.loading import Purpose
+from benchlib.ml.learning.classification import _normalised
 
 SIDE = 16
 SQUARE = {"height": SIDE, "width": SIDE}
@@ -20,7 +20,7 @@ def built(folder, architecture, processor=None, **more):
     saved = architecture(transformers.ViTConfig(image_size=SIDE, patch_size=8, **sizes, **more))
     saved.save_pretrained(folder)
     (processor or transformers.ViTImageProcessor(size=SQUARE)).save_pretrained(folder)
-    return saved, registry.model("huggingface").build({"repository": str(folder), "revision": "main"}, Purpose(7, SIDE))
+    return saved, catalog.model("huggingface").build({"repository": str(folder), "revision": "main"}, Purpose(7, SIDE))
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,12 @@ from below_workflow import loader_task, measured, warnings_of
 from libraries import chosen
 from PIL import Image
 
-from benchlib.components.formats.files import file_name
 from benchlib.core.contracts import Invalid, Unsupported
-from benchlib.core.loading import Sample
-from benchlib.data.loading import feeds
-from benchlib.modalities.images import decoders, pipeline
-from benchlib.store.converted import Converted
+from benchlib.ml.contracts.converted import Converted
+from benchlib.ml.contracts.loading import Sample
+from benchlib.ml.formats.files import file_name
+from benchlib.ml.loading import feeds
+from benchlib.ml.modalities.images import decoders, pipeline
 from benchlib.testing import photos
 
 FOLDER = "dataset: {name: imagefolder, path: photos}\n"

@@ -11,17 +11,17 @@ from compute_trial import measure
 
 from benchlib.core.tasks import Outcome
 from benchlib.devices.cpu.cgroups import usable_cores
-from benchlib.trial.cores import thread_count
-from benchlib.trial.in_force import InForce
-from benchlib.trial.ranks import Group
+from benchlib.measure.cores import thread_count
+from benchlib.measure.effective_settings import InForce
+from benchlib.measure.ranks import Group
 
 GEMM = {"kernel": "gemm", "kernel__m": 8, "kernel__n": 8, "kernel__k": 8, "min_seconds": 0}
 # These flags can be set and read without a card.
 SCRIPT = """
 import json, os, sys
 from benchlib.core.tasks import Outcome
-from benchlib.trial.in_force import InForce
-from benchlib.trial.ranks import Group
+from benchlib.measure.effective_settings import InForce
+from benchlib.measure.ranks import Group
 
 settings = {"target": sys.argv[1], "tf32": False, "cudnn_benchmark": False}
 in_force = InForce(settings)

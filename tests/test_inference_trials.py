@@ -10,17 +10,18 @@ import pytest
 import torch
 import transformers
 
-from benchlib.components import origin, registry, runtimes
+from benchlib.components import registry
 from benchlib.core.settling import UNSETTLED
 from benchlib.core.tasks import Outcome
 from benchlib.kinds.inference import remembering, sequential
 from benchlib.kinds.inference.trial import measure
+from benchlib.measure.attempt import attempt
+from benchlib.ml import origin, runtimes
+from benchlib.ml.contracts.converted import Converted
 from benchlib.plan import dependencies
 from benchlib.plan.planner import make_plan
 from benchlib.spec.load import load_specs
-from benchlib.store.converted import Converted
 from benchlib.store.paths import Store
-from benchlib.trial.attempt import attempt
 
 ESTIMATE = "latency_early_stopping_ms"
 LOADS = ["scenario: SingleStream", "scenario: MultiStream", "scenario: Server\nrate: 50", "scenario: Offline"]
@@ -165,7 +166,7 @@ def test_one_more_file_is_one_more_runtime(trial, project, monkeypatch, forgetfu
     file = project.write(
         "more/rough.py",
         """
-        from benchlib.components.runtimes import Runtime
+        from benchlib.ml.runtimes import Runtime
 
         class Rough(Runtime):
             summary = "Too large by a tenth."

@@ -12,7 +12,7 @@ import torch
 from compute_trial import accounted, measure
 from project import CHECKOUT, browse
 
-from benchlib.trial import peak
+from benchlib.ml.compute import peak
 
 SPEC = """
     kind: kernel

@@ -5,7 +5,7 @@ import torch
 from kernel_trials import measure_all
 from project import browse
 
-from benchlib.components import registry
+from benchlib.ml import catalog
 
 OPS = """
     import functools
@@ -175,9 +175,7 @@ def test_a_cache_shows_each_query_what_it_would_see_in_the_whole_sequence():
     repeated = (each.repeat_interleave(2, 1) for each in (keys, values))
     whole = torch.nn.functional.scaled_dot_product_attention(queries, *repeated, is_causal=True)
     for length, pairs in ((1, 10), (3, 8 + 9 + 10)):
-        operation = registry.kernel("attention").build(
-            options | {"length": length, "cached": 10 - length}, "forward", 1
-        )
+        operation = catalog.kernel("attention").build(options | {"length": length, "cached": 10 - length}, "forward", 1)
         assert operation.flops == 4 * 4 * pairs * 8
         for function in (operation.function, operation.reference):
             torch.testing.assert_close(function(queries[:, :, -length:], keys, values), whole[:, :, -length:])

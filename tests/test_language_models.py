@@ -13,16 +13,16 @@ import transformers
 from compute_trial import settings_of
 from project import CHECKOUT
 
-from benchlib.components import registry
-from benchlib.components.frameworks._torch import TorchTrainer
 from benchlib.core.contracts import Unsupported
-from benchlib.core.loading import Purpose
 from benchlib.core.tasks import Task
 from benchlib.kinds.step import real_data, reference, trial
 from benchlib.kinds.step.subject import Subject
-from benchlib.trial import cores, memory
-from benchlib.trial.attempt import attempt
-from benchlib.trial.ranks import Group
+from benchlib.measure import cores, memory
+from benchlib.measure.attempt import attempt
+from benchlib.measure.ranks import Group
+from benchlib.ml import catalog
+from benchlib.ml.contracts.loading import Purpose
+from benchlib.ml.frameworks._torch import TorchTrainer
 
 LAYERS, WIDTH, WORDS, LENGTH = 2, 32, 100, 12
 SIZES = {"num_hidden_layers": LAYERS, "hidden_size": WIDTH, "num_attention_heads": 2, "vocab_size": WORDS}
@@ -249,7 +249,7 @@ def test_a_saved_model_keeps_its_weights_unless_the_spec_has_a_config(tmp_path):
     assert not changed.lm_head.weight.equal(saved.lm_head.weight)
     assert "did you mean n_layer?" in measured({"n_layers": 1}, model__repository=str(tmp_path)).reason
     with pytest.raises(Unsupported, match=r"is a language model, and takes no images.*`sequence_length`"):
-        registry.model("huggingface").build({"repository": str(tmp_path), "revision": "main"}, Purpose(10, 32))
+        catalog.model("huggingface").build({"repository": str(tmp_path), "revision": "main"}, Purpose(10, 32))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

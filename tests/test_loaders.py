@@ -14,8 +14,8 @@ from PIL import Image
 from project import Project, reasons
 from sklearn.datasets import load_digits, load_sample_images
 
-from benchlib.components.datasets.random import Random
-from benchlib.modalities.images import pipeline
+from benchlib.ml.datasets.random import Random
+from benchlib.ml.modalities.images import pipeline
 
 ALL_CHECKS = {"count", "batch size", "ids", "order", "labels", "shape", "dtype", "pixels"}
 
@@ -172,7 +172,7 @@ def test_generated_images_are_as_large_as_photographs():
 
 
 def test_loading_all_decoders_leaves_the_common_ones_first():
-    code = "from benchlib.modalities.images.image_formats import Image; print(*Image.ID)"
+    code = "from benchlib.ml.modalities.images.image_formats import Image; print(*Image.ID)"
     formats = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split()
     assert {"JPEG", "PNG"} <= set(formats[:7]) and "WEBP" in formats
 

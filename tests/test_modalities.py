@@ -10,10 +10,10 @@ import pytest
 from below_workflow import loader_task, measured
 from libraries import chosen
 
-from benchlib import modalities
-from benchlib.components import datasets, registry
+from benchlib.components import registry
+from benchlib.ml import datasets, modalities
+from benchlib.ml.contracts.converted import Converted
 from benchlib.plan import dependencies, imports
-from benchlib.store.converted import Converted
 from benchlib.testing import photos
 
 TONES = """
@@ -21,7 +21,7 @@ import numpy as np
 
 from benchlib import Batch
 from benchlib.core.contracts import Invalid
-from benchlib.modalities import Modality
+from benchlib.ml.modalities import Modality
 
 
 def decoded(sample):
@@ -52,7 +52,7 @@ class Tones(Modality):
 MODALITY = Tones()
 """
 BEEPS = """
-from benchlib.core.loading import Dataset
+from benchlib.ml.contracts.loading import Dataset
 
 
 class Beeps(Dataset):
@@ -71,11 +71,11 @@ COMPONENT = Beeps()
 def tones(project, monkeypatch):
     """A trial in a copy of benchlib that has one folder and one dataset more."""
     copy = shutil.copytree(below_workflow.CHECKOUT / "benchlib", project.folder / "copy" / "benchlib")
-    project.write("copy/benchlib/modalities/tones/__init__.py", TONES)
-    project.write("copy/benchlib/components/datasets/beeps.py", BEEPS)
+    project.write("copy/benchlib/ml/modalities/tones/__init__.py", TONES)
+    project.write("copy/benchlib/ml/datasets/beeps.py", BEEPS)
     monkeypatch.setattr(below_workflow, "CHECKOUT", copy.parent)
-    monkeypatch.setattr(modalities, "__path__", [*modalities.__path__, str(copy / "modalities")])
-    monkeypatch.setattr(datasets, "__path__", [*datasets.__path__, str(copy / "components" / "datasets")])
+    monkeypatch.setattr(modalities, "__path__", [*modalities.__path__, str(copy / "ml/modalities")])
+    monkeypatch.setattr(datasets, "__path__", [*datasets.__path__, str(copy / "ml/datasets")])
     registry.builtin.cache_clear()
     yield loader_task(project, "dataset: beeps\nbatch_size: 8")
     registry.builtin.cache_clear()
@@ -108,8 +108,8 @@ def test_the_key_of_converted_data_covers_its_modality(project, monkeypatch):
     project.write("text.txt", "a b c")
     project.write("spec.yaml", "kind: step\nmodel: paradnn-rnn\ndataset: {name: ptb, path: text.txt}")
     project.quick("plan", "spec.yaml")
-    (files,) = (files for modules, files in hashed.items() if modules[0] == "benchlib.components.datasets.ptb")
-    assert "benchlib/modalities/words/__init__.py" in files
+    (files,) = (files for modules, files in hashed.items() if modules[0] == "benchlib.ml.datasets.ptb")
+    assert "benchlib/ml/modalities/words/__init__.py" in files
 
 
 def test_data_that_an_older_version_converted_is_not_found(tmp_path):
@@ -120,4 +120,4 @@ def test_data_that_an_older_version_converted_is_not_found(tmp_path):
 def test_finding_the_modalities_imports_no_library():
     code = "import sys; from benchlib import modalities; modalities.find_all(); print(*sys.modules)"
     imported = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.split()
-    assert "benchlib.modalities.boxes" in imported and not {"numpy", "PIL", "torch"} & set(imported)
+    assert "benchlib.ml.modalities.boxes" in imported and not {"numpy", "PIL", "torch"} & set(imported)

@@ -11,10 +11,10 @@ from PIL import Image, ImageDraw
 from sklearn.datasets import load_sample_images
 from torchvision.transforms import v2
 
-from benchlib.core.loading import ImageTransform, Sample
 from benchlib.kinds.loader.metrics import shuffle_quality
-from benchlib.modalities.images import pipeline
-from benchlib.modalities.images.preparation import Standard
+from benchlib.ml.contracts.loading import ImageTransform, Sample
+from benchlib.ml.modalities.images import pipeline
+from benchlib.ml.modalities.images.preparation import Standard
 from benchlib.testing import photos
 
 PLANTS = """

@@ -5,12 +5,12 @@ import json
 import pytest
 
 import benchlib
-from benchlib.components import registry
-from benchlib.components.datasets._documents import documents
-from benchlib.components.existing.columns import _nested
-from benchlib.components.models._config import written_config
 from benchlib.core.contracts import Failure, Invalid
 from benchlib.core.nesting import DEEPEST, TOO_DEEP, load_json
+from benchlib.ml import catalog
+from benchlib.ml.datasets._documents import documents
+from benchlib.ml.existing.columns import _nested
+from benchlib.ml.models._config import written_config
 
 # Python's parsers cope with the first, and only what comes after them overflows.
 DEPTHS = pytest.mark.parametrize("depth", [300, 10_000])
@@ -67,8 +67,8 @@ def test_datasets_name_the_file(project, depth):
     project.image("train2017/0.jpg", 0)
     readings = [
         lambda: list(documents(file, "text", "line")),
-        lambda: registry.dataset("squad").open({"path": str(file), "split": "train"}, project.folder),
-        lambda: registry.dataset("coco").open({"path": ".", "split": "train"}, project.folder),
+        lambda: catalog.dataset("squad").open({"path": str(file), "split": "train"}, project.folder),
+        lambda: catalog.dataset("coco").open({"path": ".", "split": "train"}, project.folder),
         lambda: written_config(str(file), project.folder),
     ]
     for read in readings:

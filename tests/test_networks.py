@@ -4,10 +4,10 @@ import pytest
 import torch
 import torchvision
 
-from benchlib.components import registry
-from benchlib.components.models._torch_layers import torch_module
-from benchlib.core.loading import Purpose
-from benchlib.trial.counting import counted_flops
+from benchlib.ml import catalog
+from benchlib.ml.compute.counting import counted_flops
+from benchlib.ml.contracts.loading import Purpose
+from benchlib.ml.models._torch_layers import torch_module
 
 DLBENCH = {
     "fcn-s": (117_997_696, 117_964_800),
@@ -23,7 +23,7 @@ WORKLOADS = ["seq2seq", "transformer", "memnet", "speech", "autoencoder", "gan",
 
 @pytest.mark.parametrize("name", DLBENCH)
 def test_a_dlbench_network_has_its_counts_as_described_and_as_torch_runs_it(name):
-    network = registry.model(name).describe({})
+    network = catalog.model(name).describe({})
     assert (network.parameters, network.macs) == DLBENCH[name]
     with torch.device("meta"):
         module, outputs = torch_module(network), []
@@ -36,7 +36,7 @@ def test_a_dlbench_network_has_its_counts_as_described_and_as_torch_runs_it(name
 
 
 def test_resnet_50_is_torchvisions():
-    theirs, ours = torchvision.models.resnet50(), torch_module(registry.model("resnet-50").describe({}))
+    theirs, ours = torchvision.models.resnet50(), torch_module(catalog.model("resnet-50").describe({}))
     torch.nn.utils.vector_to_parameters(torch.nn.utils.parameters_to_vector(theirs.parameters()), ours.parameters())
     images = torch.rand(2, 3, 64, 64)
     torch.testing.assert_close(ours(images), theirs(images))
@@ -45,7 +45,7 @@ def test_resnet_50_is_torchvisions():
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_a_workloads_loss_reaches_all_of_its_weights(name):
     torch.manual_seed(0)
-    module = registry.model(name).build({}, Purpose())
+    module = catalog.model(name).build({}, Purpose())
     loss, _ = module(*module.batch(2))
     loss.backward()
     assert loss.isfinite()

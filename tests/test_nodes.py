@@ -13,11 +13,11 @@ import pytest
 from project import wait_until
 
 from benchlib.core.tasks import Outcome
-from benchlib.data.loading.tally import Delivery
-from benchlib.data.loading.timing import Epoch, Lap, _laps_of_all
+from benchlib.measure.ranks import Group
+from benchlib.ml.loading.tally import Delivery
+from benchlib.ml.loading.timing import Epoch, Lap, _laps_of_all
 from benchlib.run.nodes.merging import first_cause, merged
 from benchlib.run.nodes.part import Part
-from benchlib.trial.ranks import Group
 
 PROFILE = ("--profile", "profiles/slurm")
 SHARED = "env: {GLOO_SOCKET_IFNAME: lo}\nthreads: 1\n"

@@ -12,7 +12,7 @@ from below_workflow import loader_task, measured, outcome_of
 from project import Project, reasons
 
 from benchlib.core.contracts import Invalid
-from benchlib.data.loading.counting import find_counter
+from benchlib.ml.loading.counting import find_counter
 
 FAULTS = {
     "drops": "dropped samples: an epoch delivered 99 of 100",

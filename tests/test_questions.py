@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from torchmetrics.functional.text import squad
 
 from benchlib.core.tasks import Task
-from benchlib.data.learning.opening import _items
-from benchlib.modalities.questions.answers import score_answers
+from benchlib.ml.learning.opening import _items
+from benchlib.ml.modalities.questions.answers import score_answers
 
 XQUAD = Path(os.environ.get("XQUAD", "xquad.en.json")).resolve()
 TEXTS = st.lists(st.sampled_from(["The", "a", "an", "cat", "Cat's", "U.S.", "é", "-", " ", "3,000", "the-end"]))

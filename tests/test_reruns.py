@@ -78,9 +78,7 @@ def test_an_edit_to_report_code_redraws_and_an_edit_to_measuring_code_measures(d
     copy.edit("benchlib/report/templates/page.html", "benchlib report", "Edited heading")
     copy.edit("benchlib/report/charts/common.py", "ROW_HEIGHT = ", "ROW_HEIGHT = 1 + ")
     copy.edit("benchlib/core/stats.py", "ALPHA = 0.05", "ALPHA = 0.01")
-    copy.edit(
-        "benchlib/components/loaders/pytorch.py", "import DataLoader", "import DataLoader  # not used by commands"
-    )
+    copy.edit("benchlib/ml/loaders/pytorch.py", "import DataLoader", "import DataLoader  # not used by commands")
     copy.edit("rules/round.smk", "2>{log:q}", "2> {log:q}")
     before = done.table("summary")[0]
     done.run(**edited)

@@ -14,13 +14,13 @@ from project import CHECKOUT
 
 from benchlib.cli import install
 from benchlib.components import environments
-from benchlib.components.runtimes import Serving
-from benchlib.components.runtimes._int8_linear import Int8Product
-from benchlib.components.runtimes.onnx import Onnx
 from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.tasks import Outcome
 from benchlib.devices.nvidia import nvml
 from benchlib.devices.probe import Cards
+from benchlib.ml.runtimes import Serving
+from benchlib.ml.runtimes._int8_linear import Int8Product
+from benchlib.ml.runtimes.onnx import Onnx
 
 WITNESS = "{name: planted.py:LayoutWitness, strict: %s}"
 

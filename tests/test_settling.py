@@ -7,7 +7,7 @@ import random
 import pytest
 
 from benchlib.core import settling
-from benchlib.trial.timing import Block, time_blocks
+from benchlib.measure.timing import Block, time_blocks
 
 CLOCK_SECONDS = 20e-6
 

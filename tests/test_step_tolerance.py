@@ -7,14 +7,14 @@ import torch
 from compute_trial import settings_of
 from project import CHECKOUT
 
-from benchlib.components import registry
-from benchlib.components.frameworks import _torch
 from benchlib.core.tasks import Outcome, Task
 from benchlib.kinds.step import evidence, rank, reference
 from benchlib.kinds.step.rounding import Rounding
 from benchlib.kinds.step.subject import Subject
-from benchlib.trial.attempt import attempt
-from benchlib.trial.ranks import Group
+from benchlib.measure.attempt import attempt
+from benchlib.measure.ranks import Group
+from benchlib.ml import catalog
+from benchlib.ml.frameworks import _torch
 
 FAULTY = {"model": "planted_compute.py:FaultyInHalf", "input_shape": [16], "classes": 1000, "batch_size": 16}
 SPECTRAL = {"model": "planted_compute.py:spectral", "input_shape": [64]}
@@ -31,7 +31,7 @@ def own_process_state(monkeypatch):
 def first_step(seed=0, **given):
     task = Task("step", settings_of("step", **given), str(CHECKOUT / "tests"), seed=seed)
     subject = Subject(task)
-    trainer = registry.framework("pytorch").open(subject.job, "cpu", 1)
+    trainer = catalog.framework("pytorch").open(subject.job, "cpu", 1)
     return task, rank._first_step(trainer, [trainer.place(subject.batch(0))], Group(0, 1, None))[1]
 
 
@@ -81,7 +81,7 @@ def test_rehearsing_for_graphs_leaves_the_first_step_as_it_was(monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda model, mode: model)
     task = Task("step", settings_of("step", **SPECTRAL, framework="pytorch-compiled"), str(CHECKOUT / "tests"))
     subject = Subject(task)
-    trainer = registry.framework("pytorch-compiled").open(subject.job, "cpu", 1)
+    trainer = catalog.framework("pytorch-compiled").open(subject.job, "cpu", 1)
     passes = []
     subject.module.register_forward_hook(lambda *_: passes.append(1))
     _, found = rank._first_step(trainer, list(map(trainer.place, subject.batches(0))), Group(0, 1, None))

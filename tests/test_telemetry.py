@@ -121,7 +121,7 @@ def test_the_memory_guard_ends_a_trial_within_its_cgroup(project):
     script = """
         import pathlib, time
         from benchlib.devices.cpu import cgroups
-        from benchlib.trial.memory import MemoryGuard
+        from benchlib.measure.memory import MemoryGuard
 
         cgroups._folders = lambda _: [(pathlib.Path(), False)]
         outcome = MemoryGuard(None).run(1, lambda _: (b"x" * 150_000_000, time.sleep(60)))

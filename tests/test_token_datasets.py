@@ -11,20 +11,20 @@ import pyarrow.parquet as pq
 import pytest
 from token_corpus import DOCUMENTS, json_lines, write_corpus, write_tokenizer
 
-from benchlib.components import registry
-from benchlib.components.datasets._documents import documents
 from benchlib.core.contracts import Failure, Invalid, Unsupported
-from benchlib.core.loading import Sample
-from benchlib.modalities.tokens import MODALITY
-from benchlib.modalities.tokens.blocks import tokens_in
+from benchlib.ml import catalog
+from benchlib.ml.contracts.converted import Converted
+from benchlib.ml.contracts.loading import Sample
+from benchlib.ml.datasets._documents import documents
+from benchlib.ml.modalities.tokens import MODALITY
+from benchlib.ml.modalities.tokens.blocks import tokens_in
 from benchlib.store import hashes
-from benchlib.store.converted import Converted
 
 TOKENS = np.random.default_rng(0).integers(50257, size=1000)
 
 
 def opened(project, name, **options):
-    dataset = registry.dataset(name)
+    dataset = catalog.dataset(name)
     return dataset.open({key: each.default for key, each in dataset.options.items()} | options, project.folder)
 
 
@@ -116,7 +116,7 @@ def test_files_as_people_save_them(project, name, content):
 def test_an_empty_file_in_a_corpus_is_named(project):
     project.write("corpus/a.txt", "one")
     project.write("corpus/b.jsonl", b"")
-    (doubt,) = registry.dataset("text").doubts({"path": "corpus"}, project.folder)
+    (doubt,) = catalog.dataset("text").doubts({"path": "corpus"}, project.folder)
     assert doubt.startswith("found nothing in b.jsonl;")
 
 

@@ -11,9 +11,9 @@ from project import CHECKOUT, require
 from token_corpus import write_corpus, write_tokenizer
 from token_trials import serving
 
-from benchlib.components.formats.flat import DATA
 from benchlib.core.tasks import TIMED
-from benchlib.store.converted import Converted
+from benchlib.ml.contracts.converted import Converted
+from benchlib.ml.formats.flat import DATA
 
 LOADERS = list(dict.fromkeys([*CHOSEN, "memmap"]))
 CHECKS = {"count", "ids", "order", "labels", "shape", "dtype", "sampled tokens", "tokens"}

@@ -10,11 +10,11 @@ from libraries import CHOSEN
 from mlperf_logging.compliance_checker import mlp_compliance, mlp_parser
 from project import browse
 
-from benchlib.components import registry
-from benchlib.core.loading import Purpose
-from benchlib.data.learning.augment import augmented
 from benchlib.exchange import mllog
 from benchlib.exchange.runs import Run
+from benchlib.ml import catalog
+from benchlib.ml.contracts.loading import Purpose
+from benchlib.ml.learning.augment import augmented
 from benchlib.store.paths import Store
 from benchlib.store.records import read_record
 
@@ -212,7 +212,7 @@ def test_a_folder_of_splits_is_judged_by_class_name_and_a_leak_is_noted(project)
     [("resnet20", 269_722), ("resnet56", 853_018), ("resnet164", 1_703_258), ("resnet9", 6_573_120)],
 )
 def test_the_networks_have_their_published_sizes(name, parameters):
-    network = registry.model(name).build({}, Purpose(10, 32))
+    network = catalog.model(name).build({}, Purpose(10, 32))
     assert sum(each.numel() for each in network.parameters()) == parameters
 
 

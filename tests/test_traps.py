@@ -10,7 +10,7 @@ import pytest
 from libraries import chosen
 from project import require
 
-from benchlib.components.datasets.random import Random
+from benchlib.ml.datasets.random import Random
 from benchlib.testing import photos
 
 SMALL = "kind: loader\ndataset: {name: random, size: 8, samples: 200}\nbatch_size: 8\nrepeats: 1\n"

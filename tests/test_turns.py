@@ -15,10 +15,10 @@ from project import CHECKOUT, wait_until
 
 from benchlib.components import registry
 from benchlib.core.turns import Report, Word
-from benchlib.run.turns import bout
+from benchlib.measure import alone
+from benchlib.measure.timing import Block, time_in_turns
+from benchlib.run.turns import interleaved
 from benchlib.spec.load import load_specs
-from benchlib.trial import alone
-from benchlib.trial.timing import Block, time_in_turns
 
 KERNEL = """
 kind: kernel
@@ -236,7 +236,9 @@ def test_a_rival_that_runs_out_of_memory_beside_others_is_measured_whole(project
     jobs.measure(project)
     records = by(project, "operator")
     assert (project.folder / "was crowded").exists() and timings(records) == {"whole"}
-    assert all(each["status"] == "ok" and bout.NO_ROOM in " ".join(each["warnings"]) for each in records.values())
+    assert all(
+        each["status"] == "ok" and interleaved.NO_ROOM in " ".join(each["warnings"]) for each in records.values()
+    )
 
 
 def test_a_slow_start_makes_all_rivals_begin_again(project):
@@ -328,7 +330,7 @@ def conducted(steps, size=1):
         return seat and (seat.meanwhile(seat) or seat.last_word)
 
     order = []
-    played = bout.Bout(list(map(Trial, steps)), measure, lambda *given: FakeSeat(*given, order, size))
+    played = interleaved.Bout(list(map(Trial, steps)), measure, lambda *given: FakeSeat(*given, order, size))
     played.run()
     return played, order
 
@@ -342,7 +344,7 @@ def test_a_long_rival_and_a_short_one_span_the_same_time_in_no_fixed_order():
 
 def test_rivals_that_do_not_fit_together_run_whole():
     played, order = conducted({"a": 5, "b": 5}, size=0.6 * psutil.virtual_memory().available)
-    assert (order, played.objection, played.records) == ([], bout.NO_ROOM, {"a": Word.ALONE, "b": None})
+    assert (order, played.objection, played.records) == ([], interleaved.NO_ROOM, {"a": Word.ALONE, "b": None})
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from benchlib.components import environments, registry
 from benchlib.core.tasks import Outcome, Task
-from benchlib.data.conversion.reading import read
-from benchlib.data.loading.settings import loading_needs
+from benchlib.measure.attempt import attempt
+from benchlib.ml import catalog
+from benchlib.ml.conversion.reading import read
+from benchlib.ml.loading.settings import loading_needs
 from benchlib.spec.load import load_specs
-from benchlib.trial.attempt import attempt
 
 # The others may start threads as they are imported.
 IMPORTED_BEFORE_FORKING = ("litdata", "spdl", "squirrel", "streaming", "torchdata", "webdataset")
@@ -34,7 +35,7 @@ class Trials:
                 os.makedirs(folder)
             read(task)
             writing = replace(task, format=needs.format, format_options=needs.format_options)
-            assert (outcome := self._call("benchlib.data.conversion.writing:write", writing)).status == "ok", outcome
+            assert (outcome := self._call("benchlib.ml.conversion.writing:write", writing)).status == "ok", outcome
         return task
 
     def measure(self, task, **changes):
@@ -54,7 +55,7 @@ class Trials:
 @contextlib.contextmanager
 def serving(loader, private):
     variables = {
-        name: text.replace("{private}", str(private)) for name, text in registry.loader(loader).variables.items()
+        name: text.replace("{private}", str(private)) for name, text in catalog.loader(loader).variables.items()
     }
     variables |= {"OMP_NUM_THREADS": "1", "TMPDIR": str(private), "PYTHONPATH": str(Path(__file__).parents[1])}
     command = [environments.python_of(loader) or sys.executable, __file__, loader]
@@ -64,10 +65,10 @@ def serving(loader, private):
 
 
 if __name__ == "__main__":
-    for name in ("torch", "benchlib.kinds.loader.trial", "benchlib.data.conversion.writing"):
+    for name in ("torch", "benchlib.kinds.loader.trial", "benchlib.ml.conversion.writing"):
         importlib.import_module(name)
     if sys.argv[1] in IMPORTED_BEFORE_FORKING:
-        registry.import_libraries(registry.loader(sys.argv[1]))
+        registry.import_libraries(catalog.loader(sys.argv[1]))
     for line in sys.stdin:
         reference, fields, file = json.loads(line)
         if not (pid := os.fork()):

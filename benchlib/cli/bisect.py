@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from benchlib.cli import run
-from benchlib.spec.trails import bisect_spec
+from benchlib.spec.commit_range import bisect_spec
 
 
 def main(arguments: Namespace) -> int:

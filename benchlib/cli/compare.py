@@ -17,7 +17,7 @@ from benchlib.core.stats import Estimate
 from benchlib.core.terminal import printable
 from benchlib.report.assurance import blind_spot, more_repeats
 from benchlib.report.findings import with_subjects
-from benchlib.report.sheets import Sheet, as_markdown, markdown_prose, markdown_text
+from benchlib.report.table_formats import Sheet, as_markdown, markdown_prose, markdown_text
 from benchlib.report.wording import change, figure, interval, quantity_of, sentence
 from benchlib.results.differences import Change, SpecChanges, spec_changes
 from benchlib.results.gates import PLAIN_VERDICTS

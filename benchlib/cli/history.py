@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from benchlib.cli import run
-from benchlib.spec.trails import DEFAULT_COMMITS, history_spec
+from benchlib.spec.commit_range import DEFAULT_COMMITS, history_spec
 
 
 def main(arguments: Namespace) -> int:

@@ -6,7 +6,7 @@ from benchlib.core.terminal import printable
 from benchlib.exchange.dawnbench_in import ENTRY_COLUMNS, Row, key_of, read_entries
 from benchlib.report.leaderboards import imported_entries
 from benchlib.report.page import write_report
-from benchlib.results.sheets import read_sheet, write_sheet
+from benchlib.results.csv_files import read_sheet, write_sheet
 from benchlib.store.files import mark_as_output
 from benchlib.store.ownership import protect_outputs
 from benchlib.store.paths import Store

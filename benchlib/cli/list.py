@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 from benchlib.cli.install import missing_libraries
 from benchlib.components import extras, registry
-from benchlib.components.existing.dataset import Existing
 from benchlib.components.interpreters import BUILD_SUFFIXES
 from benchlib.core.contracts import Kind
 from benchlib.core.options import Option
 from benchlib.core.settings import label
+from benchlib.ml.existing.dataset import Existing
 from benchlib.spec.schema import component_options
 
 _FAMILIES = ("kinds", "loaders", "datasets", "transforms", "models", "optimizers", "frameworks", "kernels", "runtimes")

@@ -8,7 +8,7 @@ from typing import Any
 from benchlib.cli.common import count, duration, size, specs_of
 from benchlib.core.settings import caption
 from benchlib.core.terminal import printable
-from benchlib.data.conversion.existing import INDEX
+from benchlib.ml.conversion.existing import INDEX
 from benchlib.plan.model import Entry, Plan
 from benchlib.plan.planner import disk_bytes, make_plan
 from benchlib.spec.targets import profile_targets

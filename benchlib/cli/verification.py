@@ -11,10 +11,10 @@ from typing import Any
 
 import yaml
 
-from benchlib import trial
 from benchlib.components import extras
 from benchlib.core.contracts import Refusal
 from benchlib.core.tasks import Outcome
+from benchlib.ml import compute
 from benchlib.store.paths import Store
 from benchlib.store.records import RECORD_NAME, read_record
 
@@ -85,7 +85,7 @@ class Verification:
         shared = {"target": self.target, "threads": 1, "repeats": 1, "timeout": _TRIAL_TIMEOUT_SECONDS}
         with tempfile.TemporaryDirectory() as scratch:
             store = Store(folder := Path(scratch))
-            shutil.copy(Path(trial.__file__).with_name("known_work.py"), folder)
+            shutil.copy(Path(compute.__file__).with_name("known_work.py"), folder)
             files = [folder / f"{name}.yaml" for name in names]
             for name, file in zip(names, files, strict=True):
                 file.write_text(yaml.safe_dump(self._specs()[name] | shared | {"env": {"KNOWN_WORK": name}}))

@@ -7,10 +7,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from benchlib.components.runtimes import Runtime
-from benchlib.core.compute import Framework, Kernel
 from benchlib.core.contracts import Component, Kind
-from benchlib.core.loading import Dataset, Format, Loader, Model, Optimizer
 
 PLUGIN_PATTERN = r"^(.+\.py|[A-Za-z_][\w.]*):[A-Za-z_][\w.]*$"
 
@@ -18,6 +15,8 @@ PLUGIN_PATTERN = r"^(.+\.py|[A-Za-z_][\w.]*):[A-Za-z_][\w.]*$"
 @cache
 def builtin(family: str) -> tuple[str, ...]:
     """A family's built-in components: one for each public module of its package."""
+    if family == "functions":  # each is the user's own
+        return ()
     package = importlib.import_module(_package_of(family))
     modules = (module.name for module in pkgutil.iter_modules(package.__path__))
     return tuple(name.replace("_", "-") for name in modules if not name.startswith("_"))
@@ -28,7 +27,7 @@ def module_of(family: str, name: str) -> str:
 
 
 def _package_of(family: str) -> str:
-    return f"benchlib.{family}" if family == "kinds" else f"{__package__}.{family}"
+    return f"benchlib.{family}" if family == "kinds" else f"benchlib.ml.{family}"
 
 
 @cache
@@ -52,18 +51,10 @@ def import_libraries(component: Component) -> None:
 
 
 @cache
-def _load(family: str, name: str) -> Any:
+def load(family: str, name: str) -> Any:
     return importlib.import_module(module_of(family, name)).COMPONENT
 
 
 # Each of these gives a built-in component by its name.
-component: Callable[[str, str], Component] = _load
-kind: Callable[[str], Kind] = partial(_load, "kinds")
-loader: Callable[[str], Loader] = partial(_load, "loaders")
-dataset: Callable[[str], Dataset] = partial(_load, "datasets")
-data_format: Callable[[str], Format] = partial(_load, "formats")
-model: Callable[[str], Model] = partial(_load, "models")
-optimizer: Callable[[str], Optimizer] = partial(_load, "optimizers")
-framework: Callable[[str], Framework] = partial(_load, "frameworks")
-kernel: Callable[[str], Kernel] = partial(_load, "kernels")
-runtime: Callable[[str], Runtime] = partial(_load, "runtimes")
+component: Callable[[str, str], Component] = load
+kind: Callable[[str], Kind] = partial(load, "kinds")

@@ -7,10 +7,10 @@ from pathlib import Path
 from benchlib.core.contracts import Refusal
 from benchlib.core.revisions import COMMIT
 from benchlib.plan import stages
+from benchlib.plan.changed_revisions import tell_revisions_apart, with_untracked_noted
 from benchlib.plan.checkouts import Checkouts
 from benchlib.plan.identity import Identifier, Identity
 from benchlib.plan.model import Entry
-from benchlib.plan.revision_sides import tell_revisions_apart, with_untracked_noted
 from benchlib.spec.model import Configuration, Spec
 from benchlib.spec.targets import Targets
 from benchlib.store.checkouts import Checkout

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from statistics import fmean
 
-from benchlib.core import steps
+from benchlib.core import step_detection
 from benchlib.core.revisions import BISECT_PARTS
-from benchlib.core.steps import Costs
-from benchlib.plan.trail import Walk, noise_of
+from benchlib.core.step_detection import Costs
+from benchlib.plan.commit_range import Walk, noise_of
 
 # The search looks at its results after so many rounds. Both ends get more at once, since all else rests on them.
 _LOOKS = (5, 10, 20, 40)
@@ -27,10 +27,10 @@ def follow_bisection(walk: Walk) -> None:
     threshold, gains = math.log1p(walk.trail.tolerance), list[float]()
     if len(walk.open([good, bad])) == 2:
         for first, last in _looks(walk, [good, bad], "both ends", _LOOKS[1:]):
-            whole = steps.lean(gains := steps.differences(last, first))
+            whole = step_detection.lean(gains := step_detection.differences(last, first))
             if abs(whole.centre - threshold) > _CLEAR * whole.error:
                 break
-    size = 0 if walk.gaps else steps.lean(gains).centre
+    size = 0 if walk.gaps else step_detection.lean(gains).centre
     if size > threshold:
         parent, suspect, noise = _narrow(walk, good, bad, size, gains)
         # The search stopped when the slowdown looked clear, so it may be smaller than it looked.
@@ -47,7 +47,7 @@ def follow_bisection(walk: Walk) -> None:
 def _narrow(walk: Walk, low: int, high: int, size: float, gains: list[float]) -> tuple[int, int, float]:
     """Always into the half that holds more of the slowdown. Also gives the noise of one round's difference."""
     # A few rounds can look far steadier than they are, so each step also goes by the spread of those before it.
-    spreads, noises, number = [steps.spread(gains) * math.sqrt(3 / 4)], [noise_of(gains)], 0
+    spreads, noises, number = [step_detection.spread(gains) * math.sqrt(3 / 4)], [noise_of(gains)], 0
     while candidates := [place for place in range(low + 1, high) if place not in walk.gaps]:
         middle, number = min(candidates, key=lambda place: abs(2 * place - low - high)), number + 1
         if not walk.open([middle]):
@@ -56,8 +56,8 @@ def _narrow(walk: Walk, low: int, high: int, size: float, gains: list[float]) ->
         for first, between, last in _looks(walk, [low, middle, high], f"step {number}"):
             shared = [turn for turn in between if turn in first and turn in last]
             offsets = [between[turn] - (first[turn] + last[turn]) / 2 for turn in shared] or [0]
-            side = steps.lean(offsets, fmean(spreads))
-            noise = noise_of(steps.differences(last, first))
+            side = step_detection.lean(offsets, fmean(spreads))
+            noise = noise_of(step_detection.differences(last, first))
             if abs(side.centre) > _CLEAR * side.error or side.error < _FINE * size:
                 break
         if low in walk.gaps or high in walk.gaps:  # it ran before and fails now, which the fresh rounds will show
@@ -65,7 +65,7 @@ def _narrow(walk: Walk, low: int, high: int, size: float, gains: list[float]) ->
         if side and middle not in walk.gaps:
             low, high = (low, middle) if side.centre > 0 else (middle, high)
             noises.append(noise)
-            spreads.append(steps.spread(offsets))
+            spreads.append(step_detection.spread(offsets))
     return low, high, math.sqrt(sum(each**2 for each in noises) / len(noises))
 
 

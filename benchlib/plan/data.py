@@ -6,16 +6,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from benchlib import modalities
-from benchlib.components import origin, registry
+from benchlib.components import registry
 from benchlib.core import placeholders
 from benchlib.core.contracts import Failure, Needs, Refusal
 from benchlib.core.settings import Settings, digest, within
 from benchlib.core.tasks import Conversion, Task
-from benchlib.data.conversion import existing
 from benchlib.devices import machine
+from benchlib.ml import catalog, modalities, origin, s3
+from benchlib.ml.conversion import existing
 from benchlib.plan.dependencies import Contents, Dependencies
-from benchlib.store import s3
 from benchlib.store.arguments import named_in_variables
 from benchlib.store.inputs import locate
 from benchlib.store.paths import Store
@@ -31,7 +30,7 @@ class DataKeys:
     def conversion(self, trial: Task, portable: Settings, needs: Needs, used: Dependencies) -> tuple[Conversion, str]:
         """With the key of what it writes. Adds a dataset plug-in's code to `used`."""
         assert needs.format
-        settings, data_format = trial.settings, registry.data_format(needs.format)
+        settings, data_format = trial.settings, catalog.data_format(needs.format)
         plain = replace(trial, watched={}, variables={}, forks=False)
         reading, content = self._builtin(plain) if origin.builtin_dataset(settings) else self._plugin(plain, used)
         shards, in_place = origin.existing(settings), _is_read_in_place(settings, needs)
@@ -40,10 +39,10 @@ class DataKeys:
         described["dataset.limit"] = origin.limit_of(settings, trial.smoke)
         if settings.get("holdout"):
             described |= {name: settings.get(name) for name in ("holdout", "is_held_out")}
-        source_key = digest([described, content, self._contents.own_code("benchlib.data.conversion.reading")])
+        source_key = digest([described, content, self._contents.own_code("benchlib.ml.conversion.reading")])
 
         versions = [used.libraries[name] for name in data_format.libraries]
-        code = self._contents.own_code("benchlib.data.conversion.writing", registry.module_of("formats", needs.format))
+        code = self._contents.own_code("benchlib.ml.conversion.writing", registry.module_of("formats", needs.format))
         key = digest([source_key, needs.format_options, versions, code])
         remote = settings["data_dir"] if s3.is_url(settings["data_dir"]) else None
         home = locate(settings["data_dir"], trial.folder) if settings["data_dir"] and not remote else self._store.data
@@ -75,7 +74,7 @@ class DataKeys:
             return "where it lies"  # which its data's key covers
         if not trial.remote:
             return self._file_system(locate(settings["data_dir"], trial.folder))
-        from benchlib.data import aws
+        from benchlib.ml import aws
 
         asked = digest([settings["endpoint"], placeholders.environment(settings)])
         try:
@@ -98,7 +97,7 @@ class DataKeys:
 
     def _builtin(self, trial: Task) -> tuple[Task, Any]:
         """Built-in data is read in one environment, benchlib's own or its library's, and so is the same for all."""
-        dataset = registry.dataset(name := trial.settings["dataset"])
+        dataset = catalog.dataset(name := trial.settings["dataset"])
         is_remote = s3.is_url(trial.settings.get("dataset.path"))  # then `env` may say how to reach it
         settings = {key: value for key, value in trial.settings.items() if is_remote or not within(key, "env")}
         settings |= {"python": origin.reading_python(dataset), "source": None}

@@ -1,156 +1,100 @@
-"""Which stored trials still stand, and why the others must run."""
+"""The rounds of `benchlib history`: surveys of many commits, and fresh rounds for the steps that these suggest."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, field
-from functools import cache
+import math
+from collections.abc import Iterator
+from itertools import groupby, pairwise
+from statistics import fmean
 
-from benchlib.components import used
-from benchlib.components.interpreters import find_program
-from benchlib.components.plugins import import_root
+from benchlib.core import step_detection
 from benchlib.core.settings import digest
-from benchlib.core.tasks import FAILED, RETRIED, Task
-from benchlib.plan.hub import Hub
-from benchlib.store.hashes import Hashes
-from benchlib.store.inputs import named_files
-from benchlib.store.paths import Store, record_name
-from benchlib.store.records import Record, read_record, stored_attempts
+from benchlib.core.step_detection import Suspect
+from benchlib.plan.commit_range import Walk, costs_of, noise_of
+from benchlib.plan.model import Entry
+from benchlib.store.manifests import Route
 
-INTERRUPTED = "its round was interrupted"
-DAMAGED = "is damaged"
-_SYSTEM_FOLDERS = ("/usr/", "/bin/", "/sbin/")
-
-
-@dataclass
-class TrialState:
-    """A trial's stored record, or else the reason to run it. No reason: it was never tried."""
-
-    record: Record | None = None
-    reason: str | None = None
-    seconds: float | None = None
+# The commits that shared a survey's rounds, each with its key at the time.
+Survey = dict[str, str]
+# A closer look has so many times the survey's rounds.
+_CLOSER_LOOK = 4
 
 
-@dataclass
-class _Attempts:
-    # Finished records whose files are as they were, by attempt.
-    usable: dict[int, Record] = field(default_factory=dict)
-    # What is wrong with the newest of the others, and whether that is a changed file.
-    reason: str | None = None
-    stale: bool = False
-    seconds: float | None = None
+def follow_history(walk: Walk, earlier: list[Survey]) -> None:
+    route = walk.plan.route
+    assert route
+    route.surveys = list(earlier)
+    stretches, counted = _survey(walk, route.surveys), list(walk.plan.earlier)
+    route.stretches = [[each.identity.key for each in stretch.values()] for stretch in stretches]
+    suspected = [_suspected(walk, route, stretch) for stretch in stretches]
+    walk.wait()
+    for stretch, (sizes, noise) in zip(stretches, suspected, strict=True):
+        for group in _confirm(walk, list(stretch), sizes, noise):
+            route.confirmations.append([each.identity.key for each in group])
+            counted += group
+    if not counted:  # their trials say why there is nothing to show
+        places = list(walk.trail.revisions)
+        counted = list(walk.measure([places[0], places[-1]], "survey", range(1, 2)).values())
+    walk.finish(counted, walk.trail.revisions)
 
 
-class History:
-    def __init__(self, store: Store, hashes: Hashes, settled: Collection[str], on_cluster: bool) -> None:
-        self._hashes, self._settled, self._on_cluster = hashes, settled, on_cluster
-        self._hub, self._states = Hub(), dict[tuple[str, str], str | None]()
-        self._attempts = stored_attempts(store)
-        self._read = cache(lambda key, attempt: read_record(store, record_name(key, attempt)))
-        self.content = cache(lambda name, folder, deep: hashes.of_files(named_files(name, folder, deep)))
-        self._inputs: dict[str, set[str]] = {}
-        self._outputs: dict[str, set[str]] = {}
+def _survey(walk: Walk, surveys: list[Survey]) -> list[dict[int, Entry]]:
+    """Each commit shares a survey with the one before it. Gives the stretches of commits that one survey covers."""
+    keys, measured = walk.open(walk.trail.revisions), dict[int, dict[int, Entry]]()
 
-    def last_attempt(self, keys: list[str]) -> int:
-        return max(self._attempts.get(key, [0])[0] for key in keys)
+    def members(survey: Survey) -> list[int]:
+        return [place for place, key in keys.items() if survey.get(walk.commit(place)) == key]
 
-    def changed_imports(self, imports: dict[str, str], task: Task) -> list[str]:
-        return self._hashes.changed(imports, import_root(task.settings, task.folder)) if imports else []
+    while True:
+        pairs = list(pairwise(place for place in keys if place not in walk.gaps))
+        held = [set(members(survey)) for survey in surveys]
+        if new := sorted({place for pair in pairs if not any(set(pair) <= each for each in held) for place in pair}):
+            surveys.append({walk.commit(place): keys[place] for place in new})
+            held.append(set(new))
+        homes = {pair: next(number for number, each in enumerate(held) if set(pair) <= each) for pair in pairs}
+        for number in sorted(set(homes.values()) - measured.keys()):
+            name, repeats = f"survey {number + 1}", range(1, walk.spec.repeats + 1)
+            measured[number] = walk.measure(members(surveys[number]), name, repeats, digest(surveys[number]))
+        walk.wait()
+        for group in measured.values():
+            for place, entry in group.items():
+                walk.costs(place, entry)
+        if not any(place in walk.gaps for pair in pairs for place in pair):
+            runs = groupby(pairs, homes.__getitem__)
+            return [{place: measured[number][place] for pair in run for place in pair} for number, run in runs]
 
-    def changed_things(self, things: dict[str, str], task: Task, outputs: Collection[str] = ()) -> list[str]:
-        """Of what a task was seen to use."""
-        setting, changed = digest([task.spec_folder, task.settings]) if things else "", []
-        for thing in (thing for thing in things if thing not in outputs):
-            if (setting, thing) not in self._states:
-                self._states[setting, thing] = self._state(thing, task)
-            changed += [used.in_words(thing)] if self._states[setting, thing] not in (things[thing], None) else []
-        return changed
 
-    def _state(self, thing: str, task: Task) -> str | None:
-        """It is None where this machine cannot tell."""
-        sort, _, name = thing.partition(":")
-        if sort == used.PROGRAM and self._on_cluster:
-            program = find_program(name, task.settings, task.folder)
-            if not program or program.startswith(_SYSTEM_FOLDERS):  # each node has its own
-                return None
-        return (sort == used.HUB_REF and self._hub.commit(name, task)) or used.state_of(thing, task, self._hashes)
+def _suspected(walk: Walk, route: Route, stretch: dict[int, Entry]) -> tuple[dict[int, float], float]:
+    """The size of the step that each commit is suspected of, by its number in the stretch, and the survey's noise."""
+    places, line = list(stretch), [walk.costs(place, entry) for place, entry in stretch.items()]
+    found, sizes = step_detection.suspects(line, walk.trail.tolerance), dict[int, float]()
+    route.untested += len(found[step_detection.MOST_SUSPECTS :])
+    route.resolution = max(route.resolution, step_detection.resolution(line))
+    for suspect in found[: step_detection.MOST_SUSPECTS]:
+        if len(suspect.places) > 1:
+            suspect = _look_closer(walk, places, suspect)
+        if abs(suspect.size) > math.log1p(walk.trail.tolerance):
+            sizes |= dict.fromkeys(suspect.places, abs(suspect.size))
+    return sizes, math.sqrt(fmean(noise_of(step_detection.differences(*pair)) ** 2 for pair in pairwise(line)))
 
-    def note_inputs(self, rivals: list[list[str]]) -> None:
-        """Learn from all trials of each configuration which files it only reads.
 
-        Such a file that changed during one of them was edited meanwhile, and is not that trial's output.
-        One that a rival writes in every trial is an output for them all.
-        """
-        outputs: set[str] = set()
-        for keys in rivals:
-            newest = (self._read(key, self._attempts[key][0]) for key in keys if key in self._attempts)
-            finished = [record for record in newest if record and record.status == "ok"]
-            read = {name for each in finished for name in (*each.files, *each.used) if name not in each.written}
-            # A file that the first trial made is known only to the later ones.
-            outputs |= set(finished[-1].written) & set(finished[-2].written) - read if finished[1:] else set()
-            self._inputs |= dict.fromkeys(keys, read)
-            self._outputs |= dict.fromkeys(keys, outputs)
+def _look_closer(walk: Walk, places: list[int], suspect: Suspect) -> Suspect:
+    """Where the survey cannot tell which neighbour made a step, more rounds of those few narrow it down."""
+    first = suspect.places[0] - 1
+    rivals, repeats = places[first : suspect.places[-1] + 1], range(1, _CLOSER_LOOK * walk.spec.repeats + 1)
+    group = walk.measure(rivals, f"locating {walk.commit(rivals[0])[:7]}", repeats)
+    if any(entry.pending for entry in group.values()):
+        return suspect
+    line = [costs_of(entry) for entry in group.values()]
+    if not all(line):
+        return suspect
+    found = step_detection.likeliest_step(line, suspect.size > 0)
+    size = found.size if found.size * suspect.size > 0 else 0
+    return Suspect(range(first + found.places.start, first + found.places.stop), size)
 
-    def _changes(self, record: Record, task: Task) -> list[str]:
-        outputs = set(record.written) - self._inputs[record.trial] | self._outputs[record.trial]
-        # By position, since a name that holds the project's path changes when the project moves.
-        pairs = zip(record.files.items(), task.watched.items(), strict=False)
-        edited = [
-            name
-            for (recorded, content), (name, deep) in pairs
-            if outputs.isdisjoint([recorded, name]) and content != self.content(name, task.folder, deep)
-        ]
-        edited += self.changed_imports(record.imports, task) + self.changed_things(record.used, task, outputs)
-        return list(dict.fromkeys([*record.unsteady, *edited]))
 
-    def failures(self, key: str, task: Task, before: int) -> list[str]:
-        """A trial's earlier attempts that failed with its files as they are now. A retry must not hide them."""
-        earlier = (self._read(key, attempt) for attempt in self._attempts.get(key, []) if attempt < before)
-        failed = (each for each in earlier if each and each.status in FAILED and not self._changes(each, task))
-        return [f"{each.status}: {each.reason}" for each in failed]
-
-    def of_round(self, tasks: dict[str, Task]) -> dict[str, TrialState]:
-        """The standing of each trial of one round, by key."""
-        pasts = {key: self._past(key, task) for key, task in tasks.items()}
-        stale = next((past.reason for past in pasts.values() if past.stale), None)
-        together = max(set.intersection(*(set(past.usable) for past in pasts.values())), default=None)
-        begun = any(past.usable for past in pasts.values())
-        standings = {}
-        for key, past in pasts.items():
-            record, reason = None, past.reason
-            if stale:  # changed code must meet its rivals in a shared round, not their stored results
-                reason = reason or f"shares its rounds with another: {stale}"
-            elif past.usable:
-                record, reason = past.usable[together or max(past.usable)], None
-            elif begun:
-                reason = reason or INTERRUPTED
-            standings[key] = TrialState(record, reason, past.seconds)
-        return standings
-
-    def of_fresh_round(self, tasks: dict[str, Task], reason: str) -> dict[str, TrialState]:
-        """As `of_round`, where only the current run's own records count."""
-        standings = self.of_round(tasks)
-        for standing in standings.values():
-            if not (standing.record and standing.record.name in self._settled):
-                standing.record, standing.reason = None, reason if standing.seconds else None
-        return standings
-
-    def _past(self, key: str, task: Task) -> _Attempts:
-        past = _Attempts()
-        for attempt in self._attempts.get(key, []):
-            record = self._read(key, attempt)
-            if record is None:
-                past.reason = past.reason or f"the record {record_name(key, attempt)}.json {DAMAGED}"
-                continue
-            past.seconds = past.seconds or record.duration_seconds
-            if record_name(key, attempt) in self._settled:
-                past.usable[attempt] = record
-                break
-            if changed := self._changes(record, task):
-                past.stale |= past.reason is None
-                past.reason = past.reason or f"{', '.join(changed[:3])} changed"
-            elif record.status in RETRIED:
-                past.reason = past.reason or f"retry after {record.status}"
-                break  # an older success must not hide it
-            else:
-                past.usable[attempt] = record
-        past.stale &= not past.usable
-        return past
+def _confirm(walk: Walk, places: list[int], sizes: dict[int, float], noise: float) -> Iterator[list[Entry]]:
+    """Each group is a run of neighbours, of which every one is then tested against the one before it."""
+    for _, run in groupby(enumerate(sorted(sizes)), lambda numbered: numbered[1] - numbered[0]):
+        suspected = [at for _, at in run]
+        rivals = places[suspected[0] - 1 : suspected[-1] + 1]
+        repeats = walk.fresh_rounds(min(sizes[at] for at in suspected), noise, len(sizes))
+        yield list(walk.measure(rivals, f"confirming {walk.commit(rivals[1])[:7]}", repeats).values())

@@ -8,19 +8,20 @@ from pathlib import Path
 from typing import Any, Self
 
 from benchlib import devices
-from benchlib.components import environments, extras, origin, plugins, registry
+from benchlib.components import environments, extras, plugins, registry
 from benchlib.core.contracts import Needs
 from benchlib.core.devices import Node
 from benchlib.core.nodes import node_count
 from benchlib.core.revisions import BUILD, CHECKOUT_SETTINGS, REVISION
 from benchlib.core.settings import Settings, digest, without
 from benchlib.core.tasks import Conversion, Task
+from benchlib.ml import origin
+from benchlib.plan.changed_files import Side, sides_of
 from benchlib.plan.checkouts import with_outside_paths, with_own_imports
 from benchlib.plan.data import DataKeys
 from benchlib.plan.dependencies import Contents, Dependencies
 from benchlib.plan.placement import place
 from benchlib.plan.programs import add_command
-from benchlib.plan.sides import Side, sides_of
 from benchlib.spec.model import Configuration, Spec
 from benchlib.spec.pasted import pasted_texts
 from benchlib.spec.schema import component_options

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from benchlib.core.devices import Node
 from benchlib.core.settings import digest
 from benchlib.core.tasks import Conversion
-from benchlib.plan.history import DAMAGED
+from benchlib.plan.cache import DAMAGED
 from benchlib.plan.identity import Identity
 from benchlib.spec.model import Configuration, Spec
 from benchlib.store.checkouts import Checkout

@@ -4,24 +4,25 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from benchlib.components import origin, registry
+from benchlib.components import registry
 from benchlib.core.contracts import Failure, Refusal
 from benchlib.core.order import shuffled_order
 from benchlib.core.revisions import HISTORY
 from benchlib.core.settings import digest
 from benchlib.core.tasks import Conversion, Task
-from benchlib.data.conversion.existing import INDEX
+from benchlib.ml import origin
+from benchlib.ml.contracts.converted import Converted
+from benchlib.ml.conversion.existing import INDEX
 from benchlib.plan import stages
 from benchlib.plan.agenda import Agenda, Entries
 from benchlib.plan.bisection import follow_bisection
+from benchlib.plan.cache import History
+from benchlib.plan.commit_range import Waiting, Walk
 from benchlib.plan.explain import explain
-from benchlib.plan.history import History
+from benchlib.plan.history import follow_history
 from benchlib.plan.model import Entry, Plan, Round, SpecPlan, Trial
-from benchlib.plan.survey import follow_history
-from benchlib.plan.trail import Waiting, Walk
 from benchlib.spec.model import Spec
 from benchlib.spec.targets import Targets
-from benchlib.store.converted import Converted
 from benchlib.store.hashes import Hashes
 from benchlib.store.manifests import Manifest
 from benchlib.store.paths import Store, conversion_name

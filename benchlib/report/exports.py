@@ -10,7 +10,7 @@ from benchlib.report.charts.catalog import standalone_charts
 from benchlib.report.findings import Findings
 from benchlib.report.headline_table import table_file
 from benchlib.report.leaderboards import imported_entries
-from benchlib.report.sheets import FORMS
+from benchlib.report.table_formats import FORMS
 from benchlib.store.paths import Store
 
 _DRAWERS: dict[str, Callable[[dict[str, Any]], bytes]] = {

@@ -4,7 +4,7 @@ from benchlib.core.settings import caption
 from benchlib.core.traits import Race
 from benchlib.report.findings import Findings, Result
 from benchlib.report.pull_request import markdown_page
-from benchlib.report.sheets import FORMS, Sheet
+from benchlib.report.table_formats import FORMS, Sheet
 from benchlib.report.watched import watched_verdict
 from benchlib.report.wording import figure, unit
 from benchlib.results.summary import MLPERF_SCORE

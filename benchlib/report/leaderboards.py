@@ -10,8 +10,8 @@ from benchlib.core.settings import caption
 from benchlib.core.stats import Estimate
 from benchlib.core.traits import Race
 from benchlib.report.findings import Findings, Result
+from benchlib.results.csv_files import read_sheet
 from benchlib.results.dawnbench import task_name
-from benchlib.results.sheets import read_sheet
 from benchlib.store.paths import Store
 
 _DATA_SETTINGS = ("dataset", "validation", "holdout")

@@ -24,7 +24,7 @@ from benchlib.report.influence import influences
 from benchlib.report.leaderboards import imported_entries, leaderboards
 from benchlib.report.recommendation import recommendation
 from benchlib.report.rerun import rerun_command
-from benchlib.report.sheets import FORMS
+from benchlib.report.table_formats import FORMS
 from benchlib.report.watched import watched_verdict
 from benchlib.store.files import read_cache, user_cache, write_json, write_text
 from benchlib.store.paths import Store

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from benchlib.core.compute import OPERATOR_TYPES
+from benchlib.ml.contracts.compute import OPERATOR_TYPES
 from benchlib.report.charts.common import Chart, name_of, stacked_bars
 from benchlib.report.charts.sweeps import heat_map
 from benchlib.report.findings import Findings

@@ -8,7 +8,7 @@ from benchlib.report.caveats import caveat_sentences
 from benchlib.report.findings import Findings, Result
 from benchlib.report.recommendation import recommendation
 from benchlib.report.sentences import explanation
-from benchlib.report.sheets import markdown_prose, markdown_text
+from benchlib.report.table_formats import markdown_prose, markdown_text
 from benchlib.report.watched import watched
 from benchlib.report.wording import when
 

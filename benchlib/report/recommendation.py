@@ -6,8 +6,8 @@ from benchlib.core.settings import caption, without
 from benchlib.core.stats import FEWEST_FOR_VERDICT, Estimate
 from benchlib.core.tasks import FAILED
 from benchlib.report.findings import Findings, Result
+from benchlib.report.history import trail_advice
 from benchlib.report.reservations import with_reservations
-from benchlib.report.trails import trail_advice
 from benchlib.report.wording import change, fate, given, level, listed, quantity, sentence
 from benchlib.spec.model import CARRIED, TUNING
 from benchlib.store.manifests import Choice

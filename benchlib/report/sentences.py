@@ -8,13 +8,13 @@ from benchlib.report.caveats import caveat_sentences
 from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
 from benchlib.report.gains import gains
+from benchlib.report.history import trail_details
 from benchlib.report.influence import most_influence
 from benchlib.report.payback import payback_sentences
 from benchlib.report.recommendation import recommendation
 from benchlib.report.reservations import with_reservations
 from benchlib.report.scaling import scaling_sentences
 from benchlib.report.shares import share_sentences
-from benchlib.report.trails import trail_details
 from benchlib.report.watched import watched
 from benchlib.report.wording import change, changes, figure, interval, level, quantity, relation, unit
 from benchlib.spec.model import TUNING

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, cast
 
 from benchlib.kinds import traits_of
 from benchlib.results import payback, pipeline, predictions, profiles, scaling, series, shares, speedups, tuning
+from benchlib.results.csv_files import ExtraTables
+from benchlib.results.history import trail_table
 from benchlib.results.measured import Measured
 from benchlib.results.reading import load_measured
-from benchlib.results.sheets import ExtraTables
 from benchlib.results.summary import Summary, summarise
-from benchlib.results.trails import trail_table
 from benchlib.results.verdicts import Row
 from benchlib.store.manifests import Manifest, TableOrder
 from benchlib.store.paths import Store

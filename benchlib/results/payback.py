@@ -7,11 +7,11 @@ from typing import Any
 
 from benchlib.core import stats
 from benchlib.core.settings import without
+from benchlib.ml.contracts.converted import IN_PLACE
+from benchlib.results.csv_files import ExtraTables, own_columns
 from benchlib.results.measured import Measured, Values
-from benchlib.results.sheets import ExtraTables, own_columns
 from benchlib.results.verdicts import ratio_between
 from benchlib.spec.model import DEFAULT_TOLERANCE
-from benchlib.store.converted import IN_PLACE
 from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store
 

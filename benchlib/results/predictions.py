@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 from benchlib.core import stats
 from benchlib.results import replay
+from benchlib.results.csv_files import ExtraTables
 from benchlib.results.measured import Measured
-from benchlib.results.sheets import ExtraTables
 from benchlib.store.files import read_cache
 from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store

@@ -4,9 +4,9 @@ import math
 from collections import Counter
 from typing import Any
 
+from benchlib.results.csv_files import ExtraTables
 from benchlib.results.measured import Measured
 from benchlib.results.proposals import COLUMNS, proposal
-from benchlib.results.sheets import ExtraTables
 from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store
 from benchlib.store.records import read_series

@@ -5,8 +5,8 @@ import math
 from functools import cache
 from typing import Any, NamedTuple
 
-from benchlib.components import registry
-from benchlib.components.models._described import Described
+from benchlib.ml import catalog
+from benchlib.ml.models._described import Described
 from benchlib.store.records import Record
 
 COLUMNS = ("proposed_model", "proposed_batch_size", "parameters_ratio", "macs_ratio", "note")
@@ -80,7 +80,7 @@ def _family(seconds: dict[str, float]) -> str:
 
 @cache
 def _candidates(family: str) -> list[_Candidate]:
-    model, space = registry.model(family), _OPTIONS_BY_FAMILY[family]
+    model, space = catalog.model(family), _OPTIONS_BY_FAMILY[family]
     assert isinstance(model, Described)
     choices = (dict(zip(space, values, strict=True)) for values in itertools.product(*space.values()))
     described = ((options, model.describe(options)) for options in choices)

@@ -8,9 +8,9 @@ from benchlib.core.nodes import node_count
 from benchlib.core.tasks import FAILED
 from benchlib.kinds import traits_of
 from benchlib.results.agreement import hold_to_equal_results
-from benchlib.results.ceilings import restore_peaks
 from benchlib.results.hardware import set_apart_unlike
 from benchlib.results.measured import Measured
+from benchlib.results.peaks import restore_peaks
 from benchlib.results.units import hold_to_one_unit
 from benchlib.store.manifests import Subject, TableOrder
 from benchlib.store.paths import Store

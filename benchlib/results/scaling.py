@@ -6,8 +6,8 @@ from typing import Any
 from benchlib.core import stats
 from benchlib.core.nodes import RANK_SECONDS, node_count
 from benchlib.core.settings import without
+from benchlib.results.csv_files import ExtraTables, own_columns
 from benchlib.results.measured import Measured
-from benchlib.results.sheets import ExtraTables, own_columns
 from benchlib.results.verdicts import ratio_between
 from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store

@@ -1,7 +1,7 @@
 """The tables with a row for each point of a series that trials recorded."""
 
+from benchlib.results.csv_files import ExtraTables
 from benchlib.results.measured import Measured
-from benchlib.results.sheets import ExtraTables
 from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store
 from benchlib.store.records import read_series

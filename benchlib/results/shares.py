@@ -6,8 +6,8 @@ from typing import Any
 
 from benchlib.core import stats
 from benchlib.core.settings import caption, digest, within
+from benchlib.results.csv_files import ExtraTables
 from benchlib.results.measured import Measured
-from benchlib.results.sheets import ExtraTables
 from benchlib.results.summary import summarise
 from benchlib.results.verdicts import Row
 from benchlib.store.manifests import TableOrder

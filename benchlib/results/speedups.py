@@ -7,8 +7,8 @@ from typing import Any
 from benchlib.core import stats
 from benchlib.core.comparisons import Comparison
 from benchlib.core.settings import caption, digest
+from benchlib.results.csv_files import ExtraTables
 from benchlib.results.measured import Measured
-from benchlib.results.sheets import ExtraTables
 from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store
 

@@ -17,15 +17,15 @@ from benchlib.results.columns import (
     TRIAL_COLUMNS,
     TRIAL_DETAILS,
 )
+from benchlib.results.csv_files import own_columns, write_sheet
 from benchlib.results.disturbances import contention, drift
 from benchlib.results.figures import extra_tables, figures_text
 from benchlib.results.gates import gate_doubt, gate_failure
 from benchlib.results.hardware import hardware_of
+from benchlib.results.history import blind_spot, unread_change
 from benchlib.results.measured import Measured
 from benchlib.results.reading import load_measured
-from benchlib.results.sheets import own_columns, write_sheet
 from benchlib.results.summary import summarise
-from benchlib.results.trails import blind_spot, unread_change
 from benchlib.results.verdicts import Row
 from benchlib.store.files import write_text
 from benchlib.store.manifests import Described, Manifest, TableOrder

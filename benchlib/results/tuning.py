@@ -7,8 +7,8 @@ from typing import Any
 from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Metric
 from benchlib.core.settings import caption, without
+from benchlib.results.csv_files import ExtraTables, own_columns
 from benchlib.results.measured import Measured
-from benchlib.results.sheets import ExtraTables, own_columns
 from benchlib.results.summary import summarise
 from benchlib.spec.model import CARRIED, DEFAULT, TUNED, TUNING
 from benchlib.store.manifests import TableOrder

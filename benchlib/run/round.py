@@ -20,9 +20,9 @@ from benchlib.run.processes.derived_files import note_derived, stale_binary
 from benchlib.run.processes.launcher import execute
 from benchlib.run.processes.servers import Servers
 from benchlib.run.progress import announce
-from benchlib.run.turns.bout import Measure
 from benchlib.run.turns.choice import measure_in_turns, note_whole, why_whole
-from benchlib.run.turns.seats import Seat
+from benchlib.run.turns.handles import Seat
+from benchlib.run.turns.interleaved import Measure
 from benchlib.run.watched import TELEMETRY_SWITCH, run_here
 from benchlib.store.files import write_json
 from benchlib.store.hashes import Hashes

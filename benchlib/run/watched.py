@@ -4,16 +4,17 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from benchlib.components import origin, registry
+from benchlib.components import registry
 from benchlib.core import placeholders
 from benchlib.core.tasks import FAILED, Launcher, Outcome, Task
 from benchlib.devices.probe import Card
+from benchlib.ml import origin
+from benchlib.ml.contracts.converted import Converted
 from benchlib.run import gpus
 from benchlib.run.conversion import remote
 from benchlib.run.telemetry.disturbances import add_disturbances
 from benchlib.run.telemetry.figures import add_figures
 from benchlib.run.telemetry.recorder import Recorder
-from benchlib.store.converted import Converted
 from benchlib.store.files import read_cache
 from benchlib.store.paths import Store, conversion_name
 

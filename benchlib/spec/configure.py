@@ -14,13 +14,13 @@ from benchlib.core.options import TEXT, Option, Schema
 from benchlib.core.revisions import BUILD, REVISION
 from benchlib.core.settings import Settings, as_list, options_of, texts_in
 from benchlib.kinds import traits_of
+from benchlib.ml import s3
 from benchlib.spec.cells import UNREADABLE, Cell
 from benchlib.spec.document import Node, Place, Problems, Text
 from benchlib.spec.revisions import OPTIONS as CHECKOUT_OPTIONS
 from benchlib.spec.revisions import Revisions
 from benchlib.spec.schema import component_options, structure
 from benchlib.spec.values import INVALID, bare, known_spelling, read, suggestion
-from benchlib.store import s3
 from benchlib.store.inputs import expand, locate
 
 _ANYTHING: Schema = {}

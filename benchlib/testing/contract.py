@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import pytest
 
-from benchlib.results.sheets import read_sheet
+from benchlib.results.csv_files import read_sheet
 from benchlib.testing import photos
 
 # A prime, so that no batch size, rank or worker divides it.

@@ -6,8 +6,8 @@ from pathlib import Path
 import benchlib
 from benchlib.core.revisions import COMMIT, REVISION
 from benchlib.core.settings import digest, label
+from benchlib.plan.cache import INTERRUPTED
 from benchlib.plan.fork_point import moved_baseline
-from benchlib.plan.history import INTERRUPTED
 from benchlib.plan.model import Entry, Round, SpecPlan
 from benchlib.store.files import hash_file
 from benchlib.store.inputs import walk

@@ -8,7 +8,7 @@ from benchlib.core.contracts import Metric, Needs
 from benchlib.core.options import FLAG, NOT_NEGATIVE, TEXT, WORKER_OPTIONS, Option
 from benchlib.core.settings import Settings, options_of
 from benchlib.kinds._worker import WorkerKind
-from benchlib.trial.options import SHARED, offer_turns
+from benchlib.measure.options import SHARED, offer_turns
 
 
 class FunctionKind(WorkerKind):

@@ -12,7 +12,7 @@ from benchlib.core.fingerprints import MAY_REMEMBER
 from benchlib.core.tasks import Outcome
 from benchlib.kinds.function.memos import Forget, suspects
 from benchlib.kinds.function.subject import Inputs, Subject
-from benchlib.trial.clock import synchronised_clock
+from benchlib.measure.clock import synchronised_clock
 
 _CHECK = "new inputs"
 _FIX = "a trial repeats one call, so time it without its cache"

@@ -7,13 +7,13 @@ from benchlib.core.fingerprints import RETURNED
 from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.kinds.function import checks, laziness, remembering
 from benchlib.kinds.function.subject import Subject
-from benchlib.trial import cores
-from benchlib.trial.clock import synchronised_clock
-from benchlib.trial.in_force import InForce
-from benchlib.trial.memory import MemoryGuard, forget_peak
-from benchlib.trial.ranks import Group
-from benchlib.trial.timing import time_calls
-from benchlib.trial.turns import turns_of
+from benchlib.measure import cores
+from benchlib.measure.clock import synchronised_clock
+from benchlib.measure.effective_settings import InForce
+from benchlib.measure.memory import MemoryGuard, forget_peak
+from benchlib.measure.ranks import Group
+from benchlib.measure.timing import time_calls
+from benchlib.measure.turns import turns_of
 
 
 def measure(task: Task) -> Outcome:

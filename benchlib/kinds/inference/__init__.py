@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import ClassVar
 
 from benchlib.components import registry
-from benchlib.components.frameworks._compile_modes import COMPILE_MODE
 from benchlib.components.needs import add_component
 from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.options import (
@@ -23,11 +22,12 @@ from benchlib.core.options import (
     whole,
 )
 from benchlib.core.settings import Settings, options_of, revived
-from benchlib.data.learning import settings as shared
-from benchlib.data.learning.options import HINTS, RECIPE, SHARED, TRAINING
-from benchlib.kinds._worker import WorkerKind
-from benchlib.store import s3
-from benchlib.trial.options import offer_turns
+from benchlib.kinds._ml import MlKind
+from benchlib.measure.options import offer_turns
+from benchlib.ml import catalog, s3
+from benchlib.ml.frameworks._compile_modes import COMPILE_MODE
+from benchlib.ml.learning import settings as shared
+from benchlib.ml.learning.options import HINTS, RECIPE, SHARED, TRAINING
 
 _SCENARIOS = ("sequential", "SingleStream", "MultiStream", "Server", "Offline")
 _QUERY_SIZES = {"SingleStream": 1, "MultiStream": 8}
@@ -47,9 +47,8 @@ _SLO = {
 }
 
 
-class Inference(WorkerKind):
+class Inference(MlKind):
     summary = "Latency, throughput and cost of a model's answers, with their quality."
-    extra, libraries = "ml", ("torch",)
     headline = Metric("latency_ms", "lower")
     billed = "cost_per_10k_items", "seconds_per_10k_items"
     hints: ClassVar = HINTS | {
@@ -121,7 +120,7 @@ class Inference(WorkerKind):
 
 
 def _beyond_runtime(settings: Settings) -> str | None:
-    runtime = registry.runtime(name := settings["runtime"])
+    runtime = catalog.runtime(name := settings["runtime"])
     if runtime.only_float32_on_cpu and (settings["precision"], settings["target"]) != ("float32", "cpu"):
         return f"the {name} runtime takes a float32 model, on the CPU"
     if not runtime.uses_torch and settings["precision"] != "float32":

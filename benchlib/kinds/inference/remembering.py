@@ -13,7 +13,7 @@ from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import Outcome
 from benchlib.kinds.inference.runtimes import Answer
 from benchlib.kinds.inference.sequential import timed
-from benchlib.modalities.problem import Problem
+from benchlib.ml.modalities.problem import Problem
 
 _CHECK = "new inputs"
 # A saving exceeds one of these pairs of a share and seconds. What is left in the processor's own caches saves less.

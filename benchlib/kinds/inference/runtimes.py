@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from benchlib.components import plugins, registry
-from benchlib.components.models._layout import laid_out, lay_out, layout_caveats
-from benchlib.components.runtimes import Runtime, Serving
 from benchlib.core.contracts import Failure, Unsupported
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
-from benchlib.trial.clock import synchronised_clock
+from benchlib.measure.clock import synchronised_clock
+from benchlib.ml import catalog
+from benchlib.ml.models._layout import laid_out, lay_out, layout_caveats
+from benchlib.ml.runtimes import Runtime, Serving
 
 Answer = Callable[[Tensor], Any]
 
@@ -38,7 +39,7 @@ class _OwnRuntime(Runtime):
 
 def runtime_of(task: Task) -> Runtime:
     reference = registry.plugin_reference("runtimes", name := task.settings["runtime"])
-    return _OwnRuntime(reference, task) if reference else registry.runtime(name)
+    return _OwnRuntime(reference, task) if reference else catalog.runtime(name)
 
 
 def eager(model: Any, device: str, dtype: torch.dtype = torch.float32, layout: str | None = None) -> Answer:

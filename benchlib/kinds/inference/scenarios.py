@@ -20,8 +20,8 @@ from benchlib.core.options import HIGHEST
 from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.kinds.inference.runtimes import Answer
 from benchlib.kinds.inference.sequential import EARLY_STOPPING, PERCENTILES, Calls, timed, warm_up
-from benchlib.modalities.problem import Problem
-from benchlib.trial.highest_rate import Probe, highest_rate
+from benchlib.measure.highest_rate import Probe, highest_rate
+from benchlib.ml.modalities.problem import Problem
 
 _MOST_ITEMS_LOADED = 1024
 _ANSWERS_CHECKED = 64

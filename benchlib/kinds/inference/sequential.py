@@ -17,8 +17,8 @@ from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import TIMED, Outcome
 from benchlib.core.turns import LONG_TURN_SECONDS, Report, Word, calls_of_a_turn, next_pace, untimed_calls
 from benchlib.kinds.inference.runtimes import Answer
-from benchlib.modalities.problem import Problem
-from benchlib.trial.turns import Turns
+from benchlib.measure.turns import Turns
+from benchlib.ml.modalities.problem import Problem
 
 PERCENTILES = (50, 90, 99)
 EARLY_STOPPING = "latency_early_stopping_ms"

@@ -9,26 +9,27 @@ from typing import Any
 import torch
 
 from benchlib.components import registry
-from benchlib.components.frameworks._compile_modes import CALLS_UNTIL_REPLAY, check_mode, uses_graphs
-from benchlib.components.needs import builtin_model
-from benchlib.components.runtimes import Serving
 from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
 from benchlib.core.devices import rounding_of
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import REACHED, Outcome, Task
-from benchlib.data.learning.opening import for_trial, make_model, open_problem
-from benchlib.data.learning.training import Training
-from benchlib.data.loading.timing import Run
 from benchlib.kinds.inference import as_training, runtimes, sequential
 from benchlib.kinds.inference.reference import check_against
 from benchlib.kinds.inference.remembering import check_new_inputs
 from benchlib.kinds.inference.runtimes import Answer
-from benchlib.modalities.problem import SMOKE_ITEMS, Problem
-from benchlib.trial.cores import thread_count
-from benchlib.trial.in_force import InForce
-from benchlib.trial.ranks import Group
-from benchlib.trial.turns import turns_of
+from benchlib.measure.cores import thread_count
+from benchlib.measure.effective_settings import InForce
+from benchlib.measure.ranks import Group
+from benchlib.measure.turns import turns_of
+from benchlib.ml import catalog
+from benchlib.ml.catalog import builtin_model
+from benchlib.ml.frameworks._compile_modes import CALLS_UNTIL_REPLAY, check_mode, uses_graphs
+from benchlib.ml.learning.opening import for_trial, make_model, open_problem
+from benchlib.ml.learning.training import Training
+from benchlib.ml.loading.timing import Run
+from benchlib.ml.modalities.problem import SMOKE_ITEMS, Problem
+from benchlib.ml.runtimes import Serving
 
 _REFERENCE_ITEMS = 32
 # In these precisions, any runtime's outputs may differ from eager float32 by this share of their length.
@@ -59,7 +60,7 @@ def measure(task: Task) -> Outcome:
         run_scenario(task, answer, problem, calls, outcome)
     check_again()
     inputs = problem.inputs(sequential.full_batches(len(problem), settings["batch_size"])[0])
-    is_compiled = settings["runtime"] in registry.builtin("runtimes") and registry.runtime(settings["runtime"]).compiles
+    is_compiled = settings["runtime"] in registry.builtin("runtimes") and catalog.runtime(settings["runtime"]).compiles
     check_mode(settings, is_compiled, lambda: answer(inputs), outcome)
     in_force.look_inside(lambda: answer(inputs))
     in_force.report(outcome, group)

@@ -9,13 +9,14 @@ from typing import ClassVar
 
 from benchlib.components import registry
 from benchlib.components.needs import add_component, function_problems
-from benchlib.core.compute import Kernel
 from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.nodes import NODES, node_problems, with_ranks
 from benchlib.core.options import FLAG, MEMORY_FORMAT, POSITIVE, TEXT, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings, options_of, revived
-from benchlib.kinds._worker import WorkerKind
-from benchlib.trial.options import ALIASES, HINTS, SHARED, offer_turns
+from benchlib.kinds._ml import MlKind
+from benchlib.measure.options import ALIASES, HINTS, SHARED, offer_turns
+from benchlib.ml import catalog
+from benchlib.ml.contracts.compute import Kernel
 
 _DIRECTION = choice(
     "forward",
@@ -34,9 +35,8 @@ _PROBLEM = "{problem}"
 _JAX = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
-class KernelKind(WorkerKind):
+class KernelKind(MlKind):
     summary = "The rate of one operator, checked against a reference and set against the machine's peak."
-    extra, libraries = "ml", ("torch",)
     headline = Metric("tflops", "higher")
     spare_headline: ClassVar[Metric] = Metric("seconds_per_call", "lower")
     energy: ClassVar = {"joules_per_call": "seconds_per_call"}
@@ -98,7 +98,7 @@ class KernelKind(WorkerKind):
 
 
 def _builtin(settings: Settings) -> Kernel | None:
-    return registry.kernel(settings["kernel"]) if settings["kernel"] in registry.builtin("kernels") else None
+    return catalog.kernel(settings["kernel"]) if settings["kernel"] in registry.builtin("kernels") else None
 
 
 def is_collective(settings: Settings) -> bool:

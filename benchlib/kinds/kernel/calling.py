@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree, dlpack
 
-from benchlib.core.compute import Operation
 from benchlib.core.contracts import Invalid
 from benchlib.kinds.kernel.arguments import Arguments, shares_memory
+from benchlib.ml.contracts.compute import Operation
 
 Call = Callable[[], Any]
 _NUMBERS = (bool, int, float, complex)

@@ -17,7 +17,7 @@ from benchlib.kinds.kernel.clocks import DeviceClock
 from benchlib.kinds.kernel.errors import errors_of
 from benchlib.kinds.kernel.passes import CHANGES_INPUTS, Passes
 from benchlib.kinds.kernel.referee import Referee
-from benchlib.trial.clock import synchronised_clock
+from benchlib.measure.clock import synchronised_clock
 
 _LONGEST_TAIL, _FEW_INDICES = 20, 16
 _CALLS_OF_HOLD = 100

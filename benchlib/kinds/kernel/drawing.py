@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from benchlib.components import plugins
-from benchlib.core.compute import Operation
 from benchlib.core.contracts import Failure
 from benchlib.core.settings import Settings
 from benchlib.kinds.kernel.arguments import Arguments, are_same, marks_of, shares_memory
 from benchlib.kinds.kernel.calling import is_defined
+from benchlib.ml.contracts.compute import Operation
 
 Draw = Callable[[], Arguments]
 # The first of these on which the reference is defined is the one that is timed.

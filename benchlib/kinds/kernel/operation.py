@@ -8,13 +8,14 @@ from functools import partial
 import torch
 
 from benchlib.components import plugins, registry
-from benchlib.core.compute import Operation
 from benchlib.core.contracts import Failure
 from benchlib.core.options import OWN_KERNEL
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
 from benchlib.kinds.kernel import COMPILED, amount_in, is_problem, option_problems, own_operator
 from benchlib.kinds.kernel.making import maker, parameters_of, taken_by
+from benchlib.ml import catalog
+from benchlib.ml.contracts.compute import Operation
 from benchlib.store.inputs import locate
 
 
@@ -25,7 +26,7 @@ def open_operation(task: Task, device: str) -> Operation:
     elif reference := registry.plugin_reference("kernels", settings["kernel"]):
         operation = _own_kernel(task, reference, device)
     else:
-        kernel = registry.kernel(settings["kernel"])
+        kernel = catalog.kernel(settings["kernel"])
         operation = kernel.build(
             kernel.shrunk(options) if task.smoke else options, settings["direction"], settings["ranks"]
         )
@@ -51,7 +52,7 @@ def _problem(task: Task, device: str) -> Operation:
     candidate = operator and (plugins.plugin_file(operator, settings, task.folder), operator.rpartition(":")[2])
     options |= {"path": file, "candidate": candidate, "seed": task.seed, "vary_inputs": settings["vary_inputs"]}
     options |= {"dtype": getattr(torch, settings["precision"]), "device": device}
-    return registry.kernel(settings["kernel"]).build(options, settings["direction"], 1)
+    return catalog.kernel(settings["kernel"]).build(options, settings["direction"], 1)
 
 
 def _own_kernel(task: Task, name: str, device: str) -> Operation:

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from benchlib.components import _generators
 from benchlib.core.clock import time
-from benchlib.core.compute import Operation
 from benchlib.core.contracts import Invalid
 from benchlib.kinds.kernel.arguments import Arguments, are_same, marks_of, memory_of, quiet_copy
 from benchlib.kinds.kernel.calling import Call, finisher, make_call, tensors_given, types_in
 from benchlib.kinds.kernel.clocks import DeviceClock, HostClock
 from benchlib.kinds.kernel.drawing import Draw
+from benchlib.ml.contracts.compute import Operation
 
 CHANGES_INPUTS = (
     "the operator changes its inputs; let it write to a new tensor, or name those that it writes in `outputs`"

@@ -6,7 +6,6 @@ from collections.abc import Callable
 import torch
 
 from benchlib.components import _generators, plugins, registry
-from benchlib.core.compute import Operation
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.kinds.kernel import (
@@ -26,13 +25,14 @@ from benchlib.kinds.kernel.drawing import Draw, drawer
 from benchlib.kinds.kernel.operation import open_operation
 from benchlib.kinds.kernel.passes import Passes
 from benchlib.kinds.kernel.referee import Referee, arithmetic
-from benchlib.trial.clock import synchronised_clock
-from benchlib.trial.counting import counted_flops
-from benchlib.trial.in_force import InForce
-from benchlib.trial.memory import MemoryGuard, forget_peak
-from benchlib.trial.ranks import Group
-from benchlib.trial.timing import Timing, time_calls
-from benchlib.trial.turns import turns_of
+from benchlib.measure.clock import synchronised_clock
+from benchlib.measure.effective_settings import InForce
+from benchlib.measure.memory import MemoryGuard, forget_peak
+from benchlib.measure.ranks import Group
+from benchlib.measure.timing import Timing, time_calls
+from benchlib.measure.turns import turns_of
+from benchlib.ml.compute.counting import counted_flops
+from benchlib.ml.contracts.compute import Operation
 
 _LEAST_BUSY_FOR_ENERGY = 0.9
 _FEW_CALLS, _LITTLE_TIMED = 20, 0.1

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from benchlib.core.compute import Operation
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import Outcome
 from benchlib.kinds.kernel.arguments import Arguments, is_float, memory_of
-from benchlib.trial import peak
+from benchlib.ml.compute import peak
+from benchlib.ml.contracts.compute import Operation
 
 _OF_FLOPS = ("flops", "tflops", "flops_per_byte", "peak_tflops", "utilisation")
 # Smaller types, sparse units and Winograd's method can each be some times faster than torch's product.

@@ -12,14 +12,14 @@ from torch import Tensor
 
 from benchlib import devices
 from benchlib.components import _generators
-from benchlib.core.compute import Operation
 from benchlib.core.contracts import Failure, Invalid
 from benchlib.core.devices import rounding_of
 from benchlib.core.settings import Settings
 from benchlib.kinds.kernel.arguments import Arguments, are_same, converted, is_float, marks_of, memory_of
 from benchlib.kinds.kernel.calling import result_of
 from benchlib.kinds.kernel.errors import Error, errors_of, largest
-from benchlib.trial.ranks import Group
+from benchlib.measure.ranks import Group
+from benchlib.ml.contracts.compute import Operation
 
 # The most by which one rounding changes a value. float32 gets 128 of its own, which a long sum in another order takes.
 _GRAINS = {"float32": 2.0**-17, "float16": 2.0**-11, "bfloat16": 2.0**-8}

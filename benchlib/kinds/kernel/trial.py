@@ -3,9 +3,9 @@
 from functools import partial
 
 from benchlib.core.tasks import Outcome, Task
-from benchlib.trial import cores
-from benchlib.trial.memory import MemoryGuard
-from benchlib.trial.ranks import Group
+from benchlib.measure import cores
+from benchlib.measure.memory import MemoryGuard
+from benchlib.measure.ranks import Group
 
 
 def measure(task: Task) -> Outcome:

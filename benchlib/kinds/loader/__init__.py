@@ -4,17 +4,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from benchlib.components import origin, registry
-from benchlib.components.datasets._corpus import SEQUENCE_LENGTH
 from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.nodes import node_problems, with_ranks
 from benchlib.core.options import GPU_OPTIONS, TEXT, TURNS, WORKER_OPTIONS, Option
 from benchlib.core.settings import Settings
-from benchlib.data.loading.review import has_tokens, problems
-from benchlib.data.loading.settings import OPTIONS, applicable, loading_needs
-from benchlib.kinds._worker import WorkerKind
-from benchlib.store import s3
-from benchlib.trial.options import offer_turns
+from benchlib.kinds._ml import MlKind
+from benchlib.measure.options import offer_turns
+from benchlib.ml import catalog, origin, s3
+from benchlib.ml.datasets._corpus import SEQUENCE_LENGTH
+from benchlib.ml.loading.review import has_tokens, problems
+from benchlib.ml.loading.settings import OPTIONS, applicable, loading_needs
 
 _TOKEN_OPTIONS = {
     "sequence_length": Option(SEQUENCE_LENGTH["sequence_length"].schema, "Tokens in a block. Default: the dataset's."),
@@ -22,9 +21,8 @@ _TOKEN_OPTIONS = {
 }
 
 
-class LoaderKind(WorkerKind):
+class LoaderKind(MlKind):
     summary = "Samples or tokens per second of a data loader, over whole epochs."
-    extra, libraries = "ml", ("torch",)
     headline = Metric("samples_per_s", "higher")
     spare_headline: ClassVar = headline
     aliases: ClassVar = {"loader.batches": "batches", "dataset.data_dir": "data_dir"}
@@ -61,7 +59,7 @@ def _obstacle_to_turns(settings: Settings, needs: Needs) -> str | None:
     if needs.plugins or not origin.builtin_dataset(settings):
         return "your own code may sleep or wait, which would go on while it is frozen"
     obstacles = {
-        f"{settings['loader']} may sleep or poll": not registry.loader(settings["loader"]).takes_turns,
+        f"{settings['loader']} may sleep or poll": not catalog.loader(settings["loader"]).takes_turns,
         "storage would work on while a loader is frozen": settings["cache"] == "cold"
         or any(s3.is_url(settings.get(name)) for name in ("data_dir", "dataset.path")),
         "a GPU would work on while a loader is frozen": settings["target"] != "cpu",

@@ -8,10 +8,10 @@ from typing import Any
 
 from benchlib.core.clock import time
 from benchlib.core.tasks import Outcome
-from benchlib.data.loading.consumers import Consumer
-from benchlib.data.loading.opening import Opener
-from benchlib.data.loading.timing import Run, run_epochs
-from benchlib.trial.clock import synchronised_clock
+from benchlib.measure.clock import synchronised_clock
+from benchlib.ml.loading.consumers import Consumer
+from benchlib.ml.loading.opening import Opener
+from benchlib.ml.loading.timing import Run, run_epochs
 
 _MOST_STEPS_PER_SIZE = 20
 _REPLAYED_ITEMS = 64

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from statistics import fmean, quantiles
 from typing import Any
 
-from benchlib import modalities
 from benchlib.core.nodes import RANK_SECONDS
 from benchlib.core.tasks import TIMED, Outcome, Task
-from benchlib.data.loading.timing import Run
 from benchlib.devices.cpu.usage import Snapshot
 from benchlib.kinds.loader.tokens import add_tokens
+from benchlib.ml import modalities
+from benchlib.ml.loading.timing import Run
 
 _PERCENTILES = (50, 95, 99)
 # Shuffle quality looks at this many samples in a row, and at this many equal parts of the stored order.

@@ -12,18 +12,18 @@ from typing import Any
 
 from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid, Unsupported
-from benchlib.core.loading import Resumable, Source
 from benchlib.core.tasks import Outcome, Task
-from benchlib.data.loading.audit import Audit, audit, blocks_of
-from benchlib.data.loading.checks import some
-from benchlib.data.loading.content import verify_content
-from benchlib.data.loading.existing import tell_twins_apart
-from benchlib.data.loading.opening import Opener
-from benchlib.data.loading.tally import Delivery, Tally
-from benchlib.data.loading.timing import Epoch, Lap, Run, close, set_page_cache
-from benchlib.store.converted import Converted
-from benchlib.trial.launch import run_ranks
-from benchlib.trial.ranks import Group
+from benchlib.measure.launch import run_ranks
+from benchlib.measure.ranks import Group
+from benchlib.ml.contracts.converted import Converted
+from benchlib.ml.contracts.loading import Resumable, Source
+from benchlib.ml.loading.audit import Audit, audit, blocks_of
+from benchlib.ml.loading.checks import some
+from benchlib.ml.loading.content import verify_content
+from benchlib.ml.loading.existing import tell_twins_apart
+from benchlib.ml.loading.opening import Opener
+from benchlib.ml.loading.tally import Delivery, Tally
+from benchlib.ml.loading.timing import Epoch, Lap, Run, close, set_page_cache
 
 
 @dataclass

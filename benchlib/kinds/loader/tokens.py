@@ -1,11 +1,11 @@
 """The figures of a run that counts tokens."""
 
 from benchlib.core.tasks import Outcome, Task
-from benchlib.data.loading.audit import blocks_of
-from benchlib.data.loading.elements import MASK
-from benchlib.data.loading.tally import Delivery
-from benchlib.data.loading.timing import Run
-from benchlib.modalities.tokens.blocks import tokens_in
+from benchlib.ml.loading.audit import blocks_of
+from benchlib.ml.loading.elements import MASK
+from benchlib.ml.loading.tally import Delivery
+from benchlib.ml.loading.timing import Run
+from benchlib.ml.modalities.tokens.blocks import tokens_in
 
 _FIGURES = ("tokens_per_s", "tokens", "padding_share")
 _MOST_COUNTING = 0.03

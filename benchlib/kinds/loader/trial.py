@@ -9,23 +9,23 @@ from itertools import cycle, islice
 from typing import Any
 
 from benchlib.core.contracts import Invalid, Unsupported
-from benchlib.core.loading import Sample, Source
 from benchlib.core.tasks import TIMED, Outcome, Task
-from benchlib.data.loading import checks, existing, traps
-from benchlib.data.loading.consumers import make_consumer
-from benchlib.data.loading.content import verify_content
-from benchlib.data.loading.opening import Opener
-from benchlib.data.loading.tally import Tally
-from benchlib.data.loading.timing import Run, close, run_epochs
 from benchlib.devices.cpu.usage import Sampler
 from benchlib.kinds.loader.diagnosis import diagnose
 from benchlib.kinds.loader.metrics import add_metrics
 from benchlib.kinds.loader.resuming import stop_and_resume
-from benchlib.store.converted import Converted
-from benchlib.trial.in_force import InForce
-from benchlib.trial.launch import run_ranks
-from benchlib.trial.ranks import Group
-from benchlib.trial.turns import turns_of
+from benchlib.measure.effective_settings import InForce
+from benchlib.measure.launch import run_ranks
+from benchlib.measure.ranks import Group
+from benchlib.measure.turns import turns_of
+from benchlib.ml.contracts.converted import Converted
+from benchlib.ml.contracts.loading import Sample, Source
+from benchlib.ml.loading import checks, existing, loader_warnings
+from benchlib.ml.loading.consumers import make_consumer
+from benchlib.ml.loading.content import verify_content
+from benchlib.ml.loading.opening import Opener
+from benchlib.ml.loading.tally import Tally
+from benchlib.ml.loading.timing import Run, close, run_epochs
 
 _NEGLIGIBLE_SETUP_SECONDS = 0.001
 _WARM_UP_STEPS = 2
@@ -35,14 +35,14 @@ def measure(task: Task) -> Outcome:
     # First, because this process cannot fork once the sampler's thread runs.
     resumed = stop_and_resume(task) if task.settings.get("resume") else Outcome()
     if resumed.status != "ok":
-        return traps.with_remedy(resumed)
+        return loader_warnings.with_remedy(resumed)
     sampler = Sampler()
     outcome = run_ranks(task.settings["ranks"] or 1, partial(_as_rank, task, sampler), sampler.start)
     if outcome.status == "ok":
         outcome.metrics |= resumed.metrics
         outcome.checks += resumed.checks
         outcome.unchecked |= resumed.unchecked
-    return traps.with_remedy(outcome)
+    return loader_warnings.with_remedy(outcome)
 
 
 def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
@@ -57,7 +57,7 @@ def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
     if settings["cache"] == "cold" and not source.stored:
         raise Unsupported("`cache: cold` needs data that benchlib stores; it cannot tell which files your code reads")
     ready = _ready_batch(opener, source, consumer.computes)
-    source.warnings += traps.check_shared_memory(source, group.local_size, ready, consumer.computes)
+    source.warnings += loader_warnings.check_shared_memory(source, group.local_size, ready, consumer.computes)
     with consumer.epoch():  # a model's first steps allocate and tune, which is not the loader's doing
         for _ in range(_WARM_UP_STEPS if consumer.computes else 0):
             consumer.step(ready, source.batch_size or Tally(source).add(ready))
@@ -86,7 +86,7 @@ def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
     outcome.unmeasured |= diagnosis.unmeasured
     _describe(task, run, outcome)
     if not task.smoke:
-        outcome.warnings += traps.warnings(task, run, snapshots, cores)
+        outcome.warnings += loader_warnings.warnings(task, run, snapshots, cores)
     return outcome
 
 
@@ -119,7 +119,7 @@ def _describe(task: Task, run: Run, outcome: Outcome) -> None:
     outcome.observed["batch_size"] = source.batch_size or max(run.epochs[0].delivery.sizes)
     outcome.observed["workers"] = task.settings["workers"] or source.workers
     checks.note_samples(source, [epoch.delivery for epoch in run.epochs], outcome)  # also if `batches` cut them short
-    if disks := traps.disks(task, source):
+    if disks := loader_warnings.disks(task, source):
         outcome.observed["disk"] = disks
     if source.may_preload and source.startup_seconds > max(run.epochs[0].seconds, _NEGLIGIBLE_SETUP_SECONDS):
         outcome.caveats.append(

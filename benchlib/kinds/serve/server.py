@@ -20,7 +20,7 @@ from benchlib.core.terminal import plain_text
 from benchlib.devices.cpu.usage import descendants
 from benchlib.kinds import _argv
 from benchlib.kinds.serve.options import PORT
-from benchlib.trial.attempt import ending
+from benchlib.measure.attempt import ending
 
 _LOOPBACK = "127.0.0.1"
 _TIDYING_SECONDS = 5

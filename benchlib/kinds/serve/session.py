@@ -17,8 +17,8 @@ from benchlib.kinds.serve.prompts import Prompts
 from benchlib.kinds.serve.quality import add_quality
 from benchlib.kinds.serve.replies import Fate, Reply, read_reply
 from benchlib.kinds.serve.tokenizer import Tokens
+from benchlib.measure.highest_rate import Probe, highest_rate
 from benchlib.store.inputs import locate
-from benchlib.trial.highest_rate import Probe, highest_rate
 
 _STARTING = (None, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)
 _MALFORMED = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)

@@ -4,21 +4,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
-from benchlib.components import origin, registry
-from benchlib.components.frameworks._compile_modes import COMPILE_MODE, uses_graphs
-from benchlib.components.frameworks.pytorch import is_sharded
-from benchlib.components.models._described import Described
-from benchlib.components.models._workload import Workload
-from benchlib.components.needs import add_component, builtin_model, function_problems
+from benchlib.components import registry
+from benchlib.components.needs import add_component, function_problems
 from benchlib.core.contracts import DYNAMO, Metric, Needs
-from benchlib.core.loading import Model
 from benchlib.core.nodes import NODES, node_problems, with_ranks
 from benchlib.core.options import FLAG, MEMORY_FORMAT, POSITIVE, SHAPE, TEXT, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings, options_of
-from benchlib.kinds._worker import WorkerKind
+from benchlib.kinds._ml import MlKind
 from benchlib.kinds.step import language_settings
-from benchlib.store import s3
-from benchlib.trial.options import ALIASES, HINTS, SHARED, offer_turns
+from benchlib.measure.options import ALIASES, HINTS, SHARED, offer_turns
+from benchlib.ml import catalog, origin, s3
+from benchlib.ml.catalog import builtin_model
+from benchlib.ml.contracts.loading import Model
+from benchlib.ml.frameworks._compile_modes import COMPILE_MODE, uses_graphs
+from benchlib.ml.frameworks.pytorch import is_sharded
+from benchlib.ml.models._described import Described
+from benchlib.ml.models._workload import Workload
 
 _FRAMEWORK = choice(
     *registry.builtin("frameworks"),
@@ -32,7 +33,7 @@ ERROR_FACTOR = 4
 DROPOUT = "dropout"
 
 
-class Step(WorkerKind):
+class Step(MlKind):
     summary = "Seconds per mini-batch of a model in a framework, on work that is checked to be equal."
     headline = Metric("seconds_per_batch", "lower")
     aliases: ClassVar = ALIASES | language_settings.ALIASES | {"dataset.data_dir": "data_dir", "lr": "learning_rate"}
@@ -76,7 +77,7 @@ class Step(WorkerKind):
         settings = with_ranks(settings, written) | {"batch_size": settings["batch_size"] or usual}
         if (name := settings["optimizer"]) not in registry.builtin("optimizers"):
             return settings
-        default = _SGD_LEARNING_RATE if name == "sgd" else registry.optimizer(name).learning_rate
+        default = _SGD_LEARNING_RATE if name == "sgd" else catalog.optimizer(name).learning_rate
         return settings | {"learning_rate": settings["learning_rate"] or default}
 
     def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
@@ -99,7 +100,7 @@ class Step(WorkerKind):
             yield "data_dir", "a step does not time reading, so S3 would change nothing; name a folder"
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
-        framework = registry.framework(name := settings["framework"])
+        framework = catalog.framework(name := settings["framework"])
         needs = Needs(libraries=["torch", "numpy"], variables=dict(framework.variables))
         needs.extra, needs.format = name, "files" if settings["dataset"] else None
         needs.libraries += ["pillow"] if settings["dataset"] else []

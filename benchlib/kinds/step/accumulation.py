@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchlib.components.frameworks._torch import as_array, gradients_of
 from benchlib.core.tasks import Outcome
 from benchlib.kinds.step import evidence
 from benchlib.kinds.step.evidence import Evidence, Weights
 from benchlib.kinds.step.subject import Subject
+from benchlib.ml.frameworks._torch import as_array, gradients_of
 
 # Of each half. Batch normalisation needs two, and a whole batch may not fit.
 _SAMPLES = 2

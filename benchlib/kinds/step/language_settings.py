@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from benchlib.components import origin
-from benchlib.components.models.huggingface import HuggingFace
-from benchlib.components.needs import builtin_model
 from benchlib.core.contracts import Needs
 from benchlib.core.options import FLAG, Option, choice, whole
 from benchlib.core.settings import Settings
+from benchlib.ml import origin
+from benchlib.ml.catalog import builtin_model
+from benchlib.ml.models.huggingface import HuggingFace
 
 USUAL_BATCH_SIZE = 8
 OPTIONS = {
@@ -64,4 +64,4 @@ def _input_problems(settings: Settings, is_own: bool) -> Iterator[tuple[str, str
 def add_needs(needs: Needs, settings: Settings) -> None:
     needs.libraries += ["flash-attn"] if settings["attention"] == "flash_attention_2" else []
     if is_hub_language_model(settings):
-        needs.preload += ["benchlib.components.models._language", "transformers.modeling_utils"]
+        needs.preload += ["benchlib.ml.models._language", "transformers.modeling_utils"]

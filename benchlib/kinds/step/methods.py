@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from benchlib.components.frameworks._compile_modes import uses_graphs
 from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import Outcome
 from benchlib.kinds.step.language_settings import is_hub_language_model
+from benchlib.ml.frameworks._compile_modes import uses_graphs
 
 # By the operators that show them. Eager attention has none of its own.
 _ATTENTIONS = {"flash_attention_2": "^flash_attn::|^FlashAttn", "sdpa": "^aten::scaled_dot_product_attention"}

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from torch.utils import _pytree
 
 from benchlib.components import plugins, registry
-from benchlib.components.models._torch_layers import torch_module
-from benchlib.core.compute import CHECKED_SAMPLES
 from benchlib.core.contracts import Failure
-from benchlib.core.layers import Network
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
+from benchlib.ml.contracts.compute import CHECKED_SAMPLES
+from benchlib.ml.contracts.layers import Network
+from benchlib.ml.models._torch_layers import torch_module
 
 # Of each sample. A copy of all the logits would be a visible part of a language model's step.
 _KEPT_LOGITS = 4096

@@ -5,8 +5,8 @@ from collections import defaultdict
 from typing import Any
 
 from benchlib import devices
-from benchlib.core.compute import Profile
 from benchlib.core.tasks import Outcome
+from benchlib.ml.contracts.compute import Profile
 
 # Tried in turn on an operator's name in any framework, in lower case and without underscores.
 _TYPES = {

@@ -10,25 +10,25 @@ from statistics import fmean
 from typing import Any
 
 from benchlib import devices
-from benchlib.components import registry
-from benchlib.components.frameworks._compile_modes import check_mode
-from benchlib.components.frameworks.pytorch import is_sharded
 from benchlib.core.clock import time
-from benchlib.core.compute import PHASES, Profile, Trainer
 from benchlib.core.contracts import Invalid
 from benchlib.core.nodes import RANK_SECONDS
 from benchlib.core.tasks import TIMED, Outcome, Task
-from benchlib.kinds.step import DROPOUT, holding
+from benchlib.kinds.step import DROPOUT, fixed_weights
 from benchlib.kinds.step.evidence import Evidence, Weights
 from benchlib.kinds.step.profile import add_profile
 from benchlib.kinds.step.subject import Subject
-from benchlib.trial.cores import thread_count
-from benchlib.trial.in_force import InForce
-from benchlib.trial.memory import MemoryGuard, forget_peak
-from benchlib.trial.ranks import Group
-from benchlib.trial.timing import Timing, time_calls
-from benchlib.trial.turns import turns_of
-from benchlib.trial.weights import verify_change
+from benchlib.measure.cores import thread_count
+from benchlib.measure.effective_settings import InForce
+from benchlib.measure.memory import MemoryGuard, forget_peak
+from benchlib.measure.ranks import Group
+from benchlib.measure.timing import Timing, time_calls
+from benchlib.measure.turns import turns_of
+from benchlib.ml import catalog
+from benchlib.ml.compute.weights import verify_change
+from benchlib.ml.contracts.compute import PHASES, Profile, Trainer
+from benchlib.ml.frameworks._compile_modes import check_mode
+from benchlib.ml.frameworks.pytorch import is_sharded
 
 _MEMORY_PARTS = ("weights", "gradient", "optimizer", "activation")
 _MOST_PROFILED_STEPS, _PROFILED_SECONDS = 5, 0.5
@@ -36,15 +36,15 @@ _MOST_PROFILED_STEPS, _PROFILED_SECONDS = 5, 0.5
 
 def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outcome, Evidence]:
     settings, smoke, outcome = subject.task.settings, subject.task.smoke, Outcome()
-    framework = registry.framework(settings["framework"])
+    framework = catalog.framework(settings["framework"])
     if framework.is_torch:
         group.join(settings["target"])
     in_force = InForce(settings, in_inference_mode=not subject.job.trains, is_torch=framework.is_torch)
     trainer = framework.open(subject.job, group.device if framework.is_torch else settings["target"], thread_count())
     batches = list(map(trainer.place, subject.batches(group.rank)))
-    is_held = holding.applies(subject.job)
+    is_held = fixed_weights.applies(subject.job)
     with (
-        holding.held_afterwards(trainer) if is_held else nullcontext(),
+        fixed_weights.held_afterwards(trainer) if is_held else nullcontext(),
         _noting_chance(subject, group.device, outcome) if framework.is_torch else nullcontext(),
     ):
         first_seconds, evidence = _first_step(trainer, batches, group, subject.compares_gradients)
@@ -135,7 +135,7 @@ def step_without_dropout(task: Task, group: Group) -> Evidence:
     subject, settings = Subject(task, is_compared=True), task.settings
     group.join(settings["target"])
     devices.of(settings["target"]).set_arithmetic(settings)
-    framework = registry.framework(settings["framework"])
+    framework = catalog.framework(settings["framework"])
     if framework.compiles:  # or it would bring a generator of its own
         importlib.import_module("torch._inductor.config").fallback_random = True  # type: ignore[attr-defined]
     trainer = framework.open(subject.job, group.device, thread_count())

@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchlib import modalities
-from benchlib.components import origin
-from benchlib.components.formats.files import file_name
 from benchlib.core.contracts import Unsupported
-from benchlib.core.layers import Shape
 from benchlib.core.tasks import Task
-from benchlib.store.converted import Converted
+from benchlib.ml import modalities, origin
+from benchlib.ml.contracts.converted import Converted
+from benchlib.ml.contracts.layers import Shape
+from benchlib.ml.formats.files import file_name
 
 
 class Data(NamedTuple):

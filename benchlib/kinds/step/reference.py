@@ -9,11 +9,8 @@ import numpy as np
 import torch
 
 from benchlib import devices
-from benchlib.components import registry
 from benchlib.components._generators import torch_state
-from benchlib.components.frameworks._torch import as_array, gradients_of
 from benchlib.core.clock import time
-from benchlib.core.compute import CHECKED_SAMPLES
 from benchlib.core.contracts import Invalid
 from benchlib.core.devices import rounding_of
 from benchlib.core.nodes import node_count
@@ -24,8 +21,11 @@ from benchlib.kinds.step.evidence import Evidence, Weights
 from benchlib.kinds.step.rounding import Rounding
 from benchlib.kinds.step.subject import Subject
 from benchlib.kinds.step.tolerance import BLIND, Tolerance
-from benchlib.trial.counting import counted_flops
-from benchlib.trial.peak import peak_tflops
+from benchlib.ml import catalog
+from benchlib.ml.compute.counting import counted_flops
+from benchlib.ml.compute.peak import peak_tflops
+from benchlib.ml.contracts.compute import CHECKED_SAMPLES
+from benchlib.ml.frameworks._torch import as_array, gradients_of
 
 # Batch normalisation needs two.
 _COUNTED_SAMPLES = 2
@@ -114,7 +114,7 @@ def _verify_results(subject: Subject, found: Evidence, exact: Evidence, referenc
     settings = subject.task.settings
     tolerance, precision = Tolerance(settings["error_factor"]), _lower_precision(settings)
     names = list(subject.network.weights if subject.network else dict(subject.module.named_parameters()))
-    is_torch = registry.framework(settings["framework"]).is_torch
+    is_torch = catalog.framework(settings["framework"]).is_torch
     layers, deadline = exact.before.layers(with_vectors=is_torch), time.perf_counter() + _SECONDS_OF_DRAWS
     if precision:
         found, exact, names = found.by_layer(layers), exact.by_layer(layers), [names[each.start] for each in layers]

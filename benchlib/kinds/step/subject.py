@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 
 from benchlib.components import plugins, registry
-from benchlib.components.frameworks.pytorch import is_sharded
-from benchlib.components.models._described import Described
-from benchlib.components.models._workload import Workload
-from benchlib.components.needs import builtin_model
-from benchlib.core import layers
-from benchlib.core.compute import Job
 from benchlib.core.contracts import Unsupported
-from benchlib.core.layers import Network, Placed, Shape
-from benchlib.core.loading import Purpose
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
 from benchlib.kinds.step import real_data, tokens
 from benchlib.kinds.step.language_settings import is_hub_language_model
-from benchlib.trial.optimizing import make_optimizer
+from benchlib.ml.catalog import builtin_model
+from benchlib.ml.compute.optimizing import make_optimizer
+from benchlib.ml.contracts import layers
+from benchlib.ml.contracts.compute import Job
+from benchlib.ml.contracts.layers import Network, Placed, Shape
+from benchlib.ml.contracts.loading import Purpose
+from benchlib.ml.frameworks.pytorch import is_sharded
+from benchlib.ml.models._described import Described
+from benchlib.ml.models._workload import Workload
 
 Batch = list[Any]
 _SMOKE_BATCH, _SMOKE_TOKENS = 2, 16
@@ -176,8 +176,8 @@ class Subject:
         return module
 
     def _language_model(self, attention: str | None) -> Any:
-        from benchlib.components.models._language import language_model
         from benchlib.kinds.step import objective
+        from benchlib.ml.models._language import language_model
 
         model = language_model(self.options, self.task.folder, self._length, attention, self._is_reference)
         if self.task.settings["dataset"]:

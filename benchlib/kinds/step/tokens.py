@@ -50,6 +50,6 @@ def _configs(model: Any) -> list[Any]:
 def _is_masked(model: Any) -> bool:
     if not (configs := _configs(model)):
         return False
-    from benchlib.components.models._language import is_masked
+    from benchlib.ml.models._language import is_masked
 
     return is_masked(configs[0])

@@ -8,9 +8,9 @@ from pathlib import Path
 from benchlib.core.tasks import Outcome, Task
 from benchlib.devices.cpu.preloading import preload
 from benchlib.kinds.step import DROPOUT
-from benchlib.trial import cores
-from benchlib.trial.memory import MemoryGuard
-from benchlib.trial.ranks import Group, this_place
+from benchlib.measure import cores
+from benchlib.measure.memory import MemoryGuard
+from benchlib.measure.ranks import Group, this_place
 
 
 def measure(task: Task) -> Outcome:

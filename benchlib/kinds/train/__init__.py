@@ -10,10 +10,10 @@ from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.nodes import node_problems, with_ranks
 from benchlib.core.options import GPU_OPTIONS, WORKER_OPTIONS
 from benchlib.core.settings import Settings
-from benchlib.data.learning import settings as shared
-from benchlib.data.learning.options import HINTS, SHARED, TRAINING
-from benchlib.data.loading.settings import applicable, own_loader
-from benchlib.kinds._worker import WorkerKind
+from benchlib.kinds._ml import MlKind
+from benchlib.ml.learning import settings as shared
+from benchlib.ml.learning.options import HINTS, SHARED, TRAINING
+from benchlib.ml.loading.settings import applicable, own_loader
 
 _WEEK_SECONDS = 7 * 24 * 3600
 # Each with the field of a point on the curve that gives it.
@@ -25,14 +25,13 @@ TO_QUALITY = {
 }
 
 
-class Train(WorkerKind):
+class Train(MlKind):
     summary = "Time and cost until a model reaches a quality on held-out data."
-    extra, libraries = "ml", ("torch",)
     headline = Metric("seconds_to_quality", "lower")
     billed = "cost", "seconds_to_quality"
     hints: ClassVar = HINTS | dict.fromkeys(("processes", "num_processes", "gpus"), "ranks") | {"budget": "epochs"}
     until_target = (*TO_QUALITY, "joules_to_quality")
-    energy: ClassVar = {**WorkerKind.energy, "joules_to_quality": "seconds_to_quality"}
+    energy: ClassVar = {**MlKind.energy, "joules_to_quality": "seconds_to_quality"}
     aliases: ClassVar = {
         "dataset.data_dir": "data_dir",
         "lr": "learning_rate",

@@ -7,24 +7,24 @@ from typing import TYPE_CHECKING
 from benchlib.core.clock import unix_time
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import REACHED, TIMED, Outcome, Task
-from benchlib.data.loading import traps
 from benchlib.kinds.train import TO_QUALITY
-from benchlib.trial.in_force import InForce
-from benchlib.trial.launch import run_ranks
-from benchlib.trial.ranks import Group
+from benchlib.measure.effective_settings import InForce
+from benchlib.measure.launch import run_ranks
+from benchlib.measure.ranks import Group
+from benchlib.ml.loading import loader_warnings
 
 if TYPE_CHECKING:
-    from benchlib.data.learning.training import Training
+    from benchlib.ml.learning.training import Training
 
 
 def measure(task: Task) -> Outcome:
-    return traps.with_remedy(run_ranks(task.settings["ranks"] or 1, partial(_as_rank, task), lambda: None))
+    return loader_warnings.with_remedy(run_ranks(task.settings["ranks"] or 1, partial(_as_rank, task), lambda: None))
 
 
 def _as_rank(task: Task, group: Group) -> Outcome:
     # They import torch, which must wait until the ranks are forked.
-    from benchlib.data.learning.opening import for_trial, make_model, open_problem
-    from benchlib.data.learning.training import Training
+    from benchlib.ml.learning.opening import for_trial, make_model, open_problem
+    from benchlib.ml.learning.training import Training
 
     task, outcome = for_trial(task), Outcome()
     group.join(task.settings["target"])

@@ -8,7 +8,7 @@ import pandas as pd
 from benchlib.core.revisions import HISTORY
 from benchlib.report.charts.common import COLOURS, Chart, estimate_lines, finish, tooltips
 from benchlib.report.findings import Findings
-from benchlib.report.trails import STEPS
+from benchlib.report.history import STEPS
 from benchlib.report.wording import unit
 
 _CAPTION = (

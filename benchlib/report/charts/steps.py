@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import altair as alt
 import pandas as pd
 
-from benchlib.components import registry
-from benchlib.core.compute import PHASES
+from benchlib.ml import catalog
+from benchlib.ml.contracts.compute import PHASES
 from benchlib.report.charts.common import Chart, amounts, finish, name_of, stacked_bars, tooltips
 from benchlib.report.findings import Findings, Result
 
@@ -27,7 +27,7 @@ _COSTS = {
 
 def front_ends(findings: Findings) -> dict[str, str]:
     used = dict.fromkeys(result.setting("framework") for result in findings.results)
-    return {name: registry.framework(name).front_end for name in used}
+    return {name: catalog.framework(name).front_end for name in used}
 
 
 def phase_chart(findings: Findings) -> Chart | None:

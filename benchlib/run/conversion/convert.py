@@ -9,14 +9,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from benchlib.components import origin, used
+from benchlib.components import used
 from benchlib.core.contracts import Failure
 from benchlib.core.tasks import Conversion, Outcome, Task
-from benchlib.data.conversion import existing
+from benchlib.ml import origin
+from benchlib.ml.contracts.converted import Converted
+from benchlib.ml.conversion import existing
 from benchlib.run.conversion import download, remote
 from benchlib.run.processes.launcher import execute
 from benchlib.run.progress import announce
-from benchlib.store.converted import Converted
 from benchlib.store.files import OUTPUT_MARKER, mark_as_output, write_json
 from benchlib.store.hashes import Hashes
 from benchlib.store.paths import Store, conversion_name
@@ -57,7 +58,7 @@ def _convert(conversions: list[Conversion], store: Store, hashes: Hashes) -> dic
 
 
 def _read(task: Task, log: Path, hashes: Hashes) -> Outcome:
-    outcome = _run(task, "benchlib.data.conversion.reading:read", log, hashes)
+    outcome = _run(task, "benchlib.ml.conversion.reading:read", log, hashes)
     return _source_changed(task, hashes) or outcome
 
 
@@ -68,7 +69,7 @@ def _write(task: Task, read: Outcome, store: Store, hashes: Hashes) -> Outcome:
     announce(store, {"doing": doing})
     with _draft(final) as draft:
         log = store.conversion_log(final.name)
-        outcome = _run(replace(task, data=str(draft)), "benchlib.data.conversion.writing:write", log, hashes)
+        outcome = _run(replace(task, data=str(draft)), "benchlib.ml.conversion.writing:write", log, hashes)
         # The spool points to the source's files, so they must have stayed as they were until now.
         outcome = _source_changed(task, hashes) or outcome
         if outcome.status == "ok" and (data := Converted.find(draft)):

@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.request import urlretrieve
 
 from benchlib.core.contracts import Failure
-from benchlib.core.loading import Download
+from benchlib.ml.contracts.loading import Download
 from benchlib.run.progress import announce
 from benchlib.store.paths import Store
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from benchlib.core.contracts import Failure
 from benchlib.core.tasks import Outcome, Task
-from benchlib.store import s3
-from benchlib.store.converted import Converted
+from benchlib.ml import s3
+from benchlib.ml.contracts.converted import Converted
 from benchlib.store.hashes import Hashes
 
 _UPLOADS_AT_ONCE = 8
@@ -15,7 +15,7 @@ _UPLOADS_AT_ONCE = 8
 
 def upload(task: Task, hashes: Hashes) -> Outcome:
     """Send what the bucket lacks. Every run does, so that no trial trusts a copy that is not whole."""
-    from benchlib.data import aws
+    from benchlib.ml import aws
 
     data = Converted.of(task)
     assert data and task.remote
@@ -45,7 +45,7 @@ def upload(task: Task, hashes: Hashes) -> Outcome:
 
 def fault(task: Task, data: Converted) -> str | None:
     """What is wrong with the server or its copy now, if anything: then a failed trial is not the loader's fault."""
-    from benchlib.data import aws
+    from benchlib.ml import aws
 
     try:
         with aws.connected(task.settings | ({"data_dir": task.remote} if data.existing else {})) as (client, _):

@@ -74,7 +74,7 @@ def shared_part(variables: dict[str, str], scratch: Path) -> dict[str, str]:
 
 
 def _with_s3(variables: dict[str, str], task: Task) -> dict[str, str]:
-    from benchlib.data import aws
+    from benchlib.ml import aws
 
     # A library that a dead proxy keeps off the network cannot ask for new keys.
     is_offline = "no_proxy" in task.variables

@@ -18,6 +18,7 @@ from benchlib.core.contracts import Failure
 from benchlib.core.tasks import FAILED, Exit, Launcher, Outcome, Status, Task
 from benchlib.core.terminal import plain_text
 from benchlib.devices import machine
+from benchlib.measure.attempt import EXITED_EARLY, ending
 from benchlib.run.private_writes import View
 from benchlib.run.processes import leftovers, process
 from benchlib.run.processes.derived_files import SharedReads, hide, moved_aside, remade
@@ -31,12 +32,11 @@ from benchlib.run.processes.reads import noting_reads
 from benchlib.run.processes.servers import Server, Servers
 from benchlib.run.processes.use_watch import UseWatch
 from benchlib.run.telemetry.recorder import Recorder
-from benchlib.run.turns.seats import Seat
+from benchlib.run.turns.handles import Seat
 from benchlib.store.disks import full_disk
 from benchlib.store.files import read_json, write_json
 from benchlib.store.hashes import Hashes
 from benchlib.store.secrets import Secrets, secrets_in_variables
-from benchlib.trial.attempt import EXITED_EARLY, ending
 
 _KEPT_OUTPUT_BYTES = 1 << 20
 _LONGEST_LINE_BYTES = 16 << 20

@@ -7,10 +7,10 @@ from dataclasses import replace
 from benchlib.components import registry
 from benchlib.core.tasks import PRINTED
 from benchlib.core.turns import IN_TURNS, TIMING
-from benchlib.run.turns.bout import NO_ROOM, Bout, Measure
-from benchlib.run.turns.seats import ProgramSeat, Seat
+from benchlib.measure.cores import current_core
+from benchlib.run.turns.handles import ProgramSeat, Seat
+from benchlib.run.turns.interleaved import NO_ROOM, Bout, Measure
 from benchlib.store.records import Record, TrialOrder
-from benchlib.trial.cores import current_core
 
 # Each is a level of nested calls, and holds its memory and a dozen file descriptors.
 _MOST_RIVALS = 24

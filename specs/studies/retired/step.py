@@ -16,16 +16,17 @@ from typing import Any
 import numpy as np
 
 from benchlib.components import environments, registry
-from benchlib.core.compute import CHECKED_SAMPLES
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import Task
 from benchlib.devices.cpu import usage
 from benchlib.kinds.step import evidence
 from benchlib.kinds.step.evidence import Evidence, Weights
 from benchlib.kinds.step.subject import Subject
-from benchlib.trial import cores
-from benchlib.trial.ranks import Group
-from benchlib.trial.timing import time_calls
+from benchlib.measure import cores
+from benchlib.measure.ranks import Group
+from benchlib.measure.timing import time_calls
+from benchlib.ml import catalog
+from benchlib.ml.contracts.compute import CHECKED_SAMPLES
 
 PORTED = ("Dense", "Convolution", "Pool", "Relu", "Sigmoid")
 
@@ -92,7 +93,7 @@ def measure(tool: str, model: str, batch_size: int, folder: Path) -> dict[str, f
     cores.confine(1, "cpu")
     subject = subject_of(model, batch_size)
     if tool == "pytorch":
-        trainer = registry.framework(tool).open(subject.job, "cpu", cores.thread_count())
+        trainer = catalog.framework(tool).open(subject.job, "cpu", cores.thread_count())
         batches = list(map(trainer.place, subject.batches(0)))
     else:
         trainer, batches = Retired(tool, subject, folder), [place for place, _ in enumerate(subject.batches(0))]

@@ -1,8 +1,0 @@
-from benchlib.components.runtimes import Runtime
-
-
-class Eager(Runtime):
-    summary = "The torch module as it is."
-
-
-COMPONENT = Eager()

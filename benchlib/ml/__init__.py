@@ -1,0 +1,1 @@
+"""What the ML kinds share. Commands, functions and servers need none of it."""

@@ -1,0 +1,1 @@
+"""What the trials that compute with torch share."""

@@ -1,0 +1,1 @@
+"""What the ML components promise one another, and the kinds that use them."""

@@ -1,0 +1,147 @@
+"""The first half of a conversion, in a process of its own: from a dataset to a spool, with the truth about it."""
+
+import pickle
+import random
+from array import array
+from bisect import bisect
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from benchlib.core.contracts import Invalid
+from benchlib.core.tasks import Outcome, Task
+from benchlib.ml import origin
+from benchlib.ml.contracts.converted import LEADING_PROBES, Converted
+from benchlib.ml.conversion import existing, spool
+from benchlib.ml.conversion.examining import Examined, examine, with_modality
+from benchlib.ml.existing.rows import Rows
+from benchlib.ml.modalities import Modality, items
+
+_SCATTERED_PROBES = 32
+_UNREADABLE = -1
+
+
+def read(task: Task) -> Outcome:
+    """`task.format` is set if a format is waiting that cannot read a user's Dataset in place."""
+    assert task.spool
+    rows, facts = existing.open_rows(task), Converted(Path(task.spool), "in place")
+    dataset: Any = origin.open_dataset(task) if rows is None else rows
+    if origin.is_stream(dataset):
+        facts.stream = True
+    elif not len(dataset):
+        raise Invalid("the dataset is empty")
+    else:
+        # Existing shards keep their order, by which the shuffle of the loader that reads them in place is judged.
+        is_whole = rows is not None and not task.settings.get("holdout")
+        indices = list(range(len(dataset))) if is_whole else origin.chosen_indices(len(dataset), task, dataset)
+        if not indices:
+            raise Invalid("`holdout` leaves no sample to train on; lower it, or name a `validation` dataset")
+        modality = origin.modality(task.settings)
+        first = None if modality.is_encoded else dataset[indices[0]]
+        if modality is items.MODALITY and first is not None and _is_encoded_image(first):
+            dataset, modality = with_modality(dataset, first[0])
+        facts.modality = modality.name
+        if modality.is_encoded:
+            _spool_encoded(dataset, indices, modality, facts, task)
+        else:
+            numbered = chain([(indices[0], first)], ((index, dataset[index]) for index in indices[1:]))
+            facts.samples = len(indices)
+            facts.warnings += modality.summarise(numbered, "item {}".format, facts)
+            if task.format:
+                _spool_objects(dataset, indices, facts)
+    if origin.stand_in(task):
+        facts.warnings.append(f"{task.settings['dataset']} is not on this machine, so generated data stood in for it")
+    facts.save()
+    return Outcome()
+
+
+def _is_encoded_image(item: Any) -> bool:
+    is_pair = isinstance(item, tuple | list) and len(item) == 2
+    return is_pair and isinstance(item[0], bytes) and isinstance(item[1], Integral)
+
+
+def _spool_objects(dataset: Any, indices: Iterable[int], facts: Converted) -> None:
+    facts.content = "objects"
+    with (facts.folder / "samples").open("wb") as stream:
+        places = array("q", (spool.append(stream, pickle.dumps(dataset[index]), 0) for index in indices))
+        facts.source_bytes = stream.tell()
+    facts.most_bytes = max(end - start for start, end in pairwise([*places, facts.source_bytes]))
+    spool.save_order(facts.folder, places)
+
+
+def _spool_encoded(dataset: Any, indices: list[int], modality: Modality, facts: Converted, task: Task) -> None:
+    """Keep the readable samples, numbered from 0 in the order of `indices`."""
+    facts.content, facts.takes_transform = "encoded", True
+    facts.details |= getattr(dataset, "details", {}) if origin.builtin_dataset(task.settings) else {}
+    places = array("q", [_UNREADABLE]) * len(indices)
+    # Where shards are only to be read in place, no more is copied than the probes need.
+    stride = max(len(indices) // _SCATTERED_PROBES, 1) if isinstance(dataset, Rows) and not task.format else 1
+
+    def findings() -> Iterator[tuple[int, Any]]:
+        # In the source's order, which lets a dataset stream through its archives.
+        positions = sorted(range(len(indices)), key=indices.__getitem__)
+        for position, found in zip(positions, examine(dataset, sorted(indices), modality, task), strict=True):
+            if found:
+                is_copied = facts.samples < LEADING_PROBES or facts.samples % stride == 0
+                _note(facts, found)
+                print(found.digest, file=digests)
+                places[position] = spool.append(stream, found.content if is_copied else b"", found.label)
+                yield position, found.finding
+
+    with (facts.folder / "samples").open("wb") as stream, facts.digests_file.open("w") as digests:
+        warnings = modality.summarise(rest := findings(), lambda at: _name(dataset, indices[at], task), facts)
+        deque(rest, maxlen=0)  # the modality need not have looked at them all
+    lost = [position for position, place in enumerate(places) if place == _UNREADABLE]
+    _name_unreadable([_name(dataset, index, task) for index in sorted(indices[at] for at in lost)], modality, facts)
+    facts.warnings += warnings
+    for positions in facts.unusual.values():  # a sample's id is its position, less the lost ones before it
+        positions[:] = sorted(position - bisect(lost, position) for position in positions)
+    spool.save_order(facts.folder, (place for place in places if place != _UNREADABLE))
+    _note_classes(dataset, facts, task)
+    _save_truth(facts, stride)
+    if isinstance(dataset, Rows):
+        existing.note(dataset, [indices[at] for at in lost], facts)
+    if (builtin := origin.builtin_dataset(task.settings)) and not origin.stand_in(task):
+        facts.warnings += builtin.doubts(origin.dataset_options(task.settings), task.folder)
+
+
+def _note(facts: Converted, found: Examined) -> None:
+    facts.samples += 1
+    facts.source_bytes += found.size
+    facts.most_bytes = max(facts.most_bytes, found.size)
+    if isinstance(found.label, bytes):
+        facts.most_label_bytes = max(facts.most_label_bytes, len(found.label))
+    else:
+        facts.classes = max(facts.classes, found.label + 1)
+
+
+def _name(dataset: Any, index: int, task: Task) -> str:
+    builtin = origin.builtin_dataset(task.settings)
+    return builtin.describe(dataset, index) if builtin else f"item {index}"
+
+
+def _name_unreadable(names: list[str], modality: Modality, facts: Converted) -> None:
+    print(*(f"cannot be decoded: {each}\n" for each in names), sep="", end="")
+    named = ", ".join(names[:5]) + (", and more that the conversion's log names" if len(names) > 5 else "")
+    if not facts.samples:
+        raise Invalid(f"no {modality.noun} could be decoded: {named}; for other files see `decode` in docs/files.md")
+    if names:
+        facts.warnings.append(f"left out {len(names)} that could not be decoded: {named}; repair or remove them")
+
+
+def _note_classes(dataset: Any, facts: Converted, task: Task) -> None:
+    names = origin.class_names(task.settings, task.folder) or getattr(dataset, "class_names", {})
+    facts.class_names = {str(label): name for label, name in names.items()}
+    facts.classes = max(facts.classes, max(names, default=-1) + 1)
+
+
+def _save_truth(facts: Converted, stride: int) -> None:
+    samples = spool.Spool(facts)
+    facts.save_labels(samples.record(index)[1] for index in range(len(samples)))
+    ids, copied = range(len(samples)), range(0, len(samples), stride)
+    facts.probes.mkdir()
+    for sample_id in {*ids[:LEADING_PROBES], *random.Random(0).sample(copied, min(_SCATTERED_PROBES, len(copied)))}:
+        (facts.probes / str(sample_id)).write_bytes(samples[sample_id].data)

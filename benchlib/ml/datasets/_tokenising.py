@@ -1,0 +1,125 @@
+"""From documents to blocks. They wait in a temporary file, since the corpus may not fit in memory."""
+
+import json
+import os
+import tempfile
+from array import array
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from benchlib.core.clock import time
+from benchlib.core.contracts import Failure, Invalid
+from benchlib.core.settings import Settings
+from benchlib.ml.datasets._corpus import blocks_for, details_of
+from benchlib.ml.modalities.tokens.preparation import packed
+
+_CHARACTERS_AT_ONCE = 1 << 19
+# Tokens around a cut through a document, which let the tokenizer see the whole of a word that is cut.
+_MARGINS = (0, 8, 64)
+
+
+def load_tokenizer(name: str) -> tuple[Any, list[int]]:
+    """With the token that ends a document, if it has one."""
+    from transformers import AutoTokenizer
+
+    try:
+        loaded = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        tokenizer = loaded.backend_tokenizer
+    except (OSError, ValueError, AttributeError, RecursionError) as error:
+        fault = str(error).strip().splitlines()[0]
+        raise Failure(f"cannot load the tokenizer {name}: {fault}; check `dataset.tokenizer`") from None
+    if tokenizer.get_vocab_size() <= len(loaded.all_special_ids):  # which is what a folder without its files gives
+        raise Failure(f"the tokenizer {name} has no vocabulary; check `dataset.tokenizer`")
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer, [token for token in (loaded.eos_token_id, loaded.sep_token_id) if token is not None][:1]
+
+
+@dataclass
+class _Document:
+    text: str
+    # With the one that ends it.
+    tokens: list[int]
+    # Each token's characters, where the text is kept.
+    offsets: list[tuple[int, int]]
+
+
+# A document, and the range of its tokens that lies in a block.
+_Part = tuple[_Document, int, int]
+
+
+class Tokenised:
+    def __init__(self, texts: Iterable[str], tokenizer: Any, end: list[int], options: Settings) -> None:
+        vocabulary, started = max(tokenizer.get_vocab().values()) + 1, time.perf_counter()
+        self._tokenizer, self._end, self._keeps_text = tokenizer, end, options["tokenize_at"] == "loading"
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the dataset)
+        self._places, self._labels = array("q", [0]), array("q")
+        blocks = blocks_for(options, vocabulary)
+        for parts in _cut(self._documents(texts), blocks.length, options["packing"] == "packed"):
+            data, label = blocks.stored(np.concatenate([each.tokens[start:stop] for each, start, stop in parts]))
+            if self._keeps_text:
+                data = json.dumps([self._passage(*part) for part in parts], ensure_ascii=False).encode()
+            self._places.append(self._places[-1] + self._file.write(data))
+            self._labels.append(label)
+        self._file.flush()
+        if not self._labels:
+            raise Invalid("the corpus holds no text; check `dataset.path` and `dataset.column`")
+        self.details = details_of(blocks, vocabulary)
+        if self._keeps_text:
+            self.details |= {"tokenizer": packed(tokenizer), "end": end}
+        else:
+            self.details["tokenising_seconds"] = time.perf_counter() - started
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def __getitem__(self, index: int) -> tuple[bytes, int]:
+        start, stop = self._places[index : index + 2]
+        return os.pread(self._file.fileno(), stop - start, start), self._labels[index]
+
+    def _documents(self, texts: Iterable[str]) -> Iterator[_Document]:
+        encode = self._tokenizer.encode_batch if self._keeps_text else self._tokenizer.encode_batch_fast
+        for batch in _batches(texts):
+            for text, encoding in zip(batch, encode(batch, add_special_tokens=False), strict=True):
+                yield _Document(text, encoding.ids + self._end, encoding.offsets if self._keeps_text else [])
+
+    def _passage(self, document: _Document, start: int, stop: int) -> tuple[str, int, int]:
+        """A short text that gives these tokens again, and their range among its own."""
+        text, offsets, wanted = document.text, document.offsets, document.tokens[start:stop]
+        for margin in _MARGINS if len(wanted) < len(document.tokens) else ():
+            before, last = start - margin - 1, stop + margin - 1
+            passage = text[offsets[before][1] if before >= 0 else 0 : offsets[last][1] if last < len(offsets) else None]
+            tokens = self._tokenizer.encode(passage, add_special_tokens=False).ids + self._end
+            for first in range(2 * margin + 1):
+                if tokens[first : first + len(wanted)] == wanted:
+                    return passage, first, first + len(wanted)
+        return text, start, stop
+
+
+def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
+    batch, characters = [], 0
+    for text in texts:
+        batch.append(text)
+        if (characters := characters + len(text)) >= _CHARACTERS_AT_ONCE:
+            yield batch
+            batch, characters = [], 0
+    yield batch
+
+
+def _cut(documents: Iterable[_Document], length: int, is_packed: bool) -> Iterator[list[_Part]]:
+    """Each block's parts. A long document goes on in the next block, so no token is lost."""
+    parts, room = list[_Part](), length
+    for document in documents:
+        start = 0
+        while start < len(document.tokens):
+            stop = min(start + room, len(document.tokens))
+            parts.append((document, start, stop))
+            room, start = room - (stop - start), stop
+            if not (room and is_packed):
+                yield parts
+                parts, room = [], length
+    if parts:
+        yield parts

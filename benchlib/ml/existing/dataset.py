@@ -1,0 +1,152 @@
+"""What the datasets of existing shards have in common."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from benchlib.core.contracts import Failure
+from benchlib.core.nesting import load_json
+from benchlib.core.options import TEXT, Option
+from benchlib.core.settings import Settings
+from benchlib.ml import s3
+from benchlib.ml.contracts.loading import Dataset, Items
+from benchlib.ml.existing import columns
+from benchlib.ml.existing.places import Folder, Place
+
+_NUMBERED = re.compile(r"(.*?)(\d+)(?:-of-(\d+))?((?:-[0-9a-f]{16})?\.[A-Za-z][\w.]*)")
+_SPLIT = re.compile(r"(?<![a-z])(train|val|valid|validation|test)(?![a-z])")
+_PLAIN_URL = re.compile(r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/[\w./=*?,{}\[\]-]*)?", re.ASCII)
+
+
+class Shard(NamedTuple):
+    name: str
+    # What the folder's index says of it, if there is one.
+    rows: int | None = None
+    size: int | None = None
+    entry: Any = None
+
+
+class Existing(Dataset):
+    options: ClassVar = {
+        "path": Option(TEXT, "Where the shards lie, on this machine or in S3.", required=True, is_path=True),
+        **columns.OPTIONS,
+    }
+    # The format of the loader that reads it in place.
+    format: ClassVar[str]
+    # The loader whose environment has `libraries`.
+    extra: ClassVar[str | None] = None
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    # The file that lists its shards, where a folder has one.
+    index: ClassVar[str | None] = None
+
+    @abstractmethod
+    def rows(self, file: Path, shard: Shard, wanted: columns.Columns) -> Iterator[Any]:
+        """In their stored order, a few at a time. It writes nothing beside the file, and raises if that is damaged."""
+
+    def listed(self, index: Any, place: Place) -> list[Shard]:
+        """The shards that its index names."""
+        raise NotImplementedError
+
+    def own_index(self, shards: Sequence[Shard]) -> Any:
+        """The index that its loader is given in place of the user's, if any."""
+
+    def reading_notes(self, files: Sequence[Path], shards: Sequence[Shard]) -> dict[str, Any]:
+        """What its loader has to know to read these in place."""
+        return {}
+
+    def label_names(self, file: Path, wanted: columns.Columns) -> Mapping[int, str]:
+        return {}
+
+    def shards(self, place: Place) -> list[Shard]:
+        if index := self._index_in(place):
+            with _understanding(f"{place.root}/{index}"):
+                shards = self.listed(load_json(place.read(index)), place)
+            if strays := [name for name, *_ in shards if name.startswith("/") or ".." in name.split("/")]:
+                raise Failure(f"{place.root}/{index} names {strays[0]}, outside its folder; write the index again")
+            place.require([each.name for each in shards], index)
+        else:
+            shards = [Shard(name) for name in place.matching(self.suffixes)] if self.suffixes else []
+        if not shards:
+            raise Failure(self._why_none(place))
+        return shards
+
+    def names(self, place: Place) -> list[str]:
+        """All its files."""
+        return [*filter(None, [self._index_in(place)]), *(each.name for each in self.shards(place))]
+
+    def _index_in(self, place: Place) -> str | None:
+        return self.index if self.index and not place.pattern and place.has(self.index) else None
+
+    def _why_none(self, place: Place) -> str:
+        if not self.suffixes and place.pattern:
+            return f"{place.root}/{place.pattern} is no folder; name the one that holds {self.index}"
+        marks = self.suffixes or (f"/{self.index}",)
+        below = sorted({name.partition("/")[0] for name in place.listed(1) if name.lower().endswith(marks)})
+        fix = f"name one of its folders: {', '.join(below[:6])}" if below else "check `path` and the dataset's `name`"
+        sought = f"{' or '.join(self.suffixes)} file" if self.suffixes else f"{self.index} that lists a shard"
+        return f"{place.root}/{place.pattern} has no {sought}; {fix}"
+
+    def review(self, options: Settings, folder: Path) -> Iterator[tuple[str, str]]:
+        if s3.is_url(path := options["path"]):
+            if not _PLAIN_URL.fullmatch(path):  # each library has its own way with other characters
+                yield "path", "it is no plain S3 URL; write s3://BUCKET/PREFIX in letters, digits, dots and dashes"
+        elif re.match(r"\w+://|pipe:", path):
+            yield "path", "benchlib cannot read from there; write a folder, or s3://BUCKET/PREFIX"
+        else:
+            try:
+                self.shards(Folder(path, folder))
+            except (Failure, OSError) as failure:
+                yield "path", str(failure)
+
+    def doubts(self, options: Settings, folder: Path) -> Iterator[str]:
+        with suppress(Failure, OSError):  # its review says so
+            yield from () if s3.is_url(options["path"]) else self.doubts_at(Folder(options["path"], folder))
+
+    def doubts_at(self, place: Place) -> Iterator[str]:
+        """About a folder that is taken whole, with no index to say what belongs."""
+        if place.pattern or self._index_in(place):
+            return
+        names = [each.name for each in self.shards(place)]
+        if len(splits := sorted({found[0] for name in names if (found := _SPLIT.search(name.lower()))})) > 1:
+            yield f"the shards mix the splits {', '.join(splits)}; to take one, end `path` with /*{splits[0]}*"
+        for gap in _gaps(names):
+            yield f"the shards' numbers show that {gap} is missing; restore it, or name the others in `path`"
+
+    def extent(self, options: Settings, folder: Path) -> tuple[int, int]:
+        """Counting the rows would take reading them, so all count as one."""
+        if s3.is_url(options["path"]):
+            return 0, 0
+        place = Folder(options["path"], folder)
+        return 1, sum(place.local(name).stat().st_size for name in self.names(place))
+
+    def open(self, options: Settings, folder: Path) -> Items:
+        from benchlib.ml.existing.rows import Rows
+
+        return Rows(self, options, Folder(options["path"], folder), None)
+
+    def describe(self, items: Any, index: int) -> str:
+        return str(items.describe(index))
+
+
+@contextmanager
+def _understanding(index: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise Failure(f"{index} is no index of this format ({cause}); check the dataset's `name`") from None
+
+
+def _gaps(names: list[str]) -> Iterator[str]:
+    """The first missing name of each numbered series."""
+    series: dict[tuple[str, str | None], dict[int, re.Match[str]]] = {}
+    for found in filter(None, map(_NUMBERED.fullmatch, names)):
+        series.setdefault((found[1], found[3]), {})[int(found[2])] = found
+    for (stem, total), known in series.items():
+        first = min(known)
+        numbers = range(min(first, int(int(total) in known)), int(total)) if total else range(first, max(known))
+        if (number := next((each for each in numbers if each not in known), None)) is not None:
+            yield f"{stem}{number:0{len(known[first][2])}}{f'-of-{total}' if total else ''}{known[first][4]}"

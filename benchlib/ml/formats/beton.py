@@ -1,0 +1,99 @@
+"""FFCV's .beton file."""
+
+import io
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+from benchlib.core.options import Option, choice
+from benchlib.core.settings import Settings
+from benchlib.devices.cpu.cgroups import usable_cores
+from benchlib.ml.contracts.loading import Format, Samples
+from benchlib.ml.formats._beton_workers import watched_workers
+
+# With FFCV's image field, or with plain bytes for Pillow to decode.
+IMAGES, BYTES = "images.beton", "bytes.beton"
+_SMALLEST_PAGE = 1 << 21
+_DECODABLE = ("JPEG RGB", "JPEG L", "MPO RGB")
+
+
+class Beton(Format):
+    summary = "FFCV's file. JPEGs keep their bytes, and other images are stored decoded."
+    libraries = ("ffcv",)
+    imports = ("ffcv",)
+    options: ClassVar = {
+        "decoder": Option(
+            choice("native", "raw", "pillow"), "FFCV's own; none, with images stored raw; or Pillow.", "native"
+        )
+    }
+
+    def write(self, samples: Samples, folder: Path, options: Settings) -> list[str]:
+        import numpy as np
+        from ffcv.fields import BytesField, IntField, NDArrayField, RGBImageField
+        from ffcv.writer import DatasetWriter
+
+        native = bool(samples.most_pixels) and options["decoder"] != "pillow"
+        kept = _DECODABLE if options["decoder"] == "native" else ()
+        data = RGBImageField() if native else BytesField()
+        if native:
+            data.encode = partial(_encode, data.encode, kept)
+        label = NDArrayField(np.dtype("u1"), (samples.labels.most_bytes,)) if samples.labels.is_packed else IntField()
+        fields = {"id": IntField(), "data": data, "label": label}
+        raw = [3 * pixels for kind, pixels in samples.most_pixels.items() if native and kind not in kept]
+        largest = max([samples.most_bytes, *raw]) + samples.labels.most_bytes
+        page = max(_SMALLEST_PAGE, 1 << largest.bit_length())  # no sample may span two
+        writer = DatasetWriter(str(folder / (IMAGES if native else BYTES)), fields, page, usable_cores())
+        with watched_workers(writer):
+            writer.from_indexed_dataset(_Rows(samples))
+        return _caveats(folder / IMAGES) if native else []
+
+
+@dataclass
+class _Rows:
+    samples: Samples
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, index: int) -> tuple[int, Any, Any]:
+        import numpy as np
+
+        _, data, label = self.samples[index]
+        target = np.frombuffer(self.samples.labels.padded(label), np.uint8) if isinstance(label, bytes) else label
+        return index, np.frombuffer(data, np.uint8), target
+
+
+def _encode(store_raw: Any, kept: tuple[str, ...], destination: Any, data: Any, allocate: Any) -> None:
+    """FFCV's own `jpg` mode would encode a JPEG again, and so change both its pixels and the work of decoding it."""
+    import numpy as np
+    from ffcv.fields.rgb_image import IMAGE_MODES
+    from PIL import Image
+
+    from benchlib.ml.modalities.images.pipeline import in_rgb
+
+    image = Image.open(io.BytesIO(data))
+    if f"{image.format} {image.mode}" not in kept:
+        store_raw(destination, np.asarray(in_rgb(image)), allocate)
+        return
+    destination["mode"], destination["width"], destination["height"] = IMAGE_MODES["jpg"], *image.size
+    destination["data_ptr"], storage = allocate(data.nbytes)
+    storage[:] = data
+
+
+def stored_images(file: Path) -> Any:
+    """Each image's `mode`, `width` and `height`."""
+    from ffcv.reader import Reader
+
+    return Reader(str(file)).metadata["f1"]
+
+
+def _caveats(file: Path) -> list[str]:
+    from ffcv.fields.rgb_image import IMAGE_MODES
+
+    modes = stored_images(file)["mode"]
+    raw = int((modes == IMAGE_MODES["raw"]).sum())
+    return [f"reads {raw} of {len(modes)} images stored decoded, so it does not decode them"] if raw else []
+
+
+COMPONENT = Beton()

@@ -1,0 +1,92 @@
+"""A problem's model and a candidate for it, with the same weights."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from benchlib.components import _generators
+from benchlib.core.contracts import Failure
+from benchlib.core.settings import Settings
+from benchlib.ml.contracts.compute import Operation
+from benchlib.ml.kernels._sizes import resized
+from benchlib.ml.kernels._weights import Constant, build_varied
+
+_ROUGHLY = 0.05
+
+
+def operation_of(options: Settings) -> Operation:
+    sizes, device, dtype = options["sizes"] or {}, options["device"], options["dtype"]
+    problem = resized(options["path"], sizes, "kernel_problem")
+
+    def built(kind: Any, constants: set[Constant] | None) -> tuple[nn.Module, set[Constant]]:
+        torch.manual_seed(options["seed"])
+        made, varied = build_varied(lambda: kind(*problem.get_init_inputs()), constants)
+        return made.requires_grad_(False).to(device, None if dtype == torch.float32 else dtype), varied
+
+    def placed(value: Any) -> Any:
+        is_tensor = isinstance(value, Tensor)
+        return value.to(device, dtype if value.dtype == torch.float32 else None) if is_tensor else value
+
+    def make_inputs() -> tuple[Sequence[Any], dict[str, Any]]:
+        with torch.device(device):  # drawing gigabytes on the host would take far longer than the calls
+            return list(map(placed, problem.get_inputs())), {}
+
+    model, varied = built(problem.Model, None if options["vary_inputs"] else set())
+    candidate = model
+    if options["candidate"]:
+        file, name = options["candidate"]
+        if not (kind := getattr(resized(file, sizes, "kernel_candidate"), name, None)):
+            raise Failure(f"{file.name} defines no `{name}`; name the candidate's class, as in {file.name}:ModelNew")
+        candidate, _ = built(kind, varied)
+    if _is_random(model, make_inputs()[0], device):
+        model.eval(), candidate.eval()
+    # From the same seed it may hold the same weights in another form, such as transposed or scaled.
+    if (unlike := _unlike_weights(model, candidate)) and not _agree(model, candidate, make_inputs()[0], device):
+        for target, source in unlike:
+            target.copy_(source)
+    return Operation(
+        candidate,
+        (),
+        None,
+        model,
+        make_inputs=make_inputs,
+        widen=lambda: copy.deepcopy(model).double(),
+        weight_bytes=sum(each.nbytes for each in model.parameters()),
+        has_varied_weights=bool(varied),
+    )
+
+
+def _unlike_weights(model: nn.Module, candidate: nn.Module) -> list[tuple[Tensor, Tensor]]:
+    """The candidate's, each with the model's of that name or else at that place."""
+    theirs, ours = (dict(each.named_parameters()) for each in (model, candidate))
+    sources = [theirs[name] for name in ours] if ours.keys() == theirs.keys() else list(theirs.values())
+    if [each.shape for each in sources] != [each.shape for each in ours.values()]:
+        return []
+    return [pair for pair in zip(ours.values(), sources, strict=True) if not torch.equal(*pair)]
+
+
+def _agree(model: nn.Module, candidate: nn.Module, inputs: Sequence[Any], device: str) -> bool:
+    """Roughly. The checks come later."""
+
+    def result(module: nn.Module) -> Any:
+        with _generators.seeded(device):
+            return module(*copy.deepcopy(inputs))
+
+    right, found = result(model), result(candidate)
+    if not (isinstance(right, Tensor) and isinstance(found, Tensor) and right.shape == found.shape):
+        return False
+    right = right.float()
+    return bool((found - right).norm() <= _ROUGHLY * (right - right.mean()).norm())
+
+
+def _is_random(model: nn.Module, inputs: Sequence[Any], device: str) -> bool:
+    """KernelBench leaves a model in training mode. No two implementations of dropout would agree there."""
+    before = _generators.torch_state(device)
+    buffers = [(each, each.clone()) for each in model.buffers() if not nn.parameter.is_lazy(each)]
+    model(*inputs)
+    for buffer, start in buffers:  # or its running statistics would be ahead of the candidate's
+        buffer.copy_(start)
+    return _generators.torch_state(device) != before

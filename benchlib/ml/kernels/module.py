@@ -1,0 +1,52 @@
+"""A problem in KernelBench's form: a file with `Model`, `get_inputs` and `get_init_inputs`."""
+
+import ast
+import difflib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import ClassVar
+
+from benchlib.core.options import TEXT, Option
+from benchlib.core.settings import Settings
+from benchlib.ml.contracts.compute import Kernel, Operation
+from benchlib.ml.kernels._sizes import assigned
+from benchlib.store.inputs import locate
+
+_PARTS = ("Model", "get_inputs", "get_init_inputs")
+
+
+class Module(Kernel):
+    summary = "A torch module with its inputs, from a file in KernelBench's form."
+    has_flops = False
+    options: ClassVar = {
+        "path": Option(TEXT, "The problem's file.", required=True, is_path=True),
+        "sizes": Option({"type": "object"}, "Values in place of those that the file assigns at its top level."),
+    }
+
+    def review(self, options: Settings, folder: Path) -> Iterator[tuple[str, str]]:
+        if not (file := locate(options["path"], folder)).is_file() or file.suffix != ".py":
+            yield "path", f"there is no Python file {file}; write its path relative to the spec file"
+            return
+        try:
+            statements = ast.parse(file.read_bytes()).body
+        except (SyntaxError, ValueError) as error:
+            yield "path", f"{file} is not valid Python: {error}; correct it"
+            return
+        numbers = sorted({name for each in statements for name in assigned(each)})
+        defined = {*numbers, *(getattr(each, "name", "") for each in statements)}
+        defined |= {name.asname or name.name for each in statements for name in getattr(each, "names", ())}
+        if missing := [name for name in _PARTS if name not in defined]:
+            yield "path", f"{file.name} defines no `{missing[0]}`; a problem needs {', '.join(_PARTS)}"
+        for name in (name for name in options["sizes"] or {} if name not in numbers):
+            close = difflib.get_close_matches(name, numbers, n=1)
+            fix = f"did you mean {close[0]}?" if close else f"it sets {', '.join(numbers) or 'nothing'}"
+            yield "sizes", f"{file.name} does not set `{name}`; {fix}"
+
+    def build(self, options: Settings, direction: str, ranks: int) -> Operation:
+        """Besides its options it needs the trial's `dtype`, `device`, `seed`, `vary_inputs` and `candidate`."""
+        from benchlib.ml.kernels import _problem
+
+        return _problem.operation_of(options)
+
+
+COMPONENT = Module()

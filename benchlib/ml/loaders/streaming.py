@@ -1,0 +1,55 @@
+"""MosaicML Streaming."""
+
+from pathlib import Path
+from typing import Any, ClassVar
+
+from benchlib.core.options import Option, whole
+from benchlib.ml.contracts.loading import Feed, Loader, Source
+from benchlib.ml.formats.mds import Mds
+from benchlib.ml.loaders._common import DATA_LOADER, Collate, row_id, worker_arguments
+from benchlib.ml.loaders._resuming import unless_filtered
+
+
+class Streaming(Loader):
+    summary = "MosaicML's StreamingDataset over MDS shards; from S3 through a cache on disk."
+    libraries = ("torch", "mosaicml-streaming")
+    imports = ("streaming",)
+    format = "mds"
+    options: ClassVar = {
+        **DATA_LOADER,
+        "shuffle_buffer": Option(whole(1), "Samples within which it shuffles. Default: the library's."),
+        **Mds.options,
+    }
+
+    def open(self, feed: Feed) -> Source:
+        from streaming import StreamingDataLoader, StreamingDataset
+
+        wanted, id_of = feed.wanted, row_id(feed)
+
+        class Filtered(StreamingDataset):  # type: ignore[misc]
+            def __iter__(self) -> Any:
+                return (row for row in super().__iter__() if id_of(row) in wanted)
+
+        dataset = (Filtered if feed.filtered else StreamingDataset)(
+            remote=feed.url,
+            local=str(_local(feed)),
+            batch_size=feed.batch_size,
+            shuffle=feed.shuffle,
+            shuffle_seed=feed.seed,
+            shuffle_block_size=feed.options["shuffle_buffer"],
+        )
+        collate = Collate(feed.prepare, feed.existing)
+        loader = StreamingDataLoader(dataset, feed.batch_size, collate_fn=collate, **worker_arguments(feed))
+        # It repeats a few samples to give the ranks equal shares.
+        return Source(
+            lambda number: loader, may_pad=-feed.stored % feed.ranks, resumable=lambda: unless_filtered(feed, loader)
+        )
+
+
+def _local(feed: Feed) -> Path:
+    if feed.existing:  # it would unpack compressed shards into the user's folder
+        return feed.existing.private_folder(feed, "index.json")
+    return feed.cache if feed.url else feed.folder
+
+
+COMPONENT = Streaming()

@@ -1,0 +1,66 @@
+"""Blocks of a language model's tokens."""
+
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from benchlib.core.contracts import Invalid
+from benchlib.core.settings import Settings
+from benchlib.core.tasks import Outcome
+from benchlib.ml.contracts.converted import Converted
+from benchlib.ml.modalities import Modality, Probes
+from benchlib.ml.modalities.tokens.blocks import Blocks, tokens_in
+
+_IGNORED = -100
+
+
+class Tokens(Modality):
+    noun = "block"
+    preload = (f"{__name__}.preparation",)
+    output = "next token"
+    unfit_model = "{model} does not take tokens; use `model: emulated`, or name your own as file.py:name"
+
+    def labels(self, data: Converted) -> Blocks:
+        details = data.details
+        return Blocks(length=details["length"], dtype=details["dtype"], is_text="tokenizer" in details)
+
+    def summarise(self, found: Iterator[tuple[int, Any]], name: Callable[[int], str], data: Converted) -> list[str]:
+        deque(found, maxlen=0)  # each label has passed for a class by then
+        data.classes = data.details["vocabulary"]
+        return []
+
+    def prepare(self, data: Converted, settings: Settings, make_own: Callable[..., Any] | None) -> Any:
+        from benchlib.ml.modalities.tokens import preparation
+
+        if (blocks := self.labels(data)).is_text:
+            return preparation.FromText(blocks, preparation.unpacked(data.details["tokenizer"]), data.details["end"])
+        return preparation.FromIds(blocks)
+
+    def count(self, data: Converted, ids: Collection[int]) -> dict[str, int]:
+        labels = data.labels()
+        return {"tokens": sum(tokens_in(labels[each]) for each in ids)}
+
+    def verify(self, probes: Probes, outcome: Outcome) -> None:
+        labels, blocks = probes.data.labels(), self.labels(probes.data)
+        seen = [(block, inputs) for epoch in probes.epochs for block, (inputs, _) in epoch.items()]
+        for block, inputs in seen:
+            if blocks.label(inputs, tokens_in(labels[block])) != labels[block]:
+                raise Invalid(f"changed tokens: block {block} differs from the source")
+        if seen:
+            outcome.checks.append("sampled tokens")
+        else:
+            outcome.unchecked["sampled tokens"] = "none of the sampled blocks came; raise `batches`"
+
+    def loss(self, model: Any, inputs: Any, targets: Any) -> Any:
+        """Of each next token. `targets` are the blocks' lengths without padding."""
+        import torch
+
+        scores = model(inputs)
+        scores = getattr(scores, "logits", scores)[:, :-1]
+        is_padding = torch.arange(1, inputs.shape[1], device=inputs.device) >= targets[:, None]
+        wanted = inputs[:, 1:].masked_fill(is_padding, _IGNORED).flatten()
+        total = torch.nn.functional.cross_entropy(scores.flatten(0, 1), wanted, ignore_index=_IGNORED, reduction="sum")
+        return total / (~is_padding).sum().clamp(min=1)
+
+
+MODALITY = Tokens()

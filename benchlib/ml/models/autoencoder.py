@@ -1,0 +1,11 @@
+"""Learning without labels, as in Fathom."""
+
+from benchlib.ml.models._workload import Workload
+
+
+class AutoencoderWorkload(Workload):
+    summary = "A variational autoencoder for 28×28 images."
+    network = "Autoencoder"
+
+
+COMPONENT = AutoencoderWorkload()

@@ -1,0 +1,11 @@
+"""Image generation, as in TBD and AIBench."""
+
+from benchlib.ml.models._workload import Workload
+
+
+class GanWorkload(Workload):
+    summary = "A convolutional GAN for 32×32 images; one step updates both of its networks."
+    network = "Gan"
+
+
+COMPONENT = GanWorkload()

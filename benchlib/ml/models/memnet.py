@@ -1,0 +1,11 @@
+"""Question answering from a memory, as in Fathom."""
+
+from benchlib.ml.models._workload import Workload
+
+
+class MemoryNetworkWorkload(Workload):
+    summary = "An end-to-end memory network: three hops over 50 sentences of 8 words."
+    network = "MemoryNetwork"
+
+
+COMPONENT = MemoryNetworkWorkload()

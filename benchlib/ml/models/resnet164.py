@@ -1,0 +1,12 @@
+"""ResNet-164 for CIFAR-10 (He et al., 2016)."""
+
+from benchlib.ml.models._small import SmallResNet
+
+
+class ResNet164(SmallResNet):
+    summary = "ResNet-164 for small images, with pre-activation bottlenecks."
+    blocks = 18
+    has_bottlenecks = True
+
+
+COMPONENT = ResNet164()

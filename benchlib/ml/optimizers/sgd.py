@@ -1,0 +1,18 @@
+"""Stochastic gradient descent."""
+
+from typing import ClassVar
+
+from benchlib.core.options import FLAG, FRACTION, Option
+from benchlib.ml.optimizers._torch import TorchOptimizer
+
+
+class SGD(TorchOptimizer):
+    summary = "Stochastic gradient descent, with momentum."
+    learning_rate = 0.05
+    options: ClassVar = {
+        "momentum": Option(FRACTION, "0 turns it off.", 0.9),
+        "nesterov": Option(FLAG, "Use Nesterov's momentum.", False),
+    }
+
+
+COMPONENT = SGD()

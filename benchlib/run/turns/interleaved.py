@@ -1,0 +1,88 @@
+"""One round in turns.
+
+Each trial gets ready alone and is frozen, and the next is started from within its wait. The last to be ready sees all
+turns through. They then check their work and end, alone again and in reverse order. So only one trial ever runs, and a
+signal unwinds them all as it unwinds one.
+"""
+
+import random
+from collections.abc import Callable, Sequence
+from contextlib import closing
+
+from benchlib.core.settling import MOST_MOVES
+from benchlib.core.turns import Report, Word
+from benchlib.devices.cpu import usage
+from benchlib.run.turns.handles import Seat
+from benchlib.store.records import Record, TrialOrder
+
+NO_ROOM = "the rivals do not fit the memory together"
+# The next rival may be larger than those so far, and its checks need room too.
+_ROOM_FACTOR = 2
+
+Measure = Callable[[TrialOrder, Seat | None], Record]
+MakeSeat = Callable[[TrialOrder, Callable[[Seat], None]], Seat]
+
+
+class Bout:
+    def __init__(self, rivals: Sequence[TrialOrder], measure: Measure, make_seat: MakeSeat) -> None:
+        self._left, self._measure, self._make_seat = list(rivals), measure, make_seat
+        self._ready: list[Seat] = []
+        self._is_over, self._lot = False, random.Random(rivals[0].task.seed)
+        # By the trials' names.
+        self.records: dict[str, Record] = {}
+        self.turns: dict[str, int] = {}
+        # Why there were no turns, or why those that were taken must not count.
+        self.objection = ""
+        self.had_company = False
+
+    def run(self) -> None:
+        while self._left:
+            self._start_next()
+
+    def _start_next(self) -> None:
+        trial = self._left.pop(0)
+        with closing(self._make_seat(trial, self._while_frozen)) as seat:
+            self.records[trial.facts.name] = self._measure(trial, None if self._is_over else seat)
+        self.turns[trial.facts.name] = seat.turns
+
+    def _while_frozen(self, seat: Seat) -> None:
+        self._ready.append(seat)
+        self.objection = _report(seat).objection
+        while self._left and not (self._is_over or self.objection):
+            if self._has_room():
+                self.had_company = True
+                self._start_next()
+            else:
+                self.objection = NO_ROOM
+        if not (self._is_over or self.objection) and len(self._ready) > 1:
+            self._conduct()
+        self._is_over = True
+
+    def _has_room(self) -> bool:
+        room = usage.available_memory_bytes()
+        return room > _ROOM_FACTOR * max(each.resident_bytes for each in self._ready)
+
+    def _conduct(self) -> None:
+        for move in range(1 + MOST_MOVES):
+            self._see_through(Word.AGAIN if move else Word.GO)
+            if not any(_report(each).unsettled for each in self._ready):
+                break
+        for each in self._ready:
+            each.last_word = Word.END
+
+    def _see_through(self, first_word: Word) -> None:
+        """Whoever is furthest behind goes next, give or take a turn, so that all span the same stretch of time."""
+        waiting = {seat: 0.0 for seat in self._lot.sample(self._ready, len(self._ready)) if seat.report}
+        progress: dict[Seat, float] = {}
+        while waiting:
+            seat = min(waiting, key=waiting.__getitem__)
+            seat.take_turn(Word.GO if seat in progress else first_word)
+            before, progress[seat] = progress.get(seat, 0), _report(seat).progress
+            waiting[seat] = progress[seat] + self._lot.random() * (progress[seat] - before)
+            self.objection = self.objection or _report(seat).objection
+            if progress[seat] >= 1:
+                del waiting[seat]
+
+
+def _report(seat: Seat) -> Report:
+    return seat.report or Report(1)
