@@ -1,13 +1,13 @@
 """What reading existing tars in place costs: `python benchmarks/existing_shards.py rate` or `memory`.
 
-rate: the `webdataset` loader, which recognises each row, against a hand-written pipeline over the same tars, in the
-same ten rounds. The aim is a ratio within 3% of 1.
+rate: the `webdataset` loader, which recognises each row, against a hand-written pipeline over the same tars.
+They take turns batch by batch, as in plain_loop.py. The aim is a ratio within 3% of 1.
 memory: the largest process of the reading, and of a trial, at ten times the rows. The aim is at most 1.5 times.
 """
 
 import contextlib
-import csv
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -16,22 +16,24 @@ from pathlib import Path
 
 import psutil
 import webdataset
+from plain_loop import STEADY_HEAP, alternate
 
 from benchlib.ml.datasets.random import Textures
 
 ROWS_PER_SHARD = 500
+ROUNDS = 16
 BY_HAND = """
-import glob
+import glob, io, time, numpy, torch
 import webdataset as wds
-from torch.utils.data import default_collate
-from benchlib.ml.modalities.images import pipeline
+from PIL import Image
 
-def make(batch_size):
-    def prepare(row):
-        return pipeline.to_array(pipeline.decode(row["jpg"]), 224), int(row["cls"])
+Image.preinit()
 
-    rows = wds.WebDataset(sorted(glob.glob("shards/*.tar")), shardshuffle=100).shuffle(1000).map(prepare)
-    return wds.WebLoader(rows.batched(batch_size, collation_fn=default_collate), batch_size=None)
+def prepare(row):
+    return numpy.asarray(Image.open(io.BytesIO(row["jpg"]))).transpose(2, 0, 1).copy(), int(row["cls"])
+
+rows = wds.WebDataset(sorted(glob.glob("shards/*.tar")), shardshuffle=100).shuffle(1000).map(prepare)
+loader = wds.WebLoader(rows.batched(64, collation_fn=torch.utils.data.default_collate), batch_size=None)
 """
 
 
@@ -45,21 +47,14 @@ def start(folder: Path, rows: int, **spec: object) -> psutil.Popen:
             writer.write({"__key__": str(number), "jpg": data + number.to_bytes(4) * 200, "cls": label})
     spec |= {"kind": "loader", "dataset": {"name": "webdataset", "path": "shards"}, "batch_size": 64}
     (folder / "spec.yaml").write_text(json.dumps(spec))
-    (folder / "hand.py").write_text(BY_HAND)
     return psutil.Popen([sys.executable, "-m", "benchlib", "run", "spec.yaml"], cwd=folder, stdout=subprocess.DEVNULL)
 
 
 def rate(folder: Path) -> None:
-    loaders = {"loader": ["hand.py:make", "webdataset"]}
-    if start(folder, 3000, matrix=loaders, compare={"axis": "loader"}, repeats=10).wait():
+    if start(folder, 3000, loader="webdataset", repeats=1).wait():
         sys.exit("a trial failed")
-    with (folder / "results/spec/summary.csv").open() as stream:
-        _, row = (each for each in csv.DictReader(stream) if each["metric"] == "samples_per_s")
-    print(
-        "in place / by hand: {:.3f} ({:.3f} to {:.3f})".format(
-            *(float(row[f"ratio{end}"]) for end in ("", "_low", "_high"))
-        )
-    )
+    environment = os.environ | STEADY_HEAP | {"TMPDIR": str(folder), "OMP_NUM_THREADS": "1"}
+    subprocess.run([sys.executable, Path(__file__).absolute(), "--alternate"], cwd=folder, env=environment, check=True)
 
 
 def peaks(folder: Path, rows: int) -> dict[str, int]:
@@ -84,5 +79,8 @@ def memory(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    if sys.argv[1] == "--alternate":
+        alternate("in place", BY_HAND, ROUNDS)
+        sys.exit()
     with tempfile.TemporaryDirectory() as scratch:
         {"rate": rate, "memory": memory}[sys.argv[1]](Path(scratch))

@@ -3,7 +3,7 @@
 python benchmarks/plain_loop.py [ROUNDS [LOADER…]]
 
 A real run converts the data and leaves its trial's order. That trial and the loop then run in forks of one process that
-has imported torch, and take turns batch by batch, each with its clock stopped during the other's turn. A shared
+has imported torch, and take turns of a batch, or of 2 ms, each with its clock stopped during the other's turn. A shared
 machine's speed can swing by a third within a second, so that whole epochs in turn cannot tell 3%.
 """
 
@@ -31,6 +31,7 @@ from benchlib.store.files import read_json
 SPEC = "kind: loader\ndataset: {name: random, samples: 1024, size: 256}\nrepeats: 1\nloader: "
 # Left to itself, glibc gives a batch's pages back or keeps them by the luck of the heap's layout, on either side.
 STEADY_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
+SHORTEST_TURN_SECONDS = 0.002
 START = """
 import glob, io, time, numpy, torch
 from PIL import Image
@@ -98,15 +99,15 @@ def start(work):
     if os.fork():
         far.close()
         return near
-    clock, waited = time.perf_counter, 0.0
+    clock, waited, resumed = time.perf_counter, 0.0, 0.0
     time.perf_counter = trial_time.perf_counter = lambda: clock() - waited
 
     def pass_turn() -> None:
-        nonlocal waited
-        paused = clock()
-        far.send(None)
-        far.recv()
-        waited += clock() - paused
+        nonlocal waited, resumed
+        if (paused := clock()) > resumed + SHORTEST_TURN_SECONDS:
+            far.send(None)
+            far.recv()
+            waited += (resumed := clock()) - paused
 
     try:
         far.recv()
@@ -117,24 +118,29 @@ def start(work):
         os._exit(0)
 
 
+def in_rounds(sides, rounds: int) -> list[list[float]]:
+    """The rates of each side."""
+    rates: list[list[float]] = [[] for _ in sides]
+    for number in range(rounds):
+        running = {place: start(sides[place]) for place in sorted(range(len(sides)), reverse=number % 2)}
+        while running:
+            for place, side in list(running.items()):
+                side.send(None)
+                if rate := side.recv():
+                    rates[place].append(rate)
+                    del running[place]
+                    os.wait()
+    return rates
+
+
 def alternate(title: str, code: str, rounds: int) -> None:
     """The trial of the run in the current folder, against `code`, which makes `loader`."""
     (order,) = Path("results/.state/run/round").glob("*.json")
     task = Task(**read_json(order)[0]["task"])
     importlib.import_module("torch")
     registry.import_libraries(catalog.loader(task.settings["loader"]))
-    sides = {"ours": partial(ours, task), "plain": partial(plain, code)}
-    rates: dict[str, list[float]] = {name: [] for name in sides}
-    for number in range(rounds):
-        running = {name: start(sides[name]) for name in sorted(sides, reverse=number % 2)}
-        while running:
-            for name, side in list(running.items()):
-                side.send(None)
-                if rate := side.recv():
-                    rates[name].append(rate)
-                    del running[name]
-                    os.wait()
-    ratio = "{:.3f} (95% interval {:.3f} to {:.3f})".format(*paired_ratio(rates["ours"], rates["plain"], 0.05))
+    rates = in_rounds([partial(ours, task), partial(plain, code)], rounds)
+    ratio = "{:.3f} (95% interval {:.3f} to {:.3f})".format(*paired_ratio(*rates, 0.05))
     print(f"{title}: benchlib ÷ plain loop: {ratio}", flush=True)
 
 

@@ -2,31 +2,30 @@
 
 python benchmarks/token_rate.py [ROUNDS [CASE…]]
 
-A real run converts the data and leaves its trial's order. In each round, that trial and the loop then run one epoch
-each, in forks of one process and in alternating order. The loop delivers only tokens, and checks nothing.
+A real run converts the data and leaves its trial's order. That trial and the loop then run in forks of one process.
+Without workers they take turns as in plain_loop.py. A worker would work on in the other's turn, so with one they
+alternate in whole epochs. The loop delivers only tokens, and checks nothing.
 """
 
 import importlib
 import json
+import math
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import replace
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
-from plain_loop import STEADY_HEAP
+import plain_loop
 
 from benchlib.components import registry
 from benchlib.components.environments import python_of
 from benchlib.core.stats import paired_ratio
 from benchlib.core.tasks import Task
-from benchlib.kinds.loader.trial import measure
 from benchlib.ml import catalog
 from benchlib.store.files import read_json
 
@@ -64,29 +63,20 @@ def webdataset(payload: Path, workers: int):
     return wds.WebLoader(rows.batched(BATCH_SIZE, collation_fn=default_collate), batch_size=None, num_workers=workers)
 
 
-def by_hand(task: Task) -> float:
+def by_hand(task: Task, pass_turn) -> float:
     make = {"memmap": memmap, "webdataset": webdataset}[task.settings["loader"]]
     loader = make(Path(task.data, "payload"), task.settings["workers"])
     tokens, started = 0, time.perf_counter()
     for batch in loader:
         tokens += batch.numel()
+        pass_turn()
     seconds = time.perf_counter() - started
     assert tokens == task.settings["dataset.tokens"]
     return tokens / seconds
 
 
-def ours(task: Task) -> float:
-    return measure(task).metrics["tokens_per_s"]
-
-
-def in_a_fork(work) -> float:
-    context = get_context("fork")
-    near, far = context.Pipe()
-    (process := context.Process(target=lambda: far.send(work()))).start()
-    far.close()
-    rate = near.recv()
-    process.join()
-    return rate
+def ours(task: Task, pass_turn) -> float:
+    return plain_loop.ours(task, pass_turn) * LENGTH
 
 
 def alternate(case: str, rounds: int) -> None:
@@ -94,12 +84,11 @@ def alternate(case: str, rounds: int) -> None:
     task = Task(**read_json(order)[0]["task"])
     importlib.import_module("torch")
     registry.import_libraries(catalog.loader(task.settings["loader"]))
-    rates = {ours: [], by_hand: []}
-    for number in range(rounds):
-        for side in list(rates)[:: -1 if number % 2 else 1]:
-            rates[side].append(in_a_fork(partial(side, replace(task, seed=number))))
-    ratio = "{:.3f} (95% interval {:.3f} to {:.3f})".format(*paired_ratio(*rates.values(), 0.05))
-    print(f"{case}: benchlib ÷ the loop: {ratio}, at {geometric_mean(rates[by_hand]) / 1e6:.0f} million tokens/s")
+    if task.settings["workers"]:
+        plain_loop.SHORTEST_TURN_SECONDS = math.inf
+    rates = plain_loop.in_rounds([partial(ours, task), partial(by_hand, task)], rounds)
+    ratio = "{:.3f} (95% interval {:.3f} to {:.3f})".format(*paired_ratio(*rates, 0.05))
+    print(f"{case}: benchlib ÷ the loop: {ratio}, at {geometric_mean(rates[1]) / 1e6:.0f} million tokens/s")
 
 
 def compare(case: str, rounds: str, folder: Path) -> None:
@@ -109,7 +98,11 @@ def compare(case: str, rounds: str, folder: Path) -> None:
     (folder / "spec.yaml").write_text(json.dumps(spec | {"repeats": 1}))
     subprocess.run([sys.executable, "-m", "benchlib", "run", "spec.yaml"], cwd=folder, check=True, capture_output=True)
     here = Path(__file__).absolute()
-    variables = STEADY_HEAP | {"PYTHONPATH": str(here.parents[1]), "TMPDIR": str(folder), "OMP_NUM_THREADS": "1"}
+    variables = plain_loop.STEADY_HEAP | {
+        "PYTHONPATH": str(here.parents[1]),
+        "TMPDIR": str(folder),
+        "OMP_NUM_THREADS": "1",
+    }
     command = [python_of(loader) or sys.executable, here, "--alternate", case, rounds]
     subprocess.run(command, cwd=folder, env=os.environ | variables, check=True)
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from benchlib.core.clock import time
 from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.contracts.loading import Feed, Sample
 from benchlib.ml.existing.columns import Columns, Lacking
@@ -22,15 +23,20 @@ class InPlace:
         self.notes: dict[str, Any] = facts["notes"]
         self.columns = Columns(facts["content"], facts["label"])
         self._numbers, self._marks = facts["numbers"], Marks(data.folder)
+        # What this process has spent on recognising rows, which a plain pipeline does not do.
+        self.seconds = 0.0
 
     def sample(self, row: Any) -> Sample:
         """A row that was left out, or that the shards did not hold, gets an id that no check accepts."""
+        started = time.perf_counter()
         try:
             content, label = self.columns.take(row)
         except (Lacking, ValueError):
             return Sample(UNKNOWN, b"", 0)
         number = label if isinstance(label, int) and not self._numbers else self._numbers.get(str(label), UNKNOWN)
-        return Sample(self._marks.id_of(content, label), content, number)
+        sample = Sample(self._marks.id_of(content, label), content, number)
+        self.seconds += time.perf_counter() - started
+        return sample
 
     def id_of(self, row: Any) -> int:
         return self.sample(row).id

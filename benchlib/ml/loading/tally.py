@@ -1,5 +1,6 @@
 """What an epoch delivered. This runs between batches, so it only copies; judging comes afterwards."""
 
+import mmap
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from benchlib.ml.loading.counting import find_counter
 from benchlib.ml.loading.elements import Elements
 from benchlib.ml.modalities import named_inputs
 
+_LARGE_BYTES = 1 << 16
 # The name, shape and dtype of each part of the inputs, as their library gives them.
 _Layout = tuple[tuple[str, Any, Any], ...]
 
@@ -66,6 +68,13 @@ class Tally:
         self._count: Callable[[Any], int] | None = None
         # The type of batches that need only be counted.
         self._plain: type | None = None
+        self._shards = source.feed and source.feed.existing
+        if self._shards:
+            self._shards.seconds = 0
+
+    @property
+    def recognising_seconds(self) -> float:
+        return self._shards.seconds if self._shards else 0
 
     def add(self, batch: Any) -> int:
         """Gives the batch's size."""
@@ -202,6 +211,12 @@ def _same(first: Any, second: Any) -> bool:
 
 
 def _copied(values: Any) -> Any:
+    """Outside the heap, where it would take pages that the loader reuses, and so make the loader fault in new ones."""
     import numpy as np
 
-    return np.array(as_array(values))
+    array = np.asarray(as_array(values))
+    if array.nbytes < _LARGE_BYTES or array.dtype.hasobject:
+        return array.copy()
+    pages = mmap.mmap(-1, array.nbytes, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+    (copy := np.ndarray(array.shape, array.dtype, pages))[...] = array
+    return copy

@@ -193,6 +193,7 @@ def _lap(
     away, queued = sum(gaps.values()), queued_seconds() - queued
     # A loader that works ahead, or waits for something that does, would be given that time for nothing.
     is_serial = thread_cpu >= _SERIAL_SHARE * max(cpu, finished - started - away - queued)
-    paused = stepping if is_serial and consumer.group.size == 1 and not step else 0
+    pauses = is_serial and consumer.group.size == 1 and not step
+    paused, stepping = (stepping + tally.recognising_seconds, 0.0) if pauses else (0.0, stepping)
     used = cpu * (1 - paused / (finished - started - away)), workers_cpu, storage, network
-    return Lap(tally.finish(), started, finished, waits, stepping - paused, *used, away, paused)
+    return Lap(tally.finish(), started, finished, waits, stepping, *used, away, paused)
