@@ -1,4 +1,4 @@
-# Runs specs/*.yaml, or others with `--config specs=FILE`. See docs/architecture.md.
+# Runs specs/*.yaml, or others with `--config specs=FILE`. See docs/developers/architecture.md.
 from benchlib.workflow.suite import Suite
 
 suite = Suite(workflow, config, checkpoints)

@@ -18,7 +18,7 @@ from benchlib.report.findings import Findings, findings_of
 from benchlib.report.leaderboards import imported_entries
 from benchlib.report.notebook import fragment
 from benchlib.report.recommendation import recommendation
-from benchlib.results.csv_files import read_sheet
+from benchlib.results.csv_files import read_csv
 from benchlib.spec.document import text_of
 from benchlib.spec.function_race import FunctionRace
 from benchlib.spec.load import load_specs, load_text
@@ -27,7 +27,7 @@ from benchlib.spec.writing import save_spec, saved_text, spec_path, unsaved_text
 from benchlib.store.disks import complaint
 from benchlib.store.files import write_text
 from benchlib.store.manifests import UNDECIDED, exit_status
-from benchlib.store.paths import EXTRA_SHEETS, Store
+from benchlib.store.paths import EXTRA_TABLES, Store
 from benchlib.store.secrets import shown_error
 
 # They take longer to import than a small race takes to measure, so they are imported on first use.
@@ -62,8 +62,10 @@ class Results:
     def __init__(self, findings: Findings, store: Store) -> None:
         name, manifest = findings.name, findings.manifest
         self._findings, self._imported = findings, imported_entries(store)
-        self._trials, self._summary = read_sheet(store.trials_csv(name)), read_sheet(store.summary_csv(name))
-        self._tables = {each: read_sheet(store.sheet(name, each)) for each in EXTRA_SHEETS if findings.sheets[each]}
+        self._trials, self._summary = read_csv(store.trials_csv(name)), read_csv(store.summary_csv(name))
+        self._tables = {
+            each: read_csv(store.csv_file(name, each)) for each in EXTRA_TABLES if findings.extra_tables[each]
+        }
         self.ok: bool = exit_status([manifest]) == 0
         self.answer: str = "\n".join(map(printable, [*recommendation(findings), *sentences.answer(findings)]))
         self.report: Path = store.report.absolute()

@@ -1,4 +1,4 @@
-"""Run every loader on every sort of data and in every mode, and write docs/coverage.md from what happened.
+"""Run every loader on every sort of data and in every mode, and write docs/reference/coverage.md from what happened.
 
 python benchmarks/coverage_table.py FOLDER [--sorts]
 
@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from benchlib.components import environments, registry
-from benchlib.results.csv_files import read_sheet
+from benchlib.results.csv_files import read_csv
 from benchlib.testing import photos, recordings
 
 CHECKOUT = Path(__file__).parents[1]
@@ -74,11 +74,12 @@ a note below its table.
 
 - `images` are JPEGs with a class, and `boxes` are in COCO's layout.
 - `tokens` come from a flat file of `uint16`.
-- [`masks`, `audio` and `video`](files.md) are listed in a CSV file. The masks are PNGs, under a random crop and flip.
+- [`masks`, `audio` and `video`](../guides/files.md) are listed in a CSV file. The masks are PNGs, under
+  a random crop and flip.
   ffmpeg wrote the audio as WAV, FLAC, MP3 and Ogg, and the video as H.264, VP8, Motion JPEG and MPEG-4.
-- `resuming` [stops and goes on](loaders.md#resuming) in the middle of an epoch of images with masks.
-- `in place` lists the [existing shards](existing-data.md) of images that the loader read where they lay, as its
-  library's own writer had left them. Any other shards are converted for it.
+- `resuming` [stops and goes on](../guides/loaders.md#resuming) in the middle of an epoch of images with masks.
+- `in place` lists the [existing shards](../guides/existing-data.md) of images that the loader read where they lay,
+  as its library's own writer had left them. Any other shards are converted for it.
 
 """
 BY_MODE = """
@@ -139,7 +140,7 @@ class Table:
         self._results, self._notes = folder / "results", dict[str, int]()
 
     def entry(self, spec: str, loader: str, passed: str, failed: str = "") -> str:
-        rows = read_sheet(self._results / spec / "trials.csv")
+        rows = read_csv(self._results / spec / "trials.csv")
         (row,) = (each for each in rows if each.get("loader", loader) == loader)
         uneven = [kind for kind in ("padded", "dropped") if float(row.get(f"{kind}_samples") or 0)]
         note = row["reason"] or "".join(f"One sample is {kind} to even out the ranks, and counted" for kind in uneven)
@@ -176,7 +177,7 @@ if __name__ == "__main__":
     work, names = Path(sys.argv[1]).absolute(), registry.builtin("loaders")
     if not (work / "model.py").exists():
         write_data(work)
-    page, with_modes = CHECKOUT / "docs" / "coverage.md", "--sorts" not in sys.argv
+    page, with_modes = CHECKOUT / "docs/reference/coverage.md", "--sorts" not in sys.argv
     measure(work, write_specs(work, names, with_modes))
     modes = by_mode(work, names) if with_modes else "".join(page.read_text().partition(BY_MODE)[1:])
     page.write_text(by_sort(work, names) + modes)

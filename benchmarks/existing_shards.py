@@ -80,6 +80,7 @@ def memory(folder: Path) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1] == "--alternate":
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])  # a virtual machine's cores differ in speed
         alternate("in place", BY_HAND, ROUNDS)
         sys.exit()
     with tempfile.TemporaryDirectory() as scratch:

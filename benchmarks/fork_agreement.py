@@ -36,7 +36,8 @@ if __name__ == "__main__":
         text, metrics = CASES[case]
         with tempfile.TemporaryDirectory() as scratch:
             rivals = f"matrix: {{fork_server: [false, true]}}\ncompare: {{axis: fork_server}}\nrepeats: {ROUNDS}"
-            Path(scratch, "spec.yaml").write_text(f"{text}\n{rivals}")
+            whole = "" if case in ("step", "train") else "turns: false"
+            Path(scratch, "spec.yaml").write_text(f"{text}\n{rivals}\n{whole}")
             trials = benchlib.load(Path(scratch, "spec.yaml")).run(scratch, quiet=True).trials
         fresh, forked = (side.sort_values("repeat") for _, side in trials.groupby("fork_server"))
         for metric in metrics:

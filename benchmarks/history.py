@@ -85,7 +85,7 @@ def one_run(numbered: tuple[int, str]) -> tuple[str, bool, str]:
     if case == "bisect":
         is_right = answer.startswith(f'The commit "{commits[step][:7]} ')
     else:
-        rows = findings.sheets["history"]
+        rows = findings.extra_tables["history"]
         marked = [(row["commit"], row["verdict"]) for row in rows if row["verdict"] in ("slower", "faster")]
         is_right = marked == [(commit, "slower") for commit in commits[step : step + 1]]
     effort = f"{findings.trial_count} trials, {time.monotonic() - started:.0f} s, load {os.getloadavg()[0]:.1f}"

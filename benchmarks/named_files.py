@@ -86,4 +86,4 @@ if __name__ == "__main__":
         sys.exit()
     for name in sys.argv[2:] or DATASETS:
         with tempfile.TemporaryDirectory() as scratch:
-            compare(name, sys.argv[1] if sys.argv[1:] else "12", Path(scratch))
+            compare(name, sys.argv[1] if sys.argv[1:] else "24" if name == "video" else "12", Path(scratch))

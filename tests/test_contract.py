@@ -21,5 +21,5 @@ class TestTheManualsPlugin(LoaderContract):
     @classmethod
     def copied_from_the_manual(cls, tmp_path_factory):
         cls.source = tmp_path_factory.mktemp("plugin")
-        manual = (CHECKOUT / "docs" / "plugins.md").read_text()
+        manual = (CHECKOUT / "docs/guides/own-code.md").read_text()
         (cls.source / "threads.py").write_text(re.search(r"```python\n(# threads.py\n.*?)```", manual, re.DOTALL)[1])

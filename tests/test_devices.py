@@ -105,8 +105,8 @@ def test_a_new_folder_is_found_held_synchronised_and_read(tmp_path):
 
 def test_a_trial_uses_its_devices_with_no_library_installed():
     code = (
-        "from benchlib.measure import clock, in_force, launch; clock.synchronised_clock();"
-        "print(list(in_force.read_in_force(in_force.devices.of('cuda:1'))))"
+        "from benchlib.measure import clock, effective_settings, launch; clock.synchronised_clock();"
+        "print(list(effective_settings.read_in_force(effective_settings.devices.of('cuda:1'))))"
     )
     assert subprocess.check_output([sys.executable, "-S", "-E", "-c", code], cwd=CHECKOUT, text=True) == "['cores']\n"
 

@@ -7,7 +7,7 @@ import pytest
 from project import CHECKOUT
 from repository import Repository
 
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 # What the examples name as the reader's own, without showing it. `check` imports none of it.
 STAND_INS = {

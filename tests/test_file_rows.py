@@ -51,16 +51,16 @@ def test_a_class_that_is_spelled_in_two_ways_is_joined_or_doubted(project):
     project.write("index.csv", CLEAN.replace("cat", "10.0").replace("big dog", "10"))
     assert [label for *_, label in rows(project, TABLE)] == ["10", "10"]
     options = {"path": "index.csv", "files": ["image"], "label": "class"}
-    assert not list(catalog.dataset("table").doubts(options, project.folder))
+    assert not list(catalog.dataset("table").likely_mistakes(options, project.folder))
     project.write("index.csv", CLEAN.replace("big dog", "Cat"))
-    (doubt,) = catalog.dataset("table").doubts(options, project.folder)
+    (doubt,) = catalog.dataset("table").likely_mistakes(options, project.folder)
     assert "'cat' in index.csv line 2 and 'Cat' in index.csv line 3 count as two classes" in doubt
 
 
 def test_repeated_rows_are_doubted(project):
     project.write("index.csv", CLEAN + "a/1.jpg,b/2.png,cat\na/2.jpg,b/2.png,cat\n")
     options = {"path": "index.csv", "files": ["image", "mask"], "label": "class"}
-    (doubt,) = catalog.dataset("table").doubts(options, project.folder)
+    (doubt,) = catalog.dataset("table").likely_mistakes(options, project.folder)
     assert "index.csv line 5 has the same files as index.csv line 3; each" in doubt
 
 

@@ -51,7 +51,7 @@ def test_a_history_names_its_steps_leaves_gaps_and_measures_only_what_is_new(rep
     with browse(repository.report) as page:
         assert page.locator(".chart .mark-symbol.role-mark path").count() >= 5
         assert commits[4][:7] in page.locator(".chart").first.text_content()
-        assert "<b>No. 4" in page.locator("table.trail").inner_text()
+        assert "<b>No. 4" in page.locator("table.history").inner_text()
         assert "benchlib history spec.yaml main" in page.locator("pre.command").inner_text()
         assert not page.complaints
 
@@ -131,9 +131,9 @@ def test_nothing_is_claimed_where_nothing_runs(repository, words, setting):
 
 def test_a_sample_is_even_and_keeps_its_commits_as_the_range_grows(repository):
     plant(repository, range(11))
-    before = history_spec(repository.folder / "spec.yaml", [], "main", 6).trail.revisions
+    before = history_spec(repository.folder / "spec.yaml", [], "main", 6).commit_range.revisions
     plant(repository, range(2))
-    after = history_spec(repository.folder / "spec.yaml", [], "main", 6).trail.revisions
+    after = history_spec(repository.folder / "spec.yaml", [], "main", 6).commit_range.revisions
     assert (list(before), list(after)) == ([0, 3, 7, 10], [0, 3, 7, 11, 12])
 
 
@@ -144,7 +144,7 @@ def test_a_merge_is_one_commit_and_is_held_to_its_first_parent(repository):
     repository.git("switch", "--quiet", "main")
     fork, parent = repository.git("rev-parse", "main"), repository.commit("Ahead")
     repository.git("merge", "--quiet", "--no-edit", "topic")
-    line = bisect_spec(repository.folder / "spec.yaml", [], side, "main").trail.revisions.values()
+    line = bisect_spec(repository.folder / "spec.yaml", [], side, "main").commit_range.revisions.values()
     assert [each.commit for each in line] == [side, fork, parent, repository.git("rev-parse", "main")]
 
 

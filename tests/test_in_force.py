@@ -12,7 +12,7 @@ from compute_trial import measure
 from benchlib.core.tasks import Outcome
 from benchlib.devices.cpu.cgroups import usable_cores
 from benchlib.measure.cores import thread_count
-from benchlib.measure.effective_settings import InForce
+from benchlib.measure.effective_settings import EffectiveSettings
 from benchlib.measure.ranks import Group
 
 GEMM = {"kernel": "gemm", "kernel__m": 8, "kernel__n": 8, "kernel__k": 8, "min_seconds": 0}
@@ -20,14 +20,14 @@ GEMM = {"kernel": "gemm", "kernel__m": 8, "kernel__n": 8, "kernel__k": 8, "min_s
 SCRIPT = """
 import json, os, sys
 from benchlib.core.tasks import Outcome
-from benchlib.measure.effective_settings import InForce
+from benchlib.measure.effective_settings import EffectiveSettings
 from benchlib.measure.ranks import Group
 
 settings = {"target": sys.argv[1], "tf32": False, "cudnn_benchmark": False}
-in_force = InForce(settings)
+effective = EffectiveSettings(settings)
 import torch
 exec(sys.argv[2])
-in_force.report(outcome := Outcome(), Group(0, 1, None))
+effective.report(outcome := Outcome(), Group(0, 1, None))
 print(json.dumps([outcome.observed, outcome.caveats]))
 """
 
@@ -46,7 +46,7 @@ def test_the_thread_count_is_the_runners_or_else_the_usable_cores(monkeypatch):
     assert thread_count() == 37
     monkeypatch.delenv("OMP_NUM_THREADS")
     assert thread_count() == usable_cores()
-    InForce({"target": "cpu"}).report(outcome := Outcome(), Group(0, 1, None))
+    EffectiveSettings({"target": "cpu"}).report(outcome := Outcome(), Group(0, 1, None))
     assert outcome.caveats == []
 
 

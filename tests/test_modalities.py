@@ -118,6 +118,6 @@ def test_data_that_an_older_version_converted_is_not_found(tmp_path):
 
 
 def test_finding_the_modalities_imports_no_library():
-    code = "import sys; from benchlib import modalities; modalities.find_all(); print(*sys.modules)"
+    code = "import sys; from benchlib.ml import modalities; modalities.find_all(); print(*sys.modules)"
     imported = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.split()
     assert "benchlib.ml.modalities.boxes" in imported and not {"numpy", "PIL", "torch"} & set(imported)

@@ -44,7 +44,7 @@ def rows_of(*sides):
 def sentences_of(*sides):
     varied = [axis for axis in sides[0].labels if len({each.labels[axis] for each in sides}) > 1]
     by_key = {each.key: each for each in sides}
-    return payback_sentences(SimpleNamespace(sheets={"payback": rows_of(*sides)}, by_key=by_key, varied=varied))
+    return payback_sentences(SimpleNamespace(extra_tables={"payback": rows_of(*sides)}, by_key=by_key, varied=varied))
 
 
 IN_PLACE = side("webdataset", [10] * 5)

@@ -292,6 +292,5 @@ def test_the_shipped_specs_are_valid(project):
 def test_every_option_is_listed_and_documented(project):
     options = set(re.findall(r"^      (\w+)", project.quick("list"), re.MULTILINE))
     assert {"workers", "shuffle_buffer", "samples", "limit", "command"} <= options
-    pages = "spec loaders tokens files existing-data training inference serve step language-models kernel function"
-    reference = "".join((CHECKOUT / f"docs/{page}.md").read_text() for page in pages.split())
+    reference = "".join(page.read_text() for page in CHECKOUT.glob("docs/[gr]*/*.md"))
     assert [name for name in options if f"`{name}`" not in reference] == []

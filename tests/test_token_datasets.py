@@ -116,7 +116,7 @@ def test_files_as_people_save_them(project, name, content):
 def test_an_empty_file_in_a_corpus_is_named(project):
     project.write("corpus/a.txt", "one")
     project.write("corpus/b.jsonl", b"")
-    (doubt,) = catalog.dataset("text").doubts({"path": "corpus"}, project.folder)
+    (doubt,) = catalog.dataset("text").likely_mistakes({"path": "corpus"}, project.folder)
     assert doubt.startswith("found nothing in b.jsonl;")
 
 

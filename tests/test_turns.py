@@ -14,7 +14,7 @@ import pytest
 from project import CHECKOUT, wait_until
 
 from benchlib.components import registry
-from benchlib.core.turns import Report, Word
+from benchlib.core.turns import TurnCommand, TurnStatus
 from benchlib.measure import alone
 from benchlib.measure.timing import Block, time_in_turns
 from benchlib.run.turns import interleaved
@@ -291,7 +291,7 @@ class Patient:
         return ""
 
     def wait(self, report):
-        return Word.END if report.progress >= 1 else Word.GO
+        return TurnCommand.END if report.progress >= 1 else TurnCommand.GO
 
 
 @pytest.mark.parametrize("period", [2, 3, 4, 5])
@@ -310,12 +310,12 @@ def test_untimed_calls_hide_no_periodic_work(period):
 class FakeSeat:
     def __init__(self, trial, meanwhile, order, size):
         self.name, self.steps, self.meanwhile, self.order = trial.facts.name, trial.steps, meanwhile, order
-        self.report, self.turns, self.resident_bytes, self.last_word = Report(), 0, size, Word.ALONE
+        self.report, self.turns, self.resident_bytes, self.last_word = TurnStatus(), 0, size, TurnCommand.ALONE
 
     def take_turn(self, word):
         self.turns += 1
         self.order.append(self.name)
-        self.report = Report(self.turns / self.steps)
+        self.report = TurnStatus(self.turns / self.steps)
 
     def close(self):
         pass
@@ -326,25 +326,27 @@ def conducted(steps, size=1):
         def __init__(self, name):
             self.facts, self.task, self.name, self.seed, self.steps = self, self, name, 0, steps[name]
 
-    def measure(trial, seat):
-        return seat and (seat.meanwhile(seat) or seat.last_word)
+    def measure(trial, handle):
+        return handle and (handle.meanwhile(handle) or handle.last_word)
 
     order = []
-    played = interleaved.Bout(list(map(Trial, steps)), measure, lambda *given: FakeSeat(*given, order, size))
+    played = interleaved.InterleavedRound(
+        list(map(Trial, steps)), measure, lambda *given: FakeSeat(*given, order, size)
+    )
     played.run()
     return played, order
 
 
 def test_a_long_rival_and_a_short_one_span_the_same_time_in_no_fixed_order():
     played, order = conducted({"a": 200, "b": 20, "c": 200})
-    assert played.records == dict.fromkeys("abc", Word.END)
+    assert played.records == dict.fromkeys("abc", TurnCommand.END)
     assert [order[start : start + 105].count("b") for start in range(0, 420, 105)] == pytest.approx([5] * 4, abs=1)
     assert {"aa", "ac", "ca", "cc"} <= set(map("".join, pairwise(order)))
 
 
 def test_rivals_that_do_not_fit_together_run_whole():
     played, order = conducted({"a": 5, "b": 5}, size=0.6 * psutil.virtual_memory().available)
-    assert (order, played.objection, played.records) == ([], interleaved.NO_ROOM, {"a": Word.ALONE, "b": None})
+    assert (order, played.objection, played.records) == ([], interleaved.NO_ROOM, {"a": TurnCommand.ALONE, "b": None})
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def main(arguments: Namespace) -> int:
             if not each.build  # it may make what is missing
         }
         doubts = [pasted_texts(each.settings) for each in spec.configurations]
-        doubts += [kind.doubts(settings, spec.folder) for settings in cases.values()]
+        doubts += [kind.likely_mistakes(settings, spec.folder) for settings in cases.values()]
         for doubt in dict.fromkeys(chain.from_iterable(doubts)):
             print(f"{spec.path}: warning: {printable(doubt)}")
         for note in renamed_columns(spec):

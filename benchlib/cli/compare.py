@@ -17,7 +17,7 @@ from benchlib.core.stats import Estimate
 from benchlib.core.terminal import printable
 from benchlib.report.assurance import blind_spot, more_repeats
 from benchlib.report.findings import with_subjects
-from benchlib.report.table_formats import Sheet, as_markdown, markdown_prose, markdown_text
+from benchlib.report.table_formats import TextTable, as_markdown, markdown_prose, markdown_text
 from benchlib.report.wording import change, figure, interval, quantity_of, sentence
 from benchlib.results.differences import Change, SpecChanges, spec_changes
 from benchlib.results.gates import PLAIN_VERDICTS
@@ -80,13 +80,13 @@ def _watch(written: str) -> Watch:
     return Watch(metric, str(better), 0)
 
 
-def _sheet(spec: SpecChanges) -> Sheet:
+def _sheet(spec: SpecChanges) -> TextTable:
     rows = []
     for each in spec.changes:
         numbers = [figure(each.old.value if each.old else None), figure(each.new.value), figure(each.new.ratio)]
         cells = [*numbers, interval(each.new.ratio), _verdict(spec, each), _note(each)]
         rows.append([each.configuration, each.new.metric, *cells])
-    return Sheet(_HEADINGS, rows, [False, False, True, True, True, True, False, False])
+    return TextTable(_HEADINGS, rows, [False, False, True, True, True, True, False, False])
 
 
 def _verdict(spec: SpecChanges, each: Change) -> str:

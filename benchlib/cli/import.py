@@ -6,7 +6,7 @@ from benchlib.core.terminal import printable
 from benchlib.exchange.dawnbench_in import ENTRY_COLUMNS, Row, key_of, read_entries
 from benchlib.report.leaderboards import imported_entries
 from benchlib.report.page import write_report
-from benchlib.results.csv_files import read_sheet, write_sheet
+from benchlib.results.csv_files import read_csv, write_csv
 from benchlib.store.files import mark_as_output
 from benchlib.store.ownership import protect_outputs
 from benchlib.store.paths import Store
@@ -26,11 +26,11 @@ def main(arguments: Namespace) -> int:
 
 
 def _add(new: list[Row], store: Store) -> None:
-    earlier = read_sheet(store.entries_csv) if imported_entries(store) else []
+    earlier = read_csv(store.entries_csv) if imported_entries(store) else []
     for folder in (store.results, store.report.parent):
         mark_as_output(folder)
     rows = {key_of(row): row for row in [*earlier, *new]}
-    write_sheet(store.entries_csv, ENTRY_COLUMNS, (rows[key] for key in sorted(rows)))
+    write_csv(store.entries_csv, ENTRY_COLUMNS, (rows[key] for key in sorted(rows)))
     last_run = read_if_whole(store.graph, Graph)
     write_report(list(filter(store.has_tables, last_run.tables if last_run else [])), store)
     for row in new:

@@ -50,10 +50,10 @@ def main(arguments: Namespace) -> int:
 
 def totals(plan: Plan) -> str:
     to_run = len(plan.to_run)
-    if trail := next((each.spec.trail for each in plan.by_spec.values()), None):
+    if commit_range := next((each.spec.commit_range for each in plan.by_spec.values()), None):
         first = f"{count(len(plan.checkouts), 'checkout')} to prepare" if plan.checkouts else f"{to_run:,} to run"
         later = " Their results decide on more." * any(each.is_waiting for each in plan.by_spec.values())
-        return f"{count(len(trail.revisions), 'commit')}: {count(plan.cached, 'trial')} cached, {first}.{later}"
+        return f"{count(len(commit_range.revisions), 'commit')}: {count(plan.cached, 'trial')} cached, {first}.{later}"
     if plan.checkouts and not plan.trials:
         first = f"{count(len(plan.checkouts), 'checkout')} to prepare"
         return (

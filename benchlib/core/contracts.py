@@ -101,7 +101,7 @@ class Kind(Component, ABC):
     # It takes the headline's place where valid trials lack that.
     spare_headline: ClassVar[Metric | None] = None
     # Whether a spec may invent settings, and name its own headline metric.
-    open_ended: ClassVar[bool] = False
+    runs_program: ClassVar[bool] = False
     # What a spec's `metric` may say besides its name and direction.
     metric_keys: ClassVar[Mapping[str, Schema]] = {}
     # Other places where a setting may be written.
@@ -131,7 +131,7 @@ class Kind(Component, ABC):
         """Problems with the `metric_keys` that a spec gives, which a schema cannot see."""
         return iter(())
 
-    def doubts(self, settings: Settings, folder: Path) -> Iterator[str]:
+    def likely_mistakes(self, settings: Settings, folder: Path) -> Iterator[str]:
         """Likely mistakes that need not be: what is missing here may be there when the trial runs."""
         return iter(())
 

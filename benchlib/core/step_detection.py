@@ -26,7 +26,7 @@ class Suspect(NamedTuple):
     size: float
 
 
-class Lean(NamedTuple):
+class MedianEstimate(NamedTuple):
     centre: float
     error: float
 
@@ -35,10 +35,10 @@ def differences(ours: Costs, theirs: Costs) -> list[float]:
     return [ours[turn] - theirs[turn] for turn in ours if turn in theirs]
 
 
-def lean(values: Sequence[float], least_spread: float = 0) -> Lean:
+def median_estimate(values: Sequence[float], least_spread: float = 0) -> MedianEstimate:
     """A median with its standard error, which one disturbed round cannot move far."""
     centre = median(values)
-    return Lean(centre, _MEDIAN_LOSS * max(spread(values), least_spread) / math.sqrt(len(values)))
+    return MedianEstimate(centre, _MEDIAN_LOSS * max(spread(values), least_spread) / math.sqrt(len(values)))
 
 
 def spread(values: Sequence[float]) -> float:
@@ -85,7 +85,7 @@ def _scores(line: Sequence[Costs]) -> tuple[list[float], float]:
     """Each commit's level in standard errors, and that error."""
     steady = _without_drift(line)
     levels = [median(each) for each in steady]
-    error = max(fmean(lean(each).error for each in steady), _LEAST_NOISE)
+    error = max(fmean(median_estimate(each).error for each in steady), _LEAST_NOISE)
     return [(level - levels[0]) / error for level in levels], error
 
 

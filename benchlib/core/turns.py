@@ -16,7 +16,7 @@ _WARM_SECONDS = 0.002
 LONGEST_WARMED_SECONDS = 0.1
 
 
-class Report(NamedTuple):
+class TurnStatus(NamedTuple):
     """A trial sends it after a turn, and is then frozen."""
 
     # The share of its timed work that is done. At 1 it takes no more turns.
@@ -27,7 +27,7 @@ class Report(NamedTuple):
     objection: str = ""
 
 
-class Word(StrEnum):
+class TurnCommand(StrEnum):
     """A trial finds it when it is thawed."""
 
     GO = "go"

@@ -13,6 +13,6 @@ class MlKind(WorkerKind):
     extra = ML
     libraries = ("torch",)
 
-    def doubts(self, settings: Settings, folder: Path) -> Iterator[str]:
+    def likely_mistakes(self, settings: Settings, folder: Path) -> Iterator[str]:
         if "dataset" in self.options and (dataset := origin.builtin_dataset(settings)):
-            yield from dataset.doubts(origin.dataset_options(settings), folder)
+            yield from dataset.likely_mistakes(origin.dataset_options(settings), folder)

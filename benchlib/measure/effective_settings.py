@@ -17,7 +17,7 @@ _SETTERS = ("set_num_threads", "sched_setaffinity", "_set_cu", "_set_float32", "
 _TORCH_DEFAULTS = {"gradient mode": "on", "deterministic algorithms": "off", "float32 matmul precision": "highest"}
 
 
-class InForce:
+class EffectiveSettings:
     """It sets the device's arithmetic, and from then on only reads. Make it before the user's code is imported."""
 
     def __init__(self, settings: Settings, in_inference_mode: bool = False, is_torch: bool = True) -> None:

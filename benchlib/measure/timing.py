@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from benchlib.core import settling
 from benchlib.core.clock import time
-from benchlib.core.turns import TURN_SECONDS, Report, Word, calls_of_a_turn, next_pace, untimed_calls
+from benchlib.core.turns import TURN_SECONDS, TurnCommand, TurnStatus, calls_of_a_turn, next_pace, untimed_calls
 from benchlib.measure.ranks import Group
 from benchlib.measure.turns import Turns
 
@@ -113,10 +113,10 @@ def time_in_turns(block: Callable[[int], Block], turns: Turns, min_seconds: floa
     if not turns.begin(lambda: _warm_up(timing, block, _WARM_UP_SHARE_BEFORE_TURNS * min_seconds, TURN_SECONDS)):
         return None
     # The first turn begins the timing as a later AGAIN does. All ranks draw the same lots.
-    word, lot, drift = Word.AGAIN, random.Random(0), ""
+    word, lot, drift = TurnCommand.AGAIN, random.Random(0), ""
     pace = max(timing.blocks[-1].elapsed, TURN_SECONDS / _MOST_GROWTH) / timing.blocks[-1].calls
-    while word != Word.END:
-        if word == Word.AGAIN:
+    while word != TurnCommand.END:
+        if word == TurnCommand.AGAIN:
             timing.timed_from, calls, elapsed = len(timing.blocks), 0, 0.0
             warm_calls, warm_seconds = sum(each.calls for each in timing.blocks), timing.warmup_seconds
         if untimed := untimed_calls(pace):
@@ -126,10 +126,10 @@ def time_in_turns(block: Callable[[int], Block], turns: Turns, min_seconds: floa
         told = settling.share_told(warm_calls + calls, warm_seconds + elapsed, min_seconds)
         pace = next_pace(pace, elapsed / calls)
         if (progress := min(calls / min_calls, elapsed / min_seconds if min_seconds else 1, told)) < 1:
-            word = turns.wait(Report(progress))
+            word = turns.wait(TurnStatus(progress))
         else:
             drift = settling.drift(timing.paces, timing.timed_from)
-            word = turns.wait(Report(1, bool(drift), turns.distortion(block, pace, min_seconds)))
+            word = turns.wait(TurnStatus(1, bool(drift), turns.distortion(block, pace, min_seconds)))
     timing.caveats += [drift] if drift else []
     return timing
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchlib.core.clock import time
 from benchlib.core.tasks import Task
-from benchlib.core.turns import Report, Word
+from benchlib.core.turns import TurnCommand, TurnStatus
 from benchlib.measure import alone
 from benchlib.measure.ranks import Group
 
@@ -30,14 +30,14 @@ class Turns:
             self._line.connect(path)
             self._answers = self._line.makefile("rb")
 
-    def wait(self, report: Report) -> Word:
+    def wait(self, report: TurnStatus) -> TurnCommand:
         """Returns when it is this trial's turn again."""
         answer = b""
         if not self._group.rank:
             self._line.sendall(json.dumps(report).encode() + b"\n")
             answer = self._answers.readline()
         word, self.away = json.loads(self._group.gather(answer)[0])
-        return Word(word)
+        return TurnCommand(word)
 
     def begin(self, warm_up: Callable[[], object]) -> bool:
         """Whether there are turns."""
@@ -47,7 +47,7 @@ class Turns:
         # Time that the host takes from a virtual machine is no wait of the work's own. Ranks wait for one another.
         if sleeps and wanted < _LEAST_CORES * seconds and self._group.size == 1:
             self._objection = self._objection or "the work waits for something, which would go on while it is frozen"
-        return self.wait(Report(objection=self._objection)) == Word.GO
+        return self.wait(TurnStatus(objection=self._objection)) == TurnCommand.GO
 
     def distortion(self, make_calls: Callable[[int], object], in_turns: float, min_seconds: float) -> str:
         """Prolongs the last turn, to see whether turns changed a call's seconds. No built-in work goes by the clock."""

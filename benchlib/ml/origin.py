@@ -62,7 +62,7 @@ def why_absent(task: Task) -> str | None:
         return f"reading these shards needs {missing}; run: benchlib install {shards.extra}" if missing else None
     dataset, options = builtin_dataset(task.settings), dataset_options(task.settings)
     if dataset and not task.smoke and dataset.stand_in(options, task.folder) and not downloads(task):
-        return next(dataset.doubts(options, task.folder))
+        return next(dataset.likely_mistakes(options, task.folder))
     return None
 
 

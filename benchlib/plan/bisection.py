@@ -12,7 +12,7 @@ from statistics import fmean
 from benchlib.core import step_detection
 from benchlib.core.revisions import BISECT_PARTS
 from benchlib.core.step_detection import Costs
-from benchlib.plan.commit_range import Walk, noise_of
+from benchlib.plan.commit_range import CommitPlanner, noise_of
 
 # The search looks at its results after so many rounds. Both ends get more at once, since all else rests on them.
 _LOOKS = (5, 10, 20, 40)
@@ -22,15 +22,15 @@ _CLEAR = 3
 _FINE = 1 / 16
 
 
-def follow_bisection(walk: Walk) -> None:
-    good, bad = min(walk.trail.revisions), max(walk.trail.revisions)
-    threshold, gains = math.log1p(walk.trail.tolerance), list[float]()
+def follow_bisection(walk: CommitPlanner) -> None:
+    good, bad = min(walk.commit_range.revisions), max(walk.commit_range.revisions)
+    threshold, gains = math.log1p(walk.commit_range.tolerance), list[float]()
     if len(walk.open([good, bad])) == 2:
         for first, last in _looks(walk, [good, bad], "both ends", _LOOKS[1:]):
-            whole = step_detection.lean(gains := step_detection.differences(last, first))
+            whole = step_detection.median_estimate(gains := step_detection.differences(last, first))
             if abs(whole.centre - threshold) > _CLEAR * whole.error:
                 break
-    size = 0 if walk.gaps else step_detection.lean(gains).centre
+    size = 0 if walk.gaps else step_detection.median_estimate(gains).centre
     if size > threshold:
         parent, suspect, noise = _narrow(walk, good, bad, size, gains)
         # The search stopped when the slowdown looked clear, so it may be smaller than it looked.
@@ -44,7 +44,7 @@ def follow_bisection(walk: Walk) -> None:
     walk.finish(fresh.values(), {*places, *walk.gaps})
 
 
-def _narrow(walk: Walk, low: int, high: int, size: float, gains: list[float]) -> tuple[int, int, float]:
+def _narrow(walk: CommitPlanner, low: int, high: int, size: float, gains: list[float]) -> tuple[int, int, float]:
     """Always into the half that holds more of the slowdown. Also gives the noise of one round's difference."""
     # A few rounds can look far steadier than they are, so each step also goes by the spread of those before it.
     spreads, noises, number = [step_detection.spread(gains) * math.sqrt(3 / 4)], [noise_of(gains)], 0
@@ -56,7 +56,7 @@ def _narrow(walk: Walk, low: int, high: int, size: float, gains: list[float]) ->
         for first, between, last in _looks(walk, [low, middle, high], f"step {number}"):
             shared = [turn for turn in between if turn in first and turn in last]
             offsets = [between[turn] - (first[turn] + last[turn]) / 2 for turn in shared] or [0]
-            side = step_detection.lean(offsets, fmean(spreads))
+            side = step_detection.median_estimate(offsets, fmean(spreads))
             noise = noise_of(step_detection.differences(last, first))
             if abs(side.centre) > _CLEAR * side.error or side.error < _FINE * size:
                 break
@@ -69,7 +69,7 @@ def _narrow(walk: Walk, low: int, high: int, size: float, gains: list[float]) ->
     return low, high, math.sqrt(sum(each**2 for each in noises) / len(noises))
 
 
-def _looks(walk: Walk, places: list[int], name: str, looks: Sequence[int] = _LOOKS) -> Iterator[list[Costs]]:
+def _looks(walk: CommitPlanner, places: list[int], name: str, looks: Sequence[int] = _LOOKS) -> Iterator[list[Costs]]:
     """The commits' costs, from more rounds each time. It ends early if one of them proves to be a gap."""
     costs: list[Costs] = [{} for _ in places]
     for done, total in pairwise([0, *looks]):

@@ -24,22 +24,27 @@ class Waiting(Exception):
     """Planning can go on only when checkouts have been made, or rounds have run."""
 
 
-class Walk:
-    """Commits go by their places in the spec's trail."""
+class CommitPlanner:
+    """Commits go by their places in the spec's range."""
 
     def __init__(self, spec: Spec, entries: Entries, add_rounds: AddRounds) -> None:
-        assert spec.trail
-        self.spec, self.trail, self._entries, self._add_rounds = spec, spec.trail, entries, add_rounds
-        route = Route(self.trail.command, self.trail.words, self.trail.tolerance, self.trail.starts_aside)
+        assert spec.commit_range
+        self.spec, self.commit_range, self._entries, self._add_rounds = spec, spec.commit_range, entries, add_rounds
+        route = Route(
+            self.commit_range.command,
+            self.commit_range.words,
+            self.commit_range.tolerance,
+            self.commit_range.starts_aside,
+        )
         self.plan = SpecPlan(spec, [], [], route=route)
         # Why a commit has no measurement.
         self.gaps: dict[int, str] = {}
 
     def commit(self, place: int) -> str:
-        return self.trail.revisions[place].facts[COMMIT]
+        return self.commit_range.revisions[place].facts[COMMIT]
 
     def _configuration(self, place: int) -> Configuration:
-        revision, base = self.trail.revisions[place], self.spec.configurations[0]
+        revision, base = self.commit_range.revisions[place], self.spec.configurations[0]
         settings = base.settings | {REVISION: revision.commit[:7]}
         return replace(base, settings=settings, labels={REVISION: revision.title}, revision=revision)
 
@@ -85,12 +90,12 @@ class Walk:
     def fresh_rounds(self, size: float, noise: float, comparisons: int) -> range:
         """Fixed before they run, from rounds that count in no verdict. `noise` is that of one round's difference."""
         alpha, most = stats.ALPHA / comparisons, max(MOST_FRESH_ROUNDS, self.spec.repeats)
-        needed = power.repeats_to_confirm(size, noise, alpha, self.trail.tolerance, most)
+        needed = power.repeats_to_confirm(size, noise, alpha, self.commit_range.tolerance, most)
         return range(1, max(needed, FEWEST_FRESH_ROUNDS, self.spec.repeats) + 1)
 
     def finish(self, counted: Iterable[Entry], places: Iterable[int]) -> None:
         """The tables are made of the `counted` entries, and name the commits at these places."""
-        plan, revisions = self.plan, self.trail.revisions
+        plan, revisions = self.plan, self.commit_range.revisions
         plan.entries = list(counted)
         kept = set(map(id, plan.entries))
         plan.earlier = [each for each in plan.earlier if id(each) not in kept]

@@ -8,7 +8,7 @@ from statistics import fmean
 from benchlib.core import step_detection
 from benchlib.core.settings import digest
 from benchlib.core.step_detection import Suspect
-from benchlib.plan.commit_range import Walk, costs_of, noise_of
+from benchlib.plan.commit_range import CommitPlanner, costs_of, noise_of
 from benchlib.plan.model import Entry
 from benchlib.store.manifests import Route
 
@@ -18,7 +18,7 @@ Survey = dict[str, str]
 _CLOSER_LOOK = 4
 
 
-def follow_history(walk: Walk, earlier: list[Survey]) -> None:
+def follow_history(walk: CommitPlanner, earlier: list[Survey]) -> None:
     route = walk.plan.route
     assert route
     route.surveys = list(earlier)
@@ -31,14 +31,14 @@ def follow_history(walk: Walk, earlier: list[Survey]) -> None:
             route.confirmations.append([each.identity.key for each in group])
             counted += group
     if not counted:  # their trials say why there is nothing to show
-        places = list(walk.trail.revisions)
+        places = list(walk.commit_range.revisions)
         counted = list(walk.measure([places[0], places[-1]], "survey", range(1, 2)).values())
-    walk.finish(counted, walk.trail.revisions)
+    walk.finish(counted, walk.commit_range.revisions)
 
 
-def _survey(walk: Walk, surveys: list[Survey]) -> list[dict[int, Entry]]:
+def _survey(walk: CommitPlanner, surveys: list[Survey]) -> list[dict[int, Entry]]:
     """Each commit shares a survey with the one before it. Gives the stretches of commits that one survey covers."""
-    keys, measured = walk.open(walk.trail.revisions), dict[int, dict[int, Entry]]()
+    keys, measured = walk.open(walk.commit_range.revisions), dict[int, dict[int, Entry]]()
 
     def members(survey: Survey) -> list[int]:
         return [place for place, key in keys.items() if survey.get(walk.commit(place)) == key]
@@ -62,21 +62,21 @@ def _survey(walk: Walk, surveys: list[Survey]) -> list[dict[int, Entry]]:
             return [{place: measured[number][place] for pair in run for place in pair} for number, run in runs]
 
 
-def _suspected(walk: Walk, route: Route, stretch: dict[int, Entry]) -> tuple[dict[int, float], float]:
+def _suspected(walk: CommitPlanner, route: Route, stretch: dict[int, Entry]) -> tuple[dict[int, float], float]:
     """The size of the step that each commit is suspected of, by its number in the stretch, and the survey's noise."""
     places, line = list(stretch), [walk.costs(place, entry) for place, entry in stretch.items()]
-    found, sizes = step_detection.suspects(line, walk.trail.tolerance), dict[int, float]()
+    found, sizes = step_detection.suspects(line, walk.commit_range.tolerance), dict[int, float]()
     route.untested += len(found[step_detection.MOST_SUSPECTS :])
     route.resolution = max(route.resolution, step_detection.resolution(line))
     for suspect in found[: step_detection.MOST_SUSPECTS]:
         if len(suspect.places) > 1:
             suspect = _look_closer(walk, places, suspect)
-        if abs(suspect.size) > math.log1p(walk.trail.tolerance):
+        if abs(suspect.size) > math.log1p(walk.commit_range.tolerance):
             sizes |= dict.fromkeys(suspect.places, abs(suspect.size))
     return sizes, math.sqrt(fmean(noise_of(step_detection.differences(*pair)) ** 2 for pair in pairwise(line)))
 
 
-def _look_closer(walk: Walk, places: list[int], suspect: Suspect) -> Suspect:
+def _look_closer(walk: CommitPlanner, places: list[int], suspect: Suspect) -> Suspect:
     """Where the survey cannot tell which neighbour made a step, more rounds of those few narrow it down."""
     first = suspect.places[0] - 1
     rivals, repeats = places[first : suspect.places[-1] + 1], range(1, _CLOSER_LOOK * walk.spec.repeats + 1)
@@ -91,7 +91,7 @@ def _look_closer(walk: Walk, places: list[int], suspect: Suspect) -> Suspect:
     return Suspect(range(first + found.places.start, first + found.places.stop), size)
 
 
-def _confirm(walk: Walk, places: list[int], sizes: dict[int, float], noise: float) -> Iterator[list[Entry]]:
+def _confirm(walk: CommitPlanner, places: list[int], sizes: dict[int, float], noise: float) -> Iterator[list[Entry]]:
     """Each group is a run of neighbours, of which every one is then tested against the one before it."""
     for _, run in groupby(enumerate(sorted(sizes)), lambda numbered: numbered[1] - numbered[0]):
         suspected = [at for _, at in run]

@@ -93,8 +93,8 @@ class Identifier:
         settings, renamed = written, dict[str, str]()
         if checkout:
             settings, renamed = with_own_imports(spec, with_outside_paths(spec, written, checkout), checkout)
-        placement = place(settings["target"], kind.open_ended, self._targets)
-        if not kind.open_ended:  # a command gets its `{target}` as it was written
+        placement = place(settings["target"], kind.runs_program, self._targets)
+        if not kind.runs_program:  # a command gets its `{target}` as it was written
             settings = settings | {"target": placement.device}
         needs = kind.needs(settings, folder)
         if needs.extra and not settings["python"]:

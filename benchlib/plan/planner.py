@@ -17,7 +17,7 @@ from benchlib.plan import stages
 from benchlib.plan.agenda import Agenda, Entries
 from benchlib.plan.bisection import follow_bisection
 from benchlib.plan.cache import History
-from benchlib.plan.commit_range import Waiting, Walk
+from benchlib.plan.commit_range import CommitPlanner, Waiting
 from benchlib.plan.explain import explain
 from benchlib.plan.history import follow_history
 from benchlib.plan.model import Entry, Plan, Round, SpecPlan, Trial
@@ -108,8 +108,8 @@ class _Planner:
 
     def add(self, spec: Spec) -> SpecPlan:
         last_tables = read_if_whole(self._store.manifest(spec.name), Manifest)
-        if spec.trail:
-            spec_plan = self._follow_trail(spec, last_tables)
+        if spec.commit_range:
+            spec_plan = self._follow_commits(spec, last_tables)
         elif unready := self._entries.unready(spec, spec.configurations):
             return SpecPlan(spec, [], [], later_trials=stages.most_trials(spec), checkouts=unready)
         else:
@@ -117,10 +117,10 @@ class _Planner:
         explain(stages.rival_groups(spec_plan.planned), last_tables)
         return spec_plan
 
-    def _follow_trail(self, spec: Spec, last_tables: Manifest | None) -> SpecPlan:
-        walk = Walk(spec, self._entries, self._add_group)
+    def _follow_commits(self, spec: Spec, last_tables: Manifest | None) -> SpecPlan:
+        walk = CommitPlanner(spec, self._entries, self._add_group)
         with suppress(Waiting):
-            if walk.trail.command == HISTORY:
+            if walk.commit_range.command == HISTORY:
                 follow_history(walk, last_tables.route.surveys if last_tables and last_tables.route else [])
             else:
                 follow_bisection(walk)

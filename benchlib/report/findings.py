@@ -82,7 +82,7 @@ class Findings:
         figures, rows = read_figures(manifest, store), defaultdict(list)
         # Where the kind has several units, the headline's figures are in this one from here on.
         self.unit = _rescale(figures, self.metric, self.traits.scales) if self.traits.scales else self.traits.unit
-        self.sheets = defaultdict(list, figures.sheets)
+        self.extra_tables = defaultdict(list, figures.sheets)
         # These are the trials of a search or a pilot.
         self.earlier = [(each, figures.trials[name]) for each in manifest.earlier for name in each.records]
         for row in figures.rows:

@@ -15,7 +15,7 @@ _MOST_GAINS = 8
 def gains(findings: Findings) -> Iterator[str]:
     if not (tuning := findings.manifest.tuning):
         return
-    rows = findings.sheets["tuning"]
+    rows = findings.extra_tables["tuning"]
     yield from (_gain(findings, row, tuning["carry"]) for row in rows[:_MOST_GAINS])
     if rows[_MOST_GAINS:]:
         yield f"tuning.csv has {len(rows) - _MOST_GAINS} more of these."

@@ -4,7 +4,7 @@ from benchlib.core.settings import caption
 from benchlib.core.traits import Race
 from benchlib.report.findings import Findings, Result
 from benchlib.report.pull_request import markdown_page
-from benchlib.report.table_formats import FORMS, Sheet
+from benchlib.report.table_formats import FORMS, TextTable
 from benchlib.report.watched import watched_verdict
 from benchlib.report.wording import figure, unit
 from benchlib.results.summary import MLPERF_SCORE
@@ -13,7 +13,7 @@ from benchlib.results.summary import MLPERF_SCORE
 def table_file(findings: Findings, form: str) -> tuple[str, str]:
     """Its name and text. Markdown is read on its own, so it has the whole answer above the table."""
     ending, write = FORMS[form]
-    table = write(headline_sheet(findings))
+    table = write(headline_table_of(findings))
     return f"{findings.name}.{ending}", markdown_page(findings, table) if form == "markdown" else table
 
 
@@ -21,7 +21,7 @@ def mlperf_score(result: Result, digits: int = 3) -> str:
     return figure(result.typical(MLPERF_SCORE), digits) or ("invalid" if result.misses > 1 else "")
 
 
-def headline_sheet(findings: Findings) -> Sheet:
+def headline_table_of(findings: Findings) -> TextTable:
     results = findings.results
     texts = [(axis, [each.labels[axis] for each in results]) for axis in findings.axes]
     if findings.manifest.tuning:
@@ -44,4 +44,4 @@ def headline_sheet(findings: Findings) -> Sheet:
     columns = [*texts, *numbers, *words]
     is_number = [False] * len(texts) + [True] * len(numbers) + [False] * len(words)
     rows = zip(*(cells for _, cells in columns), strict=True)
-    return Sheet([heading for heading, _ in columns], list(map(list, rows)), is_number)
+    return TextTable([heading for heading, _ in columns], list(map(list, rows)), is_number)

@@ -13,23 +13,23 @@ STEPS = ("slower", "faster")
 _MOST_GAPS = 5
 
 
-def trail_advice(findings: Findings, route: Route) -> list[str]:
+def history_advice(findings: Findings, route: Route) -> list[str]:
     manifest = findings.manifest
     if manifest.gate:
         return [sentence(manifest.gate)]
-    if manifest.unread_change and not any(row["verdict"] in STEPS for row in findings.sheets[route.command]):
+    if manifest.unread_change and not any(row["verdict"] in STEPS for row in findings.extra_tables[route.command]):
         return [f"These trials say nothing about the commits, since {manifest.unread_change}."]
     return _steps(findings, route) if route.command == HISTORY else [_culprit(findings, route)]
 
 
-def trail_details(findings: Findings, route: Route) -> list[str]:
+def history_details(findings: Findings, route: Route) -> list[str]:
     if findings.manifest.gate:
         return []
     said = _doubts(findings, route) if route.command == HISTORY else _parts(findings, route)
     gaps = [stop for stop in route.stops if stop.gap]
     said += [f"{stop.title} is a gap: {stop.gap}." for stop in gaps[:_MOST_GAPS]]
     said += [f"{len(gaps) - _MOST_GAPS} more commits are gaps."] if gaps[_MOST_GAPS:] else []
-    noted = (row for row in findings.sheets[route.command] if row["verdict"] and row["note"])
+    noted = (row for row in findings.extra_tables[route.command] if row["verdict"] and row["note"])
     return said + [f"Note on {title(route, row['commit'])}: {row['note']}." for row in noted]
 
 
@@ -54,7 +54,7 @@ def _step(findings: Findings, route: Route, row: Row, commits: int) -> str:
 
 
 def _steps(findings: Findings, route: Route) -> list[str]:
-    rows = findings.sheets[HISTORY]
+    rows = findings.extra_tables[HISTORY]
     places, measured = {row["commit"]: row["place"] for row in rows}, sum(bool(row["value"]) for row in rows)
     if not measured:
         return ["There is no history to show, since fewer than two commits could be measured."]
@@ -64,7 +64,7 @@ def _steps(findings: Findings, route: Route) -> list[str]:
 
 
 def _doubts(findings: Findings, route: Route) -> list[str]:
-    rows, said = findings.sheets[HISTORY], []
+    rows, said = findings.extra_tables[HISTORY], []
     if (total := route.stops[-1].place + 1) > len(rows):
         said.append(f"This is a sample of {len(rows)} of the range's {total:,} commits.")
     if route.resolution > route.tolerance:
@@ -89,7 +89,7 @@ def _is_worse(findings: Findings, row: Row) -> bool:
 
 
 def _culprit(findings: Findings, route: Route) -> str:
-    parts = {row["part"]: row for row in findings.sheets[route.command]}
+    parts = {row["part"]: row for row in findings.extra_tables[route.command]}
     whole, suspect = parts[WHOLE_RANGE], parts.get(SUSPECT)
     others = [parts[name] for name in (BEFORE, AFTER) if name in parts]
     if not whole["verdict"]:
@@ -113,7 +113,7 @@ def _parts(findings: Findings, route: Route) -> list[str]:
         return "the commit" if row["commits"] == 1 else f"the {row['commits']:,} commits"
 
     said = []
-    for row in (row for row in findings.sheets[route.command] if row["verdict"]):
+    for row in (row for row in findings.extra_tables[route.command] if row["verdict"]):
         subject = {
             WHOLE_RANGE: f"From {row['against'][:7]} to {row['commit'][:7]}",
             BEFORE: f"In {commits(row)} before the suspect",

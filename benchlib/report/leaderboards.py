@@ -10,7 +10,7 @@ from benchlib.core.settings import caption
 from benchlib.core.stats import Estimate
 from benchlib.core.traits import Race
 from benchlib.report.findings import Findings, Result
-from benchlib.results.csv_files import read_sheet
+from benchlib.results.csv_files import read_csv
 from benchlib.results.dawnbench import task_name
 from benchlib.store.paths import Store
 
@@ -122,7 +122,7 @@ def _own(result: Result, cost: str, findings: Findings) -> Standing:
 def imported_entries(store: Store) -> Entries:
     entries = defaultdict(list)
     try:
-        for row in read_sheet(store.entries_csv) if store.entries_csv.exists() else []:
+        for row in read_csv(store.entries_csv) if store.entries_csv.exists() else []:
             goal = Goal(row["task"], row["mode"], row["quality_metric"], _number(row["target"]), row["scenario"])
             entries[goal].append(_entry(row))
     except (KeyError, ValueError):

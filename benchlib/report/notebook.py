@@ -4,7 +4,7 @@ from html import escape
 from pathlib import Path
 
 from benchlib.report.findings import Findings
-from benchlib.report.headline_table import headline_sheet
+from benchlib.report.headline_table import headline_table_of
 from benchlib.report.recommendation import recommendation
 from benchlib.report.sentences import answer
 
@@ -14,7 +14,7 @@ _CLASSES = "tex2jax_ignore mathjax_ignore"
 
 
 def fragment(findings: Findings, report: Path) -> str:
-    sheet = headline_sheet(findings)
+    sheet = headline_table_of(findings)
     # The answer has every note in it.
     shown = [place for place, heading in enumerate(sheet.headings) if place < len(findings.axes) or heading != "note"]
 

@@ -89,7 +89,7 @@ def columns_of(findings: Findings) -> list[Column]:
 def what_ifs(findings: Findings) -> list[tuple[Result, dict[str, Any]]]:
     """The predictions that a reader needs: those that the spec did not measure anyway."""
     measured = {_cell(each, f"{each.labels.get('workers')} workers") for each in findings.results if each.is_ranked}
-    rows = ((findings.by_key[row["configuration"]], row) for row in findings.sheets["predictions"])
+    rows = ((findings.by_key[row["configuration"]], row) for row in findings.extra_tables["predictions"])
     return [(result, row) for result, row in rows if _cell(result, row["what_if"]) not in measured]
 
 

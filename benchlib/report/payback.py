@@ -15,7 +15,7 @@ _OPENINGS = {"never": "converting never pays for", "inconclusive": "it is inconc
 def payback_sentences(findings: Findings) -> list[str]:
     """For each configuration that read the shards in place: the conversions that pay, and then the others."""
     by_rival = defaultdict(list)
-    for row in findings.sheets["payback"]:
+    for row in findings.extra_tables["payback"]:
         by_rival[row["against"]].append(row)
     alone, said = by_rival.pop(None, []), []
     for key, rows in list(by_rival.items())[:_MOST_SETTINGS]:

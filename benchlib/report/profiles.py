@@ -32,7 +32,7 @@ def _names(findings: Findings) -> dict[str, str]:
 
 def _parts(findings: Findings, view: str, column: str) -> dict[str, dict[str, float]]:
     parts: dict[str, dict[str, float]] = defaultdict(dict)
-    for row in findings.sheets["profile"]:
+    for row in findings.extra_tables["profile"]:
         if row["by"] == view:
             parts[row["configuration"]][row["part"]] = row[column]
     return parts
@@ -45,7 +45,7 @@ def operator_chart(findings: Findings) -> Chart | None:
 
 
 def similarity_chart(findings: Findings) -> Chart | None:
-    names, pairs = _names(findings), findings.sheets["similarity"]
+    names, pairs = _names(findings), findings.extra_tables["similarity"]
     rows = [
         {"across": names[row["other"]], "down": names[row["configuration"]], "value": row["similarity"]}
         | {"about": f"{names[row['configuration']]} and {names[row['other']]}"}
@@ -56,7 +56,7 @@ def similarity_chart(findings: Findings) -> Chart | None:
 
 def profiled(findings: Findings) -> list[Profiled]:
     layers, found = _parts(findings, "layer", "share"), []
-    proposals = {row["configuration"]: row for row in findings.sheets["proposals"]}
+    proposals = {row["configuration"]: row for row in findings.extra_tables["proposals"]}
     for result in findings.results:
         if (key := result.key) in layers:
             trial = next(each for each in result.trials if each.status == "ok")

@@ -6,7 +6,7 @@ from benchlib.core.settings import caption, without
 from benchlib.core.stats import FEWEST_FOR_VERDICT, Estimate
 from benchlib.core.tasks import FAILED
 from benchlib.report.findings import Findings, Result
-from benchlib.report.history import trail_advice
+from benchlib.report.history import history_advice
 from benchlib.report.reservations import with_reservations
 from benchlib.report.wording import change, fate, given, level, listed, quantity, sentence
 from benchlib.spec.model import CARRIED, TUNING
@@ -25,7 +25,7 @@ def _recommendation(findings: Findings) -> list[str]:
     if manifest.smoke:
         return []
     if manifest.route:
-        return trail_advice(findings, manifest.route)
+        return history_advice(findings, manifest.route)
     if findings.is_gate:
         return [_gate(findings)]
     contests = manifest.choices

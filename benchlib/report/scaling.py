@@ -11,7 +11,7 @@ _MOST_ROWS = 4
 
 
 def scaling_sentences(findings: Findings) -> list[str]:
-    rows = findings.sheets["scaling"]
+    rows = findings.extra_tables["scaling"]
     said = [
         given(findings.by_key[row["configuration"]].name if findings.varied else "", claim)
         for row in rows[-_MOST_ROWS:]

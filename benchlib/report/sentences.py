@@ -8,7 +8,7 @@ from benchlib.report.caveats import caveat_sentences
 from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
 from benchlib.report.gains import gains
-from benchlib.report.history import trail_details
+from benchlib.report.history import history_details
 from benchlib.report.influence import most_influence
 from benchlib.report.payback import payback_sentences
 from benchlib.report.recommendation import recommendation
@@ -34,7 +34,7 @@ def explanation(findings: Findings) -> list[str]:
     if findings.manifest.smoke:
         return []
     if findings.manifest.route:
-        return trail_details(findings, findings.manifest.route)
+        return history_details(findings, findings.manifest.route)
     sentences = [] if _compares_tuning(findings) else [*share_sentences(findings), *_verdicts(findings)]
     sentences += [*watched(findings), *gains(findings), *_misses(findings), *payback_sentences(findings)]
     sentences += scaling_sentences(findings)

@@ -9,7 +9,9 @@ from benchlib.report.wording import listed
 
 def share_sentences(findings: Findings) -> list[str]:
     sentences = []
-    for (operator, circumstances), rows in groupby(findings.sheets["shares"], itemgetter("operator", "circumstances")):
+    for (operator, circumstances), rows in groupby(
+        findings.extra_tables["shares"], itemgetter("operator", "circumstances")
+    ):
         correct, faster, *by_factor = rows
         opening = f"With {circumstances}, " if circumstances else ""
         said = f"{opening}operator={operator} is correct on {correct['count']} of {correct['problems']} problems"

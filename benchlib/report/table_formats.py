@@ -5,14 +5,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from benchlib.core.terminal import printable
-from benchlib.results.csv_files import sheet_text
+from benchlib.results.csv_files import csv_text
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {each: f"\\{each}" for each in "&%$#_{}"}
 
 
-class Sheet(NamedTuple):
+class TextTable(NamedTuple):
     headings: list[str]
     rows: list[list[str]]
     # For each column.
@@ -39,7 +39,7 @@ def markdown_prose(text: str) -> str:
     return "".join(part if place % 2 else _escaped(part) for place, part in enumerate(parts))
 
 
-def as_markdown(sheet: Sheet) -> str:
+def as_markdown(sheet: TextTable) -> str:
     rule = ["---:" if is_number else "---" for is_number in sheet.is_number]
     writers = [markdown_prose if each == "note" else markdown_text for each in sheet.headings]
     heading, *rows = (
@@ -48,7 +48,7 @@ def as_markdown(sheet: Sheet) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [heading, rule, *rows])
 
 
-def as_latex(sheet: Sheet) -> str:
+def as_latex(sheet: TextTable) -> str:
     table = str.maketrans(_LATEX)
     heading, *rows = (
         " & ".join(_one_line(cell).translate(table) for cell in row) + r" \\" for row in [sheet.headings, *sheet.rows]
@@ -57,16 +57,16 @@ def as_latex(sheet: Sheet) -> str:
     return "\n".join([rf"\begin{{tabular}}{{{columns}}}", heading, r"\hline", *rows, r"\end{tabular}", ""])
 
 
-def as_csv(sheet: Sheet) -> str:
+def as_csv(sheet: TextTable) -> str:
     plain = (
         [cell.replace(",", "") if is_number else cell for cell, is_number in zip(row, sheet.is_number, strict=True)]
         for row in sheet.rows
     )
-    return sheet_text([sheet.headings, *plain])
+    return csv_text([sheet.headings, *plain])
 
 
 # By name: the file's ending, and the writer.
-FORMS: dict[str, tuple[str, Callable[[Sheet], str]]] = {
+FORMS: dict[str, tuple[str, Callable[[TextTable], str]]] = {
     "csv": ("csv", as_csv),
     "markdown": ("md", as_markdown),
     "latex": ("tex", as_latex),

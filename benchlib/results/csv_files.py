@@ -17,11 +17,11 @@ _NEEDS_GUARD = re.compile(r"\s*[=+\-@]|['\t\r]")
 ExtraTables = Iterator[tuple[str, Sequence[str], Iterable[Mapping[str, Any]]]]
 
 
-def write_sheet(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    write_text(path, sheet_text([columns, *([row.get(column) for column in columns] for row in rows)]))
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    write_text(path, csv_text([columns, *([row.get(column) for column in columns] for row in rows)]))
 
 
-def sheet_text(rows: Iterable[Iterable[Any]]) -> str:
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
     buffer = io.StringIO()
     csv.writer(buffer).writerows(map(_cell, row) for row in rows)
     return buffer.getvalue()
@@ -32,7 +32,7 @@ def own_columns(names: Iterable[str], taken: set[str], prefix: str) -> dict[str,
     return {name: f"{prefix}.{name}" if name in taken else name for name in names}
 
 
-def read_sheet(path: Path) -> list[dict[str, str]]:
+def read_csv(path: Path) -> list[dict[str, str]]:
     csv.field_size_limit(2**30)
     with path.open(encoding="utf-8-sig", newline="") as stream:
         columns, *rows = ([cell.removeprefix("'") for cell in row] for row in csv.reader(stream))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, cast
 from benchlib.kinds import traits_of
 from benchlib.results import payback, pipeline, predictions, profiles, scaling, series, shares, speedups, tuning
 from benchlib.results.csv_files import ExtraTables
-from benchlib.results.history import trail_table
+from benchlib.results.history import history_table
 from benchlib.results.measured import Measured
 from benchlib.results.reading import load_measured
 from benchlib.results.summary import Summary, summarise
@@ -75,7 +75,7 @@ def extra_tables(order: TableOrder, measured: list[Measured], records: dict[str,
     makers = [
         series.time_lines,
         tuning.gains,
-        trail_table,
+        history_table,
         *(_OPTIONAL_TABLES[name] for name in traits_of(order.kind).tables),
     ]
     made = [*tuning.search(order, records), *(table for make in makers for table in make(order, measured, store))]

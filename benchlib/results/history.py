@@ -21,7 +21,7 @@ _HISTORY = ("commit", "subject", "place", "value", "low", "high", "against", *_J
 _BISECT = ("part", "against", "commit", "subject", "commits", *_JUDGED)
 
 
-def trail_table(order: TableOrder, measured: list[Measured], store: Store) -> ExtraTables:
+def history_table(order: TableOrder, measured: list[Measured], store: Store) -> ExtraTables:
     if route := order.route:
         by_key = {each.key: each for each in measured}
         if route.command == HISTORY:

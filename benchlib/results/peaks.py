@@ -12,7 +12,7 @@ _LOWEST_OF_BEST = 0.9
 
 def restore_peaks(each: Measured) -> None:
     """A peak is measured in a fraction of a second, so a short stall can halve it, and double the share of it."""
-    if not each.valid or registry.kind(each.valid[0].kind).open_ended:
+    if not each.valid or registry.kind(each.valid[0].kind).runs_program:
         return
     best = {peak: max(values.values()) for peak in _PEAKS.values() if (values := each.values(peak))}
     each.records = [replace(record, metrics=_under(best, record.metrics)) for record in each.records]

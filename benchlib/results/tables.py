@@ -17,7 +17,7 @@ from benchlib.results.columns import (
     TRIAL_COLUMNS,
     TRIAL_DETAILS,
 )
-from benchlib.results.csv_files import own_columns, write_sheet
+from benchlib.results.csv_files import own_columns, write_csv
 from benchlib.results.disturbances import contention, drift
 from benchlib.results.figures import extra_tables, figures_text
 from benchlib.results.gates import gate_doubt, gate_failure
@@ -29,7 +29,7 @@ from benchlib.results.summary import summarise
 from benchlib.results.verdicts import Row
 from benchlib.store.files import write_text
 from benchlib.store.manifests import Described, Manifest, TableOrder
-from benchlib.store.paths import EXTRA_SHEETS, Store
+from benchlib.store.paths import EXTRA_TABLES, Store
 from benchlib.store.records import Record
 from benchlib.store.typed import write_typed
 
@@ -52,7 +52,7 @@ def write_tables(order: TableOrder, store: Store) -> None:
         | {"configuration": each.key, "smoke": str(order.smoke).lower()}
         for each in order.configurations
     }
-    write_sheet(
+    write_csv(
         store.trials_csv(order.name),
         [*settings.values(), *TRIAL_COLUMNS, *metrics.values(), *MACHINE_COLUMNS, *TRIAL_DETAILS],
         (
@@ -61,16 +61,16 @@ def write_tables(order: TableOrder, store: Store) -> None:
             for name in each.records
         ),
     )
-    write_sheet(
+    write_csv(
         store.summary_csv(order.name),
         [*settings.values(), *SUMMARY_COLUMNS, *SUMMARY_DETAILS],
         (described[row.configuration] | _summary_row(row) for row in summary.rows),
     )
     extra = extra_tables(order, measured, stored, store)
-    for name in EXTRA_SHEETS:
-        store.sheet(order.name, name).unlink(missing_ok=True)
+    for name in EXTRA_TABLES:
+        store.csv_file(order.name, name).unlink(missing_ok=True)
     for name, table in extra.items():
-        write_sheet(store.sheet(order.name, name), *table)
+        write_csv(store.csv_file(order.name, name), *table)
     write_text(store.figures(order.name), figures_text(summary, stored, extra))
     about_all = [] if order.route else list(drift(measured, headline.name))
     gate, route = (None, None) if order.smoke else (order.comparison, order.route)

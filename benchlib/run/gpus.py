@@ -35,13 +35,13 @@ def gpus_of(task: Task) -> tuple[list[Card], Outcome | None]:
         )
         return [], Outcome("unsupported", f"this needs {wanted}, and {device.name.upper()} sees {len(seen) or 'none'}")
     # Nothing says how many of them the user's own program will use.
-    takes_all = registry.kind(task.kind).open_ended and task.device == device.name
+    takes_all = registry.kind(task.kind).runs_program and task.device == device.name
     return seen if takes_all else seen[first : first + task.ranks], None
 
 
 def steered(task: Task, cards: Sequence[Card]) -> Task:
     """A command that is not told its `{target}` would take the first GPU, so it is shown only the chosen one."""
-    is_told = not registry.kind(task.kind).open_ended or "target" in placeholders.names_in(task.settings)
+    is_told = not registry.kind(task.kind).runs_program or "target" in placeholders.names_in(task.settings)
     variable = devices.of(task.device).visible_variable
     if is_told or not (cards and variable and ":" in task.device):
         return task

@@ -21,7 +21,7 @@ from benchlib.run.processes.launcher import execute
 from benchlib.run.processes.servers import Servers
 from benchlib.run.progress import announce
 from benchlib.run.turns.choice import measure_in_turns, note_whole, why_whole
-from benchlib.run.turns.handles import Seat
+from benchlib.run.turns.handles import TrialHandle
 from benchlib.run.turns.interleaved import Measure
 from benchlib.run.watched import TELEMETRY_SWITCH, run_here
 from benchlib.store.files import write_json
@@ -102,9 +102,13 @@ def _write(record: Record, earlier_pauses: list[str], store: Store) -> None:
 
 
 def _measure(
-    store: Store, run: Callable[..., Outcome], surroundings: dict[str, Any], trial: TrialOrder, seat: Seat | None
+    store: Store,
+    run: Callable[..., Outcome],
+    surroundings: dict[str, Any],
+    trial: TrialOrder,
+    handle: TrialHandle | None,
 ) -> Record:
-    task, name, clock = replace(trial.task), trial.facts.name, seat.tree.clock if seat else time.perf_counter
+    task, name, clock = replace(trial.task), trial.facts.name, handle.tree.clock if handle else time.perf_counter
     # Rivals without checkouts also share a cache that one of them makes in the first round.
     task.notes_shared_reads = bool(task.copies) and trial.facts.repeat == (1 if task.checkout else 2)
     announce(store, {"record": name})
@@ -113,7 +117,7 @@ def _measure(
         outcome, cards, machines = run_on_nodes(task, name, store, store.log(name))
         surroundings = surroundings | {"machine": machines or surroundings["machine"]}
     else:
-        outcome, cards = run_here(task, store, partial(run, log=store.log(name), seat=seat))
+        outcome, cards = run_here(task, store, partial(run, log=store.log(name), handle=handle))
     timing: dict[str, Any] = {"started": started, "finished": _now(), "duration_seconds": clock() - began}
     outcome.observed |= {TIMING: WHOLE, **task.commit}
     if trace := outcome.series.pop("trace", None):  # too large for a record, which every plan reads

@@ -8,7 +8,7 @@ from benchlib.core.contracts import Failure, Refusal
 from benchlib.core.revisions import BISECT, FORK_POINT, HISTORY, REVISION
 from benchlib.core.stats import FEWEST_FOR_VERDICT
 from benchlib.spec.load import load_specs, presentable
-from benchlib.spec.model import Spec, Trail
+from benchlib.spec.model import CommitRange, Spec
 from benchlib.store.git import Repository, Revision, git
 from benchlib.store.secrets import Secrets
 
@@ -20,7 +20,7 @@ def history_spec(path: Path, assignments: Sequence[str], commits: str, most: int
     if most < 2:
         raise Refusal(f"--commits {most}: a history needs two commits or more")
 
-    def trail(repository: Repository) -> Trail:
+    def commit_range(repository: Repository) -> CommitRange:
         start, dots, end = commits.partition("..")
         if FORK_POINT in commits:
             start, end = commits, commits.partition(FORK_POINT)[2]
@@ -32,14 +32,14 @@ def history_spec(path: Path, assignments: Sequence[str], commits: str, most: int
             raise Failure(f"`{commits}` holds only one commit; {deeper}")
         depth = int(git(repository.root, "rev-list", "--first-parent", "--count", line[0].commit))
         words = [commits, *([] if most == DEFAULT_COMMITS else ["--commits", str(most)])]
-        return Trail(HISTORY, words, {place: line[place] for place in _sample(len(line), depth, most)})
+        return CommitRange(HISTORY, words, {place: line[place] for place in _sample(len(line), depth, most)})
 
-    return _along(path, assignments, trail)
+    return _along(path, assignments, commit_range)
 
 
 def bisect_spec(path: Path, assignments: Sequence[str], good: str, bad: str) -> Spec:
     return _along(
-        path, assignments, lambda found: Trail(BISECT, [good, bad], dict(enumerate(_between(found, good, bad))))
+        path, assignments, lambda found: CommitRange(BISECT, [good, bad], dict(enumerate(_between(found, good, bad))))
     )
 
 
@@ -66,7 +66,7 @@ def _between(repository: Repository, old: str, new: str) -> list[Revision]:
     return [first, *(each for each in beside if each.commit != first.commit), *later]
 
 
-def _along(path: Path, assignments: Sequence[str], trail_in: Callable[[Repository], Trail]) -> Spec:
+def _along(path: Path, assignments: Sequence[str], range_in: Callable[[Repository], CommitRange]) -> Spec:
     if path.is_dir():
         raise Refusal(f"{path}: this is a folder; name one spec in it")
     try:
@@ -84,13 +84,15 @@ def _along(path: Path, assignments: Sequence[str], trail_in: Callable[[Repositor
     if spec.repeats < FEWEST_FOR_VERDICT:
         raise Refusal(f"{path}:1: too few rounds to tell commits apart; add --set repeats={FEWEST_FOR_VERDICT} or more")
     try:
-        trail = trail_in(repository := first.revision.repository)
-        if (second := trail.revisions.get(1)) and not second.is_working_tree:
-            trail.starts_aside = repository.line("--max-count=2", second.commit)[0] != trail.revisions[0]
+        commit_range = range_in(repository := first.revision.repository)
+        if (second := commit_range.revisions.get(1)) and not second.is_working_tree:
+            commit_range.starts_aside = repository.line("--max-count=2", second.commit)[0] != commit_range.revisions[0]
     except Failure as failure:
         raise Refusal(f"{path}: {failure}") from None
     assert spec.comparison
     secrets = Secrets.known(*spec.secrets)
-    trail.revisions = {place: presentable(revision, secrets) for place, revision in trail.revisions.items()}
-    trail.tolerance = spec.comparison.tolerance
-    return replace(spec, trail=trail, comparison=None, assignments=spec.assignments[: len(assignments)])
+    commit_range.revisions = {
+        place: presentable(revision, secrets) for place, revision in commit_range.revisions.items()
+    }
+    commit_range.tolerance = spec.comparison.tolerance
+    return replace(spec, commit_range=commit_range, comparison=None, assignments=spec.assignments[: len(assignments)])

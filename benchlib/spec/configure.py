@@ -114,7 +114,7 @@ class Configurer:
     def _plain(self, key: Text, node: Node, is_received: bool) -> Any:
         """With `is_received`, one of the user's functions takes the settings that the spec invents."""
         option = self._options.get(key)
-        if option is None and self._kind.open_ended:
+        if option is None and self._kind.runs_program:
             self._invented.setdefault(str(key), key)
             return self._read(node, placeholders.WORDS, key)
         if option is None and is_received and key not in structure(self._kind):

@@ -113,7 +113,7 @@ class TuneReader:
         found = known_spelling(next(alike, wanted), values)
         if named is not None and found not in values:
             self._refuse(f"the default `{named}` is not a value of {axis}; {suggestion(named, values)}")
-        if found not in values and (option or not kind.open_ended):
+        if found not in values and (option or not kind.runs_program):
             self._refuse(f"a gain needs a value of {axis} to start from; add default: {{{axis}: {values[0]}}} to tune")
         return found if found in values else values[0]
 

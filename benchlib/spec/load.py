@@ -93,7 +93,7 @@ class _SpecReader:
         for assignment in assignments:
             overrides.apply(assignment, self.document, self.kind, self.problems)
         self.assignments = list(assignments)
-        if self.kind.open_ended:
+        if self.kind.runs_program:
             refuse_reserved(self.document, self.kind, self.problems)
         self.folder = self._folder()
         self.revisions = Revisions(self.folder)
@@ -117,7 +117,7 @@ class _SpecReader:
 
     def spec(self, smoke: bool) -> Spec:
         compare = self._part("compare", self._compare_schema())
-        metric = self._part("metric", schema.metric(self.kind)) if self.kind.open_ended else None
+        metric = self._part("metric", schema.metric(self.kind)) if self.kind.runs_program else None
         metric_keys = {key: metric.pop(key) for key in self.kind.metric_keys if metric and key in metric}
         for message in self.kind.review_metric(metric_keys):
             self.problems.add(self._place("metric"), message)

@@ -61,7 +61,7 @@ class Tuning:
 
 
 @dataclass
-class Trail:
+class CommitRange:
     """The commits that `benchlib history` or `benchlib bisect` may measure."""
 
     command: str
@@ -92,7 +92,7 @@ class Spec:
     assignments: list[str]
     # What its paths are relative to, and where its trials run.
     folder: Path
-    trail: Trail | None = None
+    commit_range: CommitRange | None = None
     # The values that its settings hold and that must never be stored.
     secrets: list[str] = field(default_factory=list, repr=False)
     # Whether it is measured afresh, whatever is stored.
@@ -111,4 +111,4 @@ class Spec:
 
     @property
     def name(self) -> str:
-        return f"{self.path.stem}-{self.trail.command}" if self.trail else self.path.stem
+        return f"{self.path.stem}-{self.commit_range.command}" if self.commit_range else self.path.stem

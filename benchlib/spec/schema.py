@@ -62,7 +62,7 @@ def metric(kind: Kind) -> Schema:
 
 def structure(kind: Kind) -> list[str]:
     """The top-level keys that are not settings."""
-    own = ["metric"] if kind.open_ended else []
+    own = ["metric"] if kind.runs_program else []
     return ["kind", "matrix", "exclude", "include", "repeats", "compare", "tune", RELATIVE_TO, *own]
 
 
@@ -105,7 +105,7 @@ def _kind_schema(kind_name: str) -> Schema:
             settings[name] = _component_schema(kind, name, option)
             dotted[rf"^{name}\."] = {}
     settings |= {alias: settings[name] for alias, name in kind.aliases.items() if "." not in alias}
-    invented: Any = WORDS if kind.open_ended else bool(traits_of(kind_name).invented_for)
+    invented: Any = WORDS if kind.runs_program else bool(traits_of(kind_name).invented_for)
     cell = {"type": "object", "properties": settings, "patternProperties": dotted, "additionalProperties": invented}
     matrix = {
         "type": "object",

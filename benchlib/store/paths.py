@@ -8,7 +8,7 @@ from benchlib.core.settings import digest
 from benchlib.core.tasks import Task
 
 # The tables that only some specs have.
-EXTRA_SHEETS = (
+EXTRA_TABLES = (
     "curves",
     "speedups",
     "profile",
@@ -115,13 +115,13 @@ class Store:
     def summary_csv(self, spec: str) -> Path:
         return self.results / spec / "summary.csv"
 
-    def sheet(self, spec: str, name: str) -> Path:
-        """One of EXTRA_SHEETS."""
+    def csv_file(self, spec: str, name: str) -> Path:
+        """One of EXTRA_TABLES."""
         return self.results / spec / f"{name}.csv"
 
     def tables(self, spec: str) -> list[Path]:
         """All that it may have."""
-        return [self.trials_csv(spec), self.summary_csv(spec), *(self.sheet(spec, name) for name in EXTRA_SHEETS)]
+        return [self.trials_csv(spec), self.summary_csv(spec), *(self.csv_file(spec, name) for name in EXTRA_TABLES)]
 
     @property
     def entries_csv(self) -> Path:

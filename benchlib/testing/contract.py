@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import pytest
 
-from benchlib.results.csv_files import read_sheet
+from benchlib.results.csv_files import read_csv
 from benchlib.testing import photos
 
 # A prime, so that no batch size, rank or worker divides it.
@@ -51,7 +51,7 @@ class LoaderContract:
             (folder / f"case{number}.yaml").write_text(json.dumps(shared | case))
         ran = subprocess.run([sys.executable, "-m", "benchlib", "run", "."], cwd=folder, capture_output=True, text=True)
         assert (folder / "reports" / "index.html").exists(), ran.stdout + ran.stderr
-        rows = (read_sheet(folder / "results" / f"case{number}" / "trials.csv")[0] for number in range(len(_CASES)))
+        rows = (read_csv(folder / "results" / f"case{number}" / "trials.csv")[0] for number in range(len(_CASES)))
         files = (folder / "results" / "trials" / f"{row['trial']}-1.json" for row in rows)
         return {case: json.loads(file.read_text()) for case, file in zip(_CASES, files, strict=True)}
 

@@ -29,7 +29,7 @@ def of_round(tasks: Sequence[Task], node: Node | None) -> Resources:
     tasks = [task for task in tasks if not task.unsupported]
     minutes = math.ceil(sum(task.settings["timeout"] for task in tasks) / 60) + _SPARE_MINUTES
     gpus = max((first_gpu(task.device) + task.ranks for task in tasks if task.device != "cpu"), default=0)
-    limits = (task.settings.get("memory_limit_gb") for task in tasks if not registry.kind(task.kind).open_ended)
+    limits = (task.settings.get("memory_limit_gb") for task in tasks if not registry.kind(task.kind).runs_program)
     memory_gb = max((limit + _SPARE_GB for limit in limits if limit), default=0)
     if (nodes := max((task.nodes for task in tasks), default=1)) == 1:
         return _resources(node, minutes, gpus, memory_gb)

@@ -100,7 +100,7 @@ def planned_trials(plan: Plan) -> dict[str, tuple[str, float | None, str]]:
     planned = {}
     for entry, trial in plan.to_run:
         turn = f"{entry.stage} round {trial.repeat}".lstrip()
-        labels = without(entry.configuration.labels, ROUNDS) if entry.spec.trail else entry.configuration.labels
+        labels = without(entry.configuration.labels, ROUNDS) if entry.spec.commit_range else entry.configuration.labels
         parts = filter(None, [entry.spec.name, caption(labels), turn])
         planned[trial.name] = entry.identity.key, entry.seconds, ", ".join(parts)
     return planned

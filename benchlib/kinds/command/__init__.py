@@ -23,7 +23,7 @@ _own = partial(Option, is_placeholder=False)
 class Command(Kind):
     summary = "Times any program, or takes the metrics that it prints."
     headline = Metric("seconds", "lower")
-    open_ended = True
+    runs_program = True
     energy: ClassVar = {"joules": None}
     options: ClassVar = {
         "command": _own(list_of(TEXT, at_least=1), "Program and arguments; {name} takes a setting.", required=True),
@@ -48,7 +48,7 @@ class Command(Kind):
     def review_metric(self, keys: Mapping[str, Any]) -> Iterator[str]:
         return log_metric.problems(keys)
 
-    def doubts(self, settings: Settings, folder: Path) -> Iterator[str]:
+    def likely_mistakes(self, settings: Settings, folder: Path) -> Iterator[str]:
         cwd = argv.cwd_of(settings)
         if not os.path.isdir(folder / cwd):
             yield _no_folder(cwd)

@@ -9,7 +9,7 @@ from benchlib.kinds.function import checks, laziness, remembering
 from benchlib.kinds.function.subject import Subject
 from benchlib.measure import cores
 from benchlib.measure.clock import synchronised_clock
-from benchlib.measure.effective_settings import InForce
+from benchlib.measure.effective_settings import EffectiveSettings
 from benchlib.measure.memory import MemoryGuard, forget_peak
 from benchlib.measure.ranks import Group
 from benchlib.measure.timing import time_calls
@@ -27,7 +27,7 @@ def measure(task: Task) -> Outcome:
 def _time_function(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     settings, outcome = task.settings, Outcome()
     group.join(settings["target"])
-    in_force = InForce(settings, is_torch=False)
+    effective = EffectiveSettings(settings, is_torch=False)
     subject = Subject(task)
     inputs = subject.inputs(0)
     watch = checks.Watch(subject.function, inputs)
@@ -44,12 +44,12 @@ def _time_function(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     call = subject.call(inputs)  # the first call may have imported JAX
 
     forget_peak()
-    in_force.look()
+    effective.look()
     min_seconds = 0 if task.smoke else settings["min_seconds"]
     timing = time_calls(call, synchronised_clock, group, min_seconds, 1, turns=turns_of(task, group, call))
     peak_memory = guard.peak_bytes(group)
     guard.lift()
-    in_force.report(outcome, group)
+    effective.report(outcome, group)
     outcome.caveats += timing.caveats
     outcome.metrics = {"seconds_per_call": timing.seconds, "first_call_seconds": first_call, "calls": timing.calls}
     outcome.metrics |= {"cpu_cores": timing.cpu_cores, "peak_memory_bytes": peak_memory}

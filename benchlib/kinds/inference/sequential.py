@@ -15,7 +15,7 @@ from benchlib.core import settling
 from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import TIMED, Outcome
-from benchlib.core.turns import LONG_TURN_SECONDS, Report, Word, calls_of_a_turn, next_pace, untimed_calls
+from benchlib.core.turns import LONG_TURN_SECONDS, TurnCommand, TurnStatus, calls_of_a_turn, next_pace, untimed_calls
 from benchlib.kinds.inference.runtimes import Answer
 from benchlib.measure.turns import Turns
 from benchlib.ml.modalities.problem import Problem
@@ -90,7 +90,7 @@ def time_passes(
         calls.drift = settling.drift(warm + calls.seconds, len(warm))
         if turns:
             objection = turns.distortion(partial(_repeat, answer, problem, groups), calls.pace, min_seconds)
-            is_over = turns.wait(Report(1, bool(calls.drift), objection)) == Word.END
+            is_over = turns.wait(TurnStatus(1, bool(calls.drift), objection)) == TurnCommand.END
         else:
             is_over = not (calls.drift and moves_left)
         if is_over:
@@ -124,7 +124,7 @@ def _whole_passes(
                 if calls.seconds:
                     pace = next_pace(pace, elapsed / len(calls.seconds))
                     likely_passes = max(math.ceil(min_seconds / (pace * len(groups))), passes)
-                    turns.wait(Report(len(calls.seconds) / len(groups) / likely_passes))
+                    turns.wait(TurnStatus(len(calls.seconds) / len(groups) / likely_passes))
                 for _ in range(untimed_calls(pace)):
                     answer(problem.inputs(lot.choice(groups)))
                 turn_began, calls_left = time.perf_counter(), calls_of_a_turn(pace, lot)

@@ -19,7 +19,7 @@ from benchlib.kinds.inference.reference import check_against
 from benchlib.kinds.inference.remembering import check_new_inputs
 from benchlib.kinds.inference.runtimes import Answer
 from benchlib.measure.cores import thread_count
-from benchlib.measure.effective_settings import InForce
+from benchlib.measure.effective_settings import EffectiveSettings
 from benchlib.measure.ranks import Group
 from benchlib.measure.turns import turns_of
 from benchlib.ml import catalog
@@ -43,7 +43,7 @@ def measure(task: Task) -> Outcome:
         task = replace(task, settings=task.settings | shrunk)
     settings, outcome, group = task.settings, Outcome(), Group(0, 1, Path(tempfile.mkdtemp()))
     group.join(settings["target"])
-    in_force = InForce(settings, in_inference_mode=True)
+    effective = EffectiveSettings(settings, in_inference_mode=True)
     problem, model, first_epoch = _trained_model(
         for_trial(replace(task, settings=as_training(settings))), group, outcome
     )
@@ -62,8 +62,8 @@ def measure(task: Task) -> Outcome:
     inputs = problem.inputs(sequential.full_batches(len(problem), settings["batch_size"])[0])
     is_compiled = settings["runtime"] in registry.builtin("runtimes") and catalog.runtime(settings["runtime"]).compiles
     check_mode(settings, is_compiled, lambda: answer(inputs), outcome)
-    in_force.look_inside(lambda: answer(inputs))
-    in_force.report(outcome, group)
+    effective.look_inside(lambda: answer(inputs))
+    effective.report(outcome, group)
     outcome.metrics["seconds_per_10k_items"] = _BILLED_ITEMS / outcome.metrics["samples_per_s"]
     _add_quality(task, problem, calls, outcome)
     problem.verify(first_epoch, outcome)

@@ -26,7 +26,7 @@ from benchlib.kinds.kernel.operation import open_operation
 from benchlib.kinds.kernel.passes import Passes
 from benchlib.kinds.kernel.referee import Referee, arithmetic
 from benchlib.measure.clock import synchronised_clock
-from benchlib.measure.effective_settings import InForce
+from benchlib.measure.effective_settings import EffectiveSettings
 from benchlib.measure.memory import MemoryGuard, forget_peak
 from benchlib.measure.ranks import Group
 from benchlib.measure.timing import Timing, time_calls
@@ -49,7 +49,7 @@ class _Trial:
     def __init__(self, task: Task, guard: MemoryGuard, group: Group) -> None:
         self._task, self._guard, self._group, self._outcome = task, guard, group, Outcome()
         self._settings = settings = task.settings
-        self._in_force, asked = InForce(settings), arithmetic()
+        self._in_force, asked = EffectiveSettings(settings), arithmetic()
         self._operation = operation = open_operation(task, group.device)
         self._referee = Referee(operation, settings, group, asked) if operation.reference else None
         self._is_own_kernel = is_problem(settings) or settings["kernel"] not in registry.builtin("kernels")

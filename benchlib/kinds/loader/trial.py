@@ -14,7 +14,7 @@ from benchlib.devices.cpu.usage import Sampler
 from benchlib.kinds.loader.diagnosis import diagnose
 from benchlib.kinds.loader.metrics import add_metrics
 from benchlib.kinds.loader.resuming import stop_and_resume
-from benchlib.measure.effective_settings import InForce
+from benchlib.measure.effective_settings import EffectiveSettings
 from benchlib.measure.launch import run_ranks
 from benchlib.measure.ranks import Group
 from benchlib.measure.turns import turns_of
@@ -51,7 +51,7 @@ def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
     opener.for_each_epoch = settings["cache"] == "cold" and not opener.own_loader
     # A user's loader that is written for ranks asks torch about them, even when it is the only one.
     group.join(settings["target"], even_alone=bool(opener.own_loader and settings["ranks"]))
-    in_force = InForce(settings)
+    effective = EffectiveSettings(settings)
     consumer = make_consumer(task, opener.data, group)
     source = opener.open()
     if settings["cache"] == "cold" and not source.stored:
@@ -65,7 +65,7 @@ def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
     gc.collect()  # a forked worker would hang on freeing a decoder whose threads it lacks
     run = run_epochs(opener, source, consumer, sampler, turns_of(task, group))
     outcome, diagnosis = Outcome(), Outcome()
-    in_force.report(outcome, group)
+    effective.report(outcome, group)
     checks.verify_samples(run, settings, outcome)
     consumer.verify(outcome)
     if settings["diagnose"] or (settings["diagnose"] is None and consumer.computes):

@@ -31,7 +31,7 @@ class Serve(WorkerKind):
     summary = "Throughput, latency and cost of a server that speaks OpenAI's streaming protocol."
     extra, libraries = "serve", ("aiohttp", "tokenizers")
     headline = Metric("output_tokens_per_s", "higher")
-    open_ended = True
+    runs_program = True
     billed = "cost_per_million_tokens", "seconds_per_million_tokens"
     energy: ClassVar = {"joules_per_million_tokens": "seconds_per_million_tokens"}
     aliases: ClassVar = {"qps": "rate", "max_tokens": "output_tokens"}
@@ -64,7 +64,7 @@ class Serve(WorkerKind):
     def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
         return problems(settings, folder)
 
-    def doubts(self, settings: Settings, folder: Path) -> Iterator[str]:
+    def likely_mistakes(self, settings: Settings, folder: Path) -> Iterator[str]:
         for program in _argv.filled(settings["server"], settings, folder)[:1] if settings["server"] else ():
             if not find_program(program, settings, folder):
                 yield f"there is no program `{program}`; check its name and PATH"

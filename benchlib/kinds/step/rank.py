@@ -19,7 +19,7 @@ from benchlib.kinds.step.evidence import Evidence, Weights
 from benchlib.kinds.step.profile import add_profile
 from benchlib.kinds.step.subject import Subject
 from benchlib.measure.cores import thread_count
-from benchlib.measure.effective_settings import InForce
+from benchlib.measure.effective_settings import EffectiveSettings
 from benchlib.measure.memory import MemoryGuard, forget_peak
 from benchlib.measure.ranks import Group
 from benchlib.measure.timing import Timing, time_calls
@@ -39,7 +39,7 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     framework = catalog.framework(settings["framework"])
     if framework.is_torch:
         group.join(settings["target"])
-    in_force = InForce(settings, in_inference_mode=not subject.job.trains, is_torch=framework.is_torch)
+    effective = EffectiveSettings(settings, in_inference_mode=not subject.job.trains, is_torch=framework.is_torch)
     trainer = framework.open(subject.job, group.device if framework.is_torch else settings["target"], thread_count())
     batches = list(map(trainer.place, subject.batches(group.rank)))
     is_held = fixed_weights.applies(subject.job)
@@ -50,7 +50,7 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
         first_seconds, evidence = _first_step(trainer, batches, group, subject.compares_gradients)
 
     forget_peak()
-    in_force.look()
+    effective.look()
     if settings["target"] != "cpu":
         trainer.forget_device_peak()
     coming = cycle([*batches[1:], batches[0]])
@@ -107,10 +107,10 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
         start = Weights.of(trainer.weights())
         trainer.set_learning_rate(settings["learning_rate"])
     if framework.is_torch and subject.has_own_code:
-        in_force.look_inside(last_step)
+        effective.look_inside(last_step)
     elif is_held:
         last_step()
-    in_force.report(outcome, group)
+    effective.report(outcome, group)
     if subject.job.trains:
         _verify_weights(trainer, start, group, outcome)
     return outcome, evidence

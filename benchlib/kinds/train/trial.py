@@ -8,7 +8,7 @@ from benchlib.core.clock import unix_time
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import REACHED, TIMED, Outcome, Task
 from benchlib.kinds.train import TO_QUALITY
-from benchlib.measure.effective_settings import InForce
+from benchlib.measure.effective_settings import EffectiveSettings
 from benchlib.measure.launch import run_ranks
 from benchlib.measure.ranks import Group
 from benchlib.ml.loading import loader_warnings
@@ -28,7 +28,7 @@ def _as_rank(task: Task, group: Group) -> Outcome:
 
     task, outcome = for_trial(task), Outcome()
     group.join(task.settings["target"])
-    in_force = InForce(task.settings)
+    effective = EffectiveSettings(task.settings)
     problem = open_problem(task)
     training = Training(task, problem, make_model(task, problem), group)
     outcome.series = {"run_started": unix_time()}
@@ -39,7 +39,7 @@ def _as_rank(task: Task, group: Group) -> Outcome:
     outcome.series |= {"curve": list(map(asdict, training.curve)), TIMED: training.spans}
     if outcome.status != "ok":
         return outcome
-    in_force.report(outcome, group)
+    effective.report(outcome, group)
     group.leave()
     if group.rank == 0:
         problem.verify(training.first_epoch, outcome)

@@ -91,7 +91,7 @@ class Dataset(Component, ABC):
         """The archives to fetch and verify before it is opened. Their checksums stand in for `files`."""
         return []
 
-    def doubts(self, options: Settings, folder: Path) -> Iterator[str]:
+    def likely_mistakes(self, options: Settings, folder: Path) -> Iterator[str]:
         """Likely mistakes, which become warnings."""
         return iter(())
 

@@ -105,7 +105,7 @@ def _spool_encoded(dataset: Any, indices: list[int], modality: Modality, facts: 
     if isinstance(dataset, Rows):
         existing.note(dataset, [indices[at] for at in lost], facts)
     if (builtin := origin.builtin_dataset(task.settings)) and not origin.stand_in(task):
-        facts.warnings += builtin.doubts(origin.dataset_options(task.settings), task.folder)
+        facts.warnings += builtin.likely_mistakes(origin.dataset_options(task.settings), task.folder)
 
 
 def _note(facts: Converted, found: Examined) -> None:
@@ -127,7 +127,9 @@ def _name_unreadable(names: list[str], modality: Modality, facts: Converted) -> 
     print(*(f"cannot be decoded: {each}\n" for each in names), sep="", end="")
     named = ", ".join(names[:5]) + (", and more that the conversion's log names" if len(names) > 5 else "")
     if not facts.samples:
-        raise Invalid(f"no {modality.noun} could be decoded: {named}; for other files see `decode` in docs/files.md")
+        raise Invalid(
+            f"no {modality.noun} could be decoded: {named}; for other files see `decode` in docs/guides/files.md"
+        )
     if names:
         facts.warnings.append(f"left out {len(names)} that could not be decoded: {named}; repair or remove them")
 

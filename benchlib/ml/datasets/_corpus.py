@@ -51,7 +51,7 @@ class Corpus(Dataset):
         elif not self.sources(options, folder):
             yield "path", f"cannot read {self._left_out(options, folder)}; name {', '.join(self.suffixes)} files"
 
-    def doubts(self, options: Settings, folder: Path) -> Iterator[str]:
+    def likely_mistakes(self, options: Settings, folder: Path) -> Iterator[str]:
         if names := self._left_out(options, folder):
             yield f"left out {names}; only {', '.join(self.suffixes)} files are read"
         if empty := [

@@ -30,7 +30,7 @@ class ImageFolder(Dataset):
             only = f", only {others}" if (others := _left_out(root)[1]) else ""
             yield "path", f"{root} holds no images{only}; name a folder with {', '.join(_SUFFIXES)} files"
 
-    def doubts(self, options: Settings, folder: Path) -> Iterator[str]:
+    def likely_mistakes(self, options: Settings, folder: Path) -> Iterator[str]:
         root = self.root(options, folder)
         names = sorted(path.name for path in root.glob("[!._]*/"))
         if "train" in map(str.lower, names) and all(name.lower() in _SPLITS for name in names):

@@ -40,11 +40,11 @@ class ImageNet(ImageFolder):
         else:
             yield from super().review(options, folder)
 
-    def doubts(self, options: Settings, folder: Path) -> Iterator[str]:
+    def likely_mistakes(self, options: Settings, folder: Path) -> Iterator[str]:
         if self._is_awaited(options, folder):
             yield f"ImageNet is not in {_DEFAULT_PATH}, and has no public download; set `dataset.path` to your copy"
         else:
-            yield from super().doubts(options, folder)
+            yield from super().likely_mistakes(options, folder)
 
     def files(self, options: Settings, folder: Path) -> dict[str, Path]:
         return {} if self._is_awaited(options, folder) else super().files(options, folder)

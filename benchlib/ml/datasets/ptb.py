@@ -27,7 +27,7 @@ class PennTreebank(Dataset):
         if options["path"] != _DEFAULT_PATH and not self.files(options, folder):
             yield "path", f"there is no file {locate(options['path'], folder)}; name a text such as ptb.train.txt"
 
-    def doubts(self, options: Settings, folder: Path) -> Iterator[str]:
+    def likely_mistakes(self, options: Settings, folder: Path) -> Iterator[str]:
         if not self.files(options, folder):
             yield f"there is no {_DEFAULT_PATH}, and benchlib does not download it; set `dataset.path` to your copy"
 

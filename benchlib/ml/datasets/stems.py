@@ -37,7 +37,7 @@ class Stems(NamedFiles):
             raise Mistake("path", f"{root / lone} has no partner in `{name}`{more}; {fix}")
         return [Row(f"stem {stem}", [column[stem] for column in columns.values()], _class(stem)) for stem in stems]
 
-    def doubts(self, options: Settings, folder: Path) -> Iterator[str]:
+    def likely_mistakes(self, options: Settings, folder: Path) -> Iterator[str]:
         if others := _columns(self.root(options, folder), options)[1]:
             yield f"left out {others[0]}{and_more(len(others), 'files')}, which `files` does not ask for"
 

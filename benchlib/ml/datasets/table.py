@@ -60,7 +60,7 @@ class Table(NamedFiles):
             raise Mistake("path", f"{file.name} has no rows below its header; add one for each sample")
         return rows
 
-    def doubts(self, options: Settings, folder: Path) -> Iterator[str]:
+    def likely_mistakes(self, options: Settings, folder: Path) -> Iterator[str]:
         rows = self.rows(options, folder)
         yield from islice(_respelled(rows), 1)
         firsts: dict[tuple[str, ...], Row] = {}

@@ -101,7 +101,7 @@ class Existing(Dataset):
             except (Failure, OSError) as failure:
                 yield "path", str(failure)
 
-    def doubts(self, options: Settings, folder: Path) -> Iterator[str]:
+    def likely_mistakes(self, options: Settings, folder: Path) -> Iterator[str]:
         with suppress(Failure, OSError):  # its review says so
             yield from () if s3.is_url(options["path"]) else self.doubts_at(Folder(options["path"], folder))
 

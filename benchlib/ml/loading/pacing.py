@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from benchlib.core.clock import time
-from benchlib.core.turns import Report
+from benchlib.core.turns import TurnStatus
 from benchlib.measure.turns import Turns
 from benchlib.ml.contracts.loading import Source
 
@@ -33,9 +33,9 @@ class Pacer:
     def _yield_if_due(self, place: int, gaps: dict[int, float]) -> None:
         if time.perf_counter() >= self._due:
             before = self._turns.away
-            self._turns.wait(Report(min(self._taken / self._expected, 0.999)))
+            self._turns.wait(TurnStatus(min(self._taken / self._expected, 0.999)))
             gaps[place], self._due = self._turns.away - before, time.perf_counter() + _TURN_SECONDS
 
     def finish(self, read_bytes: int) -> None:
         objection = "the data did not stay in the page cache" if read_bytes > _NEGLIGIBLE_READ_BYTES else ""
-        self._turns.wait(Report(1, objection=objection))
+        self._turns.wait(TurnStatus(1, objection=objection))

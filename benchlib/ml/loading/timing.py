@@ -10,7 +10,7 @@ from typing import Any
 
 from benchlib.components.plugins import seed_libraries
 from benchlib.core.clock import time
-from benchlib.core.turns import Report, Word
+from benchlib.core.turns import TurnCommand, TurnStatus
 from benchlib.devices.cpu import usage
 from benchlib.measure.alone import queued_seconds
 from benchlib.measure.clock import synchronised_clock
@@ -104,7 +104,7 @@ def run_epochs(
     run = Run(source, bound, max(group.gather(source.startup_seconds)))
     seed_libraries(task.seed)
     epochs = 1 if task.smoke else task.settings["epochs"]
-    pacer = Pacer(turns, source, bound, epochs) if turns and turns.wait(Report()) == Word.GO else None
+    pacer = Pacer(turns, source, bound, epochs) if turns and turns.wait(TurnStatus()) == TurnCommand.GO else None
     for number in range(epochs):
         if number and opener.for_each_epoch:
             close(source)

@@ -18,7 +18,7 @@ _CAPTION = (
 
 
 def history_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
-    rows = findings.sheets[HISTORY]
+    rows = findings.extra_tables[HISTORY]
     if not any(row["value"] for row in rows):
         return
     commits = pd.DataFrame(rows)

@@ -18,7 +18,7 @@ _MOST_NAMED = 4
 def curve_charts(findings: Findings) -> list[Chart]:
     """One for each quality metric."""
     rows = defaultdict(list)
-    for point in findings.sheets["curves"]:
+    for point in findings.extra_tables["curves"]:
         result = findings.by_key[point["configuration"]]
         metric = result.setting("quality_metric")
         rows[metric].append(

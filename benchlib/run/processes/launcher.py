@@ -32,7 +32,7 @@ from benchlib.run.processes.reads import noting_reads
 from benchlib.run.processes.servers import Server, Servers
 from benchlib.run.processes.use_watch import UseWatch
 from benchlib.run.telemetry.recorder import Recorder
-from benchlib.run.turns.handles import Seat
+from benchlib.run.turns.handles import TrialHandle
 from benchlib.store.disks import full_disk
 from benchlib.store.files import read_json, write_json
 from benchlib.store.hashes import Hashes
@@ -54,14 +54,14 @@ def execute(
     work: Callable[[Task, Launcher], Outcome],
     recorder: Recorder | None = None,
     servers: Servers | None = None,
-    seat: Seat | None = None,
+    handle: TrialHandle | None = None,
 ) -> Outcome:
     """Do a task's work in a private temporary folder, and note the files that it depended on."""
     log.parent.mkdir(parents=True, exist_ok=True)
     file_watch, kills_before = FileWatch(task, hashes), machine.oom_kills()
     with leftovers.scratch() as scratch, log.open("wb") as stream, ExitStack() as held:
         task = moved_aside(task, scratch.folder)
-        launcher = _Launcher(task, scratch, stream, recorder, servers or Servers(), seat, held)
+        launcher = _Launcher(task, scratch, stream, recorder, servers or Servers(), handle, held)
         outcome = Outcome("unsupported", task.unsupported) if task.unsupported else work(task, launcher)
         outcome.imports |= launcher.imports()
         outcome.warnings += task.warnings
@@ -102,12 +102,12 @@ class _Launcher:
         log: IO[bytes],
         recorder: Recorder | None,
         servers: Servers,
-        seat: Seat | None,
+        handle: TrialHandle | None,
         held: ExitStack,
     ) -> None:
         self._task, self._leftovers, self._scratch, self._log = task, scratch, scratch.folder, log
-        self._recorder, self._servers, self._seat = recorder, servers, seat
-        self._tree = seat.tree if seat else Tree(servers.pids)
+        self._recorder, self._servers, self._handle = recorder, servers, handle
+        self._tree = handle.tree if handle else Tree(servers.pids)
         self.secrets = Secrets.known(settings=task.settings)
         self.pauses = PauseWatch(self._tree)
         # The paths of those of the task's `copies` that it read.
@@ -138,7 +138,7 @@ class _Launcher:
             self._isolate(server)
         except Failure as failure:
             return Outcome("error", str(failure))
-        line = self._seat.listen(self._scratch / "turns") if self._seat else None
+        line = self._handle.listen(self._scratch / "turns") if self._handle else None
         write_json(task_file, vars(replace(self._task, turn_line=line)))
         files = map(str, [task_file, outcome_file, self._scratch / "imports"])
         argv = process.worker_command(self._task, reference, *files)
@@ -224,8 +224,8 @@ class _Launcher:
                 watches.enter_context(self.pauses)
                 watches.enter_context(self._recorder.beside(self._tree, server.pid if server else None))
             supervision = watches.enter_context(process.supervised(timeout, self._tree, *scratches))
-            if self._seat and is_measured:
-                supervision = supervision._replace(attend=partial(self._seat.attend, self._recorder))
+            if self._handle and is_measured:
+                supervision = supervision._replace(attend=partial(self._handle.attend, self._recorder))
             yield supervision._replace(enter=self._view.enter)
 
     def imports(self) -> dict[str, str]:

@@ -8,8 +8,8 @@ from benchlib.components import registry
 from benchlib.core.tasks import PRINTED
 from benchlib.core.turns import IN_TURNS, TIMING
 from benchlib.measure.cores import current_core
-from benchlib.run.turns.handles import ProgramSeat, Seat
-from benchlib.run.turns.interleaved import NO_ROOM, Bout, Measure
+from benchlib.run.turns.handles import ProgramHandle, TrialHandle
+from benchlib.run.turns.interleaved import NO_ROOM, InterleavedRound, Measure
 from benchlib.store.records import Record, TrialOrder
 
 # Each is a level of nested calls, and holds its memory and a dozen file descriptors.
@@ -48,17 +48,19 @@ def measure_in_turns(rivals: Sequence[TrialOrder], measure: Measure, servers: Co
 
 
 def _workers(rivals: Sequence[TrialOrder], measure: Measure, servers: Collection[int]) -> tuple[dict[str, Record], str]:
-    bout = Bout(rivals, measure, lambda _, meanwhile: Seat(servers, meanwhile))
-    bout.run()
-    is_crowded = any(each.status == "oom" and "memory_limit_gb" not in each.reason for each in bout.records.values())
-    if is_crowded or (bout.objection and any(bout.turns.values())):
-        return _whole(rivals, measure), bout.objection or NO_ROOM
-    for record in bout.records.values() if bout.had_company else ():
+    interleaved_round = InterleavedRound(rivals, measure, lambda _, meanwhile: TrialHandle(servers, meanwhile))
+    interleaved_round.run()
+    is_crowded = any(
+        each.status == "oom" and "memory_limit_gb" not in each.reason for each in interleaved_round.records.values()
+    )
+    if is_crowded or (interleaved_round.objection and any(interleaved_round.turns.values())):
+        return _whole(rivals, measure), interleaved_round.objection or NO_ROOM
+    for record in interleaved_round.records.values() if interleaved_round.had_company else ():
         if record.status == "error" and _HELD.search(record.reason):
             return _whole(rivals, measure), f"a rival failed beside the others ({record.reason})"
         if record.status == "timeout":
             record.reason += "; if a frozen rival held a lock or a port that it needs, set `turns: false`"
-    return _marked(bout), bout.objection
+    return _marked(interleaved_round), interleaved_round.objection
 
 
 def _programs(
@@ -72,22 +74,30 @@ def _programs(
     if any(PRINTED in whole[each.facts.name].series for each in valid):
         return whole, "a rival prints figures, and its own clock would go on while it is frozen"
     seconds = {each.facts.name: whole[each.facts.name].metrics["seconds"] for each in valid}
-    bout = Bout(valid, measure, lambda trial, meanwhile: ProgramSeat(servers, meanwhile, seconds[trial.facts.name]))
-    bout.run()
-    if failed := next((each for each in bout.records.values() if each.status != "ok"), None):
+    interleaved_round = InterleavedRound(
+        valid, measure, lambda trial, meanwhile: ProgramHandle(servers, meanwhile, seconds[trial.facts.name])
+    )
+    interleaved_round.run()
+    if failed := next((each for each in interleaved_round.records.values() if each.status != "ok"), None):
         return whole, f"a rival failed beside the others ({failed.reason})"
-    if bout.objection or min(bout.turns.values()) < _FEWEST_PROGRAM_TURNS:
-        return whole, bout.objection or "a rival is too short, or always waits for something that would go on"
-    if any(each.metrics["seconds"] < _LEAST_SHARE_OF_WHOLE * seconds[name] for name, each in bout.records.items()):
+    if interleaved_round.objection or min(interleaved_round.turns.values()) < _FEWEST_PROGRAM_TURNS:
+        return (
+            whole,
+            interleaved_round.objection or "a rival is too short, or always waits for something that would go on",
+        )
+    if any(
+        each.metrics["seconds"] < _LEAST_SHARE_OF_WHOLE * seconds[name]
+        for name, each in interleaved_round.records.items()
+    ):
         return whole, "a rival took far less time in turns, as if it went by its own clock or shared work with another"
-    return whole | _marked(bout), ""
+    return whole | _marked(interleaved_round), ""
 
 
 def _whole(rivals: Sequence[TrialOrder], measure: Measure) -> dict[str, Record]:
     return {each.facts.name: measure(each, None) for each in rivals}
 
 
-def _marked(bout: Bout) -> dict[str, Record]:
-    for name, record in bout.records.items():
-        record.observed |= {TIMING: IN_TURNS} if bout.turns[name] else {}
-    return bout.records
+def _marked(interleaved_round: InterleavedRound) -> dict[str, Record]:
+    for name, record in interleaved_round.records.items():
+        record.observed |= {TIMING: IN_TURNS} if interleaved_round.turns[name] else {}
+    return interleaved_round.records

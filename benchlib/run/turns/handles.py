@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from benchlib.core.turns import LONG_TURN_SECONDS, Report, Word
+from benchlib.core.turns import LONG_TURN_SECONDS, TurnCommand, TurnStatus
 from benchlib.devices.cpu import usage
 from benchlib.run.processes.freezing import Tree
 from benchlib.run.telemetry.recorder import Recorder
@@ -21,16 +21,16 @@ _LOOK_SECONDS = 0.25
 _WAITING_SECONDS = 0.005
 
 
-class Seat:
+class TrialHandle:
     """For benchlib's own trials, which say when a turn is over."""
 
-    def __init__(self, servers: Collection[int], meanwhile: Callable[["Seat"], None]) -> None:
+    def __init__(self, servers: Collection[int], meanwhile: Callable[["TrialHandle"], None]) -> None:
         self.tree, self._meanwhile = Tree(servers), meanwhile
         # Its last; None before the first, and once its process has ended.
-        self.report: Report | None = None
+        self.report: TurnStatus | None = None
         self.turns, self.resident_bytes = 0, 0
         # What it is told when its rivals have gone.
-        self.last_word = Word.ALONE
+        self.last_word = TurnCommand.ALONE
         self._held = ExitStack()
         self._line: socket.socket | None = None
 
@@ -55,22 +55,22 @@ class Seat:
             finally:
                 self._thaw(self.last_word, is_last=True)
 
-    def take_turn(self, word: Word) -> None:
+    def take_turn(self, word: TurnCommand) -> None:
         self._thaw(word)
         self.report, self.turns = self._next_report(), self.turns + 1
         self._freeze()
 
-    def _first_report(self) -> Report | None:
+    def _first_report(self) -> TurnStatus | None:
         if not self._await(self._listener):
             return None
         self._line = self._held.enter_context(self._listener.accept()[0])
         return self._next_report()
 
-    def _next_report(self) -> Report | None:
+    def _next_report(self) -> TurnStatus | None:
         """A report is sent in one piece, and nothing follows it before it is answered."""
         with suppress(OSError):
             if self._line and self._await(self._line) and (sent := self._line.recv(4096)):
-                return Report(*json.loads(sent))
+                return TurnStatus(*json.loads(sent))
         return None
 
     def _await(self, line: socket.socket) -> bool:
@@ -86,7 +86,7 @@ class Seat:
             if self._recorder:
                 self._recorder.begin_gap()
 
-    def _thaw(self, word: Word, is_last: bool = False) -> None:
+    def _thaw(self, word: TurnCommand, is_last: bool = False) -> None:
         with self.tree.lock:
             if not self.tree.is_frozen:  # a signal cut its turn short
                 return
@@ -99,14 +99,16 @@ class Seat:
             self.tree.thaw()
 
 
-class ProgramSeat(Seat):
+class ProgramHandle(TrialHandle):
     """For a command, which knows nothing of turns and is frozen wherever it has got to."""
 
-    def __init__(self, servers: Collection[int], meanwhile: Callable[[Seat], None], expected_seconds: float) -> None:
+    def __init__(
+        self, servers: Collection[int], meanwhile: Callable[[TrialHandle], None], expected_seconds: float
+    ) -> None:
         super().__init__(servers, meanwhile)
         self._expected, self._ended = expected_seconds, threading.Event()
 
-    def _first_report(self) -> Report | None:
+    def _first_report(self) -> TurnStatus | None:
         self._started = self.tree.clock()
         threading.Thread(target=self._note_end, daemon=True).start()
         return self._next_report()
@@ -116,10 +118,10 @@ class ProgramSeat(Seat):
             os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOWAIT)
         self._ended.set()
 
-    def _next_report(self) -> Report | None:
+    def _next_report(self) -> TurnStatus | None:
         rest = LONG_TURN_SECONDS
         while not self._ended.wait(rest):
             if only_computes([pid for pid in self.tree.pids() if pid != self.tree.guard]):
-                return Report(min((self.tree.clock() - self._started) / self._expected, 0.99))
+                return TurnStatus(min((self.tree.clock() - self._started) / self._expected, 0.99))
             rest = _WAITING_SECONDS
         return None

@@ -10,23 +10,23 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from benchlib.core.settling import MOST_MOVES
-from benchlib.core.turns import Report, Word
+from benchlib.core.turns import TurnCommand, TurnStatus
 from benchlib.devices.cpu import usage
-from benchlib.run.turns.handles import Seat
+from benchlib.run.turns.handles import TrialHandle
 from benchlib.store.records import Record, TrialOrder
 
 NO_ROOM = "the rivals do not fit the memory together"
 # The next rival may be larger than those so far, and its checks need room too.
 _ROOM_FACTOR = 2
 
-Measure = Callable[[TrialOrder, Seat | None], Record]
-MakeSeat = Callable[[TrialOrder, Callable[[Seat], None]], Seat]
+Measure = Callable[[TrialOrder, TrialHandle | None], Record]
+MakeHandle = Callable[[TrialOrder, Callable[[TrialHandle], None]], TrialHandle]
 
 
-class Bout:
-    def __init__(self, rivals: Sequence[TrialOrder], measure: Measure, make_seat: MakeSeat) -> None:
-        self._left, self._measure, self._make_seat = list(rivals), measure, make_seat
-        self._ready: list[Seat] = []
+class InterleavedRound:
+    def __init__(self, rivals: Sequence[TrialOrder], measure: Measure, make_handle: MakeHandle) -> None:
+        self._left, self._measure, self._make_handle = list(rivals), measure, make_handle
+        self._ready: list[TrialHandle] = []
         self._is_over, self._lot = False, random.Random(rivals[0].task.seed)
         # By the trials' names.
         self.records: dict[str, Record] = {}
@@ -41,13 +41,13 @@ class Bout:
 
     def _start_next(self) -> None:
         trial = self._left.pop(0)
-        with closing(self._make_seat(trial, self._while_frozen)) as seat:
-            self.records[trial.facts.name] = self._measure(trial, None if self._is_over else seat)
-        self.turns[trial.facts.name] = seat.turns
+        with closing(self._make_handle(trial, self._while_frozen)) as handle:
+            self.records[trial.facts.name] = self._measure(trial, None if self._is_over else handle)
+        self.turns[trial.facts.name] = handle.turns
 
-    def _while_frozen(self, seat: Seat) -> None:
-        self._ready.append(seat)
-        self.objection = _report(seat).objection
+    def _while_frozen(self, handle: TrialHandle) -> None:
+        self._ready.append(handle)
+        self.objection = _report(handle).objection
         while self._left and not (self._is_over or self.objection):
             if self._has_room():
                 self.had_company = True
@@ -64,25 +64,25 @@ class Bout:
 
     def _conduct(self) -> None:
         for move in range(1 + MOST_MOVES):
-            self._see_through(Word.AGAIN if move else Word.GO)
+            self._see_through(TurnCommand.AGAIN if move else TurnCommand.GO)
             if not any(_report(each).unsettled for each in self._ready):
                 break
         for each in self._ready:
-            each.last_word = Word.END
+            each.last_word = TurnCommand.END
 
-    def _see_through(self, first_word: Word) -> None:
+    def _see_through(self, first_word: TurnCommand) -> None:
         """Whoever is furthest behind goes next, give or take a turn, so that all span the same stretch of time."""
-        waiting = {seat: 0.0 for seat in self._lot.sample(self._ready, len(self._ready)) if seat.report}
-        progress: dict[Seat, float] = {}
+        waiting = {handle: 0.0 for handle in self._lot.sample(self._ready, len(self._ready)) if handle.report}
+        progress: dict[TrialHandle, float] = {}
         while waiting:
-            seat = min(waiting, key=waiting.__getitem__)
-            seat.take_turn(Word.GO if seat in progress else first_word)
-            before, progress[seat] = progress.get(seat, 0), _report(seat).progress
-            waiting[seat] = progress[seat] + self._lot.random() * (progress[seat] - before)
-            self.objection = self.objection or _report(seat).objection
-            if progress[seat] >= 1:
-                del waiting[seat]
+            handle = min(waiting, key=waiting.__getitem__)
+            handle.take_turn(TurnCommand.GO if handle in progress else first_word)
+            before, progress[handle] = progress.get(handle, 0), _report(handle).progress
+            waiting[handle] = progress[handle] + self._lot.random() * (progress[handle] - before)
+            self.objection = self.objection or _report(handle).objection
+            if progress[handle] >= 1:
+                del waiting[handle]
 
 
-def _report(seat: Seat) -> Report:
-    return seat.report or Report(1)
+def _report(handle: TrialHandle) -> TurnStatus:
+    return handle.report or TurnStatus(1)
