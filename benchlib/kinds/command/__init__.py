@@ -63,7 +63,7 @@ class Command(Kind):
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
         written = argv.as_written(settings)
-        words = {name: argv.words_of(argv.filled(each, settings, folder)) for name, each in written.items()}
+        words = {name: argv.words_of(argv.filled(line, settings, folder)) for name, line in written.items()}
         needs = Needs(command=words["command"], prepare=words.get("prepare", []), cwd=argv.cwd_of(settings))
         arguments = [*needs.command[1:], *needs.prepare[1:]]
         needs.watched = dict.fromkeys(argv.named_files(arguments, settings, folder), False)
@@ -90,7 +90,7 @@ class Command(Kind):
                 return Outcome(ended.status, f"{role}: {ended.reason}" if role else ended.reason)
         outcome = outcome_of(ended, task)
         if outcome.status == "ok":
-            outcome.metrics |= {OFF_CLOCK: sum(each.seconds for _, each in runs[:-1])} if runs[1:] else {}
+            outcome.metrics |= {OFF_CLOCK: sum(ran.seconds for _, ran in runs[:-1])} if runs[1:] else {}
             outcome.caveats += dict.fromkeys(_left_running(runs))
         return outcome
 
@@ -98,7 +98,7 @@ class Command(Kind):
 def _runs(task: Task) -> Iterator[tuple[str, list[str]]]:
     """Each program to start, with its role. The one that is measured comes last, and has none."""
     settings = task.settings
-    programs = {name: argv.filled(each, settings, task.folder) for name, each in argv.as_written(settings).items()}
+    programs = {name: argv.filled(line, settings, task.folder) for name, line in argv.as_written(settings).items()}
     warmups = 0 if task.smoke else settings["warmup"] or 0
     for role in [*["warmup"] * warmups, ""]:
         if "prepare" in programs:

@@ -51,7 +51,7 @@ class _Match(NamedTuple):
     @property
     def is_outdated(self) -> bool:
         """Its progress bar went on in another form, as tqdm's does from it/s to s/it."""
-        old, new = (re.sub(r"[\d\s#]|[^ -~]", "", each)[-_LONGEST_BAR:] for each in (self.line, self.drawn_over_by))
+        old, new = (re.sub(r"[\d\s#]|[^ -~]", "", text)[-_LONGEST_BAR:] for text in (self.line, self.drawn_over_by))
         return bool(self.drawn_over_by) and SequenceMatcher(None, old, new).ratio() > _SAME_BAR
 
     @property
@@ -101,9 +101,9 @@ class LogMetric:
             )
         if not (counted := matches[self.skip :][_ONE.get(self.take, slice(None))]):
             raise Invalid(f"`skip: {self.skip}` leaves none of the {len(matches)} matches; lower it")
-        shown = self.decimal or decimal_mark({each.number for each in matches})
-        values = [self._value(each, shown) for each in counted]
-        if len(units := {each.unit or "none" for each in counted}) > 1:
+        shown = self.decimal or decimal_mark({match.number for match in matches})
+        values = [self._value(match, shown) for match in counted]
+        if len(units := {match.unit or "none" for match in counted}) > 1:
             raise Invalid(f"its matches have unlike units ({', '.join(sorted(units))}); write one into the pattern")
         if self.take == "harmonic_mean" and min(values) < 0:
             raise Invalid("a harmonic mean takes no negative numbers; choose another `take`")
@@ -117,7 +117,7 @@ class LogMetric:
         found = [matches for name, path in streams.items() if (matches := list(self._matches(name, path)))]
         if not found:
             raise Invalid(f"its pattern matches no line of {' or '.join(streams)}. {self._nearest(streams)}")
-        if len({tuple(each.number for each in matches) for matches in found}) > 1:
+        if len({tuple(match.number for match in matches) for matches in found}) > 1:
             raise Invalid("its pattern matches in both stdout and stderr; add `stream: stdout` or `stream: stderr`")
         return found[0]
 
@@ -125,14 +125,14 @@ class LogMetric:
         """A line that is drawn again and again, as a progress bar is, counts once: as it last matched."""
         pattern, latest, unmatched = re.compile(self.pattern), list[_Match](), ""
         for drawing, ends_line in chain(_drawings(stream, path), [("", True)]):
-            captures = (each for each in pattern.finditer(drawing) if each[1])
-            found = (_Match(each[1].strip().rstrip(_PUNCTUATION), each, bool(latest)) for each in captures)
-            if numbers := [each for each in found if each.number] or _no_numbers(pattern, drawing):
+            captures = (capture for capture in pattern.finditer(drawing) if capture[1])
+            found = (_Match(capture[1].strip().rstrip(_PUNCTUATION), capture, bool(latest)) for capture in captures)
+            if numbers := [match for match in found if match.number] or _no_numbers(pattern, drawing):
                 latest, unmatched = numbers, ""
             elif drawing.strip():
                 unmatched = drawing.strip()
             if ends_line:
-                yield from (each._replace(drawn_over_by=unmatched) for each in latest)
+                yield from (match._replace(drawn_over_by=unmatched) for match in latest)
                 latest = []
 
     def _nearest(self, streams: Mapping[str, Path]) -> str:
@@ -202,7 +202,7 @@ def _no_numbers(pattern: re.Pattern[str], line: str) -> list[_Match]:
     for word in _NO_NUMBER.finditer(line):
         for digits in ("1", "1.11"):
             tried = pattern.finditer(line[: word.start()] + digits + line[word.end() :])
-            if any(each.start(1) == word.start() for each in tried):
+            if any(match.start(1) == word.start() for match in tried):
                 found.append(_Match(word[0], word, False))
                 break
     return found
@@ -228,5 +228,5 @@ def _drawings(stream: str, path: Path) -> Iterator[tuple[str, bool]]:
             if len(piece) > _LONGEST_LINE:
                 raise Invalid(f"a line of {stream} is over {_LONGEST_LINE >> 20} MiB long; break it, or set `stream`")
             *earlier, last = plain_text(piece.rstrip("\r\n")).split("\r")
-            yield from ((each, False) for each in earlier)
+            yield from ((drawing, False) for drawing in earlier)
             yield last, piece.endswith("\n")

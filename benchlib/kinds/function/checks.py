@@ -27,8 +27,8 @@ class Watch:
     def __init__(self, function: Callable[..., Any], inputs: Inputs) -> None:
         self._function, self._inputs, self._digest = function, inputs, inputs.digest
         self._held = self._digests()
-        for each in filter(is_iterator, within(inputs.values)):
-            raise Invalid(f"an input is a {type(each).__name__}, which the first call would use up; give a list")
+        for iterator in filter(is_iterator, within(inputs.values)):
+            raise Invalid(f"an input is a {type(iterator).__name__}, which the first call would use up; give a list")
         self._content = Content(inputs.values)
         self._content_digest = self._content.digest()
         self._content.numbers.clear()  # copies of the inputs would count as the function's memory

@@ -25,8 +25,8 @@ def fingerprint(value: Any) -> Fingerprint:
     reading, tally = ResultReading(value), _Tally()
     groups = reading.numbers
     if len(groups) > _MOST_GROUPS:
-        groups = [Numbers((sum(map(_count, groups)),), [part for each in groups for part in each.parts])]
-    sums = [pair for each in groups for pair in _sums(each, _MOST_SUMS // len(groups), tally)]
+        groups = [Numbers((sum(map(_count, groups)),), [part for group in groups for part in group.parts])]
+    sums = [pair for group in groups for pair in _sums(group, _MOST_SUMS // len(groups), tally)]
     return Fingerprint(
         outline=digest([reading.outline, tally.not_finite.hexdigest()]),
         types=tally.types.hexdigest()[:16],
@@ -48,15 +48,15 @@ class _Tally:
 
     def finite(self, batch: list[Any]) -> list[Any]:
         types, start, self._seen = set(map(type, batch)), self._seen, self._seen + len(batch)
-        is_whole = [type(each) is int for each in batch] if len(types) > 1 else [int in types]
+        is_whole = [type(number) is int for number in batch] if len(types) > 1 else [int in types]
         self.types.update(bytes(is_whole))
         if int in types:
-            self.wholes.update(marshal.dumps([each for each in batch if type(each) is int], 2))
+            self.wholes.update(marshal.dumps([number for number in batch if type(number) is int], 2))
         if all(map(math.isfinite, batch)):
             return batch
-        places = [(place, each) for place, each in enumerate(batch, start) if not math.isfinite(each)]
+        places = [(place, number) for place, number in enumerate(batch, start) if not math.isfinite(number)]
         self.not_finite.update(repr(places).encode())
-        return [each if math.isfinite(each) else 0.0 for each in batch]
+        return [number if math.isfinite(number) else 0.0 for number in batch]
 
 
 def _sums(numbers: Numbers, most: int, tally: _Tally) -> Iterator[list[float]]:

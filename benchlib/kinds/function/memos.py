@@ -37,7 +37,7 @@ class Memo(NamedTuple):
 
 def suspects(function: Any, inputs: Inputs, call: Callable[[], Any], with_other_caches: bool) -> list[Memo]:
     """The sure ones first."""
-    objects = [Held("an input", each) for each in inputs.values if not isinstance(each, dict | list | tuple)]
+    objects = [Held("an input", value) for value in inputs.values if not isinstance(value, dict | list | tuple)]
     clues = _Clues(inputs.values, call())
     state = list(held_by(function, *objects, is_deep=True))
     code, found, others = Assignments(state), list[Memo](), list[Memo]()
@@ -73,7 +73,7 @@ class _Clues:
 
     def holds_inputs(self, value: Any, enough: Callable[[Iterator[bool]], bool] = all) -> bool:
         parts = _parts(value)
-        return bool(self._given) and enough(any(self._is_same(part, each) for part in parts) for each in self._given)
+        return bool(self._given) and enough(any(self._is_same(part, given) for part in parts) for given in self._given)
 
     def is_entry(self, key: Any, value: Any) -> bool:
         return self.holds_inputs(key) or (

@@ -66,7 +66,7 @@ class Reading:
         if isinstance(node, Numbers):
             self.numbers.append(node)
             return f"#{node.shape}"
-        return node if isinstance(node, str) else _hashed(repr([self._outline(each) for each in node]).encode())
+        return node if isinstance(node, str) else _hashed(repr([self._outline(child) for child in node]).encode())
 
     def _read(self, value: Any) -> Any:
         """Numbers, a text that stands for the value, or a list of such."""
@@ -112,25 +112,25 @@ class Reading:
             keyed = sorted(((self._key(key), item) for key, item in value.items()), key=lambda pair: pair[0])
             return ["mapping", [key for key, _ in keyed], [self._read(item) for _, item in keyed]]
         if isinstance(value, Set):
-            is_numeric = all(isinstance(each, Real) for each in value)
+            is_numeric = all(isinstance(item, Real) for item in value)
             return ["set", self._sequence(sorted(value)) if is_numeric else sorted(map(self._key, value))]
         if (array := self._any_array(value)) is not None:
             return array
         if isinstance(value, Number):
             return self._other_number(value)
         if dataclasses.is_dataclass(value):
-            compared = (each.name for each in dataclasses.fields(value) if each.compare)
+            compared = (field.name for field in dataclasses.fields(value) if field.compare)
             return self._compound(self._attributes(value, {name: getattr(value, name) for name in compared}))
         return self._object(value)
 
     def _sequence(self, items: list[Any]) -> Any:
         types = set(map(type, items))
-        if types == {float} or (types <= {int, float} and all(abs(each) < _LARGEST_WHOLE for each in items)):
+        if types == {float} or (types <= {int, float} and all(abs(item) < _LARGEST_WHOLE for item in items)):
             self._allow(_TOLERANCES[64] if float in types else 0)
             return Numbers((len(items),), [items])
-        nodes = [self._read(each) for each in items]
-        if all(isinstance(each, Numbers) and each.shape == nodes[0].shape for each in nodes):
-            parts = [part for each in nodes for part in each.parts]
+        nodes = [self._read(item) for item in items]
+        if all(isinstance(node, Numbers) and node.shape == nodes[0].shape for node in nodes):
+            parts = [part for node in nodes for part in node.parts]
             is_plain = all(isinstance(part, list) for part in parts)
             return Numbers((len(nodes), *nodes[0].shape), [list(chain.from_iterable(parts))] if is_plain else parts)
         return ["sequence", *nodes]
@@ -142,7 +142,7 @@ class Reading:
         if isinstance(key, Integral) or (isinstance(key, float) and key.is_integer()):
             return hex(int(key))
         if isinstance(key, tuple):
-            return repr([self._key(each) for each in key])
+            return repr([self._key(part) for part in key])
         inner = Reading(key)
         self.opaque |= inner.opaque
         self.unreadable |= inner.unreadable
@@ -163,7 +163,7 @@ class Reading:
             return self._array(tensor.numpy(force=True))
         if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame | pandas.Series):
             columns = list(value.items()) if value.ndim == 2 else [(None, value)]
-            parts = (value.index.to_numpy(), *((name, each.to_numpy()) for name, each in columns))
+            parts = (value.index.to_numpy(), *((name, column.to_numpy()) for name, column in columns))
             return ["frame", *map(self._read, parts)]
         if names := _column_names(value):  # it has no index, and reads as a pandas frame with the usual one
             return ["frame", *map(self._read, (list(range(len(value))), *((name, value[name]) for name in names)))]
@@ -219,7 +219,7 @@ class Reading:
         reduced = reduce(value) if reduce else value.__reduce_ex__(4)
         if isinstance(reduced, str):
             return f"@{reduced}"
-        state = [list(each) if isinstance(each, Iterator) else each for each in reduced[1:]]
+        state = [list(part) if isinstance(part, Iterator) else part for part in reduced[1:]]
         if state[1:]:  # its attributes, which come as a pair if it has slots
             parts = state[1] if type(state[1]) is tuple else [state[1]]
             kept = [self._attributes(value, part) or None if type(part) is dict else part for part in parts]
@@ -247,7 +247,7 @@ class Reading:
     def digest(self) -> str:
         """Of all of it, with no tolerance."""
         found = hashlib.sha256(self.outline.encode(errors="surrogatepass"))
-        for part in (part for each in self.numbers for part in each.parts):
+        for part in (part for numbers in self.numbers for part in numbers.parts):
             # Later versions of the format depend on which objects are shared.
             found.update(marshal.dumps(part, 2) if isinstance(part, list) else _contiguous(part))
         return found.hexdigest()[:16]
@@ -282,8 +282,8 @@ def within(value: Any, levels: int = _LEVELS_LOOKED_AT) -> Iterator[Any]:
     """It, and the first items of the containers in it."""
     yield value
     if levels and isinstance(value, list | tuple | dict):
-        for each in islice(value.values() if isinstance(value, dict) else value, _ITEMS_LOOKED_AT):
-            yield from within(each, levels - 1)
+        for item in islice(value.values() if isinstance(value, dict) else value, _ITEMS_LOOKED_AT):
+            yield from within(item, levels - 1)
 
 
 def exact_digest(value: Any) -> str:

@@ -58,7 +58,7 @@ def _try_new_inputs(subject: Subject, met: Inputs, unmet: Inputs, least_factor: 
             return
         tries.append((new, again))
         kept.append(subject.inputs(number))
-    new, again = (1e6 * median(each) for each in zip(*tries, strict=True))
+    new, again = (1e6 * median(seconds) for seconds in zip(*tries, strict=True))
     raise Invalid(
         f"the function remembers its inputs: new ones take {new:,.1f} µs, and the same again {again:,.1f} µs; {_FIX}"
     )

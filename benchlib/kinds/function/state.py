@@ -37,7 +37,7 @@ def held_by(function: Any, *roots: Held, is_deep: bool = False) -> Iterator[Held
 
 def _bound_to(value: Any, home: str) -> Iterator[Held]:
     if isinstance(value, partial):
-        yield from (Held("a bound argument", each) for each in (value.func, *value.args, *value.keywords.values()))
+        yield from (Held("a bound argument", part) for part in (value.func, *value.args, *value.keywords.values()))
     elif isinstance(value, FunctionType):
         code = value.__code__
         for name, cell in zip(code.co_freevars, value.__closure__ or (), strict=True):

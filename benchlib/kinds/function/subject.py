@@ -55,7 +55,7 @@ class Subject:
             return Inputs((), {})
         given = plugins.arguments(input_options(self._task.settings))
         named = _parameters(self._make)
-        if not any(each.kind == each.VAR_KEYWORD for each in named.values()):
+        if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in named.values()):
             for name in sorted(given.keys() - named.keys()):
                 close = difflib.get_close_matches(name, [*named, *FunctionKind.options, "repeats"], n=1)
                 fix = f"did you mean {close[0]}?" if close else "add that parameter, or remove the setting"

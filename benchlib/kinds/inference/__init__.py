@@ -76,7 +76,7 @@ class Inference(MlKind):
     }
 
     def headline_of(self, configurations: Sequence[Settings]) -> Metric:
-        searches = all(each["scenario"] == "Server" and each["rate"] == HIGHEST for each in configurations)
+        searches = all(settings["scenario"] == "Server" and settings["rate"] == HIGHEST for settings in configurations)
         return Metric("highest_rate", "higher") if searches else self.headline
 
     def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:

@@ -39,7 +39,7 @@ def check_new_inputs(answer: Answer, problem: Problem, batches: Iterable[Tensor]
         outcome.unchecked[_CHECK] = f"the model refuses altered items, with {type(error).__name__}"
         return
     if score >= _ACCUSED:
-        new, again = (1000 * median(each) for each in zip(*tries, strict=True))
+        new, again = (1000 * median(seconds) for seconds in zip(*tries, strict=True))
         raise Invalid(
             f"the model remembers its inputs: a new one takes {new:,.3f} ms, and the same again {again:,.3f} ms; "
             "a trial repeats its items, so turn the cache off"

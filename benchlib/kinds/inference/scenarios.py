@@ -74,10 +74,10 @@ class _System:
             batch = samples[start : start + self._batch_size]
             try:
                 if not self.error:
-                    self._answer_batch([each.index for each in batch])
+                    self._answer_batch([sample.index for sample in batch])
             except Exception as error:  # LoadGen would wait for ever for a query that is not completed
                 self.error = error
-            loadgen.QuerySamplesComplete([loadgen.QuerySampleResponse(each.id, 0, 0) for each in batch])
+            loadgen.QuerySamplesComplete([loadgen.QuerySampleResponse(sample.id, 0, 0) for sample in batch])
 
     def _answer_batch(self, indices: list[int]) -> None:
         seconds, outputs = timed(self._answer, self._problem.joined([self._loaded[index] for index in indices]))
@@ -120,12 +120,12 @@ def run_scenario(task: Task, answer: Answer, problem: Problem, calls: Calls, out
 
 
 def _run_until_settled(task: Task, system: _System, count: int, calls: Calls, outcome: Outcome) -> None:
-    earlier, items_per_s = [(calls.batch_size, each) for each in calls.seconds], calls.items_per_s
+    earlier, items_per_s = [(calls.batch_size, latency) for latency in calls.seconds], calls.items_per_s
     for _ in range(1 + settling.MOST_MOVES):
         _run_loadgen(task, system, count, items_per_s, outcome)
         # A short batch is quicker without any warming.
         usual = mode(size for size, _ in system.calls)
-        warm, seconds = ([each for size, each in part if size == usual] for part in (earlier, system.calls))
+        warm, seconds = ([latency for size, latency in part if size == usual] for part in (earlier, system.calls))
         if (settled := settling.settled_from(warm + seconds, len(warm)) - len(warm)) == 0:
             break
         earlier, items_per_s = earlier + system.calls, usual / fmean(seconds[settled:])
@@ -203,7 +203,7 @@ def _test_settings(task: Task, items_per_s: float) -> Any:
 
 def _check_answers(outputs: list[tuple[list[int], Any]], problem: Problem, calls: Calls, outcome: Outcome) -> None:
     pairs = [
-        pair for indices, each in outputs for pair in zip(indices, problem.predictions(indices, each), strict=True)
+        pair for indices, output in outputs for pair in zip(indices, problem.predictions(indices, output), strict=True)
     ]
     if calls.batch_size > 1 and len(pairs) < _ANSWERS_CHECKED:
         outcome.unchecked["answers under load"] = "too few were asked for to tell a fault from the rounding of a batch"
@@ -224,8 +224,8 @@ def _add_results(task: Task, results: dict[str, Any], outcome: Outcome) -> None:
     per_query = results["effective_samples_per_query"]
     throughput = results[scenario.throughput] if scenario.throughput else 1000 * per_query / mean
     spread = {
-        f"latency_p{each}_ms": results[f"result_{each}.00_percentile_{'per_query_' * by_query}latency_ns"] / 1e6
-        for each in PERCENTILES
+        f"latency_p{p}_ms": results[f"result_{p}.00_percentile_{'per_query_' * by_query}latency_ns"] / 1e6
+        for p in PERCENTILES
     }
     if scenario.percentile:
         metrics |= {"latency_ms": spread[f"latency_p{scenario.percentile}_ms"], "latency_mean_ms": mean, **spread}

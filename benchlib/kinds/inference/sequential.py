@@ -154,7 +154,7 @@ def _judge(calls: Calls, problem: Problem, indices: list[int], outputs: Any) -> 
 def add_latencies(calls: Calls, outcome: Outcome) -> None:
     milliseconds = 1000 * np.array(calls.seconds)
     outcome.metrics |= dict.fromkeys(("latency_ms", "latency_mean_ms"), float(milliseconds.mean()))
-    outcome.metrics |= {f"latency_p{each}_ms": float(np.percentile(milliseconds, each)) for each in PERCENTILES}
+    outcome.metrics |= {f"latency_p{p}_ms": float(np.percentile(milliseconds, p)) for p in PERCENTILES}
     outcome.metrics |= {"samples_per_s": calls.items_per_s, "queries": len(calls.seconds)}
     outcome.unmeasured[EARLY_STOPPING] = "only LoadGen estimates it, for SingleStream and MultiStream"
     outcome.caveats += [calls.drift] if calls.drift else []

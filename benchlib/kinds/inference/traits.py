@@ -24,7 +24,7 @@ TRAITS = Traits(
         Column("cost_per_10k_items", "cost/10k"),
     ),
     columns=(
-        *(Column(f"latency_p{each}_ms", f"p{each}, ms") for each in (50, 90, 99)),
+        *(Column(f"latency_p{p}_ms", f"p{p}, ms") for p in (50, 90, 99)),
         Column("latency_early_stopping_ms", "MLPerf estimate, ms"),
         Column("samples_per_s", "items/s"),
         *(Column(name, f"{name}, %", 0.01) for name in ("accuracy", "top5_accuracy", "f1", "exact_match")),

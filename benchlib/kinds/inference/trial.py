@@ -82,7 +82,7 @@ def _trained_model(task: Task, group: Group, outcome: Outcome) -> tuple[Problem,
     if builtin and not (training or settings["weights"]):
         if not builtin.is_pretrained(options_of(settings, "model")):
             outcome.warnings.append("the weights are random, and so is the quality; add `weights` or `training`")
-        elif any(getattr(each, "has_random_head", False) for each in model.modules()):
+        elif any(getattr(module, "has_random_head", False) for module in model.modules()):
             outcome.warnings.append("the model came without a head, so the quality is random; add `training`")
     return problem, model.to(group.device).eval(), training.first_epoch if training else None
 
@@ -112,7 +112,7 @@ def _ready(
 
     def check_memory(seed: int) -> None:
         if not is_emulated:
-            alike = (each for each in map(problem.inputs, reversed(groups)) if each.shape == first.shape)
+            alike = (batch for batch in map(problem.inputs, reversed(groups)) if batch.shape == first.shape)
             check_new_inputs(answer, problem, alike, outcome, seed)
 
     def check_outputs() -> None:

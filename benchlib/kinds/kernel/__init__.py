@@ -87,7 +87,7 @@ class KernelKind(MlKind):
         if counts_flops(settings) or settings["operator"] == COMPILED:
             needs.preload.append(DYNAMO)
         add_component(needs, "kernels", name, options_of(settings, "kernel"))
-        needs.plugins += filter(None, [own_operator(settings), *(settings[each] for each in _functions(settings))])
+        needs.plugins += filter(None, [own_operator(settings), *(settings[option] for option in _functions(settings))])
         needs.plugins += [f"{settings['kernel.path']}:Model"] if is_problem(settings) else []
         needs.variables = _JAX | {"JAX_DEFAULT_MATMUL_PRECISION": "tensorfloat32" if settings["tf32"] else "highest"}
         directions = kernel.directions if kernel else ("forward", "backward")
@@ -127,7 +127,7 @@ def _may_have_flops(settings: Settings) -> bool:
 
 def _functions(settings: Settings) -> list[str]:
     """The options of an own kernel that name functions."""
-    names = [] if _builtin(settings) else [f"kernel.{each}" for each in ("reference", "make_inputs", "flops", "bytes")]
+    names = [] if _builtin(settings) else [f"kernel.{key}" for key in ("reference", "make_inputs", "flops", "bytes")]
     return [name for name in names if re.match(registry.PLUGIN_PATTERN, str(settings[name]))]
 
 
@@ -160,7 +160,7 @@ def option_problems(options: Settings) -> Iterator[tuple[str, str]]:
             fix = f"write {'a number above 0, or a function' if is_amount else 'it'} like my_code.py:{name}"
             yield name, f"`{value}` names no {'amount' if is_amount else 'function'}; {fix}"
     outputs = options.get("outputs", [])
-    if not (isinstance(outputs, list) and all(type(each) in (int, str) for each in outputs)):
+    if not (isinstance(outputs, list) and all(type(output) in (int, str) for output in outputs)):
         yield (
             "outputs",
             "`outputs` lists the positions or keywords of the arguments that are written; write it like [2]",

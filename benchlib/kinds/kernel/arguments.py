@@ -23,8 +23,8 @@ class Arguments(NamedTuple):
 
     def mapped(self, change: Callable[[Tensor], Tensor]) -> "Arguments":
         """A tensor that is given twice stays one, and one that wants a gradient still does."""
-        changed = {id(each): change(each.detach()).requires_grad_(each.requires_grad) for each in self.tensors}
-        found: Arguments = _pytree.tree_map_only(Tensor, lambda each: changed[id(each)], self)
+        changed = {id(tensor): change(tensor.detach()).requires_grad_(tensor.requires_grad) for tensor in self.tensors}
+        found: Arguments = _pytree.tree_map_only(Tensor, lambda tensor: changed[id(tensor)], self)
         return found
 
     def copy(self) -> "Arguments":
@@ -40,16 +40,16 @@ class Arguments(NamedTuple):
 
     def besides(self, places: Sequence[int | str]) -> list[Tensor]:
         written = self.at(places)
-        return [each for each in self.tensors if not shares_memory(each, written)]
+        return [tensor for tensor in self.tensors if not shares_memory(tensor, written)]
 
     def with_own(self, places: Sequence[int | str]) -> "Arguments":
         """With copies of only these arguments."""
         written = self.at(places)
-        return self.mapped(lambda each: converted(each) if shares_memory(each, written) else each)
+        return self.mapped(lambda tensor: converted(tensor) if shares_memory(tensor, written) else tensor)
 
 
 def tensors_of(value: Any) -> list[Tensor]:
-    return [each for each in _pytree.tree_leaves(value) if isinstance(each, Tensor)]
+    return [leaf for leaf in _pytree.tree_leaves(value) if isinstance(leaf, Tensor)]
 
 
 def is_float(tensor: Tensor) -> bool:
@@ -83,8 +83,8 @@ def quiet_copy(tensor: Tensor) -> Tensor:
 
 
 def shares_memory(tensor: Tensor, others: Sequence[Tensor]) -> bool:
-    def extent(each: Tensor) -> tuple[int, int]:
-        memory = memory_of(each)
+    def extent(view: Tensor) -> tuple[int, int]:
+        memory = memory_of(view)
         return memory.data_ptr(), memory.data_ptr() + memory.nbytes
 
     start, end = extent(tensor)
@@ -93,11 +93,11 @@ def shares_memory(tensor: Tensor, others: Sequence[Tensor]) -> bool:
 
 def marks_of(tensors: Sequence[Tensor]) -> list[Tensor]:
     """Some values from all over each, which cost little to take however large it is."""
-    return [each[:: each.numel() // _MARKED_VALUES | 1].clone() for each in map(memory_of, tensors)]
+    return [memory[:: memory.numel() // _MARKED_VALUES | 1].clone() for memory in map(memory_of, tensors)]
 
 
 def are_same(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
     """Bit for bit, so that a NaN is itself."""
-    ours, theirs = ([memory_of(each).resolve_conj().resolve_neg() for each in side] for side in (first, second))
+    ours, theirs = ([memory_of(tensor).resolve_conj().resolve_neg() for tensor in side] for side in (first, second))
     pairs = zip(ours, theirs, strict=True)
     return len(first) == len(second) and all(torch.equal(a.view(torch.uint8), b.view(torch.uint8)) for a, b in pairs)

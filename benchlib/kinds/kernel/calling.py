@@ -22,10 +22,10 @@ def make_call(operation: Operation, function: Callable[..., Any], given: Argumen
     if not operation.gradients:
         return partial(function, *given.args, **given.keywords)
     parts = _leaves(function(*given.args, **given.keywords))
-    if not (outputs := [each for each in parts if isinstance(each, Tensor) and each.requires_grad]):
+    if not (outputs := [part for part in parts if isinstance(part, Tensor) and part.requires_grad]):
         raise Invalid("a backward pass needs a tensor that autograd can follow; return that, or time `forward`")
-    wanted = [each for each in given.tensors if each.requires_grad]
-    upstream = [_upstream(place, each.shape, each.device, each.dtype) for place, each in enumerate(outputs)]
+    wanted = [tensor for tensor in given.tensors if tensor.requires_grad]
+    upstream = [_upstream(place, output.shape, output.device, output.dtype) for place, output in enumerate(outputs)]
     return partial(torch.autograd.grad, outputs, wanted, upstream, retain_graph=is_repeated)
 
 
@@ -42,8 +42,8 @@ def _leaves(result: Any) -> list[Any]:
     """Those of a mapping go by their keys, in whatever order it was filled."""
     if isinstance(result, Mapping):
         return _leaves([result[key] for key in sorted(result, key=str)])
-    parts = _pytree.tree_leaves(result, lambda each: isinstance(each, Mapping))
-    return [leaf for each in parts for leaf in (_leaves(each) if isinstance(each, Mapping) else [each])]
+    parts = _pytree.tree_leaves(result, lambda node: isinstance(node, Mapping))
+    return [leaf for part in parts for leaf in (_leaves(part) if isinstance(part, Mapping) else [part])]
 
 
 def types_in(result: Any) -> set[type]:
@@ -53,22 +53,22 @@ def types_in(result: Any) -> set[type]:
 def finisher(result: Any) -> Callable[[Any], Any] | None:
     """What makes such a result whole, on the clock. Other libraries hand back arrays that they have yet to compute."""
     leaves = _pytree.tree_leaves(result)
-    if any(hasattr(each, "block_until_ready") for each in leaves):
+    if any(hasattr(leaf, "block_until_ready") for leaf in leaves):
         finish: Callable[[Any], Any] = sys.modules["jax"].block_until_ready
         return finish
     is_plain = all(
-        isinstance(each, (Tensor, *_NUMBERS)) or type(each).__module__ == "numpy" for each in leaves if each is not None
+        isinstance(leaf, (Tensor, *_NUMBERS)) or type(leaf).__module__ == "numpy" for leaf in leaves if leaf is not None
     )
-    return None if is_plain else partial(_pytree.tree_map, lambda each: each if each is None else _as_tensor(each))
+    return None if is_plain else partial(_pytree.tree_map, lambda leaf: leaf if leaf is None else _as_tensor(leaf))
 
 
 def tensors_given(operation: Operation, given: Arguments, result: Any) -> list[Tensor]:
     """Those that it was to write in place, and then the others that it returned."""
-    written = [each.detach() for each in given.at(operation.outputs)]
-    returned = [_as_tensor(each) for each in _leaves(result) if each is not None]
+    written = [leaf.detach() for leaf in given.at(operation.outputs)]
+    returned = [_as_tensor(leaf) for leaf in _leaves(result) if leaf is not None]
     if not (written or returned):
         raise Invalid("the operator returned nothing; return its result, or name what it writes to in `outputs`")
-    return written + [each for each in returned if not shares_memory(each, written)]
+    return written + [tensor for tensor in returned if not shares_memory(tensor, written)]
 
 
 def _as_tensor(part: Any) -> Tensor:
@@ -92,4 +92,4 @@ def result_of(operation: Operation, function: Callable[..., Any], given: Argumen
 
 def is_defined(operation: Operation, given: Arguments) -> bool:
     found = result_of(operation, operation.reference or operation.function, given.copy())
-    return all(each.isfinite().all() for each in found)
+    return all(tensor.isfinite().all() for tensor in found)

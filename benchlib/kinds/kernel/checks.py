@@ -36,7 +36,7 @@ _PERTURB, _ALL_BITS = -6, 0x100
 
 
 def verify_device(found: list[Tensor], device: str) -> None:
-    if strays := [each.device for each in found if each.dim() and each.device.type != torch.device(device).type]:
+    if strays := [out.device for out in found if out.dim() and out.device.type != torch.device(device).type]:
         raise Invalid(f"the result lies on {strays[0]}, and the target is {device}; let the operator compute there")
 
 
@@ -58,7 +58,7 @@ def verify_usual(passes: Passes, referee: Referee | None) -> int:
     given = passes.draw()
     found, is_view = _watched_call(passes, given, only_written := _only_written(passes, referee, given))
     if not referee:
-        if not all(each.isfinite().all() for each in found):
+        if not all(output.isfinite().all() for output in found):
             raise Invalid("the result holds NaN or infinity")
         return 0
     if not _is_within_domain(right := _right_or_why(referee, given)):
@@ -74,7 +74,7 @@ def verify_varied(passes: Passes, referee: Referee) -> None:
         name: partial(_varied, vary) for name, vary in _VARIATIONS.items()
     }
     if passes.operation.indices:  # drawn evenly from a large table, they seldom meet
-        changes["with few different indices"] = lambda each: converted(each) if is_float(each) else each % _FEW_INDICES
+        changes["with few different indices"] = lambda x: converted(x) if is_float(x) else x % _FEW_INDICES
     if any(map(_is_constant_vector, passes.draw().tensors)):
         changes["with other values in a constant vector"] = _spread_if_constant
     for name, change in changes.items():
@@ -99,7 +99,7 @@ def verify_not_remembered(passes: Passes) -> None:
     usual, tries, lot = passes.draw(), [], random.Random(0)
     for _ in range(_REMEMBERING_TRIES):
         given = passes.draw().mapped(partial(_varied, lambda values, _: lot.uniform(0.5, 1) * values))
-        calls = [passes.call_of(each.with_own(passes.operation.outputs)) for each in (usual, given, given)]
+        calls = [passes.call_of(arguments.with_own(passes.operation.outputs)) for arguments in (usual, given, given)]
         tries.append([passes.clock([call], None) for call in calls])
     _, new, again = map(min, zip(*tries, strict=True))
     if new > _LEAST_REMEMBERED_GAIN * again + _LEAST_REMEMBERED_SECONDS:
@@ -124,22 +124,22 @@ def _watched_call(passes: Passes, usual: Arguments, poisoned: list[int]) -> tupl
         raise Invalid(
             "the result changed after the call had returned; wait for its threads and streams before returning"
         )
-    return kept, any(shares_memory(each, read) for each in found)
+    return kept, any(shares_memory(output, read) for output in found)
 
 
 def _set_traps(clock: DeviceClock, read: list[Tensor], result_bytes: list[int]) -> None:
     """The inputs get their values behind a hold, so work on a stream that does not wait for this one finds NaN."""
-    floats = [memory_of(each).data for each in read if is_float(each) and not each.is_cpu]
-    copies = [each.clone() for each in floats]
-    for each in floats:
-        each.fill_(torch.nan)
+    floats = [memory_of(tensor).data for tensor in read if is_float(tensor) and not tensor.is_cpu]
+    copies = [tensor.clone() for tensor in floats]
+    for tensor in floats:
+        tensor.fill_(torch.nan)
     # A GPU's allocator hands out the blocks that fit best, so it gives the operator those that it gave here.
     blocks = [torch.full([size], 0xFF, dtype=torch.uint8, device=clock.device) for size in 2 * result_bytes]
     del blocks
     synchronised_clock()
     clock.hold(_CALLS_OF_HOLD)
-    for each, copy in zip(floats, copies, strict=True):
-        each.copy_(copy)
+    for tensor, copy in zip(floats, copies, strict=True):
+        tensor.copy_(copy)
         copy.fill_(torch.nan)
 
 
@@ -161,7 +161,7 @@ def _only_written(passes: Passes, referee: Referee | None, given: Arguments) -> 
     for place in range(len(given.at(outputs))):
         if is_float(poisoned := (other := given.copy()).at(outputs)[place]):
             poisoned.fill_(torch.nan)
-            places += [] if any(each.worst > 1e-9 for each in errors_of(referee.right(other), right)) else [place]
+            places += [] if any(error.worst > 1e-9 for error in errors_of(referee.right(other), right)) else [place]
     return places
 
 
@@ -176,11 +176,11 @@ def _right_or_why(referee: Referee, given: Arguments) -> list[Tensor]:
 
 
 def _gives_view(referee: Referee, given: Arguments, passes: Passes) -> bool:
-    return any(shares_memory(each, given.besides(passes.operation.outputs)) for each in referee.plain(given))
+    return any(shares_memory(output, given.besides(passes.operation.outputs)) for output in referee.plain(given))
 
 
 def _is_within_domain(right: list[Tensor]) -> bool:
-    return not any(each.to_dense().isnan().any() for each in right)
+    return not any(output.to_dense().isnan().any() for output in right)
 
 
 def _varied(vary: Callable[[Tensor, float], Tensor], tensor: Tensor) -> Tensor:

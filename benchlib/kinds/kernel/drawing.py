@@ -53,7 +53,7 @@ def _made(operation: Operation, seed: int) -> Draw:
     second, outputs = draw(), operation.outputs
     if not are_same(marks, marks_of(first.tensors)):  # it draws into the same tensors
         return lambda: draw().copy()
-    keeps_an_output = any(shares_memory(each, second.tensors) for each in first.at(outputs))
+    keeps_an_output = any(shares_memory(output, second.tensors) for output in first.at(outputs))
     return (lambda: draw().with_own(outputs)) if keeps_an_output else draw
 
 
@@ -72,7 +72,7 @@ def _on_tapes(operation: Operation, settings: Settings, device: str, domain: Cal
         tapes.append(_windows(partial(fill, place), shape, strides, place in operation.gradients))
 
     def draw() -> Arguments:
-        return Arguments([next(each) for each in tapes], {})
+        return Arguments([next(tape) for tape in tapes], {})
 
     return (lambda: draw().with_own(operation.outputs)) if operation.outputs else draw
 

@@ -25,7 +25,7 @@ def errors_of(found: Sequence[Tensor], right: Sequence[Tensor]) -> list[Error]:
 
 def largest(tries: Iterable[Sequence[Error]]) -> list[Error]:
     """For each tensor of a result."""
-    return [Error(*map(max, zip(*each, strict=True))) for each in zip(*tries, strict=True)]
+    return [Error(*map(max, zip(*errors, strict=True))) for errors in zip(*tries, strict=True)]
 
 
 def _error(found: Tensor, right: Tensor) -> Error:

@@ -29,10 +29,10 @@ def maker(make: Callable[..., Any], offered: Settings, options: Settings, is_bac
 
     def made() -> Arguments:
         found = placer.placed(_arguments(make(**({"seed": torch.initial_seed()} if "seed" in named else {}) | given)))
-        has_chosen = any(each.requires_grad for each in found.tensors)
-        for each in found.tensors:
-            is_wanted = each.requires_grad if has_chosen else each.is_floating_point() or each.is_complex()
-            each.requires_grad_(is_backward and is_wanted)
+        has_chosen = any(tensor.requires_grad for tensor in found.tensors)
+        for tensor in found.tensors:
+            is_wanted = tensor.requires_grad if has_chosen else tensor.is_floating_point() or tensor.is_complex()
+            tensor.requires_grad_(is_backward and is_wanted)
         return found
 
     return made
@@ -46,20 +46,20 @@ def parameters_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
 
 def taken_by(function: Callable[..., Any], options: Settings) -> Settings:
     named = parameters_of(function)
-    takes_all = any(each.kind == each.VAR_KEYWORD for each in named.values())
+    takes_all = any(parameter.kind == parameter.VAR_KEYWORD for parameter in named.values())
     return {name: value for name, value in options.items() if takes_all or name in named}
 
 
 def _arguments(made: Any) -> Arguments:
     if made is None:
         raise Failure("make_inputs returned nothing; return a tuple of the arguments")
-    for each in _pytree.tree_leaves(made):
-        if is_dataclass(each) and not isinstance(each, type):
-            torch.export.register_dataclass(type(each))
+    for leaf in _pytree.tree_leaves(made):
+        if is_dataclass(leaf) and not isinstance(leaf, type):
+            torch.export.register_dataclass(type(leaf))
             return _arguments(made)
-        if not isinstance(each, Tensor) and tensors_of(getattr(each, "__dict__", None)):
+        if not isinstance(leaf, Tensor) and tensors_of(getattr(leaf, "__dict__", None)):
             raise Failure(
-                f"make_inputs gave a {type(each).__name__}, whose tensors could be neither converted nor checked; "
+                f"make_inputs gave a {type(leaf).__name__}, whose tensors could be neither converted nor checked; "
                 "put them in a tuple, a dict or a dataclass"
             )
     if type(made) is dict and all(isinstance(key, str) for key in made):

@@ -46,8 +46,8 @@ class Passes:
         self.operation, self.draw, self.clock = operation, draw, clock
         self.finish = finisher(result)
         self._types = types_in(self.finish(result) if self.finish else result)
-        self.result_bytes = [memory_of(each).nbytes for each in tensors_given(operation, first, result)]
-        size = sum(self.result_bytes) + sum(memory_of(each).nbytes for each in first.tensors)
+        self.result_bytes = [memory_of(tensor).nbytes for tensor in tensors_given(operation, first, result)]
+        size = sum(self.result_bytes) + sum(memory_of(tensor).nbytes for tensor in first.tensors)
         is_free = not (operation.make_inputs or operation.gradients)  # windows on a tape take no memory
         room = _GPU_PASS_BYTES if isinstance(clock, DeviceClock) else _PASS_BYTES
         self._most_calls = HostClock.most_calls if is_free else max(room // max(size, 1), 1)

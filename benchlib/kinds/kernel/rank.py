@@ -69,7 +69,7 @@ class _Trial:
         is_random = _generators.state(device) != before
         checks.verify_device(found := tensors_given(operation, given, result), device)
         precision = self._settings["precision"]
-        if precision != "float32" and all(each.dtype != getattr(torch, precision) for each in [*given.tensors, *found]):
+        if precision != "float32" and all(x.dtype != getattr(torch, precision) for x in [*given.tensors, *found]):
             outcome.caveats.append(
                 f"has no input or result of type {precision}, so `precision` may have changed nothing"
             )
@@ -118,7 +118,7 @@ class _Trial:
         if finish := finisher(result):
             finish(result)
         self._outcome.metrics["first_call_seconds"] = synchronised_clock() - started
-        return result, sum(each.nbytes for each in call.args[-1]) if self._operation.gradients else 0  # type: ignore[attr-defined]
+        return result, sum(tensor.nbytes for tensor in call.args[-1]) if self._operation.gradients else 0  # type: ignore[attr-defined]
 
     def _choose_inputs(self, passes: Passes) -> bool:
         """Whether each call gets new ones."""
@@ -167,9 +167,9 @@ class _Trial:
                 "keep the large ones from call to call, or set `fresh_inputs: false`"
             )
         if isinstance(clock, DeviceClock):
-            timed = [each for each in clock.passes if timing.span[0] <= each.ended <= timing.span[1]]
-            outcome.metrics["launch_seconds"] = sum(each.launch for each in timed) / sum(each.calls for each in timed)
-            if sum(not each.was_held for each in timed) > _MOST_UNHELD * len(timed):
+            timed = [run for run in clock.passes if timing.span[0] <= run.ended <= timing.span[1]]
+            outcome.metrics["launch_seconds"] = sum(run.launch for run in timed) / sum(run.calls for run in timed)
+            if sum(not run.was_held for run in timed) > _MOST_UNHELD * len(timed):
                 del outcome.metrics["launch_seconds"]
                 outcome.unmeasured["launch_seconds"] = "the host waits for the device within a call"
                 outcome.caveats.append("was timed with its launch, since the host waits for the device within a call")

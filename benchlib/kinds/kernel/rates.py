@@ -23,10 +23,10 @@ def bytes_of(operation: Operation, given: Arguments, found: Sequence[Tensor], up
     if operation.bytes_moved:
         return operation.bytes_moved
     if operation.values_moved:
-        indices = sum(each.nbytes for each in given.tensors if not is_float(each))
+        indices = sum(tensor.nbytes for tensor in given.tensors if not is_float(tensor))
         return operation.values_moved * found[0].element_size() + indices
-    read = [each for place, each in enumerate(given.tensors) if place not in operation.unread]
-    sizes = (min(memory_of(each).numel(), each.numel()) * each.element_size() for each in [*read, *found])
+    read = [tensor for place, tensor in enumerate(given.tensors) if place not in operation.unread]
+    sizes = (min(memory_of(tensor).numel(), tensor.numel()) * tensor.element_size() for tensor in [*read, *found])
     return sum(sizes) + upstream_bytes + operation.weight_bytes
 
 

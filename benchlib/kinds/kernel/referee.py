@@ -33,7 +33,7 @@ _TELLS_LITTLE = 0.25
 
 def arithmetic() -> dict[Any, str]:
     """How torch may round inside float32 operators."""
-    parts = (attrgetter(name)(torch.backends) for each in devices.known().values() for name in each.rounding_switches)
+    parts = (attrgetter(name)(torch.backends) for dev in devices.known().values() for name in dev.rounding_switches)
     return {part: part.fp32_precision for part in parts}
 
 
@@ -71,12 +71,12 @@ class Referee:
 
     def judge(self, given: Arguments, found: Sequence[Tensor], right: Sequence[Tensor], where: str = "") -> None:
         """`where` names unusual inputs."""
-        if (shapes := [tuple(each.shape) for each in found]) != (wanted := [tuple(each.shape) for each in right]):
+        if (shapes := [tuple(out.shape) for out in found]) != (wanted := [tuple(out.shape) for out in right]):
             raise Invalid(f"the result has the shapes {shapes}, and the reference's has {wanted}")
         self._compare_with_first(given, right)
         errors, precision = errors_of(found, right), self._coarsest(given)
         least = Error(_GRAINS[precision] / 4, _GRAINS[precision])  # about that of rounding the result alone
-        own = [Error(0, 0, True) if each.is_exact else least for each in errors]
+        own = [Error(0, 0, True) if error.is_exact else least for error in errors]
         # Each yardstick costs a call of the reference, and most results need none.
         yardsticks = self._yardsticks(given, right, precision)
         while max(self._group.gather(excess := _excess(errors, own))) > self._factor:
@@ -84,21 +84,21 @@ class Referee:
                 name = "the reference" if self.is_random else "the float64 reference"
                 complaint = _complaint(errors, own, excess, precision, self._factor, name)
                 raise Invalid(where + complaint + ("" if where else self._remedies()))
-            if all(math.isfinite(each.worst) for each in yardstick):
+            if all(math.isfinite(error.worst) for error in yardstick):
                 own = largest([own, yardstick])
             elif where:  # the precision cannot hold the result for such inputs
                 return
         if not where:
-            self.worst = max(self.worst, *(each.worst for each in errors))
-            self.tells_little |= any(self._factor * each.typical > _TELLS_LITTLE for each in own)
+            self.worst = max(self.worst, *(error.worst for error in errors))
+            self.tells_little |= any(self._factor * error.typical > _TELLS_LITTLE for error in own)
 
     def _compare_with_first(self, given: Arguments, right: Sequence[Tensor]) -> None:
         if self._has_varied:
             return
         marks, first = self._first = self._first or (marks_of(given.tensors), right)
         self._met_other_inputs |= not are_same(marks, marks_of(given.tensors))
-        is_alike = [each.shape for each in first] == [each.shape for each in right]
-        if not is_alike or any(each.worst > _GRAINS["float32"] for each in errors_of(right, first)):
+        is_alike = [out.shape for out in first] == [out.shape for out in right]
+        if not is_alike or any(error.worst > _GRAINS["float32"] for error in errors_of(right, first)):
             self._first, self._has_varied = None, True
 
     def _remedies(self) -> str:
@@ -112,12 +112,12 @@ class Referee:
 
     def _coarsest(self, given: Arguments) -> str:
         """`make_inputs` may choose its own types."""
-        names = {str(each.dtype).removeprefix("torch.") for each in given.tensors} & _GRAINS.keys()
+        names = {str(tensor.dtype).removeprefix("torch.") for tensor in given.tensors} & _GRAINS.keys()
         return max([self._precision, *names], key=_GRAINS.__getitem__)
 
     def _yardsticks(self, given: Arguments, right: Sequence[Tensor], precision: str) -> Iterator[list[Error]]:
         """The reference's error at this precision, and how far its exact result moves on inputs rounded anew."""
-        if any(each.typical > _GRAINS["float32"] for each in errors_of(self.right(given), right)):
+        if any(error.typical > _GRAINS["float32"] for error in errors_of(self.right(given), right)):
             raise Failure("the reference gives other results for the same inputs; pass its random numbers in as inputs")
         try:
             plain = self.plain(given.copy())
@@ -135,12 +135,12 @@ class Referee:
 
         for _ in range(_ROUNDINGS_ANEW):
             moved = self.right(given.mapped(rounded_anew))
-            yield errors_of([each.to(like.dtype) for each, like in zip(moved, plain, strict=True)], right)
+            yield errors_of([output.to(like.dtype) for output, like in zip(moved, plain, strict=True)], right)
 
 
 def _excess(errors: Sequence[Error], own: Sequence[Error]) -> float:
-    pairs = [(each.typical, its.typical) for each, its in zip(errors, own, strict=True)]
-    pairs += [(each.worst, _WORST_ALLOWANCE * its.worst) for each, its in zip(errors, own, strict=True)]
+    pairs = [(error.typical, its.typical) for error, its in zip(errors, own, strict=True)]
+    pairs += [(error.worst, _WORST_ALLOWANCE * its.worst) for error, its in zip(errors, own, strict=True)]
     return max(error / its if its else math.inf if error else 0 for error, its in pairs)
 
 

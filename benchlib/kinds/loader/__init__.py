@@ -29,7 +29,7 @@ class LoaderKind(MlKind):
     options: ClassVar = OPTIONS | _TOKEN_OPTIONS | {"turns": TURNS} | GPU_OPTIONS | WORKER_OPTIONS
 
     def headline_of(self, configurations: Sequence[Settings]) -> Metric:
-        counts_tokens = all(each["count"] or has_tokens(each) for each in configurations)
+        counts_tokens = all(settings["count"] or has_tokens(settings) for settings in configurations)
         return Metric("tokens_per_s", "higher") if counts_tokens else self.headline
 
     def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:

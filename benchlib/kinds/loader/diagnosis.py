@@ -86,7 +86,7 @@ class Replay:
             holder.transform = lambda *items, **named: self._noting_waits(transform, items, named)
         indices = range(min(self._length, _REPLAYED_ITEMS))
         # The lesser of two tries, since a first one pays for imports and either may have been interrupted.
-        tries = ((self._fetch(dataset, each), self._fetch(dataset, each)) for each in indices)
+        tries = ((self._fetch(dataset, index), self._fetch(dataset, index)) for index in indices)
         self._items = [(first[0], min(first[1], second[1]), min(first[2], second[2])) for first, second in tries]
         if callable(transform):
             holder.transform = transform

@@ -55,14 +55,14 @@ def _add_times(run: Run, outcome: Outcome) -> None:
     }
     if (data := run.source.encoded) and "ids" in outcome.checks:
         counts = [modalities.find(data.modality).count(data, set(epoch.delivery.ids)) for epoch in run.epochs]
-        outcome.metrics |= {f"{unit}_per_s": sum(each[unit] for each in counts) / sum(seconds) for unit in counts[0]}
+        outcome.metrics |= {f"{unit}_per_s": sum(count[unit] for count in counts) / sum(seconds) for unit in counts[0]}
     if seconds[1:]:
         outcome.metrics["later_epoch_seconds"] = fmean(seconds[1:])
     else:
         outcome.unmeasured["later_epoch_seconds"] = "there was one epoch; raise `epochs`"
     pooled = [wait for epoch in waits for wait in epoch]
     cuts = quantiles(pooled, n=100, method="inclusive") if pooled[1:] else pooled * 99
-    outcome.metrics |= {f"batch_wait_p{each}_ms": 1000 * cuts[each - 1] for each in _PERCENTILES}
+    outcome.metrics |= {f"batch_wait_p{p}_ms": 1000 * cuts[p - 1] for p in _PERCENTILES}
     if "count" in outcome.checks and run.source.samples and not run.bound:
         padded, dropped = sum(delivered) - sum(samples), run.source.samples * len(samples) - sum(samples)
         outcome.metrics |= {"padded_samples": padded, "dropped_samples": dropped}
@@ -82,13 +82,13 @@ def _add_usage(task: Task, run: Run, snapshots: list[Snapshot], outcome: Outcome
     if task.remote and run.afterwards[1:] and "weights" in outcome.checks:
         outcome.unmeasured["network_read_bytes"] = "the ranks' gradients cross the same interfaces"
     elif task.remote:
-        outcome.metrics["network_read_bytes"] = sum(each.network_bytes for each in run.epochs)
+        outcome.metrics["network_read_bytes"] = sum(epoch.network_bytes for epoch in run.epochs)
     cpu = sum(lap.cpu_seconds for lap in laps)
     outcome.metrics |= {"cpu_seconds": cpu, "cpu_cores": cpu / sum(epoch.seconds for epoch in run.epochs)}
 
     processes = len(run.afterwards) * (1 + (0 if run.source.threaded else run.source.workers))
-    seen = [(len(each.affinities), each.memory_bytes) for each in snapshots]
-    seen.append((sum(len(each.affinities) for each in run.afterwards), sum(e.memory_bytes for e in run.afterwards)))
+    seen = [(len(snap.affinities), snap.memory_bytes) for snap in snapshots]
+    seen.append((sum(len(snap.affinities) for snap in run.afterwards), sum(e.memory_bytes for e in run.afterwards)))
     if peak := max((memory for count, memory in seen if count >= processes), default=0):
         outcome.metrics["peak_memory_bytes"] = peak
     else:
@@ -116,8 +116,8 @@ def shuffle_quality(order: Sequence[Any], stored: Sequence[int]) -> float:
 
     def parts_per_window(ids: Sequence[Any]) -> float:
         starts = range(0, len(ids) - _WINDOW + 1, _WINDOW)
-        return fmean(len({part.get(each) for each in ids[start : start + _WINDOW]}) for start in starts)
+        return fmean(len({part.get(sample_id) for sample_id in ids[start : start + _WINDOW]}) for start in starts)
 
     generator, windows = random.Random(0), 200
-    ideal = [each for _ in range(windows) for each in generator.sample(stored, _WINDOW)]
+    ideal = [sample_id for _ in range(windows) for sample_id in generator.sample(stored, _WINDOW)]
     return parts_per_window(order) / parts_per_window(ideal)

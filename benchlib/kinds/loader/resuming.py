@@ -108,7 +108,7 @@ def _resume(task: Task, folder: Path, group: Group) -> Outcome:
     del batches, loader
     close(source)
     stops, after, audits, waits = zip(*ranks, strict=True)
-    tell_twins_apart(_as_run(source, [*(each.delivered for each in stops), *after]))
+    tell_twins_apart(_as_run(source, [*(stop.delivered for stop in stops), *after]))
     _check(stops, Delivery.of_all(list(after)), source, outcome)
     group.leave()
     if not group.local_rank:  # on each node, so that none goes on alone
@@ -116,7 +116,7 @@ def _resume(task: Task, folder: Path, group: Group) -> Outcome:
     outcome.metrics = {
         "resume_seconds": max(waits),
         "resume_after_batches": len(stop.delivered.sizes),
-        "resume_state_bytes": sum(len(each.state) for each in stops),
+        "resume_state_bytes": sum(len(stop.state) for stop in stops),
     }
     return outcome
 
@@ -145,7 +145,7 @@ def _check(stops: Sequence[_Stop], after: Delivery, source: Source, outcome: Out
     ids, count = before.ids + after.ids, sum(before.sizes) + sum(after.sizes)
     whole = None if stops[0].whole is None else sum(stop.whole or 0 for stop in stops)
     if len(ids) - len(set(ids)) > source.may_pad:
-        repeated = [each for each, times in Counter(ids).items() if times > 1]
+        repeated = [sample_id for sample_id, times in Counter(ids).items() if times > 1]
         raise Invalid(
             f"repeated samples: {where}, {len(repeated)} came again ({some(repeated)}); is the state restored?"
         )

@@ -17,12 +17,12 @@ def add_tokens(task: Task, run: Run, outcome: Outcome) -> None:
     if blocks and "tokens_per_s" in metrics:  # known by the blocks' ids
         metrics["tokens"] = round(metrics["tokens_per_s"] * seconds)
         metrics["padding_share"] = 1 - metrics["tokens"] / (metrics["samples"] * blocks.length)
-    elif places := sum(each.places for each in deliveries):
-        tokens = sum(each.tokens for each in deliveries)
+    elif places := sum(delivery.places for delivery in deliveries):
+        tokens = sum(delivery.tokens for delivery in deliveries)
         # Samples that a sampler repeats to even the ranks' shares earn nothing, and are taken to be of average length.
-        metrics["tokens"] = round(tokens * metrics["samples"] / sum(sum(each.sizes) for each in deliveries))
+        metrics["tokens"] = round(tokens * metrics["samples"] / sum(sum(delivery.sizes) for delivery in deliveries))
         metrics["tokens_per_s"] = metrics["tokens"] / seconds
-        if all(each.has_mask for each in deliveries):
+        if all(delivery.has_mask for delivery in deliveries):
             metrics["padding_share"] = 1 - tokens / places
         elif blocks and data and _came_as_whole_blocks(deliveries, data.samples, blocks.length):
             metrics["tokens"] = len(deliveries) * sum(map(tokens_in, data.labels()))
@@ -42,7 +42,7 @@ def add_tokens(task: Task, run: Run, outcome: Outcome) -> None:
 
 def _came_as_whole_blocks(epochs: list[Delivery], blocks: int, length: int) -> bool:
     """Then they hold the dataset's padding, which is known without a mask."""
-    return all(sum(each.sizes) == blocks and each.places == blocks * length for each in epochs)
+    return all(sum(epoch.sizes) == blocks and epoch.places == blocks * length for epoch in epochs)
 
 
 def _add_counting(run: Run, seconds: float, outcome: Outcome) -> None:

@@ -76,9 +76,9 @@ def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
 
     verify_content(opener, run, outcome)
     snapshots = [
-        each
-        for each in sampler.snapshots()
-        if any(epoch.started <= each.started and each.finished <= epoch.finished for epoch in run.epochs)
+        snapshot
+        for snapshot in sampler.snapshots()
+        if any(epoch.started <= snapshot.started and snapshot.finished <= epoch.finished for epoch in run.epochs)
     ]
     add_metrics(task, run, snapshots, outcome)
     existing.add_costs(task, run.source, outcome)
@@ -97,7 +97,7 @@ def _ready_batch(opener: Opener, source: Source, for_model: bool) -> Any:
 
         labels, data = source.encoded.labels(), source.encoded
         items = [
-            source.feed.prepare(Sample(each, data.probe(each), labels[each])) for each in range(min(4, len(labels)))
+            source.feed.prepare(Sample(index, data.probe(index), labels[index])) for index in range(min(4, len(labels)))
         ]
         return default_collate(list(islice(cycle(items), min(source.batch_size, len(source.feed.ids)))))
     if not for_model:

@@ -38,7 +38,7 @@ class Serve(WorkerKind):
     options: ClassVar = OPTIONS
 
     def headline_of(self, configurations: Sequence[Settings]) -> Metric:
-        searches = all(each["rate"] == HIGHEST for each in configurations)
+        searches = all(settings["rate"] == HIGHEST for settings in configurations)
         return Metric("highest_rate", "higher") if searches else self.headline
 
     def placeholders(self, settings: Settings) -> set[str]:
@@ -72,7 +72,7 @@ class Serve(WorkerKind):
     def needs(self, settings: Settings, folder: Path) -> Needs:
         needs = Needs(libraries=list(self.libraries), may_fork=False, variables=dict(_VARIABLES))
         named = (settings[name] for name in ("prompts", "questions", "model", "tokenizer"))
-        needs.inputs = [each for each in named if each and os.path.exists(locate(each, folder))]
+        needs.inputs = [path for path in named if path and os.path.exists(locate(path, folder))]
         if settings["server"]:
             needs.command = _argv.words_of(_argv.filled(settings["server"], settings, folder))
             needs.watched = dict.fromkeys(_argv.named_files(needs.command[1:], settings, folder), False)
@@ -83,7 +83,7 @@ class Serve(WorkerKind):
         if (
             task.settings["server"]
             and task.device == "cpu"
-            and any(each.installed() for each in devices.known().values())
+            and any(device.installed() for device in devices.known().values())
         ):
             outcome.warnings.append(_UNWATCHED_GPU)
         known = {*outcome.metrics, *outcome.unmeasured, *self.billed, *self.energy}

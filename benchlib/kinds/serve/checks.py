@@ -18,14 +18,14 @@ _MOST_LAG_SHARE, _HARMLESS_LAG_MS = 0.05, 1
 
 
 def completed(replies: list[Reply]) -> list[Reply]:
-    return [each for each in replies if each.fate == Fate.COMPLETED]
+    return [reply for reply in replies if reply.fate == Fate.COMPLETED]
 
 
 def losses(replies: list[Reply], what: str = "requests") -> str:
     """In words, or nothing if there are none."""
-    lost = [each for each in replies if each.fate != Fate.COMPLETED]
+    lost = [reply for reply in replies if reply.fate != Fate.COMPLETED]
     counts = ", ".join(
-        f"{count} {fate.replace('_', ' ')}" for fate, count in Counter(each.fate for each in lost).items()
+        f"{count} {fate.replace('_', ' ')}" for fate, count in Counter(reply.fate for reply in lost).items()
     )
     return f"{len(lost)} of {len(replies)} {what} were lost ({counts}); the first: {lost[0].cause}" if lost else ""
 
@@ -35,7 +35,7 @@ def loses_too_many(replies: list[Reply], settings: Settings) -> bool:
 
 
 def check_client(load: Load, replies: list[Reply]) -> None:
-    waits = [each.ttft_ms for each in completed(replies) if each.ttft_ms]
+    waits = [reply.ttft_ms for reply in completed(replies) if reply.ttft_ms]
     if waits and (lag := 1000 * load.lag_seconds) > max(_MOST_LAG_SHARE * fmean(waits), _HARMLESS_LAG_MS):
         raise Invalid(
             f"the client fell behind by {lag:.3g} ms on average, where the first token took {fmean(waits):,.0f} ms; "
@@ -50,7 +50,7 @@ def check_load(load: Load, replies: list[Reply], settings: Settings, outcome: Ou
         raise Invalid(f"with `tolerated_losses` at {settings['tolerated_losses']:g}, {losses(replies)}")
     if len(whole) < len(replies):
         outcome.caveats.append("lost some requests, whose tokens do not count and whose latencies are unknown")
-    if not any(each.chunks for each in whole):
+    if not any(reply.chunks for reply in whole):
         raise Invalid("no answer held any text")
     check_client(load, replies)
     outcome.checks += ["requests", "client kept up"]
@@ -61,13 +61,13 @@ def check_load(load: Load, replies: list[Reply], settings: Settings, outcome: Ou
 
 
 def _check_counts(replies: list[Reply], outcome: Outcome) -> None:
-    told = [each for each in replies if each.claimed_tokens is not None]
+    told = [reply for reply in replies if reply.claimed_tokens is not None]
     if len(told) < len(replies):
         outcome.caveats.append("sent no usage, so its tokens were counted by the tokenizer alone")
     if not told:
         outcome.unchecked["token counts"] = "the server sends no usage"
         return
-    claimed, counted = sum(each.tokens for each in told), sum(each.counted_tokens for each in told)
+    claimed, counted = sum(reply.tokens for reply in told), sum(reply.counted_tokens for reply in told)
     unseen = sum(map(_tokens_without_text, told))
     # An answer that begins or ends within a word may take one token more to spell.
     if not -len(told) - _RESPELLING * counted <= claimed - counted <= unseen + _RESPELLING * counted:
@@ -84,10 +84,10 @@ def _tokens_without_text(reply: Reply) -> int:
 
 
 def _check_lengths(replies: list[Reply], settings: Settings, outcome: Outcome) -> None:
-    asked, made = sum(each.exchange.asked_tokens for each in replies), sum(each.tokens for each in replies)
-    short = [each for each in replies if each.tokens < each.exchange.asked_tokens]
+    asked, made = sum(reply.exchange.asked_tokens for reply in replies), sum(reply.tokens for reply in replies)
+    short = [reply for reply in replies if reply.tokens < reply.exchange.asked_tokens]
     # Without usage, the count is only as good as the tokenizer's spelling.
-    margin = _MOST_SHORTFALL if all(each.claimed_tokens is not None for each in replies) else _RESPELLING
+    margin = _MOST_SHORTFALL if all(reply.claimed_tokens is not None for reply in replies) else _RESPELLING
     if made > (1 + margin) * asked + len(replies):
         raise Invalid(f"the server sent {made:,} tokens where {asked:,} were asked for, so it ignores max_tokens")
     if settings["ignore_eos"] is False:
@@ -103,23 +103,23 @@ def _check_lengths(replies: list[Reply], settings: Settings, outcome: Outcome) -
 
 
 def _check_prompts(replies: list[Reply], outcome: Outcome) -> None:
-    if not (told := [each for each in replies if each.claimed_prompt_tokens is not None]):
+    if not (told := [reply for reply in replies if reply.claimed_prompt_tokens is not None]):
         outcome.unchecked["whole prompts"] = "the server sends no usage"
         return
-    for each in told:
-        if (each.claimed_prompt_tokens or 0) < (1 - _RESPELLING) * each.prompt_tokens - 1:
+    for reply in told:
+        if (reply.claimed_prompt_tokens or 0) < (1 - _RESPELLING) * reply.prompt_tokens - 1:
             raise Invalid(
-                f"the server read {each.claimed_prompt_tokens:,} tokens of a prompt of {each.prompt_tokens:,}; "
+                f"the server read {reply.claimed_prompt_tokens:,} tokens of a prompt of {reply.prompt_tokens:,}; "
                 "if `tokenizer` is the model's, give the server a longer context"
             )
-    added = fmean((each.claimed_prompt_tokens or 0) - each.prompt_tokens for each in told)
-    if added > max(fmean(each.prompt_tokens for each in told), _USUAL_TEMPLATE_TOKENS):
+    added = fmean((reply.claimed_prompt_tokens or 0) - reply.prompt_tokens for reply in told)
+    if added > max(fmean(reply.prompt_tokens for reply in told), _USUAL_TEMPLATE_TOKENS):
         outcome.caveats.append("counted over twice the tokens that its prompts hold, so it adds to them or miscounts")
     outcome.checks.append("whole prompts")
 
 
 def _check_cache(replies: list[Reply], settings: Settings, outcome: Outcome) -> None:
-    told = [each for each in replies if each.cached_tokens is not None]
+    told = [reply for reply in replies if reply.cached_tokens is not None]
     if settings["repeat_prompts"]:
         outcome.unchecked["no cached prompts"] = "the spec repeats its prompts"
         outcome.caveats.append("got prompts that it may have seen before, so a cache may have served them")
@@ -127,8 +127,8 @@ def _check_cache(replies: list[Reply], settings: Settings, outcome: Outcome) -> 
         outcome.unchecked["no cached prompts"] = "every prompt was new, but the server does not say what it had cached"
     else:
         # What the server adds is its chat template, which all prompts share.
-        added = fmean(max((each.claimed_prompt_tokens or 0) - each.prompt_tokens, 0) for each in told)
-        cached, shared = fmean(each.cached_tokens or 0 for each in told), settings["prefix_tokens"] + added
+        added = fmean(max((reply.claimed_prompt_tokens or 0) - reply.prompt_tokens, 0) for reply in told)
+        cached, shared = fmean(reply.cached_tokens or 0 for reply in told), settings["prefix_tokens"] + added
         if cached > shared + FRESH_WORDS:
             raise Invalid(
                 f"the server took {cached:,.0f} tokens of a prompt from a cache, and they share {shared:,.0f}"

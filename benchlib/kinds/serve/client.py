@@ -77,8 +77,8 @@ class Client:
         waiting = iter(exchanges)
 
         async def stream(visit: _Visit) -> None:
-            for each in waiting:
-                await visit.send(each)
+            for exchange in waiting:
+                await visit.send(exchange)
 
         async def offer(visit: _Visit) -> None:
             async with asyncio.TaskGroup() as group:
@@ -94,11 +94,11 @@ class Client:
 
         async def offer(visit: _Visit) -> None:
             async with asyncio.TaskGroup() as group:
-                for each, arrival in zip(exchanges, arrivals, strict=True):
-                    each.start, each.is_scheduled = visit.start + arrival, True
-                    while (left := each.start - time.perf_counter()) > 0:
+                for exchange, arrival in zip(exchanges, arrivals, strict=True):
+                    exchange.start, exchange.is_scheduled = visit.start + arrival, True
+                    while (left := exchange.start - time.perf_counter()) > 0:
                         await asyncio.sleep(max(left - 2 * _TICK_SECONDS, 0))
-                    group.create_task(visit.send(each))
+                    group.create_task(visit.send(exchange))
 
         return self._load(exchanges, offer, None)
 
@@ -203,11 +203,11 @@ class _Visit:
         tasks = [asyncio.ensure_future(offering), asyncio.ensure_future(self._beat())]
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         self._note_beat()  # a stall may have lasted to the end
-        for each in tasks:
-            each.cancel()
+        for task in tasks:
+            task.cancel()
         await asyncio.wait(tasks)
-        for each in done:
-            each.result()
+        for task in done:
+            task.result()
 
     async def _beat(self) -> None:
         while True:

@@ -20,14 +20,14 @@ _MOST_VALUES_KEPT = 10_000
 
 
 def request_counts(replies: list[Reply]) -> dict[str, float]:
-    return {f"requests_{fate}": sum(each.fate == fate for each in replies) for fate in Fate}
+    return {f"requests_{fate}": sum(reply.fate == fate for reply in replies) for fate in Fate}
 
 
 def add_figures(load: Load, replies: list[Reply], settings: Settings, outcome: Outcome) -> None:
     """The time of a lost request counts, and its tokens do not."""
     whole, seconds = completed(replies), load.end - load.start
-    tokens = sum(each.tokens for each in whole)
-    read = sum(each.claimed_prompt_tokens or each.prompt_tokens for each in whole)
+    tokens = sum(reply.tokens for reply in whole)
+    read = sum(reply.claimed_prompt_tokens or reply.prompt_tokens for reply in whole)
     outcome.metrics |= {
         "output_tokens_per_s": tokens / seconds,
         "input_tokens_per_s": read / seconds,
@@ -35,22 +35,22 @@ def add_figures(load: Load, replies: list[Reply], settings: Settings, outcome: O
         "seconds_per_million_tokens": 1e6 * seconds / tokens,
         "output_tokens_per_request": tokens / len(whole),
         "input_tokens_per_request": read / len(whole),
-        "tokens_per_chunk": tokens / sum(len(each.chunks) for each in whole),
-        "requests_resent": sum(each.exchange.is_resent for each in replies),
+        "tokens_per_chunk": tokens / sum(len(reply.chunks) for reply in whole),
+        "requests_resent": sum(reply.exchange.is_resent for reply in replies),
         "client_lag_ms": 1000 * load.lag_seconds,
         "client_cpu_us_per_token": 1e6 * load.cpu_seconds / tokens,
     }
-    if cached := [each.cached_tokens for each in whole if each.cached_tokens is not None]:
+    if cached := [reply.cached_tokens for reply in whole if reply.cached_tokens is not None]:
         outcome.metrics["cached_tokens_per_request"] = fmean(cached)
     else:
         outcome.unmeasured["cached_tokens_per_request"] = "the server does not say what it had cached"
     streamed = _streamed(whole)
     for metric in BOUNDS:
         shown_by = streamed if metric == "tpot_ms" else whole
-        values = [value for each in shown_by if (value := getattr(each, metric)) is not None]
+        values = [value for reply in shown_by if (value := getattr(reply, metric)) is not None]
         _add_spread(metric.removesuffix("_ms"), values, outcome)
-        outcome.series[metric] = [round(each, 3) for each in values[:_MOST_VALUES_KEPT]]
-    gaps = [1000 * (later - earlier) for each in streamed for earlier, later in pairwise(each.chunks)]
+        outcome.series[metric] = [round(ms, 3) for ms in values[:_MOST_VALUES_KEPT]]
+    gaps = [1000 * (later - earlier) for reply in streamed for earlier, later in pairwise(reply.chunks)]
     _add_spread("chunk_gap", gaps, outcome)
     outcome.metrics |= {"chunk_gap_max_ms": max(gaps)} if gaps else {}
     if not streamed:
@@ -62,7 +62,7 @@ def add_figures(load: Load, replies: list[Reply], settings: Settings, outcome: O
 
 def _streamed(whole: list[Reply]) -> list[Reply]:
     """Those that show the server's pace. Where most were held back, the others are bursts that something delayed."""
-    streamed = [each for each in whole if not each.was_held_back]
+    streamed = [reply for reply in whole if not reply.was_held_back]
     return streamed if 2 * len(streamed) >= len(whole) else []
 
 
@@ -84,7 +84,7 @@ def _add_goodput(replies: list[Reply], seconds: float, slo: dict[str, Any], outc
     good = _within(replies, slo)
     outcome.metrics |= {
         "goodput_requests_per_s": len(good) / seconds,
-        "goodput_tokens_per_s": sum(each.tokens for each in good) / seconds,
+        "goodput_tokens_per_s": sum(reply.tokens for reply in good) / seconds,
         "slo_share": len(good) / len(replies),
     }
     if not keeps_slo(replies, slo):
@@ -98,7 +98,7 @@ def keeps_slo(replies: list[Reply], slo: dict[str, Any]) -> bool:
 def _within(replies: list[Reply], slo: dict[str, Any]) -> list[Reply]:
     whole = completed(replies)
     streams = bool(_streamed(whole))
-    return [each for each in whole if _is_within(each, slo, is_held=each.was_held_back or not streams)]
+    return [reply for reply in whole if _is_within(reply, slo, is_held=reply.was_held_back or not streams)]
 
 
 def _is_within(reply: Reply, slo: dict[str, Any], is_held: bool) -> bool:

@@ -79,6 +79,6 @@ def _is_message(value: Any) -> bool:
 
 def _answers(written: Any) -> tuple[str, ...]:
     answers = written if isinstance(written, list) else [written]
-    if not (answers and all(isinstance(each, str | int | float) and str(each).strip() for each in answers)):
+    if not (answers and all(isinstance(answer, str | int | float) and str(answer).strip() for answer in answers)):
         raise ValueError('this line has no `answer`; add one, or a list of right ones, as in "answer": "blue"')
     return tuple(map(str, answers))

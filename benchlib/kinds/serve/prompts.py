@@ -27,15 +27,13 @@ class Prompts:
 
     def timed(self, count: int) -> list[Prompt]:
         if self._settings["repeat_prompts"]:
-            return [each.after(self._prefix) for each in islice(cycle(self._rows), count)]
+            return [row.after(self._prefix) for row in islice(cycle(self._rows), count)]
         return self.fresh(count)
 
     def fresh(self, count: int) -> list[Prompt]:
         """A cache goes by a prompt's beginning, so a few random words there make a file's prompt a new one."""
         if self._rows:
-            return [
-                each.after(f"{self._prefix}{self._some(FRESH_WORDS)}\n") for each in islice(cycle(self._rows), count)
-            ]
+            return [row.after(f"{self._prefix}{self._some(FRESH_WORDS)}\n") for row in islice(cycle(self._rows), count)]
         length, ending = self._settings["prompt_tokens"], _ENDINGS[self._settings["api"]]
         has_room = length - self._settings["prefix_tokens"] - self._tokens.count(ending) >= 2 * FRESH_WORDS
         return [Prompt.of(self._text(self._prefix, length, ending * has_room)) for _ in range(count)]

@@ -24,10 +24,10 @@ _LETTER_BY_CHANCE = (
 def add_quality(replies: list[Reply], settings: Settings, outcome: Outcome) -> None:
     if lost := losses(replies, "questions"):
         raise Invalid(lost)
-    marks = [mark(each.answer, each.exchange.prompt.answers) for each in replies]
-    outcome.metrics |= {name: fmean(each[name] for each in marks) for name in marks[0]}
+    marks = [mark(reply.answer, reply.exchange.prompt.answers) for reply in replies]
+    outcome.metrics |= {name: fmean(marked[name] for marked in marks) for name in marks[0]}
     outcome.checks.append("answers")
-    if any(each.finish_reason == "length" and not its["accuracy"] for each, its in zip(replies, marks, strict=True)):
+    if any(reply.finish_reason == "length" and not its["accuracy"] for reply, its in zip(replies, marks, strict=True)):
         outcome.warnings.append("some wrong answers ended at their limit; give the questions more `output_tokens`")
     name, target = settings["quality_metric"], settings["quality"]
     if name == "accuracy" and any(map(_may_be_chance, replies)):
@@ -40,14 +40,14 @@ def add_quality(replies: list[Reply], settings: Settings, outcome: Outcome) -> N
 
 def _may_be_chance(reply: Reply) -> bool:
     """The answer A is found in "B is a good choice"."""
-    letters = tuple(each for each in reply.exchange.prompt.answers if re.fullmatch("[a-z]", _words(each)))
+    letters = tuple(answer for answer in reply.exchange.prompt.answers if re.fullmatch("[a-z]", _words(answer)))
     marks = mark(reply.answer, letters)
     return marks["accuracy"] and not marks["exact_match"]
 
 
 def mark(reply: str, answers: tuple[str, ...]) -> dict[str, bool]:
     said, right = _words(_REASONING.sub("", reply)), list(map(_words, answers))
-    return {"accuracy": any(f" {each} " in f" {said} " for each in right), "exact_match": said in right}
+    return {"accuracy": any(f" {answer} " in f" {said} " for answer in right), "exact_match": said in right}
 
 
 def _words(text: str) -> str:

@@ -84,7 +84,7 @@ def read_reply(exchange: Exchange, tokens: Tokens) -> Reply:
     if reply.fate == Fate.COMPLETED:
         reply.counted_tokens = tokens.count("".join(reply.chunks.values()))
         reply.first_chunk_tokens = tokens.count(next(iter(reply.chunks.values()), ""))
-        reply.prompt_tokens = sum(tokens.count(each["content"]) for each in exchange.prompt.messages)
+        reply.prompt_tokens = sum(tokens.count(message["content"]) for message in exchange.prompt.messages)
     return reply
 
 
@@ -144,7 +144,7 @@ def _take(event: dict[str, Any], moment: float, reply: Reply) -> None:
         cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
         counts = [usage.get("completion_tokens"), usage.get("prompt_tokens"), cached]
         reply.claimed_tokens, reply.claimed_prompt_tokens, reply.cached_tokens = (
-            None if each is None else int(each) for each in counts
+            None if count is None else int(count) for count in counts
         )
 
 

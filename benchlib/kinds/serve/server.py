@@ -54,7 +54,7 @@ class Server:
             raise Failure(f"the server ended early: {ending(code) if code else 'exited with status 0'}")
 
     def is_exposed(self) -> bool:
-        tables = (each.read_text() for each in Path("/proc/net").glob("tcp*"))
+        tables = (table.read_text() for table in Path("/proc/net").glob("tcp*"))
         return any(listens_beyond_loopback(table, self._port) for table in tables)
 
     def log_end(self) -> str:

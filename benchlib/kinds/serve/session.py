@@ -131,12 +131,12 @@ class Session:
         return self._read(self._client.in_streams(prompts, streams, patience))
 
     def _read(self, load: Load) -> Offered:
-        return load, [read_reply(each, self._tokens) for each in load.exchanges]
+        return load, [read_reply(exchange, self._tokens) for exchange in load.exchanges]
 
 
 def _is_brief(load: Load, replies: list[Reply]) -> bool:
-    latency = median(each.latency_ms for each in checks.completed(replies)) / 1000
-    return max(each.start for each in load.exchanges) - load.start < _FEWEST_LATENCIES * latency
+    latency = median(reply.latency_ms for reply in checks.completed(replies)) / 1000
+    return max(exchange.start for exchange in load.exchanges) - load.start < _FEWEST_LATENCIES * latency
 
 
 def _queue_grows(replies: list[Reply]) -> bool:
@@ -145,6 +145,6 @@ def _queue_grows(replies: list[Reply]) -> bool:
     if not (quarter := len(whole) // 4):
         return False
     earlier, later = whole[quarter : 2 * quarter], whole[-quarter:]
-    growth = median(each.latency_ms for each in later) - median(each.latency_ms for each in earlier)
-    passed = median(each.exchange.start for each in later) - median(each.exchange.start for each in earlier)
+    growth = median(reply.latency_ms for reply in later) - median(reply.latency_ms for reply in earlier)
+    passed = median(reply.exchange.start for reply in later) - median(reply.exchange.start for reply in earlier)
     return growth / 1000 > _MOST_GROWTH * passed

@@ -36,10 +36,10 @@ class Tokens:
     def words(self) -> list[str]:
         """Those that are one token each within a text."""
         ids = range(min(self._tokenizer.get_vocab_size(), _COMMON_TOKENS))
-        spelt = {self._tokenizer.decode([each]).strip() for each in ids}
-        plain = sorted(each for each in spelt if re.fullmatch("[a-z]{3,}", each))
+        spelt = {self._tokenizer.decode([token]).strip() for token in ids}
+        plain = sorted(word for word in spelt if re.fullmatch("[a-z]{3,}", word))
         alone = self.count("a")
-        words = [each for each in plain if self.count(f"a {each}") == alone + 1]
+        words = [word for word in plain if self.count(f"a {word}") == alone + 1]
         if len(words) < _FEWEST_WORDS:
             raise Failure(f"only {len(words)} of the tokenizer's tokens are words, which is too few to make prompts")
         return words

@@ -15,7 +15,7 @@ TRAITS = Traits(
     with_headline={
         _TOKENS.metric: {"unit": _TOKENS.heading, "quantity": "throughput"},
         "highest_rate": {"unit": "requests a second", "quantity": "rate"},
-        **{each.metric: {"unit": each.heading, "quantity": "time"} for each in _LATENCIES},
+        **{column.metric: {"unit": column.heading, "quantity": "time"} for column in _LATENCIES},
     },
     work=(*_LENGTHS, *_PROMPTS, *_LOAD),
     sizes=_LENGTHS,

@@ -124,7 +124,7 @@ def _model_problems(settings: Settings) -> Iterator[tuple[str, str]]:
     name, model = settings["model"], builtin_model(settings)
     if name in ("none", "emulated"):
         yield "model", f"`{name}` has no step to time; name a real model, such as alexnet-r"
-    elif not (model or any(settings[each] for each in ("dataset", "image_size", "input_shape", "sequence_length"))):
+    elif not (model or any(settings[key] for key in ("dataset", "image_size", "input_shape", "sequence_length"))):
         fix = "add `input_shape`, such as [3, 224, 224], or a `dataset`, or for tokens a `sequence_length`"
         yield "model", f"your model needs inputs; {fix}"
     for setting in ("dataset", "image_size", "input_shape", "classes", "step") if isinstance(model, Workload) else ():

@@ -36,5 +36,5 @@ def _fingerprint(subject: Subject, batch: list[Any], device: str) -> list[float]
     loss = module(*(torch.tensor(part, device=device) for part in batch))[0]
     if loss.requires_grad:
         loss.backward()
-    gradients = (each.grad.to_dense() for each in module.parameters() if each.grad is not None)
-    return [float(loss.detach()), *(float(each.norm()) for each in gradients)]
+    gradients = (weight.grad.to_dense() for weight in module.parameters() if weight.grad is not None)
+    return [float(loss.detach()), *(float(gradient.norm()) for gradient in gradients)]

@@ -48,7 +48,7 @@ class Weights:
 
     @property
     def have_nan(self) -> bool:
-        return any(np.isnan(each).any() for each in self.values)
+        return any(np.isnan(array).any() for array in self.values)
 
     def equal(self, other: "Weights") -> bool:
         return all(map(np.array_equal, self.values, other.values))
@@ -111,7 +111,7 @@ def output_difference(found: Evidence, reference: Evidence, allowed: float = FLO
 def update_differences(found: Evidence, reference: Evidence) -> list[float]:
     """Array by array: over the whole model, a wrong layer with small gradients would not show."""
     expected, differences = reference.updates, []
-    typical = float(np.median([_length(each) / math.sqrt(each.size or 1) for each in expected]))
+    typical = float(np.median([_length(update) / math.sqrt(update.size or 1) for update in expected]))
     for weights, ours, theirs in zip(reference.after.values, found.updates, expected, strict=True):
         floor = _SHARE_OF_TYPICAL_UPDATE * typical * math.sqrt(theirs.size)
         floor += _ROUNDING * _length(weights) / FLOAT32_UPDATE
@@ -130,7 +130,7 @@ def update_difference(found: Evidence, reference: Evidence, names: list[str], al
 
 
 def overall_update_difference(found: Evidence, reference: Evidence) -> float:
-    ours, theirs = (np.concatenate(each.updates) for each in (found, reference))
+    ours, theirs = (np.concatenate(evidence.updates) for evidence in (found, reference))
     return _length(ours - theirs) / (_length(theirs) or 1)
 
 

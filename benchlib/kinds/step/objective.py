@@ -31,11 +31,11 @@ class Supervised(nn.Module):
         result = self.model(inputs)
         if _is_loss(_part(result, "loss")):
             return _with_logits(result)
-        heads = [each for each in _pytree.tree_leaves(result) if isinstance(each, Tensor)]
+        heads = [leaf for leaf in _pytree.tree_leaves(result) if isinstance(leaf, Tensor)]
         if not heads:
             raise Failure("the model gave no tensor; return one, or name your own loss as `step`")
         first, *others = heads
-        total = sum((_loss(each, targets) for each in others), _loss(first, targets))
+        total = sum((_loss(output, targets) for output in others), _loss(first, targets))
         return total, first if first.dim() else first[None]
 
     def layer_name(self, path: str) -> str:

@@ -10,7 +10,7 @@ from benchlib.ml.contracts.compute import Profile
 
 # Tried in turn on an operator's name in any framework, in lower case and without underscores.
 _TYPES = {
-    "communication": "|".join(["c10d|allreduce|paramcomms", *(each.collectives for each in devices.known().values())]),
+    "communication": "|".join(["c10d|allreduce|paramcomms", *(dev.collectives for dev in devices.known().values())]),
     "recurrent": "rnn|lstm|gru",
     "attention": "scaleddotproduct|attention",
     "convolution": "conv(?!ert)",
@@ -37,7 +37,7 @@ def operator_type(name: str) -> str:
 def add_profile(ranks: list[Profile], outcome: Outcome) -> None:
     """Seconds in a step, on the average rank."""
     seconds: dict[str, dict[str, float]] = {"operator type": defaultdict(float), "layer": defaultdict(float)}
-    for name, layer, taken in (each for rank in ranks for each in rank.operators):
+    for name, layer, taken in (operator for rank in ranks for operator in rank.operators):
         # TensorFlow and JAX make a recurrent layer of plain operators.
         kind = "recurrent" if re.fullmatch(r"recurrent\d+", layer) else operator_type(name)
         seconds["operator type"][kind] += taken / len(ranks)

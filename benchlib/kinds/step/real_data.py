@@ -42,7 +42,7 @@ def open_data(task: Task, shape: Shape | None, classes: int | None, words: int) 
         count, sample = modality.pairs(data, read, chosen, shape, most)
 
     def batch(indices: range) -> list[Any]:
-        return [_stacked(part) for part in zip(*(sample(each % count) for each in indices), strict=True)]
+        return [_stacked(part) for part in zip(*(sample(index % count) for index in indices), strict=True)]
 
     return Data(batch, keys)
 
@@ -59,7 +59,7 @@ def _arrays(item: Any, keys: Sequence[str]) -> list[Any]:
 
 
 def _stacked(arrays: Sequence[Any]) -> Any:
-    if len(shapes := sorted({np.shape(each) for each in arrays})) > 1:
+    if len(shapes := sorted({np.shape(array) for array in arrays})) > 1:
         found = f"{list(shapes[0])} and {list(shapes[-1])}"
         raise Unsupported(f"your dataset's items have shapes such as {found}; pad or cut them to one")
     batch = np.stack(arrays)

@@ -43,8 +43,8 @@ class Reference:
         self._module = subject.module.to(device).train(self._job.trains)
         self._compares_gradients, self._parts = subject.compares_gradients, self._job.settings["micro_batches"]
         batches = map(subject.batch, range(self._job.settings["ranks"]))
-        self._batches = [each for batch in batches for each in _in_parts(batch, self._parts)]
-        self._start = [each.to("cpu", copy=True) for each in self._state()]
+        self._batches = [part for batch in batches for part in _in_parts(batch, self._parts)]
+        self._start = [tensor.to("cpu", copy=True) for tensor in self._state()]
         devices.of(device).set_arithmetic(subject.task.settings | {"tf32": False, "cudnn_benchmark": False})
         # Whether a step has drawn random numbers that could not be fixed.
         self.is_random = False
@@ -56,7 +56,7 @@ class Reference:
         draws = dropout.fixed_draws(self._device) if self._fixes_draws else nullcontext()
         with draws, rounding.applied_to(module) if rounding else nullcontext():
             for arrays in reversed(self._batches):  # ending with the rank whose outputs were kept
-                batch, state = [torch.tensor(each, device=self._device) for each in arrays], torch_state(self._device)
+                batch, state = [torch.tensor(array, device=self._device) for array in arrays], torch_state(self._device)
                 with torch.set_grad_enabled(job.trains):
                     loss, outputs = module(*batch)
                 losses.append(float(loss.detach()))
@@ -65,7 +65,7 @@ class Reference:
                     (loss * scale / len(self._batches)).backward()
         self._restore()
         if job.trains:
-            for gradient in (each.grad for each in module.parameters() if each.grad is not None):
+            for gradient in (weight.grad for weight in module.parameters() if weight.grad is not None):
                 gradient.div_(scale)
             if self._compares_gradients:
                 gradients = Weights.of(map(as_array, gradients_of(module)))
@@ -78,15 +78,15 @@ class Reference:
         return found
 
     def _weights(self) -> Weights:
-        return Weights.of(each.detach().float().cpu().numpy() for each in self._module.parameters())
+        return Weights.of(weight.detach().float().cpu().numpy() for weight in self._module.parameters())
 
     def _state(self) -> list[torch.Tensor]:
-        return [each.detach() for each in (*self._module.parameters(), *self._module.buffers())]
+        return [tensor.detach() for tensor in (*self._module.parameters(), *self._module.buffers())]
 
     def _restore(self) -> None:
-        for each, start in zip(self._state(), self._start, strict=False):
-            if each.shape == start.shape:  # a model may add or grow a buffer, as a cache
-                each.copy_(start)
+        for tensor, start in zip(self._state(), self._start, strict=False):
+            if tensor.shape == start.shape:  # a model may add or grow a buffer, as a cache
+                tensor.copy_(start)
 
 
 def _in_parts(batch: list[Any], count: int) -> list[Any]:
@@ -117,7 +117,7 @@ def _verify_results(subject: Subject, found: Evidence, exact: Evidence, referenc
     is_torch = catalog.framework(settings["framework"]).is_torch
     layers, deadline = exact.before.layers(with_vectors=is_torch), time.perf_counter() + _SECONDS_OF_DRAWS
     if precision:
-        found, exact, names = found.by_layer(layers), exact.by_layer(layers), [names[each.start] for each in layers]
+        found, exact, names = found.by_layer(layers), exact.by_layer(layers), [names[layer.start] for layer in layers]
     for draw in range(_MOST_DRAWS):
         if precision:
             rounding = Rounding(precision, draw)
@@ -192,8 +192,8 @@ def add_counts(subject: Subject, device: str, outcome: Outcome) -> None:
 def _half_precision_of_weights(module: torch.nn.Module) -> str | None:
     """transformers loads a model in the precision in which it was saved."""
     sizes = Counter[str]()
-    for each in module.parameters():
-        sizes[str(each.dtype).removeprefix("torch.")] += each.numel()
+    for weight in module.parameters():
+        sizes[str(weight.dtype).removeprefix("torch.")] += weight.numel()
     most = max(sizes, key=sizes.__getitem__)
     return most if most in ("bfloat16", "float16") else None
 
@@ -204,7 +204,7 @@ def counted_macs(subject: Subject, device: str = "cpu") -> tuple[float, float]:
     if subject.keys and settings["dataset"]:
         timed = [batch for rank in range(settings["ranks"]) for batch in subject.batches(rank)]
         if _work_varies(subject, timed, device):
-            counted = [each for batch in timed for each in _in_parts(batch, settings["micro_batches"])]
+            counted = [part for batch in timed for part in _in_parts(batch, settings["micro_batches"])]
     forward, step = np.mean([_macs(subject, batch, device, subject.job.trains) for batch in counted], 0)
     return float(forward), float(step)
 

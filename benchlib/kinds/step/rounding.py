@@ -45,7 +45,7 @@ class Rounding:
             yield
 
     def _rounded(self, parts: Any) -> Any:
-        return _pytree.tree_map(lambda each: self._both_ways(each) if _is_roundable(each) else each, parts)
+        return _pytree.tree_map(lambda leaf: self._both_ways(leaf) if _is_roundable(leaf) else leaf, parts)
 
     def _both_ways(self, values: Tensor) -> Tensor:
         rounded = values + self.error(values)

@@ -26,7 +26,7 @@ def token_batch(random: np.random.Generator, shape: tuple[int, int], model: Any,
 
 def verify_vocabulary(batches: Iterable[Any], model: Any) -> None:
     """On a GPU a token beyond the table ends in an assertion that names nothing."""
-    if (highest := max(each.max() for each in batches)) >= (words := model.get_input_embeddings().weight.shape[0]):
+    if (highest := max(batch.max() for batch in batches)) >= (words := model.get_input_embeddings().weight.shape[0]):
         fix = "use the model's own tokenizer, or raise `vocab_size` in `model.config`"
         raise Failure(f"your dataset has the token {highest}, and the model's vocabulary only {words}; {fix}")
 
@@ -44,7 +44,7 @@ def _vocabulary(model: Any) -> int:
 
 def _configs(model: Any) -> list[Any]:
     """Of the transformers models in it."""
-    return [each.config for each in model.modules() if hasattr(getattr(each, "config", None), "get_text_config")]
+    return [module.config for module in model.modules() if hasattr(getattr(module, "config", None), "get_text_config")]
 
 
 def _is_masked(model: Any) -> bool:
