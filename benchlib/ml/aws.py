@@ -83,7 +83,7 @@ def _session(settings: Settings, secrets: list[str | None]) -> Iterator[Any]:
                 os.environ.setdefault(f"AWS_{name.upper()}", core.get_scoped_config().get(name, "when_required"))
             yield boto3.Session(botocore_session=core, region_name=next(filter(None, regions), None))
     except (BotoCoreError, ClientError, boto3.exceptions.Boto3Error, RuntimeError, ValueError) as error:
-        cause = Secrets.known(*(each.strip() for each in secrets if each), settings=settings).masked(str(error))
+        cause = Secrets.known(*(secret.strip() for secret in secrets if secret), settings=settings).masked(str(error))
         raise Failure(f"{settings['data_dir']}: {cause}; check the bucket, the endpoint and the credentials") from None
 
 

@@ -17,7 +17,7 @@ def counted_flops(call: Callable[[], object], is_backward: bool = False) -> int:
     """
     formulas = _FORMULAS
     if is_backward:
-        formulas = {operator: _unless_recomputed(each) for operator, each in (flop_registry | _FORMULAS).items()}
+        formulas = {operator: _unless_recomputed(formula) for operator, formula in (flop_registry | _FORMULAS).items()}
     fast_path = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     with (

@@ -56,7 +56,7 @@ def profiled_seconds(side: int, device: str) -> float:
     work()
     with torch.profiler.profile() as profiler:
         work()
-    (products,) = (each for each in profiler.key_averages() if each.key == "aten::mm")
+    (products,) = (event for event in profiler.key_averages() if event.key == "aten::mm")
     microseconds = products.cpu_time_total if device == "cpu" else products.device_time_total
     return float(microseconds / products.count / 1e6)
 

@@ -180,7 +180,7 @@ class Network:
 
     @property
     def weights(self) -> dict[str, Shape]:
-        return {name: shape for each in self.flat for name, shape in each.weights.items()}
+        return {name: shape for placed in self.flat for name, shape in placed.weights.items()}
 
     @property
     def parameters(self) -> int:
@@ -188,7 +188,7 @@ class Network:
 
     @property
     def macs(self) -> int:
-        return sum(each.layer.macs(each.shape) for each in self.flat)
+        return sum(placed.layer.macs(placed.shape) for placed in self.flat)
 
     @property
     def training_macs(self) -> int:
@@ -220,6 +220,6 @@ def _place(layers: Sequence[Layer], shape: Shape, counts: Counter[str]) -> tuple
 
 
 def _walk(placed: Sequence[Placed]) -> Iterator[Placed]:
-    for each in placed:
-        yield each
-        yield from _walk([*each.branch, *each.shortcut])
+    for node in placed:
+        yield node
+        yield from _walk([*node.branch, *node.shortcut])

@@ -38,8 +38,8 @@ class Bucket(Place):
     def _objects(self) -> dict[str, Any]:
         with self._connected() as client:
             pages = client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=self._prefix)
-            found = (each for page in pages for each in page.get("Contents", []))
-            return {each["Key"].removeprefix(self._prefix): (each["Size"], each["ETag"]) for each in found}
+            found = (entry for page in pages for entry in page.get("Contents", []))
+            return {entry["Key"].removeprefix(self._prefix): (entry["Size"], entry["ETag"]) for entry in found}
 
     def listed(self, depth: int) -> Collection[str]:
         return [name for name in self._objects if name.count("/") == depth and name.rpartition("/")[2]]

@@ -36,9 +36,9 @@ def examine(dataset: Any, indices: list[int], modality: Modality, task: Task) ->
     examined = partial(_examined, modality)
     if (builtin := origin.builtin_dataset(task.settings)) and builtin.is_made_on_demand:
         parts = (indices[start : start + _PART] for start in range(0, len(indices), _PART))
-        return chain.from_iterable(in_parallel(lambda part: [examined(*dataset[each]) for each in part], parts))
+        return chain.from_iterable(in_parallel(lambda part: [examined(*dataset[index]) for index in part], parts))
     # Any other may keep a place in a file, or draw random numbers, so one process reads it.
-    return chain.from_iterable(in_parallel(lambda part: [examined(*each) for each in part], _read(dataset, indices)))
+    return chain.from_iterable(in_parallel(lambda part: [examined(*item) for item in part], _read(dataset, indices)))
 
 
 def _read(dataset: Any, indices: list[int]) -> Iterator[list[tuple[Any, Any]]]:

@@ -57,7 +57,7 @@ def open_rows(task: Task) -> Rows | None:
 def note(rows: Rows, left_out: Sequence[int], facts: Converted) -> None:
     """Add to the spool what a loader needs to read the shards in place."""
     dataset, place, is_remote = rows.dataset, rows.place, s3.is_url(rows.place.root)
-    names = [each.name for each in rows.shards]
+    names = [shard.name for shard in rows.shards]
     facts.source_seconds = rows.seconds
     facts.warnings += dataset.doubts_at(place) if is_remote else []
     facts.existing = {

@@ -124,7 +124,7 @@ def _name(dataset: Any, index: int, task: Task) -> str:
 
 
 def _name_unreadable(names: list[str], modality: Modality, facts: Converted) -> None:
-    print(*(f"cannot be decoded: {each}\n" for each in names), sep="", end="")
+    print(*(f"cannot be decoded: {name}\n" for name in names), sep="", end="")
     named = ", ".join(names[:5]) + (", and more that the conversion's log names" if len(names) > 5 else "")
     if not facts.samples:
         raise Invalid(

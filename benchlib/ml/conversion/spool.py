@@ -37,7 +37,7 @@ class Spool(Samples):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return [self[each] for each in range(len(self))[index]]
+            return [self[position] for position in range(len(self))[index]]
         content, label = self.record(index)
         return Sample(int(index), content if isinstance(content, bytes) else Path(content).read_bytes(), label)
 

@@ -44,7 +44,7 @@ class Corpus(Dataset):
 
     def review(self, options: Settings, folder: Path) -> Iterator[tuple[str, str]]:
         root = locate(options["path"], folder)
-        if root.is_dir() and (dangling := [each.path for each in entries(root) if not os.path.exists(each)]):
+        if root.is_dir() and (dangling := [entry.path for entry in entries(root) if not os.path.exists(entry)]):
             yield "path", f"{dangling[0]} is a link to a missing file; restore that file, or remove the link"
         elif not expand(options["path"], folder):
             yield "path", f"there is no file at {root}; write its path relative to the spec file"

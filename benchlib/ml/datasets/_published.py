@@ -61,7 +61,7 @@ class Published(Dataset):
             name = url.rpartition("/")[2]
             url = f"{options['mirror'].rstrip('/')}/{name}" if options["mirror"] else url
             wanted.append(Download(url, (options["checksums"] or {}).get(name, checksum).lower(), root / name))
-        unpacked = set(self.parts(options, folder)) - {each.path for each in wanted}
+        unpacked = set(self.parts(options, folder)) - {download.path for download in wanted}
         return [] if unpacked else wanted
 
     def review(self, options: Settings, folder: Path) -> Iterator[tuple[str, str]]:

@@ -59,7 +59,7 @@ class Tokenised:
         self._places, self._labels = array("q", [0]), array("q")
         blocks = blocks_for(options, vocabulary)
         for parts in _cut(self._documents(texts), blocks.length, options["packing"] == "packed"):
-            data, label = blocks.stored(np.concatenate([each.tokens[start:stop] for each, start, stop in parts]))
+            data, label = blocks.stored(np.concatenate([doc.tokens[start:stop] for doc, start, stop in parts]))
             if self._keeps_text:
                 data = json.dumps([self._passage(*part) for part in parts], ensure_ascii=False).encode()
             self._places.append(self._places[-1] + self._file.write(data))

@@ -17,7 +17,7 @@ class Arrow(Tables):
     index = "state.json"
 
     def listed(self, index: Any, place: Place) -> list[Shard]:
-        return [Shard(each["filename"]) for each in index["_data_files"]]
+        return [Shard(entry["filename"]) for entry in index["_data_files"]]
 
     def schema(self, file: Path) -> Any:
         return _reader(file).schema

@@ -89,7 +89,7 @@ def _batch(path: Path, member: str | None) -> tuple[Any, list[int]]:
 class _Images:
     def __init__(self, batches: list[tuple[Path, str | None]]) -> None:
         self._batches = batches
-        self._starts = [0, *accumulate(len(_batch(*each)[1]) for each in batches)]
+        self._starts = [0, *accumulate(len(_batch(*batch)[1]) for batch in batches)]
 
     def __len__(self) -> int:
         return self._starts[-1]

@@ -109,12 +109,12 @@ class _Images:
         file = zipfile.Path(annotations, f"annotations/instances_{split}.json") if packed else annotations
         content = load_json(file.read_bytes(), object_hook=_without_outline)
         # Some tools write numbers as text, and ids need not be numbers.
-        self.class_names = {int(each["id"]): each["name"] for each in content["categories"]}
-        self.images = [(_key(each["id"]), str(each["file_name"])) for each in content["images"]]
+        self.class_names = {int(category["id"]): category["name"] for category in content["categories"]}
+        self.images = [(_key(image["id"]), str(image["file_name"])) for image in content["images"]]
         self._boxes = defaultdict(list)
-        for each in content["annotations"]:
-            if not int(each.get("iscrowd") or 0):  # a crowd's box is a region to ignore, not an object
-                self._boxes[_key(each["image_id"])].append(_box(each))
+        for annotation in content["annotations"]:
+            if not int(annotation.get("iscrowd") or 0):  # a crowd's box is a region to ignore, not an object
+                self._boxes[_key(annotation["image_id"])].append(_box(annotation))
 
     def __len__(self) -> int:
         return len(self.images)

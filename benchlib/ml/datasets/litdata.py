@@ -27,7 +27,7 @@ class LitData(Existing):
         config = index["config"] if index["chunks"] else None
         if config and config.get("item_loader") == "TokensLoader":
             raise Failure(f"{place.root} holds tokens, and this dataset reads only images; {TOKENS_ADVICE}")
-        return [Shard(each["filename"], each["chunk_size"], None, (each, config)) for each in index["chunks"]]
+        return [Shard(chunk["filename"], chunk["chunk_size"], None, (chunk, config)) for chunk in index["chunks"]]
 
     def rows(self, file: Path, shard: Shard, wanted: Columns) -> Iterator[Any]:
         from litdata import StreamingDataset

@@ -34,14 +34,14 @@ class Mds(Existing):
             yield from reader_from_json(folder, None, shard.entry)
 
     def own_index(self, shards: Sequence[Shard]) -> Any:
-        return {"version": 2, "shards": [each.entry for each in shards]}
+        return {"version": 2, "shards": [shard.entry for shard in shards]}
 
     def reading_notes(self, files: Sequence[Path], shards: Sequence[Shard]) -> dict[str, Any]:
-        return {"unpacks": any(each.entry["compression"] for each in shards)}
+        return {"unpacks": any(shard.entry["compression"] for shard in shards)}
 
 
 def _shard(entry: dict[str, Any], place: Place) -> Shard:
-    entry["column_encodings"] = ["bytes" if each in KEPT_AS_BYTES else each for each in entry["column_encodings"]]
+    entry["column_encodings"] = ["bytes" if name in KEPT_AS_BYTES else name for name in entry["column_encodings"]]
     if place.has(entry["raw_data"]["basename"]):  # an earlier reader has unpacked it, and the library would take that
         entry |= {"compression": None, "zip_data": None}
     stored = entry["zip_data"] or entry["raw_data"]

@@ -54,7 +54,7 @@ class Squad(Published):
 
 
 def _questions(content: Any, file: Path) -> Iterator[Question]:
-    for paragraph in (each for article in content["data"] for each in article["paragraphs"]):
+    for paragraph in (paragraph for article in content["data"] for paragraph in article["paragraphs"]):
         for entry in paragraph["qas"]:
             if not entry["answers"]:
                 raise Invalid(f"{file}: question {entry['id']} has no answer, as in SQuAD 2.0; use version 1.1")

@@ -59,7 +59,7 @@ def _columns(root: Path, options: Settings) -> tuple[dict[str, dict[str, str]], 
             (name, _in_subfolder(path, name, options) if name in subfolders else _before_ending(path, name))
             for name in names
         )
-        name, stem = next((each for each in stems if each[1]), ("", ""))
+        name, stem = next((pair for pair in stems if pair[1]), ("", ""))
         if not stem:
             others.append(path)
         elif (twin := columns[name].setdefault(stem, path)) != path:

@@ -53,7 +53,7 @@ class TokenFiles(Corpus):
 
     def extent(self, options: Settings, folder: Path) -> tuple[int, int]:
         files = self._layouts(options, folder)
-        return sum(each.blocks(options["sequence_length"]) for each in files), sum(each.bytes for each in files)
+        return sum(file.blocks(options["sequence_length"]) for file in files), sum(file.bytes for file in files)
 
     def open(self, options: Settings, folder: Path) -> Items:
         files = self._layouts(options, folder)

@@ -33,7 +33,7 @@ class Columns:
 
     @classmethod
     def of(cls, options: Settings) -> Self:
-        content, label = ([name.strip() for name in str(options[each]).split(";")] for each in OPTIONS)
+        content, label = ([name.strip() for name in str(options[option]).split(";")] for option in OPTIONS)
         return cls(content, [] if str(options["label"]).lower() == _NO_LABEL else label)
 
     def among(self, names: list[str]) -> list[str]:

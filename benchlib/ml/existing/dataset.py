@@ -66,7 +66,7 @@ class Existing(Dataset):
                 shards = self.listed(load_json(place.read(index)), place)
             if strays := [name for name, *_ in shards if name.startswith("/") or ".." in name.split("/")]:
                 raise Failure(f"{place.root}/{index} names {strays[0]}, outside its folder; write the index again")
-            place.require([each.name for each in shards], index)
+            place.require([shard.name for shard in shards], index)
         else:
             shards = [Shard(name) for name in place.matching(self.suffixes)] if self.suffixes else []
         if not shards:
@@ -75,7 +75,7 @@ class Existing(Dataset):
 
     def names(self, place: Place) -> list[str]:
         """All its files."""
-        return [*filter(None, [self._index_in(place)]), *(each.name for each in self.shards(place))]
+        return [*filter(None, [self._index_in(place)]), *(shard.name for shard in self.shards(place))]
 
     def _index_in(self, place: Place) -> str | None:
         return self.index if self.index and not place.pattern and place.has(self.index) else None
@@ -109,7 +109,7 @@ class Existing(Dataset):
         """About a folder that is taken whole, with no index to say what belongs."""
         if place.pattern or self._index_in(place):
             return
-        names = [each.name for each in self.shards(place)]
+        names = [shard.name for shard in self.shards(place)]
         if len(splits := sorted({found[0] for name in names if (found := _SPLIT.search(name.lower()))})) > 1:
             yield f"the shards mix the splits {', '.join(splits)}; to take one, end `path` with /*{splits[0]}*"
         for gap in _gaps(names):
@@ -148,5 +148,5 @@ def _gaps(names: list[str]) -> Iterator[str]:
     for (stem, total), known in series.items():
         first = min(known)
         numbers = range(min(first, int(int(total) in known)), int(total)) if total else range(first, max(known))
-        if (number := next((each for each in numbers if each not in known), None)) is not None:
+        if (number := next((number for number in numbers if number not in known), None)) is not None:
             yield f"{stem}{number:0{len(known[first][2])}}{f'-of-{total}' if total else ''}{known[first][4]}"

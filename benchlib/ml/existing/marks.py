@@ -56,10 +56,10 @@ def save(folder: Path, quick: Sequence[int], whole: Sequence[int], left_out: Seq
     for mark, its_id in zip(np.asarray(whole)[sharing].tolist(), ids[sharing].tolist(), strict=True):
         alike.setdefault(mark, []).append(its_id)
     of_quick = np.stack([marks, np.where(counts > 1, _SHARED, ids[first])], axis=1)
-    of_whole = np.array([(mark, each[0]) for mark, each in alike.items()], np.int64).reshape(-1, 2)
+    of_whole = np.array([(mark, group[0]) for mark, group in alike.items()], np.int64).reshape(-1, 2)
     table = np.concatenate([of_quick, of_whole])
     (folder / "marks").write_bytes(table[np.argsort(table[:, 0])].T.astype(np.int64).tobytes())
-    twins = [each for each in alike.values() if each[1:]]
+    twins = [group for group in alike.values() if group[1:]]
     (folder / "twins.json").write_text(json.dumps(twins))
     return sum(map(len, twins)) - len(twins)
 

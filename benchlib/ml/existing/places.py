@@ -49,12 +49,12 @@ class Place(ABC):
 
     def matching(self, suffixes: tuple[str, ...]) -> list[str]:
         found = []
-        for each in _expanded(self.pattern or "*"):
-            if _WILDCARD.search(each):
-                names = (name for name in sorted(self.listed(each.count("/"))) if PurePosixPath(name).match(each))
+        for pattern in _expanded(self.pattern or "*"):
+            if _WILDCARD.search(pattern):
+                names = (name for name in sorted(self.listed(pattern.count("/"))) if PurePosixPath(name).match(pattern))
                 found += [name for name in names if name.lower().endswith(suffixes) and not _is_hidden(name)]
             else:
-                found.append(each)
+                found.append(pattern)
         self.require(found := list(dict.fromkeys(found)), "`path`" if self.pattern else "the folder")
         return found
 
@@ -107,7 +107,7 @@ def _expanded(pattern: str) -> Iterator[str]:
     first, last, listed = braces.groups()
     if not listed and not 0 <= int(last) - int(first) < _MOST_NAMED:
         raise Failure(f"{braces[0]} is no range of shards; write it like {{000..099}}")
-    words = listed.split(",") if listed else [str(each).zfill(len(first)) for each in range(int(first), int(last) + 1)]
+    words = listed.split(",") if listed else [str(n).zfill(len(first)) for n in range(int(first), int(last) + 1)]
     for word in words:
         yield from _expanded(pattern[: braces.start()] + word + pattern[braces.end() :])
 

@@ -34,7 +34,7 @@ class Rows:
                 self._survey(shard)
         self.is_cut = len(self.shards) < len(offered)
         # Labels that cannot be class numbers as they are get one, in sorted order.
-        is_named = any(isinstance(each, str) or each < 0 for each in self._labels)
+        is_named = any(isinstance(label, str) or label < 0 for label in self._labels)
         self.numbers = {name: at for at, name in enumerate(sorted(map(str, self._labels)))} if is_named else {}
         self.class_names = {number: name for name, number in self.numbers.items()}
         self.class_names = self.class_names or dict(dataset.label_names(place.local(offered[0].name), self.columns))

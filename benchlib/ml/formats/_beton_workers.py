@@ -23,7 +23,7 @@ def watched_workers(writer: Any) -> Iterator[None]:
         return workers[-1]
 
     def look(*_: object) -> None:
-        if code := next((each.exitcode for each in workers if each.exitcode), None):
+        if code := next((worker.exitcode for worker in workers if worker.exitcode), None):
             signal.setitimer(signal.ITIMER_REAL, 0)
             cause = f"exited with status {code}" if code > 0 else f"was ended by signal {-code}"
             hint = ", as happens when memory runs out" if code == -signal.SIGKILL else ""

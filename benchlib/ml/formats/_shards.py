@@ -25,7 +25,7 @@ def shards(count: int, shard_size: int | None) -> list[range]:
     if shard_size:
         return [range(start, min(start + shard_size, count)) for start in range(0, count, shard_size)]
     number = min(count, _SHARD_MULTIPLE * math.ceil(count / (_SHARD_MULTIPLE * _MOST_SAMPLES_PER_SHARD)))
-    return [range(*ends) for ends in pairwise(count * each // number for each in range(number + 1))]
+    return [range(*ends) for ends in pairwise(count * shard // number for shard in range(number + 1))]
 
 
 def write_shards(write: Callable[[Path, range], None], folder: Path, suffix: str, parts: list[range]) -> None:
@@ -42,7 +42,7 @@ def blocks(samples: Samples, ids: range) -> Iterator[dict[str, list[Any]]]:
     """A few megabytes at a time, as columns named like a Sample's fields."""
     length = min(max(_BLOCK_BYTES * len(samples) // samples.total_bytes, 1), 1024)
     for start in range(0, len(ids), length):
-        columns = zip(*(samples[each] for each in ids[start : start + length]), strict=True)
+        columns = zip(*(samples[sample_id] for sample_id in ids[start : start + length]), strict=True)
         yield dict(zip(Sample._fields, map(list, columns), strict=True))
 
 

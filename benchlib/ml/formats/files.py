@@ -26,7 +26,7 @@ class Files(Format):
     def write(self, samples: Samples, folder: Path, options: Settings) -> None:
         def write_folder(ids: range) -> list[int | bytes]:
             (folder / file_name(ids[0])).parent.mkdir()
-            return [_stored(samples[each], folder) for each in ids]
+            return [_stored(samples[sample_id], folder) for sample_id in ids]
 
         labels = in_parallel(write_folder, shards(len(samples), _FILES_PER_FOLDER))
         write_labels(folder / INDEX, chain.from_iterable(labels))

@@ -26,7 +26,7 @@ class Flat(Format):
                 places.append(places[-1] + stream.write(row))
                 return label
 
-            write_labels(folder / INDEX, (append(each.data, each.label) for each in samples))
+            write_labels(folder / INDEX, (append(sample.data, sample.label) for sample in samples))
         (folder / PLACES).write_bytes(places.tobytes())
 
 

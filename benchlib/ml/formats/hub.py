@@ -33,7 +33,7 @@ class Hub(Format):
             for block in blocks(samples, range(len(samples))):
                 for name, values in block.items():
                     packed = isinstance(values[0], bytes)
-                    arrays = [np.frombuffer(each, np.uint8) for each in values] if packed else np.array(values)[:, None]
+                    arrays = [np.frombuffer(data, np.uint8) for data in values] if packed else np.array(values)[:, None]
                     dataset[name].extend(arrays)
 
 

@@ -18,7 +18,7 @@ class MessagePack(Format):
 
         # The store's own set() wants a whole shard in memory. It names them .gz even when they are not compressed.
         def write_shard(file: Path, ids: range) -> None:
-            rows = (samples[each]._asdict() for each in ids)
+            rows = (samples[sample_id]._asdict() for sample_id in ids)
             MessagepackSerializer.serialize_shard_to_file(rows, str(file), compression=None)
 
         write_shards(write_shard, folder, ".gz", shards(len(samples), options["shard_size"]))

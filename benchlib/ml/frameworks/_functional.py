@@ -70,15 +70,15 @@ class Port(ABC):
             return self.cross_entropy(scores, targets), scores[:CHECKED_SAMPLES]
 
     def _through(self, placed: Sequence[Placed], weights: Weights, values: Any) -> Any:
-        for each in placed:
-            with self.scope(each.name):
-                own = [weights[name] for name in each.weights]
-                if isinstance(each.layer, layers.Residual):
-                    values = self._through(each.branch, weights, values) + self._through(each.shortcut, weights, values)
-                elif isinstance(each.layer, layers.BatchNorm):
+        for node in placed:
+            with self.scope(node.name):
+                own = [weights[name] for name in node.weights]
+                if isinstance(node.layer, layers.Residual):
+                    values = self._through(node.branch, weights, values) + self._through(node.shortcut, weights, values)
+                elif isinstance(node.layer, layers.BatchNorm):
                     values = self.batch_norm(values, *own)
                 else:
-                    values = self._apply(each, values, [self.cast(one, self.precision) for one in own])
+                    values = self._apply(node, values, [self.cast(one, self.precision) for one in own])
         return values
 
     def _apply(self, placed: Placed, values: Any, own: list[Any]) -> Any:
@@ -184,6 +184,6 @@ def channels_last(inputs: Any) -> Any:
 def layer_in(scopes: str, job: Job, is_fused: bool = False) -> str:
     """The innermost layer that an operator's scopes name. A product that is fused with a ReLU takes the ReLU's name."""
     assert job.network
-    known = ["loss", "update", *(each.name for each in job.network.flat)]
+    known = ["loss", "update", *(placed.name for placed in job.network.flat)]
     name = next((word for word in reversed(re.findall(r"[a-z]+\d*", scopes)) if word in known), "")
     return known[known.index(name) - 1] if is_fused and name.startswith(("relu", "sigmoid")) else name

@@ -31,7 +31,7 @@ class JaxPort(Port):
         return outputs if bias is None else outputs + bias
 
     def pool(self, inputs: Any, layer: layers.Pool) -> Any:
-        window, strides = ((1, each, each, 1) for each in (layer.size, layer.stride))
+        window, strides = ((1, extent, extent, 1) for extent in (layer.size, layer.stride))
         padding = [(0, 0), (layer.pad,) * 2, (layer.pad,) * 2, (0, 0)]
         if layer.kind == "max":
             return lax.reduce_window(inputs, -np.inf, lax.max, window, strides, padding)
@@ -70,13 +70,13 @@ class JaxTrainer(PortTrainer):
         self.set_learning_rate(job.settings["learning_rate"])
         trained = self._weights.items() if job.trains else ()
         self._velocities = {
-            name: jax.device_put(np.zeros(each.shape, "float32"), self._device) for name, each in trained
+            name: jax.device_put(np.zeros(weight.shape, "float32"), self._device) for name, weight in trained
         }
         self._step = jax.jit(self._train, donate_argnums=(0, 1)) if job.trains else jax.jit(self._port.loss)
 
     def _forward(self, weights: Any, batch: Any) -> tuple[Any, Any, Any]:
         """The loss, the function that gives its gradients, and the outputs."""
-        loss, backward, outputs = jax.vjp(lambda each: self._port.loss(each, *batch), weights, has_aux=True)
+        loss, backward, outputs = jax.vjp(lambda trained: self._port.loss(trained, *batch), weights, has_aux=True)
         return loss, backward, outputs
 
     def _backward(self, backward: Any) -> Any:
@@ -122,12 +122,12 @@ class JaxTrainer(PortTrainer):
     def _saved(self, weights: Any, batch: Any) -> list[Any]:
         """What the backward pass needs, with None for each weight, which it would be a waste to hand back."""
         saved, self._saved_layout = jax.tree.flatten(self._forward(weights, batch)[1])
-        names = {id(each): name for name, each in weights.items()}
-        self._saved_weights = [names.get(id(each)) for each in saved]
-        return [None if id(each) in names else each for each in saved]
+        names = {id(weight): name for name, weight in weights.items()}
+        self._saved_weights = [names.get(id(array)) for array in saved]
+        return [None if id(array) in names else array for array in saved]
 
     def _resumed(self, weights: Any, saved: list[Any]) -> Any:
-        parts = (weights[name] if name else each for name, each in zip(self._saved_weights, saved, strict=True))
+        parts = (weights[name] if name else array for name, array in zip(self._saved_weights, saved, strict=True))
         return self._backward(jax.tree.unflatten(self._saved_layout, parts))
 
     def _in_phases(self) -> Callable[[Any], Iterator[None]]:

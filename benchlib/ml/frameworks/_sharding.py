@@ -18,13 +18,13 @@ class ShardedTrainer(TorchTrainer):
     """Reading its weights gathers them, so all ranks must do so together."""
 
     def _distributed(self) -> nn.Module:
-        if scalars := [name for name, each in self.module.named_parameters() if not each.dim()]:
+        if scalars := [name for name, weight in self.module.named_parameters() if not weight.dim()]:
             name = scalars[0].removeprefix("model.")
             raise Unsupported(f"FSDP cannot shard the weight `{name}`, which has no dimension; give it the shape [1]")
         mesh = init_device_mesh(self._device.partition(":")[0], (torch.distributed.get_world_size(),))
-        uses = Counter(id(each) for _, each in self.module.named_parameters(remove_duplicate=False))
+        uses = Counter(id(weight) for _, weight in self.module.named_parameters(remove_duplicate=False))
         # Tied weights must lie in one unit, so they stay with the whole.
-        blocks = [each for each in _blocks(self.module) if {uses[id(one)] for one in each.parameters()} == {1}]
+        blocks = [block for block in _blocks(self.module) if {uses[id(one)] for one in block.parameters()} == {1}]
         for unit in (*blocks, self.module):
             fully_shard(unit, mesh=mesh)
         if not blocks:
@@ -62,7 +62,7 @@ class ShardedTrainer(TorchTrainer):
         return found
 
     def own_weights(self) -> int:
-        return sum(self._own(each).numel() for each in self.module.parameters())
+        return sum(self._own(weight).numel() for weight in self.module.parameters())
 
 
 def _blocks(module: nn.Module) -> Iterator[nn.Module]:

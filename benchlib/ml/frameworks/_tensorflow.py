@@ -81,7 +81,7 @@ class TensorFlowTrainer(PortTrainer):
         self._job, self._port = job, TensorFlowPort(job)
         self._weights = {name: tf.Variable(array) for name, array in self._port.own_layout(job.weights())}
         trained = self._weights.items() if job.trains else ()
-        self._velocities = {name: tf.Variable(tf.zeros(each.shape)) for name, each in trained}
+        self._velocities = {name: tf.Variable(tf.zeros(weight.shape)) for name, weight in trained}
         self._rate = tf.Variable(float(job.settings["learning_rate"]))
         self._step = tf.function(self._train if job.trains else self._forward, autograph=False)
 
@@ -130,7 +130,7 @@ class TensorFlowTrainer(PortTrainer):
         self._rate.assign(rate)
 
     def _in_phases(self) -> Callable[[Any], Iterator[None]]:
-        forward, update = (tf.function(each, autograph=False) for each in (self._forward, self._update))
+        forward, update = (tf.function(phase, autograph=False) for phase in (self._forward, self._update))
 
         def step(batch: Any) -> Iterator[None]:
             yield
@@ -146,9 +146,9 @@ class TensorFlowTrainer(PortTrainer):
 
     def _activations(self, batch: Any) -> Iterable[Any]:
         operations = self._step.get_concrete_function(*batch).graph.get_operations()
-        backward = {each for each in operations if each.name.startswith("gradient_tape/")}
-        read = {_behind_views(one).ref() for each in backward for one in each.inputs}
-        kept = (one for each in read if (one := each.deref()).op not in backward and not one.op.name.startswith("AddN"))
+        backward = {op for op in operations if op.name.startswith("gradient_tape/")}
+        read = {_behind_views(one).ref() for op in backward for one in op.inputs}
+        kept = (one for ref in read if (one := ref.deref()).op not in backward and not one.op.name.startswith("AddN"))
         return (one for one in kept if one.op.type not in _NO_ACTIVATIONS)
 
     def _bytes(self, array: Any) -> int:
@@ -163,7 +163,7 @@ class TensorFlowTrainer(PortTrainer):
                 self.step(batch)
             self.wait()
         space = xplane_pb2.XSpace.FromString(next(Path(folder).rglob("*.xplane.pb")).read_bytes())
-        for plane in (each for each in space.planes if each.name == "/host:CPU"):
+        for plane in (plane for plane in space.planes if plane.name == "/host:CPU"):
             for line in plane.lines:
                 for event in line.events:
                     scopes, _, kind = plane.event_metadata[event.metadata_id].name.rpartition(":")

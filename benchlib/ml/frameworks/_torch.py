@@ -84,7 +84,7 @@ class TorchTrainer(Trainer):
         """Graphs are recorded now, so that the step which is checked is a replay, on another batch."""
         if not self._replays:
             return
-        buffers = [(each, each.clone()) for each in self.module.buffers()]
+        buffers = [(buffer, buffer.clone()) for buffer in self.module.buffers()]
         for _ in range(CALLS_UNTIL_REPLAY):
             if self._optimizer:
                 self.forward(batch[0]).backward()  # type: ignore[no-untyped-call]
@@ -119,7 +119,7 @@ class TorchTrainer(Trainer):
         return [forwarded, self._mark()]
 
     def _gradients(self) -> list[Tensor]:
-        return [each.grad for each in self.module.parameters() if each.grad is not None]
+        return [weight.grad for weight in self.module.parameters() if weight.grad is not None]
 
     def wait(self) -> None:
         self._api.synchronize()
@@ -128,10 +128,10 @@ class TorchTrainer(Trainer):
         return fmean(float(loss) for loss, _ in self._last), self._last[0][1].float().cpu().numpy()
 
     def weights(self) -> Iterator[Any]:
-        return (as_array(self._whole(each.detach())) for each in self.module.parameters())
+        return (as_array(self._whole(weight.detach())) for weight in self.module.parameters())
 
     def gradients(self) -> Iterator[Any]:
-        return (as_array(self._whole(each)) for each in gradients_of(self.module))
+        return (as_array(self._whole(gradient)) for gradient in gradients_of(self.module))
 
     def set_weights(self, arrays: Iterator[Any]) -> None:
         for parameter, array in zip(self.module.parameters(), arrays, strict=True):
@@ -158,10 +158,10 @@ class TorchTrainer(Trainer):
         gradient_bytes = sum(_storages(map(self._own, self._gradients())).values())
         self._optimizer.zero_grad()  # the next replay of a graph would take their memory
         saved: list[Tensor] = []
-        with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each.detach()), lambda _: saved[0]):
+        with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor.detach()), lambda _: saved[0]):
             self.forward(batch[0])
         held = _storages(map(self._own, [*self.module.parameters(), *self.module.buffers(), *batch[0]]))
-        state = (each for own in self._optimizer.state.values() for each in own.values() if torch.is_tensor(each))
+        state = (value for own in self._optimizer.state.values() for value in own.values() if torch.is_tensor(value))
         return {
             "weights": sum(weights.values()),
             "gradient": gradient_bytes,
@@ -185,7 +185,7 @@ class TorchTrainer(Trainer):
 
 def gradients_of(module: torch.nn.Module) -> Iterator[Tensor]:
     """One for each array of weights."""
-    return (torch.zeros_like(each) if each.grad is None else each.grad for each in module.parameters())
+    return (torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in module.parameters())
 
 
 def as_array(values: Tensor) -> Any:
@@ -194,5 +194,5 @@ def as_array(values: Tensor) -> Any:
 
 def _storages(tensors: Iterable[Tensor]) -> dict[int, int]:
     """Bytes by address, so that views count once."""
-    dense = (each._values() if each.is_sparse else each for each in tensors)
-    return {each.untyped_storage().data_ptr(): each.untyped_storage().nbytes() for each in dense}
+    dense = (tensor._values() if tensor.is_sparse else tensor for tensor in tensors)
+    return {tensor.untyped_storage().data_ptr(): tensor.untyped_storage().nbytes() for tensor in dense}

@@ -23,13 +23,13 @@ def profiled(step: Callable[[], None], steps: int, module: torch.nn.Module | Non
             step()
     events = profiler.events()
     # A backward operator carries the number of the forward one that it belongs to.
-    forward = (each for each in events if each.sequence_nr >= 0 and not _is_backward(each))
-    by_number = {each.sequence_nr: each for each in forward}
+    forward = (event for event in events if event.sequence_nr >= 0 and not _is_backward(event))
+    by_number = {event.sequence_nr: event for event in forward}
     profile = Profile(events=_trace(profiler))
     for event in events:
         microseconds = event.self_device_time_total if on_gpu else event.self_cpu_time_total
         if event.device_type.name == "CPU" and microseconds > 0 and not event.name.startswith(_LAYER):
-            names = [each.name for each in _lineage(event, by_number)]
+            names = [ancestor.name for ancestor in _lineage(event, by_number)]
             profile.operators.append((_operator(names), _layer(names), microseconds / 1e6 / steps))
     return profile
 
@@ -83,5 +83,5 @@ def _trace(profiler: Any) -> list[dict[str, Any]]:
     profiler.export_chrome_trace(str(file))
     trace = json.loads(file.read_bytes())
     base = trace.get("baseTimeNanoseconds", 0) / 1000
-    spans = (each for each in trace["traceEvents"] if each["ph"] == "X" and each.get("cat") != "Trace")
-    return [each | {"ts": each["ts"] + base, "args": {}} for each in spans]
+    spans = (event for event in trace["traceEvents"] if event["ph"] == "X" and event.get("cat") != "Trace")
+    return [span | {"ts": span["ts"] + base, "args": {}} for span in spans]

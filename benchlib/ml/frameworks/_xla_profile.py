@@ -22,7 +22,7 @@ def read_profile(folder: Path, program: str, job: Job, steps: int) -> Profile:
             continue
         fused = "".join(computations.get(name, "") for name in re.findall(r"calls=%([\w.-]+)", text))
         opcodes = _OPCODE.findall(fused or text)
-        opcode = next((each for each in _COSTLIEST_FIRST if each in opcodes), opcodes[-1])
+        opcode = next((opcode for opcode in _COSTLIEST_FIRST if opcode in opcodes), opcodes[-1])
         # XLA drops the scopes of some instructions that it rewrites.
         scopes = next(iter(re.findall(r'op_name="([^"]*)"', text)), "")
         layer = layer_in(scopes, job)

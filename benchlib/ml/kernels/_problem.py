@@ -54,16 +54,16 @@ def operation_of(options: Settings) -> Operation:
         model,
         make_inputs=make_inputs,
         widen=lambda: copy.deepcopy(model).double(),
-        weight_bytes=sum(each.nbytes for each in model.parameters()),
+        weight_bytes=sum(weight.nbytes for weight in model.parameters()),
         has_varied_weights=bool(varied),
     )
 
 
 def _unlike_weights(model: nn.Module, candidate: nn.Module) -> list[tuple[Tensor, Tensor]]:
     """The candidate's, each with the model's of that name or else at that place."""
-    theirs, ours = (dict(each.named_parameters()) for each in (model, candidate))
+    theirs, ours = (dict(module.named_parameters()) for module in (model, candidate))
     sources = [theirs[name] for name in ours] if ours.keys() == theirs.keys() else list(theirs.values())
-    if [each.shape for each in sources] != [each.shape for each in ours.values()]:
+    if [weight.shape for weight in sources] != [weight.shape for weight in ours.values()]:
         return []
     return [pair for pair in zip(ours.values(), sources, strict=True) if not torch.equal(*pair)]
 
@@ -85,7 +85,7 @@ def _agree(model: nn.Module, candidate: nn.Module, inputs: Sequence[Any], device
 def _is_random(model: nn.Module, inputs: Sequence[Any], device: str) -> bool:
     """KernelBench leaves a model in training mode. No two implementations of dropout would agree there."""
     before = _generators.torch_state(device)
-    buffers = [(each, each.clone()) for each in model.buffers() if not nn.parameter.is_lazy(each)]
+    buffers = [(buffer, buffer.clone()) for buffer in model.buffers() if not nn.parameter.is_lazy(buffer)]
     model(*inputs)
     for buffer, start in buffers:  # or its running statistics would be ahead of the candidate's
         buffer.copy_(start)

@@ -11,7 +11,7 @@ from benchlib.core.settings import Settings, revived
 
 def assigned(statement: ast.stmt) -> set[str]:
     nodes = ast.walk(statement) if isinstance(statement, ast.Assign | ast.AnnAssign) else ()
-    return {each.id for each in nodes if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
+    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
 
 
 def resized(file: Path, sizes: Settings, name: str) -> ModuleType:

@@ -27,7 +27,7 @@ def build_varied(build: Callable[[], nn.Module], only: set[Constant] | None = No
 
     def vary_all(module: nn.Module | None) -> None:
         if module is not None:
-            statistics = (each for name, each in module.named_buffers() if "running_" in name)
+            statistics = (buffer for name, buffer in module.named_buffers() if "running_" in name)
             for weight in (*module.parameters(), *statistics):
                 vary(weight)
 

@@ -32,9 +32,9 @@ class Module(Kernel):
         except (SyntaxError, ValueError) as error:
             yield "path", f"{file} is not valid Python: {error}; correct it"
             return
-        numbers = sorted({name for each in statements for name in assigned(each)})
-        defined = {*numbers, *(getattr(each, "name", "") for each in statements)}
-        defined |= {name.asname or name.name for each in statements for name in getattr(each, "names", ())}
+        numbers = sorted({name for statement in statements for name in assigned(statement)})
+        defined = {*numbers, *(getattr(statement, "name", "") for statement in statements)}
+        defined |= {name.asname or name.name for statement in statements for name in getattr(statement, "names", ())}
         if missing := [name for name in _PARTS if name not in defined]:
             yield "path", f"{file.name} defines no `{missing[0]}`; a problem needs {', '.join(_PARTS)}"
         for name in (name for name in options["sizes"] or {} if name not in numbers):

@@ -91,7 +91,7 @@ class Classification(Problem):
         if self._task.settings["holdout"] and not source.feed:
             raise Unsupported("your loader takes no `dataset`, so nothing can be held out of it; name a `validation`")
         if not (source.feed or self._held_out.data.takes_transform):  # it reaches neither side, so they are alike
-            source.caveats = [each for each in source.caveats if "transform=standard" not in each]
+            source.caveats = [caveat for caveat in source.caveats if "transform=standard" not in caveat]
         if source.stored and not self._task.remote:
             set_page_cache(source.stored, False, group)
         return source

@@ -38,7 +38,7 @@ class HeldOutImages:
             self._kept, self.labels = torch.stack(images), list(labels)
         else:
             self.labels = [
-                self._read(each)[1] if self._own else int(self._stored_labels[each]) for each in self._indices
+                self._read(index)[1] if self._own else int(self._stored_labels[index]) for index in self._indices
             ]
 
     @property
@@ -64,7 +64,7 @@ class HeldOutImages:
             raise Unsupported("each item must be a pair of an image or array, and a class number") from None
 
     def _check_steadiness(self) -> None:
-        if any(not self._read(each)[0].equal(self._read(each)[0]) for each in self._indices[:_ITEMS_READ_TWICE]):
+        if any(not self._read(index)[0].equal(self._read(index)[0]) for index in self._indices[:_ITEMS_READ_TWICE]):
             raise Invalid(
                 "a held-out item differs from one reading to the next, which would lower the quality; "
                 "name a `validation_transform`, or a `validation` dataset, without random steps"

@@ -54,7 +54,7 @@ class Learner:
         if settings["compile"]:
             self._model = torch.compile(self._model)
         self._optimizer = make_optimizer(task, module)
-        self._peaks = [each["lr"] for each in self._optimizer.param_groups]
+        self._peaks = [param_group["lr"] for param_group in self._optimizer.param_groups]
         self._own_step = settings["step"] and plugins.load(settings["step"], settings, task.folder)
         self._updates_itself = bool(self._own_step) and "optimizer" in plugins.parameters(self._own_step)
         if self._own_step:
@@ -66,8 +66,8 @@ class Learner:
     def step(self, inputs: Tensor, targets: Tensor, epoch: float, weight: float) -> Tensor:
         """Gives the loss. `weight` is this rank's batch against the mean of all ranks'."""
         factor = rate_factor(self._settings, epoch)
-        for each, peak in zip(self._optimizer.param_groups, self._peaks, strict=True):
-            each["lr"] = peak * factor
+        for param_group, peak in zip(self._optimizer.param_groups, self._peaks, strict=True):
+            param_group["lr"] = peak * factor
         self._optimizer.zero_grad()
         with self.trained.on_batch(len(inputs)):
             with self._arithmetic():
@@ -104,7 +104,7 @@ class Learner:
                 if outputs.isnan().any():
                     raise Invalid("the model's outputs turned NaN; lower `learning_rate`")
         self.module.train()
-        return problem.scores([each for part in group.gather(predictions) for each in part])
+        return problem.scores([prediction for part in group.gather(predictions) for prediction in part])
 
 
 def _check_signature(reference: str, step: Any, takes_optimizer: bool) -> None:

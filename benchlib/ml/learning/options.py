@@ -18,7 +18,7 @@ from benchlib.core.settings import Settings
 from benchlib.ml import modalities
 from benchlib.ml.loading.settings import OPTIONS as _LOADER
 
-_METRICS = dict.fromkeys(name for each in modalities.find_all() for name in each.quality_metrics)
+_METRICS = dict.fromkeys(name for modality in modalities.find_all() for name in modality.quality_metrics)
 # The settings of `kind: loader` that have one right value when a model is to learn.
 PLAIN_LOADING: Settings = {"filter": None, "batches": None, "shuffle": True, "cache": "warm"}
 HINTS = {

@@ -67,7 +67,7 @@ def with_class_names(settings: Settings, folder: Path) -> Settings:
         return settings
     root = dataset.root(options, folder)
     sibling = next((path for path in root.parent.glob("*/") if path.name.lower() == "train"), root)
-    ours, theirs = (sorted(path.name for path in each.glob("[!._]*/")) for each in (root, sibling))
+    ours, theirs = (sorted(path.name for path in split.glob("[!._]*/")) for split in (root, sibling))
     return settings | ({"class_names": theirs} if set() < set(ours) < set(theirs) else {})
 
 

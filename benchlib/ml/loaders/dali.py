@@ -49,9 +49,9 @@ class Dali(Loader):
 def _png_copies(feed: Feed, ids: Collection[int]) -> dict[int, str]:
     from benchlib.ml.modalities.images import pipeline
 
-    copies = {each: str(feed.cache / f"{feed.rank}-{each}.png") for each in ids}
-    for each, path in copies.items():
-        pipeline.in_rgb(pipeline.decode((feed.folder / file_name(each)).read_bytes())).save(path, icc_profile=None)
+    copies = {sample_id: str(feed.cache / f"{feed.rank}-{sample_id}.png") for sample_id in ids}
+    for sample_id, path in copies.items():
+        pipeline.in_rgb(pipeline.decode((feed.folder / file_name(sample_id)).read_bytes())).save(path, icc_profile=None)
     return copies
 
 
@@ -65,7 +65,7 @@ def _names_of_inputs(feed: Feed, labels: Sequence[int | bytes]) -> list[str]:
 class _Pipeline:
     def __init__(self, feed: Feed, standard: ImageTransform | None, copies: dict[int, str]) -> None:
         self.feed, self.standard, self.labels = feed, standard, read_labels(feed.folder / INDEX)
-        self._files = [copies.get(each) or f"{feed.location}/{file_name(each)}" for each in feed.ids]
+        self._files = [copies.get(sample_id) or f"{feed.location}/{file_name(sample_id)}" for sample_id in feed.ids]
         self._names = [] if standard else _names_of_inputs(feed, self.labels)
         self._iterator = self._build(0)
 
@@ -127,7 +127,7 @@ class _Pipeline:
         import numpy as np
         import torch
 
-        labels: list[Any] = [self.labels[each] for each in ids]
+        labels: list[Any] = [self.labels[sample_id] for sample_id in ids]
         if not self.feed.labels.is_packed:
             return self.feed.labels.targets(torch.tensor(labels))
         if not self.standard:
@@ -159,7 +159,7 @@ def _operators(data: Any, standard: ImageTransform, device: str) -> dict[str, An
         start = (shape - extent) / 2
         image = fn.resize(fn.decoders.image(data, **decoding), roi_start=start, roi_end=start + extent, **scaling)
     flip = fn.random.coin_flip(probability=0.5 if standard.flip else 0.0)
-    statistics = {"mean": [255 * each for each in standard.MEAN], "std": [255 * each for each in standard.DEVIATION]}
+    statistics = {"mean": [255 * mean for mean in standard.MEAN], "std": [255 * std for std in standard.DEVIATION]}
     levels = {"dtype": types.FLOAT, **statistics} if standard.normalise else {"dtype": types.UINT8}
     inputs = fn.crop_mirror_normalize(image, mirror=flip, output_layout="CHW", **levels)
     return {"inputs": inputs, "start": start, "end": start + extent, "flip": flip}

@@ -37,8 +37,8 @@ class _Rows:
         ids, labels, data = (rows[name][:] for name in ("id", "label", "data"))
         labels = [label if isinstance(label, bytes) else int(label) for label in labels]
         return [
-            {"id": int(each), "data": image, "label": label}
-            for each, image, label in zip(ids, data, labels, strict=True)
+            {"id": int(sample_id), "data": image, "label": label}
+            for sample_id, image, label in zip(ids, data, labels, strict=True)
         ]
 
 

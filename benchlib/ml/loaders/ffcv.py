@@ -99,7 +99,7 @@ def _operators(standard: ImageTransform) -> list[Any]:
         decoder = rgb_image.RandomResizedCropRGBImageDecoder(size, standard.CROP_AREA, standard.CROP_ASPECT)
     else:
         decoder = (Whole if standard.crop == "none" else rgb_image.CenterCropRGBImageDecoder)(size, ratio=1)
-    statistics = (255 * np.array(each) for each in (standard.MEAN, standard.DEVIATION))
+    statistics = (255 * np.array(values) for values in (standard.MEAN, standard.DEVIATION))
     return [
         decoder,
         *([transforms.RandomHorizontalFlip()] if standard.flip else []),

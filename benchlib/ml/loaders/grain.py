@@ -74,7 +74,7 @@ def _stack(samples: Sequence[Batch]) -> tuple[Any, ...]:
         return tuple(map(np.stack, zip(*samples, strict=True)))
     ids, inputs, targets = zip(*samples, strict=True)
     if isinstance(inputs[0], dict) and all(isinstance(part, np.ndarray) for part in inputs[0].values()):
-        return np.stack(ids), {name: np.stack([each[name] for each in inputs]) for name in inputs[0]}, np.stack(targets)
+        return np.stack(ids), {name: np.stack([item[name] for item in inputs]) for name in inputs[0]}, np.stack(targets)
     from torch.utils.data import default_collate
 
     return tuple(default_collate(list(samples)))

@@ -67,13 +67,13 @@ def _check_no_duplicates(epoch: Delivery, source: Source, ranks: int) -> None:
 
 
 def _check_draws(draws: list[Draw]) -> None:
-    for (share, shares), ranks in Counter((each.share, each.shares) for each in draws).items():
+    for (share, shares), ranks in Counter((draw.share, draw.shares) for draw in draws).items():
         if ranks > 1:
             raise Invalid(
                 f"duplicate samples: {ranks} ranks have a DistributedSampler with num_replicas={shares} and "
                 f"rank={share}; leave both out, since LOCAL_RANK repeats on each node, or yield ids if the data differs"
             )
-    if len({each.seed for each in draws}) > 1 and draws[0].shares > 1:
+    if len({draw.seed for draw in draws}) > 1 and draws[0].shares > 1:
         raise Invalid("duplicate samples: the ranks' DistributedSamplers shuffle differently; give all the same seed")
 
 
@@ -91,7 +91,7 @@ def _check_count(run: Run, outcome: Outcome) -> None:
         return
     # Only stored data is sure to be numbered by benchlib: a user's Dataset may bring ids of its own.
     known = set(source.feed.ids) if source.feed and source.stored and counted_by == "ids" else None
-    for epoch in (each.delivery for each in run.epochs):
+    for epoch in (epoch.delivery for epoch in run.epochs):
         if known and (strangers := set(epoch.ids) - known):
             raise Invalid(f"unknown ids: {some(strangers)} are not in the dataset, or not of the classes asked for")
         if (delivered := sum(epoch.sizes)) > source.samples + source.may_pad:

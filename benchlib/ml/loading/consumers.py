@@ -61,7 +61,7 @@ class Trained:
 
         norms = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm
         self._module, self._group = module, group
-        self._norms = [each for each in module.modules() if isinstance(each, norms)]
+        self._norms = [layer for layer in module.modules() if isinstance(layer, norms)]
         self._start = self._sums()
 
     @contextmanager
@@ -77,7 +77,7 @@ class Trained:
         verify_change(self._start, self._group.gather(self._sums()), "the model's weights did not change")
 
     def _sums(self) -> list[float]:
-        return [float(each.detach().double().abs().sum()) for each in self._module.parameters()]
+        return [float(weight.detach().double().abs().sum()) for weight in self._module.parameters()]
 
 
 class Trainer(Consumer):

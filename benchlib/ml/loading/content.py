@@ -50,7 +50,10 @@ def verify_content(opener: Opener, run: Run, outcome: Outcome) -> None:
 
 
 def _check_every_token(run: Run, outcome: Outcome) -> None:
-    seen, changed = sum(each.blocks for each in run.audits), [block for each in run.audits for block in each.changed]
+    seen, changed = (
+        sum(audit.blocks for audit in run.audits),
+        [block for audit in run.audits for block in audit.changed],
+    )
     if changed:
         raise Invalid(f"changed tokens: {len(changed)} of {seen} blocks differ from the source ({some(changed)})")
     if seen < (1 if run.bound else sum(run.epochs[0].delivery.sizes)):
@@ -63,7 +66,7 @@ def _check_labels(epoch: Delivery, labels: list[Any], feed: Feed) -> None:
     if len(epoch.labels) != len(epoch.ids):
         raise Invalid(f"wrong labels: {len(epoch.ids)} samples came with {len(epoch.labels)} labels")
     pairs = zip(epoch.ids, epoch.labels, strict=True)
-    if wrong := [each for each, found in pairs if not feed.labels.matches(labels[each], found, bool(feed.standard))]:
+    if wrong := [id_ for id_, found in pairs if not feed.labels.matches(labels[id_], found, bool(feed.standard))]:
         raise Invalid(f"wrong labels: {len(wrong)} of {len(epoch.ids)} samples were mislabelled ({some(wrong)})")
 
 

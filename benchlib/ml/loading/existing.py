@@ -23,8 +23,8 @@ def tell_twins_apart(run: Run) -> None:
         mix = random.Random(number).sample
         unused = {ids[0]: cycle(mix(ids, len(ids)) if feed.shuffle else ids) for ids in twins}
         for rank in epoch.ranks:
-            rank.ids = [next(unused[each]) if each in unused else each for each in rank.ids]
-        epoch.delivery.ids = [each for rank in epoch.ranks for each in rank.ids]
+            rank.ids = [next(unused[sample_id]) if sample_id in unused else sample_id for sample_id in rank.ids]
+        epoch.delivery.ids = [sample_id for rank in epoch.ranks for sample_id in rank.ids]
 
 
 def add_costs(task: Task, source: Source, outcome: Outcome) -> None:

@@ -30,8 +30,8 @@ def check_shared_memory(source: Source, ranks: int, batch: Any, queues_fill: boo
         return []
     in_epoch = math.ceil(source.samples / source.batch_size) if source.samples and source.batch_size else math.inf
     usual, most = (
-        min(ranks * (source.workers * each + _BATCHES_IN_HAND), in_epoch) * _bytes_in(batch)
-        for each in (1, max(source.prefetch, 1))
+        min(ranks * (source.workers * prefetch + _BATCHES_IN_HAND), in_epoch) * _bytes_in(batch)
+        for prefetch in (1, max(source.prefetch, 1))
     )
     free = shutil.disk_usage("/dev/shm").free
     sizes = f"the batches under way can take {most / 1e6:,.1f} MB, and /dev/shm has {free / 1e6:,.1f} MB free"
@@ -65,7 +65,7 @@ def disks(task: Task, source: Source) -> str:
     else:
         paths = [locate(name, task.folder) for name in [*task.inputs, *task.watched]]
     places = (path.resolve() for path in paths if os.path.isdir(path) or os.path.isfile(path))
-    return " and ".join(sorted({str(next(filter(os.path.ismount, [each, *each.parents]))) for each in places}))
+    return " and ".join(sorted({str(next(filter(os.path.ismount, [place, *place.parents]))) for place in places}))
 
 
 def warnings(task: Task, run: Run, snapshots: list[Snapshot], cores: int) -> Iterator[str]:
@@ -85,9 +85,9 @@ def warnings(task: Task, run: Run, snapshots: list[Snapshot], cores: int) -> Ite
 
 def _confined(run: Run, snapshots: list[Snapshot]) -> bool:
     """A rank on a single core with all that it started, or several processes on the same one."""
-    ranks = (len({core for cores in each.affinities for core in cores}) for each in run.afterwards)
-    pinned = (Counter(cores[0] for cores in each.affinities if not cores[1:]) for each in snapshots + run.afterwards)
-    return (len(run.afterwards) == 1 and 1 in ranks) or any(max(each.values(), default=0) > 1 for each in pinned)
+    ranks = (len({core for cores in snap.affinities for core in cores}) for snap in run.afterwards)
+    pinned = (Counter(cores[0] for cores in snap.affinities if not cores[1:]) for snap in snapshots + run.afterwards)
+    return (len(run.afterwards) == 1 and 1 in ranks) or any(max(counts.values(), default=0) > 1 for counts in pinned)
 
 
 def _cache_warnings(task: Task, run: Run) -> Iterator[str]:

@@ -124,7 +124,7 @@ def run_epochs(
     is_unsampled = run.epoch_seconds < 2 * usage.FIRST_REST_SECONDS or group.nodes > 1
     if sampler and is_unsampled and (source.workers or not opener.own_loader):
         seen.append(_while_loading(source, epochs + bool(run.audits)))
-    run.afterwards = group.gather(max(seen, key=lambda each: (len(each.affinities), each.memory_bytes)))
+    run.afterwards = group.gather(max(seen, key=lambda snapshot: (len(snapshot.affinities), snapshot.memory_bytes)))
     group.wait()
     close(source)
     return run
@@ -134,7 +134,7 @@ def _laps_of_all(own: Lap, group: Group) -> list[Lap]:
     """Each node has a clock of its own. All left one barrier together, so their first ranks started at one moment."""
     laps = group.gather(replace(own, node=group.node))
     starts = [lap.started for lap in laps[:: group.local_size]]
-    shifts = [starts[group.node] - each for each in starts]
+    shifts = [starts[group.node] - start for start in starts]
     return [replace(e, started=e.started + shifts[e.node], finished=e.finished + shifts[e.node]) for e in laps]
 
 

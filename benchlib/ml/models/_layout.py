@@ -17,12 +17,12 @@ def laid_out(values: Tensor, name: str | None) -> Tensor:
 
 def lay_out(module: nn.Module, name: str | None) -> None:
     """`module.to` would fail on a model that has filters of both two and three dimensions."""
-    for each in [*module.parameters(), *module.buffers()] if name else ():
-        if each.dim() in _FORMATS["channels_last"]:
-            each.data = laid_out(each.data, name)
+    for tensor in [*module.parameters(), *module.buffers()] if name else ():
+        if tensor.dim() in _FORMATS["channels_last"]:
+            tensor.data = laid_out(tensor.data, name)
 
 
 def layout_caveats(module: nn.Module, name: str | None) -> list[str]:
-    if name != "channels_last" or any(each.dim() in _FORMATS[name] for each in module.parameters()):
+    if name != "channels_last" or any(weight.dim() in _FORMATS[name] for weight in module.parameters()):
         return []
     return ["has no convolution over images, so `memory_format` reordered none of its weights"]

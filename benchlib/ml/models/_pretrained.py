@@ -28,7 +28,7 @@ class ImageLogits(torch.nn.Module):
         if not (self._is_bgr or torch.allclose(found, given, atol=1e-3)):
             raise _unfit(processor)
         mean, deviation = (
-            torch.tensor(each[:: -1 if self._is_bgr else 1]) for each in (ImageTransform.MEAN, ImageTransform.DEVIATION)
+            torch.tensor(rgb[:: -1 if self._is_bgr else 1]) for rgb in (ImageTransform.MEAN, ImageTransform.DEVIATION)
         )
         self.register_buffer("scale", (deviation * (white - black)).view(-1, 1, 1), persistent=False)
         self.register_buffer("shift", (black + mean * (white - black)).view(-1, 1, 1), persistent=False)

@@ -49,7 +49,7 @@ def torch_module(network: Network) -> nn.Module:
 
 
 def _sequence(placed: Sequence[Placed]) -> nn.Module:
-    return nn.Sequential(OrderedDict((each.name, _module(each)) for each in placed))
+    return nn.Sequential(OrderedDict((node.name, _module(node)) for node in placed))
 
 
 def _module(placed: Placed) -> nn.Module:

@@ -44,7 +44,7 @@ class Transformer(nn.Module):
 
     def forward(self, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         mask = nn.Transformer.generate_square_subsequent_mask(self.length, source.device)
-        sides = (self.words(each) + self.places for each in (source, target[:, :-1]))
+        sides = (self.words(tokens) + self.places for tokens in (source, target[:, :-1]))
         return _next_words(self.scores(self.body(*sides, tgt_mask=mask, tgt_is_causal=True)), target)
 
 
@@ -90,7 +90,7 @@ class DeepSpeech(nn.Module):
     def forward(self, spectra: Tensor, text: Tensor) -> tuple[Tensor, Tensor]:
         frames = self.convolutions(spectra).flatten(1, 2).permute(2, 0, 1)
         scores = self.scores(self.recurrent(frames)[0])
-        heard, spoken = (torch.full((len(text),), each) for each in (len(frames), self.spoken))
+        heard, spoken = (torch.full((len(text),), length) for length in (len(frames), self.spoken))
         return functional.ctc_loss(scores.float().log_softmax(-1), text, heard, spoken), scores.transpose(0, 1)
 
 
@@ -159,10 +159,10 @@ class Detector(nn.Module):
         return [torch.rand(size, 3, self.side, self.side), boxes, torch.randint(1, self.classes, (size, 4))]
 
     def forward(self, images: Tensor, boxes: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        targets = [{"boxes": each, "labels": label} for each, label in zip(boxes, labels, strict=True)]
+        targets = [{"boxes": box, "labels": label} for box, label in zip(boxes, labels, strict=True)]
         found = self.body(list(images), targets)
         # It gives its losses in training, and otherwise its boxes.
-        parts = torch.stack(list(found.values()) if self.training else [each["scores"].sum() for each in found])
+        parts = torch.stack(list(found.values()) if self.training else [image["scores"].sum() for image in found])
         return parts.sum(), parts
 
 

@@ -49,7 +49,7 @@ class Torchvision(Model):
         name = options["architecture"] or ("fasterrcnn_mobilenet_v3_large_320_fpn" if boxes else "resnet18")
         if name not in models.list_models():
             close = difflib.get_close_matches(name, models.list_models(), n=1)
-            raise Failure(f"torchvision has no model {name}" + "".join(f"; did you mean {each}?" for each in close))
+            raise Failure(f"torchvision has no model {name}" + "".join(f"; did you mean {match}?" for match in close))
         if name not in models.list_models(models.detection if boxes else models, exclude=["mask*", "keypoint*"]):
             wanted = "a box detector; use `model: torchvision`" if boxes else "an image classifier, such as resnet18"
             raise Unsupported(f"{name} does not fit this dataset, which needs {wanted}")

@@ -35,8 +35,8 @@ def open_session(file: Path, options: Any, settings: Settings, feed: dict[str, A
         raise Invalid("ONNX Runtime fell back to the CPU, since its CUDA provider did not start; the log says why")
     session.run(None, feed)
     events = json.loads(Path(session.end_profiling()).read_bytes())
-    nodes = [each["args"] for each in events if each.get("args", {}).get("provider")]
-    if strays := sorted({each["op_name"] for each in nodes if each["provider"] != _PROVIDER and _is_large(each)}):
+    nodes = [event["args"] for event in events if event.get("args", {}).get("provider")]
+    if strays := sorted({node["op_name"] for node in nodes if node["provider"] != _PROVIDER and _is_large(node)}):
         raise Invalid(
             f"ONNX Runtime fell back to the CPU for {', '.join(strays)}; use `target: cpu`, or another runtime"
         )
@@ -45,4 +45,4 @@ def open_session(file: Path, options: Any, settings: Settings, feed: dict[str, A
 
 def _is_large(node: dict[str, Any]) -> bool:
     tensors = [*node.get("input_type_shape", ()), *node.get("output_type_shape", ())]
-    return any(math.prod(shape) > _MOST_VALUES_OF_A_SHAPE for each in tensors for shape in each.values())
+    return any(math.prod(shape) > _MOST_VALUES_OF_A_SHAPE for tensor in tensors for shape in tensor.values())

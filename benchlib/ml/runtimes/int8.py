@@ -14,9 +14,9 @@ class Int8(Runtime):
 
         from benchlib.ml.runtimes._int8_linear import Int8Product
 
-        if not (layers := [each for each in model.modules() if type(each) is torch.nn.Linear]):
+        if not (layers := [module for module in model.modules() if type(module) is torch.nn.Linear]):
             raise Unsupported("`runtime: int8` quantises linear layers, and this model has none; use onnx-int8")
-        if any(isinstance(each, torch.nn.modules.conv._ConvNd) for each in model.modules()):
+        if any(isinstance(module, torch.nn.modules.conv._ConvNd) for module in model.modules()):
             serving.outcome.caveats.append("has only its linear layers in int8, not its convolutions")
         if not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
             raise Unsupported("this build of torch has no oneDNN; use onnx-int8")

@@ -50,7 +50,7 @@ class BoxLabels(Labels):
         return targets[:, :, 4]
 
     def matches(self, label: bytes, delivered: Any, is_standard: bool) -> bool:
-        classes, found = self.classes(label), [each for each in delivered if each >= 0]
+        classes, found = self.classes(label), [value for value in delivered if value >= 0]
         return found == classes if is_standard else set(found) <= set(classes)  # a user's crop may drop boxes
 
     def _filled(self, rows: Any) -> Rows:

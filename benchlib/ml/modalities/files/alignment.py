@@ -41,7 +41,7 @@ def check_alignment(prepare: OwnTransform, example: bytes, outcome: Outcome) -> 
         if len(found) < _TRIES / 2:
             outcome.unchecked[_CHECK] = "a test pattern does not show in the results of your transform"
             return
-        if (misfits := sum(each < _LEAST_CORRELATION for each in found)) > _MOST_MISFITS * len(found):
+        if (misfits := sum(correlation < _LEAST_CORRELATION for correlation in found)) > _MOST_MISFITS * len(found):
             raise Invalid(
                 f"wrong masks: {prepare.own.reference} moved `{name}` otherwise than `{first}` in {misfits} of "
                 f"{len(found)} tries; draw each crop and flip once, and apply it to both"
@@ -56,7 +56,7 @@ def _like(real: Image.Image, values: Any, mode: str) -> Image.Image:
 
 def _correlation(image: Any, mask: Any) -> list[float]:
     """Empty where either is no picture, or is of one shade."""
-    if not all(each.ndim in (2, 3) for each in (image, mask)):
+    if not all(array.ndim in (2, 3) for array in (image, mask)):
         return []
     shades, values = _plane(image), _plane(mask)
     rows, columns = ((np.arange(new) + 0.5) * old // new for new, old in zip(values.shape, shades.shape, strict=True))

@@ -22,7 +22,7 @@ _CALLS_TO_SEE_RANDOMNESS = 128
 def check_content(probes: Probes, outcome: Outcome) -> None:
     sorts = dict(probes.data.details["parts"])
     expected = cache(lambda sample_id: named_inputs(probes.expected(sample_id).inputs))
-    delivered = [(each, named_inputs(inputs)) for epoch in probes.epochs for each, (inputs, _) in epoch.items()]
+    delivered = [(id_, named_inputs(inputs)) for epoch in probes.epochs for id_, (inputs, _) in epoch.items()]
     if isinstance(probes.prepare, OwnTransform) and "mask" in sorts.values():
         check_alignment(probes.prepare, probes.data.probe(0), outcome)
     varying = set() if isinstance(probes.prepare, Builtin) else _varying(probes, expected)
@@ -32,7 +32,7 @@ def check_content(probes: Probes, outcome: Outcome) -> None:
             why = f"your code gives other `{name}` at each call" if delivered else "no sampled id was delivered"
             outcome.unchecked[_CHECKS[sort]] = why
             continue
-        if wrong := [(each, parts[name]) for each, parts in delivered if not _same(parts[name], expected(each)[name])]:
+        if wrong := [(id_, parts[name]) for id_, parts in delivered if not _same(parts[name], expected(id_)[name])]:
             (sample_id, found), count = wrong[0], f"{len(wrong)} of {len(delivered)} sampled"
             raise Invalid(
                 f"wrong {_CHECKS[sort]}: `{name}` differs from its source in {count}; that of id {sample_id}, from "
@@ -44,9 +44,9 @@ def check_content(probes: Probes, outcome: Outcome) -> None:
 
 def _varying(probes: Probes, expected: Any) -> set[str]:
     ids, names = sorted(probes.data.probe_ids()), set[str]()
-    for each in ids * -(-_CALLS_TO_SEE_RANDOMNESS // len(ids)):
-        again = named_inputs(probes.expected(each).inputs)
-        names |= {name for name in again if not _same(again[name], expected(each)[name])}
+    for sample_id in ids * -(-_CALLS_TO_SEE_RANDOMNESS // len(ids)):
+        again = named_inputs(probes.expected(sample_id).inputs)
+        names |= {name for name in again if not _same(again[name], expected(sample_id)[name])}
         if names == set(again):
             break
     return names

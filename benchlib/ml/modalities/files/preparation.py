@@ -45,9 +45,9 @@ def make_preparer(data: Converted, settings: Settings, make_own: Callable[..., A
 def _tried(prepare: Callable[[Sample], Batch], data: Converted) -> Any:
     """The user's code is imported off the clock, and its results are seen to fit into one batch."""
     layouts = {}
-    for each in range(min(_TRIED_BEFOREHAND, data.samples)):
-        inputs = prepare(Sample(each, data.probe(each), 0)).inputs
-        layouts[str(_shapes(inputs))] = bundles.note_in(data.probe(each)).row
+    for index in range(min(_TRIED_BEFOREHAND, data.samples)):
+        inputs = prepare(Sample(index, data.probe(index), 0)).inputs
+        layouts[str(_shapes(inputs))] = bundles.note_in(data.probe(index)).row
     if len(layouts) > 1:
         raise _ragged(*list(layouts.items())[:2])
     return prepare

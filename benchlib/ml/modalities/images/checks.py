@@ -28,7 +28,7 @@ def check_pixels(probes: Probes, outcome: Outcome, of_targets: Mapping[str, Call
         outcome.unchecked["pixels"] = "your transform has random steps, which benchlib cannot turn off"
         return
     epochs = [probes.without_random_steps()] if is_random else probes.epochs
-    if not (delivered := [each for epoch in epochs for each in epoch.items()]):
+    if not (delivered := [probe for epoch in epochs for probe in epoch.items()]):
         outcome.unchecked["pixels"] = "none of the sampled ids was delivered"
         return
     for check in (of_targets or {}).values():
@@ -44,9 +44,9 @@ def check_pixels(probes: Probes, outcome: Outcome, of_targets: Mapping[str, Call
 
 def _varies(probes: Probes) -> bool:
     """Whether a user's transform has random steps, even ones that it seldom takes."""
-    firsts = {each: probes.expected(each).inputs for each in sorted(probes.data.probe_ids())}
+    firsts = {id_: probes.expected(id_).inputs for id_ in sorted(probes.data.probe_ids())}
     again = [*firsts] * -(-256 // len(firsts))
-    return any((probes.expected(each).inputs != firsts[each]).any() for each in again)
+    return any((probes.expected(id_).inputs != firsts[id_]).any() for id_ in again)
 
 
 def _difference(probes: Probes, sample_id: int, pixels: Any) -> Any:
@@ -75,11 +75,11 @@ def _check_randomness(probed: Probed, probes: Probes, usual: float, outcome: Out
     """Leaving the random steps out would be less work."""
     # Only an image that a flip changes can tell.
     least = 2 * usual + _PIXEL_TOLERANCE
-    mirrored = ((each, probes.expected(each).inputs[..., ::-1]) for each in probed)
-    telling = [each for each, pixels in mirrored if abs(_difference(probes, each, pixels)).mean() > least]
+    mirrored = ((id_, probes.expected(id_).inputs[..., ::-1]) for id_ in probed)
+    telling = [id_ for id_, pixels in mirrored if abs(_difference(probes, id_, pixels)).mean() > least]
     if len(telling) < _FEWEST_TO_JUDGE_RANDOMNESS:
         outcome.unchecked["random steps"] = f"fewer than {_FEWEST_TO_JUDGE_RANDOMNESS} sampled images could show them"
-    elif all(abs(_difference(probes, each, probed[each][0])).mean() <= 2 * usual + 1 for each in telling):
+    elif all(abs(_difference(probes, id_, probed[id_][0])).mean() <= 2 * usual + 1 for id_ in telling):
         raise Invalid("no random steps: every sampled image came as it does with the random crop and flip off")
     else:
         outcome.checks.append("random steps")

@@ -39,8 +39,6 @@ def left_to_pillow(
     ids_by_encoding: Mapping[str, Sequence[int]], reads: Collection[str], wanted: Collection[int]
 ) -> tuple[frozenset[int], str]:
     """The wanted images that a decoder does not read as Pillow does, and words for them."""
-    found = {
-        name: [each for each in ids if each in wanted] for name, ids in ids_by_encoding.items() if name not in reads
-    }
-    ids = frozenset(each for ids in found.values() for each in ids)
+    found = {name: [id_ for id_ in ids if id_ in wanted] for name, ids in ids_by_encoding.items() if name not in reads}
+    ids = frozenset(id_ for ids in found.values() for id_ in ids)
     return ids, f"{len(ids)} of {len(wanted)} images ({', '.join(sorted(name for name in found if found[name]))})"

@@ -23,7 +23,7 @@ def note_pictures(items: Iterator[tuple[int, Any]], name: Callable[[int], str], 
     masks, warnings = find_masks(first)
     pictures = pictures_in(parts_of(first), masks).values()
     data.details["masks"], data.takes_transform = masks, bool(pictures)
-    data.side = next((each.width for each in pictures if each.width == each.height), None)
+    data.side = next((picture.width for picture in pictures if picture.width == picture.height), None)
     reviewed = _DEEP_ITEMS_REVIEWED if any(map(shades.is_deep, pictures)) else 0
     deep = {
         f"{name(index)}{place}": shades.shades_of(picture)

@@ -15,7 +15,7 @@ from benchlib.ml.modalities.images import shades
 Window = tuple[float, float, float, float]
 _CROP_ATTEMPTS = 10
 _MEAN, _DEVIATION = (
-    255 * np.array(each, np.float32).reshape(3, 1, 1) for each in (ImageTransform.MEAN, ImageTransform.DEVIATION)
+    255 * np.array(values, np.float32).reshape(3, 1, 1) for values in (ImageTransform.MEAN, ImageTransform.DEVIATION)
 )
 
 

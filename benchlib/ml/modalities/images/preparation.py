@@ -128,9 +128,9 @@ class Own:
         """A second parameter that has a default may be meant for something else."""
         parameters = list(inspect.signature(getattr(self.function, "forward", self.function)).parameters.values())
         return self._is_torchvision_v2 or any(
-            each.kind not in (each.KEYWORD_ONLY, each.VAR_KEYWORD)
-            and (each.default is each.empty or items.MASK_NAME.search(each.name))
-            for each in parameters[1:2]
+            parameter.kind not in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD)
+            and (parameter.default is parameter.empty or items.MASK_NAME.search(parameter.name))
+            for parameter in parameters[1:2]
         )
 
     def __getstate__(self) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def shades_of(image: Image.Image) -> Shades:
         return Shades(lowest, highest, _SIXTEEN_BITS, True)
     if image.mode == "F" and lowest >= -_OVERSHOOT and highest <= 1 + _OVERSHOOT:
         return Shades(lowest, highest, 1, False)
-    white = next((each for each in (255, _SIXTEEN_BITS) if lowest >= 0 and highest <= each), None)
+    white = next((limit for limit in (255, _SIXTEEN_BITS) if lowest >= 0 and highest <= limit), None)
     return Shades(lowest, highest, white, False)
 
 

@@ -34,9 +34,9 @@ def _as_pair(item: Any) -> list[Any]:
     import numpy as np
 
     is_pair = isinstance(item, tuple | list) and len(item) == 2
-    if not (is_pair and all(hasattr(each, "shape") or np.isscalar(each) for each in item)):
+    if not (is_pair and all(hasattr(part, "shape") or np.isscalar(part) for part in item)):
         raise Unsupported("each item of your dataset must be a pair of tensors, arrays or numbers: input and target")
-    return [np.asarray(each) for each in item]
+    return [np.asarray(part) for part in item]
 
 
 MODALITY = Items()

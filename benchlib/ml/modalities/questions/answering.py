@@ -47,7 +47,7 @@ class Answering(Problem):
         taken = inspect.signature(model.forward).parameters
         self._input_names = [name for name in self._tokenizer.model_input_names if name in taken]
         windows = windows_of(self._held_out, self._tokenizer, self._input_names)
-        self._windows = [list(each) for _, each in groupby(windows, attrgetter("question"))]
+        self._windows = [list(group) for _, group in groupby(windows, attrgetter("question"))]
         return _SpanLogits(model, self._input_names)
 
     def __len__(self) -> int:
@@ -78,16 +78,16 @@ class Answering(Problem):
 
     def scores(self, predictions: Sequence[Any]) -> dict[str, float]:
         self._answers = predictions
-        return score_answers(predictions, [each["answers"] for each in self._held_out])
+        return score_answers(predictions, [question["answers"] for question in self._held_out])
 
     def open_training(self, group: Any) -> Source:
         settings, self._trained = self._task.settings, self._read_training()
         windows = list(windows_of(self._trained, self._tokenizer, self._input_names))
-        spans = [(each["start"], each["start"] + len(each["answers"][0])) for each in self._trained]
+        spans = [(question["start"], question["start"] + len(question["answers"][0])) for question in self._trained]
         targets = torch.tensor([window.answer_tokens(*spans[window.question]) for window in windows])
 
         def collate(ids: list[int]) -> Batch:
-            return Batch(ids, self._stacked([windows[each].tokens for each in ids]), targets[ids])
+            return Batch(ids, self._stacked([windows[index].tokens for index in ids]), targets[ids])
 
         ids: Any = range(len(windows))
         sampler: Any = torch.utils.data.DistributedSampler(ids, group.size, group.rank, seed=self._task.seed)

@@ -30,9 +30,9 @@ def windows_of(questions: Sequence[dict[str, Any]], tokenizer: Any, input_names:
     length = min(_WINDOW_TOKENS, tokenizer.model_max_length)
     for offset in range(0, len(questions), _AT_ONCE):
         some = questions[offset : offset + _AT_ONCE]
-        asked = _shortened([each["question"] for each in some], tokenizer, min(_QUESTION_TOKENS, length // 4))
+        asked = _shortened([question["question"] for question in some], tokenizer, min(_QUESTION_TOKENS, length // 4))
         cutting = {"truncation": "only_second", "max_length": length, "stride": length // 3}
-        paragraphs = [each["context"] for each in some]
+        paragraphs = [question["context"] for question in some]
         encoded = tokenizer(asked, paragraphs, **cutting, return_overflowing_tokens=True, return_offsets_mapping=True)
         for row, question in enumerate(encoded["overflow_to_sample_mapping"]):
             parts = encoded.sequence_ids(row)

@@ -38,7 +38,7 @@ class Tokens(Modality):
 
     def count(self, data: Converted, ids: Collection[int]) -> dict[str, int]:
         labels = data.labels()
-        return {"tokens": sum(tokens_in(labels[each]) for each in ids)}
+        return {"tokens": sum(tokens_in(labels[sample_id]) for sample_id in ids)}
 
     def verify(self, probes: Probes, outcome: Outcome) -> None:
         labels, blocks = probes.data.labels(), self.labels(probes.data)
