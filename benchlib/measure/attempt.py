@@ -32,4 +32,4 @@ def ending(returncode: int) -> str:
     """How a process that failed ended."""
     if returncode > 0:
         return f"exited with status {returncode}"
-    return "killed by " + next((each.name for each in signal.Signals if each == -returncode), f"signal {-returncode}")
+    return "killed by " + next((sig.name for sig in signal.Signals if sig == -returncode), f"signal {-returncode}")

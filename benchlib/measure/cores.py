@@ -37,7 +37,7 @@ def confine(ranks: int, target: str, first: int | None = None) -> int:
 def _twins(core: int, cores: list[int]) -> list[int]:
     with suppress(OSError):  # some sandboxes hide the file
         mask = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings").read_text()
-        return [each for each in cores if int(mask.replace(",", ""), 16) >> each & 1]
+        return [twin for twin in cores if int(mask.replace(",", ""), 16) >> twin & 1]
     return [core]
 
 

@@ -51,7 +51,7 @@ class EffectiveSettings:
     def report(self, outcome: Outcome, group: Group) -> None:
         """On all ranks together, after the timed work."""
         self.look()
-        changed = {name: value for each in group.gather(self._changed) for name, value in each.items()}
+        changed = {name: value for changes in group.gather(self._changed) for name, value in changes.items()}
         # The cores follow from `threads` and `ranks`, so rivals may differ in them without a note.
         outcome.observed |= {name: value for name, value in self._set.items() if name != "cores"} | changed
         outcome.caveats += [
@@ -72,4 +72,4 @@ def read_in_force(device: devices.Device) -> dict[str, int | str]:
 
 def _physical_cores() -> int:
     files = Path("/sys/devices/system/cpu").glob("cpu[0-9]*/topology/thread_siblings")
-    return len({each.read_text() for each in files}) or os.cpu_count() or 1
+    return len({file.read_text() for file in files}) or os.cpu_count() or 1

@@ -60,8 +60,8 @@ class Group:
             import torch.distributed as dist
 
             # On one machine nothing needs to listen on an address that others can reach.
-            for each in devices.known().values() if self.nodes == 1 else ():
-                os.environ.setdefault(f"{each.collectives.upper()}_SOCKET_IFNAME", "lo")
+            for known in devices.known().values() if self.nodes == 1 else ():
+                os.environ.setdefault(f"{known.collectives.upper()}_SOCKET_IFNAME", "lo")
             os.environ |= self._variables
             # Python objects always travel over gloo.
             backend = "gloo" if target == "cpu" else f"cpu:gloo,{device.name}:{device.collectives}"

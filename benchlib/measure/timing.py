@@ -43,24 +43,24 @@ class Timing:
 
     @property
     def warmup_seconds(self) -> float:
-        return sum(each.elapsed for each in self.blocks[: self.timed_from])
+        return sum(block.elapsed for block in self.blocks[: self.timed_from])
 
     @property
     def calls(self) -> int:
-        return sum(each.calls for each in self.timed)
+        return sum(block.calls for block in self.timed)
 
     @property
     def elapsed(self) -> float:
-        return sum(each.elapsed for each in self.timed)
+        return sum(block.elapsed for block in self.timed)
 
     @property
     def seconds(self) -> float:
         """Of a call: all the time over all the calls, so that no stall is hidden."""
-        return sum(each.seconds for each in self.timed) / self.calls
+        return sum(block.seconds for block in self.timed) / self.calls
 
     @property
     def cpu_cores(self) -> float:
-        return sum(each.cpu_seconds for each in self.timed) / self.elapsed
+        return sum(block.cpu_seconds for block in self.timed) / self.elapsed
 
     @property
     def paces(self) -> list[float]:
@@ -118,7 +118,7 @@ def time_in_turns(block: Callable[[int], Block], turns: Turns, min_seconds: floa
     while word != TurnCommand.END:
         if word == TurnCommand.AGAIN:
             timing.timed_from, calls, elapsed = len(timing.blocks), 0, 0.0
-            warm_calls, warm_seconds = sum(each.calls for each in timing.blocks), timing.warmup_seconds
+            warm_calls, warm_seconds = sum(block.calls for block in timing.blocks), timing.warmup_seconds
         if untimed := untimed_calls(pace):
             block(untimed)
         timing.blocks.append(last := block(calls_of_a_turn(pace, lot)))
@@ -144,7 +144,7 @@ def time_blocks(block: Callable[[int], Block], min_seconds: float, min_calls: in
         start = settling.settled_from(timing.paces, timing.timed_from)
         drift = settling.drift(timing.paces, timing.timed_from)
         # Blocks that were sized on far slower calls are so short that the clock shows in them.
-        is_outgrown = max(each.elapsed for each in timing.blocks[start:][-3:]) < block_seconds / _MOST_GROWTH
+        is_outgrown = max(block.elapsed for block in timing.blocks[start:][-3:]) < block_seconds / _MOST_GROWTH
         if not (drift or (is_outgrown and min_seconds)):
             break
         if not moves_left:
@@ -169,7 +169,7 @@ def _warm_up(timing: Timing, block: Callable[[int], Block], seconds: float, bloc
 
 def _time_on(timing: Timing, block: Callable[[int], Block], size: int, min_seconds: float, min_calls: int) -> None:
     calls, elapsed, warmup_seconds = timing.calls, timing.elapsed, timing.warmup_seconds
-    warmup_calls = sum(each.calls for each in timing.blocks) - calls
+    warmup_calls = sum(block.calls for block in timing.blocks) - calls
     while (
         calls < min_calls
         or elapsed < min_seconds

@@ -34,8 +34,11 @@ def make_ready(checkout: Checkout, store: Store) -> str | None:
 
 def remove_outdated(wanted: list[Checkout], prefix: str, store: Store) -> None:
     """Or each edit would leave one more copy of the repository. `wanted` are this run's, of those with the prefix."""
-    trees, loose_code = {each.revision.tree for each in wanted}, digest(wanted[0].revision.repository.loose_code)
-    knows_working_tree = any(each.revision.is_working_tree for each in wanted)
+    trees, loose_code = (
+        {checkout.revision.tree for checkout in wanted},
+        digest(wanted[0].revision.repository.loose_code),
+    )
+    knows_working_tree = any(checkout.revision.is_working_tree for checkout in wanted)
     for file in store.checkouts.glob(f"{prefix}*.json"):
         if receipt := read_if_whole(file, Receipt):
             is_edited = knows_working_tree and receipt.uncommitted and receipt.uncommitted not in trees

@@ -52,7 +52,7 @@ def steered(task: Task, cards: Sequence[Card]) -> Task:
 def held(gpus: Sequence[Card], store: Store) -> Iterator[None]:
     """The lock is a name in the kernel's table of sockets: all users share it, and a kill leaves no file."""
     with ExitStack() as locks:
-        for _, gpu in sorted({each.uuid: each for each in gpus}.items()):
+        for _, gpu in sorted({gpu.uuid: gpu for gpu in gpus}.items()):
             lock, waited = locks.enter_context(socket.socket(socket.AF_UNIX)), False
             while not _bound(lock, f"\0benchlib-gpu-{gpu.uuid}"):
                 if not waited:

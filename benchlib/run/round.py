@@ -37,10 +37,10 @@ _PAUSE_REMEDY = f"if it stops its own processes on purpose, set env.{TELEMETRY_S
 def run_round(trials: list[TrialOrder], store: Store) -> None:
     surroundings = {"machine": machine.describe(), "benchlib": metadata.version("benchlib")}
     with closing(Servers()) as servers:
-        servers.start_ahead(each.task for each in trials if not _is_spread(each.task))
+        servers.start_ahead(trial.task for trial in trials if not _is_spread(trial.task))
         run = partial(execute, hashes=Hashes(store.hashes), servers=servers)
         measure = partial(_measure, store, run, surroundings)
-        for _, rivals in groupby(trials, lambda each: (each.facts.round, each.facts.attempt)):
+        for _, rivals in groupby(trials, lambda trial: (trial.facts.round, trial.facts.attempt)):
             _run_rivals(list(rivals), store, measure, servers)
 
 
@@ -50,18 +50,20 @@ def _run_rivals(rivals: list[TrialOrder], store: Store, measure: Measure, server
     valid: list[TrialOrder] = []
     while waiting:
         together, waiting = (waiting[:1], waiting[1:]) if why else (waiting, [])
-        with gpus.held([card for each in together for card in gpus.gpus_of(each.task)[0]], store):
+        with gpus.held([card for trial in together for card in gpus.gpus_of(trial.task)[0]], store):
             if why:
                 records = [note_whole(together[0], measure(together[0], None), why)]
             else:
                 records = measure_in_turns(together, measure, servers.pids)
-        paused = [each for each in records if each.paused_seconds and each.status == "ok"]
-        if restarts := [each for each in paused if len(pauses[each.name]) < _MOST_RESTARTS]:
-            for each in restarts:
-                pauses[each.name].append(f"{_pause(each)} in round {each.repeat}, so that round was measured again")
+        paused = [record for record in records if record.paused_seconds and record.status == "ok"]
+        if restarts := [record for record in paused if len(pauses[record.name]) < _MOST_RESTARTS]:
+            for restart in restarts:
+                pauses[restart.name].append(
+                    f"{_pause(restart)} in round {restart.repeat}, so that round was measured again"
+                )
             for trial in valid:  # a trial that failed keeps its record
                 store.record(trial.facts.name).unlink()
-            again = [trial for trial, each in zip(together, records, strict=True) if each.status == "ok"]
+            again = [trial for trial, record in zip(together, records, strict=True) if record.status == "ok"]
             waiting, valid = [*valid, *again, *waiting], []
         for trial, record in zip(together, records, strict=True):
             if not (restarts and record.status == "ok"):

@@ -50,10 +50,10 @@ def _watched(task: Task, cards: list[Card], store: Store, run: Callable[..., Out
 def _trial(task: Task, store: Store, run: Callable[..., Outcome]) -> Outcome:
     parts = [*([task] if task.data else []), *([origin.held_out(task)] if task.held_out else [])]
     found = [_converted(part, store) for part in parts]
-    if obstacle := next((each for each in found if isinstance(each, Outcome)), None):
+    if obstacle := next((result for result in found if isinstance(result, Outcome)), None):
         return run(task, work=partial(_given, obstacle))
     task = replace(task, remote=task.remote and str(_conversion(task, store).observed["url"]))
-    return run(task, work=partial(_on_data, [each for each in found if isinstance(each, Converted)]))
+    return run(task, work=partial(_on_data, [result for result in found if isinstance(result, Converted)]))
 
 
 def _conversion(task: Task, store: Store) -> Outcome:

@@ -27,12 +27,12 @@ _DRAFT_NAME = re.compile(r"[\w-]+-[0-9a-f]{16}\.draft-\d+")
 
 def run_conversions(conversions: list[Conversion], store: Store) -> None:
     """A failure is an outcome, not an exception: the trials that need the data report it."""
-    for home in {Path(each.writing.data or "").parent for each in conversions}:
+    for home in {Path(conversion.writing.data or "").parent for conversion in conversions}:
         remove_abandoned_drafts(home)
     hashes = Hashes(store.hashes)
-    missing = {each.writing.data: each for each in conversions if not each.stored}
+    missing = {conversion.writing.data: conversion for conversion in conversions if not conversion.stored}
     written = _convert(list(missing.values()), store, hashes) if missing else {}
-    for task in (each.writing for each in conversions):
+    for task in (conversion.writing for conversion in conversions):
         outcome = written.get(task.data, Outcome())
         if task.remote and outcome.status == "ok" and task.format == existing.INDEX:
             outcome = Outcome(observed={"url": task.remote})
@@ -43,8 +43,10 @@ def run_conversions(conversions: list[Conversion], store: Store) -> None:
 
 
 def _convert(conversions: list[Conversion], store: Store, hashes: Hashes) -> dict[str | None, Outcome]:
-    writings = [each.writing for each in conversions]
-    reading = next((each.reading for each in conversions if each.reading.format), conversions[0].reading)
+    writings = [conversion.writing for conversion in conversions]
+    reading = next(
+        (conversion.reading for conversion in conversions if conversion.reading.format), conversions[0].reading
+    )
     try:
         download.fetch_all(origin.downloads(reading), store)
         with _draft(Path(writings[0].data or "").with_name(conversions[0].origin)) as spool:

@@ -61,4 +61,4 @@ def _sizes(client: Any, url: str) -> dict[str, int]:
     bucket, prefix = s3.split(url)
     prefix = prefix and f"{prefix}/"
     pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
-    return {each["Key"][len(prefix) :]: each["Size"] for page in pages for each in page.get("Contents", [])}
+    return {entry["Key"][len(prefix) :]: entry["Size"] for page in pages for entry in page.get("Contents", [])}

@@ -42,7 +42,7 @@ def run_on_nodes(
                 log.write(f"\n=== node {node}\n".encode() + part.part_log(meeting, node).read_bytes())
     shutil.rmtree(meeting, ignore_errors=True)
     ordered = [parts[node] for node in sorted(parts)]
-    cards = [card for each in ordered for card in each.cards]
+    cards = [card for share in ordered for card in share.cards]
     # A lost node makes the others fail, so it is the cause.
     outcome = Outcome("error", fault) if fault else first_cause(ordered) or merged(ordered, task.kind)
     return outcome, cards, merged_machine(ordered) if len(parts) == task.nodes else {}

@@ -55,13 +55,13 @@ def _flaw(cores: set[int], imported: list[Any]) -> str | None:
     if not (child := os.fork()):  # OpenBLAS ends its idle threads when it sees a fork
         os._exit(0)
     os.waitpid(child, 0)
-    opened = (os.path.realpath(each) for each in Path("/proc/self/fd").iterdir())
+    opened = (os.path.realpath(link) for link in Path("/proc/self/fd").iterdir())
     files = (vars(module).get("__file__") for module in imported if hasattr(module, "__dict__"))
     flaws = {
         "started a thread": len(os.listdir("/proc/self/task")) > 1,
         "opened a device": any(map(_DEVICE.match, opened)),
         "bound the process to cores": os.sched_getaffinity(0) != cores,
-        "ran your code": any(is_users(Path(each)) for each in files if isinstance(each, str)),
+        "ran your code": any(is_users(Path(file)) for file in files if isinstance(file, str)),
     }
     return next((f"importing {what}" for what, found in flaws.items() if found), None)
 

@@ -65,13 +65,13 @@ class Tree:
         with self.lock:
             newcomers = list(self._members.values())
             while True:  # one may have been born meanwhile
-                _signal([each for each in newcomers if each.pid != self.guard], signal.SIGSTOP)
+                _signal([process for process in newcomers if process.pid != self.guard], signal.SIGSTOP)
                 moment, pids = time.perf_counter(), self.pids()
-                self._members = {pid: each for pid, each in self._members.items() if pid in pids}
+                self._members = {pid: process for pid, process in self._members.items() if pid in pids}
                 if self._members.keys() >= set(pids):
                     break
-                newcomers = [each for each in self.processes() if each.pid not in self._members]
-                self._members |= {each.pid: each for each in newcomers}
+                newcomers = [process for process in self.processes() if process.pid not in self._members]
+                self._members |= {process.pid: process for process in newcomers}
             self._frozen_since = moment
             self._frozen_pids.update(self._members)
 
@@ -91,6 +91,6 @@ class Tree:
 
 
 def _signal(processes: list[psutil.Process], number: int) -> None:
-    for each in processes:
+    for process in processes:
         with suppress(psutil.Error):
-            each.send_signal(number)
+            process.send_signal(number)

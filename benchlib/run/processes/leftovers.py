@@ -55,7 +55,7 @@ class Scratch:
 
     def tagged(self) -> list[psutil.Process]:
         found = psutil.process_iter(["environ"])
-        return [each for each in found if (each.info["environ"] or {}).get(TAG) == str(self.folder)]
+        return [process for process in found if (process.info["environ"] or {}).get(TAG) == str(self.folder)]
 
     def remove(self) -> None:
         """Other files of shared memory may be the user's, so a new one goes only on evidence."""
@@ -133,12 +133,12 @@ def _shared_memory_of(pid: int) -> set[int]:
     with suppress(OSError):  # it ended meanwhile, or is another user's
         mapped = Path(f"/proc/{pid}/maps").read_text(errors="replace").splitlines()
         inodes |= {int(line.split()[4]) for line in mapped if f" {_SHARED_MEMORY}/" in line}
-        for each in Path(f"/proc/{pid}/fd").iterdir():
+        for link in Path(f"/proc/{pid}/fd").iterdir():
             with suppress(OSError):
-                inodes |= {each.stat().st_ino} if os.readlink(each).startswith(f"{_SHARED_MEMORY}/") else set()
+                inodes |= {link.stat().st_ino} if os.readlink(link).startswith(f"{_SHARED_MEMORY}/") else set()
     return inodes
 
 
 if __name__ == "__main__":
-    for each in sys.argv[1:]:
-        Scratch(Path(each)).sweep()
+    for folder in sys.argv[1:]:
+        Scratch(Path(folder)).sweep()

@@ -80,7 +80,7 @@ def _covered_patterns(task: Task) -> list[str]:
 
 
 def programs(task: Task) -> dict[str, os.DirEntry[str]]:
-    folders = (os.path.realpath(task.folder / each) for each in command_path(task.settings, task.folder).split(":"))
+    folders = (os.path.realpath(task.folder / folder) for folder in command_path(task.settings, task.folder).split(":"))
     return {entry.name: entry for folder in reversed(list(folders)) for entry in _programs_in(folder)}
 
 

@@ -76,7 +76,7 @@ def supervised(timeout: float | None, tree: Tree, *scratches: leftovers.Scratch)
 
     # Popen.wait(timeout) polls, which would add up to 50 ms to the time.
     alarm = threading.Thread(target=expire)
-    guarding = [*_GUARD, *_SWEEP, *(str(each.folder) for each in scratches)]
+    guarding = [*_GUARD, *_SWEEP, *(str(scratch.folder) for scratch in scratches)]
     with subprocess.Popen(guarding, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0) as guard:
         assert guard.stdout
         guard.stdout.readline()  # its start-up is over before the clock starts
@@ -136,8 +136,8 @@ def _await(pid: int, started: float, supervision: Supervision) -> Finished:
 
 def _abandoned(supervision: Supervision) -> list[str]:
     """The names of the processes that work on after their program has ended."""
-    left, names = [each for each in supervision.tree.processes() if each.pid != supervision.group], []
-    for each in psutil.wait_procs(left, timeout=_LINGERING_SECONDS)[1]:
+    left, names = [proc for proc in supervision.tree.processes() if proc.pid != supervision.group], []
+    for proc in psutil.wait_procs(left, timeout=_LINGERING_SECONDS)[1]:
         with suppress(psutil.Error):
-            names += [] if leftovers.is_tracker(each) or each.status() == psutil.STATUS_ZOMBIE else [each.name()]
+            names += [] if leftovers.is_tracker(proc) or proc.status() == psutil.STATUS_ZOMBIE else [proc.name()]
     return sorted(set(names))

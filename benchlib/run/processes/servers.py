@@ -58,7 +58,7 @@ class Server:
         started, was_in_use, self.is_in_use = under.tree.clock(), self.is_in_use, True
         status = None
         try:
-            if pid := self._ask(request | {"outputs": [each.name for each in outputs]}):
+            if pid := self._ask(request | {"outputs": [output.name for output in outputs]}):
                 under.attend(pid)
                 status = self._ask({"wait for": pid})
         finally:
@@ -97,7 +97,7 @@ class Servers:
         wanted: dict[str, Task] = {}
         with suppress(Failure, OSError, ValueError, SubprocessError):
             with leftovers.scratch() as scratch:
-                for task in (each for each in tasks if each.forks and not each.unsupported):
+                for task in (task for task in tasks if task.forks and not task.unsupported):
                     wanted.setdefault(_key(task, environment(task, scratch.folder), scratch.folder), task)
             if len(wanted) > 1:
                 self._start(dict(islice(wanted.items(), _MOST_SERVERS)))
@@ -121,7 +121,7 @@ class Servers:
         timeouts, tree = [task.settings["timeout"] for task in tasks.values()], Tree(self.pids)
         timeout, servers = max(timeouts) if all(timeouts) else None, {key: Server() for key in tasks}
         try:
-            with process.supervised(timeout, tree, *(each.scratch for each in servers.values())) as supervision:
+            with process.supervised(timeout, tree, *(server.scratch for server in servers.values())) as supervision:
                 for key, server in servers.items():
                     server.start(tasks[key], supervision)
                 for key, server in servers.items():

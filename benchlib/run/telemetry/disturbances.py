@@ -16,7 +16,7 @@ _THROTTLED_SHARE = 0.1
 
 
 def add_disturbances(recorder: Recorder, task: Task, outcome: Outcome) -> None:
-    if any(each.reading.get("gpu_other_processes") for each in recorder.samples):
+    if any(sample.reading.get("gpu_other_processes") for sample in recorder.samples):
         outcome.warnings.append(warning := recorder.cards[0].warnings["gpu_other_processes"])
         if outcome.status == "oom":  # that would be kept, and the card may be free next time
             outcome.status, outcome.reason = "error", f"out of memory while {warning}"

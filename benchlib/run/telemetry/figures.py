@@ -121,11 +121,11 @@ def _add_gauges(recorder: Recorder, spans: Spans, found: Outcome) -> None:
 
 
 def _within(samples: Sequence[Sample], spans: Spans) -> list[Sample]:
-    return [each for each in samples if any(start <= each.moment <= end for start, end in spans)]
+    return [sample for sample in samples if any(start <= sample.moment <= end for start, end in spans)]
 
 
 def _values(samples: Sequence[Sample], signal: str) -> list[float]:
-    return [each.reading[signal] for each in samples if signal in each.reading]
+    return [sample.reading[signal] for sample in samples if signal in sample.reading]
 
 
 def _time_line(samples: Sequence[Sample]) -> list[dict[str, float]]:

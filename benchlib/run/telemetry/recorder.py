@@ -67,8 +67,8 @@ class Recorder:
         self.totals = {name: after[name] - before[name] for name in before.keys() & after.keys()}
         self.totals |= self._counters.close()
         self.absent |= self._counters.absent
-        for each in self._probes:
-            self.absent |= each.absent
+        for probe in self._probes:
+            self.absent |= probe.absent
 
     def begin_gap(self) -> None:
         """The tree has just been frozen, and the caller holds its lock."""

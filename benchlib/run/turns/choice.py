@@ -22,7 +22,7 @@ _HELD = re.compile("locked|in use|busy|temporarily unavailable", re.IGNORECASE)
 
 def why_whole(rivals: Sequence[TrialOrder]) -> str | None:
     """All take turns or none, since a turn has costs that must not fall on one side."""
-    tasks = [each.task for each in rivals if not each.task.unsupported]
+    tasks = [rival.task for rival in rivals if not rival.task.unsupported]
     obstacles = [
         *(task.why_whole for task in tasks),
         "it has no rival in its round" if len(tasks) < 2 else None,
@@ -41,17 +41,18 @@ def note_whole(trial: TrialOrder, record: Record, why: str | None) -> Record:
 
 def measure_in_turns(rivals: Sequence[TrialOrder], measure: Measure, servers: Collection[int]) -> list[Record]:
     core = current_core()  # one core may be slower than another for seconds
-    rivals = [replace(each, task=replace(each.task, first_core=core)) for each in rivals]
+    rivals = [replace(rival, task=replace(rival.task, first_core=core)) for rival in rivals]
     is_program = registry.kind(rivals[0].task.kind).trial is None
     records, why = (_programs if is_program else _workers)(rivals, measure, servers)
-    return [note_whole(each, records[each.facts.name], why) for each in rivals]
+    return [note_whole(rival, records[rival.facts.name], why) for rival in rivals]
 
 
 def _workers(rivals: Sequence[TrialOrder], measure: Measure, servers: Collection[int]) -> tuple[dict[str, Record], str]:
     interleaved_round = InterleavedRound(rivals, measure, lambda _, meanwhile: TrialHandle(servers, meanwhile))
     interleaved_round.run()
     is_crowded = any(
-        each.status == "oom" and "memory_limit_gb" not in each.reason for each in interleaved_round.records.values()
+        record.status == "oom" and "memory_limit_gb" not in record.reason
+        for record in interleaved_round.records.values()
     )
     if is_crowded or (interleaved_round.objection and any(interleaved_round.turns.values())):
         return _whole(rivals, measure), interleaved_round.objection or NO_ROOM
@@ -68,17 +69,17 @@ def _programs(
 ) -> tuple[dict[str, Record], str]:
     """They first run whole. That tells how long each takes, and gives the result if their turns prove unsound."""
     whole = _whole(rivals, measure)
-    valid = [each for each in rivals if whole[each.facts.name].status == "ok"]
+    valid = [rival for rival in rivals if whole[rival.facts.name].status == "ok"]
     if len(valid) < 2:
         return whole, "it has no valid rival in its round"
-    if any(PRINTED in whole[each.facts.name].series for each in valid):
+    if any(PRINTED in whole[rival.facts.name].series for rival in valid):
         return whole, "a rival prints figures, and its own clock would go on while it is frozen"
-    seconds = {each.facts.name: whole[each.facts.name].metrics["seconds"] for each in valid}
+    seconds = {rival.facts.name: whole[rival.facts.name].metrics["seconds"] for rival in valid}
     interleaved_round = InterleavedRound(
         valid, measure, lambda trial, meanwhile: ProgramHandle(servers, meanwhile, seconds[trial.facts.name])
     )
     interleaved_round.run()
-    if failed := next((each for each in interleaved_round.records.values() if each.status != "ok"), None):
+    if failed := next((record for record in interleaved_round.records.values() if record.status != "ok"), None):
         return whole, f"a rival failed beside the others ({failed.reason})"
     if interleaved_round.objection or min(interleaved_round.turns.values()) < _FEWEST_PROGRAM_TURNS:
         return (
@@ -86,15 +87,15 @@ def _programs(
             interleaved_round.objection or "a rival is too short, or always waits for something that would go on",
         )
     if any(
-        each.metrics["seconds"] < _LEAST_SHARE_OF_WHOLE * seconds[name]
-        for name, each in interleaved_round.records.items()
+        record.metrics["seconds"] < _LEAST_SHARE_OF_WHOLE * seconds[name]
+        for name, record in interleaved_round.records.items()
     ):
         return whole, "a rival took far less time in turns, as if it went by its own clock or shared work with another"
     return whole | _marked(interleaved_round), ""
 
 
 def _whole(rivals: Sequence[TrialOrder], measure: Measure) -> dict[str, Record]:
-    return {each.facts.name: measure(each, None) for each in rivals}
+    return {rival.facts.name: measure(rival, None) for rival in rivals}
 
 
 def _marked(interleaved_round: InterleavedRound) -> dict[str, Record]:

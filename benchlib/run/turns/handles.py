@@ -48,7 +48,7 @@ class TrialHandle:
         self._recorder, self._pid = recorder, pid
         self.report = self._first_report()
         if self.report:
-            self.resident_bytes = sum(usage.status_bytes(each, "VmHWM") for each in self.tree.pids())
+            self.resident_bytes = sum(usage.status_bytes(pid, "VmHWM") for pid in self.tree.pids())
             self._freeze()
             try:
                 self._meanwhile(self)

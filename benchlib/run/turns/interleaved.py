@@ -60,15 +60,15 @@ class InterleavedRound:
 
     def _has_room(self) -> bool:
         room = usage.available_memory_bytes()
-        return room > _ROOM_FACTOR * max(each.resident_bytes for each in self._ready)
+        return room > _ROOM_FACTOR * max(trial.resident_bytes for trial in self._ready)
 
     def _conduct(self) -> None:
         for move in range(1 + MOST_MOVES):
             self._see_through(TurnCommand.AGAIN if move else TurnCommand.GO)
-            if not any(_report(each).unsettled for each in self._ready):
+            if not any(_report(trial).unsettled for trial in self._ready):
                 break
-        for each in self._ready:
-            each.last_word = TurnCommand.END
+        for trial in self._ready:
+            trial.last_word = TurnCommand.END
 
     def _see_through(self, first_word: TurnCommand) -> None:
         """Whoever is furthest behind goes next, give or take a turn, so that all span the same stretch of time."""

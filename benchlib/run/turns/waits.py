@@ -13,7 +13,7 @@ _FOR_LOCK = re.compile("futex")
 def only_computes(pids: Iterable[int]) -> bool:
     """Some thread runs, and the others wait for their kin with no time limit. In doubt, the answer is no."""
     try:
-        threads = [Path(f"/proc/{pid}/task/{each}") for pid in pids for each in os.listdir(f"/proc/{pid}/task")]
+        threads = [Path(f"/proc/{pid}/task/{thread}") for pid in pids for thread in os.listdir(f"/proc/{pid}/task")]
         states = {thread: (thread / "stat").read_bytes().rpartition(b") ")[2][:1] for thread in threads}
         asleep = (thread for thread, state in states.items() if state not in b"RZ")
         return b"R" in states.values() and all(map(_waits_for_kin, asleep))
