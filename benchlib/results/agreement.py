@@ -29,63 +29,63 @@ def hold_to_equal_results(order: TableOrder, measured: list[Measured], store: St
     """A rival that returns something else than its baseline is `invalid`. Without `compare` it only gets a note."""
     comparison, references = order.comparison, dict[str, Measured]()
 
-    def task_of(each: Measured) -> str:
-        return digest([each.group if comparison or order.route else None, _work(order.kind, each)])
+    def task_of(rival: Measured) -> str:
+        return digest([rival.group if comparison or order.route else None, _work(order.kind, rival)])
 
-    for each in measured:
-        if not comparison or each.labels[comparison.axis] == comparison.baseline:
-            references.setdefault(task_of(each), each)
-    for each in (each for each in measured if each.valid):
-        reference = references.get(task_of(each))
+    for rival in measured:
+        if not comparison or rival.labels[comparison.axis] == comparison.baseline:
+            references.setdefault(task_of(rival), rival)
+    for rival in (rival for rival in measured if rival.valid):
+        reference = references.get(task_of(rival))
         if not reference:
-            _mark(each, _OTHER_INPUTS)
-        elif reference is not each:
-            hold_to(each, reference, (store, store), reference.name, is_binding=bool(comparison))
+            _mark(rival, _OTHER_INPUTS)
+        elif reference is not rival:
+            hold_to(rival, reference, (store, store), reference.name, is_binding=bool(comparison))
 
 
-def hold_to(each: Measured, reference: Measured, stores: tuple[Store, Store], name: str, is_binding: bool) -> None:
-    if _work(each.records[0].kind, each) != _work(each.records[0].kind, reference):
-        _mark(each, _OTHER_INPUTS)
+def hold_to(rival: Measured, reference: Measured, stores: tuple[Store, Store], name: str, is_binding: bool) -> None:
+    if _work(rival.records[0].kind, rival) != _work(rival.records[0].kind, reference):
+        _mark(rival, _OTHER_INPUTS)
         return
-    if "false" in (side.settings.get("equal_results") for side in (each, reference)):
-        _mark(each, "the spec sets `equal_results: false`")
+    if "false" in (side.settings.get("equal_results") for side in (rival, reference)):
+        _mark(rival, "the spec sets `equal_results: false`")
         return
-    findings = list(_findings(each, reference, stores)) or [_Finding(obstacle="the baseline has no valid trial")]
+    findings = list(_findings(rival, reference, stores)) or [_Finding(obstacle="the baseline has no valid trial")]
     fault = next((one.fault for one in findings if one.fault), "")
     obstacle = next((one.obstacle for one in findings if one.obstacle), "")
     if fault and is_binding:
         reason = f"it returns another result than {name}: {fault}; {_FIX}"
         # Wrong on some inputs is wrong, so the rounds in which it agreed go too.
-        each.records = [
+        rival.records = [
             replace(one, status="invalid", reason=reason, metrics={}, checks=[]) if one.status == "ok" else one
-            for one in each.records
+            for one in rival.records
         ]
     elif fault:
-        _mark(each, "the spec has no `compare`", f"returns another result than {name}")
+        _mark(rival, "the spec has no `compare`", f"returns another result than {name}")
     elif obstacle:
-        _mark(each, obstacle, UNCOMPARED + obstacle)
+        _mark(rival, obstacle, UNCOMPARED + obstacle)
     else:
-        each.records = [replace(one, checks=[*one.checks, _CHECK]) for one in each.records]
+        rival.records = [replace(one, checks=[*one.checks, _CHECK]) for one in rival.records]
 
 
-def _work(kind: str, each: Measured) -> dict[str, str]:
+def _work(kind: str, measured: Measured) -> dict[str, str]:
     work = traits_of(kind).work
     # The axis that a search adds is no setting.
-    settings = {name: text for name, text in each.settings.items() if name in each.records[0].settings}
+    settings = {name: text for name, text in measured.settings.items() if name in measured.records[0].settings}
     return {name: text for name, text in settings.items() if setting_behind(kind, name) in work}
 
 
-def _mark(each: Measured, why_unchecked: str, *notes: str) -> None:
-    each.records = [
+def _mark(measured: Measured, why_unchecked: str, *notes: str) -> None:
+    measured.records = [
         replace(one, unchecked=one.unchecked | {_CHECK: why_unchecked}, caveats=[*one.caveats, *notes])
-        for one in each.records
+        for one in measured.records
     ]
 
 
-def _findings(each: Measured, reference: Measured, stores: tuple[Store, Store]) -> Iterator[_Finding]:
+def _findings(rival: Measured, reference: Measured, stores: tuple[Store, Store]) -> Iterator[_Finding]:
     """For each round, since its trials share their seed and so their inputs."""
-    written, others = each.settings.get("result_tolerance"), {record.seed: record for record in reference.valid}
-    for record in (record for record in each.valid if record.seed in others):
+    written, others = rival.settings.get("result_tolerance"), {record.seed: record for record in reference.valid}
+    for record in (record for record in rival.valid if record.seed in others):
         ours, theirs = _returned(record, stores[0]), _returned(others[record.seed], stores[1])
         if not theirs.is_steady:
             yield _Finding(obstacle="the baseline returns something else in each call")
@@ -103,8 +103,8 @@ def _finding(ours: Case, theirs: Case, tolerance: float | None) -> _Finding:
     if ours.inputs != theirs.inputs:
         return _Finding(obstacle="the inputs differ from one process to the next; let `make_inputs` use its `seed`")
     if fault := difference(*results, tolerance):
-        opaque = [name for each in results for name in each.opaque]
+        opaque = [name for result in results for name in result.opaque]
         return _Finding(fault + (f" (a {opaque[0]} is compared by its attributes)" if opaque else ""))
-    if unreadable := [name for each in results for name in each.unreadable]:
+    if unreadable := [name for result in results for name in result.unreadable]:
         return _Finding(obstacle=f"a {unreadable[0]} cannot be compared; return the data in it")
     return _Finding(obstacle="both return None" if ours.result.is_none else "")

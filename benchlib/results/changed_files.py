@@ -6,14 +6,14 @@ from benchlib.results.measured import Measured
 _MOST_NAMED = 3
 
 
-def why_unseen(each: Measured, baseline: Measured) -> str | None:
+def why_unseen(rival: Measured, baseline: Measured) -> str | None:
     """From the copies that their trials read of the files that differ."""
-    sides = (each, baseline)
+    sides = (rival, baseline)
     if not all(side.valid for side in sides):
         return None
-    if _are_revisions(each, baseline):
-        return _why_revisions_unseen(each, baseline)
-    if shared := _shared(each, baseline):
+    if _are_revisions(rival, baseline):
+        return _why_revisions_unseen(rival, baseline)
+    if shared := _shared(rival, baseline):
         return (
             f"the sides differ in {_listed(shared)}, and both got one copy; let each find its own under `source`, "
             'as with cwd: "{source}" for a command'
@@ -24,7 +24,7 @@ def why_unseen(each: Measured, baseline: Measured) -> str | None:
             f"the sides share {_listed(derived)}, which each would make differently; give each a cache of its own, "
             'as with cwd: "{source}" for a command, and list data under `inputs`'
         )
-    if not _met_a_difference(each, baseline) and (unread := _unread(each, baseline)):
+    if not _met_a_difference(rival, baseline) and (unread := _unread(rival, baseline)):
         return (
             f"the sides differ in {_listed(unread)}, which no trial read; "
             "check `source` and `python`, or narrow `source` to the code that is measured"
@@ -32,28 +32,28 @@ def why_unseen(each: Measured, baseline: Measured) -> str | None:
     return None
 
 
-def why_dropped(each: Measured, baseline: Measured) -> str | None:
+def why_dropped(rival: Measured, baseline: Measured) -> str | None:
     """A change that can no longer run a case would otherwise pass on the other cases."""
-    sources = {side.identity.get("settings", {}).get("source") for side in (each, baseline)}
-    is_change = _are_revisions(each, baseline) or len(sources) > 1
-    if is_change and baseline.valid and {record.status for record in each.records} == {"unsupported"}:
-        cause = each.records[0].reason
-        return f"{each.name} is unsupported, though its baseline runs ({cause}); mend that, or `exclude` the case"
+    sources = {side.identity.get("settings", {}).get("source") for side in (rival, baseline)}
+    is_change = _are_revisions(rival, baseline) or len(sources) > 1
+    if is_change and baseline.valid and {record.status for record in rival.records} == {"unsupported"}:
+        cause = rival.records[0].reason
+        return f"{rival.name} is unsupported, though its baseline runs ({cause}); mend that, or `exclude` the case"
     return None
 
 
-def _why_revisions_unseen(each: Measured, baseline: Measured) -> str | None:
-    if shared := _shared(each, baseline):
+def _why_revisions_unseen(rival: Measured, baseline: Measured) -> str | None:
+    if shared := _shared(rival, baseline):
         return (
             f"the revisions differ in {_listed(shared)}, and read the working tree's copy; "
             "write paths relative to the spec, and set `source` to the folder that your code is imported from"
         )
-    if derived := _derived_differently(each, baseline):
+    if derived := _derived_differently(rival, baseline):
         return (
             f"the revisions got your own {_listed(derived)}, which each would make differently; for a cache write "
             f"`{UNSHARED}: [{', '.join(derived[:_MOST_NAMED])}]`, and list data under `inputs`"
         )
-    unread = _unread(each, baseline)
+    unread = _unread(rival, baseline)
     if installed := [name for name in unread if name.endswith(".py")]:
         return (
             f"the revisions differ in {_listed(installed)}, and both import one installed copy; "
@@ -67,57 +67,57 @@ def _why_revisions_unseen(each: Measured, baseline: Measured) -> str | None:
     return None
 
 
-def _derived_differently(each: Measured, baseline: Measured) -> list[str]:
+def _derived_differently(rival: Measured, baseline: Measured) -> list[str]:
     """Only the first round looks for derived files."""
-    made = [next((record.derived for record in side.valid if record.repeat == 1), None) for side in (each, baseline)]
+    made = [next((record.derived for record in side.valid if record.repeat == 1), None) for side in (rival, baseline)]
     ours, theirs = made
     if ours is None or theirs is None:
         return []
     return [name for name in sorted({*ours, *theirs}) if ours.get(name) != theirs.get(name)]
 
 
-def _shared(each: Measured, baseline: Measured) -> list[str]:
-    pairs = ((each, baseline), (baseline, each))
-    return [name for name in _differing(each, baseline) if any(_took_another_copy(*pair, name) for pair in pairs)]
+def _shared(rival: Measured, baseline: Measured) -> list[str]:
+    pairs = ((rival, baseline), (baseline, rival))
+    return [name for name in _differing(rival, baseline) if any(_took_another_copy(*pair, name) for pair in pairs)]
 
 
-def _unread(each: Measured, baseline: Measured) -> list[str]:
-    expected = (name for name in _differing(each, baseline) if name in {*each.expected, *baseline.expected})
-    return [name for name in expected if _copies_read(each, name) == _copies_read(baseline, name)]
+def _unread(rival: Measured, baseline: Measured) -> list[str]:
+    expected = (name for name in _differing(rival, baseline) if name in {*rival.expected, *baseline.expected})
+    return [name for name in expected if _copies_read(rival, name) == _copies_read(baseline, name)]
 
 
-def _met_a_difference(each: Measured, baseline: Measured) -> bool:
+def _met_a_difference(rival: Measured, baseline: Measured) -> bool:
     # A dataset's code runs at its conversion, not in the trials.
-    has_other_data = any(each.identity.get(part) != baseline.identity.get(part) for part in ("data", "held_out"))
-    return has_other_data or read_other_files(each, baseline)
+    has_other_data = any(rival.identity.get(part) != baseline.identity.get(part) for part in ("data", "held_out"))
+    return has_other_data or read_other_files(rival, baseline)
 
 
-def revision_notes(each: Measured, baseline: Measured) -> list[str]:
+def revision_notes(rival: Measured, baseline: Measured) -> list[str]:
     """These fail no gate, since most changes to a repository have nothing to do with one benchmark."""
-    if not (each.commit and baseline.commit and each.valid and baseline.valid):
+    if not (rival.commit and baseline.commit and rival.valid and baseline.valid):
         return []
-    if not _are_revisions(each, baseline):
+    if not _are_revisions(rival, baseline):
         return ["both revisions have the same content"]
-    return list(filter(None, [unread_difference(each, baseline)]))
+    return list(filter(None, [unread_difference(rival, baseline)]))
 
 
-def unread_difference(each: Measured, baseline: Measured) -> str | None:
-    differing = _differing(each, baseline) if each.valid and baseline.valid else []
-    if not differing or BUILD in each.identity or _met_a_difference(each, baseline):
+def unread_difference(rival: Measured, baseline: Measured) -> str | None:
+    differing = _differing(rival, baseline) if rival.valid and baseline.valid else []
+    if not differing or BUILD in rival.identity or _met_a_difference(rival, baseline):
         return None
     return f"the revisions differ in {_listed(differing)}, which no trial read"
 
 
-def _are_revisions(each: Measured, baseline: Measured) -> bool:
-    return each.identity.get(REVISION) != baseline.identity.get(REVISION)
+def _are_revisions(rival: Measured, baseline: Measured) -> bool:
+    return rival.identity.get(REVISION) != baseline.identity.get(REVISION)
 
 
-def read_other_files(each: Measured, baseline: Measured) -> bool:
-    return any(_copies_read(each, name) != _copies_read(baseline, name) for name in _differing(each, baseline))
+def read_other_files(rival: Measured, baseline: Measured) -> bool:
+    return any(_copies_read(rival, name) != _copies_read(baseline, name) for name in _differing(rival, baseline))
 
 
-def _differing(each: Measured, baseline: Measured) -> list[str]:
-    return [name for name in sorted({*each.own, *baseline.own}) if each.own.get(name) != baseline.own.get(name)]
+def _differing(rival: Measured, baseline: Measured) -> list[str]:
+    return [name for name in sorted({*rival.own, *baseline.own}) if rival.own.get(name) != baseline.own.get(name)]
 
 
 def _copies_read(side: Measured, name: str) -> set[str]:

@@ -23,22 +23,24 @@ def choices(order: TableOrder, measured: list[Measured], summary: Summary) -> li
     values = {row.configuration: row.value.value for row in summary.rows if row.metric == headline.name and row.value}
     tolerance, found = comparison.tolerance if comparison else DEFAULT_TOLERANCE, []
     for circumstances, entrants in contests:
-        sound = [each for each in entrants if each.key in values and _is_sound(each, headline.name)]
-        sound.sort(key=lambda each: values[each.key], reverse=headline.better == "higher")
+        sound = [entrant for entrant in entrants if entrant.key in values and _is_sound(entrant, headline.name)]
+        sound.sort(key=lambda entrant: values[entrant.key], reverse=headline.better == "higher")
         others = []
-        for each in sound[1:]:
-            ratio, notes = ratio_between(sound[0], each, headline.name, alpha)
-            is_finite = stats.has_ratio(*(list(one.values(headline.name).values()) for one in (sound[0], each)))
+        for rival in sound[1:]:
+            ratio, notes = ratio_between(sound[0], rival, headline.name, alpha)
+            is_finite = stats.has_ratio(*(list(one.values(headline.name).values()) for one in (sound[0], rival)))
             verdict = stats.verdict(ratio, headline.better, tolerance)
             standing = "slower" if verdict == "faster" else "equivalent" if verdict == "equivalent" else "inconclusive"
-            others.append(RunnerUp(each.key, standing, ratio if is_finite else None, notes))
+            others.append(RunnerUp(rival.key, standing, ratio if is_finite else None, notes))
         found.append(Choice(circumstances, sound[0].key if sound else None, others, len(entrants) - len(sound)))
     return found
 
 
-def _is_sound(each: Measured, metric: str) -> bool:
-    values = each.values(metric).values()
-    is_whole = len(values) + len(each.left_out) == len(each.records) and not (each.misses or each.never_settles)
+def _is_sound(entrant: Measured, metric: str) -> bool:
+    values = entrant.values(metric).values()
+    is_whole = len(values) + len(entrant.left_out) == len(entrant.records) and not (
+        entrant.misses or entrant.never_settles
+    )
     return is_whole and len(values) >= stats.FEWEST_FOR_VERDICT and min(values) > 0
 
 
@@ -55,13 +57,13 @@ def _contests(order: TableOrder, measured: list[Measured]) -> Iterator[tuple[dic
         return not compared if traits.methods is None else setting in traits.methods
 
     grouped: dict[str, dict[str, Measured]] = defaultdict(dict)
-    for each in measured:
-        part = order.tuning and each.labels[TUNING]
+    for entrant in measured:
+        part = order.tuning and entrant.labels[TUNING]
         # Where the default won the search, it stands once.
-        labels = each.labels | {TUNING: DEFAULT} if part else each.labels
+        labels = entrant.labels | {TUNING: DEFAULT} if part else entrant.labels
         if part != CARRIED:
             circumstances = digest({axis: text for axis, text in labels.items() if not is_chosen(axis)})
-            grouped[circumstances].setdefault(digest([labels, each.choice]), each)
+            grouped[circumstances].setdefault(digest([labels, entrant.choice]), entrant)
     for first, *others in (list(entrants.values()) for entrants in grouped.values()):
         if others or order.tuning:
             yield ({axis: text for axis, text in first.labels.items() if not is_chosen(axis)}, [first, *others])

@@ -52,7 +52,7 @@ def spec_changes(name: str, stores: list[Store], asked: Comparison, tolerance: f
         if manifest.smoke:
             raise Refusal(f"{store.summary_csv(name)}: these are a smoke run's numbers; run the spec without --smoke")
     headline, own = manifests[1].headline, manifests[1].comparison or asked
-    watched = {each.metric: each if tolerance is None else each._replace(tolerance=tolerance) for each in own.watch}
+    watched = {watch.metric: watch if tolerance is None else watch._replace(tolerance=tolerance) for watch in own.watch}
     tolerance = own.tolerance if tolerance is None else tolerance
     rule_out = asked.rule_out or own.rule_out
     watched |= {watch.metric: watch._replace(tolerance=tolerance, rule_out=rule_out) for watch in asked.watch}
@@ -60,21 +60,21 @@ def spec_changes(name: str, stores: list[Store], asked: Comparison, tolerance: f
         watched = {metric: watch._replace(rule_out=rule_out) for metric, watch in watched.items()}
     found = SpecChanges(name, headline.name, tolerance)
     sides = [
-        {digest(each.labels): each for each in load_measured(*side)[0]} for side in zip(manifests, stores, strict=True)
+        {digest(cell.labels): cell for cell in load_measured(*side)[0]} for side in zip(manifests, stores, strict=True)
     ]
     shared = [key for key in sides[1] if key in sides[0]]
     if manifests[0].headline != manifests[1].headline:
         found.notes.append(f"the metric was {manifests[0].headline.name}, and is now another, or is read another way")
         shared = []
     for side, own_side in zip(_SIDES, sides, strict=True):
-        found.notes += [f"only {side} has {each.name}" for key, each in own_side.items() if key not in shared]
+        found.notes += [f"only {side} has {cell.name}" for key, cell in own_side.items() if key not in shared]
     pairs = [(sides[0][key], sides[1][key]) for key in shared]
-    for old, new in pairs if all(traits_of(each.kind).returns_results for each in manifests) else []:
+    for old, new in pairs if all(traits_of(manifest.kind).returns_results for manifest in manifests) else []:
         hold_to(new, old, (stores[1], stores[0]), "the old one", is_binding=True)
     hold_to_one_unit([side for pair in pairs for side in pair])
     found.differences = _differences(pairs)
     copied = [b for a, b in pairs if _moments(a) & _moments(b)]
-    found.notes += [f"both sides hold the very same trials of {each.name}, so it is not compared" for each in copied]
+    found.notes += [f"both sides hold the very same trials of {cell.name}, so it is not compared" for cell in copied]
     if pairs and all(a.code and a.imported == b.imported for a, b in pairs):
         found.notes.append("both sides imported the same code, as far as import statements show")
     comparison = Comparison("side", "old", tolerance, asked.fail_if, list(watched.values()), rule_out=rule_out)
@@ -82,17 +82,17 @@ def spec_changes(name: str, stores: list[Store], asked: Comparison, tolerance: f
     return found
 
 
-def _moments(each: Measured) -> set[str]:
-    return {record.finished for record in each.records}
+def _moments(cell: Measured) -> set[str]:
+    return {record.finished for record in cell.records}
 
 
 def _compare(
     found: SpecChanges, pairs: list[tuple[Measured, Measured]], headline: Metric, comparison: Comparison
 ) -> None:
     sided = [
-        replace(each, key=f"{side} {place}", labels={"side": side}, group={"pair": str(place)}, origin=side, own={})
+        replace(measured, key=f"{side} {place}", labels={"side": side}, group={"pair": str(place)}, origin=side, own={})
         for place, pair in enumerate(pairs)
-        for side, each in zip(_SIDES, pair, strict=True)
+        for side, measured in zip(_SIDES, pair, strict=True)
     ]
     summary = summarise(sided, headline, comparison)
     rows = {(row.configuration, row.metric): row for row in summary.rows}
@@ -120,8 +120,8 @@ def _differences(pairs: list[tuple[Measured, Measured]]) -> dict[str, tuple[str,
     return {name: (", ".join(sorted(old)), ", ".join(sorted(new))) for name, (old, new) in seen.items()}
 
 
-def _circumstances(each: Measured) -> dict[str, str]:
-    identity, records = each.identity, each.records
+def _circumstances(measured: Measured) -> dict[str, str]:
+    identity, records = measured.identity, measured.records
     met = {
         "hardware": map(hardware_of, records),
         "host": (record.machine["host"] for record in records),

@@ -20,26 +20,26 @@ _CONTENDERS = {
 _FEWEST_ROUNDS, _LEAST_DRIFT, _DRIFT_ALPHA = 4, 0.05, 0.02
 
 
-def contention(each: Measured) -> Iterator[str]:
+def contention(measured: Measured) -> Iterator[str]:
     """In one trial, or over all of them where each is too short to tell."""
-    for metric, warning in () if each.records[0].smoke else _CONTENDERS.items():
-        watched = (one for one in each.records if metric in one.metrics)
+    for metric, warning in () if measured.records[0].smoke else _CONTENDERS.items():
+        watched = (one for one in measured.records if metric in one.metrics)
         seen = [(one.metrics[metric], one.duration_seconds - one.metrics.get(OFF_CLOCK, 0)) for one in watched]
         seen.append((sum(taken for taken, _ in seen), sum(seconds for _, seconds in seen)))
         if any(taken >= max(_BUSY_CORES * seconds, _LEAST_SECONDS) for taken, seconds in seen):
             yield warning
 
 
-def earlier_failures(each: Measured) -> Iterator[str]:
-    if count := len(each.failures):
+def earlier_failures(measured: Measured) -> Iterator[str]:
+    if count := len(measured.failures):
         attempts = "an earlier attempt" if count == 1 else f"{count} earlier attempts"
-        yield f"failed in {attempts} with the same code, before a retry ({each.failures[0]})"
+        yield f"failed in {attempts} with the same code, before a retry ({measured.failures[0]})"
 
 
 def drift(configurations: list[Measured], metric: str) -> Iterator[str]:
     """A trend in how each round stands to its configurations' typical values."""
     by_round = defaultdict(list)
-    for values in (each.values(metric) for each in configurations):
+    for values in (measured.values(metric) for measured in configurations):
         if len(values) >= _FEWEST_ROUNDS and min(values.values()) > 0:
             typical = stats.typical(list(values.values())).value
             for (repeat, _), value in values.items():

@@ -67,7 +67,7 @@ def read_figures(manifest: Manifest, store: Store) -> Figures:
 
 
 def figures_text(summary: Summary, records: dict[str, Record], extra: _Tables) -> str:
-    trials = {name: TrialResult(*attrgetter(*TrialResult._fields)(each)) for name, each in records.items()}
+    trials = {name: TrialResult(*attrgetter(*TrialResult._fields)(record)) for name, record in records.items()}
     return json.dumps(Figures(summary.rows, trials, {name: rows for name, (_, rows) in extra.items()}), default=vars)
 
 
@@ -80,5 +80,6 @@ def extra_tables(order: TableOrder, measured: list[Measured], records: dict[str,
     ]
     made = [*tuning.search(order, records), *(table for make in makers for table in make(order, measured, store))]
     return {
-        name: (columns, [{each: row.get(each) for each in columns} for row in rows]) for name, columns, rows in made
+        name: (columns, [{column: row.get(column) for column in columns} for row in rows])
+        for name, columns, rows in made
     }

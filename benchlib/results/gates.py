@@ -21,7 +21,7 @@ def gate_failure(summary: Summary, headline: str, comparison: Comparison) -> str
     if "slower" in comparison.fail_if and summary.misses:
         return f"the gate tripped: {summary.misses} missed the quality target"
     tripped, unseen = [], []
-    for metric in dict.fromkeys([headline, *(each.metric for each in comparison.watch)]):
+    for metric in dict.fromkeys([headline, *(watch.metric for watch in comparison.watch)]):
         rows = [row for row in summary.rows if row.judged and row.metric == metric]
         unseen += [] if rows else [metric]
         tripped += _tripped(rows, "" if metric == headline else metric, comparison.fail_if)
@@ -60,11 +60,11 @@ def gate_doubt(summary: Summary, headline: Metric, comparison: Comparison) -> st
     if gate_failure(summary, headline.name, comparison):
         return None
     bounds = {watch.metric: watch.bound for watch in comparison.judged(*headline)}
-    doubts = [(row, verdict) for row in summary.rows for verdict in comparison.fail_if if verdict in row.not_ruled_out]
-    if not doubts:
+    unsure = [(row, verdict) for row in summary.rows for verdict in comparison.fail_if if verdict in row.not_ruled_out]
+    if not unsure:
         return None
-    changes = (f"{_CHANGES[verdict]} of {bounds[row.metric] * 100:g}% in {row.metric}" for row, verdict in doubts)
-    needed = [row.not_ruled_out[verdict] or 0 for row, verdict in doubts]
+    changes = (f"{_CHANGES[verdict]} of {bounds[row.metric] * 100:g}% in {row.metric}" for row, verdict in unsure)
+    needed = [row.not_ruled_out[verdict] or 0 for row, verdict in unsure]
     if all(needed):
         remedy = f"About {rounded_up(max(needed)):,} repeats in a fresh run would decide it"
     else:

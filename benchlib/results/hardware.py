@@ -21,7 +21,7 @@ def gpu_names(record: Record) -> list[str]:
 
 
 def hardware_of(record: Record) -> str:
-    sorts = Counter(f"{each['memory_gib']} GiB / {each['cores']} cores of {each['cpu']}" for each in _nodes(record))
+    sorts = Counter(f"{node['memory_gib']} GiB / {node['cores']} cores of {node['cpu']}" for node in _nodes(record))
     nodes = (f"{count} × {sort}" if sorts.total() > 1 else sort for sort, count in sorts.items())
     return " / ".join([*gpu_names(record), " + ".join(nodes)])
 
@@ -33,21 +33,21 @@ def _nodes(record: Record) -> list[dict[str, Any]]:
 def set_apart_unlike(configurations: list[Measured]) -> None:
     """Only the trials on a target's most frequent sort of node count."""
     by_target = defaultdict(list)
-    for each in configurations:
-        by_target[each.settings.get("target", "")].append(each)
+    for measured in configurations:
+        by_target[measured.settings.get("target", "")].append(measured)
     for together in by_target.values():
         _keep_usual(together, _sorts_of_node)
-    for each in configurations:  # one node may hold unlike cards, and a spec may compare those on purpose
-        _keep_usual([each], lambda record: tuple(gpu_names(record)))
+    for measured in configurations:  # one node may hold unlike cards, and a spec may compare those on purpose
+        _keep_usual([measured], lambda record: tuple(gpu_names(record)))
 
 
 def _keep_usual(configurations: list[Measured], likeness: Callable[[Record], Hashable]) -> None:
-    valid = [(each, record) for each in configurations for record in each.valid]
+    valid = [(measured, record) for measured in configurations for record in measured.valid]
     usual = [met for met, _ in Counter(likeness(record) for _, record in valid).most_common(1)]
-    for each, record in valid:
+    for measured, record in valid:
         if likeness(record) not in usual:
-            each.left_out = [*each.left_out, record.trial]
-            each.records = [_left_out(one) if one is record else one for one in each.records]
+            measured.left_out = [*measured.left_out, record.trial]
+            measured.records = [_left_out(one) if one is record else one for one in measured.records]
 
 
 def _sorts_of_node(record: Record) -> Hashable:

@@ -23,7 +23,7 @@ _BISECT = ("part", "against", "commit", "subject", "commits", *_JUDGED)
 
 def history_table(order: TableOrder, measured: list[Measured], store: Store) -> ExtraTables:
     if route := order.route:
-        by_key = {each.key: each for each in measured}
+        by_key = {point.key: point for point in measured}
         if route.command == HISTORY:
             yield route.command, _HISTORY, _history(order, route, by_key)
         else:
@@ -32,7 +32,7 @@ def history_table(order: TableOrder, measured: list[Measured], store: Store) -> 
 
 def blind_spot(route: Route, measured: list[Measured]) -> str | None:
     """Commits that all ran the same code would give a flat line that looks right."""
-    by_key = {each.key: each for each in measured}
+    by_key = {point.key: point for point in measured}
     groups = [*route.stretches, *route.confirmations]
     causes = (why_unseen(by_key[key], by_key[first]) for first, *later in groups for key in reversed(later))
     return next((f"the trials could not see the change: {cause}" for cause in causes if cause), None)
@@ -61,13 +61,13 @@ def _line(stretches: list[list[Measured]], metric: str) -> dict[str, Estimate]:
     line: dict[str, Estimate] = {}
     for link, *others in stretches:
         if (start := line.get(link.commit[COMMIT])) is None:
-            line |= {each.commit[COMMIT]: stats.typical(_values(each, metric)) for each in (link, *others)}
+            line |= {point.commit[COMMIT]: stats.typical(_values(point, metric)) for point in (link, *others)}
             continue
-        for each in (each for each in others if _is_measured(each, metric) and _is_measured(link, metric)):
-            ratio = ratio_between(each, link, metric, stats.ALPHA)[0]
+        for point in (point for point in others if _is_measured(point, metric) and _is_measured(link, metric)):
+            ratio = ratio_between(point, link, metric, stats.ALPHA)[0]
             value = start.value * ratio.value
             margin = math.exp(math.hypot(*(math.log((one.high or one.value) / one.value) for one in (start, ratio))))
-            line[each.commit[COMMIT]] = Estimate(value, value / margin, value * margin)
+            line[point.commit[COMMIT]] = Estimate(value, value / margin, value * margin)
     return line
 
 
@@ -76,7 +76,7 @@ def _bisection(order: TableOrder, route: Route, fresh: list[Measured]) -> Iterat
     parts = {part: (old, new) for part, (old, new) in zip(BISECT_PARTS, ends, strict=False) if old is not new}
     stops, comparisons = {stop.commit: stop for stop in route.stops}, len({(a.key, b.key) for a, b in parts.values()})
     for part, (old, new) in parts.items():
-        start, end = (stops[each.commit[COMMIT]] for each in (old, new))
+        start, end = (stops[point.commit[COMMIT]] for point in (old, new))
         judged = _judged(order, route, old, new, comparisons)
         yield vars(end) | {"part": part, "commits": end.place - start.place} | judged
 
@@ -85,20 +85,20 @@ def _judged(order: TableOrder, route: Route, old: Measured, new: Measured, compa
     metric, better = order.headline
     row: dict[str, Any] = {
         "against": old.commit[COMMIT],
-        "rounds": min(len(each.values(metric)) for each in (old, new)),
+        "rounds": min(len(point.values(metric)) for point in (old, new)),
     }
     if not (_is_measured(old, metric) and _is_measured(new, metric)):
         return row | {"note": f"a verdict needs {stats.FEWEST_FOR_VERDICT} valid trials on both sides, all on target"}
     ratio, notes = ratio_between(new, old, metric, stats.ALPHA / comparisons)
-    notes += [*outlier_warnings(new, metric), *(f"before it {each}" for each in outlier_warnings(old, metric))]
+    notes += [*outlier_warnings(new, metric), *(f"before it {warning}" for warning in outlier_warnings(old, metric))]
     row |= dict(zip(("ratio", "ratio_low", "ratio_high"), ratio, strict=True))
     return row | {"verdict": stats.verdict(ratio, better, route.tolerance), "note": "; ".join(notes)}
 
 
-def _values(each: Measured, metric: str) -> list[float]:
-    return list(each.values(metric).values())
+def _values(measured: Measured, metric: str) -> list[float]:
+    return list(measured.values(metric).values())
 
 
-def _is_measured(each: Measured, metric: str) -> bool:
-    values = _values(each, metric)
-    return len(values) >= stats.FEWEST_FOR_VERDICT and min(values) > 0 and not each.misses
+def _is_measured(measured: Measured, metric: str) -> bool:
+    values = _values(measured, metric)
+    return len(values) >= stats.FEWEST_FOR_VERDICT and min(values) > 0 and not measured.misses

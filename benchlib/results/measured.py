@@ -61,14 +61,14 @@ class Measured(Subject):
     @property
     def _missed(self) -> list[Record]:
         records = self.records if self.has_target else []
-        return [each for each in records if each.at_least or each.metrics.get(REACHED) == 0]
+        return [record for record in records if record.at_least or record.metrics.get(REACHED) == 0]
 
     @property
     def jobs(self) -> dict[tuple[int, int], str]:
         return {(record.repeat, record.attempt): record.job for record in self.records}
 
     def why_not(self, metric: str) -> list[str]:
-        return list(dict.fromkeys(each.unmeasured[metric] for each in self.records if metric in each.unmeasured))
+        return list(dict.fromkeys(record.unmeasured[metric] for record in self.records if metric in record.unmeasured))
 
     def gathered(self, part: str) -> list[str]:
         return list(dict.fromkeys(text for record in self.records for text in getattr(record, part)))

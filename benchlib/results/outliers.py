@@ -11,8 +11,8 @@ from benchlib.results.measured import Measured, Values
 _LEAST_FACTOR, _LEAST_DEVIATIONS = 1.25, 10
 
 
-def standing_apart(each: Measured, metric: str) -> Values:
-    values = each.values(metric)
+def standing_apart(measured: Measured, metric: str) -> Values:
+    values = measured.values(metric)
     if len(values) < FEWEST_FOR_VERDICT or min(values.values()) <= 0:
         return {}
     centre = median(map(math.log, values.values()))
@@ -21,9 +21,9 @@ def standing_apart(each: Measured, metric: str) -> Values:
     return {turn: values[turn] for turn in values if distances[turn] > bound}
 
 
-def outlier_warnings(each: Measured, metric: str) -> Iterator[str]:
-    if apart := standing_apart(each, metric):
-        usual = median(value for turn, value in each.values(metric).items() if turn not in apart)
+def outlier_warnings(measured: Measured, metric: str) -> Iterator[str]:
+    if apart := standing_apart(measured, metric):
+        usual = median(value for turn, value in measured.values(metric).items() if turn not in apart)
         trials = " and ".join(f"{value:.4g} in round {repeat}" for (repeat, _), value in list(apart.items())[:3])
         subject = "one trial stands" if len(apart) == 1 else f"{len(apart)} trials stand"
         yield (

@@ -26,40 +26,40 @@ _MOST_EPOCHS = 10**9
 
 
 def payback(order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
-    converted = [each for each in configurations if each.values(_COSTS[0])]
+    converted = [measured for measured in configurations if measured.values(_COSTS[0])]
     if order.smoke or order.route or not converted:
         return
-    in_place = [each for each in configurations if each.valid and IN_PLACE in each.valid[0].observed]
-    pairs = [(each, _rival_in_place(each, in_place)) for each in converted]
+    in_place = [measured for measured in configurations if measured.valid and IN_PLACE in measured.valid[0].observed]
+    pairs = [(measured, _rival_in_place(measured, in_place)) for measured in converted]
     alpha = stats.ALPHA / max(sum(bool(rival) for _, rival in pairs), 1)
     tolerance = order.comparison.tolerance if order.comparison else DEFAULT_TOLERANCE
     # `epochs` may be an axis too.
     axes = own_columns(converted[0].labels, set(_COLUMNS), "setting")
     rows = (
-        {axes[axis]: text for axis, text in each.labels.items()} | _row(each, rival, alpha, tolerance)
-        for each, rival in pairs
+        {axes[axis]: text for axis, text in measured.labels.items()} | _row(measured, rival, alpha, tolerance)
+        for measured, rival in pairs
     )
     yield "payback", [*axes.values(), *_COLUMNS], rows
 
 
-def _rival_in_place(each: Measured, in_place: list[Measured]) -> Measured | None:
+def _rival_in_place(measured: Measured, in_place: list[Measured]) -> Measured | None:
     """Of those with the same work, the one with the most settings in common, and then the quickest."""
-    methods = [axis for axis in each.labels if axis.partition(".")[0] in _METHODS]
+    methods = [axis for axis in measured.labels if axis.partition(".")[0] in _METHODS]
 
     def distance(other: Measured) -> tuple[int, float]:
-        differing = (axis for axis in methods if other.labels[axis] != each.labels[axis])
+        differing = (axis for axis in methods if other.labels[axis] != measured.labels[axis])
         seconds = stats.typical(list(other.values(_FIRST).values())).value
         return sum(not axis.startswith("loader") for axis in differing), seconds
 
-    alike = (other for other in in_place if without(other.labels, *methods) == without(each.labels, *methods))
+    alike = (other for other in in_place if without(other.labels, *methods) == without(measured.labels, *methods))
     return min(alike, key=distance, default=None)
 
 
-def _row(each: Measured, rival: Measured | None, alpha: float, tolerance: float) -> dict[str, Any]:
-    last = each.valid[-1]
+def _row(measured: Measured, rival: Measured | None, alpha: float, tolerance: float) -> dict[str, Any]:
+    last = measured.valid[-1]
     cost = sum(last.metrics.get(name, 0) for name in _COSTS)
     row: dict[str, Any] = {
-        "configuration": each.key,
+        "configuration": measured.key,
         "cost_seconds": cost,
         "disk_bytes": last.metrics.get("disk_bytes"),
     }
@@ -68,15 +68,15 @@ def _row(each: Measured, rival: Measured | None, alpha: float, tolerance: float)
     row |= {"against": rival.key, "verdict": INCONCLUSIVE}
     if "count" in last.unchecked or "count" in rival.valid[-1].unchecked:
         return row | {"note": "no whole epoch was timed; remove `batches`"}
-    if min(len(each.valid), len(rival.valid)) < stats.FEWEST_FOR_VERDICT:
+    if min(len(measured.valid), len(rival.valid)) < stats.FEWEST_FOR_VERDICT:
         return row | {"note": f"a verdict needs {stats.FEWEST_FOR_VERDICT} valid trials on both sides"}
 
-    steady = _LATER if each.values(_LATER) and rival.values(_LATER) else _FIRST
-    ratio, notes = ratio_between(each, rival, steady, alpha)
+    steady = _LATER if measured.values(_LATER) and rival.values(_LATER) else _FIRST
+    ratio, notes = ratio_between(measured, rival, steady, alpha)
     is_paired = not notes and last.round == rival.valid[-1].round
 
     def gained(seconds: Callable[[Measured], Values]) -> stats.Estimate:
-        ours, theirs = seconds(each), seconds(rival)
+        ours, theirs = seconds(measured), seconds(rival)
         if is_paired and ours.keys() == theirs.keys():
             return stats.mean([theirs[turn] - ours[turn] for turn in ours], alpha)
         return stats.unpaired_difference(list(theirs.values()), list(ours.values()), alpha)

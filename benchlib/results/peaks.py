@@ -10,12 +10,12 @@ _PEAKS = {"tflops": "peak_tflops", "gb_per_s": "peak_gb_per_s"}
 _LOWEST_OF_BEST = 0.9
 
 
-def restore_peaks(each: Measured) -> None:
+def restore_peaks(measured: Measured) -> None:
     """A peak is measured in a fraction of a second, so a short stall can halve it, and double the share of it."""
-    if not each.valid or registry.kind(each.valid[0].kind).runs_program:
+    if not measured.valid or registry.kind(measured.valid[0].kind).runs_program:
         return
-    best = {peak: max(values.values()) for peak in _PEAKS.values() if (values := each.values(peak))}
-    each.records = [replace(record, metrics=_under(best, record.metrics)) for record in each.records]
+    best = {peak: max(values.values()) for peak in _PEAKS.values() if (values := measured.values(peak))}
+    measured.records = [replace(record, metrics=_under(best, record.metrics)) for record in measured.records]
 
 
 def _under(best: dict[str, float], metrics: dict[str, float]) -> dict[str, float]:

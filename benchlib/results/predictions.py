@@ -19,15 +19,15 @@ _COLUMNS = ("what_if", "metric", "measured", "predicted", "low", "high", "ratio"
 
 def predictions(what_ifs: _Model, order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
     rows = []
-    for each in configurations:
+    for configuration in configurations:
         rates = defaultdict(list)
-        for record in (one for one in each.valid if not one.smoke):
+        for record in (one for one in configuration.valid if not one.smoke):
             for change, factor in what_ifs(record, store):
                 rates[change].append((record.metrics[_METRIC], factor * record.metrics[_METRIC]))
         for change, pairs in rates.items():
             measured, predicted = map(stats.typical, zip(*pairs, strict=True))
-            cells = (change, _METRIC, measured.value, *predicted, predicted.value / measured.value, each.key)
-            rows.append(each.labels | dict(zip(_COLUMNS, cells, strict=True)))
+            cells = (change, _METRIC, measured.value, *predicted, predicted.value / measured.value, configuration.key)
+            rows.append(configuration.labels | dict(zip(_COLUMNS, cells, strict=True)))
     if rows:
         yield "predictions", [*configurations[0].labels, *_COLUMNS], rows
 

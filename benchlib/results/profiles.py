@@ -18,15 +18,15 @@ _MOST_COMPARED = 200
 
 def profiles(order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
     parts, proposals, mixes = [], [], {}
-    for each in configurations:
-        valid = (record for record in each.valid if record.settings["profile"])
+    for measured in configurations:
+        valid = (record for record in measured.valid if record.settings["profile"])
         if not (trials := [series for record in valid if "profile" in (series := read_series(store, record))]):
             continue
-        named = each.labels | {"configuration": each.key}
+        named = measured.labels | {"configuration": measured.key}
         seconds = {view: _mean([trial["profile"][view] for trial in trials]) for view in _VIEWS}
         parts += [named | row for view in _VIEWS for row in _rows(view, seconds[view])]
-        mixes[each.key] = seconds["operator type"]
-        proposals.append(named | proposal(mixes[each.key], each.valid[0], trials[0]["arrays"]))
+        mixes[measured.key] = seconds["operator type"]
+        proposals.append(named | proposal(mixes[measured.key], measured.valid[0], trials[0]["arrays"]))
     if not parts:
         return
     axes, compared = list(configurations[0].labels), list(mixes)[:_MOST_COMPARED]
@@ -47,7 +47,7 @@ def _mean(trials: list[dict[str, float]]) -> dict[str, float]:
 
 def _rows(view: str, seconds: dict[str, float]) -> list[dict[str, Any]]:
     total = sum(seconds.values())
-    return [{"by": view, "part": part, "seconds": each, "share": each / total} for part, each in seconds.items()]
+    return [{"by": view, "part": part, "seconds": spent, "share": spent / total} for part, spent in seconds.items()]
 
 
 def _cosine(one: dict[str, float], other: dict[str, float]) -> float:

@@ -62,8 +62,8 @@ def proposal(seconds: dict[str, float], record: Record, arrays: int) -> dict[str
 
     def distance(candidate: _Candidate) -> float:
         lesser = (candidate.arrays / arrays, fitted_batch(candidate) / batch_size)
-        return sum(math.log(each) ** 2 for each in ratios(candidate)) + _LESSER_WEIGHT * sum(
-            math.log(each) ** 2 for each in lesser
+        return sum(math.log(ratio) ** 2 for ratio in ratios(candidate)) + _LESSER_WEIGHT * sum(
+            math.log(ratio) ** 2 for ratio in lesser
         )
 
     best = min(_candidates(family), key=distance)
@@ -84,4 +84,4 @@ def _candidates(family: str) -> list[_Candidate]:
     assert isinstance(model, Described)
     choices = (dict(zip(space, values, strict=True)) for values in itertools.product(*space.values()))
     described = ((options, model.describe(options)) for options in choices)
-    return [_Candidate(options, each.parameters, each.macs, len(each.weights)) for options, each in described]
+    return [_Candidate(options, net.parameters, net.macs, len(net.weights)) for options, net in described]

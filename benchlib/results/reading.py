@@ -19,16 +19,16 @@ from benchlib.store.records import Record, read_record
 
 def load_measured(order: TableOrder, store: Store) -> tuple[list[Measured], dict[str, Record]]:
     """It also gives every record by name, as it was before those from unlike hardware were set apart."""
-    measured, stored = [], {name: _record(store, name) for each in order.earlier for name in each.records}
-    for each in order.configurations:
-        records = with_derived([_record(store, name) for name in each.records], each.settings.get("price_per_hour"))
-        records = [replace(one, observed=one.observed | each.commit) for one in records] if each.commit else records
-        subject = {part.name: getattr(each, part.name) for part in fields(Subject)}
+    measured, stored = [], {name: _record(store, name) for earlier in order.earlier for name in earlier.records}
+    for cell in order.configurations:
+        records = with_derived([_record(store, name) for name in cell.records], cell.settings.get("price_per_hour"))
+        records = [replace(one, observed=one.observed | cell.commit) for one in records] if cell.commit else records
+        subject = {part.name: getattr(cell, part.name) for part in fields(Subject)}
         measured.append(Measured(**subject, records=records))
     if traits_of(order.kind).returns_results:
         hold_to_equal_results(order, measured, store)
     hold_to_one_unit(measured)
-    stored |= {record.name: record for each in measured for record in each.records}
+    stored |= {record.name: record for configuration in measured for record in configuration.records}
     set_apart_unlike(measured)
     for configuration in measured:
         restore_peaks(configuration)
@@ -47,10 +47,10 @@ def with_derived(records: list[Record], price_per_hour: str | float | None) -> l
     if not records or not (kind := registry.kind(records[0].kind)).billed:
         return records
     # The runs that fail tend to be the longest. Left out, they would make their configuration look fast.
-    lost = FAILED if any(each.status == "ok" for each in records) else ("invalid", "timeout")
+    lost = FAILED if any(record.status == "ok" for record in records) else ("invalid", "timeout")
     unknown = dict.fromkeys(kind.until_target, 0.0)
-    bounded = (replace(each, at_least=unknown) if each.status in lost else each for each in records)
-    return [_priced(each, *kind.billed, price_per_hour) for each in bounded]
+    bounded = (replace(record, at_least=unknown) if record.status in lost else record for record in records)
+    return [_priced(record, *kind.billed, price_per_hour) for record in bounded]
 
 
 def _priced(record: Record, cost: str, seconds: str, price_per_hour: str | float | None) -> Record:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from benchlib import devices
 
-_BACKENDS = "|".join(each.collectives for each in devices.known().values())
+_BACKENDS = "|".join(device.collectives for device in devices.known().values())
 _COLLECTIVE = re.compile(rf"^gloo:all_reduce|^({_BACKENDS}).*AllReduce")
 _UPDATE = "Optimizer.step"
 
@@ -20,7 +20,7 @@ class _Span(NamedTuple):
 def added_seconds(trace: dict[str, Any], ranks: int, more: int) -> float | None:
     """What a step gains in time when `more` ranks each do what `ranks` did. None if the trace shows no transfer."""
     transfers, updates = defaultdict(list), []
-    for event in sorted((each for each in trace["traceEvents"] if each["ph"] == "X"), key=lambda each: each["ts"]):
+    for event in sorted((event for event in trace["traceEvents"] if event["ph"] == "X"), key=lambda event: event["ts"]):
         if _COLLECTIVE.search(event["name"]):
             transfers[event["pid"]].append(_Span(event["ts"], event["ts"] + event["dur"]))
         elif event["name"].startswith(_UPDATE) and event["pid"] == 1 and event.get("cat") == "user_annotation":
@@ -29,11 +29,13 @@ def added_seconds(trace: dict[str, Any], ranks: int, more: int) -> float | None:
         return None
     # A bucket of gradients can travel once the last rank has it.
     buckets = [
-        _Span(max(each.start for each in spans), spans[0].end) for spans in zip(*transfers.values(), strict=False)
+        _Span(max(span.start for span in spans), spans[0].end) for spans in zip(*transfers.values(), strict=False)
     ]
     # In a ring each rank sends 2 (n - 1) / n of the gradients.
     stretch = (more - 1) / more / ((ranks - 1) / ranks)
-    steps = [[each for each in buckets if after < each.start < update] for after, update in pairwise([-1.0, *updates])]
+    steps = [
+        [bucket for bucket in buckets if after < bucket.start < update] for after, update in pairwise([-1.0, *updates])
+    ]
     return sum(_delay(step, stretch) for step in steps) / len(steps) / 1e6
 
 

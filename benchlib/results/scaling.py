@@ -20,48 +20,48 @@ _COLUMNS = (*_EFFICIENCY, "slowest_rank", "slowest_host", *_LAG, "note", "config
 
 
 def scaling(order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
-    valid = [each for each in configurations if each.valid]
-    if order.route or not any(_size(each)[1] > 1 for each in valid):
+    valid = [measured for measured in configurations if measured.valid]
+    if order.route or not any(_size(measured)[1] > 1 for measured in valid):
         return
-    several = [each for each in valid if _size(each)[0] > 1]
+    several = [measured for measured in valid if _size(measured)[0] > 1]
     axes, alpha = own_columns(valid[0].labels, set(_COLUMNS), "setting"), stats.ALPHA / len(several)
     rows = []
-    for each in several:
-        labels, notes = {axes[axis]: text for axis, text in each.labels.items()}, list[str]()
-        figures = _efficiency(each, valid, alpha, notes) | _slowest(each, store, alpha, notes)
-        rows.append(labels | figures | {"note": "; ".join(notes), "configuration": each.key})
+    for measured in several:
+        labels, notes = {axes[axis]: text for axis, text in measured.labels.items()}, list[str]()
+        figures = _efficiency(measured, valid, alpha, notes) | _slowest(measured, store, alpha, notes)
+        rows.append(labels | figures | {"note": "; ".join(notes), "configuration": measured.key})
     yield "scaling", [*axes.values(), *_COLUMNS], rows
 
 
-def _size(each: Measured) -> tuple[int, int]:
-    settings = each.valid[0].settings
+def _size(measured: Measured) -> tuple[int, int]:
+    settings = measured.valid[0].settings
     return settings.get("ranks") or 1, node_count(settings)
 
 
-def _efficiency(each: Measured, valid: list[Measured], alpha: float, notes: list[str]) -> dict[str, Any]:
+def _efficiency(measured: Measured, valid: list[Measured], alpha: float, notes: list[str]) -> dict[str, Any]:
     """Its rate for each rank, as a share of that in the smallest configuration which is otherwise the same."""
-    rest = without(each.labels, "ranks", "nodes")
+    rest = without(measured.labels, "ranks", "nodes")
     smallest = min((other for other in valid if without(other.labels, "ranks", "nodes") == rest), key=_size)
-    if smallest is each:
+    if smallest is measured:
         notes.append("no efficiency, since no configuration with fewer ranks or nodes has a valid trial")
         return {}
-    metric, growth = (_BUS, 1) if each.values(_BUS) else (_RATE, _size(each)[0] / _size(smallest)[0])
-    ratio, doubts = ratio_between(each, smallest, metric, alpha)
-    notes += doubts
+    metric, growth = (_BUS, 1) if measured.values(_BUS) else (_RATE, _size(measured)[0] / _size(smallest)[0])
+    ratio, caveats = ratio_between(measured, smallest, metric, alpha)
+    notes += caveats
     return {"against": smallest.key} | {
         name: part and part / growth for name, part in zip(_EFFICIENCY, ratio, strict=True)
     }
 
 
-def _slowest(each: Measured, store: Store, alpha: float, notes: list[str]) -> dict[str, Any]:
+def _slowest(measured: Measured, store: Store, alpha: float, notes: list[str]) -> dict[str, Any]:
     """The lag is its time as a multiple of the others' mean. Some rank is always last, so all share the alpha."""
-    trials = [read_series(store, record).get(RANK_SECONDS, [0]) for record in each.valid]
+    trials = [read_series(store, record).get(RANK_SECONDS, [0]) for record in measured.valid]
     if min(map(min, trials)) <= 0:
         notes.append("no slowest rank, since no part of the work was timed for each rank alone")
         return {}
-    ranks, nodes = _size(each)
+    ranks, nodes = _size(measured)
     lags = [[own[rank] / fmean(own[:rank] + own[rank + 1 :]) for own in trials] for rank in range(ranks)]
     rank = max(range(ranks), key=lambda rank: stats.typical(lags[rank]).value)
     lag = stats.typical(lags[rank], alpha / ranks)
-    hosts = dict.fromkeys(record.machine["host"].split("+")[rank * nodes // ranks] for record in each.valid)
+    hosts = dict.fromkeys(record.machine["host"].split("+")[rank * nodes // ranks] for record in measured.valid)
     return {"slowest_rank": rank, "slowest_host": ", ".join(hosts)} | dict(zip(_LAG, lag, strict=True))

@@ -14,9 +14,9 @@ _SHORTEST_SECONDS = 0.5
 def curves(order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
     """curves.csv: every evaluation of every training run."""
     rows = [
-        each.labels | {"configuration": each.key, "trial": record.trial, "repeat": record.repeat} | point
-        for each in configurations
-        for record in each.records
+        measured.labels | {"configuration": measured.key, "trial": record.trial, "repeat": record.repeat} | point
+        for measured in configurations
+        for record in measured.records
         for point in read_series(store, record).get("curve", [])
     ]
     scores = dict.fromkeys(name for row in rows for name in row["scores"])
@@ -27,12 +27,12 @@ def curves(order: TableOrder, configurations: list[Measured], store: Store) -> E
 def time_lines(order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
     """telemetry.csv: what the machine did in the course of each trial."""
     rows = []
-    for each in configurations:
-        for record in (one for one in each.records if one.duration_seconds > _SHORTEST_SECONDS):
+    for measured in configurations:
+        for record in (one for one in measured.records if one.duration_seconds > _SHORTEST_SECONDS):
             series = read_series(store, record)
             for point in series.get("telemetry", []):
                 timed = any(start <= point["seconds"] <= end for start, end in series["timed"])
-                facts = {"configuration": each.key, "trial": record.trial, "repeat": record.repeat}
+                facts = {"configuration": measured.key, "trial": record.trial, "repeat": record.repeat}
                 rows.append(facts | {"timed": str(timed).lower()} | point)
     if rows:
         yield "telemetry", list(dict.fromkeys(name for row in rows for name in row)), rows

@@ -23,13 +23,13 @@ def shares(order: TableOrder, configurations: list[Measured], store: Store) -> E
         return
     summary, by_rival = summarise(configurations, order.headline, comparison), defaultdict(list)
     rows = {row.configuration: row for row in summary.rows if row.metric == order.headline.name}
-    for each in (each for each in configurations if each.labels["operator"] != comparison.baseline):
-        others = caption({axis: text for axis, text in each.group.items() if not within(axis, "kernel")})
-        by_rival[each.labels["operator"], others].append(each)
+    for rival in (rival for rival in configurations if rival.labels["operator"] != comparison.baseline):
+        others = caption({axis: text for axis, text in rival.group.items() if not within(axis, "kernel")})
+        by_rival[rival.labels["operator"], others].append(rival)
     table = [
         {"operator": operator, "circumstances": others, "problems": len(rivals)} | counted
         for (operator, others), rivals in by_rival.items()
-        if len({digest(each.group) for each in rivals}) > 1
+        if len({digest(rival.group) for rival in rivals}) > 1
         for counted in _counts(rivals, rows, order.headline.better, comparison.tolerance)
     ]
     if table:
@@ -38,8 +38,8 @@ def shares(order: TableOrder, configurations: list[Measured], store: Store) -> E
 
 def _counts(rivals: list[Measured], rows: dict[str, Row], better: str, tolerance: float) -> Iterator[dict[str, Any]]:
     """The first row, with no factor, counts those that are correct."""
-    valid = [each for each in rivals if len(each.valid) == len(each.records)]
-    correct = [rows[each.key] for each in valid if "reference" in each.gathered("checks")]
+    valid = [rival for rival in rivals if len(rival.valid) == len(rival.records)]
+    correct = [rows[rival.key] for rival in valid if "reference" in rival.gathered("checks")]
     unchecked = len(valid) - len(correct)
     yield {"count": len(correct), "share": len(correct) / len(rivals), "undecided": unchecked}
     for factor in FACTORS:

@@ -29,13 +29,13 @@ def _crossings(
     configurations: list[Measured], comparison: Comparison | None
 ) -> Iterator[tuple[Measured, Measured, list[Measured]]]:
     """Each configuration that differs from the plain one in several ways; that one; and those with a single change."""
-    known = {digest(each.labels): each for each in configurations}
+    known = {digest(measured.labels): measured for measured in configurations}
     first = configurations[0].labels | ({comparison.axis: comparison.baseline} if comparison else {})
-    for each in configurations:
-        plain = first | {axis: text for axis, text in each.labels.items() if axis.startswith(_NO_OPTIMISATIONS)}
-        singles = [digest(plain | {axis: text}) for axis, text in each.labels.items() if text != plain[axis]]
+    for measured in configurations:
+        plain = first | {axis: text for axis, text in measured.labels.items() if axis.startswith(_NO_OPTIMISATIONS)}
+        singles = [digest(plain | {axis: text}) for axis, text in measured.labels.items() if text != plain[axis]]
         if singles[1:] and {digest(plain), *singles} <= known.keys():
-            yield each, known[digest(plain)], [known[key] for key in singles]
+            yield measured, known[digest(plain)], [known[key] for key in singles]
 
 
 def _row(combined: Measured, plain: Measured, singles: list[Measured], metric: str, alpha: float) -> dict[str, Any]:
@@ -44,14 +44,14 @@ def _row(combined: Measured, plain: Measured, singles: list[Measured], metric: s
     for column, side in (("changes", combined), ("from", plain)):
         row[column] = caption({axis: side.labels[axis] for axis in changed})
     involved = [plain, combined, *singles]
-    if missed := [caption(each.labels) for each in involved if each.misses]:
+    if missed := [caption(case.labels) for case in involved if case.misses]:
         return row | {"n": 0, "note": f"{missed[0]} missed the target"}
     # Runs of one repeat share their seed, and follow one another in time.
-    base, both, *alone = ({repeat: value for (repeat, _), value in each.values(metric).items()} for each in involved)
+    base, both, *alone = ({repeat: value for (repeat, _), value in case.values(metric).items()} for case in involved)
     if not (repeats := sorted(set(base).intersection(both, *alone))):
         return row | {"n": 0, "note": "no repeat has a valid trial of each configuration"}
-    measured = [base[each] / both[each] for each in repeats]
-    product = [math.prod(base[each] / single[each] for single in alone) for each in repeats]
+    measured = [base[repeat] / both[repeat] for repeat in repeats]
+    product = [math.prod(base[repeat] / single[repeat] for single in alone) for repeat in repeats]
     figures = [*stats.typical(measured, alpha), *stats.typical(product, alpha)]
     figures += stats.paired_ratio(measured, product, alpha)
     return row | {"n": len(repeats)} | dict(zip(_FIGURES, figures, strict=True))

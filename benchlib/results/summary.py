@@ -38,51 +38,51 @@ def summarise(
     configurations: list[Measured], headline: Metric, comparison: Comparison | None, names_outliers: bool = True
 ) -> Summary:
     baselines = {
-        digest(each.group): each
-        for each in configurations
-        if comparison and each.labels[comparison.axis] == comparison.baseline
+        digest(measured.group): measured
+        for measured in configurations
+        if comparison and measured.labels[comparison.axis] == comparison.baseline
     }
-    rivals = [each for each in configurations if baselines.get(digest(each.group), each) is not each]
+    rivals = [rival for rival in configurations if baselines.get(digest(rival.group), rival) is not rival]
     judged = comparison.judged(*headline) if comparison else []
-    watched = {each.metric: each for each in judged}
+    watched = {watch.metric: watch for watch in judged}
     alpha = stats.ALPHA / max(len(rivals) * len(watched), 1)  # Bonferroni: 5% for the whole spec
     rows = []
-    for each in configurations:
-        baseline = baselines.get(digest(each.group))
-        metrics = (metric for one in each.valid for metric in (*one.metrics, *one.at_least, *one.unmeasured))
-        for metric in dict.fromkeys([headline.name, *metrics, *([REACHED] if each.misses else [])]):
-            is_share = metric == REACHED and each.has_target
-            row = _share_reached(each) if is_share else _typical(each, metric)
+    for measured in configurations:
+        baseline = baselines.get(digest(measured.group))
+        metrics = (metric for one in measured.valid for metric in (*one.metrics, *one.at_least, *one.unmeasured))
+        for metric in dict.fromkeys([headline.name, *metrics, *([REACHED] if measured.misses else [])]):
+            is_share = metric == REACHED and measured.has_target
+            row = _share_reached(measured) if is_share else _typical(measured, metric)
             if metric == headline.name:
-                row.notes += _weaknesses(each, is_measured=bool(row.value))
-                row.notes += _sameness(each, baseline, comparison.axis) if comparison and baseline else []
+                row.notes += _weaknesses(measured, is_measured=bool(row.value))
+                row.notes += _sameness(measured, baseline, comparison.axis) if comparison and baseline else []
             if names_outliers and (metric == headline.name or metric in watched):
-                row.notes += outlier_warnings(each, metric)
+                row.notes += outlier_warnings(measured, metric)
             if metric in watched and not is_share:
-                compare_watched(row, each, baseline, alpha, watched[metric])
+                compare_watched(row, measured, baseline, alpha, watched[metric])
             elif comparison and row.value and not is_share:
-                compare(row, each, baseline, alpha)
+                compare(row, measured, baseline, alpha)
             rows.append(row)
-        if traits_of(each.records[0].kind).race == Race.TO_QUALITY:
-            rows.append(_mlperf_score(each, headline.name))
-    pairs = [(each, baselines[digest(each.group)]) for each in rivals]
-    misses = sum(bool(each.misses) for each in rivals)
+        if traits_of(measured.records[0].kind).race == Race.TO_QUALITY:
+            rows.append(_mlperf_score(measured, headline.name))
+    pairs = [(rival, baselines[digest(rival.group)]) for rival in rivals]
+    misses = sum(bool(rival.misses) for rival in rivals)
     unseen = list(filter(None, (why_unseen(*pair) or why_dropped(*pair) for pair in pairs)))
     return Summary(rows, len(rivals) * len(watched), misses, _half_seen(pairs, rows, judged[1:]), unseen)
 
 
-def _weaknesses(each: Measured, is_measured: bool) -> list[str]:
-    notes = each.gathered("caveats")
-    notes += [_INTERRUPTED] if any(record.interrupted for record in each.records) else []
-    notes += [f"not ranked: {each.first_miss}"] if is_measured and each.misses else []
-    return [*notes, *earlier_failures(each)]
+def _weaknesses(measured: Measured, is_measured: bool) -> list[str]:
+    notes = measured.gathered("caveats")
+    notes += [_INTERRUPTED] if any(record.interrupted for record in measured.records) else []
+    notes += [f"not ranked: {measured.first_miss}"] if is_measured and measured.misses else []
+    return [*notes, *earlier_failures(measured)]
 
 
 def _half_seen(pairs: list[tuple[Measured, Measured]], rows: list[Row], watched: list[Watch]) -> set[str]:
     judged = {(row.configuration, row.metric) for row in rows if row.judged}
     return {
         metric
-        for metric in (each.metric for each in watched)
+        for metric in (watch.metric for watch in watched)
         for pair in pairs
         if (pair[0].key, metric) not in judged
         and all(side.valid and not side.misses for side in pair)
@@ -90,12 +90,12 @@ def _half_seen(pairs: list[tuple[Measured, Measured]], rows: list[Row], watched:
     }
 
 
-def _typical(each: Measured, metric: str) -> Row:
-    values = list(each.values(metric).values())
-    row = Row(each.key, metric, len(values))
-    if lost := [record for record in each.records if record.status != "ok"]:
-        row.notes.append(f"{len(lost)} of {len(each.records)} trials {lost[0].status}: {lost[0].reason}")
-    if bounds := list(each.bounds(metric).values()):
+def _typical(measured: Measured, metric: str) -> Row:
+    values = list(measured.values(metric).values())
+    row = Row(measured.key, metric, len(values))
+    if lost := [record for record in measured.records if record.status != "ok"]:
+        row.notes.append(f"{len(lost)} of {len(measured.records)} trials {lost[0].status}: {lost[0].reason}")
+    if bounds := list(measured.bounds(metric).values()):
         row.n += len(bounds)
         # The runs that arrived are the lucky ones, so their mean would be too low.
         floor = f" and above {stats.typical(values + bounds).value:,.4g}" if min(values + bounds) > 0 else ""
@@ -108,38 +108,38 @@ def _typical(each: Measured, metric: str) -> Row:
     elif values:
         row.value = stats.mean(values)
         row.notes.append("an arithmetic mean with no ratio, since not all values are above zero")
-    if row.value and each.never_settles:
+    if row.value and measured.never_settles:
         row.value = stats.Estimate(row.value.value)
-    if metric in each.gathered("measured_once"):
+    if metric in measured.gathered("measured_once"):
         row.notes.append("published, not measured" if metric.startswith(PUBLISHED) else "measured once, at conversion")
     elif len(values) == 1:
         row.notes.append("one trial gives no interval")
-    row.notes += each.why_not(metric)
+    row.notes += measured.why_not(metric)
     return row
 
 
-def _share_reached(each: Measured) -> Row:
-    hits = int(sum(each.values(REACHED).values()))
-    return Row(each.key, REACHED, hits + each.misses, stats.share(hits, hits + each.misses))
+def _share_reached(measured: Measured) -> Row:
+    hits = int(sum(measured.values(REACHED).values()))
+    return Row(measured.key, REACHED, hits + measured.misses, stats.share(hits, hits + measured.misses))
 
 
-def _mlperf_score(each: Measured, metric: str) -> Row:
-    values = list(each.values(metric).values())
-    row, score = Row(each.key, MLPERF_SCORE, len(values) + each.misses), stats.mlperf_score(values, each.misses)
+def _mlperf_score(rival: Measured, metric: str) -> Row:
+    values = list(rival.values(metric).values())
+    row, score = Row(rival.key, MLPERF_SCORE, len(values) + rival.misses), stats.mlperf_score(values, rival.misses)
     if score is None:
-        row.notes.append("invalid: two or more runs missed the target" if each.misses > 1 else "it needs three runs")
+        row.notes.append("invalid: two or more runs missed the target" if rival.misses > 1 else "it needs three runs")
     else:
         row.value = stats.Estimate(score)
         row.notes += [] if row.n == _MLPERF_RUNS else [f"of {row.n} runs, where MLPerf asks for {_MLPERF_RUNS}"]
     return row
 
 
-def _sameness(each: Measured, baseline: Measured, axis: str) -> list[str]:
-    if baseline is each:
+def _sameness(rival: Measured, baseline: Measured, axis: str) -> list[str]:
+    if baseline is rival:
         return []
-    if cause := why_unseen(each, baseline):
+    if cause := why_unseen(rival, baseline):
         return [cause]
-    if axis == REVISION and each.commit:
-        return revision_notes(each, baseline)
-    is_same = each.code and axis in ("source", "python") and each.imported == baseline.imported
-    return [_SAME_CODE] if is_same and not read_other_files(each, baseline) else []
+    if axis == REVISION and rival.commit:
+        return revision_notes(rival, baseline)
+    is_same = rival.code and axis in ("source", "python") and rival.imported == baseline.imported
+    return [_SAME_CODE] if is_same and not read_other_files(rival, baseline) else []

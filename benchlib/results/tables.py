@@ -38,27 +38,27 @@ def write_tables(order: TableOrder, store: Store) -> None:
     measured, stored = load_measured(order, store)
     stamp, order = order.stamp(list(stored.values())), _with_measured_headline(order, measured)
     headline = order.headline
-    records = [stored[name] for each in order.configurations for name in each.records]
+    records = [stored[name] for cell in order.configurations for name in cell.records]
     # Among a history's hundreds of trials some always stand apart. Its own table names those that touch a verdict.
     summary = summarise(measured, headline, order.comparison, names_outliers=not order.route)
 
-    written = (name for each in order.configurations for name in each.settings)
+    written = (name for cell in order.configurations for name in cell.settings)
     settings = own_columns(written, {*COLUMNS, headline.name}, "setting")
     reported = (name for record in records for name in [*record.metrics, *record.at_least, *record.unmeasured])
     taken = {*TRIAL_COLUMNS, *MACHINE_COLUMNS, *TRIAL_DETAILS, *settings.values()}
     metrics = own_columns([headline.name, *reported], taken, "metric")
     described = {
-        each.key: {settings[name]: text for name, text in each.settings.items()}
-        | {"configuration": each.key, "smoke": str(order.smoke).lower()}
-        for each in order.configurations
+        cell.key: {settings[name]: text for name, text in cell.settings.items()}
+        | {"configuration": cell.key, "smoke": str(order.smoke).lower()}
+        for cell in order.configurations
     }
     write_csv(
         store.trials_csv(order.name),
         [*settings.values(), *TRIAL_COLUMNS, *metrics.values(), *MACHINE_COLUMNS, *TRIAL_DETAILS],
         (
-            described[each.key] | _trial_row(stored[name], metrics)
-            for each in order.configurations
-            for name in each.records
+            described[cell.key] | _trial_row(stored[name], metrics)
+            for cell in order.configurations
+            for name in cell.records
         ),
     )
     write_csv(
@@ -75,7 +75,7 @@ def write_tables(order: TableOrder, store: Store) -> None:
     about_all = [] if order.route else list(drift(measured, headline.name))
     gate, route = (None, None) if order.smoke else (order.comparison, order.route)
     failure = gate_failure(summary, headline.name, gate) if gate else None
-    observed = [_observed(*each, about_all) for each in zip(order.configurations, measured, strict=True)]
+    observed = [_observed(*pair, about_all) for pair in zip(order.configurations, measured, strict=True)]
     manifest = Manifest(
         **vars(replace(order, configurations=observed)),
         choices=[] if order.route else choices(order, measured, summary),
@@ -94,7 +94,7 @@ def write_tables(order: TableOrder, store: Store) -> None:
 
 def _with_measured_headline(order: TableOrder, measured: list[Measured]) -> TableOrder:
     spare = registry.kind(order.kind).spare_headline
-    is_lacking = any(order.headline.name not in record.metrics for each in measured for record in each.valid)
+    is_lacking = any(order.headline.name not in record.metrics for cell in measured for record in cell.valid)
     return replace(order, headline=spare) if spare and is_lacking else order
 
 
@@ -117,14 +117,14 @@ def _summary_row(row: Row) -> dict[str, Any]:
     return dict(zip(SUMMARY_COLUMNS, cells, strict=True)) | details
 
 
-def _observed(described: Described, each: Measured, about_all: list[str]) -> Described:
+def _observed(described: Described, measured: Measured, about_all: list[str]) -> Described:
     return replace(
         described,
-        seconds=fmean(record.duration_seconds for record in each.records),
-        misses=each.misses,
-        first_miss=each.first_miss if each.misses else "",
-        checks=each.gathered("checks"),
-        unchecked={check: why for record in each.records for check, why in record.unchecked.items()},
-        warnings=[*described.warnings, *each.gathered("warnings"), *contention(each), *about_all],
-        left_out=each.left_out,
+        seconds=fmean(record.duration_seconds for record in measured.records),
+        misses=measured.misses,
+        first_miss=measured.first_miss if measured.misses else "",
+        checks=measured.gathered("checks"),
+        unchecked={check: why for record in measured.records for check, why in record.unchecked.items()},
+        warnings=[*described.warnings, *measured.gathered("warnings"), *contention(measured), *about_all],
+        left_out=measured.left_out,
     )

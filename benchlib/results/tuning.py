@@ -20,13 +20,13 @@ _GAINS = ("against", "settings", "ratio", "ratio_low", "ratio_high", "verdict", 
 
 
 def search(order: TableOrder, records: dict[str, Record]) -> ExtraTables:
-    axes = own_columns((axis for each in order.earlier for axis in each.labels), set(_TRIED), "setting")
+    axes = own_columns((axis for earlier in order.earlier for axis in earlier.labels), set(_TRIED), "setting")
     rows = (
         vars(record)
-        | {axes[axis]: text for axis, text in each.labels.items()}
-        | {"stage": each.stage, "round": record.repeat, "value": record.metrics.get(order.headline.name)}
-        for each in order.earlier
-        for record in map(records.__getitem__, each.records)
+        | {axes[axis]: text for axis, text in earlier.labels.items()}
+        | {"stage": earlier.stage, "round": record.repeat, "value": record.metrics.get(order.headline.name)}
+        for earlier in order.earlier
+        for record in map(records.__getitem__, earlier.records)
     )
     if order.earlier:
         yield "search", [*axes.values(), *_TRIED], rows
@@ -36,11 +36,11 @@ def gains(order: TableOrder, measured: list[Measured], store: Store) -> ExtraTab
     if not (order.tuning and order.comparison):
         return
     axes = own_columns(measured[0].labels, set(_GAINS), "setting")
-    carried = [each for each in measured if each.labels[TUNING] != DEFAULT]
+    carried = [rival for rival in measured if rival.labels[TUNING] != DEFAULT]
     rows = (
-        row | {axes[axis]: text for axis, text in each.labels.items()} | {"settings": caption(each.choice)}
+        row | {axes[axis]: text for axis, text in rival.labels.items()} | {"settings": caption(rival.choice)}
         for rivals, against in ((measured, DEFAULT), (carried, TUNED))
-        for each, row in _gains(rivals, order.headline, Comparison(TUNING, against, order.comparison.tolerance))
+        for rival, row in _gains(rivals, order.headline, Comparison(TUNING, against, order.comparison.tolerance))
     )
     yield "tuning", [*axes.values(), *_GAINS], rows
 
@@ -48,10 +48,10 @@ def gains(order: TableOrder, measured: list[Measured], store: Store) -> ExtraTab
 def _gains(
     rivals: list[Measured], headline: Metric, comparison: Comparison
 ) -> Iterator[tuple[Measured, dict[str, Any]]]:
-    regrouped = {each.key: replace(each, group=without(each.labels, TUNING)) for each in rivals}
+    regrouped = {rival.key: replace(rival, group=without(rival.labels, TUNING)) for rival in rivals}
     for row in summarise(list(regrouped.values()), headline, comparison).rows:
-        each = regrouped[row.configuration]
-        if row.metric == headline.name and each.labels[TUNING] in {TUNED, CARRIED} - {comparison.baseline}:
+        rival = regrouped[row.configuration]
+        if row.metric == headline.name and rival.labels[TUNING] in {TUNED, CARRIED} - {comparison.baseline}:
             ratio = dict(zip(("ratio", "ratio_low", "ratio_high"), row.ratio or (), strict=False))
             found = {"against": comparison.baseline, "verdict": row.verdict, "note": row.note}
-            yield each, ratio | found | {"configuration": each.key}
+            yield rival, ratio | found | {"configuration": rival.key}

@@ -55,42 +55,42 @@ class Row:
         return "; ".join(self.notes)
 
 
-def compare_watched(row: Row, each: Measured, baseline: Measured | None, alpha: float, watch: Watch) -> None:
-    if baseline and (each.bounds(row.metric) or baseline.bounds(row.metric)):
-        _judge_by_bounds(row, each, baseline, alpha, watch)
+def compare_watched(row: Row, rival: Measured, baseline: Measured | None, alpha: float, watch: Watch) -> None:
+    if baseline and (rival.bounds(row.metric) or baseline.bounds(row.metric)):
+        _judge_by_bounds(row, rival, baseline, alpha, watch)
     elif row.value:
-        compare(row, each, baseline, alpha)
-        _judge(row, each, baseline, alpha, watch)
+        compare(row, rival, baseline, alpha)
+        _judge(row, rival, baseline, alpha, watch)
         if baseline and row.judged and row.verdict == "inconclusive":
-            _judge_without_outliers(row, each, baseline, alpha, watch)
-        if baseline and not (row.verdict or each.misses or baseline.misses):
-            _judge_by_difference(row, each, baseline, alpha, watch)
+            _judge_without_outliers(row, rival, baseline, alpha, watch)
+        if baseline and not (row.verdict or rival.misses or baseline.misses):
+            _judge_by_difference(row, rival, baseline, alpha, watch)
 
 
-def _judge_without_outliers(row: Row, each: Measured, baseline: Measured, alpha: float, watch: Watch) -> None:
+def _judge_without_outliers(row: Row, rival: Measured, baseline: Measured, alpha: float, watch: Watch) -> None:
     """One cold trial can widen an interval until it hides any regression."""
-    apart = [standing_apart(side, row.metric) for side in (each, baseline)]
+    apart = [standing_apart(side, row.metric) for side in (rival, baseline)]
     if not any(apart):
         return
-    sides = (side.values(row.metric) for side in (each, baseline))
+    sides = (side.values(row.metric) for side in (rival, baseline))
     ours, theirs = (
         {turn: side[turn] for turn in side if turn not in own} for side, own in zip(sides, apart, strict=True)
     )
-    ratio = _if_settled(_ratio([], ours, theirs, alpha, _why_apart(each, baseline)), each, baseline)
+    ratio = _if_settled(_ratio([], ours, theirs, alpha, _why_apart(rival, baseline)), rival, baseline)
     if (verdict := stats.verdict(ratio, watch.better, watch.tolerance)) in ("faster", "slower"):
         row.verdict_without_outliers = verdict
         row.notes.append(f"without the trials that stand apart it is {verdict}, at a ratio of {ratio.value:.3g}")
 
 
-def _judge_by_difference(row: Row, each: Measured, baseline: Measured, alpha: float, watch: Watch) -> None:
+def _judge_by_difference(row: Row, rival: Measured, baseline: Measured, alpha: float, watch: Watch) -> None:
     """A count may be zero, which has no ratio."""
     sign = 1 if watch.better == "higher" else -1
-    ours, theirs = ({key: sign * value for key, value in side.values(row.metric).items()} for side in (each, baseline))
+    ours, theirs = ({key: sign * value for key, value in side.values(row.metric).items()} for side in (rival, baseline))
     if min(len(ours), len(theirs)) < stats.FEWEST_FOR_VERDICT:
         return
     scale = abs(stats.mean(list(theirs.values())).value)
     margin, bound = watch.tolerance * scale, watch.bound * scale
-    if ours.keys() == theirs.keys() and not _why_apart(each, baseline):
+    if ours.keys() == theirs.keys() and not _why_apart(rival, baseline):
         _, low, high = stats.mean([ours[key] - theirs[key] for key in ours], alpha)
     else:
         _, low, high = stats.unpaired_difference(list(ours.values()), list(theirs.values()), alpha)
@@ -100,18 +100,18 @@ def _judge_by_difference(row: Row, each: Measured, baseline: Measured, alpha: fl
     row.not_ruled_out = dict.fromkeys(["slower"] * (low < -bound) + ["faster"] * (high > bound))
 
 
-def _judge_by_bounds(row: Row, each: Measured, baseline: Measured, alpha: float, watch: Watch) -> None:
+def _judge_by_bounds(row: Row, rival: Measured, baseline: Measured, alpha: float, watch: Watch) -> None:
     """A run that missed would have taken longer than it ran. That can show its side to be slower, and no more."""
-    ours, theirs = (side.values(row.metric) | side.bounds(row.metric) for side in (each, baseline))
-    if each is baseline or not (ours and theirs):
-        row.verdict = "baseline" if each is baseline else None
+    ours, theirs = (side.values(row.metric) | side.bounds(row.metric) for side in (rival, baseline))
+    if rival is baseline or not (ours and theirs):
+        row.verdict = "baseline" if rival is baseline else None
         return
     row.notes += ["no ratio, since the baseline missed the target"] if baseline.misses else []
     row.verdict, row.judged = "inconclusive", min(len(ours), len(theirs)) >= stats.FEWEST_FOR_VERDICT
     row.not_ruled_out = dict.fromkeys(["slower", "faster"])
-    if row.judged and min(*ours.values(), *theirs.values()) > 0 and not (each.misses and baseline.misses):
-        provable = "slower" if each.misses else "faster"
-        ratio = _ratio(row.notes, ours, theirs, alpha, _why_apart(each, baseline))
+    if row.judged and min(*ours.values(), *theirs.values()) > 0 and not (rival.misses and baseline.misses):
+        provable = "slower" if rival.misses else "faster"
+        ratio = _ratio(row.notes, ours, theirs, alpha, _why_apart(rival, baseline))
         if stats.verdict(ratio, "lower", watch.tolerance) == provable:
             row.verdict = provable
         row.not_ruled_out = dict.fromkeys([provable, *_past_bound(ratio, watch._replace(better="lower"))])
@@ -124,9 +124,9 @@ def _past_bound(ratio: stats.Estimate, watch: Watch) -> dict[str, int]:
     return past | ({below: -1} if ratio.low is None or ratio.low < 1 / (1 + watch.bound) else {})
 
 
-def compare(row: Row, each: Measured, baseline: Measured | None, alpha: float) -> None:
-    ours, theirs = each.values(row.metric), baseline.values(row.metric) if baseline else {}
-    if each.misses:
+def compare(row: Row, rival: Measured, baseline: Measured | None, alpha: float) -> None:
+    ours, theirs = rival.values(row.metric), baseline.values(row.metric) if baseline else {}
+    if rival.misses:
         row.notes.append("no ratio, since it missed the target")
     elif baseline and baseline.misses:
         row.notes.append("no ratio, since the baseline missed the target")
@@ -138,32 +138,32 @@ def compare(row: Row, each: Measured, baseline: Measured | None, alpha: float) -
         row.notes += [] if min(ours.values()) <= 0 else ["no ratio, since the baseline is not above zero"]
     elif not stats.has_ratio(list(ours.values()), list(theirs.values())):
         row.notes.append("no ratio, since it lies over 300 orders of magnitude from the baseline")
-    elif each is baseline:
+    elif rival is baseline:
         row.ratio = stats.Estimate(1.0)
     else:
-        row.ratio = _if_settled(_ratio(row.notes, ours, theirs, alpha, _why_apart(each, baseline)), each, baseline)
+        row.ratio = _if_settled(_ratio(row.notes, ours, theirs, alpha, _why_apart(rival, baseline)), rival, baseline)
 
 
-def ratio_between(each: Measured, other: Measured, metric: str, alpha: float) -> tuple[stats.Estimate, list[str]]:
+def ratio_between(rival: Measured, other: Measured, metric: str, alpha: float) -> tuple[stats.Estimate, list[str]]:
     """Of any two configurations, with what weakens it."""
-    ours, theirs, notes = each.values(metric), other.values(metric), list[str]()
-    if each.records[0].round == other.records[0].round:
-        return _if_settled(_ratio(notes, ours, theirs, alpha, _why_apart(each, other)), each, other), notes
-    starts = [[record.started for record in side.records] for side in (each, other)]
+    ours, theirs, notes = rival.values(metric), other.values(metric), list[str]()
+    if rival.records[0].round == other.records[0].round:
+        return _if_settled(_ratio(notes, ours, theirs, alpha, _why_apart(rival, other)), rival, other), notes
+    starts = [[record.started for record in side.records] for side in (rival, other)]
     took_turns = max(map(min, starts)) < min(map(max, starts))
     ratio = stats.unpaired_ratio(list(ours.values()), list(theirs.values()), alpha)
-    return _if_settled(ratio, each, other), [] if took_turns else [_OTHER_GROUP]
+    return _if_settled(ratio, rival, other), [] if took_turns else [_OTHER_GROUP]
 
 
 def _if_settled(ratio: stats.Estimate, *sides: Measured) -> stats.Estimate:
     return stats.Estimate(ratio.value) if any(side.never_settles for side in sides) else ratio
 
 
-def _why_apart(each: Measured, baseline: Measured) -> str | None:
+def _why_apart(rival: Measured, baseline: Measured) -> str | None:
     theirs = baseline.jobs
-    if each.origin != baseline.origin:
+    if rival.origin != baseline.origin:
         return UNPAIRED
-    return _OTHER_NODES if any(theirs.get(turn, job) != job for turn, job in each.jobs.items()) else None
+    return _OTHER_NODES if any(theirs.get(turn, job) != job for turn, job in rival.jobs.items()) else None
 
 
 def _ratio(notes: list[str], ours: Values, theirs: Values, alpha: float, why_apart: str | None) -> stats.Estimate:
@@ -177,14 +177,14 @@ def _ratio(notes: list[str], ours: Values, theirs: Values, alpha: float, why_apa
     return stats.unpaired_ratio(list(ours.values()), list(theirs.values()), alpha)
 
 
-def _judge(row: Row, each: Measured, baseline: Measured | None, alpha: float, watch: Watch) -> None:
-    if each is baseline:
+def _judge(row: Row, rival: Measured, baseline: Measured | None, alpha: float, watch: Watch) -> None:
+    if rival is baseline:
         row.verdict = "baseline"
     elif baseline and row.ratio:
         row.notes += [f"the baseline {caveat}" for caveat in baseline.gathered("caveats") if caveat not in row.notes]
-        row.notes += [f"the baseline {each}" for each in earlier_failures(baseline)]
-        row.notes += [f"in the baseline {each}" for each in outlier_warnings(baseline, row.metric)]
-        row.notes += _unasked_differences(each.valid[0], baseline.valid[0])
+        row.notes += [f"the baseline {failure}" for failure in earlier_failures(baseline)]
+        row.notes += [f"in the baseline {warning}" for warning in outlier_warnings(baseline, row.metric)]
+        row.notes += _unasked_differences(rival.valid[0], baseline.valid[0])
         repeats = min(row.n, len(baseline.values(row.metric)))
         row.judged = repeats >= stats.FEWEST_FOR_VERDICT
         row.verdict = stats.verdict(row.ratio, watch.better, watch.tolerance) if row.judged else "inconclusive"
@@ -209,7 +209,7 @@ def _unasked_differences(ours: Record, theirs: Record) -> list[str]:
         other = theirs.observed.get(name, value)
         is_said = f"ran with {name} " in " ".join(ours.caveats + theirs.caveats)
         causes, note = _DIFFERENCES.get(name) or ((), f"ran with {name} {{}}, and the baseline with {{}}")
-        is_asked = varied & set(causes) if causes else None not in (each.get(name) for each in settings)
+        is_asked = varied & set(causes) if causes else None not in (side.get(name) for side in settings)
         if other != value and not (is_asked or is_said):
             notes.append(note.format(value, other))
     return notes
