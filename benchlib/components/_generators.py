@@ -16,7 +16,7 @@ _SEED = 20_011
 def torch_state(device: str) -> list[bytes]:
     """It changes with each draw, on the host or on the device."""
     on_gpu = [] if device == "cpu" else [torch.get_device_module(device).get_rng_state(device)]
-    return [each.numpy().tobytes() for each in (torch.get_rng_state(), *on_gpu)]
+    return [tensor.numpy().tobytes() for tensor in (torch.get_rng_state(), *on_gpu)]
 
 
 def state(device: str) -> list[bytes]:

@@ -170,7 +170,7 @@ class Interpreter:
         pending = [(_canonical(library) + build, "") for build in BUILD_SUFFIXES]
         for name, extra in pending:
             required = _requirements(self._distributions[name], extra) if name in self._distributions else []
-            pending += [each for each in required if each not in pending]
+            pending += [requirement for requirement in required if requirement not in pending]
         found = {name: self._distributions.get(name) for name, _ in pending[len(BUILD_SUFFIXES) :]}
         return {name: _version(distribution) for name, distribution in found.items() if distribution}
 
@@ -201,7 +201,7 @@ def _requirements(distribution: "Distribution", extra: str) -> list[tuple[str, s
     for line in distribution.requires or ():
         if _canonical("".join(re.findall(r"""extra\s*==\s*['"]([\w.-]+)""", line)[:1])) == extra:
             name, extras = re.findall(r"([\w.-]+)\s*(?:\[(.*?)\])?", line)[0]
-            found += [(_canonical(name), _canonical(each)) for each in ("", *re.findall(r"[\w.-]+", extras))]
+            found += [(_canonical(name), _canonical(extra)) for extra in ("", *re.findall(r"[\w.-]+", extras))]
     return found
 
 

@@ -79,8 +79,8 @@ def made(reference: str, options: Settings, settings: Settings, folder: Path, **
             raise Unsupported(f"{reference} is ready-made and takes no options; name a function that makes it")
         return found
     given = {name: value for name, value in offered.items() if name in wanted} | arguments(options)
-    named = (each for each in wanted.values() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
-    takes_input = any(each.default is each.empty and each.name not in given for each in named)
+    named = (param for param in wanted.values() if param.kind not in (param.VAR_POSITIONAL, param.VAR_KEYWORD))
+    takes_input = any(param.default is param.empty and param.name not in given for param in named)
     return partial(found, **given) if takes_input and not inspect.isclass(found) else found(**given)
 
 

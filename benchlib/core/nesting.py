@@ -24,7 +24,7 @@ def load_json(content: str | bytes, **options: Any) -> Any:
 def is_too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(DEEPEST):
-        members = (each.values() if isinstance(each, dict) else each for each in level if _nests(each))
+        members = (node.values() if isinstance(node, dict) else node for node in level if _nests(node))
         if not (level := list({id(member): member for own in members for member in own if _nests(member)}.values())):
             return False
     return True

@@ -38,14 +38,14 @@ class Search:
 
     def next_cells(self) -> list[int]:
         """For the next stage; none once the search is over."""
-        left, stages = self._budget - len(self.tries), len({each.stage for each in self.tries})
+        left, stages = self._budget - len(self.tries), len({tried.stage for tried in self.tries})
         if not stages:
             return self._spread_out(min(max(math.ceil(_FIRST_SHARE * left), 4), left, self._count))
         if left < 2 or stages >= _MOST_STAGES:
             return []
         size = min(max(math.ceil(left / 4), 4), left)
-        failed = {each.cell for each in self.tries if each.score is None}
-        if all(each.score is None for each in self.tries):
+        failed = {tried.cell for tried in self.tries if tried.score is None}
+        if all(tried.score is None for tried in self.tries):
             return [cell for cell in self._spread_out(min(len(failed) + size, self._count)) if cell not in failed]
         belief = self._belief()
         leader = self._leader(belief)
@@ -65,11 +65,11 @@ class Search:
     @property
     def winner(self) -> int:
         """The default, if nothing could be measured."""
-        return self._leader(self._belief()) if any(each.score is not None for each in self.tries) else self._default
+        return self._leader(self._belief()) if any(tried.score is not None for tried in self.tries) else self._default
 
     def _leader(self, belief: "_Belief") -> int:
-        measured = {each.cell for each in self.tries if each.score is not None}
-        sound = measured - {each.cell for each in self.tries if each.score is None}
+        measured = {tried.cell for tried in self.tries if tried.score is not None}
+        sound = measured - {tried.cell for tried in self.tries if tried.score is None}
         return max(sorted(sound or measured), key=lambda cell: belief.mean[cell])
 
     def _distances(self, cells: Sequence[int]) -> Array:
@@ -91,9 +91,9 @@ class Search:
         return chosen
 
     def _belief(self) -> "_Belief":
-        cells, stages = [each.cell for each in self.tries], np.array([each.stage for each in self.tries])
-        known = [each.score for each in self.tries if each.score is not None]
-        scores = np.array([min(known) if each.score is None else each.score for each in self.tries])
+        cells, stages = [tried.cell for tried in self.tries], np.array([tried.stage for tried in self.tries])
+        known = [tried.score for tried in self.tries if tried.score is not None]
+        scores = np.array([min(known) if tried.score is None else tried.score for tried in self.tries])
         # How poor a poor cell is matters little, and would drown the differences near the top.
         scores = -np.log1p(2 * (scores.max() - scores))
         scores = (scores - scores.mean()) / (scores.std() or 1)

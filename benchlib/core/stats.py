@@ -32,7 +32,7 @@ def mean(values: Sequence[float], alpha: float = ALPHA) -> Estimate:
         return Estimate(values[0])
     scale = max(map(abs, values)) or 1  # the square of a value may pass the largest float
     shares = [value / scale for value in values]
-    centre, *bounds = (scale * each for each in _t_interval(fmean(shares), variance(shares) / count, count - 1, alpha))
+    centre, *bounds = (scale * end for end in _t_interval(fmean(shares), variance(shares) / count, count - 1, alpha))
     return Estimate(centre, *bounds) if all(map(math.isfinite, bounds)) else Estimate(centre)
 
 
@@ -66,7 +66,7 @@ def unpaired_difference(values: Sequence[float], baseline: Sequence[float], alph
     shares = [variance(side) / len(side) for side in sides]
     spread = sum(share**2 / (len(side) - 1) for share, side in zip(shares, sides, strict=True))
     freedom = sum(shares) ** 2 / spread if spread else 1
-    return Estimate(*(scale * each for each in _t_interval(difference, sum(shares), freedom, alpha)))
+    return Estimate(*(scale * end for end in _t_interval(difference, sum(shares), freedom, alpha)))
 
 
 def trend(places: Sequence[float], values: Sequence[float], alpha: float) -> Estimate:

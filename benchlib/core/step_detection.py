@@ -44,17 +44,17 @@ def median_estimate(values: Sequence[float], least_spread: float = 0) -> MedianE
 def spread(values: Sequence[float]) -> float:
     centre, count = median(values), len(values)
     # A few values lie closer to their own median than to the true one.
-    return _DEVIATIONS * median(abs(each - centre) for each in values) * count / max(count - 1, 1)
+    return _DEVIATIONS * median(abs(value - centre) for value in values) * count / max(count - 1, 1)
 
 
 def _without_drift(line: Sequence[Costs]) -> list[list[float]]:
     """Each commit's costs, less what their rounds did to all commits."""
-    centres = [median(each.values()) for each in line]
+    centres = [median(costs.values()) for costs in line]
     drift = {}
-    for turn in {turn for each in line for turn in each}:
-        found = sorted(each[turn] - centre for each, centre in zip(line, centres, strict=True) if turn in each)
+    for turn in {turn for costs in line for turn in costs}:
+        found = sorted(costs[turn] - centre for costs, centre in zip(line, centres, strict=True) if turn in costs)
         drift[turn] = fmean(found[len(found) // 4 : len(found) - len(found) // 4])
-    return [[cost - drift[turn] for turn, cost in each.items()] for each in line]
+    return [[cost - drift[turn] for turn, cost in costs.items()] for costs in line]
 
 
 def suspects(line: Sequence[Costs], tolerance: float) -> list[Suspect]:
@@ -62,7 +62,7 @@ def suspects(line: Sequence[Costs], tolerance: float) -> list[Suspect]:
     scores, error = _scores(line)
     cuts = _cuts(scores, penalty=2 * math.log(len(scores)) + 4)
     found = (_suspect(scores, error, *ends) for ends in zip(cuts, cuts[1:], cuts[2:], strict=False))
-    return sorted((each for each in found if abs(each.size) > math.log1p(tolerance)), key=lambda each: -abs(each.size))
+    return sorted((step for step in found if abs(step.size) > math.log1p(tolerance)), key=lambda step: -abs(step.size))
 
 
 def likeliest_step(line: Sequence[Costs], is_upward: bool) -> Suspect:
@@ -84,14 +84,14 @@ def resolution(line: Sequence[Costs]) -> float:
 def _scores(line: Sequence[Costs]) -> tuple[list[float], float]:
     """Each commit's level in standard errors, and that error."""
     steady = _without_drift(line)
-    levels = [median(each) for each in steady]
-    error = max(fmean(median_estimate(each).error for each in steady), _LEAST_NOISE)
+    levels = [median(costs) for costs in steady]
+    error = max(fmean(median_estimate(costs).error for costs in steady), _LEAST_NOISE)
     return [(level - levels[0]) / error for level in levels], error
 
 
 def _cuts(scores: Sequence[float], penalty: float) -> list[int]:
     """The ends of the flat stretches that fit best, where each costs the penalty."""
-    sums, squares = ([0, *accumulate(each**power for each in scores)] for power in (1, 2))
+    sums, squares = ([0, *accumulate(score**power for score in scores)] for power in (1, 2))
     best: list[tuple[float, list[int]]] = [(0, [0])]
     for end in range(1, len(scores) + 1):
         cost, start = min(

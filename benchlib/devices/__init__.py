@@ -15,7 +15,7 @@ from benchlib.core.clock import time
 from benchlib.core.settings import Settings
 from benchlib.devices.probe import Card
 
-MODULES = [f"{__name__}.{each.name}" for each in pkgutil.iter_modules(__path__) if each.ispkg]
+MODULES = [f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__) if module.ispkg]
 
 
 class Device:
@@ -69,7 +69,7 @@ class Device:
 
 @cache
 def known() -> dict[str, Device]:
-    return {each.name: each for each in (importlib.import_module(module).DEVICE for module in MODULES)}
+    return {device.name: device for device in (importlib.import_module(module).DEVICE for module in MODULES)}
 
 
 def of(device: str) -> Device:

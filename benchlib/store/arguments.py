@@ -18,7 +18,7 @@ def possible_files(words: Iterable[str], folder: Path) -> list[str]:
     found: dict[str, None] = {}
     waiting = list(words)
     for word in waiting:
-        for text in (each for each in (word, word.partition("=")[2]) if each and each not in found):
+        for text in (path for path in (word, word.partition("=")[2]) if path and path not in found):
             found[text] = None
             waiting += _behind(text[1:], folder) if text.startswith("@") else []
     return list(found)

@@ -44,10 +44,10 @@ def remove_drafts(folder: Path) -> None:
 def remove_tree(folder: Path) -> None:
     """If it is there. A build may leave folders that cannot be written to, as Go's does."""
     for parent, inner, _ in os.walk(folder):
-        for each in (Path(parent, name) for name in inner):
+        for subfolder in (Path(parent, name) for name in inner):
             with suppress(OSError):
-                if not each.is_symlink():
-                    each.chmod(0o700)
+                if not subfolder.is_symlink():
+                    subfolder.chmod(0o700)
     shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -144,16 +144,16 @@ class Repository:
     def line(self, *selection: str) -> list[Revision]:
         """The oldest first. A merge stands for all that it brought in."""
         options = ("--first-parent", "--reverse", "--no-show-signature", "--encoding=UTF-8", "--format=%H %T %s")
-        found = (each.split(" ", 2) for each in _records(self.root, "log", *options, *selection, "--"))
+        found = (record.split(" ", 2) for record in _records(self.root, "log", *options, *selection, "--"))
         return [Revision(self, commit, tree, subject) for commit, tree, subject in found]
 
     def listing(self, commit: str) -> Listing:
-        parts = (each.split("\t", 1) for each in _records(self.root, "ls-tree", "-r", "--full-tree", commit))
+        parts = (record.split("\t", 1) for record in _records(self.root, "ls-tree", "-r", "--full-tree", commit))
         return {name: Item(*facts.split()[::2]) for facts, name in parts}
 
     def on_disk(self) -> Listing:
         """The tracked files as they are now."""
-        parts = (each.split("\t", 1) for each in _records(self.root, "ls-files", "--stage"))
+        parts = (record.split("\t", 1) for record in _records(self.root, "ls-files", "--stage"))
         staged, found = {name: Item(*facts.split()[:2]) for facts, name in parts}, {}
         for name, item in staged.items():
             if item.mode == SUBMODULE:
@@ -170,7 +170,7 @@ class Repository:
         """git's hashes of those that are files on disk."""
         files = [name for name in names if os.path.isfile(self.root / name)]
         chunks = (files[start : start + _NAMES_AT_ONCE] for start in range(0, len(files), _NAMES_AT_ONCE))
-        hashes = (each for chunk in chunks for each in git(self.root, "hash-object", "--", *chunk).split())
+        hashes = (digest for chunk in chunks for digest in git(self.root, "hash-object", "--", *chunk).split())
         return dict(zip(files, hashes, strict=True))
 
     def tracked_under(self, name: str) -> list[str]:
@@ -186,8 +186,8 @@ class Repository:
     def untracked(self) -> Iterator[str]:
         """Ignored ones too. A folder stands for all that it holds."""
         yield from (name.rstrip("/") for name in _records(self.root, "ls-files", "--others", "--directory"))
-        for each in _records(self.root, "ls-files", "--stage"):
-            if each.startswith(SUBMODULE) and os.path.exists(self.root / (name := each.split("\t", 1)[1]) / ".git"):
+        for record in _records(self.root, "ls-files", "--stage"):
+            if record.startswith(SUBMODULE) and os.path.exists(self.root / (name := record.split("\t", 1)[1]) / ".git"):
                 yield from (f"{name}/{inner}" for inner in self.submodule(name).untracked())
 
     @cached_property
@@ -196,7 +196,7 @@ class Repository:
         patterns = (f"*.{suffix}" for suffix in (*COMPILED, *INTERPRETED))
         names = _records(self.root, "ls-files", "--others", "--exclude-standard", "--", *patterns)
         folders = {folder for name in names for folder in Path(name).parents[:-1]}
-        foreign = {each for each in folders if any(os.path.exists(self.root / each / one) for one in _NOT_THE_USERS)}
+        foreign = {path for path in folders if any(os.path.exists(self.root / path / one) for one in _NOT_THE_USERS)}
         own = (name for name in names if foreign.isdisjoint(Path(name).parents) and os.path.isfile(self.root / name))
         return {name: hash_file(self.root / name) for name in own}
 

@@ -126,7 +126,7 @@ def _has_own_name(file: Path) -> bool:
     """Such names hold a hash or a process's id."""
     patterns = {"trials": RECORD_NAME, "traces": RECORD_NAME, "data": _DATA_NAME}
     pattern = patterns.get(file.parent.name)
-    return file.name == OUTPUT_MARKER or any(each.fullmatch(file.name) for each in (pattern, DRAFT_NAME) if each)
+    return file.name == OUTPUT_MARKER or any(regex.fullmatch(file.name) for regex in (pattern, DRAFT_NAME) if regex)
 
 
 def _has_own_content(file: Path) -> bool:

@@ -136,7 +136,7 @@ class Store:
         return self.manifest(spec).with_suffix(".figures")
 
     def spec_names(self) -> list[str]:
-        return sorted(each.stem for each in self.manifest("any").parent.glob("*.json"))
+        return sorted(path.stem for path in self.manifest("any").parent.glob("*.json"))
 
     def has_tables(self, spec: str) -> bool:
         return all(path(spec).exists() for path in (self.manifest, self.summary_csv, self.trials_csv))

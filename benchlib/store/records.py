@@ -64,7 +64,7 @@ class Record(Outcome, Facts):
 
 # What each field must be an instance of. Only the outermost type is checked, since a plan reads thousands of records.
 _STORED_AS: dict[Any, Any] = {Literal: str, float: int | float, UnionType: list | None}
-_SHAPES = {each.name: _STORED_AS.get(shape := get_origin(each.type) or each.type, shape) for each in fields(Record)}
+_SHAPES = {field.name: _STORED_AS.get(shape := get_origin(field.type) or field.type, shape) for field in fields(Record)}
 
 
 def write_record(store: Store, record: Record) -> None:

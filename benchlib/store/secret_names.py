@@ -61,16 +61,16 @@ Span = tuple[int, int]
 
 def spans_in(text: str, name: str = "", with_variables: bool = False) -> list[Span]:
     """Where it holds secrets. `name` is the key or the flag whose value the whole text is."""
-    found = [each.span(each.lastindex or 0) for each in _IN_URL.finditer(text)]
+    found = [match.span(match.lastindex or 0) for match in _IN_URL.finditer(text)]
     flag, equals, _ = text.partition("=")
     values = [(name, 0, len(text), False), *_named_values(text)]
     values += [(flag, len(flag) + 1, len(text), False)] if equals and _FLAG.fullmatch(flag) else []
-    for each, start, end, is_prose in values:
-        if each in _USER_FLAGS and (login := _LOGIN.fullmatch(text, start, end)):
+    for key, start, end, is_prose in values:
+        if key in _USER_FLAGS and (login := _LOGIN.fullmatch(text, start, end)):
             found.append(login.span(login.lastindex or 0))
             continue
-        start = scheme.end() if (scheme := _SCHEME.match(text, start, end)) and _is_header(each) else start
-        found += [(start, end)] if _is_secret(each, text[start:end], is_prose) else []
+        start = scheme.end() if (scheme := _SCHEME.match(text, start, end)) and _is_header(key) else start
+        found += [(start, end)] if _is_secret(key, text[start:end], is_prose) else []
     wanted = (span for span in found if with_variables and _VARIABLE.fullmatch(text, *span))
     return sorted({*wanted, *(span for span in found if not _is_no_value(text[slice(*span)]))})
 
@@ -80,7 +80,7 @@ def named_texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
     if isinstance(value, dict):
         yield from (pair for key, item in value.items() for pair in named_texts(item, str(key)))
     elif isinstance(value, list):
-        yield from (pair for each, item in named_items(value, name) for pair in named_texts(item, each))
+        yield from (pair for key, item in named_items(value, name) for pair in named_texts(item, key))
     elif isinstance(value, str):
         yield name, value
 
@@ -95,13 +95,13 @@ def named_items(items: list[Any], name: str) -> Iterator[tuple[str, Any]]:
 @lru_cache(4096)
 def secrets_in_text(name: str, text: str) -> tuple[str, ...]:
     """Where a shell is to fill in a variable, they are given as `$NAME`."""
-    found = [_VARIABLE.sub(r"$\1", each) if _VARIABLE.fullmatch(each) else each for each in _texts(text, name)]
-    return (*found, *map(unquote, found), *(word for each in found for word in _long_words(each)))
+    found = [_VARIABLE.sub(r"$\1", value) if _VARIABLE.fullmatch(value) else value for value in _texts(text, name)]
+    return (*found, *map(unquote, found), *(word for value in found for word in _long_words(value)))
 
 
 @lru_cache(4096)
 def secrets_in_variable(name: str, value: str) -> tuple[str, ...]:
-    found = [each for each in secrets_in_text("", value) if len(each) >= SHORTEST_PASSWORD and each[0] != "$"]
+    found = [secret for secret in secrets_in_text("", value) if len(secret) >= SHORTEST_PASSWORD and secret[0] != "$"]
     is_password, value = _PASSWORD_VARIABLE.search(name), value.strip()
     if not (is_password or _TOKEN_VARIABLE.search(name)) or _is_path(value):
         return tuple(found)
@@ -122,7 +122,7 @@ def _long_words(secret: str) -> list[str]:
 def _named_values(text: str) -> Iterator[tuple[str, int, int, bool]]:
     """Each value that follows a name with a telling end: the name, its place, and whether this may be prose."""
     resume = 0
-    for end in (each.end() for each in _NAME_END.finditer(text)):
+    for end in (match.end() for match in _NAME_END.finditer(text)):
         if end < resume or not (named := _NAME.search(text, max(end - _LONGEST_NAME, 0), end)):
             continue
         name = named[0]

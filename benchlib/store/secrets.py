@@ -32,7 +32,7 @@ class Secrets:
 
     def __init__(self, values: Iterable[str]) -> None:
         self.values = set(values)
-        forms = spellings(each for each in self.values if len(each) >= SHORTEST_PASSWORD)
+        forms = spellings(secret for secret in self.values if len(secret) >= SHORTEST_PASSWORD)
         self._pattern = re.compile("|".join(map(_pattern, forms)) or "(?!)")
 
     @classmethod
@@ -49,14 +49,14 @@ class Secrets:
         if isinstance(value, dict) and not isinstance(revived(value), float):
             return {key: self.labelled(item, key) for key, item in value.items()}
         if isinstance(value, list):
-            return [self.labelled(item, each) for each, item in named_items(value, name)]
+            return [self.labelled(item, key) for key, item in named_items(value, name)]
         if isinstance(value, str):
             return self._replaced(value, name, _label)
         return _label(label(value)) if spans_in(label(value), name) else value
 
     def _replaced(self, text: str, name: str, mask: Callable[[str], str]) -> str:
         cuts = [0]
-        for start, end in sorted([*(each.span() for each in self._pattern.finditer(text)), *spans_in(text, name)]):
+        for start, end in sorted([*(match.span() for match in self._pattern.finditer(text)), *spans_in(text, name)]):
             if start < cuts[-1]:
                 cuts[-1] = max(cuts[-1], end)
             else:
@@ -76,10 +76,12 @@ def secrets_of_spec(cells: Iterable[Settings], document: Any) -> list[str]:
     for cell in cells:
         texts.update(named_texts({name: _filled(value, cell) for name, value in cell.items()}))
         found |= secrets_in_variables(environment(cell))
-    for secret in (each for pair in texts for each in secrets_in_text(*pair)):
+    for secret in (secret for pair in texts for secret in secrets_in_text(*pair)):
         found.add(os.environ.get(secret[1:], "") if secret.startswith("$") else secret)
     written = "\n".join(text for _, text in texts)
-    found |= {each for each in secrets_in_variables(os.environ) if any(form in written for form in spellings([each]))}
+    found |= {
+        secret for secret in secrets_in_variables(os.environ) if any(form in written for form in spellings([secret]))
+    }
     return sorted(found - {""})
 
 
@@ -94,9 +96,9 @@ def handed_over() -> list[str]:
 def spellings(secrets: Iterable[str]) -> list[str]:
     """As URLs, JSON, Python, YAML and shells write them, the longest first."""
     forms = set()
-    for each in secrets:
-        forms |= {each, quote(each, safe="", errors="replace"), json.dumps(each)[1:-1], repr(each)[1:-1]}
-        forms |= {each.replace("'", "''"), each.replace("'", "'\"'\"'"), each.replace("\\", "") or each}
+    for secret in secrets:
+        forms |= {secret, quote(secret, safe="", errors="replace"), json.dumps(secret)[1:-1], repr(secret)[1:-1]}
+        forms |= {secret.replace("'", "''"), secret.replace("'", "'\"'\"'"), secret.replace("\\", "") or secret}
     return sorted(forms, key=lambda form: (-len(form), form))
 
 
@@ -111,10 +113,10 @@ def _label(secret: str) -> str:
 
 
 def secrets_in_variables(variables: Mapping[str, str]) -> set[str]:
-    return {each for pair in variables.items() if pair[0] != HANDED_OVER for each in secrets_in_variable(*pair)}
+    return {secret for pair in variables.items() if pair[0] != HANDED_OVER for secret in secrets_in_variable(*pair)}
 
 
 def _filled(value: Any, cell: Settings) -> Any:
-    if isinstance(value, list) and all(isinstance(each, str) for each in value):
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return fill_words(value, cell)
     return fill(value, cell) if isinstance(value, str) else value

@@ -39,9 +39,9 @@ def typed(stored: Any, shape: Any) -> Any:
     if get_origin(shape) is UnionType:
         return typed(stored, get_args(shape)[0])
     if get_origin(shape) is list:
-        return [typed(each, get_args(shape)[0]) for each in stored]
+        return [typed(item, get_args(shape)[0]) for item in stored]
     if isinstance(stored, list):
         return shape(*stored)  # JSON holds a named tuple as a list.
     if isinstance(shape, type) and is_dataclass(shape):
         return shape(**{name: typed(stored[name], hint) for name, hint in _hints(shape).items() if name in stored})
-    return {key: typed(each, get_args(shape)[1]) for key, each in stored.items()}
+    return {key: typed(item, get_args(shape)[1]) for key, item in stored.items()}

@@ -53,4 +53,4 @@ def _folders(controller: str) -> Iterator[tuple[Path, bool]]:
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             group = Path(path.lstrip("/"))
-            yield from ((_ROOT / controllers / each, bool(controllers)) for each in [group, *group.parents])
+            yield from ((_ROOT / controllers / ancestor, bool(controllers)) for ancestor in [group, *group.parents])

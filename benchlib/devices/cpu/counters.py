@@ -48,13 +48,13 @@ class Counters:
 
     def _plus(self, name: str, sign: int, values: tuple[int, ...]) -> tuple[int, ...]:
         now = struct.unpack("QQQ", os.read(self._descriptors[name], 24))
-        return tuple(value + sign * each for value, each in zip(values, now, strict=True))
+        return tuple(value + sign * count for value, count in zip(values, now, strict=True))
 
     def close(self) -> Reading:
         """The counts, once the programs have ended."""
         counts = {}
         for name, descriptor in self._descriptors.items():
-            count, enabled, running = self._plus(name, 1, tuple(-each for each in self._left_out[name]))
+            count, enabled, running = self._plus(name, 1, tuple(-value for value in self._left_out[name]))
             os.close(descriptor)
             if running:  # with too few registers, counters take turns
                 counts[name] = count * enabled / running

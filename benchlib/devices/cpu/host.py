@@ -19,8 +19,8 @@ class Host(Probe):
         # psutil lists the cores that are online, without their numbers.
         self._is_ours = [int(line.split()[0][3:]) in allowed for line in listed if line.startswith("cpu")]
         # Partitions, volumes, bonds and bridges would count the same bytes again.
-        self._disks = {each.parent.name for each in Path("/sys/block").glob("*/device")}
-        self._interfaces = {each.parent.name for each in Path("/sys/class/net").glob("*/device")}
+        self._disks = {path.parent.name for path in Path("/sys/block").glob("*/device")}
+        self._interfaces = {path.parent.name for path in Path("/sys/class/net").glob("*/device")}
         self._interfaces = self._interfaces or set(psutil.net_io_counters(pernic=True)) - {"lo"}  # a container's
         if not self._disks:
             self.absent |= dict.fromkeys(("disk_read_bytes", "disk_written_bytes"), "the kernel shows no disk")
@@ -31,16 +31,16 @@ class Host(Probe):
         return self.counts() | resident
 
     def counts(self) -> Reading:
-        cores = [each for each, ours in zip(psutil.cpu_times(percpu=True), self._is_ours, strict=False) if ours]
-        disks = [each for name, each in psutil.disk_io_counters(perdisk=True).items() if name in self._disks]
-        links = [each for name, each in psutil.net_io_counters(pernic=True).items() if name in self._interfaces]
+        cores = [times for times, ours in zip(psutil.cpu_times(percpu=True), self._is_ours, strict=False) if ours]
+        disks = [disk for name, disk in psutil.disk_io_counters(perdisk=True).items() if name in self._disks]
+        links = [link for name, link in psutil.net_io_counters(pernic=True).items() if name in self._interfaces]
         reading = {
-            "busy_seconds": sum(each.user + each.nice + each.system for each in cores),
-            "stolen_seconds": sum(each.steal for each in cores),
-            "disk_read_bytes": sum(each.read_bytes for each in disks),
-            "disk_written_bytes": sum(each.write_bytes for each in disks),
-            "network_received_bytes": sum(each.bytes_recv for each in links),
-            "network_sent_bytes": sum(each.bytes_sent for each in links),
+            "busy_seconds": sum(core.user + core.nice + core.system for core in cores),
+            "stolen_seconds": sum(core.steal for core in cores),
+            "disk_read_bytes": sum(disk.read_bytes for disk in disks),
+            "disk_written_bytes": sum(disk.write_bytes for disk in disks),
+            "network_received_bytes": sum(link.bytes_recv for link in links),
+            "network_sent_bytes": sum(link.bytes_sent for link in links),
         }
         return {name: float(value) for name, value in reading.items() if name not in self.absent}
 
@@ -51,5 +51,5 @@ def hindrances() -> Reading:
     return {
         "swapped_bytes": swap.sin + swap.sout,
         "quota_stops": cgroups.throttled_periods(),
-        "heat_events": sum(int(each.read_text()) for each in heat),
+        "heat_events": sum(int(path.read_text()) for path in heat),
     }

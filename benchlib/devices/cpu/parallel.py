@@ -21,7 +21,7 @@ def in_parallel(work: Callable[[Any], Result], parts: Iterable[Any]) -> Iterator
             pending.append(pool.submit(_do, part))
             if len(pending) > 2 * cores:
                 yield pending.popleft().result()
-        yield from (each.result() for each in pending)
+        yield from (future.result() for future in pending)
 
 
 def _do(part: Any) -> Any:

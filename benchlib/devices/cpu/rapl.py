@@ -11,7 +11,7 @@ class Packages(Probe):
     def __init__(self, root: Path = Path("/sys/class/powercap")) -> None:
         super().__init__()
         # AMD's have this name too. The other zones are parts of a package, or the whole board.
-        zones = [each.parent for each in root.glob("intel-rapl:*/name") if each.read_text().startswith("package")]
+        zones = [path.parent for path in root.glob("intel-rapl:*/name") if path.read_text().startswith("package")]
         self._last: dict[Path, int] = {}
         self._joules = 0.0
         try:

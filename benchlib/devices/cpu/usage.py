@@ -34,7 +34,7 @@ def descendants(pid: int) -> list[int]:
     with suppress(OSError):  # it ended meanwhile
         for task in os.listdir(f"/proc/{pid}/task"):
             children += map(int, _read(pid, f"task/{task}/children").split())
-    return [each for child in children for each in (child, *descendants(child))]
+    return [member for child in children for member in (child, *descendants(child))]
 
 
 def is_stopped(pid: int) -> bool:
@@ -132,7 +132,7 @@ def own_snapshot() -> Snapshot:
 
 def _inherited_bytes() -> int:
     """What a fresh interpreter would hold besides: its ancestors' share of its pages, and those that imports map."""
-    shares = [each["Pss"] - each["Private_Dirty"] for each in map(_kilobytes, INHERITED.holders)]
+    shares = [size["Pss"] - size["Private_Dirty"] for size in map(_kilobytes, INHERITED.holders)]
     if shares:  # each process of a frozen rival holds as much of the server's pages as the server does
         server, first = INHERITED.holders
         shares.append(shares[0] * len(set(descendants(server)) - {first, *descendants(first)}))
@@ -151,8 +151,8 @@ def _snapshot(pids: list[int]) -> Snapshot:
     sizes = list(map(_kilobytes, pids))
     # A frozen rival that maps the same libraries takes a share of them, which would be ours without it.
     mapped = max((_field(pid, "status", "RssFile") for pid in pids), default=0)
-    lent = max(mapped - sum(each.get("Pss_File", mapped) for each in sizes), 0)
-    memory = 1024 * (sum(each["Pss"] for each in sizes) + lent) + _inherited_bytes()
+    lent = max(mapped - sum(size.get("Pss_File", mapped) for size in sizes), 0)
+    memory = 1024 * (sum(size["Pss"] for size in sizes) + lent) + _inherited_bytes()
     return Snapshot(started, time.perf_counter(), memory, affinities)
 
 

@@ -54,7 +54,7 @@ class Nvidia(Device):
         """The CUDA of torch's build, which the driver is known to run."""
         from importlib import metadata
 
-        is_older = any("-cu12" in each for each in metadata.requires("torch") or [])
+        is_older = any("-cu12" in requirement for requirement in metadata.requires("torch") or [])
         return ["cuda12" if is_older else "cuda13", "cuda"] if self.installed() else []
 
     def set_arithmetic(self, settings: Settings) -> None:

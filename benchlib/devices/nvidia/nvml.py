@@ -111,7 +111,7 @@ class NvmlCard(Card):
         return bool(self._ask(_REASONS, self._whole) & reasons)
 
     def processes(self) -> set[int]:
-        return {each.pid for each in self._ask("ComputeRunningProcesses", self._own)}
+        return {process.pid for process in self._ask("ComputeRunningProcesses", self._own)}
 
     def _others(self) -> int:
         """How many processes on it are none of ours."""
