@@ -16,7 +16,7 @@ def assurances(findings: Findings) -> Iterator[str]:
     comparison = findings.comparison
     if not comparison or findings.manifest.smoke:
         return
-    rows = [row for each in findings.results for row in (each.row, *each.other_metrics)]
+    rows = [row for result in findings.results for row in (result.row, *result.other_metrics)]
     if "slower" in comparison.fail_if:
         yield from blind_spot(rows)
     if comparison.precision:
@@ -59,7 +59,9 @@ def more_repeats(rows: list[Row]) -> Iterator[str]:
 def _precision(findings: Findings, goal: float, most_rounds: int) -> str:
     rounds = findings.manifest.repeats
     chosen = f"The budget allowed {rounds}" if rounds == most_rounds else f"A pilot called for {rounds}"
-    widths = [ratio.high / ratio.value - 1 for each in findings.compared if (ratio := each.row.ratio) and ratio.high]
+    widths = [
+        ratio.high / ratio.value - 1 for result in findings.compared if (ratio := result.row.ratio) and ratio.high
+    ]
     if not widths:
         return f"{chosen} fresh rounds."
     outcome = "meets" if max(widths) <= goal else "misses"

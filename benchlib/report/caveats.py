@@ -32,18 +32,18 @@ def alarms(findings: Findings) -> list[str]:
 def caveats(findings: Findings) -> list[Caveat]:
     """The gravest sort first."""
     results = findings.results
-    unmeasured = with_subjects([(each.name, [] if each.counted else [each.row.note]) for each in results])
-    for each, trial in findings.earlier:
+    unmeasured = with_subjects([(result.name, [] if result.counted else [result.row.note]) for result in results])
+    for earlier, trial in findings.earlier:
         if trial.status != "ok":
-            unmeasured.setdefault(f"{trial.status} in the {each.stage}: {trial.reason}", caption(each.labels))
-    of_contests = {other.key: other.notes for each in findings.manifest.choices for other in each.others}
-    notes = with_subjects([(each.name, _notes(each, of_contests)) for each in results])
+            unmeasured.setdefault(f"{trial.status} in the {earlier.stage}: {trial.reason}", caption(earlier.labels))
+    of_contests = {other.key: other.notes for contest in findings.manifest.choices for other in contest.others}
+    notes = with_subjects([(result.name, _notes(result, of_contests)) for result in results])
     sorts = {UNMEASURED: unmeasured, WARNING: findings.warnings, NOTE: {} if findings.manifest.smoke else notes}
     return [Caveat(sort, text, subjects) for sort, texts in sorts.items() for text, subjects in texts.items() if text]
 
 
 def caveat_sentences(findings: Findings) -> list[str]:
-    return [*alarms(findings), *(sentence(each.line) for each in caveats(findings))]
+    return [*alarms(findings), *(sentence(caveat.line) for caveat in caveats(findings))]
 
 
 def _notes(result: Result, of_contests: dict[str, list[str]]) -> list[str]:

@@ -84,13 +84,13 @@ class Findings:
         self.unit = _rescale(figures, self.metric, self.traits.scales) if self.traits.scales else self.traits.unit
         self.extra_tables = defaultdict(list, figures.sheets)
         # These are the trials of a search or a pilot.
-        self.earlier = [(each, figures.trials[name]) for each in manifest.earlier for name in each.records]
+        self.earlier = [(earlier, figures.trials[name]) for earlier in manifest.earlier for name in earlier.records]
         for row in figures.rows:
             rows[row.configuration].append(row)
         self.by_key = {}
-        for each in manifest.configurations:
-            (row, *others), trials = rows[each.key], [figures.trials[name] for name in each.records]
-            self.by_key[each.key] = Result(**vars(each), row=row, other_metrics=others, trials=trials)
+        for described in manifest.configurations:
+            (row, *others), trials = rows[described.key], [figures.trials[name] for name in described.records]
+            self.by_key[described.key] = Result(**vars(described), row=row, other_metrics=others, trials=trials)
         results = self.by_key.values()
         # Rivals stand together, their baseline first.
         groups = {group: place for place, group in enumerate(dict.fromkeys(result.group_name for result in results))}
@@ -99,11 +99,11 @@ class Findings:
 
     def trial_values(self, result: Result) -> dict[tuple[int, int], float]:
         """The headline metric, by repeat and attempt."""
-        measured = (each for each in result.counted if self.metric in each.metrics)
-        return {(each.repeat, each.attempt): each.metrics[self.metric] for each in measured}
+        measured = (trial for trial in result.counted if self.metric in trial.metrics)
+        return {(trial.repeat, trial.attempt): trial.metrics[self.metric] for trial in measured}
 
     def filled(self, columns: Iterable[Column]) -> list[Column]:
-        return [each for each in columns if any(result.estimate(each.metric) for result in self.results)]
+        return [column for column in columns if any(result.estimate(column.metric) for result in self.results)]
 
     @property
     def file(self) -> str:
@@ -113,13 +113,15 @@ class Findings:
 
     @property
     def options(self) -> list[str]:
-        changes = [word for each in self.manifest.assignments for word in ("--set", each)]
+        changes = [word for assignment in self.manifest.assignments for word in ("--set", assignment)]
         return changes + (["--smoke"] if self.manifest.smoke else [])
 
     @property
     def watched(self) -> list[str]:
         """The metrics that get a verdict beside the headline."""
-        return [each.metric for each in self.comparison.watch if each.metric != self.metric] if self.comparison else []
+        return (
+            [watch.metric for watch in self.comparison.watch if watch.metric != self.metric] if self.comparison else []
+        )
 
     @property
     def is_gate(self) -> bool:
@@ -132,7 +134,7 @@ class Findings:
     @cached_property
     def levels(self) -> dict[str, list[str]]:
         """Of the axes that have several."""
-        found = {axis: list(dict.fromkeys(each.labels[axis] for each in self.results)) for axis in self.axes}
+        found = {axis: list(dict.fromkeys(result.labels[axis] for result in self.results)) for axis in self.axes}
         return {axis: texts for axis, texts in found.items() if len(texts) > 1}
 
     @property
@@ -154,7 +156,7 @@ class Findings:
         """Trials without a measurement; those of a configuration that ended alike count as one."""
         alike = defaultdict(list)
         named = [(result.name, trial) for result in self.results for trial in result.trials]
-        for name, trial in [*named, *((f"{caption(each.labels)} ({each.stage})", one) for each, one in self.earlier)]:
+        for name, trial in [*named, *((f"{caption(cell.labels)} ({cell.stage})", one) for cell, one in self.earlier)]:
             if trial.status != "ok":
                 alike[name, trial.status, trial.reason].append(trial)
         return [
@@ -169,7 +171,7 @@ class Findings:
     @property
     def checks(self) -> dict[str, str]:
         """The checks that passed, and for whom."""
-        return self._with_subjects([filter(None, [", ".join(each.checks)]) for each in self.results])
+        return self._with_subjects([filter(None, [", ".join(result.checks)]) for result in self.results])
 
     @property
     def unchecked(self) -> dict[str, str]:
@@ -184,7 +186,7 @@ class Findings:
     @property
     def fixed_settings(self) -> dict[str, str]:
         first, *others = (result.settings for result in self.results)
-        return {key: text for key, text in first.items() if text and all(each.get(key) == text for each in others)}
+        return {key: text for key, text in first.items() if text and all(other.get(key) == text for other in others)}
 
     @property
     def versions(self) -> dict[str, str]:
@@ -202,7 +204,7 @@ def _rescale(figures: Figures, metric: str, scales: Sequence[tuple[str, float]])
     """To the largest unit in which no value is below 1. Gives its name."""
     measured = [(row, row.value) for row in figures.rows if row.metric == metric and row.value]
     least = min((estimate.value for _, estimate in measured), default=1)
-    name, size = next((each for each in reversed(scales) if each[1] <= least), scales[0])
+    name, size = next((scale for scale in reversed(scales) if scale[1] <= least), scales[0])
     for row, (value, low, high) in measured:
         row.value = Estimate(value / size, low and low / size, high and high / size)
     for commit in figures.sheets.get(HISTORY, []):

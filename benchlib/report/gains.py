@@ -19,7 +19,7 @@ def gains(findings: Findings) -> Iterator[str]:
     yield from (_gain(findings, row, tuning["carry"]) for row in rows[:_MOST_GAINS])
     if rows[_MOST_GAINS:]:
         yield f"tuning.csv has {len(rows) - _MOST_GAINS} more of these."
-    tried = [caption(each.labels) for each, _ in findings.earlier if each.stage == "search"]
+    tried = [caption(earlier.labels) for earlier, _ in findings.earlier if earlier.stage == "search"]
     yield (
         f"The search took {len(tried):,} trials, of {len(set(tried)):,} of the {tuning['cells']:,} configurations. "
         f"All figures come from {findings.manifest.repeats} fresh rounds after it."
@@ -29,10 +29,10 @@ def gains(findings: Findings) -> Iterator[str]:
 def _gain(findings: Findings, row: dict[str, Any], carry: str) -> str:
     result = findings.by_key[row["configuration"]]
     group = without(result.labels, TUNING)
-    other = next(each for each in findings.results if each.labels == group | {TUNING: row["against"]})
+    other = next(rival for rival in findings.results if rival.labels == group | {TUNING: row["against"]})
     origin = f"the setting tuned on {carry}={findings.results[0].labels.get(carry)}"
     names = {DEFAULT: "the default", TUNED: "the tuned setting", CARRIED: origin}
-    ours, theirs = (f"{names[each.labels[TUNING]]} ({caption(each.choice)})" for each in (result, other))
+    ours, theirs = (f"{names[side.labels[TUNING]]} ({caption(side.choice)})" for side in (result, other))
     if result.choice == other.choice:
         claim = f"{ours} is {names[row['against']]} itself"
     elif not row["verdict"]:

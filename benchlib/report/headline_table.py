@@ -23,23 +23,23 @@ def mlperf_score(result: Result, digits: int = 3) -> str:
 
 def headline_table_of(findings: Findings) -> TextTable:
     results = findings.results
-    texts = [(axis, [each.labels[axis] for each in results]) for axis in findings.axes]
+    texts = [(axis, [result.labels[axis] for result in results]) for axis in findings.axes]
     if findings.manifest.tuning:
-        texts.append(("settings", [caption(each.choice) for each in results]))
-    estimates = {(unit(findings), "95% low", "95% high"): [each.row.value for each in results]}
+        texts.append(("settings", [caption(result.choice) for result in results]))
+    estimates = {(unit(findings), "95% low", "95% high"): [result.row.value for result in results]}
     if findings.comparison:
-        estimates["ratio", "ratio low", "ratio high"] = [each.row.ratio for each in results]
-    numbers = [("trials", [str(each.row.n) for each in results])]
+        estimates["ratio", "ratio low", "ratio high"] = [result.row.ratio for result in results]
+    numbers = [("trials", [str(result.row.n) for result in results])]
     for headings, found in estimates.items():
         for part, heading in enumerate(headings):
-            numbers.append((heading, [figure(each[part], 4) if each else "" for each in found]))
+            numbers.append((heading, [figure(value[part], 4) if value else "" for value in found]))
     if findings.traits.race == Race.TO_QUALITY:
-        numbers.append(("MLPerf score", [mlperf_score(each, 4) for each in results]))
-    numbers += [(metric, [figure(each.typical(metric), 4) for each in results]) for metric in findings.watched]
+        numbers.append(("MLPerf score", [mlperf_score(result, 4) for result in results]))
+    numbers += [(metric, [figure(result.typical(metric), 4) for result in results]) for metric in findings.watched]
     smoke = "a smoke run's numbers mean nothing" if findings.manifest.smoke else ""
-    words = [("verdict", [each.verdict for each in results])]
-    words += [(f"{name} verdict", [watched_verdict(each, name) for each in results]) for name in findings.watched]
-    words += [("note", [smoke or each.row.note for each in results])]
+    words = [("verdict", [result.verdict for result in results])]
+    words += [(f"{name} verdict", [watched_verdict(result, name) for result in results]) for name in findings.watched]
+    words += [("note", [smoke or result.row.note for result in results])]
     words = [(heading, cells) for heading, cells in words if any(cells)]
     columns = [*texts, *numbers, *words]
     is_number = [False] * len(texts) + [True] * len(numbers) + [False] * len(words)

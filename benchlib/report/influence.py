@@ -31,7 +31,7 @@ def influences(findings: Findings) -> list[Influence]:
     if len(findings.varied) < 2 or findings.manifest.smoke or findings.manifest.tuning:
         return []
     found = filter(None, (_influence(findings, axis) for axis in findings.varied))
-    return sorted(found, key=lambda each: (not each.is_beyond_noise, -each.factor))
+    return sorted(found, key=lambda influence: (not influence.is_beyond_noise, -influence.factor))
 
 
 def most_influence(findings: Findings) -> list[str]:
@@ -48,14 +48,14 @@ def most_influence(findings: Findings) -> list[str]:
 
 def _influence(findings: Findings, axis: str) -> Influence | None:
     alike = defaultdict(list)
-    for result in (each for each in findings.results if each.is_ranked):
+    for result in (result for result in findings.results if result.is_ranked):
         values = findings.trial_values(result).values()
         if len(values) > 1 and min(values) > 0:
             others = caption(without(result.labels, axis))
             alike[others].append(list(map(math.log, values)))
-    if not (sets := [each for each in alike.values() if len(each) > 1]):
+    if not (sets := [group for group in alike.values() if len(group) > 1]):
         return None
-    swings = [max(map(fmean, each)) - min(map(fmean, each)) for each in sets]
+    swings = [max(map(fmean, group)) - min(map(fmean, group)) for group in sets]
     if max(swings) > _LARGEST_LOG:  # no float holds such a factor
         return None
     factor, least, most = map(math.exp, (fmean(swings), min(swings), max(swings)))

@@ -59,24 +59,24 @@ class Board:
         return {"time": time, "cost": cost, "quality": self.goal.metric}
 
     def ranked(self, by: str) -> list[Standing]:
-        eligible = (each for each in self.standings if by in each.figures and not each.obstacle)
-        return sorted(eligible, key=lambda each: each.figures[by])
+        eligible = (standing for standing in self.standings if by in standing.figures and not standing.obstacle)
+        return sorted(eligible, key=lambda standing: standing.figures[by])
 
     def rank(self, standing: Standing, by: str) -> int:
         """Equal figures share theirs."""
-        return 1 + sum(each.figures[by] < standing.figures[by] for each in self.ranked(by))
+        return 1 + sum(other.figures[by] < standing.figures[by] for other in self.ranked(by))
 
     def unranked(self, by: str) -> list[Standing]:
-        return [each for each in self.standings if by not in each.figures or each.obstacle]
+        return [standing for standing in self.standings if by not in standing.figures or standing.obstacle]
 
     def front(self, against: str) -> list[Standing]:
         """Those that no other beats in both time and `against`, from the fastest on."""
         sign, front = -1 if against == "quality" else 1, list[Standing]()
-        known = (each for each in self.ranked("time") if against in each.figures)
-        for each in sorted(known, key=lambda each: (each.figures["time"], sign * each.figures[against])):
-            ties = front and all(each.figures[name] == front[-1].figures[name] for name in ("time", against))
-            if not front or ties or sign * each.figures[against] < sign * front[-1].figures[against]:
-                front.append(each)
+        known = (entry for entry in self.ranked("time") if against in entry.figures)
+        for entry in sorted(known, key=lambda entry: (entry.figures["time"], sign * entry.figures[against])):
+            ties = front and all(entry.figures[name] == front[-1].figures[name] for name in ("time", against))
+            if not front or ties or sign * entry.figures[against] < sign * front[-1].figures[against]:
+                front.append(entry)
         return front
 
 
@@ -89,18 +89,21 @@ def leaderboards(specs: list[Findings], imported: Entries) -> list[Board]:
         race, billed = findings.traits.race, registry.kind(findings.manifest.kind).billed
         if findings.manifest.smoke or not (race and billed):
             continue
-        for result in (each for each in findings.results if each.row.value or each.misses):
+        for result in (result for result in findings.results if result.row.value or result.misses):
             data = caption({axis: text for axis, text in result.labels.items() if axis.startswith(_DATA_SETTINGS)})
             goal = _goal(result, race, findings)
             board = Board(goal, findings.name, data, list(imported.get(goal, [])))
             boards.setdefault((findings.name, goal, data), board).standings.append(_own(result, billed[0], findings))
     met = {board.goal for board in boards.values()}
-    return [*boards.values(), *(Board(goal, None, "", each) for goal, each in imported.items() if goal not in met)]
+    return [
+        *boards.values(),
+        *(Board(goal, None, "", entries) for goal, entries in imported.items() if goal not in met),
+    ]
 
 
 def _goal(result: Result, race: Race, findings: Findings) -> Goal:
     # A configuration whose runs all diverged has counted nothing.
-    counts = (each.typical("held_out_samples") for each in [result, *findings.results])
+    counts = (other.typical("held_out_samples") for other in [result, *findings.results])
     task = task_name(result.settings, next(filter(None, counts), None))
     scenario = result.setting("scenario").replace("sequential", "")
     return Goal(task, race, result.setting("quality_metric"), _number(result.setting("quality")), scenario)
@@ -112,7 +115,7 @@ def _own(result: Result, cost: str, findings: Findings) -> Standing:
     return Standing(
         result.name if result.labels else findings.name,
         False,
-        {name: _rounded(each.value) for name, each in known.items()},
+        {name: _rounded(estimate.value) for name, estimate in known.items()},
         known,
         f"missed the target in {result.misses} of {len(result.trials)} runs" if result.misses else "",
         "" if result.misses else result.row.note,
@@ -140,7 +143,7 @@ def _entry(row: dict[str, str]) -> Standing:
     obstacle = "" if not missed else "missed the target" if row["quality"] else "its quality is unknown"
     described = "; ".join(filter(None, [row["model"], row["hardware"], row["note"]]))
     return Standing(
-        row["name"], True, {name: _rounded(each) for name, each in figures.items()}, {}, obstacle, described
+        row["name"], True, {name: _rounded(value) for name, value in figures.items()}, {}, obstacle, described
     )
 
 

@@ -14,26 +14,26 @@ _CLASSES = "tex2jax_ignore mathjax_ignore"
 
 
 def fragment(findings: Findings, report: Path) -> str:
-    sheet = headline_table_of(findings)
+    table = headline_table_of(findings)
     # The answer has every note in it.
-    shown = [place for place, heading in enumerate(sheet.headings) if place < len(findings.axes) or heading != "note"]
+    shown = [place for place, heading in enumerate(table.headings) if place < len(findings.axes) or heading != "note"]
 
     def row(cells: list[str], tag: str) -> str:
-        sides = ("right" if sheet.is_number[place] else "left" for place in shown)
+        sides = ("right" if table.is_number[place] else "left" for place in shown)
         texts = (escape(cells[place]) for place in shown)
         parts = (f'<{tag} style="text-align: {side}">{text}</{tag}>' for side, text in zip(sides, texts, strict=True))
         return f"<tr>{''.join(parts)}</tr>"
 
-    more = len(sheet.rows) - _MOST_ROWS
+    more = len(table.rows) - _MOST_ROWS
     said = [*answer(findings), *([f"The table leaves out {more:,} more rows."] if more > 0 else [])]
     return "\n".join(
         [
             f'<div class="{_CLASSES}">',
-            *(f"<p><b>{escape(each)}</b></p>" for each in recommendation(findings)),
-            f"<table><thead>{row(sheet.headings, 'th')}</thead><tbody>",
-            *(row(cells, "td") for cells in sheet.rows[:_MOST_ROWS]),
+            *(f"<p><b>{escape(sentence)}</b></p>" for sentence in recommendation(findings)),
+            f"<table><thead>{row(table.headings, 'th')}</thead><tbody>",
+            *(row(cells, "td") for cells in table.rows[:_MOST_ROWS]),
             "</tbody></table>",
-            *(f"<p>{escape(each)}</p>" for each in said),
+            *(f"<p>{escape(sentence)}</p>" for sentence in said),
             f"<p>Report: <code>{escape(str(report))}</code></p>",
             "</div>",
         ]

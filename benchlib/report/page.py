@@ -50,13 +50,13 @@ def write_report(specs: list[str], store: Store) -> None:
     )
     helpers: list[Any] = [Race, caption, caveat_sentences, columns_of, diagnoses, downloads, filter_table, influences]
     helpers += [mlperf_score, name_of, recommendation, watched_verdict, what_ifs]
-    templates.globals |= {each.__name__: each for each in helpers}
+    templates.globals |= {helper.__name__: helper for helper in helpers}
     templates.globals |= {"say": wording, "sentences": sentences, "catalog": catalog}
     templates.globals |= {"steps": steps, "profiles": profiles}
     templates.filters["prose"] = _prose
     findings = [Findings(store, spec) for spec in specs]
     boards = leaderboards(findings, imported_entries(store))
-    commands = {each.name: rerun_command(each, findings, store.root) for each in findings}
+    commands = {spec.name: rerun_command(spec, findings, store.root) for spec in findings}
     page = templates.get_template("page.html").render(specs=findings, boards=boards, commands=commands, vega=_vega())
     write_text(store.report, page)
 
@@ -70,7 +70,8 @@ def filter_table(findings: Findings) -> list[tuple[str, list[int]]]:
     """Each configuration's name, and its place in each filter's list."""
     places = {axis: {text: place for place, text in enumerate(texts)} for axis, texts in findings.levels.items()}
     return [
-        (name_of(findings, each), [places[axis][each.labels[axis]] for axis in places]) for each in findings.results
+        (name_of(findings, result), [places[axis][result.labels[axis]] for axis in places])
+        for result in findings.results
     ]
 
 
@@ -88,7 +89,9 @@ def columns_of(findings: Findings) -> list[Column]:
 
 def what_ifs(findings: Findings) -> list[tuple[Result, dict[str, Any]]]:
     """The predictions that a reader needs: those that the spec did not measure anyway."""
-    measured = {_cell(each, f"{each.labels.get('workers')} workers") for each in findings.results if each.is_ranked}
+    measured = {
+        _cell(result, f"{result.labels.get('workers')} workers") for result in findings.results if result.is_ranked
+    }
     rows = ((findings.by_key[row["configuration"]], row) for row in findings.extra_tables["predictions"])
     return [(result, row) for result, row in rows if _cell(result, row["what_if"]) not in measured]
 

@@ -21,8 +21,8 @@ def payback_sentences(findings: Findings) -> list[str]:
     for key, rows in list(by_rival.items())[:_MOST_SETTINGS]:
         labels = findings.by_key[key].labels
         sides = [findings.by_key[row["configuration"]].labels for row in rows]
-        shared = {axis: labels[axis] for axis in findings.varied if all(each[axis] == labels[axis] for each in sides)}
-        names = [caption({axis: each[axis] for axis in findings.varied if axis not in shared}) for each in sides]
+        shared = {axis: labels[axis] for axis in findings.varied if all(side[axis] == labels[axis] for side in sides)}
+        names = [caption({axis: side[axis] for axis in findings.varied if axis not in shared}) for side in sides]
         said += [given(caption(shared), claim) for claim in _claims(list(zip(names, rows, strict=True)))]
     if len(by_rival) > _MOST_SETTINGS:
         said.append(f"payback.csv says whether converting pays in the other {len(by_rival) - _MOST_SETTINGS} settings.")
@@ -32,8 +32,8 @@ def payback_sentences(findings: Findings) -> list[str]:
 
 
 def _claims(named: list[tuple[str, dict[str, Any]]]) -> list[str]:
-    paying = sorted((each for each in named if each[1]["verdict"] == PAYS), key=lambda each: -each[1]["saved_seconds"])
-    claims = [_pays(*each) for each in paying[:_MOST_PAYING]]
+    paying = sorted((pair for pair in named if pair[1]["verdict"] == PAYS), key=lambda pair: -pair[1]["saved_seconds"])
+    claims = [_pays(*pair) for pair in paying[:_MOST_PAYING]]
     if rest := [f"{name} (after {_epochs(row['epochs'])})" for name, row in paying[_MOST_PAYING:]]:
         claims.append(f"converting also pays for {listed(rest)}.")
     alike = defaultdict(list)

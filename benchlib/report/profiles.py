@@ -27,7 +27,7 @@ class Profiled:
 
 
 def _names(findings: Findings) -> dict[str, str]:
-    return {each.key: name_of(findings, each) for each in findings.results}
+    return {result.key: name_of(findings, result) for result in findings.results}
 
 
 def _parts(findings: Findings, view: str, column: str) -> dict[str, dict[str, float]]:
@@ -59,7 +59,7 @@ def profiled(findings: Findings) -> list[Profiled]:
     proposals = {row["configuration"]: row for row in findings.extra_tables["proposals"]}
     for result in findings.results:
         if (key := result.key) in layers:
-            trial = next(each for each in result.trials if each.status == "ok")
+            trial = next(trial for trial in result.trials if trial.status == "ok")
             trace = Store().trace(record_name(trial.trial, trial.attempt))
             costliest = list(layers[key].items())[:_LAYERS_SHOWN]
             found.append(Profiled(name_of(findings, result), costliest, proposals[key], str(trace)))

@@ -19,15 +19,15 @@ _MOST_COMMITS = 12
 def markdown_page(findings: Findings, table: str) -> str:
     """The verdict comes first, and all that undermines it stands above the table."""
     advice, of_watched = recommendation(findings), list(watched(findings))
-    said = [each for each in explanation(findings) if each not in of_watched]
-    doubts = caveat_sentences(findings)
-    verdict = advice or said[:1] or doubts[:1]
+    said = [line for line in explanation(findings) if line not in of_watched]
+    warnings = caveat_sentences(findings)
+    verdict = advice or said[:1] or warnings[:1]
     blocks = [
         f"## Benchmark: {markdown_text(findings.name)}",
-        *(f"**{markdown_prose(each)}**" for each in verdict),
-        *(markdown_prose(each) for each in said if each not in verdict),
-        *_section("Watched metrics", [markdown_prose(each) for each in of_watched]),
-        *_section("Warnings and notes", [markdown_prose(each) for each in doubts if each not in verdict]),
+        *(f"**{markdown_prose(line)}**" for line in verdict),
+        *(markdown_prose(line) for line in said if line not in verdict),
+        *_section("Watched metrics", [markdown_prose(line) for line in of_watched]),
+        *_section("Warnings and notes", [markdown_prose(line) for line in warnings if line not in verdict]),
         "### Figures",
         table.rstrip("\n"),
         *_section("What was measured", [*_commits(findings), *_circumstances(findings)]),
@@ -36,11 +36,11 @@ def markdown_page(findings: Findings, table: str) -> str:
 
 
 def _section(title: str, items: list[str]) -> list[str]:
-    return [f"### {title}", "\n".join(f"- {each}" for each in items)] if items else []
+    return [f"### {title}", "\n".join(f"- {item}" for item in items)] if items else []
 
 
 def _commits(findings: Findings) -> list[str]:
-    lines = list(dict.fromkeys(_commit(findings, each) for each in findings.results if each.commit))
+    lines = list(dict.fromkeys(_commit(findings, result) for result in findings.results if result.commit))
     return lines[:_MOST_COMMITS] + [f"And {len(lines) - _MOST_COMMITS} more commits."] * (len(lines) > _MOST_COMMITS)
 
 
@@ -54,7 +54,7 @@ def _commit(findings: Findings, result: Result) -> str:
 
 
 def _circumstances(findings: Findings) -> Iterator[str]:
-    yield from dict.fromkeys(f"Machine: {markdown_text(_described(each))}" for each in findings.manifest.machines)
+    yield from dict.fromkeys(f"Machine: {markdown_text(_described(machine))}" for machine in findings.manifest.machines)
     yield f"Measured {when(findings)}, with benchlib {markdown_text(findings.versions['benchlib'])}."
 
 

@@ -32,21 +32,21 @@ def _recommendation(findings: Findings) -> list[str]:
     if len(contests) > _MOST_SPELT_OUT:
         advice = [_tally(findings, contests) + _left_out(contests)]
     else:
-        advice = [given(caption(each.circumstances), _advice(findings, each)) for each in contests]
+        advice = [given(caption(contest.circumstances), _advice(findings, contest)) for contest in contests]
     return _clear_pairs(findings, contests) + advice
 
 
 def _gate(findings: Findings) -> str:
     manifest = findings.manifest
-    broken = [each for each in findings.results if any(trial.status in FAILED for trial in each.trials)]
-    cause = listed([f"{each.name} {fate(each)}" for each in broken])
+    broken = [result for result in findings.results if any(trial.status in FAILED for trial in result.trials)]
+    cause = listed([f"{result.name} {fate(result)}" for result in broken])
     if manifest.gate:
         return sentence(manifest.gate) + (f" Also, {cause}." if cause else "")
     if manifest.failed:
         return f"The gate fails, since {cause or 'trials failed'}."
     if manifest.gate_doubt:
         return sentence(manifest.gate_doubt)
-    unjudged = listed([each.name for each in findings.results if not each.verdict])
+    unjudged = listed([result.name for result in findings.results if not result.verdict])
     passed = f"The gate passed, but could not judge {unjudged}." if unjudged else "The gate passed."
     return passed + (" Read the warnings before you rely on that." if findings.warnings else "")
 
@@ -55,16 +55,16 @@ def _clear_pairs(findings: Findings, contests: list[Choice]) -> list[str]:
     """Where no one configuration wins, a value of the compared axis may still beat another."""
     if not (contests and findings.comparison) or findings.manifest.tuning:
         return []
-    standings = [other.standing == "slower" for each in contests for other in each.others]
+    standings = [other.standing == "slower" for contest in contests for other in contest.others]
     is_said = all(standings) or (any(standings) and len(findings.baselines) == 1)
     if is_said or findings.comparison.axis in contests[0].circumstances:
         return []
     wins, cases = Counter[tuple[str, str]](), Counter[str]()
-    for each in (result for result in findings.results if result.verdict != "baseline"):
-        cases[rival := level(findings, each)] += 1
-        if each.verdict in ("faster", "slower"):
-            baseline = level(findings, findings.baselines[each.group_name])
-            wins[rival, f"{rival} beats {baseline}" if each.verdict == "faster" else f"{baseline} beats {rival}"] += 1
+    for result in (result for result in findings.results if result.verdict != "baseline"):
+        cases[rival := level(findings, result)] += 1
+        if result.verdict in ("faster", "slower"):
+            baseline = level(findings, findings.baselines[result.group_name])
+            wins[rival, f"{rival} beats {baseline}" if result.verdict == "faster" else f"{baseline} beats {rival}"] += 1
     claims = [
         claim + (f" in {count} of {cases[rival]} settings" if cases[rival] > 1 else "")
         for (rival, claim), count in wins.most_common()
@@ -82,12 +82,14 @@ def _advice(findings: Findings, contest: Choice) -> str:
         return f"nothing can be recommended: that takes {FEWEST_FOR_VERDICT} or more trials, all valid and on target."
     name, others = _name(findings, findings.by_key[contest.best], contest), contest.others
     if not others and contest.unfit:
-        fates = listed([f"{_name(findings, each, contest)} {fate(each)}" for each in _unfit(findings, contest, name)])
+        fates = listed(
+            [f"{_name(findings, rival, contest)} {fate(rival)}" for rival in _unfit(findings, contest, name)]
+        )
         return f"nothing can be recommended: {name} had no rival to beat, since {fates}."
     if not others:
         return f"use {name}: it is the default, and no trial showed a better."
     beaten, equal, unclear = (
-        [_name(findings, findings.by_key[each.key], contest) for each in others if each.standing == standing]
+        [_name(findings, findings.by_key[other.key], contest) for other in others if other.standing == standing]
         for standing in ("slower", "equivalent", "inconclusive")
     )
     if not (equal or unclear):
@@ -109,25 +111,25 @@ def _advice(findings: Findings, contest: Choice) -> str:
 def _unfit(findings: Findings, contest: Choice, best: str) -> list[Result]:
     """The rivals of a contest's one sound entrant."""
     entrants = {
-        _name(findings, each, contest): each
-        for each in findings.results
-        if contest.circumstances.items() <= each.labels.items()
-        and not (findings.manifest.tuning and each.labels[TUNING] == CARRIED)
+        _name(findings, result, contest): result
+        for result in findings.results
+        if contest.circumstances.items() <= result.labels.items()
+        and not (findings.manifest.tuning and result.labels[TUNING] == CARRIED)
     }
-    return [each for name, each in entrants.items() if name != best]
+    return [result for name, result in entrants.items() if name != best]
 
 
 def _left_out(contests: list[Choice]) -> str:
-    unfit = sum(each.unfit for each in contests)
+    unfit = sum(contest.unfit for contest in contests)
     return f" That leaves out {unfit} without full, valid results." if unfit else ""
 
 
 def _tally(findings: Findings, contests: list[Choice]) -> str:
     """The winners, where there are too many circumstances to go through."""
     wins = Counter[str]()
-    for each in contests:
-        if each.best and each.others and all(other.standing == "slower" for other in each.others):
-            wins[_name(findings, findings.by_key[each.best], each)] += 1
+    for contest in contests:
+        if contest.best and contest.others and all(other.standing == "slower" for other in contest.others):
+            wins[_name(findings, findings.by_key[contest.best], contest)] += 1
     axes = listed([axis for axis in contests[0].circumstances if axis in findings.varied])
     if not wins:
         return f"No configuration is the clear best for any value of {axes}."

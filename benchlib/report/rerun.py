@@ -16,9 +16,9 @@ def rerun_command(findings: Findings, on_page: list[Findings], root: Path) -> st
     options = shlex.join([*findings.options, *([] if str(root) == folder else ["-d", str(root)])])
     ending = (f" {options}" if options else "") + (_PROFILE if findings.manifest.on_cluster else "")
     files = [
-        each.file if each.manifest.folder == folder else str(Path(each.manifest.folder, each.file))
-        for each in on_page
-        if each is findings or each.manifest.folder
+        spec.file if spec.manifest.folder == folder else str(Path(spec.manifest.folder, spec.file))
+        for spec in on_page
+        if spec is findings or spec.manifest.folder
     ]
     is_unsaved = findings.manifest.text.startswith(UNSAVED)
     advice = "# First save the spec under this name, with --save, save= or Benchmark.save.\n" if is_unsaved else ""

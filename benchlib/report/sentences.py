@@ -25,8 +25,8 @@ _CLARITY = {"faster": 0, "slower": 0, "equivalent": 1, "inconclusive": 2}
 
 def answer(findings: Findings) -> list[str]:
     """What follows the recommendation. Whatever undermines that comes right after it."""
-    doubts, said = caveat_sentences(findings), explanation(findings)
-    return doubts + said if recommendation(findings) else said + doubts
+    warnings, said = caveat_sentences(findings), explanation(findings)
+    return warnings + said if recommendation(findings) else said + warnings
 
 
 def explanation(findings: Findings) -> list[str]:
@@ -39,7 +39,7 @@ def explanation(findings: Findings) -> list[str]:
     sentences += [*watched(findings), *gains(findings), *_misses(findings), *payback_sentences(findings)]
     sentences += scaling_sentences(findings)
     if diagnosed := diagnoses(findings):
-        best = max(diagnosed, key=lambda each: each.result.typical(findings.metric) or 0)
+        best = max(diagnosed, key=lambda diagnosis: diagnosis.result.typical(findings.metric) or 0)
         sentences.append(best.sentence)
     sentences += [*most_influence(findings), *assurances(findings)]
     return sentences if recommendation(findings) else with_reservations(findings, sentences)
@@ -68,7 +68,7 @@ def _compares_tuning(findings: Findings) -> bool:
 def _verdicts(findings: Findings) -> list[str]:
     if not findings.compared:
         return [_without_comparison(findings)]
-    has_best = any(each.is_ranked for each in findings.compared) and len(findings.baselines) > 1
+    has_best = any(result.is_ranked for result in findings.compared) and len(findings.baselines) > 1
     is_fair = findings.traits.methods is not None and not _is_unlike_work(findings)
     return _rivals(findings) + ([_best(findings)] if has_best and is_fair else [])
 
@@ -84,7 +84,7 @@ def _misses(findings: Findings) -> list[str]:
             f"{subject} missed the quality target in {result.misses} of {len(result.trials)} runs ({why}). {so}."
         )
     winners = [
-        each for each in findings.results if each.verdict == "faster" and findings.baselines[each.group_name].misses
+        rival for rival in findings.results if rival.verdict == "faster" and findings.baselines[rival.group_name].misses
     ]
     sentences += [f"{result.name} is faster than its baseline, which missed it." for result in winners[:_MOST_DETAILS]]
     return sentences + ([f"{len(missed) - _MOST_DETAILS} more missed it too."] if missed[_MOST_DETAILS:] else [])
@@ -108,7 +108,7 @@ def _rivals(findings: Findings) -> list[str]:
     by_level = defaultdict(list)
     for result in findings.compared:
         by_level[level(findings, result), findings.manifest.tuning and result.labels[TUNING]].append(result)
-    clear_first = sorted(by_level.values(), key=lambda results: min(_CLARITY[each.verdict] for each in results))
+    clear_first = sorted(by_level.values(), key=lambda results: min(_CLARITY[rival.verdict] for rival in results))
     return [
         _comparison(findings, results[0]) if len(results) == 1 else _across_groups(findings, results)
         for results in clear_first
@@ -140,7 +140,9 @@ def _without_comparison(findings: Findings) -> str:
     if _is_unlike_work(findings) and not findings.comparison:
         return _range(findings)
     advice = (
-        "No ratio could be taken." if any(each.misses for each in findings.results) else "Nothing could be compared."
+        "No ratio could be taken."
+        if any(result.misses for result in findings.results)
+        else "Nothing could be compared."
     )
     advice = advice if findings.comparison else "For verdicts, add `compare` to the spec."
     return f"{_best(findings)} {advice}"
@@ -153,8 +155,8 @@ def _is_unlike_work(findings: Findings) -> bool:
 
 
 def _range(findings: Findings) -> str:
-    measured = sorted((each for each in findings.results if each.is_ranked), key=lambda each: each.value)
-    ends = (f"{figure(each.row.value)} {unit(findings)} with {each.name}" for each in (measured[0], measured[-1]))
+    measured = sorted((result for result in findings.results if result.is_ranked), key=lambda result: result.value)
+    ends = (f"{figure(result.row.value)} {unit(findings)} with {result.name}" for result in (measured[0], measured[-1]))
     return f"The configurations do different work. Typical values run from {' to '.join(ends)}."
 
 

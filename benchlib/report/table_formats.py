@@ -9,7 +9,7 @@ from benchlib.results.csv_files import csv_text
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-_LATEX |= {each: f"\\{each}" for each in "&%$#_{}"}
+_LATEX |= {char: f"\\{char}" for char in "&%$#_{}"}
 
 
 class TextTable(NamedTuple):
@@ -39,30 +39,31 @@ def markdown_prose(text: str) -> str:
     return "".join(part if place % 2 else _escaped(part) for place, part in enumerate(parts))
 
 
-def as_markdown(sheet: TextTable) -> str:
-    rule = ["---:" if is_number else "---" for is_number in sheet.is_number]
-    writers = [markdown_prose if each == "note" else markdown_text for each in sheet.headings]
+def as_markdown(table: TextTable) -> str:
+    rule = ["---:" if is_number else "---" for is_number in table.is_number]
+    writers = [markdown_prose if title == "note" else markdown_text for title in table.headings]
     heading, *rows = (
-        [write(cell) for write, cell in zip(writers, row, strict=True)] for row in [sheet.headings, *sheet.rows]
+        [write(cell) for write, cell in zip(writers, row, strict=True)] for row in [table.headings, *table.rows]
     )
     return "".join(f"| {' | '.join(row)} |\n" for row in [heading, rule, *rows])
 
 
-def as_latex(sheet: TextTable) -> str:
+def as_latex(text_table: TextTable) -> str:
     table = str.maketrans(_LATEX)
     heading, *rows = (
-        " & ".join(_one_line(cell).translate(table) for cell in row) + r" \\" for row in [sheet.headings, *sheet.rows]
+        " & ".join(_one_line(cell).translate(table) for cell in row) + r" \\"
+        for row in [text_table.headings, *text_table.rows]
     )
-    columns = "".join("r" if is_number else "l" for is_number in sheet.is_number)
+    columns = "".join("r" if is_number else "l" for is_number in text_table.is_number)
     return "\n".join([rf"\begin{{tabular}}{{{columns}}}", heading, r"\hline", *rows, r"\end{tabular}", ""])
 
 
-def as_csv(sheet: TextTable) -> str:
+def as_csv(table: TextTable) -> str:
     plain = (
-        [cell.replace(",", "") if is_number else cell for cell, is_number in zip(row, sheet.is_number, strict=True)]
-        for row in sheet.rows
+        [cell.replace(",", "") if is_number else cell for cell, is_number in zip(row, table.is_number, strict=True)]
+        for row in table.rows
     )
-    return csv_text([sheet.headings, *plain])
+    return csv_text([table.headings, *plain])
 
 
 # By name: the file's ending, and the writer.

@@ -17,16 +17,20 @@ def watched_verdict(result: Result, metric: str) -> str:
 
 
 def watched(findings: Findings) -> Iterator[str]:
-    rivals = [each for each in findings.results if each.verdict != "baseline" and each.group_name in findings.baselines]
+    rivals = [
+        result
+        for result in findings.results
+        if result.verdict != "baseline" and result.group_name in findings.baselines
+    ]
     for metric in [] if findings.manifest.smoke else findings.watched:
-        known = [(watched_verdict(each, metric), each) for each in rivals if each.typical(metric) is not None]
+        known = [(watched_verdict(result, metric), result) for result in rivals if result.typical(metric) is not None]
         known.sort(key=lambda pair: _GRAVEST_FIRST.index(pair[0]))
         if not known:
             yield f"{metric} could not be compared."
         elif known[_MOST_SPELT_OUT:]:
             counts = Counter(verdict or "not compared" for verdict, _ in known)
-            yield f"{metric} is {' and '.join(f'{each} in {count} of {len(known)}' for each, count in counts.items())}."
-        yield from (_one(findings, each, metric) for _, each in known[:_MOST_SPELT_OUT])
+            yield f"{metric} is {' and '.join(f'{word} in {count} of {len(known)}' for word, count in counts.items())}."
+        yield from (_one(findings, result, metric) for _, result in known[:_MOST_SPELT_OUT])
 
 
 def _one(findings: Findings, result: Result, metric: str) -> str:

@@ -142,6 +142,6 @@ def given(circumstances: str, claim: str) -> str:
 
 
 def listed(items: list[str], between: str = ", ") -> str:
-    between = "; " if any("," in each for each in items) else between
+    between = "; " if any("," in item for item in items) else between
     shown = items if len(items) <= _MOST_LISTED + 1 else [*items[:_MOST_LISTED], f"{len(items) - _MOST_LISTED} more"]
     return " and ".join(filter(None, [between.join(shown[:-1]), *shown[-1:]]))

@@ -89,7 +89,7 @@ def figures(findings: Findings) -> dict[str, list[Figure]]:
         "roofline": roofline_charts(findings) if "roofline" in wanted else [],
         "utilisation": sweeps.utilisation_maps(findings) if "utilisation" in wanted else [],
     }
-    captioned |= {family: [(each, _CAPTIONS[family]) for each in found if each] for family, found in alike.items()}
+    captioned |= {family: [(chart, _CAPTIONS[family]) for chart in found if chart] for family, found in alike.items()}
     return {family: _named(family, found, findings) for family, found in captioned.items()}
 
 
@@ -97,7 +97,7 @@ def pareto_figures(board: Board) -> list[Figure]:
     found = []
     for against in ("cost", "quality") if board.goal.mode == Race.PER_ITEM else ("cost",):
         if chart := learning.pareto_chart(board, against):
-            front = "; ".join(each.name for each in board.front(against))
+            front = "; ".join(standing.name for standing in board.front(against))
             text = f"The Pareto front of time and {against} is ringed; no other beats these in both: {front}."
             alone = _alone(f"{board.title}: {_TITLES['pareto']}", text)
             file = "-".join(re.findall(r"\w+", f"{board.spec or ''} pareto {against} {board.title}"))
@@ -108,9 +108,11 @@ def pareto_figures(board: Board) -> list[Figure]:
 def standalone_charts(findings: Findings, imported: Entries) -> dict[str, Chart]:
     """With a width and a title of their own, since no page stands around them."""
     boards = leaderboards([findings], imported)
-    pareto = [(one.chart, one.caption) for each in boards if each.spec == findings.name for one in pareto_figures(each)]
+    pareto = [
+        (one.chart, one.caption) for board in boards if board.spec == findings.name for one in pareto_figures(board)
+    ]
     families = (*figures(findings).values(), _named("pareto", pareto, findings))
-    return {each.name: each.chart | each.alone for family in families for each in family}
+    return {figure.name: figure.chart | figure.alone for family in families for figure in family}
 
 
 def _alone(title: str, caption: str) -> dict[str, Any]:
@@ -121,5 +123,5 @@ def _alone(title: str, caption: str) -> dict[str, Any]:
 def _named(family: str, found: Iterable[tuple[Chart, str]], findings: Findings) -> list[Figure]:
     spec, is_smoke = findings.name, findings.manifest.smoke
     title = f"{spec}: {'a smoke run, whose numbers mean nothing' if is_smoke else _TITLES[family]}"
-    named = {family if place == 1 else f"{family}-{place}": each for place, each in enumerate(found, 1)}
+    named = {family if place == 1 else f"{family}-{place}": pair for place, pair in enumerate(found, 1)}
     return [Figure(name, chart, text, f"{spec}-{name}", _alone(title, text)) for name, (chart, text) in named.items()]

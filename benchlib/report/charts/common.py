@@ -46,7 +46,7 @@ _PLAIN_LABEL = (
 def scale_over(values: Iterable[float], bounds: Iterable[float | None]) -> alt.Scale:
     """It holds every value and the whole of every interval, from zero where it can, so that lengths compare."""
     values = list(values)
-    ends = [*values, *(each for each in bounds if each is not None)]
+    ends = [*values, *(bound for bound in bounds if bound is not None)]
     least, most = min(ends), max(ends)
     if least > 0 and min(values) < most / _WIDEST_LINEAR_RANGE:
         return _log_scale(least, most, 1.5)
@@ -69,7 +69,7 @@ def tooltips(points: pd.DataFrame, lines: Mapping[str, Any]) -> list[alt.Tooltip
 
 
 def amounts(values: Iterable[float], unit: str) -> list[str]:
-    return [f"{figure(each)} {unit}" for each in values]
+    return [f"{figure(value)} {unit}" for value in values]
 
 
 def estimate_lines(points: pd.DataFrame, unit: str) -> dict[str, list[str]]:
@@ -85,7 +85,7 @@ def values_chart(findings: Findings) -> Chart | None:
         return None
     points = [findings.trial_values(result) for result in results]
     estimates = [result.row.value for result in results if result.row.value]
-    values = [*(value for trials in points for value in trials.values()), *(each.value for each in results)]
+    values = [*(value for trials in points for value in trials.values()), *(result.value for result in results)]
     scale = scale_over(values, (bound for _, *bounds in estimates for bound in bounds))
     title = f"{unit(findings)} ({findings.better} is better)"
     return finish_rows(_dots(findings, results, points, estimates, title, scale, unit(findings)), len(results))
@@ -96,7 +96,7 @@ def ratio_chart(findings: Findings) -> Chart | None:
     if not (results and findings.comparison):
         return None
     points = [_round_ratios(findings, result) for result in results]
-    estimates = [each.row.ratio for each in results if each.row.ratio]
+    estimates = [result.row.ratio for result in results if result.row.ratio]
     margin = 1 + findings.comparison.tolerance
     shown = [1 / margin, margin, *(ratio for ratios in points for ratio in ratios.values())]
     shown += [value for estimate in estimates for value in estimate if value]
@@ -111,7 +111,7 @@ def ratio_chart(findings: Findings) -> Chart | None:
 
 
 def stall_chart(findings: Findings) -> Chart | None:
-    parts = {name_of(findings, each.result): each.parts for each in diagnoses(findings)}
+    parts = {name_of(findings, diagnosis.result): diagnosis.parts for diagnosis in diagnoses(findings)}
     return stacked_bars(parts, _PART_COLOURS, "seconds in an epoch", "seconds")
 
 
@@ -174,12 +174,12 @@ def _dots(
         {"configuration": name_of(findings, result), "place": place, "verdict": _standing(result)}
         for place, result in enumerate(results)
     ]
-    summary = pd.DataFrame(row | each._asdict() for row, each in zip(rows, estimates, strict=True))
+    summary = pd.DataFrame(row | estimate._asdict() for row, estimate in zip(rows, estimates, strict=True))
     trials = pd.DataFrame(
         [
             row | {"round": key[0], "value": value}
-            for row, each in zip(rows, points, strict=True)
-            for key, value in each.items()
+            for row, values in zip(rows, points, strict=True)
+            for key, value in values.items()
         ],
         columns=["configuration", "place", "verdict", "round", "value"],
     )

@@ -34,10 +34,10 @@ def history_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
     )
     title, scale = f"{unit(findings)} ({findings.better} is better)", alt.Scale(zero=False)
     y, line = alt.Y("value:Q", title=title, scale=scale), alt.Chart(points)
-    verdicts = [each for each in STEPS if each in set(points["verdict"])]
+    verdicts = [verdict for verdict in STEPS if verdict in set(points["verdict"])]
     marked = alt.Chart(points[points["verdict"].isin(STEPS)])
     colour = alt.Color(
-        "verdict:N", scale=alt.Scale(domain=verdicts, range=[COLOURS[each] for each in verdicts]), title=None
+        "verdict:N", scale=alt.Scale(domain=verdicts, range=[COLOURS[verdict] for verdict in verdicts]), title=None
     )
     marks = [
         marked.mark_rule(strokeWidth=2).encode(x=x, color=colour),

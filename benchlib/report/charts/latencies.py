@@ -21,10 +21,12 @@ def latency_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
     for latency in findings.traits.latencies:
         throughput = findings.traits.swept[0]
         drawn = [
-            each for each in findings.results if each.estimate(latency.metric) and each.estimate(throughput.metric)
+            result
+            for result in findings.results
+            if result.estimate(latency.metric) and result.estimate(throughput.metric)
         ]
         if len(drawn) > 1:
-            points = pd.DataFrame(_point(findings, each, latency, throughput) for each in drawn)
+            points = pd.DataFrame(_point(findings, result, latency, throughput) for result in drawn)
             text = f"Typical {throughput.heading} against the mean {latency.heading}, with 95% intervals."
             yield (
                 _chart(points, latency, throughput),
@@ -38,8 +40,8 @@ def _point(findings: Findings, result: Result, latency: Column, throughput: Colu
     load, rival = {axis: result.setting(axis) for axis in axes}, caption(without(varied, *axes)) or findings.name
     point: dict[str, Any] = {"configuration": rival, "result": name_of(findings, result), "load": caption(load)}
     # Loads of different sorts have no order, so each sort has a line of its own.
-    point["line"] = repr([rival, [bool(number(each)) for each in load.values()]])
-    point["order"] = sum(number(each) or 0 for each in load.values())
+    point["line"] = repr([rival, [bool(number(text)) for text in load.values()]])
+    point["order"] = sum(number(text) or 0 for text in load.values())
     for side, column in (("x", latency), ("y", throughput)):
         estimate = result.estimate(column.metric)
         assert estimate

@@ -26,12 +26,12 @@ def curve_charts(findings: Findings) -> list[Chart]:
             | {"seconds": point["seconds"], "epoch": point["epoch"]}
             | {"target": float(result.setting("quality"))}
         )
-    return [_curves(pd.DataFrame(each), metric) for metric, each in rows.items()]
+    return [_curves(pd.DataFrame(points), metric) for metric, points in rows.items()]
 
 
 def _curves(points: pd.DataFrame, metric: str) -> Chart:
     marks = by_configuration(list(points["configuration"]))
-    figures = {"quality": [f"{each:.2%} {metric}" for each in points["quality"]]}
+    figures = {"quality": [f"{quality:.2%} {metric}" for quality in points["quality"]]}
     figures |= {"after": amounts(points["seconds"], "seconds"), "epoch": [*map(figure, points["epoch"])]}
     tooltip = tooltips(points, {"configuration": points["configuration"]} | figures)
     y = alt.Y("quality:Q", title=metric, scale=alt.Scale(zero=False), axis=alt.Axis(format="~%"))
@@ -50,17 +50,17 @@ def _curves(points: pd.DataFrame, metric: str) -> Chart:
 def pareto_chart(board: Board, against: str) -> Chart | None:
     front = board.front(against)
     rows = [
-        {"name": each.name, "time": each.figures["time"], "other": each.figures[against], "front": each in front}
-        | {"origin": "imported" if each.imported else "measured here"}
-        for each in board.ranked("time")
-        if against in each.figures
+        {"name": entry.name, "time": entry.figures["time"], "other": entry.figures[against], "front": entry in front}
+        | {"origin": "imported" if entry.imported else "measured here"}
+        for entry in board.ranked("time")
+        if against in entry.figures
     ]
     if len(rows) < 2:
         return None
     points = pd.DataFrame(rows)
     figures = {"time": amounts(points["time"], "seconds" if board.goal.mode == Race.TO_QUALITY else "ms")}
     if against == "quality":
-        figures["quality"] = [f"{each:.2%} {board.goal.metric}" for each in points["other"]]
+        figures["quality"] = [f"{quality:.2%} {board.goal.metric}" for quality in points["other"]]
     else:
         figures[board.units["cost"]] = [*map(figure, points["other"])]
     tooltip = tooltips(points, {"name": points["name"], "origin": points["origin"]} | figures)
@@ -70,7 +70,7 @@ def pareto_chart(board: Board, against: str) -> Chart | None:
         y=alt.Y("other:Q", title=board.units[against], scale=_scale(points["other"]), axis=axis),
     )
     origins = list(points["origin"].unique())
-    palette = alt.Scale(domain=origins, range=["#8a8a8a" if each == "imported" else "#0072b2" for each in origins])
+    palette = alt.Scale(domain=origins, range=["#8a8a8a" if origin == "imported" else "#0072b2" for origin in origins])
     best = base.transform_filter(alt.datum.front)
     layers = [
         best.mark_line(interpolate="step-after", color="#d55e00", strokeWidth=1.5, aria=False),

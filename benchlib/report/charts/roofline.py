@@ -24,7 +24,7 @@ def roofline_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
             alike[caption({name: result.setting(name) for name in _CEILING_SETTINGS})].append(result)
     for where, results in alike.items():
         compute, bandwidth = (
-            median(each.typical(name) or 0 for each in results) for name in ("peak_tflops", "peak_gb_per_s")
+            median(peer.typical(name) or 0 for peer in results) for name in ("peak_tflops", "peak_gb_per_s")
         )
         text = (
             f"With {where}, the measured peaks are {figure(compute)} TFLOP/s and {figure(bandwidth)} GB/s. Under the "
@@ -35,13 +35,13 @@ def roofline_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
 
 def _chart(findings: Findings, results: list[Result], tflops: float, tb_per_s: float) -> Chart:
     points = pd.DataFrame(
-        {"name": name_of(findings, each), "configuration": _series(findings, each)}
-        | {"intensity": each.typical("flops_per_byte"), "tflops": each.typical("tflops")}
-        for each in results
+        {"name": name_of(findings, result), "configuration": _series(findings, result)}
+        | {"intensity": result.typical("flops_per_byte"), "tflops": result.typical("tflops")}
+        for result in results
     )
     ridge = tflops / tb_per_s
     reach = [min(points["intensity"].min(), ridge) / 3, ridge, max(points["intensity"].max(), ridge) * 3]
-    roof = pd.DataFrame({"intensity": reach, "tflops": [min(tflops, each * tb_per_s) for each in reach]})
+    roof = pd.DataFrame({"intensity": reach, "tflops": [min(tflops, intensity * tb_per_s) for intensity in reach]})
     axes: dict[str, Any] = {
         "x": alt.X(
             "intensity:Q", title="FLOP for each byte of inputs and outputs", scale=alt.Scale(type="log", nice=False)

@@ -15,10 +15,10 @@ def search_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
     if not (tuning := findings.manifest.tuning):
         return
     rows = [
-        {"tried": caption(each.labels), "stage": trial.repeat, "value": trial.metrics[findings.metric]}
-        | {"configuration": caption(without(each.labels, *tuning["default"])) or "trial"}
-        for each, trial in findings.earlier
-        if findings.metric in trial.metrics and trial.status == "ok" and each.stage == "search"
+        {"tried": caption(earlier.labels), "stage": trial.repeat, "value": trial.metrics[findings.metric]}
+        | {"configuration": caption(without(earlier.labels, *tuning["default"])) or "trial"}
+        for earlier, trial in findings.earlier
+        if findings.metric in trial.metrics and trial.status == "ok" and earlier.stage == "search"
     ]
     if rows:
         points = pd.DataFrame(rows)

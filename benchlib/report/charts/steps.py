@@ -31,33 +31,34 @@ def front_ends(findings: Findings) -> dict[str, str]:
 
 
 def phase_chart(findings: Findings) -> Chart | None:
-    trained = (each for each in findings.results if each.typical("update_seconds"))
+    trained = (result for result in findings.results if result.typical("update_seconds"))
     bars = {
-        name_of(findings, each): {part: each.typical(f"{part}_seconds") or 0 for part in PHASES} for each in trained
+        name_of(findings, result): {part: result.typical(f"{part}_seconds") or 0 for part in PHASES}
+        for result in trained
     }
     return stacked_bars(bars, _PHASES, "share of a step", "seconds", as_shares=True)
 
 
 def memory_chart(findings: Findings) -> Chart | None:
     bars = {
-        name_of(findings, each): {part: (each.typical(metric) or 0) / 1e6 for part, (metric, _) in _MEMORY.items()}
-        for each in findings.results
-        if each.typical("activation_bytes") is not None
+        name_of(findings, result): {part: (result.typical(metric) or 0) / 1e6 for part, (metric, _) in _MEMORY.items()}
+        for result in findings.results
+        if result.typical("activation_bytes") is not None
     }
     return stacked_bars(bars, {part: colour for part, (_, colour) in _MEMORY.items()}, "MB on each rank", "MB")
 
 
 def accuracy_charts(findings: Findings) -> Iterator[Chart]:
     """As in Bianco et al., 2018."""
-    rated = [each for each in findings.results if each.typical("published_accuracy")]
+    rated = [result for result in findings.results if result.typical("published_accuracy")]
     if len(set(map(_architecture, rated))) < 2:
         return
     for metric, (title, unit) in _COSTS.items():
         rows = [
-            {"model": _architecture(each), "cost": cost / unit, "accuracy": each.typical("published_accuracy")}
-            | {"configuration": name_of(findings, each)}
-            for each in rated
-            if (cost := each.typical(metric))
+            {"model": _architecture(result), "cost": cost / unit, "accuracy": result.typical("published_accuracy")}
+            | {"configuration": name_of(findings, result)}
+            for result in rated
+            if (cost := result.typical(metric))
         ]
         if rows:
             yield _labelled_points(pd.DataFrame(rows).drop_duplicates(["model", "cost"]), title)

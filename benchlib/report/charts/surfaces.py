@@ -29,9 +29,9 @@ def surface_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
         yield from _maps(findings, numeric[0], numeric[1], title)
     if numeric and len(levels[numeric[0]]) > 2:
         rows = [
-            point(findings, each, Column(findings.metric, title), numeric[0])
-            for each in findings.results
-            if each.is_ranked
+            point(findings, result, Column(findings.metric, title), numeric[0])
+            for result in findings.results
+            if result.is_ranked
         ]
         if len({row["configuration"] for row in rows}) < min(len(rows), _MOST_LINES + 1):
             text = f"Typical {unit(findings)} by {numeric[0]}, with 95% intervals."
@@ -40,13 +40,13 @@ def surface_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
 
 def _maps(findings: Findings, across: str, down: str, title: str) -> Iterator[tuple[Chart, str]]:
     maps: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for each in (result for result in findings.results if result.is_ranked):
-        assert each.row.value
-        others = caption({axis: each.labels[axis] for axis in findings.varied if axis not in (across, down)})
+    for result in (result for result in findings.results if result.is_ranked):
+        assert result.row.value
+        others = caption({axis: result.labels[axis] for axis in findings.varied if axis not in (across, down)})
         maps[others].append(
-            {"across": each.labels[across], "down": each.labels[down], "result": name_of(findings, each)}
-            | each.row.value._asdict()
-            | {"shown": figure(each.value)}
+            {"across": result.labels[across], "down": result.labels[down], "result": name_of(findings, result)}
+            | result.row.value._asdict()
+            | {"shown": figure(result.value)}
         )
     values = [row["value"] for rows in maps.values() for row in rows]
     for others, rows in list(maps.items())[:_MOST_MAPS]:
@@ -62,7 +62,7 @@ def _map(cells: pd.DataFrame, across: str, down: str, ends: list[Any], unit: str
     worst, best = ends
     measure = math.log if min(ends) > 0 else float
     cells["shade"] = [
-        (measure(each) - measure(worst)) / ((measure(best) - measure(worst)) or 1) for each in cells.value
+        (measure(value) - measure(worst)) / ((measure(best) - measure(worst)) or 1) for value in cells.value
     ]
     x_order, y_order = (sorted(set(cells[side]), key=lambda text: number(text) or 0) for side in ("across", "down"))
     tooltip = tooltips(cells, {"configuration": cells["result"]} | estimate_lines(cells, unit))

@@ -30,8 +30,12 @@ _HEIGHT, _MOST_MAPS = 260, 12
 def sweep_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
     """Each with its caption."""
     for axis, column in itertools.product(findings.traits.sweep_axes, findings.traits.swept):
-        measured, title = (each for each in findings.results if each.estimate(column.metric)), column.heading
-        rows = [point(findings, each, column, axis) for each in measured if axis in each.labels and each.setting(axis)]
+        measured, title = (result for result in findings.results if result.estimate(column.metric)), column.heading
+        rows = [
+            point(findings, result, column, axis)
+            for result in measured
+            if axis in result.labels and result.setting(axis)
+        ]
         if len(rows) > len({row["configuration"] for row in rows}):  # some line has two points
             words = axis.replace("_", " ")
             yield lines(pd.DataFrame(rows), words, title, title), f"Typical {title} by {words}, with 95% intervals."
@@ -74,10 +78,13 @@ def utilisation_maps(findings: Findings) -> Iterator[tuple[Chart, str]]:
         return
     across, down = sorted(numeric, key=lambda axis: -len(findings.levels[axis]))[:2]
     maps = defaultdict(list)
-    for each in findings.results:
-        others = caption(without(each.labels, across, down))
-        if (share := each.typical("utilisation")) is not None:
-            place, name = {"across": int(each.labels[across]), "down": int(each.labels[down])}, name_of(findings, each)
+    for result in findings.results:
+        others = caption(without(result.labels, across, down))
+        if (share := result.typical("utilisation")) is not None:
+            place, name = (
+                {"across": int(result.labels[across]), "down": int(result.labels[down])},
+                name_of(findings, result),
+            )
             maps[others].append(place | {"value": share, "result": name, "about": name})
     for others, rows in list(maps.items())[:_MOST_MAPS]:
         opening = f"With {others}: achieved" if others else "Achieved"

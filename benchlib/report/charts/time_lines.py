@@ -29,7 +29,7 @@ _QUIET = 0.1
 
 def time_line_charts(findings: Findings) -> Iterator[Chart]:
     shown = findings.results[:_MOST_LINES]
-    names = {each.trials[0].trial: name_of(findings, each) for each in shown}
+    names = {result.trials[0].trial: name_of(findings, result) for result in shown}
     rows = [row for row in findings.extra_tables["telemetry"] if row["trial"] in names]
     if len(rows) < _FEWEST_POINTS * len(names):
         return
