@@ -37,14 +37,14 @@ class Entries:
         self._identifier = Identifier(store, hashes, agenda.targets)
 
     def unready(self, spec: Spec, configurations: list[Configuration]) -> list[Checkout]:
-        wanted = {(one := self._checkouts.of(spec, each)).root: one for each in configurations if each.revision}
-        due = (each for root, each in wanted.items() if root not in self._agenda.prepared)
-        return [each for each in due if not self._checkouts.is_ready(each)]
+        wanted = {(one := self._checkouts.of(spec, cell)).root: one for cell in configurations if cell.revision}
+        due = (checkout for root, checkout in wanted.items() if root not in self._agenda.prepared)
+        return [checkout for checkout in due if not self._checkouts.is_ready(checkout)]
 
     def grid(self, spec: Spec) -> list[Entry]:
         if spec.name not in self._agenda.grids:
             self._agenda.grids[spec.name] = self._grid(spec)
-        return [Entry(spec, each.configuration, each.identity) for each in self._agenda.grids[spec.name]]
+        return [Entry(spec, entry.configuration, entry.identity) for entry in self._agenda.grids[spec.name]]
 
     def of_commit(self, spec: Spec, configuration: Configuration) -> Identity:
         """In a line of commits, several may have the same content, as after a revert."""
@@ -55,13 +55,13 @@ class Entries:
         return self._agenda.commits[spec.name, commit]
 
     def _grid(self, spec: Spec) -> list[Entry]:
-        entries = [Entry(spec, each, self._identify(spec, each)) for each in spec.configurations]
+        entries = [Entry(spec, cell, self._identify(spec, cell)) for cell in spec.configurations]
         _number_twins(entries)
         if len({entry.identity.key for entry in entries}) < len(entries):
             raise Refusal(f"{spec.path}:1: duplicate cell: two differ only in how a path is spelled; keep one")
         for rivals in stages.rival_groups(entries):
-            identities = [with_untracked_noted(each.identity) for each in rivals]
-            if len({each.checkout.revision.tree for each in identities if each.checkout}) > 1:
+            identities = [with_untracked_noted(rival.identity) for rival in rivals]
+            if len({rival.checkout.revision.tree for rival in identities if rival.checkout}) > 1:
                 identities = tell_revisions_apart(identities)
             else:
                 identities = self._identifier.set_against(identities, spec)
@@ -84,7 +84,7 @@ class Entries:
 def _number_twins(entries: list[Entry]) -> None:
     """Two revisions with the same content are still two rivals, as a branch and its clean working tree are."""
     seen = Counter[str]()
-    for entry in (each for each in entries if each.configuration.revision):
+    for entry in (entry for entry in entries if entry.configuration.revision):
         key = entry.identity.key
         seen[key] += 1
         if seen[key] > 1:

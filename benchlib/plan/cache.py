@@ -83,7 +83,7 @@ class History:
         for keys in rivals:
             newest = (self._read(key, self._attempts[key][0]) for key in keys if key in self._attempts)
             finished = [record for record in newest if record and record.status == "ok"]
-            read = {name for each in finished for name in (*each.files, *each.used) if name not in each.written}
+            read = {name for record in finished for name in (*record.files, *record.used) if name not in record.written}
             # A file that the first trial made is known only to the later ones.
             outputs |= set(finished[-1].written) & set(finished[-2].written) - read if finished[1:] else set()
             self._inputs |= dict.fromkeys(keys, read)
@@ -104,8 +104,10 @@ class History:
     def failures(self, key: str, task: Task, before: int) -> list[str]:
         """A trial's earlier attempts that failed with its files as they are now. A retry must not hide them."""
         earlier = (self._read(key, attempt) for attempt in self._attempts.get(key, []) if attempt < before)
-        failed = (each for each in earlier if each and each.status in FAILED and not self._changes(each, task))
-        return [f"{each.status}: {each.reason}" for each in failed]
+        failed = (
+            record for record in earlier if record and record.status in FAILED and not self._changes(record, task)
+        )
+        return [f"{record.status}: {record.reason}" for record in failed]
 
     def of_round(self, tasks: dict[str, Task]) -> dict[str, TrialState]:
         """The standing of each trial of one round, by key."""

@@ -32,33 +32,35 @@ class Side:
 
 def sides_of(hashes: Hashes, trees: tuple[Trees, ...], spec: Path, scripts: frozenset[Path]) -> list[Side]:
     """`scripts` are the files that the commands name. One that only one side has is meant for both."""
-    tracked = [dict(_tracked_in(each)) for each in trees]
-    files = [dict(_files_in(each)) | known for each, known in zip(trees, tracked, strict=True)]
+    tracked = [dict(_tracked_in(checkout)) for checkout in trees]
+    files = [dict(_files_in(checkout)) | known for checkout, known in zip(trees, tracked, strict=True)]
     shared = set.intersection(*map(set, files))
-    one_sided = {*_code_beside(shared, files), *(name for each in tracked for name in each)} - shared
-    one_sided -= {name for each in files for name, path in each.items() if path in scripts}
+    one_sided = {*_code_beside(shared, files), *(name for paths in tracked for name in paths)} - shared
+    one_sided -= {name for paths in files for name, path in paths.items() if path in scripts}
     differing = [
         name
         for name in sorted(shared | one_sided)
-        if not any(each.get(name) == spec for each in files)
-        and (name in one_sided or _differ(hashes, [each[name] for each in files]))
+        if not any(paths.get(name) == spec for paths in files)
+        and (name in one_sided or _differ(hashes, [paths[name] for paths in files]))
     ]
     places = [*files, {name: spec.parent / name for name in differing if (spec.parent / name).is_file()}]
-    copies = {name: {str(each[name]): hashes.of(each[name]) for each in places if name in each} for name in differing}
+    copies = {
+        name: {str(paths[name]): hashes.of(paths[name]) for paths in places if name in paths} for name in differing
+    }
     # A script that misses a file reads nothing, so only its text shows that it wants one.
-    text = b"".join(each.read_bytes() for each in scripts if _CODE.fullmatch(each.name))
+    text = b"".join(script.read_bytes() for script in scripts if _CODE.fullmatch(script.name))
     expected = [
         name
         for name in differing
         if (_CODE.fullmatch(name) and not NEVER_MEASURED.fullmatch(name))
         or (name in one_sided and os.fsencode(os.path.basename(name)) in text)
     ]
-    owns = ({name: copies[name][str(each[name])] for name in differing if name in each} for each in files)
+    owns = ({name: copies[name][str(paths[name])] for name in differing if name in paths} for paths in files)
     return [Side(own, copies, [name for name in expected if name in own]) for own in owns]
 
 
 def _differ(hashes: Hashes, copies: Sequence[Path]) -> bool:
-    is_one_file = all(each.samefile(copies[0]) for each in copies)
+    is_one_file = all(copy.samefile(copies[0]) for copy in copies)
     return not is_one_file and len(set(map(hashes.of, copies))) > 1
 
 
@@ -73,8 +75,8 @@ def _tracked_in(trees: Trees) -> Iterator[tuple[str, Path]]:
     for name, root in trees:
         with suppress(OSError):  # there is no git, or this is no folder
             listing = subprocess.run(["git", "ls-files", "-z"], cwd=root, capture_output=True).stdout
-            paths = (root / each for each in os.fsdecode(listing).split("\0"))
-            yield from ((os.path.normpath(name / each.relative_to(root)), each) for each in paths if each.is_file())
+            paths = (root / entry for entry in os.fsdecode(listing).split("\0"))
+            yield from ((os.path.normpath(name / path.relative_to(root)), path) for path in paths if path.is_file())
 
 
 def _code_beside(shared: set[str], files: list[dict[str, Path]]) -> Iterator[str]:

@@ -16,14 +16,14 @@ _MOST_NAMED = 3
 
 def tell_revisions_apart(rivals: list[Identity], most: int | None = None) -> list[Identity]:
     """With `most`, only so many files are watched, code first."""
-    receipts = {each.key: receipt for each in rivals if each.checkout and (receipt := each.checkout.receipt())}
-    listings = [each.files for each in receipts.values()]
+    receipts = {rival.key: receipt for rival in rivals if rival.checkout and (receipt := rival.checkout.receipt())}
+    listings = [built.files for built in receipts.values()]
     names = {name for listing in listings for name in listing}
     differing = [name for name in names if len({listing.get(name) for listing in listings}) > 1]
     differing = sorted(differing, key=lambda name: (_suffix(name) not in INTERPRETED, name))[:most]
-    repository = next(each.checkout.revision.repository for each in rivals if each.checkout)
+    repository = next(rival.checkout.revision.repository for rival in rivals if rival.checkout)
     in_working_tree = repository.contents(differing)
-    has_one_install = len({digest(_installs(each)) for each in rivals if each.checkout}) == 1
+    has_one_install = len({digest(_installs(rival)) for rival in rivals if rival.checkout}) == 1
 
     def side_of(rival: Identity) -> Side:
         assert rival.checkout
@@ -43,7 +43,9 @@ def tell_revisions_apart(rivals: list[Identity], most: int | None = None) -> lis
         return Side(own, copies, [name for name in expected if not NEVER_MEASURED.fullmatch(name)])
 
     sources = [name for name in differing if _suffix(name) in COMPILED and not NEVER_MEASURED.fullmatch(name)]
-    return [_unless_stale(each.seeing(side_of(each)), sources) if each.key in receipts else each for each in rivals]
+    return [
+        _unless_stale(rival.seeing(side_of(rival)), sources) if rival.key in receipts else rival for rival in rivals
+    ]
 
 
 def _unless_stale(rival: Identity, sources: list[str]) -> Identity:

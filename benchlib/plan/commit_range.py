@@ -54,19 +54,19 @@ class CommitPlanner:
         self.plan.checkouts = self._entries.unready(self.spec, list(wanted.values()))
         if self.plan.checkouts:
             raise Waiting
-        found = {place: self._entries.of_commit(self.spec, each) for place, each in wanted.items()}
-        self.gaps |= {place: each.task.broken for place, each in found.items() if each.task.broken}
-        return {place: each.key for place, each in found.items() if not each.task.broken}
+        found = {place: self._entries.of_commit(self.spec, cell) for place, cell in wanted.items()}
+        self.gaps |= {place: identity.task.broken for place, identity in found.items() if identity.task.broken}
+        return {place: identity.key for place, identity in found.items() if not identity.task.broken}
 
     def measure(self, places: Sequence[int], name: str, repeats: range, company: str = "") -> dict[int, Entry]:
         """They share these rounds, which are theirs alone."""
         configurations = [self._configuration(place) for place in places]
-        identities = [self._entries.of_commit(self.spec, each).with_parts(rounds=name) for each in configurations]
-        if any(each.checkout for each in identities):
+        identities = [self._entries.of_commit(self.spec, cell).with_parts(rounds=name) for cell in configurations]
+        if any(identity.checkout for identity in identities):
             identities = tell_revisions_apart(identities, max(_WATCHED_IN_ROUND // len(places), _WATCHED_AT_LEAST))
         group = [
-            Entry(self.spec, replace(each, labels=each.labels | {ROUNDS: name}, group={ROUNDS: name}), identity)
-            for each, identity in zip(configurations, identities, strict=True)
+            Entry(self.spec, replace(cell, labels=cell.labels | {ROUNDS: name}, group={ROUNDS: name}), identity)
+            for cell, identity in zip(configurations, identities, strict=True)
         ]
         for entry in group:
             entry.stage, entry.company = name, company
@@ -84,7 +84,7 @@ class CommitPlanner:
         # With more than half of the rounds each, any two commits share one.
         if len(costs) < max(stats.FEWEST_FOR_VERDICT, len(entry.trials) // 2 + 1):
             lost = (trial.record for trial in entry.trials if trial.record and trial.repeat not in costs)
-            self.gaps[place] = next((each.reason for each in lost if each.reason), "too few trials gave a value")
+            self.gaps[place] = next((record.reason for record in lost if record.reason), "too few trials gave a value")
         return costs
 
     def fresh_rounds(self, size: float, noise: float, comparisons: int) -> range:
@@ -98,7 +98,7 @@ class CommitPlanner:
         plan, revisions = self.plan, self.commit_range.revisions
         plan.entries = list(counted)
         kept = set(map(id, plan.entries))
-        plan.earlier = [each for each in plan.earlier if id(each) not in kept]
+        plan.earlier = [entry for entry in plan.earlier if id(entry) not in kept]
         assert plan.route
         plan.route.stops = [
             Stop(self.commit(place), revisions[place].title, revisions[place].subject, place, self.gaps.get(place, ""))

@@ -22,7 +22,7 @@ _CHANGES = {
 
 
 def explain(groups: list[list[Entry]], manifest: Manifest | None) -> None:
-    last = {digest(each.labels): each for each in manifest.configurations} if manifest else {}
+    last = {digest(subject.labels): subject for subject in manifest.configurations} if manifest else {}
     for group in groups:
         earlier = [last.get(digest(entry.configuration.labels)) for entry in group]
         reasons = [_own_reason(entry, before, manifest) for entry, before in zip(group, earlier, strict=True)]

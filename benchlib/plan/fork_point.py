@@ -10,8 +10,8 @@ def moved_baseline(entry: Entry, entries: list[Entry]) -> list[str]:
     comparison, own = entry.spec.comparison, entry.configuration
     if not (comparison and comparison.axis == REVISION and own.revision):
         return []
-    rivals = (each.configuration for each in entries if each.configuration.group == own.group)
-    baseline = next((each for each in rivals if each.labels.get(REVISION) == comparison.baseline), None)
+    rivals = (other.configuration for other in entries if other.configuration.group == own.group)
+    baseline = next((rival for rival in rivals if rival.labels.get(REVISION) == comparison.baseline), None)
     if not (baseline and baseline.revision) or baseline.revision.is_working_tree:
         return []
     repository, name, tip = own.revision.repository, baseline.settings[REVISION], baseline.revision

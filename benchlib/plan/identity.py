@@ -146,22 +146,23 @@ class Identifier:
         parts |= {"files": used.files, "libraries": used.libraries}
         named = [
             *(folder / word for word in task.watched),
-            *(plugins.plugin_file(each, settings, folder) for each in needs.plugins),
+            *(plugins.plugin_file(plugin, settings, folder) for plugin in needs.plugins),
         ]
-        scripts = [each.resolve() for each in named if each and os.path.isfile(each)] if used.trees() else []
+        scripts = [path.resolve() for path in named if path and os.path.isfile(path)] if used.trees() else []
         return Identity(
             parts, task, conversions, placement.node, code, used.trees(), scripts, checkout, used.installed_modules
         )
 
     def set_against(self, rivals: list[Identity], spec: Spec) -> list[Identity]:
         """Rivals from different checkouts learn which files differ. One more such file is a reason to measure."""
-        trees = tuple(tuple(each.trees.items()) for each in rivals)
+        trees = tuple(tuple(rival.trees.items()) for rival in rivals)
         if len(set(trees)) < 2 or not all(trees):
             return rivals
-        scripts = frozenset(path for each in rivals for path in each.scripts)
+        scripts = frozenset(path for rival in rivals for path in rival.scripts)
         sides = self._sides(trees, rivals[0].task.folder / spec.path.name, scripts)
         return [
-            each.with_parts(differing=list(side.copies)).seeing(side) for each, side in zip(rivals, sides, strict=True)
+            rival.with_parts(differing=list(side.copies)).seeing(side)
+            for rival, side in zip(rivals, sides, strict=True)
         ]
 
     def _add_data(

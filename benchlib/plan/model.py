@@ -114,7 +114,11 @@ class Plan:
 
     @property
     def checkouts(self) -> list[Checkout]:
-        return list({each.root: each for spec_plan in self.by_spec.values() for each in spec_plan.checkouts}.values())
+        return list(
+            {
+                checkout.root: checkout for spec_plan in self.by_spec.values() for checkout in spec_plan.checkouts
+            }.values()
+        )
 
     @property
     def configurations(self) -> int:
@@ -136,12 +140,12 @@ class Plan:
     @cached_property
     def jobs(self) -> dict[str, list[Round]]:
         """On one machine, the rounds would run one after another anyway. As one job they share start-ups."""
-        jobs = groupby(self.rounds, lambda each: each.name if each.node else None)
+        jobs = groupby(self.rounds, lambda round_: round_.name if round_.node else None)
         return {first.name: [first, *others] for _, (first, *others) in jobs}
 
     @property
     def to_run(self) -> list[tuple[Entry, Trial]]:
-        return [trial for each in self.rounds for trial in each.trials]
+        return [trial for round_ in self.rounds for trial in round_.trials]
 
     @property
     def damage(self) -> list[str]:
@@ -152,5 +156,5 @@ class Plan:
     @property
     def seconds(self) -> float | None:
         """None until there is an earlier trial of each spec to go by."""
-        each = [entry.seconds for entry, _ in self.to_run]
-        return None if None in each else sum(filter(None, each))
+        estimates = [entry.seconds for entry, _ in self.to_run]
+        return None if None in estimates else sum(filter(None, estimates))

@@ -48,12 +48,12 @@ def plan_agenda(agenda: Agenda, store: Store, settled: Collection[str] = ()) -> 
     except Failure as failure:
         raise Refusal(str(failure)) from None
     rounds = _in_turns(planner.rounds)
-    entries = [entry for each in rounds for entry, _ in each.trials]
+    entries = [entry for round_ in rounds for entry, _ in round_.trials]
     # A later stage may want any cell's data.
     entries += [entry for spec_plan in by_spec.values() if spec_plan.is_waiting for entry in spec_plan.grid]
     distinct = {conversion_name(one.writing): one for entry in entries for one in entry.identity.conversions}.values()
-    conversions = [replace(each, stored=planner.is_stored(each)) for each in distinct]
-    due = [each for each in conversions if each.writing.remote or not each.stored]
+    conversions = [replace(conversion, stored=planner.is_stored(conversion)) for conversion in distinct]
+    due = [conversion for conversion in conversions if conversion.writing.remote or not conversion.stored]
     return Plan(by_spec, rounds, due, hashes, node, agenda)
 
 
@@ -75,7 +75,7 @@ def _in_turns(rounds: list[Round]) -> list[Round]:
 
     A shuffle would part the groups that share a fork server.
     """
-    places = sorted((each.repeat, place if each.repeat % 2 else -place) for place, each in enumerate(rounds))
+    places = sorted((round_.repeat, place if round_.repeat % 2 else -place) for place, round_ in enumerate(rounds))
     return [rounds[abs(place)] for _, place in places]
 
 
@@ -118,13 +118,13 @@ class _Planner:
         return spec_plan
 
     def _follow_commits(self, spec: Spec, last_tables: Manifest | None) -> SpecPlan:
-        walk = CommitPlanner(spec, self._entries, self._add_group)
+        planner = CommitPlanner(spec, self._entries, self._add_group)
         with suppress(Waiting):
-            if walk.commit_range.command == HISTORY:
-                follow_history(walk, last_tables.route.surveys if last_tables and last_tables.route else [])
+            if planner.commit_range.command == HISTORY:
+                follow_history(planner, last_tables.route.surveys if last_tables and last_tables.route else [])
             else:
-                follow_bisection(walk)
-        return walk.plan
+                follow_bisection(planner)
+        return planner.plan
 
     def _add_group(self, group: list[Entry], repeats: range) -> None:
         round_keys, trial_keys = keys_of(group, group[0].stage, repeats)

@@ -143,12 +143,12 @@ def _run_stages(search: "Search", cells: list[Entry], spec_plan: SpecPlan, add_r
 def _finalists(tuning: Tuning, grid: list[Entry], winners: dict[str, Entry]) -> list[Entry]:
     finalists = []
     for name, cells in _grouped(grid, lambda entry: tuning.group_of(entry.configuration)).items():
-        parts = {DEFAULT: next(each for each in cells if tuning.is_default(each.configuration)), TUNED: winners[name]}
+        parts = {DEFAULT: next(cell for cell in cells if tuning.is_default(cell.configuration)), TUNED: winners[name]}
         if tuning.carry:
             home = tuning.group_of(cells[0].configuration) | {tuning.carry: grid[0].configuration.labels[tuning.carry]}
             donor = winners.get(digest(home)) if digest(home) != name else None
             wanted = donor and tuning.choice_of(donor.configuration)
-            if carried := next((each for each in cells if tuning.choice_of(each.configuration) == wanted), None):
+            if carried := next((cell for cell in cells if tuning.choice_of(cell.configuration) == wanted), None):
                 parts[CARRIED] = carried
         finalists += [_as_finalist(entry, tuning, part) for part, entry in parts.items()]
     return finalists
