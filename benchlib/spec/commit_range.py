@@ -63,7 +63,7 @@ def _between(repository: Repository, old: str, new: str) -> list[Revision]:
         raise Failure(f"`{old}` and `{new}` are the same commit; name an older one and a newer one")
     # If the first came in by a merge, the line of first parents starts beside it, where its branch left.
     beside = [] if later[0].is_working_tree else repository.line("--max-count=2", later[0].commit)[:-1]
-    return [first, *(each for each in beside if each.commit != first.commit), *later]
+    return [first, *(revision for revision in beside if revision.commit != first.commit), *later]
 
 
 def _along(path: Path, assignments: Sequence[str], range_in: Callable[[Repository], CommitRange]) -> Spec:
@@ -76,7 +76,7 @@ def _along(path: Path, assignments: Sequence[str], range_in: Callable[[Repositor
         raise Refusal(*lines) from None
     first = spec.configurations[0]
     assert first.revision
-    if others := sorted(axis for axis in first.labels if len({each.labels[axis] for each in spec.configurations}) > 1):
+    if others := sorted(axis for axis in first.labels if len({cell.labels[axis] for cell in spec.configurations}) > 1):
         example = f"--set {others[0]}={first.labels[others[0]]}"
         raise Refusal(
             f"{path}:1: this follows one configuration, and the spec varies {', '.join(others)}; add {example}"

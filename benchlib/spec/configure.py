@@ -126,8 +126,8 @@ class Configurer:
             return value
         builtin = registry.builtin(option.family)
         # `resnet-56` is DLBench's in a step, and elsewhere a spelling of resnet56.
-        family, namesakes = option.family, [each for each in builtin if bare(each) == bare(value)]
-        name = max(namesakes, key=lambda each: (self._can_use(family, each), each == value.lower()), default=value)
+        family, namesakes = option.family, [known for known in builtin if bare(known) == bare(value)]
+        name = max(namesakes, key=lambda known: (self._can_use(family, known), known == value.lower()), default=value)
         if name in builtin or registry.plugin_reference(option.family, name):
             return name
         assert isinstance(node, Text)

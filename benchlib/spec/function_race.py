@@ -60,13 +60,13 @@ class FunctionRace:
         }
         self._pickles["values"] = pickle.dumps(_plain_values(self._modules))
         given = args.values() if isinstance(args, dict) else args
-        self._files = [os.path.relpath(each) for each in given if isinstance(each, str | Path) and os.path.isfile(each)]
+        self._files = [os.path.relpath(arg) for arg in given if isinstance(arg, str | Path) and os.path.isfile(arg)]
 
     def write_beside(self, path: Path) -> dict[str, Any]:
         """Gives the spec, for a file at `path` with the current folder as its own."""
         folder, stem = path.absolute().parent, re.sub(r"\W", "_", path.stem) + "_raced"
         names = {part: f"{stem}_{part}.pickle" for part in self._pickles}
-        folders = [os.path.relpath(each, folder.resolve()) for each in _import_roots()]
+        folders = [os.path.relpath(root, folder.resolve()) for root in _import_roots()]
         imports = "\n".join(f"import {name}" for name in sorted(self._modules))
         # The module comes first, since the pickles are recognised by it.
         files = {folder / f"{stem}.py": encoded(_MODULE.format(folders=folders, imports=imports, **names))}
@@ -106,8 +106,8 @@ class FunctionRace:
 def _import_roots() -> list[Path]:
     """The folders on this process's path that a trial's interpreter would not look in by itself."""
     libraries = [Path(prefix, name).resolve() for prefix in (sys.prefix, sys.base_prefix) for name in ("lib", "lib64")]
-    folders = dict.fromkeys(Path(each).resolve() for each in sys.path)
-    return [each for each in folders if each.is_dir() and not any(map(each.is_relative_to, libraries))]
+    folders = dict.fromkeys(Path(entry).resolve() for entry in sys.path)
+    return [folder for folder in folders if folder.is_dir() and not any(map(folder.is_relative_to, libraries))]
 
 
 def _plain_values(modules: set[str]) -> dict[str, dict[str, Any]]:

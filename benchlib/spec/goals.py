@@ -75,7 +75,7 @@ class TuneReader:
     ) -> Tuning:
         others = [axis for axis in self._known if not (compared and axis == compared.axis)]
         axes = list(dict.fromkeys(self._axis(name, "tune.axes", others) for name in tune["axes"]))
-        for axis in (each for each in axes if setting_behind(kind_name, each) in traits_of(kind_name).work):
+        for axis in (axis for axis in axes if setting_behind(kind_name, axis) in traits_of(kind_name).work):
             self._refuse(f"`{axis}` changes how much work is timed, so the least would win; compare it instead")
         rest = [axis for axis in self._known if axis not in axes]
         carry = self._axis(tune["carry"], "tune.carry", rest) if "carry" in tune else None
@@ -86,10 +86,10 @@ class TuneReader:
             self._refuse(f"`{carry}` is compared, so it cannot also carry settings; leave `compare` out")
         default = {axis: self._default(axis, named.get(axis), kind) for axis in axes}
         tuning = Tuning(default, 0, carry)
-        groups = Counter(digest(tuning.group_of(each)) for each in self._configurations)
-        with_default = {digest(tuning.group_of(each)) for each in self._configurations if tuning.is_default(each)}
-        for each in self._configurations:
-            if digest(group := tuning.group_of(each)) not in with_default:
+        groups = Counter(digest(tuning.group_of(cell)) for cell in self._configurations)
+        with_default = {digest(tuning.group_of(cell)) for cell in self._configurations if tuning.is_default(cell)}
+        for cell in self._configurations:
+            if digest(group := tuning.group_of(cell)) not in with_default:
                 where = f" with {caption(group)}" if group else ""
                 self._refuse(f"the default, {caption(default)}, is no cell{where}; name one under tune.default")
         if (cells := max(groups.values())) > _MOST_CELLS:
@@ -107,7 +107,7 @@ class TuneReader:
 
     def _default(self, axis: str, named: str | None, kind: Kind) -> str:
         option = kind.options.get(axis)
-        values = list(dict.fromkeys(each.labels[axis] for each in self._configurations))
+        values = list(dict.fromkeys(cell.labels[axis] for cell in self._configurations))
         wanted = label(option and option.default) if named is None else named
         alike = (value for value in values if number(value) is not None and number(value) == number(wanted))
         found = known_spelling(next(alike, wanted), values)

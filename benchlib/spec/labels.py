@@ -35,7 +35,7 @@ def _without_needless_mappings(axis: str, options: list[str], configurations: li
     """They make long labels, so they are shown only if the other options tell fewer values apart."""
 
     def told_apart(keys: list[str]) -> int:
-        return len({tuple(label(each.get(key)) for key in [axis, *keys]) for each in configurations})
+        return len({tuple(label(cell.get(key)) for key in [axis, *keys]) for cell in configurations})
 
-    plain = [key for key in options if not any(isinstance(revived(each.get(key)), dict) for each in configurations)]
+    plain = [key for key in options if not any(isinstance(revived(cell.get(key)), dict) for cell in configurations)]
     return plain if plain == options or told_apart(plain) == told_apart(options) else options

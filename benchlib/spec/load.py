@@ -136,12 +136,14 @@ class _SpecReader:
         text = self.text or text_of(self.path)
         found = secrets_of_spec(settings, [parse(text, self.start, Problems()), self.document])
         secrets, known = Secrets(found), Secrets.known(*found)
-        revisions = [presentable(each, known) if each else None for each in map(self.revisions.of, settings)]
+        revisions = [
+            presentable(revision, known) if revision else None for revision in map(self.revisions.of, settings)
+        ]
         labels = secrets.labelled(self._labels(axes, settings, revisions))
         axis = axis and known_spelling(axis, labels[0])
         configurations = [
-            self._configuration(self.kind.settle(each, {*cell, *named}), named, axis, revision)
-            for cell, each, named, revision in zip(cells, settings, labels, revisions, strict=True)
+            self._configuration(self.kind.settle(values, {*cell, *named}), named, axis, revision)
+            for cell, values, named, revision in zip(cells, settings, labels, revisions, strict=True)
         ]
         comparison = compare and self._comparison(compare, axis, {labels[index][axis] for index in baseline})
         reader = goals.TuneReader(configurations, self._place("tune"), self.problems)
@@ -189,7 +191,7 @@ class _SpecReader:
     def _labels(
         self, axes: dict[Text, list[Cell]], settings: list[Settings], revisions: list[Revision | None]
     ) -> list[dict[str, str]]:
-        known = {key for each in settings for key in each}
+        known = {key for values in settings for key in values}
         # An option may have been written in any letter case.
         carried = {known_spelling(str(axis), known): {str(key) for cell in axes[axis] for key in cell} for axis in axes}
         columns = {name: axis_labels(name, list(carried), settings, keys) for name, keys in carried.items()}

@@ -56,7 +56,7 @@ class Tuning:
 
     def finalists(self, grid: list[Configuration]) -> int:
         """How many configurations the fresh rounds hold at most."""
-        groups, home = [each.labels for each in grid if self.is_default(each)], grid[0].labels
+        groups, home = [cell.labels for cell in grid if self.is_default(cell)], grid[0].labels
         return sum(3 if self.carry and labels[self.carry] != home[self.carry] else 2 for labels in groups)
 
 
@@ -106,7 +106,7 @@ class Spec:
     @cached_property
     def varied(self) -> set[str]:
         """The settings whose values differ between configurations."""
-        first, *others = (each.settings for each in self.configurations)
+        first, *others = (configuration.settings for configuration in self.configurations)
         return {key for other in others for key in {*first, *other} if first.get(key) != other.get(key)}
 
     @property

@@ -136,10 +136,10 @@ def _component_schema(kind: Kind, setting: str, option: Option) -> Schema:
         for alias, target in kind.aliases.items()
         if alias.startswith(f"{setting}.")
     }
-    each = []
+    conditions = []
     for component in builtin:
         options = {key: _described(value) for key, value in component_options(option.family, component).items()}
-        each.append(_when("name", component, _mapping({"name": {}} | options | aliases)))
+        conditions.append(_when("name", component, _mapping({"name": {}} | options | aliases)))
     return {
         "description": option.help,
         "if": {"type": "object"},
@@ -147,6 +147,6 @@ def _component_schema(kind: Kind, setting: str, option: Option) -> Schema:
             "required": [] if option.default else ["name"],
             "properties": {"name": {"type": "string"} | name},
         }
-        | ({"allOf": each} if each else {}),
+        | ({"allOf": conditions} if conditions else {}),
         "else": {"type": "string"} | name,
     }

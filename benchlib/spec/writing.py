@@ -89,6 +89,6 @@ def _yaml(node: Node | str) -> yaml.Node:
     if isinstance(node, Pairs):
         return yaml.MappingNode(f"{_TAG}map", [(_yaml(key), _yaml(value)) for key, value in node.items()], None, None)
     if isinstance(node, Items):
-        is_flat = all(isinstance(each, Text) and (each or each.quoted) for each in node)
+        is_flat = all(isinstance(item, Text) and (item or item.quoted) for item in node)
         return yaml.SequenceNode(f"{_TAG}seq", list(map(_yaml, node)), flow_style=is_flat)
     return yaml.ScalarNode(f"{_TAG}str", str(node), style='"' if getattr(node, "quoted", False) else None)
