@@ -15,15 +15,15 @@ def main(arguments: Namespace) -> int:
         kind = registry.kind(spec.kind)
         # Listing a dataset's folder can be slow, so cells that share a dataset are asked once.
         cases = {
-            repr([each.settings.get("dataset"), options_of(each.settings, "dataset")])
+            repr([configuration.settings.get("dataset"), options_of(configuration.settings, "dataset")])
             if "dataset" in kind.options
-            else place: each.settings
-            for place, each in enumerate(spec.configurations)
-            if not each.build  # it may make what is missing
+            else place: configuration.settings
+            for place, configuration in enumerate(spec.configurations)
+            if not configuration.build  # it may make what is missing
         }
-        doubts = [pasted_texts(each.settings) for each in spec.configurations]
-        doubts += [kind.likely_mistakes(settings, spec.folder) for settings in cases.values()]
-        for doubt in dict.fromkeys(chain.from_iterable(doubts)):
+        warnings = [pasted_texts(configuration.settings) for configuration in spec.configurations]
+        warnings += [kind.likely_mistakes(settings, spec.folder) for settings in cases.values()]
+        for doubt in dict.fromkeys(chain.from_iterable(warnings)):
             print(f"{spec.path}: warning: {printable(doubt)}")
         for note in renamed_columns(spec):
             print(note)

@@ -68,18 +68,20 @@ def _everything(store: Store) -> tuple[list[Path], list[Path], list[str]]:
 def _of_specs(arguments: Namespace, store: Store) -> tuple[list[Path], list[Path], list[str]]:
     plan = make_plan(specs_of(arguments), store, profile_targets(arguments.profile))
     entries = [entry for spec_plan in plan.by_spec.values() for entry in [*spec_plan.grid, *spec_plan.planned]]
-    data = {Path(each.writing.data or "") for entry in entries for each in entry.identity.conversions}
+    data = {Path(conversion.writing.data or "") for entry in entries for conversion in entry.identity.conversions}
     keys = {trial.key for entry in entries for trial in entry.trials}
-    keys |= {name.partition("-")[0] for each in plan.by_spec.values() for name in _staged_records(each.spec, store)}
+    keys |= {
+        name.partition("-")[0] for planned in plan.by_spec.values() for name in _staged_records(planned.spec, store)
+    }
     names = (f"{name}-{command}" for name in plan.by_spec for command in (HISTORY, BISECT))
-    trails = [last for name in names if (last := read_if_whole(store.manifest(name), Manifest)) and last.route]
-    keys |= {name.partition("-")[0] for last in trails for name in _records_in(last)}
+    histories = [last for name in names if (last := read_if_whole(store.manifest(name), Manifest)) and last.route]
+    keys |= {name.partition("-")[0] for last in histories for name in _records_in(last)}
     files = _everything(store)[1]
     stored = [record for path in files if path.suffix == ".json" and (record := read_record(store, path.stem))]
     for spec_plan in plan.by_spec.values():
         keys |= _keys_in_any_round(spec_plan, stored)
     records = [path for path in files if path.name.partition("-")[0] in keys]
-    return sorted(data), records, [*plan.by_spec, *(last.name for last in trails)]
+    return sorted(data), records, [*plan.by_spec, *(last.name for last in histories)]
 
 
 def _keys_in_any_round(spec_plan: SpecPlan, stored: list[Record]) -> set[str]:
@@ -100,4 +102,4 @@ def _staged_records(spec: Spec, store: Store) -> list[str]:
 
 def _records_in(last: Manifest) -> list[str]:
     listed: list[Earlier | Described] = [*last.earlier, *last.configurations]
-    return [name for each in listed for name in each.records]
+    return [name for configuration in listed for name in configuration.records]

@@ -45,9 +45,9 @@ def main(arguments: Namespace) -> int:
     notes = [
         f"Only {'old' if name in in_old else 'new'} has the spec {name}." for name in sorted({*in_old} ^ {*in_new})
     ]
-    gates = [f"{each.name}: {each.gate}" for each in specs if each.gate]
-    if not any(each.changes for each in specs):
-        why = " ".join([*notes, *(f"In {each.name}, {note}." for each in specs for note in each.notes[:3])])
+    gates = [f"{spec.name}: {spec.gate}" for spec in specs if spec.gate]
+    if not any(spec.changes for spec in specs):
+        why = " ".join([*notes, *(f"In {spec.name}, {note}." for spec in specs for note in spec.notes[:3])])
         if not arguments.fail_if:
             raise Refusal(
                 f"{arguments.new}: nothing here can be set against {arguments.old}; measure one spec in each. {why}"
@@ -63,13 +63,13 @@ def _located(folder: Path) -> tuple[Store, list[str]]:
     folder = folder.resolve()
     for results, pattern in ((folder / "results", None), (folder, None), (folder.parent, folder.name)):
         store = Store(results.parent, results.name)
-        if names := [each for each in store.spec_names() if pattern in (None, each)]:
+        if names := [name for name in store.spec_names() if pattern in (None, name)]:
             return store, names
     raise Refusal(f"{folder}: there are no results here; name a folder that `benchlib run` wrote, with results/.state")
 
 
 def _warnings(side: str, store: Store, spec: str) -> list[str]:
-    about = with_subjects([(caption(each.labels), each.warnings) for each in read_manifest(store, spec).configurations])
+    about = with_subjects([(caption(cell.labels), cell.warnings) for cell in read_manifest(store, spec).configurations])
     return [f"warning from the {side} run: {text} ({subjects})" for text, subjects in about.items()]
 
 
@@ -80,40 +80,44 @@ def _watch(written: str) -> Watch:
     return Watch(metric, str(better), 0)
 
 
-def _sheet(spec: SpecChanges) -> TextTable:
+def _text_table(spec: SpecChanges) -> TextTable:
     rows = []
-    for each in spec.changes:
-        numbers = [figure(each.old.value if each.old else None), figure(each.new.value), figure(each.new.ratio)]
-        cells = [*numbers, interval(each.new.ratio), _verdict(spec, each), _note(each)]
-        rows.append([each.configuration, each.new.metric, *cells])
+    for compared in spec.changes:
+        numbers = [
+            figure(compared.old.value if compared.old else None),
+            figure(compared.new.value),
+            figure(compared.new.ratio),
+        ]
+        cells = [*numbers, interval(compared.new.ratio), _verdict(spec, compared), _note(compared)]
+        rows.append([compared.configuration, compared.new.metric, *cells])
     return TextTable(_HEADINGS, rows, [False, False, True, True, True, True, False, False])
 
 
-def _verdict(spec: SpecChanges, each: Change) -> str:
-    verdict = each.new.verdict or ""
-    return verdict if each.new.metric == spec.headline else PLAIN_VERDICTS.get(verdict, verdict)
+def _verdict(spec: SpecChanges, compared: Change) -> str:
+    verdict = compared.new.verdict or ""
+    return verdict if compared.new.metric == spec.headline else PLAIN_VERDICTS.get(verdict, verdict)
 
 
-def _note(each: Change) -> str:
+def _note(compared: Change) -> str:
     """A crash on the old side weakens the ratio as much as one on the new."""
-    of_old = (f"old: {note}" for note in (each.old.notes if each.old else []) if note not in each.new.notes)
-    return "; ".join([*each.new.notes, *of_old])
+    of_old = (f"old: {note}" for note in (compared.old.notes if compared.old else []) if note not in compared.new.notes)
+    return "; ".join([*compared.new.notes, *of_old])
 
 
 def _answer(spec: SpecChanges) -> Iterator[str]:
     """The gate's outcome and the clear changes, with what undermines them."""
     yield from map(sentence, filter(None, [spec.gate or spec.gate_doubt]))
-    clear = [each for each in spec.changes if each.new.verdict in ("slower", "faster")]
-    for each in sorted(clear, key=lambda each: each.new.verdict != "slower")[:_MOST_SPELT_OUT]:
-        row, is_headline = each.new, each.new.metric == spec.headline
+    clear = [compared for compared in spec.changes if compared.new.verdict in ("slower", "faster")]
+    for compared in sorted(clear, key=lambda compared: compared.new.verdict != "slower")[:_MOST_SPELT_OUT]:
+        row, is_headline = compared.new, compared.new.metric == spec.headline
         what = quantity_of(row.metric) if is_headline else row.metric
         how = change(row.ratio, what) if row.ratio else f"see {row.metric} below"
-        yield f"With {each.configuration}, new is {_verdict(spec, each)}: {how}."
+        yield f"With {compared.configuration}, new is {_verdict(spec, compared)}: {how}."
     yield from map(sentence, [*spec.notes, UNPAIRED])
 
 
 def _sentences(spec: SpecChanges) -> Iterator[str]:
-    rows = [each.new for each in spec.changes]
+    rows = [compared.new for compared in spec.changes]
     yield f"Differences within {spec.tolerance * 100:g}% count as equivalent."
     yield from blind_spot(rows)
     yield from [] if spec.gate_doubt else more_repeats(rows)
@@ -125,10 +129,10 @@ def _sentences(spec: SpecChanges) -> Iterator[str]:
 def _print_table(specs: list[SpecChanges], notes: list[str], _: list[str]) -> None:
     console = plain_console()
     for spec in specs:
-        sheet, table = _sheet(spec), Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for heading, is_number in zip(sheet.headings, sheet.is_number, strict=True):
+        text_table, table = _text_table(spec), Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for heading, is_number in zip(text_table.headings, text_table.is_number, strict=True):
             table.add_column(heading, justify="right" if is_number else "left", overflow="fold")
-        for row in sheet.rows:
+        for row in text_table.rows:
             table.add_row(*map(printable, row))
         console.print(printable(spec.name), style="bold")
         console.print(table)
@@ -139,30 +143,30 @@ def _print_table(specs: list[SpecChanges], notes: list[str], _: list[str]) -> No
 def _print_markdown(specs: list[SpecChanges], notes: list[str], _: list[str]) -> None:
     for spec in specs:
         print(f"### {markdown_text(printable(spec.name))}\n")
-        print(*(f"{markdown_prose(printable(each))}\n" for each in _answer(spec)), sep="\n")
-        print(*map(printable, as_markdown(_sheet(spec)).splitlines()), "", sep="\n")
-        print(*(f"- {markdown_prose(printable(each))}" for each in _sentences(spec)), "", sep="\n")
-    print(*(markdown_text(printable(each)) for each in notes), sep="\n", end="\n" * bool(notes))
+        print(*(f"{markdown_prose(printable(line))}\n" for line in _answer(spec)), sep="\n")
+        print(*map(printable, as_markdown(_text_table(spec)).splitlines()), "", sep="\n")
+        print(*(f"- {markdown_prose(printable(line))}" for line in _sentences(spec)), "", sep="\n")
+    print(*(markdown_text(printable(note)) for note in notes), sep="\n", end="\n" * bool(notes))
 
 
 def _print_json(specs: list[SpecChanges], notes: list[str], gates: list[str]) -> None:
     described = {
-        each.name: {
-            "tolerance": each.tolerance,
-            "comparisons": list(map(_as_json, each.changes)),
-            "differences": {name: {"old": old, "new": new} for name, (old, new) in each.differences.items()},
-            "notes": each.notes,
+        spec.name: {
+            "tolerance": spec.tolerance,
+            "comparisons": list(map(_as_json, spec.changes)),
+            "differences": {name: {"old": old, "new": new} for name, (old, new) in spec.differences.items()},
+            "notes": spec.notes,
         }
-        for each in specs
+        for spec in specs
     }
-    doubts = [f"{each.name}: {each.gate_doubt}" for each in specs if each.gate_doubt]
-    outcome = {"paired": False, "gate_failures": gates, "gate_doubts": doubts}
+    gate_doubts = [f"{spec.name}: {spec.gate_doubt}" for spec in specs if spec.gate_doubt]
+    outcome = {"paired": False, "gate_failures": gates, "gate_doubts": gate_doubts}
     print(json.dumps(outcome | {"notes": notes, "specs": described}, indent=2))
 
 
 def _as_json(found: Change) -> dict[str, Any]:
-    def estimate(each: Estimate | None) -> dict[str, Any] | None:
-        return each._asdict() if each else None
+    def estimate(value: Estimate | None) -> dict[str, Any] | None:
+        return value._asdict() if value else None
 
     row = found.new
     return {

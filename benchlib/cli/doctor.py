@@ -39,7 +39,7 @@ def main(arguments: Namespace) -> int:
     with (recorder := Recorder([])):
         subprocess.run(["sleep", str(_WATCHED_SECONDS)], check=True)
     findings = [*_cpus(), *_load(recorder, processes), *_memory(recorder), *_folders(arguments.directory)]
-    findings += [each for name, device in devices.known().items() if name != "cpu" for each in _gpus(device)]
+    findings += [finding for name, device in devices.known().items() if name != "cpu" for finding in _gpus(device)]
     findings += _sensors(recorder)
     lines = list(map(_shown, findings))
     if any(standing == _PROBLEM for standing, _ in findings):
@@ -83,7 +83,7 @@ def _cpus() -> Iterator[Finding]:
     if quota and quota < len(os.sched_getaffinity(0)):
         yield _WARNING, f"a CPU quota allows {quota:g} cores; keep `threads` and `workers` within that"
     files = Path("/sys/devices/system/cpu").glob("cpu*/cpufreq/scaling_governor")
-    for governor in sorted({each.read_text().strip() for each in files} - {"performance"}):
+    for governor in sorted({file.read_text().strip() for file in files} - {"performance"}):
         yield _WARNING, f"the governor is {governor}, so clocks vary; run: cpupower frequency-set -g performance"
 
 
@@ -92,10 +92,10 @@ def _load(recorder: Recorder, processes: list[psutil.Process]) -> Iterator[Findi
     if (cores := (totals["busy_seconds"] - totals["recorder_seconds"]) / _WATCHED_SECONDS) < _BUSY_CORES:
         yield _OK, "no other process is busy"
     else:
-        shares = [(each.as_dict(["cpu_percent"])["cpu_percent"] or 0, each) for each in processes if each.is_running()]
+        shares = [(proc.as_dict(["cpu_percent"])["cpu_percent"] or 0, proc) for proc in processes if proc.is_running()]
         busiest = sorted(shares, key=lambda pair: -pair[0])[:3]
         names = [
-            f"{each.info['name']} ({each.pid})" for share, each in busiest if share > 5 and each.pid != os.getpid()
+            f"{proc.info['name']} ({proc.pid})" for share, proc in busiest if share > 5 and proc.pid != os.getpid()
         ]
         yield _WARNING, f"other processes keep {cores:.1f} cores busy; end {', '.join(names) or 'them'}"
     if totals["stolen_seconds"] > _BUSY_CORES * _WATCHED_SECONDS:
@@ -110,7 +110,7 @@ def _memory(recorder: Recorder) -> Iterator[Finding]:
 
 
 def _folders(directory: Path) -> Iterator[Finding]:
-    nearest = next(each for each in [directory.absolute(), *directory.absolute().parents] if each.exists())
+    nearest = next(path for path in [directory.absolute(), *directory.absolute().parents] if path.exists())
     places = [
         ("results", nearest, _LITTLE_DISK, "free some space, or choose another folder with -d"),
         ("temporary files", Path(tempfile.gettempdir()), _LITTLE_DISK, "free some space, or set TMPDIR"),

@@ -25,7 +25,7 @@ def main(arguments: Namespace) -> int:
         return _export_runs(arguments)
     store = Store(arguments.directory)
     specs = [findings_of(spec, store) for spec in specs_of(arguments)]
-    files = {name: content for each in specs for name, content in files_of(each, arguments.format, store).items()}
+    files = {name: content for spec in specs for name, content in files_of(spec, arguments.format, store).items()}
     if not files:
         raise Refusal(f"{store.results}: there is no chart to export; that needs a trial that was measured")
     write_files({arguments.output / name: content for name, content in files.items()}, _FIX)
@@ -37,20 +37,20 @@ def main(arguments: Namespace) -> int:
 def _export_runs(arguments: Namespace) -> int:
     store, writer = Store(arguments.directory), mllog if arguments.format == "mllog" else dawnbench_out
     specs = specs_of(arguments)
-    if spec := next((each for each in specs if not traits_of(each.kind).race), None):
+    if spec := next((spec for spec in specs if not traits_of(spec.kind).race), None):
         raise Refusal(f"{spec.path}:1: a {spec.kind} spec has no such results; name a train or inference spec")
     # Records that still stand need no tables. Those of an earlier release are known only through theirs.
     plan = make_plan(specs, store, profile_targets(arguments.profile))
     found = [
-        findings_of(each, store).manifest if plan.rounds else table_order(plan.by_spec[each.name]) for each in specs
+        findings_of(spec, store).manifest if plan.rounds else table_order(plan.by_spec[spec.name]) for spec in specs
     ]
-    finished = (run for each in found for run in finished_runs(each, store))
+    finished = (run for order in found for run in finished_runs(order, store))
     runs = [files for run in finished if (files := writer.files_of(run, arguments.author))]
     if not runs:
         hint = ", and for inference an MLPerf `scenario`" if writer is mllog else ""
         raise Refusal(f"{specs[0].path}: there is nothing to export; that needs a trial that was measured{hint}")
     write_files({arguments.output / name: encoded(text) for files in runs for name, text in files.items()}, _FIX)
-    trials = sum(len(one.records) for each in found for one in each.configurations)
+    trials = sum(len(one.records) for order in found for one in order.configurations)
     left = f" {count(trials - len(runs), 'trial')} had nothing to write." if len(runs) < trials else ""
     print(f"Wrote {count(len(runs), 'run')} to {arguments.output}.{left}")
     return 0

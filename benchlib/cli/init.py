@@ -23,7 +23,7 @@ def main(arguments: Namespace) -> int:
     shipped = Path(benchlib.WORKFLOW).parent
     for profile in ("default", "slurm") if arguments.slurm else ("default",):
         copied = sorted(shipped.glob(f"profiles/{profile}/*"))
-        files |= {folder / each.relative_to(shipped): each.read_text() for each in copied}
+        files |= {folder / source.relative_to(shipped): source.read_text() for source in copied}
     missing = [path for path in files if not os.path.lexists(path)]
     if not missing:
         raise Refusal(f"{spec}: it exists already, as does the Snakefile; name another folder to start afresh")

@@ -38,7 +38,7 @@ def _availability(family: str, name: str) -> str:
     extra = name if family in ("loaders", "frameworks") else isinstance(component, Existing) and component.extra
     if extra:
         return f"not installed; run: benchlib install {extra}" if missing_libraries(extra) else "available"
-    missing = [each for each in component.libraries if not _is_installed(each)]
+    missing = [library for library in component.libraries if not _is_installed(library)]
     return f"not installed; run: pip install {' '.join(missing)}" if missing else "available"
 
 

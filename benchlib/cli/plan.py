@@ -19,7 +19,7 @@ _MOST_LINES = 40
 
 def main(arguments: Namespace) -> int:
     plan = make_plan(specs_of(arguments), Store(arguments.directory), profile_targets(arguments.profile))
-    unwritten = {each.writing.data: each.writing for each in plan.conversions if not each.stored}
+    unwritten = {job.writing.data: job.writing for job in plan.conversions if not job.stored}
     conversions = [
         {"dataset": task.settings["dataset"], "format": task.format, "disk_bytes": disk_bytes(task)}
         for task in unwritten.values()
@@ -36,13 +36,11 @@ def main(arguments: Namespace) -> int:
             print(f"  … and {len(entries) - _MOST_LINES:,} more; --json lists all")
     for checkout in plan.checkouts[:_MOST_LINES]:
         print(printable(f"check out{' and build' * bool(checkout.build)} {checkout.revision.title}"))
-    for each in conversions:
-        disk = f"about {size(each['disk_bytes'])}" if each["disk_bytes"] else "size unknown until it is opened"
-        name = printable(each["dataset"])
-        print(
-            f"index {name} where it lies" if each["format"] == INDEX else f"convert {name} to {each['format']}: {disk}"
-        )
-    for task in (each.writing for each in plan.conversions if each.writing.remote and each.writing.format != INDEX):
+    for job in conversions:
+        disk = f"about {size(job['disk_bytes'])}" if job["disk_bytes"] else "size unknown until it is opened"
+        name = printable(job["dataset"])
+        print(f"index {name} where it lies" if job["format"] == INDEX else f"convert {name} to {job['format']}: {disk}")
+    for task in (job.writing for job in plan.conversions if job.writing.remote and job.writing.format != INDEX):
         print(printable(f"upload {task.settings['dataset']} as {task.format} to {task.remote}, unless it is there"))
     print(totals(plan))
     return 0
@@ -50,9 +48,9 @@ def main(arguments: Namespace) -> int:
 
 def totals(plan: Plan) -> str:
     to_run = len(plan.to_run)
-    if commit_range := next((each.spec.commit_range for each in plan.by_spec.values()), None):
+    if commit_range := next((spec_plan.spec.commit_range for spec_plan in plan.by_spec.values()), None):
         first = f"{count(len(plan.checkouts), 'checkout')} to prepare" if plan.checkouts else f"{to_run:,} to run"
-        later = " Their results decide on more." * any(each.is_waiting for each in plan.by_spec.values())
+        later = " Their results decide on more." * any(spec_plan.is_waiting for spec_plan in plan.by_spec.values())
         return f"{count(len(commit_range.revisions), 'commit')}: {count(plan.cached, 'trial')} cached, {first}.{later}"
     if plan.checkouts and not plan.trials:
         first = f"{count(len(plan.checkouts), 'checkout')} to prepare"
@@ -80,7 +78,7 @@ def _line(entry: Entry) -> str:
 
 
 def _as_json(plan: Plan, conversions: list[dict[str, Any]]) -> dict[str, Any]:
-    sizes = [each["disk_bytes"] for each in conversions]
+    sizes = [job["disk_bytes"] for job in conversions]
     return {
         "configurations": plan.configurations,
         "trials": plan.trials,

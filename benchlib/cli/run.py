@@ -105,7 +105,7 @@ def _profile(arguments: Namespace) -> Path | None:
     parser = ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--profile", type=Path, action="append", default=[])
     passed_on = parser.parse_known_args(arguments.snakemake)[0].profile
-    return arguments.profile or next((each for each in passed_on if (each / TARGETS_FILE).is_file()), None)
+    return arguments.profile or next((folder for folder in passed_on if (folder / TARGETS_FILE).is_file()), None)
 
 
 def _stop(snakemake: "subprocess.Popen[bytes]", on_cluster: bool) -> None:

@@ -48,7 +48,7 @@ def print_summary(specs: list[str], store: Store) -> None:
         for caveat in caveats(findings):
             if caveat.sort != UNMEASURED:  # the failures above say more
                 say(caveat.line, "yellow", wrap=True)
-        others = [each.sentence for each in diagnoses(findings)]
+        others = [diagnosis.sentence for diagnosis in diagnoses(findings)]
         said = [*sentences.explanation(findings), *(others if len(others) <= _MOST_DIAGNOSES else [])]
         for sentence in dict.fromkeys(said[:_MOST_ROWS] + said[-_MOST_DIAGNOSES:]):
             say(sentence, wrap=True)
@@ -65,7 +65,7 @@ def _table(findings: Findings, with_value_interval: bool = True) -> Table:
     ]
     if with_value_interval:
         columns.append(("95% interval", lambda result: interval(result.row.value)))
-    columns += [(each.heading, partial(cell, each)) for each in findings.filled(findings.traits.terminal_columns)]
+    columns += [(column.heading, partial(cell, column)) for column in findings.filled(findings.traits.terminal_columns)]
     if findings.comparison:
         columns.append(("ratio", lambda result: figure(result.row.ratio)))
         columns.append(("95% interval", lambda result: interval(result.row.ratio)))
