@@ -44,7 +44,7 @@ def measure_round(name: str) -> None:
     sweep_abandoned()
     trials = read_order(_STORE.order("round", name), list[TrialOrder])
     # Each repeat gets new fork servers, so that hash seeds and addresses vary between rounds.
-    for _, of_one_repeat in groupby(trials, lambda each: each.facts.repeat):
+    for _, of_one_repeat in groupby(trials, lambda trial: trial.facts.repeat):
         run_round(list(of_one_repeat), _STORE)
     _stop_before_users_files()
 
@@ -88,15 +88,15 @@ def status() -> None:
 
 def _unwind(number: int, _: object) -> NoReturn:
     """As an exception, a signal passes through the code that ends a trial's processes."""
-    for each in _STOPS:  # a second one must not cut that short
-        signal.signal(each, signal.SIG_IGN)
+    for stop in _STOPS:  # a second one must not cut that short
+        signal.signal(stop, signal.SIG_IGN)
     sys.exit(128 + number)
 
 
 def main(job: str, *arguments: str) -> None:
-    for each in _STOPS:
-        if signal.getsignal(each) != signal.SIG_IGN:  # as under nohup
-            signal.signal(each, _unwind)
+    for stop in _STOPS:
+        if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
+            signal.signal(stop, _unwind)
     lifetime.end_with_starter(signal.SIGTERM)
     lifetime.end_with_run(_STORE)
     jobs: dict[str, Callable[..., None]] = {

@@ -16,19 +16,19 @@ from benchlib.store.records import Facts, TrialOrder
 from benchlib.store.secrets import Secrets
 
 
-def round_order(each: Round) -> list[TrialOrder]:
+def round_order(round_: Round) -> list[TrialOrder]:
     order = []
-    for position, (entry, trial) in enumerate(each.trials, 1):
+    for position, (entry, trial) in enumerate(round_.trials, 1):
         identity = entry.identity
         # The same seed for all of a round, so that rivals see the same luck; another for each round.
         seed = int(digest([identity.task.settings["seed"], trial.repeat, *filter(None, [entry.stage])])[:7], 16)
         facts = Facts(
             trial=trial.key,
             attempt=trial.attempt,
-            round=each.key,
+            round=round_.key,
             repeat=trial.repeat,
             position=position,
-            job=each.name,
+            job=round_.name,
             interrupted=trial.reason == INTERRUPTED,
             versions=identity.parts["libraries"],
             identity=identity.parts,
@@ -55,7 +55,7 @@ def table_order(spec_plan: SpecPlan) -> TableOrder:
         tuning=asdict(spec.tuning) | {"cells": len(spec_plan.grid)} if spec.tuning else None,
         code=code_of("results", "core", f"kinds/{spec.kind.replace('-', '_')}"),
         configurations=[_described(entry, spec_plan.entries) for entry in spec_plan.entries],
-        earlier=[Earlier(each.stage, each.configuration.labels, _records(each)) for each in spec_plan.earlier],
+        earlier=[Earlier(entry.stage, entry.configuration.labels, _records(entry)) for entry in spec_plan.earlier],
     )
 
 

@@ -35,8 +35,8 @@ def of_round(tasks: Sequence[Task], node: Node | None) -> Resources:
         return _resources(node, minutes, gpus, memory_gb)
     # `gpu` counts the whole job's cards, which Slurm may spread unevenly. `gres` counts each node's.
     of_type = f"{node.gpu}:" if node and node.gpu not in (None, ANY_GPU) else ""
-    each: Resources = {"gres": f"gpu:{of_type}{gpus}"} if gpus else {"tasks": nodes}
-    return _resources(node, minutes, 0, memory_gb) | each | {"nodes": nodes}
+    per_node: Resources = {"gres": f"gpu:{of_type}{gpus}"} if gpus else {"tasks": nodes}
+    return _resources(node, minutes, 0, memory_gb) | per_node | {"nodes": nodes}
 
 
 def of_conversion(node: Node | None) -> Resources:

@@ -40,15 +40,15 @@ def job_graph(plan: Plan, store: Store) -> Graph:
 
 
 def _rounds_and_tables(plan: Plan, stage: int = 0) -> Graph:
-    jobs = {conversion_name(each.writing): _convert_job(stage, each) for each in plan.conversions}
+    jobs = {conversion_name(conversion.writing): _convert_job(stage, conversion) for conversion in plan.conversions}
     rounds: dict[str, RoundJob] = {}
     round_of: dict[str, str] = {}
     for place, (name, members) in enumerate(plan.jobs.items()):
-        trials = [trial for each in members for trial in each.trials]
+        trials = [trial for round_ in members for trial in round_.trials]
         round_of |= {trial.name: name for _, trial in trials}
         needed = {conversion_name(one.writing) for entry, _ in trials for one in entry.identity.conversions}
         asks = resources.of_round([entry.identity.task for entry, _ in trials], members[0].node)
-        rounds[name] = RoundJob(sorted({jobs[each] for each in needed & jobs.keys()}), place, asks)
+        rounds[name] = RoundJob(sorted({jobs[conversion] for conversion in needed & jobs.keys()}), place, asks)
     tables = {}
     for name, spec_plan in plan.by_spec.items():
         after = sorted({round_of[trial.name] for entry in spec_plan.planned for trial in entry.pending})
@@ -86,9 +86,13 @@ def stage_next(number: int, store: Store) -> None:
     settled = {trial.facts.name for order in orders for trial in order}
     # Nothing is timed between two stages, so this is where revisions are checked out and built.
     while (plan := plan_agenda(agenda, store, settled)).checkouts:
-        agenda.prepared |= {each.root: make_ready(each, store) for each in plan.checkouts}
+        agenda.prepared |= {checkout.root: make_ready(checkout, store) for checkout in plan.checkouts}
     plan.hashes.save()
-    due = (each for each in plan.conversions if not store.conversion_outcome(conversion_name(each.writing)).exists())
+    due = (
+        conversion
+        for conversion in plan.conversions
+        if not store.conversion_outcome(conversion_name(conversion.writing)).exists()
+    )
     plan = replace(plan, conversions=list(due))
     _write_stage(plan, store, number)
     announce(store, {"planned": planned_trials(plan)})
@@ -113,7 +117,7 @@ def _write_stage(plan: Plan, store: Store, stage: int = 0) -> None:
     for job, conversions in groupby(sorted(plan.conversions, key=job_of), job_of):
         write_order(store.order("convert", job), list(conversions))
     for name, rounds in plan.jobs.items():
-        write_order(store.order("round", name), [trial for each in rounds for trial in round_order(each)])
+        write_order(store.order("round", name), [trial for round_ in rounds for trial in round_order(round_)])
     for name, spec_plan in plan.by_spec.items():
         if not spec_plan.is_waiting:
             write_typed(store.order("table", name), table_order(spec_plan))
@@ -128,7 +132,7 @@ def _clear_up(plan: Plan, store: Store) -> None:
     remove_abandoned_drafts(store.data)
     checkouts, wanted = Checkouts(store), defaultdict(list)
     for spec in plan.agenda.specs:
-        for configuration in (each for each in spec.configurations if each.revision):
+        for configuration in (configuration for configuration in spec.configurations if configuration.revision):
             wanted[checkout_prefix(spec)].append(checkouts.of(spec, configuration))
     for prefix, together in wanted.items():
         remove_outdated(together, prefix, store)

@@ -69,9 +69,9 @@ class Suite:
     @staticmethod
     def finish() -> None:
         """The scheduler's timer for its limit on submissions would keep Snakemake a second after its last job."""
-        for each in threading.enumerate():
-            if isinstance(each, threading.Timer):
-                each.cancel()
+        for thread in threading.enumerate():
+            if isinstance(thread, threading.Timer):
+                thread.cancel()
 
     def environment(self, wildcards: Any) -> str | None:
         """Under `--sdm conda`, jobs stay in the conda environment that benchlib is installed in."""
