@@ -39,7 +39,7 @@ def read_entries(folder: Path) -> tuple[list[Row], list[Path]]:
     logs = {(file.parent, file.stem.lower()): file for file in files if file.suffix.lower() == ".tsv"}
     rows: dict[Path, Row] = {}
     complaints: list[str] = []
-    for file in (each for each in files if each.suffix.lower() == ".json"):
+    for file in (path for path in files if path.suffix.lower() == ".json"):
         try:
             rows[file] = _Entry(file).row(logs.pop((file.parent, file.stem.lower()), None))
         except Refusal as refusal:
@@ -88,7 +88,7 @@ class _Entry:
             target = amount(str(self._exported.get("target")), self._place("target"), "target")
             return contest.name if contest else folder, metric, target
         if not contest:
-            names = ", ".join(each.name for each in CONTESTS.values())
+            names = ", ".join(known.name for known in CONTESTS.values())
             raise Refusal(f"{self._file}:1: the task `{folder}` has no known target; name its folder one of {names}")
         return contest.name, contest.metric, Decimal(str(contest.target))
 

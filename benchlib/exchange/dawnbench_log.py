@@ -52,7 +52,7 @@ def read_log(path: Path, column: str) -> list[Row]:
     start = next((number for number, line in lines if "hours" in plain(line) and plain(column) in plain(line)), None)
     if start is None:
         raise Refusal(f"{path}:1: no line names the columns hours and {column}; add a header")
-    separator = next((each for each in _SEPARATORS if each in lines[start - 1][1]), " ")
+    separator = next((mark for mark in _SEPARATORS if mark in lines[start - 1][1]), " ")
     header = list(map(plain, _cells(re.sub("\t+", "\t", lines[start - 1][1]), separator)))
     if not {"hours", plain(column)} <= set(header):
         header = list(map(plain, lines[start - 1][1].split()))

@@ -46,10 +46,12 @@ def _qualities(scores: dict[str, float]) -> dict[str, Decimal]:
 
 def _inference_figures(metrics: dict[str, float]) -> dict[str, float]:
     cost = {"cost": metrics["cost_per_10k_items"] / 10_000} if "cost_per_10k_items" in metrics else {}
-    return {"latency": metrics["latency_ms"]} | cost | {name: float(each) for name, each in _qualities(metrics).items()}
+    return (
+        {"latency": metrics["latency_ms"]} | cost | {name: float(score) for name, score in _qualities(metrics).items()}
+    )
 
 
 def _log(curve: list[dict[str, Any]], metric: str) -> str:
     header = ["epoch", "hours", *_qualities(curve[0]["scores"] if curve else {metric: 0})]
-    rows = ([f"{each['epoch']:g}", each["seconds"] / 3600, *_qualities(each["scores"]).values()] for each in curve)
+    rows = ([f"{point['epoch']:g}", point["seconds"] / 3600, *_qualities(point["scores"]).values()] for point in curve)
     return "\n".join(["\t".join(header), *("\t".join(map(str, row)) for row in rows), ""])

@@ -39,11 +39,11 @@ class Run:
 def finished_runs(order: TableOrder, store: Store) -> Iterator[Run]:
     """Those that missed the target count too: without them, the others would look typical."""
     configurations, (_, stored) = order.configurations, load_measured(order, store)
-    names = [re.sub(r"[^\w.=-]+", "_", f"{order.name} {caption(each.labels)}") for each in configurations]
-    for name, each in zip(names, configurations, strict=True):
+    names = [re.sub(r"[^\w.=-]+", "_", f"{order.name} {caption(subject.labels)}") for subject in configurations]
+    for name, subject in zip(names, configurations, strict=True):
         unique = name[:_LONGEST_NAME].rstrip("_")
-        unique += f"_{each.key}" if names.count(name) > 1 or name[_LONGEST_NAME:] else ""
-        records, price = [stored[record] for record in each.records], each.settings.get("price_per_hour")
+        unique += f"_{subject.key}" if names.count(name) > 1 or name[_LONGEST_NAME:] else ""
+        records, price = [stored[record] for record in subject.records], subject.settings.get("price_per_hour")
         settings = records[0].settings | {"price_per_hour": None if price is None else float(price)}
         task = task_name(settings, max(record.metrics.get("held_out_samples", 0) for record in records))
         for record in (one for one in records if one.status == "ok" or one.at_least):
