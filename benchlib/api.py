@@ -64,7 +64,7 @@ class Results:
         self._findings, self._imported = findings, imported_entries(store)
         self._trials, self._summary = read_csv(store.trials_csv(name)), read_csv(store.summary_csv(name))
         self._tables = {
-            each: read_csv(store.csv_file(name, each)) for each in EXTRA_TABLES if findings.extra_tables[each]
+            table: read_csv(store.csv_file(name, table)) for table in EXTRA_TABLES if findings.extra_tables[table]
         }
         self.ok: bool = exit_status([manifest]) == 0
         self.answer: str = "\n".join(map(printable, [*recommendation(findings), *sentences.answer(findings)]))
@@ -111,7 +111,7 @@ class Benchmark:
         """A row for each, with its values on the axes as they were written."""
         import pandas as pd
 
-        return pd.DataFrame([each.labels for each in self._spec().configurations])
+        return pd.DataFrame([configuration.labels for configuration in self._spec().configurations])
 
     def run(self, directory: str | PathLike[str] = ".", *, quiet: bool = False, fresh: bool = False) -> Results:
         """As `benchlib run`. Failed trials and a gate that does not pass raise nothing: see `Results.ok`."""
@@ -127,7 +127,7 @@ class Benchmark:
     def _run_file(self, path: Path, store: Store, quiet: bool, fresh: bool) -> None:
         # In a process of its own, since a run takes a lock, handles signals and adopts orphans.
         command = [sys.executable, "-P", "-m", "benchlib", "run", str(path), f"--directory={store.root}"]
-        command += [*(f"--set={each}" for each in self._assignments), *["--smoke"] * self._smoke, *["--fresh"] * fresh]
+        command += [*(f"--set={text}" for text in self._assignments), *["--smoke"] * self._smoke, *["--fresh"] * fresh]
         lines = []
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
             try:
@@ -163,7 +163,7 @@ def load(
     path: str | PathLike[str] | Mapping[str, Any], *assignments: str, smoke: bool = False, name: str = "spec"
 ) -> Benchmark:
     """Validate a spec: a file, or a mapping, which gets `name`. An assignment is as for `--set`: "repeats=10"."""
-    if wrong := [each for each in assignments if not isinstance(each, str)]:
+    if wrong := [value for value in assignments if not isinstance(value, str)]:
         raise Error(f"{wrong[0]!r:.80} is no assignment; write each as text, such as 'repeats=10'")
     if isinstance(path, Mapping):
         with _plain_errors():
