@@ -100,9 +100,9 @@ def test_an_edit_makes_a_file_the_users(tmp_path, name):
     assert not written_by_benchlib(path)
 
 
-def test_the_tables_of_the_first_release_are_recognised():
-    tables = list(CHECKOUT.glob("tests/data/released/results/*/*.csv"))
-    assert len(tables) == 7 and all(map(written_by_benchlib, tables))
+def test_the_tables_of_released_commits_are_recognised():
+    tables = list(CHECKOUT.glob("tests/data/released/*/results/*/*.csv"))
+    assert len(tables) == 14 and all(map(written_by_benchlib, tables))
 
 
 @pytest.mark.parametrize(

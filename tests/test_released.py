@@ -1,7 +1,7 @@
-"""Results that release 0.1.0 (commit a0613873) wrote still open.
+"""Results that released commits wrote still open.
 
-data/released is what that commit's `benchlib run gate.yaml train.yaml` left, without logs, converted data, orders and
-the report. Only the names of the host and its kernel were replaced.
+Each folder in data/released is what its commit's `benchlib run gate.yaml train.yaml` left, without logs, converted
+data, orders and the report. Only the names of the host, its kernel and the folder were replaced.
 """
 
 import csv
@@ -22,22 +22,28 @@ from benchlib.store.paths import Store
 from benchlib.store.typed import read_typed
 
 RELEASED = Path(__file__).with_name("data") / "released"
+# What each gave for work_ms, and for the seconds to quality.
+FIGURES = {
+    "a061387": ("20.0 against 10.0", 13.9, "6.38 to 30.3"),
+    "1dfb5c3": ("20.0 against 10.1", 10.4, "1.17 to 92.0"),
+}
 
 
-@pytest.fixture
-def released(tmp_path):
-    return Project(shutil.copytree(RELEASED, tmp_path / "released"))
+@pytest.fixture(params=FIGURES)
+def released(tmp_path, request):
+    return Project(shutil.copytree(RELEASED / request.param, tmp_path / request.param))
 
 
 def test_the_python_api_opens_them(released):
     gate, train = (
         benchlib.load(released.folder / name).results(released.folder) for name in ("gate.yaml", "train.yaml")
     )
+    work, seconds, interval = FIGURES[released.folder.name]
     assert (gate.ok, train.ok) == (False, True)
     assert "The gate tripped: 1 slower, 1 worse in output_bytes." in gate.answer
-    assert "size=20 is slower than size=10" in gate.answer and "20.0 against 10.0 work_ms" in gate.answer
+    assert "size=20 is slower than size=10" in gate.answer and f"{work} work_ms" in gate.answer
     assert "output_bytes is worse: 2,000 for size=20 against 1,000 for size=10" in gate.answer
-    assert "13.9 seconds to quality (95% interval 6.38 to 30.3)" in train.answer
+    assert f"{seconds} seconds to quality (95% interval {interval})" in train.answer
     assert (len(gate.trials), len(train.trials), len(train.tables["curves"])) == (6, 3, 3)
     assert {"ratios", "values"} <= gate.charts.keys() and {"curves", "machine"} <= train.charts.keys()
 
@@ -58,7 +64,7 @@ def test_the_report_gets_the_figures_of_the_released_tables(released, spec, is_s
 
 
 def test_compare_sets_them_against_new_results(released, tmp_path):
-    new = Project(shutil.copytree(RELEASED, tmp_path / "new"))
+    new = Project(shutil.copytree(released.folder, tmp_path / "new"))
     store = Store(new.folder)
     for name, record in new.records().items():
         if "work_ms" in record["metrics"]:
@@ -70,7 +76,9 @@ def test_compare_sets_them_against_new_results(released, tmp_path):
         (each["metric"], each["ratio"]["value"], each["verdict"]) for each in found["specs"]["gate"]["comparisons"]
     ]
     assert judged == [("work_ms", pytest.approx(3), "slower"), ("output_bytes", pytest.approx(1), "equivalent")] * 2
-    assert found["specs"]["train"]["comparisons"][0]["old"]["value"] == pytest.approx(13.9, abs=0.05)
+    assert found["specs"]["train"]["comparisons"][0]["old"]["value"] == pytest.approx(
+        FIGURES[released.folder.name][1], abs=0.05
+    )
 
 
 def test_export_writes_their_tables_charts_and_runs(released):
