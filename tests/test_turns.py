@@ -310,7 +310,7 @@ def test_untimed_calls_hide_no_periodic_work(period):
 class FakeSeat:
     def __init__(self, trial, meanwhile, order, size):
         self.name, self.steps, self.meanwhile, self.order = trial.facts.name, trial.steps, meanwhile, order
-        self.report, self.turns, self.resident_bytes, self.last_word = TurnStatus(), 0, size, TurnCommand.ALONE
+        self.report, self.turns, self.resident_bytes, self.last_command = TurnStatus(), 0, size, TurnCommand.ALONE
 
     def take_turn(self, word):
         self.turns += 1
@@ -327,7 +327,7 @@ def conducted(steps, size=1):
             self.facts, self.task, self.name, self.seed, self.steps = self, self, name, 0, steps[name]
 
     def measure(trial, handle):
-        return handle and (handle.meanwhile(handle) or handle.last_word)
+        return handle and (handle.meanwhile(handle) or handle.last_command)
 
     order = []
     played = interleaved.InterleavedRound(

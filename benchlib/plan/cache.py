@@ -39,7 +39,7 @@ class _Attempts:
     seconds: float | None = None
 
 
-class History:
+class TrialCache:
     def __init__(self, store: Store, hashes: Hashes, settled: Collection[str], on_cluster: bool) -> None:
         self._hashes, self._settled, self._on_cluster = hashes, settled, on_cluster
         self._hub, self._states = Hub(), dict[tuple[str, str], str | None]()

@@ -16,7 +16,7 @@ from benchlib.ml.conversion.existing import INDEX
 from benchlib.plan import stages
 from benchlib.plan.agenda import Agenda, Entries
 from benchlib.plan.bisection import follow_bisection
-from benchlib.plan.cache import History
+from benchlib.plan.cache import TrialCache
 from benchlib.plan.commit_range import CommitPlanner, Waiting
 from benchlib.plan.explain import explain
 from benchlib.plan.history import follow_history
@@ -39,7 +39,7 @@ def make_plan(specs: Sequence[Spec], store: Store, targets: Targets | None = Non
 def plan_agenda(agenda: Agenda, store: Store, settled: Collection[str] = ()) -> Plan:
     """The `settled` records are the current run's own, and stand however they ended."""
     hashes, node = Hashes(store.hashes), agenda.targets["cpu"] if agenda.targets else None
-    history = History(store, hashes, settled, on_cluster=bool(agenda.targets))
+    history = TrialCache(store, hashes, settled, on_cluster=bool(agenda.targets))
     planner = _Planner(store, history, Entries(agenda, store, hashes))
     try:
         by_spec = {spec.name: planner.add(spec) for spec in agenda.specs}
@@ -94,7 +94,7 @@ def disk_bytes(conversion: Task) -> int | None:
 
 
 class _Planner:
-    def __init__(self, store: Store, history: History, entries: Entries) -> None:
+    def __init__(self, store: Store, history: TrialCache, entries: Entries) -> None:
         self._store, self._history, self._entries = store, history, entries
         self.rounds: list[Round] = []
         self._claimed: dict[str, int] = {}

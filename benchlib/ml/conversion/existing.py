@@ -59,7 +59,7 @@ def note(rows: Rows, left_out: Sequence[int], facts: Converted) -> None:
     dataset, place, is_remote = rows.dataset, rows.place, s3.is_url(rows.place.root)
     names = [shard.name for shard in rows.shards]
     facts.source_seconds = rows.seconds
-    facts.warnings += dataset.doubts_at(place) if is_remote else []
+    facts.warnings += dataset.likely_mistakes_at(place) if is_remote else []
     facts.existing = {
         "root": None if is_remote else place.root,
         "shards": names,

@@ -103,9 +103,9 @@ class Existing(Dataset):
 
     def likely_mistakes(self, options: Settings, folder: Path) -> Iterator[str]:
         with suppress(Failure, OSError):  # its review says so
-            yield from () if s3.is_url(options["path"]) else self.doubts_at(Folder(options["path"], folder))
+            yield from () if s3.is_url(options["path"]) else self.likely_mistakes_at(Folder(options["path"], folder))
 
-    def doubts_at(self, place: Place) -> Iterator[str]:
+    def likely_mistakes_at(self, place: Place) -> Iterator[str]:
         """About a folder that is taken whole, with no index to say what belongs."""
         if place.pattern or self._index_in(place):
             return

@@ -30,7 +30,7 @@ class TrialHandle:
         self.report: TurnStatus | None = None
         self.turns, self.resident_bytes = 0, 0
         # What it is told when its rivals have gone.
-        self.last_word = TurnCommand.ALONE
+        self.last_command = TurnCommand.ALONE
         self._held = ExitStack()
         self._line: socket.socket | None = None
 
@@ -53,7 +53,7 @@ class TrialHandle:
             try:
                 self._meanwhile(self)
             finally:
-                self._thaw(self.last_word, is_last=True)
+                self._thaw(self.last_command, is_last=True)
 
     def take_turn(self, word: TurnCommand) -> None:
         self._thaw(word)

@@ -68,7 +68,7 @@ class InterleavedRound:
             if not any(_report(trial).unsettled for trial in self._ready):
                 break
         for trial in self._ready:
-            trial.last_word = TurnCommand.END
+            trial.last_command = TurnCommand.END
 
     def _see_through(self, first_word: TurnCommand) -> None:
         """Whoever is furthest behind goes next, give or take a turn, so that all span the same stretch of time."""
