@@ -267,7 +267,7 @@ def test_any_document_gets_a_plan_or_a_message(tmp_path_factory, start, changes)
 
 
 def documented_specs():
-    texts = [path.read_text() for path in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")]]
+    texts = [path.read_text() for path in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/**/*.md")]]
     blocks = [block for text in texts for block in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)]
     return [textwrap.dedent(block) for block in blocks if "kind:" in block]
 

@@ -53,7 +53,7 @@ class Traits:
     swept: Sequence[Column] = ()
     # Against each of these the first swept metric is drawn, with a line through the values of the sweep's axes.
     latencies: Sequence[Column] = ()
-    # These name optional charts in report/charts/catalog.py and optional tables in results/tables.py.
+    # These name optional charts in report/charts/catalog.py and optional tables in results/figures.py.
     charts: Sequence[str] = ()
     tables: Sequence[str] = ()
     # The part of the work that is timed for each rank alone, by which the slowest rank is found.
