@@ -378,7 +378,9 @@ def test_a_warm_loader_takes_turns_and_its_rivals_time_is_in_none_of_its_figures
     assert timings(records) == {"in turns"}
     for each in records.values():
         seconds, series = sum(each["series"]["epoch_seconds"]), each["series"]
-        assert sum(end - start for start, end in series["timed"]) == pytest.approx(seconds, rel=0.01)
+        # Without workers the clock stops for the counting, which the spans of the sensors still hold.
+        counting = 0 if each["settings"]["workers"] else 0.05
+        assert 0.99 < sum(end - start for start, end in series["timed"]) / seconds < 1.01 + counting
         waits = [wait for epoch in series["batch_wait_seconds"] for wait in epoch]
         assert min(waits) > 0 and sum(waits) < seconds
     # Without workers there is one thread, so time that it was not given would show as more than a core.
