@@ -5,9 +5,11 @@ import sqlite3
 import subprocess
 import sys
 import threading
+from collections import OrderedDict
 from contextlib import closing
 from dataclasses import dataclass
 from decimal import Decimal
+from fractions import Fraction
 
 import jsonschema
 import numpy as np
@@ -18,11 +20,12 @@ from project import CHECKOUT
 
 import benchlib
 from benchlib.core.contracts import Invalid
-from benchlib.core.fingerprints import difference
+from benchlib.core.fingerprints import Fingerprint, difference
 from benchlib.core.tasks import TIMED
 from benchlib.kinds.function.fingerprinting import fingerprint
 from benchlib.kinds.function.laziness import verify_done
 from benchlib.spec.schema import spec_schema
+from benchlib.store.typed import plain, typed
 
 PLANTED = "planted_functions.py"
 
@@ -151,6 +154,13 @@ LOOP.append(LOOP)
         (pd.DataFrame({"a": [0.1 + 0.2], "b": ["x"]}), pd.DataFrame({"a": [0.3], "b": ["x"]})),
         ([], np.zeros(0)),
         (LOOP, LOOP),
+        (OrderedDict(a=1, b=2), {"b": 2, "a": 1}),
+        (Decimal(1) / 3 * 3, Decimal("1.00")),
+        (Decimal(1) / 3, Fraction(1, 3)),
+        (12345678901234, 12345678901234.002),
+        ([(1.0 + i, 0.1 + 0.2 - 0.3) for i in range(99)], [(1 + i, 0) for i in range(99)]),
+        (1e12 * WIDE.cumsum(0)[-1], 1e12 * WIDE[::-1].sum(0)),
+        (np.fft.fft(1e9 * (WIDE[0] + np.roll(WIDE[0][::-1], 1))), 2e9 * np.fft.fft(WIDE[0]).real + 0j),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -182,11 +192,53 @@ def test_equal_results_have_equal_fingerprints(one, other):
         ({str(key): 1.0 for key in range(500)}, {str(key): 1.0 + (key == 77) for key in range(500)}),
         (pd.Series([1, 2], ["a", "b"]), pd.Series([1, 2], ["b", "a"])),
         (Plain([1]), Plain([2])),
+        ([OrderedDict(a=1, b=2)], [OrderedDict(b=2, a=1)]),
+        (Decimal("123456789.01"), Decimal("123456789.05")),
+        ((Decimal("123456789.00"), 0.5), (Decimal("123456789.04"), 0.5)),
+        ([0, Decimal("123456789.01")], [Decimal(0), Decimal("123456789.05")]),
+        (Fraction(10**15, 3), Fraction(10**15 + 1, 3)),
+        (12345678901234, 12345678901000.0),
+        ([(2**60 + 1, 0.5)] * 99, np.array([(2**60 + 1, 0.5)] * 99)),
+        ((1.7e12, 1.7e12, 0.5), (1.7e12, 1.7e12, 0.0)),
     ],
     ids=lambda value: type(value).__name__,
 )
 def test_unequal_results_have_unequal_fingerprints(one, other):
     assert difference(fingerprint(one), fingerprint(other))
+
+
+TABLES = {
+    "tuples": lambda rows: rows,
+    "columns": lambda rows: list(zip(*rows, strict=True)),
+    "float32": lambda rows: np.array(rows, "float32"),
+    "named": lambda rows: [(str(row), *numbers) for row, numbers in enumerate(rows)],
+    "dicts": lambda rows: [dict(zip("abc", row, strict=True)) for row in rows],
+    "by key": lambda rows: dict(enumerate(rows)),
+    "wide": lambda rows: np.repeat(rows, [50, 50, 1], axis=1),
+    "wide frame": lambda rows: pd.DataFrame(np.repeat(rows, [50, 50, 1], axis=1)),
+}
+
+
+@pytest.mark.parametrize("count", [9, 700])
+@pytest.mark.parametrize("form", TABLES)
+def test_timestamps_do_not_hide_an_error_in_the_field_beside_them(form, count):
+    right, rounded, wrong = (
+        fingerprint(TABLES[form]([(1.7e12 + i, 1.8e18 + i, value) for i in range(count)]))
+        for value in (0.3, 0.1 + 0.2, 0.29)
+    )
+    assert difference(right, rounded) is None and "their numbers differ" in difference(right, wrong)
+
+
+def test_a_tolerance_that_is_set_also_holds_for_decimals_and_for_a_float_against_a_whole_number():
+    for pair in ((10**13 + 1, 1e13), (Decimal("123456789.01"), Decimal("123456789.05"))):
+        assert difference(*map(fingerprint, pair), 1e-9) is None
+
+
+def test_a_stored_fingerprint_without_fields_is_still_compared():
+    stored = plain(fingerprint([(1.0, 0.5)]))
+    assert typed(stored, Fingerprint) == fingerprint([(1.0, 0.5)])
+    old = typed({key: stored[key] for key in stored.keys() - {"fields", "orders", "decimals"}}, Fingerprint)
+    assert difference(old, fingerprint([(1.0, 0.5)])) is None and difference(old, fingerprint([(1.0, 0.6)]))
 
 
 @pytest.mark.parametrize("size", [60, 100_000])

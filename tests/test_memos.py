@@ -1,7 +1,11 @@
 """A function that keeps its result must not win, even if its inputs never change."""
 
+import functools
+import sqlite3
 import subprocess
 import sys
+import time
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +13,7 @@ from planted_memos import HONEST, MEMOS, plans_by_shape
 
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import Outcome
-from benchlib.kinds.function.remembering import try_forgetting
+from benchlib.kinds.function.remembering import check_storage, try_forgetting
 from benchlib.kinds.function.subject import Inputs
 
 RACE = """
@@ -71,3 +75,62 @@ def test_no_memo_wins_a_race_whether_it_arrives_empty_or_filled(project):
     printed = subprocess.check_output([sys.executable, project.write("race.py", RACE)], cwd=project.folder, text=True)
     assert "once `MEMO` is emptied" in printed and "once `seen` is emptied" in printed
     assert "but variant=planned may remember its result. That leaves out 2" in printed.splitlines()[0]
+
+
+ON_DISK = """
+    import pathlib, time
+    import benchlib, joblib
+
+    def plain(n):
+        time.sleep(0.1)
+        return n * n
+
+    def by_hand(n):
+        if not (file := pathlib.Path(f"{n}.txt")).exists():
+            file.write_text(str(plain(n)))
+        return int(file.read_text())
+
+    def reads_data(n):
+        return plain(n) + int(pathlib.Path("zero.txt").read_text())
+
+    rivals = {"plain": plain, "joblib": joblib.Memory("kept", verbose=0).cache(plain), "hand": by_hand}
+    assert {rival(7) for rival in rivals.values()} == {49}
+    print(benchlib.race(rivals | {"data": reads_data}, (7,), repeats=3, min_seconds=0, inputs="zero*"))
+"""
+
+
+def test_a_memo_on_disk_that_was_filled_beforehand_does_not_win_unremarked(project):
+    project.write("zero.txt", "0")
+    script = project.write("race.py", ON_DISK)
+    printed = subprocess.check_output([sys.executable, script], cwd=project.folder, text=True)
+    assert "but variant=hand may remember its result. That leaves out 1" in printed.splitlines()[0]
+    assert "remembers its results outside its process" in printed
+    assert not any("zero.txt" in note for record in project.records().values() for note in record["caveats"])
+
+
+def stored(function, *args):
+    subject = SimpleNamespace(function=function, call=lambda _: lambda: function(*args))
+    check_storage(subject, Inputs(args, {}), outcome := Outcome(unchecked={"new inputs": "always the same"}), [])
+    return outcome.caveats
+
+
+def slow_square(n):
+    time.sleep(0.02)
+    return n * n
+
+
+def test_a_wrapper_that_asks_a_database_remembers_and_one_that_computes_does_not():
+    assert not stored(functools.wraps(slow_square)(lambda n: n * n), 7)
+    with closing(sqlite3.connect(":memory:")) as database:
+        asking = functools.wraps(slow_square)(lambda n: database.execute("select 49").fetchone()[0])
+        with pytest.raises(Invalid, match="outside its process"):
+            stored(functools.partial(asking, 7))
+        assert not stored(asking, 8)
+
+
+def test_files_that_a_call_is_given_or_writes_itself_are_no_memo(tmp_path):
+    file = tmp_path / "a.txt"
+    assert not stored(lambda: (file.write_text("1"), file.read_text()))
+    assert not stored(lambda _: file.read_text(), [str(tmp_path)])
+    assert not stored(functools.partial(type(file).read_text, file))
+    assert "it reads a.txt" in stored(lambda: file.read_text())[0]

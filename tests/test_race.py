@@ -83,6 +83,32 @@ def test_a_race_that_is_not_saved_leaves_only_its_results(project, monkeypatch):
     assert "# First save the spec" in results.report.read_text()
 
 
+UNLOADABLE = """
+    import benchlib
+
+    class Wrapper:
+        # As the wrappers of cachetools do, it pickles as its name.
+        def __init__(self, function): self.function, self.__module__ = function, function.__module__
+        def __call__(self, n): return self.function(n)
+        def __reduce__(self): return self.function.__name__
+
+    @Wrapper
+    def wrapped(n): return n
+
+    results = benchlib.race({"plain": abs, "named": wrapped, "inner": wrapped.function}, (1,), repeats=1, min_seconds=0)
+    print(*results.trials["status"], results)
+"""
+
+
+def test_a_function_that_cannot_be_loaded_fails_alone_and_its_fix_works(project):
+    printed = python(project, project.write("script.py", UNLOADABLE))
+    assert printed.startswith("ok error ok") and "`named` cannot be loaded in another process; move the" in printed
+    definitions, _, race = UNLOADABLE.partition("    results =")
+    project.write("mine.py", definitions)
+    project.write("script.py", f"    from mine import *\n    results ={race}")
+    assert python(project, "script.py").startswith("ok ok ok")
+
+
 def test_a_strided_view_reaches_the_trial_with_its_strides_and_values(project, monkeypatch):
     monkeypatch.chdir(project.folder)
     view = np.arange(60.0).reshape(6, 10)[::-2, 1::3]
@@ -98,6 +124,7 @@ def test_a_strided_view_reaches_the_trial_with_its_strides_and_values(project, m
         ([{"a": len, "b": 3}], {}, "give the function itself"),
         ([{"a": len, "b": sum}, [1, 2]], {}, "write a tuple such as args=(x,)"),
         ([{"a": len, "b": sum}, (threading.Lock(),)], {}, "the arguments cannot be sent to another process"),
+        ([{"a": len, "b": threading.Lock().locked}], {}, "`b` cannot be sent to another process"),
         ([{"a": len, "b": sum}], {"repeat": 3}, "did you mean repeats?"),
         ([{"a": len, "b": sum}], {"repeats": 0}, "race: repeats is 0; it must be at least 1"),
         ([{"a": len, "b": sum}], {"save": "notes.txt"}, "write one like race.yaml"),

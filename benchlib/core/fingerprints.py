@@ -1,11 +1,23 @@
 """What a trial keeps of a function's results, so that those of rivals in other processes can be compared."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 # The series that holds a trial's Returned.
 RETURNED = "returned"
 # The beginnings of the notes that reach the answer's first sentence.
 UNCOMPARED, MAY_REMEMBER = "was not checked for equal results, since ", "may remember its result"
+
+
+class Field(NamedTuple):
+    """The numbers in one column, row or key."""
+
+    # With random weights, which show a wrong order, and with equal ones, which show an error that all share.
+    totals: list[float]
+    size: float
+    # A checksum of the nearest whole numbers, and whether it has no floats.
+    rounded: int
+    is_whole: bool
 
 
 @dataclass
@@ -22,6 +34,10 @@ class Fingerprint:
     opaque: list[str]
     unreadable: list[str]
     is_none: bool
+    fields: list[Field] = field(default_factory=list)
+    # Digests that count only if the other result has the same key: an OrderedDict equals a dict in any order.
+    orders: dict[str, str] = field(default_factory=dict)
+    decimals: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -44,9 +60,22 @@ def difference(ours: Fingerprint, theirs: Fingerprint, tolerance: float | None =
         return "they differ in their form, their text, or where NaN and infinity stand"
     if ours.types == theirs.types and ours.wholes != theirs.wholes:
         return "their whole numbers differ"
+    if _disagree(ours.orders, theirs.orders):
+        return "the order of an OrderedDict differs"
+    fields = list(zip(ours.fields, theirs.fields, strict=False))  # either may have none
     allowed = max(ours.tolerance, theirs.tolerance) if tolerance is None else tolerance
-    pairs = zip(ours.sums, theirs.sums, strict=True)
+    pairs = list(zip(ours.sums, theirs.sums, strict=True))
+    for our, their in fields:
+        pairs += [([a, our.size], [b, their.size]) for a, b in zip(our.totals, their.totals, strict=False)]
     worst = max((abs(a - b) / max(size, other) for (a, size), (b, other) in pairs if size or other), default=0)
     if worst > allowed:
         return f"their numbers differ by {worst:.2g} of their size, and `result_tolerance` is {allowed:g}"
+    if tolerance is None and _disagree(ours.decimals, theirs.decimals):
+        return "their decimals or fractions differ"
+    if tolerance is None and any((a.is_whole or b.is_whole) and a.rounded != b.rounded for a, b in fields):
+        return "one has a whole number, and the other a float that does not round to it"
     return None
+
+
+def _disagree(ours: dict[str, str], theirs: dict[str, str]) -> bool:
+    return any(theirs.get(key, value) != value for key, value in ours.items())

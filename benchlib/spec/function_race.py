@@ -31,6 +31,7 @@ _MODULE = '''"""Written by benchlib.race. It loads the functions and the argumen
 import importlib
 import pickle
 import sys
+from collections import UserDict
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -42,11 +43,27 @@ sys.path[:0] = [str((HERE / folder).resolve()) for folder in {folders!r}]
 for module, values in pickle.loads((HERE / {values!r}).read_bytes()).items():
     vars(importlib.import_module(module)).update(values)
 
-FUNCTIONS = pickle.loads((HERE / {functions!r}).read_bytes())
+
+def load(content, what):
+    try:
+        return pickle.loads(content)
+    except Exception as error:
+        fix = "move the definitions out of the script or notebook, into a module that it imports"
+        raise RuntimeError(f"{{what}} cannot be loaded in another process; {{fix}} ({{error!r}})") from None
+
+
+class Functions(UserDict):
+    """A trial loads only its own, so one that cannot be loaded fails alone."""
+
+    def __getitem__(self, name):
+        return load(self.data[name], f"`{{name}}`")
+
+
+FUNCTIONS = Functions(pickle.loads((HERE / {functions!r}).read_bytes()))
 
 
 def arguments():
-    return pickle.loads((HERE / {arguments!r}).read_bytes())
+    return load((HERE / {arguments!r}).read_bytes(), "the arguments")
 '''
 
 
@@ -55,7 +72,7 @@ class FunctionRace:
         _review(functions, args, settings)
         self._names, self._settings, self._modules = list(functions), settings, set[str]()
         self._pickles = {
-            "functions": self._pickled(dict(functions), "the functions"),
+            "functions": pickle.dumps({name: self._pickled(one, f"`{name}`") for name, one in functions.items()}),
             "arguments": self._pickled(args, "the arguments"),
         }
         self._pickles["values"] = pickle.dumps(_plain_values(self._modules))

@@ -3,9 +3,7 @@
 import hashlib
 import marshal
 import math
-import random
 from collections.abc import Iterator
-from functools import cache
 from itertools import chain, cycle, islice
 from operator import mul
 from statistics import median_low
@@ -13,12 +11,11 @@ from typing import Any
 
 from benchlib.core.fingerprints import Fingerprint
 from benchlib.core.settings import digest
+from benchlib.kinds.function.fields import fields, weights
 from benchlib.kinds.function.reading import Numbers, ResultReading
 
 _MOST_SUMS, _MOST_GROUPS = 256, 64
 _LONGEST_BATCH = 4096
-# A prime, so that the weights do not keep step with the rows of an array.
-_WEIGHTS = 1021
 
 
 def fingerprint(value: Any) -> Fingerprint:
@@ -36,6 +33,10 @@ def fingerprint(value: Any) -> Fingerprint:
         opaque=sorted(reading.opaque),
         unreadable=sorted(reading.unreadable),
         is_none=value is None,
+        # The two parts of a complex number share their error.
+        fields=[] if reading.has_complex else fields([reading.tree]),
+        orders={digest(list(reading.orders)): digest(list(reading.orders.values()))} if reading.orders else {},
+        decimals={str(len(reading.decimals)): digest(reading.decimals)} if reading.decimals else {},
     )
 
 
@@ -67,10 +68,10 @@ def _sums(numbers: Numbers, most: int, tally: _Tally) -> Iterator[list[float]]:
     count, stream = _count(numbers), chain.from_iterable(numbers.pieces())
     length, stretches = -(-count // most), []
     for start in range(0, count, length or 1):
-        total, norm, weights = 0.0, 0.0, cycle(_weights())
+        total, norm, factors = 0.0, 0.0, cycle(weights())
         for done in range(0, size := min(length, count - start), _LONGEST_BATCH):
             batch = tally.finite(list(islice(stream, min(_LONGEST_BATCH, size - done))))
-            total, norm = total + sum(map(mul, batch, weights)), math.hypot(norm, *batch)
+            total, norm = total + sum(map(mul, batch, factors)), math.hypot(norm, *batch)
         stretches.append((total, norm))
     # A number that has cancelled to nearly nothing keeps the error of the others.
     typical = median_low([norm for _, norm in stretches if norm] or [0])
@@ -83,9 +84,3 @@ def _sums(numbers: Numbers, most: int, tally: _Tally) -> Iterator[list[float]]:
 
 def _count(numbers: Numbers) -> int:
     return math.prod(numbers.shape)
-
-
-@cache
-def _weights() -> list[float]:
-    chance = random.Random(0)
-    return [1.0, *(chance.choice((-1, 1)) * chance.uniform(0.5, 1) for _ in range(_WEIGHTS - 1))]

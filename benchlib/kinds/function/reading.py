@@ -13,10 +13,12 @@ import marshal
 import math
 import re
 import sys
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping, Set
 from datetime import date, time, timedelta
+from decimal import Context, Decimal
 from enum import Enum
+from fractions import Fraction
 from functools import cached_property
 from itertools import chain, islice
 from numbers import Complex, Integral, Number, Real
@@ -27,6 +29,8 @@ from typing import Any, NamedTuple
 # By the bits of a float, with room for sums that are taken in another order.
 _TOLERANCES = {64: 1e-9, 32: 2e-4, 16: 0.02}
 _BFLOAT16_TOLERANCE = 0.05
+# Decimals round too, in a division, but only at their 28th digit.
+_DECIMAL_DIGITS, _DECIMAL_PLACES, _DECIMAL_TOLERANCE = Context(prec=20), 12, 1e-13
 _LARGEST_WHOLE = 2**1000
 _PIECE = 1 << 16
 _LARGEST_DENSE = 1 << 20
@@ -56,11 +60,15 @@ class Reading:
         # The names of types that were read by their attributes, and of those that could not be read.
         self.opaque: set[str] = set()
         self.unreadable: set[str] = set()
+        self.has_complex = False
         self._open: set[int] = set()
         try:
-            self.outline = self._outline(self._read(value))
+            self.outline = self._outline(self._tree(value))
         except RecursionError:
             self.outline, self.numbers, self.unreadable = "", [], {"deeply nested value"}
+
+    def _tree(self, value: Any) -> Any:
+        return self._read(value)
 
     def _outline(self, node: Any) -> str:
         if isinstance(node, Numbers):
@@ -150,6 +158,7 @@ class Reading:
 
     def _other_number(self, value: Any) -> Any:
         if isinstance(value, Complex) and not isinstance(value, Real):
+            self.has_complex = True
             return self._sequence([value.real, value.imag])
         return self._read(int(value) if math.isfinite(value) and value == int(value) else float(value))
 
@@ -179,6 +188,7 @@ class Reading:
             self._allow(_BFLOAT16_TOLERANCE)
             array = array.astype("float32")
         if array.dtype.kind == "c":
+            self.has_complex = True
             array = sys.modules["numpy"].stack([array.real, array.imag], axis=-1)
         if array.dtype.kind not in "biuf":
             return self._read(array.tolist())
@@ -254,7 +264,35 @@ class Reading:
 
 
 class ResultReading(Reading):
-    """It leaves out the private attributes that are no part of an object's value."""
+    """It leaves out the private attributes that are no part of an object's value, and notes what `==` is strict on."""
+
+    def __init__(self, value: Any) -> None:
+        self.tree: Any = ""
+        # The keys of each OrderedDict, by its number among the mappings.
+        self.orders: dict[int, list[str]] = {}
+        self.decimals: list[str] = []
+        self._mappings = 0
+        super().__init__(value)
+
+    def _tree(self, value: Any) -> Any:
+        self.tree = self._read(value)
+        return self.tree
+
+    def _compound(self, value: Any) -> Any:
+        self._mappings += isinstance(value, Mapping)
+        if isinstance(value, OrderedDict):
+            self.orders[self._mappings] = list(map(self._key, value))
+        return super()._compound(value)
+
+    def _other_number(self, value: Any) -> Any:
+        if not (isinstance(value, Decimal | Fraction) and math.isfinite(value)):
+            return super()._other_number(value)
+        rounded = _DECIMAL_DIGITS.divide(*value.as_integer_ratio())
+        self.decimals.append(str(round(Fraction(rounded), _DECIMAL_PLACES)))
+        if value == int(value):
+            return self._read(int(value))
+        self._allow(_DECIMAL_TOLERANCE)
+        return Numbers((), [[float(value)]])
 
     def _counts(self, value: Any, name: str, attribute: Any) -> bool:
         if not name.startswith("_") or inspect.getattr_static(value, "__eq__") is object.__eq__:

@@ -1,16 +1,21 @@
 """Is a function quicker on inputs that it has met? A trial repeats one call, so that would pass for speed."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from statistics import median
+from types import MethodType
 from typing import Any
 
 from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
-from benchlib.core.fingerprints import MAY_REMEMBER
+from benchlib.core.fingerprints import MAY_REMEMBER, difference
 from benchlib.core.tasks import Outcome
+from benchlib.kinds.function.fingerprinting import fingerprint
 from benchlib.kinds.function.memos import Forget, suspects
+from benchlib.kinds.function.storage import fetches, not_named
 from benchlib.kinds.function.subject import Inputs, Subject
 from benchlib.measure.clock import synchronised_clock
 
@@ -18,7 +23,7 @@ _CHECK = "new inputs"
 _FIX = "a trial repeats one call, so time it without its cache"
 # What the processor's own caches keep of an input saves less than this.
 _LEAST_FACTOR, _LEAST_SECONDS = 5, 20e-6
-# Less will do where the inputs are known to have filled caches, and where the inputs stay the same.
+# Less will do where the inputs are known to have filled caches, where a wrapper fetches, and for the same inputs.
 _LEAST_FACTOR_IF_FILLED, _LEAST_SECONDS_FORGOTTEN = 2, 2e-6
 # A pause can slow one call. It takes a saving in every one of so many tries to accuse a function.
 _TRIES = 7
@@ -62,6 +67,46 @@ def _try_new_inputs(subject: Subject, met: Inputs, unmet: Inputs, least_factor: 
     raise Invalid(
         f"the function remembers its inputs: new ones take {new:,.1f} µs, and the same again {again:,.1f} µs; {_FIX}"
     )
+
+
+def check_storage(subject: Subject, inputs: Inputs, outcome: Outcome, declared: list[Path]) -> None:
+    """A compiler's wrapper also beats the function in it, but it fetches nothing once it is warm."""
+    call = subject.call(inputs)
+    fetched = fetches(call)
+    bound = [subject.function.args, subject.function.keywords] if isinstance(subject.function, partial) else []
+    files = not_named(fetched.files, [*inputs.values, *bound])
+    inner = _unwrapped(subject.function) if files or fetched.uses_connection else None
+    if inner and (saving := _saving_over(partial(inner, *inputs.args, **inputs.keywords), call)):
+        raise Invalid(
+            f"the function remembers its results outside its process: a call takes {1e6 * saving[1]:,.1f} µs, "
+            f"and {1e6 * saving[0]:,.1f} µs without its wrapper; {_FIX}, which is its `__wrapped__`"
+        )
+    if _CHECK in outcome.unchecked and (files := not_named(files, declared)):
+        outcome.caveats.append(
+            f"{MAY_REMEMBER}: it reads {files[0].name}, which no argument names; if that is data, list it in `inputs`"
+        )
+
+
+def _unwrapped(function: Any) -> Callable[..., Any] | None:
+    if isinstance(function, partial):
+        return (inner := _unwrapped(function.func)) and partial(inner, *function.args, **function.keywords)
+    if isinstance(function, MethodType):
+        return (inner := _unwrapped(function.__func__)) and MethodType(inner, function.__self__)
+    return inspect.unwrap(function) if inspect.getattr_static(function, "__wrapped__", None) else None
+
+
+def _saving_over(inner: Callable[[], Any], call: Callable[[], Any]) -> tuple[float, float] | None:
+    """The seconds of both, if the inner one gives the same result and is far slower."""
+    try:
+        if difference(fingerprint(inner()), fingerprint(call())):
+            return None
+    except Exception:  # it needs what its wrapper gives it
+        return None
+    for _ in range(_TRIES):
+        slow, quick = _seconds(inner), min(_seconds(call), _seconds(call))
+        if slow < _LEAST_FACTOR_IF_FILLED * quick:
+            return None
+    return slow, quick
 
 
 def try_forgetting(subject: Subject, inputs: Inputs, outcome: Outcome) -> None:

@@ -99,10 +99,10 @@ class Subject:
             if variant is not None:
                 raise Failure(f"`variant` picks from a dict of functions, and {name} is none; give yours another name")
             return found
-        by_name = {str(key): value for key, value in found.items()}
+        by_name = {str(key): key for key in found}
         if variant not in by_name:
             raise Failure(f"{name} is a dict of functions; set `variant` to one of {', '.join(by_name)}")
-        return by_name[variant]
+        return found[by_name[variant]]
 
 
 def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:

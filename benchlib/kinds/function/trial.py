@@ -14,6 +14,7 @@ from benchlib.measure.memory import MemoryGuard, forget_peak
 from benchlib.measure.ranks import Group
 from benchlib.measure.timing import time_calls
 from benchlib.measure.turns import turns_of
+from benchlib.store.inputs import expand
 
 
 def measure(task: Task) -> Outcome:
@@ -63,5 +64,7 @@ def _time_function(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     if first:
         cases = [inputs, *([unmet] if unmet.digest != inputs.digest else [])]
         outcome.series[RETURNED] = checks.returns_of(subject, first, cases)
+    declared = [path for pattern in task.inputs for path in expand(pattern, task.folder).values()]
+    remembering.check_storage(subject, inputs, outcome, declared)
     remembering.try_forgetting(subject, inputs, outcome)
     return outcome
