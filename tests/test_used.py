@@ -71,6 +71,22 @@ def test_files_that_a_trial_reads_count_and_its_outputs_and_other_files_do_not(p
     assert values(project) == {16} and why(project) == set()
 
 
+def test_a_folder_counts_that_a_trial_lists_without_opening_its_files(project):
+    project.write("spec.yaml", SPEC)
+    project.write("work.sh", PRINT % "echo data/*/* | wc -w")
+    project.write("data/cats/1", "")
+    project.write("other/1", "")
+    project.run_warm()
+    project.write("other/2", "")
+    project.write("data/cats/1", "edited")
+    assert why(project) == set()
+    project.write("data/cats/2", "")
+    assert why(project) == {"the folder data/cats changed"}
+    project.run_warm()
+    project.write("data/dogs/1", "")
+    assert values(project) == {2} and why(project) == {"the folder data changed"}
+
+
 def test_a_module_that_is_imported_from_its_bytecode_counts(project):
     project.write("spec.yaml", SPEC.replace("sh, work.sh", "python, -S, main.py"))
     project.write("main.py", """print('{"value": %d}' % __import__("la" + "te").VALUE)""")

@@ -91,9 +91,7 @@ class UseWatch:
         things = {thing for thing, is_inner in fired.items() if not (is_inner and thing.startswith(LISTING))}
         files = {thing for thing in things if thing.startswith(FILE)}
         own = {thing for thing in files if written_by_benchlib(Path(self._before[thing][0]))}
-        # Editors and git list every folder, so a listing counts only where a file was read too.
-        visited = {f"{LISTING}:{os.path.dirname(thing.partition(':')[2])}" for thing in (files - own) | self._used}
-        self._used |= {thing for thing in things - own if not thing.startswith(LISTING) or thing in visited}
+        self._used |= things - own
         changed = {thing for thing, (path, stamp) in self._before.items() if _stamp(path) != stamp}
         # A download moves or makes its ref.
         refs = {f"{HUB_REF}:{ref}" for ref in nearby.hub_refs(self._task)}
