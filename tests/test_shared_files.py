@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import string
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -58,7 +60,7 @@ def test_an_ignored_cache_fails_the_gate_and_the_fix_shows_the_slowdown(reposito
     before, variables = repository.snapshot(), os.environ | {"BENCHLIB_PRIVATE_WRITES": method}
     output = repository.run_warm(status=1, env=variables)
     assert f"could not see the change: the revisions got your own {test.split()[1]}, which each would make" in output
-    fix = output.split("for a cache write `")[1].split("`")[0].replace(": ", "=")
+    fix = advice(output)
     assert "The gate tripped: 1 slower" in repository.run_warm("spec.yaml", "--set", fix, status=1, env=variables)
     assert costs(repository) == {"main": 10, "working-tree": 100} and repository.snapshot() == before
 
@@ -75,6 +77,86 @@ def test_a_cache_that_all_revisions_would_make_alike_fails_no_gate(repository):
     plant_cache(repository)
     repository.write("model.sh", "printf 0 # a comment")
     assert "The gate passed" in repository.run_warm()
+
+
+def advice(output):
+    return output.split("for a cache write `")[1].split("`")[0].replace(": ", "=")
+
+
+# Each script leaves the cost in $cost, from data/in.txt and from what model.sh printed when its cache was made.
+HIDING = {
+    "beside its data": """
+        unit=$(cat data/in.txt); test -e data/made.txt || sh model.sh > data/made.txt
+        cost=$unit$(cat data/made.txt)""",
+    "in two stages": """
+        first() { test -e cache/a.json || sh model.sh > cache/a.json; cat data/in.txt cache/a.json; }
+        test -e cache/b.pkl || first > cache/b.pkl; cost=$(cat cache/b.pkl)""",
+    "of each file found": """
+        cost=1; for name in $(find data/ -name in.txt); do
+            test -e $name.txt || { cat $name; sh model.sh; } > $name.txt; cat $name; cost=$(cat $name.txt); done""",
+    "written along with another": """
+        test -e data/index || { echo 1 > data/index; sh model.sh > data/made.bin; }
+        cost=$(cat data/in.txt data/made.bin); cat data/index""",
+}
+
+
+@pytest.mark.parametrize(
+    ("case", "method"),
+    [
+        *((case, "overlay") for case in list(HIDING)[:2]),
+        *(pytest.param(case, "overlay", marks=pytest.mark.slow) for case in list(HIDING)[2:]),
+        pytest.param("in two stages", "copy", marks=pytest.mark.slow),
+    ],
+)
+def test_a_cache_is_found_wherever_it_hides_a_slowdown(repository, case, method):
+    script = f"set -e; mkdir -p cache\n{HIDING[case]}\necho; printf '{{\"cost\": %s}}' $cost"
+    repository.commit("Plan", {"spec.yaml": SHELL_GATE, "bench.sh": script, "model.sh": "printf 0"})
+    repository.write("data/in.txt", "1")
+    subprocess.run(["sh", "bench.sh"], cwd=repository.folder, check=True)
+    repository.write("model.sh", "printf 00")
+    variables = os.environ | {"BENCHLIB_PRIVATE_WRITES": method}
+    fix = advice(repository.run_warm(status=1, env=variables))
+    assert "The gate tripped: 1 slower" in repository.run_warm("spec.yaml", "--set", fix, status=1, env=variables)
+    assert costs(repository) == {"main": 10, "working-tree": 100}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("endings", [string.ascii_lowercase, range(26)], ids=["letters", "numbers"])
+def test_a_gate_does_not_pass_on_files_that_were_left_unchecked(repository, endings):
+    names = [f"data/part-{ending}.txt" for ending in endings]
+    script = f"set -e; cat {' '.join(names)} model.sh > /dev/null\n" + PRINT_COST % names[0]
+    repository.commit("Read", {"spec.yaml": SHELL_GATE, "bench.sh": script, "model.sh": ""})
+    for name in [*names, "model.sh"]:
+        repository.write(name, "1")
+    if endings == string.ascii_lowercase:
+        assert "could not tell from a cache" in repository.run_warm(status=1)
+        repository.edit("spec.yaml", "repeats: 3", "repeats: 3\ninputs: [data]")
+    assert "The gate passed" in repository.run_warm()
+
+
+@pytest.mark.parametrize("pack", ["gzip -c plan > cache/plan", "python -m zipfile -c cache/plan plan"])
+@pytest.mark.slow
+def test_an_archive_counts_by_what_it_holds(repository, pack):
+    # Each making gets a time of its own.
+    make = "sh model.sh > plan; touch -d @$((1600000000 + 2 * $$)) plan; " + pack
+    script = f"test -e cache/plan || {{ {make}; }}; cat cache/plan > /dev/null\n" + PRINT_COST % "cost"
+    repository.commit("Plan", {"spec.yaml": SHELL_GATE, "bench.sh": script, "model.sh": "printf 0", "cost": "1"})
+    repository.write("cache/plan", "old")
+    repository.write("model.sh", "printf 0 # a comment")
+    assert "The gate passed" in repository.run_warm()
+    repository.write("model.sh", "printf 00")
+    assert "got your own cache/plan" in repository.run_warm(status=1)
+
+
+@pytest.mark.slow
+def test_a_cache_with_a_timestamp_proves_nothing_and_the_fix_lets_the_gate_pass(repository):
+    script = "test -e cache/plan || { mkdir -p cache; date +%N > cache/plan; }; cat cache/plan model.sh\n"
+    files = {"bench.sh": script + "echo\n" + PRINT_COST % "cost", "model.sh": "", "cost": "1"}
+    repository.commit("Plan", {"spec.yaml": SHELL_GATE, **files})
+    repository.write("cache/plan", "0")
+    repository.write("model.sh", "# a comment")
+    assert "if only by a timestamp" in (output := repository.run_warm(status=1))
+    assert "The gate passed" in repository.run_warm("spec.yaml", "--set", advice(output))
 
 
 def test_rivals_from_two_source_folders_may_not_share_a_cache(project):

@@ -22,6 +22,8 @@ PRINTED = "printed"
 PRINTED_UNIT, CUT_OFF = "the metric's unit", "whose work was cut off and is not timed"
 # The metric that times the programs which a trial ran before the one that it measured.
 OFF_CLOCK = "off_clock_seconds"
+# In place of a hash in `Outcome.derived`: the file may be a cache or data.
+UNCHECKED = "unchecked"
 
 
 @dataclass

@@ -1,9 +1,12 @@
 """Whether rivals from different checkouts really met the difference between them."""
 
 from benchlib.core.revisions import BUILD, REVISION, UNSHARED
+from benchlib.core.tasks import UNCHECKED
 from benchlib.results.measured import Measured
 
 _MOST_NAMED = 3
+_MADE_DIFFERENTLY = "which each would make differently, if only by a timestamp"
+_NOT_CHECKED = "which benchlib could not tell from a cache within its tries and the `timeout`"
 
 
 def why_unseen(rival: Measured, baseline: Measured) -> str | None:
@@ -19,9 +22,10 @@ def why_unseen(rival: Measured, baseline: Measured) -> str | None:
             'as with cwd: "{source}" for a command'
         )
     ours, theirs = ({name: made for record in side.valid for name, made in record.derived.items()} for side in sides)
-    if derived := [name for name in sorted(ours.keys() & theirs.keys()) if ours[name] != theirs[name]]:
+    derived, doubt = _doubted(ours.keys() & theirs.keys(), ours, theirs)
+    if derived and _differing(rival, baseline):
         return (
-            f"the sides share {_listed(derived)}, which each would make differently; give each a cache of its own, "
+            f"the sides share {_listed(derived)}, {doubt}; give each a cache of its own, "
             'as with cwd: "{source}" for a command, and list data under `inputs`'
         )
     if not _met_a_difference(rival, baseline) and (unread := _unread(rival, baseline)):
@@ -48,11 +52,8 @@ def _why_revisions_unseen(rival: Measured, baseline: Measured) -> str | None:
             f"the revisions differ in {_listed(shared)}, and read the working tree's copy; "
             "write paths relative to the spec, and set `source` to the folder that your code is imported from"
         )
-    if derived := _derived_differently(rival, baseline):
-        return (
-            f"the revisions got your own {_listed(derived)}, which each would make differently; for a cache write "
-            f"`{UNSHARED}: [{', '.join(derived[:_MOST_NAMED])}]`, and list data under `inputs`"
-        )
+    if cause := _why_caches_hide(rival, baseline):
+        return cause
     unread = _unread(rival, baseline)
     if installed := [name for name in unread if name.endswith(".py")]:
         return (
@@ -67,13 +68,24 @@ def _why_revisions_unseen(rival: Measured, baseline: Measured) -> str | None:
     return None
 
 
-def _derived_differently(rival: Measured, baseline: Measured) -> list[str]:
+def _why_caches_hide(rival: Measured, baseline: Measured) -> str | None:
     """Only the first round looks for derived files."""
     made = [next((record.derived for record in side.valid if record.repeat == 1), None) for side in (rival, baseline)]
     ours, theirs = made
     if ours is None or theirs is None:
-        return []
-    return [name for name in sorted({*ours, *theirs}) if ours.get(name) != theirs.get(name)]
+        return None
+    names, doubt = _doubted({*ours, *theirs}, ours, theirs)
+    fix = f"for a cache write `{UNSHARED}: [{', '.join(names)}]`, and list data under `inputs`"
+    if doubt == _NOT_CHECKED or len(names) > _MOST_NAMED:
+        fix = f"list each cache or its folder under `{UNSHARED}`, and the data under `inputs`, where a glob will do"
+    return f"the revisions got your own {_listed(names)}, {doubt}; {fix}" if names else None
+
+
+def _doubted(names: set[str], ours: dict[str, str], theirs: dict[str, str]) -> tuple[list[str], str]:
+    """The shared files that may hide a change, and why."""
+    unchecked = {name for name in names if UNCHECKED in (ours.get(name), theirs.get(name))}
+    differing = [name for name in sorted(names - unchecked) if ours.get(name) != theirs.get(name)]
+    return (differing, _MADE_DIFFERENTLY) if differing else (sorted(unchecked), _NOT_CHECKED)
 
 
 def _shared(rival: Measured, baseline: Measured) -> list[str]:

@@ -16,7 +16,8 @@ from benchlib.core.turns import TIMING, WHOLE
 from benchlib.devices import machine
 from benchlib.run import gpus
 from benchlib.run.nodes.spreading import run_on_nodes
-from benchlib.run.processes.derived_files import note_derived, stale_binary
+from benchlib.run.processes.cache_search import note_derived
+from benchlib.run.processes.derived_files import stale_binary
 from benchlib.run.processes.launcher import execute
 from benchlib.run.processes.servers import Servers
 from benchlib.run.progress import announce

@@ -3,33 +3,28 @@
 All rivals get the user's copy of a cache, so a change to the code that makes it would go unseen.
 """
 
+import gzip
 import hashlib
 import json
 import os
 import shutil
-import socket
-import threading
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
-from benchlib.components.plugins import import_root
 from benchlib.core.settings import digest
 from benchlib.core.tasks import Outcome, Task
 from benchlib.run.private_writes import OVERLAY, View, best_method
 from benchlib.run.processes.isolation import root_of, sharing_of
-from benchlib.run.processes.reachable import sample_of_shared, sort_of
+from benchlib.run.processes.reachable import sample_of_shared
 from benchlib.run.processes.reads import noting_reads
 from benchlib.run.sharing import remove
 from benchlib.store.checkouts import is_binary
 from benchlib.store.git import INTERPRETED
-from benchlib.store.hashes import Hashes
 from benchlib.store.inputs import expand
-
-_MOST_PROBES = 8
-_PROXY_VARIABLES = ("http_proxy", "https_proxy", "ftp_proxy", "all_proxy")
 
 
 class SharedReads:
@@ -47,6 +42,9 @@ class SharedReads:
     def names(self) -> list[str]:
         read = (name for name in self._before if str(self._root / name) in self._read)
         return [name for name in read if self._stamp(name) == self._before[name]]
+
+    def rewritten(self) -> list[str]:
+        return [name for name in self._before if self._stamp(name) != self._before[name]]
 
     def _stamp(self, name: str) -> tuple[str, int, int] | None:
         with suppress(OSError):
@@ -74,54 +72,6 @@ def stale_binary(task: Task, outcome: Outcome) -> str | None:
                 "let `build` make it, or list it under `inputs` if it does not come from that code"
             )
     return None
-
-
-def note_derived(task: Task, outcome: Outcome, run: Callable[[Task], Outcome], hashes: Hashes) -> None:
-    """They go by their paths from the spec's folder. A change to the user's copy of one measures the trial again."""
-    root, derived = root_of(task), _find_derived(task, outcome.shared_read, run)
-    outcome.derived = {os.path.relpath(root / name, task.folder): content for name, content in derived.items()}
-    for path in (root / name for name in outcome.shared_read if any(map(Path(name).is_relative_to, derived))):
-        with suppress(OSError):
-            outcome.imports[os.path.relpath(path, import_root(task.settings, task.folder))] = hashes.of(path)
-
-
-def _find_derived(task: Task, read: list[str], run: Callable[[Task], Outcome]) -> dict[str, str]:
-    """Runs the task without each sort of file in turn. Gives what it then makes, with a hash of the content."""
-    sorts = defaultdict(list)
-    for name in read:
-        sorts[sort_of(name)].append(name)
-    sharing, derived = sharing_of(task), dict[str, str]()
-    # Some programs ask only whether the cache's folder exists.
-    folders = [[folder] for folder in dict.fromkeys(folder for folder, _ in sorts) if sharing.holds(folder)]
-    for hidden in [*sorts.values(), *folders][:_MOST_PROBES]:
-        if not any(Path(name).is_relative_to(hidden[0]) for name in derived):
-            with _counting_downloads() as (variables, downloads):
-                probe = replace(task, settings=task.settings | variables, hidden=hidden, forks=False, copies={})
-                outcome = run(probe)
-            derived |= outcome.derived if outcome.status == "ok" and not downloads else {}
-    return derived
-
-
-@contextmanager
-def _counting_downloads() -> Iterator[tuple[dict[str, str], list[object]]]:
-    """A program may fetch a dataset that it misses. It gets a proxy that only hangs up."""
-    attempts: list[object] = []
-
-    def hang_up() -> None:
-        with suppress(OSError):
-            while connection := proxy.accept()[0]:
-                attempts.append(connection)
-                connection.close()
-
-    with socket.create_server(("127.0.0.1", 0)) as proxy:
-        (thread := threading.Thread(target=hang_up)).start()
-        variables = dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{proxy.getsockname()[1]}")
-        variables["no_proxy"] = "localhost,127.0.0.1,::1"
-        try:
-            yield {f"env.{key}": value for name, value in variables.items() for key in (name, name.upper())}, attempts
-        finally:
-            proxy.shutdown(socket.SHUT_RDWR)
-            thread.join()
 
 
 def moved_aside(task: Task, scratch: Path) -> Task:
@@ -153,10 +103,10 @@ def _replace_link(path: Path) -> None:
                 (path / name).symlink_to(target / name)
 
 
-def remade(task: Task, view: View) -> dict[str, str]:
-    """Those of its `hidden` files and folders that are there again."""
+def remade(task: Task, view: View, rewritten: Iterable[str]) -> dict[str, str]:
+    """Those of its `hidden` files and folders that are there again, and the files that it wrote along with them."""
     found, root = {}, str(root_of(task))
-    for name in task.hidden:
+    for name in dict.fromkeys([*task.hidden, *rewritten]) if task.hidden else ():
         # Without an overlay, the user's own copy is still in sight.
         for path in [view.path(root) / name, *([view.path(Path(root, name))] if best_method() == OVERLAY else [])]:
             files = sorted(file for file in (path, *path.rglob("*")) if file.is_file() and not file.is_symlink())
@@ -166,9 +116,19 @@ def remade(task: Task, view: View) -> dict[str, str]:
 
 
 def _content(file: Path, root: str) -> str:
+    """Archives go by what they hold, since they also note when they were made."""
+    with suppress(OSError, EOFError, zlib.error), gzip.open(file) as unpacked:
+        return _hash(unpacked, root)
+    with suppress(OSError, EOFError, zlib.error, RuntimeError, zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
+        if min((member.header_offset for member in archive.infolist()), default=None) == 0:  # nothing comes before it
+            return digest([[member.filename, _hash(archive.open(member), root)] for member in archive.infolist()])
+    with file.open("rb") as stream:
+        return _hash(stream, root)
+
+
+def _hash(stream: IO[bytes] | gzip.GzipFile, root: str) -> str:
     """An index of files may hold their full paths, which differ between checkouts and mean the same."""
     content = hashlib.sha256()
-    with file.open("rb") as stream:
-        while line := stream.readline(1 << 24):
-            content.update(line.replace(os.fsencode(root), b""))
+    while line := stream.readline(1 << 24):
+        content.update(line.replace(os.fsencode(root), b""))
     return content.hexdigest()

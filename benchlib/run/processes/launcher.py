@@ -128,7 +128,8 @@ class _Launcher:
 
     def note_shared_files(self, outcome: Outcome) -> None:
         if self._shared_reads:
-            outcome.shared_read, outcome.derived = self._shared_reads.names(), remade(self._task, self._view)
+            outcome.shared_read = self._shared_reads.names()
+            outcome.derived = remade(self._task, self._view, self._shared_reads.rewritten())
             outcome.reason = with_fix(outcome.reason, self._task)
 
     def function(self, reference: str, timeout: float | None) -> Outcome:
