@@ -28,6 +28,9 @@ class Device:
     visible_variable = ""
     speed_variables: Sequence[str] = ()
     cache_variables: Sequence[str] = ()
+    # Its compilers, and the variables that steer them. A change to either repeats a build.
+    compilers: Sequence[str] = ()
+    build_variables: Sequence[str] = ()
     # The parts of torch.backends whose `fp32_precision` says how its float32 operators may round.
     rounding_switches: Sequence[str] = ()
     # Patterns for the files that its libraries leave in /dev/shm.

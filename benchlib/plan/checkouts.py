@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from benchlib import devices
 from benchlib.components import interpreters, registry
 from benchlib.core import placeholders
 from benchlib.core.revisions import METHOD_VARIABLE, UNSHARED, WRITABLE
@@ -22,8 +23,8 @@ from benchlib.store.paths import Store
 # A spec's `timeout` suits its trials, which may be far shorter than a build.
 _LEAST_BUILD_SECONDS = 3600
 _SPEC_FOLDER = "BENCHLIB_SPEC_FOLDER"
-_COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "gfortran", "nvcc", "ld", "rustc", "go", "javac", "python")
-_BUILD_VARIABLE = re.compile(r"CC|CXX|FC|(C|CXX|CPP|F|LD|RUST|GO|NVCC_\w+)FLAGS|CUDA_HOME|CMAKE_BUILD_TYPE")
+_COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "gfortran", "ld", "rustc", "go", "javac", "python")
+_BUILD_VARIABLE = re.compile(r"CC|CXX|FC|(C|CXX|CPP|F|LD|RUST|GO)FLAGS|CMAKE_BUILD_TYPE")
 
 
 class Checkouts:
@@ -74,9 +75,11 @@ def _for_build(settings: Settings, argv: list[str], folder: Path) -> Settings:
 
 def _toolchain(settings: Settings, folder: Path) -> str:
     """A baseline that another compiler has built would be blamed, or excused, for the difference."""
-    variables = {name: value for name, value in os.environ.items() if _BUILD_VARIABLE.fullmatch(name)}
+    compilers = [*_COMPILERS, *(name for device in devices.known().values() for name in device.compilers)]
+    of_devices = {name for device in devices.known().values() for name in device.build_variables}
+    variables = {name: os.environ[name] for name in os.environ if name in of_devices or _BUILD_VARIABLE.fullmatch(name)}
     chosen = ((variables | placeholders.environment(settings)).get(name, "") for name in ("CC", "CXX", "FC"))
-    names = [*_COMPILERS, *" ".join(chosen).split(), *(word for word in settings["command"][:1] if "/" not in word)]
+    names = [*compilers, *" ".join(chosen).split(), *(word for word in settings["command"][:1] if "/" not in word)]
     programs = filter(None, (interpreters.find_program(name, settings, folder) for name in names))
     return digest([variables, [[(status := os.stat(path)).st_size, status.st_mtime_ns] for path in programs]])
 

@@ -20,6 +20,7 @@ class Nvidia(Device):
     visible_variable = "CUDA_VISIBLE_DEVICES"
     speed_variables = ("CUDA_LAUNCH_BLOCKING", "CUDA_MODULE_LOADING", "NVIDIA_TF32_OVERRIDE")
     cache_variables = ("CUDA_CACHE_PATH",)
+    compilers, build_variables = ("nvcc",), ("CUDA_HOME", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
     rounding_switches = ("cuda.matmul", "cudnn.conv", "cudnn.rnn")
     shared_memory = ("nccl-.+", r"cuda\.shm\..+")
 
