@@ -124,6 +124,14 @@ def parse(content: bytes | str, start: Place, problems: Problems) -> Node:
     raise problems.refusal()
 
 
+def escaped_scalars(text: str) -> dict[str, str]:
+    """Those of a valid document that have escapes, as they are written, with their values."""
+    tokens = yaml.scan(text, yaml.BaseLoader) if "\\" in text else ()
+    quoted = (token for token in tokens if isinstance(token, yaml.ScalarToken) and token.style == '"')
+    found = {text[token.start_mark.index + 1 : token.end_mark.index - 1]: token.value for token in quoted}
+    return {written: value for written, value in found.items() if "\\" in written}
+
+
 class _ShallowLoader(yaml.BaseLoader):
     _depth = 0
 

@@ -18,7 +18,7 @@ from benchlib.core.terminal import plain_text
 from benchlib.spec import goals, overrides, schema
 from benchlib.spec.cells import Cell, Expander, has_faulty_axis, matching, too_many
 from benchlib.spec.configure import Configurer
-from benchlib.spec.document import Items, Pairs, Place, Problems, Text, parse, read_file, text_of
+from benchlib.spec.document import Items, Pairs, Place, Problems, Text, escaped_scalars, parse, read_file, text_of
 from benchlib.spec.labels import axis_labels
 from benchlib.spec.model import DEFAULT, DEFAULT_TOLERANCE, RELATIVE_TO, TUNING, Configuration, Spec
 from benchlib.spec.reserved import refuse_reserved
@@ -164,7 +164,7 @@ class _SpecReader:
             comparison,
             smoke,
             tuning,
-            secrets.labelled(text),
+            secrets.labelled_source(text, escaped_scalars(text)),
             secrets.labelled(self.assignments),
             self.folder.resolve(),
             metric_keys=metric_keys,

@@ -31,26 +31,34 @@ _SWITCH_OR_WORD_OF_A_MODEL = re.compile(
 _HEADINGS = ("token", "secret", "cookie", "credential", "credentials")
 _RANDOM_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^/.,\s]{8,}|[^/.\s]{24,}|(?=.*\d)(?=.*[A-Z])(?=.*[a-z])[\w/+=]{24,}")
 _SMALL_NUMBER = re.compile(r"\d{1,7}(\.\d+)?")
-_NO_VALUE = re.compile(
-    r"|true|false|none|null|[|>]-?|\*\*\*.*|\$[a-z_]\w*|\$[{(].*|`.*|\{[\w-]+\}|<.*>|(~|\.\.?)/.*", re.I
-)
+_NO_VALUE = re.compile(r"|true|false|none|null|[|>][-+\d]{0,2}|\*\*\*.*|\{[\w-]+\}|<.*>|(~|\.\.?)/.*", re.I)
+_EXPANSION = re.compile(r"\$[A-Za-z_]\w*|\$\d|\$[{(].*|`.*")
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)\}?")
 
-# A URL's password, or a token in the place of its user.
-_IN_URL = re.compile(r"://(?:[^\s/:@]*:([^\s/]+)|([^\s/:@]{16,}))@")
+_PORT = r"(?:\d{1,5}|\$\w+|\$?\{[\w-]+\})[/?;,]"
+# A URL's password, a token in the place of its user, or a password with a slash, which a port and a path are not.
+_IN_URL = re.compile(
+    r"://(?:[^\s/:@]*:([^\s/]+)|([^\s/:@]{16,})" rf"""|[^\s/:@\["']*:(?!{_PORT})([^\s@"']{{1,256}}(?:@[^\s/"']*)?))@"""
+)
 _QUOTE = r"""\\?["']"""
 _NAME_END = re.compile(rf"(?:(?:{_LAST_WORDS})\d?|-u|-user)(?![\w-])", re.IGNORECASE)
 _NAME = re.compile(r"(?<![\w-])[\w-]*\Z")
 _FLAG = re.compile(r"-[\w.-]+")
+# Any other word that starts with a dash may be the value of the flag before it.
+_OPTION = re.compile(r"""(?:--[a-z][a-z\d_.-]*|--|-\w?)(?![^\s"'=,;)\]\\])""")
+_ATTACHED_USER = re.compile(rf"""(?<![\w-])-u(?=(?:{_QUOTE})?[^\s"'=:]{{1,64}}:)""")
 _LONGEST_NAME = 64
 # Names are sought only in so much of another's value, or a log's long line would take quadratic time.
 _LONGEST_NESTED = 1024
 _ASSIGNED = re.compile(rf"(?:{_QUOTE})?(?:[ \t]*=(?!=)[ \t]*|[ \t]*:(?!:)[ \t]*)")
 # A flag's value is the next word, or the next item of a list in YAML or Python.
-_NEXT_WORD = re.compile(rf"=|(?:{_QUOTE})?(?:,\s*|\s*\n\s*- +|(?:[ \t]|\\\n)+)(?!(?:{_QUOTE})?-)")
+_NEXT_WORD = re.compile(rf"=|(?:{_QUOTE})?(?:,\s*|\s*\n\s*- +|(?:[ \t]|\\\n)+)(?!(?:{_QUOTE})?{_OPTION.pattern})")
 _VALUE = re.compile(r"""\\"(.*?)\\"|"((?:[^"\\\n]|\\.)*)"|'([^'\n]*)'|(?![\[{])([^\s"']*[^\s"',;)\]}`\\])""")
 _IN_QUERY = re.compile(r"""([^\s"'&#]+)""")
 _HEADER_VALUE = re.compile(r"""(?:[^\s"']|[ \t]+(?=[^\s"']))+?(?=\\?["']|[ \t]*(?:[\r\n]|\Z))""")
+_REST_OF_LINE = re.compile(r"[^\r\n]*[^\s]")
+_COOKIE = re.compile(r"""[^\s=;"']+=(\\?"[^\s";]*"|[^\s;"'\\]*)""")
+_COOKIES = re.compile(rf"{_COOKIE.pattern}(?:;[ \t]*{_COOKIE.pattern})*")
 _SCHEME = re.compile(r"(?:bearer|basic|token|digest|negotiate|bot|api-?key|key)(?:\s+|$)", re.IGNORECASE)
 _USER_FLAGS = ("-u", "--user", "--proxy-user", "--auth")
 # Not a URL, a host with its port, or `1000:1000`. Some services take a key as the user, with no password.
@@ -59,20 +67,26 @@ _LOGIN = re.compile(r"(?!(?:\d+|localhost|[\w-]+\.[\w.-]+):\d{1,5}(?:/|$))[^:\s]
 Span = tuple[int, int]
 
 
-def spans_in(text: str, name: str = "", with_variables: bool = False) -> list[Span]:
+def spans_in(text: str, name: str = "") -> list[Span]:
     """Where it holds secrets. `name` is the key or the flag whose value the whole text is."""
+    return [span for span in _candidates(text, name) if not _is_no_value(text, *span)]
+
+
+def _candidates(text: str, name: str) -> list[Span]:
     found = [match.span(match.lastindex or 0) for match in _IN_URL.finditer(text)]
     flag, equals, _ = text.partition("=")
     values = [(name, 0, len(text), False), *_named_values(text)]
     values += [(flag, len(flag) + 1, len(text), False)] if equals and _FLAG.fullmatch(flag) else []
+    for user in _ATTACHED_USER.finditer(text):
+        if value := (_VALUE if user.start() else _REST_OF_LINE).match(text, user.end()):
+            values.append(("-u", *value.span(value.lastindex or 0), False))
     for key, start, end, is_prose in values:
         if key in _USER_FLAGS and (login := _LOGIN.fullmatch(text, start, end)):
             found.append(login.span(login.lastindex or 0))
             continue
         start = scheme.end() if (scheme := _SCHEME.match(text, start, end)) and _is_header(key) else start
         found += [(start, end)] if _is_secret(key, text[start:end], is_prose) else []
-    wanted = (span for span in found if with_variables and _VARIABLE.fullmatch(text, *span))
-    return sorted({*wanted, *(span for span in found if not _is_no_value(text[slice(*span)]))})
+    return sorted(set(found))
 
 
 def named_texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
@@ -88,35 +102,39 @@ def named_texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
 def named_items(items: list[Any], name: str) -> Iterator[tuple[str, Any]]:
     """Each item with the flag before it, or else with the name of the whole list."""
     for before, item in pairwise(["", *items]):
-        follows_flag = isinstance(before, str) and _FLAG.fullmatch(before) and not str(item).startswith("-")
+        follows_flag = isinstance(before, str) and _FLAG.fullmatch(before) and not _OPTION.match(str(item))
         yield before if follows_flag else name, item
 
 
 @lru_cache(4096)
 def secrets_in_text(name: str, text: str) -> tuple[str, ...]:
-    """Where a shell is to fill in a variable, they are given as `$NAME`."""
-    found = [_VARIABLE.sub(r"$\1", value) if _VARIABLE.fullmatch(value) else value for value in _texts(text, name)]
-    return (*found, *map(unquote, found), *(word for value in found for word in _long_words(value)))
+    found = [text[start:end] for start, end in spans_in(text, name)]
+    return (*found, *map(unquote, found), *(part for value in found for part in _long_parts(value)))
+
+
+@lru_cache(4096)
+def variables_in_text(name: str, text: str) -> tuple[str, ...]:
+    """The names of those that stand where a secret would."""
+    return tuple(found[1] for span in _candidates(text, name) if (found := _VARIABLE.fullmatch(text, *span)))
 
 
 @lru_cache(4096)
 def secrets_in_variable(name: str, value: str) -> tuple[str, ...]:
-    found = [secret for secret in secrets_in_text("", value) if len(secret) >= SHORTEST_PASSWORD and secret[0] != "$"]
+    found = [secret for secret in secrets_in_text("", value) if len(secret) >= SHORTEST_PASSWORD]
     is_password, value = _PASSWORD_VARIABLE.search(name), value.strip()
     if not (is_password or _TOKEN_VARIABLE.search(name)) or _is_path(value):
         return tuple(found)
     is_long = len(value) >= (SHORTEST_PASSWORD if is_password else _SHORTEST_TOKEN)
     is_harmless = _SMALL_NUMBER.fullmatch(value) or value.lower() in ("true", "false", "none")
-    return (*found, *_long_words(value), *([value] if is_long and not is_harmless else []))
+    return (*found, *_long_parts(value), *([value] if is_long and not is_harmless else []))
 
 
-def _texts(text: str, name: str) -> list[str]:
-    return [text[start:end] for start, end in spans_in(text, name, with_variables=True)]
-
-
-def _long_words(secret: str) -> list[str]:
-    """A key of several lines may be printed line by line, and a header without its "Bearer"."""
-    return [word for word in secret.split() if len(word) >= 2 * _SHORTEST_TOKEN]
+def _long_parts(secret: str) -> list[str]:
+    """A key of several lines may be printed line by line, a cookie alone, and a header without its "Bearer"."""
+    parts = [line.strip() for line in secret.splitlines()] if "\n" in secret.strip() else []
+    parts += [value.strip('\\"') for value in _COOKIE.findall(secret)] if _COOKIES.fullmatch(secret) else []
+    words = [word for word in secret.split() if len(word) >= 2 * _SHORTEST_TOKEN]
+    return [*words, *(part for part in parts if len(part) >= _SHORTEST_TOKEN)]
 
 
 def _named_values(text: str) -> Iterator[tuple[str, int, int, bool]]:
@@ -129,13 +147,27 @@ def _named_values(text: str) -> Iterator[tuple[str, int, int, bool]]:
         if not (gap := (_NEXT_WORD if name.startswith("-") else _ASSIGNED).match(text, end)):
             continue
         before, start = text[named.start() - 1 : named.start()], gap.end()
-        if _is_header(name) and (value := _HEADER_VALUE.match(text, start)) and ":" in gap[0] and "" < before in "'\"":
-            yield name, start, value.end(), False
+        if _is_header(name) and ":" in gap[0] and (stop := _header_end(text, named, start)):
+            yield name, start, stop, False
+            resume = stop - _LONGEST_NESTED
             continue
         start = scheme.end() if _is_header(name) and (scheme := _SCHEME.match(text, start)) else start
         if value := (_IN_QUERY if before in ("?", "&") else _VALUE).match(text, start):
             yield name, *value.span(value.lastindex or 0), gap[0].startswith(":")
             resume = value.end() - _LONGEST_NESTED
+
+
+def _header_end(text: str, name: re.Match[str], start: int) -> int:
+    """A header's value may have several words. It is 0 where nothing shows how far they go."""
+    before = text[max(name.start() - _LONGEST_NAME, 0) : name.start()].rpartition("\n")[2]
+    is_cookie = name[0].lower().endswith("cookie")
+    ends = [cookies.end()] if is_cookie and (cookies := _COOKIES.match(text, start)) else [0]
+    if (value := _HEADER_VALUE.match(text, start)) and before.endswith(("'", '"')):
+        closing = re.compile(rf"\\?{before[-1]}|[\r\n]|\Z").search(text, start)
+        ends.append(closing.start() if closing and text[name.end()] == ":" else value.end())
+    elif not (is_cookie or before.strip("<> \t")) and _HEADER_VALUE.match(text, start):
+        ends += [line.end()] if (line := _REST_OF_LINE.match(text, start)) else []
+    return max(ends)
 
 
 def _is_header(name: str) -> bool:
@@ -153,8 +185,18 @@ def _is_secret(name: str, value: str, is_prose: bool) -> bool:
     return not (may_be_a_count and _SMALL_NUMBER.fullmatch(value))
 
 
-def _is_no_value(text: str) -> bool:
-    return bool(_NO_VALUE.fullmatch(text)) or _is_path(text)
+def _is_no_value(text: str, start: int, end: int) -> bool:
+    if _EXPANSION.fullmatch(value := text[start:end]):
+        return not _is_literal(text, start, end)
+    return bool(_NO_VALUE.fullmatch(value)) or _is_path(value)
+
+
+def _is_literal(text: str, start: int, end: int) -> bool:
+    """No shell expands what is in single quotes, or an argument of its own, as opposed to a word of a script."""
+    before = re.split(r"\s", text[max(start - _LONGEST_NESTED, 0) : start])[-1]
+    after = re.split(r"\s", text[end : end + _LONGEST_NESTED])[0]
+    is_whole = len(before) == start and end + len(after) == len(text) and not before.endswith('="')
+    return is_whole or ("'" in before and "'" in after and not before.endswith('"'))
 
 
 def _is_path(text: str) -> bool:

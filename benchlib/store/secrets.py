@@ -19,6 +19,7 @@ from benchlib.store.secret_names import (
     secrets_in_text,
     secrets_in_variable,
     spans_in,
+    variables_in_text,
 )
 
 # Carries the secrets of a run's specs to its jobs.
@@ -32,7 +33,7 @@ class Secrets:
 
     def __init__(self, values: Iterable[str]) -> None:
         self.values = set(values)
-        forms = spellings(secret for secret in self.values if len(secret) >= SHORTEST_PASSWORD)
+        forms = spellings(secret for secret in self.values if len(secret.strip()) >= SHORTEST_PASSWORD)
         self._pattern = re.compile("|".join(map(_pattern, forms)) or "(?!)")
 
     @classmethod
@@ -53,6 +54,14 @@ class Secrets:
         if isinstance(value, str):
             return self._replaced(value, name, _label)
         return _label(label(value)) if spans_in(label(value), name) else value
+
+    def labelled_source(self, text: str, escaped: Mapping[str, str]) -> str:
+        """`escaped` has the value of each part of the text with escapes. One that hides a secret so is masked whole."""
+        patterns = [Secrets([secret])._pattern for secret in self.values]
+        hiding = (
+            part for part, value in escaped.items() for one in patterns if one.search(value) and not one.search(part)
+        )
+        return Secrets([*self.values, *hiding])._replaced(text, "", _label)
 
     def _replaced(self, text: str, name: str, mask: Callable[[str], str]) -> str:
         cuts = [0]
@@ -76,8 +85,8 @@ def secrets_of_spec(cells: Iterable[Settings], document: Any) -> list[str]:
     for cell in cells:
         texts.update(named_texts({name: _filled(value, cell) for name, value in cell.items()}))
         found |= secrets_in_variables(environment(cell))
-    for secret in (secret for pair in texts for secret in secrets_in_text(*pair)):
-        found.add(os.environ.get(secret[1:], "") if secret.startswith("$") else secret)
+    for pair in texts:
+        found |= {*secrets_in_text(*pair), *(os.environ.get(name, "") for name in variables_in_text(*pair))}
     written = "\n".join(text for _, text in texts)
     found |= {
         secret for secret in secrets_in_variables(os.environ) if any(form in written for form in spellings([secret]))
@@ -103,7 +112,8 @@ def spellings(secrets: Iterable[str]) -> list[str]:
 
 
 def _pattern(form: str) -> str:
-    text = re.escape(form)
+    # YAML indents and folds the lines of a value.
+    text = r"\s+".join(map(re.escape, form.split())) or "(?!)"
     # A colour code ends in a letter.
     return text if len(form) >= _SHORTEST_WITHIN_WORDS else rf"(?:(?<![^\W_])|(?<=\dm)|(?<=-\w)){text}(?![^\W_])"
 
