@@ -1,12 +1,15 @@
 """benchlib replaces and deletes only what it wrote."""
 
 import shutil
+from pathlib import Path
 
 import pytest
-from project import CHECKOUT
+from project import CHECKOUT, Project
 from repository import Repository
 
 import benchlib
+from benchlib.spec.function_race import FunctionRace
+from benchlib.store import ownership
 from benchlib.store.ownership import write_files, written_by_benchlib
 
 SPEC = "kind: command\ncommand: ['true']\nrepeats: 1\n"
@@ -92,7 +95,64 @@ def test_an_export_replaces_only_its_own_files(project):
         assert are_kept()
 
 
-@pytest.mark.parametrize("name", ["a.yaml", "a.md", "a.tex", "a.svg"])
+def test_an_edited_table_or_report_is_neither_replaced_nor_removed(project):
+    project.write("spec.yaml", SPEC)
+    project.run_warm()
+    project.quick("export", "csv", "spec.yaml", "-o", "out")
+    names = ["out/spec.csv", "results/spec/summary.csv", "reports/index.html"]
+    edited = {name: project.write(name, (project.folder / name).read_bytes() + b"my note\n") for name in names}
+    assert "out/spec.csv: benchlib did not" in project.quick("export", "csv", "spec.yaml", "-o", "out", status=2)
+    refusal, cleaned = project.run_warm(status=2), project.call_warm("clean", "--trials")
+    assert all(f"{name}: benchlib did not" in refusal and f"{name} is kept" in cleaned for name in names[1:])
+    assert all(path.read_bytes().endswith(b"my note\n") for path in edited.values())
+    assert not (project.folder / "results/spec/trials.csv").exists()
+
+
+def test_a_clone_of_the_results_is_benchlibs_until_it_is_edited(tmp_path):
+    project = Repository(tmp_path / "project")
+    project.write("spec.yaml", SPEC)
+    project.run_warm()
+    project.write(".gitattributes", "* text=auto")
+    project.git("add", "--force", ".")
+    project.git("commit", "-m", "Keep the results")
+    project.git("clone", ".", str(tmp_path / "clone"))
+    table = (clone := Project(tmp_path / "clone")).folder / "results/spec/trials.csv"
+    cloned = table.read_bytes()
+    assert b"\r" not in cloned
+    clone.run_warm("spec.yaml", "--set", "repeats=2")
+    table.write_bytes(cloned)
+    assert written_by_benchlib(table)
+    table.write_bytes(cloned.replace(b",ok,", b",error,"))
+    assert not written_by_benchlib(table)
+
+
+def test_a_kill_before_a_released_table_is_replaced_leaves_it_benchlibs(tmp_path, monkeypatch):
+    table = Path(shutil.copy(CHECKOUT / "tests/data/released/1dfb5c3/results/gate/summary.csv", tmp_path))
+    with monkeypatch.context() as killed:
+        killed.setattr(ownership, "write_bytes", lambda *_: None)
+        write_files({table: b"new"}, "")
+    write_files({table: b"newer"}, "")
+    assert table.read_bytes() == b"newer"
+
+
+@pytest.mark.parametrize("name", ["summary.csv", "trials.csv"])
+def test_a_column_added_to_a_released_table_makes_it_the_users(tmp_path, name):
+    lines = (CHECKOUT / "tests/data/released/1dfb5c3/results/gate" / name).read_text().splitlines()
+    (tmp_path / name).write_text("".join(f"{line},mine\n" for line in lines))
+    assert not written_by_benchlib(tmp_path / name)
+
+
+def test_a_race_is_not_saved_over_its_edited_module(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    for number in (1, 2):
+        FunctionRace({"a": abs, "b": round}, (number,), {}).write_beside(Path("pair.yaml"))
+    project.edit("pair_raced.py", "import sys", "import sys  # mine")
+    with pytest.raises(benchlib.Error, match=r"pair_raced\.py: benchlib did not write this, or it was edited"):
+        benchlib.race({"a": abs, "b": round}, args=(1,), save="pair.yaml")
+    assert "# mine" in Path("pair_raced.py").read_text()
+
+
+@pytest.mark.parametrize("name", ["a.yaml", "a.md", "a.tex", "a.svg", "a.csv", "a_run1.json", "a_raced_values.pickle"])
 def test_an_edit_makes_a_file_the_users(tmp_path, name):
     write_files({(path := tmp_path / name): b"some text\n"}, "")
     assert written_by_benchlib(path)

@@ -12,6 +12,7 @@ from serving import write_spec
 import benchlib
 from benchlib.core.contracts import Refusal
 from benchlib.spec.load import load_text
+from benchlib.store.ownership import LOG_HEADING
 from benchlib.store.sealing import read_order, write_order
 from benchlib.store.secrets import HANDED_OVER, Secrets, secrets_in_variables
 
@@ -81,6 +82,31 @@ def test_a_race_runs_with_its_secrets_and_stores_none(project, tmp_path):
     assert "--max-tokens 512" in project.table("trials", "race")[1]["command"]
 
 
+def test_secrets_of_awkward_shapes_reach_the_program_and_no_file(project, tmp_path):
+    words = ["--password", "$madeUp1", "--token", "-madeUp2", "-ume:madeUp3", "db://u:a/madeUp4@localhost/x"]
+    words += ["-H", "Cookie: a=1; session=madeUp5"]
+    project.write("keep.sh", f"""printf '%s\\n' "$@" "$PRIVATE_KEY" | tee {tmp_path}/got""")
+    key = "env:\n  PRIVATE_KEY: |\n    madeUp6\n    madeUp7\n"
+    project.write("spec.yaml", f"kind: command\ncommand: {['sh', 'keep.sh', *words]}\nrepeats: 1\n{key}")
+    output = project.run_warm()
+    project.quick("export", "markdown", "spec.yaml", "-o", "reports")
+    assert (tmp_path / "got").read_text().splitlines() == [*words, "madeUp6", "madeUp7", ""]
+    assert leaks(project, output, "madeUp") == []
+
+
+@pytest.mark.parametrize("has_manifest", [True, False])
+def test_clean_removes_all_that_holds_a_specs_settings(project, has_manifest):
+    project.write("spec.yaml", "kind: command\ncommand: [echo, -pUnmarked]\nrepeats: 1")
+    project.run_warm()
+    for draft in ("results/trials/.0-1.json.7", "results/spec/.trials.csv.7", "reports/.index.html.7"):
+        project.write(f"{draft}.draft", "Unmarked")
+    project.write("results/snakemake.log", f"{LOG_HEADING}Unmarked")
+    if not has_manifest:
+        (project.folder / "results/.state/tables/spec.json").unlink()
+    assert any(".state/run/" in place for place, _ in leaks(project, "", "Unmarked"))
+    assert leaks(project, project.call_warm("clean", "--trials"), "Unmarked") == []
+
+
 def test_a_key_in_a_requests_body_or_in_pieces_is_not_stored(project):
     secrets = {"extra_body": {"api_key": "made.up/key"}, "env": {"SERVER_SECRET": "qZq:made.up,too"}}
     write_spec(project, "--ttft-ms", 1000, requests=2, warmup=0, concurrency=2, repeats=1, **secrets)
@@ -144,6 +170,13 @@ def test_a_job_without_the_secrets_refuses_its_order(tmp_path, monkeypatch):
         "tune: {axes: [token], default: {token: ZQXb}}",
         "kind: command\ncommand: [x]\nenv: {DB_PASSWORD: ZQX}",
         "kind: command\ncommand: [x]  # password: ZQX",
+        "kind: command\ncommand: [x]\nenv:\n  PRIVATE_KEY: |\n    --BEGIN KEY--\n    ZQX1\n\n    ZQX2\nrepeats: 1",
+        "kind: command\r\ncommand: [x]\r\nenv:\r\n  API_TOKEN: >-\r\n    ZQX one\r\n    ZQX two\r\n",
+        "kind: command\ncommand:\n- x\n- --password\n- |+\n  ZQX\n  ZQX's\n\n- --token\n- ZQX a\n  ZQX b",
+        'kind: command\ncommand: [x]\nenv:\n  DB_PASSWORD: "ZQX\\x41\\\n    ZQX"',
+        "kind: command\ncommand: [x, --password, $ZQXa, '--token=$ZQXb', --secret, \"$2b$ZQX\", --api-key, -ZQXc]",
+        "kind: command\ncommand: [x, '-ume:ZQX and ZQX', 'db://u:a/ZQX@host/x', 'db://u:$ZQX@host']",
+        "kind: command\ncommand: [x, -H, 'Cookie: a=1; b=ZQX', -H, 'Authorization: Digest a=\"b\", c=\"ZQX\"']",
     ],
 )
 def test_a_spec_shows_none_of_its_secrets(lines):
@@ -165,6 +198,12 @@ def test_a_spec_shows_none_of_its_secrets(lines):
         '{"apiKey":"<word>","n":1} {\\"access_token\\": \\"<word>\\"}',
         "Namespace(hf_token='<word>', steps=2) ['--password', '<word>']",
         "tool --key <a1b2c3d4e5> -u me:<1234> --auth-token <123456> -u localhost:8000",
+        '> Cookie: <a=1; session=word>\n> Accept: all\nsent Cookie: <a="1";b=2> to it',
+        'curl -H \'Authorization: Digest <user="me", response="word">\' -H \'Cookie: <a="1"; b=2>\' host',
+        "tool --password '<$abc>' '--token=<$ABC>' --password <-abc> --secret <--Ab+c> -ume:<pw> -u'me:<a b>'",
+        "tool db://u:<ab/cd>@host/x db://u:</a@b>@host 'db://u:<$abc>@host'",
+        "tool http://host:8000/@me http://[::1]:80/a@b http://host:$PORT/a@b -u1000:1000; psql --password -h host",
+        """sh -c 'tool --password "$VAR" --token $other db://u:$WORD@host --secret "$1"'""",
         "serve --max-tokens 512 --pad-token end --eos_token stop --tokenizer gpt2 --token 5",
         "sort --key=2 --key=2,2n -u a.txt --key data/part1.txt --label-key category",
         "python -u train.py; docker run -u 1000:1000; redis-cli -u redis://localhost:6379",
@@ -191,6 +230,9 @@ def test_ordinary_settings_with_such_names_stay_as_they_are():
         ("api_key", "abc/def+123", "?k=abc%2Fdef%2B123", "?k=***"),
         ("AUTHORIZATION", "Bearer abcdefghijklmnopqrs", "bad abcdefghijklmnopqrs", "bad ***"),
         ("SSH_KEY", "-----BEGIN-----\nAAAAB3NzaC1yc2EAAAA\n", "line 2: AAAAB3NzaC1yc2EAAAA", "line 2: ***"),
+        ("SSH_KEY", "first-line\nsecond-line", "line 2: second-line", "line 2: ***"),
+        ("HEADER", "Cookie: a=1; session=made-up-word", "1 bad session made-up-word", "1 bad session ***"),
+        ("DATABASE", "db://u:$word@localhost", "wrong: $word", "wrong: ***"),
         ("PROXY", "http://u:p%40ssword@localhost", "wrong: p@ssword", "wrong: ***"),
         ("OTHER", "", "https://0123456789abcdef01@localhost/x", "https://***@localhost/x"),
         ("PGPASSWORD", "test", "pytest -ptest test", "pytest -p*** ***"),

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from benchlib.cli.common import count, size, specs_of
 from benchlib.core.revisions import BISECT, HISTORY
+from benchlib.core.terminal import printable
 from benchlib.plan import stages
 from benchlib.plan.checkouts import checkout_prefix
 from benchlib.plan.model import SpecPlan
 from benchlib.plan.planner import keys_of, make_plan
 from benchlib.spec.model import Spec
 from benchlib.spec.targets import profile_targets
-from benchlib.store.files import remove_tree
+from benchlib.store.files import DRAFT_NAME, remove_tree
 from benchlib.store.manifests import Described, Earlier, Manifest
 from benchlib.store.ownership import written_by_benchlib
 from benchlib.store.paths import Store
@@ -31,16 +32,18 @@ def main(arguments: Namespace) -> int:
     data, records, specs = _of_specs(arguments, store) if arguments.specs else _everything(store)
     checkouts = _checkouts(store, specs_of(arguments) if arguments.specs else None)
     doomed = list(data)
+    outputs = [*(table for spec in specs for table in store.tables(spec)), store.report] if arguments.trials else []
     if arguments.trials:
         doomed += [store.trace(path.stem) for path in records if path.suffix == ".json"]
-        doomed += [*records, *(table for spec in specs for table in store.tables(spec)), store.report]
+        doomed += [*records, *outputs, store.snakemake_log]
     doomed = list(filter(written_by_benchlib, doomed))
     if arguments.trials:
         state = (file(spec) for spec in specs for file in (store.manifest, store.figures, store.table_stamp))
         doomed += filter(Path.exists, state)
     what = count(sum(path.is_dir() for path in doomed), "converted dataset")
     what += f", {count(sum(path.is_dir() for path in checkouts), 'checkout')}" if checkouts else ""
-    doomed = [*checkouts, *doomed]
+    doomed = list(dict.fromkeys([*checkouts, *doomed, *(_leftovers(store, specs) if arguments.trials else [])]))
+    theirs = [path for path in outputs if path.exists() and path not in doomed]
     freed = sum(file.lstat().st_size for path in doomed for file in [path, *path.rglob("*")])
     if arguments.trials:
         measured = sum(path.suffix == ".json" for path in records)
@@ -49,7 +52,16 @@ def main(arguments: Namespace) -> int:
         (remove_tree if path in checkouts else shutil.rmtree)(path) if path.is_dir() else path.unlink()
     kept = "" if arguments.trials else " Measurements are kept; --trials removes them too."
     print(f"{'Would remove' if arguments.dry_run else 'Removed'} {what} ({size(freed)}).{kept}")
+    for path in theirs:
+        print(printable(f"note: {path} is kept, since benchlib did not write it, or it was edited since"))
     return 0
+
+
+def _leftovers(store: Store, specs: list[str]) -> list[Path]:
+    """The last run's orders and the drafts of a killed one hold settings too."""
+    files = [store.record(""), store.trace(""), store.manifest(""), store.report, *map(store.trials_csv, specs)]
+    drafts = (path for file in files for path in file.parent.glob(".*.draft") if DRAFT_NAME.fullmatch(path.name))
+    return [*drafts, *filter(Path.exists, [store.scratch])]
 
 
 def _checkouts(store: Store, specs: list[Spec] | None) -> list[Path]:
@@ -62,7 +74,10 @@ def _checkouts(store: Store, specs: list[Spec] | None) -> list[Path]:
 
 def _everything(store: Store) -> tuple[list[Path], list[Path], list[str]]:
     records = [path for path in store.trials.glob("*") if RECORD_NAME.fullmatch(path.name)]
-    return list(store.data.glob("*")), records, store.spec_names()
+    # Tables outlive a deleted results/.state, and a kill can leave figures without their manifest.
+    specs = {path.stem for path in store.manifest("any").parent.glob("[!.]*")}
+    specs |= {path.parent.name for path in store.results.glob("*/*.csv") if written_by_benchlib(path)}
+    return list(store.data.glob("*")), records, sorted(specs)
 
 
 def _of_specs(arguments: Namespace, store: Store) -> tuple[list[Path], list[Path], list[str]]:

@@ -26,7 +26,8 @@ from benchlib.report.recommendation import recommendation
 from benchlib.report.rerun import rerun_command
 from benchlib.report.table_formats import FORMS
 from benchlib.report.watched import watched_verdict
-from benchlib.store.files import read_cache, user_cache, write_json, write_text
+from benchlib.store.files import encoded, read_cache, user_cache, write_json
+from benchlib.store.ownership import write_output
 from benchlib.store.paths import Store
 
 _EXPORT_EMBED = "window.vegaEmbed = vegaEmbed;"
@@ -58,7 +59,7 @@ def write_report(specs: list[str], store: Store) -> None:
     boards = leaderboards(findings, imported_entries(store))
     commands = {spec.name: rerun_command(spec, findings, store.root) for spec in findings}
     page = templates.get_template("page.html").render(specs=findings, boards=boards, commands=commands, vega=_vega())
-    write_text(store.report, page)
+    write_output(store.report, encoded(page))
 
 
 def _prose(text: str) -> Markup:

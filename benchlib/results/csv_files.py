@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.core.terminal import printable
-from benchlib.store.files import write_text
+from benchlib.store.files import encoded
+from benchlib.store.ownership import write_output
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 # The apostrophe is here so that reading can tell a guard from text that began with one.
@@ -18,7 +19,7 @@ ExtraTables = Iterator[tuple[str, Sequence[str], Iterable[Mapping[str, Any]]]]
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    write_text(path, csv_text([columns, *([row.get(column) for column in columns] for row in rows)]))
+    write_output(path, encoded(csv_text([columns, *([row.get(column) for column in columns] for row in rows)])))
 
 
 def csv_text(rows: Iterable[Iterable[Any]]) -> str:

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from benchlib.core.contracts import Refusal
+from benchlib.store import checksums
 from benchlib.store.files import DRAFT_NAME, OUTPUT_MARKER, write_bytes
 from benchlib.store.paths import Store
 from benchlib.store.records import RECORD_NAME
@@ -20,8 +21,8 @@ LOG_HEADING = "# What Snakemake printed during `benchlib run`.\n"
 _HEAD_BYTES = 1 << 20
 # Columns that stand together in a table's first line, in every release.
 _COLUMNS = {
-    "trials": "trial,repeat,status,reason,.*attempt,started,finished,configuration,smoke",
-    "summary": "metric,n,value,low,high,ratio,ratio_low,ratio_high,verdict,.*note,configuration,smoke",
+    "trials": "trial,repeat,status,reason,.*attempt,started,finished,configuration,smoke\r?\n",
+    "summary": "metric,n,value,low,high,ratio,ratio_low,ratio_high,verdict,.*note,configuration,smoke\r?\n",
     "curves": "trial,repeat,epoch,samples,seconds,training_seconds,loss,.*configuration",
     "speedups": "changes,from,n,measured,measured_low,measured_high",
     "profile": "by,part,seconds,share,configuration",
@@ -38,14 +39,14 @@ _COLUMNS = {
     "bisect": "part,against,commit,subject,commits",
     "entries": "task,mode,name,hours,cost,latency_ms,cost_per_10k_items",
 }
-# How a file of each name begins. A label in a table's first line may hold a line break, but no CSV line ending.
+# How a file without a checksum begins. A label in a table's first line may hold a line break, but no CSV line ending.
 _BEGINNINGS = {
     **{f"{name}.csv": rf".*?\b{columns}".replace(".*", r"[^\r]*") for name, columns in _COLUMNS.items()},
     "index.html": r"\s*<!doctype html>.{0,600}<title>benchlib: ",
     "snakemake.log": rf"{re.escape(LOG_HEADING)}|usage: __main__\.py .*--workflow-profile"
     r"|Using [^\n]*workflow specific profile.*(results/\.state/|benchlib)",
     "benchlib-verify.txt": r"benchlib \S+, Python ",
-    "*_raced.py": r'"""Written by benchlib\.race\.',
+    "*_raced.py": r'"""Written by benchlib\.race\..*\ndef arguments\(\):\n    return pickle[^\n]*\n\Z',
     "*.y*ml": r"kind: function\nfunction: [^\n]*_raced\.py:FUNCTIONS",
     "*.csv": r"[^\r]*?\btrials,[^\r]*,95% low,95% high",
     "*.md": r"## Benchmark: .*, with benchlib \S+\n\Z"
@@ -64,6 +65,8 @@ _COMPANIONS = {
 _DATA_NAME = re.compile(r"[\w-]+-\w+-[0-9a-f]{16}(\.log|\.draft-\d+)?")
 # Files that people go on to edit, or that look like anybody's, end with a comment that holds their checksum.
 _COMMENTS = {".yaml": "# {}\n", ".yml": "# {}\n", ".tex": "% {}\n", ".md": "\n<!-- {} -->\n", ".svg": "\n<!-- {} -->\n"}
+_COMMENTS[".py"] = _COMMENTS[".yaml"]
+_SIGNED = (*_COMMENTS, ".png", ".pdf")
 _SIGNATURE = "Written by benchlib, checksum "
 _PNG_END_BYTES = 12
 
@@ -97,7 +100,18 @@ def write_files(files: Mapping[Path, bytes], fix: str) -> None:
     """Writes all of them, or none if one would replace a file of the user's."""
     refuse_to_replace((path for path in files if not _holds(path, files[path])), fix)
     for path, content in files.items():
-        write_bytes(path, _signed(content, path.suffix))
+        write_output(path, content)
+
+
+def write_output(path: Path, content: bytes) -> None:
+    """Writes it so that a later edit shows."""
+    if path.suffix in _SIGNED:
+        content = _signed(content, path.suffix)
+    else:
+        if written_by_benchlib(path):  # one without a checksum must stay ours if a kill comes before it is replaced
+            checksums.note(path, path.read_bytes())
+        checksums.note(path, content)
+    write_bytes(path, content)
 
 
 def _holds(path: Path, content: bytes) -> bool:
@@ -126,15 +140,16 @@ def _has_own_name(file: Path) -> bool:
     """Such names hold a hash or a process's id."""
     patterns = {"trials": RECORD_NAME, "traces": RECORD_NAME, "data": _DATA_NAME}
     pattern = patterns.get(file.parent.name)
-    return file.name == OUTPUT_MARKER or any(regex.fullmatch(file.name) for regex in (pattern, DRAFT_NAME) if regex)
+    is_fixed = file.name in (OUTPUT_MARKER, checksums.LIST_NAME)
+    return is_fixed or any(regex.fullmatch(file.name) for regex in (pattern, DRAFT_NAME) if regex)
 
 
 def _has_own_content(file: Path) -> bool:
+    if (verdict := (_checksum_holds if file.suffix in _SIGNED else checksums.is_noted)(file)) is not None:
+        return verdict
     for name, companion in _COMPANIONS.items():
         if found := re.fullmatch(name, file.name):
             return written_by_benchlib(file.with_name(found.expand(companion)))
-    if file.suffix in (*_COMMENTS, ".png", ".pdf") and (verdict := _checksum_holds(file)) is not None:
-        return verdict
     if not (beginnings := [beginning for name, beginning in _BEGINNINGS.items() if file.match(name)]):
         return False
     with file.open("rb") as stream:
