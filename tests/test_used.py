@@ -73,11 +73,12 @@ def test_files_that_a_trial_reads_count_and_its_outputs_and_other_files_do_not(p
 
 def test_a_folder_counts_that_a_trial_lists_without_opening_its_files(project):
     project.write("spec.yaml", SPEC)
-    project.write("work.sh", PRINT % "echo data/*/* | wc -w")
+    project.write("work.sh", "ls results reports\n" + PRINT % "echo data/*/* | wc -w")
     project.write("data/cats/1", "")
     project.write("other/1", "")
     project.run_warm()
     project.write("other/2", "")
+    project.write("results/new", "")
     project.write("data/cats/1", "edited")
     assert why(project) == set()
     project.write("data/cats/2", "")

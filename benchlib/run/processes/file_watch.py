@@ -25,7 +25,7 @@ class FileWatch:
         task = self._task
         if edited := self._hashes.changed(task.pinned, task.folder):
             return Outcome("error", f"{edited[0]} was edited during the run; run again to measure the new code")
-        outcome.written = [name for name, files in self._named().items() if _stamps(files) != self._stamps[name]]
+        outcome.written += [name for name, files in self._named().items() if _stamps(files) != self._stamps[name]]
         for place, (name, content) in enumerate(self._contents.items()):
             # A word that names no file may be a secret, so it goes by its place.
             outcome.files[name if self._stamps[name] or name in outcome.written else f"#{place}"] = content

@@ -71,9 +71,9 @@ def execute(
         # Output that a full disk has swallowed looks `invalid`, which would never be retried.
         if outcome.status in FAILED and (full := full_disk(log.parent)):
             outcome = Outcome("error", full)
-        outcome = file_watch.conclude(outcome, launcher.read)
-        if launcher.use_watch:
+        if launcher.use_watch:  # first, since expanding a glob of `inputs` lists folders
             launcher.use_watch.conclude(outcome, hashes)
+        outcome = file_watch.conclude(outcome, launcher.read)
         outcome.paused_seconds = launcher.pauses.seconds
         _mask(outcome, launcher.secrets)
         stream.write(f"\n--- {outcome.status} {outcome.reason}\n".encode(errors="replace"))

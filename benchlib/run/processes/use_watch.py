@@ -14,6 +14,7 @@ from benchlib.core.tasks import Outcome, Task
 from benchlib.run.private_writes import View
 from benchlib.run.processes import nearby
 from benchlib.run.processes.reads import Watches
+from benchlib.store.checkouts import holds_output
 from benchlib.store.hashes import Hashes
 from benchlib.store.ownership import written_by_benchlib
 
@@ -91,7 +92,10 @@ class UseWatch:
         things = {thing for thing, is_inner in fired.items() if not (is_inner and thing.startswith(LISTING))}
         files = {thing for thing in things if thing.startswith(FILE)}
         own = {thing for thing in files if written_by_benchlib(Path(self._before[thing][0]))}
-        self._used |= things - own
+        # Each run adds to benchlib's own folders, so their listing counts only where a user's file was read too.
+        visited = {f"{LISTING}:{os.path.dirname(thing.partition(':')[2])}" for thing in (files - own) | self._used}
+        listed = (thing for thing in things - visited if thing.startswith(LISTING))
+        self._used |= things - own - {thing for thing in listed if holds_output(Path(self._before[thing][0]))}
         changed = {thing for thing, (path, stamp) in self._before.items() if _stamp(path) != stamp}
         # A download moves or makes its ref.
         refs = {f"{HUB_REF}:{ref}" for ref in nearby.hub_refs(self._task)}
