@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 import threading
 import venv
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -194,7 +195,7 @@ def hub(tmp_path):
 def test_a_model_s_name_counts_by_the_commit_that_it_resolves_to(project, hub):
     fetch = "import sys, huggingface_hub as hub\nprint(open(hub.hf_hub_download(sys.argv[1], 'value.json')).read())"
     project.write("fetch.py", fetch)
-    project.write("spec.yaml", SPEC.replace("sh, work.sh", "python, fetch.py, some/model"))
+    project.write("spec.yaml", SPEC.replace("sh, work.sh", f"{sys.executable}, fetch.py, some/model"))
     hub.files = {"value.json": '{"value": 1}'}
     project.run_warm(env=hub.env)
     assert why(project, hub.env) == set()
