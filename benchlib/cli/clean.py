@@ -14,6 +14,7 @@ from benchlib.plan.model import SpecPlan
 from benchlib.plan.planner import keys_of, make_plan
 from benchlib.spec.model import Spec
 from benchlib.spec.targets import profile_targets
+from benchlib.store.checksums import LIST_NAME
 from benchlib.store.files import DRAFT_NAME, remove_tree
 from benchlib.store.manifests import Described, Earlier, Manifest
 from benchlib.store.ownership import written_by_benchlib
@@ -50,6 +51,9 @@ def main(arguments: Namespace) -> int:
         what += f", {count(measured, 'trial record')}, their tables and the report"
     for path in [] if arguments.dry_run else doomed:
         (remove_tree if path in checkouts else shutil.rmtree)(path) if path.is_dir() else path.unlink()
+    for folder in {path.parent for path in outputs if path.parent.is_dir() and not arguments.dry_run}:
+        if [path.name for path in folder.iterdir()] == [LIST_NAME]:
+            (folder / LIST_NAME).unlink()
     kept = "" if arguments.trials else " Measurements are kept; --trials removes them too."
     print(f"{'Would remove' if arguments.dry_run else 'Removed'} {what} ({size(freed)}).{kept}")
     for path in theirs:

@@ -5,7 +5,7 @@ import subprocess
 from contextlib import suppress
 
 from benchlib.components import registry
-from benchlib.components.interpreters import find_program, worker_python
+from benchlib.components.interpreters import find_program, is_python, worker_python
 from benchlib.components.used import repository_and_revision
 from benchlib.core import placeholders
 from benchlib.core.settings import texts_in
@@ -46,4 +46,5 @@ class Hub:
 def _python_of(task: Task) -> str | None:
     if registry.kind(task.kind).trial or task.settings["python"]:
         return worker_python(task.settings, task.folder)
-    return find_program("python", task.settings, task.folder)
+    program = task.settings["command"][0]
+    return find_program(program if is_python(program) else "python", task.settings, task.folder)

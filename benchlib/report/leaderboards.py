@@ -63,8 +63,8 @@ class Board:
         return sorted(eligible, key=lambda standing: standing.figures[by])
 
     def rank(self, standing: Standing, by: str) -> int:
-        """Equal figures share theirs."""
-        return 1 + sum(other.figures[by] < standing.figures[by] for other in self.ranked(by))
+        """Equal figures share theirs, also where a round trip through hours has rounded one."""
+        return 1 + sum(other.figures[by] < standing.figures[by] * (1 - 1e-9) for other in self.ranked(by))
 
     def unranked(self, by: str) -> list[Standing]:
         return [standing for standing in self.standings if by not in standing.figures or standing.obstacle]
