@@ -116,7 +116,7 @@ def with_own_imports(spec: Spec, settings: Settings, checkout: Checkout) -> tupl
     Also gives the modules that no entry of the path can lead to, since their files have other names.
     """
     is_program = registry.kind(spec.kind).trial is None and not settings["python"]
-    program = _commands_python(spec, settings) if is_program else None
+    program = commands_python(spec.kind, settings, spec.folder) if is_program else None
     if not (program := program or interpreters.worker_python(settings, checkout.folder)):
         return settings, {}
     inherited = placeholders.environment(settings).get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
@@ -138,12 +138,12 @@ def with_own_imports(spec: Spec, settings: Settings, checkout: Checkout) -> tupl
     return settings, renamed
 
 
-def _commands_python(spec: Spec, settings: Settings) -> str | None:
+def commands_python(kind: str, settings: Settings, folder: Path) -> str | None:
     """The one that the command names, or that lies beside its program as in an environment, or else the usual one."""
-    words = registry.kind(spec.kind).needs(settings, spec.folder).command
+    words = registry.kind(kind).needs(settings, folder).command
     beside = [os.path.join(os.path.dirname(word), "python") for word in words[:1] if "/" in word]
     names = [*filter(interpreters.is_python, words), *beside, "python"]
-    return next(filter(None, (interpreters.find_program(name, settings, spec.folder) for name in names)), None)
+    return next(filter(None, (interpreters.find_program(name, settings, folder) for name in names)), None)
 
 
 def _stem(module: Path) -> str:

@@ -5,11 +5,12 @@ import subprocess
 from contextlib import suppress
 
 from benchlib.components import registry
-from benchlib.components.interpreters import find_program, is_python, worker_python
+from benchlib.components.interpreters import worker_python
 from benchlib.components.used import repository_and_revision
 from benchlib.core import placeholders
 from benchlib.core.settings import texts_in
 from benchlib.core.tasks import Task
+from benchlib.plan.checkouts import commands_python
 
 # A download would move the cache's own ref. The hub names the commit even where that lacks the file.
 _ASK = """
@@ -46,5 +47,4 @@ class Hub:
 def _python_of(task: Task) -> str | None:
     if registry.kind(task.kind).trial or task.settings["python"]:
         return worker_python(task.settings, task.folder)
-    program = task.settings["command"][0]
-    return find_program(program if is_python(program) else "python", task.settings, task.folder)
+    return commands_python(task.kind, task.settings, task.folder)
