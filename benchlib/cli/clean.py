@@ -76,12 +76,15 @@ def _checkouts(store: Store, specs: list[Spec] | None) -> list[Path]:
     return sorted(owned, key=lambda path: (path.suffix != ".json", not path.is_dir()))
 
 
+def _record_files(store: Store) -> list[Path]:
+    return [path for path in store.trials.glob("*") if RECORD_NAME.fullmatch(path.name)]
+
+
 def _everything(store: Store) -> tuple[list[Path], list[Path], list[str]]:
-    records = [path for path in store.trials.glob("*") if RECORD_NAME.fullmatch(path.name)]
     # Tables outlive a deleted results/.state, and a kill can leave figures without their manifest.
     specs = {path.stem for path in store.manifest("any").parent.glob("[!.]*")}
     specs |= {path.parent.name for path in store.results.glob("*/*.csv") if written_by_benchlib(path)}
-    return list(store.data.glob("*")), records, sorted(specs)
+    return list(store.data.glob("*")), _record_files(store), sorted(specs)
 
 
 def _of_specs(arguments: Namespace, store: Store) -> tuple[list[Path], list[Path], list[str]]:
@@ -95,7 +98,7 @@ def _of_specs(arguments: Namespace, store: Store) -> tuple[list[Path], list[Path
     names = (f"{name}-{command}" for name in plan.by_spec for command in (HISTORY, BISECT))
     histories = [last for name in names if (last := read_if_whole(store.manifest(name), Manifest)) and last.route]
     keys |= {name.partition("-")[0] for last in histories for name in _records_in(last)}
-    files = _everything(store)[1]
+    files = _record_files(store)
     stored = [record for path in files if path.suffix == ".json" and (record := read_record(store, path.stem))]
     for spec_plan in plan.by_spec.values():
         keys |= _keys_in_any_round(spec_plan, stored)

@@ -115,7 +115,7 @@ def _parts(names: list[str]) -> list[list[str]]:
     series = _grouped(names, lambda name: _NUMBER.sub("0", name))
     middle = len(series) // 2
     halves = (series[:middle], series[middle:])
-    return series if len(series) <= _MOST_PARTS else [[name for each in half for name in each] for half in halves]
+    return series if len(series) <= _MOST_PARTS else [[name for run in half for name in run] for half in halves]
 
 
 def _grouped(names: Iterable[str], key: Callable[[str], object]) -> list[list[str]]:
