@@ -13,19 +13,18 @@ from typing import TYPE_CHECKING, Any
 
 from benchlib.core.contracts import Refusal
 from benchlib.core.terminal import printable
-from benchlib.report import sentences
+from benchlib.report import answer
+from benchlib.report.answer import recommendation
 from benchlib.report.findings import Findings, findings_of
 from benchlib.report.leaderboards import imported_entries
 from benchlib.report.notebook import fragment
-from benchlib.report.recommendation import recommendation
 from benchlib.results.csv_files import read_csv
 from benchlib.spec.document import text_of
-from benchlib.spec.function_race import FunctionRace
 from benchlib.spec.load import load_specs, load_text
 from benchlib.spec.model import Spec
+from benchlib.spec.race import FunctionRace
 from benchlib.spec.writing import save_spec, saved_text, spec_path, unsaved_text
-from benchlib.store.disks import complaint
-from benchlib.store.files import write_text
+from benchlib.store.files import complaint, write_text
 from benchlib.store.manifests import UNDECIDED, exit_status
 from benchlib.store.paths import EXTRA_TABLES, Store
 from benchlib.store.secrets import shown_error
@@ -67,7 +66,7 @@ class Results:
             table: read_csv(store.csv_file(name, table)) for table in EXTRA_TABLES if findings.extra_tables[table]
         }
         self.ok: bool = exit_status([manifest]) == 0
-        self.answer: str = "\n".join(map(printable, [*recommendation(findings), *sentences.answer(findings)]))
+        self.answer: str = "\n".join(map(printable, [*recommendation(findings), *answer.answer(findings)]))
         self.report: Path = store.report.absolute()
 
     @cached_property

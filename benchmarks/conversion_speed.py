@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchlib.components import environments, registry
+from benchlib.components import extras, registry
 from benchlib.devices.cpu.cgroups import usable_cores
 from benchlib.ml import catalog
 from benchlib.ml.contracts.loading import Labels, Sample, Samples
@@ -175,7 +175,7 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--here"]:
         sys.exit(compare(sys.argv[2]))
     for each in sys.argv[1:] or LOOPS:
-        command = [environments.python_of(each) or sys.executable, "-m", __spec__.name, "--here", each]
+        command = [extras.python_of(each) or sys.executable, "-m", __spec__.name, "--here", each]
         variables = catalog.data_format(catalog.loader(each).format).variables
         with tempfile.TemporaryDirectory() as private:  # these switch the libraries' telemetry off
             own = {name: value.format(private=private) for name, value in variables.items()}

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchlib.components import environments, registry
+from benchlib.components import extras, registry
 from benchlib.results.csv_files import read_csv
-from benchlib.testing import photos, recordings
+from benchlib.testing import samples
 
 CHECKOUT = Path(__file__).parents[1]
 sys.path.append(str(CHECKOUT / "tests"))
@@ -102,13 +102,13 @@ Each cell lists the modes that passed. A mode that did not pass is struck out.
 
 
 def write_data(folder: Path) -> None:
-    photos.write_coco(folder / "coco", SAMPLES)
-    rows = np.stack([np.asarray(each.resize((32, 32))).transpose(2, 0, 1).ravel() for each in photos.crops(SAMPLES)])
+    samples.write_coco(folder / "coco", SAMPLES)
+    rows = np.stack([np.asarray(each.resize((32, 32))).transpose(2, 0, 1).ravel() for each in samples.crops(SAMPLES)])
     (folder / "cifar").mkdir()
     labels = [number % 10 for number in range(SAMPLES)]
     (folder / "cifar" / "test_batch").write_bytes(pickle.dumps({"data": rows, "labels": labels}))
     for name in ("masks", "audio", "video"):
-        getattr(recordings, f"write_{name}")(folder / name, SAMPLES)
+        getattr(samples, f"write_{name}")(folder / name, SAMPLES)
     np.random.default_rng(0).integers(0, 50_000, 64 * SAMPLES, np.uint16).tofile(folder / "train.bin")
     (folder / "model.py").write_text(MODEL)
 
@@ -118,7 +118,7 @@ def write_specs(folder: Path, loaders: tuple[str, ...], with_modes: bool) -> lis
     specs = {sort: settings | every for sort, settings in SORTS.items()}
     for name, (loader, writer) in SHARDS.items():
         if not (folder / writer).exists():
-            shard_writers.write(environments.python_of(loader), folder, writer)
+            shard_writers.write(extras.python_of(loader), folder, writer)
         specs[f"{name} in place"] = {"dataset": {"name": name, "path": writer}, "loader": loader}
     for title, dataset in DATASETS.items():
         for mode, settings in MODES.items() if with_modes else ():

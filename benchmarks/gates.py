@@ -20,7 +20,7 @@ from benchlib.spec.load import load_specs
 from benchlib.store.files import write_text
 from benchlib.store.manifests import Manifest, read_manifest
 from benchlib.store.paths import Store
-from benchlib.workflow.orders import round_order, table_order
+from benchlib.workflow.staging import round_order, table_order
 from benchmarks.simulation import grid_of, simulate
 
 PRECISION = 0.035

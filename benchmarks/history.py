@@ -25,8 +25,8 @@ from collections import Counter
 from pathlib import Path
 
 from benchlib.plan.planner import make_plan
+from benchlib.report.answer import recommendation
 from benchlib.report.findings import Findings
-from benchlib.report.recommendation import recommendation
 from benchlib.spec.commit_range import bisect_spec, history_spec
 from benchlib.spec.model import Spec
 from benchlib.store.paths import Store

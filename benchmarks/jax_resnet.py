@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from benchlib.components import environments, registry
+from benchlib.components import extras, registry
 from benchlib.core.tasks import Task
 from benchlib.kinds.step.subject import Subject
 from benchlib.ml import catalog
@@ -84,7 +84,7 @@ def compare(batch: str = "16") -> None:
 
 if __name__ == "__main__":
     if not ONE_THREAD.items() <= os.environ.items():
-        python = str(environments.python_of("jax") or sys.executable)
+        python = str(extras.python_of("jax") or sys.executable)
         checkout = {"PYTHONPATH": os.path.dirname(os.path.dirname(os.path.abspath(__file__)))}
         os.execve(python, [python, *sys.argv], os.environ | ONE_THREAD | checkout)
     compare(*sys.argv[1:])

@@ -16,11 +16,10 @@ from pathlib import Path
 import torch
 from torch.utils.benchmark import Timer
 
-from benchlib.components import environments
+from benchlib.components import extras
 from benchlib.core import stats
-from benchlib.kinds.kernel.clocks import HostClock
-from benchlib.kinds.kernel.drawing import drawer
-from benchlib.kinds.kernel.passes import Passes
+from benchlib.kinds.kernel.arguments import drawer
+from benchlib.kinds.kernel.passes import HostClock, Passes
 from benchlib.measure.clock import synchronised_clock
 from benchlib.measure.ranks import Group
 from benchlib.measure.timing import time_calls
@@ -116,7 +115,7 @@ if __name__ == "__main__":
     else:
         print("| call | ms | ratio | 95% interval |\n|---|---|---|---|", flush=True)
         against_torch()
-        python = environments.python_of("jax") or sys.executable
+        python = extras.python_of("jax") or sys.executable
         code = (
             f"import runpy, sys; sys.path.append({str(CHECKOUT)!r}); runpy.run_path({__file__!r}, run_name='__main__')"
         )

@@ -15,7 +15,7 @@ import tempfile
 from itertools import product
 from pathlib import Path
 
-SERVER = runpy.run_path(str(Path(__file__).parents[1] / "tests/known_server.py"))
+SERVER = runpy.run_path(str(Path(__file__).parents[1] / "tests/support/known_server.py"))
 TTFT_MS, TPOT_MS, TOKENS, TRIALS = 200, 20, 48, 3
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from plain_loop import STEADY_HEAP, alternate
 
-from benchlib.testing import recordings
+from benchlib.testing import samples
 
 SPEC = "kind: loader\nrepeats: 1\nbatch_size: 8\ndataset: {name: table, path: index.csv, label: class, %s}\n"
 # The number of samples, and the options of their dataset.
@@ -72,7 +72,7 @@ loader = torch.utils.data.DataLoader(Samples(), 8, shuffle=True)
 
 def compare(sort: str, rounds: str, folder: Path) -> None:
     count, options = DATASETS[sort]
-    getattr(recordings, f"write_{sort}")(folder, count)
+    getattr(samples, f"write_{sort}")(folder, count)
     (folder / "spec.yaml").write_text(SPEC % options)
     subprocess.run([sys.executable, "-m", "benchlib", "run", "spec.yaml"], cwd=folder, check=True, capture_output=True)
     environment = os.environ | STEADY_HEAP | {"TMPDIR": str(folder), "OMP_NUM_THREADS": "1"}

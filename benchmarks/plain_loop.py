@@ -19,7 +19,7 @@ from multiprocessing import Pipe
 from pathlib import Path
 
 from benchlib.components import registry
-from benchlib.components.environments import python_of
+from benchlib.components.extras import python_of
 from benchlib.core.clock import time as trial_time
 from benchlib.core.stats import paired_ratio
 from benchlib.core.tasks import Task

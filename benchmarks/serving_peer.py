@@ -32,7 +32,7 @@ from urllib.request import urlopen
 
 from benchlib.core.stats import ALPHA, paired_ratio, typical
 
-KNOWN = runpy.run_path(str(Path(__file__).parents[1] / "tests/known_server.py"))
+KNOWN = runpy.run_path(str(Path(__file__).parents[1] / "tests/support/known_server.py"))
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # benchlib's names, and AIPerf's.
 FIGURES = {

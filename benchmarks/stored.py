@@ -9,7 +9,7 @@ from benchlib.plan.planner import make_plan
 from benchlib.spec.load import load_specs
 from benchlib.store.files import read_json, write_json
 from benchlib.store.paths import Store
-from benchlib.workflow.orders import round_order
+from benchlib.workflow.staging import round_order
 
 
 def finished_spec(folder: Path, trials: int) -> Path:

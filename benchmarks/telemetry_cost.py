@@ -9,7 +9,7 @@ import sys
 import time
 
 from benchlib.core import stats
-from benchlib.run.telemetry.recorder import Recorder
+from benchlib.run.telemetry import Recorder
 
 TURN_SECONDS, ROUNDS = 1.1, 20
 # Each is started afresh for a turn, as a trial is, and prints its rate. All threads meet after each product.

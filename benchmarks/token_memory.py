@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 from token_corpus import DOCUMENTS, json_lines, write_tokenizer
 
 STEPS = {":read": "reading", ":write": "writing", ":measure": "the trial"}

@@ -23,7 +23,7 @@ import numpy as np
 import plain_loop
 
 from benchlib.components import registry
-from benchlib.components.environments import python_of
+from benchlib.components.extras import python_of
 from benchlib.core.stats import paired_ratio
 from benchlib.core.tasks import Task
 from benchlib.ml import catalog

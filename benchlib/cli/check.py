@@ -7,7 +7,7 @@ from benchlib.cli.common import count, renamed_columns, specs_of
 from benchlib.components import registry
 from benchlib.core.settings import options_of
 from benchlib.core.terminal import printable
-from benchlib.spec.pasted import pasted_texts
+from benchlib.spec.document import pasted_texts
 
 
 def main(arguments: Namespace) -> int:

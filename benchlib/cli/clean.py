@@ -14,10 +14,9 @@ from benchlib.plan.model import SpecPlan
 from benchlib.plan.planner import keys_of, make_plan
 from benchlib.spec.model import Spec
 from benchlib.spec.targets import profile_targets
-from benchlib.store.checksums import LIST_NAME
 from benchlib.store.files import DRAFT_NAME, remove_tree
 from benchlib.store.manifests import Described, Earlier, Manifest
-from benchlib.store.ownership import written_by_benchlib
+from benchlib.store.ownership import LIST_NAME, written_by_benchlib
 from benchlib.store.paths import Store
 from benchlib.store.records import RECORD_NAME, Record, read_record
 from benchlib.store.typed import read_if_whole

@@ -9,15 +9,15 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from benchlib.cli.console import plain_console
+from benchlib.cli.terminal import plain_console
 from benchlib.core.comparisons import MOST_RULED_OUT, Comparison, Watch
 from benchlib.core.contracts import Refusal
 from benchlib.core.settings import caption
 from benchlib.core.stats import Estimate
 from benchlib.core.terminal import printable
-from benchlib.report.assurance import blind_spot, more_repeats
+from benchlib.report.caveats import blind_spot, more_repeats
 from benchlib.report.findings import with_subjects
-from benchlib.report.table_formats import TextTable, as_markdown, markdown_prose, markdown_text
+from benchlib.report.tables import TextTable, as_markdown, markdown_prose, markdown_text
 from benchlib.report.wording import change, figure, interval, quantity_of, sentence
 from benchlib.results.differences import Change, SpecChanges, spec_changes
 from benchlib.results.gates import PLAIN_VERDICTS

@@ -21,9 +21,8 @@ from benchlib.core.terminal import printable
 from benchlib.devices import machine
 from benchlib.devices.cpu import cgroups
 from benchlib.devices.probe import Cards
-from benchlib.run.telemetry.recorder import Recorder
-from benchlib.store.disks import full_disk
-from benchlib.store.files import write_text
+from benchlib.run.telemetry import Recorder
+from benchlib.store.files import full_disk, write_text
 from benchlib.store.ownership import refuse_to_replace
 
 _VERIFICATION_FILE = "benchlib-verify.txt"

@@ -15,7 +15,7 @@ from benchlib.spec.targets import profile_targets
 from benchlib.store.files import encoded
 from benchlib.store.ownership import write_files
 from benchlib.store.paths import Store
-from benchlib.workflow.orders import table_order
+from benchlib.workflow.staging import table_order
 
 _FIX = "choose another folder with -o"
 

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from benchlib.core.terminal import printable
-from benchlib.exchange.dawnbench_in import ENTRY_COLUMNS, Row, key_of, read_entries
+from benchlib.exchange.dawnbench import ENTRY_COLUMNS, Row, key_of, read_entries
 from benchlib.report.leaderboards import imported_entries
 from benchlib.report.page import write_report
 from benchlib.results.csv_files import read_csv, write_csv

@@ -9,7 +9,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from benchlib import devices
-from benchlib.components import environments, extras, registry
+from benchlib.components import extras, registry
 from benchlib.components.interpreters import interpreter
 from benchlib.core.contracts import Component, Refusal
 from benchlib.spec.values import suggestion
@@ -43,15 +43,15 @@ def installable() -> dict[str, Component]:
 
 
 def missing_libraries(extra: str) -> list[str]:
-    python = interpreter(environments.python_of(extra) or sys.executable, "", Path.cwd())
+    python = interpreter(extras.python_of(extra) or sys.executable, "", Path.cwd())
     return [name for name in installable()[extra].libraries if python.library_version(name) is None]
 
 
 def _install(name: str) -> bool:
     """Make an environment that sees benchlib's packages behind its own, so that all libraries share one torch."""
-    folder, requirements = environments.folder_of(name), _requirements(name)
+    folder, requirements = extras.folder_of(name), _requirements(name)
     print(f"{name}: installing {', '.join(requirements)} in {folder}", flush=True)
-    (folder / environments.READY).unlink(missing_ok=True)
+    (folder / extras.READY).unlink(missing_ok=True)
     venv.create(folder, clear=True, symlinks=True)
     (packages,) = folder.glob("lib/*/site-packages")
     shared = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
@@ -60,15 +60,15 @@ def _install(name: str) -> bool:
     if subprocess.run([*pip, *requirements]).returncode:
         shutil.rmtree(folder)
         return False
-    (folder / environments.READY).write_text("\n".join(requirements))
+    (folder / extras.READY).write_text("\n".join(requirements))
     return True
 
 
 def _lacks_gpu_build(name: str) -> bool:
     """Its environment may have been made before there was a card."""
-    if not (environments.python_of(name) and (wanted := _gpu_build(name))):
+    if not (extras.python_of(name) and (wanted := _gpu_build(name))):
         return False
-    return (environments.folder_of(name) / environments.READY).read_text().splitlines() != wanted
+    return (extras.folder_of(name) / extras.READY).read_text().splitlines() != wanted
 
 
 def _requirements(name: str) -> list[str]:

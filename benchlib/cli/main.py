@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from benchlib.core.contracts import Refusal
-from benchlib.store.disks import complaint
+from benchlib.store.files import complaint
 from benchlib.store.secrets import shown_error
 
 

@@ -5,8 +5,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from benchlib.cli import run
-from benchlib.spec.command_race import command_race
 from benchlib.spec.load import load_text
+from benchlib.spec.race import command_race
 from benchlib.spec.writing import save_spec, saved_text, spec_path, unsaved_text
 from benchlib.store.files import write_text
 

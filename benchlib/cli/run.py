@@ -12,13 +12,11 @@ from pathlib import Path
 import benchlib
 from benchlib.cli.common import renamed_columns, specs_of
 from benchlib.cli.plan import totals
-from benchlib.cli.progress import follow
-from benchlib.cli.summary import print_summary
+from benchlib.cli.terminal import follow, print_summary
 from benchlib.core.contracts import Refusal
 from benchlib.plan.planner import make_plan
 from benchlib.spec.targets import TARGETS_FILE, profile_targets
-from benchlib.store.disks import full_disk
-from benchlib.store.files import user_cache
+from benchlib.store.files import full_disk, user_cache
 from benchlib.store.manifests import exit_status, read_manifest
 from benchlib.store.ownership import LOG_HEADING, protect_outputs
 from benchlib.store.paths import Store

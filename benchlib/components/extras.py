@@ -1,12 +1,15 @@
-"""benchlib's optional dependencies, and the command that installs them."""
+"""benchlib's optional dependencies, and the environments that `benchlib install` makes for them."""
 
+import os
 import re
 import shlex
 import sys
 from collections.abc import Iterable
 from functools import cache
 from importlib import metadata
+from pathlib import Path
 
+# benchlib's optional dependencies, and the command that installs them.
 ML = "ml"
 
 
@@ -31,3 +34,19 @@ def remedy(extra: str, libraries: Iterable[str]) -> str | None:
     # Another environment's pip would not find benchlib installed, and would look for a package of that name.
     command = shlex.join([sys.executable, "-m", "pip", "install", f"benchlib[{extra}]"])
     return f"needs {', '.join(missing)}; run: {command}" if missing else None
+
+
+# The environments that `benchlib install` makes, one for each library under test.
+# Written last, so that a failed or interrupted install is not found.
+READY = "benchlib-ready"
+
+
+def folder_of(extra: str) -> Path:
+    """Inside benchlib's own environment, whose packages it builds on, and with which it goes."""
+    home = os.environ.get("BENCHLIB_ENVIRONMENTS") or Path(sys.prefix, "share", "benchlib", "environments")
+    return Path(home).absolute() / extra
+
+
+def python_of(extra: str) -> str | None:
+    folder = folder_of(extra)
+    return str(folder / "bin" / "python") if (folder / READY).exists() else None

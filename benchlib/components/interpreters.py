@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-from benchlib.core import placeholders
-from benchlib.core.settings import Settings, digest
+from benchlib.core.settings import Settings, digest, environment
 from benchlib.store.inputs import locate
 
 if TYPE_CHECKING:
@@ -36,12 +35,12 @@ _FIND = "import importlib.util as u, sys; s = u.find_spec(sys.argv[1]); print(s.
 def command_path(settings: Settings, folder: Path) -> str:
     """PATH for a trial: the chosen interpreter's programs first, benchlib's own last."""
     chosen = [str(locate(settings["python"], folder).parent)] if "/" in (settings["python"] or "") else []
-    path = placeholders.environment(settings).get("PATH", os.environ.get("PATH", os.defpath))
+    path = environment(settings).get("PATH", os.environ.get("PATH", os.defpath))
     return os.pathsep.join([*chosen, path, os.path.dirname(sys.executable)])
 
 
 def python_path(settings: Settings, folder: Path, after_source: Sequence[str] = ()) -> str:
-    inherited = placeholders.environment(settings).get("PYTHONPATH", os.environ.get("PYTHONPATH"))
+    inherited = environment(settings).get("PYTHONPATH", os.environ.get("PYTHONPATH"))
     source = settings["source"] and str(locate(settings["source"], folder))
     return os.pathsep.join(filter(None, [source, *after_source, inherited]))
 

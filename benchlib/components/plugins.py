@@ -1,22 +1,75 @@
 """Finding, importing and calling the user's own code."""
 
+import ast
 import difflib
 import importlib
 import importlib.util
 import inspect
 import random
 import sys
+import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
+from importlib.machinery import ModuleSpec
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from benchlib.components import packages
 from benchlib.core.contracts import Unsupported
 from benchlib.core.settings import Settings, revived
 from benchlib.store.inputs import locate
+
+
+# The package around a user's file. A file with a relative import can only run as a part of it.
+def folders_around(file: Path) -> list[Path]:
+    """Those of its packages, the outermost first. There are none if it has no relative import."""
+    depth = _most_dots(file.read_bytes()) if file.is_file() else 0
+    parents = file.resolve().parents[:-1]
+    while 0 < depth < len(parents) and (parents[depth] / "__init__.py").is_file():
+        depth += 1
+    return list(reversed(parents[:depth]))
+
+
+def init_files(file: Path) -> list[Path]:
+    """They run before it does."""
+    return [init for folder in folders_around(file) if (init := folder / "__init__.py").is_file()]
+
+
+def import_around(file: Path) -> str:
+    """Imports its packages, and gives the full name of the innermost, or "" if it needs none."""
+    if not (folders := folders_around(file)):
+        return ""
+    name = ".".join([_import_outermost(folders[0]), *(folder.name for folder in folders[1:])])
+    importlib.import_module(name)
+    return name
+
+
+def _import_outermost(folder: Path) -> str:
+    """By its path, since another package may have its name."""
+    name = folder.name.replace(".", "_")
+    while name in sys.modules or name in sys.stdlib_module_names:
+        if folder in (Path(path).resolve() for path in getattr(sys.modules.get(name), "__path__", ())):
+            return name
+        name += "_plugin"
+    init = folder / "__init__.py"
+    spec = importlib.util.spec_from_file_location(name, init) if init.is_file() else ModuleSpec(name, None)
+    assert spec
+    spec.submodule_search_locations = [str(folder)]
+    package = sys.modules[name] = importlib.util.module_from_spec(spec)
+    if spec.loader:
+        spec.loader.exec_module(package)
+    return name
+
+
+@lru_cache(maxsize=256)
+def _most_dots(source: bytes) -> int:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            nodes = ast.walk(ast.parse(source))
+    except (SyntaxError, ValueError):  # its trial will say so
+        return 0
+    return max((node.level for node in nodes if isinstance(node, ast.ImportFrom)), default=0)
 
 
 def import_root(settings: Settings, folder: Path) -> Path:
@@ -37,7 +90,7 @@ def search_path(reference: str, settings: Settings, folder: Path) -> list[Path]:
     file = plugin_file(reference, settings, folder)
     source = [import_root(settings, folder)] if settings.get("source") else []
     # Inside a package, a module such as types.py would hide the library's.
-    beside = [[*packages.folders_around(file), file][0].parent] if file else []
+    beside = [[*folders_around(file), file][0].parent] if file else []
     return [*source, *beside, folder]
 
 
@@ -54,7 +107,7 @@ def load(reference: str, settings: Settings, folder: Path) -> Any:
 
 
 def _import_file(file: Path) -> ModuleType:
-    if package := packages.import_around(file):
+    if package := import_around(file):
         stem = file.resolve().stem
         return importlib.import_module(package if stem == "__init__" else f"{package}.{stem}")
     # Under its own name it is shared with modules that import it, and worker processes can unpickle from it.

@@ -4,8 +4,10 @@ import hashlib
 import json
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypeVar
+
+from benchlib.core.options import TEXT, Schema
 
 Settings = dict[str, Any]
 
@@ -99,3 +101,95 @@ def texts_in(value: Any) -> list[str]:
 def digest(value: Any) -> str:
     """A content key: 64 bits of the SHA-256 of sorted JSON."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+# `{name}` in a command, an input or a variable takes the setting of that name.
+# Only a bare name counts, so JSON and most code pass through. `{{name}}` gives the braces themselves.
+_PLACEHOLDER = re.compile(r"\{\{([A-Za-z_][\w-]*)\}\}|(\$)?\{([A-Za-z_][\w-]*)\}")
+# The value of a setting that a spec invents: one word, or a list of words.
+WORDS: Schema = {"type": [*TEXT["type"], "array"], "items": TEXT}
+
+
+def names_in(settings: Mapping[Any, Any]) -> set[str]:
+    """Those in `command`, `inputs` and `env`."""
+    parts = [value for key, value in settings.items() if key in ("command", "inputs") or key.startswith("env.")]
+    return names_among(texts_in(parts), settings)
+
+
+def names_among(texts: Iterable[str], settings: Mapping[str, Any]) -> set[str]:
+    found = (match for text in texts for match in _PLACEHOLDER.findall(text))
+    # `${HOME}` is for a shell to expand, unless there is such a setting.
+    return {name for _, dollar, name in found if name and (not dollar or settings.get(name) is not None)}
+
+
+def fill(text: str, settings: Settings) -> str:
+    def replacement(match: re.Match[str]) -> str:
+        escaped, dollar, name = match.groups()
+        if escaped:
+            return f"{{{escaped}}}"
+        return (dollar or "") + label(settings[name]) if settings.get(name) is not None else match[0]
+
+    return _PLACEHOLDER.sub(replacement, text)
+
+
+def lists_in(text: str, settings: Settings) -> list[str]:
+    """The placeholders in it that stand for several words."""
+    names = sorted(names_among([text], settings))
+    return [name for name in names if isinstance(settings.get(name), list)]
+
+
+def fill_words(texts: Iterable[str], settings: Settings) -> list[str]:
+    """A placeholder that stands alone, and whose value is a list, gives one word for each item."""
+    words: list[str] = []
+    for text in texts:
+        is_split = lists_in(text, settings) == [name := text[1:-1]]
+        words += settings[name] if is_split else [fill(text, settings)]
+    return words
+
+
+def environment(settings: Settings) -> dict[str, str]:
+    return {name: fill(value, settings) for name, value in options_of(settings, "env").items()}
+
+
+def inputs(settings: Settings) -> list[str]:
+    return fill_words(settings["inputs"] or [], settings)
+
+
+# A limit on how deeply users' files nest, since parsing, copying and printing a value all recurse.
+DEEPEST = 64
+TOO_DEEP = f"it nests more than {DEEPEST} levels deep"
+_STRING_OR_BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}]')
+
+
+def load_json(content: str | bytes, **options: Any) -> Any:
+    """As `json.loads`, but what nests too deeply is a JSONDecodeError too."""
+    text = content if isinstance(content, str) else content.decode(json.detect_encoding(content), "surrogatepass")
+    try:
+        value = json.loads(text, **options)
+        if not is_too_deep(value):
+            return value
+    except RecursionError:
+        pass
+    raise json.JSONDecodeError(TOO_DEEP, text, _place_of_excess(text))
+
+
+def is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(DEEPEST):
+        members = (node.values() if isinstance(node, dict) else node for node in level if _nests(node))
+        if not (level := list({id(member): member for own in members for member in own if _nests(member)}.values())):
+            return False
+    return True
+
+
+def _nests(value: Any) -> bool:
+    return isinstance(value, (dict, list, tuple))
+
+
+def _place_of_excess(text: str) -> int:
+    depth = 0
+    for token in _STRING_OR_BRACKET.finditer(text):
+        depth += (token[0] in "[{") - (token[0] in "]}")
+        if depth > DEEPEST:
+            return token.start()
+    return 0

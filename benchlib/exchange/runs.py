@@ -9,7 +9,7 @@ from benchlib.core.settings import Settings, caption
 from benchlib.core.traits import Race
 from benchlib.kinds import traits_of
 from benchlib.results.dawnbench import task_name
-from benchlib.results.hardware import hardware_of
+from benchlib.results.measured import hardware_of
 from benchlib.results.reading import load_measured
 from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store

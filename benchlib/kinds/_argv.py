@@ -8,10 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchlib.components.interpreters import PYTHON_NAMES
-from benchlib.core.placeholders import fill, fill_words, lists_in
-from benchlib.core.settings import Settings, as_list
-from benchlib.store.arguments import named_in_variables, possible_files
-from benchlib.store.inputs import locate
+from benchlib.core.settings import Settings, as_list, fill, fill_words, lists_in
+from benchlib.store.inputs import locate, named_in_variables, possible_files
 
 _SHELL_SYNTAX = re.compile(r"\|[|&]?|&&?|;|<{1,3}|[012&]?>>?(&[12]|/dev/null)?")
 

@@ -7,11 +7,29 @@ from pathlib import Path
 from typing import Any
 
 from benchlib import devices
+from benchlib.core.contracts import DYNAMO
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import Outcome
 from benchlib.measure.cores import thread_count
 from benchlib.measure.ranks import Group
-from benchlib.measure.watching import watch_builtins
+
+
+# Seeing what an untimed call of the user's code does.
+def watch_builtins(call: Callable[[], object], after: Callable[[Any], None]) -> None:
+    """`after` gets each built-in function that Python code has called, once that has returned."""
+
+    def hook(_: object, event: str, function: Any) -> None:
+        if event == "c_return":
+            after(function)
+
+    # Once torch's compiler is loaded, it would compile the hook.
+    before, compiles = sys.getprofile(), DYNAMO in sys.modules
+    sys.setprofile(sys.modules["torch"].compiler.disable(hook) if compiles else hook)
+    try:
+        call()
+    finally:
+        sys.setprofile(before)
+
 
 _SETTERS = ("set_num_threads", "sched_setaffinity", "_set_cu", "_set_float32", "_set_fp32", "_set_deterministic")
 _TORCH_DEFAULTS = {"gradient mode": "on", "deterministic algorithms": "off", "float32 matmul precision": "highest"}

@@ -6,8 +6,7 @@ from typing import Any
 
 from benchlib import devices
 from benchlib.core.contracts import Unsupported
-from benchlib.core.devices import first_gpu
-from benchlib.core.nodes import PLACE_VARIABLE, Place
+from benchlib.core.devices import PLACE_VARIABLE, Place, first_gpu
 
 
 def this_place() -> Place:

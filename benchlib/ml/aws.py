@@ -14,9 +14,8 @@ from botocore.config import Config
 from botocore.credentials import RefreshableCredentials
 from botocore.exceptions import BotoCoreError, ClientError
 
-from benchlib.core import placeholders
 from benchlib.core.contracts import Failure
-from benchlib.core.settings import Settings
+from benchlib.core.settings import Settings, environment
 from benchlib.store.secrets import Secrets
 
 # Each is some library's name for the endpoint. Only the first applies to AWS's other services too.
@@ -72,7 +71,7 @@ def _endpoint(settings: Settings, url: str | None, **options: bool) -> str:
 @contextmanager
 def _session(settings: Settings, secrets: list[str | None]) -> Iterator[Any]:
     """Within it, boto3's errors become a Failure that names the fix, and none of `secrets`."""
-    own = placeholders.environment(settings)
+    own = environment(settings)
     # AWS's other tools read AWS_REGION first, and boto3 not at all.
     regions = (source.get(name) for source in (own, os.environ) for name in ("AWS_REGION", "AWS_DEFAULT_REGION"))
     try:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from benchlib.components import environments, interpreters, plugins, registry
+from benchlib.components import extras, interpreters, plugins, registry
 from benchlib.core.settings import Settings, digest, options_of, substituted
 from benchlib.core.tasks import Task
 from benchlib.ml import catalog, modalities, s3
@@ -82,7 +82,7 @@ def existing(settings: Settings) -> Existing | None:
 
 def reading_python(dataset: Dataset) -> str | None:
     """None stands for benchlib's own."""
-    return environments.python_of(dataset.extra) if isinstance(dataset, Existing) and dataset.extra else None
+    return extras.python_of(dataset.extra) if isinstance(dataset, Existing) and dataset.extra else None
 
 
 def modality(settings: Settings, setting: str = "dataset") -> modalities.Modality:

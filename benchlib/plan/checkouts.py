@@ -8,9 +8,8 @@ from typing import Any
 
 from benchlib import devices
 from benchlib.components import interpreters, registry
-from benchlib.core import placeholders
 from benchlib.core.revisions import METHOD_VARIABLE, UNSHARED, WRITABLE
-from benchlib.core.settings import Settings, digest
+from benchlib.core.settings import Settings, digest, environment
 from benchlib.core.tasks import Task
 from benchlib.spec.model import Configuration, Spec
 from benchlib.spec.revisions import name_in_repository
@@ -43,7 +42,7 @@ class Checkouts:
             sorted({name_in_repository(path, spec.folder, repository) for path in paths or ()}) for paths in listed
         )
         made_from: list[object] = [revision.tree, repository.loose_code, writable, unshared, os.getenv(METHOD_VARIABLE)]
-        made_from += [[argv, placeholders.environment(settings), settings["python"]]] if argv else []
+        made_from += [[argv, environment(settings), settings["python"]]] if argv else []
         root = self._home / f"{checkout_prefix(spec)}{digest(made_from)}"
         build = None
         if argv:
@@ -78,7 +77,7 @@ def _toolchain(settings: Settings, folder: Path) -> str:
     compilers = [*_COMPILERS, *(name for device in devices.known().values() for name in device.compilers)]
     of_devices = {name for device in devices.known().values() for name in device.build_variables}
     variables = {name: os.environ[name] for name in os.environ if name in of_devices or _BUILD_VARIABLE.fullmatch(name)}
-    chosen = ((variables | placeholders.environment(settings)).get(name, "") for name in ("CC", "CXX", "FC"))
+    chosen = ((variables | environment(settings)).get(name, "") for name in ("CC", "CXX", "FC"))
     names = [*compilers, *" ".join(chosen).split(), *(word for word in settings["command"][:1] if "/" not in word)]
     programs = filter(None, (interpreters.find_program(name, settings, folder) for name in names))
     return digest([variables, [[(status := os.stat(path)).st_size, status.st_mtime_ns] for path in programs]])
@@ -119,7 +118,7 @@ def with_own_imports(spec: Spec, settings: Settings, checkout: Checkout) -> tupl
     program = commands_python(spec.kind, settings, spec.folder) if is_program else None
     if not (program := program or interpreters.worker_python(settings, checkout.folder)):
         return settings, {}
-    inherited = placeholders.environment(settings).get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
+    inherited = environment(settings).get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
     python, root = interpreters.interpreter(program, inherited, spec.folder), checkout.revision.repository.root
 
     def twin(path: Path) -> Path | None:

@@ -7,16 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.components import registry
-from benchlib.core import placeholders
 from benchlib.core.contracts import Failure, Needs, Refusal
-from benchlib.core.settings import Settings, digest, within
+from benchlib.core.settings import Settings, digest, environment, within
 from benchlib.core.tasks import Conversion, Task
 from benchlib.devices import machine
 from benchlib.ml import catalog, modalities, origin, s3
 from benchlib.ml.conversion import existing
 from benchlib.plan.dependencies import Contents, Dependencies
-from benchlib.store.arguments import named_in_variables
-from benchlib.store.inputs import locate
+from benchlib.store.inputs import locate, named_in_variables
 from benchlib.store.paths import Store
 
 
@@ -76,7 +74,7 @@ class DataKeys:
             return self._file_system(locate(settings["data_dir"], trial.folder))
         from benchlib.ml import aws
 
-        asked = digest([settings["endpoint"], placeholders.environment(settings)])
+        asked = digest([settings["endpoint"], environment(settings)])
         try:
             self._remembered[asked] = self._remembered.get(asked) or aws.address(settings)
         except Failure as failure:
@@ -92,7 +90,7 @@ class DataKeys:
             if os.path.isfile(locate(name, trial.folder)):
                 own.add_input(name)
         used.include(own)
-        content = [own.files, own.libraries, placeholders.environment(settings)]
+        content = [own.files, own.libraries, environment(settings)]
         return replace(trial, pinned=own.pinned, inputs=own.inputs), content
 
     def _builtin(self, trial: Task) -> tuple[Task, Any]:
@@ -103,7 +101,7 @@ class DataKeys:
         settings |= {"python": origin.reading_python(dataset), "source": None}
         own = Dependencies(self._contents, settings, trial.folder)
         own.add_libraries(["numpy", "pillow", *dataset.libraries], own.interpreter())
-        server = is_remote and [settings.get("endpoint"), placeholders.environment(settings)]
+        server = is_remote and [settings.get("endpoint"), environment(settings)]
         asked = digest([name, origin.dataset_options(settings), trial.spec_folder, trial.smoke, server])
         if asked not in self._remembered:
             self._remembered[asked] = existing.fingerprint(trial, self._contents.files)

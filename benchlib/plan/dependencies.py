@@ -1,21 +1,119 @@
 """The user's files and the installed libraries that a configuration stands on, by content."""
 
+import ast
 import os
+import re
 import sys
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Self
 
-from benchlib.components import interpreters, packages, plugins
+import benchlib
+from benchlib.components import interpreters, plugins
 from benchlib.components.interpreters import Interpreter
-from benchlib.core import placeholders
+from benchlib.core import settings as placeholders
 from benchlib.core.contracts import Needs
 from benchlib.core.settings import Settings, digest, texts_in
-from benchlib.plan.imports import own_files, users_reach
+from benchlib.core.tasks import Task
 from benchlib.store.hashes import Hashes
 from benchlib.store.inputs import expand, named_files, walk
+
+# Following Python imports without running them.
+_PACKAGE_ROOT = Path(benchlib.__file__).resolve().parents[1]
+_SETS_VARIABLE = re.compile(rb"environ(\[[^\]]*\] *=[^=]|\.setdefault|\.update| *\|=)|putenv|load_dotenv")
+_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+
+
+@dataclass
+class Reach:
+    """What some code can import."""
+
+    files: set[Path] = field(default_factory=set)
+    # Top-level modules that lie under none of the roots: libraries.
+    external: set[str] = field(default_factory=set)
+    # Those of them that a file imports whenever it runs.
+    certain: set[str] = field(default_factory=set)
+    edits_path: bool = False
+    edits_variables: bool = False
+
+
+def users_reach(code: str, files: Sequence[Path], roots: Sequence[Path]) -> Reach:
+    """All that `code` and `files` import from `roots`, in functions too. benchlib is accounted for apart."""
+    return _follow(code, files, roots, own=False)
+
+
+def own_files(modules: Sequence[str]) -> dict[str, Path]:
+    """The files of benchlib that these modules of it use."""
+    reach = _follow("\n".join(f"import {module}" for module in modules), [], [_PACKAGE_ROOT], own=True)
+    return {str(path.relative_to(_PACKAGE_ROOT)): path for path in reach.files}
+
+
+def _follow(code: str, files: Sequence[Path], roots: Sequence[Path], own: bool) -> Reach:
+    reach, resolve = Reach(set(files)), cache(partial(_resolve, roots=roots))
+    pending: list[tuple[Path | None, bytes]] = [(None, code.encode(errors="replace"))]
+    pending += [(file, file.read_bytes()) for file in files]
+    while pending:
+        importer, source = pending.pop()
+        reach.edits_path |= b"sys.path" in source
+        reach.edits_variables |= not own and bool(_SETS_VARIABLE.search(source))
+        for level, module, is_certain in _imports(source):
+            top = module.partition(".")[0]
+            if level and importer:
+                found = _resolve(module, importer.parents[level - 1 : level])
+            elif level or (top == "benchlib") != own:
+                continue
+            elif not (found := resolve(module)):
+                reach.external.add(top)
+                reach.certain |= {top} if is_certain else set()
+            pending += [(file, file.read_bytes()) for file in found if file not in reach.files]
+            reach.files.update(found)
+    return reach
+
+
+def _resolve(module: str, roots: Sequence[Path]) -> list[Path]:
+    """The files that importing a module runs: those of its packages, and its own."""
+    for root in roots:
+        found, folder = [], root
+        for part in module.split("."):
+            candidates = [folder / part / "__init__.py", folder / f"{part}.py"]
+            found += [file for file in candidates if file.is_file()][:1]
+            folder /= part
+        if found:
+            return found
+    return []
+
+
+@lru_cache(maxsize=4096)
+def _imports(source: bytes) -> list[tuple[int, str, bool]]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return [
+                (*found, isinstance(statement, ast.Import | ast.ImportFrom))
+                for statement in ast.parse(source).body
+                for found in _imported_by(statement)
+            ]
+    except (SyntaxError, ValueError):  # its trial will say so
+        return []
+
+
+def _imported_by(node: ast.AST) -> Iterator[tuple[int, str]]:
+    """Each module with its number of leading dots. In `from a import b`, b may be a module too."""
+    if isinstance(node, ast.Import):
+        yield from ((0, alias.name) for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        yield from ((node.level, ".".join(filter(None, [node.module, alias.name]))) for alias in node.names)
+    never_runs = isinstance(node, ast.If) and "TYPE_CHECKING" in (
+        getattr(node.test, name, "") for name in ("id", "attr")
+    )
+    # An expression holds no statement, and most of a tree is expressions.
+    for part in ("orelse",) if never_runs else _BLOCKS:
+        for inner in getattr(node, part, ()):
+            yield from _imported_by(inner)
+
 
 LIBRARY_BUILD = "the build of "
 
@@ -111,7 +209,7 @@ class Dependencies:
         python = self.interpreter()
         roots = [*plugins.search_path(reference, self.settings, self.folder), *python.user_roots]
         if file := plugins.plugin_file(reference, self.settings, self.folder):
-            self.add_code("", [file, *packages.init_files(file)], roots, python)
+            self.add_code("", [file, *plugins.init_files(file)], roots, python)
         else:
             self.add_module(reference.rpartition(":")[0], roots, python)
 
@@ -153,3 +251,47 @@ class Dependencies:
     def _add(self, name: str, content: str) -> None:
         # Files in different folders can share a name.
         self.files[name] = "+".join(sorted({*self.files.get(name, content).split("+"), *content.split("+")}))
+
+
+# What a command stands on, as far as its words show.
+def add_command(words: Sequence[str], used: Dependencies, task: Task, cwd: str) -> None:
+    """Add the program and its Python code to `used`, and tell `task` where that code imports from."""
+    settings, folder, here = used.settings, used.folder, (used.folder / cwd).resolve() if cwd else used.folder
+    scripts = [here / word for word in words if word.endswith(".py") and os.path.isfile(here / word)]
+    pythons = list(filter(interpreters.is_python, words))
+    program = interpreters.find_program(words[0], settings, folder, cwd)
+    if program and not interpreters.is_python(program):
+        used.add_file(os.path.basename(program), Path(program))
+        if shebang := _python_in_shebang(Path(program)):
+            scripts.append(Path(program))
+            pythons.insert(0, shebang)
+
+    homes = list(dict.fromkeys(script.resolve().parent for script in scripts))
+    source = [plugins.import_root(settings, folder)] if settings["source"] else []
+    if source:
+        # Nothing can watch a command's imports, so all of its import root counts.
+        used.add_tree(source[0], source[0])
+        task.import_path = list(dict.fromkeys([*map(str, [*homes, here]), *task.import_path]))
+    if not (scripts or pythons):
+        return
+
+    name = next(iter(pythons), "python")
+    is_chosen = settings["python"] and name in interpreters.PYTHON_NAMES
+    found = None if is_chosen else interpreters.find_program(name, settings, folder, cwd)
+    python = used.interpreter(found, cwd)
+    used.add_libraries([], python)
+    if source and not python.has_safe_path:
+        used.warnings.append("before Python 3.11, modules beside the script hide those under `source`; move the script")
+    for script in scripts:
+        used.add_code("", [script], [*source, script.resolve().parent, *python.user_roots], python)
+    for flag, value in pairwise(words[words.index(name) :] if name in words else words):
+        if flag == "-c":
+            used.add_code(value, [], [*source, here, *python.user_roots], python)
+        elif flag == "-m":
+            used.add_module(f"{value}.__main__", [*source, here, *python.user_roots], python)
+
+
+def _python_in_shebang(program: Path) -> str | None:
+    with program.open("rb") as stream:
+        line = re.match(rb"#!(.*)", stream.read(256))
+    return next(filter(interpreters.is_python, os.fsdecode(line[1]).split()), None) if line else None

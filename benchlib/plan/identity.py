@@ -2,35 +2,73 @@
 
 import os
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from benchlib import devices
-from benchlib.components import environments, extras, plugins, registry
+from benchlib.components import extras, plugins, registry
 from benchlib.core.contracts import Needs
-from benchlib.core.devices import Node
-from benchlib.core.nodes import node_count
+from benchlib.core.devices import Node, node_count
 from benchlib.core.revisions import BUILD, CHECKOUT_SETTINGS, REVISION
 from benchlib.core.settings import Settings, digest, without
 from benchlib.core.tasks import Conversion, Task
+from benchlib.devices import machine
 from benchlib.ml import origin
 from benchlib.plan.changed_files import Side, sides_of
 from benchlib.plan.checkouts import with_outside_paths, with_own_imports
 from benchlib.plan.data import DataKeys
-from benchlib.plan.dependencies import Contents, Dependencies
-from benchlib.plan.placement import place
-from benchlib.plan.programs import add_command
+from benchlib.plan.dependencies import Contents, Dependencies, add_command
+from benchlib.spec.document import pasted_texts
 from benchlib.spec.model import Configuration, Spec
-from benchlib.spec.pasted import pasted_texts
 from benchlib.spec.schema import component_options
-from benchlib.spec.targets import Targets
-from benchlib.store.arguments import named_in_variables
+from benchlib.spec.targets import TARGETS_FILE, Targets
+from benchlib.spec.values import suggestion
 from benchlib.store.checkouts import Checkout
 from benchlib.store.hashes import Hashes
+from benchlib.store.inputs import named_in_variables
 from benchlib.store.paths import Store
 from benchlib.store.secrets import Secrets
+
+
+# Where a configuration runs.
+class Placement(NamedTuple):
+    device: str
+    # On a cluster.
+    node: Node | None
+    unsupported: str | None = None
+
+    @property
+    def machine(self) -> dict[str, Any]:
+        """Its part in a trial's key. A login node knows what it asks for, not what a job will meet."""
+        if not self.node:
+            return machine.machine_class()
+        return {name: value for name, value in asdict(self.node).items() if name != "max_minutes"}
+
+    def on_several_nodes(self) -> "Placement":
+        if not self.node:
+            return self._replace(unsupported=self.unsupported or "`nodes` needs a cluster's --profile")
+        if self.node.gpu and not self.node.has_plain_gpu:
+            why = "Snakemake cannot ask several nodes for a type of GPU with a hyphen"
+            return self._replace(unsupported=f"{why}; write `gpu: any`, and choose the nodes with a `constraint`")
+        return self
+
+
+def place(target: str, may_be_label: bool, targets: Targets | None) -> Placement:
+    is_label = may_be_label and (target.isdigit() or (targets is None and target.lower() == "gpu"))
+    device = None if is_label else devices.spelled(target)
+    if targets is None:
+        forms = ", ".join(name if name == "cpu" else f"{name} or {name}:N" for name in devices.known())
+        unknown = f"the target {target} is not {forms}; any other name needs a cluster's --profile"
+        return Placement(device or "cpu", None, None if device or may_be_label else unknown)
+    if device:
+        return Placement(device, targets[device.partition(":")[0]])
+    if node := targets.get(target.lower()):
+        return Placement((node.gpu and devices.spelled("gpu")) or "cpu", node)
+    unknown = f"the profile's {TARGETS_FILE} has no target {target}; {suggestion(target, targets)}"
+    return Placement("cpu", targets["cpu"], unknown)
+
 
 # Inherited variables that are known to change speed. Thread counts are absent because the runner sets them.
 _ALLOWED_VARIABLES = re.compile(
@@ -98,7 +136,7 @@ class Identifier:
             settings = settings | {"target": placement.device}
         needs = kind.needs(settings, folder)
         if needs.extra and not settings["python"]:
-            settings = settings | {"python": environments.python_of(needs.extra)}
+            settings = settings | {"python": extras.python_of(needs.extra)}
         used = Dependencies.of(needs, self._contents, settings, folder)
         metric = spec.headline.name if spec.declares_metric else None
         task = Task(spec.kind, settings, str(folder), spec.smoke, metric=metric, metric_keys=spec.metric_keys)

@@ -8,9 +8,8 @@ import vl_convert
 from benchlib.core.terminal import printable
 from benchlib.report.charts.catalog import standalone_charts
 from benchlib.report.findings import Findings
-from benchlib.report.headline_table import table_file
 from benchlib.report.leaderboards import imported_entries
-from benchlib.report.table_formats import FORMS
+from benchlib.report.tables import FORMS, table_file
 from benchlib.store.paths import Store
 
 _DRAWERS: dict[str, Callable[[dict[str, Any]], bytes]] = {

@@ -3,10 +3,9 @@
 from html import escape
 from pathlib import Path
 
+from benchlib.report.answer import answer, recommendation
 from benchlib.report.findings import Findings
-from benchlib.report.headline_table import headline_table_of
-from benchlib.report.recommendation import recommendation
-from benchlib.report.sentences import answer
+from benchlib.report.tables import headline_table_of
 
 _MOST_ROWS = 40
 # Notebooks would read what stands between dollar signs as mathematics.

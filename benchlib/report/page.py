@@ -1,6 +1,7 @@
 """The report job: one HTML file that needs no network."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import metadata
@@ -13,22 +14,45 @@ from markupsafe import Markup, escape
 
 from benchlib.core.settings import caption
 from benchlib.core.traits import Column, Race
-from benchlib.report import profiles, sentences, wording
+from benchlib.report import answer, profiles, wording
+from benchlib.report.answer import recommendation
 from benchlib.report.caveats import caveat_sentences
-from benchlib.report.charts import catalog, steps
+from benchlib.report.charts import catalog, models
 from benchlib.report.charts.common import name_of
+from benchlib.report.details import influences
 from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
-from benchlib.report.headline_table import mlperf_score, table_file
-from benchlib.report.influence import influences
 from benchlib.report.leaderboards import imported_entries, leaderboards
-from benchlib.report.recommendation import recommendation
-from benchlib.report.rerun import rerun_command
-from benchlib.report.table_formats import FORMS
+from benchlib.report.tables import FORMS, mlperf_score, table_file
 from benchlib.report.watched import watched_verdict
+from benchlib.spec.model import UNSAVED
 from benchlib.store.files import encoded, read_cache, user_cache, write_json
 from benchlib.store.ownership import write_output
 from benchlib.store.paths import Store
+
+# The command that measures a spec again.
+# Without its profile, a cluster's results would be replaced by this machine's. The shell stops if it is unset.
+_PROFILE = ' --profile "${PROFILE:?}"'
+
+
+def rerun_command(findings: Findings, on_page: list[Findings], root: Path) -> str:
+    """Stored trials would be reused, so it removes them first. It runs all the page's specs, or they would leave it."""
+    folder, root = findings.manifest.folder, root.resolve()
+    options = shlex.join([*findings.options, *([] if str(root) == folder else ["-d", str(root)])])
+    ending = (f" {options}" if options else "") + (_PROFILE if findings.manifest.on_cluster else "")
+    files = [
+        spec.file if spec.manifest.folder == folder else str(Path(spec.manifest.folder, spec.file))
+        for spec in on_page
+        if spec is findings or spec.manifest.folder
+    ]
+    is_unsaved = findings.manifest.text.startswith(UNSAVED)
+    advice = "# First save the spec under this name, with --save, save= or Benchmark.save.\n" if is_unsaved else ""
+    models = [f"cd {shlex.quote(folder)}"] if folder else []
+    models += [f"benchlib clean --trials {shlex.quote(findings.file)}{ending}"]
+    route = findings.manifest.route
+    words = [route.command, findings.file, *route.words] if route else ["run", *files]
+    return advice + " &&\n".join([*models, f"benchlib {shlex.join(words)}{ending}"])
+
 
 _EXPORT_EMBED = "window.vegaEmbed = vegaEmbed;"
 _ENERGY = (
@@ -52,8 +76,8 @@ def write_report(specs: list[str], store: Store) -> None:
     helpers: list[Any] = [Race, caption, caveat_sentences, columns_of, diagnoses, downloads, filter_table, influences]
     helpers += [mlperf_score, name_of, recommendation, watched_verdict, what_ifs]
     templates.globals |= {helper.__name__: helper for helper in helpers}
-    templates.globals |= {"say": wording, "sentences": sentences, "catalog": catalog}
-    templates.globals |= {"steps": steps, "profiles": profiles}
+    templates.globals |= {"say": wording, "sentences": answer, "catalog": catalog}
+    templates.globals |= {"steps": models, "profiles": profiles}
     templates.filters["prose"] = _prose
     findings = [Findings(store, spec) for spec in specs]
     boards = leaderboards(findings, imported_entries(store))

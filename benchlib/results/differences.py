@@ -10,11 +10,9 @@ from benchlib.core.tasks import FAILED
 from benchlib.kinds import traits_of
 from benchlib.results.agreement import hold_to
 from benchlib.results.gates import gate_doubt, gate_failure
-from benchlib.results.hardware import hardware_of
-from benchlib.results.measured import Measured
-from benchlib.results.reading import load_measured
+from benchlib.results.measured import Measured, hardware_of
+from benchlib.results.reading import hold_to_one_unit, load_measured
 from benchlib.results.summary import summarise
-from benchlib.results.units import hold_to_one_unit
 from benchlib.results.verdicts import UNPAIRED, Row
 from benchlib.store.manifests import read_manifest
 from benchlib.store.paths import Store

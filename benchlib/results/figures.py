@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple, cast
 
 from benchlib.kinds import traits_of
-from benchlib.results import payback, pipeline, predictions, profiles, scaling, series, shares, speedups, tuning
+from benchlib.results import payback, predictions, profiles, scaling, shares, tuning
 from benchlib.results.csv_files import ExtraTables
 from benchlib.results.history import history_table
 from benchlib.results.measured import Measured
@@ -17,19 +17,52 @@ from benchlib.results.summary import Summary, summarise
 from benchlib.results.verdicts import Row
 from benchlib.store.manifests import Manifest, TableOrder
 from benchlib.store.paths import Store
-from benchlib.store.records import Record
+from benchlib.store.records import Record, read_series
 from benchlib.store.typed import typed
+
+# The tables with a row for each point of a series that trials recorded.
+_CURVE_COLUMNS = ("trial", "repeat", "epoch", "samples", "seconds", "training_seconds", "loss")
+# A shorter trial has no point, so its series need not be read.
+_SHORTEST_SECONDS = 0.5
+
+
+def curves(order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
+    """curves.csv: every evaluation of every training run."""
+    rows = [
+        measured.labels | {"configuration": measured.key, "trial": record.trial, "repeat": record.repeat} | point
+        for measured in configurations
+        for record in measured.records
+        for point in read_series(store, record).get("curve", [])
+    ]
+    scores = dict.fromkeys(name for row in rows for name in row["scores"])
+    columns = [*configurations[0].labels, *_CURVE_COLUMNS, *scores, "configuration"]
+    yield "curves", columns, (row | row["scores"] for row in rows)
+
+
+def time_lines(order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
+    """telemetry.csv: what the machine did in the course of each trial."""
+    rows = []
+    for measured in configurations:
+        for record in (one for one in measured.records if one.duration_seconds > _SHORTEST_SECONDS):
+            series = read_series(store, record)
+            for point in series.get("telemetry", []):
+                timed = any(start <= point["seconds"] <= end for start, end in series["timed"])
+                facts = {"configuration": measured.key, "trial": record.trial, "repeat": record.repeat}
+                rows.append(facts | {"timed": str(timed).lower()} | point)
+    if rows:
+        yield "telemetry", list(dict.fromkeys(name for row in rows for name in row)), rows
+
 
 _Tables = dict[str, tuple[Sequence[str], list[dict[str, Any]]]]
 # A kind's traits choose from these.
 _OPTIONAL_TABLES: dict[str, Callable[[TableOrder, list[Measured], Store], ExtraTables]] = {
-    "curves": series.curves,
-    "speedups": speedups.speedups,
+    "curves": curves,
+    "speedups": scaling.speedups,
     "shares": shares.shares,
     "payback": payback.payback,
     "scaling": scaling.scaling,
     "profiles": profiles.profiles,
-    "loading predictions": partial(predictions.predictions, lambda record, _: pipeline.what_ifs(record)),
+    "loading predictions": partial(predictions.predictions, lambda record, _: predictions.what_ifs(record)),
     "scaling predictions": partial(predictions.predictions, predictions.with_more_ranks),
 }
 
@@ -73,7 +106,7 @@ def figures_text(summary: Summary, records: dict[str, Record], extra: _Tables) -
 
 def extra_tables(order: TableOrder, measured: list[Measured], records: dict[str, Record], store: Store) -> _Tables:
     makers = [
-        series.time_lines,
+        time_lines,
         tuning.gains,
         history_table,
         *(_OPTIONAL_TABLES[name] for name in traits_of(order.kind).tables),

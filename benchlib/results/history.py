@@ -11,8 +11,8 @@ from benchlib.core.stats import Estimate
 from benchlib.results.changed_files import unread_difference, why_unseen
 from benchlib.results.csv_files import ExtraTables
 from benchlib.results.measured import Measured
-from benchlib.results.outliers import outlier_warnings
 from benchlib.results.verdicts import ratio_between
+from benchlib.results.warnings import outlier_warnings
 from benchlib.store.manifests import Route, TableOrder
 from benchlib.store.paths import Store
 

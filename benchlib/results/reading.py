@@ -1,20 +1,67 @@
 """Reading the records that a table order names."""
 
+from collections import Counter
 from dataclasses import fields, replace
 
 from benchlib.components import registry
 from benchlib.core.contracts import Refusal
-from benchlib.core.nodes import node_count
-from benchlib.core.tasks import FAILED
+from benchlib.core.devices import node_count
+from benchlib.core.tasks import FAILED, PRINTED_UNIT
 from benchlib.kinds import traits_of
 from benchlib.results.agreement import hold_to_equal_results
-from benchlib.results.hardware import set_apart_unlike
-from benchlib.results.measured import Measured
-from benchlib.results.peaks import restore_peaks
-from benchlib.results.units import hold_to_one_unit
+from benchlib.results.measured import Measured, set_apart_unlike
 from benchlib.store.manifests import Subject, TableOrder
 from benchlib.store.paths import Store
 from benchlib.store.records import Record, read_record
+
+# Replacing a measurement of the machine's peak that a stall spoiled.
+_PEAKS = {"tflops": "peak_tflops", "gb_per_s": "peak_gb_per_s"}
+# Undisturbed measurements lie within a tenth of the best. Their noise stays in the shares' intervals.
+_LOWEST_OF_BEST = 0.9
+
+
+def restore_peaks(measured: Measured) -> None:
+    """A peak is measured in a fraction of a second, so a short stall can halve it, and double the share of it."""
+    if not measured.valid or registry.kind(measured.valid[0].kind).runs_program:
+        return
+    best = {peak: max(values.values()) for peak in _PEAKS.values() if (values := measured.values(peak))}
+    measured.records = [replace(record, metrics=_under(best, record.metrics)) for record in measured.records]
+
+
+def _under(best: dict[str, float], metrics: dict[str, float]) -> dict[str, float]:
+    restored = {peak: most for peak, most in best.items() if metrics.get(peak, most) < _LOWEST_OF_BEST * most}
+    if not restored:
+        return metrics
+    metrics = metrics | restored
+    shares = {rate: metrics[rate] / metrics[peak] for rate, peak in _PEAKS.items() if {rate, peak} <= metrics.keys()}
+    derived = {"utilisation": shares.get("tflops", 0), "roofline_share": max(shares.values(), default=0)}
+    return metrics | {name: share for name, share in derived.items() if name in metrics}
+
+
+# A metric that was read from logs is a bare number, so all trials must have printed it in one unit.
+_SPELLINGS = {"sec": "s", "us": "µs", "μs": "µs"}
+
+
+def hold_to_one_unit(measured: list[Measured]) -> None:
+    """A trial with another unit than most is `invalid`."""
+    units = Counter(unit for side in measured for record in side.valid if (unit := _unit(record)))
+    if len(units) < 2:
+        return
+    usual = max(units, key=units.__getitem__)
+    for side in measured:
+        side.records = [_held_to(usual, record) for record in side.records]
+
+
+def _held_to(usual: str, record: Record) -> Record:
+    if record.status != "ok" or (unit := _unit(record)) in ("", usual):
+        return record
+    reason = f"it printed its metric in {unit}, and other trials in {usual}; let the program keep to one unit"
+    return replace(record, status="invalid", reason=reason, metrics={}, checks=[])
+
+
+def _unit(record: Record) -> str:
+    unit = str(record.observed.get(PRINTED_UNIT, ""))
+    return _SPELLINGS.get(unit, unit)
 
 
 def load_measured(order: TableOrder, store: Store) -> tuple[list[Measured], dict[str, Record]]:

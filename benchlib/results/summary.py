@@ -11,10 +11,9 @@ from benchlib.core.tasks import PUBLISHED, REACHED
 from benchlib.core.traits import Race
 from benchlib.kinds import traits_of
 from benchlib.results.changed_files import read_other_files, revision_notes, why_dropped, why_unseen
-from benchlib.results.disturbances import earlier_failures
 from benchlib.results.measured import Measured
-from benchlib.results.outliers import outlier_warnings
 from benchlib.results.verdicts import Row, compare, compare_watched
+from benchlib.results.warnings import earlier_failures, outlier_warnings
 
 _SAME_CODE = "both sides imported the same code, as far as import statements show; check `source` and `python`"
 _INTERRUPTED = "a round was interrupted, and finished in a later run"

@@ -8,7 +8,6 @@ from benchlib.components import registry
 from benchlib.core.settings import digest
 from benchlib.core.tasks import FAILED
 from benchlib.core.turns import TIMING, WHOLE
-from benchlib.results.choices import choices
 from benchlib.results.columns import (
     COLUMNS,
     MACHINE_COLUMNS,
@@ -18,15 +17,15 @@ from benchlib.results.columns import (
     TRIAL_DETAILS,
 )
 from benchlib.results.csv_files import own_columns, write_csv
-from benchlib.results.disturbances import contention, drift
 from benchlib.results.figures import extra_tables, figures_text
 from benchlib.results.gates import gate_doubt, gate_failure
-from benchlib.results.hardware import hardware_of
 from benchlib.results.history import blind_spot, unread_change
-from benchlib.results.measured import Measured
+from benchlib.results.measured import Measured, hardware_of
 from benchlib.results.reading import load_measured
 from benchlib.results.summary import summarise
+from benchlib.results.tuning import choices
 from benchlib.results.verdicts import Row
+from benchlib.results.warnings import contention, drift
 from benchlib.store.files import write_text
 from benchlib.store.manifests import Described, Manifest, TableOrder
 from benchlib.store.paths import EXTRA_TABLES, Store

@@ -8,9 +8,8 @@ from benchlib.core.comparisons import Watch
 from benchlib.core.revisions import COMMIT, COMMIT_SUBJECT
 from benchlib.core.settings import without
 from benchlib.core.turns import TIMING
-from benchlib.results.disturbances import earlier_failures
 from benchlib.results.measured import Measured, Values
-from benchlib.results.outliers import outlier_warnings, standing_apart
+from benchlib.results.warnings import earlier_failures, outlier_warnings, standing_apart
 from benchlib.store.records import Record
 
 _STORED_RESULTS = (

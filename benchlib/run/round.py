@@ -14,17 +14,13 @@ from typing import Any
 from benchlib.core.tasks import Outcome, Task
 from benchlib.core.turns import TIMING, WHOLE
 from benchlib.devices import machine
-from benchlib.run import gpus
-from benchlib.run.nodes.spreading import run_on_nodes
-from benchlib.run.processes.cache_search import note_derived
-from benchlib.run.processes.derived_files import stale_binary
+from benchlib.run.nodes import run_on_nodes
+from benchlib.run.processes.caches import note_derived, stale_binary
 from benchlib.run.processes.launcher import execute
 from benchlib.run.processes.servers import Servers
 from benchlib.run.progress import announce
-from benchlib.run.turns.choice import measure_in_turns, note_whole, why_whole
-from benchlib.run.turns.handles import TrialHandle
-from benchlib.run.turns.interleaved import Measure
-from benchlib.run.watched import TELEMETRY_SWITCH, run_here
+from benchlib.run.trial import TELEMETRY_SWITCH, gpus_of, held, run_here
+from benchlib.run.turns import Measure, TrialHandle, measure_in_turns, note_whole, why_whole
 from benchlib.store.files import write_json
 from benchlib.store.hashes import Hashes
 from benchlib.store.paths import Store
@@ -51,7 +47,7 @@ def _run_rivals(rivals: list[TrialOrder], store: Store, measure: Measure, server
     valid: list[TrialOrder] = []
     while waiting:
         together, waiting = (waiting[:1], waiting[1:]) if why else (waiting, [])
-        with gpus.held([card for trial in together for card in gpus.gpus_of(trial.task)[0]], store):
+        with held([card for trial in together for card in gpus_of(trial.task)[0]], store):
             if why:
                 records = [note_whole(together[0], measure(together[0], None), why)]
             else:
@@ -84,7 +80,7 @@ def _probe_shared_files(trial: TrialOrder, record: Record, store: Store) -> None
         record.status, record.reason, record.metrics = "error", fault, {}
     elif record.status == "ok" and record.shared_read:
         announce(store, {"doing": f"checking whether {record.shared_read[0]} is a cache"})
-        with gpus.held(gpus.gpus_of(trial.task)[0], store):
+        with held(gpus_of(trial.task)[0], store):
             note_derived(trial.task, record, probe, Hashes(store.hashes))
 
 

@@ -8,15 +8,15 @@ from typing import Any
 
 from benchlib.components import extras, plugins, registry
 from benchlib.components.interpreters import worker_python
-from benchlib.core import placeholders
-from benchlib.core.contracts import Failure
+from benchlib.core.contracts import Failure, Kind
 from benchlib.core.options import TEXT, Option, Schema
 from benchlib.core.revisions import BUILD, REVISION
-from benchlib.core.settings import Settings, as_list, options_of, texts_in
+from benchlib.core.settings import WORDS, Settings, as_list, inputs, names_among, names_in, options_of, texts_in
 from benchlib.kinds import traits_of
 from benchlib.ml import s3
+from benchlib.spec import revisions, schema
 from benchlib.spec.cells import UNREADABLE, Cell
-from benchlib.spec.document import Node, Place, Problems, Text
+from benchlib.spec.document import Items, Node, Pairs, Place, Problems, Text
 from benchlib.spec.revisions import OPTIONS as CHECKOUT_OPTIONS
 from benchlib.spec.revisions import Revisions
 from benchlib.spec.schema import component_options, structure
@@ -116,7 +116,7 @@ class Configurer:
         option = self._options.get(key)
         if option is None and self._kind.runs_program:
             self._invented.setdefault(str(key), key)
-            return self._read(node, placeholders.WORDS, key)
+            return self._read(node, WORDS, key)
         if option is None and is_received and key not in structure(self._kind):
             return self._read(node, _ANYTHING, key)
         if option is None:
@@ -195,7 +195,7 @@ class Configurer:
         named = self._kind.placeholders(settings) | self._in_build(settings)
         unfilled = sorted(name for name in named if settings.get(name) is None)
         for name in unfilled:
-            holders = (key for key in settings if name in placeholders.names_among(texts_in(settings[key]), settings))
+            holders = (key for key in settings if name in names_among(texts_in(settings[key]), settings))
             yield (
                 next(holders, "command"),
                 f"{{{name}}} has no value; set `{name}`, or write {{{{{name}}}}} to pass it as it is",
@@ -211,7 +211,7 @@ class Configurer:
                 yield from self._review_component(name, option.family, settings)
 
     def _in_build(self, settings: Settings) -> set[str]:
-        return placeholders.names_in({"command": self._revisions.build(settings)})
+        return names_in({"command": self._revisions.build(settings)})
 
     def _review_revision(self, settings: Settings) -> Iterator[tuple[str, str]]:
         build = self._revisions.build(settings)
@@ -230,7 +230,7 @@ class Configurer:
             yield "source", f"there is no folder {root}; write its path relative to the spec file"
         if not worker_python(settings, self._folder):
             yield ("python", f"there is no interpreter `{settings['python']}`; give its path, such as .venv/bin/python")
-        for pattern in placeholders.inputs(settings):
+        for pattern in inputs(settings):
             if not self._once(pattern, partial(expand, pattern, self._folder)):
                 yield ("inputs", f"the input `{pattern}` matches no file; write its path relative to the spec file")
 
@@ -248,3 +248,31 @@ class Configurer:
         review = registry.component(family, name).review
         for option, message in self._once((name, repr(options)), lambda: list(review(options, self._folder))):
             yield f"{setting}.{option}", message
+
+
+# Refusing placeholders whose names have a meaning of their own.
+def refuse_reserved(document: Pairs, kind: Kind, problems: Problems) -> None:
+    """Before any value is read, since the user's value would be faulted by the rules of benchlib's setting."""
+    own = (name for name, option in kind.options.items() if not option.is_placeholder)
+    reserved, nodes = {*own, *revisions.OPTIONS, *schema.structure(kind)}, list(_nodes(document))
+    written = {str(key): True for node in nodes if isinstance(node, Pairs) for key in node}
+    # A build that names its revision gets advice of its own.
+    in_build = {id(word) for node in nodes if isinstance(node, Pairs) and BUILD in node for word in _nodes(node[BUILD])}
+    found = [
+        (node.place, name)
+        for node in nodes
+        if isinstance(node, Text)
+        for name in sorted(names_among([node], written) & reserved)
+        if name != REVISION or id(node) not in in_build
+    ]
+    for place, name in found:
+        fix = f"rename yours to `my_{name}` and {{my_{name}}}, or write {{{{{name}}}}} to pass it as it is"
+        problems.add(place, f"{{{name}}} cannot be a placeholder, since `{name}` is a key of benchlib's; {fix}")
+    if found:
+        raise problems.refusal()
+
+
+def _nodes(node: Node) -> Iterator[Node]:
+    yield node
+    for child in node.values() if isinstance(node, Pairs) else node if isinstance(node, Items) else ():
+        yield from _nodes(child)

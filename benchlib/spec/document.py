@@ -3,14 +3,44 @@
 No scalar is interpreted here. Only its option can say whether `2.10` is a version or an amount.
 """
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, NoReturn, Self
 
 import yaml
 
 from benchlib.core.contracts import Refusal
-from benchlib.core.nesting import DEEPEST, TOO_DEEP
-from benchlib.spec.pasted import pasted_lines
+from benchlib.core.settings import DEEPEST, TOO_DEEP, Settings, texts_in
+
+# Characters that a page or a word processor puts in the place of spaces and quotes. YAML reads them as letters.
+_SPACE = "[\u00a0\u2000-\u200b\u202f\u3000]"
+_QUOTE = "[\u2018\u2019\u201a\u201c\u201d\u201e]"
+_CAUSES = {
+    re.compile(_SPACE): "no-break spaces, as text pasted from a page does; retype them as plain spaces",
+    # Within a word it is an apostrophe.
+    re.compile(
+        rf"(?<!\w){_QUOTE}|{_QUOTE}(?!\w)"
+    ): "curly quotes, as text pasted from a page does; retype them as plain ones",
+}
+
+
+def pasted_lines(text: str) -> Iterator[tuple[int, str]]:
+    """For a spec that has a problem: the first line with each sort, outside comments."""
+    lines = [re.split(r"(?:^| )#", line)[0] for line in text.split("\n")]
+    for pattern, cause in _CAUSES.items():
+        if numbers := [number for number, line in enumerate(lines, 1) if pattern.search(line)]:
+            others = f", like {len(numbers) - 1} more," if numbers[1:] else ""
+            yield numbers[0], f"this line{others} holds {cause}"
+
+
+def pasted_texts(settings: Settings) -> Iterator[str]:
+    """For a valid spec, whose program would get them as they are."""
+    for name, value in settings.items():
+        for pattern, cause in _CAUSES.items():
+            if any(map(pattern.search, texts_in(value))):
+                yield f"`{name}` holds {cause}, unless they are meant"
+
 
 LARGEST_FILE = 256 * 1024
 MOST_VALUES = 200_000

@@ -11,17 +11,14 @@ from benchlib.components import registry
 from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Kind, Metric, Refusal
 from benchlib.core.options import TEXT, choice, list_of
-from benchlib.core.placeholders import fill_words
 from benchlib.core.revisions import REVISION, WORKING_TREE
-from benchlib.core.settings import Settings, caption, digest, within, without
+from benchlib.core.settings import Settings, caption, digest, fill_words, within, without
 from benchlib.core.terminal import plain_text
-from benchlib.spec import goals, overrides, schema
-from benchlib.spec.cells import Cell, Expander, has_faulty_axis, matching, too_many
-from benchlib.spec.configure import Configurer
+from benchlib.spec import goals, schema, writing
+from benchlib.spec.cells import Cell, Expander, axis_labels, has_faulty_axis, matching, too_many
+from benchlib.spec.configure import Configurer, refuse_reserved
 from benchlib.spec.document import Items, Pairs, Place, Problems, Text, escaped_scalars, parse, read_file, text_of
-from benchlib.spec.labels import axis_labels
 from benchlib.spec.model import DEFAULT, DEFAULT_TOLERANCE, RELATIVE_TO, TUNING, Configuration, Spec
-from benchlib.spec.reserved import refuse_reserved
 from benchlib.spec.revisions import Revisions, revision_label
 from benchlib.spec.values import INVALID, known_spelling, read, shown, suggestion
 from benchlib.store.git import Revision
@@ -91,7 +88,7 @@ class _SpecReader:
                 self.problems.add(key.place, f"duplicate key `{key}`; keep one")
             self.document[key] = node
         for assignment in assignments:
-            overrides.apply(assignment, self.document, self.kind, self.problems)
+            writing.apply(assignment, self.document, self.kind, self.problems)
         self.assignments = list(assignments)
         if self.kind.runs_program:
             refuse_reserved(self.document, self.kind, self.problems)

@@ -7,7 +7,7 @@ from benchlib.components import registry
 from benchlib.core.comparisons import MOST_RULED_OUT
 from benchlib.core.contracts import Kind
 from benchlib.core.options import FRACTION, LIMIT, OWN_KERNEL, TEXT, Option, Schema, choice, list_of, whole
-from benchlib.core.placeholders import WORDS
+from benchlib.core.settings import WORDS
 from benchlib.kinds import traits_of
 from benchlib.spec import revisions
 from benchlib.spec.model import DEFAULT_TOLERANCE, RELATIVE_TO

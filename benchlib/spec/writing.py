@@ -9,14 +9,37 @@ from typing import Any
 import yaml
 
 from benchlib.components import registry
-from benchlib.core.contracts import Refusal
-from benchlib.core.nesting import TOO_DEEP, is_too_deep
-from benchlib.spec import overrides
+from benchlib.core.contracts import Kind, Refusal
+from benchlib.core.settings import TOO_DEEP, is_too_deep
 from benchlib.spec.document import Items, Node, Pairs, Place, Problems, Text, parse
 from benchlib.spec.model import RELATIVE_TO, UNSAVED, Spec
+from benchlib.spec.schema import structure
 from benchlib.spec.values import known_spelling, number
 from benchlib.store.files import encoded
 from benchlib.store.ownership import write_files
+
+
+# `--set KEY=VALUE`: a change to a spec for one run.
+def apply(assignment: str, document: Pairs, kind: Kind, problems: Problems) -> None:
+    place = Place(f"{document.place.file}: --set {assignment}", 0)
+    name, equals, written = assignment.partition("=")
+    if not (name and equals):
+        raise Refusal(f"{place}: this sets nothing; write KEY=VALUE, such as repeats=10")
+    value = parse(written, place, problems)
+    head, _, rest = name.partition(".")
+    matrix = document.get("matrix")
+    if isinstance(matrix, Pairs) and name in matrix:
+        takes_list = name in kind.options and kind.options[name].schema.get("type") == "array"
+        matrix[name] = value if isinstance(value, Items) and not takes_list else Items([value], place)
+    elif rest and (head in structure(kind) or isinstance(document.get(head), Pairs)) and name not in document:
+        parent = document.setdefault(Text(head, place), Pairs(place))
+        if isinstance(parent, Pairs):
+            parent[Text(rest, place)] = value
+        if head == "matrix":
+            document.pop(rest, None)
+    else:
+        document[Text(name, place)] = value
+
 
 SAVE_ELSEWHERE = "save the spec under another name"
 _NOWHERE = Place("", 0)
@@ -40,7 +63,7 @@ def saved_text(text: str, spec: Spec, assignments: Sequence[str], path: Path) ->
     document = parse(text, _NOWHERE, Problems())
     assert isinstance(document, Pairs)
     for assignment in assignments:
-        overrides.apply(assignment, document, registry.kind(spec.kind), Problems())
+        apply(assignment, document, registry.kind(spec.kind), Problems())
     document.pop(known_spelling(RELATIVE_TO, document), None)
     if (folder := os.path.relpath(spec.folder, path.absolute().parent.resolve())) != ".":
         document[RELATIVE_TO] = _text(folder)

@@ -12,10 +12,45 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from benchlib.core.contracts import Refusal
-from benchlib.store import checksums
 from benchlib.store.files import DRAFT_NAME, OUTPUT_MARKER, write_bytes
 from benchlib.store.paths import Store
 from benchlib.store.records import RECORD_NAME
+
+# Checksums of files whose format has no place for one, kept in a list that travels with their folder.
+LIST_NAME = ".benchlib-checksums"
+
+
+def note(path: Path, content: bytes) -> None:
+    """Earlier ones stay, since a kill may come before the file is written, and git may bring an old version back."""
+    if (checksum := _checksum(content)) not in _noted(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.with_name(LIST_NAME).open("ab") as stream:
+            # The line break comes first, as a full disk may have cut the last line short.
+            stream.write(b"\n%s %s" % (checksum, _name(path)))
+
+
+def is_noted(path: Path) -> bool | None:
+    """It is None for a file that the list does not name."""
+    return _checksum(path.read_bytes()) in noted if (noted := _noted(path)) else None
+
+
+def _noted(path: Path) -> set[bytes]:
+    try:
+        lines = path.with_name(LIST_NAME).read_bytes().splitlines()
+    except FileNotFoundError:
+        return set()
+    entries = (line.partition(b" ") for line in lines)
+    return {checksum for checksum, _, name in entries if name == _name(path)}
+
+
+def _name(path: Path) -> bytes:
+    return path.name.encode("unicode_escape")
+
+
+def _checksum(content: bytes) -> bytes:
+    """Git may change line endings."""
+    return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:16].encode()
+
 
 LOG_HEADING = "# What Snakemake printed during `benchlib run`.\n"
 _HEAD_BYTES = 1 << 20
@@ -109,8 +144,8 @@ def write_output(path: Path, content: bytes) -> None:
         content = _signed(content, path.suffix)
     else:
         if written_by_benchlib(path):  # one without a checksum must stay ours if a kill comes before it is replaced
-            checksums.note(path, path.read_bytes())
-        checksums.note(path, content)
+            note(path, path.read_bytes())
+        note(path, content)
     write_bytes(path, content)
 
 
@@ -140,12 +175,12 @@ def _has_own_name(file: Path) -> bool:
     """Such names hold a hash or a process's id."""
     patterns = {"trials": RECORD_NAME, "traces": RECORD_NAME, "data": _DATA_NAME}
     pattern = patterns.get(file.parent.name)
-    is_fixed = file.name in (OUTPUT_MARKER, checksums.LIST_NAME)
+    is_fixed = file.name in (OUTPUT_MARKER, LIST_NAME)
     return is_fixed or any(regex.fullmatch(file.name) for regex in (pattern, DRAFT_NAME) if regex)
 
 
 def _has_own_content(file: Path) -> bool:
-    if (verdict := (_checksum_holds if file.suffix in _SIGNED else checksums.is_noted)(file)) is not None:
+    if (verdict := (_checksum_holds if file.suffix in _SIGNED else is_noted)(file)) is not None:
         return verdict
     for name, companion in _COMPANIONS.items():
         if found := re.fullmatch(name, file.name):

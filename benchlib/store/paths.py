@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchlib.core.placeholders import environment
-from benchlib.core.settings import digest
+from benchlib.core.settings import digest, environment
 from benchlib.core.tasks import Task
 
 # The tables that only some specs have.

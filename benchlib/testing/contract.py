@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import pytest
 
 from benchlib.results.csv_files import read_csv
-from benchlib.testing import photos
+from benchlib.testing import samples
 
 # A prime, so that no batch size, rank or worker divides it.
 SAMPLES, EPOCHS, BATCH_SIZE = 131, 2, 8
@@ -41,9 +41,9 @@ class LoaderContract:
     @classmethod
     def records(cls, tmp_path_factory: pytest.TempPathFactory) -> Records:
         folder = tmp_path_factory.mktemp("contract")
-        photos.write_folder(folder / "photos", SAMPLES)
-        photos.write_folder(folder / "untidy", SAMPLES, untidy=True)
-        photos.write_coco(folder / "coco", SAMPLES)
+        samples.write_folder(folder / "photos", SAMPLES)
+        samples.write_folder(folder / "untidy", SAMPLES, untidy=True)
+        samples.write_coco(folder / "coco", SAMPLES)
         (folder / "thumbnail.py").write_text(_THUMBNAIL)
         shared = {"kind": "loader", "loader": cls.loader, "source": str(Path(cls.source).absolute()), "repeats": 1}
         shared |= {"dataset": _PHOTOS, "image_size": 32, "batch_size": BATCH_SIZE, "epochs": EPOCHS, "timeout": 300}
@@ -75,7 +75,7 @@ class LoaderContract:
         _passed(records["1 worker, cold"], {"pixels", "random steps"})
 
     def test_a_filter_and_a_transform_of_ones_own(self, records: Records) -> None:
-        wanted = sum(photos.CLASSES[number % len(photos.CLASSES)] in ("ant", "dog") for number in range(SAMPLES))
+        wanted = sum(samples.CLASSES[number % len(samples.CLASSES)] in ("ant", "dog") for number in range(SAMPLES))
         assert _passed(records["filter"], _CHECKS)["samples"] == EPOCHS * wanted
 
     def test_an_untidy_folder_works_and_its_corrupt_file_is_named(self, records: Records) -> None:

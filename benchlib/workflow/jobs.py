@@ -15,14 +15,12 @@ from benchlib.core.contracts import Refusal
 from benchlib.core.tasks import Conversion
 from benchlib.core.terminal import printable
 from benchlib.run.processes.leftovers import sweep_abandoned
-from benchlib.store.disks import complaint, is_out_of_room
-from benchlib.store.files import write_text
+from benchlib.store.files import complaint, is_out_of_room, write_text
 from benchlib.store.manifests import TableOrder, exit_status, read_manifest
 from benchlib.store.ownership import protect_outputs
 from benchlib.store.paths import Store
 from benchlib.store.records import TrialOrder
-from benchlib.store.sealing import read_order
-from benchlib.store.secrets import shown_error
+from benchlib.store.secrets import read_order, shown_error
 from benchlib.store.typed import read_typed
 from benchlib.workflow import lifetime
 from benchlib.workflow.graph import Graph
@@ -33,7 +31,7 @@ _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 def convert(name: str) -> None:
-    from benchlib.run.conversion.convert import run_conversions
+    from benchlib.run.conversion import run_conversions
 
     run_conversions(read_order(_STORE.order("convert", name), list[Conversion]), _STORE)
 

@@ -13,8 +13,7 @@ from contextlib import suppress
 import psutil
 
 from benchlib.core.contracts import Refusal
-from benchlib.store.disks import is_out_of_room
-from benchlib.store.files import read_cache, write_json
+from benchlib.store.files import is_out_of_room, read_cache, write_json
 from benchlib.store.paths import Store
 from benchlib.store.secrets import hand_over
 

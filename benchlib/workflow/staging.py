@@ -5,30 +5,107 @@ import pickle
 import shutil
 import sys
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-from benchlib.core.revisions import ROUNDS
-from benchlib.core.settings import caption, digest, without
+import benchlib
+from benchlib.core.revisions import COMMIT, REVISION, ROUNDS
+from benchlib.core.settings import caption, digest, label, without
 from benchlib.core.tasks import Conversion
 from benchlib.plan.agenda import Agenda
+from benchlib.plan.cache import INTERRUPTED
 from benchlib.plan.checkouts import Checkouts, checkout_prefix
-from benchlib.plan.model import Plan
+from benchlib.plan.fork_point import moved_baseline
+from benchlib.plan.model import Entry, Plan, Round, SpecPlan
 from benchlib.plan.planner import plan_agenda
 from benchlib.run.checkout import make_ready, remove_outdated
-from benchlib.run.conversion.convert import remove_abandoned_drafts
+from benchlib.run.conversion import remove_abandoned_drafts
 from benchlib.run.processes.leftovers import sweep_abandoned
 from benchlib.run.progress import announce
 from benchlib.store.files import hash_file, mark_as_output, remove_drafts, write_text
+from benchlib.store.inputs import walk
+from benchlib.store.manifests import Described, Earlier, TableOrder
 from benchlib.store.paths import Store, conversion_name
-from benchlib.store.records import TrialOrder
-from benchlib.store.sealing import read_order, read_sealed, write_order, write_sealed
+from benchlib.store.records import Facts, TrialOrder
+from benchlib.store.secrets import Secrets, read_order, read_sealed, write_order, write_sealed
 from benchlib.store.typed import write_typed
-from benchlib.workflow import resources
-from benchlib.workflow.graph import Graph, RoundJob, TableJob
-from benchlib.workflow.orders import code_of, round_order, table_order
+from benchlib.workflow.graph import Graph, RoundJob, TableJob, of_conversion, of_round
+
+
+# What a round job and a table job are told.
+def round_order(round_: Round) -> list[TrialOrder]:
+    order = []
+    for position, (entry, trial) in enumerate(round_.trials, 1):
+        identity = entry.identity
+        # The same seed for all of a round, so that rivals see the same luck; another for each round.
+        seed = int(digest([identity.task.settings["seed"], trial.repeat, *filter(None, [entry.stage])])[:7], 16)
+        facts = Facts(
+            trial=trial.key,
+            attempt=trial.attempt,
+            round=round_.key,
+            repeat=trial.repeat,
+            position=position,
+            job=round_.name,
+            interrupted=trial.reason == INTERRUPTED,
+            versions=identity.parts["libraries"],
+            identity=identity.parts,
+        )
+        order.append(TrialOrder(replace(identity.task, seed=seed), facts))
+    return order
+
+
+def table_order(spec_plan: SpecPlan) -> TableOrder:
+    spec = spec_plan.spec
+    return TableOrder(
+        name=spec.name,
+        kind=spec.kind,
+        smoke=spec.smoke,
+        repeats=len(spec_plan.entries[0].trials),
+        file=spec.file,
+        folder=str(spec.folder),
+        on_cluster=any(entry.identity.node for entry in spec_plan.entries),
+        route=spec_plan.route,
+        text=spec.text,
+        assignments=spec.assignments,
+        headline=spec.headline,
+        comparison=spec.comparison,
+        tuning=asdict(spec.tuning) | {"cells": len(spec_plan.grid)} if spec.tuning else None,
+        code=code_of("results", "core", f"kinds/{spec.kind.replace('-', '_')}"),
+        configurations=[_described(entry, spec_plan.entries) for entry in spec_plan.entries],
+        earlier=[Earlier(entry.stage, entry.configuration.labels, _records(entry)) for entry in spec_plan.earlier],
+    )
+
+
+def _records(entry: Entry) -> list[str]:
+    return [trial.name for trial in entry.trials]
+
+
+def _described(entry: Entry, entries: list[Entry]) -> Described:
+    labels, settings = entry.configuration.labels, entry.configuration.settings
+    shown = {name: label(settings[name]) for name in sorted(settings) if settings[name] is not None}
+    shown |= {f"{REVISION}.{COMMIT}": commit[COMMIT]} if (commit := entry.identity.task.commit) else {}
+    return Described(
+        key=entry.identity.key,
+        labels=labels,
+        group=entry.configuration.group,
+        settings=labels | Secrets(entry.spec.secrets).labelled(shown),  # the axes come first
+        choice=entry.configuration.choice,
+        identity=entry.identity.parts,
+        code=entry.identity.code,
+        commit=commit,
+        own=entry.identity.side.own,
+        expected=entry.identity.side.expected,
+        failures=[failure for trial in entry.trials for failure in trial.failures],
+        records=_records(entry),
+        warnings=moved_baseline(entry, entries),
+    )
+
+
+def code_of(*packages: str) -> list[str]:
+    root = Path(benchlib.__file__).parent
+    return [hash_file(path) for package in packages for path in walk(root / package)]
 
 
 def job_graph(plan: Plan, store: Store) -> Graph:
@@ -36,7 +113,7 @@ def job_graph(plan: Plan, store: Store) -> Graph:
     imported = store.entries_csv.is_file() and hash_file(store.entries_csv)
     tables = [[name, table.digest] for name, table in graph.tables.items()]
     report = digest([tables, imported, code_of("report")])
-    return replace(graph, report=report, conversions_ask=resources.of_conversion(plan.conversion_node))
+    return replace(graph, report=report, conversions_ask=of_conversion(plan.conversion_node))
 
 
 def _rounds_and_tables(plan: Plan, stage: int = 0) -> Graph:
@@ -47,7 +124,7 @@ def _rounds_and_tables(plan: Plan, stage: int = 0) -> Graph:
         trials = [trial for round_ in members for trial in round_.trials]
         round_of |= {trial.name: name for _, trial in trials}
         needed = {conversion_name(one.writing) for entry, _ in trials for one in entry.identity.conversions}
-        asks = resources.of_round([entry.identity.task for entry, _ in trials], members[0].node)
+        asks = of_round([entry.identity.task for entry, _ in trials], members[0].node)
         rounds[name] = RoundJob(sorted({jobs[conversion] for conversion in needed & jobs.keys()}), place, asks)
     tables = {}
     for name, spec_plan in plan.by_spec.items():

@@ -13,12 +13,12 @@ from typing import Any
 from snakemake_interface_executor_plugins.settings import DeploymentMethod
 
 from benchlib.core.contracts import Refusal
-from benchlib.store.disks import complaint
+from benchlib.store.files import complaint
 from benchlib.store.paths import Store
 from benchlib.store.secrets import shown_error
 from benchlib.store.typed import read_typed
-from benchlib.workflow import lifetime, resources
-from benchlib.workflow.graph import Graph, RoundJob
+from benchlib.workflow import lifetime
+from benchlib.workflow.graph import NAMES, Graph, Resources, RoundJob
 
 
 class Suite:
@@ -60,11 +60,11 @@ class Suite:
         return read_typed(self.store.graph, Graph)
 
     @staticmethod
-    def _resources(asked_by: Callable[[Any], resources.Resources]) -> dict[str, Callable[[Any], Any]]:
+    def _resources(asked_by: Callable[[Any], Resources]) -> dict[str, Callable[[Any], Any]]:
         def amount(name: str, wildcards: Any) -> int | str | None:
             return asked_by(wildcards).get(name)
 
-        return {name: partial(amount, name) for name in resources.NAMES}
+        return {name: partial(amount, name) for name in NAMES}
 
     @staticmethod
     def finish() -> None:

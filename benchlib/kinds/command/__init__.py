@@ -9,12 +9,11 @@ from typing import Any, ClassVar
 from benchlib.components.interpreters import find_program, is_python
 from benchlib.core.contracts import Kind, Metric, Needs
 from benchlib.core.options import COMMON_OPTIONS, FLAG, TEXT, Option, list_of, whole
-from benchlib.core.placeholders import lists_in, names_among, names_in
-from benchlib.core.settings import Settings, texts_in
+from benchlib.core.settings import Settings, lists_in, names_among, names_in, texts_in
 from benchlib.core.tasks import CUT_OFF, OFF_CLOCK, Exit, Launcher, Outcome, Task
 from benchlib.kinds import _argv as argv
-from benchlib.kinds.command import log_metric
-from benchlib.kinds.command.printed import outcome_of
+from benchlib.kinds.command import metrics
+from benchlib.kinds.command.metrics import outcome_of
 
 SMOKE_SECONDS = 10
 _own = partial(Option, is_placeholder=False)
@@ -33,7 +32,7 @@ class Command(Kind):
         "warmup": _own(whole(0, 10_000), "Unmeasured runs at the start of each trial."),
         "turns": _own(FLAG, "Whether rivals take turns of some milliseconds."),
     }
-    metric_keys: ClassVar = log_metric.KEYS
+    metric_keys: ClassVar = metrics.KEYS
 
     def placeholders(self, settings: Settings) -> set[str]:
         own = [settings.get(name) for name in ("cwd", "prepare")]
@@ -46,7 +45,7 @@ class Command(Kind):
             yield "cwd", f"`{name}` is a list, and `cwd` is one folder; to try several, list them under `matrix`"
 
     def review_metric(self, keys: Mapping[str, Any]) -> Iterator[str]:
-        return log_metric.problems(keys)
+        return metrics.problems(keys)
 
     def likely_mistakes(self, settings: Settings, folder: Path) -> Iterator[str]:
         cwd = argv.cwd_of(settings)

@@ -3,16 +3,115 @@
 import hashlib
 import marshal
 import math
+import random
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
 from itertools import chain, cycle, islice
 from operator import mul
 from statistics import median_low
 from typing import Any
 
-from benchlib.core.fingerprints import Fingerprint
+from benchlib.core.fingerprints import Field, Fingerprint
 from benchlib.core.settings import digest
-from benchlib.kinds.function.fields import fields, weights
 from benchlib.kinds.function.reading import Numbers, ResultReading
+
+# Summing each field of a result on its own, so that a timestamp cannot hide an error in the number beside it. A field
+# is one place in a container, taken over all containers of its sort: a key of many dicts, a column, or a row.
+_MOST_FIELDS = 512
+# So few items may be the parts of one record. More are taken to be of one sort.
+_FEW = 8
+_BATCH = 1 << 16
+# Primes, so that the weights do not keep step with the rows of an array.
+_WEIGHTS, _MODULUS = 1021, 2**31 - 1
+
+
+@dataclass(slots=True)
+class _Sum:
+    count: int = 0
+    total: float = 0.0
+    plain: float = 0.0
+    norm: float = 0.0
+    rounded: int = 0
+    is_whole: bool = True
+
+    def add(self, other: "_Sum") -> None:
+        self.count += other.count
+        self.total += other.total
+        self.plain += other.plain
+        self.norm = math.hypot(self.norm, other.norm)
+        self.rounded += other.rounded
+        self.is_whole &= other.is_whole
+
+
+def fields(tree: Any) -> list[Field]:
+    """Those with the most numbers. Equal outlines give the same ones."""
+    walk = _Walk()
+    sums = [walk.visit(tree, ()), *walk.sums.values()]
+    largest = sorted((one for one in sums if one.count), key=lambda one: -one.count)[:_MOST_FIELDS]
+    return [_field(one) for one in largest]
+
+
+def _field(one: _Sum) -> Field:
+    # A field that has cancelled to nearly nothing is measured against numbers of size 1.
+    root = math.sqrt(one.count)
+    totals, size = [one.total, one.plain / root], one.norm + root
+    if not math.isfinite(sum(totals) + size):  # a record cannot hold it
+        totals, size = [], 0.0
+    return Field(totals, size, one.rounded % _MODULUS, one.is_whole)
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.sums = defaultdict[tuple[object, ...], _Sum](_Sum)
+        self._weights = cycle(weights())
+        self._factors = cycle(int(weight * 2**30) for weight in weights())
+
+    def visit(self, node: Any, place: tuple[object, ...]) -> _Sum:
+        if isinstance(node, Numbers):
+            return self._rectangle(node, place)
+        whole = _Sum()
+        for index, child in enumerate(node):
+            if not isinstance(child, str):
+                whole.add(part := self.visit(child, (*place, index if len(node) <= _FEW else None)))
+                if len(node) <= _MOST_FIELDS:
+                    self.sums[*place, index].add(part)
+        return whole
+
+    def _rectangle(self, numbers: Numbers, place: tuple[object, ...]) -> _Sum:
+        whole, stream = _Sum(), chain.from_iterable(numbers.pieces())
+        while batch := [number if math.isfinite(number) else 0.0 for number in islice(stream, _BATCH)]:
+            weighted = list(map(mul, batch, self._weights))
+            rounded = list(map(mul, map(round, batch), self._factors))
+            for line, cut in _lines(numbers.shape, whole.count, len(batch)):
+                self.sums[*place, line].add(_sum(batch[cut], weighted[cut], rounded[cut]))
+            whole.add(_sum(batch, weighted, rounded))
+        return whole
+
+
+def _lines(shape: tuple[int, ...], start: int, length: int) -> Iterator[tuple[tuple[str, int], slice]]:
+    """The columns and rows that cross a batch. A long vector has none."""
+    count, sides = math.prod(shape), [side for side in shape if side > 1]
+    if sides and sides[-1] <= (_MOST_FIELDS if sides[1:] else _FEW):
+        for column in range(width := sides[-1]):
+            yield ("column", column), slice((column - start) % width, None, width)
+    if sides[1:] and sides[0] <= _MOST_FIELDS:
+        size = count // sides[0]
+        for row in range(start // size, -(-(start + length) // size)):
+            yield ("row", row), slice(max(row * size - start, 0), (row + 1) * size - start)
+
+
+def _sum(numbers: list[Any], weighted: list[float], rounded: list[int]) -> _Sum:
+    is_whole = float not in map(type, numbers)
+    return _Sum(len(numbers), sum(weighted), sum(numbers, 0.0), math.hypot(*numbers), sum(rounded), is_whole)
+
+
+@cache
+def weights() -> list[float]:
+    chance = random.Random(0)
+    return [1.0, *(chance.choice((-1, 1)) * chance.uniform(0.5, 1) for _ in range(_WEIGHTS - 1))]
+
 
 _MOST_SUMS, _MOST_GROUPS = 256, 64
 _LONGEST_BATCH = 4096

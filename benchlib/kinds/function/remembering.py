@@ -1,9 +1,12 @@
 """Is a function quicker on inputs that it has met? A trial repeats one call, so that would pass for speed."""
 
 import inspect
-from collections.abc import Callable
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
 from types import MethodType
@@ -15,9 +18,71 @@ from benchlib.core.fingerprints import MAY_REMEMBER, difference
 from benchlib.core.tasks import Outcome
 from benchlib.kinds.function.fingerprinting import fingerprint
 from benchlib.kinds.function.memos import Forget, suspects
-from benchlib.kinds.function.storage import fetches, not_named
+from benchlib.kinds.function.state import is_users
 from benchlib.kinds.function.subject import Inputs, Subject
 from benchlib.measure.clock import synchronised_clock
+
+# Does a call fetch something from outside its process? A memo there outlives the trial that filled it.
+_CONNECTIONS = ("sqlite3", "_socket", "socket", "ssl", "_ssl")
+_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/share", "/usr/lib")
+_LONGEST_PATH = 4096
+
+
+@dataclass
+class Fetches:
+    # Those that the call has not written itself.
+    files: list[Path] = field(default_factory=list)
+    uses_connection: bool = False
+
+
+def fetches(call: Callable[[], Any]) -> Fetches:
+    found, opened, profiler = Fetches(), _opened(), sys.getprofile()
+
+    def notice(_frame: Any, event: str, function: Any) -> None:
+        if event == "c_call" and type(function.__self__).__module__ in _CONNECTIONS:
+            found.uses_connection = True
+
+    opened.append(log := list[tuple[Any, int]]())
+    sys.setprofile(notice)
+    try:
+        call()
+    finally:
+        sys.setprofile(profiler)
+        opened.pop()
+    first_flags = {Path(os.path.realpath(os.fsdecode(name))): flags for name, flags in reversed(log)}
+    for file, flags in first_flags.items():
+        is_read = not flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL)
+        if is_read and os.path.isfile(file) and is_users(str(file)) and not any(map(file.is_relative_to, _SYSTEM)):
+            found.files.append(file)
+    return found
+
+
+@cache
+def _opened() -> list[list[tuple[Any, int]]]:
+    """The logs that are being kept. An audit hook cannot be removed, so there is only one."""
+    logs: list[list[tuple[Any, int]]] = []
+
+    def hook(event: str, details: tuple[Any, ...]) -> None:
+        if logs and event == "open" and not isinstance(details[0], int):
+            logs[-1].append((details[0], details[2]))
+
+    sys.addaudithook(hook)
+    return logs
+
+
+def not_named(files: list[Path], given: Iterable[Any]) -> list[Path]:
+    """The files that no value names, by themselves or by a folder."""
+    named = {Path(os.path.realpath(path)) for path in _paths(given, 3)} if files else set()
+    return [file for file in files if named.isdisjoint([file, *file.parents])]
+
+
+def _paths(values: Iterable[Any], levels: int) -> Iterator[str]:
+    for value in values:
+        if isinstance(value, str | Path):
+            yield from [text] if len(text := str(value)) < _LONGEST_PATH and os.path.exists(text) else ()
+        elif levels and isinstance(value, list | tuple | set | dict):
+            yield from _paths(value.values() if isinstance(value, dict) else value, levels - 1)
+
 
 _CHECK = "new inputs"
 _FIX = "a trial repeats one call, so time it without its cache"

@@ -5,12 +5,12 @@ from functools import partial
 from benchlib.core.clock import time
 from benchlib.core.fingerprints import RETURNED
 from benchlib.core.tasks import TIMED, Outcome, Task
-from benchlib.kinds.function import checks, laziness, remembering
+from benchlib.kinds.function import checks, remembering
 from benchlib.kinds.function.subject import Subject
 from benchlib.measure import cores
 from benchlib.measure.clock import synchronised_clock
 from benchlib.measure.effective_settings import EffectiveSettings
-from benchlib.measure.memory import MemoryGuard, forget_peak
+from benchlib.measure.launch import MemoryGuard, forget_peak
 from benchlib.measure.ranks import Group
 from benchlib.measure.timing import time_calls
 from benchlib.measure.turns import turns_of
@@ -38,7 +38,7 @@ def _time_function(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     started = time.perf_counter()
     result = call()
     first_call = synchronised_clock() - started
-    laziness.verify_done(result)
+    checks.verify_done(result)
     watch.verify_first_call()
     first = checks.returned(inputs, result) if settings["equal_results"] else None
     del result

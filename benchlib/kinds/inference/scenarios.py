@@ -18,8 +18,8 @@ from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
 from benchlib.core.options import HIGHEST
 from benchlib.core.tasks import TIMED, Outcome, Task
-from benchlib.kinds.inference.runtimes import Answer
 from benchlib.kinds.inference.sequential import EARLY_STOPPING, PERCENTILES, Calls, timed, warm_up
+from benchlib.kinds.inference.subject import Answer
 from benchlib.measure.highest_rate import Probe, highest_rate
 from benchlib.ml.modalities.problem import Problem
 

@@ -16,7 +16,7 @@ from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import TIMED, Outcome
 from benchlib.core.turns import LONG_TURN_SECONDS, TurnCommand, TurnStatus, calls_of_a_turn, next_pace, untimed_calls
-from benchlib.kinds.inference.runtimes import Answer
+from benchlib.kinds.inference.subject import Answer
 from benchlib.measure.turns import Turns
 from benchlib.ml.modalities.problem import Problem
 

@@ -14,10 +14,9 @@ from benchlib.core.contracts import Invalid
 from benchlib.core.devices import rounding_of
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import REACHED, Outcome, Task
-from benchlib.kinds.inference import as_training, runtimes, sequential
-from benchlib.kinds.inference.reference import check_against
-from benchlib.kinds.inference.remembering import check_new_inputs
-from benchlib.kinds.inference.runtimes import Answer
+from benchlib.kinds.inference import as_training, sequential, subject
+from benchlib.kinds.inference.checks import check_against, check_new_inputs
+from benchlib.kinds.inference.subject import Answer
 from benchlib.measure.cores import thread_count
 from benchlib.measure.effective_settings import EffectiveSettings
 from benchlib.measure.ranks import Group
@@ -92,19 +91,19 @@ def _ready(
 ) -> tuple[Answer, list[float], Callable[[], None]]:
     """The model in its runtime, checked and warm; the seconds of the warm-up's calls; and what repeats the checks."""
     settings, size, is_emulated = task.settings, task.settings["batch_size"], task.settings["model"] == "emulated"
-    answer: Answer = (lambda inputs: time.sleep(model(len(inputs)))) if is_emulated else runtimes.eager(model, device)
+    answer: Answer = (lambda inputs: time.sleep(model(len(inputs)))) if is_emulated else subject.eager(model, device)
     groups = sequential.full_batches(len(problem), size)
     is_reference = [settings[name] for name in ("runtime", "precision", "memory_format")] == ["eager", "float32", None]
     probes = [] if is_reference else groups[: -(-_REFERENCE_ITEMS // size)]
     # They stay alive, or later inputs could get their addresses, which a cache may go by.
     probed = list(map(problem.inputs, probes))
     reference = list(map(answer, probed))
-    runtime = runtimes.runtime_of(task)
+    runtime = subject.runtime_of(task)
     started = time.perf_counter()
     if not is_reference:
         are_sequences = problem.purpose.output == "spans"
         serving = Serving(problem.inputs, len(problem), are_sequences, settings, outcome, thread_count())
-        answer = runtimes.converted(model, runtime, serving, device)
+        answer = subject.converted(model, runtime, serving, device)
     first_calls = CALLS_UNTIL_REPLAY if uses_graphs(settings) else 1
     for _ in range(first_calls):
         answer(first := problem.inputs(groups[0]))

@@ -10,7 +10,7 @@ from typing import ClassVar
 from benchlib.components import registry
 from benchlib.components.needs import add_component, function_problems
 from benchlib.core.contracts import DYNAMO, Metric, Needs
-from benchlib.core.nodes import NODES, node_problems, with_ranks
+from benchlib.core.devices import NODES, node_problems, with_ranks
 from benchlib.core.options import FLAG, MEMORY_FORMAT, POSITIVE, TEXT, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings, options_of, revived
 from benchlib.kinds._ml import MlKind

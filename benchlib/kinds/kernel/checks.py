@@ -13,10 +13,8 @@ from benchlib.components import _generators
 from benchlib.core.clock import time
 from benchlib.core.contracts import Failure, Invalid
 from benchlib.kinds.kernel.arguments import Arguments, are_same, converted, is_float, memory_of, shares_memory
-from benchlib.kinds.kernel.clocks import DeviceClock
-from benchlib.kinds.kernel.errors import errors_of
-from benchlib.kinds.kernel.passes import CHANGES_INPUTS, Passes
-from benchlib.kinds.kernel.referee import Referee
+from benchlib.kinds.kernel.passes import CHANGES_INPUTS, DeviceClock, Passes
+from benchlib.kinds.kernel.referee import Referee, errors_of
 from benchlib.measure.clock import synchronised_clock
 
 _LONGEST_TAIL, _FEW_INDICES = 20, 16

@@ -15,19 +15,25 @@ from benchlib.kinds.kernel import (
     counts_flops,
     is_collective,
     is_problem,
+    metrics,
     own_operator,
-    rates,
 )
-from benchlib.kinds.kernel.arguments import Arguments, are_same, marks_of
-from benchlib.kinds.kernel.calling import finisher, make_call, tensors_given
-from benchlib.kinds.kernel.clocks import DeviceClock, HostClock
-from benchlib.kinds.kernel.drawing import Draw, drawer
-from benchlib.kinds.kernel.operation import open_operation
-from benchlib.kinds.kernel.passes import Passes
+from benchlib.kinds.kernel.arguments import (
+    Arguments,
+    Draw,
+    are_same,
+    drawer,
+    finisher,
+    make_call,
+    marks_of,
+    tensors_given,
+)
+from benchlib.kinds.kernel.passes import DeviceClock, HostClock, Passes
 from benchlib.kinds.kernel.referee import Referee, arithmetic
+from benchlib.kinds.kernel.subject import open_operation
 from benchlib.measure.clock import synchronised_clock
 from benchlib.measure.effective_settings import EffectiveSettings
-from benchlib.measure.memory import MemoryGuard, forget_peak
+from benchlib.measure.launch import MemoryGuard, forget_peak
 from benchlib.measure.ranks import Group
 from benchlib.measure.timing import Timing, time_calls
 from benchlib.measure.turns import turns_of
@@ -73,7 +79,7 @@ class _Trial:
             outcome.caveats.append(
                 f"has no input or result of type {precision}, so `precision` may have changed nothing"
             )
-        moved = rates.bytes_of(operation, given, found, upstream_bytes)
+        moved = metrics.bytes_of(operation, given, found, upstream_bytes)
         clock = HostClock() if device == "cpu" else DeviceClock(device, self._settings["flush_l2"])
         passes = Passes(operation, self._draw, clock, given, result, is_random)
         is_fresh = self._choose_inputs(passes)
@@ -89,12 +95,14 @@ class _Trial:
             outcome.unchecked["reference"] = "the float64 reference does not fit the GPU"
             outcome.caveats.append("was not checked, since its reference does not fit the GPU")
         passes.samples.clear()
-        rates.add_roofline(outcome, self._flops(), moved, precision, device)
+        metrics.add_roofline(outcome, self._flops(), moved, precision, device)
         is_guess = self._is_own_kernel and not operation.bytes_moved
         if self._is_own_code:
-            rates.verify_reachable(outcome, None if is_guess else moved, device != "cpu" and self._settings["flush_l2"])
+            metrics.verify_reachable(
+                outcome, None if is_guess else moved, device != "cpu" and self._settings["flush_l2"]
+            )
         if is_guess:
-            rates.mark_guess(outcome, "" if is_problem(self._settings) else "; give the kernel its `bytes`")
+            metrics.mark_guess(outcome, "" if is_problem(self._settings) else "; give the kernel its `bytes`")
         return outcome
 
     def all_reduce(self) -> Outcome:
@@ -107,7 +115,7 @@ class _Trial:
         self._referee.judge(usual, found, self._referee.right(usual))
         self._outcome.checks += ["finite", "reference"]
         self._outcome.metrics["output_difference"] = self._referee.worst
-        rates.add_bus(self._outcome, operation.flops, given.tensors[0].nbytes, self._group.size)
+        metrics.add_bus(self._outcome, operation.flops, given.tensors[0].nbytes, self._group.size)
         return self._outcome
 
     def _first_call(self, given: Arguments) -> tuple[object, int]:

@@ -4,7 +4,7 @@ from functools import partial
 
 from benchlib.core.tasks import Outcome, Task
 from benchlib.measure import cores
-from benchlib.measure.memory import MemoryGuard
+from benchlib.measure.launch import MemoryGuard
 from benchlib.measure.ranks import Group
 
 

@@ -9,13 +9,11 @@ from benchlib import devices
 from benchlib.components.interpreters import find_program
 from benchlib.core.contracts import Metric, Needs
 from benchlib.core.options import HIGHEST
-from benchlib.core.placeholders import names_among, names_in
-from benchlib.core.settings import Settings, texts_in
+from benchlib.core.settings import Settings, names_among, names_in, texts_in
 from benchlib.core.tasks import Launcher, Outcome, Task
 from benchlib.kinds import _argv
 from benchlib.kinds._worker import WorkerKind
-from benchlib.kinds.serve.options import OPTIONS, PORT
-from benchlib.kinds.serve.review import problems
+from benchlib.kinds.serve.options import OPTIONS, PORT, problems
 from benchlib.store.inputs import locate
 
 # The trial keeps its own time limit, so that it can still end the server and quote its log.

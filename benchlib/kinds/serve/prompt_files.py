@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from benchlib.core.contracts import Failure
-from benchlib.core.nesting import load_json
+from benchlib.core.settings import load_json
 
 _EXAMPLE = 'write each line like {"prompt": "Name a colour."}'
 

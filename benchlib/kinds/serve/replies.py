@@ -6,9 +6,9 @@ from enum import StrEnum
 from http import HTTPStatus
 from typing import Any
 
-from benchlib.core.nesting import load_json
+from benchlib.core.settings import load_json
 from benchlib.kinds.serve.client import Exchange
-from benchlib.kinds.serve.tokenizer import Tokens
+from benchlib.kinds.serve.prompts import Tokens
 
 
 class Fate(StrEnum):

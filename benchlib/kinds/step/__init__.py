@@ -7,7 +7,7 @@ from typing import ClassVar
 from benchlib.components import registry
 from benchlib.components.needs import add_component, function_problems
 from benchlib.core.contracts import DYNAMO, Metric, Needs
-from benchlib.core.nodes import NODES, node_problems, with_ranks
+from benchlib.core.devices import NODES, node_problems, with_ranks
 from benchlib.core.options import FLAG, MEMORY_FORMAT, POSITIVE, SHAPE, TEXT, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings, options_of
 from benchlib.kinds._ml import MlKind
@@ -18,8 +18,7 @@ from benchlib.ml.catalog import builtin_model
 from benchlib.ml.contracts.loading import Model
 from benchlib.ml.frameworks._compile_modes import COMPILE_MODE, uses_graphs
 from benchlib.ml.frameworks.pytorch import is_sharded
-from benchlib.ml.models._described import Described
-from benchlib.ml.models._workload import Workload
+from benchlib.ml.models._bases import Described, Workload
 
 _FRAMEWORK = choice(
     *registry.builtin("frameworks"),

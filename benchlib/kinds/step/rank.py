@@ -2,6 +2,9 @@
 
 import importlib
 import math
+import re
+import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -9,26 +12,105 @@ from itertools import cycle
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from benchlib import devices
+from benchlib.components import registry
 from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
-from benchlib.core.nodes import RANK_SECONDS
+from benchlib.core.devices import RANK_SECONDS
 from benchlib.core.tasks import TIMED, Outcome, Task
-from benchlib.kinds.step import DROPOUT, fixed_weights
+from benchlib.kinds.step import DROPOUT
 from benchlib.kinds.step.evidence import Evidence, Weights
-from benchlib.kinds.step.profile import add_profile
 from benchlib.kinds.step.subject import Subject
 from benchlib.measure.cores import thread_count
 from benchlib.measure.effective_settings import EffectiveSettings
-from benchlib.measure.memory import MemoryGuard, forget_peak
+from benchlib.measure.launch import MemoryGuard, forget_peak
 from benchlib.measure.ranks import Group
 from benchlib.measure.timing import Timing, time_calls
 from benchlib.measure.turns import turns_of
 from benchlib.ml import catalog
 from benchlib.ml.compute.weights import verify_change
-from benchlib.ml.contracts.compute import PHASES, Profile, Trainer
+from benchlib.ml.contracts.compute import PHASES, Job, Profile, Trainer
 from benchlib.ml.frameworks._compile_modes import check_mode
 from benchlib.ml.frameworks.pytorch import is_sharded
+
+# From the ranks' profiles to time by operator type and by layer, and one trace.
+# Tried in turn on an operator's name in any framework, in lower case and without underscores.
+_TYPES = {
+    "communication": "|".join(["c10d|allreduce|paramcomms", *(dev.collectives for dev in devices.known().values())]),
+    "recurrent": "rnn|lstm|gru",
+    "attention": "scaleddotproduct|attention",
+    "convolution": "conv(?!ert)",
+    "matrix product": r"matmul|dot|gemm|linear$|\b(add|b|badd)?b?m[mv]\b",
+    "normalisation": "(batch|layer|group|rms|instance)norm",
+    "pooling": "pool|reducewindow|selectandscatter|roialign",
+    "embedding": "embedding|gather|segmentsum|scatter|indexselect",
+    "reduction": r"softmax|loss|entropy|reduce|\b(sum|mean|a?max|a?min|var|norm|sort|topk|nms|argmax)\b|biasaddgrad",
+    "data movement": "copy|cat|stack|pack|transpose|permute|reshape|view|slice|select|split|pad|fill|zero|clone|cast|"
+    r"convert|empty|expand|squeeze|broadcast|iota|tile|index|contiguous|flatten|resize|unbind|detach|stride|\b(t|to|rev)\b",
+    "elementwise": "maximum|minimum|compare|add|sub|mul|div|neg|exp|log|pow|sqrt|square|tanh|sigmoid|"
+    r"elu|silu|threshold|softplus|clamp|where|abs|lerp|dropout|bernoulli|momentum|fus(ed|ion)|\b(eq|ne|gt|ge|lt|le)\b",
+}
+_NO_OPERATOR = re.compile(r"autograd::|Backward\d*$|Optimizer\.|^torch::autograd|^Distributed|Dynamo|Compiled|Pregraph")
+
+
+def operator_type(name: str) -> str:
+    if _NO_OPERATOR.search(name):  # the framework's own bookkeeping, around its operators
+        return "other"
+    bare = name.lower().replace("_", "").replace("-", "")
+    return next((kind for kind, pattern in _TYPES.items() if re.search(pattern, bare)), "other")
+
+
+def add_profile(ranks: list[Profile], outcome: Outcome) -> None:
+    """Seconds in a step, on the average rank."""
+    seconds: dict[str, dict[str, float]] = {"operator type": defaultdict(float), "layer": defaultdict(float)}
+    for name, layer, taken in (operator for rank in ranks for operator in rank.operators):
+        # TensorFlow and JAX make a recurrent layer of plain operators.
+        kind = "recurrent" if re.fullmatch(r"recurrent\d+", layer) else operator_type(name)
+        seconds["operator type"][kind] += taken / len(ranks)
+        seconds["layer"][layer or "(no layer)"] += taken / len(ranks)
+    if seconds["layer"]:
+        outcome.series |= {"profile": {view: dict(parts) for view, parts in seconds.items()}, "trace": _merged(ranks)}
+    else:
+        outcome.warnings.append("the profiler saw no operator; only pytorch is profiled on a GPU")
+
+
+def _merged(ranks: list[Profile]) -> dict[str, Any]:
+    """Chrome's format. Each rank is a process, and time starts with the first event."""
+    start = min(event["ts"] for rank in ranks for event in rank.events)
+    events: list[dict[str, Any]] = []
+    for number, rank in enumerate(ranks):
+        own: dict[str, Any] = {"pid": number + 1}
+        lanes: dict[tuple[Any, Any], int] = {}
+        events.append(own | {"ph": "M", "name": "process_name", "args": {"name": f"rank {number}"}})
+        for event in rank.events:
+            lane = lanes.setdefault((event["pid"], event["tid"]), 1000 * (number + 1) + len(lanes))
+            events.append(event | own | {"tid": lane, "ts": round(event["ts"] - start, 3)})
+    return {"traceEvents": events, "displayTimeUnit": "ms"}
+
+
+# Holding a model at its first weights, so that its millionth step meets the same numbers as its first. Trained on a few
+# batches of noise, a model overflows, or its gradients sink to denormal numbers and zeros. That changes the time of a
+# step, and the sooner the faster the machine is.
+def applies(job: Job) -> bool:
+    """An optimizer of the user's may skip its work at a rate of 0."""
+    return job.trains and not registry.plugin_reference("optimizers", job.settings["optimizer"])
+
+
+@contextmanager
+def held_afterwards(trainer: Trainer) -> Iterator[None]:
+    """Put the weights back after the steps inside, and set the learning rate to 0. One step can be too many."""
+    with tempfile.TemporaryFile() as file:  # a copy in memory would count towards the trial's limit
+        count = 0
+        for array in trainer.weights():
+            np.save(file, array)
+            count += 1
+        yield
+        file.seek(0)
+        trainer.set_weights(np.load(file) for _ in range(count))
+    trainer.set_learning_rate(0)
+
 
 _MEMORY_PARTS = ("weights", "gradient", "optimizer", "activation")
 _MOST_PROFILED_STEPS, _PROFILED_SECONDS = 5, 0.5
@@ -42,9 +124,9 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     effective = EffectiveSettings(settings, in_inference_mode=not subject.job.trains, is_torch=framework.is_torch)
     trainer = framework.open(subject.job, group.device if framework.is_torch else settings["target"], thread_count())
     batches = list(map(trainer.place, subject.batches(group.rank)))
-    is_held = fixed_weights.applies(subject.job)
+    is_held = applies(subject.job)
     with (
-        fixed_weights.held_afterwards(trainer) if is_held else nullcontext(),
+        held_afterwards(trainer) if is_held else nullcontext(),
         _noting_chance(subject, group.device, outcome) if framework.is_torch else nullcontext(),
     ):
         first_seconds, evidence = _first_step(trainer, batches, group, subject.compares_gradients)

@@ -12,15 +12,13 @@ from benchlib import devices
 from benchlib.components._generators import torch_state
 from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
-from benchlib.core.devices import rounding_of
-from benchlib.core.nodes import node_count
+from benchlib.core.devices import node_count, rounding_of
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import PUBLISHED, Outcome
-from benchlib.kinds.step import DROPOUT, ERROR_FACTOR, accumulation, dropout, evidence
+from benchlib.kinds.step import DROPOUT, ERROR_FACTOR, checks, dropout, evidence
+from benchlib.kinds.step.checks import BLIND, Rounding, Tolerance
 from benchlib.kinds.step.evidence import Evidence, Weights
-from benchlib.kinds.step.rounding import Rounding
 from benchlib.kinds.step.subject import Subject
-from benchlib.kinds.step.tolerance import BLIND, Tolerance
 from benchlib.ml import catalog
 from benchlib.ml.compute.counting import counted_flops
 from benchlib.ml.compute.peak import peak_tflops
@@ -107,7 +105,7 @@ def verify_equal_work(subject: Subject, found: Evidence, device: str, outcome: O
         return
     _verify_results(subject, found.as_descent(), exact, reference, outcome)
     if subject.task.settings["micro_batches"] > 1:
-        accumulation.note_other_gradient(subject, device, outcome)
+        checks.note_other_gradient(subject, device, outcome)
 
 
 def _verify_results(subject: Subject, found: Evidence, exact: Evidence, reference: Reference, outcome: Outcome) -> None:

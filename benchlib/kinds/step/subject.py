@@ -12,7 +12,7 @@ from benchlib.components import plugins, registry
 from benchlib.core.contracts import Unsupported
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
-from benchlib.kinds.step import real_data, tokens
+from benchlib.kinds.step.batches import KEYS, Data, open_data, token_batch, verify_vocabulary
 from benchlib.kinds.step.language_settings import is_hub_language_model
 from benchlib.ml.catalog import builtin_model
 from benchlib.ml.compute.optimizing import make_optimizer
@@ -21,8 +21,7 @@ from benchlib.ml.contracts.compute import Job
 from benchlib.ml.contracts.layers import Network, Placed, Shape
 from benchlib.ml.contracts.loading import Purpose
 from benchlib.ml.frameworks.pytorch import is_sharded
-from benchlib.ml.models._described import Described
-from benchlib.ml.models._workload import Workload
+from benchlib.ml.models._bases import Described, Workload
 
 Batch = list[Any]
 _SMOKE_BATCH, _SMOKE_TOKENS = 2, 16
@@ -91,7 +90,7 @@ class Subject:
     def keys(self) -> Sequence[str]:
         """Of a batch that is a dict."""
         if not self.task.settings["dataset"]:
-            return tokens.KEYS if self._length else ()
+            return KEYS if self._length else ()
         keys = self._real_data.keys
         if self._length and "input_ids" not in keys:
             raise Unsupported("with `sequence_length`, each item of your dataset must be a dict that has `input_ids`")
@@ -181,7 +180,7 @@ class Subject:
 
         model = language_model(self.options, self.task.folder, self._length, attention, self._is_reference)
         if self.task.settings["dataset"]:
-            tokens.verify_vocabulary((batch[self.keys.index("input_ids")] for batch in self.batches(0)), model)
+            verify_vocabulary((batch[self.keys.index("input_ids")] for batch in self.batches(0)), model)
         return objective.supervised(model, self.task, keys=self.keys)
 
     def _other_model(self, keys: Sequence[str]) -> Any:
@@ -212,9 +211,7 @@ class Subject:
             return self._real_data.batch(range(number * self.batch_size, (number + 1) * self.batch_size))
         random = np.random.default_rng([self.task.seed, number])
         if self._length:
-            return tokens.token_batch(
-                random, (self.batch_size, self._length), self.module, self.task.settings["classes"]
-            )
+            return token_batch(random, (self.batch_size, self._length), self.module, self.task.settings["classes"])
         assert self.shape
         shape = (self.batch_size, *self.shape)
         if self._words:
@@ -228,8 +225,8 @@ class Subject:
         return first.words if isinstance(first, layers.Embedding) else 0
 
     @cached_property
-    def _real_data(self) -> real_data.Data:
-        return real_data.open_data(self.task, self.shape, self.classes, self._words)
+    def _real_data(self) -> Data:
+        return open_data(self.task, self.shape, self.classes, self._words)
 
 
 def _first_values(placed: Placed, name: str, shape: Shape, is_last: bool) -> tuple[float, float]:

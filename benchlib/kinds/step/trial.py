@@ -9,7 +9,7 @@ from benchlib.core.tasks import Outcome, Task
 from benchlib.devices.cpu.preloading import preload
 from benchlib.kinds.step import DROPOUT
 from benchlib.measure import cores
-from benchlib.measure.memory import MemoryGuard
+from benchlib.measure.launch import MemoryGuard
 from benchlib.measure.ranks import Group, this_place
 
 
@@ -65,7 +65,7 @@ def _without_dropout(task: Task, evidence: Path, group: Group) -> Outcome:
 def _checked(task: Task, outcome: Outcome, evidence: Path, usable: int, target: str, group: Group) -> Outcome:
     import torch
 
-    from benchlib.kinds.step import dependence, reference
+    from benchlib.kinds.step import checks, reference
     from benchlib.kinds.step.subject import Subject
 
     torch.set_num_threads(min(usable, cores.thread_count() * task.settings["ranks"]))
@@ -74,7 +74,7 @@ def _checked(task: Task, outcome: Outcome, evidence: Path, usable: int, target: 
     try:
         reference.verify_equal_work(subject, pickle.loads(evidence.read_bytes()), group.device, outcome)
         if subject.keys:
-            dependence.verify_inputs_matter(subject, group.device, outcome)
+            checks.verify_inputs_matter(subject, group.device, outcome)
         reference.add_counts(subject, group.device, outcome)
     except torch.OutOfMemoryError:
         return Outcome("oom")

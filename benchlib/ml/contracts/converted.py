@@ -47,7 +47,7 @@ class Converted:
     # For a conversion of existing shards: how long reading them took, and each whole upload, by its URL.
     source_seconds: float | None = None
     uploads: dict[str, float] = field(default_factory=dict)
-    # For existing shards that are read in place: what ml/existing/in_place.py needs.
+    # For existing shards that are read in place: what ml/existing/places.py needs.
     existing: dict[str, Any] = field(default_factory=dict)
     caveats: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

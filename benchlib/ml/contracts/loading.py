@@ -12,7 +12,7 @@ from benchlib.core.settings import Settings, options_of
 
 if TYPE_CHECKING:
     from benchlib.ml.contracts.converted import Converted
-    from benchlib.ml.existing.in_place import InPlace
+    from benchlib.ml.existing.places import InPlace
 
 
 class Sample(NamedTuple):

@@ -11,9 +11,9 @@ from benchlib.core.tasks import Task
 from benchlib.ml import origin, s3
 from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.datasets._corpus import Corpus
-from benchlib.ml.existing import marks
+from benchlib.ml.existing import columns
+from benchlib.ml.existing.dataset import Rows
 from benchlib.ml.existing.places import Folder, Place
-from benchlib.ml.existing.rows import Rows
 from benchlib.store.files import write_json
 from benchlib.store.hashes import hash_shards
 from benchlib.store.inputs import locate
@@ -77,7 +77,7 @@ def note(rows: Rows, left_out: Sequence[int], facts: Converted) -> None:
     for name in [] if is_remote else names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).symlink_to(place.local(name))
-    if (twins := marks.save(facts.folder, rows.quick_marks, rows.whole_marks, left_out)) > _MANY_TWINS * len(rows):
+    if (twins := columns.save(facts.folder, rows.quick_marks, rows.whole_marks, left_out)) > _MANY_TWINS * len(rows):
         facts.warnings.append(
             f"{twins} of {len(rows)} rows repeat another byte for byte. In place they can be counted but not told "
             "apart, so the checks of ids and order, and shuffle_quality, say little there; use varied data"
@@ -87,7 +87,7 @@ def note(rows: Rows, left_out: Sequence[int], facts: Converted) -> None:
 def write_index(source: Converted, data: Converted) -> None:
     """The payload gets links to the user's shards, or the copies of those in S3."""
     shutil.copytree(source.folder / _SHARDS, data.payload, symlinks=True, copy_function=os.link)
-    for name in marks.FILES:
+    for name in columns.FILES:
         shutil.copy(source.folder / name, data.folder / name)
     if data.existing["notes"].get("unpacks"):
         data.caveats = ["unpacks the compressed shards into a private folder, on the clock, each time it is opened"]

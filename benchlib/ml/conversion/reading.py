@@ -1,24 +1,78 @@
 """The first half of a conversion, in a process of its own: from a dataset to a spool, with the truth about it."""
 
+import hashlib
 import pickle
 import random
 from array import array
 from bisect import bisect
 from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, pairwise
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import Outcome, Task
+from benchlib.devices.cpu.parallel import in_parallel
 from benchlib.ml import origin
 from benchlib.ml.contracts.converted import LEADING_PROBES, Converted
-from benchlib.ml.conversion import existing, spool
-from benchlib.ml.conversion.examining import Examined, examine, with_modality
-from benchlib.ml.existing.rows import Rows
-from benchlib.ml.modalities import Modality, items
+from benchlib.ml.conversion import existing, writing
+from benchlib.ml.existing.dataset import Rows
+from benchlib.ml.modalities import Modality, files, images, items
+from benchlib.ml.modalities.files.findings import Bundled, media_sort
+
+# Decoding each of a dataset's samples once, on all cores, to learn what it is.
+_PART, _PART_BYTES = 64, 1 << 21
+
+
+class Examined(NamedTuple):
+    content: bytes | Path
+    label: int | bytes
+    size: int
+    digest: str
+    # What its modality found.
+    finding: Any
+
+
+def with_modality(dataset: Any, first: bytes) -> tuple[Any, Modality]:
+    """For a user's Dataset of bytes with labels. Its first item shows whether they are images, audio or video."""
+    sort = media_sort(first)
+    return (Bundled(dataset, sort), files.MODALITY) if sort else (dataset, images.MODALITY)
+
+
+def examine(dataset: Any, indices: list[int], modality: Modality, task: Task) -> Iterator[Examined | None]:
+    """None for one that cannot be decoded."""
+    examined = partial(_examined, modality)
+    if (builtin := origin.builtin_dataset(task.settings)) and builtin.is_made_on_demand:
+        parts = (indices[start : start + _PART] for start in range(0, len(indices), _PART))
+        return chain.from_iterable(in_parallel(lambda part: [examined(*dataset[index]) for index in part], parts))
+    # Any other may keep a place in a file, or draw random numbers, so one process reads it.
+    return chain.from_iterable(in_parallel(lambda part: [examined(*item) for item in part], _read(dataset, indices)))
+
+
+def _read(dataset: Any, indices: list[int]) -> Iterator[list[tuple[Any, Any]]]:
+    part, size = [], 0
+    for index in indices:
+        content, label = dataset[index]
+        part.append((content, label))
+        size += len(content) if isinstance(content, bytes) else 0
+        if len(part) == _PART or size > _PART_BYTES:
+            yield part
+            part, size = [], 0
+    yield part
+
+
+def _examined(modality: Modality, content: bytes | Path, label: Any) -> Examined | None:
+    try:
+        encoded = content.read_bytes() if isinstance(content, Path) else content
+        finding = modality.examine(encoded)
+    except Exception:  # decoders raise many kinds
+        return None
+    label, digest = label if isinstance(label, bytes) else int(label), hashlib.sha256(encoded).hexdigest()[:16]
+    return Examined(content, label, len(encoded), digest, finding)
+
 
 _SCATTERED_PROBES = 32
 _UNREADABLE = -1
@@ -66,10 +120,10 @@ def _is_encoded_image(item: Any) -> bool:
 def _spool_objects(dataset: Any, indices: Iterable[int], facts: Converted) -> None:
     facts.content = "objects"
     with (facts.folder / "samples").open("wb") as stream:
-        places = array("q", (spool.append(stream, pickle.dumps(dataset[index]), 0) for index in indices))
+        places = array("q", (writing.append(stream, pickle.dumps(dataset[index]), 0) for index in indices))
         facts.source_bytes = stream.tell()
     facts.most_bytes = max(end - start for start, end in pairwise([*places, facts.source_bytes]))
-    spool.save_order(facts.folder, places)
+    writing.save_order(facts.folder, places)
 
 
 def _spool_encoded(dataset: Any, indices: list[int], modality: Modality, facts: Converted, task: Task) -> None:
@@ -88,7 +142,7 @@ def _spool_encoded(dataset: Any, indices: list[int], modality: Modality, facts: 
                 is_copied = facts.samples < LEADING_PROBES or facts.samples % stride == 0
                 _note(facts, found)
                 print(found.digest, file=digests)
-                places[position] = spool.append(stream, found.content if is_copied else b"", found.label)
+                places[position] = writing.append(stream, found.content if is_copied else b"", found.label)
                 yield position, found.finding
 
     with (facts.folder / "samples").open("wb") as stream, facts.digests_file.open("w") as digests:
@@ -99,7 +153,7 @@ def _spool_encoded(dataset: Any, indices: list[int], modality: Modality, facts: 
     facts.warnings += warnings
     for positions in facts.unusual.values():  # a sample's id is its position, less the lost ones before it
         positions[:] = sorted(position - bisect(lost, position) for position in positions)
-    spool.save_order(facts.folder, (place for place in places if place != _UNREADABLE))
+    writing.save_order(facts.folder, (place for place in places if place != _UNREADABLE))
     _note_classes(dataset, facts, task)
     _save_truth(facts, stride)
     if isinstance(dataset, Rows):
@@ -141,7 +195,7 @@ def _note_classes(dataset: Any, facts: Converted, task: Task) -> None:
 
 
 def _save_truth(facts: Converted, stride: int) -> None:
-    samples = spool.Spool(facts)
+    samples = writing.Spool(facts)
     facts.save_labels(samples.record(index)[1] for index in range(len(samples)))
     ids, copied = range(len(samples)), range(0, len(samples), stride)
     facts.probes.mkdir()

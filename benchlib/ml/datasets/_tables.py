@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.core.contracts import Failure
-from benchlib.core.nesting import load_json
+from benchlib.core.settings import load_json
 from benchlib.ml.existing.columns import Columns
 from benchlib.ml.existing.dataset import Existing, Shard
 

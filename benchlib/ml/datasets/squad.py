@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from benchlib.core.contracts import Invalid
-from benchlib.core.nesting import load_json
-from benchlib.core.settings import Settings
+from benchlib.core.settings import Settings, load_json
 from benchlib.ml.contracts.loading import Items
 from benchlib.ml.datasets._published import Published, first_with, published_options
 from benchlib.store.inputs import locate

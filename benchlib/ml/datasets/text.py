@@ -10,7 +10,7 @@ from benchlib.core.options import TEXT, Option, choice, whole
 from benchlib.core.settings import Settings
 from benchlib.ml.contracts.loading import Items
 from benchlib.ml.datasets._corpus import PACKING, SEQUENCE_LENGTH, Corpus
-from benchlib.ml.datasets._documents import SUFFIXES, documents
+from benchlib.ml.datasets._tokenising import SUFFIXES, documents
 from benchlib.store.inputs import locate
 
 # A model's weights may lie beside these.

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from benchlib.components import packages
+from benchlib.components import plugins
 from benchlib.core.settings import Settings, revived
 
 
@@ -27,6 +27,6 @@ def resized(file: Path, sizes: Settings, name: str) -> ModuleType:
     for statement in ast.parse(file.read_bytes(), file).body:
         body.append(statement)
         body += [ast.parse(f"__resize__({key!r})").body[0] for key in sizes.keys() & assigned(statement)]
-    vars(module).update(__file__=str(file), __package__=packages.import_around(file), __resize__=resize)
+    vars(module).update(__file__=str(file), __package__=plugins.import_around(file), __resize__=resize)
     exec(compile(ast.Module(body, []), file, "exec"), vars(module))
     return module

@@ -1,25 +1,133 @@
 """Image classification."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from benchlib.core.contracts import Invalid, Unsupported
+from benchlib.core.settings import Settings, substituted
 from benchlib.core.tasks import Outcome, Task
 from benchlib.measure.ranks import Group
+from benchlib.ml import origin
 from benchlib.ml.contracts.converted import Converted
-from benchlib.ml.contracts.loading import ImageTransform, Purpose, Source
-from benchlib.ml.learning.augment import augmented
-from benchlib.ml.learning.held_out import HeldOutImages, evaluated_part
+from benchlib.ml.contracts.loading import ImageTransform, Purpose, Sample, Source
+from benchlib.ml.formats.files import file_name
+from benchlib.ml.loading import feeds
 from benchlib.ml.loading.consumers import inputs_and_targets
 from benchlib.ml.loading.content import verify_content
 from benchlib.ml.loading.opening import Opener
 from benchlib.ml.loading.timing import Run, set_page_cache
 from benchlib.ml.modalities.images import image_size
-from benchlib.ml.modalities.problem import Problem, class_loss, note_overlap
+from benchlib.ml.modalities.problem import SMOKE_ITEMS, Problem, class_loss, note_overlap
+
+
+# The augmentations of CIFAR-10 recipes, on a whole batch, so that they are the same work after any loader.
+def augmented(images: Tensor, steps: Collection[str]) -> Tensor:
+    for name, step in (("shift", _shifted), ("flip", _flipped), ("cutout", _cut_out)):
+        images = step(images) if name in steps else images
+    return images
+
+
+def _draws(images: Tensor, bound: int) -> Tensor:
+    """One number for each image."""
+    return torch.randint(bound, (len(images), 1, 1, 1), device=images.device)
+
+
+def _places(images: Tensor) -> tuple[Tensor, Tensor]:
+    rows, columns = (torch.arange(length, device=images.device) for length in images.shape[2:])
+    return rows.view(1, 1, -1, 1), columns.view(1, 1, 1, -1)
+
+
+def _shifted(images: Tensor) -> Tensor:
+    """By up to an eighth of the side, mirroring at the edges."""
+    reach = max(images.shape[-1] // 8, 1)
+    padded = torch.nn.functional.pad(images, (reach,) * 4, mode="reflect")
+    rows, columns = (places + _draws(images, 2 * reach + 1) for places in _places(images))
+    return padded.take_along_dim(rows, 2).take_along_dim(columns, 3)
+
+
+def _flipped(images: Tensor) -> Tensor:
+    return torch.where(_draws(images, 2).bool(), images.flip(-1), images)
+
+
+def _cut_out(images: Tensor) -> Tensor:
+    """A square of a quarter of the side becomes 0."""
+    side = max(images.shape[-1] // 4, 1)
+    rows, columns = (places - _draws(images, places.numel() - side + 1) for places in _places(images))
+    return images.masked_fill((rows >= 0) & (rows < side) & (columns >= 0) & (columns < side), 0)
+
+
+# Held-out images through the transform, with no random steps.
+_MOST_BYTES_KEPT = 2 << 30
+_ITEMS_READ_TWICE = 32
+
+
+class HeldOutImages:
+    def __init__(self, task: Task, data: Converted, side: int) -> None:
+        if data.stream:
+            raise Unsupported("held-out data must be a map-style Dataset; name one as `validation`")
+        self.data, task = data, _steady(task, side)
+        self._transform = feeds.make_transform(task, data)
+        self._own = self._transform.in_place(feeds.in_place(task)) if data.content == "in place" else None
+        self._stored_labels = [] if self._own else data.labels()
+        self._indices = range(data.samples)[: SMOKE_ITEMS if task.smoke else None]
+        self._check_steadiness()
+        example = self._read(0)[0]
+        self.shape = tuple(example.shape)
+        self._kept = None
+        if example.nbytes * len(self._indices) <= _MOST_BYTES_KEPT:
+            images, labels = zip(*map(self._read, self._indices), strict=True)
+            self._kept, self.labels = torch.stack(images), list(labels)
+        else:
+            self.labels = [
+                self._read(index)[1] if self._own else int(self._stored_labels[index]) for index in self._indices
+            ]
+
+    @property
+    def in_memory(self) -> bool:
+        return self._kept is not None
+
+    def __getitem__(self, indices: Sequence[int]) -> torch.Tensor:
+        if self._kept is not None:
+            return self._kept[list(indices)]
+        return torch.stack([self._read(index)[0] for index in indices])
+
+    def _read(self, index: int) -> tuple[torch.Tensor, int]:
+        item: Any
+        if self._own:
+            item = self._own[index].inputs
+        else:
+            encoded = (self.data.payload / file_name(index)).read_bytes()
+            item = self._transform(Sample(index, encoded, self._stored_labels[index]))[1:]
+        try:
+            image, label = item
+            return torch.as_tensor(image), int(label)
+        except (TypeError, ValueError, RuntimeError):
+            raise Unsupported("each item must be a pair of an image or array, and a class number") from None
+
+    def _check_steadiness(self) -> None:
+        if any(not self._read(index)[0].equal(self._read(index)[0]) for index in self._indices[:_ITEMS_READ_TWICE]):
+            raise Invalid(
+                "a held-out item differs from one reading to the next, which would lower the quality; "
+                "name a `validation_transform`, or a `validation` dataset, without random steps"
+            )
+
+
+def _steady(task: Task, side: int) -> Task:
+    settings: Settings = task.settings | {"image_size": task.settings["image_size"] or side}
+    if settings["validation_transform"]:
+        settings = substituted(settings, "transform", "validation_transform")
+    return feeds.without_random_steps(replace(task, settings=settings))
+
+
+def evaluated_part(task: Task) -> Task:
+    """The task whose dataset is the held-out data: itself, where nothing is trained."""
+    return origin.held_out(task) if task.held_out else task
+
 
 _VALUES_IN_A_BATCH, _LARGEST_BATCH = 6_000_000, 250
 _TOP = 5

@@ -10,8 +10,7 @@ from benchlib.components import plugins, registry
 from benchlib.core.contracts import Failure, Unsupported
 from benchlib.core.tasks import Task
 from benchlib.ml import catalog, origin
-from benchlib.ml.learning.classification import Classification
-from benchlib.ml.learning.held_out import evaluated_part
+from benchlib.ml.learning.classification import Classification, evaluated_part
 from benchlib.ml.learning.settings import loading
 from benchlib.ml.loading.consumers import build_model
 from benchlib.ml.modalities.problem import SMOKE_ITEMS, Problem

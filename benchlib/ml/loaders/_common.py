@@ -1,15 +1,15 @@
 """Options that several loaders share, and their use of torch's DataLoader."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from multiprocessing.sharedctypes import RawValue
 from operator import itemgetter
 from typing import Any
 
-from benchlib.core.contracts import Batch
+from benchlib.core.contracts import Batch, Unsupported
 from benchlib.core.options import FLAG, Option, choice, whole
 from benchlib.ml.contracts.loading import Feed, Sample, Source
-from benchlib.ml.existing.in_place import InPlace
+from benchlib.ml.existing.places import InPlace
 from benchlib.ml.formats.files import FileDataset
 
 PREFETCH = {"prefetch": Option(whole(1), "Batches that each worker keeps ready.", 2)}
@@ -123,3 +123,20 @@ def too_few_shards(shards: int, feed: Feed) -> list[str]:
         remedy = "raise the limit" if feed.existing.is_cut else "set `loader.shard_size` to have them cut anew"
         remedy += ", or use fewer"
     return [f"fewer shards ({shards}) than workers over all ranks ({readers}); {remedy} workers"]
+
+
+# For libraries whose saved state has other names than torch's, or belongs to something else than the loader.
+@dataclass
+class WithState:
+    batches: Iterable[Any]
+    state_dict: Callable[[], Any]
+    load_state_dict: Callable[[Any], Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.batches)
+
+
+def unless_filtered(feed: Feed, loader: Any) -> Any:
+    if feed.filtered:
+        raise Unsupported("its state counts the samples that were delivered, so it cannot resume under a `filter`")
+    return loader

@@ -11,11 +11,11 @@ from benchlib.ml.loaders._common import (
     DATA_LOADER,
     SHUFFLE_BUFFER,
     Collate,
+    WithState,
     shard_locations,
     too_few_shards,
     worker_arguments,
 )
-from benchlib.ml.loaders._resuming import WithState
 
 
 class Datasets(Loader):

@@ -9,8 +9,7 @@ from benchlib.core.settings import Settings, options_of
 from benchlib.ml import s3
 from benchlib.ml.contracts.loading import Feed, Loader, Source
 from benchlib.ml.formats.arrayrecord import ArrayRecord, parse
-from benchlib.ml.loaders._common import DECODER, PREFETCH, files
-from benchlib.ml.loaders._resuming import WithState
+from benchlib.ml.loaders._common import DECODER, PREFETCH, WithState, files
 
 
 class Grain(Loader):

@@ -9,9 +9,8 @@ from benchlib.ml import s3
 from benchlib.ml.contracts.loading import Feed, Loader, Source
 from benchlib.ml.datasets.litdata import as_bytes
 from benchlib.ml.formats.litdata import LitData as LitDataFormat
-from benchlib.ml.loaders._common import DATA_LOADER, Collate, row_id, worker_arguments
+from benchlib.ml.loaders._common import DATA_LOADER, Collate, row_id, unless_filtered, worker_arguments
 from benchlib.ml.loaders._litdata_tokens import item_loader
-from benchlib.ml.loaders._resuming import unless_filtered
 
 
 class LitData(Loader):

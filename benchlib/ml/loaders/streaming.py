@@ -6,8 +6,7 @@ from typing import Any, ClassVar
 from benchlib.core.options import Option, whole
 from benchlib.ml.contracts.loading import Feed, Loader, Source
 from benchlib.ml.formats.mds import Mds
-from benchlib.ml.loaders._common import DATA_LOADER, Collate, row_id, worker_arguments
-from benchlib.ml.loaders._resuming import unless_filtered
+from benchlib.ml.loaders._common import DATA_LOADER, Collate, row_id, unless_filtered, worker_arguments
 
 
 class Streaming(Loader):

@@ -1,5 +1,6 @@
 """Are the delivered inputs and labels those of the source, put through the transform?"""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,10 +13,25 @@ from benchlib.ml.contracts.loading import Feed, Sample
 from benchlib.ml.loading import feeds
 from benchlib.ml.loading.audit import blocks_of
 from benchlib.ml.loading.checks import some
-from benchlib.ml.loading.layouts import check_layout
 from benchlib.ml.loading.opening import Opener
-from benchlib.ml.loading.tally import Delivery, Tally, as_array
+from benchlib.ml.loading.tally import Delivery, Tally, as_array, dtype_name
 from benchlib.ml.loading.timing import Run, close
+from benchlib.ml.modalities import named_inputs
+
+
+# Do a batch's inputs have the parts, shapes and dtypes that its samples have?
+def check_layout(count: int, parts: Sequence[tuple[str, tuple[int, ...], str]], example: Any) -> None:
+    """`parts` has the name, shape and dtype of each part of a batch of `count`. `example` is one sample's inputs."""
+    wanted, names = named_inputs(example), sorted(name for name, _, _ in parts)
+    if names != sorted(wanted):
+        raise Invalid(f"wrong parts: a batch held {', '.join(names) or 'nothing'}, not {', '.join(sorted(wanted))}")
+    for name, shape, dtype in parts:
+        what = f"`{name}` inputs" if wanted is example else "inputs"
+        if shape != (count, *wanted[name].shape):
+            raise Invalid(f"wrong shape: {count} ids came with {what} of {shape}, not {(count, *wanted[name].shape)}")
+        if dtype != dtype_name(wanted[name]):
+            raise Invalid(f"wrong dtype: the {what} are {dtype}, not {dtype_name(wanted[name])}")
+
 
 _CHECKS = ("labels", "shape", "dtype", "pixels")
 

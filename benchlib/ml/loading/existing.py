@@ -6,7 +6,7 @@ from itertools import cycle
 from benchlib.core.tasks import Outcome, Task
 from benchlib.ml.contracts.converted import IN_PLACE
 from benchlib.ml.contracts.loading import Source
-from benchlib.ml.existing.marks import twins_in
+from benchlib.ml.existing.columns import twins_in
 from benchlib.ml.loading.timing import Run
 
 

@@ -10,8 +10,7 @@ from typing import Any, Literal, Self
 from benchlib.core.clock import time
 from benchlib.core.contracts import Batch, Invalid
 from benchlib.ml.contracts.loading import Draw, Labels, Source
-from benchlib.ml.loading.counting import find_counter
-from benchlib.ml.loading.elements import Elements
+from benchlib.ml.loading.counting import Elements, find_counter
 from benchlib.ml.modalities import named_inputs
 
 _LARGE_BYTES = 1 << 16

@@ -1,10 +1,17 @@
 """Running epochs on the clock."""
 
+import ctypes
 import gc
-from collections.abc import Callable, Iterable
+import math
+import mmap
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from io import FileIO
 from itertools import groupby, islice
 from operator import attrgetter, sub
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -12,18 +19,81 @@ from benchlib.components.plugins import seed_libraries
 from benchlib.core.clock import time
 from benchlib.core.turns import TurnCommand, TurnStatus
 from benchlib.devices.cpu import usage
-from benchlib.measure.alone import queued_seconds
 from benchlib.measure.clock import synchronised_clock
 from benchlib.measure.ranks import Group
-from benchlib.measure.turns import Turns
+from benchlib.measure.turns import Turns, queued_seconds
 from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.contracts.loading import Source
-from benchlib.ml.loading import page_cache
 from benchlib.ml.loading.audit import Audit, audit, blocks_of
 from benchlib.ml.loading.consumers import Consumer
 from benchlib.ml.loading.opening import Opener
-from benchlib.ml.loading.pacing import Pacer
 from benchlib.ml.loading.tally import Delivery, Tally
+
+# Cutting a loader's epochs into turns. A turn ends between two batches, and the workers are frozen where they are.
+# A switch costs a loader with workers some 7 ms on its clock. Turns of 50 ms made it 14% slower than it is.
+_TURN_SECONDS = 0.2
+# A library may page in some of its code.
+_NEGLIGIBLE_READ_BYTES = 1 << 20
+
+
+class Pacer:
+    def __init__(self, turns: Turns, source: Source, bound: int | None, epochs: int) -> None:
+        batches = math.ceil((source.samples or 1) / (source.batch_size or 1))
+        self._turns, self._expected, self._taken = turns, epochs * min(batches, bound or batches), 0
+        self._due = time.perf_counter() + _TURN_SECONDS
+
+    def in_turns(self, batches: Iterable[Any], gaps: dict[int, float]) -> Iterator[Any]:
+        """An epoch's batches after its first. `gaps` gets the seconds away before each, by its place in the epoch."""
+        self._taken += 1
+        self._yield_if_due(1, gaps)
+        for place, batch in enumerate(batches, 2):
+            yield batch
+            self._taken += 1
+            self._yield_if_due(place, gaps)
+
+    def _yield_if_due(self, place: int, gaps: dict[int, float]) -> None:
+        if time.perf_counter() >= self._due:
+            before = self._turns.away
+            self._turns.wait(TurnStatus(min(self._taken / self._expected, 0.999)))
+            gaps[place], self._due = self._turns.away - before, time.perf_counter() + _TURN_SECONDS
+
+    def finish(self, read_bytes: int) -> None:
+        objection = "the data did not stay in the page cache" if read_bytes > _NEGLIGIBLE_READ_BYTES else ""
+        self._turns.wait(TurnStatus(1, objection=objection))
+
+
+# Putting files into the page cache, and taking them out.
+def warm(folder: Path) -> None:
+    for stream in _opened(folder):
+        while stream.read(1 << 20):
+            pass
+
+
+def evict(folder: Path) -> None:
+    for stream in _opened(folder):
+        os.fsync(stream)  # the kernel keeps pages that it has not written yet
+        os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _opened(folder: Path) -> Iterator[FileIO]:
+    """This precedes every epoch, and a list of millions of paths would be slow and count as the trial's memory."""
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with FileIO(f"{parent}/{name}") as stream:
+                yield stream
+
+
+def unmap(folder: Path, has_links: bool = False) -> None:
+    """Let go of the pages that this process has mapped from files in a folder, which `evict` could not drop."""
+    prefix = f"{folder.resolve()}/"
+    linked = {os.path.realpath(path) for path in folder.rglob("*") if path.is_symlink()} if has_links else set()
+    for line in Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines():
+        span, permissions, *_, name = line.split(maxsplit=5)
+        # A private, writable mapping may hold changes that would be lost.
+        if (name.startswith(prefix) or name in linked) and not re.match(".w.p", permissions):
+            start, end = (int(address, 16) for address in span.split("-"))
+            ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
+
 
 _SMOKE_BATCHES = 8
 # A loader is serial if the thread that iterates had this share of both the epoch's time and its CPU time.
@@ -147,10 +217,10 @@ def _while_loading(source: Source, number: int) -> usage.Snapshot:
 
 def set_page_cache(data: Converted, cold: bool, group: Group) -> None:
     if cold:
-        page_cache.unmap(data.payload, has_links=bool(data.existing))
+        unmap(data.payload, has_links=bool(data.existing))
     group.wait()
     if group.local_rank == 0:
-        (page_cache.evict if cold else page_cache.warm)(data.payload)
+        (evict if cold else warm)(data.payload)
 
 
 def close(source: Source) -> None:

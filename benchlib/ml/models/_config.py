@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.core.contracts import Failure
-from benchlib.core.nesting import load_json
-from benchlib.core.settings import revived
+from benchlib.core.settings import load_json, revived
 from benchlib.store.inputs import locate
 
 # benchlib decides these, whatever the config says.

@@ -1,6 +1,6 @@
 """Learning without labels, as in Fathom."""
 
-from benchlib.ml.models._workload import Workload
+from benchlib.ml.models._bases import Workload
 
 
 class AutoencoderWorkload(Workload):

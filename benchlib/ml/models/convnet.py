@@ -5,7 +5,7 @@ from typing import Any
 from benchlib.core.contracts import Unsupported
 from benchlib.core.settings import Settings
 from benchlib.ml.contracts.loading import Purpose
-from benchlib.ml.models._small import Classifier
+from benchlib.ml.models._bases import Classifier
 
 
 class ConvNet(Classifier):

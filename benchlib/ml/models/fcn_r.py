@@ -2,7 +2,7 @@
 
 from benchlib.core.settings import Settings
 from benchlib.ml.contracts.layers import Dense, Network, Sigmoid
-from benchlib.ml.models._described import Described
+from benchlib.ml.models._bases import Described
 
 
 class FcnR(Described):

@@ -1,6 +1,6 @@
 """Image generation, as in TBD and AIBench."""
 
-from benchlib.ml.models._workload import Workload
+from benchlib.ml.models._bases import Workload
 
 
 class GanWorkload(Workload):

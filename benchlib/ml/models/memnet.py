@@ -1,6 +1,6 @@
 """Question answering from a memory, as in Fathom."""
 
-from benchlib.ml.models._workload import Workload
+from benchlib.ml.models._bases import Workload
 
 
 class MemoryNetworkWorkload(Workload):

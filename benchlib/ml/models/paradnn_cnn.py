@@ -5,7 +5,7 @@ from typing import ClassVar
 from benchlib.core.options import Option, choice, whole
 from benchlib.core.settings import Settings
 from benchlib.ml.contracts.layers import GlobalPool, Network, Pool, Relu
-from benchlib.ml.models._described import Described, basic_block, bottleneck_block, normalised
+from benchlib.ml.models._bases import Described, basic_block, bottleneck_block, normalised
 
 
 class ParaDnnCnn(Described):

@@ -5,7 +5,7 @@ from typing import ClassVar
 from benchlib.core.options import Option, whole
 from benchlib.core.settings import Settings
 from benchlib.ml.contracts.layers import Dense, Network, Relu
-from benchlib.ml.models._described import Described
+from benchlib.ml.models._bases import Described
 
 
 class ParaDnnFc(Described):

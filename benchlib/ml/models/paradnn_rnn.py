@@ -5,7 +5,7 @@ from typing import ClassVar
 from benchlib.core.options import Option, choice, whole
 from benchlib.core.settings import Settings
 from benchlib.ml.contracts.layers import GATES, Embedding, Network, Recurrent
-from benchlib.ml.models._described import Described
+from benchlib.ml.models._bases import Described
 
 
 class ParaDnnRnn(Described):

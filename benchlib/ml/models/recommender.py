@@ -1,6 +1,6 @@
 """Recommendation, as in AIBench."""
 
-from benchlib.ml.models._workload import Workload
+from benchlib.ml.models._bases import Workload
 
 
 class RecommenderWorkload(Workload):

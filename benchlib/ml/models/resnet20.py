@@ -1,6 +1,6 @@
 """ResNet-20 for CIFAR-10 (He et al., 2015)."""
 
-from benchlib.ml.models._small import SmallResNet
+from benchlib.ml.models._bases import SmallResNet
 
 
 class ResNet20(SmallResNet):

@@ -2,7 +2,7 @@
 
 from benchlib.core.settings import Settings
 from benchlib.ml.contracts.layers import GlobalPool, Network, Pool, Relu
-from benchlib.ml.models._described import Described, bottleneck_block, normalised
+from benchlib.ml.models._bases import Described, bottleneck_block, normalised
 
 
 class ResNet50(Described):

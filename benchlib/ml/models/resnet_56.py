@@ -2,7 +2,7 @@
 
 from benchlib.core.settings import Settings
 from benchlib.ml.contracts.layers import GlobalPool, Network, PaddedShortcut, Relu
-from benchlib.ml.models._described import Described, basic_block, normalised
+from benchlib.ml.models._bases import Described, basic_block, normalised
 
 
 class DlbenchResNet56(Described):

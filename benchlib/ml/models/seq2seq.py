@@ -1,6 +1,6 @@
 """Translation with recurrent layers, as in Fathom and TBD."""
 
-from benchlib.ml.models._workload import Workload
+from benchlib.ml.models._bases import Workload
 
 
 class Seq2SeqWorkload(Workload):

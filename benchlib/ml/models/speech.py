@@ -1,6 +1,6 @@
 """Speech recognition, as in Fathom and TBD."""
 
-from benchlib.ml.models._workload import Workload
+from benchlib.ml.models._bases import Workload
 
 
 class DeepSpeechWorkload(Workload):

@@ -1,6 +1,6 @@
 """Translation with attention alone, as in TBD and AIBench."""
 
-from benchlib.ml.models._workload import Workload
+from benchlib.ml.models._bases import Workload
 
 
 class TransformerWorkload(Workload):

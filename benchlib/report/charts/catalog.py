@@ -7,14 +7,11 @@ from typing import Any, NamedTuple
 
 from benchlib.core.traits import Race
 from benchlib.report import profiles
-from benchlib.report.charts import common, learning, steps, sweeps
+from benchlib.report.charts import common, models, sweeps
 from benchlib.report.charts.common import Chart
-from benchlib.report.charts.history import history_charts
-from benchlib.report.charts.latencies import latency_charts
-from benchlib.report.charts.roofline import roofline_charts
-from benchlib.report.charts.search import search_charts
-from benchlib.report.charts.surfaces import surface_charts
-from benchlib.report.charts.time_lines import time_line_charts
+from benchlib.report.charts.sequences import history_charts, search_charts, time_line_charts
+from benchlib.report.charts.sweeps import surface_charts
+from benchlib.report.charts.throughput import latency_charts, roofline_charts
 from benchlib.report.findings import Findings
 from benchlib.report.leaderboards import Board, Entries, leaderboards
 
@@ -69,13 +66,13 @@ def figures(findings: Findings) -> dict[str, list[Figure]]:
     """By family. One that does not apply is empty."""
     wanted = findings.traits.charts
     alike: dict[str, Iterable[Chart | None]] = {
-        "curves": learning.curve_charts(findings),
+        "curves": models.curve_charts(findings),
         "ratios": [common.ratio_chart(findings)],
         "values": [common.values_chart(findings)],
         "stalls": [common.stall_chart(findings)],
-        "phases": [steps.phase_chart(findings)] if "phases" in wanted else [],
-        "memory": [steps.memory_chart(findings)] if "memory" in wanted else [],
-        "accuracy": steps.accuracy_charts(findings) if "accuracy" in wanted else [],
+        "phases": [models.phase_chart(findings)] if "phases" in wanted else [],
+        "memory": [models.memory_chart(findings)] if "memory" in wanted else [],
+        "accuracy": models.accuracy_charts(findings) if "accuracy" in wanted else [],
         "operators": [profiles.operator_chart(findings)],
         "similarity": [profiles.similarity_chart(findings)],
         "machine": time_line_charts(findings),
@@ -96,7 +93,7 @@ def figures(findings: Findings) -> dict[str, list[Figure]]:
 def pareto_figures(board: Board) -> list[Figure]:
     found = []
     for against in ("cost", "quality") if board.goal.mode == Race.PER_ITEM else ("cost",):
-        if chart := learning.pareto_chart(board, against):
+        if chart := models.pareto_chart(board, against):
             front = "; ".join(standing.name for standing in board.front(against))
             text = f"The Pareto front of time and {against} is ringed; no other beats these in both: {front}."
             alone = _alone(f"{board.title}: {_TITLES['pareto']}", text)

@@ -7,18 +7,142 @@ An overlay lets the writes succeed, and drops them at the end. Where mounts are 
 the system has neither, the view guards nothing, and the caller must give the program copies.
 """
 
+import ctypes
+import json
 import os
+import stat
+import struct
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from benchlib.core.contracts import Failure
 from benchlib.core.revisions import METHOD_VARIABLE
-from benchlib.run.private_writes import landlock, overlay
+from benchlib.store.files import remove_tree
+
+# Denying writes through Landlock, which needs no privilege.
+_LIBC = ctypes.CDLL(None, use_errno=True)
+_SYSCALL, _PRCTL = _LIBC.syscall, _LIBC.prctl
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_ASK_VERSION, _PATH_BENEATH, _NO_NEW_PRIVILEGES = 1, 1, 38
+# Bits 4 to 13 are the rights to remove, make and move a folder's entries.
+_WRITE_FILE, _CHANGE_FOLDER, _TRUNCATE = 1 << 1, (1 << 14) - (1 << 4), 1 << 14
+# Before this one, a file could be emptied through its name.
+_LEAST_VERSION = 3
+
+
+def is_available() -> bool:
+    with suppress(OSError):
+        return _call(_CREATE_RULESET, 0, 0, _ASK_VERSION) >= _LEAST_VERSION
+    return False
+
+
+@contextmanager
+def denying_writes(protected: Sequence[Path], writable: Sequence[Path]) -> Iterator[Callable[[], None]]:
+    """Gives the function by which a process restricts itself."""
+    rights = struct.pack("=Q", _WRITE_FILE | _TRUNCATE | _CHANGE_FOLDER)
+    ruleset = _call(_CREATE_RULESET, rights, len(rights), 0)
+
+    def restrict() -> None:
+        _PRCTL(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        _call(_RESTRICT_SELF, ruleset, 0)
+
+    try:
+        for path in [*_everything_else(protected), *writable]:
+            with suppress(OSError):  # it has gone, or is out of this user's reach anyway
+                _allow(ruleset, path)
+        yield restrict
+    finally:
+        os.close(ruleset)
+
+
+def _everything_else(protected: Sequence[Path]) -> set[Path]:
+    """A rule can only allow, and holds for all that lies below. So the folders above a protected one get none."""
+    above, beside = {folder for path in protected for folder in path.parents}, set[Path]()
+    for folder in above:
+        with suppress(OSError):
+            beside.update(folder.iterdir())
+    return beside - above - set(protected)
+
+
+def _allow(ruleset: int, path: Path) -> None:
+    descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    try:
+        rights = _WRITE_FILE | _TRUNCATE | _CHANGE_FOLDER * stat.S_ISDIR(os.fstat(descriptor).st_mode)
+        _call(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, descriptor), 0)
+    finally:
+        os.close(descriptor)
+
+
+def _call(*arguments: int | bytes) -> int:
+    result: int = _SYSCALL(*(ctypes.c_long(value) if isinstance(value, int) else value for value in arguments))
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+# A mount namespace with overlays, which lives as long as its descriptors are open.
+_MOUNTING = str(Path(__file__).with_name("mounting.py"))
+_SETNS = ctypes.CDLL(None, use_errno=True).setns
+
+
+@dataclass(frozen=True)
+class Namespace:
+    # Of the user namespace, if it took one, and of the mount namespace.
+    descriptors: list[int]
+    root_descriptor: int
+
+    @property
+    def root(self) -> Path:
+        return Path(f"/proc/self/fd/{self.root_descriptor}")
+
+    def enter(self) -> None:
+        folder = os.getcwd()
+        for descriptor in self.descriptors:
+            if _SETNS(descriptor, 0):
+                raise OSError(ctypes.get_errno(), "setns")
+        os.fchdir(self.root_descriptor)  # setns has left any chroot
+        os.chroot(".")
+        os.chdir(folder)
+
+
+def upper(scratch: Path) -> Path:
+    """It holds what was written, each file under its absolute path."""
+    return scratch / "overlay" / "upper"
+
+
+@contextmanager
+def mounted(
+    protected: Sequence[Path], writable: Sequence[Path], hidden: Sequence[Path], scratch: Path
+) -> Iterator[Namespace]:
+    home = upper(scratch).parent
+    request = {"protected": protected, "writable": writable, "hidden": hidden, "home": home}
+    with ExitStack() as held:
+
+        def hold(path: str, flags: int = os.O_RDONLY) -> int:
+            held.callback(os.close, descriptor := os.open(path, flags))
+            return descriptor
+
+        try:
+            command, pipe = [sys.executable, "-I", "-S", _MOUNTING], subprocess.PIPE
+            with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as helper:
+                assert helper.stdin and helper.stdout and helper.stderr
+                helper.stdin.write(json.dumps(request, default=str).encode() + b"\n")
+                helper.stdin.flush()
+                if not (kinds := helper.stdout.readline().decode().split()):
+                    cause = "".join(os.fsdecode(helper.stderr.read()).splitlines()[-1:])
+                    raise Failure(f"cannot mount an overlay: {cause}")
+                descriptors = [hold(f"/proc/{helper.pid}/ns/{kind}") for kind in kinds]
+                root = hold(f"/proc/{helper.pid}/root", os.O_PATH)
+            yield Namespace(descriptors, root)
+        finally:
+            remove_tree(home)  # first, or unmounting would write it all to the disk
+
 
 METHODS = OVERLAY, LANDLOCK, COPY = "overlay", "landlock", "copy"
 
@@ -40,7 +164,7 @@ def best_method() -> str:
         raise Failure(f"{METHOD_VARIABLE} is `{allowed}`; set it to one of {', '.join(METHODS)}, or unset it")
     if allowed == OVERLAY and _can_overlay():
         return OVERLAY
-    return LANDLOCK if allowed != COPY and landlock.is_available() else COPY
+    return LANDLOCK if allowed != COPY and is_available() else COPY
 
 
 @contextmanager
@@ -55,10 +179,10 @@ def private_view(
     outermost = sorted(path for path in within if within.isdisjoint(path.parents))
     exceptions = [path for path in (*writable, scratch) if path.exists() and within & {path, *path.parents}]
     if (method := best_method()) == OVERLAY:
-        with overlay.mounted(outermost, exceptions, hidden, scratch) as namespace:
+        with mounted(outermost, exceptions, hidden, scratch) as namespace:
             yield View(namespace.enter, namespace.root)
     elif method == LANDLOCK:
-        with landlock.denying_writes(outermost, exceptions) as restrict:
+        with denying_writes(outermost, exceptions) as restrict:
             yield View(restrict)
     else:
         yield View()
@@ -73,7 +197,7 @@ def _can_overlay() -> bool:
     ):
         lower, scratch = Path(name).resolve() / "lower", Path(name).resolve() / "scratch"
         (lower / "folder").mkdir(parents=True)
-        with overlay.mounted([lower], [], [], scratch) as namespace:
+        with mounted([lower], [], [], scratch) as namespace:
             folder = View(root=namespace.root).path(lower / "folder")
             folder.rmdir()
             folder.mkdir()  # this takes extended attributes

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from benchlib import devices
 from benchlib.components.interpreters import PYTHON_NAMES, command_path, python_path, worker_python
-from benchlib.core import placeholders
+from benchlib.core import settings
 from benchlib.core.tasks import Task
 from benchlib.devices.cpu.cgroups import usable_cores
 from benchlib.run.processes.leftovers import TAG
@@ -47,7 +47,7 @@ def environment(task: Task, scratch: Path) -> dict[str, str]:
     variables |= {name: value.replace("{private}", str(private)) for name, value in task.variables.items()}
     if task.smoke:
         variables["BENCHLIB_SMOKE"] = "1"
-    variables |= placeholders.environment(task.settings)
+    variables |= settings.environment(task.settings)
     if task.remote and not task.spool:
         variables = _with_s3(variables, task)
     variables["PATH"] = command_path(task.settings, task.folder)
@@ -81,7 +81,7 @@ def _with_s3(variables: dict[str, str], task: Task) -> dict[str, str]:
     changes = aws.variables(task.settings, can_renew=not is_offline)
     if is_offline:
         changes["AWS_PROFILE"] = None  # its HOME is private, so it would not find the profile
-    if is_offline and "no_proxy" not in placeholders.environment(task.settings):
+    if is_offline and "no_proxy" not in settings.environment(task.settings):
         # This is the one host that the spec asks for.
         host = urlsplit(changes["AWS_ENDPOINT_URL_S3"] or "//amazonaws.com").hostname or ""
         changes |= {"no_proxy": host, "NO_PROXY": host}

@@ -18,23 +18,20 @@ from benchlib.core.contracts import Failure
 from benchlib.core.tasks import FAILED, Exit, Launcher, Outcome, Status, Task
 from benchlib.core.terminal import plain_text
 from benchlib.devices import machine
-from benchlib.measure.attempt import EXITED_EARLY, ending
+from benchlib.measure.launch import EXITED_EARLY, ending
 from benchlib.run.private_writes import View
 from benchlib.run.processes import leftovers, process
-from benchlib.run.processes.derived_files import SharedReads, hide, moved_aside, remade
+from benchlib.run.processes.caches import SharedReads, hide, moved_aside, remade
 from benchlib.run.processes.environment import environment, private_part
-from benchlib.run.processes.file_watch import FileWatch
-from benchlib.run.processes.freezing import Tree
+from benchlib.run.processes.file_watch import FileWatch, noting_reads
+from benchlib.run.processes.freezing import PauseWatch, Tree
 from benchlib.run.processes.import_log import logged_imports
 from benchlib.run.processes.isolation import isolated, with_fix
-from benchlib.run.processes.pauses import PauseWatch
-from benchlib.run.processes.reads import noting_reads
 from benchlib.run.processes.servers import Server, Servers
 from benchlib.run.processes.use_watch import UseWatch
-from benchlib.run.telemetry.recorder import Recorder
-from benchlib.run.turns.handles import TrialHandle
-from benchlib.store.disks import full_disk
-from benchlib.store.files import read_json, write_json
+from benchlib.run.telemetry import Recorder
+from benchlib.run.turns import TrialHandle
+from benchlib.store.files import full_disk, read_json, write_json
 from benchlib.store.hashes import Hashes
 from benchlib.store.secrets import Secrets, secrets_in_variables
 

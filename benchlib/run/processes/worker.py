@@ -20,7 +20,7 @@ if "benchlib" not in sys.modules:
     _spec.loader.exec_module(sys.modules["benchlib"])
 
 from benchlib.core.tasks import Task
-from benchlib.measure.attempt import attempt
+from benchlib.measure.launch import attempt
 from benchlib.run.processes.forking import serve
 from benchlib.run.processes.import_log import log_imports
 

@@ -1,19 +1,21 @@
 """What a conversion learns of the files, by decoding as much of each as a trial will."""
 
+import io
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from math import isclose
 from statistics import median_high
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from PIL import ExifTags, Image
 
 from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.modalities.files import bundles
-from benchlib.ml.modalities.files.bundles import Note, Recipe, Sort
-from benchlib.ml.modalities.images import image_formats, items, pipeline, shades  # noqa: F401
+from benchlib.ml.modalities.files.bundles import Note, Part, Recipe, Sort
+from benchlib.ml.modalities.images import items, pipeline
 
 # A mask is delivered in the first of these modes that holds the values of all samples.
 _MASK_MODES = ("L", "I", "F", "RGB")
@@ -41,7 +43,7 @@ class Found(NamedTuple):
     length: int = 0
     mask_mode: str = "L"
     is_like_mask: bool = False
-    deep_shades: shades.Shades | None = None
+    deep_shades: pipeline.Shades | None = None
     oddities: tuple[str, ...] = ()
 
 
@@ -69,9 +71,9 @@ def _examine_file(sort: Sort, file: bytes, recipe: Recipe) -> Found:
         return Found()
     if sort in ("image", "mask"):
         image = pipeline.decode(file)
-        deep = shades.is_deep(image)
+        deep = pipeline.is_deep(image)
         mode = "RGB" if len(image.getbands()) > 2 else "F" if image.mode == "F" else "I" if deep else "L"
-        its_shades = shades.shades_of(image) if deep and sort == "image" else None
+        its_shades = pipeline.shades_of(image) if deep and sort == "image" else None
         return Found(image.size, 0, mode, items.has_few_colours(image), its_shades, _oddities(image, sort, mode))
     from benchlib.ml.modalities.files import media
 
@@ -143,7 +145,7 @@ def summarise(findings: Iterable[tuple[Note, list[Found]]], data: Converted) -> 
         "mask_modes": {name: columns[name].mask_mode for name in sorts if sorts[name] == "mask"},
     }
     warnings = [warning for name in sorts for warning in _warnings(name, sorts, columns[name], data)]
-    return warnings + shades.review(deep)
+    return warnings + pipeline.review(deep)
 
 
 def _misfits(mask: tuple[int, int] | None, picture: tuple[int, int] | None) -> bool:
@@ -162,3 +164,38 @@ def _warnings(name: str, sorts: dict[str, Sort], column: _Column, data: Converte
             yield f"{padding:.0%} of `{name}` is padding; lower `dataset.seconds`"
     if sorts[name] == "image" and column.is_like_mask and list(sorts.values()).count("image") > 1:
         yield f"`{name}` has few colours, but is scaled as an image; if it is a mask, add `masks: [{name}]`"
+
+
+# A user's Dataset of encoded audio or video with labels.
+def media_sort(data: bytes) -> Sort | None:
+    """None for an image, which FFmpeg would take for a video, and for what neither can read."""
+    from PIL import Image, UnidentifiedImageError
+
+    try:
+        # Pillow also recognises an MPEG stream, though it cannot decode one.
+        if Image.open(io.BytesIO(data)).format != "MPEG":
+            return None
+    except UnidentifiedImageError:
+        pass
+    except Exception:  # a damaged image
+        return None
+    from benchlib.ml.modalities.files import media
+
+    return media.sort_of(data)
+
+
+@dataclass
+class Bundled:
+    dataset: Any
+    sort: Sort
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, index: int) -> tuple[bytes, Any]:
+        data, label = self.dataset[index]
+        return bundles.pack([data], Note(f"item {index}", [Part(self.sort, self.sort, "")], Recipe())), label
+
+    @property
+    def class_names(self) -> Any:
+        return getattr(self.dataset, "class_names", {})

@@ -19,13 +19,13 @@ class Images(Modality):
     step_inputs: ClassVar[str | None] = "arrays"
 
     def examine(self, encoded: bytes) -> Any:
-        from benchlib.ml.modalities.images import pipeline, shades
+        from benchlib.ml.modalities.images import pipeline
 
         image = pipeline.decode(encoded)
-        return pipeline.encoding(image), *image.size, shades.shades_of(image) if shades.is_deep(image) else None
+        return pipeline.encoding(image), *image.size, pipeline.shades_of(image) if pipeline.is_deep(image) else None
 
     def summarise(self, found: Iterator[tuple[int, Any]], name: Callable[[int], str], data: Converted) -> list[str]:
-        from benchlib.ml.modalities.images import decoders, shades
+        from benchlib.ml.modalities.images import decoders, pipeline
 
         sides, deep = set(), {}
         for number, (encoding, width, height, its_shades) in found:
@@ -36,7 +36,7 @@ class Images(Modality):
             if its_shades:
                 deep[name(number)] = its_shades
         data.side = sides.pop() if len(sides) == 1 else None
-        return shades.review(deep)
+        return pipeline.review(deep)
 
     def prepare(self, data: Converted, settings: Settings, make_own: Callable[..., Any] | None) -> Any:
         from benchlib.ml.modalities.images import image_formats, preparation  # noqa: F401

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from benchlib.ml.contracts.converted import Converted
-from benchlib.ml.modalities.images import shades
+from benchlib.ml.modalities.images import pipeline
 from benchlib.ml.modalities.images.pipeline import Window
 
 MASK_NAME = re.compile("mask|label|seg|annot|trimap", re.IGNORECASE)
@@ -24,14 +24,14 @@ def note_pictures(items: Iterator[tuple[int, Any]], name: Callable[[int], str], 
     pictures = pictures_in(parts_of(first), masks).values()
     data.details["masks"], data.takes_transform = masks, bool(pictures)
     data.side = next((picture.width for picture in pictures if picture.width == picture.height), None)
-    reviewed = _DEEP_ITEMS_REVIEWED if any(map(shades.is_deep, pictures)) else 0
+    reviewed = _DEEP_ITEMS_REVIEWED if any(map(pipeline.is_deep, pictures)) else 0
     deep = {
-        f"{name(index)}{place}": shades.shades_of(picture)
+        f"{name(index)}{place}": pipeline.shades_of(picture)
         for index, item in islice(chain([(number, first)], items), reviewed)
         for place, picture in pictures_in(parts_of(item), masks).items()
-        if shades.is_deep(picture)
+        if pipeline.is_deep(picture)
     }
-    return warnings + shades.review(deep)
+    return warnings + pipeline.review(deep)
 
 
 def parts_of(item: Any, place: str = "") -> dict[str, Any]:

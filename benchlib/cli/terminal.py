@@ -1,0 +1,184 @@
+"""What a run shows in the terminal: its progress, and the summary that ends it."""
+
+import json
+import subprocess
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from statistics import fmean
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.table import Column, Table
+
+from benchlib.cli.common import duration
+from benchlib.core.settings import caption
+from benchlib.core.terminal import printable
+from benchlib.plan.model import Plan
+from benchlib.report import answer
+from benchlib.report.answer import recommendation
+from benchlib.report.caveats import UNMEASURED, alarms, caveats
+from benchlib.report.diagnosis import diagnoses
+from benchlib.report.findings import Findings, Result
+from benchlib.report.wording import cell, figure, interval, unit
+from benchlib.store.paths import Store
+from benchlib.workflow.staging import planned_trials
+
+# The terminal. It is apart from `common`, since `check` does without rich.
+_UNFOLDED_WIDTH = 240
+
+
+def plain_console(stderr: bool = False) -> Console:
+    """Users' text is printed as it is, and a table that goes to a file is not folded."""
+    console = Console(stderr=stderr, highlight=False, markup=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _UNFOLDED_WIDTH
+    return console
+
+
+# The summary that ends a run.
+_MOST_ROWS = 40
+_MOST_DIAGNOSES = 8
+_STYLES = {"faster": "bold blue", "slower": "bold dark_orange3", "equivalent": "bold green"}
+
+
+def print_summary(specs: list[str], store: Store) -> None:
+    console = plain_console()
+
+    def say(text: str, style: str | None = None, wrap: bool = False) -> None:
+        console.print(printable(text), style=style, soft_wrap=not (wrap and console.is_terminal))
+
+    for spec in specs:
+        findings = Findings(store, spec)
+        console.print()
+        say(spec, "bold")
+        if not (route := findings.manifest.route):
+            table = _table(findings)
+            fits = console.measure(table, options=console.options.update(width=1000)).maximum <= console.width
+            console.print(table if fits or not findings.comparison else _table(findings, with_value_interval=False))
+        if len(findings.results) > _MOST_ROWS and not route:
+            say(f"… and {len(findings.results) - _MOST_ROWS:,} more in {store.summary_csv(spec)}")
+        for sentence in recommendation(findings):
+            say(sentence, "bold", wrap=True)
+        for sentence in alarms(findings):
+            say(sentence, "yellow", wrap=True)
+        for failure in findings.failures[:_MOST_ROWS]:
+            say(f"{failure.status}: {failure.configuration}: {failure.reason}", "red", wrap=True)
+            say(f"  log: {store.root / failure.log}")
+        for caveat in caveats(findings):
+            if caveat.sort != UNMEASURED:  # the failures above say more
+                say(caveat.line, "yellow", wrap=True)
+        others = [diagnosis.sentence for diagnosis in diagnoses(findings)]
+        said = [*answer.explanation(findings), *(others if len(others) <= _MOST_DIAGNOSES else [])]
+        for sentence in dict.fromkeys(said[:_MOST_ROWS] + said[-_MOST_DIAGNOSES:]):
+            say(sentence, wrap=True)
+    console.print()
+    say(f"Report: {store.report.absolute()}", "bold")
+
+
+def _table(findings: Findings, with_value_interval: bool = True) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    axes, is_tuned = findings.varied, bool(findings.manifest.tuning)
+    columns: list[tuple[str, Callable[[Result], str]]] = [
+        ("n", lambda result: str(result.row.n)),
+        (unit(findings), lambda result: figure(result.row.value)),
+    ]
+    if with_value_interval:
+        columns.append(("95% interval", lambda result: interval(result.row.value)))
+    columns += [(column.heading, partial(cell, column)) for column in findings.filled(findings.traits.terminal_columns)]
+    if findings.comparison:
+        columns.append(("ratio", lambda result: figure(result.row.ratio)))
+        columns.append(("95% interval", lambda result: interval(result.row.ratio)))
+    for axis in [*axes, *["settings"] * is_tuned]:
+        table.add_column(printable(axis), overflow="fold")
+    for heading, _ in columns:
+        table.add_column(printable(heading), justify="right", no_wrap=True)
+    table.add_column("verdict" if findings.comparison else "", no_wrap=True)
+    for result in findings.results[:_MOST_ROWS]:
+        outcome = result.verdict if result.row.value else result.trials[0].status
+        outcome = f"{result.misses} missed" if result.misses else outcome
+        texts = [*(result.labels[axis] for axis in axes), *[caption(result.choice)] * is_tuned]
+        cells = [*map(printable, texts), *(show(result) for _, show in columns)]
+        table.add_row(*cells, outcome, style=_STYLES.get(outcome))
+    return table
+
+
+# Progress with time left, from the events that jobs append to a file.
+# The display shares the machine with the trials, so it wakes seldom.
+_POLL_SECONDS = 0.5
+
+
+class Forecast:
+    """Time left: each configuration takes as long as it last did, or else as long as the others."""
+
+    def __init__(self) -> None:
+        self._left: Counter[str] = Counter()
+        self._seconds: dict[str, float] = {}
+
+    def expect(self, key: str, seconds: float | None) -> None:
+        self._left[key] += 1
+        if seconds is not None:
+            self._seconds.setdefault(key, seconds)
+
+    def finished(self, key: str, seconds: float) -> None:
+        self._left[key] -= 1
+        self._seconds[key] = seconds
+
+    def __str__(self) -> str:
+        if not any(self._seconds.values()) or not self._left.total():
+            return ""
+        usual = fmean(filter(None, self._seconds.values()))
+        return f"about {duration(sum(self._seconds.get(key, usual) * n for key, n in self._left.items()))} left"
+
+
+def follow(plan: Plan, store: Store, snakemake: "subprocess.Popen[bytes]") -> None:
+    """Show a bar on a terminal, or a line per trial in a log, until Snakemake ends."""
+    trials: dict[str, tuple[str, float | None, str]] = {}
+    forecast, console, finished = Forecast(), plain_console(stderr=True), set[str]()
+    doing = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
+    columns = (BarColumn(20), MofNCompleteColumn(), TextColumn("{task.fields[left]}"), doing)
+    quiet = not (plan.rounds and console.is_terminal)
+    with Progress(*columns, console=console, auto_refresh=False, transient=True, expand=True, disable=quiet) as bar:
+        shown = bar.add_task("starting", total=None, left=forecast)
+        first: dict[str, Any] = {"planned": planned_trials(plan)}
+        for event in chain([first], _events(store, snakemake)):
+            if "planned" in event:
+                trials |= event["planned"]
+                for key, seconds, _ in event["planned"].values():
+                    forecast.expect(key, seconds)
+                bar.update(shown, total=len(trials), refresh=True)
+                continue
+            if "doing" in event:
+                bar.update(shown, description=printable(event["doing"]), refresh=True)
+                if quiet:
+                    console.print(printable(event["doing"]), soft_wrap=True)
+                continue
+            if event["record"] not in trials:  # from an earlier run's job on a cluster
+                continue
+            key, what = trials[event["record"]][0], printable(trials[event["record"]][2])
+            if "status" in event and (event["record"] not in finished or event["status"] != "ok"):
+                finished.add(event["record"])  # after a pause, a round's trials finish a second time
+                forecast.finished(key, event["seconds"])
+                if quiet or event["status"] != "ok":
+                    line = f"[{len(finished)}/{len(trials)}] {what}: {event['status']}  {forecast if quiet else ''}"
+                    console.print(line.rstrip(), soft_wrap=True)
+            description = what if len(finished) < len(trials) else "going through the results"
+            bar.update(shown, completed=len(finished), description=description, refresh=True)
+
+
+def _events(store: Store, snakemake: "subprocess.Popen[bytes]") -> Iterator[dict[str, Any]]:
+    unread, running = "", True
+    (waiter := threading.Thread(target=snakemake.wait, daemon=True)).start()
+    with store.progress.open() as stream:
+        while running:
+            waiter.join(_POLL_SECONDS)
+            running = snakemake.returncode is None
+            *lines, unread = (unread + stream.read()).split("\n")
+            for line in lines:
+                with suppress(ValueError):  # a full disk, or two nodes that append at once, can tear a line
+                    yield json.loads(line)

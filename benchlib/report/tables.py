@@ -1,0 +1,175 @@
+"""A spec's main table as CSV, Markdown or LaTeX, and its answer for a pull request. Users' words stay text in each."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from benchlib.core.revisions import COMMIT, COMMIT_SUBJECT, REVISION
+from benchlib.core.settings import caption
+from benchlib.core.terminal import printable
+from benchlib.core.traits import Race
+from benchlib.report.answer import explanation, recommendation
+from benchlib.report.caveats import caveat_sentences
+from benchlib.report.findings import Findings, Result
+from benchlib.report.watched import watched, watched_verdict
+from benchlib.report.wording import figure, unit, when
+from benchlib.results.csv_files import csv_text
+from benchlib.results.summary import MLPERF_SCORE
+
+# A table of text as CSV, Markdown or LaTeX. Users' words stay text in each.
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+_LATEX |= {char: f"\\{char}" for char in "&%$#_{}"}
+
+
+class TextTable(NamedTuple):
+    headings: list[str]
+    rows: list[list[str]]
+    # For each column.
+    is_number: list[bool]
+
+
+def _one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
+def markdown_text(text: str) -> str:
+    return _escaped(_one_line(text))
+
+
+def _escaped(text: str) -> str:
+    # After an @ or a #, GitHub would call a person or an issue.
+    escaped = re.sub(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+    return re.sub(r"[@#]", "\\g<0>&#8203;", escaped)
+
+
+def markdown_prose(text: str) -> str:
+    """What stands in backticks is shown as code, unless it could end a table's cell."""
+    parts = re.split(r"(`[^`|\\]+`)", _one_line(text))
+    return "".join(part if place % 2 else _escaped(part) for place, part in enumerate(parts))
+
+
+def as_markdown(table: TextTable) -> str:
+    rule = ["---:" if is_number else "---" for is_number in table.is_number]
+    writers = [markdown_prose if title == "note" else markdown_text for title in table.headings]
+    heading, *rows = (
+        [write(cell) for write, cell in zip(writers, row, strict=True)] for row in [table.headings, *table.rows]
+    )
+    return "".join(f"| {' | '.join(row)} |\n" for row in [heading, rule, *rows])
+
+
+def as_latex(text_table: TextTable) -> str:
+    table = str.maketrans(_LATEX)
+    heading, *rows = (
+        " & ".join(_one_line(cell).translate(table) for cell in row) + r" \\"
+        for row in [text_table.headings, *text_table.rows]
+    )
+    columns = "".join("r" if is_number else "l" for is_number in text_table.is_number)
+    return "\n".join([rf"\begin{{tabular}}{{{columns}}}", heading, r"\hline", *rows, r"\end{tabular}", ""])
+
+
+def as_csv(table: TextTable) -> str:
+    plain = (
+        [cell.replace(",", "") if is_number else cell for cell, is_number in zip(row, table.is_number, strict=True)]
+        for row in table.rows
+    )
+    return csv_text([table.headings, *plain])
+
+
+# By name: the file's ending, and the writer.
+FORMS: dict[str, tuple[str, Callable[[TextTable], str]]] = {
+    "csv": ("csv", as_csv),
+    "markdown": ("md", as_markdown),
+    "latex": ("tex", as_latex),
+}
+
+
+# A spec's answer as Markdown that is read on its own, as in a pull request.
+_SHORT_HASH = 7
+_MOST_COMMITS = 12
+
+
+def markdown_page(findings: Findings, table: str) -> str:
+    """The verdict comes first, and all that undermines it stands above the table."""
+    advice, of_watched = recommendation(findings), list(watched(findings))
+    said = [line for line in explanation(findings) if line not in of_watched]
+    warnings = caveat_sentences(findings)
+    verdict = advice or said[:1] or warnings[:1]
+    blocks = [
+        f"## Benchmark: {markdown_text(findings.name)}",
+        *(f"**{markdown_prose(line)}**" for line in verdict),
+        *(markdown_prose(line) for line in said if line not in verdict),
+        *_section("Watched metrics", [markdown_prose(line) for line in of_watched]),
+        *_section("Warnings and notes", [markdown_prose(line) for line in warnings if line not in verdict]),
+        "### Figures",
+        table.rstrip("\n"),
+        *_section("What was measured", [*_commits(findings), *_circumstances(findings)]),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _section(title: str, items: list[str]) -> list[str]:
+    return [f"### {title}", "\n".join(f"- {item}" for item in items)] if items else []
+
+
+def _commits(findings: Findings) -> list[str]:
+    lines = list(dict.fromkeys(_commit(findings, result) for result in findings.results if result.commit))
+    return lines[:_MOST_COMMITS] + [f"And {len(lines) - _MOST_COMMITS} more commits."] * (len(lines) > _MOST_COMMITS)
+
+
+def _commit(findings: Findings, result: Result) -> str:
+    role, comparison = "Commit", findings.comparison
+    if comparison and comparison.axis == REVISION and not findings.manifest.route:
+        role = "Baseline" if result.labels[REVISION] == comparison.baseline else "Compared"
+    commit, has_changes, _ = result.commit[COMMIT].partition("+")
+    named = f"{role}: `{commit[:_SHORT_HASH]}` {markdown_text(result.commit[COMMIT_SUBJECT])}".rstrip()
+    return f"{named}, with uncommitted changes" if has_changes else named
+
+
+def _circumstances(findings: Findings) -> Iterator[str]:
+    yield from dict.fromkeys(f"Machine: {markdown_text(_described(machine))}" for machine in findings.manifest.machines)
+    yield f"Measured {when(findings)}, with benchlib {markdown_text(findings.versions['benchlib'])}."
+
+
+def _described(machine: dict[str, Any]) -> str:
+    """Without the host's name, since the page may be public."""
+    cores = f"{machine['cores']} core{'s' * (machine['cores'] != 1)} of {machine['cpu']}"
+    return ", ".join([cores, f"{machine['memory_gib']} GiB", *machine["gpus"], machine["system"]])
+
+
+# A spec's main table, for a paper or a pull request.
+def table_file(findings: Findings, form: str) -> tuple[str, str]:
+    """Its name and text. Markdown is read on its own, so it has the whole answer above the table."""
+    ending, write = FORMS[form]
+    table = write(headline_table_of(findings))
+    return f"{findings.name}.{ending}", markdown_page(findings, table) if form == "markdown" else table
+
+
+def mlperf_score(result: Result, digits: int = 3) -> str:
+    return figure(result.typical(MLPERF_SCORE), digits) or ("invalid" if result.misses > 1 else "")
+
+
+def headline_table_of(findings: Findings) -> TextTable:
+    results = findings.results
+    texts = [(axis, [result.labels[axis] for result in results]) for axis in findings.axes]
+    if findings.manifest.tuning:
+        texts.append(("settings", [caption(result.choice) for result in results]))
+    estimates = {(unit(findings), "95% low", "95% high"): [result.row.value for result in results]}
+    if findings.comparison:
+        estimates["ratio", "ratio low", "ratio high"] = [result.row.ratio for result in results]
+    numbers = [("trials", [str(result.row.n) for result in results])]
+    for headings, found in estimates.items():
+        for part, heading in enumerate(headings):
+            numbers.append((heading, [figure(value[part], 4) if value else "" for value in found]))
+    if findings.traits.race == Race.TO_QUALITY:
+        numbers.append(("MLPerf score", [mlperf_score(result, 4) for result in results]))
+    numbers += [(metric, [figure(result.typical(metric), 4) for result in results]) for metric in findings.watched]
+    smoke = "a smoke run's numbers mean nothing" if findings.manifest.smoke else ""
+    words = [("verdict", [result.verdict for result in results])]
+    words += [(f"{name} verdict", [watched_verdict(result, name) for result in results]) for name in findings.watched]
+    words += [("note", [smoke or result.row.note for result in results])]
+    words = [(heading, cells) for heading, cells in words if any(cells)]
+    columns = [*texts, *numbers, *words]
+    is_number = [False] * len(texts) + [True] * len(numbers) + [False] * len(words)
+    rows = zip(*(cells for _, cells in columns), strict=True)
+    return TextTable([heading for heading, _ in columns], list(map(list, rows)), is_number)

@@ -1,1 +1,0 @@
-"""From a dataset to each library's format."""

@@ -1,1 +1,0 @@
-"""Trials whose ranks lie on several nodes of a Slurm job."""
