@@ -21,9 +21,9 @@ test: .venv/.dev $(WEED)
 	$(BIN)/benchlib install jax tensorflow
 	LOADERS="$(LOADERS)" $(PYTEST) --dist loadscope $(TESTS)
 
-# Only the files that ask tests/libraries.py which loaders to cover, since `make test` runs the rest just the same.
+# Only the files that ask tests/support/libraries.py which loaders to cover, since `make test` runs the rest just the same.
 test-loaders:
-	$(MAKE) test LOADERS=--all TESTS="$$(grep -l '^from libraries import' tests/test_*.py | xargs)"
+	$(MAKE) test LOADERS=--all TESTS="$$(grep -rl '^from libraries import' --include 'test_*.py' tests | xargs)"
 
 # One file holds most of these tests, so they are dealt out singly, but for those that share an `xdist_group`.
 test-slow: .venv/.dev $(WEED) $(LLAMA)

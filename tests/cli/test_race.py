@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import benchlib
-from benchlib.core.placeholders import fill
-from benchlib.spec.command_race import command_race
+from benchlib.core.settings import fill
 from benchlib.spec.load import load_specs, load_text
+from benchlib.spec.race import command_race
 from benchlib.spec.writing import unsaved_text
 
 SCRIPT = """
@@ -270,7 +270,7 @@ def test_a_race_takes_along_what_its_caller_set_and_the_files_that_it_names(proj
     script = """
         from pathlib import Path
         import mine
-        from benchlib.spec.function_race import FunctionRace
+        from benchlib.spec.race import FunctionRace
         mine.SIZE = 7
         print(FunctionRace({"a": mine.size, "b": mine.size}, ("n.txt",), {}).write_beside(Path("s.yaml"))["inputs"])
     """

@@ -5,7 +5,7 @@ import os
 import pytest
 from project import CHECKOUT, require
 
-from benchlib.components import environments
+from benchlib.components import extras
 
 # Those of the loaders need every library and an S3 server; `make test-loaders` covers what they use.
 STUDIES = [path for path in sorted(CHECKOUT.glob("specs/studies/*.yaml")) if "kind: loader" not in path.read_text()]
@@ -18,7 +18,7 @@ IN_CI = "dawnbench-cifar10-train"
 )
 def test_a_study_runs_under_smoke(project, study, tmp_path):
     if study.stem == "dlbench-retired":
-        require(all(map(environments.python_of, ["mxnet", "caffe", "cntk"])), "specs/studies/retired/install.sh")
+        require(all(map(extras.python_of, ["mxnet", "caffe", "cntk"])), "specs/studies/retired/install.sh")
     hub = os.environ.get("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
     run = project.run if study.stem == IN_CI else project.run_warm
     output = run(study, "--smoke", env=os.environ | {"HOME": str(tmp_path), "HF_HOME": hub})

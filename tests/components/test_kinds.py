@@ -12,7 +12,7 @@ from project import CHECKOUT, Project
 
 import benchlib
 from benchlib.components import registry
-from benchlib.plan.imports import own_files
+from benchlib.plan.dependencies import own_files
 
 PACKAGE = Path(benchlib.__file__).parent
 KINDS = set(registry.builtin("kinds"))

@@ -4,12 +4,11 @@ import os
 import re
 import shutil
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pytest
 from below_workflow import loader_task, measured, outcome_of
-from project import Project, reasons
+from project import SUPPORT, Project, reasons
 
 from benchlib.core.contracts import Invalid
 from benchlib.ml.loading.counting import find_counter
@@ -34,7 +33,7 @@ def outcomes(project, by):
 
 
 def test_a_faulty_loader_is_invalid_with_the_cause(project):
-    project.write("faulty.py", Path(__file__).with_name("faulty_loaders.py").read_text())
+    project.write("faulty.py", (SUPPORT / "faulty_loaders.py").read_text())
     project.write(
         "spec.yaml",
         f"""

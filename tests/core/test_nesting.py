@@ -6,9 +6,9 @@ import pytest
 
 import benchlib
 from benchlib.core.contracts import Failure, Invalid
-from benchlib.core.nesting import DEEPEST, TOO_DEEP, load_json
+from benchlib.core.settings import DEEPEST, TOO_DEEP, load_json
 from benchlib.ml import catalog
-from benchlib.ml.datasets._documents import documents
+from benchlib.ml.datasets._tokenising import documents
 from benchlib.ml.existing.columns import _nested
 from benchlib.ml.models._config import written_config
 

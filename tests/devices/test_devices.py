@@ -11,8 +11,8 @@ from project import CHECKOUT
 
 from benchlib import devices
 from benchlib.plan import identity
-from benchlib.plan.imports import own_files
-from benchlib.plan.placement import place
+from benchlib.plan.dependencies import own_files
+from benchlib.plan.identity import place
 from benchlib.store.hashes import Hashes
 
 # An adapter may use its library's own word, such as the name of a package.
@@ -51,11 +51,11 @@ import json, pathlib
 from benchlib import devices
 from benchlib.core.tasks import Outcome, Task
 from benchlib.devices.machine import machine_class
-from benchlib.plan.placement import place
+from benchlib.plan.identity import place
 from benchlib.run import gpus
 from benchlib.run.processes.environment import environment
-from benchlib.run.telemetry.disturbances import add_disturbances
-from benchlib.run.telemetry.recorder import Recorder
+from benchlib.run.telemetry import add_disturbances
+from benchlib.run.telemetry import Recorder
 from benchlib.measure.clock import synchronised_clock
 
 settings = {"threads": 1, "python": None, "source": None, "command": ["true"]}

@@ -11,8 +11,8 @@ import pytest
 from project import CHECKOUT, Project
 
 from benchlib import devices
-from benchlib.components import environments
-from benchlib.run import gpus
+from benchlib.components import extras
+from benchlib.run import trial
 from benchlib.store.paths import Store
 
 pytestmark = pytest.mark.gpu
@@ -30,7 +30,7 @@ UNQUEUED = f"""
 import runpy
 from benchlib.run import gpus
 gpus._bound = lambda *_: True
-runpy.run_path({str(CHECKOUT / "tests/jobs.py")!r}, run_name="__main__")
+runpy.run_path({str(CHECKOUT / "tests/support/jobs.py")!r}, run_name="__main__")
 """
 
 
@@ -87,7 +87,7 @@ CASES = {
         lambda record: is_checked(record, "weights"),
     ),
 }
-if find_spec("jax") or environments.python_of("jax"):
+if find_spec("jax") or extras.python_of("jax"):
     JAX = f"{STEP}model: alexnet-r\nbatch_size: 64\nframework: jax\ncudnn_benchmark: false\n"
     CASES["jax in bfloat16"] = (f"{JAX}precision: bfloat16", is_a_checked_step)
     CASES["jax with tf32"] = (f"{JAX}tf32: true", is_a_checked_step)
@@ -100,7 +100,7 @@ if all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
 
 def complaints(folder, name):
     (spec, holds), project = CASES[name], Project(folder / name.replace(" ", "-"))
-    shutil.copy(CHECKOUT / "tests/planted_compute.py", project.folder / "planted.py")
+    shutil.copy(CHECKOUT / "tests/support/planted_compute.py", project.folder / "planted.py")
     variables = "env: {TORCHINDUCTOR_COMPILE_THREADS: 1}"
     project.write("spec.yaml", f"{spec}\ntarget: cuda\nrepeats: 1\nthreads: 1\ntimeout: 160\n{variables}\n")
     ran = subprocess.run([sys.executable, "-c", UNQUEUED], cwd=project.folder, capture_output=True, text=True)
@@ -118,7 +118,7 @@ def complaints(folder, name):
 def test_steps_training_and_inference_are_checked_on_a_card(project):
     store = Store(project.folder)
     store.scratch.mkdir(parents=True)
-    with gpus.held(devices.of("cuda").find({})[:1], store), ThreadPoolExecutor(len(CASES)) as pool:
+    with trial.held(devices.of("cuda").find({})[:1], store), ThreadPoolExecutor(len(CASES)) as pool:
         found = [each for own in pool.map(lambda name: complaints(project.folder, name), CASES) for each in own]
     if found:
         pytest.fail("\n".join(found), pytrace=False)

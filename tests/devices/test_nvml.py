@@ -4,10 +4,9 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
-from project import Project, require, wait_until
+from project import SUPPORT, Project, require, wait_until
 
 LARGE, SMALL, INSTANCE = (
     f"{prefix}-{'-'.join(digit * count for count in (8, 4, 4, 4, 12))}"
@@ -18,7 +17,7 @@ LARGE, SMALL, INSTANCE = (
 @pytest.fixture(scope="module")
 def libraries(tmp_path_factory):
     require(shutil.which("gcc"), "gcc")
-    folder, source = tmp_path_factory.mktemp("nvidia"), Path(__file__).with_name("fake_nvidia.c")
+    folder, source = tmp_path_factory.mktemp("nvidia"), (SUPPORT / "fake_nvidia.c")
     for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
         subprocess.run(["gcc", "-shared", "-fPIC", "-w", "-o", folder / name, source], check=True)
     return folder

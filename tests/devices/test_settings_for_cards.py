@@ -13,7 +13,7 @@ from compute_trial import measure
 from project import CHECKOUT
 
 from benchlib.cli import install
-from benchlib.components import environments
+from benchlib.components.extras import python_of
 from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.tasks import Outcome
 from benchlib.devices.nvidia import nvml
@@ -27,7 +27,7 @@ WITNESS = "{name: planted.py:LayoutWitness, strict: %s}"
 
 @pytest.mark.slow
 def test_channels_come_last_in_training_and_inference_and_a_wrong_order_is_invalid(project):
-    shutil.copy(CHECKOUT / "tests/planted_compute.py", project.folder / "planted.py")
+    shutil.copy(CHECKOUT / "tests/support/planted_compute.py", project.folder / "planted.py")
     shared = "memory_format: NHWC\nrepeats: 1\nthreads: 1\nimage_size: 8\n"
     data = "dataset: {name: digits, limit: 64}\n"
     project.write("train.yaml", f"kind: train\n{shared}{data}model: {WITNESS % 'true'}\nquality: 1\nepochs: 1")
@@ -91,7 +91,7 @@ def test_install_takes_the_cuda_builds_where_there_is_a_card(project, monkeypatc
     declared = {"benchlib": [f"{each}; extra == '{name}'" for name in extras for each in extras[name]]}
     monkeypatch.setattr(metadata, "requires", declared.get)
     monkeypatch.setenv("BENCHLIB_ENVIRONMENTS", str(project.folder))
-    monkeypatch.setattr(install, "missing_libraries", lambda name: not environments.python_of(name))
+    monkeypatch.setattr(install, "missing_libraries", lambda name: not python_of(name))
     asked, done = [], SimpleNamespace(returncode=0)
     pip = SimpleNamespace(run=lambda command: asked.append(command[-1].partition(">")[0]) or done)
     monkeypatch.setattr(install, "subprocess", pip)

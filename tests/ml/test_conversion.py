@@ -9,7 +9,7 @@ import psutil
 import pytest
 from project import wait_until
 
-from benchlib.run.conversion.convert import _draft, remove_abandoned_drafts
+from benchlib.run.conversion import _draft, remove_abandoned_drafts
 
 SLOW = """
     import io, os, time

@@ -26,7 +26,7 @@ from benchlib.ml import catalog, origin
 from benchlib.ml.modalities.boxes import packing
 from benchlib.ml.modalities.images import pipeline
 from benchlib.spec.load import load_specs
-from benchlib.testing import photos
+from benchlib.testing import samples
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 
@@ -76,7 +76,7 @@ def test_the_real_fashion_mnist_is_what_torchvision_reads(project):
 
 
 def cifar_batches():
-    pixels = np.stack([np.asarray(image.resize((32, 32))) for image in photos.crops(20)])
+    pixels = np.stack([np.asarray(image.resize((32, 32))) for image in samples.crops(20)])
     rows, labels = pixels.transpose(0, 3, 1, 2).reshape(20, -1), [number % 10 for number in range(20)]
     batches = {f"data_batch_{n + 1}": (rows[4 * n : 4 * n + 4], labels[4 * n : 4 * n + 4]) for n in range(5)}
     return batches, list(zip(pixels.tolist(), labels, strict=True))
@@ -127,7 +127,7 @@ def test_a_damaged_idx_file_is_named(project, damage, message):
 @pytest.mark.parametrize("layout", ["folders", "zips", "saved on Windows", "numbers as text"])
 def test_coco_gives_each_image_its_boxes(project, layout):
     root = project.folder / "coco"
-    photos.write_coco(root, 9)
+    samples.write_coco(root, 9)
     file = root / "annotations/instances_train2017.json"
     content = json.loads(file.read_text())
     content["annotations"].append({"image_id": 0, "bbox": [0, 0, 9, 9], "category_id": 1, "iscrowd": 1})
@@ -151,7 +151,7 @@ def test_coco_gives_each_image_its_boxes(project, layout):
 
 
 def test_a_coco_box_that_is_no_number_is_named(project):
-    photos.write_coco(project.folder / "coco", 2)
+    samples.write_coco(project.folder / "coco", 2)
     project.edit("coco/annotations/instances_train2017.json", '"bbox": [', '"bbox": [NaN, 1, 2, 3], "was": [')
     with pytest.raises(Invalid, match=r"image 7 has the bbox \[nan, 1, 2, 3\]"):
         opened(project, "{name: coco, path: coco}")

@@ -16,7 +16,7 @@ from project import require
 from seaweed import BUCKET, KEY, SECRET
 from shard_writers import NAMES, ROWS, ROWS_PER_SHARD
 
-from benchlib.components import environments
+from benchlib.components import extras
 
 # By their writer: the loader that reads them in place, and the dataset without its path.
 SHARDS = {
@@ -42,7 +42,7 @@ def written(tmp_path_factory):
         if not (home / writer).exists():
             loader = SHARDS[writer][0]
             alike = [each for each in SHARDS if SHARDS[each][0] == loader]
-            shard_writers.write(environments.python_of(loader), home, *alike)
+            shard_writers.write(extras.python_of(loader), home, *alike)
         return home / writer
 
     return folder_of

@@ -9,7 +9,7 @@ from shard_writers import image
 
 from benchlib.core.contracts import Failure, Unsupported
 from benchlib.ml import catalog
-from benchlib.ml.existing import marks
+from benchlib.ml.existing import columns
 
 
 def write_tar(path, members):
@@ -41,12 +41,12 @@ def check(project, dataset, status):
 def test_rows_that_differ_in_one_unseen_byte_are_told_apart(tmp_path):
     plain = bytes(100_000)
     rows = [(plain, 0), (b"\0\1" + plain[2:], 0), (plain, 1), (b"\0\2" + plain[2:], 0), (plain, 0), (b"other", 0)]
-    assert marks.quick_mark(*rows[0]) == marks.quick_mark(*rows[1]) == marks.quick_mark(*rows[3])
-    quick, whole = ([mark(*row) for row in rows] for mark in (marks.quick_mark, marks.whole_mark))
-    assert marks.save(tmp_path, quick, whole, left_out=[3]) == 1
-    found = marks.Marks(tmp_path)
+    assert columns.quick_mark(*rows[0]) == columns.quick_mark(*rows[1]) == columns.quick_mark(*rows[3])
+    quick, whole = ([mark(*row) for row in rows] for mark in (columns.quick_mark, columns.whole_mark))
+    assert columns.save(tmp_path, quick, whole, left_out=[3]) == 1
+    found = columns.Marks(tmp_path)
     assert [found.id_of(*row) for row in [*rows, (b"stranger", 0)]] == [0, 1, 2, -1, 0, 4, -1]
-    assert marks.twins_in(tmp_path) == [[0, 3]]
+    assert columns.twins_in(tmp_path) == [[0, 3]]
 
 
 @pytest.mark.parametrize(

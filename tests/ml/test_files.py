@@ -12,15 +12,15 @@ import seaweed
 from below_workflow import loader_task, warnings_of
 from libraries import chosen
 from PIL import ExifTags, Image
-from project import CHECKOUT, require
+from project import SUPPORT, require
 from token_trials import serving
 
-from benchlib.components import environments, registry
+from benchlib.components import extras, registry
 from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.contracts.loading import Sample
 from benchlib.ml.loading import feeds
 from benchlib.ml.modalities.files import bundles
-from benchlib.testing import recordings
+from benchlib.testing import samples as recordings
 
 COUNT = 21
 COLUMNS = {"masks": "image, mask", "audio": "audio", "video": "video", "points": "points"}
@@ -49,7 +49,7 @@ def trials(tmp_path_factory):
 
 @pytest.fixture
 def library(loader, trials, tmp_path_factory):
-    is_apart = environments.python_of(loader)
+    is_apart = extras.python_of(loader)
     with serving(loader, tmp_path_factory.mktemp("t")) if is_apart else nullcontext(trials) as served:
         yield served
 
@@ -57,7 +57,7 @@ def library(loader, trials, tmp_path_factory):
 @pytest.fixture
 def project(project, data):
     shutil.copytree(data, project.folder, dirs_exist_ok=True)
-    shutil.copy(CHECKOUT / "tests" / "planted_files.py", project.folder / "planted.py")
+    shutil.copy(SUPPORT / "planted_files.py", project.folder / "planted.py")
     return project
 
 

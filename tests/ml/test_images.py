@@ -18,7 +18,7 @@ from benchlib.ml.contracts.loading import Sample
 from benchlib.ml.formats.files import file_name
 from benchlib.ml.loading import feeds
 from benchlib.ml.modalities.images import decoders, pipeline
-from benchlib.testing import photos
+from benchlib.testing import samples
 
 FOLDER = "dataset: {name: imagefolder, path: photos}\n"
 
@@ -232,7 +232,7 @@ def sixteen_bit_rgb_png(photo):
 
 def odd_images():
     """Of all that ImageNet holds: CMYK, YCCK, four channels with no marker, and PNG. And of much that it does not."""
-    *_, photo = photos.crops(3)
+    *_, photo = samples.crops(3)
     ramp, grey = Image.linear_gradient("L").resize(photo.size), np.asarray(photo.convert("L"))
     clear = Image.merge("RGBA", [*photo.split(), ramp])
     cmyk = encoded(Image.merge("CMYK", [*photo.convert("CMYK").split()[:3], ramp]), "JPEG")
@@ -253,7 +253,7 @@ def odd_images():
 
 
 def mixed_folder(project, odd, lines):
-    photos.write_folder(project.folder / "photos", 64 - len(odd))
+    samples.write_folder(project.folder / "photos", 64 - len(odd))
     for number, content in enumerate(odd):
         project.write(f"photos/ant/odd{number}.JPEG", content)
     project.write("photos/ant/broken.jpg", b"which shifts the ids")

@@ -13,8 +13,8 @@ from libraries import chosen
 from benchlib.components import registry
 from benchlib.ml import datasets, modalities
 from benchlib.ml.contracts.converted import Converted
-from benchlib.plan import dependencies, imports
-from benchlib.testing import photos
+from benchlib.plan import dependencies
+from benchlib.testing import samples
 
 TONES = """
 import numpy as np
@@ -96,7 +96,7 @@ def test_a_new_modality_is_examined_prepared_counted_and_verified(project, tones
 @pytest.mark.parametrize("loader", chosen(*registry.builtin("loaders")))
 @pytest.mark.parametrize(("dataset", "checks"), [("imagefolder", {"pixels"}), ("coco", {"pixels", "boxes"})])
 def test_each_loader_delivers_classes_and_boxes(project, loader, dataset, checks):
-    (photos.write_coco if dataset == "coco" else photos.write_folder)(project.folder / "data", 37)
+    (samples.write_coco if dataset == "coco" else samples.write_folder)(project.folder / "data", 37)
     lines = f"loader: {loader}\ndataset: {{name: {dataset}, path: data}}\nimage_size: 32\nbatch_size: 8"
     outcome = measured(project, loader_task(project, lines))
     assert outcome["metrics"]["samples"] == 37 and {"ids", "labels", *checks} <= set(outcome["checks"])
@@ -104,7 +104,9 @@ def test_each_loader_delivers_classes_and_boxes(project, loader, dataset, checks
 
 def test_the_key_of_converted_data_covers_its_modality(project, monkeypatch):
     hashed = {}
-    monkeypatch.setattr(dependencies, "own_files", lambda names: hashed.setdefault(names, imports.own_files(names)))
+    monkeypatch.setattr(
+        dependencies, "own_files", lambda names: hashed.setdefault(names, dependencies.own_files(names))
+    )
     project.write("text.txt", "a b c")
     project.write("spec.yaml", "kind: step\nmodel: paradnn-rnn\ndataset: {name: ptb, path: text.txt}")
     project.quick("plan", "spec.yaml")

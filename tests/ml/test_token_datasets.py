@@ -15,7 +15,7 @@ from benchlib.core.contracts import Failure, Invalid, Unsupported
 from benchlib.ml import catalog
 from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.contracts.loading import Sample
-from benchlib.ml.datasets._documents import documents
+from benchlib.ml.datasets._tokenising import documents
 from benchlib.ml.modalities.tokens import MODALITY
 from benchlib.ml.modalities.tokens.blocks import tokens_in
 from benchlib.store import hashes

@@ -16,14 +16,13 @@ import pytest
 from project import Project, browse
 
 import benchlib
-from benchlib.cli.summary import print_summary
+from benchlib.cli.terminal import print_summary
 from benchlib.core.stats import Estimate
-from benchlib.report.assurance import more_repeats
+from benchlib.report.answer import recommendation
+from benchlib.report.caveats import more_repeats
 from benchlib.report.findings import Findings
-from benchlib.report.page import write_report
-from benchlib.report.recommendation import recommendation
-from benchlib.report.rerun import rerun_command
-from benchlib.report.table_formats import markdown_prose
+from benchlib.report.page import rerun_command, write_report
+from benchlib.report.tables import markdown_prose
 from benchlib.report.wording import change, figure
 from benchlib.results.verdicts import Row
 from benchlib.store.paths import Store

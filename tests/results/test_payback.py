@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchlib.report.payback import payback_sentences
+from benchlib.report.details import payback_sentences
 from benchlib.results.measured import Measured
 from benchlib.results.payback import payback
 from benchlib.store.records import Record

@@ -5,8 +5,7 @@ from types import SimpleNamespace
 import pytest
 from project import browse
 
-from benchlib.results.pipeline import what_ifs
-from benchlib.results.replay import added_seconds
+from benchlib.results.predictions import added_seconds, what_ifs
 
 DATA = """
     import time, torch

@@ -14,7 +14,7 @@ from project import wait_until
 
 from benchlib.core.contracts import Failure
 from benchlib.ml.contracts.loading import Download
-from benchlib.run.conversion import download
+from benchlib.run import conversion
 from benchlib.store.paths import Store
 
 MB = 1 << 20
@@ -62,7 +62,7 @@ def fetch(site, tmp_path, monkeypatch):
     store.progress.parent.mkdir(parents=True)
 
     def fetch(url=f"http://127.0.0.1:{site.server_port}/data.zip", content=CONTENT):
-        download.fetch_all([Download(url, hashlib.md5(content).hexdigest(), tmp_path / "data/data.zip")], store)
+        conversion.fetch_all([Download(url, hashlib.md5(content).hexdigest(), tmp_path / "data/data.zip")], store)
         assert [path.name for path in tmp_path.glob("data/*")] == ["data.zip"]
         assert (tmp_path / "data/data.zip").read_bytes() == content
 
@@ -84,7 +84,7 @@ def test_a_cut_connection_is_resumed(site, fetch, tmp_path, capsys):
 
 def test_too_many_cuts_are_named_and_the_next_run_resumes(site, fetch, monkeypatch):
     site.cuts_after = MB
-    monkeypatch.setattr(download, "_RETRIES", 2)
+    monkeypatch.setattr(conversion, "_RETRIES", 2)
     with pytest.raises(Failure, match=f"incomplete: received {3 * MB} bytes.* {4 * MB} bytes; run again to resume"):
         fetch()
     fetch()

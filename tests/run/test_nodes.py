@@ -16,8 +16,7 @@ from benchlib.core.tasks import Outcome
 from benchlib.measure.ranks import Group
 from benchlib.ml.loading.tally import Delivery
 from benchlib.ml.loading.timing import Epoch, Lap, _laps_of_all
-from benchlib.run.nodes.merging import first_cause, merged
-from benchlib.run.nodes.part import Part
+from benchlib.run.nodes import Part, first_cause, merged
 
 PROFILE = ("--profile", "profiles/slurm")
 SHARED = "env: {GLOO_SOCKET_IFNAME: lo}\nthreads: 1\n"
@@ -118,7 +117,7 @@ def test_a_node_that_dies_gives_an_error_within_a_minute_and_leaves_nothing(pair
         time.sleep(0.2)
     living, dying = (psutil.Process(int(each.read_text())) for each in files)
     scratch = Path(living.environ()["BENCHLIB_TASK"])
-    part = next(each for each in dying.parents() if "benchlib.run.nodes.part" in each.cmdline())
+    part = next(each for each in dying.parents() if "benchlib.run.nodes" in each.cmdline())
     for each in (part, *part.children(recursive=True)):
         os.kill(each.pid, how)
     died = time.time()

@@ -10,7 +10,7 @@ from project import reasons, require, wait_until
 from seaweed import BUCKET, KEY, SECRET
 
 from benchlib.store.files import user_cache
-from benchlib.testing import photos
+from benchlib.testing import samples
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,7 @@ def leaks(project, output):
 
 @pytest.mark.parametrize("loader", CHOSEN)
 def test_each_cold_epoch_comes_from_the_server(project, server, loader):
-    photos.write_folder(project.folder / "photos", 131)
+    samples.write_folder(project.folder / "photos", 131)
     project.write(
         "spec.yaml",
         f"""

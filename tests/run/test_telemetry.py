@@ -13,11 +13,10 @@ from project import browse
 
 from benchlib.core.tasks import Outcome, Task
 from benchlib.devices.cpu import cgroups
-from benchlib.devices.cpu.rapl import Packages
+from benchlib.devices.cpu.probes import Packages
+from benchlib.run import telemetry
 from benchlib.run.processes.freezing import Tree
-from benchlib.run.telemetry import recorder
-from benchlib.run.telemetry.disturbances import add_disturbances
-from benchlib.run.telemetry.figures import add_figures
+from benchlib.run.telemetry import add_disturbances, add_figures
 
 LOAD = """
     import json, os, time
@@ -70,7 +69,7 @@ def test_energy_is_that_of_the_timed_work_across_a_wrap(tmp_path, monkeypatch):
         (tmp_path / zone).mkdir()
         for file, text in (("name", name), ("max_energy_range_uj", "70000000"), ("energy_uj", "0")):
             (tmp_path / zone / file).write_text(text)
-    monkeypatch.setattr(recorder, "Packages", partial(Packages, tmp_path))
+    monkeypatch.setattr(telemetry, "Packages", partial(Packages, tmp_path))
     started, done = time.perf_counter(), threading.Event()
 
     def count():
@@ -82,7 +81,7 @@ def test_energy_is_that_of_the_timed_work_across_a_wrap(tmp_path, monkeypatch):
                 (zone / "next").replace(zone / "energy_uj")
 
     threading.Thread(target=count).start()
-    with (recording := recorder.Recorder([])):
+    with (recording := telemetry.Recorder([])):
         time.sleep(2.1)
     done.set()
 
@@ -121,7 +120,7 @@ def test_the_memory_guard_ends_a_trial_within_its_cgroup(project):
     script = """
         import pathlib, time
         from benchlib.devices.cpu import cgroups
-        from benchlib.measure.memory import MemoryGuard
+        from benchlib.measure.launch import MemoryGuard
 
         cgroups._folders = lambda _: [(pathlib.Path(), False)]
         outcome = MemoryGuard(None).run(1, lambda _: (b"x" * 150_000_000, time.sleep(60)))
@@ -133,10 +132,10 @@ def test_the_memory_guard_ends_a_trial_within_its_cgroup(project):
 
 def test_energy_covers_only_a_trials_own_turns(tmp_path, monkeypatch):
     joules = {"cpu_joules": 0.0}
-    monkeypatch.setattr(recorder.Packages, "__init__", lambda self: setattr(self, "absent", {}))
-    monkeypatch.setattr(recorder.Packages, "energy", lambda _: dict(joules))
+    monkeypatch.setattr(telemetry.Packages, "__init__", lambda self: setattr(self, "absent", {}))
+    monkeypatch.setattr(telemetry.Packages, "energy", lambda _: dict(joules))
     monkeypatch.setattr(Tree, "pids", lambda _: [])
-    recording, tree, started = recorder.Recorder([]), Tree(), time.perf_counter()
+    recording, tree, started = telemetry.Recorder([]), Tree(), time.perf_counter()
     with recording.beside(tree, None):
         for _ in range(30):
             began = tree.clock()
@@ -160,7 +159,7 @@ def test_a_quota_and_too_many_workers_for_it(tmp_path, monkeypatch):
 
     def warnings(workers, stops):
         (tmp_path / "cpu.stat").write_text("nr_periods 90\nnr_throttled 10\n")
-        with (recording := recorder.Recorder([])):
+        with (recording := telemetry.Recorder([])):
             (tmp_path / "cpu.stat").write_text(f"nr_periods 190\nnr_throttled {10 + stops}\n")
         add_disturbances(recording, Task("loader", {"workers": workers}, "."), outcome := Outcome())
         return " ".join(outcome.warnings)

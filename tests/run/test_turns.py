@@ -15,9 +15,9 @@ from project import CHECKOUT, wait_until
 
 from benchlib.components import registry
 from benchlib.core.turns import TurnCommand, TurnStatus
-from benchlib.measure import alone
+from benchlib.measure import turns as alone
 from benchlib.measure.timing import Block, time_in_turns
-from benchlib.run.turns import interleaved
+from benchlib.run.turns import NO_ROOM, InterleavedRound
 from benchlib.spec.load import load_specs
 
 KERNEL = """
@@ -34,7 +34,7 @@ BURN = "import sys, time\nwhile time.process_time() < float(sys.argv[1]): pass\n
 def kernels(project, *names, lines="", turns=True):
     """Some read their diary, so they take turns only if the spec asks."""
     lines += f"\nturns: {turns}"
-    project.write("ops.py", (CHECKOUT / "tests/planted_turns.py").read_text())
+    project.write("ops.py", (CHECKOUT / "tests/support/planted_turns.py").read_text())
     project.write("spec.yaml", f"{KERNEL}matrix: {{operator: [{', '.join(f'ops.py:{n}' for n in names)}]}}\n{lines}")
 
 
@@ -236,9 +236,7 @@ def test_a_rival_that_runs_out_of_memory_beside_others_is_measured_whole(project
     jobs.measure(project)
     records = by(project, "operator")
     assert (project.folder / "was crowded").exists() and timings(records) == {"whole"}
-    assert all(
-        each["status"] == "ok" and interleaved.NO_ROOM in " ".join(each["warnings"]) for each in records.values()
-    )
+    assert all(each["status"] == "ok" and NO_ROOM in " ".join(each["warnings"]) for each in records.values())
 
 
 def test_a_slow_start_makes_all_rivals_begin_again(project):
@@ -330,9 +328,7 @@ def conducted(steps, size=1):
         return handle and (handle.meanwhile(handle) or handle.last_command)
 
     order = []
-    played = interleaved.InterleavedRound(
-        list(map(Trial, steps)), measure, lambda *given: FakeSeat(*given, order, size)
-    )
+    played = InterleavedRound(list(map(Trial, steps)), measure, lambda *given: FakeSeat(*given, order, size))
     played.run()
     return played, order
 
@@ -346,7 +342,7 @@ def test_a_long_rival_and_a_short_one_span_the_same_time_in_no_fixed_order():
 
 def test_rivals_that_do_not_fit_together_run_whole():
     played, order = conducted({"a": 5, "b": 5}, size=0.6 * psutil.virtual_memory().available)
-    assert (order, played.objection, played.records) == ([], interleaved.NO_ROOM, {"a": TurnCommand.ALONE, "b": None})
+    assert (order, played.objection, played.records) == ([], NO_ROOM, {"a": TurnCommand.ALONE, "b": None})
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from project import CHECKOUT, Project
 from repository import Repository
 
 import benchlib
-from benchlib.spec.function_race import FunctionRace
+from benchlib.spec.race import FunctionRace
 from benchlib.store import ownership
 from benchlib.store.ownership import write_files, written_by_benchlib
 

@@ -1,19 +1,19 @@
 """What a released benchlib stored still opens."""
 
 import json
-from pathlib import Path
 
 import pytest
+from project import CHECKOUT
 
 from benchlib.plan.planner import make_plan
 from benchlib.results.tables import write_tables
 from benchlib.spec.load import load_specs
 from benchlib.store.paths import Store
-from benchlib.workflow.orders import table_order
+from benchlib.workflow.staging import table_order
 
 
 def test_a_record_of_format_1_gives_its_tables(project):
-    text = Path(__file__).with_name("data").joinpath("record-format-1.json").read_text()
+    text = (CHECKOUT / "tests/data/record-format-1.json").read_text()
     record = json.loads(text)
     name = f"{record['trial']}-{record['attempt']}"
     project.write(f"results/trials/{name}.json", text)

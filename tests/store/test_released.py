@@ -7,10 +7,9 @@ data, orders and the report. Only the names of the host, its kernel and the fold
 import csv
 import json
 import shutil
-from pathlib import Path
 
 import pytest
-from project import Project, reasons
+from project import CHECKOUT, Project, reasons
 
 import benchlib
 from benchlib.plan.planner import make_plan
@@ -21,7 +20,7 @@ from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store
 from benchlib.store.typed import read_typed
 
-RELEASED = Path(__file__).with_name("data") / "released"
+RELEASED = CHECKOUT / "tests/data/released"
 # What each gave for work_ms, and for the seconds to quality.
 FIGURES = {
     "a061387": ("20.0 against 10.0", 13.9, "6.38 to 30.3"),

@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 
 from project import CHECKOUT
 
-from benchlib.components import environments
+from benchlib.components import extras
 from benchlib.core.tasks import Task
 from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.conversion.reading import read
@@ -53,7 +53,7 @@ def outcome_of(project, task, env=None):
 
 def _in_worker(project, function, task, env=None):
     files = [project.write(".task", json.dumps(asdict(task))), project.folder / ".outcome", project.folder / ".imports"]
-    python = environments.python_of(task.settings.get("loader", "pytorch")) or sys.executable
+    python = extras.python_of(task.settings.get("loader", "pytorch")) or sys.executable
     worker = CHECKOUT / "benchlib/run/processes/worker.py"
     variables = {"OMP_NUM_THREADS": "1", **(env or os.environ), **task.variables}
     subprocess.run([python, "-P", worker, function, *files], check=True, env=variables)

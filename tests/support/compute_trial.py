@@ -9,9 +9,9 @@ from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean as mean
 
-from project import CHECKOUT
+from project import CHECKOUT, SUPPORT
 
-from benchlib.components import environments, registry
+from benchlib.components import extras, registry
 from benchlib.core.options import OWN_KERNEL
 from benchlib.core.tasks import Outcome, Task
 
@@ -32,8 +32,8 @@ def settings_of(kind, **given):
 
 def measure(kind, threads=1, **given):
     """Code is looked for beside the tests."""
-    task = Task(kind, settings_of(kind, **given), str(CHECKOUT / "tests"))
-    python = environments.python_of(given.get("framework", "pytorch")) or sys.executable
+    task = Task(kind, settings_of(kind, **given), str(SUPPORT))
+    python = extras.python_of(given.get("framework", "pytorch")) or sys.executable
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, name) for name in ("task", "outcome", "imports")]
         files[0].write_text(json.dumps(asdict(task)))

@@ -1,6 +1,6 @@
 """Converts a Hugging Face model of SmolLM's family to the GGUF file that llama.cpp reads.
 
-python tests/gguf_writer.py HuggingFaceTB/SmolLM2-135M-Instruct smollm2-f16.gguf
+python tests/support/gguf_writer.py HuggingFaceTB/SmolLM2-135M-Instruct smollm2-f16.gguf
 """
 
 import json

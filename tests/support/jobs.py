@@ -7,13 +7,12 @@ from pathlib import Path
 
 from benchlib.plan.planner import make_plan
 from benchlib.results.tables import write_tables
-from benchlib.run.conversion.convert import run_conversions
+from benchlib.run.conversion import run_conversions
 from benchlib.run.round import run_round
 from benchlib.spec.load import load_specs
 from benchlib.store.files import read_json
 from benchlib.store.paths import Store
-from benchlib.workflow.orders import round_order, table_order
-from benchlib.workflow.staging import write_orders
+from benchlib.workflow.staging import round_order, table_order, write_orders
 
 
 def start(project, *assignments, **options):

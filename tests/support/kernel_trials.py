@@ -25,7 +25,7 @@ def measure_all(cases, python=sys.executable, folder=TESTS):
         tasks.append(asdict(Task("kernel", settings, str(folder), seed=case.get("seed", 0))))
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "tasks").write_text(json.dumps(tasks))
-        variables = {"OMP_NUM_THREADS": "1", "TMPDIR": scratch, "PYTHONPATH": str(TESTS.parent)}
+        variables = {"OMP_NUM_THREADS": "1", "TMPDIR": scratch, "PYTHONPATH": str(TESTS.parents[1])}
         subprocess.run([python, __file__, scratch], env=os.environ | variables, check=True)
         outcomes = json.loads(Path(scratch, "outcomes").read_text())
     return {key: Outcome(**outcome) for key, outcome in zip(cases, outcomes, strict=True)}

@@ -20,7 +20,8 @@ from PIL import Image
 from benchlib.cli.main import main
 from benchlib.store.ownership import written_by_benchlib
 
-CHECKOUT = Path(__file__).parents[1]
+CHECKOUT = Path(__file__).parents[2]
+SUPPORT = Path(__file__).parent
 
 
 class Project:

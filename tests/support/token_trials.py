@@ -9,9 +9,9 @@ import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from benchlib.components import environments, registry
+from benchlib.components import extras, registry
 from benchlib.core.tasks import Outcome, Task
-from benchlib.measure.attempt import attempt
+from benchlib.measure.launch import attempt
 from benchlib.ml import catalog
 from benchlib.ml.conversion.reading import read
 from benchlib.ml.loading.settings import loading_needs
@@ -57,8 +57,8 @@ def serving(loader, private):
     variables = {
         name: text.replace("{private}", str(private)) for name, text in catalog.loader(loader).variables.items()
     }
-    variables |= {"OMP_NUM_THREADS": "1", "TMPDIR": str(private), "PYTHONPATH": str(Path(__file__).parents[1])}
-    command = [environments.python_of(loader) or sys.executable, __file__, loader]
+    variables |= {"OMP_NUM_THREADS": "1", "TMPDIR": str(private), "PYTHONPATH": str(Path(__file__).parents[2])}
+    command = [extras.python_of(loader) or sys.executable, __file__, loader]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=os.environ | variables, **pipes) as server:
         yield Trials(server)

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from benchlib.components import environments, registry
+from benchlib.components import extras, registry
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import Task
 from benchlib.devices.cpu import usage
@@ -36,7 +36,7 @@ class Retired:
 
     def __init__(self, tool: str, subject: Subject, folder: Path) -> None:
         network, settings, self._folder = subject.network, subject.task.settings, folder
-        if not (python := environments.python_of(tool)):
+        if not (python := extras.python_of(tool)):
             sys.exit(f"{tool} is not installed; run specs/studies/retired/install.sh {tool}")
         if not network or any(type(each.layer).__name__ not in PORTED for each in network.flat):
             sys.exit(f"{settings['model']} has layers that are not ported; choose an fcn or an alexnet")
@@ -54,7 +54,7 @@ class Retired:
         self._names = list(network.weights)
         self._process = subprocess.Popen(
             [python, Path(__file__).with_name("ports") / "serve.py", tool, folder],
-            env=os.environ | {"LD_LIBRARY_PATH": str(environments.folder_of(tool) / "links"), "PYTHONPATH": ""},
+            env=os.environ | {"LD_LIBRARY_PATH": str(extras.folder_of(tool) / "links"), "PYTHONPATH": ""},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

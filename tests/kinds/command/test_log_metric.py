@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchlib.core.contracts import Invalid
-from benchlib.kinds.command.log_metric import LogMetric
-from benchlib.kinds.command.numerals import readings
+from benchlib.kinds.command.metrics import LogMetric, readings
 
 RATE = r"rate: ([\d.,]+)"
 ANY = r"rate: (.+) items"

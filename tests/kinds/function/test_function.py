@@ -16,14 +16,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from compute_trial import accounted, measure
-from project import CHECKOUT
+from project import SUPPORT
 
 import benchlib
 from benchlib.core.contracts import Invalid
 from benchlib.core.fingerprints import Fingerprint, difference
 from benchlib.core.tasks import TIMED
+from benchlib.kinds.function.checks import verify_done
 from benchlib.kinds.function.fingerprinting import fingerprint
-from benchlib.kinds.function.laziness import verify_done
 from benchlib.spec.schema import spec_schema
 from benchlib.store.typed import plain, typed
 
@@ -308,7 +308,7 @@ def test_a_fingerprint_is_the_same_under_any_hash_seed_and_holds_no_text():
 
 
 def write_spec(project, lines):
-    project.write("f.py", (CHECKOUT / "tests" / PLANTED).read_text())
+    project.write("f.py", (SUPPORT / PLANTED).read_text())
     project.write("spec.yaml", f"kind: function\nmin_seconds: 0\n{lines}")
 
 

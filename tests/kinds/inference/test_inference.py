@@ -5,17 +5,16 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 from jsonschema import Draft202012Validator
 from PIL import Image
-from project import require
+from project import SUPPORT, require
 
 from benchlib.spec.load import load_specs
 
-PLANTED = f"kind: inference\nsource: {Path(__file__).parent}\nrepeats: 1\n"
+PLANTED = f"kind: inference\nsource: {SUPPORT}\nrepeats: 1\n"
 PLANTED += "dataset: {name: planted.py:one_hot, samples: 30}\n"
 RUNTIMES = ["compiled", "eager", "int8", "onnx", "onnx-int8"]
 

@@ -9,13 +9,14 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from project import SUPPORT
 
 from benchlib.components import registry
 from benchlib.core.settling import UNSETTLED
 from benchlib.core.tasks import Outcome
-from benchlib.kinds.inference import remembering, sequential
+from benchlib.kinds.inference import checks, sequential
 from benchlib.kinds.inference.trial import measure
-from benchlib.measure.attempt import attempt
+from benchlib.measure.launch import attempt
 from benchlib.ml import origin, runtimes
 from benchlib.ml.contracts.converted import Converted
 from benchlib.plan import dependencies
@@ -42,7 +43,7 @@ def trial(project, monkeypatch):
     def run(model, more="", samples=10, dataset="planted.py:one_hot", min_seconds=0.1):
         dataset = dataset if "{" in dataset else f"{{name: {dataset}, samples: {samples}}}"
         model = model if model.startswith(("huggingface", "planted_")) else f"planted.py:{model}"
-        spec = f"kind: inference\nsource: {Path(__file__).parent}\ndataset: {dataset}\nmin_seconds: {min_seconds}\n"
+        spec = f"kind: inference\nsource: {SUPPORT}\ndataset: {dataset}\nmin_seconds: {min_seconds}\n"
         file = project.write("spec.yaml", f"{spec}model: {{name: {model}}}\n{more}")
         task = make_plan(load_specs([file]), Store(project.folder)).rounds[0].trials[0][0].identity.task
         if task.unsupported:
@@ -209,7 +210,7 @@ def test_answers_that_change_under_load_are_invalid_where_there_are_enough_to_te
 )
 def test_a_model_behind_a_cache_is_invalid(trial, monkeypatch, options, more):
     # Sweeping the processor's caches takes most of the time, and matters only to a model that does real work.
-    monkeypatch.setattr(remembering, "_SWEPT_BYTES", 1)
+    monkeypatch.setattr(checks, "_SWEPT_BYTES", 1)
     assert_caught(trial(f"Remembering, {options}", more))
 
 

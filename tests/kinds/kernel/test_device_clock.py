@@ -1,11 +1,11 @@
-"""A GPU's clock on a simulated stream, whose true times are known. tests/test_gpu.py has the real one."""
+"""A GPU's clock on a simulated stream, whose true times are known. tests/devices/test_gpu.py has the real one."""
 
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from benchlib.kinds.kernel import clocks
+from benchlib.kinds.kernel import passes
 
 EVENT_SECONDS = 3e-6
 
@@ -40,13 +40,13 @@ class Stream:
 def stream(monkeypatch):
     stream = Stream()
     monkeypatch.setattr(torch, "get_device_module", lambda _: stream)
-    monkeypatch.setattr(clocks, "time", SimpleNamespace(perf_counter=lambda: stream.now))
+    monkeypatch.setattr(passes, "time", SimpleNamespace(perf_counter=lambda: stream.now))
     return stream
 
 
 def timed(call, flushes):
     """The seconds of a call after a warm-up, and the last pass."""
-    clock = clocks.DeviceClock("cpu", flushes)
+    clock = passes.DeviceClock("cpu", flushes)
     for calls in (1, 1, 10, 32, 5, 32, 32, 20, 32):
         seconds = clock([call] * min(calls, clock.most_calls), None)
     return seconds / clock.passes[-1].calls, clock.passes[-1]

@@ -34,7 +34,7 @@ SPEC = """
 
 @pytest.fixture(scope="module")
 def ran(shared_project):
-    shutil.copy(CHECKOUT / "tests/planted_compute.py", shared_project.folder / "planted.py")
+    shutil.copy(CHECKOUT / "tests/support/planted_compute.py", shared_project.folder / "planted.py")
     shared_project.write("spec.yaml", SPEC)
     shared_project.run(status=1, env=os.environ | {"ACCOUNTS": str(shared_project.folder)})
     return shared_project

@@ -9,7 +9,7 @@ from kernel_problems import surprises
 from kernel_trials import measure_all
 from project import require
 
-from benchlib.components import environments
+from benchlib.components import extras
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,7 @@ def test_a_planted_fault_is_invalid_in_each_precision_in_which_it_is_one(faulty,
 
 
 def refused(family, trials):
-    python = environments.python_of("jax") if family == "jax" else sys.executable
+    python = extras.python_of("jax") if family == "jax" else sys.executable
     require(python, "benchlib install jax")
     outcomes = measure_all(honest_cases(family, trials), python)
     return {key: each.reason for key, each in outcomes.items() if "reference" not in each.checks}

@@ -11,7 +11,7 @@ from libraries import chosen
 from project import require
 
 from benchlib.ml.datasets.random import Random
-from benchlib.testing import photos
+from benchlib.testing import samples
 
 SMALL = "kind: loader\ndataset: {name: random, size: 8, samples: 200}\nbatch_size: 8\nrepeats: 1\n"
 
@@ -192,7 +192,7 @@ SWITCHES = {
 
 @pytest.mark.parametrize("loader", chosen(*SWITCHES))
 def test_a_librarys_trap_comes_out_invalid(project, loader):
-    photos.write_folder(project.folder / "photos", 131)
+    samples.write_folder(project.folder / "photos", 131)
     project.write("trap/sitecustomize.py", SWITCH.format(loader=loader, edits=SWITCHES[loader]))
     project.write(
         "fussy.py",

@@ -15,7 +15,7 @@ from benchlib.kinds.loader.metrics import shuffle_quality
 from benchlib.ml.contracts.loading import ImageTransform, Sample
 from benchlib.ml.modalities.images import pipeline
 from benchlib.ml.modalities.images.preparation import Standard
-from benchlib.testing import photos
+from benchlib.testing import samples
 
 PLANTS = """
     import time
@@ -198,7 +198,7 @@ def test_a_users_loader_must_shard_itself_over_ranks(project):
 
 @pytest.mark.slow
 def test_a_detector_trains_on_boxes_and_a_filter_picks_their_images(project):
-    photos.write_coco(project.folder / "coco", 8)
+    samples.write_coco(project.folder / "coco", 8)
     project.write(
         "spec.yaml",
         "kind: loader\ndataset: {name: coco, path: coco}\nfilter: [cat]\nbatch_size: 1\nrepeats: 1\ndiagnose: no\n"
@@ -277,7 +277,7 @@ def test_the_standard_transform_is_torchvisions():
 
 @pytest.mark.slow
 def test_other_decoders_and_transforms_are_checked_as_far_as_they_can_be(project):
-    photos.write_folder(project.folder / "photos", 60)
+    samples.write_folder(project.folder / "photos", 60)
     project.write(
         "mine.py",
         """

@@ -1,12 +1,11 @@
 """`resume: true`, on loaders whose faults are known and on the libraries that offer a saved state."""
 
-from pathlib import Path
-
 import pytest
 from below_workflow import loader_task, measured, outcome_of
 from libraries import CHOSEN
+from project import SUPPORT
 
-PLANTED = f"resume: true\nsource: {Path(__file__).parent}\nloader: {{name: planted_resumes.py:Counting, %s}}\n"
+PLANTED = f"resume: true\nsource: {SUPPORT}\nloader: {{name: planted_resumes.py:Counting, %s}}\n"
 WITH_STATE = {"datasets", "grain", "litdata", "streaming", "torchdata"}
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import seaweed
 from libraries import CHOSEN, LOCAL_ONLY
-from project import CHECKOUT, require
+from project import CHECKOUT, SUPPORT, require
 from token_corpus import write_corpus, write_tokenizer
 from token_trials import serving
 
@@ -31,7 +31,7 @@ def trials():
 
 @pytest.fixture
 def planted(project):
-    shutil.copy(CHECKOUT / "tests" / "planted_tokens.py", project.folder / "own.py")
+    shutil.copy(SUPPORT / "planted_tokens.py", project.folder / "own.py")
     return project
 
 

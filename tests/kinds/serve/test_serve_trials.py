@@ -11,10 +11,10 @@ from serving import running, stamps, trial, write_lines
 
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import REACHED, Outcome
-from benchlib.kinds.serve import checks, figures, server
+from benchlib.kinds.serve import checks, metrics, subject
+from benchlib.kinds.serve.checks import mark
 from benchlib.kinds.serve.client import Client, Exchange, Load
 from benchlib.kinds.serve.prompt_files import Prompt
-from benchlib.kinds.serve.quality import mark
 from benchlib.kinds.serve.replies import read_reply
 
 TRUE_LAG_LIMIT = checks._HARMLESS_LAG_MS
@@ -68,7 +68,7 @@ def test_throughput_and_goodput_count_the_time_of_lost_requests_and_not_their_to
 
     replies = [answer(10.1, 10.2), answer(10.9, 11), answer(10.2, 11.2), reply_to((10.1, event(content="a b c")))]
     outcome, slo = Outcome(), {"ttft_ms": 500, "tpot_ms": 100}
-    figures.add_figures(Load([], 10, 12, 0, 0), replies, {"slo": slo}, outcome)
+    metrics.add_figures(Load([], 10, 12, 0, 0), replies, {"slo": slo}, outcome)
     expected = {"output_tokens_per_s": 4.5, "goodput_requests_per_s": 0.5, "goodput_tokens_per_s": 1.5}
     expected |= {"slo_share": 0.25, "ttft_ms": 400, "ttft_p50_ms": 200, "tpot_ms": 200, "chunk_gap_max_ms": 1000}
     assert {name: outcome.metrics[name] for name in expected} == pytest.approx(expected)
@@ -81,7 +81,7 @@ def test_an_answer_that_comes_in_a_burst_shows_no_pace_and_does_not_escape_its_b
 
     def figures_of(*gaps):
         outcome = Outcome()
-        figures.add_figures(Load([], 10, 12, 0, 0), list(map(answer, gaps)), {"slo": {"tpot_ms": 100}}, outcome)
+        metrics.add_figures(Load([], 10, 12, 0, 0), list(map(answer, gaps)), {"slo": {"tpot_ms": 100}}, outcome)
         assert ("all at once" in outcome.caveats[0]) == ("tpot_ms" in outcome.unmeasured)
         return [outcome.metrics.get(name) for name in ("tpot_ms", "chunk_gap_ms", "slo_share")]
 
@@ -161,7 +161,7 @@ def test_a_request_that_is_sent_late_is_timed_from_its_arrival():
 @pytest.mark.parametrize("load", [{"concurrency": 4}, {"rate": 20}], ids=["streams", "rate"])
 def test_a_client_that_falls_behind_is_invalid(project, monkeypatch, load):
     monkeypatch.setattr(checks, "_HARMLESS_LAG_MS", TRUE_LAG_LIMIT)
-    monkeypatch.setattr(server.Server, "check_alive", lambda *_: time.sleep(0.3))
+    monkeypatch.setattr(subject.Server, "check_alive", lambda *_: time.sleep(0.3))
     outcome = trial(project, "--ttft-ms", 100, "--tpot-ms", 10, warmup=0, **load)
     assert outcome.status == "invalid" and "the client fell behind" in outcome.reason
 
@@ -276,5 +276,5 @@ def test_a_server_beyond_the_loopback_address_is_noticed():
     def table(address):
         return f"header\n 0: {address}:1F40 00000000:0000 0A rest\n"
 
-    found = [server.listens_beyond_loopback(table(each), 8000) for each in ("0100007F", "00000000", "0" * 32)]
-    assert found == [False, True, True] and not server.listens_beyond_loopback(table("00000000"), 8001)
+    found = [subject.listens_beyond_loopback(table(each), 8000) for each in ("0100007F", "00000000", "0" * 32)]
+    assert found == [False, True, True] and not subject.listens_beyond_loopback(table("00000000"), 8001)

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from project import CHECKOUT, browse, require
 
-from benchlib.components import environments
+from benchlib.components import extras
 
 # With the last two, these hold every kind of layer but the sigmoid and the padded shortcut, which the studies have.
 SPEC = """
@@ -30,7 +30,7 @@ SPEC = """
 
 @pytest.fixture(scope="module", autouse=True)
 def frameworks():
-    require(all(map(environments.python_of, ["jax", "tensorflow"])), "benchlib install jax tensorflow")
+    require(all(map(extras.python_of, ["jax", "tensorflow"])), "benchlib install jax tensorflow")
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +101,7 @@ def test_the_report_draws_it_all_and_links_to_traces(ran):
 
 
 def test_a_wrong_port_is_invalid(project):
-    shutil.copy(CHECKOUT / "tests/planted_ports.py", project.write("planted/sitecustomize.py", ""))
+    shutil.copy(CHECKOUT / "tests/support/planted_ports.py", project.write("planted/sitecustomize.py", ""))
     spec = """
         kind: step
         model: {name: paradnn-fc, layers: 2, nodes: 32}

@@ -11,14 +11,14 @@ import pytest
 import torch
 import transformers
 from compute_trial import settings_of
-from project import CHECKOUT
+from project import CHECKOUT, SUPPORT
 
 from benchlib.core.contracts import Unsupported
 from benchlib.core.tasks import Task
-from benchlib.kinds.step import real_data, reference, trial
+from benchlib.kinds.step import batches, reference, trial
 from benchlib.kinds.step.subject import Subject
-from benchlib.measure import cores, memory
-from benchlib.measure.attempt import attempt
+from benchlib.measure import cores, launch
+from benchlib.measure.launch import attempt
 from benchlib.measure.ranks import Group
 from benchlib.ml import catalog
 from benchlib.ml.contracts.loading import Purpose
@@ -47,7 +47,7 @@ def in_this_process(monkeypatch):
     def run(_, __, work):
         return attempt(partial(work, Group(0, 1, None)))
 
-    monkeypatch.setattr(memory.MemoryGuard, "run", run)
+    monkeypatch.setattr(launch.MemoryGuard, "run", run)
     monkeypatch.setattr(cores, "confine", lambda *_: 1)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setattr(reference, "peak_tflops", lambda *_: 1)
@@ -64,7 +64,7 @@ def task_of(model, **given):
         else {"model": "huggingface", "model__config": model}
     )
     usual = {"sequence_length": LENGTH, "batch_size": 4, "min_seconds": 0, "steps": 1}
-    return Task("step", settings_of("step", **named | usual | given), str(CHECKOUT / "tests"))
+    return Task("step", settings_of("step", **named | usual | given), str(SUPPORT))
 
 
 def measured(model, **given):
@@ -211,7 +211,7 @@ def on_padded_lines(monkeypatch):
     def batch(indices):
         return [np.stack([items[each % len(items)][key] for each in indices]) for key in items[0]]
 
-    monkeypatch.setattr(real_data, "open_data", lambda *_: real_data.Data(batch, list(items[0])))
+    monkeypatch.setattr(batches, "open_data", lambda *_: batches.Data(batch, list(items[0])))
     return partial(measured, dataset="planted_language.py:padded", sequence_length=6)
 
 
@@ -292,7 +292,7 @@ def test_check_refuses(project, spec, complaint):
     ("ranks", "raggedness"), [(1, [False]), pytest.param(2, [False, True], marks=pytest.mark.slow)]
 )
 def test_a_config_and_a_dataset_of_dicts_through_the_command_line(project, ranks, raggedness):
-    shutil.copy(CHECKOUT / "tests/planted_language.py", project.folder)
+    shutil.copy(CHECKOUT / "tests/support/planted_language.py", project.folder)
     spec = f"""
         kind: step
         model: {{name: huggingface, config: {json.dumps(LLAMA | {"rms_norm_eps": 1e-5})}}}

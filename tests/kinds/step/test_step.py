@@ -11,7 +11,7 @@ from project import CHECKOUT, browse
 @pytest.fixture
 def planted(project, monkeypatch):
     monkeypatch.setenv("ACCOUNTS", str(project.folder))
-    shutil.copy(CHECKOUT / "tests/planted_compute.py", project.folder / "planted.py")
+    shutil.copy(CHECKOUT / "tests/support/planted_compute.py", project.folder / "planted.py")
     return project
 
 

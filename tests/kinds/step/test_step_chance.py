@@ -14,7 +14,7 @@ CLEARING = {"optimizer": "planted_compute.py:ClearingSigns", "learning_rate": 0.
 
 
 def test_a_random_step_with_adam_is_compared_through_the_command_line(project):
-    project.write("planted.py", (CHECKOUT / "tests/planted_compute.py").read_text())
+    project.write("planted.py", (CHECKOUT / "tests/support/planted_compute.py").read_text())
     project.write(
         "spec.yaml",
         "kind: step\nmodel: planted.py:Noisy\ninput_shape: [16]\nclasses: 1000\nprecision: bfloat16\noptimizer: adam\n"

@@ -5,13 +5,13 @@ import sys
 import pytest
 import torch
 from compute_trial import settings_of
-from project import CHECKOUT
+from project import SUPPORT
 
 from benchlib.core.tasks import Outcome, Task
 from benchlib.kinds.step import evidence, rank, reference
-from benchlib.kinds.step.rounding import Rounding
+from benchlib.kinds.step.checks import Rounding
 from benchlib.kinds.step.subject import Subject
-from benchlib.measure.attempt import attempt
+from benchlib.measure.launch import attempt
 from benchlib.measure.ranks import Group
 from benchlib.ml import catalog
 from benchlib.ml.frameworks import _torch
@@ -29,7 +29,7 @@ def own_process_state(monkeypatch):
 
 
 def first_step(seed=0, **given):
-    task = Task("step", settings_of("step", **given), str(CHECKOUT / "tests"), seed=seed)
+    task = Task("step", settings_of("step", **given), str(SUPPORT), seed=seed)
     subject = Subject(task)
     trainer = catalog.framework("pytorch").open(subject.job, "cpu", 1)
     return task, rank._first_step(trainer, [trainer.place(subject.batch(0))], Group(0, 1, None))[1]
@@ -79,7 +79,7 @@ def test_rehearsing_for_graphs_leaves_the_first_step_as_it_was(monkeypatch):
     """Spectral normalisation moves a buffer in each pass, and the outputs with it."""
     monkeypatch.setattr(_torch, "uses_graphs", lambda _: True)
     monkeypatch.setattr(torch, "compile", lambda model, mode: model)
-    task = Task("step", settings_of("step", **SPECTRAL, framework="pytorch-compiled"), str(CHECKOUT / "tests"))
+    task = Task("step", settings_of("step", **SPECTRAL, framework="pytorch-compiled"), str(SUPPORT))
     subject = Subject(task)
     trainer = catalog.framework("pytorch-compiled").open(subject.job, "cpu", 1)
     passes = []

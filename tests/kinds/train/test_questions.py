@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from project import SUPPORT
 from torchmetrics.functional.text import squad
 
 from benchlib.core.tasks import Task
 from benchlib.ml.learning.opening import _items
-from benchlib.ml.modalities.questions.answers import score_answers
+from benchlib.ml.modalities.questions.answering import score_answers
 
 XQUAD = Path(os.environ.get("XQUAD", "xquad.en.json")).resolve()
 TEXTS = st.lists(st.sampled_from(["The", "a", "an", "cat", "Cat's", "U.S.", "é", "-", " ", "3,000", "the-end"]))
@@ -68,7 +69,7 @@ def test_a_model_learns_to_answer_from_paragraphs_longer_than_its_window(project
     project.write("questions.json", json.dumps({"data": [{"paragraphs": paragraphs}]}).encode("utf-8-sig"))
     project.write(
         "spec.yaml",
-        f"kind: train\nsource: {Path(__file__).parent}\ndataset: {{name: squad, path: questions.json}}\nrepeats: 1\n"
+        f"kind: train\nsource: {SUPPORT}\ndataset: {{name: squad, path: questions.json}}\nrepeats: 1\n"
         "model: planted.py:reader\noptimizer: adam\nlr: 0.01\nbatch_size: 8\nepochs: 40\n"
         "quality: 100%\nquality_metric: exact_match",
     )

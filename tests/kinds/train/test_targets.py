@@ -8,7 +8,7 @@ from benchlib.core.contracts import Metric
 from benchlib.results.gates import gate_failure
 from benchlib.results.measured import Measured
 from benchlib.results.reading import with_derived
-from benchlib.results.speedups import speedups
+from benchlib.results.scaling import speedups
 from benchlib.results.summary import summarise
 from benchlib.spec.model import Comparison
 from benchlib.store.records import Record

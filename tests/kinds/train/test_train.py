@@ -8,17 +8,17 @@ import pytest
 import torch
 from libraries import CHOSEN
 from mlperf_logging.compliance_checker import mlp_compliance, mlp_parser
-from project import browse
+from project import SUPPORT, browse
 
 from benchlib.exchange import mllog
 from benchlib.exchange.runs import Run
 from benchlib.ml import catalog
 from benchlib.ml.contracts.loading import Purpose
-from benchlib.ml.learning.augment import augmented
+from benchlib.ml.learning.classification import augmented
 from benchlib.store.paths import Store
 from benchlib.store.records import read_record
 
-PLANTED = f"source: {Path(__file__).parent}\ndataset: planted.py:one_hot\nbatch_size: 10\nrepeats: 1\n"
+PLANTED = f"source: {SUPPORT}\ndataset: planted.py:one_hot\nbatch_size: 10\nrepeats: 1\n"
 # 80 of the 100 samples train: 8 steps an epoch, with an evaluation after every 4.
 KNOWN = f"""kind: train
 {PLANTED}quality: 94
