@@ -125,6 +125,14 @@ class Task:
     first_core: int | None = None
     # What the spec's `metric` says besides its name and direction.
     metric_keys: dict[str, Any] = field(default_factory=dict)
+    # From the last valid trial of the same configuration, so that what does not vary is done once.
+    earlier_metrics: dict[str, float] = field(default_factory=dict)
+    earlier_observed: dict[str, int | str] = field(default_factory=dict)
+
+    @property
+    def is_vetted(self) -> bool:
+        """Whether its configuration has passed the checks that need not be repeated."""
+        return bool(self.earlier_metrics)
 
     @property
     def folder(self) -> Path:
