@@ -34,11 +34,13 @@ _PAUSE_REMEDY = f"if it stops its own processes on purpose, set env.{TELEMETRY_S
 def run_round(trials: list[TrialOrder], store: Store) -> None:
     surroundings = {"machine": machine.describe(), "benchlib": metadata.version("benchlib")}
     with closing(Servers()) as servers:
-        servers.start_ahead(trial.task for trial in trials if not _is_spread(trial.task))
         run = partial(execute, hashes=Hashes(store.hashes), servers=servers)
         measure = partial(_measure, store, run, surroundings)
-        for _, rivals in groupby(trials, lambda trial: (trial.facts.round, trial.facts.attempt)):
-            _run_rivals(list(rivals), store, measure, servers)
+        repeats = [list(repeat) for _, repeat in groupby(trials, lambda trial: trial.facts.repeat)]
+        for done, repeat in enumerate(repeats):
+            servers.renew((trial.task for trial in repeat if not _is_spread(trial.task)), len(repeats) - done)
+            for _, rivals in groupby(repeat, lambda trial: (trial.facts.round, trial.facts.attempt)):
+                _run_rivals(list(rivals), store, measure, servers)
 
 
 def _run_rivals(rivals: list[TrialOrder], store: Store, measure: Measure, servers: Servers) -> None:

@@ -8,7 +8,6 @@ import gc
 import signal
 import sys
 from collections.abc import Callable
-from itertools import groupby
 from typing import NoReturn
 
 from benchlib.core.contracts import Refusal
@@ -40,10 +39,7 @@ def measure_round(name: str) -> None:
     from benchlib.run.round import run_round
 
     sweep_abandoned()
-    trials = read_order(_STORE.order("round", name), list[TrialOrder])
-    # Each repeat gets new fork servers, so that hash seeds and addresses vary between rounds.
-    for _, of_one_repeat in groupby(trials, lambda trial: trial.facts.repeat):
-        run_round(list(of_one_repeat), _STORE)
+    run_round(read_order(_STORE.order("round", name), list[TrialOrder]), _STORE)
     _stop_before_users_files()
 
 

@@ -6,7 +6,6 @@ import signal
 import socket
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
-from itertools import islice
 from pathlib import Path
 from subprocess import SubprocessError
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 from benchlib.core.contracts import Failure
 from benchlib.core.settings import digest
 from benchlib.core.tasks import Task
+from benchlib.devices.cpu.cgroups import usable_cores
 from benchlib.run.processes import leftovers, process
 from benchlib.run.processes.environment import environment, shared_part
 from benchlib.run.processes.freezing import Tree
@@ -26,8 +26,8 @@ _MOST_SERVERS = 6
 class Server:
     """The other end is `forking.py`."""
 
-    def __init__(self) -> None:
-        self.pid, self.is_in_use, self._held = 0, False, ExitStack()
+    def __init__(self, key: str) -> None:
+        self.key, self.pid, self.is_in_use, self._held = key, 0, False, ExitStack()
         self.scratch = self._held.enter_context(leftovers.scratch())
         self._log = self.scratch.folder / "log"
 
@@ -88,59 +88,75 @@ class Servers:
     def __init__(self) -> None:
         # The one used longest ago comes first.
         self._running: dict[str, Server] = {}
+        # Those that no repeat has used yet.
+        self._spare: list[Server] = []
         self._refusals: dict[str, str] = {}
         # Always the same object, since a trial that takes turns outlives the start of its rivals' servers.
         self.pids: set[int] = set()
 
-    def start_ahead(self, tasks: Iterable[Task]) -> None:
-        """Before the first trial, the servers can import side by side. Whatever goes wrong, `of` meets it again."""
+    def renew(self, tasks: Iterable[Task], repeats_left: int = 1) -> None:
+        """Begin a repeat with interpreters of its own, so that hash seeds and addresses vary between repeats.
+
+        Nothing is timed now, so servers can import side by side, also for the next of `repeats_left`, which counts
+        this repeat too. Whatever goes wrong, `of` meets it again.
+        """
+        self._close(list(self._running.values()))
         wanted: dict[str, Task] = {}
         with suppress(Failure, OSError, ValueError, SubprocessError):
             with leftovers.scratch() as scratch:
                 for task in (task for task in tasks if task.forks and not task.unsupported):
                     wanted.setdefault(_key(task, environment(task, scratch.folder), scratch.folder), task)
-            if len(wanted) > 1:
-                self._start(dict(islice(wanted.items(), _MOST_SERVERS)))
+            self._close([server for server in self._spare if server.key not in wanted])
+            had = {*self._refusals, *(server.key for server in self._spare)}
+            missing = [(key, task) for key, task in wanted.items() if key not in had]
+            copies = max(min(usable_cores() // max(len(missing), 1), repeats_left), 1)
+            if len(starting := (copies * missing)[: _MOST_SERVERS - len(self._spare)]) > 1:
+                self._start(starting)
 
     def of(self, task: Task, variables: dict[str, str], scratch: Path) -> Server:
         """Raises Failure where the task's imports leave a process unfit to fork."""
-        if (key := _key(task, variables, scratch)) in self._running and not self._running[key].is_alive:
-            self._close(key)
-        if key not in self._running and key not in self._refusals:
-            idle = [name for name, server in self._running.items() if not server.is_in_use]
-            for name in idle[: max(len(self._running) + 1 - _MOST_SERVERS, 0)]:
-                self._close(name)
-            self._refusals |= self._start({key: task})
+        key = _key(task, variables, scratch)
+        servers = [*self._running.values(), *self._spare]
+        self._close([server for server in servers if server.key == key and not server.is_alive])
+        if key not in {*self._running, *self._refusals, *(server.key for server in self._spare)}:
+            idle = [server for server in [*self._running.values(), *self._spare] if not server.is_in_use]
+            self._close(idle[: max(len(self.pids) + 1 - _MOST_SERVERS, 0)])
+            self._refusals |= self._start([(key, task)])
         if key in self._refusals:
             raise Failure(self._refusals[key])
-        self._running[key] = self._running.pop(key)
-        return self._running[key]
+        if not (server := self._running.pop(key, None)):
+            self._spare.remove(server := next(spare for spare in self._spare if spare.key == key))
+        self._running[key] = server
+        return server
 
-    def _start(self, tasks: dict[str, Task]) -> dict[str, str]:
-        """Gives the last words of those that did not start."""
-        timeouts, tree = [task.settings["timeout"] for task in tasks.values()], Tree(self.pids)
-        timeout, servers = max(timeouts) if all(timeouts) else None, {key: Server() for key in tasks}
+    def _start(self, tasks: list[tuple[str, Task]]) -> dict[str, str]:
+        """Adds spare servers, and gives the last words of those that did not start."""
+        timeouts, tree = [task.settings["timeout"] for _, task in tasks], Tree(self.pids)
+        timeout, servers = max(timeouts) if all(timeouts) else None, [Server(key) for key, _ in tasks]
         try:
-            with process.supervised(timeout, tree, *(server.scratch for server in servers.values())) as supervision:
-                for key, server in servers.items():
-                    server.start(tasks[key], supervision)
-                for key, server in servers.items():
+            with process.supervised(timeout, tree, *(server.scratch for server in servers)) as supervision:
+                for server, (_, task) in zip(servers, tasks, strict=True):
+                    server.start(task, supervision)
+                for server in servers:
                     server.await_imports()
                     if server.pid:
                         self.pids.add(server.pid)
-                        self._running[key] = server
-            return {key: server.last_words for key, server in servers.items() if not server.pid}
+                        self._spare.append(server)
+            return {server.key: server.last_words for server in servers if not server.pid}
         finally:
-            for key in servers.keys() - self._running.keys():
-                servers[key].close()
+            for server in servers:
+                if server not in self._spare:
+                    server.close()
 
-    def _close(self, key: str) -> None:
-        self.pids.remove((server := self._running.pop(key)).pid)
-        server.close()
+    def _close(self, servers: list[Server]) -> None:
+        self._running = {key: server for key, server in self._running.items() if server not in servers}
+        self._spare = [server for server in self._spare if server not in servers]
+        for server in servers:
+            self.pids.remove(server.pid)
+            server.close()
 
     def close(self) -> None:
-        for key in list(self._running):
-            self._close(key)
+        self._close([*self._running.values(), *self._spare])
 
 
 def _key(task: Task, variables: dict[str, str], scratch: Path) -> str:
