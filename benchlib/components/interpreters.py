@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from benchlib.core.settings import Settings, digest, environment
+from benchlib.store.files import PACKAGE_FOLDERS
 from benchlib.store.inputs import locate
 
 if TYPE_CHECKING:
@@ -93,12 +94,15 @@ class Interpreter:
 
     @cached_property
     def user_roots(self) -> list[Path]:
-        """Entries of its path that hold editable code: PYTHONPATH and editable installs."""
+        """Entries of its path that hold editable code: PYTHONPATH and editable installs.
+
+        A folder within site-packages counts too, since no library's version would show a change to its modules.
+        """
         _, path, stdlib, _ = self._description
         return [
             entry
             for entry in path
-            if entry.name not in ("site-packages", "dist-packages") and not (stdlib and entry.is_relative_to(stdlib))
+            if entry.name not in PACKAGE_FOLDERS and not (stdlib and entry.is_relative_to(stdlib))
         ]
 
     @cached_property

@@ -1,7 +1,6 @@
 """Finding, importing and calling the user's own code."""
 
 import ast
-import difflib
 import importlib
 import importlib.util
 import inspect
@@ -18,6 +17,7 @@ from typing import Any
 
 from benchlib.core.contracts import Unsupported
 from benchlib.core.settings import Settings, revived
+from benchlib.core.terminal import did_you_mean
 from benchlib.store.inputs import locate
 
 
@@ -101,8 +101,8 @@ def load(reference: str, settings: Settings, folder: Path) -> Any:
     file = plugin_file(reference, settings, folder)
     module = _import_file(file) if file else importlib.import_module(location)
     if not hasattr(module, head := name.partition(".")[0]):
-        hint = "".join(f"; did you mean {close}?" for close in difflib.get_close_matches(head, dir(module), n=1))
-        raise AttributeError(f"{location} has no attribute {head!r}{hint}")
+        hint = did_you_mean(head, dir(module))
+        raise AttributeError(f"{location} has no attribute {head!r}{hint and '; '}{hint}")
     return attrgetter(name)(module)
 
 

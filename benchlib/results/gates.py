@@ -1,12 +1,12 @@
 """Whether a summary passes its spec's gate, fails it, or cannot say."""
 
 from collections import Counter
-from difflib import get_close_matches
 
 from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Metric
 from benchlib.core.power import rounded_up
 from benchlib.core.stats import FEWEST_FOR_VERDICT
+from benchlib.core.terminal import did_you_mean
 from benchlib.results.summary import Summary
 from benchlib.results.verdicts import Row
 
@@ -33,8 +33,8 @@ def gate_failure(summary: Summary, headline: str, comparison: Comparison) -> str
     if headline in unseen:
         return f"the gate compared nothing; {need}"
     known = dict.fromkeys(row.metric for row in summary.rows)
-    if unseen and unseen[0] not in known and (close := get_close_matches(unseen[0], known, n=1)):
-        return f"the gate compared nothing in {unseen[0]}, which no trial has; did you mean {close[0]}?"
+    if unseen and unseen[0] not in known and (hint := did_you_mean(unseen[0], known)):
+        return f"the gate compared nothing in {unseen[0]}, which no trial has; {hint}"
     if unseen:
         return f"the gate compared nothing in {', '.join(unseen)}; {need}, with a value for that metric"
     if half_seen := ", ".join(sorted(summary.half_seen)):

@@ -22,7 +22,7 @@ from benchlib.core.contracts import Refusal
 from benchlib.core.settings import names_in
 from benchlib.spec.values import suggestion
 from benchlib.spec.writing import SAVE_ELSEWHERE
-from benchlib.store.files import encoded
+from benchlib.store.files import encoded, is_users
 from benchlib.store.ownership import refuse_to_replace, write_files
 
 # The spec behind `benchlib.race`, and the files that carry its functions and arguments to the trials.
@@ -137,7 +137,7 @@ def _plain_values(modules: set[str]) -> dict[str, dict[str, Any]]:
     for name in sorted(modules):
         module = vars(sys.modules[name])
         file = Path(module.get("__file__") or "/").resolve()
-        if any(map(file.is_relative_to, roots)) and not any(part.endswith("-packages") for part in file.parts):
+        if any(map(file.is_relative_to, roots)) and is_users(file):
             plain = {key: value for key, value in module.items() if type(value) in _PLAIN}
             found[name] = {key: value for key, value in plain.items() if not key.startswith("__")}
     return found

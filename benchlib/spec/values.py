@@ -1,6 +1,5 @@
 """Reading a written value as its option's type, and checking it against that option's JSON Schema."""
 
-import difflib
 import math
 import re
 from collections.abc import Collection, Iterable
@@ -11,6 +10,7 @@ from jsonschema import Draft202012Validator, ValidationError
 
 from benchlib.core.options import Schema
 from benchlib.core.settings import as_list, spelled
+from benchlib.core.terminal import did_you_mean
 from benchlib.spec.document import Items, Node, Pairs, Problems, Text
 
 _NUMBER = re.compile(r"[-+]?(\d+(_\d+)*(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
@@ -50,9 +50,8 @@ def bare(name: str) -> str:
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     names = sorted(known)
-    if close := difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.7):
-        return f"did you mean {close[0]}?"
-    return f"choose from {', '.join(names)}" if names else "remove it"
+    choices = f"choose from {', '.join(names)}" if names else "remove it"
+    return did_you_mean(word, names, cutoff=0.7) or choices
 
 
 def number(text: str) -> int | float | None:

@@ -1,4 +1,4 @@
-"""Reading, hashing and atomically writing files."""
+"""Reading, hashing and atomically writing files, and telling the user's own from the rest."""
 
 import errno
 import hashlib
@@ -8,12 +8,26 @@ import re
 import shutil
 import tempfile
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 # Marks folders that benchlib fills, so that they never count as anybody's input.
 OUTPUT_MARKER = ".benchlib-output"
 DRAFT_NAME = re.compile(r"\..+\.(csv|figures|html|json|pickle|stamp)\.\d+\.draft")
+PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
+_STANDARD_LIBRARY, _BENCHLIB = Path(os.__file__).parent, Path(__file__).parents[1]
+# A write that failed may have freed a little again.
+_FULL_BYTES = 1 << 20
+_REMEDY = "free some space, and the same command carries on"
+
+
+@cache
+def is_users(file: str | Path) -> bool:
+    """Whether a file is the user's own, and not part of Python, of an installed library or of benchlib."""
+    path = Path(file)
+    is_installed = PACKAGE_FOLDERS.intersection(path.parts) or str(file).startswith("<frozen")
+    return not (is_installed or path.is_relative_to(_STANDARD_LIBRARY) or path.is_relative_to(_BENCHLIB))
 
 
 def write_text(path: Path, text: str) -> None:
@@ -81,12 +95,6 @@ def mark_as_output(folder: Path) -> None:
 
 def user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-
-
-# Telling a full disk from a fault.
-# A write that failed may have freed a little again.
-_FULL_BYTES = 1 << 20
-_REMEDY = "free some space, and the same command carries on"
 
 
 def full_disk(*folders: Path) -> str | None:

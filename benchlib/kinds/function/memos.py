@@ -17,8 +17,9 @@ from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from benchlib.kinds.function.reading import exact_digest, within
-from benchlib.kinds.function.state import Held, code_within, held_by, is_users
+from benchlib.kinds.function.state import Held, code_within, held_by
 from benchlib.kinds.function.subject import Inputs
+from benchlib.store.files import is_users
 
 # What a function's code can write to, read from its instructions.
 _ASSIGNS, _SETS_ITEM = {"STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"}, "STORE_SUBSCR"

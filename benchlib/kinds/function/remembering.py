@@ -18,9 +18,9 @@ from benchlib.core.fingerprints import MAY_REMEMBER, difference
 from benchlib.core.tasks import Outcome
 from benchlib.kinds.function.fingerprinting import fingerprint
 from benchlib.kinds.function.memos import Forget, suspects
-from benchlib.kinds.function.state import is_users
 from benchlib.kinds.function.subject import Inputs, Subject
 from benchlib.measure.clock import synchronised_clock
+from benchlib.store.files import is_users
 
 # Does a call fetch something from outside its process? A memo there outlives the trial that filled it.
 _CONNECTIONS = ("sqlite3", "_socket", "socket", "ssl", "_ssl")

@@ -5,14 +5,14 @@ import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from itertools import islice
-from pathlib import Path
 from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
+from benchlib.store.files import is_users
+
 _MOST_VALUES, _MOST_ITEMS = 20_000, 100
-_STANDARD_LIBRARY = Path(inspect.__file__).parent
 
 
 class Held(NamedTuple):
@@ -93,11 +93,3 @@ def code_within(code: CodeType) -> Iterator[CodeType]:
 
 def _is_own(module: dict[str, Any], home: str) -> bool:
     return is_users(module.get("__file__") or "<frozen") or module.get("__name__") == home
-
-
-@cache
-def is_users(file: str) -> bool:
-    is_installed = Path(file).is_relative_to(_STANDARD_LIBRARY) or {"site-packages", "dist-packages"} & {
-        *Path(file).parts
-    }
-    return not (is_installed or file.startswith("<frozen"))

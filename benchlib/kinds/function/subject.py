@@ -1,6 +1,5 @@
 """The user's function, and the arguments that it is called with."""
 
-import difflib
 import inspect
 import sys
 from collections.abc import Callable, Mapping
@@ -13,6 +12,7 @@ from benchlib.components import plugins, registry
 from benchlib.core.contracts import Failure
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
+from benchlib.core.terminal import did_you_mean
 from benchlib.kinds.function import FunctionKind, input_options
 from benchlib.kinds.function.reading import exact_digest
 
@@ -57,8 +57,10 @@ class Subject:
         named = _parameters(self._make)
         if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in named.values()):
             for name in sorted(given.keys() - named.keys()):
-                close = difflib.get_close_matches(name, [*named, *FunctionKind.options, "repeats"], n=1)
-                fix = f"did you mean {close[0]}?" if close else "add that parameter, or remove the setting"
+                fix = (
+                    did_you_mean(name, [*named, *FunctionKind.options, "repeats"])
+                    or "add that parameter, or remove the setting"
+                )
                 raise Failure(f"`{name}` is no setting, and make_inputs does not take it; {fix}")
         plugins.seed_libraries(seed)
         made = self._make(**({"seed": seed} if "seed" in named else {}) | given)

@@ -1,6 +1,5 @@
 """A configuration's operation, from a built-in kernel, a problem's file or the user's own functions."""
 
-import difflib
 import importlib
 import inspect
 import sys
@@ -19,6 +18,7 @@ from benchlib.core.contracts import Failure
 from benchlib.core.options import OWN_KERNEL
 from benchlib.core.settings import Settings, options_of
 from benchlib.core.tasks import Task
+from benchlib.core.terminal import did_you_mean
 from benchlib.kinds.kernel import COMPILED, amount_in, is_problem, option_problems, own_operator
 from benchlib.kinds.kernel.arguments import Arguments, converted, memory_of, tensors_of
 from benchlib.ml import catalog
@@ -30,8 +30,7 @@ from benchlib.store.inputs import locate
 def maker(make: Callable[..., Any], offered: Settings, options: Settings, is_backward: bool) -> Callable[[], Arguments]:
     named = parameters_of(make)
     for name in sorted(options.keys() - taken_by(make, options).keys()):
-        close = difflib.get_close_matches(name, [*named, *OWN_KERNEL], n=1)
-        fix = f"did you mean {close[0]}?" if close else "add that parameter, or remove the option"
+        fix = did_you_mean(name, [*named, *OWN_KERNEL]) or "add that parameter, or remove the option"
         raise Failure(f"`kernel.{name}` goes to make_inputs, which does not take it; {fix}")
     given = {name: value for name, value in offered.items() if name in named} | options
     placer = _Placer(None if "dtype" in named else offered["dtype"], offered["device"])

@@ -1,13 +1,13 @@
 """A problem in KernelBench's form: a file with `Model`, `get_inputs` and `get_init_inputs`."""
 
 import ast
-import difflib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
 from benchlib.core.options import TEXT, Option
 from benchlib.core.settings import Settings
+from benchlib.core.terminal import did_you_mean
 from benchlib.ml.contracts.compute import Kernel, Operation
 from benchlib.ml.kernels._sizes import assigned
 from benchlib.store.inputs import locate
@@ -38,8 +38,7 @@ class Module(Kernel):
         if missing := [name for name in _PARTS if name not in defined]:
             yield "path", f"{file.name} defines no `{missing[0]}`; a problem needs {', '.join(_PARTS)}"
         for name in (name for name in options["sizes"] or {} if name not in numbers):
-            close = difflib.get_close_matches(name, numbers, n=1)
-            fix = f"did you mean {close[0]}?" if close else f"it sets {', '.join(numbers) or 'nothing'}"
+            fix = did_you_mean(name, numbers) or f"it sets {', '.join(numbers) or 'nothing'}"
             yield "sizes", f"{file.name} does not set `{name}`; {fix}"
 
     def build(self, options: Settings, direction: str, ranks: int) -> Operation:

@@ -1,6 +1,5 @@
 """From a configuration to what its loader is asked to deliver."""
 
-import difflib
 import importlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +10,7 @@ from benchlib.components import plugins, registry
 from benchlib.core.contracts import Failure, Unsupported
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
+from benchlib.core.terminal import did_you_mean
 from benchlib.measure.ranks import Group
 from benchlib.ml import modalities, origin
 from benchlib.ml.contracts.converted import Converted
@@ -25,9 +25,8 @@ def chosen_labels(wanted: Sequence[str], names: Mapping[int, str]) -> set[int]:
     known |= {name.lower(): label for label, name in names.items()} | {name: label for label, name in names.items()}
     for word in wanted:
         if word not in known and word.lower() not in known:
-            close = difflib.get_close_matches(word.lower(), names.values(), n=1)
             some = ", ".join(list(names.values())[:12]) + (", …" if len(names) > 12 else "")
-            fix = f"did you mean {close[0]}?" if close else f"choose from {some}"
+            fix = did_you_mean(word, names.values()) or f"choose from {some}"
             raise Failure(f"the dataset has no class `{word}`; {fix}")
     return {known[word if word in known else word.lower()] for word in wanted}
 

@@ -1,6 +1,5 @@
 """Causal and masked language models, through transformers."""
 
-import difflib
 import os
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from transformers.models.auto import modeling_auto as known
 
 from benchlib.core.contracts import Failure, Unsupported
 from benchlib.core.settings import Settings
+from benchlib.core.terminal import did_you_mean
 from benchlib.ml.models._config import plain_values, written_config
 
 _CAUSAL, _MASKED = known.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, known.MODEL_FOR_MASKED_LM_MAPPING_NAMES
@@ -94,8 +94,7 @@ def _refuse_doubles(values: dict[str, Any], config: Any) -> None:
 
 
 def _hint(word: str, names: list[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), names, n=1)
-    return f"; did you mean {close[0]}?" if close else "; correct `model.config`"
+    return "; " + (did_you_mean(word, names) or "correct `model.config`")
 
 
 def _verify_fit(config: Any, length: int) -> None:

@@ -1,11 +1,11 @@
 """Any of torchvision's classifiers and box detectors."""
 
-import difflib
 from typing import Any, ClassVar
 
 from benchlib.core.contracts import Failure, Unsupported
 from benchlib.core.options import TEXT, Option
 from benchlib.core.settings import Settings
+from benchlib.core.terminal import did_you_mean
 from benchlib.ml.contracts.loading import Model, Purpose
 
 _ACCURACIES = {"acc@1": "accuracy", "acc@5": "top5_accuracy"}
@@ -48,8 +48,8 @@ class Torchvision(Model):
         boxes = purpose.output == "boxes"
         name = options["architecture"] or ("fasterrcnn_mobilenet_v3_large_320_fpn" if boxes else "resnet18")
         if name not in models.list_models():
-            close = difflib.get_close_matches(name, models.list_models(), n=1)
-            raise Failure(f"torchvision has no model {name}" + "".join(f"; did you mean {match}?" for match in close))
+            hint = did_you_mean(name, models.list_models())
+            raise Failure(f"torchvision has no model {name}{hint and '; '}{hint}")
         if name not in models.list_models(models.detection if boxes else models, exclude=["mask*", "keypoint*"]):
             wanted = "a box detector; use `model: torchvision`" if boxes else "an image classifier, such as resnet18"
             raise Unsupported(f"{name} does not fit this dataset, which needs {wanted}")

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.devices.cpu.preloading import INHERITED, preload
-from benchlib.run.processes.import_log import is_users
+from benchlib.store.files import is_users
 
 # Such as a GPU's.
 _DEVICE = re.compile(r"/dev/(?!null|u?random|shm/)")
@@ -61,7 +61,7 @@ def _flaw(cores: set[int], imported: list[Any]) -> str | None:
         "started a thread": len(os.listdir("/proc/self/task")) > 1,
         "opened a device": any(map(_DEVICE.match, opened)),
         "bound the process to cores": os.sched_getaffinity(0) != cores,
-        "ran your code": any(is_users(Path(file)) for file in files if isinstance(file, str)),
+        "ran your code": any(is_users(file) and Path(file).is_file() for file in files if isinstance(file, str)),
     }
     return next((f"importing {what}" for what, found in flaws.items() if found), None)
 

@@ -1,14 +1,11 @@
 """Noting which of the user's files a trial imports, in its worker processes too."""
 
 import json
-import sysconfig
 from importlib.machinery import ExtensionFileLoader, SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from benchlib.store.files import hash_file
-
-_NOT_THE_USERS = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[2])
+from benchlib.store.files import hash_file, is_users
 
 
 def log_imports(log: Path) -> None:
@@ -18,7 +15,7 @@ def log_imports(log: Path) -> None:
         execute = loader_class.exec_module
 
         def exec_module(loader: Any, module: Any) -> None:
-            if is_users(Path(loader.path)):
+            if is_users(loader.path) and Path(loader.path).is_file():
                 with log.open("a") as stream:
                     stream.write(json.dumps([loader.path, hash_file(Path(loader.path))]) + "\n")
             execute(loader, module)
@@ -32,8 +29,3 @@ def log_imports(log: Path) -> None:
 def logged_imports(log: Path) -> dict[Path, str]:
     lines = log.read_text().splitlines() if log.exists() else []
     return {Path(path): content for path, content in map(json.loads, lines)}
-
-
-def is_users(path: Path) -> bool:
-    installed = "site-packages" in path.parts or "dist-packages" in path.parts
-    return not installed and not any(map(path.is_relative_to, _NOT_THE_USERS)) and path.is_file()
