@@ -10,6 +10,7 @@ from benchlib.core.stats import FEWEST_FOR_VERDICT, Estimate
 from benchlib.core.traits import Column, Traits
 from benchlib.kinds import traits_of
 from benchlib.report.findings import Findings, Result
+from benchlib.results.verdicts import Row
 
 _RELATIONS = {
     "faster": "faster than",
@@ -30,6 +31,11 @@ _FAILURE_WORDS = {
 # Beyond these ratios, a percentage is harder to picture than a factor.
 _LEAST_AS_PERCENT, _MOST_AS_PERCENT = 0.1, 2
 _MOST_LISTED = 3
+# From this ratio on, a percentage is harder to picture than a factor.
+_LEAST_AS_FACTOR = 2
+# A wider interval is too lopsided to be given as ±.
+_WIDEST_WITHIN = 0.1
+_RATE = re.compile(r"(^|_)per_(s|sec|second|ms|minute)$")
 
 
 def figure(value: float | Estimate | None, digits: int = 3) -> str:
@@ -55,6 +61,86 @@ def interval(estimate: Estimate | None) -> str:
 def cell(column: Column, result: Result) -> str:
     value = result.typical(column.metric)
     return "" if value is None else figure(value / column.unit)
+
+
+def ratio_words(ratio: Estimate, verdict: str | None, better: str | None, against: str = "") -> str:
+    """A ratio with its interval: "18× as fast as old (12× to 27×)", "12% slower (9% to 15%)", "within ±3%".
+
+    `better` is "lower" for a time, "higher" for a rate, and None for a metric that is no speed. Intervals are rounded
+    outwards, so that the words never claim more than the numbers.
+    """
+    value, low, high = ratio
+    than = f" than {against}" * bool(against)
+    if not (low and high):
+        return f"about {_size(value, better, against)} (no interval)"
+    reach = max(high, 1 / low) - 1
+    if verdict == "equivalent":
+        return f"the same{f' as {against}' * bool(against)} within ±{percent_up(reach)}"
+    if verdict in ("faster", "slower") and not low <= 1 <= high:
+        return _size(value, better, against, (low, high))
+    if low <= 1 <= high and reach <= _WIDEST_WITHIN:
+        return f"within ±{percent_up(reach)}{f' of {against}' * bool(against)}"
+    ends = []
+    for end, outwards in ((low, low < 1), (high, high >= 1)):
+        number, sign, way = _scaled(end, end, better)
+        digits = 0 if number >= 10 else 1
+        ends.append((f"{_rounded(number, digits, outwards):,g}{sign}", way))
+    (first, first_way), (last, last_way) = ends[::-1] if high < 1 else ends
+    link = f" as {against}" * bool(against) if last_way.startswith("as ") else than
+    return f"between {first}{f' {first_way}' * (first_way != last_way)} and {last} {last_way}{link}"
+
+
+def against_baseline(findings: Findings, row: Row, against: str = "") -> str:
+    """The words for a row's ratio, which it must have."""
+    assert row.ratio
+    return ratio_words(row.ratio, row.verdict, pace(findings) if row.metric == findings.metric else None, against)
+
+
+def pace(findings: Findings) -> str | None:
+    """Which way the headline metric is faster. None if it is no speed."""
+    return findings.better if findings.traits.quantity else pace_of(findings.metric, findings.better)
+
+
+def pace_of(metric: str, better: str) -> str | None:
+    is_speed = _RATE.search(metric) if better == "higher" else _TIME.fullmatch(metric)
+    return better if is_speed or _HEADLINES.get(metric, Traits()).quantity else None
+
+
+def percent_up(fraction: float) -> str:
+    return f"{_rounded(100 * fraction, 1, is_up=True):g}%" if fraction < 10 else "over 1,000%"
+
+
+def _size(ratio: float, better: str | None, against: str, ends: tuple[float, float] | None = None) -> str:
+    """The ends lie on the ratio's side of 1. They get as many digits as it takes to show the interval's width."""
+    number, sign, way = _scaled(ratio, ratio, better)
+    near, far = sorted(_scaled(end, ratio, better)[0] for end in ends or (ratio, ratio))
+    digits = int(number < 10) if sign == "×" or not ends else 0
+    digits += 0 < far - near < 2 * 10**-digits and number < 100
+    link = f" {'as' if way.startswith('as ') else 'than'} {against}" * bool(against)
+    said = f"{figure(number) if number >= 1e15 else f'{number:,.{digits}f}'}{sign} {way}{link}"
+    if not ends or near == far:
+        return said
+    bounds = (_rounded(near, digits, is_up=False), _rounded(far, digits, is_up=True))
+    return f"{said} ({' to '.join(f'{end:,.{digits}f}{sign}' if end < 1e15 else f'{end:.3g}×' for end in bounds)})"
+
+
+def _scaled(ratio: float, like: float, better: str | None) -> tuple[float, str, str]:
+    """How far a ratio lies from 1, as a percentage or a factor, whichever suits `like`; and which way."""
+    is_up = like >= 1
+    factor = ratio if is_up else 1 / ratio
+    if better:
+        is_faster = is_up == (better == "higher")
+        by_percent, by_factor = ("faster", "as fast") if is_faster else ("slower", "as slow")
+    else:
+        by_percent, by_factor = ("higher", "as high") if is_up else ("lower", "lower")
+    if max(like, 1 / like) >= _LEAST_AS_FACTOR:
+        return factor, "×", by_factor
+    return 100 * (factor - 1 if better or is_up else 1 - ratio), "%", by_percent
+
+
+def _rounded(number: float, digits: int, is_up: bool) -> float:
+    scaled = round(number * 10**digits, 9)  # 1.1 - 1 is a little over 0.1
+    return float((math.ceil if is_up else math.floor)(scaled) / 10**digits)
 
 
 def change(estimate: Estimate, what: str) -> str:
