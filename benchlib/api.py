@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchlib.core.contracts import Refusal
-from benchlib.core.terminal import printable
+from benchlib.core.text import printable
 from benchlib.report import answer
 from benchlib.report.answer import recommendation
 from benchlib.report.findings import Findings, findings_of

@@ -6,7 +6,7 @@ from itertools import chain
 from benchlib.cli.common import count, renamed_columns, specs_of
 from benchlib.components import registry
 from benchlib.core.settings import options_of
-from benchlib.core.terminal import printable
+from benchlib.core.text import printable
 from benchlib.spec.document import pasted_texts
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchlib.cli.common import count, size, specs_of
 from benchlib.core.revisions import BISECT, HISTORY
-from benchlib.core.terminal import printable
+from benchlib.core.text import printable
 from benchlib.plan import stages
 from benchlib.plan.checkouts import checkout_prefix
 from benchlib.plan.model import SpecPlan

@@ -14,7 +14,7 @@ from benchlib.core.comparisons import MOST_RULED_OUT, Comparison, Watch
 from benchlib.core.contracts import Refusal
 from benchlib.core.settings import caption
 from benchlib.core.stats import Estimate
-from benchlib.core.terminal import printable
+from benchlib.core.text import printable
 from benchlib.report.caveats import blind_spot, more_repeats
 from benchlib.report.findings import with_subjects
 from benchlib.report.tables import TextTable, as_markdown, markdown_prose, markdown_text

@@ -17,7 +17,7 @@ from benchlib.cli.common import size
 from benchlib.cli.verification import FAILED, Finding, Verification
 from benchlib.core.contracts import Failure, Refusal
 from benchlib.core.devices import first_gpu
-from benchlib.core.terminal import printable
+from benchlib.core.text import printable
 from benchlib.devices import machine
 from benchlib.devices.cpu import cgroups
 from benchlib.devices.probe import Cards

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from benchlib.cli.common import count, specs_of
 from benchlib.core.contracts import Refusal
-from benchlib.core.terminal import printable
+from benchlib.core.text import printable
 from benchlib.exchange import dawnbench_out, mllog
 from benchlib.exchange.runs import finished_runs
 from benchlib.kinds import traits_of

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from benchlib.core.terminal import printable
+from benchlib.core.text import printable
 from benchlib.exchange.dawnbench import ENTRY_COLUMNS, Row, key_of, read_entries
 from benchlib.report.leaderboards import imported_entries
 from benchlib.report.page import write_report

@@ -7,7 +7,7 @@ from typing import Any
 
 from benchlib.cli.common import count, duration, size, specs_of
 from benchlib.core.settings import caption
-from benchlib.core.terminal import printable
+from benchlib.core.text import printable
 from benchlib.ml.conversion.existing import INDEX
 from benchlib.plan.model import Entry, Plan
 from benchlib.plan.planner import disk_bytes, make_plan

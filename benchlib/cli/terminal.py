@@ -18,7 +18,7 @@ from rich.table import Column, Table
 
 from benchlib.cli.common import duration
 from benchlib.core.settings import caption
-from benchlib.core.terminal import printable
+from benchlib.core.text import printable
 from benchlib.plan.model import Plan
 from benchlib.report import answer
 from benchlib.report.answer import recommendation

@@ -17,7 +17,7 @@ from typing import Any
 
 from benchlib.core.contracts import Unsupported
 from benchlib.core.settings import Settings, revived
-from benchlib.core.terminal import did_you_mean
+from benchlib.core.text import did_you_mean
 from benchlib.store.inputs import locate
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import vl_convert
 
-from benchlib.core.terminal import printable
+from benchlib.core.text import printable
 from benchlib.report.charts.catalog import standalone_charts
 from benchlib.report.findings import Findings
 from benchlib.report.leaderboards import imported_entries

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from benchlib.core.revisions import COMMIT, COMMIT_SUBJECT, REVISION
 from benchlib.core.settings import caption
-from benchlib.core.terminal import printable
+from benchlib.core.text import printable
 from benchlib.core.traits import Race
 from benchlib.report.answer import explanation, recommendation
 from benchlib.report.caveats import caveat_sentences

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchlib.core.terminal import printable
+from benchlib.core.text import printable
 from benchlib.store.files import encoded
 from benchlib.store.ownership import write_output
 

@@ -6,7 +6,7 @@ from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Metric
 from benchlib.core.power import rounded_up
 from benchlib.core.stats import FEWEST_FOR_VERDICT
-from benchlib.core.terminal import did_you_mean
+from benchlib.core.text import did_you_mean
 from benchlib.results.summary import Summary
 from benchlib.results.verdicts import Row
 

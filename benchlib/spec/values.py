@@ -10,7 +10,7 @@ from jsonschema import Draft202012Validator, ValidationError
 
 from benchlib.core.options import Schema
 from benchlib.core.settings import as_list, spelled
-from benchlib.core.terminal import did_you_mean
+from benchlib.core.text import did_you_mean
 from benchlib.spec.document import Items, Node, Pairs, Problems, Text
 
 _NUMBER = re.compile(r"[-+]?(\d+(_\d+)*(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)

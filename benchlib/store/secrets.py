@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from benchlib.core.contracts import Refusal
 from benchlib.core.settings import Settings, digest, environment, fill, fill_words, label, revived
-from benchlib.core.terminal import printable
+from benchlib.core.text import printable
 from benchlib.store.files import write_bytes
 from benchlib.store.secret_names import (
     MASK,

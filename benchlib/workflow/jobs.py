@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from benchlib.core.contracts import Refusal
 from benchlib.core.tasks import Conversion
-from benchlib.core.terminal import printable
+from benchlib.core.text import printable
 from benchlib.run.processes.leftovers import sweep_abandoned
 from benchlib.store.files import complaint, is_out_of_room, write_text
 from benchlib.store.manifests import TableOrder, exit_status, read_manifest

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeGuard
 from benchlib.core.contracts import Invalid
 from benchlib.core.options import choice, whole
 from benchlib.core.tasks import PRINTED, PRINTED_UNIT, Exit, Outcome, Task
-from benchlib.core.terminal import plain_text
+from benchlib.core.text import plain_text
 
 # Numbers as programs print them, in any country.
 # No country writes its decimals after one of these. The last stands for such a space in another encoding.

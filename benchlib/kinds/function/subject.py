@@ -12,7 +12,7 @@ from benchlib.components import plugins, registry
 from benchlib.core.contracts import Failure
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
-from benchlib.core.terminal import did_you_mean
+from benchlib.core.text import did_you_mean
 from benchlib.kinds.function import FunctionKind, input_options
 from benchlib.kinds.function.reading import exact_digest
 

@@ -18,7 +18,7 @@ from benchlib.core.contracts import Failure
 from benchlib.core.options import OWN_KERNEL
 from benchlib.core.settings import Settings, options_of
 from benchlib.core.tasks import Task
-from benchlib.core.terminal import did_you_mean
+from benchlib.core.text import did_you_mean
 from benchlib.kinds.kernel import COMPILED, amount_in, is_problem, option_problems, own_operator
 from benchlib.kinds.kernel.arguments import Arguments, converted, memory_of, tensors_of
 from benchlib.ml import catalog

@@ -16,7 +16,7 @@ from benchlib.core.clock import time
 from benchlib.core.contracts import Failure
 from benchlib.core.settings import environment, names_in
 from benchlib.core.tasks import Task
-from benchlib.core.terminal import plain_text
+from benchlib.core.text import plain_text
 from benchlib.devices.cpu.usage import descendants
 from benchlib.kinds import _argv
 from benchlib.kinds.serve.options import PORT

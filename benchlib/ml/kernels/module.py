@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from benchlib.core.options import TEXT, Option
 from benchlib.core.settings import Settings
-from benchlib.core.terminal import did_you_mean
+from benchlib.core.text import did_you_mean
 from benchlib.ml.contracts.compute import Kernel, Operation
 from benchlib.ml.kernels._sizes import assigned
 from benchlib.store.inputs import locate

@@ -10,7 +10,7 @@ from benchlib.components import plugins, registry
 from benchlib.core.contracts import Failure, Unsupported
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
-from benchlib.core.terminal import did_you_mean
+from benchlib.core.text import did_you_mean
 from benchlib.measure.ranks import Group
 from benchlib.ml import modalities, origin
 from benchlib.ml.contracts.converted import Converted

@@ -11,7 +11,7 @@ from transformers.models.auto import modeling_auto as known
 
 from benchlib.core.contracts import Failure, Unsupported
 from benchlib.core.settings import Settings
-from benchlib.core.terminal import did_you_mean
+from benchlib.core.text import did_you_mean
 from benchlib.ml.models._config import plain_values, written_config
 
 _CAUSAL, _MASKED = known.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, known.MODEL_FOR_MASKED_LM_MAPPING_NAMES

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from benchlib.core.contracts import Failure, Unsupported
 from benchlib.core.options import TEXT, Option
 from benchlib.core.settings import Settings
-from benchlib.core.terminal import did_you_mean
+from benchlib.core.text import did_you_mean
 from benchlib.ml.contracts.loading import Model, Purpose
 
 _ACCURACIES = {"acc@1": "accuracy", "acc@5": "top5_accuracy"}

@@ -16,7 +16,7 @@ from typing import IO
 from benchlib.components.plugins import import_root
 from benchlib.core.contracts import Failure
 from benchlib.core.tasks import FAILED, Exit, Launcher, Outcome, Status, Task
-from benchlib.core.terminal import plain_text
+from benchlib.core.text import plain_text
 from benchlib.devices import machine
 from benchlib.measure.launch import EXITED_EARLY, ending
 from benchlib.run.private_writes import View
