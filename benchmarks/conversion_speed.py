@@ -17,7 +17,8 @@ from typing import Any
 from benchlib.components import extras, registry
 from benchlib.devices.cpu.cgroups import usable_cores
 from benchlib.ml import catalog
-from benchlib.ml.contracts.loading import Labels, Sample, Samples
+from benchlib.ml.contracts.converted import Sample
+from benchlib.ml.contracts.loading import Labels, Samples
 from benchlib.ml.datasets.random import Textures
 from benchlib.ml.modalities.images import pipeline
 

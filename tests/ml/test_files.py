@@ -16,8 +16,7 @@ from project import SUPPORT, require
 from token_trials import serving
 
 from benchlib.components import extras, registry
-from benchlib.ml.contracts.converted import Converted
-from benchlib.ml.contracts.loading import Sample
+from benchlib.ml.contracts.converted import Converted, Sample
 from benchlib.ml.loading import feeds
 from benchlib.ml.modalities.files import bundles
 from benchlib.testing import samples as recordings

@@ -13,8 +13,7 @@ from libraries import chosen
 from PIL import Image
 
 from benchlib.core.contracts import Invalid, Unsupported
-from benchlib.ml.contracts.converted import Converted
-from benchlib.ml.contracts.loading import Sample
+from benchlib.ml.contracts.converted import Converted, Sample
 from benchlib.ml.formats.files import file_name
 from benchlib.ml.loading import feeds
 from benchlib.ml.modalities.images import decoders, pipeline

@@ -13,8 +13,7 @@ from token_corpus import DOCUMENTS, json_lines, write_corpus, write_tokenizer
 
 from benchlib.core.contracts import Failure, Invalid, Unsupported
 from benchlib.ml import catalog
-from benchlib.ml.contracts.converted import Converted
-from benchlib.ml.contracts.loading import Sample
+from benchlib.ml.contracts.converted import Converted, Sample
 from benchlib.ml.datasets._tokenising import documents
 from benchlib.ml.modalities.tokens import MODALITY
 from benchlib.ml.modalities.tokens.blocks import tokens_in

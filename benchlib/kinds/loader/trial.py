@@ -18,8 +18,8 @@ from benchlib.measure.effective_settings import EffectiveSettings
 from benchlib.measure.launch import run_ranks
 from benchlib.measure.ranks import Group
 from benchlib.measure.turns import turns_of
-from benchlib.ml.contracts.converted import Converted
-from benchlib.ml.contracts.loading import Sample, Source
+from benchlib.ml.contracts.converted import Converted, Sample
+from benchlib.ml.contracts.loading import Source
 from benchlib.ml.loading import checks, existing, loader_warnings
 from benchlib.ml.loading.consumers import make_consumer
 from benchlib.ml.loading.content import verify_content

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from benchlib.core.tasks import Task
 from benchlib.store.files import read_cache, write_json
@@ -13,6 +13,12 @@ from benchlib.store.files import read_cache, write_json
 LEADING_PROBES = 16
 # What a trial observes if it reads existing shards where they lie.
 IN_PLACE = "in place"
+
+
+class Sample(NamedTuple):
+    id: int
+    data: bytes
+    label: int | bytes
 
 
 @dataclass
@@ -47,7 +53,7 @@ class Converted:
     # For a conversion of existing shards: how long reading them took, and each whole upload, by its URL.
     source_seconds: float | None = None
     uploads: dict[str, float] = field(default_factory=dict)
-    # For existing shards that are read in place: what ml/existing/places.py needs.
+    # For existing shards that are read in place: what `InPlace` needs.
     existing: dict[str, Any] = field(default_factory=dict)
     caveats: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

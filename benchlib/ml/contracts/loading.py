@@ -5,20 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from benchlib.core.contracts import Batch, Component
 from benchlib.core.settings import Settings, options_of
-
-if TYPE_CHECKING:
-    from benchlib.ml.contracts.converted import Converted
-    from benchlib.ml.existing.places import InPlace
-
-
-class Sample(NamedTuple):
-    id: int
-    data: bytes
-    label: int | bytes
+from benchlib.ml.contracts.converted import Converted, Sample
+from benchlib.ml.existing.columns import InPlace
 
 
 @dataclass
@@ -190,7 +182,7 @@ class Feed:
     # The user's own Dataset, when it is read in place.
     in_place: Any = None
     # The user's own shards, when they are read where they lie.
-    existing: "InPlace | None" = None
+    existing: InPlace | None = None
 
     @property
     def location(self) -> str:
@@ -252,7 +244,7 @@ class Source:
 
     # A built-in loader leaves the rest to benchlib. These two are the spec's data, if the loader reads it.
     feed: Feed | None = None
-    data: "Converted | None" = None
+    data: Converted | None = None
     # How many samples an epoch has over all ranks, and how many a map-style DataLoader's sampler gives this rank.
     samples: int | None = None
     share: int | None = None
@@ -269,12 +261,12 @@ class Source:
     may_preload: bool = False
 
     @property
-    def stored(self) -> "Converted | None":
+    def stored(self) -> Converted | None:
         """The data, if it lies in files that benchlib knows."""
         return self.data if self.data and self.data.content != "in place" else None
 
     @property
-    def encoded(self) -> "Converted | None":
+    def encoded(self) -> Converted | None:
         """The data, if there is a truth to hold its inputs and labels to."""
         return self.data if self.data and self.data.is_encoded else None
 

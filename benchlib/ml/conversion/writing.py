@@ -14,8 +14,8 @@ from benchlib.core.clock import time
 from benchlib.core.contracts import Unsupported
 from benchlib.core.tasks import Outcome, Task
 from benchlib.ml import catalog, modalities
-from benchlib.ml.contracts.converted import Converted
-from benchlib.ml.contracts.loading import Sample, Samples
+from benchlib.ml.contracts.converted import Converted, Sample
+from benchlib.ml.contracts.loading import Samples
 from benchlib.ml.conversion import existing
 
 

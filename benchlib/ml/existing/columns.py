@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from benchlib.core.clock import time
 from benchlib.core.contracts import Unsupported
 from benchlib.core.options import TEXT, Option
 from benchlib.core.settings import Settings, load_json
+from benchlib.ml.contracts.converted import Converted, Sample
 
 OPTIONS = {
     "image": Option(TEXT, "The column or member with the encoded image.", "image;img;jpg;jpeg;png;webp;0"),
@@ -156,3 +158,36 @@ def save(folder: Path, quick: Sequence[int], whole: Sequence[int], left_out: Seq
 
 def twins_in(folder: Path) -> list[list[int]]:
     return list(json.loads((folder / "twins.json").read_text()))
+
+
+class InPlace:
+    """Existing shards as the loader of their format sees them."""
+
+    def __init__(self, data: Converted) -> None:
+        facts = data.existing
+        # The folder on this machine: the user's, or the copy of the one in S3. `Feed.folder` has links to its shards.
+        self.root: str = facts["root"] or str(data.payload)
+        self.shards: list[str] = facts["shards"]
+        self.rows: int = facts["rows"]
+        # Whether a limit has left shards out.
+        self.is_cut: bool = facts["is_cut"]
+        self.notes: dict[str, Any] = facts["notes"]
+        self.columns = Columns(facts["content"], facts["label"])
+        self._numbers, self._marks = facts["numbers"], Marks(data.folder)
+        # What this process has spent on recognising rows, which a plain pipeline does not do.
+        self.seconds = 0.0
+
+    def sample(self, row: Any) -> Sample:
+        """A row that was left out, or that the shards did not hold, gets an id that no check accepts."""
+        started = time.perf_counter()
+        try:
+            content, label = self.columns.take(row)
+        except (Lacking, ValueError):
+            return Sample(UNKNOWN, b"", 0)
+        number = label if isinstance(label, int) and not self._numbers else self._numbers.get(str(label), UNKNOWN)
+        sample = Sample(self._marks.id_of(content, label), content, number)
+        self.seconds += time.perf_counter() - started
+        return sample
+
+    def id_of(self, row: Any) -> int:
+        return self.sample(row).id

@@ -8,7 +8,8 @@ from typing import Any
 
 from benchlib.core.options import Option, whole
 from benchlib.devices.cpu.parallel import in_parallel
-from benchlib.ml.contracts.loading import Sample, Samples
+from benchlib.ml.contracts.converted import Sample
+from benchlib.ml.contracts.loading import Samples
 
 # Workers take whole shards, and a multiple of 24 gives equal shares to 1, 2, 3, 4, 6, 8, 12 or 24 of them.
 _SHARD_MULTIPLE = 24

@@ -4,7 +4,8 @@ import struct
 from pathlib import Path
 
 from benchlib.core.settings import Settings
-from benchlib.ml.contracts.loading import Format, Sample, Samples
+from benchlib.ml.contracts.converted import Sample
+from benchlib.ml.contracts.loading import Format, Samples
 from benchlib.ml.formats._shards import OWN_SHARDS, shards, write_shards
 
 # The id, the class, and the length of a packed label. That label and the data follow.

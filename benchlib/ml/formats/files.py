@@ -6,8 +6,8 @@ from pathlib import Path
 from benchlib.core.contracts import Batch
 from benchlib.core.settings import Settings
 from benchlib.devices.cpu.parallel import in_parallel
-from benchlib.ml.contracts.converted import read_labels, write_labels
-from benchlib.ml.contracts.loading import Feed, Format, Sample, Samples
+from benchlib.ml.contracts.converted import Sample, read_labels, write_labels
+from benchlib.ml.contracts.loading import Feed, Format, Samples
 from benchlib.ml.formats._shards import shards
 from benchlib.ml.s3 import open_stream
 

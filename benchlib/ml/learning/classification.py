@@ -13,8 +13,8 @@ from benchlib.core.settings import Settings, substituted
 from benchlib.core.tasks import Outcome, Task
 from benchlib.measure.ranks import Group
 from benchlib.ml import origin
-from benchlib.ml.contracts.converted import Converted
-from benchlib.ml.contracts.loading import ImageTransform, Purpose, Sample, Source
+from benchlib.ml.contracts.converted import Converted, Sample
+from benchlib.ml.contracts.loading import ImageTransform, Purpose, Source
 from benchlib.ml.formats.files import file_name
 from benchlib.ml.loading import feeds
 from benchlib.ml.loading.consumers import inputs_and_targets

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 from benchlib.core.contracts import Batch, Unsupported
 from benchlib.core.options import Option, choice, whole
-from benchlib.ml.contracts.converted import read_labels
-from benchlib.ml.contracts.loading import Feed, ImageTransform, Loader, Sample, Source
+from benchlib.ml.contracts.converted import Sample, read_labels
+from benchlib.ml.contracts.loading import Feed, ImageTransform, Loader, Source
 from benchlib.ml.formats.files import INDEX, file_name
 from benchlib.ml.modalities import named_inputs
 from benchlib.ml.modalities.images.decoders import COMMON, left_to_pillow

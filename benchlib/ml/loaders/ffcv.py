@@ -12,7 +12,8 @@ from benchlib.core.contracts import Batch, Unsupported
 from benchlib.core.options import Option, choice, whole
 from benchlib.core.settings import Settings, options_of
 from benchlib.ml import origin
-from benchlib.ml.contracts.loading import Feed, ImageTransform, Loader, Sample, Source
+from benchlib.ml.contracts.converted import Sample
+from benchlib.ml.contracts.loading import Feed, ImageTransform, Loader, Source
 from benchlib.ml.formats.beton import BYTES, IMAGES, Beton, stored_images
 from benchlib.ml.loaders._common import padding
 

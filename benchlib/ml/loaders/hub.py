@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 from benchlib.core.contracts import Batch
 from benchlib.core.options import Option, whole
 from benchlib.ml import s3
-from benchlib.ml.contracts.loading import Feed, Loader, Sample, Source
+from benchlib.ml.contracts.converted import Sample
+from benchlib.ml.contracts.loading import Feed, Loader, Source
 from benchlib.ml.formats.deeplake import OFFLINE
 from benchlib.ml.formats.hub import Hub as HubFormat
 from benchlib.ml.loaders._common import DECODER, PIN_MEMORY, pins_memory, too_few_shards

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from benchlib.core.contracts import Batch
-from benchlib.ml.contracts.converted import read_labels
-from benchlib.ml.contracts.loading import Feed, Loader, Sample, Source
+from benchlib.ml.contracts.converted import Sample, read_labels
+from benchlib.ml.contracts.loading import Feed, Loader, Source
 from benchlib.ml.formats.files import INDEX
 from benchlib.ml.formats.flat import DATA, PLACES
 from benchlib.ml.loaders._common import DATA_LOADER, sampled

@@ -1,5 +1,6 @@
 """MosaicML Streaming."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -46,9 +47,14 @@ class Streaming(Loader):
 
 
 def _local(feed: Feed) -> Path:
-    if feed.existing:  # it would unpack compressed shards into the user's folder
-        return feed.existing.private_folder(feed, "index.json")
-    return feed.cache if feed.url else feed.folder
+    if not feed.existing:
+        return feed.cache if feed.url else feed.folder
+    # It would unpack compressed shards into the user's folder, so it gets links: from S3, only one to the index.
+    for name in ["index.json", *([] if feed.url else feed.existing.shards)]:
+        (feed.cache / name).parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):  # another rank was first
+            (feed.cache / name).symlink_to(feed.folder / name)
+    return feed.cache
 
 
 COMPONENT = Streaming()

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from benchlib.core.contracts import Batch, Unsupported
-from benchlib.ml.contracts.loading import Feed, Loader, Sample, Source
+from benchlib.ml.contracts.converted import Sample
+from benchlib.ml.contracts.loading import Feed, Loader, Source
 from benchlib.ml.formats.tar import Tar
 from benchlib.ml.loaders._common import DATA_LOADER, SHUFFLE_BUFFER, shard_locations, streamed, too_few_shards
 from benchlib.ml.s3 import open_stream

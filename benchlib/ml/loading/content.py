@@ -8,8 +8,8 @@ from typing import Any
 from benchlib.core.contracts import Batch, Invalid
 from benchlib.core.tasks import Outcome
 from benchlib.ml import modalities
-from benchlib.ml.contracts.converted import LEADING_PROBES, Converted
-from benchlib.ml.contracts.loading import Feed, Sample
+from benchlib.ml.contracts.converted import LEADING_PROBES, Converted, Sample
+from benchlib.ml.contracts.loading import Feed
 from benchlib.ml.loading import feeds
 from benchlib.ml.loading.audit import blocks_of
 from benchlib.ml.loading.checks import some

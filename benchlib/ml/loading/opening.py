@@ -16,7 +16,7 @@ from benchlib.measure.ranks import Group
 from benchlib.ml import catalog, origin
 from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.contracts.loading import Draw, Feed, ImageTransform, Source
-from benchlib.ml.existing.places import InPlace
+from benchlib.ml.existing.columns import InPlace
 from benchlib.ml.formats.files import FileDataset
 from benchlib.ml.loading import feeds
 from benchlib.ml.loading.settings import OPTIONS, own_loader

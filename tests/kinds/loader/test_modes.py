@@ -12,7 +12,8 @@ from sklearn.datasets import load_sample_images
 from torchvision.transforms import v2
 
 from benchlib.kinds.loader.metrics import shuffle_quality
-from benchlib.ml.contracts.loading import ImageTransform, Sample
+from benchlib.ml.contracts.converted import Sample
+from benchlib.ml.contracts.loading import ImageTransform
 from benchlib.ml.modalities.images import pipeline
 from benchlib.ml.modalities.images.preparation import Standard
 from benchlib.testing import samples

@@ -15,8 +15,8 @@ from PIL import Image
 
 from benchlib.core.contracts import Batch, Failure, Unsupported
 from benchlib.core.settings import Settings, options_of
-from benchlib.ml.contracts.converted import Converted
-from benchlib.ml.contracts.loading import ImageTransform, Labels, Sample
+from benchlib.ml.contracts.converted import Converted, Sample
+from benchlib.ml.contracts.loading import ImageTransform, Labels
 from benchlib.ml.modalities.files import bundles
 from benchlib.ml.modalities.files.bundles import Recipe, Sort
 from benchlib.ml.modalities.images import image_formats, image_size, items, pipeline, preparation  # noqa: F401

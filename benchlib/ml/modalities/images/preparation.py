@@ -16,8 +16,8 @@ from PIL import Image
 
 from benchlib.core.contracts import Batch, Invalid, Unsupported
 from benchlib.core.settings import Settings, options_of
-from benchlib.ml.contracts.converted import Converted
-from benchlib.ml.contracts.loading import ImageTransform, Items, Labels, Sample
+from benchlib.ml.contracts.converted import Converted, Sample
+from benchlib.ml.contracts.loading import ImageTransform, Items, Labels
 from benchlib.ml.modalities import Pairs
 from benchlib.ml.modalities.images import items, pipeline
 

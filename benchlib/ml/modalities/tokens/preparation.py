@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchlib.core.contracts import Batch
-from benchlib.ml.contracts.loading import Sample
+from benchlib.ml.contracts.converted import Sample
 from benchlib.ml.modalities.tokens.blocks import Blocks, tokens_in
 
 
