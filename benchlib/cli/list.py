@@ -9,7 +9,7 @@ from benchlib.components.interpreters import BUILD_SUFFIXES
 from benchlib.core.contracts import Kind
 from benchlib.core.options import Option
 from benchlib.core.settings import label
-from benchlib.ml.existing.dataset import Existing
+from benchlib.ml.existing import Existing
 from benchlib.spec.schema import component_options
 
 _FAMILIES = ("kinds", "loaders", "datasets", "transforms", "models", "optimizers", "frameworks", "kernels", "runtimes")

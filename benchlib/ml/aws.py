@@ -1,8 +1,10 @@
-"""A configuration's S3 endpoint and credentials, from the usual AWS sources and the spec's `env`."""
+"""S3 through boto3: a configuration's endpoint and credentials, and existing shards in a bucket."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
@@ -15,9 +17,12 @@ from botocore.credentials import RefreshableCredentials
 from botocore.exceptions import BotoCoreError, ClientError
 
 from benchlib.core.contracts import Failure
-from benchlib.core.settings import Settings, environment
+from benchlib.core.settings import Settings, digest, environment
+from benchlib.ml import s3
+from benchlib.ml.existing import Place, is_pattern, split_at_pattern
 from benchlib.store.secrets import Secrets
 
+# A configuration's S3 endpoint and credentials, from the usual AWS sources and the spec's `env`.
 # Each is some library's name for the endpoint. Only the first applies to AWS's other services too.
 _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT", "S3_ENDPOINT_URL")
 _CONFIG = Config(retries={"mode": "standard"}, connect_timeout=10, max_pool_connections=16)
@@ -88,3 +93,57 @@ def _session(settings: Settings, secrets: list[str | None]) -> Iterator[Any]:
 
 def _host(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[2]
+
+
+# Existing shards in S3. Only a spec that names them there imports this, and with it boto3.
+class Bucket(Place):
+    def __init__(self, settings: Settings, suffixes: tuple[str, ...], copies: Path | None) -> None:
+        """`local` downloads to the folder `copies`."""
+        url = settings["dataset.path"]
+        names_files = is_pattern(url) or (url.lower().endswith(suffixes) and s3.split(url)[1])
+        self.root, self.pattern = split_at_pattern(url) if names_files else (url.rstrip("/"), "")
+        self._bucket, prefix = s3.split(self.root)
+        self._prefix, self._copies = prefix and f"{prefix}/", copies
+        self._settings = {"endpoint": None, **settings, "data_dir": url}  # which a failure's message names
+        self._client: Any = None
+
+    @contextmanager
+    def _connected(self) -> Iterator[Any]:
+        """One client serves all requests, since making one for each shard would add to the conversion's cost."""
+        if not self._client:
+            with connected(self._settings) as (self._client, _):
+                pass
+        try:
+            yield self._client
+        except Exception:
+            with connected(self._settings):  # which words it for the user
+                raise
+
+    @cached_property
+    def _objects(self) -> dict[str, Any]:
+        with self._connected() as client:
+            pages = client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=self._prefix)
+            found = (entry for page in pages for entry in page.get("Contents", []))
+            return {entry["Key"].removeprefix(self._prefix): (entry["Size"], entry["ETag"]) for entry in found}
+
+    def listed(self, depth: int) -> Collection[str]:
+        return [name for name in self._objects if name.count("/") == depth and name.rpartition("/")[2]]
+
+    def has(self, name: str) -> bool:
+        return name in self._objects
+
+    def read(self, name: str) -> bytes:
+        with self._connected() as client:
+            return bytes(client.get_object(Bucket=self._bucket, Key=self._prefix + name)["Body"].read())
+
+    def local(self, name: str) -> Path:
+        assert self._copies
+        if not (copy := self._copies / name).exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            with self._connected() as client:
+                client.download_file(self._bucket, self._prefix + name, str(copy))
+        return copy
+
+    def fingerprint(self, names: Sequence[str]) -> str:
+        """By the server's own hashes, so that planning fetches no shard."""
+        return digest([self._bucket, address(self._settings), {name: self._objects[name] for name in names}])

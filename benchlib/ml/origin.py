@@ -12,7 +12,7 @@ from benchlib.core.settings import Settings, digest, options_of, substituted
 from benchlib.core.tasks import Task
 from benchlib.ml import catalog, modalities, s3
 from benchlib.ml.contracts.loading import Dataset, Download, Items
-from benchlib.ml.existing.dataset import Existing
+from benchlib.ml.existing import Existing
 
 SMOKE_SAMPLES = 128
 

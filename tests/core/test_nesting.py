@@ -8,9 +8,9 @@ import benchlib
 from benchlib.core.contracts import Failure, Invalid
 from benchlib.core.settings import DEEPEST, TOO_DEEP, load_json
 from benchlib.ml import catalog
-from benchlib.ml.datasets._tokenising import documents
-from benchlib.ml.existing.columns import _nested
-from benchlib.ml.models._config import written_config
+from benchlib.ml.contracts.columns import _nested
+from benchlib.ml.datasets.text import documents
+from benchlib.ml.models.huggingface import written_config
 
 # Python's parsers cope with the first, and only what comes after them overflows.
 DEPTHS = pytest.mark.parametrize("depth", [300, 10_000])

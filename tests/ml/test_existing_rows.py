@@ -9,7 +9,7 @@ from shard_writers import image
 
 from benchlib.core.contracts import Failure, Unsupported
 from benchlib.ml import catalog
-from benchlib.ml.existing import columns
+from benchlib.ml.contracts import columns
 
 
 def write_tar(path, members):

@@ -19,7 +19,7 @@ from benchlib.components import extras, registry
 from benchlib.ml.contracts.converted import Converted, Sample
 from benchlib.ml.loading import feeds
 from benchlib.ml.modalities.files import bundles
-from benchlib.testing import samples as recordings
+from benchlib.testing import samples
 
 COUNT = 21
 COLUMNS = {"masks": "image, mask", "audio": "audio", "video": "video", "points": "points"}
@@ -32,7 +32,7 @@ def data(tmp_path_factory):
     require(shutil.which("ffmpeg"), "ffmpeg on PATH")
     root = tmp_path_factory.mktemp("files")
     for name in ("masks", "audio", "video"):
-        getattr(recordings, f"write_{name}")(root / name, COUNT)
+        getattr(samples, f"write_{name}")(root / name, COUNT)
     (root / "points").mkdir()
     for number in range(COUNT):
         np.save(root / "points" / f"{number}.npy", np.full((COUNT, 3), number, np.float32))
@@ -70,8 +70,8 @@ def prepared(project, lines):
     """Each sample's inputs, by the path of its first file."""
     task = loader_task(project, lines)
     prepare, stored = feeds.make_transform(task, data := Converted.of(task)), (data.payload / "0").iterdir()
-    samples = [Sample(int(file.name), file.read_bytes(), 0) for file in stored]
-    return {bundles.note_in(each.data).parts[0].path: prepare(each).inputs for each in samples}
+    probes = [Sample(int(file.name), file.read_bytes(), 0) for file in stored]
+    return {bundles.note_in(probe.data).parts[0].path: prepare(probe).inputs for probe in probes}
 
 
 def ffmpeg(project, *words):
@@ -92,7 +92,7 @@ def test_audio_keeps_its_pitch_and_is_cut_or_padded(project):
     for path, sound in sounds.items():
         number = int(path.split("/")[1].split(".")[0])
         assert (sound.shape, sound.dtype) == ((4800,), np.float32)
-        assert np.abs(np.fft.rfft(sound)).argmax() / 0.6 == pytest.approx(recordings.pitch(number), abs=2)
+        assert np.abs(np.fft.rfft(sound)).argmax() / 0.6 == pytest.approx(samples.pitch(number), abs=2)
         assert np.flatnonzero(sound)[-1] / 8000 == pytest.approx(min(0.3 + number % 3 / 5, 0.6), abs=0.04)
     reference = np.frombuffer(ffmpeg(project, "-i", "audio/sounds/1.flac", "-ar", "8000", "-f", "f32le", "-"), "<f4")
     np.testing.assert_allclose(sounds["sounds/1.flac"][: len(reference)], reference, atol=1e-4)

@@ -16,7 +16,8 @@ from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.ml.contracts.converted import Converted, Sample
 from benchlib.ml.formats.files import file_name
 from benchlib.ml.loading import feeds
-from benchlib.ml.modalities.images import decoders, pipeline
+from benchlib.ml.modalities import images
+from benchlib.ml.modalities.images import pipeline
 from benchlib.testing import samples
 
 FOLDER = "dataset: {name: imagefolder, path: photos}\n"
@@ -261,9 +262,9 @@ def mixed_folder(project, odd, lines):
 
 @pytest.mark.slow
 def test_torchvision_decodes_what_it_reads_as_pillow_does_and_pillow_the_rest(project):
-    decoder, odd = decoders.DECODERS["torchvision"], odd_images()
+    decoder, odd = images.DECODERS["torchvision"], odd_images()
     trusted = [each for each in odd if pipeline.encoding(pipeline.decode(each)) in decoder.reads]
-    assert set(decoder.reads) - {pipeline.encoding(pipeline.decode(each)) for each in trusted} <= set(decoders.PLAIN)
+    assert set(decoder.reads) - {pipeline.encoding(pipeline.decode(each)) for each in trusted} <= set(images.PLAIN)
     for each in trusted:
         expected = np.asarray(pipeline.in_rgb(pipeline.decode(each)), int).transpose(2, 0, 1)
         assert abs(decoder.decode(each).numpy() - expected).max() <= 1

@@ -7,7 +7,7 @@ import torchvision
 from benchlib.ml import catalog
 from benchlib.ml.compute.counting import counted_flops
 from benchlib.ml.contracts.loading import Purpose
-from benchlib.ml.models._torch_layers import torch_module
+from benchlib.ml.models._networks import torch_module
 
 DLBENCH = {
     "fcn-s": (117_997_696, 117_964_800),

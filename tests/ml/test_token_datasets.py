@@ -14,9 +14,8 @@ from token_corpus import DOCUMENTS, json_lines, write_corpus, write_tokenizer
 from benchlib.core.contracts import Failure, Invalid, Unsupported
 from benchlib.ml import catalog
 from benchlib.ml.contracts.converted import Converted, Sample
-from benchlib.ml.datasets._tokenising import documents
-from benchlib.ml.modalities.tokens import MODALITY
-from benchlib.ml.modalities.tokens.blocks import tokens_in
+from benchlib.ml.datasets.text import documents
+from benchlib.ml.modalities.tokens import MODALITY, tokens_in
 from benchlib.store import hashes
 
 TOKENS = np.random.default_rng(0).integers(50257, size=1000)

@@ -9,11 +9,12 @@ from benchlib.core.devices import RANK_SECONDS
 from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.devices.cpu.usage import Snapshot
 from benchlib.ml import modalities
-from benchlib.ml.loading.audit import blocks_of
+from benchlib.ml.contracts.converted import IN_PLACE
+from benchlib.ml.contracts.loading import Source
 from benchlib.ml.loading.counting import MASK
-from benchlib.ml.loading.tally import Delivery
+from benchlib.ml.loading.tally import Delivery, blocks_of
 from benchlib.ml.loading.timing import Run
-from benchlib.ml.modalities.tokens.blocks import tokens_in
+from benchlib.ml.modalities.tokens import tokens_in
 
 # The figures of a run that counts tokens.
 _FIGURES = ("tokens_per_s", "tokens", "padding_share")
@@ -173,3 +174,17 @@ def shuffle_quality(order: Sequence[Any], stored: Sequence[int]) -> float:
     generator, windows = random.Random(0), 200
     ideal = [sample_id for _ in range(windows) for sample_id in generator.sample(stored, _WINDOW)]
     return parts_per_window(order) / parts_per_window(ideal)
+
+
+def add_costs(task: Task, source: Source, outcome: Outcome) -> None:
+    """What the answer to "is it worth converting?" needs besides the writer's time."""
+    data, once = source.stored, dict[str, float | None]()
+    if data and data.existing:
+        outcome.observed[IN_PLACE] = "yes"
+        once = {"disk_bytes": data.disk_bytes}
+    elif data and data.source_seconds:
+        once = {"source_read_seconds": data.source_seconds, "upload_seconds": data.uploads.get(task.remote or "")}
+        if task.remote and not once["upload_seconds"]:
+            outcome.unmeasured["upload_seconds"] = "the bucket already had some of the converted data"
+    outcome.metrics |= (measured := {name: value for name, value in once.items() if value})
+    outcome.measured_once += measured

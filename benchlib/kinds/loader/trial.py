@@ -12,7 +12,7 @@ from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.devices.cpu.usage import Sampler
 from benchlib.kinds.loader.diagnosis import diagnose
-from benchlib.kinds.loader.metrics import add_metrics
+from benchlib.kinds.loader.metrics import add_costs, add_metrics
 from benchlib.kinds.loader.resuming import stop_and_resume
 from benchlib.measure.effective_settings import EffectiveSettings
 from benchlib.measure.launch import run_ranks
@@ -20,7 +20,7 @@ from benchlib.measure.ranks import Group
 from benchlib.measure.turns import turns_of
 from benchlib.ml.contracts.converted import Converted, Sample
 from benchlib.ml.contracts.loading import Source
-from benchlib.ml.loading import checks, existing, loader_warnings
+from benchlib.ml.loading import checks, loader_warnings
 from benchlib.ml.loading.consumers import make_consumer
 from benchlib.ml.loading.content import verify_content
 from benchlib.ml.loading.opening import Opener
@@ -81,7 +81,7 @@ def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
         if any(epoch.started <= snapshot.started and snapshot.finished <= epoch.finished for epoch in run.epochs)
     ]
     add_metrics(task, run, snapshots, outcome)
-    existing.add_costs(task, run.source, outcome)
+    add_costs(task, run.source, outcome)
     outcome.metrics |= diagnosis.metrics
     outcome.unmeasured |= diagnosis.unmeasured
     _describe(task, run, outcome)

@@ -14,7 +14,7 @@ from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
 from benchlib.ml.contracts.compute import CHECKED_SAMPLES
 from benchlib.ml.contracts.layers import Network
-from benchlib.ml.models._torch_layers import torch_module
+from benchlib.ml.models._networks import torch_module
 
 # Of each sample. A copy of all the logits would be a visible part of a language model's step.
 _KEPT_LOGITS = 4096

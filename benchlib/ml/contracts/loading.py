@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from benchlib.core.contracts import Batch, Component
 from benchlib.core.settings import Settings, options_of
+from benchlib.ml.contracts.columns import InPlace
 from benchlib.ml.contracts.converted import Converted, Sample
-from benchlib.ml.existing.columns import InPlace
 
 
 @dataclass
@@ -325,9 +325,11 @@ class Model(Component, ABC):
         """A torch module, or for an emulated accelerator a function from a batch's size to its seconds."""
 
 
-class Optimizer(Component, ABC):
-    learning_rate: ClassVar[float]
+class Optimizer(Component):
+    learning_rate: ClassVar[float] = 0.001
 
-    @abstractmethod
     def build(self, parameters: Iterable[Any], options: Settings) -> Any:
-        """A torch optimizer. The options include `lr` and `weight_decay`."""
+        """A torch optimizer: by default, the one with this class's name. The options have `lr` and `weight_decay`."""
+        import torch
+
+        return getattr(torch.optim, type(self).__name__)(parameters, **options)

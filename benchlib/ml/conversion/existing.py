@@ -9,11 +9,10 @@ from pathlib import Path
 from benchlib.components import registry
 from benchlib.core.tasks import Task
 from benchlib.ml import origin, s3
+from benchlib.ml.contracts import columns
 from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.datasets._corpus import Corpus
-from benchlib.ml.existing import columns
-from benchlib.ml.existing.dataset import Rows
-from benchlib.ml.existing.places import Folder, Place
+from benchlib.ml.existing import Folder, Place, Rows
 from benchlib.store.files import write_json
 from benchlib.store.hashes import hash_shards
 from benchlib.store.inputs import locate
@@ -30,7 +29,7 @@ def place_of(task: Task) -> Place:
     assert dataset
     if not s3.is_url(path):
         return Folder(path, task.folder)
-    from benchlib.ml.conversion.bucket import Bucket
+    from benchlib.ml.aws import Bucket
 
     return Bucket(task.settings, dataset.suffixes, Path(task.spool, _SHARDS) if task.spool else None)
 

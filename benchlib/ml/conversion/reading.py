@@ -19,7 +19,7 @@ from benchlib.devices.cpu.parallel import in_parallel
 from benchlib.ml import origin
 from benchlib.ml.contracts.converted import LEADING_PROBES, Converted
 from benchlib.ml.conversion import existing, writing
-from benchlib.ml.existing.dataset import Rows
+from benchlib.ml.existing import Rows
 from benchlib.ml.modalities import Modality, files, images, items
 from benchlib.ml.modalities.files.findings import Bundled, media_sort
 

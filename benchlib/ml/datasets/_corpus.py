@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from benchlib.core.options import Option, choice, whole
 from benchlib.core.settings import Settings
 from benchlib.ml.contracts.loading import Dataset
-from benchlib.ml.modalities.tokens.blocks import LONGEST, Blocks
+from benchlib.ml.modalities.tokens import LONGEST, Blocks
 from benchlib.store.inputs import entries, expand, locate
 
 SEQUENCE_LENGTH = {"sequence_length": Option(whole(2, LONGEST), "Tokens in a block, with its padding.", 1024)}

@@ -1,12 +1,50 @@
 """The user's own Arrow files, or a folder that Hugging Face's `save_to_disk` wrote."""
 
-from collections.abc import Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchlib.ml.datasets._tables import ROWS_AT_A_TIME, Tables
-from benchlib.ml.existing.dataset import Shard
-from benchlib.ml.existing.places import Place
+from benchlib.core.contracts import Failure
+from benchlib.core.settings import load_json
+from benchlib.ml.contracts.columns import Columns
+from benchlib.ml.existing import Existing, Place, Shard
+
+# What Parquet and Arrow files share.
+ROWS_AT_A_TIME = 64
+
+
+class Tables(Existing):
+    format = "arrow"
+    extra = "datasets"
+    libraries = ("pyarrow",)
+    imports = ("pyarrow.parquet",)
+
+    @abstractmethod
+    def schema(self, file: Path) -> Any: ...
+
+    @abstractmethod
+    def batches(self, file: Path, names: list[str]) -> Iterator[Any]:
+        """Small record batches of these columns."""
+
+    def rows(self, file: Path, shard: Shard, wanted: Columns) -> Iterator[Any]:
+        unread = dict.fromkeys(names := self.schema(file).names)  # a message names them all
+        for batch in self.batches(file, wanted.among(names) or names):
+            batch.validate(full=True)
+            yield from (unread | row for row in batch.to_pylist())
+
+    def reading_notes(self, files: Sequence[Path], shards: Sequence[Shard]) -> dict[str, Any]:
+        return {"columns": self.schema(files[0]).names}
+
+    def label_names(self, file: Path, wanted: Columns) -> Mapping[int, str]:
+        """Those of Hugging Face's ClassLabel."""
+        try:
+            features = load_json((self.schema(file).metadata or {}).get(b"huggingface", "{}")).get("info", {})
+        except ValueError as error:
+            raise Failure(f"the Hugging Face metadata of {file} is not JSON ({error}); write the file again") from None
+        feature: dict[str, Any] = next(filter(None, map(features.get("features", {}).get, wanted.label)), {})
+        return dict(enumerate(feature.get("names", [])))
+
 
 _FILE_FORM = b"ARROW1"
 

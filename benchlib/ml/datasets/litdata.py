@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.core.contracts import Failure
-from benchlib.ml.existing.columns import KEPT_AS_BYTES, TOKENS_ADVICE, Columns
-from benchlib.ml.existing.dataset import Existing, Shard
-from benchlib.ml.existing.places import Place
+from benchlib.ml.contracts.columns import KEPT_AS_BYTES, TOKENS_ADVICE, Columns
+from benchlib.ml.existing import Existing, Place, Shard
 from benchlib.ml.formats.litdata import LitData as LitDataFormat
 
 

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchlib.ml.existing.columns import KEPT_AS_BYTES, Columns
-from benchlib.ml.existing.dataset import Existing, Shard
-from benchlib.ml.existing.places import Place
+from benchlib.ml.contracts.columns import KEPT_AS_BYTES, Columns
+from benchlib.ml.existing import Existing, Place, Shard
 
 
 class Mds(Existing):

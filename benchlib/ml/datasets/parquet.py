@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchlib.ml.datasets._tables import ROWS_AT_A_TIME, Tables
-from benchlib.ml.existing.dataset import Shard
+from benchlib.ml.datasets.arrow import ROWS_AT_A_TIME, Tables
+from benchlib.ml.existing import Shard
 
 
 class Parquet(Tables):

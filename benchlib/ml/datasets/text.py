@@ -1,17 +1,236 @@
 """The user's own text, through a tokenizer."""
 
-from collections.abc import Iterator
+import gzip
+import json
+import os
+import tempfile
+import zlib
+from array import array
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
 from importlib.util import find_spec
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
+from benchlib.core.clock import time
+from benchlib.core.contracts import Failure, Invalid
 from benchlib.core.options import TEXT, Option, choice, whole
-from benchlib.core.settings import Settings
+from benchlib.core.settings import Settings, load_json
+from benchlib.ml.contracts.columns import TOKENS_ADVICE
 from benchlib.ml.contracts.loading import Items
-from benchlib.ml.datasets._corpus import PACKING, SEQUENCE_LENGTH, Corpus
-from benchlib.ml.datasets._tokenising import SUFFIXES, documents
+from benchlib.ml.datasets._corpus import PACKING, SEQUENCE_LENGTH, Corpus, blocks_for, details_of
 from benchlib.store.inputs import locate
+
+_CHARACTERS_AT_ONCE = 1 << 19
+# Tokens around a cut through a document, which let the tokenizer see the whole of a word that is cut.
+_MARGINS = (0, 8, 64)
+
+
+def load_tokenizer(name: str) -> tuple[Any, list[int]]:
+    """With the token that ends a document, if it has one."""
+    from transformers import AutoTokenizer
+
+    try:
+        loaded = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        tokenizer = loaded.backend_tokenizer
+    except (OSError, ValueError, AttributeError, RecursionError) as error:
+        fault = str(error).strip().splitlines()[0]
+        raise Failure(f"cannot load the tokenizer {name}: {fault}; check `dataset.tokenizer`") from None
+    if tokenizer.get_vocab_size() <= len(loaded.all_special_ids):  # which is what a folder without its files gives
+        raise Failure(f"the tokenizer {name} has no vocabulary; check `dataset.tokenizer`")
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer, [token for token in (loaded.eos_token_id, loaded.sep_token_id) if token is not None][:1]
+
+
+@dataclass
+class _Document:
+    text: str
+    # With the one that ends it.
+    tokens: list[int]
+    # Each token's characters, where the text is kept.
+    offsets: list[tuple[int, int]]
+
+
+# A document, and the range of its tokens that lies in a block.
+_Part = tuple[_Document, int, int]
+
+
+class Tokenised:
+    """Its blocks wait in a temporary file, since the corpus may not fit in memory."""
+
+    def __init__(self, texts: Iterable[str], tokenizer: Any, end: list[int], options: Settings) -> None:
+        import numpy as np
+
+        from benchlib.ml.modalities.tokens.preparation import packed
+
+        vocabulary, started = max(tokenizer.get_vocab().values()) + 1, time.perf_counter()
+        self._tokenizer, self._end, self._keeps_text = tokenizer, end, options["tokenize_at"] == "loading"
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the dataset)
+        self._places, self._labels = array("q", [0]), array("q")
+        blocks = blocks_for(options, vocabulary)
+        for parts in _cut(self._documents(texts), blocks.length, options["packing"] == "packed"):
+            data, label = blocks.stored(np.concatenate([doc.tokens[start:stop] for doc, start, stop in parts]))
+            if self._keeps_text:
+                data = json.dumps([self._passage(*part) for part in parts], ensure_ascii=False).encode()
+            self._places.append(self._places[-1] + self._file.write(data))
+            self._labels.append(label)
+        self._file.flush()
+        if not self._labels:
+            raise Invalid("the corpus holds no text; check `dataset.path` and `dataset.column`")
+        self.details = details_of(blocks, vocabulary)
+        if self._keeps_text:
+            self.details |= {"tokenizer": packed(tokenizer), "end": end}
+        else:
+            self.details["tokenising_seconds"] = time.perf_counter() - started
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def __getitem__(self, index: int) -> tuple[bytes, int]:
+        start, stop = self._places[index : index + 2]
+        return os.pread(self._file.fileno(), stop - start, start), self._labels[index]
+
+    def _documents(self, texts: Iterable[str]) -> Iterator[_Document]:
+        encode = self._tokenizer.encode_batch if self._keeps_text else self._tokenizer.encode_batch_fast
+        for batch in _batches(texts):
+            for text, encoding in zip(batch, encode(batch, add_special_tokens=False), strict=True):
+                yield _Document(text, encoding.ids + self._end, encoding.offsets if self._keeps_text else [])
+
+    def _passage(self, document: _Document, start: int, stop: int) -> tuple[str, int, int]:
+        """A short text that gives these tokens again, and their range among its own."""
+        text, offsets, wanted = document.text, document.offsets, document.tokens[start:stop]
+        for margin in _MARGINS if len(wanted) < len(document.tokens) else ():
+            before, last = start - margin - 1, stop + margin - 1
+            passage = text[offsets[before][1] if before >= 0 else 0 : offsets[last][1] if last < len(offsets) else None]
+            tokens = self._tokenizer.encode(passage, add_special_tokens=False).ids + self._end
+            for first in range(2 * margin + 1):
+                if tokens[first : first + len(wanted)] == wanted:
+                    return passage, first, first + len(wanted)
+        return text, start, stop
+
+
+def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
+    batch, characters = [], 0
+    for text in texts:
+        batch.append(text)
+        if (characters := characters + len(text)) >= _CHARACTERS_AT_ONCE:
+            yield batch
+            batch, characters = [], 0
+    yield batch
+
+
+def _cut(documents: Iterable[_Document], length: int, is_packed: bool) -> Iterator[list[_Part]]:
+    """Each block's parts. A long document goes on in the next block, so no token is lost."""
+    parts, room = list[_Part](), length
+    for document in documents:
+        start = 0
+        while start < len(document.tokens):
+            stop = min(start + room, len(document.tokens))
+            parts.append((document, start, stop))
+            room, start = room - (stop - start), stop
+            if not (room and is_packed):
+                yield parts
+                parts, room = [], length
+    if parts:
+        yield parts
+
+
+_PLAIN, _JSON_LINES = (".txt", ".text", ".raw"), (".jsonl", ".ndjson", ".json")
+SUFFIXES = (*_PLAIN, *_JSON_LINES, ".parquet", ".txt.gz", ".jsonl.gz", ".json.gz")
+_ROWS_AT_ONCE, _BUFFER_BYTES = 256, 1 << 20
+
+
+def documents(path: Path, column: str, split_at: str) -> Iterator[str]:
+    """Those in a file of plain text, JSON Lines or Parquet, one at a time and without the blank ones."""
+    name = path.name.lower().removesuffix(".gz")
+    if name.endswith(_PLAIN):
+        texts = _plain(path, split_at)
+    else:
+        texts = _json_lines(path, column) if name.endswith(_JSON_LINES) else _parquet(path, column)
+    return (text for text in texts if text and not text.isspace())
+
+
+def _lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Each with its place, for a message."""
+    number, opener = 0, gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        # A strict decoder would fail a whole buffer ahead of the faulty line.
+        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as stream:
+            for number, line in enumerate(stream, 1):
+                place = f"{path}, line {number}"
+                if not _is_unicode(line) or (number == 1 and "\0" in line):
+                    raise Invalid(f"{place}: this is not UTF-8 text; save the file as UTF-8")
+                yield place, line.removesuffix("\n")
+    except (OSError, EOFError, zlib.error) as error:
+        raise Invalid(f"{path}, line {number + 1}: cannot read on ({error}); restore the file") from None
+
+
+def _is_unicode(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeError:
+        return False
+    return True
+
+
+def _plain(path: Path, split_at: str) -> Iterator[str]:
+    lines = (line for _, line in _lines(path))
+    if split_at == "paragraph":
+        return ("\n".join(run) for _, run in groupby(lines, lambda line: not line.strip()))
+    return lines if split_at == "line" else iter(["\n".join(lines).strip("\n")])
+
+
+def _json_lines(path: Path, column: str) -> Iterator[str]:
+    for place, line in _lines(path):
+        if not line.strip():
+            continue
+        try:
+            row = load_json(line)
+        except json.JSONDecodeError as error:
+            fault = f"{error.msg.lower()}: column {error.colno}"
+            raise Invalid(f"{place}: this is not JSON ({fault}); write one whole object on each line") from None
+        if not isinstance(row, dict):
+            raise Invalid(f'{place}: this is no JSON object; write one on each line, like {{"{column}": "…"}}')
+        yield _text(row[_named(column, row, place)], column, place)
+
+
+def _parquet(path: Path, column: str) -> Iterator[str]:
+    try:
+        import pyarrow.parquet
+    except ImportError:
+        raise Failure(f"reading {path.name} needs pyarrow; run: pip install pyarrow") from None
+    number = 0
+    try:
+        with pyarrow.parquet.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
+            name = _named(column, file.schema_arrow.names, str(path))
+            for batch in file.iter_batches(_ROWS_AT_ONCE, columns=[name], use_threads=False):
+                for value in batch.column(0).to_pylist():
+                    number += 1
+                    yield _text(value, column, f"{path}, row {number}")
+    except (OSError, UnicodeError, pyarrow.ArrowException) as error:
+        fault = " ".join(str(error).split())
+        raise Invalid(f"{path}, from row {number + 1}: cannot read it as Parquet ({fault}); restore the file") from None
+
+
+def _named(column: str, names: Collection[str], place: str) -> str:
+    found = column if column in names else next((name for name in names if name.lower() == column.lower()), None)
+    if found is None:
+        raise Invalid(f"{place}: there is no `{column}`, only {', '.join(names) or 'nothing'}; set `dataset.column`")
+    return found
+
+
+def _text(value: Any, column: str, place: str) -> str:
+    if isinstance(value, list) and value and isinstance(value[0], int):
+        raise Invalid(f"{place}: `{column}` holds tokens, not text; {TOKENS_ADVICE}")
+    if not isinstance(value, str):
+        found = "null" if value is None else type(value).__name__
+        raise Invalid(f"{place}: `{column}` is {found}, not text; repair it, or set `dataset.column`")
+    if not _is_unicode(value):
+        raise Invalid(f"{place}: `{column}` holds half of a surrogate pair, which is no character; repair it")
+    return value
+
 
 # A model's weights may lie beside these.
 _TOKENIZER_SUFFIXES = (".json", ".txt", ".model")
@@ -52,7 +271,6 @@ class Text(Corpus):
         return -(-size // (_BYTES_PER_TOKEN * options["sequence_length"])), size
 
     def open(self, options: Settings, folder: Path) -> Items:
-        from benchlib.ml.datasets._tokenising import Tokenised, load_tokenizer
 
         own, paths = locate(options["tokenizer"], folder), self.sources(options, folder).values()
         texts = chain.from_iterable(documents(path, options["column"], options["split_at"]) for path in paths)

@@ -1,19 +1,19 @@
 """The user's own tokens, in flat files or NumPy's."""
 
 from bisect import bisect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from benchlib.core.contracts import Invalid
 from benchlib.core.options import TEXT, Option, choice, whole
 from benchlib.core.settings import Settings
+from benchlib.ml.contracts.columns import TOKENS_ADVICE
 from benchlib.ml.contracts.loading import Items
 from benchlib.ml.datasets._corpus import SEQUENCE_LENGTH, Corpus, details_of
-from benchlib.ml.existing.columns import TOKENS_ADVICE
-from benchlib.ml.modalities.tokens.blocks import Blocks
+from benchlib.ml.modalities.tokens import Blocks
 
 # Above the vocabulary of any common tokenizer. Two small tokens that are read as one wide token exceed it.
 _MOST_TOKENS = 1 << 20
@@ -63,6 +63,24 @@ class TokenFiles(Corpus):
 
     def _layouts(self, options: Settings, folder: Path) -> list["_File"]:
         return [_layout(path, options["dtype"]) for path in self.sources(options, folder).values()]
+
+
+class Padding(NamedTuple):
+    token: int
+    # The length of the padded rows. With 0, the token is padding wherever it stands.
+    row: int = 0
+    is_leading: bool = False
+
+    def marks(self, tokens: Any, start: int) -> Any:
+        """For the tokens from that place in their file. One that stands alone within a row may end a document."""
+        import numpy as np
+
+        is_pad = tokens == self.token
+        if not self.row:
+            return is_pad
+        is_edge = (np.arange(start, start + len(tokens)) + (not self.is_leading)) % self.row == 0
+        around = np.pad(is_pad, 1)
+        return is_pad & (is_edge | around[:-2] | around[2:])
 
 
 @dataclass
@@ -146,8 +164,7 @@ def _check_width(file: _File) -> None:
         )
 
 
-def _padding_in(files: list[_File], options: Settings) -> Any:
-    from benchlib.ml.datasets._padding import Padding, find_padding, runs_in
+def _padding_in(files: list[_File], options: Settings) -> Padding | None:
 
     if options["pad_token"] is not None:
         return Padding(options["pad_token"]) if options["pad_token"] >= 0 else None
@@ -163,7 +180,7 @@ def _padding_in(files: list[_File], options: Settings) -> Any:
 class _Blocks:
     """Each file is cut into blocks by itself, and its last one is padded."""
 
-    def __init__(self, files: list[_File], length: int, vocabulary: int | None, padding: Any) -> None:
+    def __init__(self, files: list[_File], length: int, vocabulary: int | None, padding: Padding | None) -> None:
         import numpy as np
 
         dtype = np.result_type(*{file.dtype for file in files})
@@ -193,3 +210,38 @@ class _Blocks:
 
 
 COMPONENT = TokenFiles()
+
+
+_SHORTEST_RUN, _SHORTEST_ROW = 4, 8
+_FEWEST_TO_SHOW_A_ROW, _CANDIDATES = 3, 3
+
+
+def runs_in(tokens: Any, start: int, is_last: bool) -> Any:
+    """The token, start and end of each run in this part of a file, without those that the part's borders may cut."""
+    import numpy as np
+
+    borders = np.flatnonzero(np.concatenate([[True], tokens[1:] != tokens[:-1], [True]]))
+    starts, ends = borders[:-1], borders[1:]
+    is_whole = ((starts > 0) | (start == 0)) & ((ends < len(tokens)) | is_last) & (len(starts) > 1)
+    kept = is_whole & (ends - starts >= _SHORTEST_RUN)
+    return np.stack([tokens[starts[kept]].astype(np.int64), starts[kept] + start, ends[kept] + start], 1)
+
+
+def find_padding(parts: Iterable[Any], likely_rows: Iterable[int]) -> Padding | None:
+    """From the parts' runs. Text repeats tokens too, but only padding's runs all end, or all begin, on a grid of rows.
+
+    Where the runs are too few to show a row's length, it must be one of the likely ones.
+    """
+    import numpy as np
+
+    runs, likely = np.concatenate(list(parts)), list(likely_rows)
+    tokens, which = np.unique(runs[:, 0], return_inverse=True)
+    for token in tokens[np.argsort(-np.bincount(which, runs[:, 2] - runs[:, 1]), kind="stable")[:_CANDIDATES]]:
+        _, starts, ends = runs[runs[:, 0] == token].T
+        for aligned, others, is_leading in ((ends, starts, False), (starts, ends, True)):
+            grid = int(np.gcd.reduce(aligned))
+            shown = [grid] if len(np.unique(aligned)) >= _FEWEST_TO_SHOW_A_ROW else []
+            for row in (*likely, *shown):
+                if row >= _SHORTEST_ROW and grid % row == 0 and (others % row).any():
+                    return Padding(int(token), row, is_leading)
+    return None

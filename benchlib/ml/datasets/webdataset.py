@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchlib.ml.existing.columns import Columns
-from benchlib.ml.existing.dataset import Existing, Shard
+from benchlib.ml.contracts.columns import Columns
+from benchlib.ml.existing import Existing, Shard
 
 # WebDataset's rules for a member's key and suffix, and for the members that it passes over.
 _MEMBER = re.compile(r"((?:.*/|)[^.]+)[.]([^/]*)")

@@ -7,7 +7,7 @@ from benchlib.core.settings import Settings
 from benchlib.ml.contracts.converted import write_labels
 from benchlib.ml.contracts.loading import Format, Samples
 from benchlib.ml.formats.files import INDEX
-from benchlib.ml.modalities.tokens.blocks import stored_ids
+from benchlib.ml.modalities.tokens import stored_ids
 
 # PLACES has each sample's offset in DATA, and then the end of the last, as int64.
 DATA, PLACES = "data.bin", "places.bin"

@@ -8,7 +8,7 @@ from benchlib.ml.contracts.converted import write_labels
 from benchlib.ml.contracts.loading import Format, Samples
 from benchlib.ml.formats._shards import OWN_SHARDS
 from benchlib.ml.formats.files import INDEX
-from benchlib.ml.modalities.tokens.blocks import stored_ids
+from benchlib.ml.modalities.tokens import stored_ids
 
 
 class LitData(Format):

@@ -5,7 +5,7 @@ from pathlib import Path
 from benchlib.core.settings import Settings
 from benchlib.ml.contracts.loading import Format, Samples
 from benchlib.ml.formats._shards import OWN_SHARDS, shard_bytes
-from benchlib.ml.modalities.tokens.blocks import stored_ids
+from benchlib.ml.modalities.tokens import stored_ids
 
 
 class Mds(Format):

@@ -12,7 +12,7 @@ from benchlib.components import _generators
 from benchlib.core.contracts import Failure
 from benchlib.core.settings import Settings
 from benchlib.ml.contracts.compute import Operation
-from benchlib.ml.kernels._sizes import resized
+from benchlib.ml.kernels.module import resized
 
 # Other values for weights that start as a constant. At a scale of 1 and a bias of 0, code could ignore them.
 # A constant's value, and its number of elements.

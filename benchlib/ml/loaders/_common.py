@@ -8,9 +8,9 @@ from typing import Any
 
 from benchlib.core.contracts import Batch, Unsupported
 from benchlib.core.options import FLAG, Option, choice, whole
+from benchlib.ml.contracts.columns import InPlace
 from benchlib.ml.contracts.converted import Sample
 from benchlib.ml.contracts.loading import Feed, Source
-from benchlib.ml.existing.columns import InPlace
 from benchlib.ml.formats.files import FileDataset
 
 PREFETCH = {"prefetch": Option(whole(1), "Batches that each worker keeps ready.", 2)}

@@ -9,7 +9,7 @@ from benchlib.ml.contracts.converted import Sample, read_labels
 from benchlib.ml.contracts.loading import Feed, ImageTransform, Loader, Source
 from benchlib.ml.formats.files import INDEX, file_name
 from benchlib.ml.modalities import named_inputs
-from benchlib.ml.modalities.images.decoders import COMMON, left_to_pillow
+from benchlib.ml.modalities.images import COMMON, left_to_pillow
 
 _READS = (*COMMON, "BMP RGB", "TIFF RGB", "TIFF L")
 # Copies are made off the clock, so they may stand in for only a small share of the images.

@@ -6,11 +6,31 @@ from typing import Any, ClassVar
 from benchlib.core.contracts import Unsupported
 from benchlib.core.options import Option, whole
 from benchlib.ml import s3
+from benchlib.ml.contracts.converted import read_labels
 from benchlib.ml.contracts.loading import Feed, Loader, Source
 from benchlib.ml.datasets.litdata import as_bytes
+from benchlib.ml.formats.files import INDEX
 from benchlib.ml.formats.litdata import LitData as LitDataFormat
 from benchlib.ml.loaders._common import DATA_LOADER, Collate, row_id, unless_filtered, worker_arguments
-from benchlib.ml.loaders._litdata_tokens import item_loader
+from benchlib.ml.modalities.tokens import stored_ids
+
+
+# LitData's own path for tokens.
+def item_loader(feed: Feed) -> Any:
+    """Its TokensLoader, with each block in a row like that of any other sample. None unless the samples are tokens."""
+    if not (blocks := stored_ids(feed.labels)):
+        return None
+    import litdata
+    import numpy as np
+
+    labels = np.array(read_labels(feed.folder / INDEX))
+
+    # LitData holds the class's name against the one that wrote the chunks.
+    class TokensLoader(litdata.TokensLoader):  # type: ignore[misc]
+        def load_item_from_chunk(self, index: int, *place: Any) -> dict[str, Any]:
+            return {"id": int(index), "data": super().load_item_from_chunk(index, *place), "label": int(labels[index])}
+
+    return TokensLoader(blocks.length)
 
 
 class LitData(Loader):

@@ -9,7 +9,7 @@ from benchlib.ml.contracts.loading import Feed, Loader, Source
 from benchlib.ml.formats.files import INDEX
 from benchlib.ml.formats.flat import DATA, PLACES
 from benchlib.ml.loaders._common import DATA_LOADER, sampled
-from benchlib.ml.modalities.tokens.blocks import Blocks, stored_ids, tokens_in
+from benchlib.ml.modalities.tokens import Blocks, stored_ids, tokens_in
 
 
 class Memmap(Loader):

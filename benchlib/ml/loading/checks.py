@@ -1,19 +1,39 @@
 """Did the loader deliver the samples that it is credited with, once each and shuffled?"""
 
+import random
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import islice, pairwise
+from itertools import cycle, islice, pairwise
 from statistics import fmean
 from typing import Any
 
 from benchlib.core.contracts import Invalid
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import Outcome
+from benchlib.ml.contracts.columns import twins_in
 from benchlib.ml.contracts.loading import Draw, Source
 from benchlib.ml.loading.counting import SAY_IT
-from benchlib.ml.loading.existing import tell_twins_apart
 from benchlib.ml.loading.tally import Delivery
 from benchlib.ml.loading.timing import Run
+
+
+# What a trial does besides, when its dataset is the user's existing shards.
+def tell_twins_apart(run: Run) -> None:
+    """Equal rows all came with the first one's id. Each arrival gets another of their ids, while there are any left.
+
+    So one too many is a duplicate, and one too few is missing, as for any other row.
+    """
+    data, feed = run.source.data, run.source.feed
+    if not (data and feed and data.existing and (twins := twins_in(data.folder))):
+        return
+    for number, epoch in enumerate(run.epochs):
+        # Handed out in ascending order, they would make a fair shuffle look sorted.
+        mix = random.Random(number).sample
+        unused = {ids[0]: cycle(mix(ids, len(ids)) if feed.shuffle else ids) for ids in twins}
+        for rank in epoch.ranks:
+            rank.ids = [next(unused[sample_id]) if sample_id in unused else sample_id for sample_id in rank.ids]
+        epoch.delivery.ids = [sample_id for rank in epoch.ranks for sample_id in rank.ids]
+
 
 # Below this many samples a fair shuffle looks sorted too often.
 _FEWEST_TO_JUDGE_ORDER = 16

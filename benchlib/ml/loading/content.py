@@ -11,10 +11,9 @@ from benchlib.ml import modalities
 from benchlib.ml.contracts.converted import LEADING_PROBES, Converted, Sample
 from benchlib.ml.contracts.loading import Feed
 from benchlib.ml.loading import feeds
-from benchlib.ml.loading.audit import blocks_of
 from benchlib.ml.loading.checks import some
 from benchlib.ml.loading.opening import Opener
-from benchlib.ml.loading.tally import Delivery, Tally, as_array, dtype_name
+from benchlib.ml.loading.tally import Delivery, Tally, as_array, blocks_of, dtype_name
 from benchlib.ml.loading.timing import Run, close
 from benchlib.ml.modalities import named_inputs
 

@@ -15,7 +15,7 @@ from benchlib.measure.ranks import Group
 from benchlib.ml import modalities, origin
 from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.contracts.loading import Feed
-from benchlib.ml.modalities.images import decoders
+from benchlib.ml.modalities import images
 
 
 # Which samples a `filter` asks for.
@@ -94,8 +94,8 @@ def use_decoder(feed: Feed, name: str, data: Converted) -> list[str]:
 
     if not feed.standard:
         raise Unsupported(f"`decoder: {name}` needs encoded images and the standard transform; use pillow")
-    decoder = decoders.DECODERS[name]
-    others, which = decoders.left_to_pillow(data.unusual, decoder.reads, feed.wanted)
+    decoder = images.DECODERS[name]
+    others, which = images.left_to_pillow(data.unusual, decoder.reads, feed.wanted)
     if len(others) == len(feed.ids):
         raise Unsupported(f"`decoder: {name}` does not read {which} as Pillow does; use pillow")
     importlib.import_module(decoder.module)

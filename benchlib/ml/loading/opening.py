@@ -14,13 +14,13 @@ from benchlib.core.settings import label, options_of
 from benchlib.core.tasks import Task
 from benchlib.measure.ranks import Group
 from benchlib.ml import catalog, origin
+from benchlib.ml.contracts.columns import InPlace
 from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.contracts.loading import Draw, Feed, ImageTransform, Source
-from benchlib.ml.existing.columns import InPlace
 from benchlib.ml.formats.files import FileDataset
 from benchlib.ml.loading import feeds
 from benchlib.ml.loading.settings import OPTIONS, own_loader
-from benchlib.ml.modalities.images.decoders import DECODERS
+from benchlib.ml.modalities.images import DECODERS
 
 
 # Opening a loader that the user brought, and learning what it must deliver.

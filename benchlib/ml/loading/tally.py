@@ -12,6 +12,7 @@ from benchlib.core.contracts import Batch, Invalid
 from benchlib.ml.contracts.loading import Draw, Labels, Source
 from benchlib.ml.loading.counting import Elements, find_counter
 from benchlib.ml.modalities import named_inputs
+from benchlib.ml.modalities.tokens import Blocks, tokens_in
 
 _LARGE_BYTES = 1 << 16
 # The name, shape and dtype of each part of the inputs, as their library gives them.
@@ -219,3 +220,33 @@ def _copied(values: Any) -> Any:
     pages = mmap.mmap(-1, array.nbytes, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
     (copy := np.ndarray(array.shape, array.dtype, pages))[...] = array
     return copy
+
+
+# Holding every token to the source. A checksum takes a good part of a quick loader's time, so it gets its own pass.
+@dataclass
+class Audit:
+    """One rank's."""
+
+    blocks: int = 0
+    # The ids of those that differ from the source.
+    changed: list[Any] = field(default_factory=list)
+
+
+def blocks_of(source: Source) -> Blocks | None:
+    """Their layout, if it reads the spec's tokens."""
+    return source.feed.labels if source.feed and isinstance(source.feed.labels, Blocks) else None
+
+
+def audit(source: Source, batches: Iterable[Any]) -> Audit:
+    blocks, result = blocks_of(source), Audit()
+    assert blocks and source.encoded
+    labels = source.encoded.labels()
+    for batch in batches:
+        if getattr(batch, "ids", None) is None:
+            raise Invalid("some batches carry ids, and others do not")
+        for block, tokens in zip(as_list(batch.ids), as_array(batch.inputs), strict=False):
+            result.blocks += 1
+            label = labels[block] if block in range(len(labels)) and hasattr(tokens, "tobytes") else 0
+            if not label or blocks.label(tokens, tokens_in(label)) != label:
+                result.changed.append(block)
+    return result

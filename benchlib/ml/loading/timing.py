@@ -24,10 +24,9 @@ from benchlib.measure.ranks import Group
 from benchlib.measure.turns import Turns, queued_seconds
 from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.contracts.loading import Source
-from benchlib.ml.loading.audit import Audit, audit, blocks_of
 from benchlib.ml.loading.consumers import Consumer
 from benchlib.ml.loading.opening import Opener
-from benchlib.ml.loading.tally import Delivery, Tally
+from benchlib.ml.loading.tally import Audit, Delivery, Tally, audit, blocks_of
 
 # Cutting a loader's epochs into turns. A turn ends between two batches, and the workers are frozen where they are.
 # A switch costs a loader with workers some 7 ms on its clock. Turns of 50 ms made it 14% slower than it is.

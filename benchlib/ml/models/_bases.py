@@ -19,7 +19,7 @@ class Described(Model):
     def describe(self, options: Settings) -> Network: ...
 
     def build(self, options: Settings, purpose: Purpose) -> Any:
-        from benchlib.ml.models._torch_layers import torch_module
+        from benchlib.ml.models._networks import torch_module
 
         if not purpose.side:
             raise Unsupported("this model needs to know its images' size; set `image_size`")

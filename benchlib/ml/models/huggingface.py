@@ -1,14 +1,55 @@
 """A model from the Hugging Face hub, from a folder, or from a config."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
 from benchlib.core.contracts import Failure, Unsupported
 from benchlib.core.options import TEXT, Option
-from benchlib.core.settings import Settings
+from benchlib.core.settings import Settings, load_json, revived
 from benchlib.ml.contracts.loading import Model, Purpose
-from benchlib.ml.models._config import overruled, written_config
+from benchlib.store.inputs import locate
+
+# The config of a transformers model, as a spec gives it. Planning reads it too.
+# benchlib decides these, whatever the config says.
+_OVERRULED = {
+    **dict.fromkeys(("attn_implementation", "_attn_implementation"), "write `attention` beside `model`"),
+    **dict.fromkeys(("dtype", "torch_dtype"), "write `precision` beside `model`"),
+    "gradient_checkpointing": "write `activation_checkpointing` beside `model`",
+}
+
+
+def overruled(config: Any) -> Iterator[str]:
+    """Complaints about a mapping in the spec. A published file holds such values as a matter of course."""
+    values = {} if config is None or isinstance(config, str) else plain_values(config)
+    for name in filter(values.__contains__, _OVERRULED):
+        yield f"`{name}` has no effect in `model.config`; {_OVERRULED[name]}"
+    if values.get("use_cache"):
+        yield "`use_cache` has no effect in `model.config`, since a step fills no cache; remove it"
+
+
+def plain_values(config: Any) -> Any:
+    return json.loads(json.dumps(revived(config)))
+
+
+def written_config(config: Any, folder: Path) -> dict[str, Any]:
+    """From a mapping, or from the name of a JSON file."""
+    values = _read(locate(config, folder)) if isinstance(config, str) else plain_values(config)
+    if not (isinstance(values, dict) and isinstance(values.get("model_type"), str)):
+        where = config if isinstance(config, str) else "`model.config`"
+        raise Failure(f"{where} has no `model_type`; add one, such as gpt2 or llama")
+    return values
+
+
+def _read(file: Path) -> Any:
+    try:
+        return load_json(file.read_bytes())
+    except OSError:
+        raise Failure(f"there is no file {file}; name a config.json relative to the spec file") from None
+    except ValueError as error:
+        raise Failure(f"{file} is not JSON: {error}; correct it") from None
+
 
 _ONLY_IN_STEPS = "time its training step with `kind: step` and a `sequence_length`, or its answers with `kind: serve`"
 
@@ -46,8 +87,7 @@ class HuggingFace(Model):
         """For questions: the model and its tokenizer."""
         import transformers
 
-        from benchlib.ml.models._language import fetched, is_language_model
-        from benchlib.ml.models._pretrained import ImageLogits
+        from benchlib.ml.models._language import ImageLogits, fetched, is_language_model
 
         def with_head(loader: Any, **more: Any) -> Any:
             model, loading = fetched(loader, options, dtype="float32", output_loading_info=True, **more)

@@ -1,9 +1,9 @@
 """Adam."""
 
-from benchlib.ml.optimizers._torch import TorchOptimizer
+from benchlib.ml.contracts.loading import Optimizer
 
 
-class Adam(TorchOptimizer):
+class Adam(Optimizer):
     summary = "Adam, with weight decay added to the gradient."
 
 

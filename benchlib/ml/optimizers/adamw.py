@@ -1,9 +1,9 @@
 """AdamW."""
 
-from benchlib.ml.optimizers._torch import TorchOptimizer
+from benchlib.ml.contracts.loading import Optimizer
 
 
-class AdamW(TorchOptimizer):
+class AdamW(Optimizer):
     summary = "Adam with decoupled weight decay."
 
 

@@ -1,9 +1,9 @@
 """RMSprop."""
 
-from benchlib.ml.optimizers._torch import TorchOptimizer
+from benchlib.ml.contracts.loading import Optimizer
 
 
-class RMSprop(TorchOptimizer):
+class RMSprop(Optimizer):
     summary = "RMSprop, without momentum."
 
 

@@ -3,10 +3,10 @@
 from typing import ClassVar
 
 from benchlib.core.options import FLAG, FRACTION, Option
-from benchlib.ml.optimizers._torch import TorchOptimizer
+from benchlib.ml.contracts.loading import Optimizer
 
 
-class SGD(TorchOptimizer):
+class SGD(Optimizer):
     summary = "Stochastic gradient descent, with momentum."
     learning_rate = 0.05
     options: ClassVar = {

@@ -1,8 +1,14 @@
+"""ONNX Runtime, on the CPU or on its CUDA provider."""
+
+import json
+import math
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchlib.core.contracts import Unsupported
+from benchlib.core.contracts import Invalid, Unsupported
+from benchlib.core.devices import first_gpu
+from benchlib.core.settings import Settings
 from benchlib.ml.runtimes import Runtime, Serving
 
 
@@ -21,12 +27,13 @@ class Onnx(Runtime):
             file = self.export(model, serving)
             session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
         else:
-            from benchlib.ml.runtimes import _onnx_gpu
-
-            _onnx_gpu.require_provider()
+            if _PROVIDER not in onnxruntime.get_available_providers():
+                raise Unsupported(
+                    "this ONNX Runtime has no CUDA provider; install onnxruntime-gpu in place of onnxruntime"
+                )
             file, feed = self.export(model.cpu(), serving), {"inputs": serving.inputs([0, 0]).numpy()}
             torch.cuda.empty_cache()
-            session = _onnx_gpu.open_session(file, options, serving.settings, feed)
+            session = _gpu_session(file, options, serving.settings, feed)
         return lambda inputs: torch.from_numpy(session.run(None, {"inputs": inputs.numpy()})[0])
 
     def export(self, model: Any, serving: Serving) -> Path:
@@ -45,3 +52,37 @@ class Onnx(Runtime):
 
 
 COMPONENT = Onnx()
+
+
+_PROVIDER = "CUDAExecutionProvider"
+# That provider leaves shapes to the CPU by design. Those are this small.
+_MOST_VALUES_OF_A_SHAPE = 8
+
+
+def _gpu_session(file: Path, options: Any, settings: Settings, feed: dict[str, Any]) -> Any:
+    """The CUDA provider hands work to the CPU without failing, so the first call is profiled to see where it runs."""
+    import onnxruntime
+
+    provider = {
+        "device_id": first_gpu(settings["target"]),
+        "use_tf32": int(settings["tf32"]),
+        "cudnn_conv_algo_search": "EXHAUSTIVE" if settings["cudnn_benchmark"] else "HEURISTIC",
+    }
+    options.enable_profiling, options.profile_file_prefix = True, str(file.with_name("profile"))
+    session = onnxruntime.InferenceSession(file, options, providers=[(_PROVIDER, provider)])
+    session.disable_fallback()
+    if _PROVIDER not in session.get_providers():
+        raise Invalid("ONNX Runtime fell back to the CPU, since its CUDA provider did not start; the log says why")
+    session.run(None, feed)
+    events = json.loads(Path(session.end_profiling()).read_bytes())
+    nodes = [event["args"] for event in events if event.get("args", {}).get("provider")]
+    if strays := sorted({node["op_name"] for node in nodes if node["provider"] != _PROVIDER and _is_large(node)}):
+        raise Invalid(
+            f"ONNX Runtime fell back to the CPU for {', '.join(strays)}; use `target: cpu`, or another runtime"
+        )
+    return session
+
+
+def _is_large(node: dict[str, Any]) -> bool:
+    tensors = [*node.get("input_type_shape", ()), *node.get("output_type_shape", ())]
+    return any(math.prod(shape) > _MOST_VALUES_OF_A_SHAPE for tensor in tensors for shape in tensor.values())

@@ -172,7 +172,7 @@ def test_generated_images_are_as_large_as_photographs():
 
 
 def test_loading_all_decoders_leaves_the_common_ones_first():
-    code = "from benchlib.ml.modalities.images.image_formats import Image; print(*Image.ID)"
+    code = "from benchlib.ml.modalities.images.preparation import Image; print(*Image.ID)"
     formats = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split()
     assert {"JPEG", "PNG"} <= set(formats[:7]) and "WEBP" in formats
 

@@ -19,7 +19,7 @@ from benchlib.ml.contracts.converted import Converted, Sample
 from benchlib.ml.contracts.loading import ImageTransform, Labels
 from benchlib.ml.modalities.files import bundles
 from benchlib.ml.modalities.files.bundles import Recipe, Sort
-from benchlib.ml.modalities.images import image_formats, image_size, items, pipeline, preparation  # noqa: F401
+from benchlib.ml.modalities.images import image_size, items, pipeline, preparation
 
 _MEDIA = "benchlib.ml.modalities.files.media"
 _TRIED_BEFOREHAND = 4

@@ -1,20 +1,21 @@
-"""Images with a class each."""
+"""Images with a class each, and the decoders that can take the place of Pillow's."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import Outcome
 from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.modalities import Modality, Pairs, Probes
 
+# Images with a class each.
 _DEFAULT_SIZE = 224
 
 
 class Images(Modality):
     noun = "image"
     takes_transform: ClassVar[bool] = True
-    preload = (f"{__name__}.preparation", f"{__name__}.image_formats")
+    preload = (f"{__name__}.preparation",)
     quality_metrics: ClassVar[Sequence[str]] = ("accuracy", "top5_accuracy")
     step_inputs: ClassVar[str | None] = "arrays"
 
@@ -25,13 +26,13 @@ class Images(Modality):
         return pipeline.encoding(image), *image.size, pipeline.shades_of(image) if pipeline.is_deep(image) else None
 
     def summarise(self, found: Iterator[tuple[int, Any]], name: Callable[[int], str], data: Converted) -> list[str]:
-        from benchlib.ml.modalities.images import decoders, pipeline
+        from benchlib.ml.modalities.images import pipeline
 
         sides, deep = set(), {}
         for number, (encoding, width, height, its_shades) in found:
             sides.add(width if width == height else None)
             data.encodings[encoding] = max(data.encodings.get(encoding, 0), width * height)
-            if encoding not in decoders.PLAIN:
+            if encoding not in PLAIN:
                 data.unusual.setdefault(encoding, []).append(number)
             if its_shades:
                 deep[name(number)] = its_shades
@@ -39,7 +40,7 @@ class Images(Modality):
         return pipeline.review(deep)
 
     def prepare(self, data: Converted, settings: Settings, make_own: Callable[..., Any] | None) -> Any:
-        from benchlib.ml.modalities.images import image_formats, preparation  # noqa: F401
+        from benchlib.ml.modalities.images import preparation
 
         return preparation.make_transform(settings, image_size(settings, data), make_own, self.labels(data))
 
@@ -59,3 +60,45 @@ def image_size(settings: Settings, data: Converted) -> int:
 
 
 MODALITY = Images()
+
+
+# Decoders other than Pillow's. Each gives an RGB tensor with channels first.
+# The encodings that every decoder reads as Pillow does, and those that torchvision's and DALI's do.
+PLAIN = ("JPEG RGB", "JPEG L", "MPO RGB", "PNG RGB", "PNG L")
+COMMON = (*PLAIN, "JPEG CMYK", "PNG RGBA", "PNG LA", "PNG P", "PNG 1", "PNG I;16", "WEBP RGB", "WEBP RGBA")
+
+
+def _torchvision(data: bytes) -> Any:
+    import torch
+    from torchvision.io import ImageReadMode, decode_image
+
+    pixels = decode_image(torch.frombuffer(bytearray(data), dtype=torch.uint8), ImageReadMode.RGB)
+    return pixels if pixels.dtype == torch.uint8 else (pixels.int() >> 8).byte()  # a 16-bit PNG
+
+
+def _ffmpeg(data: bytes) -> Any:
+    import spdl.io
+
+    buffer = spdl.io.load_image(data, filter_desc=spdl.io.get_video_filter_desc(pix_fmt="rgb24"))
+    return spdl.io.to_torch(buffer).permute(2, 0, 1)
+
+
+class Decoder(NamedTuple):
+    decode: Callable[[bytes], Any]
+    module: str
+    reads: Collection[str]
+
+
+DECODERS = {
+    "torchvision": Decoder(_torchvision, "torchvision.io", (*COMMON, "JPEG CMYK without Adobe's marker")),
+    "ffmpeg": Decoder(_ffmpeg, "spdl.io", PLAIN),
+}
+
+
+def left_to_pillow(
+    ids_by_encoding: Mapping[str, Sequence[int]], reads: Collection[str], wanted: Collection[int]
+) -> tuple[frozenset[int], str]:
+    """The wanted images that a decoder does not read as Pillow does, and words for them."""
+    found = {name: [id_ for id_ in ids if id_ in wanted] for name, ids in ids_by_encoding.items() if name not in reads}
+    ids = frozenset(id_ for ids in found.values() for id_ in ids)
+    return ids, f"{len(ids)} of {len(wanted)} images ({', '.join(sorted(name for name in found if found[name]))})"

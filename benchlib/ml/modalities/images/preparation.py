@@ -23,6 +23,11 @@ from benchlib.ml.modalities.images import items, pipeline
 
 _MODES = {1: "L", 3: "RGB"}
 
+# Every worker would otherwise import Pillow's decoders on the clock. Pillow tries formats in the order of their
+# import, and without preinit, JPEG and PNG come after dozens of others.
+Image.preinit()
+Image.init()
+
 
 def make_transform(settings: Settings, size: int, make_own: Any, labels: Labels, masks: Sequence[str] = ()) -> Any:
     if not make_own:

@@ -20,7 +20,7 @@ class Items(Modality):
         return note_pictures(found, name, data)
 
     def prepare(self, data: Converted, settings: Settings, make_own: Callable[..., Any] | None) -> Any:
-        from benchlib.ml.modalities.images import image_formats, preparation  # noqa: F401
+        from benchlib.ml.modalities.images import preparation
 
         masks = data.details.get("masks", [])
         transform = preparation.make_transform(settings, image_size(settings, data), make_own, self.labels(data), masks)

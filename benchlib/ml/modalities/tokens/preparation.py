@@ -10,7 +10,7 @@ import numpy as np
 
 from benchlib.core.contracts import Batch
 from benchlib.ml.contracts.converted import Sample
-from benchlib.ml.modalities.tokens.blocks import Blocks, tokens_in
+from benchlib.ml.modalities.tokens import Blocks, tokens_in
 
 
 @dataclass

@@ -1,5 +1,6 @@
-"""What is taken from a row: an encoded image and its class. Nothing else here knows that samples are images."""
+"""A row of the user's existing shards: the image and the class that are taken from it, and how it is recognised."""
 
+# What is taken from a row: an encoded image and its class. Nothing else here knows that samples are images.
 import hashlib
 import json
 from array import array
