@@ -153,3 +153,14 @@ class Kind(Component, ABC):
     @abstractmethod
     def run(self, task: Task, launch: Launcher) -> Outcome:
         """Measure and check one trial."""
+
+
+class WorkerKind(Kind):
+    """A kind whose trial is `measure` in its own trial.py, which runs in a worker process."""
+
+    @property
+    def trial(self) -> str:
+        return f"{type(self).__module__}.trial"
+
+    def run(self, task: Task, launch: Launcher) -> Outcome:
+        return launch.function(f"{self.trial}:measure", task.settings["timeout"])

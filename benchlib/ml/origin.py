@@ -2,12 +2,13 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from benchlib.components import extras, interpreters, plugins, registry
+from benchlib.core.contracts import WorkerKind
 from benchlib.core.settings import Settings, digest, options_of, substituted
 from benchlib.core.tasks import Task
 from benchlib.ml import catalog, modalities, s3
@@ -128,3 +129,14 @@ def _in_whole_groups(order: list[int], groups: list[Hashable], wanted: int) -> t
             held.add(group)
             count += sizes[group]
     return sorted(order, key=lambda index: groups[index] not in held), count
+
+
+class MlKind(WorkerKind):
+    """A kind that needs the extra `ml`, and may take a dataset."""
+
+    extra = extras.ML
+    libraries = ("torch",)
+
+    def likely_mistakes(self, settings: Settings, folder: Path) -> Iterator[str]:
+        if "dataset" in self.options and (dataset := builtin_dataset(settings)):
+            yield from dataset.likely_mistakes(dataset_options(settings), folder)

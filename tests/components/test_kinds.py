@@ -118,9 +118,8 @@ def test_traits_are_no_part_of_a_trial_s_key():
 
 SORTING = {
     "__init__.py": """
-        from benchlib.core.contracts import Metric, Needs
+        from benchlib.core.contracts import Metric, Needs, WorkerKind
         from benchlib.core.options import WORKER_OPTIONS, Option, choice, whole
-        from benchlib.kinds._worker import WorkerKind
 
         class Sorting(WorkerKind):
             summary = "Counts the comparisons that sorting takes."

@@ -1,6 +1,5 @@
-"""The metrics that a program prints."""
+"""Reading a metric from a program's log with the spec's `pattern`, with numbers as any country prints them."""
 
-import json
 import math
 import re
 import statistics
@@ -10,22 +9,20 @@ from difflib import SequenceMatcher
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, TypeGuard
+from typing import NamedTuple
 
 from benchlib.core.contracts import Invalid
 from benchlib.core.options import choice, whole
-from benchlib.core.tasks import PRINTED, PRINTED_UNIT, Exit, Outcome, Task
 from benchlib.core.text import plain_text
 
-# Numbers as programs print them, in any country.
 # No country writes its decimals after one of these. The last stands for such a space in another encoding.
-SPACERS = " _'\u2019\u00a0\u2009\u202f\ufffd"
+_SPACERS = " _'\u2019\u00a0\u2009\u202f\ufffd"
 _MARKS = {"point": (".", ","), "comma": (",", ".")}
 
 
 def _grammar(decimal: str, other: str) -> re.Pattern[str]:
     # India's groups have two digits, but for the last.
-    grouped = rf"[1-9]\d{{0,2}}(?P<gap>[{other}{SPACERS}])(?:(?:\d{{3}}(?P=gap))*|(?:\d\d(?P=gap))*)\d{{3}}"
+    grouped = rf"[1-9]\d{{0,2}}(?P<gap>[{other}{_SPACERS}])(?:(?:\d{{3}}(?P=gap))*|(?:\d\d(?P=gap))*)\d{{3}}"
     fraction = rf"[{decimal}]\d+"
     return re.compile(rf"[-+]?(?:{grouped}(?:{fraction})?|(?:\d+(?:{fraction})?|{fraction})(?:[eE][-+]?\d+)?)")
 
@@ -33,22 +30,6 @@ def _grammar(decimal: str, other: str) -> re.Pattern[str]:
 _GRAMMARS = {name: _grammar(*marks) for name, marks in _MARKS.items()}
 
 
-def readings(text: str) -> dict[str, float]:
-    """Its value under each decimal mark with which it is a number."""
-    text, found = text.replace("\u2212", "-"), {}
-    for name, (decimal, other) in _MARKS.items():
-        if _GRAMMARS[name].fullmatch(text):
-            found[name] = float(re.sub(f"[{other}{SPACERS}]", "", text).replace(decimal, "."))
-    return found
-
-
-def decimal_mark(texts: Iterable[str]) -> str | None:
-    """The one that these numbers show, if they show one and only one."""
-    shown = {name for text in texts if len(found := readings(text)) == 1 for name in found}
-    return shown.pop() if len(shown) == 1 else None
-
-
-# Reading a metric from a program's log with the spec's `pattern`.
 _ONE = {"last": slice(-1, None), "first": slice(1)}
 _SUMMARIES: dict[str, Callable[[list[float]], float]] = {
     "median": statistics.median,
@@ -71,6 +52,21 @@ _PUNCTUATION = ".,"
 _UNIT = re.compile(r" ?([kKMGT]?i?(?:B|b|bit|it)(?:/s)?|[nuµμm]?s(?:/it|/step)?|sec|min|h)(?![^\W\d])")
 _MULTIPLIER = re.compile(r"[kKMG](?!i?[Bb])| [kKMG]\b")
 _NO_NUMBER = re.compile(r"\b(nan|inf|infinity)\b", re.IGNORECASE)
+
+
+def readings(text: str) -> dict[str, float]:
+    """Its value under each decimal mark with which it is a number."""
+    text, found = text.replace("\u2212", "-"), {}
+    for name, (decimal, other) in _MARKS.items():
+        if _GRAMMARS[name].fullmatch(text):
+            found[name] = float(re.sub(f"[{other}{_SPACERS}]", "", text).replace(decimal, "."))
+    return found
+
+
+def _decimal_mark(texts: Iterable[str]) -> str | None:
+    """The one that these numbers show, if they show one and only one."""
+    shown = {name for text in texts if len(found := readings(text)) == 1 for name in found}
+    return shown.pop() if len(shown) == 1 else None
 
 
 class _Match(NamedTuple):
@@ -134,7 +130,7 @@ class LogMetric:
             )
         if not (counted := matches[self.skip :][_ONE.get(self.take, slice(None))]):
             raise Invalid(f"`skip: {self.skip}` leaves none of the {len(matches)} matches; lower it")
-        shown = self.decimal or decimal_mark({match.number for match in matches})
+        shown = self.decimal or _decimal_mark({match.number for match in matches})
         values = [self._value(match, shown) for match in counted]
         if len(units := {match.unit or "none" for match in counted}) > 1:
             raise Invalid(f"its matches have unlike units ({', '.join(sorted(units))}); write one into the pattern")
@@ -218,9 +214,11 @@ class LogMetric:
         before, after = line[max(start - 8, 0) : start], line[start + len(number) :][:8]
         # Only a group of three digits can follow a space within a number.
         ahead = r"\d|\d[.,:hm]|\d[eE][-+]?|(?<![\w-])[-\u2212]|(?<![\w.])\."
-        ahead += rf"|(?<![\d.,])\d{{1,3}}[{SPACERS}]" if re.match(r"\d{3}(?!\d)", number) else ""
+        ahead += rf"|(?<![\d.,])\d{{1,3}}[{_SPACERS}]" if re.match(r"\d{3}(?!\d)", number) else ""
         behind = r"\d+|[.,:]\d+|[hm]\d[\d.]*[ms]"
-        behind += rf"|[{SPACERS}]\d{{3}}(?!\d)" if re.fullmatch(rf"[-+]?\d{{1,3}}([{SPACERS}]\d{{3}})*", number) else ""
+        behind += (
+            rf"|[{_SPACERS}]\d{{3}}(?!\d)" if re.fullmatch(rf"[-+]?\d{{1,3}}([{_SPACERS}]\d{{3}})*", number) else ""
+        )
         rest = re.search(f"(?:{ahead})$", before)
         if rest and not re.search(rf"{_spelled(rest[0][-1])}(?:[+*]|\{{[\d,]+\}})?\((?!\?[:=!<])", self.pattern):
             return rest[0]
@@ -263,60 +261,3 @@ def _drawings(stream: str, path: Path) -> Iterator[tuple[str, bool]]:
             *earlier, last = plain_text(piece.rstrip("\r\n")).split("\r")
             yield from ((drawing, False) for drawing in earlier)
             yield last, piece.endswith("\n")
-
-
-# The metrics of a program that has ended well.
-_MEMORY = "peak_memory_bytes"
-
-
-def outcome_of(ended: Exit, task: Task) -> Outcome:
-    printed, declared, unit = _json_object(ended.last_line), task.metric, ""
-    if declared and task.metric_keys:
-        try:
-            printed[declared], unit = LogMetric(**task.metric_keys).read(ended.outputs)
-        except Invalid as fault:
-            return Outcome("invalid", f"the metric {declared} cannot be read: {fault}")
-    metrics = {name: value for name, value in printed.items() if _is_finite(value)}
-    _add_wall_time(metrics, ended.seconds, declared)
-    if declared and not (_is_finite(value := (metrics | printed).get(declared)) and value > 0):
-        return Outcome("invalid", _why_unusable(declared, printed, ended.last_line))
-    outcome = Outcome(metrics=metrics, checks=["exit status", *(["metric"] if declared else [])])
-    outcome.series |= {PRINTED: sorted(printed)} if printed else {}
-    outcome.observed |= {PRINTED_UNIT: unit} if unit else {}
-    if ended.peak_bytes:
-        metrics.setdefault(_MEMORY, ended.peak_bytes)
-    elif _MEMORY not in metrics:
-        outcome.unmeasured[_MEMORY] = "it stayed below that of the process that started it"
-    return outcome
-
-
-def _json_object(line: str) -> dict[str, Any]:
-    try:
-        # Integers are read as floats, so that one too large to be a metric becomes infinity.
-        printed = json.loads(line, parse_int=float)
-    except (ValueError, RecursionError):
-        return {}
-    return printed if isinstance(printed, dict) else {}
-
-
-def _is_finite(value: Any) -> TypeGuard[float]:
-    return isinstance(value, float) and math.isfinite(value)
-
-
-def _add_wall_time(metrics: dict[str, float], seconds: float, declared: str | None) -> None:
-    """The harness's clock is `seconds`, unless the spec declares that metric and the program prints it."""
-    if "seconds" in metrics and declared == "seconds":
-        metrics["wall_seconds"] = seconds
-        return
-    if "seconds" in metrics:
-        metrics["printed_seconds"] = metrics["seconds"]
-    metrics["seconds"] = seconds
-
-
-def _why_unusable(metric: str, printed: dict[str, Any], last_line: str) -> str:
-    """What the program printed is quoted whole, and last: the launcher masks its secrets, and only then cuts it."""
-    if metric in printed:
-        shown = json.dumps(printed[metric]).removesuffix(".0")
-        return f"the metric {metric} must be a finite number above zero, and is {shown}"
-    found = f"was: {last_line}" if last_line else "was empty"
-    return f'the metric {metric} is missing; end with {{"{metric}": NUMBER}}. The last line of stdout {found}'

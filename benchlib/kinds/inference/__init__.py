@@ -22,12 +22,12 @@ from benchlib.core.options import (
     whole,
 )
 from benchlib.core.settings import Settings, options_of, revived
-from benchlib.kinds._ml import MlKind
 from benchlib.measure.options import offer_turns
 from benchlib.ml import catalog, s3
 from benchlib.ml.frameworks._compile_modes import COMPILE_MODE
 from benchlib.ml.learning import settings as shared
 from benchlib.ml.learning.settings import HINTS, RECIPE, SHARED, TRAINING
+from benchlib.ml.origin import MlKind
 
 _SCENARIOS = ("sequential", "SingleStream", "MultiStream", "Server", "Offline")
 _QUERY_SIZES = {"SingleStream": 1, "MultiStream": 8}

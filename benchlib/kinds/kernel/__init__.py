@@ -13,10 +13,10 @@ from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.devices import NODES, node_problems, with_ranks
 from benchlib.core.options import FLAG, MEMORY_FORMAT, POSITIVE, TEXT, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings, options_of, revived
-from benchlib.kinds._ml import MlKind
 from benchlib.measure.options import ALIASES, HINTS, SHARED, offer_turns
 from benchlib.ml import catalog
 from benchlib.ml.contracts.compute import Kernel
+from benchlib.ml.origin import MlKind
 
 _DIRECTION = choice(
     "forward",

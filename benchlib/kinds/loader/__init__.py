@@ -8,11 +8,11 @@ from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.devices import node_problems, with_ranks
 from benchlib.core.options import GPU_OPTIONS, TEXT, TURNS, WORKER_OPTIONS, Option
 from benchlib.core.settings import Settings
-from benchlib.kinds._ml import MlKind
 from benchlib.measure.options import offer_turns
 from benchlib.ml import catalog, origin, s3
 from benchlib.ml.datasets._corpus import SEQUENCE_LENGTH
 from benchlib.ml.loading.settings import OPTIONS, applicable, has_tokens, loading_needs, problems
+from benchlib.ml.origin import MlKind
 
 _TOKEN_OPTIONS = {
     "sequence_length": Option(SEQUENCE_LENGTH["sequence_length"].schema, "Tokens in a block. Default: the dataset's."),

@@ -11,9 +11,8 @@ from typing import Any
 from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.devices.cpu.usage import Sampler
-from benchlib.kinds.loader.diagnosis import diagnose
-from benchlib.kinds.loader.metrics import add_costs, add_metrics
-from benchlib.kinds.loader.resuming import stop_and_resume
+from benchlib.kinds.loader.checks import stop_and_resume
+from benchlib.kinds.loader.metrics import add_costs, add_metrics, diagnose
 from benchlib.measure.effective_settings import EffectiveSettings
 from benchlib.measure.launch import run_ranks
 from benchlib.measure.ranks import Group

@@ -9,7 +9,7 @@ from benchlib.core.contracts import Failure, Invalid
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import REACHED, Outcome
 from benchlib.kinds.serve.client import Load
-from benchlib.kinds.serve.options import FRESH_WORDS
+from benchlib.kinds.serve.prompts import FRESH_WORDS
 from benchlib.kinds.serve.replies import Fate, Reply
 
 # A model may spell a text with other tokens than the tokenizer would.

@@ -15,7 +15,7 @@ import aiohttp
 
 from benchlib.core.clock import time
 from benchlib.core.settings import Settings, revived
-from benchlib.kinds.serve.prompt_files import Prompt
+from benchlib.kinds.serve.prompts import Prompt
 
 _PATHS = {"chat": "/chat/completions", "completions": "/completions"}
 _BEAT_SECONDS = 0.02

@@ -7,9 +7,9 @@ from typing import Any
 
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import TIMED, Outcome
+from benchlib.kinds.serve import BOUNDS
 from benchlib.kinds.serve.checks import completed
 from benchlib.kinds.serve.client import Load
-from benchlib.kinds.serve.options import BOUNDS
 from benchlib.kinds.serve.replies import Fate, Reply
 
 # Each percentile, with the fewest values that have one beyond it.

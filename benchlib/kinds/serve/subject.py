@@ -12,14 +12,14 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import IO
 
+from benchlib.components import command_line
 from benchlib.core.clock import time
 from benchlib.core.contracts import Failure
 from benchlib.core.settings import environment, names_in
 from benchlib.core.tasks import Task
 from benchlib.core.text import plain_text
 from benchlib.devices.cpu.usage import descendants
-from benchlib.kinds import _argv
-from benchlib.kinds.serve.options import PORT
+from benchlib.kinds.serve import PORT
 from benchlib.measure.launch import ending
 
 _LOOPBACK = "127.0.0.1"
@@ -37,7 +37,7 @@ class Server:
         if "target" not in names_in(settings):  # then the runner shows it only the chosen card
             settings["target"] = settings["target"].partition(":")[0]
         # A list that stands for several words may hold the port too.
-        words = _argv.filled(settings["server"], settings, task.folder)
+        words = command_line.filled(settings["server"], settings, task.folder)
         argv = [word.replace(f"{{{PORT}}}", str(self._port)) for word in words]
         told = {name: value for name, value in environment(settings).items() if str(self._port) in value}
         self.started = time.perf_counter()

@@ -16,8 +16,7 @@ from benchlib.core.tasks import Outcome, Status, Task
 from benchlib.kinds.serve import checks, metrics
 from benchlib.kinds.serve.checks import add_quality
 from benchlib.kinds.serve.client import Client, Load, TimedOut
-from benchlib.kinds.serve.prompt_files import Prompt, read_prompts
-from benchlib.kinds.serve.prompts import Prompts, Tokens
+from benchlib.kinds.serve.prompts import Prompt, Prompts, Tokens, read_prompts
 from benchlib.kinds.serve.replies import Fate, Reply, read_reply
 from benchlib.kinds.serve.subject import Server, running
 from benchlib.measure.highest_rate import Probe, highest_rate

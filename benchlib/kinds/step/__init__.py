@@ -10,8 +10,6 @@ from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.devices import NODES, node_problems, with_ranks
 from benchlib.core.options import FLAG, MEMORY_FORMAT, POSITIVE, SHAPE, TEXT, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings, options_of
-from benchlib.kinds._ml import MlKind
-from benchlib.kinds.step import language_settings
 from benchlib.measure.options import ALIASES, HINTS, SHARED, offer_turns
 from benchlib.ml import catalog, origin, s3
 from benchlib.ml.catalog import builtin_model
@@ -19,6 +17,8 @@ from benchlib.ml.contracts.loading import Model
 from benchlib.ml.frameworks._compile_modes import COMPILE_MODE, uses_graphs
 from benchlib.ml.frameworks.pytorch import is_sharded
 from benchlib.ml.models._bases import Described, Workload
+from benchlib.ml.models.huggingface import HuggingFace
+from benchlib.ml.origin import MlKind
 
 _FRAMEWORK = choice(
     *registry.builtin("frameworks"),
@@ -27,6 +27,7 @@ _FRAMEWORK = choice(
     tf="tensorflow",
 )
 _SGD_LEARNING_RATE = 0.01
+_LANGUAGE_BATCH_SIZE = 8
 ERROR_FACTOR = 4
 # The check that a random step leaves out.
 DROPOUT = "dropout"
@@ -35,10 +36,22 @@ DROPOUT = "dropout"
 class Step(MlKind):
     summary = "Seconds per mini-batch of a model in a framework, on work that is checked to be equal."
     headline = Metric("seconds_per_batch", "lower")
-    aliases: ClassVar = ALIASES | language_settings.ALIASES | {"dataset.data_dir": "data_dir", "lr": "learning_rate"}
-    hints: ClassVar = (
-        HINTS | language_settings.HINTS | {"compile": "framework: pytorch-compiled", "network": "model", "loss": "step"}
-    )
+    aliases: ClassVar = ALIASES | {
+        "dataset.data_dir": "data_dir",
+        "lr": "learning_rate",
+        "seq_len": "sequence_length",
+        "attn_implementation": "attention",
+        "gradient_checkpointing": "activation_checkpointing",
+    }
+    hints: ClassVar = HINTS | {
+        # Elsewhere these multiply the batch, so they are no aliases.
+        **dict.fromkeys(("accumulation", "gradient_accumulation", "gradient_accumulation_steps"), "micro_batches"),
+        **dict.fromkeys(("max_length", "context_length", "block_size", "tokens"), "sequence_length"),
+        "checkpointing": "activation_checkpointing",
+        "compile": "framework: pytorch-compiled",
+        "network": "model",
+        "loss": "step",
+    }
     options: ClassVar = {
         "model": Option(TEXT, "A built-in model, or your own as file.py:name.", required=True, family="models"),
         "framework": Option(_FRAMEWORK, "What runs it.", "pytorch"),
@@ -55,7 +68,12 @@ class Step(MlKind):
         "image_size": Option(whole(1, 8192), "Side of the images. Default: the model's own."),
         "input_shape": Option(SHAPE, "Or the whole shape of a sample, such as [3, 224, 224]."),
         "classes": Option(whole(2, 2**24), "The model's outputs. Default: its own."),
-        **language_settings.OPTIONS,
+        "sequence_length": Option(whole(2, 2**24), "The tokens in a sample of a language model."),
+        "attention": Option(
+            choice("eager", "sdpa", "flash_attention_2"), "How a transformers model attends. Default: as it chooses."
+        ),
+        "activation_checkpointing": Option(FLAG, "Whether the backward pass computes activations again.", False),
+        "micro_batches": Option(whole(1, 2**20), "Accumulate the gradients of so many equal parts of a batch.", 1),
         "step": Option(TEXT, "Your own loss, as file.py:name."),
         "optimizer": Option(TEXT, "A built-in optimizer, or your own as file.py:name.", "sgd", family="optimizers"),
         "learning_rate": Option(
@@ -72,7 +90,7 @@ class Step(MlKind):
 
     def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
         model = builtin_model(settings) or Model
-        usual = language_settings.USUAL_BATCH_SIZE if settings["sequence_length"] else model.usual_batch_size
+        usual = _LANGUAGE_BATCH_SIZE if settings["sequence_length"] else model.usual_batch_size
         settings = with_ranks(settings, written) | {"batch_size": settings["batch_size"] or usual}
         if (name := settings["optimizer"]) not in registry.builtin("optimizers"):
             return settings
@@ -83,7 +101,7 @@ class Step(MlKind):
         yield from function_problems("step", settings, folder)
         yield from _model_problems(settings)
         yield from node_problems(settings)
-        yield from language_settings.problems(settings)
+        yield from _language_problems(settings)
         if settings["scaling"] == "strong" and settings["batch_size"] % settings["ranks"]:
             yield (
                 "batch_size",
@@ -110,13 +128,47 @@ class Step(MlKind):
             add_component(needs, f"{setting}s", settings[setting], options_of(settings, setting))
         for path in (settings.get("model.repository"), settings.get("model.config")):  # a folder or a file, maybe
             needs.watched |= {path: True} if isinstance(path, str) else {}
-        if framework.is_torch:
-            language_settings.add_needs(needs, settings)
+        if framework.is_torch and settings["attention"] == "flash_attention_2":
+            needs.libraries.append("flash-attn")
+        if framework.is_torch and is_hub_language_model(settings):
+            needs.preload += ["benchlib.ml.models._language", "transformers.modeling_utils"]
         needs.unsupported = (
             _beyond_torch(settings, framework.compiles) if framework.is_torch else _beyond_ports(settings)
         )
         offer_turns(needs, settings)
         return needs
+
+
+def is_hub_language_model(settings: Settings) -> bool:
+    return bool(settings["sequence_length"]) and isinstance(builtin_model(settings), HuggingFace)
+
+
+def _language_problems(settings: Settings) -> Iterator[tuple[str, str]]:
+    model = builtin_model(settings)
+    if model and not isinstance(model, HuggingFace):
+        for name in filter(settings.get, ("sequence_length", "attention", "activation_checkpointing")):
+            yield name, f"{settings['model']} has no `{name}`; remove it, or name a huggingface model or your own"
+    elif settings["sequence_length"]:
+        yield from _input_problems(settings, is_own=not model)
+    elif model and settings["model.config"] is not None:
+        yield "model", "`model.config` makes a language model; add `sequence_length`, such as 128"
+    if settings["mode"] == "forward" and settings["activation_checkpointing"]:
+        yield "activation_checkpointing", "`mode: forward` keeps no activations; remove `activation_checkpointing`"
+    if (parts := settings["micro_batches"]) > 1:
+        samples = settings["batch_size"] // (settings["ranks"] if settings["scaling"] == "strong" else 1)
+        if settings["mode"] == "forward":
+            yield "micro_batches", "`mode: forward` has no gradients to accumulate; remove `micro_batches`"
+        elif samples % parts:
+            yield "micro_batches", f"a rank's {samples} samples make no {parts} equal parts; change `batch_size`"
+
+
+def _input_problems(settings: Settings, is_own: bool) -> Iterator[tuple[str, str]]:
+    for name in filter(settings.get, ("image_size", "input_shape")):
+        yield name, f"`sequence_length` and `{name}` each give the shape; keep one"
+    if settings["classes"] and not is_own:
+        yield "classes", "a language model's outputs are its vocabulary; set `vocab_size` in `model.config`"
+    if origin.builtin_dataset(settings):
+        yield "dataset", "a language model takes random tokens, or your own dataset of dicts; remove `dataset`"
 
 
 def _model_problems(settings: Settings) -> Iterator[tuple[str, str]]:

@@ -15,7 +15,7 @@ from benchlib.core.contracts import Invalid
 from benchlib.core.devices import node_count, rounding_of
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import PUBLISHED, Outcome
-from benchlib.kinds.step import DROPOUT, ERROR_FACTOR, checks, dropout, evidence
+from benchlib.kinds.step import DROPOUT, ERROR_FACTOR, checks, evidence, torch_model
 from benchlib.kinds.step.checks import BLIND, Rounding, Tolerance
 from benchlib.kinds.step.evidence import Evidence, Weights
 from benchlib.kinds.step.subject import Subject
@@ -51,7 +51,7 @@ class Reference:
         """On the mean gradient of all ranks' micro-batches."""
         job, module, before = self._job, self._module, self._weights()
         scale, losses, gradients = job.loss_scale if rounding else 1, [], None
-        draws = dropout.fixed_draws(self._device) if self._fixes_draws else nullcontext()
+        draws = torch_model.fixed_draws(self._device) if self._fixes_draws else nullcontext()
         with draws, rounding.applied_to(module) if rounding else nullcontext():
             for arrays in reversed(self._batches):  # ending with the rank whose outputs were kept
                 batch, state = [torch.tensor(array, device=self._device) for array in arrays], torch_state(self._device)

@@ -1,25 +1,27 @@
 """What a step runs: the model, its first weights and its batches. All follow from the round's seed."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchlib.components import plugins, registry
-from benchlib.core.contracts import Unsupported
+from benchlib.core.contracts import Failure, Unsupported
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
-from benchlib.kinds.step.batches import KEYS, Data, open_data, token_batch, verify_vocabulary
-from benchlib.kinds.step.language_settings import is_hub_language_model
+from benchlib.kinds.step import is_hub_language_model
+from benchlib.ml import modalities, origin
 from benchlib.ml.catalog import builtin_model
 from benchlib.ml.compute.optimizing import make_optimizer
 from benchlib.ml.contracts import layers
 from benchlib.ml.contracts.compute import Job
+from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.contracts.layers import Network, Placed, Shape
 from benchlib.ml.contracts.loading import Purpose
+from benchlib.ml.formats.files import file_name
 from benchlib.ml.frameworks.pytorch import is_sharded
 from benchlib.ml.models._bases import Described, Workload
 
@@ -27,6 +29,9 @@ Batch = list[Any]
 _SMOKE_BATCH, _SMOKE_TOKENS = 2, 16
 # Steps take turns over a few batches. Where weights move, on one alone the loss would vanish, and its gradients.
 _MOST_BATCHES, _MOST_BYTES = 8, 128 << 20
+_TOKEN_KEYS = ("input_ids", "labels")
+# BERT's share, and the label that torch's cross-entropy passes over.
+_MASKED_SHARE, _IGNORED = 0.15, -100
 
 
 class Subject:
@@ -90,7 +95,7 @@ class Subject:
     def keys(self) -> Sequence[str]:
         """Of a batch that is a dict."""
         if not self.task.settings["dataset"]:
-            return KEYS if self._length else ()
+            return _TOKEN_KEYS if self._length else ()
         keys = self._real_data.keys
         if self._length and "input_ids" not in keys:
             raise Unsupported("with `sequence_length`, each item of your dataset must be a dict that has `input_ids`")
@@ -157,7 +162,7 @@ class Subject:
 
     @cached_property
     def module(self) -> Any:
-        from benchlib.kinds.step import dropout, methods
+        from benchlib.kinds.step import torch_model
 
         settings, keys = self.task.settings, self.keys  # opening a dataset seeds the libraries anew
         attention = self._plain_attention if self._is_reference else settings["attention"]
@@ -167,32 +172,34 @@ class Subject:
         else:
             module = self._other_model(keys)
             if attention:
-                methods.set_attention(module, attention)
+                torch_model.set_attention(module, attention)
         if settings["activation_checkpointing"] and not self._is_reference:
-            methods.set_checkpointing(module)
+            torch_model.set_checkpointing(module)
         if self._is_compared:
-            dropout.switch_off(module)
+            torch_model.switch_off_dropout(module)
         return module
 
     def _language_model(self, attention: str | None) -> Any:
-        from benchlib.kinds.step import objective
+        from benchlib.kinds.step import torch_model
         from benchlib.ml.models._language import language_model
 
         model = language_model(self.options, self.task.folder, self._length, attention, self._is_reference)
         if self.task.settings["dataset"]:
-            verify_vocabulary((batch[self.keys.index("input_ids")] for batch in self.batches(0)), model)
-        return objective.supervised(model, self.task, keys=self.keys)
+            _verify_vocabulary((batch[self.keys.index("input_ids")] for batch in self.batches(0)), model)
+        return torch_model.supervised(model, self.task, keys=self.keys)
 
     def _other_model(self, keys: Sequence[str]) -> Any:
-        from benchlib.kinds.step import objective
+        from benchlib.kinds.step import torch_model
 
         if self.network:
-            return objective.supervised(objective.described(self.network, self.weights()), self.task, is_described=True)
+            return torch_model.supervised(
+                torch_model.described(self.network, self.weights()), self.task, is_described=True
+            )
         side = self.shape[-1] if self.shape else None
         if not self.model:
-            return objective.supervised(objective.own_model(self.task, side), self.task, keys=keys)
+            return torch_model.supervised(torch_model.own_model(self.task, side), self.task, keys=keys)
         module = self.model.build(self.options, Purpose(self.classes or 0, side))
-        return module if isinstance(self.model, Workload) else objective.supervised(module, self.task)
+        return module if isinstance(self.model, Workload) else torch_model.supervised(module, self.task)
 
     def batches(self, rank: int) -> Iterator[Batch]:
         held = 0
@@ -211,7 +218,7 @@ class Subject:
             return self._real_data.batch(range(number * self.batch_size, (number + 1) * self.batch_size))
         random = np.random.default_rng([self.task.seed, number])
         if self._length:
-            return token_batch(random, (self.batch_size, self._length), self.module, self.task.settings["classes"])
+            return _token_batch(random, (self.batch_size, self._length), self.module, self.task.settings["classes"])
         assert self.shape
         shape = (self.batch_size, *self.shape)
         if self._words:
@@ -237,3 +244,101 @@ def _first_values(placed: Placed, name: str, shape: Shape, is_last: bool) -> tup
         return 0, 0.05 if name.endswith("bias") else 1
     keeps_variance = 1 if is_last or isinstance(placed.layer, layers.Recurrent) else 6
     return 0, math.sqrt(keeps_variance / math.prod(shape[1:]))
+
+
+class Data(NamedTuple):
+    """A dataset, fitted to the model before any clock starts. A small one is gone through again."""
+
+    # From some samples' numbers to the parts of their batch.
+    batch: Callable[[range], list[Any]]
+    # The parts' names, where the items are dicts. Otherwise the parts are the inputs and the targets.
+    keys: Sequence[str]
+
+
+def open_data(task: Task, shape: Shape | None, classes: int | None, words: int) -> Data:
+    data, is_builtin = Converted.of(task), bool(origin.builtin_dataset(task.settings))
+    assert data
+    modality = modalities.find(data.modality)
+    if is_builtin and modality.step_inputs != ("words" if words else "arrays"):
+        raise Unsupported(f"{task.settings['model']} needs a dataset of {'text, such as ptb' if words else 'images'}")
+    if data.stream:
+        raise Unsupported("a step takes its batches from a map-style Dataset, and yours can only be iterated")
+    most = min(filter(None, (classes, words)), default=0)
+    read: Callable[[int], Any]
+    sample: Callable[[int], Sequence[Any]]
+    if data.is_encoded:
+        read, chosen = lambda index: (data.payload / file_name(index)).read_bytes(), list(range(data.samples))
+    else:
+        items = origin.open_dataset(task)
+        read, chosen = items.__getitem__, origin.chosen_indices(len(items), task)
+    if keys := [] if data.is_encoded else _numeric_keys(read(chosen[0])):
+        count, sample = len(chosen), lambda index: _arrays(read(chosen[index]), keys)
+    else:
+        count, sample = modality.pairs(data, read, chosen, shape, most)
+
+    def batch(indices: range) -> list[Any]:
+        return [_stacked(part) for part in zip(*(sample(index % count) for index in indices), strict=True)]
+
+    return Data(batch, keys)
+
+
+def _numeric_keys(item: Any) -> list[str]:
+    """A tokenised dataset often still holds its text."""
+    return [key for key in item if np.asarray(item[key]).dtype.kind in "biuf"] if isinstance(item, Mapping) else []
+
+
+def _arrays(item: Any, keys: Sequence[str]) -> list[Any]:
+    if missing := [key for key in keys if key not in item]:
+        raise Unsupported(f"some of your dataset's items have no `{missing[0]}`; give all the same keys")
+    return [np.asarray(item[key]) for key in keys]
+
+
+def _stacked(arrays: Sequence[Any]) -> Any:
+    if len(shapes := sorted({np.shape(array) for array in arrays})) > 1:
+        found = f"{list(shapes[0])} and {list(shapes[-1])}"
+        raise Unsupported(f"your dataset's items have shapes such as {found}; pad or cut them to one")
+    batch = np.stack(arrays)
+    return batch.astype(np.float32) if batch.dtype == np.float64 else batch
+
+
+def _token_batch(random: np.random.Generator, shape: tuple[int, int], model: Any, vocabulary: int | None) -> list[Any]:
+    """A causal model shifts its labels itself."""
+    words = vocabulary or _vocabulary(model)
+    tokens = random.integers(words, size=shape)
+    if not _is_masked(model):
+        return [tokens, tokens.copy()]
+    # Every sample has as many, so that the mean over micro-batches or ranks is the mean over the whole batch.
+    row = np.arange(shape[1]) < max(round(_MASKED_SHARE * shape[1]), 1)
+    hidden = random.permuted(np.tile(row, (shape[0], 1)), axis=1)
+    return [np.where(hidden, words - 1, tokens), np.where(hidden, tokens, _IGNORED)]
+
+
+def _verify_vocabulary(batches: Iterable[Any], model: Any) -> None:
+    """On a GPU a token beyond the table ends in an assertion that names nothing."""
+    if (highest := max(batch.max() for batch in batches)) >= (words := model.get_input_embeddings().weight.shape[0]):
+        fix = "use the model's own tokenizer, or raise `vocab_size` in `model.config`"
+        raise Failure(f"your dataset has the token {highest}, and the model's vocabulary only {words}; {fix}")
+
+
+def _vocabulary(model: Any) -> int:
+    import torch
+
+    if configs := _configs(model):
+        return int(configs[0].get_text_config().vocab_size)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Embedding):
+            return layer.num_embeddings
+    raise Failure("your model has no nn.Embedding that tells its vocabulary; give its size as `classes`")
+
+
+def _configs(model: Any) -> list[Any]:
+    """Of the transformers models in it."""
+    return [module.config for module in model.modules() if hasattr(getattr(module, "config", None), "get_text_config")]
+
+
+def _is_masked(model: Any) -> bool:
+    if not (configs := _configs(model)):
+        return False
+    from benchlib.ml.models._language import is_masked
+
+    return is_masked(configs[0])

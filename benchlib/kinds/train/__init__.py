@@ -10,10 +10,10 @@ from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.devices import node_problems, with_ranks
 from benchlib.core.options import GPU_OPTIONS, WORKER_OPTIONS
 from benchlib.core.settings import Settings
-from benchlib.kinds._ml import MlKind
 from benchlib.ml.learning import settings as shared
 from benchlib.ml.learning.settings import HINTS, SHARED, TRAINING
 from benchlib.ml.loading.settings import applicable, own_loader
+from benchlib.ml.origin import MlKind
 
 _WEEK_SECONDS = 7 * 24 * 3600
 # Each with the field of a point on the curve that gives it.

@@ -14,7 +14,7 @@ from benchlib.core.tasks import REACHED, Outcome
 from benchlib.kinds.serve import checks, metrics, subject
 from benchlib.kinds.serve.checks import mark
 from benchlib.kinds.serve.client import Client, Exchange, Load
-from benchlib.kinds.serve.prompt_files import Prompt
+from benchlib.kinds.serve.prompts import Prompt
 from benchlib.kinds.serve.replies import read_reply
 
 TRUE_LAG_LIMIT = checks._HARMLESS_LAG_MS

@@ -15,8 +15,8 @@ from project import CHECKOUT, SUPPORT
 
 from benchlib.core.contracts import Unsupported
 from benchlib.core.tasks import Task
-from benchlib.kinds.step import batches, reference, trial
-from benchlib.kinds.step.subject import Subject
+from benchlib.kinds.step import reference, trial
+from benchlib.kinds.step.subject import Data, Subject
 from benchlib.measure import cores, launch
 from benchlib.measure.launch import attempt
 from benchlib.measure.ranks import Group
@@ -211,7 +211,7 @@ def on_padded_lines(monkeypatch):
     def batch(indices):
         return [np.stack([items[each % len(items)][key] for each in indices]) for key in items[0]]
 
-    monkeypatch.setattr(batches, "open_data", lambda *_: batches.Data(batch, list(items[0])))
+    monkeypatch.setattr("benchlib.kinds.step.subject.open_data", lambda *_: Data(batch, list(items[0])))
     return partial(measured, dataset="planted_language.py:padded", sequence_length=6)
 
 

@@ -7,7 +7,7 @@ from project import CHECKOUT
 from torch.nn import functional
 
 from benchlib.components._generators import torch_state
-from benchlib.kinds.step import dropout
+from benchlib.kinds.step import torch_model
 
 NOISY = {"model": "planted_compute.py:Noisy", "input_shape": [16], "classes": 1000, "min_seconds": 0}
 CLEARING = {"optimizer": "planted_compute.py:ClearingSigns", "learning_rate": 0.001}
@@ -58,7 +58,7 @@ def test_a_step_that_permutes_at_random_says_what_was_not_compared():
 def test_fixed_draws_have_their_distributions_in_any_type_and_layout_and_end_with_their_block():
     ones, before = torch.ones(8, 8, 16, 16), torch_state("cpu")
     other = ones.to(torch.bfloat16, memory_format=torch.channels_last)
-    with dropout.fixed_draws("cpu"):
+    with torch_model.fixed_draws("cpu"):
         assert torch.rand_like(ones).equal(torch.rand_like(other).float())
         assert functional.dropout(ones, 0.25).bool().equal(torch.native_dropout(other, 0.25, True)[1])
         draws = [functional.dropout(ones, 0.25), torch.rand_like(ones), torch.randn_like(ones).square()]

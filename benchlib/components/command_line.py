@@ -1,5 +1,6 @@
-"""A command's words, from its settings."""
+"""The words of a program that a spec names, from its settings."""
 
+# A command's words, from its settings.
 import os
 import re
 import shlex

@@ -1,7 +1,10 @@
-"""A torch model together with its loss, so that one call makes the whole forward pass."""
+"""A torch model as a step runs it: with its loss and the spec's methods, and for a comparison without chance."""
 
 import inspect
+import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -9,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree
 
 from benchlib.components import plugins, registry
-from benchlib.core.contracts import Failure
+from benchlib.core.contracts import Failure, Unsupported
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
 from benchlib.ml.contracts.compute import CHECKED_SAMPLES
@@ -18,9 +21,16 @@ from benchlib.ml.models._networks import torch_module
 
 # Of each sample. A copy of all the logits would be a visible part of a language model's step.
 _KEPT_LOGITS = 4096
+_RATE = re.compile("dropout|pdrop|drop_prob|drop_path|layerdrop|jitter_noise")
+# So few that every precision holds them, and puts them on the same side of a usual rate.
+_LEVELS = 16
+# Odd, and near 2³² divided by the golden ratio, so its multiples spread evenly.
+_STRIDE = 2_654_435_761
 
 
 class Supervised(nn.Module):
+    """A model together with its loss, so that one call makes the whole forward pass."""
+
     def __init__(self, model: nn.Module, step: Callable[..., Any] | None, is_described: bool) -> None:
         super().__init__()
         self.model, self._step, self._is_described = model, step, is_described
@@ -142,3 +152,90 @@ def own_model(task: Task, side: int | None) -> nn.Module:
     if not (isinstance(model, nn.Module) and list(model.parameters())):
         raise Failure(f"{reference} gave no torch module with weights; if it takes arguments, give them in the spec")
     return model
+
+
+def set_attention(model: nn.Module, name: str) -> None:
+    if not (setters := list(_offered(model, "set_attn_implementation"))):
+        raise Unsupported("your model has no method `set_attn_implementation`, so `attention` cannot reach it")
+    for setter in setters:
+        setter(name)
+
+
+def set_checkpointing(model: nn.Module) -> None:
+    if not (setters := list(_offered(model, "activation_checkpointing_enable", "gradient_checkpointing_enable"))):
+        raise Unsupported("your model has no method `activation_checkpointing_enable` for benchlib to call")
+    try:
+        for setter in setters:
+            setter()
+    except ValueError as error:  # as transformers refuses
+        raise Unsupported(str(error)) from None
+
+
+def _offered(model: nn.Module, *names: str) -> Iterator[Callable[..., object]]:
+    """The method of the outermost modules that have it."""
+    if found := next((getattr(model, name) for name in names if hasattr(model, name)), None):
+        yield found
+    else:
+        for child in model.children():
+            yield from _offered(child, *names)
+
+
+def _rates(module: nn.Module) -> Iterator[tuple[Any, str]]:
+    """Each as its holder and its name. Many layers keep a plain number, or look into their config."""
+    for layer in module.modules():
+        if "Dropout" in type(layer).__name__ and getattr(layer, "p", None):
+            yield layer, "p"
+        for holder in (layer, getattr(layer, "config", None)):
+            for name, value in getattr(holder, "__dict__", {}).items():
+                if isinstance(value, float) and value and _RATE.search(name) and "keep" not in name:
+                    yield holder, name
+
+
+def has_dropout(module: nn.Module) -> bool:
+    return any(_rates(module))
+
+
+def switch_off_dropout(module: nn.Module) -> None:
+    """No two implementations draw the same values, so a random step cannot be compared."""
+    for holder, name in list(_rates(module)):
+        setattr(holder, name, 0.0)
+
+
+@contextmanager
+def fixed_draws(device: str) -> Iterator[None]:
+    """For what has no rate to set. Inside, torch's basic draws give a pattern that depends only on the shape.
+
+    It replaces the device's kernels, so it also reaches compiled and scripted code, and passes that are run again.
+    """
+    kernels: dict[str, Any] = {
+        "uniform_": lambda out, low=0, high=1, **_: out.copy_(low + (high - low) * _pattern(out)),
+        "normal_": lambda out, mean=0, std=1, **_: out.copy_(mean + std * 2**0.5 * (2 * _pattern(out) - 1).erfinv()),
+        "exponential_": lambda out, rate=1, **_: out.copy_(-_pattern(out).log() / rate),
+        "random_.from": lambda out, low, high, **_: out.copy_((low + ((high or 2) - low) * _pattern(out)).floor()),
+        "bernoulli_.float": _bernoulli,
+        "bernoulli_.Tensor": _bernoulli,
+        "native_dropout": _dropout,
+    }
+    with torch.library._scoped_library("aten", "IMPL") as library:  # the public class cannot be undone
+        with warnings.catch_warnings(action="ignore"):  # that kernels are replaced
+            for key in {"CPU", torch.device(device).type.upper()}:
+                for name, kernel in kernels.items():
+                    library.impl(name, kernel, key)
+        yield
+
+
+def _pattern(like: Tensor) -> Tensor:
+    """Between 0 and 1. A single value is high, so that a layer which is dropped by chance stays."""
+    places = torch.arange(like.numel(), device=like.device).view(like.shape)
+    levels = (places * _STRIDE + 2**32 - 1) % 2**32 // (2**32 // _LEVELS)
+    return (levels.float() + 0.5) / _LEVELS
+
+
+def _bernoulli(out: Tensor, chance: Any = 0.5, **_: Any) -> Tensor:
+    return out.copy_(1 - _pattern(out) < (chance.to(out.device) if torch.is_tensor(chance) else chance))
+
+
+def _dropout(values: Tensor, rate: float, train: bool | None) -> tuple[Tensor, Tensor]:
+    kept = 1 if train is False else 1 - rate
+    mask = _bernoulli(torch.empty_like(values, dtype=torch.bool), kept)
+    return values * mask / (kept or 1), mask
