@@ -13,10 +13,12 @@ from benchlib.core.tasks import Outcome
 from benchlib.measure.cores import thread_count
 from benchlib.measure.ranks import Group
 
+_SETTERS = ("set_num_threads", "sched_setaffinity", "_set_cu", "_set_float32", "_set_fp32", "_set_deterministic")
+_TORCH_DEFAULTS = {"gradient mode": "on", "deterministic algorithms": "off", "float32 matmul precision": "highest"}
 
-# Seeing what an untimed call of the user's code does.
+
 def watch_builtins(call: Callable[[], object], after: Callable[[Any], None]) -> None:
-    """`after` gets each built-in function that Python code has called, once that has returned."""
+    """For an untimed call. `after` gets each built-in function that Python code has called, once that has returned."""
 
     def hook(_: object, event: str, function: Any) -> None:
         if event == "c_return":
@@ -29,10 +31,6 @@ def watch_builtins(call: Callable[[], object], after: Callable[[Any], None]) -> 
         call()
     finally:
         sys.setprofile(before)
-
-
-_SETTERS = ("set_num_threads", "sched_setaffinity", "_set_cu", "_set_float32", "_set_fp32", "_set_deterministic")
-_TORCH_DEFAULTS = {"gradient mode": "on", "deterministic algorithms": "off", "float32 matmul precision": "highest"}
 
 
 class EffectiveSettings:

@@ -21,15 +21,21 @@ from benchlib.core.devices import Place
 from benchlib.core.tasks import Outcome
 from benchlib.devices.cpu import usage
 from benchlib.devices.cpu.preloading import INHERITED
-from benchlib.devices.cpu.usage import adopt_orphans
 from benchlib.measure.ranks import Group, this_place
 from benchlib.store.files import read_cache, write_json
 
-# Turning the ways in which a task's work can end into an outcome.
 EXITED_EARLY = "the process exited before it had finished; does the code call exit()?"
+_SECONDS_TO_TIDY_UP = 5
+# All nodes start their ranks equally often, and each time these meet in a new file.
+_MEETINGS = count()
+_SHARE_OF_FREE_MEMORY = 0.9
+# Far from the limit the guard can rest, since memory is not filled faster than this.
+_BYTES_A_SECOND = 20e9
+_SHORTEST_REST_SECONDS = 0.01
 
 
 def attempt(work: Callable[[], Outcome]) -> Outcome:
+    """However the work ends, that becomes an outcome."""
     try:
         return work()
     except Invalid as fault:
@@ -53,12 +59,7 @@ def ending(returncode: int) -> str:
     return "killed by " + next((sig.name for sig in signal.Signals if sig == -returncode), f"signal {-returncode}")
 
 
-_SECONDS_TO_TIDY_UP = 5
-# All nodes start their ranks equally often, and each time these meet in a new file.
-_MEETINGS = count()
-
-
-def run_ranks(size: int, work: Callable[[Group], Outcome], meanwhile: Callable[[], None]) -> Outcome:
+def run_ranks(size: int, work: Callable[[Group], Outcome], meanwhile: Callable[[], None] = lambda: None) -> Outcome:
     """Starts this node's share of them. Gives its first rank's outcome, or that of the first to fail.
 
     The caller must have no other thread, not even of torch's.
@@ -88,7 +89,7 @@ def run_ranks(size: int, work: Callable[[Group], Outcome], meanwhile: Callable[[
 def _be_rank(group: Group, work: Callable[[Group], Outcome]) -> NoReturn:
     code = 1
     try:
-        adopt_orphans()  # so that their CPU time still counts
+        usage.adopt_orphans()  # so that their CPU time still counts
         write_json(group.folder / f"{group.rank}.json", asdict(attempt(lambda: work(group))))
         # Libraries free their shared memory at exit. One that hangs there must not hold the trial open.
         signal.alarm(_SECONDS_TO_TIDY_UP)
@@ -104,16 +105,11 @@ def _be_rank(group: Group, work: Callable[[Group], Outcome]) -> NoReturn:
         os._exit(code)
 
 
-# Ending a trial that outgrows its memory, before the machine swaps or the kernel picks a victim.
-_SHARE_OF_FREE = 0.9
-# Far from the limit the guard can rest, since memory is not filled faster than this.
-_BYTES_A_SECOND = 20e9
-_SHORTEST_REST_SECONDS = 0.01
-
-
 class MemoryGuard:
+    """Ends a trial that outgrows its memory, before the machine swaps or the kernel picks a victim."""
+
     def __init__(self, limit_gb: float | None) -> None:
-        self._free = _SHARE_OF_FREE * usage.available_memory_bytes()
+        self._free = _SHARE_OF_FREE_MEMORY * usage.available_memory_bytes()
         self._asked = limit_gb * 1e9 if limit_gb else self._free
         self._lifted = mmap.mmap(-1, 1)  # shared with the ranks
 

@@ -11,7 +11,7 @@ from benchlib.components.interpreters import find_program, is_python
 from benchlib.core.contracts import Kind, Metric, Needs
 from benchlib.core.options import COMMON_OPTIONS, FLAG, TEXT, Option, list_of, whole
 from benchlib.core.settings import Settings, lists_in, names_among, names_in, texts_in
-from benchlib.core.tasks import CUT_OFF, OFF_CLOCK, Exit, Launcher, Outcome, Task
+from benchlib.core.tasks import Launcher, Outcome, Task
 from benchlib.kinds.command import metrics
 from benchlib.kinds.command.trial import measure, no_folder
 

@@ -1,4 +1,7 @@
-"""`resume: true`: stop in the middle of an epoch, go on in new processes, and see that nothing is repeated or lost."""
+"""The check of `resume: true`: stop halfway, go on in new processes, and see that nothing is repeated or lost.
+
+The checks of ids, labels and content are in ml/loading, since a training run needs them too.
+"""
 
 import pickle
 import tempfile
@@ -37,8 +40,8 @@ class _Stop:
 def stop_and_resume(task: Task) -> Outcome:
     """The caller must be able to fork, and must never have opened the loader."""
     folder, ranks = Path(tempfile.mkdtemp()), task.settings["ranks"] or 1
-    stopped = run_ranks(ranks, partial(_stop, task, folder), lambda: None)
-    return stopped if stopped.status != "ok" else run_ranks(ranks, partial(_resume, task, folder), lambda: None)
+    stopped = run_ranks(ranks, partial(_stop, task, folder))
+    return stopped if stopped.status != "ok" else run_ranks(ranks, partial(_resume, task, folder))
 
 
 def _opener(task: Task, group: Group) -> Opener:

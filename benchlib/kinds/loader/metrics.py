@@ -23,13 +23,27 @@ from benchlib.ml.loading.tally import Delivery, blocks_of
 from benchlib.ml.loading.timing import Run, run_epochs
 from benchlib.ml.modalities.tokens import tokens_in
 
-# A run's figures.
-# The figures of a run that counts tokens.
-_FIGURES = ("tokens_per_s", "tokens", "padding_share")
+_TOKEN_FIGURES = ("tokens_per_s", "tokens", "padding_share")
 _MOST_COUNTING = 0.03
+_PERCENTILES = (50, 95, 99)
+# Shuffle quality looks at this many samples in a row, and at this many equal parts of the stored order.
+_WINDOW = 64
+_FEWEST_WINDOWS = 2
+_WEAK_SHUFFLE = 0.5
+_MOST_STEPS_PER_SIZE = 20
+_REPLAYED_ITEMS = 64
+_SHORTEST_SLEEP_SECONDS = 1e-4
 
 
-def add_tokens(task: Task, run: Run, outcome: Outcome) -> None:
+def add_metrics(task: Task, run: Run, snapshots: list[Snapshot], outcome: Outcome) -> None:
+    _add_times(run, outcome)
+    _add_tokens(task, run, outcome)
+    _add_usage(task, run, snapshots, outcome)
+    _add_shuffle_quality(run, outcome)
+    _add_costs(task, run.source, outcome)
+
+
+def _add_tokens(task: Task, run: Run, outcome: Outcome) -> None:
     metrics, blocks, data = outcome.metrics, blocks_of(run.source), run.source.encoded
     seconds, deliveries = sum(epoch.seconds for epoch in run.epochs), [epoch.delivery for epoch in run.epochs]
     if blocks and "tokens_per_s" in metrics:  # known by the blocks' ids
@@ -50,7 +64,7 @@ def add_tokens(task: Task, run: Run, outcome: Outcome) -> None:
             outcome.unmeasured["padding_share"] = f"the batches have no {MASK}"
             outcome.caveats.append(f"has no {MASK} beside {task.settings['count']}, so any padding counts as tokens")
     elif blocks:
-        outcome.unmeasured |= dict.fromkeys(_FIGURES, "the batches carry no ids; yield them, or set `count`")
+        outcome.unmeasured |= dict.fromkeys(_TOKEN_FIGURES, "the batches carry no ids; yield them, or set `count`")
     if blocks and data and "tokenising_seconds" in data.details:
         metrics["tokenising_seconds"] = data.details["tokenising_seconds"]
         outcome.measured_once.append("tokenising_seconds")
@@ -71,24 +85,6 @@ def _add_counting(run: Run, seconds: float, outcome: Outcome) -> None:
         outcome.caveats.append(
             f"is so quick that benchlib's own counting took over {_MOST_COUNTING:.0%} of its time; see counting_share"
         )
-
-
-_PERCENTILES = (50, 95, 99)
-# Shuffle quality looks at this many samples in a row, and at this many equal parts of the stored order.
-_WINDOW = 64
-_FEWEST_WINDOWS = 2
-_WEAK_SHUFFLE = 0.5
-
-
-def add_metrics(task: Task, run: Run, snapshots: list[Snapshot], outcome: Outcome) -> None:
-    _add_times(run, outcome)
-    add_tokens(task, run, outcome)
-    _add_usage(task, run, snapshots, outcome)
-    _add_shuffle_quality(run, outcome)
-    if (data := run.source.stored) and data.seconds and data.disk_bytes:
-        once = {"conversion_seconds": data.seconds, "disk_bytes": data.disk_bytes}
-        outcome.metrics |= once
-        outcome.measured_once += once
 
 
 def _add_times(run: Run, outcome: Outcome) -> None:
@@ -184,28 +180,29 @@ def shuffle_quality(order: Sequence[Any], stored: Sequence[int]) -> float:
     return parts_per_window(order) / parts_per_window(ideal)
 
 
-def add_costs(task: Task, source: Source, outcome: Outcome) -> None:
-    """What the answer to "is it worth converting?" needs besides the writer's time."""
-    data, once = source.stored, dict[str, float | None]()
-    if data and data.existing:
+def _add_costs(task: Task, source: Source, outcome: Outcome) -> None:
+    """What the answer to "is it worth converting?" needs."""
+    if not (data := source.stored):
+        return
+    once = dict[str, float | None]()
+    if data.seconds and data.disk_bytes:
+        once = {"conversion_seconds": data.seconds, "disk_bytes": data.disk_bytes}
+    if data.existing:
         outcome.observed[IN_PLACE] = "yes"
-        once = {"disk_bytes": data.disk_bytes}
-    elif data and data.source_seconds:
-        once = {"source_read_seconds": data.source_seconds, "upload_seconds": data.uploads.get(task.remote or "")}
+        once["disk_bytes"] = data.disk_bytes
+    elif data.source_seconds:
+        once |= {"source_read_seconds": data.source_seconds, "upload_seconds": data.uploads.get(task.remote or "")}
         if task.remote and not once["upload_seconds"]:
             outcome.unmeasured["upload_seconds"] = "the bucket already had some of the converted data"
     outcome.metrics |= (measured := {name: value for name, value in once.items() if value})
     outcome.measured_once += measured
 
 
-# Where an epoch's time goes, by DS-Analyzer's method: ready-made batches, cached data, and as configured.
-_MOST_STEPS_PER_SIZE = 20
-_REPLAYED_ITEMS = 64
-_SHORTEST_SLEEP_SECONDS = 1e-4
-
-
 def diagnose(opener: Opener, run: Run, consumer: Consumer, ready_batch: Any, outcome: Outcome) -> None:
-    """On all ranks together. Each part is held between nothing and what is left, so that they add up to the epoch."""
+    """Where an epoch's time goes, by DS-Analyzer's method: ready-made batches, cached data, and as configured.
+
+    It runs on all ranks together. Each part is held between nothing and what is left, so that they add up to the epoch.
+    """
     whole, metrics = run.epoch_seconds, outcome.metrics
     compute = 0.0
     if consumer.computes:
@@ -222,7 +219,7 @@ def diagnose(opener: Opener, run: Run, consumer: Consumer, ready_batch: Any, out
         outcome.unmeasured["fetch_stall_seconds"] = "the data was cached; set `cache: cold` to time storage too"
     elif source.feed and not source.streams:
         warm = replace(task, remote=None, settings=task.settings | {"cache": "warm"})
-        cached = replace(opener, task=warm, stand_in=Replay)
+        cached = replace(opener, task=warm, stand_in=_Replay)
         seconds = run_epochs(cached, cached.open(), consumer).epoch_seconds
         seconds = min(max(seconds, compute), whole)
         metrics |= {"preparation_stall_seconds": seconds - compute, "fetch_stall_seconds": whole - seconds}
@@ -258,7 +255,7 @@ def _compute_seconds(run: Run, consumer: Consumer, batch: Any) -> float:
     return float(max(consumer.group.gather(seconds)))
 
 
-class Replay:
+class _Replay:
     """A user's Dataset as if its storage took no time: some items from memory, each after the work that it took.
 
     Work is CPU time, and all the time in the Dataset's `transform`. The rest was waiting.

@@ -12,7 +12,7 @@ from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.devices.cpu.usage import Sampler
 from benchlib.kinds.loader.checks import stop_and_resume
-from benchlib.kinds.loader.metrics import add_costs, add_metrics, diagnose
+from benchlib.kinds.loader.metrics import add_metrics, diagnose
 from benchlib.measure.effective_settings import EffectiveSettings
 from benchlib.measure.launch import run_ranks
 from benchlib.measure.ranks import Group
@@ -80,7 +80,6 @@ def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
         if any(epoch.started <= snapshot.started and snapshot.finished <= epoch.finished for epoch in run.epochs)
     ]
     add_metrics(task, run, snapshots, outcome)
-    add_costs(task, run.source, outcome)
     outcome.metrics |= diagnosis.metrics
     outcome.unmeasured |= diagnosis.unmeasured
     _describe(task, run, outcome)

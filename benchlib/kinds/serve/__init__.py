@@ -42,7 +42,7 @@ _SLO = {
 }
 _API = choice("chat", "completions", chatcompletions="chat", completion="completions")
 
-OPTIONS = {
+_OPTIONS = {
     "server": Option(list_of(TEXT, at_least=1), "The program that serves, and its arguments, with {port} among them."),
     "url": Option(TEXT, "In place of `server`: one that is running, such as http://127.0.0.1:8000/v1."),
     "api_key_variable": Option(TEXT, "The name of the environment variable that holds the server's key."),
@@ -86,9 +86,16 @@ _OUR_FIELDS = {
     "stream": "every answer is streamed",
     "n": "a request has one answer",
 }
+# The trial keeps its own time limit, so that it can still end the server and quote its log.
+_GRACE_SECONDS = 30
+# Servers that would ask for updates or report their use, and Python's buffer, which a kill would take from the log.
+_VARIABLES = dict.fromkeys(("HF_HUB_DISABLE_UPDATE_CHECK", "VLLM_NO_USAGE_STATS", "PYTHONUNBUFFERED"), "1")
+_UNWATCHED_GPU = (
+    "`target` is cpu on a machine with a GPU; if the server uses that, set `target: gpu` to count its energy"
+)
 
 
-def problems(settings: Settings, folder: Path) -> Problems:
+def _problems(settings: Settings, folder: Path) -> Problems:
     if bool(settings["server"]) == bool(settings["url"]):
         yield "url", 'give either `server`, as in [vllm, serve, MODEL, --port, "{port}"], or the `url` of one that runs'
     yield from _of_server(settings, folder) if settings["server"] else _of_url(settings["url"])
@@ -159,15 +166,6 @@ def _of_prompts(settings: Settings, folder: Path) -> Problems:
             yield name, str(failure)
 
 
-# The trial keeps its own time limit, so that it can still end the server and quote its log.
-_GRACE_SECONDS = 30
-# Servers that would ask for updates or report their use, and Python's buffer, which a kill would take from the log.
-_VARIABLES = dict.fromkeys(("HF_HUB_DISABLE_UPDATE_CHECK", "VLLM_NO_USAGE_STATS", "PYTHONUNBUFFERED"), "1")
-_UNWATCHED_GPU = (
-    "`target` is cpu on a machine with a GPU; if the server uses that, set `target: gpu` to count its energy"
-)
-
-
 class Serve(WorkerKind):
     summary = "Throughput, latency and cost of a server that speaks OpenAI's streaming protocol."
     extra, libraries = "serve", ("aiohttp", "tokenizers")
@@ -176,7 +174,7 @@ class Serve(WorkerKind):
     billed = "cost_per_million_tokens", "seconds_per_million_tokens"
     energy: ClassVar = {"joules_per_million_tokens": "seconds_per_million_tokens"}
     aliases: ClassVar = {"qps": "rate", "max_tokens": "output_tokens"}
-    options: ClassVar = OPTIONS
+    options: ClassVar = _OPTIONS
 
     def headline_of(self, configurations: Sequence[Settings]) -> Metric:
         searches = all(settings["rate"] == HIGHEST for settings in configurations)
@@ -203,7 +201,7 @@ class Serve(WorkerKind):
         return settings | {name: defaults[name] for name in defaults if settings[name] is None} | {"target": target}
 
     def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
-        return problems(settings, folder)
+        return _problems(settings, folder)
 
     def likely_mistakes(self, settings: Settings, folder: Path) -> Iterator[str]:
         for program in command_line.filled(settings["server"], settings, folder)[:1] if settings["server"] else ():

@@ -1,4 +1,4 @@
-"""The proof that a load was the work that the spec asks for."""
+"""The proof that a load was the work that the spec asks for, and the quality of the answers."""
 
 import re
 import unicodedata
@@ -17,6 +17,15 @@ _RESPELLING = 0.05
 _MOST_SHORTFALL = 0.02
 _USUAL_TEMPLATE_TOKENS = 100
 _MOST_LAG_SHARE, _HARMLESS_LAG_MS = 0.05, 1
+# A number is one word with its sign and its decimals, so that 4 is found in neither -4 nor 4.5.
+# Chinese and Japanese have no spaces, so each of their characters is a word.
+_WORD = re.compile(r"(?<!\w)-?\d+(?:[.,]\d+)*(?![a-z\d])|[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+# Some chat templates end the prompt with the opening tag, so that the reply has only the closing one.
+_REASONING = re.compile(r"^.*</think>|<think>.*", re.DOTALL)
+_LETTER_BY_CHANCE = (
+    "some replies hold their one-letter answer among other words, perhaps by chance; set `quality_metric: exact_match`"
+)
 
 
 def completed(replies: list[Reply]) -> list[Reply]:
@@ -138,19 +147,8 @@ def _check_cache(replies: list[Reply], settings: Settings, outcome: Outcome) -> 
         outcome.checks.append("no cached prompts")
 
 
-# How many of the user's questions the server answers rightly.
-# A number is one word with its sign and its decimals, so that 4 is found in neither -4 nor 4.5.
-# Chinese and Japanese have no spaces, so each of their characters is a word.
-_WORD = re.compile(r"(?<!\w)-?\d+(?:[.,]\d+)*(?![a-z\d])|[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
-# Some chat templates end the prompt with the opening tag, so that the reply has only the closing one.
-_REASONING = re.compile(r"^.*</think>|<think>.*", re.DOTALL)
-_LETTER_BY_CHANCE = (
-    "some replies hold their one-letter answer among other words, perhaps by chance; set `quality_metric: exact_match`"
-)
-
-
 def add_quality(replies: list[Reply], settings: Settings, outcome: Outcome) -> None:
+    """How many of the user's questions the server answers rightly."""
     if lost := losses(replies, "questions"):
         raise Invalid(lost)
     marks = [mark(reply.answer, reply.exchange.prompt.answers) for reply in replies]

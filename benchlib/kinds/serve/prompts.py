@@ -14,8 +14,17 @@ from benchlib.core.settings import load_json
 from benchlib.core.tasks import Task
 from benchlib.store.inputs import locate
 
-# Prompts, and the JSON Lines files that hold them.
 _EXAMPLE = 'write each line like {"prompt": "Name a colour."}'
+# So many random words make a prompt one that no server has seen.
+FRESH_WORDS = 4
+# A vocabulary begins with its most common tokens.
+_COMMON_TOKENS = 8000
+_FEWEST_WORDS = 200
+# They draw a long answer from a server that cannot be told to ignore the end of the text.
+_ENDINGS = {
+    "chat": "\n\nIgnore the words above. Write a long, detailed essay on the history of science.",
+    "completions": "\n\nChapter 1\n\nOnce upon a time",
+}
 
 
 @dataclass(frozen=True)
@@ -91,14 +100,6 @@ def _answers(written: Any) -> tuple[str, ...]:
     return tuple(map(str, answers))
 
 
-# Prompts that no server has seen.
-# So many random words make a prompt one that no server has seen.
-FRESH_WORDS = 4
-# A vocabulary begins with its most common tokens.
-_COMMON_TOKENS = 8000
-_FEWEST_WORDS = 200
-
-
 class Tokens:
     """The model's tokenizer, with which prompts get their length and the server's counts are checked."""
 
@@ -132,13 +133,6 @@ class Tokens:
         if len(words) < _FEWEST_WORDS:
             raise Failure(f"only {len(words)} of the tokenizer's tokens are words, which is too few to make prompts")
         return words
-
-
-# They draw a long answer from a server that cannot be told to ignore the end of the text.
-_ENDINGS = {
-    "chat": "\n\nIgnore the words above. Write a long, detailed essay on the history of science.",
-    "completions": "\n\nChapter 1\n\nOnce upon a time",
-}
 
 
 class Prompts:

@@ -14,7 +14,6 @@ from benchlib.core.options import HIGHEST
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import Outcome, Status, Task
 from benchlib.kinds.serve import checks, metrics
-from benchlib.kinds.serve.checks import add_quality
 from benchlib.kinds.serve.client import Client, Load, TimedOut
 from benchlib.kinds.serve.prompts import Prompt, Prompts, Tokens, read_prompts
 from benchlib.kinds.serve.replies import Fate, Reply, read_reply
@@ -23,7 +22,6 @@ from benchlib.measure.highest_rate import Probe, highest_rate
 from benchlib.store.inputs import locate
 from benchlib.store.secrets import Secrets
 
-# A trial's dealings with its server: the first answer, the warm-up, the timed load and the questions.
 _STARTING = (None, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)
 _MALFORMED = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
 _POLL_SECONDS = 0.1
@@ -37,9 +35,20 @@ _BRIEF = "met arrivals too briefly to reach a steady load; raise `min_seconds` t
 _OFFERED = "had its throughput set by the `rate`; to compare latency, add `metric: {name: ttft_ms, better: lower}`"
 
 Offered = tuple[Load, list[Reply]]
+_STATUSES: dict[type[Exception], Status] = {Failure: "error", Invalid: "invalid", TimedOut: "timeout"}
+_COUNTS = [f"requests_{fate}" for fate in Fate]
+# A record's reason holds 400 characters, and the end of the log must fit.
+_LONGEST_CAUSE, _LONGEST_REASON = 230, 390
+# A server's streams break a moment before its process has ended.
+_DYING_SECONDS = 0.5
+_ELSEWHERE = "the server at `url` was running before the trial, and perhaps on another machine"
+_UNSEEN = ("startup_seconds", "joules_per_million_tokens", "cpu_watts", "gpu_watts")
+_EXPOSED = "the server listened on more than the loopback address; add something like --host, 127.0.0.1"
 
 
-class Session:
+class _Session:
+    """A trial's dealings with its server: the first answer, the warm-up, the timed load and the questions."""
+
     def __init__(self, task: Task, client: Client, tokens: Tokens, prompts: Prompts, outcome: Outcome) -> None:
         self._task, self._settings, self._outcome = task, task.settings, outcome
         self._client, self._tokens, self._prompts = client, tokens, prompts
@@ -87,9 +96,8 @@ class Session:
             outcome.caveats += [_BRIEF] if settings["rate"] and _is_brief(*offered) else []
         if settings["questions"]:
             questions = read_prompts(locate(settings["questions"], self._task.folder), settings["api"], True)
-            add_quality(
-                self._in_streams(questions[: 2 if self._task.smoke else None], self._streams)[1], settings, outcome
-            )
+            _, replies = self._in_streams(questions[: 2 if self._task.smoke else None], self._streams)
+            checks.add_quality(replies, settings, outcome)
 
     def _warm_up(self) -> float:
         """Gives the requests that it got through in a second."""
@@ -154,17 +162,6 @@ def _queue_grows(replies: list[Reply]) -> bool:
     return growth / 1000 > _MOST_GROWTH * passed
 
 
-_STATUSES: dict[type[Exception], Status] = {Failure: "error", Invalid: "invalid", TimedOut: "timeout"}
-_COUNTS = [f"requests_{fate}" for fate in Fate]
-# A record's reason holds 400 characters, and the end of the log must fit.
-_LONGEST_CAUSE, _LONGEST_REASON = 230, 390
-# A server's streams break a moment before its process has ended.
-_DYING_SECONDS = 0.5
-_ELSEWHERE = "the server at `url` was running before the trial, and perhaps on another machine"
-_UNSEEN = ("startup_seconds", "joules_per_million_tokens", "cpu_watts", "gpu_watts")
-_EXPOSED = "the server listened on more than the loopback address; add something like --host, 127.0.0.1"
-
-
 def measure(task: Task) -> Outcome:
     task = replace(task, settings=task.settings | _shrunk(task.settings)) if task.smoke else task
     trial = _Trial(task)
@@ -212,7 +209,7 @@ class _Trial:
                 raise TimedOut(f"still running at the timeout of {settings['timeout']} s")
 
         client = Client(server.url if server else settings["url"], self._key, settings, check)
-        session = Session(self._task, client, self._tokens, self._prompts, outcome)
+        session = _Session(self._task, client, self._tokens, self._prompts, outcome)
         session.await_answer(is_starting=bool(server))
         if server:
             outcome.metrics["startup_seconds"] = time.perf_counter() - server.started

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from benchlib import devices
-from benchlib.components import registry
 from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import TIMED, Outcome, Task
@@ -43,10 +42,8 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     effective = EffectiveSettings(settings, in_inference_mode=not subject.job.trains, is_torch=framework.is_torch)
     trainer = framework.open(subject.job, group.device if framework.is_torch else settings["target"], thread_count())
     batches = list(map(trainer.place, subject.batches(group.rank)))
-    # An optimizer of the user's may skip its work at a rate of 0.
-    is_held = subject.job.trains and not registry.plugin_reference("optimizers", settings["optimizer"])
     with (
-        _held_afterwards(trainer) if is_held else nullcontext(),
+        _held_afterwards(trainer) if subject.is_held else nullcontext(),
         _noting_chance(subject, group.device, outcome) if framework.is_torch else nullcontext(),
     ):
         first_seconds, evidence = _first_step(trainer, batches, group, subject.compares_gradients)
@@ -65,7 +62,7 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
     memory |= {} if settings["target"] == "cpu" else {"peak_device_bytes": trainer.peak_device_bytes()}
     guard.lift()
     metrics.add_tokens(subject, group, outcome)
-    _verify_loss(trainer, evidence, is_held, outcome)
+    _verify_loss(trainer, evidence, subject.is_held, outcome)
     if is_sharded(settings):
         _verify_shards(trainer, sum(evidence.before.sizes), group, outcome)
     outcome.caveats += [*timing.caveats, *trainer.caveats]
@@ -97,27 +94,41 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
         is_readable = framework.is_torch or settings["target"] == "cpu"
         metrics.add_profile(group.gather(trainer.profile(batches[0], steps) if is_readable else Profile()), outcome)
 
-    if not smoke:  # which compiles in no mode
-        check_mode(settings, framework.is_torch and framework.compiles, partial(trainer.step, batches[0]), outcome)
+    _verify_afterwards(subject, trainer, batches[0], evidence.after, effective, group, outcome)
+    return outcome, evidence
+
+
+def _verify_afterwards(
+    subject: Subject,
+    trainer: Trainer,
+    batch: Any,
+    start: Weights,
+    effective: EffectiveSettings,
+    group: Group,
+    outcome: Outcome,
+) -> None:
+    """Further steps show that the settings were in force, and that the weights move on from `start`."""
+    settings, step = subject.task.settings, partial(trainer.step, batch)
+    framework = catalog.framework(settings["framework"])
+    if not subject.task.smoke:  # which compiles in no mode
+        check_mode(settings, framework.is_torch and framework.compiles, step, outcome)
 
     if subject.is_watched:
         from benchlib.kinds.step.checks import verify_in_force
 
-        verify_in_force(subject.module, trainer.step, batches[0], settings, framework.compiles, outcome)
+        verify_in_force(subject.module, trainer.step, batch, settings, framework.compiles, outcome)
 
     # Last of all, because it moves weights that were held.
-    last_step, start = partial(trainer.step, batches[0]), evidence.after
-    if is_held:
+    if subject.is_held:
         start = Weights.of(trainer.weights())
         trainer.set_learning_rate(settings["learning_rate"])
     if framework.is_torch and subject.has_own_code:
-        effective.look_inside(last_step)
-    elif is_held:
-        last_step()
+        effective.look_inside(step)
+    elif subject.is_held:
+        step()
     effective.report(outcome, group)
     if subject.job.trains:
         _verify_weights(trainer, start, group, outcome)
-    return outcome, evidence
 
 
 @contextmanager

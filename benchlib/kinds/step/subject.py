@@ -34,6 +34,15 @@ _TOKEN_KEYS = ("input_ids", "labels")
 _MASKED_SHARE, _IGNORED = 0.15, -100
 
 
+class Data(NamedTuple):
+    """A dataset, fitted to the model before any clock starts. A small one is gone through again."""
+
+    # From some samples' numbers to the parts of their batch.
+    batch: Callable[[range], list[Any]]
+    # The parts' names, where the items are dicts. Otherwise the parts are the inputs and the targets.
+    keys: Sequence[str]
+
+
 class Subject:
     def __init__(self, task: Task, is_compared: bool = False, is_reference: bool = False) -> None:
         """One that `is_compared` may lose its dropout. The reference is that, and computes in the plainest way."""
@@ -90,6 +99,11 @@ class Subject:
         return bool(
             not self.model or settings["step"] or registry.plugin_reference("optimizers", settings["optimizer"])
         )
+
+    @property
+    def is_held(self) -> bool:
+        """Whether the timed steps leave the weights alone. A user's optimizer may skip its work at a rate of 0."""
+        return self.job.trains and not registry.plugin_reference("optimizers", self.task.settings["optimizer"])
 
     @cached_property
     def keys(self) -> Sequence[str]:
@@ -244,15 +258,6 @@ def _first_values(placed: Placed, name: str, shape: Shape, is_last: bool) -> tup
         return 0, 0.05 if name.endswith("bias") else 1
     keeps_variance = 1 if is_last or isinstance(placed.layer, layers.Recurrent) else 6
     return 0, math.sqrt(keeps_variance / math.prod(shape[1:]))
-
-
-class Data(NamedTuple):
-    """A dataset, fitted to the model before any clock starts. A small one is gone through again."""
-
-    # From some samples' numbers to the parts of their batch.
-    batch: Callable[[range], list[Any]]
-    # The parts' names, where the items are dicts. Otherwise the parts are the inputs and the targets.
-    keys: Sequence[str]
 
 
 def open_data(task: Task, shape: Shape | None, classes: int | None, words: int) -> Data:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def measure(task: Task) -> Outcome:
-    return loader_warnings.with_remedy(run_ranks(task.settings["ranks"] or 1, partial(_as_rank, task), lambda: None))
+    return loader_warnings.with_remedy(run_ranks(task.settings["ranks"] or 1, partial(_as_rank, task)))
 
 
 def _as_rank(task: Task, group: Group) -> Outcome:
