@@ -13,7 +13,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from benchlib.plan.planner import make_plan
-from benchlib.results.gates import gate_doubt, gate_failure
+from benchlib.results.gates import gate_failure, gate_undecided
 from benchlib.results.tables import write_tables
 from benchlib.run.round import run_round
 from benchlib.spec.load import load_specs
@@ -65,7 +65,7 @@ def simulated(noise: float, precision: float | None, slowdown: float, runs: int)
     outcomes = [simulate(grid, seed, draw) for seed in range(runs)]
     spec = grid[0].spec
     tripped = fmean(bool(gate_failure(summary, "seconds", spec.comparison)) for _, summary in outcomes)
-    undecided = fmean(bool(gate_doubt(summary, spec.headline, spec.comparison)) for _, summary in outcomes)
+    undecided = fmean(bool(gate_undecided(summary, spec.headline, spec.comparison)) for _, summary in outcomes)
     return Rates(tripped, undecided, fmean(len(spec_plan.entries[0].trials) for spec_plan, _ in outcomes))
 
 
@@ -78,7 +78,7 @@ def real(noise: float, precision: float | None, slowdown: float, runs: int) -> R
             Path(folder, "gate.yaml").write_text(spec_text(noise, precision, slowdown) + metric)
             manifests.append(_run_jobs(Path(folder, "gate.yaml"), Store(Path(folder))))
     assert not any(each.failed for each in manifests)
-    outcomes = [(bool(manifest.gate), bool(manifest.gate_doubt), manifest.repeats) for manifest in manifests]
+    outcomes = [(bool(manifest.gate), bool(manifest.gate_undecided), manifest.repeats) for manifest in manifests]
     return Rates(*map(fmean, zip(*outcomes, strict=True)))
 
 

@@ -15,11 +15,10 @@ from benchlib.plan.planner import keys_of, make_plan
 from benchlib.spec.model import Spec
 from benchlib.spec.targets import profile_targets
 from benchlib.store.files import DRAFT_NAME, remove_tree
-from benchlib.store.manifests import Described, Earlier, Manifest
+from benchlib.store.manifests import Described, Earlier, Manifest, manifest_if_whole
 from benchlib.store.ownership import LIST_NAME, written_by_benchlib
 from benchlib.store.paths import Store
 from benchlib.store.records import RECORD_NAME, Record, read_record
-from benchlib.store.typed import read_if_whole
 from benchlib.workflow.lifetime import lock
 
 _CHECKOUT_NAME = re.compile(r"[0-9a-f]{6}-[0-9a-f]{16}(\.(json|log|draft-\d+))?")
@@ -95,7 +94,7 @@ def _of_specs(arguments: Namespace, store: Store) -> tuple[list[Path], list[Path
         name.partition("-")[0] for planned in plan.by_spec.values() for name in _staged_records(planned.spec, store)
     }
     names = (f"{name}-{command}" for name in plan.by_spec for command in (HISTORY, BISECT))
-    histories = [last for name in names if (last := read_if_whole(store.manifest(name), Manifest)) and last.route]
+    histories = [last for name in names if (last := manifest_if_whole(store, name)) and last.route]
     keys |= {name.partition("-")[0] for last in histories for name in _records_in(last)}
     files = _record_files(store)
     stored = [record for path in files if path.suffix == ".json" and (record := read_record(store, path.stem))]
@@ -115,7 +114,7 @@ def _keys_in_any_round(spec_plan: SpecPlan, stored: list[Record]) -> set[str]:
 
 def _staged_records(spec: Spec, store: Store) -> list[str]:
     """A plan ends at a search's first trial that is due again, and so misses the stages after it."""
-    last = read_if_whole(store.manifest(spec.name), Manifest)
+    last = manifest_if_whole(store, spec.name)
     if not last or (last.text, last.assignments, last.smoke) != (spec.text, spec.assignments, spec.smoke):
         return []
     return _records_in(last)

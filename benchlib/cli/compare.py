@@ -55,7 +55,7 @@ def main(arguments: Namespace) -> int:
         gates = gates or ["the gate compared nothing"]
         notes += [] if specs else ["The gate compared nothing."]
     {"table": _print_table, "markdown": _print_markdown, "json": _print_json}[arguments.format](specs, notes, gates)
-    return 1 if gates else UNDECIDED if any(spec.gate_doubt for spec in specs) else 0
+    return 1 if gates else UNDECIDED if any(spec.gate_undecided for spec in specs) else 0
 
 
 def _located(folder: Path) -> tuple[Store, list[str]]:
@@ -106,7 +106,7 @@ def _note(compared: Change) -> str:
 
 def _answer(spec: SpecChanges) -> Iterator[str]:
     """The gate's outcome and the clear changes, with what undermines them."""
-    yield from map(sentence, filter(None, [spec.gate or spec.gate_doubt]))
+    yield from map(sentence, filter(None, [spec.gate or spec.gate_undecided]))
     clear = [compared for compared in spec.changes if compared.new.verdict in ("slower", "faster")]
     for compared in sorted(clear, key=lambda compared: compared.new.verdict != "slower")[:_MOST_SPELT_OUT]:
         row, is_headline = compared.new, compared.new.metric == spec.headline
@@ -120,7 +120,7 @@ def _sentences(spec: SpecChanges) -> Iterator[str]:
     rows = [compared.new for compared in spec.changes]
     yield f"Differences within {spec.tolerance * 100:g}% count as equivalent."
     yield from blind_spot(rows)
-    yield from [] if spec.gate_doubt else more_repeats(rows)
+    yield from [] if spec.gate_undecided else more_repeats(rows)
     yield from (f"Differs: {name}, from {old} to {new}." for name, (old, new) in spec.differences.items())
     if spec.changes and not spec.differences:
         yield "No version, setting or hardware differs."
@@ -159,7 +159,7 @@ def _print_json(specs: list[SpecChanges], notes: list[str], gates: list[str]) ->
         }
         for spec in specs
     }
-    gate_doubts = [f"{spec.name}: {spec.gate_doubt}" for spec in specs if spec.gate_doubt]
+    gate_doubts = [f"{spec.name}: {spec.gate_undecided}" for spec in specs if spec.gate_undecided]
     outcome = {"paired": False, "gate_failures": gates, "gate_doubts": gate_doubts}
     print(json.dumps(outcome | {"notes": notes, "specs": described}, indent=2))
 

@@ -8,6 +8,9 @@ from typing import Any, Literal, Protocol
 from benchlib.core.settings import Settings
 
 Status = Literal["ok", "unsupported", "oom", "timeout", "invalid", "error"]
+# A count stays whole as it is read from a file, which a field of plain floats would not.
+Metrics = dict[str, int | float]
+Observed = dict[str, bool | int | float | str]
 FAILED = ("oom", "timeout", "invalid", "error")
 RETRIED = ("timeout", "error")
 # The metric that is 1 if a model met the spec's `quality`, and else 0.
@@ -30,13 +33,13 @@ UNCHECKED = "unchecked"
 class Outcome:
     status: Status = "ok"
     reason: str = ""
-    metrics: dict[str, float] = field(default_factory=dict)
+    metrics: Metrics = field(default_factory=dict)
     # Metrics that could not be measured, each with why.
     unmeasured: dict[str, str] = field(default_factory=dict)
     # Metrics that all trials copy from one measurement, which therefore has no interval.
     measured_once: list[str] = field(default_factory=list)
     # Metrics that a run ended before reaching, each with the value that it would have exceeded.
-    at_least: dict[str, float] = field(default_factory=dict)
+    at_least: Metrics = field(default_factory=dict)
     series: dict[str, Any] = field(default_factory=dict)
     checks: list[str] = field(default_factory=list)
     # Checks that could not apply, each with why.
@@ -54,7 +57,7 @@ class Outcome:
     # Inputs that no longer had the content that its key covers.
     unsteady: list[str] = field(default_factory=list)
     # What it really did, for the summary to note where rivals differ though the spec did not ask them to.
-    observed: dict[str, int | str] = field(default_factory=dict)
+    observed: Observed = field(default_factory=dict)
     # For each of the task's `copies` that it read: the hashes of the copies that it took.
     read: dict[str, list[str]] = field(default_factory=dict)
     # The files that it read and shares with its rivals, and of those it can make itself, the hash of what it makes.
@@ -126,8 +129,8 @@ class Task:
     # What the spec's `metric` says besides its name and direction.
     metric_keys: dict[str, Any] = field(default_factory=dict)
     # From the last valid trial of the same configuration, so that what does not vary is done once.
-    earlier_metrics: dict[str, float] = field(default_factory=dict)
-    earlier_observed: dict[str, int | str] = field(default_factory=dict)
+    earlier_metrics: Metrics = field(default_factory=dict)
+    earlier_observed: Observed = field(default_factory=dict)
 
     @property
     def is_vetted(self) -> bool:

@@ -23,9 +23,8 @@ from benchlib.plan.model import Entry, Plan, Round, SpecPlan, Trial
 from benchlib.spec.model import Spec
 from benchlib.spec.targets import Targets
 from benchlib.store.hashes import Hashes
-from benchlib.store.manifests import Described, Manifest
+from benchlib.store.manifests import Described, Manifest, manifest_if_whole
 from benchlib.store.paths import Store, conversion_name
-from benchlib.store.typed import read_if_whole
 
 # Reasons and durations for trials that were never tried, from the spec's last tables.
 _CHANGES = {
@@ -166,7 +165,7 @@ class _Planner:
         return not (history.changed_imports(data.imports, task) or history.changed_things(data.used, task))
 
     def add(self, spec: Spec) -> SpecPlan:
-        last_tables = read_if_whole(self._store.manifest(spec.name), Manifest)
+        last_tables = manifest_if_whole(self._store, spec.name)
         if spec.commit_range:
             spec_plan = self._follow_commits(spec, last_tables)
         elif unready := self._entries.unready(spec, spec.configurations):

@@ -87,8 +87,8 @@ def _gate(findings: Findings) -> str:
         return sentence(manifest.gate) + (f" Also, {cause}." if cause else "")
     if manifest.failed:
         return f"The gate fails, since {cause or 'trials failed'}."
-    if manifest.gate_doubt:
-        return sentence(manifest.gate_doubt)
+    if manifest.gate_undecided:
+        return sentence(manifest.gate_undecided)
     unjudged = listed([result.name for result in findings.results if not result.verdict])
     passed = f"The gate passed, but could not judge {unjudged}." if unjudged else "The gate passed."
     return passed + (" Read the warnings before you rely on that." if findings.warnings else "")

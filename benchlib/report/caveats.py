@@ -69,7 +69,7 @@ def assurances(findings: Findings) -> Iterator[str]:
         yield from blind_spot(rows)
     if comparison.precision:
         yield _precision(findings, comparison.precision, comparison.most_rounds)
-    if not findings.manifest.gate_doubt:  # which has its own advice
+    if not findings.manifest.gate_undecided:  # which has its own advice
         yield from more_repeats(rows)
 
 

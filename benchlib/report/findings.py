@@ -82,7 +82,7 @@ class Findings:
         figures, rows = read_figures(manifest, store), defaultdict(list)
         # Where the kind has several units, the headline's figures are in this one from here on.
         self.unit = _rescale(figures, self.metric, self.traits.scales) if self.traits.scales else self.traits.unit
-        self.extra_tables = defaultdict(list, figures.sheets)
+        self.extra_tables = defaultdict(list, figures.extra_tables)
         # These are the trials of a search or a pilot.
         self.earlier = [(earlier, figures.trials[name]) for earlier in manifest.earlier for name in earlier.records]
         for row in figures.rows:
@@ -207,7 +207,7 @@ def _rescale(figures: Figures, metric: str, scales: Sequence[tuple[str, float]])
     name, size = next((scale for scale in reversed(scales) if scale[1] <= least), scales[0])
     for row, (value, low, high) in measured:
         row.value = Estimate(value / size, low and low / size, high and high / size)
-    for commit in figures.sheets.get(HISTORY, []):
+    for commit in figures.extra_tables.get(HISTORY, []):
         commit |= {end: commit[end] and commit[end] / size for end in Estimate._fields}
     for trial in (trial for trial in figures.trials.values() if metric in trial.metrics):
         trial.metrics[metric] /= size

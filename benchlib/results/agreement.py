@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
+
+import msgspec
 
 from benchlib.core.fingerprints import RETURNED, UNCOMPARED, Case, Returned, difference
 from benchlib.core.settings import digest
@@ -11,7 +13,6 @@ from benchlib.results.measured import Measured
 from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store
 from benchlib.store.records import Record, read_series
-from benchlib.store.typed import typed
 
 _CHECK = "equal results"
 _OTHER_INPUTS = "it has no baseline with the same inputs"
@@ -95,7 +96,7 @@ def _findings(rival: Measured, reference: Measured, stores: tuple[Store, Store])
 
 
 def _returned(record: Record, store: Store) -> Returned:
-    return cast(Returned, typed(read_series(store, record)[RETURNED], Returned))
+    return msgspec.convert(read_series(store, record)[RETURNED], Returned)
 
 
 def _finding(ours: Case, theirs: Case, tolerance: float | None) -> _Finding:

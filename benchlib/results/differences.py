@@ -9,7 +9,7 @@ from benchlib.core.settings import digest, label
 from benchlib.core.tasks import FAILED
 from benchlib.kinds import traits_of
 from benchlib.results.agreement import hold_to
-from benchlib.results.gates import gate_doubt, gate_failure
+from benchlib.results.gates import gate_failure, gate_undecided
 from benchlib.results.measured import Measured, hardware_of
 from benchlib.results.reading import hold_to_one_unit, load_measured
 from benchlib.results.summary import summarise
@@ -40,7 +40,7 @@ class SpecChanges:
     differences: dict[str, tuple[str, str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     gate: str | None = None
-    gate_doubt: str | None = None
+    gate_undecided: str | None = None
 
 
 def spec_changes(name: str, stores: list[Store], asked: Comparison, tolerance: float | None) -> SpecChanges:
@@ -105,7 +105,7 @@ def _compare(
     broken = sum(any(record.status in FAILED for record in new.records) for _, new in pairs)
     if comparison.fail_if and broken:
         found.gate = found.gate or f"the gate tripped: trials failed in {broken} of the new configurations"
-    found.gate_doubt = None if found.gate else gate_doubt(summary, headline, comparison)
+    found.gate_undecided = None if found.gate else gate_undecided(summary, headline, comparison)
 
 
 def _differences(pairs: list[tuple[Measured, Measured]]) -> dict[str, tuple[str, str]]:

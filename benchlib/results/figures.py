@@ -5,8 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
+import msgspec
+
+from benchlib.core.tasks import Metrics
 from benchlib.kinds import traits_of
 from benchlib.results import payback, predictions, profiles, scaling, shares, tuning
 from benchlib.results.csv_files import ExtraTables
@@ -15,10 +18,10 @@ from benchlib.results.measured import Measured
 from benchlib.results.reading import load_measured
 from benchlib.results.summary import Summary, summarise
 from benchlib.results.verdicts import Row
+from benchlib.store import migrations
 from benchlib.store.manifests import Manifest, TableOrder
 from benchlib.store.paths import Store
 from benchlib.store.records import Record, read_series
-from benchlib.store.typed import typed
 
 # The tables with a row for each point of a series that trials recorded.
 _CURVE_COLUMNS = ("trial", "repeat", "epoch", "samples", "seconds", "training_seconds", "loss")
@@ -75,7 +78,7 @@ class TrialResult(NamedTuple):
     attempt: int
     started: str
     finished: str
-    metrics: dict[str, float]
+    metrics: Metrics
 
 
 @dataclass
@@ -84,19 +87,20 @@ class Figures:
 
     rows: list[Row]
     trials: dict[str, TrialResult]
-    sheets: dict[str, list[dict[str, Any]]]
+    extra_tables: dict[str, list[dict[str, Any]]]
 
 
 def read_figures(manifest: Manifest, store: Store) -> Figures:
     """An earlier release stored none, so its figures are made from its records."""
-    if manifest.has_figures and store.figures(manifest.name).exists():
+    if manifest.figures_stored and store.figures(manifest.name).exists():
         text = store.figures(manifest.name).read_text()
     else:
         measured, records = load_measured(manifest, store)
         summary = summarise(measured, manifest.headline, manifest.comparison, not manifest.route)
         text = figures_text(summary, records, extra_tables(manifest, measured, records, store))
     # With the digits of the CSVs, a ratio of exactly 2 does not read as just below it.
-    return cast(Figures, typed(json.loads(text, parse_float=lambda digits: float(f"{float(digits):.12g}")), Figures))
+    stored = json.loads(text, parse_float=lambda digits: float(f"{float(digits):.12g}"))
+    return msgspec.convert(migrations.figures(stored), Figures)
 
 
 def figures_text(summary: Summary, records: dict[str, Record], extra: _Tables) -> str:

@@ -55,7 +55,7 @@ def _tripped(rows: list[Row], watched: str, fail_if: list[str]) -> list[str]:
     ]
 
 
-def gate_doubt(summary: Summary, headline: Metric, comparison: Comparison) -> str | None:
+def gate_undecided(summary: Summary, headline: Metric, comparison: Comparison) -> str | None:
     """Why a gate that does not fail is no evidence that all is well, and what would decide it."""
     if gate_failure(summary, headline.name, comparison):
         return None

@@ -80,11 +80,7 @@ class Measured(Subject):
 
 # Keeping results from unlike hardware apart. On a cluster, a target's nodes need not be alike.
 def gpu_names(record: Record) -> list[str]:
-    """These are the cards that the trial used. The record of an earlier release does not list them."""
-    if record.cards is not None:
-        return [card["name"] for card in record.cards]
-    on_gpu = not registry.kind(record.kind).runs_program and record.settings["target"] != "cpu"
-    return list(record.machine["gpus"][: record.settings.get("ranks") or 1]) if on_gpu else []
+    return [card["name"] for card in record.cards]
 
 
 def hardware_of(record: Record) -> str:

@@ -18,7 +18,7 @@ from benchlib.results.columns import (
 )
 from benchlib.results.csv_files import own_columns, write_csv
 from benchlib.results.figures import extra_tables, figures_text
-from benchlib.results.gates import gate_doubt, gate_failure
+from benchlib.results.gates import gate_failure, gate_undecided
 from benchlib.results.history import blind_spot, unread_change
 from benchlib.results.measured import Measured, hardware_of
 from benchlib.results.reading import load_measured
@@ -82,10 +82,10 @@ def write_tables(order: TableOrder, store: Store) -> None:
         failed=sum(record.status in FAILED for record in stored.values()),
         gate=blind_spot(route, measured) if route else failure,
         unread_change=unread_change(route, measured) if route else None,
-        gate_doubt=gate_doubt(summary, headline, gate) if gate else None,
+        gate_undecided=gate_undecided(summary, headline, gate) if gate else None,
         machines=list({digest(record.machine): record.machine for record in records}.values()),
         benchlib=sorted({record.benchlib for record in records}),
-        has_figures=True,
+        figures_stored=True,
     )
     write_typed(store.manifest(order.name), manifest)
     write_text(store.table_stamp(order.name), stamp)

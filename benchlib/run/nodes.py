@@ -27,8 +27,7 @@ from benchlib.run.telemetry import OVER_NODES
 from benchlib.run.trial import run_here
 from benchlib.store.hashes import Hashes
 from benchlib.store.paths import Store
-from benchlib.store.secrets import read_order, write_order
-from benchlib.store.typed import read_typed, write_typed
+from benchlib.store.typed import read_order, read_typed, write_order, write_typed
 
 # What srun starts on each node: `python -m benchlib.run.nodes MEETING`. It runs that node's part of a trial.
 TASK_FILE = "task.json"

@@ -1,14 +1,19 @@
-"""What a table job is told, and the manifest that it leaves. A default stands in for what an earlier release lacks."""
+"""What a table job is told, and the manifest that it leaves."""
 
+import json
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
+
+import msgspec
 
 from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Metric
 from benchlib.core.settings import caption, digest
+from benchlib.store import migrations
+from benchlib.store.files import read_json
 from benchlib.store.paths import Store
 from benchlib.store.records import Record
-from benchlib.store.typed import plain, read_typed
 
 # The exit status of a gate that neither passed nor failed.
 UNDECIDED = 3
@@ -119,7 +124,9 @@ class TableOrder:
 
     def stamp(self, records: list[Record]) -> str:
         """It is equal only for tables made in the same way from the same measurements."""
-        return digest([plain(self), sorted(record.finished for record in records)])
+        # A whole number in a float's field comes back from the order's file as a float.
+        order = json.loads(json.dumps(self, default=vars), parse_int=float)
+        return digest([order, sorted(record.finished for record in records)])
 
 
 @dataclass
@@ -149,18 +156,25 @@ class Manifest(TableOrder):
     machines: list[dict[str, Any]]
     benchlib: list[str]
     choices: list[Choice] = field(default_factory=list)
-    gate_doubt: str | None = None
+    # Why its gate neither passed nor failed.
+    gate_undecided: str | None = None
     # For a history or a bisection whose trials met no difference between its commits: what they missed.
     unread_change: str | None = None
     # Whether the tables' figures are stored beside it.
-    has_figures: bool = False
+    figures_stored: bool = False
 
 
 def exit_status(manifests: list[Manifest]) -> int:
     if any(manifest.failed or manifest.gate for manifest in manifests):
         return 1
-    return UNDECIDED if any(manifest.gate_doubt for manifest in manifests) else 0
+    return UNDECIDED if any(manifest.gate_undecided for manifest in manifests) else 0
 
 
 def read_manifest(store: Store, spec: str) -> Manifest:
-    return read_typed(store.manifest(spec), Manifest)
+    return msgspec.convert(migrations.manifest(read_json(store.manifest(spec))), Manifest)
+
+
+def manifest_if_whole(store: Store, spec: str) -> Manifest | None:
+    with suppress(OSError, ValueError):
+        return read_manifest(store, spec)
+    return None

@@ -4,13 +4,15 @@ import math
 import os
 import re
 from collections import defaultdict
-from dataclasses import dataclass, fields
-from types import UnionType
-from typing import Any, Literal, get_args, get_origin
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
 
 from benchlib.core.contracts import Refusal
 from benchlib.core.settings import Settings
-from benchlib.core.tasks import Outcome, Status, Task
+from benchlib.core.tasks import Outcome, Task
+from benchlib.store import migrations
 from benchlib.store.files import read_cache, read_json, write_json
 from benchlib.store.paths import Store, record_name
 
@@ -18,9 +20,6 @@ RECORD_NAME = re.compile(r"([0-9a-f]{16})-(\d+)\.(json|log)")
 _FORMAT = 1
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d[.\d]*\+00:00")
 _MACHINE = {"cpu", "architecture", "cores", "memory_gib", "gpus", "system", "host"}
-# The record of an earlier release may lack these fields, which then take their defaults.
-_OPTIONAL = {"unmeasured", "measured_once", "at_least", "read", "paused_seconds", "interrupted", "job", "cards"}
-_OPTIONAL |= {"shared_read", "derived", "used"}
 
 
 @dataclass(kw_only=True)
@@ -59,12 +58,7 @@ class Record(Outcome, Facts):
     duration_seconds: float
     machine: dict[str, Any]
     benchlib: str
-    cards: list[dict[str, str]] | None = None
-
-
-# What each field must be an instance of. Only the outermost type is checked, since a plan reads thousands of records.
-_STORED_AS: dict[Any, Any] = {Literal: str, float: int | float, UnionType: list | None}
-_SHAPES = {field.name: _STORED_AS.get(shape := get_origin(field.type) or field.type, shape) for field in fields(Record)}
+    cards: list[dict[str, str]] = field(default_factory=list)
 
 
 def write_record(store: Store, record: Record) -> None:
@@ -87,13 +81,13 @@ def read_record(store: Store, name: str) -> Record | None:
         return None
     if stored["format"] > _FORMAT:
         raise Refusal(f"{store.record(name)}: a newer benchlib wrote this record; upgrade benchlib")
-    known = {key: value for key, value in stored.items() if key in _SHAPES and isinstance(value, _SHAPES[key])}
-    if _SHAPES.keys() - known.keys() - (_OPTIONAL - stored.keys()):
+    try:
+        record = msgspec.convert(migrations.record(stored), Record)
+        is_finite = all(map(math.isfinite, record.metrics.values()))
+    except (ValueError, LookupError, TypeError, OverflowError):
         return None
-    record = Record(**known)
     record.series = {}
-    is_finite = all(isinstance(value, int | float) and math.isfinite(value) for value in record.metrics.values())
-    is_whole = is_finite and record.status in get_args(Status) and record.machine.keys() >= _MACHINE
+    is_whole = is_finite and stored.keys() >= migrations.FIRST_RECORD_FIELDS and record.machine.keys() >= _MACHINE
     has_times = all(map(_MOMENT.fullmatch, (record.started, record.finished)))
     return record if is_whole and has_times and record.name == name else None
 

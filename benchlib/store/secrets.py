@@ -5,14 +5,11 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise
-from pathlib import Path
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self
 from urllib.parse import quote
 
-from benchlib.core.contracts import Refusal
 from benchlib.core.settings import Settings, digest, environment, fill, fill_words, label, revived
 from benchlib.core.text import printable
-from benchlib.store.files import write_bytes
 from benchlib.store.secret_names import (
     MASK,
     SHORTEST_PASSWORD,
@@ -23,7 +20,6 @@ from benchlib.store.secret_names import (
     spans_in,
     variables_in_text,
 )
-from benchlib.store.typed import typed
 
 # Carries the secrets of a run's specs to its jobs.
 HANDED_OVER = "BENCHLIB_SECRETS"
@@ -133,38 +129,3 @@ def _filled(value: Any, cell: Settings) -> Any:
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return fill_words(value, cell)
     return fill(value, cell) if isinstance(value, str) else value
-
-
-# Orders on disk hold a numbered gap for each secret. The values reach the jobs through the environment.
-_T = TypeVar("_T")
-_GAP = re.compile(rb"<benchlib secret (\d+)>")
-
-
-def write_sealed(path: Path, content: bytes) -> None:
-    """`content` is JSON or a pickle."""
-    numbers = {form: number for number, form in enumerate(_forms())}
-    pattern = b"|".join(map(re.escape, numbers)) or b"(?!)"
-    write_bytes(path, re.sub(pattern, lambda found: b"<benchlib secret %d>" % numbers[found[0]], content))
-
-
-def read_sealed(path: Path) -> bytes:
-    forms = _forms()
-    try:
-        return _GAP.sub(lambda gap: forms[int(gap[1])], path.read_bytes())
-    except IndexError:
-        raise Refusal(f"{path}: this job lacks the spec's secrets; let jobs inherit {HANDED_OVER}") from None
-
-
-def write_order(path: Path, order: object) -> None:
-    write_sealed(path, json.dumps(order, default=vars, allow_nan=False).encode())
-
-
-def read_order(path: Path, shape: type[_T]) -> _T:
-    return cast(_T, typed(json.loads(read_sealed(path)), shape))
-
-
-def _forms() -> list[bytes]:
-    """A plan splits arguments in search of files, and a spelling is escaped once more as it becomes JSON."""
-    secrets = handed_over()
-    pieces = [piece for secret in secrets for piece in re.findall(r"[^\s:,=]+", secret)]
-    return [form.encode(errors="surrogatepass") for form in spellings(spellings([*secrets, *pieces]))]

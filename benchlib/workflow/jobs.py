@@ -19,8 +19,8 @@ from benchlib.store.manifests import TableOrder, exit_status, read_manifest
 from benchlib.store.ownership import protect_outputs
 from benchlib.store.paths import Store
 from benchlib.store.records import TrialOrder
-from benchlib.store.secrets import read_order, shown_error
-from benchlib.store.typed import read_typed
+from benchlib.store.secrets import shown_error
+from benchlib.store.typed import read_order, read_typed
 from benchlib.workflow import lifetime
 from benchlib.workflow.graph import Graph
 
@@ -74,7 +74,7 @@ def status() -> None:
     manifests = [read_manifest(_STORE, spec) for spec in read_typed(_STORE.graph, Graph).tables]
     for manifest in manifests:
         failed = manifest.failed and f"{manifest.failed} trials failed"
-        for trouble in filter(None, [failed, manifest.gate, manifest.gate_doubt]):
+        for trouble in filter(None, [failed, manifest.gate, manifest.gate_undecided]):
             print(printable(f"{manifest.name}: {trouble}"))
     print(f"Report: {_STORE.report.absolute()}")
     sys.exit(exit_status(manifests))

@@ -29,8 +29,8 @@ from benchlib.store.inputs import walk
 from benchlib.store.manifests import Described, Earlier, TableOrder
 from benchlib.store.paths import Store, conversion_name
 from benchlib.store.records import Facts, TrialOrder
-from benchlib.store.secrets import Secrets, read_order, read_sealed, write_order, write_sealed
-from benchlib.store.typed import write_typed
+from benchlib.store.secrets import Secrets
+from benchlib.store.typed import read_order, read_sealed, write_order, write_sealed, write_typed
 from benchlib.workflow.graph import Graph, RoundJob, TableJob, of_conversion, of_round
 
 

@@ -139,7 +139,7 @@ def busy(manifest):
 
 
 def test_warnings_and_a_gate_in_doubt_stand_in_every_form(ran, page, tmp_path):
-    store = edited(ran, tmp_path / "copy", {"partly": busy, "calm": lambda each: each.update(gate_doubt=DOUBT)})
+    store = edited(ran, tmp_path / "copy", {"partly": busy, "calm": lambda each: each.update(gate_undecided=DOUBT)})
     other = page.context.new_page()
     other.goto(store.report.as_uri())
     for form, text in forms(ran, store, other, "partly").items():
@@ -278,7 +278,7 @@ def test_markdown_shows_code_as_code_and_the_rest_as_text():
 
 def test_an_earlier_release_s_tables_still_open(ran, tmp_path):
     def as_released(manifest):
-        for key in ("folder", "on_cluster", "gate_doubt"):
+        for key in ("folder", "on_cluster", "gate_undecided"):
             manifest.pop(key, None)
 
     text = edited(ran, tmp_path / "copy", {"calm": as_released}).report.read_text()

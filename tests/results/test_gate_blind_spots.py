@@ -164,7 +164,7 @@ def test_a_gate_that_could_miss_a_doubling_does_not_say_passed(project):
 def test_only_noise_leaves_a_gate_undecided(project, old, new, undecided):
     planted(project, old, new)
     manifest = jobs.measure(project)
-    assert (manifest["gate"], bool(manifest["gate_doubt"])) == (None, undecided)
+    assert (manifest["gate"], bool(manifest["gate_undecided"])) == (None, undecided)
     assert not any("apart" in row["note"] for row in project.table("summary"))
 
 

@@ -13,7 +13,8 @@ import benchlib
 from benchlib.core.contracts import Refusal
 from benchlib.spec.load import load_text
 from benchlib.store.ownership import LOG_HEADING
-from benchlib.store.secrets import HANDED_OVER, Secrets, read_order, secrets_in_variables, write_order
+from benchlib.store.secrets import HANDED_OVER, Secrets, secrets_in_variables
+from benchlib.store.typed import read_order, write_order
 
 INHERITED = {
     "HF_TOKEN": "hf_aB3dE5gH7jK9mN1pQ",

@@ -1,5 +1,6 @@
 """kind: function, against functions whose time and faults are known."""
 
+import json
 import os
 import sqlite3
 import subprocess
@@ -12,6 +13,7 @@ from decimal import Decimal
 from fractions import Fraction
 
 import jsonschema
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,7 +27,6 @@ from benchlib.core.tasks import TIMED
 from benchlib.kinds.function.checks import verify_done
 from benchlib.kinds.function.fingerprinting import fingerprint
 from benchlib.spec.schema import spec_schema
-from benchlib.store.typed import plain, typed
 
 PLANTED = "planted_functions.py"
 
@@ -235,9 +236,9 @@ def test_a_tolerance_that_is_set_also_holds_for_decimals_and_for_a_float_against
 
 
 def test_a_stored_fingerprint_without_fields_is_still_compared():
-    stored = plain(fingerprint([(1.0, 0.5)]))
-    assert typed(stored, Fingerprint) == fingerprint([(1.0, 0.5)])
-    old = typed({key: stored[key] for key in stored.keys() - {"fields", "orders", "decimals"}}, Fingerprint)
+    stored = json.loads(json.dumps(fingerprint([(1.0, 0.5)]), default=vars))
+    assert msgspec.convert(stored, Fingerprint) == fingerprint([(1.0, 0.5)])
+    old = msgspec.convert({key: stored[key] for key in stored.keys() - {"fields", "orders", "decimals"}}, Fingerprint)
     assert difference(old, fingerprint([(1.0, 0.5)])) is None and difference(old, fingerprint([(1.0, 0.6)]))
 
 
