@@ -1,4 +1,8 @@
-"""The search for caches among the files that a trial read, by probes: runs of its task without some of them."""
+"""The search for caches among the untracked files that a trial read, by probes: runs of its task without some of them.
+
+All rivals get the user's copy of a cache, so a change to the code that makes it would go unseen. A program makes its
+cache again, which tells it from a dataset.
+"""
 
 import gzip
 import hashlib
@@ -12,7 +16,7 @@ import zipfile
 import zlib
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
@@ -21,9 +25,8 @@ from benchlib.components.plugins import import_root
 from benchlib.core.settings import digest
 from benchlib.core.tasks import UNCHECKED, Outcome, Task
 from benchlib.run.private_writes import OVERLAY, View, best_method
-from benchlib.run.processes.file_watch import noting_reads
-from benchlib.run.processes.isolation import root_of, sample_of_shared, sharing_of, sort_of
-from benchlib.run.sharing import remove
+from benchlib.run.processes.isolation import remove, root_of, sample_of_shared, sharing_of, sort_of
+from benchlib.run.processes.watching import Snapshot, noting_reads
 from benchlib.store.checkouts import is_binary
 from benchlib.store.git import INTERPRETED
 from benchlib.store.hashes import Hashes
@@ -159,32 +162,25 @@ def _counting_downloads() -> Iterator[tuple[dict[str, str], list[object]]]:
             thread.join()
 
 
-# Telling a cache from a dataset among the untracked files that a trial read: a program makes its cache again. All
-# rivals get the user's copy of a cache, so a change to the code that makes it would go unseen.
 class SharedReads:
     """Which of the user's untracked files a task reads and leaves as they were, but for its code and its `inputs`."""
 
     def __init__(self, task: Task, view: View) -> None:
         self._root, self._view, self._read = root_of(task), view, set[str]()
-        self._before = {name: self._stamp(name) for name in (_possible_caches(task) if task.notes_shared_reads else ())}
+        names = _possible_caches(task) if task.notes_shared_reads else []
+        self._snapshot = Snapshot(lambda: {name: [view.path(self._root / name)] for name in names})
 
-    @contextmanager
-    def watched(self) -> Iterator[None]:
-        with noting_reads([str(self._root / name) for name in self._before], self._read, self._view):
-            yield
+    def watched(self) -> AbstractContextManager[None]:
+        return noting_reads([str(self._root / name) for name in self._snapshot.stamps], self._read, self._view)
 
     def names(self) -> list[str]:
-        read = (name for name in self._before if str(self._root / name) in self._read)
-        return [name for name in read if self._stamp(name) == self._before[name]]
+        rewritten = set(self.rewritten())
+        return [
+            name for name in self._snapshot.stamps if str(self._root / name) in self._read and name not in rewritten
+        ]
 
     def rewritten(self) -> list[str]:
-        return [name for name in self._before if self._stamp(name) != self._before[name]]
-
-    def _stamp(self, name: str) -> tuple[str, int, int] | None:
-        with suppress(OSError):
-            status = (path := self._view.path(self._root / name)).stat()
-            return str(path), status.st_size, status.st_mtime_ns
-        return None
+        return self._snapshot.changed()
 
 
 def _possible_caches(task: Task) -> list[str]:
@@ -193,8 +189,11 @@ def _possible_caches(task: Task) -> list[str]:
     declared = (path for pattern in task.inputs for path in expand(pattern, task.folder).values())
     differing = (path for copies in task.copies.values() for path in copies)
     root, known = root_of(task), {*task.pinned, *map(os.path.normpath, declared), *differing}
-    names = (name for name in sample_of_shared(root, sharing_of(task)) if str(root / name) not in known)
-    return [name for name in names if task.checkout or Path(name).suffix[1:] not in INTERPRETED]
+
+    def may_be_cache(name: str) -> bool:
+        return str(root / name) not in known and bool(task.checkout or Path(name).suffix[1:] not in INTERPRETED)
+
+    return sample_of_shared(root, sharing_of(task), may_be_cache)
 
 
 def stale_binary(task: Task, outcome: Outcome) -> str | None:

@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import chain, islice, zip_longest
@@ -16,68 +16,13 @@ from benchlib.core.revisions import METHOD_VARIABLE, UNSHARED, WRITABLE
 from benchlib.core.tasks import Task
 from benchlib.run.private_writes import COPY, LANDLOCK, OVERLAY, View, best_method, private_view, upper
 from benchlib.store.checkouts import NEVER_SHARED, Sharing
-from benchlib.store.files import OUTPUT_MARKER
+from benchlib.store.files import OUTPUT_MARKER, remove_tree
 from benchlib.store.git import is_environment
 from benchlib.store.ownership import written_by_benchlib
 from benchlib.store.paths import Store
 
-# A bounded look at what can be reached from a checkout: where its links lead, and a sample of the user's data.
-# A dataset may have millions of files.
+# The look at what can be reached from a checkout is bounded, since a dataset may have millions of files.
 _MOST_IN_FOLDER, _MOST_ENTRIES, _MOST_SAMPLED = 2_000, 50_000, 500
-
-
-@cache
-def link_targets(root: Path) -> set[Path]:
-    """The folders that its links lead to or into, or just the file where that folder holds far more."""
-    found = set()
-    for target in (Path(os.path.realpath(entry)) for _, entry in _entries(root, [""]) if entry.is_symlink()):
-        if not target.is_relative_to(root):
-            places = [target] if os.path.isdir(target) else [target.parent, target]
-            found |= set(islice((place for place in places if _can_be_covered(place, root)), 1))
-    return found
-
-
-def sample_of_shared(root: Path, sharing: Sharing) -> list[str]:
-    """Names of untracked files, of every sort. A cache is younger than what it was made from, so those come first."""
-    shared, sorts = [*sharing.links, *sharing.copies, *sharing.writable], defaultdict(list)
-    inner = (name for name, _ in _entries(root, [name for name in shared if os.path.isdir(root / name)]))
-    for name in chain(shared, inner):
-        if os.path.isfile(root / name) and os.access(root / name, os.R_OK):
-            sorts[sort_of(name)].append(((root / name).stat().st_mtime_ns, name))
-    ranked = sorted((sorted(files, reverse=True) for files in sorts.values()), reverse=True)
-    return [name for _, name in islice(filter(None, chain(*zip_longest(*ranked))), _MOST_SAMPLED)]
-
-
-def sort_of(name: str) -> tuple[str, str]:
-    """Files that are likely to have one origin: their folder, two levels deep at most, and their suffix."""
-    return "/".join(Path(name).parts[:-1][:2]), Path(name).suffix if "/" in name else name
-
-
-def _entries(root: Path, folders: list[str]) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """The shallowest first, through links, and without installed libraries."""
-    pending, seen, left = deque(folders), set(), _MOST_ENTRIES
-    while pending and left > 0:
-        real = Path(os.path.realpath(root / (folder := pending.popleft())))
-        is_skipped = (
-            real.name in (*NEVER_SHARED, "node_modules") or is_environment(real) or os.path.exists(real / OUTPUT_MARKER)
-        )
-        if real in seen or (folder and (is_skipped or not _can_be_covered(real, root))):
-            continue
-        seen.add(real)
-        with suppress(OSError), os.scandir(real) as entries:
-            for entry in islice(entries, _MOST_IN_FOLDER if folder else None):
-                left, name = left - 1, os.path.join(folder, entry.name)
-                pending += [name] if (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()) else []
-                yield name, entry
-
-
-def _can_be_covered(path: Path, root: Path) -> bool:
-    """Not a device, and no folder that all programs use."""
-    common = (root, Path(tempfile.gettempdir()).resolve(), Path(os.path.expanduser("~")).resolve(), Path("/dev/shm"))
-    is_plain = (os.path.isdir(path) or os.path.isfile(path)) and path.parts[1:2] not in (("proc",), ("sys",))
-    return is_plain and not any(folder.is_relative_to(path) for folder in common)
-
-
 _DENIED = re.compile(r"Permission denied|Read-only file system|Value too large for defined|Invalid cross-device link")
 
 
@@ -87,7 +32,7 @@ def isolated(task: Task, scratch: Path, is_for_forks: bool = False) -> Iterator[
     if task.hidden and not task.checkout:  # a probe for caches, which is run only where there are overlays
         root = root_of(task)
         hidden = [(root / name).resolve() for name in task.hidden]
-        with private_view([root, *link_targets(root)], [], scratch.resolve(), hidden) as view:
+        with private_view([root, *_link_targets(root)], [], scratch.resolve(), hidden) as view:
             yield view
         return
     if not task.checkout or task.broken or task.unsupported:
@@ -100,7 +45,7 @@ def isolated(task: Task, scratch: Path, is_for_forks: bool = False) -> Iterator[
     own = [root, *((Path(sharing.repository) / name).resolve() for name in sharing.writable)]
     if task.hidden and best_method() == OVERLAY:  # it must leave no trace; without an overlay, `root` is a copy
         own = []
-    protected = [path for path in (root, *link_targets(root)) if not any(map(path.is_relative_to, own))]
+    protected = [path for path in (root, *_link_targets(root)) if not any(map(path.is_relative_to, own))]
     protected.append(Path(sharing.repository))
     if is_for_forks and best_method() == LANDLOCK and any(scratch.parent in path.parents for path in protected):
         raise Failure("Landlock would keep its forks out of their temporary folders, which lie beside your files")
@@ -141,6 +86,11 @@ def harness_folders(task: Task) -> list[Path]:
     return sorted({store.state.resolve(), *data, *others})
 
 
+def remove(path: Path) -> None:
+    """A link goes, and what it leads to stays."""
+    remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
+
+
 def with_fix(reason: str, task: Task) -> str:
     """For a task that failed."""
     if not (task.checkout and _DENIED.search(reason)) or best_method() == COPY:
@@ -169,3 +119,55 @@ def _keep_bytecode(root: Path, scratch: Path) -> None:
                     kept.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy2(made, draft := kept.with_suffix(f".{os.getpid()}"))
                     draft.replace(kept)
+
+
+@cache
+def _link_targets(root: Path) -> set[Path]:
+    """The folders that its links lead to or into, or just the file where that folder holds far more."""
+    found = set()
+    for target in (Path(os.path.realpath(entry)) for _, entry in _entries(root, [""]) if entry.is_symlink()):
+        if not target.is_relative_to(root):
+            places = [target] if os.path.isdir(target) else [target.parent, target]
+            found |= set(islice((place for place in places if _can_be_covered(place, root)), 1))
+    return found
+
+
+def sample_of_shared(root: Path, sharing: Sharing, is_wanted: Callable[[str], bool]) -> list[str]:
+    """Names of untracked files, of every sort. A cache is younger than what it was made from, so those come first."""
+    shared, sorts = [*sharing.links, *sharing.copies, *sharing.writable], defaultdict(list)
+    inner = (name for name, _ in _entries(root, [name for name in shared if os.path.isdir(root / name)]))
+    for name in filter(is_wanted, chain(shared, inner)):
+        if os.path.isfile(root / name) and os.access(root / name, os.R_OK):
+            sorts[sort_of(name)].append(((root / name).stat().st_mtime_ns, name))
+    ranked = sorted((sorted(files, reverse=True) for files in sorts.values()), reverse=True)
+    return [name for _, name in islice(filter(None, chain(*zip_longest(*ranked))), _MOST_SAMPLED)]
+
+
+def sort_of(name: str) -> tuple[str, str]:
+    """Files that are likely to have one origin: their folder, two levels deep at most, and their suffix."""
+    return "/".join(Path(name).parts[:-1][:2]), Path(name).suffix if "/" in name else name
+
+
+def _entries(root: Path, folders: list[str]) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """The shallowest first, through links, and without installed libraries."""
+    pending, seen, left = deque(folders), set(), _MOST_ENTRIES
+    while pending and left > 0:
+        real = Path(os.path.realpath(root / (folder := pending.popleft())))
+        is_skipped = (
+            real.name in (*NEVER_SHARED, "node_modules") or is_environment(real) or os.path.exists(real / OUTPUT_MARKER)
+        )
+        if real in seen or (folder and (is_skipped or not _can_be_covered(real, root))):
+            continue
+        seen.add(real)
+        with suppress(OSError), os.scandir(real) as entries:
+            for entry in islice(entries, _MOST_IN_FOLDER if folder else None):
+                left, name = left - 1, os.path.join(folder, entry.name)
+                pending += [name] if (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()) else []
+                yield name, entry
+
+
+def _can_be_covered(path: Path, root: Path) -> bool:
+    """Not a device, and no folder that all programs use."""
+    common = (root, Path(tempfile.gettempdir()).resolve(), Path(os.path.expanduser("~")).resolve(), Path("/dev/shm"))
+    is_plain = (os.path.isdir(path) or os.path.isfile(path)) and path.parts[1:2] not in (("proc",), ("sys",))
+    return is_plain and not any(folder.is_relative_to(path) for folder in common)

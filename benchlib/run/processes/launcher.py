@@ -23,12 +23,11 @@ from benchlib.run.private_writes import View
 from benchlib.run.processes import leftovers, process
 from benchlib.run.processes.caches import SharedReads, hide, moved_aside, remade
 from benchlib.run.processes.environment import environment, private_part
-from benchlib.run.processes.file_watch import FileWatch, noting_reads
 from benchlib.run.processes.freezing import PauseWatch, Tree
 from benchlib.run.processes.import_log import logged_imports
 from benchlib.run.processes.isolation import isolated, with_fix
 from benchlib.run.processes.servers import Server, Servers
-from benchlib.run.processes.use_watch import UseWatch
+from benchlib.run.processes.watching import FileWatch, UseWatch, noting_reads
 from benchlib.run.telemetry import Recorder
 from benchlib.run.turns import TrialHandle
 from benchlib.store.files import full_disk, read_json, write_json
