@@ -6,7 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from benchlib.cli.common import count, size, specs_of
-from benchlib.core.revisions import BISECT, HISTORY
+from benchlib.core.settings import BISECT, HISTORY
 from benchlib.core.text import printable
 from benchlib.plan import stages
 from benchlib.plan.checkouts import checkout_prefix

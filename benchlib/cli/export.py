@@ -5,8 +5,7 @@ from argparse import Namespace
 from benchlib.cli.common import count, specs_of
 from benchlib.core.contracts import Refusal
 from benchlib.core.text import printable
-from benchlib.exchange import dawnbench_out, mllog
-from benchlib.exchange.runs import finished_runs
+from benchlib.exchange.writers import dawnbench_files, finished_runs, mllog_files
 from benchlib.kinds import traits_of
 from benchlib.plan.planner import make_plan
 from benchlib.report.exports import files_of
@@ -35,7 +34,7 @@ def main(arguments: Namespace) -> int:
 
 
 def _export_runs(arguments: Namespace) -> int:
-    store, writer = Store(arguments.directory), mllog if arguments.format == "mllog" else dawnbench_out
+    store, writer = Store(arguments.directory), mllog_files if arguments.format == "mllog" else dawnbench_files
     specs = specs_of(arguments)
     if spec := next((spec for spec in specs if not traits_of(spec.kind).race), None):
         raise Refusal(f"{spec.path}:1: a {spec.kind} spec has no such results; name a train or inference spec")
@@ -45,9 +44,9 @@ def _export_runs(arguments: Namespace) -> int:
         findings_of(spec, store).manifest if plan.rounds else table_order(plan.by_spec[spec.name]) for spec in specs
     ]
     finished = (run for order in found for run in finished_runs(order, store))
-    runs = [files for run in finished if (files := writer.files_of(run, arguments.author))]
+    runs = [files for run in finished if (files := writer(run, arguments.author))]
     if not runs:
-        hint = ", and for inference an MLPerf `scenario`" if writer is mllog else ""
+        hint = ", and for inference an MLPerf `scenario`" if writer is mllog_files else ""
         raise Refusal(f"{specs[0].path}: there is nothing to export; that needs a trial that was measured{hint}")
     write_files({arguments.output / name: encoded(text) for files in runs for name, text in files.items()}, _FIX)
     trials = sum(len(one.records) for order in found for one in order.configurations)

@@ -1,4 +1,4 @@
-"""benchlib install"""
+"""benchlib install, and benchlib list, which shows what is installed."""
 
 import shutil
 import site
@@ -6,15 +6,21 @@ import subprocess
 import sys
 import venv
 from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path
 
 from benchlib import devices
 from benchlib.components import extras, registry
-from benchlib.components.interpreters import interpreter
-from benchlib.core.contracts import Component, Refusal
+from benchlib.components.interpreters import BUILD_SUFFIXES, interpreter
+from benchlib.core.contracts import Component, Kind, Refusal
+from benchlib.core.options import Option
+from benchlib.core.settings import label
+from benchlib.ml.existing import Existing
+from benchlib.spec.schema import component_options
 from benchlib.spec.values import suggestion
 
 
+# benchlib install
 def main(arguments: Namespace) -> int:
     known = installable()
     names = [*(registry.builtin("loaders") if arguments.all else ()), *(name.lower() for name in arguments.names)]
@@ -83,3 +89,45 @@ def _gpu_build(name: str) -> list[str]:
 def _declared(extra: str) -> list[str]:
     """Without what all libraries share."""
     return [wanted for wanted in extras.requirements_of(extra) if wanted not in extras.requirements_of(extras.ML)]
+
+
+# benchlib list
+_FAMILIES = ("kinds", "loaders", "datasets", "transforms", "models", "optimizers", "frameworks", "kernels", "runtimes")
+
+
+def list_components(arguments: Namespace) -> int:
+    for family in _FAMILIES:
+        print(f"{family}:")
+        for name in registry.builtin(family):
+            component = registry.component(family, name)
+            print(f"  {name} ({_availability(family, name)}): {component.summary}")
+            _print_options(component_options(family, name))
+        for name, reference in registry.entry_points(family).items():
+            print(f"  {name} (plug-in): {reference}")
+        print()
+    print("Your own loader, dataset, transform, model, optimizer, kernel or runtime is file.py:name or module:name.")
+    return 0
+
+
+def _availability(family: str, name: str) -> str:
+    component = registry.component(family, name)
+    if isinstance(component, Kind) and component.extra:
+        return extras.remedy(component.extra, component.libraries) or "available"
+    if family != "kinds" and not extras.is_installed("torch"):
+        return "needs the extra `ml`"
+    extra = name if family in ("loaders", "frameworks") else isinstance(component, Existing) and component.extra
+    if extra:
+        return f"not installed; run: benchlib install {extra}" if missing_libraries(extra) else "available"
+    missing = [library for library in component.libraries if not _is_installed(library)]
+    return f"not installed; run: pip install {' '.join(missing)}" if missing else "available"
+
+
+def _is_installed(library: str) -> bool:
+    return any(extras.is_installed(library + build) for build in BUILD_SUFFIXES)
+
+
+def _print_options(options: Mapping[str, Option]) -> None:
+    for name, option in options.items():
+        default = "" if option.default is None else f" Default: {label(option.default)}."
+        choices = f" One of {', '.join(option.schema['enum'])}." if "enum" in option.schema else ""
+        print(f"      {name:<17} {option.help}{choices}{' Required.' if option.required else default}")

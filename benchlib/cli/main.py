@@ -12,6 +12,15 @@ from benchlib.core.contracts import Refusal
 from benchlib.store.files import complaint
 from benchlib.store.secrets import shown_error
 
+# Any other command is the `main` of the module with its name.
+_SHARED_MODULES = {
+    "init": ("specs", "init"),
+    "check": ("specs", "check"),
+    "schema": ("specs", "schema"),
+    "bisect": ("history", "bisect"),
+    "list": ("install", "list_components"),
+}
+
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
@@ -142,7 +151,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(words[:split])
     arguments.snakemake = words[split + 1 :]
     try:
-        status: int = importlib.import_module(f"benchlib.cli.{arguments.command}").main(arguments)
+        module, function = _SHARED_MODULES.get(arguments.command, (arguments.command, "main"))
+        status: int = getattr(importlib.import_module(f"benchlib.cli.{module}"), function)(arguments)
         sys.stdout.flush()
     except Refusal as refusal:
         print(shown_error(refusal), file=sys.stderr)

@@ -1,13 +1,15 @@
-"""Finding, importing and calling the user's own code."""
+"""Finding, importing and calling the user's own code, and what a configuration needs for it."""
 
 import ast
 import importlib
 import importlib.util
 import inspect
+import os
 import random
+import re
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from importlib.machinery import ModuleSpec
 from operator import attrgetter
@@ -15,12 +17,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from benchlib.core.contracts import Unsupported
-from benchlib.core.settings import Settings, revived
+from benchlib.components import registry
+from benchlib.core.contracts import Needs, Unsupported
+from benchlib.core.settings import Settings, revived, texts_in
 from benchlib.core.text import did_you_mean
 from benchlib.store.inputs import locate
 
 
+# Finding, importing and calling the user's own code.
 # The package around a user's file. A file with a relative import can only run as a part of it.
 def folders_around(file: Path) -> list[Path]:
     """Those of its packages, the outermost first. There are none if it has no relative import."""
@@ -152,3 +156,22 @@ def seed_libraries(seed: int) -> None:
         numpy.random.seed(seed)
     if torch := sys.modules.get("torch"):
         torch.manual_seed(seed)
+
+
+# What several kinds ask of a configuration.
+def add_component(needs: Needs, family: str, name: str | None, options: Settings) -> None:
+    if name and (reference := registry.plugin_reference(family, name)):
+        needs.plugins.append(reference)
+        needs.watched |= dict.fromkeys(texts_in(options), True)
+    elif name:
+        needs.modules.append(registry.module_of(family, name))
+        needs.libraries += (libraries := registry.component(family, name).libraries)
+        needs.preload += ["torchvision"] if "torchvision" in libraries else []
+
+
+def function_problems(setting: str, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
+    """For a setting that names one of the user's functions."""
+    if (name := settings.get(setting)) and not re.match(registry.PLUGIN_PATTERN, name):
+        yield setting, f"`{name}` names no function; write it like my_code.py:{setting.rpartition('.')[2]}"
+    elif name and (file := plugin_file(name, settings, folder)) and not os.path.isfile(file):
+        yield setting, f"there is no file {file}; write its path relative to the spec file"

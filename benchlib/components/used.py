@@ -7,7 +7,7 @@ from pathlib import Path
 from benchlib.components.interpreters import find_program, interpreter, is_python, python_path
 from benchlib.core.settings import digest
 from benchlib.core.tasks import Task
-from benchlib.store.hashes import Hashes
+from benchlib.store.files import Hashes
 
 # A record calls each thing `SORT:NAME`. A LISTING is the names in a folder, and a FOLDER also the content of its files.
 # A HUB_REF is the file in which Hugging Face's cache notes the commit that a branch or tag resolved to.

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, cast
 
 from benchlib.components import registry
-from benchlib.core.revisions import CHECKOUT_SETTINGS
+from benchlib.core.settings import CHECKOUT_SETTINGS
 
 if TYPE_CHECKING:
     from benchlib.core.traits import Traits

@@ -20,7 +20,7 @@ from benchlib.ml import s3
 from benchlib.ml.contracts import columns
 from benchlib.ml.contracts.columns import Columns, Lacking, as_mapping
 from benchlib.ml.contracts.loading import Dataset, Items
-from benchlib.store.hashes import hash_shards
+from benchlib.store.files import hash_shards
 from benchlib.store.inputs import locate
 
 # Shards that the user already has: where they lie, what their rows hold, and how a row is recognised.

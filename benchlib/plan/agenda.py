@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchlib.core.contracts import Refusal
-from benchlib.core.revisions import COMMIT
+from benchlib.core.settings import COMMIT
 from benchlib.plan import stages
 from benchlib.plan.changed_revisions import tell_revisions_apart, with_untracked_noted
 from benchlib.plan.checkouts import Checkouts
@@ -14,7 +14,7 @@ from benchlib.plan.model import Entry
 from benchlib.spec.model import Configuration, Spec
 from benchlib.spec.targets import Targets
 from benchlib.store.checkouts import Checkout
-from benchlib.store.hashes import Hashes
+from benchlib.store.files import Hashes
 from benchlib.store.paths import Store
 
 

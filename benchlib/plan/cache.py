@@ -15,7 +15,7 @@ from benchlib.core import settings
 from benchlib.core.settings import digest, texts_in
 from benchlib.core.tasks import FAILED, RETRIED, Task
 from benchlib.plan.checkouts import commands_python
-from benchlib.store.hashes import Hashes
+from benchlib.store.files import Hashes
 from benchlib.store.inputs import named_files
 from benchlib.store.paths import Store, record_name
 from benchlib.store.records import Record, read_record, stored_attempts

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchlib.store.hashes import Hashes
+from benchlib.store.files import Hashes
 from benchlib.store.inputs import walk
 
 _CODE = re.compile(r".*\.(py|pyx|so|sh|c|cc|cpp|cu|cuh|h|hpp|rs|go|java|js|ts|jl|lua|pl|r|rb)", re.IGNORECASE)

@@ -8,8 +8,7 @@ from typing import Any
 
 from benchlib import devices
 from benchlib.components import interpreters, registry
-from benchlib.core.revisions import METHOD_VARIABLE, UNSHARED, WRITABLE
-from benchlib.core.settings import Settings, digest, environment
+from benchlib.core.settings import METHOD_VARIABLE, UNSHARED, WRITABLE, Settings, digest, environment
 from benchlib.core.tasks import Task
 from benchlib.spec.model import Configuration, Spec
 from benchlib.spec.revisions import name_in_repository

@@ -19,7 +19,7 @@ from benchlib.core import settings as placeholders
 from benchlib.core.contracts import Needs
 from benchlib.core.settings import Settings, digest, texts_in
 from benchlib.core.tasks import Task
-from benchlib.store.hashes import Hashes
+from benchlib.store.files import Hashes
 from benchlib.store.inputs import expand, named_files, walk
 
 # Following Python imports without running them.

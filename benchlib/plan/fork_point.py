@@ -1,6 +1,6 @@
 """Whether a baseline has commits that its rival lacks. Their effect would be put down to the rival."""
 
-from benchlib.core.revisions import FORK_POINT, REVISION, WORKING_TREE
+from benchlib.core.settings import FORK_POINT, REVISION, WORKING_TREE
 from benchlib.plan.model import Entry
 from benchlib.store.git import git
 

@@ -7,8 +7,7 @@ from itertools import groupby, pairwise
 from statistics import fmean, stdev
 
 from benchlib.core import power, stats, step_detection
-from benchlib.core.revisions import BISECT_PARTS, COMMIT, REVISION, ROUNDS
-from benchlib.core.settings import digest
+from benchlib.core.settings import BISECT_PARTS, COMMIT, REVISION, ROUNDS, digest
 from benchlib.core.step_detection import Costs, Suspect
 from benchlib.plan.agenda import Entries
 from benchlib.plan.changed_revisions import tell_revisions_apart

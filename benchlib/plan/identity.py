@@ -11,8 +11,7 @@ from benchlib import devices
 from benchlib.components import extras, plugins, registry
 from benchlib.core.contracts import Needs
 from benchlib.core.devices import Node, node_count
-from benchlib.core.revisions import BUILD, CHECKOUT_SETTINGS, REVISION
-from benchlib.core.settings import Settings, digest, without
+from benchlib.core.settings import BUILD, CHECKOUT_SETTINGS, REVISION, Settings, digest, without
 from benchlib.core.tasks import Conversion, Task
 from benchlib.devices import machine
 from benchlib.ml import origin
@@ -26,7 +25,7 @@ from benchlib.spec.schema import component_options
 from benchlib.spec.targets import TARGETS_FILE, Targets
 from benchlib.spec.values import suggestion
 from benchlib.store.checkouts import Checkout
-from benchlib.store.hashes import Hashes
+from benchlib.store.files import Hashes
 from benchlib.store.inputs import named_in_variables
 from benchlib.store.paths import Store
 from benchlib.store.secrets import Secrets

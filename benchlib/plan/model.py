@@ -12,7 +12,7 @@ from benchlib.plan.cache import DAMAGED
 from benchlib.plan.identity import Identity
 from benchlib.spec.model import Configuration, Spec
 from benchlib.store.checkouts import Checkout
-from benchlib.store.hashes import Hashes
+from benchlib.store.files import Hashes
 from benchlib.store.manifests import Route
 from benchlib.store.paths import record_name
 from benchlib.store.records import Record

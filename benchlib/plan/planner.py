@@ -9,8 +9,7 @@ from typing import Any
 from benchlib.components import registry
 from benchlib.core.contracts import Failure, Refusal
 from benchlib.core.order import shuffled_order
-from benchlib.core.revisions import HISTORY
-from benchlib.core.settings import digest, label
+from benchlib.core.settings import HISTORY, digest, label
 from benchlib.core.tasks import Conversion, Task
 from benchlib.ml import origin
 from benchlib.ml.contracts.converted import Converted
@@ -22,7 +21,7 @@ from benchlib.plan.history import CommitPlanner, Waiting, follow_bisection, foll
 from benchlib.plan.model import Entry, Plan, Round, SpecPlan, Trial
 from benchlib.spec.model import Spec
 from benchlib.spec.targets import Targets
-from benchlib.store.hashes import Hashes
+from benchlib.store.files import Hashes
 from benchlib.store.manifests import Described, Manifest, manifest_if_whole
 from benchlib.store.paths import Store, conversion_name
 

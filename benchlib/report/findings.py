@@ -8,8 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from benchlib.core.contracts import Refusal
-from benchlib.core.revisions import HISTORY
-from benchlib.core.settings import caption
+from benchlib.core.settings import HISTORY, caption
 from benchlib.core.stats import Estimate
 from benchlib.core.traits import Column
 from benchlib.kinds import traits_of

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from benchlib.core.revisions import AFTER, BEFORE, HISTORY, SUSPECT, WHOLE_RANGE
+from benchlib.core.settings import AFTER, BEFORE, HISTORY, SUSPECT, WHOLE_RANGE
 from benchlib.core.stats import Estimate
 from benchlib.report.findings import Findings
 from benchlib.report.wording import change, quantity, sentence

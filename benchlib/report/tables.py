@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from benchlib.core.revisions import COMMIT, COMMIT_SUBJECT, REVISION
-from benchlib.core.settings import caption
+from benchlib.core.settings import COMMIT, COMMIT_SUBJECT, REVISION, caption
 from benchlib.core.text import printable
 from benchlib.core.traits import Race
 from benchlib.report.answer import explanation, recommendation

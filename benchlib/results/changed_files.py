@@ -1,6 +1,6 @@
 """Whether rivals from different checkouts really met the difference between them."""
 
-from benchlib.core.revisions import BUILD, REVISION, UNSHARED
+from benchlib.core.settings import BUILD, REVISION, UNSHARED
 from benchlib.core.tasks import UNCHECKED
 from benchlib.results.measured import Measured
 

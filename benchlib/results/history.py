@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from benchlib.core import stats
-from benchlib.core.revisions import BISECT_PARTS, COMMIT, HISTORY
+from benchlib.core.settings import BISECT_PARTS, COMMIT, HISTORY
 from benchlib.core.stats import Estimate
 from benchlib.results.changed_files import unread_difference, why_unseen
 from benchlib.results.csv_files import ExtraTables

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from benchlib.core import stats
 from benchlib.core.comparisons import Comparison, Watch
 from benchlib.core.contracts import Metric
-from benchlib.core.revisions import REVISION
-from benchlib.core.settings import digest
+from benchlib.core.settings import REVISION, digest
 from benchlib.core.tasks import PUBLISHED, REACHED
 from benchlib.core.traits import Race
 from benchlib.kinds import traits_of

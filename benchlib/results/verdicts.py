@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 
 from benchlib.core import power, stats
 from benchlib.core.comparisons import Watch
-from benchlib.core.revisions import COMMIT, COMMIT_SUBJECT
-from benchlib.core.settings import without
+from benchlib.core.settings import COMMIT, COMMIT_SUBJECT, without
 from benchlib.core.turns import TIMING
 from benchlib.results.measured import Measured, Values
 from benchlib.results.warnings import earlier_failures, outlier_warnings, standing_apart

@@ -8,17 +8,15 @@ from functools import partial
 from pathlib import Path
 
 from benchlib.core.contracts import Failure
-from benchlib.core.revisions import UNSHARED, WORKING_TREE, WRITABLE
-from benchlib.core.settings import digest
+from benchlib.core.settings import UNSHARED, WORKING_TREE, WRITABLE, digest
 from benchlib.core.tasks import Launcher, Outcome, Task
 from benchlib.run.private_writes import COPY, OVERLAY, best_method
 from benchlib.run.processes.isolation import remove
 from benchlib.run.processes.launcher import execute
 from benchlib.run.progress import announce
 from benchlib.store.checkouts import MOST_COPIED_FILES, Checkout, Receipt, Sharing, has_room_for, holds_output, stamps
-from benchlib.store.files import hash_file, mark_as_output, remove_tree, write_text
+from benchlib.store.files import Hashes, hash_file, mark_as_output, remove_tree, write_text
 from benchlib.store.git import LOCATING_VARIABLES, SUBMODULE, Repository, Revision, git, is_environment
-from benchlib.store.hashes import Hashes
 from benchlib.store.paths import Store
 from benchlib.store.typed import read_if_whole, write_typed
 

@@ -24,8 +24,7 @@ from benchlib.ml.contracts.loading import Download
 from benchlib.ml.conversion import existing
 from benchlib.run.processes.launcher import execute
 from benchlib.run.progress import announce
-from benchlib.store.files import OUTPUT_MARKER, mark_as_output, read_cache, write_json
-from benchlib.store.hashes import Hashes
+from benchlib.store.files import OUTPUT_MARKER, Hashes, mark_as_output, read_cache, write_json
 from benchlib.store.paths import Store, conversion_name
 
 _DRAFT_NAME = re.compile(r"[\w-]+-[0-9a-f]{16}\.draft-\d+")

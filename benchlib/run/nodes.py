@@ -25,7 +25,7 @@ from benchlib.run.processes.leftovers import sweep_abandoned
 from benchlib.run.processes.servers import Servers
 from benchlib.run.telemetry import OVER_NODES
 from benchlib.run.trial import run_here
-from benchlib.store.hashes import Hashes
+from benchlib.store.files import Hashes
 from benchlib.store.paths import Store
 from benchlib.store.typed import read_order, read_typed, write_order, write_typed
 

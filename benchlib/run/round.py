@@ -21,8 +21,7 @@ from benchlib.run.processes.servers import Servers
 from benchlib.run.progress import announce
 from benchlib.run.trial import TELEMETRY_SWITCH, gpus_of, held, run_here
 from benchlib.run.turns import Measure, TrialHandle, measure_in_turns, note_whole, why_whole
-from benchlib.store.files import write_json
-from benchlib.store.hashes import Hashes
+from benchlib.store.files import Hashes, write_json
 from benchlib.store.paths import Store
 from benchlib.store.records import Record, TrialOrder, write_record
 from benchlib.store.secrets import Secrets

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchlib.core.contracts import Failure, Refusal
-from benchlib.core.revisions import BISECT, FORK_POINT, HISTORY, REVISION
+from benchlib.core.settings import BISECT, FORK_POINT, HISTORY, REVISION
 from benchlib.core.stats import FEWEST_FOR_VERDICT
 from benchlib.spec.load import load_specs, presentable
 from benchlib.spec.model import CommitRange, Spec

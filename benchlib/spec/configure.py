@@ -10,8 +10,18 @@ from benchlib.components import extras, plugins, registry
 from benchlib.components.interpreters import worker_python
 from benchlib.core.contracts import Failure, Kind
 from benchlib.core.options import TEXT, Option, Schema
-from benchlib.core.revisions import BUILD, REVISION
-from benchlib.core.settings import WORDS, Settings, as_list, inputs, names_among, names_in, options_of, texts_in
+from benchlib.core.settings import (
+    BUILD,
+    REVISION,
+    WORDS,
+    Settings,
+    as_list,
+    inputs,
+    names_among,
+    names_in,
+    options_of,
+    texts_in,
+)
 from benchlib.kinds import traits_of
 from benchlib.ml import s3
 from benchlib.spec import revisions, schema

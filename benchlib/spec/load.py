@@ -11,8 +11,7 @@ from benchlib.components import registry
 from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Kind, Metric, Refusal
 from benchlib.core.options import TEXT, choice, list_of
-from benchlib.core.revisions import REVISION, WORKING_TREE
-from benchlib.core.settings import Settings, caption, digest, fill_words, within, without
+from benchlib.core.settings import REVISION, WORKING_TREE, Settings, caption, digest, fill_words, within, without
 from benchlib.core.text import plain_text
 from benchlib.spec import goals, schema, writing
 from benchlib.spec.cells import Cell, Expander, axis_labels, has_faulty_axis, matching, too_many

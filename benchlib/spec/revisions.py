@@ -7,8 +7,7 @@ from pathlib import Path
 
 from benchlib.core.contracts import Failure
 from benchlib.core.options import TEXT, Option, list_of
-from benchlib.core.revisions import BUILD, REVISION, UNSHARED, WORKING_TREE, WRITABLE
-from benchlib.core.settings import Settings
+from benchlib.core.settings import BUILD, REVISION, UNSHARED, WORKING_TREE, WRITABLE, Settings
 from benchlib.store.git import Repository, Revision
 from benchlib.store.inputs import locate
 

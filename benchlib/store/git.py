@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from benchlib.core.contracts import Failure
-from benchlib.core.revisions import COMMIT, COMMIT_SUBJECT, FORK_POINT, WORKING_TREE
+from benchlib.core.settings import COMMIT, COMMIT_SUBJECT, FORK_POINT, WORKING_TREE
 from benchlib.store.files import OUTPUT_MARKER, hash_file
 
 SUBMODULE, _LINK, _FOLDER = "160000", "120000", "40000"

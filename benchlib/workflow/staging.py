@@ -11,8 +11,7 @@ from itertools import groupby
 from pathlib import Path
 
 import benchlib
-from benchlib.core.revisions import COMMIT, REVISION, ROUNDS
-from benchlib.core.settings import caption, digest, label, without
+from benchlib.core.settings import COMMIT, REVISION, ROUNDS, caption, digest, label, without
 from benchlib.core.tasks import Conversion
 from benchlib.plan.agenda import Agenda
 from benchlib.plan.cache import INTERRUPTED

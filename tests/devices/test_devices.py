@@ -13,7 +13,7 @@ from benchlib import devices
 from benchlib.plan import identity
 from benchlib.plan.dependencies import own_files
 from benchlib.plan.identity import place
-from benchlib.store.hashes import Hashes
+from benchlib.store.files import Hashes
 
 # An adapter may use its library's own word, such as the name of a package.
 ADAPTERS = ("devices/nvidia/", "ml/frameworks/", "ml/loaders/", "ml/runtimes/")

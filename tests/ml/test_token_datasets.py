@@ -16,7 +16,7 @@ from benchlib.ml import catalog
 from benchlib.ml.contracts.converted import Converted, Sample
 from benchlib.ml.datasets.text import documents
 from benchlib.ml.modalities.tokens import MODALITY, tokens_in
-from benchlib.store import hashes
+from benchlib.store import files
 
 TOKENS = np.random.default_rng(0).integers(50257, size=1000)
 
@@ -272,7 +272,7 @@ def test_planning_reads_no_file_whole_a_second_time(project, monkeypatch, name, 
     project.write(
         "spec.yaml", f"kind: loader\n{dataset}\nmatrix:\n  loader: [pytorch, memmap]\n  sequence_length: [8, 16]"
     )
-    monkeypatch.setattr(hashes, "_SETTLED_NS", 0)
+    monkeypatch.setattr(files, "_SETTLED_NS", 0)
     monkeypatch.setenv("XDG_CACHE_HOME", str(project.folder.parent / "cache"))
     for times in (1, 0):  # the second plan finds the hash remembered
         before = bytes_read()

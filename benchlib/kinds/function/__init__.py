@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import ClassVar
 
-from benchlib.components.needs import add_component
+from benchlib.components.plugins import add_component
 from benchlib.core.contracts import Metric, Needs, WorkerKind
 from benchlib.core.options import FLAG, NOT_NEGATIVE, TEXT, WORKER_OPTIONS, Option
 from benchlib.core.settings import Settings, options_of

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from benchlib.components import registry
-from benchlib.components.needs import add_component
+from benchlib.components.plugins import add_component
 from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.options import (
     GPU_OPTIONS,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from benchlib.components import registry
-from benchlib.components.needs import add_component, function_problems
+from benchlib.components.plugins import add_component, function_problems
 from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.devices import NODES, node_problems, with_ranks
 from benchlib.core.options import FLAG, MEMORY_FORMAT, POSITIVE, TEXT, WORKER_OPTIONS, Option, choice, whole

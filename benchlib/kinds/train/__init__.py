@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
-from benchlib.components.needs import function_problems
+from benchlib.components.plugins import function_problems
 from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.devices import node_problems, with_ranks
 from benchlib.core.options import GPU_OPTIONS, WORKER_OPTIONS

@@ -13,8 +13,7 @@ from benchlib.ml.contracts import columns
 from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.datasets._corpus import Corpus
 from benchlib.ml.existing import Folder, Place, Rows
-from benchlib.store.files import write_json
-from benchlib.store.hashes import hash_shards
+from benchlib.store.files import hash_shards, write_json
 from benchlib.store.inputs import locate
 
 # A task's `format`, where the shards are read in place.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from benchlib.components.needs import function_problems
+from benchlib.components.plugins import function_problems
 from benchlib.core.contracts import Failure
 from benchlib.core.options import POSITIVE, TEXT, Option, list_of, whole
 from benchlib.core.settings import Settings

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchlib.components import registry
-from benchlib.components.needs import add_component
+from benchlib.components.plugins import add_component
 from benchlib.core.contracts import Needs
 from benchlib.core.options import (
     FLAG,

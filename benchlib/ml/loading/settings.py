@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from benchlib.components import registry
-from benchlib.components.needs import add_component
+from benchlib.components.plugins import add_component
 from benchlib.core.contracts import Failure, Needs
 from benchlib.core.devices import NODES, node_count
 from benchlib.core.options import FLAG, TEXT, Option, choice, list_of, whole

@@ -6,8 +6,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from benchlib.core.revisions import HISTORY
-from benchlib.core.settings import caption, without
+from benchlib.core.settings import HISTORY, caption, without
 from benchlib.report.charts.common import (
     COLOURS,
     Chart,

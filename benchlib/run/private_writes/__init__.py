@@ -22,7 +22,7 @@ from functools import cache
 from pathlib import Path
 
 from benchlib.core.contracts import Failure
-from benchlib.core.revisions import METHOD_VARIABLE
+from benchlib.core.settings import METHOD_VARIABLE
 from benchlib.store.files import remove_tree
 
 # Denying writes through Landlock, which needs no privilege.

@@ -28,8 +28,8 @@ from benchlib.run.private_writes import OVERLAY, View, best_method
 from benchlib.run.processes.isolation import remove, root_of, sample_of_shared, sharing_of, sort_of
 from benchlib.run.processes.watching import Snapshot, noting_reads
 from benchlib.store.checkouts import is_binary
+from benchlib.store.files import Hashes
 from benchlib.store.git import INTERPRETED
-from benchlib.store.hashes import Hashes
 from benchlib.store.inputs import expand
 
 _MOST_PROBES, _MOST_PARTS = 24, 4

@@ -12,7 +12,7 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from benchlib.core.contracts import Failure
-from benchlib.core.revisions import METHOD_VARIABLE, UNSHARED, WRITABLE
+from benchlib.core.settings import METHOD_VARIABLE, UNSHARED, WRITABLE
 from benchlib.core.tasks import Task
 from benchlib.run.private_writes import COPY, LANDLOCK, OVERLAY, View, best_method, private_view, upper
 from benchlib.store.checkouts import NEVER_SHARED, Sharing

@@ -30,8 +30,7 @@ from benchlib.run.processes.servers import Server, Servers
 from benchlib.run.processes.watching import FileWatch, UseWatch, noting_reads
 from benchlib.run.telemetry import Recorder
 from benchlib.run.turns import TrialHandle
-from benchlib.store.files import full_disk, read_json, write_json
-from benchlib.store.hashes import Hashes
+from benchlib.store.files import Hashes, full_disk, read_json, write_json
 from benchlib.store.secrets import Secrets, secrets_in_variables
 
 _KEPT_OUTPUT_BYTES = 1 << 20

@@ -26,8 +26,7 @@ from benchlib.core.settings import digest, options_of, texts_in
 from benchlib.core.tasks import Outcome, Task
 from benchlib.run.private_writes import View
 from benchlib.store.checkouts import holds_output
-from benchlib.store.files import OUTPUT_MARKER, user_cache
-from benchlib.store.hashes import Hashes
+from benchlib.store.files import OUTPUT_MARKER, Hashes, user_cache
 from benchlib.store.inputs import expand, locate, named_files
 from benchlib.store.ownership import written_by_benchlib
 

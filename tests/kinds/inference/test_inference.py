@@ -115,7 +115,7 @@ def test_a_mistake_in_a_runtime_is_named(project, runtime, complaint):
 
 def test_the_list_and_the_schema_show_the_runtimes(project, monkeypatch):
     # Only the loaders' and frameworks' own environments are slow to ask.
-    monkeypatch.setattr("benchlib.cli.list.missing_libraries", lambda name: [])
+    monkeypatch.setattr("benchlib.cli.install.missing_libraries", lambda name: [])
     listed = project.quick("list").partition("\nruntimes:\n")[2]
     assert re.findall(r"^  (\S+) \(available\)", listed, re.MULTILINE) == RUNTIMES
     schema = Draft202012Validator(json.loads(project.quick("schema")))

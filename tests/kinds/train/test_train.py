@@ -10,8 +10,8 @@ from libraries import CHOSEN
 from mlperf_logging.compliance_checker import mlp_compliance, mlp_parser
 from project import SUPPORT, browse
 
-from benchlib.exchange import mllog
-from benchlib.exchange.runs import Run
+from benchlib.exchange import writers
+from benchlib.exchange.writers import Run
 from benchlib.ml import catalog
 from benchlib.ml.contracts.loading import Purpose
 from benchlib.ml.learning.classification import augmented
@@ -129,7 +129,7 @@ def test_mlperf_logging_reads_the_logs_and_finds_its_common_rules_met(known, tmp
 def test_the_log_names_the_precision_that_was_in_force(known, target, precision, tf32, logged):
     record = read_record(Store(known.folder), next(iter(known.records())).removesuffix(".json"))
     record.settings |= {"target": target, "precision": precision, "tf32": tf32}
-    (log,) = mllog.files_of(Run("name", "task", record.settings, record, {}), "author").values()
+    (log,) = writers.files_of(Run("name", "task", record.settings, record, {}), "author").values()
     events = {each["key"]: each["value"] for each in map(json.loads, log.replace(":::MLLOG", "").splitlines())}
     parts = ("linear", "attn", "comm")
     assert [events[f"lowest_numerical_precision_in_{part}"] for part in parts] == [logged, logged, "fp32"]
