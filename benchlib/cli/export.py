@@ -8,8 +8,10 @@ from benchlib.core.text import printable
 from benchlib.exchange.writers import dawnbench_files, finished_runs, mllog_files
 from benchlib.kinds import traits_of
 from benchlib.plan.planner import make_plan
-from benchlib.report.exports import files_of
-from benchlib.report.findings import findings_of
+from benchlib.report.charts.catalog import chart_files
+from benchlib.report.findings import Findings, findings_of
+from benchlib.report.leaderboards import imported_entries
+from benchlib.report.tables import FORMS, table_file
 from benchlib.spec.targets import profile_targets
 from benchlib.store.files import encoded
 from benchlib.store.ownership import write_files
@@ -24,13 +26,20 @@ def main(arguments: Namespace) -> int:
         return _export_runs(arguments)
     store = Store(arguments.directory)
     specs = [findings_of(spec, store) for spec in specs_of(arguments)]
-    files = {name: content for spec in specs for name, content in files_of(spec, arguments.format, store).items()}
+    files = {name: content for spec in specs for name, content in _files_of(spec, arguments.format, store).items()}
     if not files:
         raise Refusal(f"{store.results}: there is no chart to export; that needs a trial that was measured")
     write_files({arguments.output / name: content for name, content in files.items()}, _FIX)
     for name in files:
         print(printable(f"Wrote {arguments.output / name}"))
     return 0
+
+
+def _files_of(findings: Findings, form: str, store: Store) -> dict[str, bytes]:
+    if form not in FORMS:
+        return chart_files(findings, form, imported_entries(store))
+    name, text = table_file(findings, form)
+    return {name: text.encode(errors="backslashreplace")}
 
 
 def _export_runs(arguments: Namespace) -> int:

@@ -14,11 +14,13 @@ from markupsafe import Markup, escape
 
 from benchlib.core.settings import caption
 from benchlib.core.traits import Column, Race
-from benchlib.report import answer, profiles, wording
+from benchlib.ml.catalog import framework
+from benchlib.report import answer, wording
 from benchlib.report.answer import recommendation
 from benchlib.report.caveats import caveat_sentences
-from benchlib.report.charts import catalog, models
+from benchlib.report.charts import catalog
 from benchlib.report.charts.common import name_of
+from benchlib.report.charts.models import profile_parts
 from benchlib.report.details import influences
 from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
@@ -28,32 +30,11 @@ from benchlib.report.watched import watched_verdict
 from benchlib.spec.model import UNSAVED
 from benchlib.store.files import encoded, read_cache, user_cache, write_json
 from benchlib.store.ownership import write_output
-from benchlib.store.paths import Store
+from benchlib.store.paths import Store, record_name
 
-# The command that measures a spec again.
 # Without its profile, a cluster's results would be replaced by this machine's. The shell stops if it is unset.
 _PROFILE = ' --profile "${PROFILE:?}"'
-
-
-def rerun_command(findings: Findings, on_page: list[Findings], root: Path) -> str:
-    """Stored trials would be reused, so it removes them first. It runs all the page's specs, or they would leave it."""
-    folder, root = findings.manifest.folder, root.resolve()
-    options = shlex.join([*findings.options, *([] if str(root) == folder else ["-d", str(root)])])
-    ending = (f" {options}" if options else "") + (_PROFILE if findings.manifest.on_cluster else "")
-    files = [
-        spec.file if spec.manifest.folder == folder else str(Path(spec.manifest.folder, spec.file))
-        for spec in on_page
-        if spec is findings or spec.manifest.folder
-    ]
-    is_unsaved = findings.manifest.text.startswith(UNSAVED)
-    advice = "# First save the spec under this name, with --save, save= or Benchmark.save.\n" if is_unsaved else ""
-    models = [f"cd {shlex.quote(folder)}"] if folder else []
-    models += [f"benchlib clean --trials {shlex.quote(findings.file)}{ending}"]
-    route = findings.manifest.route
-    words = [route.command, findings.file, *route.words] if route else ["run", *files]
-    return advice + " &&\n".join([*models, f"benchlib {shlex.join(words)}{ending}"])
-
-
+_LAYERS_SHOWN = 4
 _EXPORT_EMBED = "window.vegaEmbed = vegaEmbed;"
 _ENERGY = (
     Column("joules", "energy, J"),
@@ -73,11 +54,11 @@ def write_report(specs: list[str], store: Store) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers: list[Any] = [Race, caption, caveat_sentences, columns_of, diagnoses, downloads, filter_table, influences]
-    helpers += [mlperf_score, name_of, recommendation, watched_verdict, what_ifs]
-    templates.globals |= {helper.__name__: helper for helper in helpers}
-    templates.globals |= {"say": wording, "sentences": answer, "catalog": catalog}
-    templates.globals |= {"steps": models, "profiles": profiles}
+    helpers: list[Any] = [Race, caption, caveat_sentences, diagnoses, influences, mlperf_score, name_of]
+    helpers += [recommendation, watched_verdict, _downloads, _filter_table, _profiles, _what_ifs]
+    templates.globals |= {helper.__name__.lstrip("_"): helper for helper in helpers}
+    templates.globals |= {"say": wording, "sentences": answer, "catalog": catalog, "ENERGY": _ENERGY}
+    templates.globals["front_end"] = lambda name: framework(name).front_end
     templates.filters["prose"] = _prose
     findings = [Findings(store, spec) for spec in specs]
     boards = leaderboards(findings, imported_entries(store))
@@ -86,12 +67,31 @@ def write_report(specs: list[str], store: Store) -> None:
     write_output(store.report, encoded(page))
 
 
+def rerun_command(findings: Findings, on_page: list[Findings], root: Path) -> str:
+    """Removes the spec's trials, which would be reused, and runs all the page's specs, or they would leave it."""
+    folder, root = findings.manifest.folder, root.resolve()
+    options = shlex.join([*findings.options, *([] if str(root) == folder else ["-d", str(root)])])
+    ending = (f" {options}" if options else "") + (_PROFILE if findings.manifest.on_cluster else "")
+    files = [
+        spec.file if spec.manifest.folder == folder else str(Path(spec.manifest.folder, spec.file))
+        for spec in on_page
+        if spec is findings or spec.manifest.folder
+    ]
+    is_unsaved = findings.manifest.text.startswith(UNSAVED)
+    advice = "# First save the spec under this name, with --save, save= or Benchmark.save.\n" if is_unsaved else ""
+    steps = [f"cd {shlex.quote(folder)}"] if folder else []
+    steps += [f"benchlib clean --trials {shlex.quote(findings.file)}{ending}"]
+    route = findings.manifest.route
+    words = [route.command, findings.file, *route.words] if route else ["run", *files]
+    return advice + " &&\n".join([*steps, f"benchlib {shlex.join(words)}{ending}"])
+
+
 def _prose(text: str) -> Markup:
     """What stands in backticks is shown as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
-def filter_table(findings: Findings) -> list[tuple[str, list[int]]]:
+def _filter_table(findings: Findings) -> list[tuple[str, list[int]]]:
     """Each configuration's name, and its place in each filter's list."""
     places = {axis: {text: place for place, text in enumerate(texts)} for axis, texts in findings.levels.items()}
     return [
@@ -100,19 +100,24 @@ def filter_table(findings: Findings) -> list[tuple[str, list[int]]]:
     ]
 
 
-def downloads(findings: Findings) -> Iterator[tuple[str, str, str]]:
+def _downloads(findings: Findings) -> Iterator[tuple[str, str, str]]:
     """For each form of the main table: its label, a file's name, and the file as an address."""
     for label, form in zip(("CSV", "Markdown", "LaTeX"), FORMS, strict=True):
         name, text = table_file(findings, form)
         yield label, name, f"data:text/plain;charset=utf-8,{quote(text, errors='backslashreplace')}"
 
 
-def columns_of(findings: Findings) -> list[Column]:
-    """The figures that stand beside the headline metric."""
-    return findings.filled([*findings.traits.columns, *_ENERGY])
+def _profiles(findings: Findings) -> Iterator[tuple[Result, list[tuple[str, float]], dict[str, Any], Path]]:
+    """For each configuration: its costliest layers with their shares, the model proposed for it, and its trace."""
+    layers = profile_parts(findings, "layer", "share")
+    proposals = {row["configuration"]: row for row in findings.extra_tables["proposals"]}
+    for result in (result for result in findings.results if result.key in layers):
+        trial = next(trial for trial in result.trials if trial.status == "ok")
+        trace = Store().trace(record_name(trial.trial, trial.attempt))
+        yield result, list(layers[result.key].items())[:_LAYERS_SHOWN], proposals[result.key], trace
 
 
-def what_ifs(findings: Findings) -> list[tuple[Result, dict[str, Any]]]:
+def _what_ifs(findings: Findings) -> list[tuple[Result, dict[str, Any]]]:
     """The predictions that a reader needs: those that the spec did not measure anyway."""
     measured = {
         _cell(result, f"{result.labels.get('workers')} workers") for result in findings.results if result.is_ranked

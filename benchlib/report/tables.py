@@ -15,10 +15,10 @@ from benchlib.report.wording import figure, unit, when
 from benchlib.results.csv_files import csv_text
 from benchlib.results.summary import MLPERF_SCORE
 
-# A table of text as CSV, Markdown or LaTeX. Users' words stay text in each.
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {char: f"\\{char}" for char in "&%$#_{}"}
+_SHORT_HASH, _MOST_COMMITS = 7, 12
 
 
 class TextTable(NamedTuple):
@@ -57,7 +57,7 @@ def as_markdown(table: TextTable) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [heading, rule, *rows])
 
 
-def as_latex(text_table: TextTable) -> str:
+def _as_latex(text_table: TextTable) -> str:
     table = str.maketrans(_LATEX)
     heading, *rows = (
         " & ".join(_one_line(cell).translate(table) for cell in row) + r" \\"
@@ -67,7 +67,7 @@ def as_latex(text_table: TextTable) -> str:
     return "\n".join([rf"\begin{{tabular}}{{{columns}}}", heading, r"\hline", *rows, r"\end{tabular}", ""])
 
 
-def as_csv(table: TextTable) -> str:
+def _as_csv(table: TextTable) -> str:
     plain = (
         [cell.replace(",", "") if is_number else cell for cell, is_number in zip(row, table.is_number, strict=True)]
         for row in table.rows
@@ -77,18 +77,13 @@ def as_csv(table: TextTable) -> str:
 
 # By name: the file's ending, and the writer.
 FORMS: dict[str, tuple[str, Callable[[TextTable], str]]] = {
-    "csv": ("csv", as_csv),
+    "csv": ("csv", _as_csv),
     "markdown": ("md", as_markdown),
-    "latex": ("tex", as_latex),
+    "latex": ("tex", _as_latex),
 }
 
 
-# A spec's answer as Markdown that is read on its own, as in a pull request.
-_SHORT_HASH = 7
-_MOST_COMMITS = 12
-
-
-def markdown_page(findings: Findings, table: str) -> str:
+def _markdown_page(findings: Findings, table: str) -> str:
     """The verdict comes first, and all that undermines it stands above the table."""
     advice, of_watched = recommendation(findings), list(watched(findings))
     said = [line for line in explanation(findings) if line not in of_watched]
@@ -136,12 +131,11 @@ def _described(machine: dict[str, Any]) -> str:
     return ", ".join([cores, f"{machine['memory_gib']} GiB", *machine["gpus"], machine["system"]])
 
 
-# A spec's main table, for a paper or a pull request.
 def table_file(findings: Findings, form: str) -> tuple[str, str]:
     """Its name and text. Markdown is read on its own, so it has the whole answer above the table."""
     ending, write = FORMS[form]
     table = write(headline_table_of(findings))
-    return f"{findings.name}.{ending}", markdown_page(findings, table) if form == "markdown" else table
+    return f"{findings.name}.{ending}", _markdown_page(findings, table) if form == "markdown" else table
 
 
 def mlperf_score(result: Result, digits: int = 3) -> str:

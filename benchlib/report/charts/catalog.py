@@ -5,51 +5,35 @@ import textwrap
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from benchlib.core.text import printable
 from benchlib.core.traits import Race
-from benchlib.report import profiles
-from benchlib.report.charts import common, models, sweeps
+from benchlib.report.charts import common, models, sequences, sweeps
 from benchlib.report.charts.common import Chart
-from benchlib.report.charts.sequences import history_charts, search_charts, time_line_charts
-from benchlib.report.charts.sweeps import surface_charts
-from benchlib.report.charts.throughput import latency_charts, roofline_charts
 from benchlib.report.findings import Findings
 from benchlib.report.leaderboards import Board, Entries, leaderboards
 
-_CAPTIONS = {
-    "curves": "Each line is one run, and each dot an evaluation, whose time counts. The dashed line is the target.",
-    "ratios": "Each dot is one round, the diamond the typical ratio, the bar its interval. "
-    "A verdict of faster or slower needs the whole bar outside the grey band of tolerance.",
-    "values": "Each dot is one trial in its own process, the diamond the typical value (geometric mean), "
-    "the bar its 95% interval.",
-    "stalls": "Compute is the model on ready-made batches. Preparation stall is what loading cached data adds, "
-    "and fetch stall what storage adds to that. Means over the trials; their intervals are under Other metrics.",
-    "phases": "Each part's share of a step. Where a framework runs a step as one program, the parts were timed apart.",
-    "memory": "Activations are what the forward pass keeps for the backward one. Workspace and libraries come on top.",
-    "accuracy": "The accuracy is torchvision's published figure for trained weights; it was not measured here.",
-    "operators": "From an extra pass that is in no time above. The profiler slows small operators most.",
-    "similarity": "How alike the mixes of operators are: the cosine between their times by type.",
-    "machine": "",
+# By name: a saved copy's title, and what draws them.
+_FAMILIES = {
+    "surface": ("typical values by setting", sweeps.surface_charts),
+    "search": ("the search", sequences.search_charts),
+    "history": ("history", sequences.history_charts),
+    "sweep": ("scaling", sweeps.sweep_charts),
+    "latency": ("throughput against latency", sweeps.latency_charts),
+    "roofline": ("roofline", sweeps.roofline_charts),
+    "utilisation": ("utilisation", sweeps.utilisation_maps),
+    "curves": ("quality over time", models.curve_charts),
+    "ratios": ("ratios to the baseline", common.ratio_charts),
+    "values": ("each trial's value", common.value_charts),
+    "stalls": ("where an epoch's time goes", common.stall_charts),
+    "phases": ("where a step's time goes", models.phase_charts),
+    "memory": ("where a step's memory goes", models.memory_charts),
+    "accuracy": ("published accuracy against measured cost", models.accuracy_charts),
+    "operators": ("time by type of operator", models.operator_charts),
+    "similarity": ("how alike the workloads are", models.similarity_charts),
+    "machine": ("the machine during the first round", sequences.machine_charts),
 }
-_TITLES = {
-    "curves": "quality over time",
-    "ratios": "ratios to the baseline",
-    "values": "each trial's value",
-    "stalls": "where an epoch's time goes",
-    "phases": "where a step's time goes",
-    "memory": "where a step's memory goes",
-    "accuracy": "published accuracy against measured cost",
-    "operators": "time by type of operator",
-    "similarity": "how alike the workloads are",
-    "machine": "the machine during the first round",
-    "surface": "typical values by setting",
-    "search": "the search",
-    "history": "history",
-    "sweep": "scaling",
-    "latency": "throughput against latency",
-    "roofline": "roofline",
-    "utilisation": "utilisation",
-    "pareto": "Pareto front",
-}
+# A kind's traits choose from these.
+_OPTIONAL = {"roofline", "utilisation", "phases", "memory", "accuracy"}
 _EXPORT_WIDTH = 860
 
 
@@ -64,30 +48,11 @@ class Figure(NamedTuple):
 
 def figures(findings: Findings) -> dict[str, list[Figure]]:
     """By family. One that does not apply is empty."""
-    wanted = findings.traits.charts
-    alike: dict[str, Iterable[Chart | None]] = {
-        "curves": models.curve_charts(findings),
-        "ratios": [common.ratio_chart(findings)],
-        "values": [common.values_chart(findings)],
-        "stalls": [common.stall_chart(findings)],
-        "phases": [models.phase_chart(findings)] if "phases" in wanted else [],
-        "memory": [models.memory_chart(findings)] if "memory" in wanted else [],
-        "accuracy": models.accuracy_charts(findings) if "accuracy" in wanted else [],
-        "operators": [profiles.operator_chart(findings)],
-        "similarity": [profiles.similarity_chart(findings)],
-        "machine": time_line_charts(findings),
+    unwanted = _OPTIONAL.difference(findings.traits.charts)
+    return {
+        family: _named(family, title, [] if family in unwanted else draw(findings), findings)
+        for family, (title, draw) in _FAMILIES.items()
     }
-    captioned: dict[str, Iterable[tuple[Chart, str]]] = {
-        "surface": surface_charts(findings),
-        "search": search_charts(findings),
-        "history": history_charts(findings),
-        "sweep": sweeps.sweep_charts(findings),
-        "latency": latency_charts(findings),
-        "roofline": roofline_charts(findings) if "roofline" in wanted else [],
-        "utilisation": sweeps.utilisation_maps(findings) if "utilisation" in wanted else [],
-    }
-    captioned |= {family: [(chart, _CAPTIONS[family]) for chart in found if chart] for family, found in alike.items()}
-    return {family: _named(family, found, findings) for family, found in captioned.items()}
 
 
 def pareto_figures(board: Board) -> list[Figure]:
@@ -96,7 +61,7 @@ def pareto_figures(board: Board) -> list[Figure]:
         if chart := models.pareto_chart(board, against):
             front = "; ".join(standing.name for standing in board.front(against))
             text = f"The Pareto front of time and {against} is ringed; no other beats these in both: {front}."
-            alone = _alone(f"{board.title}: {_TITLES['pareto']}", text)
+            alone = _alone(f"{board.title}: Pareto front", text)
             file = "-".join(re.findall(r"\w+", f"{board.spec or ''} pareto {against} {board.title}"))
             found.append(Figure(f"pareto-{against}", chart, text, file, alone))
     return found
@@ -104,12 +69,31 @@ def pareto_figures(board: Board) -> list[Figure]:
 
 def standalone_charts(findings: Findings, imported: Entries) -> dict[str, Chart]:
     """With a width and a title of their own, since no page stands around them."""
-    boards = leaderboards([findings], imported)
-    pareto = [
-        (one.chart, one.caption) for board in boards if board.spec == findings.name for one in pareto_figures(board)
-    ]
-    families = (*figures(findings).values(), _named("pareto", pareto, findings))
+    boards = (board for board in leaderboards([findings], imported) if board.spec == findings.name)
+    pareto = [(figure.chart, figure.caption) for board in boards for figure in pareto_figures(board)]
+    families = (*figures(findings).values(), _named("pareto", "Pareto front", pareto, findings))
     return {figure.name: figure.chart | figure.alone for family in families for figure in family}
+
+
+def chart_files(findings: Findings, form: str, imported: Entries) -> dict[str, bytes]:
+    """As `svg`, `png` or `pdf`."""
+    import vl_convert
+
+    draw, options = getattr(vl_convert, f"vegalite_to_{form}"), {"scale": 2} if form == "png" else {}
+    files = {
+        f"{findings.name}-{name}.{form}": draw(_drawable(chart), **options)
+        for name, chart in standalone_charts(findings, imported).items()
+    }
+    return {name: drawn.encode() if isinstance(drawn, str) else drawn for name, drawn in files.items()}
+
+
+def _drawable(part: Any) -> Any:
+    """A control character is no XML, and makes vl-convert abort the process."""
+    if isinstance(part, dict):
+        return {_drawable(key): _drawable(item) for key, item in part.items()}
+    if isinstance(part, list | tuple):
+        return list(map(_drawable, part))
+    return printable(part, kept="\t\r\n") if isinstance(part, str) else part
 
 
 def _alone(title: str, caption: str) -> dict[str, Any]:
@@ -117,8 +101,8 @@ def _alone(title: str, caption: str) -> dict[str, Any]:
     return {"width": _EXPORT_WIDTH, "title": heading}
 
 
-def _named(family: str, found: Iterable[tuple[Chart, str]], findings: Findings) -> list[Figure]:
+def _named(family: str, title: str, found: Iterable[tuple[Chart, str]], findings: Findings) -> list[Figure]:
     spec, is_smoke = findings.name, findings.manifest.smoke
-    title = f"{spec}: {'a smoke run, whose numbers mean nothing' if is_smoke else _TITLES[family]}"
+    title = f"{spec}: {'a smoke run, whose numbers mean nothing' if is_smoke else title}"
     named = {family if place == 1 else f"{family}-{place}": pair for place, pair in enumerate(found, 1)}
     return [Figure(name, chart, text, f"{spec}-{name}", _alone(title, text)) for name, (chart, text) in named.items()]

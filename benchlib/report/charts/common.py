@@ -1,8 +1,8 @@
-"""Altair charts of a spec's tables: every trial's point, and the interval."""
+"""What all charts share, and those with a row for each configuration: its values, its ratios and its stalls."""
 
 import math
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import altair as alt
@@ -14,10 +14,11 @@ from benchlib.report.findings import Findings, Result
 from benchlib.report.wording import figure, quantity, span, unit
 
 Chart = dict[str, Any]
+# Each with its caption.
+Charts = Iterator[tuple[Chart, str]]
 
-# Okabe and Ito's, with the palest last.
+# Okabe and Ito's colours, which colour-blind readers can tell apart, with the palest last.
 _PALETTE = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#222222", "#56b4e9", "#b8a900"]
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = {
     "baseline": "#222222",
     "faster": "#0072b2",
@@ -34,6 +35,7 @@ _PART_COLOURS = {
     "loading stall": "#cc79a7",
 }
 _ROW_HEIGHT = 30
+_ROWS = alt.Y("configuration:N", sort=alt.EncodingSortField("place", op="min"), title=None)
 # Beyond this factor, the small values of a linear axis would all look like zero.
 _WIDEST_LINEAR_RANGE = 30
 # Vega writes 2e+3 on some axes. As in `figure`, exponents are for the very large and the very small.
@@ -61,6 +63,12 @@ def _widened(end: float, margin: float) -> float:
     return math.copysign(min(abs(end) * margin, sys.float_info.max), end)
 
 
+def palette(colours: Mapping[str, str], names: Iterable[str]) -> alt.Scale:
+    """Only the names that occur, so that the legend has no others."""
+    present = sorted(set(names), key=list(colours).index)
+    return alt.Scale(domain=present, range=[colours[name] for name in present])
+
+
 def tooltips(points: pd.DataFrame, lines: Mapping[str, Any]) -> list[alt.Tooltip]:
     """Adds each line's texts to the points. Units go in the texts, since Vega reads a title as part of a program."""
     for place, texts in enumerate(lines.values()):
@@ -79,55 +87,60 @@ def estimate_lines(points: pd.DataFrame, unit: str) -> dict[str, list[str]]:
     return {"typical": amounts(points["value"], unit), "95% interval": spans}
 
 
-def values_chart(findings: Findings) -> Chart | None:
-    results = [result for result in findings.results if result.row.value]
-    if not results:
-        return None
-    points = [findings.trial_values(result) for result in results]
-    estimates = [result.row.value for result in results if result.row.value]
-    values = [*(value for trials in points for value in trials.values()), *(result.value for result in results)]
-    scale = scale_over(values, (bound for _, *bounds in estimates for bound in bounds))
-    title = f"{unit(findings)} ({findings.better} is better)"
-    return finish_rows(_dots(findings, results, points, estimates, title, scale, unit(findings)), len(results))
+def value_title(findings: Findings) -> str:
+    return f"{unit(findings)} ({findings.better} is better)"
 
 
-def ratio_chart(findings: Findings) -> Chart | None:
-    results = findings.compared
-    if not (results and findings.comparison):
-        return None
-    points = [_round_ratios(findings, result) for result in results]
-    estimates = [result.row.ratio for result in results if result.row.ratio]
+def value_charts(findings: Findings) -> Charts:
+    rows = [
+        (result, findings.trial_values(result), result.row.value) for result in findings.results if result.row.value
+    ]
+    if rows:
+        values = [value for _, trials, estimate in rows for value in (*trials.values(), estimate.value)]
+        scale = scale_over(values, (bound for *_, estimate in rows for bound in (estimate.low, estimate.high)))
+        text = "Each dot is one trial in its own process, the diamond the typical value (geometric mean), "
+        layers = _dots(findings, rows, value_title(findings), scale, unit(findings))
+        yield finish_rows(layers, len(rows)), text + "the bar its 95% interval."
+
+
+def ratio_charts(findings: Findings) -> Charts:
+    rows = [(rival, _round_ratios(findings, rival), rival.row.ratio) for rival in findings.compared if rival.row.ratio]
+    if not (rows and findings.comparison):
+        return
     margin = 1 + findings.comparison.tolerance
-    shown = [1 / margin, margin, *(ratio for ratios in points for ratio in ratios.values())]
-    shown += [value for estimate in estimates for value in estimate if value]
+    shown = [1 / margin, margin, *(ratio for _, rounds, ends in rows for ratio in (*rounds.values(), *ends) if ratio)]
     scale = _log_scale(min(shown), max(shown), 1.03)
     baseline = f"{findings.comparison.axis}={findings.comparison.baseline}"
     title = f"{quantity(findings)} as a ratio to {baseline} ({findings.better} is better)"
     zone = alt.Chart(pd.DataFrame([{"from": 1 / margin, "to": margin, "even": 1}]))
     band = zone.mark_rect(color="#ececec", aria=False).encode(x=alt.X("from:Q", title=title), x2="to:Q")
     line = zone.mark_rule(color="#222222", aria=False).encode(x=alt.X("even:Q", title=title))
-    dots = _dots(findings, results, points, estimates, title, scale, f"times the baseline's {quantity(findings)}")
-    return finish_rows([band, line, *dots], len(results))
+    dots = _dots(findings, rows, title, scale, f"times the baseline's {quantity(findings)}")
+    text = (
+        "Each dot is one round, the diamond the typical ratio, the bar its interval. "
+        "A verdict of faster or slower needs the whole bar outside the grey band of tolerance."
+    )
+    yield finish_rows([band, line, *dots], len(rows)), text
 
 
-def stall_chart(findings: Findings) -> Chart | None:
-    parts = {name_of(findings, diagnosis.result): diagnosis.parts for diagnosis in diagnoses(findings)}
-    return stacked_bars(parts, _PART_COLOURS, "seconds in an epoch", "seconds")
+def stall_charts(findings: Findings) -> Charts:
+    if parts := {name_of(findings, diagnosis.result): diagnosis.parts for diagnosis in diagnoses(findings)}:
+        text = (
+            "Compute is the model on ready-made batches. Preparation stall is what loading cached data adds, and "
+            "fetch stall what storage adds to that. Means over the trials; their intervals are under Other metrics."
+        )
+        yield stacked_bars(parts, _PART_COLOURS, "seconds in an epoch", "seconds"), text
 
 
 def stacked_bars(
     bars: Mapping[str, Mapping[str, float]], colours: Mapping[str, str], title: str, unit: str, as_shares: bool = False
-) -> Chart | None:
+) -> Chart:
     """A bar for each configuration, with its parts in the order of their colours."""
     rows = [
         {"configuration": name, "place": place, "part": part, "amount": amount, "order": list(colours).index(part)}
         for place, (name, parts) in enumerate(bars.items())
         for part, amount in parts.items()
     ]
-    if not rows:
-        return None
-    present = [part for part in colours if any(row["part"] == part for row in rows)]
-    palette = alt.Scale(domain=present, range=[colours[part] for part in present])
     parts = pd.DataFrame(rows)
     lines = {"configuration": parts["configuration"], "part": parts["part"], "amount": amounts(parts["amount"], unit)}
     tooltip = tooltips(parts, lines)
@@ -136,8 +149,8 @@ def stacked_bars(
         .mark_bar(size=18)
         .encode(
             x=alt.X("amount:Q", title=title, stack="normalize" if as_shares else "zero"),
-            y=alt.Y("configuration:N", sort=alt.EncodingSortField("place", op="min"), title=None),
-            color=alt.Color("part:N", scale=palette, title=None, legend=alt.Legend(columns=4)),
+            y=_ROWS,
+            color=alt.Color("part:N", scale=palette(colours, parts["part"]), title=None, legend=alt.Legend(columns=4)),
             order="order:Q",
             tooltip=tooltip,
         )
@@ -149,10 +162,6 @@ def name_of(findings: Findings, result: Result) -> str:
     return ", ".join(f"{axis}={result.labels[axis]}" for axis in findings.axes) or findings.name
 
 
-def _standing(result: Result) -> str:
-    return "missed the target" if result.misses else result.verdict or "not compared"
-
-
 def _round_ratios(findings: Findings, result: Result) -> dict[tuple[int, int], float]:
     baseline = findings.trial_values(findings.baselines[result.group_name])
     ratios = {key: value / baseline[key] for key, value in findings.trial_values(result).items() if key in baseline}
@@ -161,34 +170,23 @@ def _round_ratios(findings: Findings, result: Result) -> dict[tuple[int, int], f
 
 def _dots(
     findings: Findings,
-    results: list[Result],
-    points: list[dict[tuple[int, int], float]],
-    estimates: list[Estimate],
+    rows: list[tuple[Result, dict[tuple[int, int], float], Estimate]],
     title: str,
     scale: alt.Scale,
     unit: str,
 ) -> list[alt.Chart]:
     """A row per result: its points, under its interval and its typical value."""
-    # The user's words appear only as data, never as field names or in expressions.
-    rows = [
-        {"configuration": name_of(findings, result), "place": place, "verdict": _standing(result)}
-        for place, result in enumerate(results)
-    ]
-    summary = pd.DataFrame(row | estimate._asdict() for row, estimate in zip(rows, estimates, strict=True))
-    trials = pd.DataFrame(
-        [
-            row | {"round": key[0], "value": value}
-            for row, values in zip(rows, points, strict=True)
-            for key, value in values.items()
-        ],
-        columns=["configuration", "place", "verdict", "round", "value"],
-    )
-    present = [verdict for verdict in COLOURS if verdict in set(summary["verdict"])]
-    palette = alt.Scale(domain=present, range=[COLOURS[verdict] for verdict in present])
-    shared: dict[str, Any] = {
-        "y": alt.Y("configuration:N", sort=alt.EncodingSortField("place", op="min"), title=None),
-        "color": alt.Color("verdict:N", scale=palette, title=None),
-    }
+    typical, points = [], []
+    for place, (result, values, estimate) in enumerate(rows):
+        verdict = "missed the target" if result.misses else result.verdict or "not compared"
+        # The user's words appear only as data, never as field names or in expressions.
+        row = {"configuration": name_of(findings, result), "place": place, "verdict": verdict}
+        typical.append(row | estimate._asdict())
+        points += [row | {"round": repeat, "value": value} for (repeat, _), value in values.items()]
+    summary = pd.DataFrame(typical)
+    trials = pd.DataFrame(points, columns=["configuration", "place", "verdict", "round", "value"])
+    colour = alt.Color("verdict:N", scale=palette(COLOURS, summary["verdict"]), title=None)
+    shared: dict[str, Any] = {"y": _ROWS, "color": colour}
     x = alt.X("value:Q", title=title, scale=scale, axis=alt.Axis(tickCount=8, labelOverlap=True))
     trial_lines = {"configuration": trials["configuration"], "round": trials["round"]}
     of_trial = tooltips(trials, trial_lines | {"value": amounts(trials["value"], unit)})

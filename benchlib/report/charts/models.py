@@ -1,25 +1,48 @@
-"""Charts of models: learning curves, the Pareto front, and a step's phases and memory."""
+"""Charts of models: learning curves, the Pareto front, published accuracy, and a step's phases, memory and profile."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 
 import altair as alt
 import pandas as pd
 
 from benchlib.core.traits import Race
-from benchlib.ml import catalog
-from benchlib.ml.contracts.compute import PHASES
-from benchlib.report.charts.common import Chart, amounts, by_configuration, finish, name_of, stacked_bars, tooltips
+from benchlib.ml.contracts.compute import OPERATOR_TYPES, PHASES
+from benchlib.report.charts.common import (
+    Chart,
+    Charts,
+    amounts,
+    by_configuration,
+    finish,
+    name_of,
+    palette,
+    stacked_bars,
+    tooltips,
+)
+from benchlib.report.charts.sweeps import share_map
 from benchlib.report.findings import Findings, Result
 from benchlib.report.leaderboards import Board
 from benchlib.report.wording import figure
 
-# Charts for `train` and `inference`: curves, and the Pareto front.
-_HEIGHT = 300
-_MOST_NAMED = 4
+_HEIGHT, _MOST_NAMED, _MOST_COMPARED = 300, 4, 24
+# Paul Tol's muted scheme, with two of Okabe and Ito's.
+_PALETTE = "#332288 #88ccee #44aa99 #aa4499 #999933 #ddcc77 #117733 #cc6677 #882255 #e69f00 #222222 #cccccc"
+_OPERATORS = dict(zip(OPERATOR_TYPES, _PALETTE.split(), strict=True))
+_PHASES = dict(zip(PHASES, ("#0072b2", "#e69f00", "#009e73"), strict=True))
+_MEMORY = {
+    "weights": ("weights_bytes", "#0072b2"),
+    "gradients": ("gradient_bytes", "#56b4e9"),
+    "optimizer state": ("optimizer_bytes", "#009e73"),
+    "activations": ("activation_bytes", "#e69f00"),
+}
+_COSTS = {
+    "macs": ("million multiply-adds for a sample", 1e6),
+    "parameters": ("million parameters", 1e6),
+    "peak_memory_bytes": ("MB of peak memory", 1e6),
+    "seconds_per_batch": ("ms for a batch", 1e-3),
+}
 
 
-def curve_charts(findings: Findings) -> list[Chart]:
+def curve_charts(findings: Findings) -> Charts:
     """One for each quality metric."""
     rows = defaultdict(list)
     for point in findings.extra_tables["curves"]:
@@ -30,7 +53,8 @@ def curve_charts(findings: Findings) -> list[Chart]:
             | {"seconds": point["seconds"], "epoch": point["epoch"]}
             | {"target": float(result.setting("quality"))}
         )
-    return [_curves(pd.DataFrame(points), metric) for metric, points in rows.items()]
+    text = "Each line is one run, and each dot an evaluation, whose time counts. The dashed line is the target."
+    return ((_curves(pd.DataFrame(points), metric), text) for metric, points in rows.items())
 
 
 def _curves(points: pd.DataFrame, metric: str) -> Chart:
@@ -73,14 +97,13 @@ def pareto_chart(board: Board, against: str) -> Chart | None:
         x=alt.X("time:Q", title=board.units["time"], scale=_scale(points["time"]), axis=axis),
         y=alt.Y("other:Q", title=board.units[against], scale=_scale(points["other"]), axis=axis),
     )
-    origins = list(points["origin"].unique())
-    palette = alt.Scale(domain=origins, range=["#8a8a8a" if origin == "imported" else "#0072b2" for origin in origins])
+    origins = palette({"imported": "#8a8a8a", "measured here": "#0072b2"}, points["origin"])
     best = base.transform_filter(alt.datum.front)
     layers = [
         best.mark_line(interpolate="step-after", color="#d55e00", strokeWidth=1.5, aria=False),
         best.mark_point(size=220, color="#d55e00", aria=False),
         base.mark_circle(size=70, opacity=1).encode(
-            color=alt.Color("origin:N", scale=palette, title=None), tooltip=tooltip
+            color=alt.Color("origin:N", scale=origins, title=None), tooltip=tooltip
         ),
     ]
     if len(rows) <= _MOST_NAMED:  # print and phones have no tooltips
@@ -94,46 +117,56 @@ def _scale(values: "pd.Series[float]") -> alt.Scale:
     return alt.Scale(type="log") if spans_decades else alt.Scale(zero=False, padding=25)
 
 
-# Charts for `step`: its phases, its memory, and published accuracy against what a model costs.
-_PHASES = dict(zip(PHASES, ("#0072b2", "#e69f00", "#009e73"), strict=True))
-_MEMORY = {
-    "weights": ("weights_bytes", "#0072b2"),
-    "gradients": ("gradient_bytes", "#56b4e9"),
-    "optimizer state": ("optimizer_bytes", "#009e73"),
-    "activations": ("activation_bytes", "#e69f00"),
-}
-_COSTS = {
-    "macs": ("million multiply-adds for a sample", 1e6),
-    "parameters": ("million parameters", 1e6),
-    "peak_memory_bytes": ("MB of peak memory", 1e6),
-    "seconds_per_batch": ("ms for a batch", 1e-3),
-}
-
-
-def front_ends(findings: Findings) -> dict[str, str]:
-    used = dict.fromkeys(result.setting("framework") for result in findings.results)
-    return {name: catalog.framework(name).front_end for name in used}
-
-
-def phase_chart(findings: Findings) -> Chart | None:
+def phase_charts(findings: Findings) -> Charts:
     trained = (result for result in findings.results if result.typical("update_seconds"))
     bars = {
         name_of(findings, result): {part: result.typical(f"{part}_seconds") or 0 for part in PHASES}
         for result in trained
     }
-    return stacked_bars(bars, _PHASES, "share of a step", "seconds", as_shares=True)
+    if bars:
+        text = "Each part's share of a step. Where a framework runs a step as one program, the parts were timed apart."
+        yield stacked_bars(bars, _PHASES, "share of a step", "seconds", as_shares=True), text
 
 
-def memory_chart(findings: Findings) -> Chart | None:
+def memory_charts(findings: Findings) -> Charts:
     bars = {
         name_of(findings, result): {part: (result.typical(metric) or 0) / 1e6 for part, (metric, _) in _MEMORY.items()}
         for result in findings.results
         if result.typical("activation_bytes") is not None
     }
-    return stacked_bars(bars, {part: colour for part, (_, colour) in _MEMORY.items()}, "MB on each rank", "MB")
+    if bars:
+        text = "Activations are what the forward pass keeps for the backward one. Workspace and libraries come on top."
+        yield stacked_bars(bars, {part: colour for part, (_, colour) in _MEMORY.items()}, "MB on each rank", "MB"), text
 
 
-def accuracy_charts(findings: Findings) -> Iterator[Chart]:
+def profile_parts(findings: Findings, view: str, column: str) -> dict[str, dict[str, float]]:
+    """By configuration's key, from the costliest part on."""
+    parts: dict[str, dict[str, float]] = defaultdict(dict)
+    for row in findings.extra_tables["profile"]:
+        if row["by"] == view:
+            parts[row["configuration"]][row["part"]] = row[column]
+    return parts
+
+
+def operator_charts(findings: Findings) -> Charts:
+    parts = profile_parts(findings, "operator type", "seconds")
+    if bars := {name_of(findings, result): parts[result.key] for result in findings.results if result.key in parts}:
+        text = "From an extra pass that is in no time above. The profiler slows small operators most."
+        yield stacked_bars(bars, _OPERATORS, "share of the operators' time", "seconds", as_shares=True), text
+
+
+def similarity_charts(findings: Findings) -> Charts:
+    names = {result.key: name_of(findings, result) for result in findings.results}
+    cells = pd.DataFrame(
+        {"across": names[row["other"]], "down": names[row["configuration"]], "value": row["similarity"]}
+        for row in findings.extra_tables["similarity"]
+    )
+    if 1 < len(cells) <= _MOST_COMPARED**2:
+        text = "How alike the mixes of operators are: the cosine between their times by type."
+        yield share_map(cells, cells["down"] + " and " + cells["across"], "similarity"), text
+
+
+def accuracy_charts(findings: Findings) -> Charts:
     """As in Bianco et al., 2018."""
     rated = [result for result in findings.results if result.typical("published_accuracy")]
     if len(set(map(_architecture, rated))) < 2:
@@ -146,7 +179,8 @@ def accuracy_charts(findings: Findings) -> Iterator[Chart]:
             if (cost := result.typical(metric))
         ]
         if rows:
-            yield _labelled_points(pd.DataFrame(rows).drop_duplicates(["model", "cost"]), title)
+            text = "The accuracy is torchvision's published figure for trained weights; it was not measured here."
+            yield _labelled_points(pd.DataFrame(rows).drop_duplicates(["model", "cost"]), title), text
 
 
 def _architecture(result: Result) -> str:

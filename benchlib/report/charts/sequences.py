@@ -1,6 +1,5 @@
 """Charts along commits, along a search's trials, and along the time of a round."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import altair as alt
@@ -9,26 +8,38 @@ import pandas as pd
 from benchlib.core.settings import HISTORY, caption, without
 from benchlib.report.charts.common import (
     COLOURS,
-    Chart,
+    Charts,
     amounts,
     by_configuration,
     estimate_lines,
     finish,
     name_of,
+    palette,
     tooltips,
+    value_title,
 )
 from benchlib.report.findings import Findings
 from benchlib.report.history import STEPS
 from benchlib.report.wording import figure, unit
 
-# A chart of a history.
-_CAPTION = (
-    "Each dot is a commit's typical value, and the band its 95% interval. A vertical line marks a step that fresh "
-    "rounds confirmed, and the line breaks at a commit that could not be measured."
-)
+_SIGNALS = {
+    "cores_busy": ("cores busy, in any process", 1.0),
+    "resident_bytes": ("resident memory, MB", 1e6),
+    "disk_read_bytes_per_s": ("read from disk, MB/s", 1e6),
+    "network_received_bytes_per_s": ("received, MB/s", 1e6),
+    "cpu_watts": ("CPU power, W", 1.0),
+    "gpu_watts": ("GPU power, W", 1.0),
+    "gpu_utilisation": ("GPU utilisation, %", 0.01),
+    "gpu_memory_bytes": ("GPU memory, MB", 1e6),
+    "gpu_clock_mhz": ("GPU clock, MHz", 1.0),
+    "gpu_temperature_c": ("GPU temperature, °C", 1.0),
+}
+_MOST_LINES, _FEWEST_POINTS = 8, 3
+# Of a signal in its unit, below which a chart would show only noise.
+_QUIET = 0.1
 
 
-def history_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
+def history_charts(findings: Findings) -> Charts:
     rows = findings.extra_tables[HISTORY]
     if not any(row["value"] for row in rows):
         return
@@ -43,13 +54,10 @@ def history_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
         scale=alt.Scale(domain=[0, rows[-1]["place"]], nice=False),
         axis=alt.Axis(tickMinStep=1, format="d"),
     )
-    title, scale = f"{unit(findings)} ({findings.better} is better)", alt.Scale(zero=False)
+    title, scale = value_title(findings), alt.Scale(zero=False)
     y, line = alt.Y("value:Q", title=title, scale=scale), alt.Chart(points)
-    verdicts = [verdict for verdict in STEPS if verdict in set(points["verdict"])]
-    marked = alt.Chart(points[points["verdict"].isin(STEPS)])
-    colour = alt.Color(
-        "verdict:N", scale=alt.Scale(domain=verdicts, range=[COLOURS[verdict] for verdict in verdicts]), title=None
-    )
+    steps = points[points["verdict"].isin(STEPS)]
+    marked, colour = alt.Chart(steps), alt.Color("verdict:N", scale=palette(COLOURS, steps["verdict"]), title=None)
     marks = [
         marked.mark_rule(strokeWidth=2).encode(x=x, color=colour),
         marked.mark_text(align="right", dx=-4, y=8).encode(x=x, text="short:N", color=colour),
@@ -59,14 +67,17 @@ def history_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
             x=x, y=alt.Y("low:Q", title=title, scale=scale), y2="high:Q", detail="piece:N"
         ),
         line.mark_line(color=COLOURS["baseline"], strokeWidth=1).encode(x=x, y=y, detail="piece:N"),
-        *(marks if verdicts else []),
+        *(marks if len(steps) else []),
         line.mark_circle(color=COLOURS["baseline"], size=30, opacity=1).encode(x=x, y=y, tooltip=tooltip),
     ]
-    yield finish(layers, 280), _CAPTION
+    text = (
+        "Each dot is a commit's typical value, and the band its 95% interval. A vertical line marks a step that fresh "
+        "rounds confirmed, and the line breaks at a commit that could not be measured."
+    )
+    yield finish(layers, 280), text
 
 
-# A chart of what a search tried.
-def search_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
+def search_charts(findings: Findings) -> Charts:
     if not (tuning := findings.manifest.tuning):
         return
     rows = [
@@ -93,25 +104,8 @@ def search_charts(findings: Findings) -> Iterator[tuple[Chart, str]]:
         yield finish([dots], 220), text
 
 
-# The machine's signals in the course of the first round's trials.
-_SIGNALS = {
-    "cores_busy": ("cores busy, in any process", 1.0),
-    "resident_bytes": ("resident memory, MB", 1e6),
-    "disk_read_bytes_per_s": ("read from disk, MB/s", 1e6),
-    "network_received_bytes_per_s": ("received, MB/s", 1e6),
-    "cpu_watts": ("CPU power, W", 1.0),
-    "gpu_watts": ("GPU power, W", 1.0),
-    "gpu_utilisation": ("GPU utilisation, %", 0.01),
-    "gpu_memory_bytes": ("GPU memory, MB", 1e6),
-    "gpu_clock_mhz": ("GPU clock, MHz", 1.0),
-    "gpu_temperature_c": ("GPU temperature, °C", 1.0),
-}
-_MOST_LINES, _FEWEST_POINTS, _HEIGHT = 8, 3, 130
-# Of a signal in its unit, below which a chart would show only noise.
-_QUIET = 0.1
-
-
-def time_line_charts(findings: Findings) -> Iterator[Chart]:
+def machine_charts(findings: Findings) -> Charts:
+    """The machine's signals in the course of the first round's trials."""
     shown = findings.results[:_MOST_LINES]
     names = {result.trials[0].trial: name_of(findings, result) for result in shown}
     rows = [row for row in findings.extra_tables["telemetry"] if row["trial"] in names]
@@ -136,4 +130,4 @@ def time_line_charts(findings: Findings) -> Iterator[Chart]:
             )
             dots = base.transform_filter(alt.datum.timed).mark_circle(opacity=1).encode(tooltip=tooltip)
             has_dots = any(point["timed"] for point in points)
-            yield finish([base.mark_line(strokeWidth=1.25, aria=False), *[dots] * has_dots], _HEIGHT)
+            yield finish([base.mark_line(strokeWidth=1.25, aria=False), *[dots] * has_dots], 130), ""

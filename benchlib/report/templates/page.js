@@ -1,5 +1,5 @@
 const textOf = (element) => JSON.parse(element.firstElementChild.textContent);
-const charts = new Map([...document.querySelectorAll(".chart")].map((each) => [each, { specification: textOf(each) }]));
+const charts = new Map([...document.querySelectorAll(".chart")].map((element) => [element, { specification: textOf(element) }]));
 // By section: the names of the configurations that its filters hide.
 const hidden = new Map();
 // Charts take turns, so that the page stays usable in between.
@@ -32,7 +32,7 @@ function filtered(element) {
   }
   if (gone.size && specification.usermeta) {
     const { field } = specification.layer.at(-1).encoding.y;
-    const left = new Set(Object.values(specification.datasets).flat().map((row) => row[field]).filter((each) => each != null));
+    const left = new Set(Object.values(specification.datasets).flat().map((row) => row[field]).filter((name) => name != null));
     specification.height = Math.max(left.size, 1) * specification.usermeta.step;
   }
   return specification;
@@ -53,7 +53,7 @@ function fitPhone(specification) {
 
 function filter(section) {
   const results = textOf(section.querySelector(".filters"));
-  const wanted = [...section.querySelectorAll(".filters select")].map((each) => each.selectedIndex - 1);
+  const wanted = [...section.querySelectorAll(".filters select")].map((select) => select.selectedIndex - 1);
   const fails = ([, levels]) => wanted.some((level, axis) => level >= 0 && level !== levels[axis]);
   const gone = new Set(results.filter(fails).map(([name]) => name));
   hidden.set(section, gone);
@@ -65,7 +65,7 @@ function filter(section) {
 function sort(heading) {
   const table = heading.closest("table");
   const direction = heading.ariaSort === "ascending" ? -1 : 1;
-  for (const each of table.tHead.rows[0].cells) each.ariaSort = null;
+  for (const other of table.tHead.rows[0].cells) other.ariaSort = null;
   heading.ariaSort = direction > 0 ? "ascending" : "descending";
   // Where each configuration has a body of its own, its note moves with it.
   const parent = table.querySelector("tbody[data-result]") ? table : table.tBodies[0];
@@ -112,14 +112,14 @@ document.addEventListener("click", (event) => {
   if (target.matches("[data-save]")) save(target);
   tap(event);
 });
-addEventListener("beforeprint", () => document.querySelectorAll("details.caveat").forEach((each) => (each.open = true)));
+addEventListener("beforeprint", () => document.querySelectorAll("details.caveat").forEach((details) => (details.open = true)));
 for (const table of document.querySelectorAll("table")) {
   const headings = [...table.tHead.rows[0].cells];
   // On a phone a row wraps, and each cell names its column.
   for (const row of table.querySelectorAll("tbody tr:not(.note)")) {
     [...row.cells].forEach((cell, place) => (cell.dataset.heading = headings[place].textContent));
   }
-  for (const heading of headings.filter((each) => each.textContent)) {
+  for (const heading of headings.filter((cell) => cell.textContent)) {
     const button = Object.assign(document.createElement("button"), { title: "Sort by this column" });
     button.append(...heading.childNodes);
     heading.append(button);
