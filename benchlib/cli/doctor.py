@@ -33,11 +33,15 @@ from benchlib.store.ownership import refuse_to_replace
 from benchlib.store.paths import Store
 from benchlib.store.records import RECORD_NAME, read_record
 
-# benchlib doctor --verify: ordinary runs whose answers are known.
 HELD, FAILED, ABSENT = "held", "failed", "absent"
 Finding = tuple[str, str]
 _SLOWDOWN, _ALLOWED = 1.25, 0.08
 _TRIAL_TIMEOUT_SECONDS, _LOG_CHARACTERS = 120, 4000
+
+_VERIFICATION_FILE = "benchlib-verify.txt"
+_OK, _ABSENT, _WARNING, _PROBLEM = "ok", "absent", "warning", "problem"
+_WATCHED_SECONDS, _BUSY_CORES = 1, 0.2
+_LITTLE_DISK, _LITTLE_SHARED_MEMORY, _LITTLE_MEMORY = 5e9, 1e9, 2e9
 
 
 @dataclass(frozen=True)
@@ -166,13 +170,6 @@ def _judged(title: str, check: Callable[[], Finding]) -> Finding:
     except _NoFigure as why:
         standing, text = FAILED, str(why)
     return standing, f"{title}: {text}"
-
-
-# benchlib doctor
-_VERIFICATION_FILE = "benchlib-verify.txt"
-_OK, _ABSENT, _WARNING, _PROBLEM = "ok", "absent", "warning", "problem"
-_WATCHED_SECONDS, _BUSY_CORES = 1, 0.2
-_LITTLE_DISK, _LITTLE_SHARED_MEMORY, _LITTLE_MEMORY = 5e9, 1e9, 2e9
 
 
 def main(arguments: Namespace) -> int:

@@ -19,8 +19,9 @@ from benchlib.ml.existing import Existing
 from benchlib.spec.schema import component_options
 from benchlib.spec.values import suggestion
 
+_FAMILIES = ("kinds", "loaders", "datasets", "transforms", "models", "optimizers", "frameworks", "kernels", "runtimes")
 
-# benchlib install
+
 def main(arguments: Namespace) -> int:
     known = installable()
     names = [*(registry.builtin("loaders") if arguments.all else ()), *(name.lower() for name in arguments.names)]
@@ -89,10 +90,6 @@ def _gpu_build(name: str) -> list[str]:
 def _declared(extra: str) -> list[str]:
     """Without what all libraries share."""
     return [wanted for wanted in extras.requirements_of(extra) if wanted not in extras.requirements_of(extras.ML)]
-
-
-# benchlib list
-_FAMILIES = ("kinds", "loaders", "datasets", "transforms", "models", "optimizers", "frameworks", "kernels", "runtimes")
 
 
 def list_components(arguments: Namespace) -> int:

@@ -16,7 +16,6 @@ from benchlib.core.text import printable
 from benchlib.spec.document import pasted_texts
 from benchlib.spec.schema import spec_schema
 
-# benchlib init
 _STARTER = Path(__file__).with_name("starter.yaml")
 _SNAKEFILE = """\
 # `snakemake --cores all` runs specs/*.yaml.
@@ -45,7 +44,6 @@ def init(arguments: Namespace) -> int:
     return 0
 
 
-# benchlib check
 def check(arguments: Namespace) -> int:
     for spec in specs_of(arguments):
         kind = registry.kind(spec.kind)
@@ -68,7 +66,6 @@ def check(arguments: Namespace) -> int:
     return 0
 
 
-# benchlib schema
 def schema(arguments: Namespace) -> int:
     print(json.dumps(spec_schema(), indent=2))
     return 0

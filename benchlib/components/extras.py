@@ -9,8 +9,10 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-# benchlib's optional dependencies, and the command that installs them.
 ML = "ml"
+
+# Written last, so that a failed or interrupted install is not found.
+READY = "benchlib-ready"
 
 
 def requirements_of(extra: str) -> list[str]:
@@ -34,11 +36,6 @@ def remedy(extra: str, libraries: Iterable[str]) -> str | None:
     # Another environment's pip would not find benchlib installed, and would look for a package of that name.
     command = shlex.join([sys.executable, "-m", "pip", "install", f"benchlib[{extra}]"])
     return f"needs {', '.join(missing)}; run: {command}" if missing else None
-
-
-# The environments that `benchlib install` makes, one for each library under test.
-# Written last, so that a failed or interrupted install is not found.
-READY = "benchlib-ready"
 
 
 def folder_of(extra: str) -> Path:

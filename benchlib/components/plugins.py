@@ -24,10 +24,8 @@ from benchlib.core.text import did_you_mean
 from benchlib.store.inputs import locate
 
 
-# Finding, importing and calling the user's own code.
-# The package around a user's file. A file with a relative import can only run as a part of it.
 def folders_around(file: Path) -> list[Path]:
-    """Those of its packages, the outermost first. There are none if it has no relative import."""
+    """Those of its packages, the outermost first. Only a file with a relative import must run as a part of one."""
     depth = _most_dots(file.read_bytes()) if file.is_file() else 0
     parents = file.resolve().parents[:-1]
     while 0 < depth < len(parents) and (parents[depth] / "__init__.py").is_file():
@@ -158,7 +156,6 @@ def seed_libraries(seed: int) -> None:
         torch.manual_seed(seed)
 
 
-# What several kinds ask of a configuration.
 def add_component(needs: Needs, family: str, name: str | None, options: Settings) -> None:
     if name and (reference := registry.plugin_reference(family, name)):
         needs.plugins.append(reference)

@@ -9,8 +9,14 @@ from typing import NamedTuple
 from benchlib.core.options import Option, whole
 from benchlib.core.settings import Settings
 
-# What a `target` stands for, whichever device that is.
 ANY_GPU = "any"
+
+# The setting `nodes`, which spreads a trial's ranks over a cluster.
+NODES = Option(whole(1, 256), "A cluster's nodes, which take equal shares of the ranks. Default: 1.")
+# Tells a trial's process its Place.
+PLACE_VARIABLE = "BENCHLIB_NODE"
+# The series with the seconds that each rank spent on its own work, without waiting for the others.
+RANK_SECONDS = "rank_seconds"
 
 
 @dataclass(frozen=True)
@@ -38,14 +44,6 @@ def rounding_of(settings: Settings) -> str:
 
 def first_gpu(device: str) -> int:
     return int(device.partition(":")[2] or 0)
-
-
-# The setting `nodes`, which spreads a trial's ranks over a cluster.
-NODES = Option(whole(1, 256), "A cluster's nodes, which take equal shares of the ranks. Default: 1.")
-# Tells a trial's process its Place.
-PLACE_VARIABLE = "BENCHLIB_NODE"
-# The series with the seconds that each rank spent on its own work, without waiting for the others.
-RANK_SECONDS = "rank_seconds"
 
 
 class Place(NamedTuple):

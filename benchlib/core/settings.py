@@ -14,6 +14,33 @@ Settings = dict[str, Any]
 _T = TypeVar("_T")
 _SPELLED = "$number"
 
+# `{name}` in a command, an input or a variable takes the setting of that name.
+# Only a bare name counts, so JSON and most code pass through. `{{name}}` gives the braces themselves.
+_PLACEHOLDER = re.compile(r"\{\{([A-Za-z_][\w-]*)\}\}|(\$)?\{([A-Za-z_][\w-]*)\}")
+# The value of a setting that a spec invents: one word, or a list of words.
+WORDS: Schema = {"type": [*TEXT["type"], "array"], "items": TEXT}
+# A limit on how deeply users' files nest, since parsing, copying and printing a value all recurse.
+DEEPEST = 64
+TOO_DEEP = f"it nests more than {DEEPEST} levels deep"
+_STRING_OR_BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}]')
+# Settings of every kind. They choose the folder that a trial runs in, so no kind receives them.
+REVISION, BUILD = "revision", "build"
+WRITABLE, UNSHARED = "writable", "unshared"
+CHECKOUT_SETTINGS = (REVISION, BUILD, WRITABLE, UNSHARED)
+# Names the best way to keep writes private that may be used, for a cluster whose nodes allow less than its front end.
+METHOD_VARIABLE = "BENCHLIB_PRIVATE_WRITES"
+WORKING_TREE = "working-tree"
+# Between two names, as in `git diff`, it stands for the last commit that they share.
+FORK_POINT = "..."
+# What a record's `observed` says of its revision.
+COMMIT, COMMIT_SUBJECT = "commit", "commit_subject"
+# The commands that follow a line of commits. Each has a table of its name.
+HISTORY, BISECT = "history", "bisect"
+# Their second axis, which says what a configuration's rounds were for.
+ROUNDS = "rounds"
+# The stretches of commits that a bisection judges.
+BISECT_PARTS = WHOLE_RANGE, BEFORE, SUSPECT, AFTER = "whole", "before", "suspect", "after"
+
 
 class SpelledNumber(float):
     """A number that prints as it was typed, so that an option `2.10` serves as a version and as an amount."""
@@ -103,13 +130,6 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-# `{name}` in a command, an input or a variable takes the setting of that name.
-# Only a bare name counts, so JSON and most code pass through. `{{name}}` gives the braces themselves.
-_PLACEHOLDER = re.compile(r"\{\{([A-Za-z_][\w-]*)\}\}|(\$)?\{([A-Za-z_][\w-]*)\}")
-# The value of a setting that a spec invents: one word, or a list of words.
-WORDS: Schema = {"type": [*TEXT["type"], "array"], "items": TEXT}
-
-
 def names_in(settings: Mapping[Any, Any]) -> set[str]:
     """Those in `command`, `inputs` and `env`."""
     parts = [value for key, value in settings.items() if key in ("command", "inputs") or key.startswith("env.")]
@@ -155,12 +175,6 @@ def inputs(settings: Settings) -> list[str]:
     return fill_words(settings["inputs"] or [], settings)
 
 
-# A limit on how deeply users' files nest, since parsing, copying and printing a value all recurse.
-DEEPEST = 64
-TOO_DEEP = f"it nests more than {DEEPEST} levels deep"
-_STRING_OR_BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}]')
-
-
 def load_json(content: str | bytes, **options: Any) -> Any:
     """As `json.loads`, but what nests too deeply is a JSONDecodeError too."""
     text = content if isinstance(content, str) else content.decode(json.detect_encoding(content), "surrogatepass")
@@ -193,24 +207,3 @@ def _place_of_excess(text: str) -> int:
         if depth > DEEPEST:
             return token.start()
     return 0
-
-
-# The names that the stages share for git revisions.
-# Settings of every kind. They choose the folder that a trial runs in, so no kind receives them.
-REVISION, BUILD = "revision", "build"
-WRITABLE, UNSHARED = "writable", "unshared"
-CHECKOUT_SETTINGS = (REVISION, BUILD, WRITABLE, UNSHARED)
-# Names the best way to keep writes private that may be used, for a cluster whose nodes allow less than its front end.
-METHOD_VARIABLE = "BENCHLIB_PRIVATE_WRITES"
-WORKING_TREE = "working-tree"
-# Between two names, as in `git diff`, it stands for the last commit that they share.
-FORK_POINT = "..."
-# What a record's `observed` says of its revision.
-COMMIT, COMMIT_SUBJECT = "commit", "commit_subject"
-
-# The commands that follow a line of commits. Each has a table of its name.
-HISTORY, BISECT = "history", "bisect"
-# Their second axis, which says what a configuration's rounds were for.
-ROUNDS = "rounds"
-# The stretches of commits that a bisection judges.
-BISECT_PARTS = WHOLE_RANGE, BEFORE, SUSPECT, AFTER = "whole", "before", "suspect", "after"

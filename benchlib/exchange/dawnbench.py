@@ -21,6 +21,13 @@ from benchlib.store.inputs import walk
 _NOT_MEASURED = ("", "-", "nan", "n/a", "na", "none", "null")
 _SEPARATORS = "\t;,|"
 
+ENTRY_COLUMNS = (
+    *("task", "mode", "name", "hours", "cost", "latency_ms", "cost_per_10k_items"),
+    *("quality", "quality_metric", "target", "scenario", "model", "hardware", "framework", "author", "date", "note"),
+)
+_E_MAIL = re.compile(r"[<(]?(mailto:)?[\w.+%-]{1,64}@(?!\d+\.)[\w-]+(\.[\w-]+)*\.[^\W\d_]{2,}(?![^\W_])[>)]?")
+Row = dict[str, Any]
+
 
 class LogRow(NamedTuple):
     line: int
@@ -90,15 +97,6 @@ def _cells(line: str, separator: str) -> list[str]:
     if separator == " ":
         return [cell.strip('"') for cell in line.split()]
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])]
-
-
-ENTRY_COLUMNS = (
-    *("task", "mode", "name", "hours", "cost", "latency_ms", "cost_per_10k_items"),
-    *("quality", "quality_metric", "target", "scenario", "model", "hardware", "framework", "author", "date", "note"),
-)
-_E_MAIL = re.compile(r"[<(]?(mailto:)?[\w.+%-]{1,64}@(?!\d+\.)[\w-]+(\.[\w-]+)*\.[^\W\d_]{2,}(?![^\W_])[>)]?")
-
-Row = dict[str, Any]
 
 
 def key_of(row: Row) -> tuple[str, str, str]:

@@ -21,8 +21,11 @@ from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store
 from benchlib.store.records import Record, read_series
 
-# A spec's finished trials, each ready to be written out.
 _LONGEST_NAME = 120
+
+_PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bfloat16"}
+# Seconds into the run, key, value and metadata.
+_Event = tuple[float, str, Any, dict[str, Any]]
 
 
 @dataclass
@@ -57,7 +60,6 @@ def finished_runs(order: TableOrder, store: Store) -> Iterator[Run]:
             yield Run(unique + "_smoke" * order.smoke, task, settings, record, read_series(store, record))
 
 
-# Runs as DAWNBench entries.
 def dawnbench_files(run: Run, author: str) -> dict[str, str]:
     record, settings = run.record, run.settings
     stem = f"{run.task}/{run.race}/{run.name}_run{record.repeat}"
@@ -104,12 +106,6 @@ def _log(curve: list[dict[str, Any]], metric: str) -> str:
     header = ["epoch", "hours", *_qualities(curve[0]["scores"] if curve else {metric: 0})]
     rows = ([f"{point['epoch']:g}", point["seconds"] / 3600, *_qualities(point["scores"]).values()] for point in curve)
     return "\n".join(["\t".join(header), *("\t".join(map(str, row)) for row in rows), ""])
-
-
-# Runs as MLPerf logs. LoadGen has written those of inference itself.
-_PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bfloat16"}
-# Seconds into the run, key, value and metadata.
-_Event = tuple[float, str, Any, dict[str, Any]]
 
 
 def mllog_files(run: Run, author: str) -> dict[str, str]:

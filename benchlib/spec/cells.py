@@ -128,7 +128,6 @@ def _alike(first: Node | None, second: Node) -> bool:
     return first.lower() == second.lower() or (number(first) is not None and number(first) == number(second))
 
 
-# Short names for the values of an axis.
 def axis_labels(axis: str, axes: Sequence[str], configurations: list[Settings], carried: set[str]) -> list[str]:
     """One label per configuration. A component shows its options only where they tell it from a namesake.
 
@@ -143,7 +142,7 @@ def axis_labels(axis: str, axes: Sequence[str], configurations: list[Settings], 
         for key in options:
             seen[label(settings.get(axis)), key].add(label(settings.get(key)))
 
-    def one(settings: Settings) -> str:
+    def labelled(settings: Settings) -> str:
         name = label(settings.get(axis))
         telling = [key for key in options if len(seen[name, key]) > 1]
         details = caption({key.removeprefix(f"{axis}."): label(settings.get(key)) for key in telling})
@@ -151,7 +150,7 @@ def axis_labels(axis: str, axes: Sequence[str], configurations: list[Settings], 
             return f"{name} ({details})"
         return name or details or ("(unset)" if settings.get(axis) is None else "(empty)")
 
-    return [one(settings) for settings in configurations]
+    return [labelled(settings) for settings in configurations]
 
 
 def _without_needless_mappings(axis: str, options: list[str], configurations: list[Settings]) -> list[str]:

@@ -24,7 +24,6 @@ from benchlib.core.settings import (
 )
 from benchlib.kinds import traits_of
 from benchlib.ml import s3
-from benchlib.spec import revisions, schema
 from benchlib.spec.cells import UNREADABLE, Cell
 from benchlib.spec.document import Items, Node, Pairs, Place, Problems, Text
 from benchlib.spec.revisions import OPTIONS as CHECKOUT_OPTIONS
@@ -225,8 +224,6 @@ class Configurer:
 
     def _review_revision(self, settings: Settings) -> Iterator[tuple[str, str]]:
         build = self._revisions.build(settings)
-        if any(f"{{{REVISION}}}" in word for word in build):
-            yield BUILD, f"{{{REVISION}}} is no placeholder here; a build runs in its revision's checkout, so ask git"
         if build and " " in build[0] and "/" not in build[0]:
             yield BUILD, f"no shell splits `{build[0]}`; make each argument an item: {as_list(build[0])}"
         try:
@@ -260,23 +257,24 @@ class Configurer:
             yield f"{setting}.{option}", message
 
 
-# Refusing placeholders whose names have a meaning of their own.
 def refuse_reserved(document: Pairs, kind: Kind, problems: Problems) -> None:
-    """Before any value is read, since the user's value would be faulted by the rules of benchlib's setting."""
+    """Refuses placeholders that have the name of a key of benchlib's.
+
+    It comes before any value is read, since the user's value would be faulted by the rules of that key.
+    """
     own = (name for name, option in kind.options.items() if not option.is_placeholder)
-    reserved, nodes = {*own, *revisions.OPTIONS, *schema.structure(kind)}, list(_nodes(document))
+    reserved, nodes = {*own, *CHECKOUT_OPTIONS, *structure(kind)}, list(_nodes(document))
     written = {str(key): True for node in nodes if isinstance(node, Pairs) for key in node}
-    # A build that names its revision gets advice of its own.
-    in_build = {id(word) for node in nodes if isinstance(node, Pairs) and BUILD in node for word in _nodes(node[BUILD])}
+    written |= {REVISION: True} if BUILD in written else {}  # a build alone is one of the working tree
     found = [
         (node.place, name)
         for node in nodes
         if isinstance(node, Text)
         for name in sorted(names_among([node], written) & reserved)
-        if name != REVISION or id(node) not in in_build
     ]
     for place, name in found:
         fix = f"rename yours to `my_{name}` and {{my_{name}}}, or write {{{{{name}}}}} to pass it as it is"
+        fix = f"a build runs in its revision's checkout, so ask git; or {fix}" if name == REVISION else fix
         problems.add(place, f"{{{name}}} cannot be a placeholder, since `{name}` is a key of benchlib's; {fix}")
     if found:
         raise problems.refusal()

@@ -24,6 +24,11 @@ _CAUSES = {
     ): "curly quotes, as text pasted from a page does; retype them as plain ones",
 }
 
+LARGEST_FILE = 256 * 1024
+MOST_VALUES = 200_000
+_MOST_CHARACTERS = 16 * 1024 * 1024
+_PLAIN_TAGS = ("tag:yaml.org,2002:str", "tag:yaml.org,2002:seq", "tag:yaml.org,2002:map")
+
 
 def pasted_lines(text: str) -> Iterator[tuple[int, str]]:
     """For a spec that has a problem: the first line with each sort, outside comments."""
@@ -40,12 +45,6 @@ def pasted_texts(settings: Settings) -> Iterator[str]:
         for pattern, cause in _CAUSES.items():
             if any(map(pattern.search, texts_in(value))):
                 yield f"`{name}` holds {cause}, unless they are meant"
-
-
-LARGEST_FILE = 256 * 1024
-MOST_VALUES = 200_000
-_MOST_CHARACTERS = 16 * 1024 * 1024
-_PLAIN_TAGS = ("tag:yaml.org,2002:str", "tag:yaml.org,2002:seq", "tag:yaml.org,2002:map")
 
 
 class Place(NamedTuple):

@@ -16,16 +16,17 @@ MOST_TRIALS = 100_000
 VERDICT = choice("faster", "slower", "equivalent", "inconclusive")
 REPEATS = whole(1)
 
-
-def _mapping(properties: Schema, *required: str) -> Schema:
-    return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
-
-
 _BETTER = choice("higher", "lower")
 _BUDGET = whole(1) | {"maximum": MOST_TRIALS}
 WATCHED_NAMES = list_of(TEXT, at_least=1)
 # With a maximum, `10` that was meant as 10% cannot let everything pass.
 _RULE_OUT = {"type": "number", "exclusiveMinimum": 0, "maximum": MOST_RULED_OUT}
+
+
+def _mapping(properties: Schema, *required: str) -> Schema:
+    return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
+
+
 WATCHED = {
     "type": "object",
     "additionalProperties": _mapping({"better": _BETTER, "tolerance": FRACTION, "rule_out": _RULE_OUT}),

@@ -1,4 +1,4 @@
-"""The text of a spec that was given as a mapping, or that is saved in another folder."""
+"""Changing a spec with `--set`, and the text of one that was given as a mapping or is saved in another folder."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -18,9 +18,15 @@ from benchlib.spec.values import known_spelling, number
 from benchlib.store.files import encoded
 from benchlib.store.ownership import write_files
 
+SAVE_ELSEWHERE = "save the spec under another name"
+_NOWHERE = Place("", 0)
+_TAG = "tag:yaml.org,2002:"
+# Without quotes, a plug-in would not get these as text.
+_KEYWORDS = ("", "true", "false", "null", "~", "<<")
 
-# `--set KEY=VALUE`: a change to a spec for one run.
+
 def apply(assignment: str, document: Pairs, kind: Kind, problems: Problems) -> None:
+    """Makes the change that `--set KEY=VALUE` asks for."""
     place = Place(f"{document.place.file}: --set {assignment}", 0)
     name, equals, written = assignment.partition("=")
     if not (name and equals):
@@ -39,13 +45,6 @@ def apply(assignment: str, document: Pairs, kind: Kind, problems: Problems) -> N
             document.pop(rest, None)
     else:
         document[Text(name, place)] = value
-
-
-SAVE_ELSEWHERE = "save the spec under another name"
-_NOWHERE = Place("", 0)
-_TAG = "tag:yaml.org,2002:"
-# Without quotes, a plug-in would not get these as text.
-_KEYWORDS = ("", "true", "false", "null", "~", "<<")
 
 
 def unsaved_text(mapping: Mapping[str, Any]) -> str:

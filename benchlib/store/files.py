@@ -25,6 +25,9 @@ _STANDARD_LIBRARY, _BENCHLIB = Path(os.__file__).parent, Path(__file__).parents[
 _FULL_BYTES = 1 << 20
 _REMEDY = "free some space, and the same command carries on"
 
+# A file can change twice within one tick of its file system's clock, so young files are always read.
+_SETTLED_NS = 2_000_000_000
+
 
 @cache
 def is_users(file: str | Path) -> bool:
@@ -118,12 +121,9 @@ def complaint(error: OSError) -> str:
     return f"{error.filename or 'benchlib'}: {error.strerror or error}{remedy}"
 
 
-# Content hashes of the user's files, remembered so that unchanged files are not read again.
-# A file can change twice within one tick of its file system's clock, so young files are always read.
-_SETTLED_NS = 2_000_000_000
-
-
 class Hashes:
+    """Content hashes of the user's files, remembered so that unchanged files are not read again."""
+
     def __init__(self, cache: Path) -> None:
         self._cache = cache
         self._known: dict[str, list[str]] = read_cache(cache) or {}

@@ -18,7 +18,7 @@ SUBMODULE, _LINK, _FOLDER = "160000", "120000", "40000"
 COMPILED = ("c", "cc", "cpp", "cu", "cuh", "h", "hpp", "pyx", "rs", "go", "java")
 INTERPRETED = ("py", "sh", "js", "ts", "jl", "lua", "pl", "r", "R", "rb")
 _ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
-_NOT_THE_USERS = (OUTPUT_MARKER, *_ENVIRONMENT_MARKERS)
+_MARKERS = (OUTPUT_MARKER, *_ENVIRONMENT_MARKERS)
 # A partial clone would fetch what it lacks, and a hook would run the user's code.
 _OPTIONS = ("protocol.allow=never", "core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0")
 # A hook that runs benchlib sets these, and they would send git from a checkout to the user's repository.
@@ -122,9 +122,9 @@ class Repository:
         except (Failure, ValueError):
             raise Failure(self._why_missing(name)) from None
 
-    def fork_point(self, one: str, other: str) -> str | None:
+    def fork_point(self, first: str, second: str) -> str | None:
         try:
-            return git(self.root, "merge-base", one, other)
+            return git(self.root, "merge-base", first, second)
         except Failure:
             return None
 
@@ -196,7 +196,7 @@ class Repository:
         patterns = (f"*.{suffix}" for suffix in (*COMPILED, *INTERPRETED))
         names = _records(self.root, "ls-files", "--others", "--exclude-standard", "--", *patterns)
         folders = {folder for name in names for folder in Path(name).parents[:-1]}
-        foreign = {path for path in folders if any(os.path.exists(self.root / path / one) for one in _NOT_THE_USERS)}
+        foreign = {path for path in folders if any(os.path.exists(self.root / path / name) for name in _MARKERS)}
         own = (name for name in names if foreign.isdisjoint(Path(name).parents) and os.path.isfile(self.root / name))
         return {name: hash_file(self.root / name) for name in own}
 

@@ -9,6 +9,9 @@ from pathlib import Path
 from benchlib.core.settings import Settings, environment
 from benchlib.store.files import OUTPUT_MARKER
 
+# A larger file behind an @ is data to send, not a list of arguments.
+_LARGEST_LIST_BYTES = 1 << 16
+
 
 def walk(folder: Path) -> Iterator[Path]:
     """The files under a folder, in a fixed order, without hidden ones, caches and benchlib's own output."""
@@ -73,11 +76,6 @@ def named_files(text: str, folder: Path, deep: bool) -> dict[str, Path]:
     # A folder that holds the spec is left alone, or an edit to a comment would count.
     holds_spec = os.path.isdir(named) and folder.is_relative_to(named.resolve())
     return expand(text, folder) if deep and not holds_spec else {}
-
-
-# The texts in a command's arguments and in its variables that may name a file.
-# A larger file behind an @ is data to send, not a list of arguments.
-_LARGEST_LIST_BYTES = 1 << 16
 
 
 def possible_files(words: Iterable[str], folder: Path) -> list[str]:

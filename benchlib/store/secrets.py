@@ -12,7 +12,6 @@ from urllib.parse import quote, unquote
 from benchlib.core.settings import Settings, digest, environment, fill, fill_words, label, revived
 from benchlib.core.text import printable
 
-# Finding secrets by the name that stands before them.
 MASK = "***"
 SHORTEST_PASSWORD, _SHORTEST_TOKEN = 4, 8
 # Nobody chose these for benchlib, so their names are judged loosely and their values must be long enough.
@@ -70,6 +69,11 @@ _USER_FLAGS = ("-u", "--user", "--proxy-user", "--auth")
 _LOGIN = re.compile(r"(?!(?:\d+|localhost|[\w-]+\.[\w.-]+):\d{1,5}(?:/|$))[^:\s]*:(?!//)(.+)|([^:\s]{16,}):")
 
 Span = tuple[int, int]
+
+# Carries the secrets of a run's specs to its jobs.
+HANDED_OVER = "BENCHLIB_SECRETS"
+# A shorter secret is often part of an ordinary word, as `test` is of `pytest`.
+_SHORTEST_WITHIN_WORDS = 8
 
 
 def spans_in(text: str, name: str = "") -> list[Span]:
@@ -208,13 +212,6 @@ def _is_path(text: str) -> bool:
     return os.path.isabs(text) and os.path.exists(text)
 
 
-# Keeping tokens and passwords out of records, logs and reports.
-# Carries the secrets of a run's specs to its jobs.
-HANDED_OVER = "BENCHLIB_SECRETS"
-# A shorter secret is often part of an ordinary word, as `test` is of `pytest`.
-_SHORTEST_WITHIN_WORDS = 8
-
-
 class Secrets:
     """Masks these values wherever they stand, and any other value that follows a telling name."""
 
@@ -246,7 +243,10 @@ class Secrets:
         """`escaped` has the value of each part of the text with escapes. One that hides a secret so is masked whole."""
         patterns = [Secrets([secret])._pattern for secret in self.values]
         hiding = (
-            part for part, value in escaped.items() for one in patterns if one.search(value) and not one.search(part)
+            part
+            for part, value in escaped.items()
+            for secret in patterns
+            if secret.search(value) and not secret.search(part)
         )
         return Secrets([*self.values, *hiding])._replaced(text, "", _label)
 

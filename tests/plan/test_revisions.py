@@ -329,7 +329,7 @@ def test_a_shallow_clone_works_and_what_it_lacks_gets_the_fix(simple, tmp_path):
         ("revision: main\nwritable: [log.txt]", "spec.yaml:4: there is no `log.txt`; create the file"),
         ("revision: main\nwritable: [out]\nunshared: [out/a]", "spec.yaml:5: `out/a` is shared through `writable`"),
         ("build: [make, '{goal}']", "spec.yaml:3: {goal} has no value"),
-        ("build: [make, '{revision}']\nrevision: main", "spec.yaml:3: {revision} is no placeholder here"),
+        ("build: [make, '{revision}']\nrevision: main", "spec.yaml:3: {revision} cannot be a placeholder"),
     ],
 )
 def test_mistakes_get_their_line_and_a_fix(simple, line, refusal):

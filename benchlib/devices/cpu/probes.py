@@ -13,6 +13,23 @@ import psutil
 from benchlib.devices.cpu import cgroups, usage
 from benchlib.devices.probe import Probe, Reading
 
+# The kernel's performance counters, in user space, for what this thread or a fork server starts from now on.
+_SYSTEM_CALLS = {"x86_64": 298, "aarch64": 241, "riscv64": 241, "ppc64le": 319}
+_HARDWARE, _SOFTWARE = 0, 1
+EVENTS = {
+    "cycles": (_HARDWARE, 0),
+    "instructions": (_HARDWARE, 1),
+    "cache_misses": (_HARDWARE, 3),
+    "page_faults": (_SOFTWARE, 2),
+}
+# Of perf_event_attr: inherit, exclude_kernel and exclude_hv; then disabled and enable_on_exec.
+_FLAGS, _FROM_EXEC = 1 << 1 | 1 << 5 | 1 << 6, 1 | 1 << 12
+_WITH_TIMES_ENABLED_AND_RUNNING = 3
+_ATTRIBUTES = struct.Struct("IIQQQQQ16x")
+_CLOSE_ON_EXEC = 8
+# The energy of the CPU packages, from the kernel's powercap files.
+_SIGNAL = "cpu_joules"
+
 
 # The machine's CPUs, memory, disks and network.
 class Host(Probe):
@@ -60,22 +77,6 @@ def hindrances() -> Reading:
     }
 
 
-# The kernel's performance counters, in user space, for what this thread or a fork server starts from now on.
-_SYSTEM_CALLS = {"x86_64": 298, "aarch64": 241, "riscv64": 241, "ppc64le": 319}
-_HARDWARE, _SOFTWARE = 0, 1
-EVENTS = {
-    "cycles": (_HARDWARE, 0),
-    "instructions": (_HARDWARE, 1),
-    "cache_misses": (_HARDWARE, 3),
-    "page_faults": (_SOFTWARE, 2),
-}
-# Of perf_event_attr: inherit, exclude_kernel and exclude_hv; then disabled and enable_on_exec.
-_FLAGS, _FROM_EXEC = 1 << 1 | 1 << 5 | 1 << 6, 1 | 1 << 12
-_WITH_TIMES_ENABLED_AND_RUNNING = 3
-_ATTRIBUTES = struct.Struct("IIQQQQQ16x")
-_CLOSE_ON_EXEC = 8
-
-
 class Counters:
     def __init__(self, server: int | None = None) -> None:
         self.absent: dict[str, str] = {}
@@ -114,10 +115,6 @@ class Counters:
             else:
                 self.absent[name] = "the kernel had no register free for this counter"
         return counts
-
-
-# The energy of the CPU packages, from the kernel's powercap files.
-_SIGNAL = "cpu_joules"
 
 
 class Packages(Probe):
