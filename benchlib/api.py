@@ -12,10 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchlib.core.contracts import Refusal
-from benchlib.core.text import printable
-from benchlib.report import answer
-from benchlib.report.answer import recommendation
 from benchlib.report.findings import Findings, findings_of
+from benchlib.report.json_forms import spec_json
 from benchlib.report.leaderboards import imported_entries
 from benchlib.report.notebook import fragment
 from benchlib.results.csv_files import read_csv
@@ -66,7 +64,11 @@ class Results:
             table: read_csv(store.csv_file(name, table)) for table in EXTRA_TABLES if findings.extra_tables[table]
         }
         self.ok: bool = exit_status([manifest]) == 0
-        self.answer: str = "\n".join(map(printable, [*recommendation(findings), *answer.answer(findings)]))
+        self.json: dict[str, Any] = spec_json(findings)
+        self.answer: str = self.json["answer"]
+        self.gate: str | None = self.json["gate"]
+        self.failures: list[dict[str, Any]] = self.json["failures"]
+        self.comparisons: list[dict[str, Any]] = self.json["comparisons"]
         self.report: Path = store.report.absolute()
 
     @cached_property

@@ -1,5 +1,6 @@
 """benchlib export"""
 
+import json
 from argparse import Namespace
 
 from benchlib.cli.common import count, specs_of
@@ -10,6 +11,7 @@ from benchlib.kinds import traits_of
 from benchlib.plan.planner import make_plan
 from benchlib.report.charts.catalog import chart_files
 from benchlib.report.findings import Findings, findings_of
+from benchlib.report.json_forms import action_benchmark_files, bencher_files
 from benchlib.report.leaderboards import imported_entries
 from benchlib.report.tables import FORMS, table_file
 from benchlib.spec.targets import profile_targets
@@ -19,6 +21,7 @@ from benchlib.store.paths import Store
 from benchlib.workflow.staging import table_order
 
 _FIX = "choose another folder with -o"
+_TRACKERS = {"bencher": bencher_files, "github-action-benchmark": action_benchmark_files}
 
 
 def main(arguments: Namespace) -> int:
@@ -26,9 +29,15 @@ def main(arguments: Namespace) -> int:
         return _export_runs(arguments)
     store = Store(arguments.directory)
     specs = [findings_of(spec, store) for spec in specs_of(arguments)]
-    files = {name: content for spec in specs for name, content in _files_of(spec, arguments.format, store).items()}
+    if tracker := _TRACKERS.get(arguments.format):
+        if arguments.smoke:
+            raise Refusal("a smoke run's numbers mean nothing, so they are not for a tracker; run without --smoke")
+        files = {name: f"{json.dumps(content, indent=2)}\n".encode() for name, content in tracker(specs).items()}
+    else:
+        files = {name: content for spec in specs for name, content in _files_of(spec, arguments.format, store).items()}
     if not files:
-        raise Refusal(f"{store.results}: there is no chart to export; that needs a trial that was measured")
+        what = "nothing" if tracker else "no chart"
+        raise Refusal(f"{store.results}: there is {what} to export; that needs a trial that was measured")
     write_files({arguments.output / name: content for name, content in files.items()}, _FIX)
     for name in files:
         print(printable(f"Wrote {arguments.output / name}"))

@@ -3,8 +3,10 @@
 import argparse
 import importlib
 import io
+import json
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -46,10 +48,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     fresh = argparse.ArgumentParser(add_help=False)
     fresh.add_argument("--fresh", action="store_true", help="reuse no stored trial")
-    form = argparse.ArgumentParser(add_help=False)
-    form.add_argument(
-        "format", choices=["svg", "png", "pdf", "csv", "markdown", "latex", "dawnbench", "mllog"], type=str.lower
+    answers = argparse.ArgumentParser(add_help=False)
+    answers.add_argument(
+        "--json", dest="answers", action="store_const", const=[], help="print one JSON object, and the rest on stderr"
     )
+    form = argparse.ArgumentParser(add_help=False)
+    forms = ["svg", "png", "pdf", "csv", "markdown", "latex"]
+    of_others = ["bencher", "github-action-benchmark", "dawnbench", "mllog"]
+    form.add_argument("format", choices=[*forms, *of_others], type=str.lower)
 
     init = command("init", "write a starter spec and a Snakefile")
     init.add_argument("directory", nargs="?", type=Path, default=Path(), metavar="DIR")
@@ -60,12 +66,12 @@ def _parser() -> argparse.ArgumentParser:
     doctor.add_argument("--target", metavar="DEVICE", help="the device that --verify proves (default: cpu)")
     command("check", "validate specs and report every error", specs)
     command("plan", "show what would run, and why", specs, work, fresh).add_argument("--json", action="store_true")
-    command("run", "measure, and write the report; arguments after -- go to Snakemake", specs, work, fresh)
-    _add_racing(command("race", "compare commands with no spec; the first is the baseline"))
-    history = _following(command("history", "measure a range of commits, and name the steps that are real"))
+    command("run", "measure, and write the report; arguments after -- go to Snakemake", specs, work, fresh, answers)
+    _add_racing(command("race", "compare commands with no spec; the first is the baseline", answers))
+    history = _following(command("history", "measure a range of commits, and name the steps that are real", answers))
     history.add_argument("range", metavar="RANGE", help="OLD..NEW with both ends, or one name for all up to it")
     history.add_argument("--commits", type=int, metavar="N", help="sample evenly beyond so many (default: 64)")
-    bisect = _following(command("bisect", "find the commit that made it slower"))
+    bisect = _following(command("bisect", "find the commit that made it slower", answers))
     bisect.add_argument("good", metavar="GOOD", help="an older commit, which is fast")
     bisect.add_argument("bad", metavar="BAD", help="a newer commit, which is slow, or working-tree")
     _add_comparing(command("compare", "set two folders' results against each other, unpaired"))
@@ -75,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     install.add_argument("--all", action="store_true", help="every built-in loader")
     install.add_argument("--force", action="store_true", help="also those that are available, with the newest version")
     export = command(
-        "export", "write a spec's charts, its table, or DAWNBench entries or MLPerf logs", form, specs, work
+        "export", "write a spec's charts, its table, or the files that other tools read", form, specs, work
     )
     export.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="where the files go")
     export.add_argument("--author", default="benchlib", help="the submitter that the files name")
@@ -83,7 +89,8 @@ def _parser() -> argparse.ArgumentParser:
     entries.add_argument("format", choices=["dawnbench"], type=str.lower)
     entries.add_argument("folder", type=Path, metavar="FOLDER", help="holds TASK/train/ and TASK/inference/")
     entries.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where results go")
-    command("schema", "print the JSON Schema of a spec")
+    schema = command("schema", "print the JSON Schema of a spec, or of the answer that --json prints")
+    schema.add_argument("of", nargs="?", choices=["spec", "answer"], default="spec")
     clean = command("clean", "remove converted data and checkouts: all, or those of the given specs", specs, work)
     clean.add_argument("--trials", action="store_true", help="also remove measurements, so that they run again")
     clean.add_argument("-n", "--dry-run", action="store_true", help="only say what would be removed")
@@ -150,20 +157,31 @@ def main(argv: Sequence[str] | None = None) -> int:
     split = words.index("--") if "--" in words and words[0] == "run" else len(words)
     arguments = _parser().parse_args(words[:split])
     arguments.snakemake = words[split + 1 :]
+    if (answers := getattr(arguments, "answers", None)) is None:
+        return _carry_out(arguments)[0]
+    with redirect_stdout(sys.stderr):
+        status, error = _carry_out(arguments)
+    if status and not (answers or error):
+        error = "the run ended before its answer; its standard error says why"
+    print(json.dumps({"status": status, "error": error, "specs": answers}, indent=2), flush=True)
+    return status
+
+
+def _carry_out(arguments: argparse.Namespace) -> tuple[int, str | None]:
+    """The exit status, and the error that ended the command."""
     try:
         module, function = _SHARED_MODULES.get(arguments.command, (arguments.command, "main"))
         status: int = getattr(importlib.import_module(f"benchlib.cli.{module}"), function)(arguments)
         sys.stdout.flush()
+        return status, None
     except Refusal as refusal:
-        print(shown_error(refusal), file=sys.stderr)
-        return 2
+        status, error = 2, shown_error(refusal)
     except KeyboardInterrupt:
         sequel = (
             "starts afresh" if getattr(arguments, "fresh", False) else "carries on from the trials that have finished"
         )
-        print(f"Interrupted. The same command {sequel}.", file=sys.stderr)
-        return 130
-    except OSError as error:
-        print(complaint(error), file=sys.stderr)
-        return 2
-    return status
+        status, error = 130, f"Interrupted. The same command {sequel}."
+    except OSError as fault:
+        status, error = 2, complaint(fault)
+    print(error, file=sys.stderr)
+    return status, error

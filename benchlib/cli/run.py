@@ -60,7 +60,7 @@ def main(arguments: Namespace) -> int:
         print(*lines[-_LOG_LINES_SHOWN:], sep="\n", file=sys.stderr)
         print(f"Snakemake failed before the report; its whole log is {store.snakemake_log}", file=sys.stderr)
         return 2 if snakemake.returncode == 2 else 1
-    print_summary(list(plan.by_spec), store)
+    print_summary(list(plan.by_spec), store, arguments.answers)
     # Snakemake exits with 1 whichever status its last job had.
     return exit_status([read_manifest(store, spec) for spec in plan.by_spec]) or (1 if snakemake.returncode else 0)
 

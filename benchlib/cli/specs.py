@@ -67,5 +67,7 @@ def check(arguments: Namespace) -> int:
 
 
 def schema(arguments: Namespace) -> int:
-    print(json.dumps(spec_schema(), indent=2))
+    from benchlib.report.json_forms import SCHEMA  # `check` starts sooner without the report
+
+    print(json.dumps(spec_schema(), indent=2) if arguments.of == "spec" else SCHEMA.read_text().rstrip())
     return 0

@@ -25,6 +25,7 @@ from benchlib.report.answer import recommendation
 from benchlib.report.caveats import UNMEASURED, alarms, caveats
 from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
+from benchlib.report.json_forms import Json, spec_json
 from benchlib.report.wording import cell, figure, interval, unit
 from benchlib.store.paths import Store
 from benchlib.workflow.staging import planned_trials
@@ -47,7 +48,8 @@ _MOST_DIAGNOSES = 8
 _STYLES = {"faster": "bold blue", "slower": "bold dark_orange3", "equivalent": "bold green"}
 
 
-def print_summary(specs: list[str], store: Store) -> None:
+def print_summary(specs: list[str], store: Store, answers: list[Json] | None = None) -> None:
+    """For `--json`, it also adds each spec's answer to `answers`."""
     console = plain_console()
 
     def say(text: str, style: str | None = None, wrap: bool = False) -> None:
@@ -55,6 +57,8 @@ def print_summary(specs: list[str], store: Store) -> None:
 
     for spec in specs:
         findings = Findings(store, spec)
+        if answers is not None:
+            answers.append(spec_json(findings))
         console.print()
         say(spec, "bold")
         if not (route := findings.manifest.route):

@@ -15,7 +15,7 @@ from benchlib.kinds import traits_of
 from benchlib.results.figures import Figures, TrialResult, read_figures
 from benchlib.results.verdicts import Row
 from benchlib.spec.model import Spec
-from benchlib.store.manifests import Described, read_manifest
+from benchlib.store.manifests import UNDECIDED, Described, exit_status, read_manifest
 from benchlib.store.paths import Store, record_name
 
 
@@ -70,6 +70,7 @@ class Failed:
     count: int
     # Relative to the working folder.
     log: str
+    labels: dict[str, str]
 
 
 class Findings:
@@ -77,10 +78,11 @@ class Findings:
         self.manifest = manifest = read_manifest(store, spec)
         self.name, self.comparison, self.traits = spec, manifest.comparison, traits_of(manifest.kind)
         self.metric, self.better = manifest.headline
+        self.root = store.root.absolute()
         self.traits = replace(self.traits, **self.traits.with_headline.get(self.metric, {}))
         figures, rows = read_figures(manifest, store), defaultdict(list)
         # Where the kind has several units, the headline's figures are in this one from here on.
-        self.unit = _rescale(figures, self.metric, self.traits.scales) if self.traits.scales else self.traits.unit
+        self.unit, self.scale = _rescale(figures, self.metric, self.traits.scales or [(self.traits.unit, 1)])
         self.extra_tables = defaultdict(list, figures.extra_tables)
         # These are the trials of a search or a pilot.
         self.earlier = [(earlier, figures.trials[name]) for earlier in manifest.earlier for name in earlier.records]
@@ -94,7 +96,8 @@ class Findings:
         # Rivals stand together, their baseline first.
         groups = {group: place for place, group in enumerate(dict.fromkeys(result.group_name for result in results))}
         self.results = sorted(results, key=lambda result: (groups[result.group_name], result.verdict != "baseline"))
-        self.baselines = {result.group_name: result for result in results if result.verdict == "baseline"}
+        axis, baseline = (self.comparison.axis, self.comparison.baseline) if self.comparison else ("", "")
+        self.baselines = {result.group_name: result for result in results if result.labels.get(axis) == baseline}
 
     def trial_values(self, result: Result) -> dict[tuple[int, int], float]:
         """The headline metric, by repeat and attempt."""
@@ -127,6 +130,14 @@ class Findings:
         return bool(self.comparison and self.comparison.fail_if)
 
     @property
+    def gate(self) -> str | None:
+        """How the gate ended. Failed trials trip it, as they do the exit status."""
+        manifest = self.manifest
+        if not self.is_gate or manifest.smoke or manifest.route:
+            return None
+        return {0: "passed", 1: "tripped", UNDECIDED: "undecided"}[exit_status([manifest])]
+
+    @property
     def trial_count(self) -> int:
         return sum(len(result.trials) for result in self.results) + len(self.earlier)
 
@@ -147,21 +158,25 @@ class Findings:
         return sorted(axes, key=lambda axis: bool(self.comparison and axis == self.comparison.axis))
 
     @property
+    def rivals(self) -> list[Result]:
+        """Those that have a baseline, measured or not."""
+        return [result for result in self.results if self.baselines.get(result.group_name, result) is not result]
+
+    @property
     def compared(self) -> list[Result]:
         return [result for result in self.results if result.row.ratio and result.verdict not in ("", "baseline")]
 
     @property
     def failures(self) -> list[Failed]:
         """Trials without a measurement; those of a configuration that ended alike count as one."""
-        alike = defaultdict(list)
-        named = [(result.name, trial) for result in self.results for trial in result.trials]
-        for name, trial in [*named, *((f"{caption(cell.labels)} ({cell.stage})", one) for cell, one in self.earlier)]:
+        named = [(result.name, result.labels, trial) for result in self.results for trial in result.trials]
+        named += [(f"{caption(cell.labels)} ({cell.stage})", cell.labels, trial) for cell, trial in self.earlier]
+        alike: dict[tuple[str, str, str], Failed] = {}
+        for name, labels, trial in named:
             if trial.status != "ok":
-                alike[name, trial.status, trial.reason].append(trial)
-        return [
-            Failed(*key, len(trials), str(Store().log(record_name(trials[0].trial, trials[0].attempt))))
-            for key, trials in alike.items()
-        ]
+                key, log = (name, trial.status, trial.reason), Store().log(record_name(trial.trial, trial.attempt))
+                alike.setdefault(key, Failed(*key, 0, str(log), labels)).count += 1
+        return list(alike.values())
 
     @property
     def warnings(self) -> dict[str, str]:
@@ -199,8 +214,8 @@ class Findings:
         return with_subjects(list(zip((result.name for result in self.results), texts, strict=True)))
 
 
-def _rescale(figures: Figures, metric: str, scales: Sequence[tuple[str, float]]) -> str:
-    """To the largest unit in which no value is below 1. Gives its name."""
+def _rescale(figures: Figures, metric: str, scales: Sequence[tuple[str, float]]) -> tuple[str, float]:
+    """To the largest unit in which no value is below 1. Gives its name and size."""
     measured = [(row, row.value) for row in figures.rows if row.metric == metric and row.value]
     least = min((estimate.value for _, estimate in measured), default=1)
     name, size = next((scale for scale in reversed(scales) if scale[1] <= least), scales[0])
@@ -210,7 +225,7 @@ def _rescale(figures: Figures, metric: str, scales: Sequence[tuple[str, float]])
         commit |= {end: commit[end] and commit[end] / size for end in Estimate._fields}
     for trial in (trial for trial in figures.trials.values() if metric in trial.metrics):
         trial.metrics[metric] /= size
-    return name
+    return name, size
 
 
 def with_subjects(named_texts: list[tuple[str, Iterable[str]]]) -> dict[str, str]:

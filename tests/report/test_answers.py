@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from jsonschema import Draft202012Validator
 from project import Project, browse
 
 import benchlib
@@ -69,7 +70,7 @@ def ran(tmp_path_factory):
             compare: {{axis: tool{compare}}}
             """,
         )
-    project.output = project.run("my specs", "-d", "../kept results", *SET, status=1)
+    project.json = project.call_json("run", "my specs", "-d", "../kept results", *SET, status=1)
     return project
 
 
@@ -117,6 +118,44 @@ def forms(project, store, page, name):
 def test_every_form_says_it(ran, page, name, said, unsaid):
     for form, text in forms(ran, ran.store, page, name).items():
         assert all(each in text for each in said) and unsaid not in text, (form, text)
+
+
+def test_programs_get_verdicts_gates_and_failures(ran):
+    specs = {spec["name"]: spec for spec in ran.json["specs"]}
+    assert {name: spec["gate"] for name, spec in specs.items() if spec["gate"]} == {"gate": "tripped", "calm": "passed"}
+    assert [(row["metric"], row["ratio"], row["verdict"]) for row in specs["gate"]["comparisons"]] == [
+        ("ms", 1, "equivalent"),
+        ("heap_bytes", pytest.approx(150), "slower"),
+    ]
+    clear, unclear = specs["partly"]["comparisons"]
+    assert (clear["settings"], clear["baseline"], clear["verdict"]) == ({"tool": "a"}, {"tool": "b"}, "faster")
+    assert clear["ratio"] == pytest.approx(0.687) and unclear["low"] < unclear["ratio"] < 1 < unclear["high"]
+    (failure,), (unmeasured,) = specs["crash"]["failures"], specs["crash"]["comparisons"]
+    assert (failure["settings"], failure["status"], failure["trials"]) == ({"tool": "b"}, "error", 3)
+    assert "libfast" in Path(failure["log"]).read_text() and unmeasured["ratio"] is unmeasured["verdict"] is None
+
+    results = benchlib.load(ran.folder / "my specs/gate.yaml", *SET[1::2]).results(ran.store.root)
+    assert (results.gate, results.comparisons) == ("tripped", specs["gate"]["comparisons"])
+    assert results.json == specs["gate"]
+
+
+def test_a_refusal_is_one_object_too(project):
+    answer = project.call_json("run", "absent.yaml", status=2)
+    assert answer["specs"] == [] and "absent.yaml" in answer["error"]
+    Draft202012Validator.check_schema(json.loads(project.quick("schema", "answer")))
+
+
+def test_trackers_get_values_under_lasting_names(ran):
+    def exported(form, file):
+        ran.quick("export", form, "my specs", "-d", str(ran.store.root), *SET, "-o", form)
+        return json.loads((ran.folder / form / file).read_text())
+
+    bencher = exported("bencher", "bencher.json")
+    assert bencher["wide: tool=a"]["ms"] == pytest.approx({"value": 360, "lower_value": 106, "upper_value": 1226}, 0.01)
+    assert bencher["gate: tool=new"]["heap_bytes"]["value"] == 150 and "crash: tool=b" not in bencher
+    entries = {entry.pop("name"): entry for entry in exported("github-action-benchmark", "customSmallerIsBetter.json")}
+    assert entries["gate: tool=new (heap_bytes)"]["value"] == 150
+    assert (entries["wide: tool=a"]["unit"], entries["wide: tool=a"]["range"]) == ("ms", "106 to 1,226")
 
 
 def test_what_is_clear_comes_first_and_as_a_percentage(page):

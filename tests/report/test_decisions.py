@@ -1,6 +1,7 @@
 """One planted sweep, as a reader meets it: in the page, in exported files and in a notebook."""
 
 import csv
+import json
 import subprocess
 import sys
 
@@ -157,6 +158,11 @@ def test_the_table_exports(results, shared_project):
     assert (
         r"10 & 4 & a\_b \& 50\%\textbar{} & 3 & 1,500" in (exported(shared_project, "latex") / "spec.tex").read_text()
     )
+
+
+def test_a_rate_goes_to_the_tracker_s_file_in_which_bigger_is_better(results, shared_project):
+    (file,) = exported(shared_project, "github-action-benchmark").glob("*.json")
+    assert (file.name, len(json.loads(file.read_text()))) == ("customBiggerIsBetter.json", 12)
 
 
 def test_tables_of_another_spec_are_not_exported(results, shared_project):

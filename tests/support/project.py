@@ -15,10 +15,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import warm
+from jsonschema import Draft202012Validator
 from PIL import Image
 
 from benchlib.cli.main import main
+from benchlib.report.findings import Findings
+from benchlib.report.json_forms import SCHEMA, spec_json
 from benchlib.store.ownership import written_by_benchlib
+from benchlib.store.paths import Store
 
 CHECKOUT = Path(__file__).parents[2]
 SUPPORT = Path(__file__).parent
@@ -48,7 +52,7 @@ class Project:
     def start(self, *arguments, module="benchlib", **options):
         command = [sys.executable, "-m", module, *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        return subprocess.Popen(command, cwd=self.folder, **pipes, **options)
+        return subprocess.Popen(command, cwd=self.folder, **pipes | options)
 
     def call(self, *arguments, status=0, **options):
         """Everything that the command printed, once its exit status is as expected."""
@@ -56,6 +60,14 @@ class Project:
         output, _ = process.communicate(timeout=600)
         assert process.returncode == status, output
         return output
+
+    def call_json(self, *arguments, status=0):
+        """The one object that a command prints with `--json`."""
+        process = self.start(*arguments, "--json", stderr=subprocess.PIPE)
+        output, progress = process.communicate(timeout=600)
+        answer = valid_answer(output)
+        assert process.returncode == answer["status"] == status, progress
+        return answer
 
     def run(self, *arguments, **options):
         return self.call("run", *arguments or ["spec.yaml"], **options)
@@ -90,6 +102,14 @@ class Project:
         with path.open(newline="", encoding="utf-8") as stream:
             return list(csv.DictReader(stream))
 
+    def answer(self, spec="spec", directory="."):
+        """What `--json` gives for a spec that has run, held to the published schema."""
+        found = spec_json(Findings(Store(self.folder / directory), spec))
+        return valid_answer(json.dumps({"status": 0, "error": None, "specs": [found]}, allow_nan=False))["specs"][0]
+
+    def verdicts(self, spec="spec"):
+        return [comparison["verdict"] for comparison in self.answer(spec)["comparisons"]]
+
     def headline(self, metric, by, spec="spec"):
         return {row[by]: row for row in self.table("summary", spec) if row["metric"] == metric}
 
@@ -107,6 +127,11 @@ class Project:
     @property
     def report(self):
         return self.folder / "reports" / "index.html"
+
+
+def valid_answer(text):
+    Draft202012Validator(json.loads(SCHEMA.read_text())).validate(answer := json.loads(text))
+    return answer
 
 
 def require(present, what):
