@@ -33,13 +33,13 @@ from benchlib.store.ownership import refuse_to_replace
 from benchlib.store.paths import Store
 from benchlib.store.records import RECORD_NAME, read_record
 
-HELD, FAILED, ABSENT = "held", "failed", "absent"
-Finding = tuple[str, str]
+_HELD, _FAILED, _ABSENT = "held", "failed", "absent"
+_Finding = tuple[str, str]
 _SLOWDOWN, _ALLOWED = 1.25, 0.08
 _TRIAL_TIMEOUT_SECONDS, _LOG_CHARACTERS = 120, 4000
 
 _VERIFICATION_FILE = "benchlib-verify.txt"
-_OK, _ABSENT, _WARNING, _PROBLEM = "ok", "absent", "warning", "problem"
+_OK, _WARNING, _PROBLEM = "ok", "warning", "problem"
 _WATCHED_SECONDS, _BUSY_CORES = 1, 0.2
 _LITTLE_DISK, _LITTLE_SHARED_MEMORY, _LITTLE_MEMORY = 5e9, 1e9, 2e9
 
@@ -48,7 +48,7 @@ _LITTLE_DISK, _LITTLE_SHARED_MEMORY, _LITTLE_MEMORY = 5e9, 1e9, 2e9
 class _Expectations:
     # Of the known work. A CPU may wake from it some milliseconds late.
     seconds: float
-    side: int
+    matrix_size: int
     # The profiler runs in another process at another moment, and a CPU's speed wanders more than a card's.
     from_profiler: float
     watts: str
@@ -64,7 +64,7 @@ class _NoFigure(Exception):
 
 
 @dataclass
-class Verification:
+class _Verification:
     target: str
     # Each trial's record and log, for a bug report.
     details: list[str] = field(default_factory=list)
@@ -74,7 +74,7 @@ class Verification:
     def _expected(self) -> _Expectations:
         return _ON_CPU if self.target == "cpu" else _ON_GPU
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self) -> Iterator[_Finding]:
         if remedy := extras.remedy(extras.ML, ["torch"]):
             raise Refusal(f"--verify {remedy}")
         self._run(*self._specs())
@@ -86,7 +86,7 @@ class Verification:
         yield _judged("energy above idle", self._energy)
 
     def _specs(self) -> dict[str, dict[str, Any]]:
-        seconds, side = self._expected.seconds, self._expected.side
+        seconds, side = self._expected.seconds, self._expected.matrix_size
         lasting = {"name": "known_work.py:lasting", "reference": "known_work.py:doubled", "shapes": [[64]], "flops": 64}
         brief, gemm = {"kind": "kernel", "min_seconds": 0.5}, {"name": "gemm", "m": side, "n": side, "k": side}
         model = {"name": "known_work.py:Lasting", "seconds": seconds}
@@ -130,45 +130,45 @@ class Verification:
             raise _NoFigure(f"the trial `{name}` is {outcome.status}: {outcome.reason or f'it has no {metric}'}")
         return outcome.metrics[metric]
 
-    def _known_length(self, name: str, metric: str) -> Finding:
+    def _known_length(self, name: str, metric: str) -> _Finding:
         seconds, known = self._figure(name, metric), self._expected.seconds
         return _near(seconds, known, _ALLOWED), f"{1000 * known:g} ms were timed as {1000 * seconds:.3g} ms"
 
-    def _slowdown(self) -> Finding:
+    def _slowdown(self) -> _Finding:
         ratio = self._figure("slower") / self._figure("kernel")
         return _near(ratio, _SLOWDOWN, _ALLOWED), f"{_SLOWDOWN:g} times as long was timed as {ratio:.3g} times"
 
-    def _wrong_result(self) -> Finding:
+    def _wrong_result(self) -> _Finding:
         outcome = self._outcomes["wrong"]
         self._figure("gemm")  # checks that refuse everything prove nothing
         text = f"a product that lacks one of its terms is `{outcome.status}`"
-        return (HELD, text) if outcome.status == "invalid" else (FAILED, f"{text}, and should be `invalid`")
+        return (_HELD, text) if outcome.status == "invalid" else (_FAILED, f"{text}, and should be `invalid`")
 
-    def _against_profiler(self, may_retry: bool = True) -> Finding:
+    def _against_profiler(self, may_retry: bool = True) -> _Finding:
         ours, theirs = self._figure("gemm"), self._figure("profiler")
-        if (standing := _near(ours, theirs, self._expected.from_profiler)) == FAILED and may_retry:
+        if (standing := _near(ours, theirs, self._expected.from_profiler)) == _FAILED and may_retry:
             self._run("gemm", "profiler")  # a disturbance passes, and a wrong clock does not
             return self._against_profiler(may_retry=False)
         return standing, f"{1000 * ours:.3g} ms, and by the profiler {1000 * theirs:.3g} ms"
 
-    def _energy(self) -> Finding:
+    def _energy(self) -> _Finding:
         metric = self._expected.watts
         if why := self._outcomes["idle"].unmeasured.get(metric):
-            return ABSENT, why
+            return _ABSENT, why
         busy, idle = self._figure("gemm", metric), self._figure("idle", metric)
-        standing = HELD if busy > self._expected.above_idle * idle else FAILED
+        standing = _HELD if busy > self._expected.above_idle * idle else _FAILED
         return standing, f"{busy:.0f} W during the GEMM, and {idle:.0f} W at rest"
 
 
 def _near(found: float, expected: float, allowed: float) -> str:
-    return HELD if abs(found / expected - 1) <= allowed else FAILED
+    return _HELD if abs(found / expected - 1) <= allowed else _FAILED
 
 
-def _judged(title: str, check: Callable[[], Finding]) -> Finding:
+def _judged(title: str, check: Callable[[], _Finding]) -> _Finding:
     try:
         standing, text = check()
     except _NoFigure as why:
-        standing, text = FAILED, str(why)
+        standing, text = _FAILED, str(why)
     return standing, f"{title}: {text}"
 
 
@@ -187,7 +187,7 @@ def main(arguments: Namespace) -> int:
     return _verify(target, lines, file) if arguments.verify else 0
 
 
-def _shown(finding: Finding) -> str:
+def _shown(finding: _Finding) -> str:
     print(line := f"{finding[0]:8}{printable(finding[1])}", flush=True)
     return line
 
@@ -205,19 +205,19 @@ def _verify(target: str, lines: list[str], file: Path) -> int:
         _shown((_PROBLEM, f"there is no {target} to verify; choose another --target"))
         return 1
     print(f"\nVerifying the clocks and checks on {target}. This takes a minute or two.", flush=True)
-    verification = Verification(target)
+    verification = _Verification(target)
     findings = list(verification.findings())
     lines += ["", *map(_shown, findings)]
     about = f"benchlib {metadata.version('benchlib')}, Python {platform.python_version()}, {platform.platform()}"
     write_text(file, "\n".join([f"{about}, target {target}", "", *lines, "", *verification.details]))
-    if has_failed := any(standing == FAILED for standing, _ in findings):
+    if has_failed := any(standing == _FAILED for standing, _ in findings):
         print(f"Do not trust figures from {target} yet. If the machine was quiet, attach {file} to a bug report.")
     else:
         print(f"All that could be checked held. The details are in {file}.")
     return int(has_failed)
 
 
-def _cpus() -> Iterator[Finding]:
+def _cpus() -> Iterator[_Finding]:
     facts, quota = machine.machine_class(), cgroups.quota_cores()
     yield _OK, f"CPU: {facts['cores']} usable cores of {facts['cpu']}"
     if quota and quota < len(os.sched_getaffinity(0)):
@@ -227,7 +227,7 @@ def _cpus() -> Iterator[Finding]:
         yield _WARNING, f"the governor is {governor}, so clocks vary; run: cpupower frequency-set -g performance"
 
 
-def _load(recorder: Recorder, processes: list[psutil.Process]) -> Iterator[Finding]:
+def _load(recorder: Recorder, processes: list[psutil.Process]) -> Iterator[_Finding]:
     totals = recorder.totals
     if (cores := (totals["busy_seconds"] - totals["recorder_seconds"]) / _WATCHED_SECONDS) < _BUSY_CORES:
         yield _OK, "no other process is busy"
@@ -242,14 +242,14 @@ def _load(recorder: Recorder, processes: list[psutil.Process]) -> Iterator[Findi
         yield _WARNING, "the host gives this virtual machine's CPUs to others; use a dedicated one"
 
 
-def _memory(recorder: Recorder) -> Iterator[Finding]:
+def _memory(recorder: Recorder) -> Iterator[_Finding]:
     free = psutil.virtual_memory().available
     yield (_OK, f"memory: {size(free)} free") if free > _LITTLE_MEMORY else (_WARNING, "memory is short; free some")
     if recorder.totals["swapped_bytes"]:
         yield _WARNING, "the machine is swapping; free some memory"
 
 
-def _folders(directory: Path) -> Iterator[Finding]:
+def _folders(directory: Path) -> Iterator[_Finding]:
     nearest = next(path for path in [directory.absolute(), *directory.absolute().parents] if path.exists())
     places = [
         ("results", nearest, _LITTLE_DISK, "free some space, or choose another folder with -d"),
@@ -266,7 +266,7 @@ def _folders(directory: Path) -> Iterator[Finding]:
             yield _OK, f"{purpose}: {size(free)} free in {folder}"
 
 
-def _gpus(device: devices.Device) -> Iterator[Finding]:
+def _gpus(device: devices.Device) -> Iterator[_Finding]:
     try:
         gpus = device.find({})
     except Failure as error:
@@ -286,7 +286,7 @@ def _gpus(device: devices.Device) -> Iterator[Finding]:
         yield from ((_ABSENT, f"{name}: {signal}: {why}") for signal, why in probe.absent.items())
 
 
-def _sensors(recorder: Recorder) -> Iterator[Finding]:
+def _sensors(recorder: Recorder) -> Iterator[_Finding]:
     for title, signal in (("CPU energy", "cpu_joules"), ("hardware counters", "instructions")):
         why = recorder.absent.get(signal)
         yield (_ABSENT, f"{title}: {why}") if why else (_OK, f"{title}: available")

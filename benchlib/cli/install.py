@@ -23,7 +23,7 @@ _FAMILIES = ("kinds", "loaders", "datasets", "transforms", "models", "optimizers
 
 
 def main(arguments: Namespace) -> int:
-    known = installable()
+    known = _installable()
     names = [*(registry.builtin("loaders") if arguments.all else ()), *(name.lower() for name in arguments.names)]
     if not names:
         raise Refusal(f"no loader or framework was named; add --all, or choose from {', '.join(known)}")
@@ -44,14 +44,14 @@ def main(arguments: Namespace) -> int:
     return 1 if failed else 0
 
 
-def installable() -> dict[str, Component]:
+def _installable() -> dict[str, Component]:
     families = ("frameworks", "loaders")
     return {name: registry.component(family, name) for family in families for name in registry.builtin(family)}
 
 
 def missing_libraries(extra: str) -> list[str]:
     python = interpreter(extras.python_of(extra) or sys.executable, "", Path.cwd())
-    return [name for name in installable()[extra].libraries if python.library_version(name) is None]
+    return [name for name in _installable()[extra].libraries if python.library_version(name) is None]
 
 
 def _install(name: str) -> bool:

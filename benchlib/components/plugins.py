@@ -24,7 +24,7 @@ from benchlib.core.text import did_you_mean
 from benchlib.store.inputs import locate
 
 
-def folders_around(file: Path) -> list[Path]:
+def _folders_around(file: Path) -> list[Path]:
     """Those of its packages, the outermost first. Only a file with a relative import must run as a part of one."""
     depth = _most_dots(file.read_bytes()) if file.is_file() else 0
     parents = file.resolve().parents[:-1]
@@ -35,12 +35,12 @@ def folders_around(file: Path) -> list[Path]:
 
 def init_files(file: Path) -> list[Path]:
     """They run before it does."""
-    return [init for folder in folders_around(file) if (init := folder / "__init__.py").is_file()]
+    return [init for folder in _folders_around(file) if (init := folder / "__init__.py").is_file()]
 
 
 def import_around(file: Path) -> str:
     """Imports its packages, and gives the full name of the innermost, or "" if it needs none."""
-    if not (folders := folders_around(file)):
+    if not (folders := _folders_around(file)):
         return ""
     name = ".".join([_import_outermost(folders[0]), *(folder.name for folder in folders[1:])])
     importlib.import_module(name)
@@ -92,7 +92,7 @@ def search_path(reference: str, settings: Settings, folder: Path) -> list[Path]:
     file = plugin_file(reference, settings, folder)
     source = [import_root(settings, folder)] if settings.get("source") else []
     # Inside a package, a module such as types.py would hide the library's.
-    beside = [[*folders_around(file), file][0].parent] if file else []
+    beside = [[*_folders_around(file), file][0].parent] if file else []
     return [*source, *beside, folder]
 
 

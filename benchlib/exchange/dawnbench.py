@@ -29,7 +29,7 @@ _E_MAIL = re.compile(r"[<(]?(mailto:)?[\w.+%-]{1,64}@(?!\d+\.)[\w-]+(\.[\w-]+)*\
 Row = dict[str, Any]
 
 
-class LogRow(NamedTuple):
+class _LogRow(NamedTuple):
     line: int
     hours: Decimal
     quality: Decimal
@@ -63,7 +63,7 @@ def amount(text: str, place: str, name: str) -> Decimal | None:
     return value
 
 
-def read_log(path: Path, column: str) -> list[LogRow]:
+def _read_log(path: Path, column: str) -> list[_LogRow]:
     """The rows that have a quality, in the file's order."""
     lines = list(enumerate(text_of(path).split("\n"), 1))
     start = next((number for number, line in lines if "hours" in plain(line) and plain(column) in plain(line)), None)
@@ -89,7 +89,7 @@ def read_log(path: Path, column: str) -> list[LogRow]:
         hours, quality = (amount(cells[header.index(plain(name))], place, name) for name in ("hours", column))
         if hours is None and quality is not None:
             raise Refusal(f"{place}: this row has a quality and no hours; add them")
-        rows += [] if hours is None or quality is None else [LogRow(number, hours, quality)]
+        rows += [] if hours is None or quality is None else [_LogRow(number, hours, quality)]
     return rows
 
 
@@ -166,7 +166,7 @@ class _Entry:
         return contest.name, contest.metric, Decimal(str(contest.target))
 
     def _training(self, log: Path | None, metric: str, target: Decimal | None) -> dict[str, Decimal | None]:
-        rows, price = read_log(log, COLUMNS[metric][0]) if log else [], self._number("costPerHour")
+        rows, price = _read_log(log, COLUMNS[metric][0]) if log else [], self._number("costPerHour")
         if not rows or not target:
             self._notes.append("its log has no evaluation" if log else "it has no .tsv log of the same name")
             self._notes += [f"the run was {self._exported['status']}"] if "status" in self._exported else []

@@ -24,13 +24,13 @@ _CAUSES = {
     ): "curly quotes, as text pasted from a page does; retype them as plain ones",
 }
 
-LARGEST_FILE = 256 * 1024
-MOST_VALUES = 200_000
+_LARGEST_FILE = 256 * 1024
+_MOST_VALUES = 200_000
 _MOST_CHARACTERS = 16 * 1024 * 1024
 _PLAIN_TAGS = ("tag:yaml.org,2002:str", "tag:yaml.org,2002:seq", "tag:yaml.org,2002:map")
 
 
-def pasted_lines(text: str) -> Iterator[tuple[int, str]]:
+def _pasted_lines(text: str) -> Iterator[tuple[int, str]]:
     """For a spec that has a problem: the first line with each sort, outside comments."""
     lines = [re.split(r"(?:^| )#", line)[0] for line in text.split("\n")]
     for pattern, cause in _CAUSES.items():
@@ -116,13 +116,13 @@ class Problems:
 def read_file(path: Path, problems: Problems) -> Node:
     try:
         with path.open("rb") as stream:
-            content = stream.read(LARGEST_FILE + 1)
+            content = stream.read(_LARGEST_FILE + 1)
     except OSError as error:
         raise Refusal(f"{path}: cannot read it: {error.strerror}; name a YAML spec") from None
-    if len(content) > LARGEST_FILE:
-        raise Refusal(f"{path}:1: a spec is limited to {LARGEST_FILE // 1024} KiB; split it into several")
+    if len(content) > _LARGEST_FILE:
+        raise Refusal(f"{path}:1: a spec is limited to {_LARGEST_FILE // 1024} KiB; split it into several")
     problems.suspects = [
-        (Place(str(path), line), cause) for line, cause in pasted_lines(content.decode(errors="replace"))
+        (Place(str(path), line), cause) for line, cause in _pasted_lines(content.decode(errors="replace"))
     ]
     return parse(content, Place(str(path), 1), problems)
 
@@ -147,7 +147,7 @@ def parse(content: bytes | str, start: Place, problems: Problems) -> Node:
     except OverflowError:
         problems.add(
             start,
-            f"the spec is too large: with its aliases expanded it exceeds {MOST_VALUES:,} values "
+            f"the spec is too large: with its aliases expanded it exceeds {_MOST_VALUES:,} values "
             f"or {DEEPEST} levels; use fewer aliases",
         )
     raise problems.refusal()
@@ -205,7 +205,7 @@ class _Builder:
         """Aliases can make it deeper than it was written."""
         self._values += 1
         self._characters += len(node.value)
-        if self._values > MOST_VALUES or self._characters > _MOST_CHARACTERS or depth > DEEPEST:
+        if self._values > _MOST_VALUES or self._characters > _MOST_CHARACTERS or depth > DEEPEST:
             raise OverflowError
         place = self.place(node.start_mark.line)
         if node.tag not in _PLAIN_TAGS:

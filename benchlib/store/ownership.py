@@ -82,7 +82,7 @@ def note(path: Path, content: bytes) -> None:
             stream.write(b"\n%s %s" % (checksum, _name(path)))
 
 
-def is_noted(path: Path) -> bool | None:
+def _is_noted(path: Path) -> bool | None:
     """It is None for a file that the list does not name."""
     return _checksum(path.read_bytes()) in noted if (noted := _noted(path)) else None
 
@@ -179,7 +179,7 @@ def _has_own_name(file: Path) -> bool:
 
 
 def _has_own_content(file: Path) -> bool:
-    if (verdict := (_checksum_holds if file.suffix in _SIGNED else is_noted)(file)) is not None:
+    if (verdict := (_checksum_holds if file.suffix in _SIGNED else _is_noted)(file)) is not None:
         return verdict
     for name, companion in _COMPANIONS.items():
         if found := re.fullmatch(name, file.name):

@@ -13,7 +13,7 @@ from benchlib.core.settings import Settings, digest, environment, fill, fill_wor
 from benchlib.core.text import printable
 
 MASK = "***"
-SHORTEST_PASSWORD, _SHORTEST_TOKEN = 4, 8
+_SHORTEST_PASSWORD, _SHORTEST_TOKEN = 4, 8
 # Nobody chose these for benchlib, so their names are judged loosely and their values must be long enough.
 _PASSWORD_VARIABLE = re.compile(r"PASSW(OR)?D|PASSPHRASE|SECRET|(^|_)PASS(_|$)|_PWD$", re.IGNORECASE)
 _TOKEN_VARIABLE = re.compile(
@@ -68,7 +68,7 @@ _USER_FLAGS = ("-u", "--user", "--proxy-user", "--auth")
 # Not a URL, a host with its port, or `1000:1000`. Some services take a key as the user, with no password.
 _LOGIN = re.compile(r"(?!(?:\d+|localhost|[\w-]+\.[\w.-]+):\d{1,5}(?:/|$))[^:\s]*:(?!//)(.+)|([^:\s]{16,}):")
 
-Span = tuple[int, int]
+_Span = tuple[int, int]
 
 # Carries the secrets of a run's specs to its jobs.
 HANDED_OVER = "BENCHLIB_SECRETS"
@@ -76,12 +76,12 @@ HANDED_OVER = "BENCHLIB_SECRETS"
 _SHORTEST_WITHIN_WORDS = 8
 
 
-def spans_in(text: str, name: str = "") -> list[Span]:
+def _spans_in(text: str, name: str = "") -> list[_Span]:
     """Where it holds secrets. `name` is the key or the flag whose value the whole text is."""
     return [span for span in _candidates(text, name) if not _is_no_value(text, *span)]
 
 
-def _candidates(text: str, name: str) -> list[Span]:
+def _candidates(text: str, name: str) -> list[_Span]:
     found = [match.span(match.lastindex or 0) for match in _IN_URL.finditer(text)]
     flag, equals, _ = text.partition("=")
     values = [(name, 0, len(text), False), *_named_values(text)]
@@ -103,12 +103,12 @@ def named_texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
     if isinstance(value, dict):
         yield from (pair for key, item in value.items() for pair in named_texts(item, str(key)))
     elif isinstance(value, list):
-        yield from (pair for key, item in named_items(value, name) for pair in named_texts(item, key))
+        yield from (pair for key, item in _named_items(value, name) for pair in named_texts(item, key))
     elif isinstance(value, str):
         yield name, value
 
 
-def named_items(items: list[Any], name: str) -> Iterator[tuple[str, Any]]:
+def _named_items(items: list[Any], name: str) -> Iterator[tuple[str, Any]]:
     """Each item with the flag before it, or else with the name of the whole list."""
     for before, item in pairwise(["", *items]):
         follows_flag = isinstance(before, str) and _FLAG.fullmatch(before) and not _OPTION.match(str(item))
@@ -116,24 +116,24 @@ def named_items(items: list[Any], name: str) -> Iterator[tuple[str, Any]]:
 
 
 @lru_cache(4096)
-def secrets_in_text(name: str, text: str) -> tuple[str, ...]:
-    found = [text[start:end] for start, end in spans_in(text, name)]
+def _secrets_in_text(name: str, text: str) -> tuple[str, ...]:
+    found = [text[start:end] for start, end in _spans_in(text, name)]
     return (*found, *map(unquote, found), *(part for value in found for part in _long_parts(value)))
 
 
 @lru_cache(4096)
-def variables_in_text(name: str, text: str) -> tuple[str, ...]:
+def _variables_in_text(name: str, text: str) -> tuple[str, ...]:
     """The names of those that stand where a secret would."""
     return tuple(found[1] for span in _candidates(text, name) if (found := _VARIABLE.fullmatch(text, *span)))
 
 
 @lru_cache(4096)
-def secrets_in_variable(name: str, value: str) -> tuple[str, ...]:
-    found = [secret for secret in secrets_in_text("", value) if len(secret) >= SHORTEST_PASSWORD]
+def _secrets_in_variable(name: str, value: str) -> tuple[str, ...]:
+    found = [secret for secret in _secrets_in_text("", value) if len(secret) >= _SHORTEST_PASSWORD]
     is_password, value = _PASSWORD_VARIABLE.search(name), value.strip()
     if not (is_password or _TOKEN_VARIABLE.search(name)) or _is_path(value):
         return tuple(found)
-    is_long = len(value) >= (SHORTEST_PASSWORD if is_password else _SHORTEST_TOKEN)
+    is_long = len(value) >= (_SHORTEST_PASSWORD if is_password else _SHORTEST_TOKEN)
     is_harmless = _SMALL_NUMBER.fullmatch(value) or value.lower() in ("true", "false", "none")
     return (*found, *_long_parts(value), *([value] if is_long and not is_harmless else []))
 
@@ -217,7 +217,7 @@ class Secrets:
 
     def __init__(self, values: Iterable[str]) -> None:
         self.values = set(values)
-        forms = spellings(secret for secret in self.values if len(secret.strip()) >= SHORTEST_PASSWORD)
+        forms = spellings(secret for secret in self.values if len(secret.strip()) >= _SHORTEST_PASSWORD)
         self._pattern = re.compile("|".join(map(_pattern, forms)) or "(?!)")
 
     @classmethod
@@ -234,10 +234,10 @@ class Secrets:
         if isinstance(value, dict) and not isinstance(revived(value), float):
             return {key: self.labelled(item, key) for key, item in value.items()}
         if isinstance(value, list):
-            return [self.labelled(item, key) for key, item in named_items(value, name)]
+            return [self.labelled(item, key) for key, item in _named_items(value, name)]
         if isinstance(value, str):
             return self._replaced(value, name, _label)
-        return _label(label(value)) if spans_in(label(value), name) else value
+        return _label(label(value)) if _spans_in(label(value), name) else value
 
     def labelled_source(self, text: str, escaped: Mapping[str, str]) -> str:
         """`escaped` has the value of each part of the text with escapes. One that hides a secret so is masked whole."""
@@ -252,7 +252,7 @@ class Secrets:
 
     def _replaced(self, text: str, name: str, mask: Callable[[str], str]) -> str:
         cuts = [0]
-        for start, end in sorted([*(match.span() for match in self._pattern.finditer(text)), *spans_in(text, name)]):
+        for start, end in sorted([*(match.span() for match in self._pattern.finditer(text)), *_spans_in(text, name)]):
             if start < cuts[-1]:
                 cuts[-1] = max(cuts[-1], end)
             else:
@@ -273,7 +273,7 @@ def secrets_of_spec(cells: Iterable[Settings], document: Any) -> list[str]:
         texts.update(named_texts({name: _filled(value, cell) for name, value in cell.items()}))
         found |= secrets_in_variables(environment(cell))
     for pair in texts:
-        found |= {*secrets_in_text(*pair), *(os.environ.get(name, "") for name in variables_in_text(*pair))}
+        found |= {*_secrets_in_text(*pair), *(os.environ.get(name, "") for name in _variables_in_text(*pair))}
     written = "\n".join(text for _, text in texts)
     found |= {
         secret for secret in secrets_in_variables(os.environ) if any(form in written for form in spellings([secret]))
@@ -310,7 +310,7 @@ def _label(secret: str) -> str:
 
 
 def secrets_in_variables(variables: Mapping[str, str]) -> set[str]:
-    return {secret for pair in variables.items() if pair[0] != HANDED_OVER for secret in secrets_in_variable(*pair)}
+    return {secret for pair in variables.items() if pair[0] != HANDED_OVER for secret in _secrets_in_variable(*pair)}
 
 
 def _filled(value: Any, cell: Settings) -> Any:
