@@ -3,6 +3,7 @@
 import math
 import re
 from datetime import UTC, datetime
+from functools import cache
 
 from benchlib.components import registry
 from benchlib.core.settling import SLOWING
@@ -18,8 +19,6 @@ _RELATIONS = {
     "equivalent": "equivalent to",
     "inconclusive": "not clearly different from",
 }
-# A command that prints a kind's headline metric gets that kind's words for it.
-_HEADLINES = {registry.kind(name).headline.name: traits_of(name) for name in registry.builtin("kinds")}
 _TIME = re.compile(r"(\w+_)?(?<!per_)(seconds|ms)")
 _FAILURE_WORDS = {
     "error": "crashed",
@@ -101,9 +100,15 @@ def pace(findings: Findings) -> str | None:
     return findings.better if findings.traits.quantity else pace_of(findings.metric, findings.better)
 
 
+@cache
+def _headlines() -> dict[str, Traits]:
+    """A command that prints a kind's headline metric gets that kind's words for it. This imports every kind."""
+    return {registry.kind(name).headline.name: traits_of(name) for name in registry.builtin("kinds")}
+
+
 def pace_of(metric: str, better: str) -> str | None:
     is_speed = _RATE.search(metric) if better == "higher" else _TIME.fullmatch(metric)
-    return better if is_speed or _HEADLINES.get(metric, Traits()).quantity else None
+    return better if is_speed or _headlines().get(metric, Traits()).quantity else None
 
 
 def percent_up(fraction: float) -> str:
@@ -178,7 +183,7 @@ def relation(verdict: str, trials: int) -> str:
 
 
 def unit(findings: Findings) -> str:
-    return findings.unit or _HEADLINES.get(findings.metric, findings.traits).unit or findings.metric
+    return findings.unit or _headlines().get(findings.metric, findings.traits).unit or findings.metric
 
 
 def quantity(findings: Findings) -> str:
@@ -187,7 +192,7 @@ def quantity(findings: Findings) -> str:
 
 
 def quantity_of(metric: str) -> str:
-    return _HEADLINES.get(metric, Traits()).quantity or ("time" if _TIME.fullmatch(metric) else metric)
+    return _headlines().get(metric, Traits()).quantity or ("time" if _TIME.fullmatch(metric) else metric)
 
 
 def level(findings: Findings, result: Result) -> str:

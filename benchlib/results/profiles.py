@@ -6,8 +6,6 @@ from collections import Counter
 from functools import cache
 from typing import Any, NamedTuple
 
-from benchlib.ml import catalog
-from benchlib.ml.models._bases import Described
 from benchlib.results.csv_files import ExtraTables
 from benchlib.results.measured import Measured
 from benchlib.store.manifests import TableOrder
@@ -86,6 +84,9 @@ def _family(seconds: dict[str, float]) -> str:
 
 @cache
 def _candidates(family: str) -> list[_Candidate]:
+    from benchlib.ml import catalog
+    from benchlib.ml.models._bases import Described
+
     model, space = catalog.model(family), _OPTIONS_BY_FAMILY[family]
     assert isinstance(model, Described)
     choices = (dict(zip(space, values, strict=True)) for values in itertools.product(*space.values()))
