@@ -7,7 +7,7 @@ from pathlib import Path
 from benchlib.core.contracts import Refusal
 from benchlib.core.settings import COMMIT
 from benchlib.plan import stages
-from benchlib.plan.changed_revisions import tell_revisions_apart, with_untracked_noted
+from benchlib.plan.changed_files import ChangedFiles
 from benchlib.plan.checkouts import Checkouts
 from benchlib.plan.identity import Identifier, Identity
 from benchlib.plan.model import Entry
@@ -34,7 +34,7 @@ class Entries:
 
     def __init__(self, agenda: Agenda, store: Store, hashes: Hashes) -> None:
         self._agenda, self._checkouts = agenda, Checkouts(store)
-        self._identifier = Identifier(store, hashes, agenda.targets)
+        self._identifier, self._changed_files = Identifier(store, hashes, agenda.targets), ChangedFiles(hashes)
 
     def unready(self, spec: Spec, configurations: list[Configuration]) -> list[Checkout]:
         wanted = {(one := self._checkouts.of(spec, cell)).root: one for cell in configurations if cell.revision}
@@ -60,11 +60,7 @@ class Entries:
         if len({entry.identity.key for entry in entries}) < len(entries):
             raise Refusal(f"{spec.path}:1: duplicate cell: two differ only in how a path is spelled; keep one")
         for rivals in stages.rival_groups(entries):
-            identities = [with_untracked_noted(rival.identity) for rival in rivals]
-            if len({rival.checkout.revision.tree for rival in identities if rival.checkout}) > 1:
-                identities = tell_revisions_apart(identities)
-            else:
-                identities = self._identifier.set_against(identities, spec)
+            identities = self._changed_files.noted([rival.identity for rival in rivals], spec)
             for entry, identity in zip(rivals, identities, strict=True):
                 entry.identity = identity
         return entries

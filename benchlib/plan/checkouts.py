@@ -82,15 +82,20 @@ def _toolchain(settings: Settings, folder: Path) -> str:
     return digest([variables, [[(status := os.stat(path)).st_size, status.st_mtime_ns] for path in programs]])
 
 
-def with_outside_paths(spec: Spec, settings: Settings, checkout: Checkout) -> Settings:
-    """A relative path that leaves the repository would lead elsewhere from a checkout."""
-
-    root, options = checkout.revision.repository.root, registry.kind(spec.kind).options
-    paths = [name for name, option in options.items() if option.is_path]
+def path_settings(kind: str, settings: Settings) -> set[str]:
+    """The names of the settings that hold paths, those of its components' options too."""
+    options = registry.kind(kind).options
+    paths = {name for name, option in options.items() if option.is_path}
     for name, option in options.items():
         if option.family and settings[name]:
             declared = component_options(option.family, settings[name])
-            paths += [f"{name}.{key}" for key in declared if declared[key].is_path]
+            paths.update(f"{name}.{key}" for key in declared if declared[key].is_path)
+    return paths
+
+
+def with_outside_paths(spec: Spec, settings: Settings, checkout: Checkout) -> Settings:
+    """A relative path that leaves the repository would lead elsewhere from a checkout."""
+    root, paths = checkout.revision.repository.root, path_settings(spec.kind, settings)
     located = {name: _located(settings[name], spec.folder, root) for name in paths if name in settings}
     # Only the program, since an argument may be no path, or one that the program writes to.
     for name in ("command", "prepare", "server"):

@@ -1,6 +1,7 @@
 """A trial's data: its key, where it lies, and the conversion that makes it."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -25,7 +26,34 @@ class DataKeys:
         self._remembered: dict[str, str] = {}
         self._in_place: set[str | None] = set()
 
-    def conversion(self, trial: Task, portable: Settings, needs: Needs, used: Dependencies) -> tuple[Conversion, str]:
+    def add(
+        self,
+        task: Task,
+        needs: Needs,
+        used: Dependencies,
+        parts: dict[str, Any],
+        portable: Callable[[Settings], Settings],
+    ) -> list[Conversion]:
+        """Say in the task where its data will lie, and in its key's parts what that holds."""
+        wanted = {"data": (task, needs)} if task.settings["dataset"] else {}
+        if task.settings.get("validation"):
+            wanted["held_out"] = origin.held_out(task), Needs(format="files")
+        absences = (origin.why_absent(part) for part, _ in wanted.values())
+        task.unsupported = task.unsupported or next(filter(None, absences), None)
+        if task.unsupported:
+            return []
+        conversions = {}
+        for name, (part, its_needs) in wanted.items():
+            conversions[name], parts[name] = self._conversion(part, portable(part.settings), its_needs, used)
+        if "data" in conversions:
+            task.data, task.remote = conversions["data"].writing.data, conversions["data"].writing.remote
+        if "held_out" in conversions:
+            task.held_out = conversions["held_out"].writing.data
+        if task.settings["data_dir"]:  # its path is no matter, but its disk or server is
+            parts["storage"] = self._storage(task)
+        return list(conversions.values())
+
+    def _conversion(self, trial: Task, portable: Settings, needs: Needs, used: Dependencies) -> tuple[Conversion, str]:
         """With the key of what it writes. Adds a dataset plug-in's code to `used`."""
         assert needs.format
         settings, data_format = trial.settings, catalog.data_format(needs.format)
@@ -66,7 +94,7 @@ class DataKeys:
             self._in_place.add(writing.data)
         return Conversion(f"{title}-spool-{digest([source_key, root])}", reading, writing), key
 
-    def storage(self, trial: Task) -> str:
+    def _storage(self, trial: Task) -> str:
         settings = trial.settings
         if trial.data in self._in_place:
             return "where it lies"  # which its data's key covers
@@ -105,12 +133,12 @@ class DataKeys:
         asked = digest([name, origin.dataset_options(settings), trial.spec_folder, trial.smoke, server])
         if asked not in self._remembered:
             self._remembered[asked] = existing.fingerprint(trial, self._contents.files)
+        found = self._remembered[asked]
         content = [
-            self._remembered[asked],
+            found,
             own.libraries,
             self._contents.own_code(registry.module_of("datasets", name), modalities.module_of(dataset.modality)),
         ]
-        found = self._remembered[asked]
         return replace(trial, settings=settings, fingerprint=found, variables=dict(dataset.variables)), content
 
 

@@ -1,4 +1,7 @@
-"""The user's files and the installed libraries that a configuration stands on, by content."""
+"""The user's files and the installed libraries that a configuration stands on, by content.
+
+Python imports are followed without running them, and a command is followed as far as its words show.
+"""
 
 import ast
 import os
@@ -15,14 +18,13 @@ from typing import Self
 import benchlib
 from benchlib.components import interpreters, plugins
 from benchlib.components.interpreters import Interpreter
-from benchlib.core import settings as placeholders
 from benchlib.core.contracts import Needs
-from benchlib.core.settings import Settings, digest, texts_in
+from benchlib.core.settings import Settings, digest, inputs, texts_in
 from benchlib.core.tasks import Task
 from benchlib.store.files import Hashes
 from benchlib.store.inputs import expand, named_files, walk
 
-# Following Python imports without running them.
+LIBRARY_BUILD = "the build of "
 _PACKAGE_ROOT = Path(benchlib.__file__).resolve().parents[1]
 _SETS_VARIABLE = re.compile(rb"environ(\[[^\]]*\] *=[^=]|\.setdefault|\.update| *\|=)|putenv|load_dotenv")
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
@@ -41,18 +43,14 @@ class Reach:
     edits_variables: bool = False
 
 
-def users_reach(code: str, files: Sequence[Path], roots: Sequence[Path]) -> Reach:
-    """All that `code` and `files` import from `roots`, in functions too. benchlib is accounted for apart."""
-    return _follow(code, files, roots, own=False)
-
-
 def own_files(modules: Sequence[str]) -> dict[str, Path]:
     """The files of benchlib that these modules of it use."""
     reach = _follow("\n".join(f"import {module}" for module in modules), [], [_PACKAGE_ROOT], own=True)
     return {str(path.relative_to(_PACKAGE_ROOT)): path for path in reach.files}
 
 
-def _follow(code: str, files: Sequence[Path], roots: Sequence[Path], own: bool) -> Reach:
+def _follow(code: str, files: Sequence[Path], roots: Sequence[Path], own: bool = False) -> Reach:
+    """All that `code` and `files` import from `roots`, in functions too: the user's modules, or benchlib's `own`."""
     reach, resolve = Reach(set(files)), cache(partial(_resolve, roots=roots))
     pending: list[tuple[Path | None, bytes]] = [(None, code.encode(errors="replace"))]
     pending += [(file, file.read_bytes()) for file in files]
@@ -115,9 +113,6 @@ def _imported_by(node: ast.AST) -> Iterator[tuple[int, str]]:
             yield from _imported_by(inner)
 
 
-LIBRARY_BUILD = "the build of "
-
-
 class Contents:
     """Hashes for one plan: each file, folder and import graph is looked at once."""
 
@@ -128,7 +123,7 @@ class Contents:
         self.pattern = cache(lambda pattern, folder: hashes.of_files(expand(pattern, folder)))
         self.own_code = cache(lambda *modules: hashes.of_files(own_files(modules)))
         self.code_under = cache(lambda folder: [path for path in walk(folder) if path.suffix in (".py", ".so")])
-        self.reach = cache(users_reach)
+        self.reach = cache(_follow)
 
 
 @dataclass
@@ -160,7 +155,7 @@ class Dependencies:
             used.add_libraries(needs.libraries, used.interpreter())
         for reference in needs.plugins:
             used.add_plugin(reference)
-        for pattern in [*placeholders.inputs(settings), *needs.inputs]:
+        for pattern in [*inputs(settings), *needs.inputs]:
             used.add_input(pattern)
         return used
 
@@ -253,7 +248,6 @@ class Dependencies:
         self.files[name] = "+".join(sorted({*self.files.get(name, content).split("+"), *content.split("+")}))
 
 
-# What a command stands on, as far as its words show.
 def add_command(words: Sequence[str], used: Dependencies, task: Task, cwd: str) -> None:
     """Add the program and its Python code to `used`, and tell `task` where that code imports from."""
     settings, folder, here = used.settings, used.folder, (used.folder / cwd).resolve() if cwd else used.folder

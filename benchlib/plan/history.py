@@ -10,7 +10,7 @@ from benchlib.core import power, stats, step_detection
 from benchlib.core.settings import BISECT_PARTS, COMMIT, REVISION, ROUNDS, digest
 from benchlib.core.step_detection import Costs, Suspect
 from benchlib.plan.agenda import Entries
-from benchlib.plan.changed_revisions import tell_revisions_apart
+from benchlib.plan.changed_files import tell_revisions_apart
 from benchlib.plan.model import Entry, SpecPlan
 from benchlib.plan.stages import AddRounds, headline_value
 from benchlib.spec.model import Configuration, Spec

@@ -2,10 +2,11 @@
 
 import os
 import re
+from collections.abc import Container
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache, partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from benchlib import devices
 from benchlib.components import extras, plugins, registry
@@ -14,14 +15,10 @@ from benchlib.core.devices import Node, node_count
 from benchlib.core.settings import BUILD, CHECKOUT_SETTINGS, REVISION, Settings, digest, without
 from benchlib.core.tasks import Conversion, Task
 from benchlib.devices import machine
-from benchlib.ml import origin
-from benchlib.plan.changed_files import Side, sides_of
-from benchlib.plan.checkouts import with_outside_paths, with_own_imports
-from benchlib.plan.data import DataKeys
+from benchlib.plan.checkouts import path_settings, with_outside_paths, with_own_imports
 from benchlib.plan.dependencies import Contents, Dependencies, add_command
 from benchlib.spec.document import pasted_texts
 from benchlib.spec.model import Configuration, Spec
-from benchlib.spec.schema import component_options
 from benchlib.spec.targets import TARGETS_FILE, Targets
 from benchlib.spec.values import suggestion
 from benchlib.store.checkouts import Checkout
@@ -30,9 +27,23 @@ from benchlib.store.inputs import named_in_variables
 from benchlib.store.paths import Store
 from benchlib.store.secrets import Secrets
 
+if TYPE_CHECKING:
+    from benchlib.plan.data import DataKeys
 
-# Where a configuration runs.
+# Inherited variables that are known to change speed. Thread counts are absent because the runner sets them.
+_ALLOWED_VARIABLES = re.compile(
+    r"LD_PRELOAD|GLIBC_TUNABLES"
+    r"|MALLOC_\w+|PYTORCH_\w*ALLOC_CONF|ATEN_CPU_CAPABILITY|OPENBLAS_CORETYPE|KMP_(AFFINITY|BLOCKTIME)"
+    r"|OMP_(PROC_BIND|PLACES|WAIT_POLICY|SCHEDULE|DYNAMIC)|PYTHON(OPTIMIZE|HASHSEED|MALLOC|DEVMODE|_GIL|_JIT)"
+)
+# What a fork server imports if the user's code does. Other libraries may start threads.
+_PRELOADED = ("torch", "torchvision")
+_RUNNER = ("benchlib.run.round", "benchlib.run.processes.worker", *devices.MODULES)
+
+
 class Placement(NamedTuple):
+    """Where a configuration runs."""
+
     device: str
     # On a cluster.
     node: Node | None
@@ -69,17 +80,6 @@ def place(target: str, may_be_label: bool, targets: Targets | None) -> Placement
     return Placement("cpu", targets["cpu"], unknown)
 
 
-# Inherited variables that are known to change speed. Thread counts are absent because the runner sets them.
-_ALLOWED_VARIABLES = re.compile(
-    r"LD_PRELOAD|GLIBC_TUNABLES"
-    r"|MALLOC_\w+|PYTORCH_\w*ALLOC_CONF|ATEN_CPU_CAPABILITY|OPENBLAS_CORETYPE|KMP_(AFFINITY|BLOCKTIME)"
-    r"|OMP_(PROC_BIND|PLACES|WAIT_POLICY|SCHEDULE|DYNAMIC)|PYTHON(OPTIMIZE|HASHSEED|MALLOC|DEVMODE|_GIL|_JIT)"
-)
-# What a fork server imports if the user's code does. Other libraries may start threads.
-_PRELOADED = ("torch", "torchvision")
-_RUNNER = ("benchlib.run.round", "benchlib.run.processes.worker", *devices.MODULES)
-
-
 @dataclass
 class Identity:
     parts: dict[str, Any]
@@ -95,16 +95,15 @@ class Identity:
     checkout: Checkout | None = None
     # The top-level modules that its code imports from installed libraries.
     installed: set[str] = field(default_factory=set)
-    side: Side = field(default_factory=lambda: Side({}, {}, []))
+    # Of the files that differ between its rivals: the content of its own copies, and those that it should read.
+    own: dict[str, str] = field(default_factory=dict)
+    expected: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.key = digest(self.parts)
 
     def with_parts(self, **parts: Any) -> Self:
         return replace(self, parts=self.parts | parts)
-
-    def seeing(self, side: Side) -> Self:
-        return replace(self, task=replace(self.task, copies=side.copies), side=side)
 
     def broken_by(self, fault: str) -> Self:
         """Its trials then only record that."""
@@ -114,9 +113,7 @@ class Identity:
 
 class Identifier:
     def __init__(self, store: Store, hashes: Hashes, targets: Targets | None) -> None:
-        self._targets = targets
-        self._contents = Contents(hashes)
-        self._data, self._sides = DataKeys(store, self._contents), cache(partial(sides_of, hashes))
+        self._store, self._targets, self._contents = store, targets, Contents(hashes)
         self._environment = {name: value for name, value in os.environ.items() if _ALLOWED_VARIABLES.fullmatch(name)}
         for device in devices.known().values():
             # A cluster chooses the cards for each job.
@@ -174,7 +171,7 @@ class Identifier:
             parts[BUILD] = digest([configuration.build, revision.repository.loose_code])
         if checkout and (checkout.writable or checkout.unshared):
             parts["shared files"] = [checkout.writable, checkout.unshared]
-        conversions = self._add_data(spec, task, needs, used, parts) if needs.format else []
+        conversions = self._data.add(task, needs, used, parts, partial(_portable, spec)) if needs.format else []
         # Set by the user's code, a variable such as OMP_NUM_THREADS would come after a server's imports.
         task.forks = bool(kind.trial) and needs.may_fork and settings["fork_server"] and not used.edits_variables
         task.pinned, task.inputs = used.pinned, used.inputs
@@ -190,40 +187,11 @@ class Identifier:
             parts, task, conversions, placement.node, code, used.trees(), scripts, checkout, used.installed_modules
         )
 
-    def set_against(self, rivals: list[Identity], spec: Spec) -> list[Identity]:
-        """Rivals from different checkouts learn which files differ. One more such file is a reason to measure."""
-        trees = tuple(tuple(rival.trees.items()) for rival in rivals)
-        if len(set(trees)) < 2 or not all(trees):
-            return rivals
-        scripts = frozenset(path for rival in rivals for path in rival.scripts)
-        sides = self._sides(trees, rivals[0].task.folder / spec.path.name, scripts)
-        return [
-            rival.with_parts(differing=list(side.copies)).seeing(side)
-            for rival, side in zip(rivals, sides, strict=True)
-        ]
+    @cached_property
+    def _data(self) -> "DataKeys":
+        from benchlib.plan.data import DataKeys  # a plan without data need not wait for `ml` to load
 
-    def _add_data(
-        self, spec: Spec, task: Task, needs: Needs, used: Dependencies, parts: dict[str, Any]
-    ) -> list[Conversion]:
-        """Say in the task where its data will lie, and in its key's parts what that holds."""
-        wanted = {"data": (task, needs)} if task.settings["dataset"] else {}
-        if task.settings.get("validation"):
-            wanted["held_out"] = origin.held_out(task), Needs(format="files")
-        absences = (origin.why_absent(part) for part, _ in wanted.values())
-        task.unsupported = task.unsupported or next(filter(None, absences), None)
-        if task.unsupported:
-            return []
-        conversions = {}
-        for name, (part, its_needs) in wanted.items():
-            portable = _portable(spec, part.settings, set())
-            conversions[name], parts[name] = self._data.conversion(part, portable, its_needs, used)
-        if "data" in conversions:
-            task.data, task.remote = conversions["data"].writing.data, conversions["data"].writing.remote
-        if "held_out" in conversions:
-            task.held_out = conversions["held_out"].writing.data
-        if task.settings["data_dir"]:  # its path is no matter, but its disk or server is
-            parts["storage"] = self._data.storage(task)
-        return list(conversions.values())
+        return DataKeys(self._store, self._contents)
 
 
 def _missing_library(needs: Needs, used: Dependencies, written: Settings) -> str | None:
@@ -235,17 +203,15 @@ def _missing_library(needs: Needs, used: Dependencies, written: Settings) -> str
     return f"{missing} is not installed; run: {command}"
 
 
-def _portable(spec: Spec, settings: Settings, varied: set[str]) -> Settings:
+def _portable(spec: Spec, settings: Settings, varied: Container[str] = ()) -> Settings:
     """The settings without locations. A path stays only where it is varied: there it tells cells apart."""
-    paths, portable = set(), {key: value for key, value in settings.items() if value is not None}
+    paths, portable = (
+        path_settings(spec.kind, settings),
+        {key: value for key, value in settings.items() if value is not None},
+    )
     for name, option in registry.kind(spec.kind).options.items():
-        if option.is_path:
-            paths.add(name)
-        if option.family and settings[name]:
-            declared = component_options(option.family, settings[name])
-            paths.update(f"{name}.{key}" for key in declared if declared[key].is_path)
-            if name not in varied:
-                portable[name] = os.path.basename(settings[name])
+        if option.family and settings[name] and name not in varied:
+            portable[name] = os.path.basename(settings[name])
     kept = (key for key in portable if key not in paths or key in varied)
     return {key: _without_folder(portable[key], f"{spec.folder}/") for key in kept}
 

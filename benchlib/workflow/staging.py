@@ -15,8 +15,8 @@ from benchlib.core.settings import COMMIT, REVISION, ROUNDS, caption, digest, la
 from benchlib.core.tasks import Conversion
 from benchlib.plan.agenda import Agenda
 from benchlib.plan.cache import INTERRUPTED
+from benchlib.plan.changed_files import moved_baseline
 from benchlib.plan.checkouts import Checkouts, checkout_prefix
-from benchlib.plan.fork_point import moved_baseline
 from benchlib.plan.model import Entry, Plan, Round, SpecPlan
 from benchlib.plan.planner import plan_agenda
 from benchlib.run.checkout import make_ready, remove_outdated
@@ -94,8 +94,8 @@ def _described(entry: Entry, entries: list[Entry]) -> Described:
         identity=entry.identity.parts,
         code=entry.identity.code,
         commit=commit,
-        own=entry.identity.side.own,
-        expected=entry.identity.side.expected,
+        own=entry.identity.own,
+        expected=entry.identity.expected,
         failures=[failure for trial in entry.trials for failure in trial.failures],
         records=_records(entry),
         warnings=moved_baseline(entry, entries),

@@ -214,3 +214,13 @@ def test_a_filter_finds_its_key_and_its_failure_shows_no_password(repository):
     (repository.folder / "key").unlink()
     output = repository.run_warm(status=1)
     assert "git could not write cost through its filter" in output and "hunter2" not in output
+
+
+@pytest.mark.slow
+def test_declared_data_does_not_crowd_an_older_cache_out_of_the_search(repository):
+    plant_cache(repository)
+    repository.edit("spec.yaml", "repeats: 3", "repeats: 3\ninputs: [cache/part-*]")
+    for number in range(600):
+        repository.write(f"cache/part-{number}", "1")
+    repository.write("model.sh", "printf 00")
+    assert advice(repository.run_warm(status=1)) == "unshared=[cache/plan]"
