@@ -109,7 +109,7 @@ def _typical(measured: Measured, metric: str) -> Row:
     if row.value and measured.never_settles:
         row.value = stats.Estimate(row.value.value)
     if metric in measured.gathered("measured_once"):
-        row.notes.append("published, not measured" if metric.startswith(PUBLISHED) else "measured once, at conversion")
+        row.notes.append("published, not measured" if metric.startswith(PUBLISHED) else "measured once")
     elif len(values) == 1:
         row.notes.append("one trial gives no interval")
     row.notes += measured.why_not(metric)

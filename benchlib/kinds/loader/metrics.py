@@ -1,7 +1,7 @@
 """A run's figures, and where an epoch's time goes."""
 
 import copy
-import random
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -170,14 +170,11 @@ def _add_shuffle_quality(run: Run, outcome: Outcome) -> None:
 def shuffle_quality(order: Sequence[Any], stored: Sequence[int]) -> float:
     """Were the data stored class by class: how many classes a batch would hold, as a share of a true shuffle's."""
     part = {sample_id: place * _WINDOW // len(stored) for place, sample_id in enumerate(stored)}
-
-    def parts_per_window(ids: Sequence[Any]) -> float:
-        starts = range(0, len(ids) - _WINDOW + 1, _WINDOW)
-        return fmean(len({part.get(sample_id) for sample_id in ids[start : start + _WINDOW]}) for start in starts)
-
-    generator, windows = random.Random(0), 200
-    ideal = [sample_id for _ in range(windows) for sample_id in generator.sample(stored, _WINDOW)]
-    return parts_per_window(order) / parts_per_window(ideal)
+    # A true shuffle's window misses a part if all of its samples come from the others.
+    windows = math.comb(len(stored), _WINDOW)
+    ideal = sum(1 - math.comb(len(stored) - size, _WINDOW) / windows for size in Counter(part.values()).values())
+    starts = range(0, len(order) - _WINDOW + 1, _WINDOW)
+    return fmean(len(set(map(part.get, order[start : start + _WINDOW]))) for start in starts) / ideal
 
 
 def _add_costs(task: Task, source: Source, outcome: Outcome) -> None:

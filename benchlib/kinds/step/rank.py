@@ -87,7 +87,8 @@ def time_steps(subject: Subject, guard: MemoryGuard, group: Group) -> tuple[Outc
         "first_loss": evidence.loss,
         "arrays": len(evidence.before.sizes),
     }
-    if settings["profile"]:
+    # Shares of a step have no intervals. The prediction for more ranks has one, and takes a trace from each trial.
+    if settings["profile"] and (group.size > 1 or not subject.task.is_vetted):
         steps = min(math.ceil(_PROFILED_SECONDS / timing.seconds), _MOST_PROFILED_STEPS)
         group.wait()
         # On a GPU the others' profiles would hold the times of launches.

@@ -5,12 +5,15 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchlib.core.tasks import Outcome, Task
+from benchlib.core.tasks import PUBLISHED, Outcome, Task
 from benchlib.devices.cpu.preloading import preload
 from benchlib.kinds.step import DROPOUT
 from benchlib.measure import cores
 from benchlib.measure.launch import MemoryGuard
 from benchlib.measure.ranks import Group, this_place
+from benchlib.ml import catalog
+
+_OF_REFERENCE = ("macs", "peak_tflops", "output_difference", "update_difference")
 
 
 def measure(task: Task) -> Outcome:
@@ -19,7 +22,33 @@ def measure(task: Task) -> Outcome:
     preload(task.preload)  # once for all processes; torch starts no thread until it computes
     guard = MemoryGuard(settings["memory_limit_gb"])
     outcome = guard.run(settings["ranks"], partial(_timed, task, guard, evidence))
-    if outcome.status == "ok" and DROPOUT in outcome.unchecked:
+    if outcome.status == "ok" and _needs_no_reference(task):
+        _carry_over(task.earlier_metrics, outcome)
+    elif outcome.status == "ok":
+        outcome = _against_reference(task, outcome, guard, evidence, usable)
+    cores.note_threads(outcome, settings["ranks"], usable)
+    return outcome
+
+
+def _needs_no_reference(task: Task) -> bool:
+    """An earlier trial has held the same program to it. A compiler makes its program anew in each trial."""
+    # One whose reference did not fit the memory has no count.
+    is_counted = task.is_vetted and "macs" in task.earlier_metrics
+    return is_counted and not catalog.framework(task.settings["framework"]).compiles
+
+
+def _carry_over(earlier: dict[str, float], outcome: Outcome) -> None:
+    constants = {name: value for name, value in earlier.items() if name in _OF_REFERENCE or name.startswith(PUBLISHED)}
+    tflops = earlier["tflops"] * outcome.metrics["samples_per_s"] / earlier["samples_per_s"]
+    outcome.metrics |= constants | {"tflops": tflops, "utilisation": tflops / earlier["peak_tflops"]}
+    # An interval of the utilisation would leave out the peak's noise.
+    outcome.measured_once += [*constants, "utilisation"]
+    outcome.unchecked.pop(DROPOUT, None)  # the earlier trial says what its reference left out
+
+
+def _against_reference(task: Task, outcome: Outcome, guard: MemoryGuard, evidence: Path, usable: int) -> Outcome:
+    settings = task.settings
+    if DROPOUT in outcome.unchecked:
         again = guard.run(settings["ranks"], partial(_without_dropout, task, evidence))
         if again.status != "ok":
             outcome = _unchecked(outcome) if again.status == "oom" else again
@@ -30,7 +59,6 @@ def measure(task: Task) -> Outcome:
             if checked.status != "oom":
                 break
         outcome = _unchecked(outcome) if checked.status == "oom" else checked
-    cores.note_threads(outcome, settings["ranks"], usable)
     return outcome
 
 

@@ -187,7 +187,7 @@ def run_epochs(
     if pacer:
         pacer.finish(sum(epoch.laps[0].storage_bytes or 0 for epoch in run.epochs))
     seen = [usage.own_snapshot()]
-    if sampler and blocks_of(source) and run.epochs[0].delivery.ids:
+    if sampler and blocks_of(source) and run.epochs[0].delivery.ids and not task.is_vetted:
         run.audits = group.gather(audit(source, islice(source.epoch(epochs), bound)))
     # A user's loader may not bear another pass; a DataLoader with workers does.
     is_unsampled = run.epoch_seconds < 2 * usage.FIRST_REST_SECONDS or group.nodes > 1

@@ -226,3 +226,11 @@ def test_tokens_come_from_s3(project, tmp_path):
         else:
             assert record["status"] == "ok" and set(record["checks"]) >= CHECKS, record["reason"]
             assert record["metrics"]["tokens"] == 3201 and record["metrics"]["network_read_bytes"] > 6402
+
+
+def test_a_vetted_trial_checks_its_timed_epochs_and_makes_no_further_pass(project, trials):
+    task = trials.converted(project, RANDOM)
+    task.earlier_metrics = passed(trials.measure(task))
+    later = trials.measure(task)
+    assert passed(later, CHECKS - {"tokens"})["tokens"] == 3201
+    assert "tokens" not in [*later.checks, *later.unchecked]

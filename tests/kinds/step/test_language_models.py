@@ -348,3 +348,20 @@ def test_distilgpt2_runs_eager_and_compiled_and_its_count_is_the_formulas(projec
         assert {"output", "first update", "inputs"} <= set(record["checks"])
         assert (metrics["parameters"], metrics["macs"]) == (81_912_576, gpt2_macs(6, 768, 50_257, 32))
         assert metrics["tflops"] * 1e12 * metrics["seconds_per_batch"] == pytest.approx(2 * 6 * metrics["macs"])
+
+
+def test_a_vetted_step_copies_what_its_reference_gave_and_still_checks_what_is_timed(monkeypatch):
+    task = task_of(GPT2, profile=True, **ALL)
+    first = trial.measure(task)
+    monkeypatch.setattr(trial, "_checked", lambda *_: pytest.fail("the reference ran again"))
+    task.earlier_metrics, task.seed = first.metrics, 1
+    later = trial.measure(task)
+    assert later.status == "ok" and {"loss", "weights", "attention", "micro-batches"} <= set(later.checks)
+    assert later.metrics.keys() == first.metrics.keys() and not later.unchecked
+    assert "profile" in first.series and "profile" not in later.series
+    macs = gpt2_macs(LAYERS, WIDTH, WORDS, LENGTH)
+    assert later.metrics["tflops"] == pytest.approx(6 * macs * later.metrics["samples_per_s"] / 1e12)
+    assert set(later.measured_once) == {"macs", "peak_tflops", "utilisation", "output_difference", "update_difference"}
+
+    monkeypatch.setattr(torch.optim.SGD, "step", lambda *_: None)
+    assert trial.measure(task).status == "invalid"
