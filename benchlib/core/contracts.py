@@ -72,9 +72,9 @@ class Needs:
 
 
 class Component:
-    summary: ClassVar[str]
+    summary: str
     options: ClassVar[Mapping[str, Option]] = {}
-    libraries: ClassVar[Sequence[str]] = ()
+    libraries: Sequence[str] = ()
     # Modules to import before any clock starts.
     imports: ClassVar[Sequence[str]] = ()
     # See Task.variables.
@@ -82,7 +82,7 @@ class Component:
     # Debian's names for what it needs besides Python packages.
     system_packages: ClassVar[Sequence[str]] = ()
     # The one kind that can use it, if there is only one.
-    only_for: ClassVar[str | None] = None
+    only_for: str | None = None
     # The most that a smoke run allows of these options.
     smoke_limits: ClassVar[Mapping[str, int]] = {}
 

@@ -22,7 +22,6 @@ from benchlib.ml import s3
 from benchlib.ml.existing import Place, is_pattern, split_at_pattern
 from benchlib.store.secrets import Secrets
 
-# A configuration's S3 endpoint and credentials, from the usual AWS sources and the spec's `env`.
 # Each is some library's name for the endpoint. Only the first applies to AWS's other services too.
 _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT", "S3_ENDPOINT_URL")
 _CONFIG = Config(retries={"mode": "standard"}, connect_timeout=10, max_pool_connections=16)
@@ -95,8 +94,9 @@ def _host(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[2]
 
 
-# Existing shards in S3. Only a spec that names them there imports this, and with it boto3.
 class Bucket(Place):
+    """Existing shards in S3."""
+
     def __init__(self, settings: Settings, suffixes: tuple[str, ...], copies: Path | None) -> None:
         """`local` downloads to the folder `copies`."""
         url = settings["dataset.path"]

@@ -30,6 +30,11 @@ from benchlib.store.inputs import locate
 _WILDCARD = re.compile(r"[*?[]")
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 _MOST_NAMED = 1_000_000
+# What the datasets of existing shards have in common.
+_NUMBERED = re.compile(r"(.*?)(\d+)(?:-of-(\d+))?((?:-[0-9a-f]{16})?\.[A-Za-z][\w.]*)")
+_SPLIT = re.compile(r"(?<![a-z])(train|val|valid|validation|test)(?![a-z])")
+_PLAIN_URL = re.compile(r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/[\w./=*?,{}\[\]-]*)?", re.ASCII)
+_MOST_NAMED_CLASSES = 100_000
 
 
 class Place(ABC):
@@ -132,12 +137,6 @@ def _is_hidden(name: str) -> bool:
     return any(part.startswith(".") for part in name.split("/"))
 
 
-# What the datasets of existing shards have in common.
-_NUMBERED = re.compile(r"(.*?)(\d+)(?:-of-(\d+))?((?:-[0-9a-f]{16})?\.[A-Za-z][\w.]*)")
-_SPLIT = re.compile(r"(?<![a-z])(train|val|valid|validation|test)(?![a-z])")
-_PLAIN_URL = re.compile(r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/[\w./=*?,{}\[\]-]*)?", re.ASCII)
-
-
 class Shard(NamedTuple):
     name: str
     # What the folder's index says of it, if there is one.
@@ -160,7 +159,7 @@ class Existing(Dataset):
     index: ClassVar[str | None] = None
 
     @abstractmethod
-    def rows(self, file: Path, shard: Shard, wanted: columns.Columns) -> Iterator[Any]:
+    def rows(self, file: Path, shard: Shard, wanted: Columns) -> Iterator[Any]:
         """In their stored order, a few at a time. It writes nothing beside the file, and raises if that is damaged."""
 
     def listed(self, index: Any, place: Place) -> list[Shard]:
@@ -174,7 +173,7 @@ class Existing(Dataset):
         """What its loader has to know to read these in place."""
         return {}
 
-    def label_names(self, file: Path, wanted: columns.Columns) -> Mapping[int, str]:
+    def label_names(self, file: Path, wanted: Columns) -> Mapping[int, str]:
         return {}
 
     def shards(self, place: Place) -> list[Shard]:
@@ -200,8 +199,8 @@ class Existing(Dataset):
     def _why_none(self, place: Place) -> str:
         if not self.suffixes and place.pattern:
             return f"{place.root}/{place.pattern} is no folder; name the one that holds {self.index}"
-        columns = self.suffixes or (f"/{self.index}",)
-        below = sorted({name.partition("/")[0] for name in place.listed(1) if name.lower().endswith(columns)})
+        endings = self.suffixes or (f"/{self.index}",)
+        below = sorted({name.partition("/")[0] for name in place.listed(1) if name.lower().endswith(endings)})
         fix = f"name one of its folders: {', '.join(below[:6])}" if below else "check `path` and the dataset's `name`"
         sought = f"{' or '.join(self.suffixes)} file" if self.suffixes else f"{self.index} that lists a shard"
         return f"{place.root}/{place.pattern} has no {sought}; {fix}"
@@ -242,8 +241,8 @@ class Existing(Dataset):
     def open(self, options: Settings, folder: Path) -> Items:
         return Rows(self, options, Folder(options["path"], folder), None)
 
-    def describe(self, items: Any, index: int) -> str:
-        return str(items.describe(index))
+    def describe(self, items: "Rows", index: int) -> str:
+        return items.describe(index)
 
 
 @contextmanager
@@ -267,11 +266,9 @@ def _gaps(names: list[str]) -> Iterator[str]:
             yield f"{stem}{number:0{len(known[first][2])}}{f'-of-{total}' if total else ''}{known[first][4]}"
 
 
-# Existing shards as a dataset's items. One pass counts, marks and times their rows, and a second hands them out.
-_MOST_NAMED_CLASSES = 100_000
-
-
 class Rows:
+    """Existing shards as a dataset's items. One pass counts, marks and times the rows, and a second hands them out."""
+
     def __init__(self, dataset: Existing, options: Settings, place: Place, limit: int | None) -> None:
         """With a limit, it takes the first shards that together hold so many rows."""
         self.dataset, self.place, self.columns = dataset, place, Columns.of(options)

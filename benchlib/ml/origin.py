@@ -15,12 +15,12 @@ from benchlib.ml import catalog, modalities, s3
 from benchlib.ml.contracts.loading import Dataset, Download, Items
 from benchlib.ml.existing import Existing
 
-SMOKE_SAMPLES = 128
+_SMOKE_SAMPLES = 128
 
 
 def limit_of(settings: Settings, smoke: bool) -> int | None:
     limit: int | None = settings["dataset.limit"]
-    return min(limit or SMOKE_SAMPLES, SMOKE_SAMPLES) if smoke else limit
+    return min(limit or _SMOKE_SAMPLES, _SMOKE_SAMPLES) if smoke else limit
 
 
 def dataset_options(settings: Settings) -> Settings:

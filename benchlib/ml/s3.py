@@ -4,16 +4,16 @@ import os
 from functools import cache
 from typing import IO, Any
 
-SCHEME = "s3://"
+_SCHEME = "s3://"
 SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
 def is_url(location: str | None) -> bool:
-    return (location or "").lower().startswith(SCHEME)
+    return (location or "").lower().startswith(_SCHEME)
 
 
 def split(url: str) -> tuple[str, str]:
-    bucket, _, key = url[len(SCHEME) :].partition("/")
+    bucket, _, key = url[len(_SCHEME) :].partition("/")
     return bucket, key.strip("/")
 
 

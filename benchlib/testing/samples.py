@@ -1,4 +1,4 @@
-"""Small datasets of real photographs, audio and video."""
+"""Small datasets: photographs in published layouts, and named files with an index.csv, some written by ffmpeg."""
 
 import json
 import random
@@ -9,12 +9,15 @@ from pathlib import Path
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-# Small datasets in published layouts, cut from the two photographs that scikit-learn bundles.
 CLASSES = ("ant", "bee", "cat", "dog", "eel")
+# The suffix, the rate and the number of channels.
+_SOUNDS = (("wav", 44_100, 2), ("flac", 48_000, 1), ("mp3", 22_050, 1), ("ogg", 32_000, 2), ("wav", 16_000, 1))
+_FILMS = (("mp4", "libx264"), ("webm", "libvpx"), ("avi", "mjpeg"), ("mkv", "mpeg4"))
+_FRAMES = 12
 
 
 def crops(count: int) -> Iterator[Image.Image]:
-    """Each unlike the others in place, size and shape."""
+    """Cut from the two photographs that scikit-learn bundles. Each is unlike the others in place, size and shape."""
     photos, generator = [Image.fromarray(pixels) for pixels in load_sample_images().images], random.Random(0)
     for number in range(count):
         width, height = generator.randint(60, 200), generator.randint(60, 200)
@@ -48,13 +51,6 @@ def write_coco(root: Path, count: int) -> None:
     (root / "annotations").mkdir()
     content = {"images": images, "annotations": annotations, "categories": categories}
     (root / "annotations" / "instances_train2017.json").write_text(json.dumps(content))
-
-
-# Small datasets of named files, written by Pillow and the ffmpeg program, each with an index.csv.
-# The suffix, the rate and the number of channels.
-_SOUNDS = (("wav", 44_100, 2), ("flac", 48_000, 1), ("mp3", 22_050, 1), ("ogg", 32_000, 2), ("wav", 16_000, 1))
-_FILMS = (("mp4", "libx264"), ("webm", "libvpx"), ("avi", "mjpeg"), ("mkv", "mpeg4"))
-FRAMES = 12
 
 
 def pitch(number: int) -> int:
@@ -91,7 +87,7 @@ def write_video(root: Path, count: int) -> None:
     for number in range(count):
         suffix, codec = _FILMS[number % len(_FILMS)]
         rows.append([f"clips/{number}.{suffix}"])
-        film = f"testsrc2=size=96x64:rate={FRAMES}:duration=1,hue=h={7 * number}[{number}]"
+        film = f"testsrc2=size=96x64:rate={_FRAMES}:duration=1,hue=h={7 * number}[{number}]"
         outputs.append(["-filter_complex", film, "-map", f"[{number}]", "-c:v", codec, "-threads", "1", rows[-1][0]])
     _write_index(root, ["video"], rows)
     _ffmpeg(root, outputs)

@@ -24,8 +24,7 @@ from benchlib.measure.turns import turns_of
 from benchlib.ml import catalog
 from benchlib.ml.catalog import builtin_model
 from benchlib.ml.frameworks._compile_modes import CALLS_UNTIL_REPLAY, check_mode, uses_graphs
-from benchlib.ml.learning.opening import for_trial, make_model, open_problem
-from benchlib.ml.learning.training import Training
+from benchlib.ml.learning.training import Training, for_trial, make_model, open_problem
 from benchlib.ml.loading.timing import Run
 from benchlib.ml.modalities.problem import SMOKE_ITEMS, Problem
 from benchlib.ml.runtimes import Serving

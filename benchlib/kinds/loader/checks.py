@@ -20,8 +20,7 @@ from benchlib.measure.launch import run_ranks
 from benchlib.measure.ranks import Group
 from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.contracts.loading import Resumable, Source
-from benchlib.ml.loading.checks import some, tell_twins_apart
-from benchlib.ml.loading.content import verify_content
+from benchlib.ml.loading.checks import some, tell_twins_apart, verify_content
 from benchlib.ml.loading.opening import Opener
 from benchlib.ml.loading.tally import Audit, Delivery, Tally, audit, blocks_of
 from benchlib.ml.loading.timing import Epoch, Lap, Run, close, set_page_cache

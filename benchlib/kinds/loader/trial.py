@@ -20,8 +20,8 @@ from benchlib.measure.turns import turns_of
 from benchlib.ml.contracts.converted import Converted, Sample
 from benchlib.ml.contracts.loading import Source
 from benchlib.ml.loading import checks, loader_warnings
+from benchlib.ml.loading.checks import verify_content
 from benchlib.ml.loading.consumers import make_consumer
-from benchlib.ml.loading.content import verify_content
 from benchlib.ml.loading.opening import Opener
 from benchlib.ml.loading.tally import Tally
 from benchlib.ml.loading.timing import Run, close, run_epochs

@@ -23,8 +23,7 @@ def measure(task: Task) -> Outcome:
 
 def _as_rank(task: Task, group: Group) -> Outcome:
     # They import torch, which must wait until the ranks are forked.
-    from benchlib.ml.learning.opening import for_trial, make_model, open_problem
-    from benchlib.ml.learning.training import Training
+    from benchlib.ml.learning.training import Training, for_trial, make_model, open_problem
 
     task, outcome = for_trial(task), Outcome()
     group.join(task.settings["target"])

@@ -25,6 +25,10 @@ KEPT_AS_BYTES = ("jpeg", "png", "image", "pkl", "pickle")
 TOKENS_ADVICE = "to measure tokens where they lie, name your own loader as file.py:name, and set `count`"
 _TOKEN_NAMES = {"input_ids", "tokens", "token_ids"}
 _NO_LABEL = "none"
+UNKNOWN = -1
+FILES = ("marks", "twins.json")
+_SHARED = -2
+_BYTES_LOOKED_AT = 128
 
 
 class Lacking(Exception):
@@ -101,15 +105,6 @@ def _class(label: Any) -> int | str:
     return int(text) if text.isdecimal() else text
 
 
-# Recognising a row by its content, since the user's rows carry no id of benchlib's. A quick mark covers a row's label,
-# its length and some of its bytes. Only rows that share one are hashed whole. Rows that are equal throughout are twins:
-# all get the first one's id, and are counted after the epoch.
-UNKNOWN = -1
-FILES = ("marks", "twins.json")
-_SHARED = -2
-_BYTES_LOOKED_AT = 128
-
-
 def quick_mark(content: bytes, label: int | str) -> int:
     return _mark(content[:: len(content) // _BYTES_LOOKED_AT + 1], f"{len(content)} {label}")
 
@@ -123,6 +118,12 @@ def _mark(content: bytes, words: str) -> int:
 
 
 class Marks:
+    """Recognises a row by its content, since the user's rows carry no id of benchlib's.
+
+    A quick mark covers a row's label, its length and some of its bytes. Only rows that share one are hashed whole.
+    Rows that are equal throughout are twins: all get the first one's id, and are counted after the epoch.
+    """
+
     def __init__(self, folder: Path) -> None:
         table = (folder / "marks").read_bytes()
         self._marks, self._ids = array("q", table[: len(table) // 2]), array("q", table[len(table) // 2 :])

@@ -115,9 +115,6 @@ class Converted:
     def labels(self) -> list[int | bytes]:
         return read_labels(self.labels_file)
 
-    def save_labels(self, labels: Iterable[int | bytes]) -> None:
-        write_labels(self.labels_file, labels)
-
 
 def write_labels(path: Path, labels: Iterable[int | bytes]) -> None:
     with path.open("w") as stream:

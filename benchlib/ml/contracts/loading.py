@@ -62,6 +62,23 @@ class Items(Protocol):
     def __getitem__(self, index: int, /) -> Any: ...
 
 
+@dataclass
+class Mapped:
+    """Items that are made when they are asked for, one from each key."""
+
+    make: Callable[[Any], Any]
+    keys: Sequence[Any]
+    class_names: Mapping[int, str] = field(default_factory=dict)
+    # What its modality needs to know; see `Converted.details`.
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.make(self.keys[index])
+
+
 class Download(NamedTuple):
     url: str
     # MD5 or SHA-256.
@@ -107,8 +124,8 @@ class Dataset(Component, ABC):
         """While the data is not on this machine: generated items of its shape, for a smoke run."""
         return None
 
-    def describe(self, items: Items, index: int) -> str:
-        """A sample's name in a message."""
+    def describe(self, items: Any, index: int) -> str:
+        """A sample's name in a message. `items` is what `open` gave."""
         return f"sample {index}"
 
 
@@ -307,7 +324,7 @@ class Model(Component, ABC):
     # What it can give: "classes", "boxes" or "spans". Each modality asks for one.
     outputs: ClassVar[Collection[str]] = ("classes",)
     # Of a step, where the spec gives none.
-    usual_batch_size: ClassVar[int] = 64
+    usual_batch_size: int = 64
 
     def usual_purpose(self, options: Settings) -> Purpose:
         """What it is made for, where no dataset says."""

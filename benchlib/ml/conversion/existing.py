@@ -28,7 +28,7 @@ def place_of(task: Task) -> Place:
     assert dataset
     if not s3.is_url(path):
         return Folder(path, task.folder)
-    from benchlib.ml.aws import Bucket
+    from benchlib.ml.aws import Bucket  # which imports boto3
 
     return Bucket(task.settings, dataset.suffixes, Path(task.spool, _SHARDS) if task.spool else None)
 

@@ -17,17 +17,21 @@ from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import Outcome, Task
 from benchlib.devices.cpu.parallel import in_parallel
 from benchlib.ml import origin
-from benchlib.ml.contracts.converted import LEADING_PROBES, Converted
+from benchlib.ml.contracts.converted import LEADING_PROBES, Converted, write_labels
+from benchlib.ml.contracts.loading import Mapped
 from benchlib.ml.conversion import existing, writing
 from benchlib.ml.existing import Rows
 from benchlib.ml.modalities import Modality, files, images, items
-from benchlib.ml.modalities.files.findings import Bundled, media_sort
+from benchlib.ml.modalities.files.bundles import Note, Part, Recipe, pack
+from benchlib.ml.modalities.files.findings import media_sort
 
-# Decoding each of a dataset's samples once, on all cores, to learn what it is.
+# The most samples, and about the most bytes, that a core is handed at a time.
 _PART, _PART_BYTES = 64, 1 << 21
+_SCATTERED_PROBES = 32
+_UNREADABLE = -1
 
 
-class Examined(NamedTuple):
+class _Examined(NamedTuple):
     content: bytes | Path
     label: int | bytes
     size: int
@@ -36,14 +40,20 @@ class Examined(NamedTuple):
     finding: Any
 
 
-def with_modality(dataset: Any, first: bytes) -> tuple[Any, Modality]:
+def _with_modality(dataset: Any, first: bytes) -> tuple[Any, Modality]:
     """For a user's Dataset of bytes with labels. Its first item shows whether they are images, audio or video."""
-    sort = media_sort(first)
-    return (Bundled(dataset, sort), files.MODALITY) if sort else (dataset, images.MODALITY)
+    if not (sort := media_sort(first)):
+        return dataset, images.MODALITY
+
+    def bundle(index: int) -> tuple[bytes, Any]:
+        data, label = dataset[index]
+        return pack([data], Note(f"item {index}", [Part(sort, sort, "")], Recipe())), label
+
+    return Mapped(bundle, range(len(dataset)), getattr(dataset, "class_names", {})), files.MODALITY
 
 
-def examine(dataset: Any, indices: list[int], modality: Modality, task: Task) -> Iterator[Examined | None]:
-    """None for one that cannot be decoded."""
+def _examine(dataset: Any, indices: list[int], modality: Modality, task: Task) -> Iterator[_Examined | None]:
+    """Decodes each sample once, on all cores, to learn what it is. None for one that cannot be decoded."""
     examined = partial(_examined, modality)
     if (builtin := origin.builtin_dataset(task.settings)) and builtin.is_made_on_demand:
         parts = (indices[start : start + _PART] for start in range(0, len(indices), _PART))
@@ -64,18 +74,14 @@ def _read(dataset: Any, indices: list[int]) -> Iterator[list[tuple[Any, Any]]]:
     yield part
 
 
-def _examined(modality: Modality, content: bytes | Path, label: Any) -> Examined | None:
+def _examined(modality: Modality, content: bytes | Path, label: Any) -> _Examined | None:
     try:
         encoded = content.read_bytes() if isinstance(content, Path) else content
         finding = modality.examine(encoded)
     except Exception:  # decoders raise many kinds
         return None
     label, digest = label if isinstance(label, bytes) else int(label), hashlib.sha256(encoded).hexdigest()[:16]
-    return Examined(content, label, len(encoded), digest, finding)
-
-
-_SCATTERED_PROBES = 32
-_UNREADABLE = -1
+    return _Examined(content, label, len(encoded), digest, finding)
 
 
 def read(task: Task) -> Outcome:
@@ -96,7 +102,7 @@ def read(task: Task) -> Outcome:
         modality = origin.modality(task.settings)
         first = None if modality.is_encoded else dataset[indices[0]]
         if modality is items.MODALITY and first is not None and _is_encoded_image(first):
-            dataset, modality = with_modality(dataset, first[0])
+            dataset, modality = _with_modality(dataset, first[0])
         facts.modality = modality.name
         if modality.is_encoded:
             _spool_encoded(dataset, indices, modality, facts, task)
@@ -137,7 +143,7 @@ def _spool_encoded(dataset: Any, indices: list[int], modality: Modality, facts: 
     def findings() -> Iterator[tuple[int, Any]]:
         # In the source's order, which lets a dataset stream through its archives.
         positions = sorted(range(len(indices)), key=indices.__getitem__)
-        for position, found in zip(positions, examine(dataset, sorted(indices), modality, task), strict=True):
+        for position, found in zip(positions, _examine(dataset, sorted(indices), modality, task), strict=True):
             if found:
                 is_copied = facts.samples < LEADING_PROBES or facts.samples % stride == 0
                 _note(facts, found)
@@ -162,7 +168,7 @@ def _spool_encoded(dataset: Any, indices: list[int], modality: Modality, facts: 
         facts.warnings += builtin.likely_mistakes(origin.dataset_options(task.settings), task.folder)
 
 
-def _note(facts: Converted, found: Examined) -> None:
+def _note(facts: Converted, found: _Examined) -> None:
     facts.samples += 1
     facts.source_bytes += found.size
     facts.most_bytes = max(facts.most_bytes, found.size)
@@ -196,7 +202,7 @@ def _note_classes(dataset: Any, facts: Converted, task: Task) -> None:
 
 def _save_truth(facts: Converted, stride: int) -> None:
     samples = writing.Spool(facts)
-    facts.save_labels(samples.record(index)[1] for index in range(len(samples)))
+    write_labels(facts.labels_file, (samples.record(index)[1] for index in range(len(samples))))
     ids, copied = range(len(samples)), range(0, len(samples), stride)
     facts.probes.mkdir()
     for sample_id in {*ids[:LEADING_PROBES], *random.Random(0).sample(copied, min(_SCATTERED_PROBES, len(copied)))}:

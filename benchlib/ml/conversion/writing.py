@@ -19,7 +19,6 @@ from benchlib.ml.contracts.loading import Samples
 from benchlib.ml.conversion import existing
 
 
-# A dataset between its reader and the formats' writers, which may live in other environments.
 def append(stream: IO[bytes], content: bytes | Path, label: int | bytes) -> int:
     """Add a sample, and give its place. One that is a file already is not copied."""
     place = stream.tell()
@@ -34,6 +33,8 @@ def save_order(folder: Path, places: Iterable[int]) -> None:
 
 
 class Spool(Samples):
+    """A dataset between its reader and the formats' writers, which may live in other environments."""
+
     def __init__(self, facts: Converted) -> None:
         self._descriptor = os.open(facts.folder / "samples", os.O_RDONLY)
         self._places = array("q", (facts.folder / "order").read_bytes())

@@ -54,9 +54,8 @@ class Corpus(Dataset):
     def likely_mistakes(self, options: Settings, folder: Path) -> Iterator[str]:
         if names := self._left_out(options, folder):
             yield f"left out {names}; only {', '.join(self.suffixes)} files are read"
-        if empty := [
-            path.name for path in self.sources(options, folder).values() if path.is_file() and not path.stat().st_size
-        ]:
+        sources = self.sources(options, folder).values()
+        if empty := [path.name for path in sources if path.is_file() and not path.stat().st_size]:
             yield f"found nothing in {', '.join(empty[:_NAMES_SHOWN])}; restore or remove the empty files"
 
     def _left_out(self, options: Settings, folder: Path) -> str:

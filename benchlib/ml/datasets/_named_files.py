@@ -4,7 +4,6 @@ import os
 import re
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from benchlib.components.plugins import function_problems
 from benchlib.core.contracts import Failure
 from benchlib.core.options import POSITIVE, TEXT, Option, list_of, whole
 from benchlib.core.settings import Settings
-from benchlib.ml.contracts.loading import Dataset, Items
+from benchlib.ml.contracts.loading import Dataset, Items, Mapped
 from benchlib.ml.modalities.files import bundles
 from benchlib.ml.modalities.files.bundles import Note, Part, Recipe, Sort
 
@@ -91,7 +90,14 @@ class NamedFiles(Dataset):
 
     def open(self, options: Settings, folder: Path) -> Items:
         rows, recipe = self.rows(options, folder), Recipe(*(options[name] for name in Recipe._fields))
-        return _Bundles(self.root(options, folder), rows, _sorts(rows, options), _classes(rows), recipe)
+        root, sorts, classes = self.root(options, folder), _sorts(rows, options), _classes(rows)
+
+        def bundle(row: Row) -> tuple[bytes, int]:
+            parts = [Part(*column, path) for column, path in zip(sorts.items(), row.paths, strict=True)]
+            files = [(root / path).read_bytes() for path in row.paths]
+            return bundles.pack(files, Note(row.name, parts, recipe)), classes[row.label]
+
+        return Mapped(bundle, rows)
 
     def describe(self, items: Items, index: int) -> str:
         from benchlib.ml.modalities.files.findings import describe
@@ -162,21 +168,3 @@ def _classes(rows: Sequence[Row]) -> dict[str, int]:
     if all(re.fullmatch("0|[1-9][0-9]{0,8}", name) and int(name) < _MOST_CLASS_NUMBER for name in names):
         return {name: int(name) for name in names}
     return {name: number for number, name in enumerate(names)}
-
-
-@dataclass
-class _Bundles:
-    root: Path
-    rows: Sequence[Row]
-    sorts: dict[str, Sort]
-    classes: dict[str, int]
-    recipe: Recipe
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, index: int) -> tuple[bytes, int]:
-        row = self.rows[index]
-        parts = [Part(*column, path) for column, path in zip(self.sorts.items(), row.paths, strict=True)]
-        files = [(self.root / path).read_bytes() for path in row.paths]
-        return bundles.pack(files, Note(row.name, parts, self.recipe)), self.classes[row.label]

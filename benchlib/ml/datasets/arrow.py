@@ -10,11 +10,13 @@ from benchlib.core.settings import load_json
 from benchlib.ml.contracts.columns import Columns
 from benchlib.ml.existing import Existing, Place, Shard
 
-# What Parquet and Arrow files share.
 ROWS_AT_A_TIME = 64
+_FILE_FORM = b"ARROW1"
 
 
 class Tables(Existing):
+    """What Parquet and Arrow files share."""
+
     format = "arrow"
     extra = "datasets"
     libraries = ("pyarrow",)
@@ -44,9 +46,6 @@ class Tables(Existing):
             raise Failure(f"the Hugging Face metadata of {file} is not JSON ({error}); write the file again") from None
         feature: dict[str, Any] = next(filter(None, map(features.get("features", {}).get, wanted.label)), {})
         return dict(enumerate(feature.get("names", [])))
-
-
-_FILE_FORM = b"ARROW1"
 
 
 class Arrow(Tables):

@@ -4,16 +4,14 @@ import io
 import pickle
 import tarfile
 import zlib
-from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import accumulate
 from pathlib import Path
 from typing import Any, ClassVar
 
 from benchlib.core.contracts import Invalid
 from benchlib.core.settings import Settings
-from benchlib.ml.contracts.loading import Items
+from benchlib.ml.contracts.loading import Items, Mapped
 from benchlib.ml.datasets._published import Published, first_with, published_options
 from benchlib.ml.datasets.random import stand_in_images
 
@@ -51,8 +49,8 @@ class Cifar10(Published):
     def open(self, options: Settings, folder: Path) -> Items:
         names, parts = _BATCHES[options["split"]], self.parts(options, folder)
         if parts[0].name.lower().startswith(names[0]):
-            return _Images([(part, None) for part in parts])
-        return _Images([(parts[0], f"cifar-10-batches-py/{name}") for name in names])
+            return _images([(part, None) for part in parts])
+        return _images([(parts[0], f"cifar-10-batches-py/{name}") for name in names])
 
 
 class _ArraysOnly(pickle.Unpickler):
@@ -86,20 +84,14 @@ def _batch(path: Path, member: str | None) -> tuple[Any, list[int]]:
         raise Invalid(f"{path} does not hold a CIFAR-10 batch: {error}; fetch it again") from None
 
 
-class _Images:
-    def __init__(self, batches: list[tuple[Path, str | None]]) -> None:
-        self._batches = batches
-        self._starts = [0, *accumulate(len(_batch(*batch)[1]) for batch in batches)]
+def _images(batches: list[tuple[Path, str | None]]) -> Mapped:
+    from benchlib.ml.modalities.images.pipeline import encode
 
-    def __len__(self) -> int:
-        return self._starts[-1]
-
-    def __getitem__(self, index: int) -> tuple[bytes, int]:
-        from benchlib.ml.modalities.images.pipeline import encode
-
-        number = bisect_right(self._starts, index) - 1
-        (pixels, labels), row = _batch(*self._batches[number]), index - self._starts[number]
+    def sample(key: tuple[tuple[Path, str | None], int]) -> tuple[bytes, int]:
+        (pixels, labels), row = _batch(*key[0]), key[1]
         return encode(pixels[row].transpose(1, 2, 0), "PNG"), labels[row]
+
+    return Mapped(sample, [(batch, row) for batch in batches for row in range(len(_batch(*batch)[1]))])
 
 
 COMPONENT = Cifar10()

@@ -5,13 +5,12 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
 from benchlib.core.contracts import Invalid
 from benchlib.core.settings import Settings, load_json
-from benchlib.ml.contracts.loading import Items
+from benchlib.ml.contracts.loading import Items, Mapped
 from benchlib.ml.datasets._published import Published, first_with, published_options
 from benchlib.ml.datasets.random import stand_in_images
 from benchlib.store.inputs import walk
@@ -43,7 +42,14 @@ class Coco(Published):
         return [part[0] for part in parts] if all(parts) else []
 
     def generated(self, options: Settings) -> Items:
-        return _OneBoxEach(stand_in_images(options["split"], 256, 80))
+        def with_box(index: int) -> tuple[bytes, bytes]:
+            from benchlib.ml.modalities.boxes.packing import pack
+
+            content, label = images[index]
+            return content, pack([(32, 64, 160, 224, label + 1)])
+
+        images = stand_in_images(options["split"], 256, 80)
+        return Mapped(with_box, range(len(images)))
 
     def files(self, options: Settings, folder: Path) -> dict[str, Path]:
         parts = self.parts(options, folder)
@@ -59,15 +65,14 @@ class Coco(Published):
     def open(self, options: Settings, folder: Path) -> Items:
         annotations, images = self.parts(options, folder)
         try:
-            return _Images(annotations, images, f"{options['split']}2017")
+            return _images(annotations, images, f"{options['split']}2017")
         except (ValueError, TypeError, zipfile.BadZipFile) as error:
             raise Invalid(f"{annotations} or {images.name} is damaged: {error}; mend it, or fetch it again") from None
         except KeyError as error:
             raise Invalid(f"{annotations} is not in COCO's detection format: it lacks {error}") from None
 
-    def describe(self, items: Items, index: int) -> str:
-        assert isinstance(items, _Images)
-        return items.images[index][1]
+    def describe(self, items: Mapped, index: int) -> str:
+        return str(items.keys[index][1])
 
 
 def _without_outline(entry: dict[str, Any]) -> dict[str, Any]:
@@ -87,44 +92,26 @@ def _box(annotation: dict[str, Any]) -> tuple[float, ...]:
     raise ValueError(f"image {annotation['image_id']} has the bbox {annotation['bbox']}, which is not four numbers")
 
 
-@dataclass
-class _OneBoxEach:
-    images: Items
+def _images(annotations: Path, images: Path, split: str) -> Mapped:
+    from benchlib.ml.modalities.boxes.packing import pack
 
-    def __len__(self) -> int:
-        return len(self.images)
+    folder = images if images.is_dir() else zipfile.Path(images, f"{split}/")
+    packed = annotations.name.lower() == _ANNOTATIONS
+    file = zipfile.Path(annotations, f"annotations/instances_{split}.json") if packed else annotations
+    content = load_json(file.read_bytes(), object_hook=_without_outline)
+    # Some tools write numbers as text, and ids need not be numbers.
+    class_names = {int(category["id"]): category["name"] for category in content["categories"]}
+    ids_and_names = [(_key(image["id"]), str(image["file_name"])) for image in content["images"]]
+    boxes = defaultdict(list)
+    for annotation in content["annotations"]:
+        if not int(annotation.get("iscrowd") or 0):  # a crowd's box is a region to ignore, not an object
+            boxes[_key(annotation["image_id"])].append(_box(annotation))
 
-    def __getitem__(self, index: int) -> tuple[bytes, bytes]:
-        from benchlib.ml.modalities.boxes.packing import pack
+    def sample(key: tuple[str, str]) -> tuple[bytes | Path, bytes]:
+        image = folder / key[1]
+        return image if isinstance(image, Path) else image.read_bytes() if image.exists() else b"", pack(boxes[key[0]])
 
-        content, label = self.images[index]
-        return content, pack([(32, 64, 160, 224, label + 1)])
-
-
-class _Images:
-    def __init__(self, annotations: Path, images: Path, split: str) -> None:
-        self._folder = images if images.is_dir() else zipfile.Path(images, f"{split}/")
-        packed = annotations.name.lower() == _ANNOTATIONS
-        file = zipfile.Path(annotations, f"annotations/instances_{split}.json") if packed else annotations
-        content = load_json(file.read_bytes(), object_hook=_without_outline)
-        # Some tools write numbers as text, and ids need not be numbers.
-        self.class_names = {int(category["id"]): category["name"] for category in content["categories"]}
-        self.images = [(_key(image["id"]), str(image["file_name"])) for image in content["images"]]
-        self._boxes = defaultdict(list)
-        for annotation in content["annotations"]:
-            if not int(annotation.get("iscrowd") or 0):  # a crowd's box is a region to ignore, not an object
-                self._boxes[_key(annotation["image_id"])].append(_box(annotation))
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def __getitem__(self, index: int) -> tuple[bytes | Path, bytes]:
-        from benchlib.ml.modalities.boxes.packing import pack
-
-        image_id, name = self.images[index]
-        file = self._folder / name
-        content = file if isinstance(file, Path) else file.read_bytes() if file.exists() else b""
-        return content, pack(self._boxes[image_id])
+    return Mapped(sample, ids_and_names, class_names)
 
 
 COMPONENT = Coco()

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from benchlib.core.options import TEXT, Option
 from benchlib.core.settings import Settings
-from benchlib.ml.contracts.loading import Dataset, Items
+from benchlib.ml.contracts.loading import Dataset, Items, Mapped
 from benchlib.store.inputs import entries, is_file, locate, walk
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
@@ -70,11 +70,12 @@ class ImageFolder(Dataset):
         return len(sizes), sum(sizes)
 
     def open(self, options: Settings, folder: Path) -> Items:
-        return _Images(self.files(options, folder))
+        files = self.files(options, folder)
+        labels = {name: label for label, name in enumerate(_classes(files))}
+        return Mapped(lambda name: (files[name], labels[class_of(name)]), list(files))
 
-    def describe(self, items: Items, index: int) -> str:
-        assert isinstance(items, _Images)
-        return items.names[index]
+    def describe(self, items: Mapped, index: int) -> str:
+        return str(items.keys[index])
 
 
 def _images(root: Path) -> Iterator[Path]:
@@ -98,26 +99,12 @@ def _left_out(root: Path) -> tuple[int, str]:
     return sum(map(len, sorts.values())), ", ".join(words)
 
 
-def _class_of(name: str) -> str:
+def class_of(name: str) -> str:
     return name.partition("/")[0] if "/" in name else ""
 
 
 def _classes(names: Iterable[str]) -> list[str]:
-    return sorted(set(map(_class_of, names)))
-
-
-class _Images:
-    def __init__(self, files: dict[str, Path]) -> None:
-        self.files = files
-        self.names = list(files)
-        self.labels = {name: label for label, name in enumerate(_classes(files))}
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def __getitem__(self, index: int) -> tuple[Path, int]:
-        name = self.names[index]
-        return self.files[name], self.labels[_class_of(name)]
+    return sorted(set(map(class_of, names)))
 
 
 COMPONENT = ImageFolder()

@@ -33,10 +33,8 @@ class ImageNet(ImageFolder):
         if self._is_awaited(options, folder):
             return
         if (root := self.root(options, folder)).parent.is_dir() and not root.is_dir():
-            yield (
-                "path",
-                f"{root.parent} has no {root.name}/; name the folder that holds train/ and val/, or set `split`",
-            )
+            fix = "name the folder that holds train/ and val/, or set `split`"
+            yield "path", f"{root.parent} has no {root.name}/; {fix}"
         else:
             yield from super().review(options, folder)
 

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from benchlib.core.contracts import Invalid
 from benchlib.core.settings import Settings
-from benchlib.ml.contracts.loading import Items
+from benchlib.ml.contracts.loading import Items, Mapped
 from benchlib.ml.datasets._published import Published, first_with, published_options
 from benchlib.ml.datasets.random import stand_in_images
 
@@ -52,7 +52,21 @@ class Mnist(Published):
         return samples, samples * _PNG_BYTES
 
     def open(self, options: Settings, folder: Path) -> Items:
-        return _Images(*self.parts(options, folder))
+        import numpy as np
+
+        from benchlib.ml.modalities.images.pipeline import encode
+
+        image_file, label_file = self.parts(options, folder)
+        images, labels = _Idx(image_file, 3), _Idx(label_file, 1)
+        count, height, width = images.shape
+        if count != labels.shape[0]:
+            raise Invalid(f"{image_file} has {count} images, but {label_file.name} has {labels.shape[0]} labels")
+
+        def sample(index: int) -> tuple[bytes, int]:
+            pixels = np.frombuffer(images.read(index * height * width, height * width), np.uint8)
+            return encode(pixels.reshape(height, width), "PNG"), labels.read(index, 1)[0]
+
+        return Mapped(sample, range(count))
 
 
 def _file_names(options: Settings) -> list[str]:
@@ -75,25 +89,6 @@ class _Idx:
         except (OSError, EOFError, zlib.error) as error:
             raise Invalid(f"{self._path} is damaged: {error}; fetch it again") from None
         raise Invalid(f"{self._path} is cut short; fetch it again")
-
-
-class _Images:
-    def __init__(self, images: Path, labels: Path) -> None:
-        self._images, self._labels = _Idx(images, 3), _Idx(labels, 1)
-        if len(self) != self._labels.shape[0]:
-            raise Invalid(f"{images} has {len(self)} images, but {labels.name} has {self._labels.shape[0]} labels")
-
-    def __len__(self) -> int:
-        return int(self._images.shape[0])
-
-    def __getitem__(self, index: int) -> tuple[bytes, int]:
-        import numpy as np
-
-        from benchlib.ml.modalities.images.pipeline import encode
-
-        _, height, width = self._images.shape
-        pixels = np.frombuffer(self._images.read(index * height * width, height * width), np.uint8)
-        return encode(pixels.reshape(height, width), "PNG"), self._labels.read(index, 1)[0]
 
 
 COMPONENT = Mnist()

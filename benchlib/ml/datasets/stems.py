@@ -8,6 +8,7 @@ from typing import ClassVar
 from benchlib.core.options import TEXT, Option, list_of
 from benchlib.core.settings import Settings
 from benchlib.ml.datasets._named_files import DECODING, SORTS, Mistake, NamedFiles, Row, and_more
+from benchlib.ml.datasets.imagefolder import class_of
 from benchlib.store.inputs import locate, walk
 
 
@@ -35,15 +36,11 @@ class Stems(NamedFiles):
             if all(any(stem not in column for column in columns.values()) for stem in stems):
                 fix = "partners share a name and a folder, unless `files` lists their subfolders, as [images, masks]"
             raise Mistake("path", f"{root / lone} has no partner in `{name}`{more}; {fix}")
-        return [Row(f"stem {stem}", [column[stem] for column in columns.values()], _class(stem)) for stem in stems]
+        return [Row(f"stem {stem}", [column[stem] for column in columns.values()], class_of(stem)) for stem in stems]
 
     def likely_mistakes(self, options: Settings, folder: Path) -> Iterator[str]:
         if others := _columns(self.root(options, folder), options)[1]:
             yield f"left out {others[0]}{and_more(len(others), 'files')}, which `files` does not ask for"
-
-
-def _class(stem: str) -> str:
-    return stem.partition("/")[0] if "/" in stem else ""
 
 
 def _columns(root: Path, options: Settings) -> tuple[dict[str, dict[str, str]], list[str]]:

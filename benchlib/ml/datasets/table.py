@@ -70,7 +70,7 @@ class Table(NamedFiles):
 
 
 def _respelled(rows: list[Row]) -> Iterator[str]:
-    """Only a doubt, since `a` and `A` can be two classes."""
+    """Only a warning, since `a` and `A` can be two classes."""
     spellings: dict[str, Row] = {}
     for row in rows:
         first = spellings.setdefault(_key(unicodedata.normalize("NFKC", row.label)).rstrip("."), row)

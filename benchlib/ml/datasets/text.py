@@ -25,9 +25,15 @@ from benchlib.store.inputs import locate
 _CHARACTERS_AT_ONCE = 1 << 19
 # Tokens around a cut through a document, which let the tokenizer see the whole of a word that is cut.
 _MARGINS = (0, 8, 64)
+_PLAIN, _JSON_LINES = (".txt", ".text", ".raw"), (".jsonl", ".ndjson", ".json")
+_SUFFIXES = (*_PLAIN, *_JSON_LINES, ".parquet", ".txt.gz", ".jsonl.gz", ".json.gz")
+_ROWS_AT_ONCE, _BUFFER_BYTES = 256, 1 << 20
+# A model's weights may lie beside these.
+_TOKENIZER_SUFFIXES = (".json", ".txt", ".model")
+_BYTES_PER_TOKEN = 4
 
 
-def load_tokenizer(name: str) -> tuple[Any, list[int]]:
+def _load_tokenizer(name: str) -> tuple[Any, list[int]]:
     """With the token that ends a document, if it has one."""
     from transformers import AutoTokenizer
 
@@ -57,7 +63,7 @@ class _Document:
 _Part = tuple[_Document, int, int]
 
 
-class Tokenised:
+class _Tokenised:
     """Its blocks wait in a temporary file, since the corpus may not fit in memory."""
 
     def __init__(self, texts: Iterable[str], tokenizer: Any, end: list[int], options: Settings) -> None:
@@ -135,11 +141,6 @@ def _cut(documents: Iterable[_Document], length: int, is_packed: bool) -> Iterat
                 parts, room = [], length
     if parts:
         yield parts
-
-
-_PLAIN, _JSON_LINES = (".txt", ".text", ".raw"), (".jsonl", ".ndjson", ".json")
-SUFFIXES = (*_PLAIN, *_JSON_LINES, ".parquet", ".txt.gz", ".jsonl.gz", ".json.gz")
-_ROWS_AT_ONCE, _BUFFER_BYTES = 256, 1 << 20
 
 
 def documents(path: Path, column: str, split_at: str) -> Iterator[str]:
@@ -232,15 +233,10 @@ def _text(value: Any, column: str, place: str) -> str:
     return value
 
 
-# A model's weights may lie beside these.
-_TOKENIZER_SUFFIXES = (".json", ".txt", ".model")
-_BYTES_PER_TOKEN = 4
-
-
 class Text(Corpus):
     summary = "Your own plain text, JSON Lines or Parquet, through a Hugging Face tokenizer."
     libraries = ("transformers", "tokenizers")
-    suffixes = SUFFIXES
+    suffixes = _SUFFIXES
     options: ClassVar = {
         "path": Option(TEXT, "A file, a folder or a glob.", required=True, is_path=True),
         "tokenizer": Option(TEXT, "Its name on the hub, or a folder.", required=True),
@@ -274,8 +270,8 @@ class Text(Corpus):
 
         own, paths = locate(options["tokenizer"], folder), self.sources(options, folder).values()
         texts = chain.from_iterable(documents(path, options["column"], options["split_at"]) for path in paths)
-        tokenizer, end = load_tokenizer(str(own) if own.is_dir() else options["tokenizer"])
-        return Tokenised(islice(texts, options["documents"]), tokenizer, end, options)
+        tokenizer, end = _load_tokenizer(str(own) if own.is_dir() else options["tokenizer"])
+        return _Tokenised(islice(texts, options["documents"]), tokenizer, end, options)
 
 
 COMPONENT = Text()

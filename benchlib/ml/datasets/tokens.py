@@ -31,6 +31,8 @@ _CONTAINERS = {
 _FEWEST_TO_JUDGE, _MOST_TO_JUDGE = 64, 1 << 16
 # Padding is looked for at both ends of some of the files.
 _SEARCHED_FILES, _SEARCHED_TOKENS = 16, 1 << 19
+_SHORTEST_RUN, _SHORTEST_ROW = 4, 8
+_FEWEST_TO_SHOW_A_ROW, _CANDIDATES = 3, 3
 
 
 class TokenFiles(Corpus):
@@ -170,11 +172,11 @@ def _padding_in(files: list[_File], options: Settings) -> Padding | None:
         return Padding(options["pad_token"]) if options["pad_token"] >= 0 else None
     searched = files[:: -(-len(files) // _SEARCHED_FILES)]
     parts = (
-        runs_in(file.read(start, _SEARCHED_TOKENS), start, start + _SEARCHED_TOKENS >= file.tokens)
+        _runs_in(file.read(start, _SEARCHED_TOKENS), start, start + _SEARCHED_TOKENS >= file.tokens)
         for file in searched
         for start in {0, max(file.tokens - _SEARCHED_TOKENS, 0)}
     )
-    return find_padding(parts, [*(file.row for file in searched), options["sequence_length"]])
+    return _find_padding(parts, [*(file.row for file in searched), options["sequence_length"]])
 
 
 class _Blocks:
@@ -209,14 +211,7 @@ class _Blocks:
         return self._blocks.stored(tokens, int(marks[start - first :][: len(tokens)].sum()))
 
 
-COMPONENT = TokenFiles()
-
-
-_SHORTEST_RUN, _SHORTEST_ROW = 4, 8
-_FEWEST_TO_SHOW_A_ROW, _CANDIDATES = 3, 3
-
-
-def runs_in(tokens: Any, start: int, is_last: bool) -> Any:
+def _runs_in(tokens: Any, start: int, is_last: bool) -> Any:
     """The token, start and end of each run in this part of a file, without those that the part's borders may cut."""
     import numpy as np
 
@@ -227,7 +222,7 @@ def runs_in(tokens: Any, start: int, is_last: bool) -> Any:
     return np.stack([tokens[starts[kept]].astype(np.int64), starts[kept] + start, ends[kept] + start], 1)
 
 
-def find_padding(parts: Iterable[Any], likely_rows: Iterable[int]) -> Padding | None:
+def _find_padding(parts: Iterable[Any], likely_rows: Iterable[int]) -> Padding | None:
     """From the parts' runs. Text repeats tokens too, but only padding's runs all end, or all begin, on a grid of rows.
 
     Where the runs are too few to show a row's length, it must be one of the likely ones.
@@ -245,3 +240,6 @@ def find_padding(parts: Iterable[Any], likely_rows: Iterable[int]) -> Padding | 
                 if row >= _SHORTEST_ROW and grid % row == 0 and (others % row).any():
                     return Padding(int(token), row, is_leading)
     return None
+
+
+COMPONENT = TokenFiles()

@@ -5,7 +5,6 @@ import multiprocessing
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,15 +13,21 @@ from benchlib.core.contracts import Failure
 from benchlib.core.options import Option, choice
 from benchlib.core.settings import Settings
 from benchlib.devices.cpu.cgroups import usable_cores
-from benchlib.ml.contracts.loading import Format, Samples
+from benchlib.ml.contracts.loading import Format, Mapped, Samples
 
-# Watching the workers of FFCV's writer. It never looks at them itself, and waits for ever for one that has died.
 _LOOK_SECONDS = 0.2
+# With FFCV's image field, or with plain bytes for Pillow to decode.
+IMAGES, BYTES = "images.beton", "bytes.beton"
+_SMALLEST_PAGE = 1 << 21
+_DECODABLE = ("JPEG RGB", "JPEG L", "MPO RGB")
 
 
 @contextmanager
-def watched_workers(writer: Any) -> Iterator[None]:
-    """A timer's signal reaches the writer wherever it waits: in its loop, on a queue, or for a dead worker's lock."""
+def _watched_workers(writer: Any) -> Iterator[None]:
+    """FFCV's writer never looks at its workers, and waits for ever for one that has died.
+
+    A timer's signal reaches it wherever it waits: in its loop, on a queue, or for a dead worker's lock.
+    """
     import ffcv.writer
 
     workers: list[multiprocessing.Process] = []
@@ -53,12 +58,6 @@ def watched_workers(writer: Any) -> Iterator[None]:
         ffcv.writer.Process = multiprocessing.Process
 
 
-# With FFCV's image field, or with plain bytes for Pillow to decode.
-IMAGES, BYTES = "images.beton", "bytes.beton"
-_SMALLEST_PAGE = 1 << 21
-_DECODABLE = ("JPEG RGB", "JPEG L", "MPO RGB")
-
-
 class Beton(Format):
     summary = "FFCV's file. JPEGs keep their bytes, and other images are stored decoded."
     libraries = ("ffcv",)
@@ -85,24 +84,17 @@ class Beton(Format):
         largest = max([samples.most_bytes, *raw]) + samples.labels.most_bytes
         page = max(_SMALLEST_PAGE, 1 << largest.bit_length())  # no sample may span two
         writer = DatasetWriter(str(folder / (IMAGES if native else BYTES)), fields, page, usable_cores())
-        with watched_workers(writer):
-            writer.from_indexed_dataset(_Rows(samples))
+        with _watched_workers(writer):
+            writer.from_indexed_dataset(Mapped(partial(_row, samples), range(len(samples))))
         return _caveats(folder / IMAGES) if native else []
 
 
-@dataclass
-class _Rows:
-    samples: Samples
+def _row(samples: Samples, index: int) -> tuple[int, Any, Any]:
+    import numpy as np
 
-    def __len__(self) -> int:
-        return len(self.samples)
-
-    def __getitem__(self, index: int) -> tuple[int, Any, Any]:
-        import numpy as np
-
-        _, data, label = self.samples[index]
-        target = np.frombuffer(self.samples.labels.padded(label), np.uint8) if isinstance(label, bytes) else label
-        return index, np.frombuffer(data, np.uint8), target
+    _, data, label = samples[index]
+    target = np.frombuffer(samples.labels.padded(label), np.uint8) if isinstance(label, bytes) else label
+    return index, np.frombuffer(data, np.uint8), target
 
 
 def _encode(store_raw: Any, kept: tuple[str, ...], destination: Any, data: Any, allocate: Any) -> None:

@@ -78,7 +78,7 @@ class Port(ABC):
                 elif isinstance(node.layer, layers.BatchNorm):
                     values = self.batch_norm(values, *own)
                 else:
-                    values = self._apply(node, values, [self.cast(one, self.precision) for one in own])
+                    values = self._apply(node, values, [self.cast(weight, self.precision) for weight in own])
         return values
 
     def _apply(self, placed: Placed, values: Any, own: list[Any]) -> Any:

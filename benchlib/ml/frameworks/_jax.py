@@ -19,14 +19,14 @@ from benchlib.ml.contracts import layers
 from benchlib.ml.contracts.compute import Job, Profile
 from benchlib.ml.frameworks._functional import Port, PortTrainer, channels_last, layer_in
 
-# Reading a trace of XLA's instructions, with the compiled program to say what each one is.
 _COMPUTATION = re.compile(r"^%(\S+) \(.*?\{$(.*?)^\}", re.MULTILINE | re.DOTALL)
 _INSTRUCTION = re.compile(r"%(\S+) = (.*)")
 _OPCODE = re.compile(r" ([a-z][a-z-]*)\(")
 _COSTLIEST_FIRST = ("convolution", "dot", "reduce-window", "select-and-scatter", "scatter", "gather", "reduce")
 
 
-def read_profile(folder: Path, program: str, job: Job, steps: int) -> Profile:
+def _read_profile(folder: Path, program: str, job: Job, steps: int) -> Profile:
+    """From a trace of XLA's instructions, with the compiled program to say what each one is."""
     instructions, computations = dict(_INSTRUCTION.findall(program)), dict(_COMPUTATION.findall(program))
     trace, profile = json.loads(gzip.decompress(next(folder.rglob("*.trace.json.gz")).read_bytes())), Profile()
     for event in trace["traceEvents"]:
@@ -46,7 +46,7 @@ def read_profile(folder: Path, program: str, job: Job, steps: int) -> Profile:
     return profile
 
 
-class JaxPort(Port):
+class _JaxPort(Port):
     nn, arrays = jax.nn, jnp
     scope, cast = staticmethod(jax.named_scope), staticmethod(jnp.astype)
 
@@ -92,7 +92,7 @@ class JaxTrainer(PortTrainer):
             raise Unsupported(
                 f"this JAX sees no {device}; run `benchlib install jax` on a machine with a card"
             ) from None
-        self._job, self._port = job, JaxPort(job)
+        self._job, self._port = job, _JaxPort(job)
         self._weights = {}
         self.set_weights(job.weights())
         self.set_learning_rate(job.settings["learning_rate"])
@@ -188,7 +188,7 @@ class JaxTrainer(PortTrainer):
                 self.step(batch)
             self.wait()
         arguments = (self._velocities, self._rate, batch) if self._job.trains else batch
-        return read_profile(
+        return _read_profile(
             Path(folder), self._step.lower(self._weights, *arguments).compile().as_text(), self._job, steps
         )
 

@@ -24,7 +24,7 @@ class ShardedTrainer(TorchTrainer):
         mesh = init_device_mesh(self._device.partition(":")[0], (torch.distributed.get_world_size(),))
         uses = Counter(id(weight) for _, weight in self.module.named_parameters(remove_duplicate=False))
         # Tied weights must lie in one unit, so they stay with the whole.
-        blocks = [block for block in _blocks(self.module) if {uses[id(one)] for one in block.parameters()} == {1}]
+        blocks = [block for block in _blocks(self.module) if {uses[id(weight)] for weight in block.parameters()} == {1}]
         for unit in (*blocks, self.module):
             fully_shard(unit, mesh=mesh)
         if not blocks:

@@ -17,7 +17,7 @@ from benchlib.ml.frameworks._functional import Port, PortTrainer, channels_last,
 _NO_ACTIVATIONS = ("Const", "Placeholder", "ReadVariableOp")
 
 
-class TensorFlowPort(Port):
+class _TensorFlowPort(Port):
     nn, arrays = tf.nn, tf
     scope, cast = staticmethod(tf.name_scope), staticmethod(tf.cast)
 
@@ -78,7 +78,7 @@ class TensorFlowTrainer(PortTrainer):
         tf.config.set_visible_devices(cards, "GPU")
         for card in cards:  # or it takes the whole card, and that would be the memory that it is seen to use
             tf.config.experimental.set_memory_growth(card, True)
-        self._job, self._port = job, TensorFlowPort(job)
+        self._job, self._port = job, _TensorFlowPort(job)
         self._weights = {name: tf.Variable(array) for name, array in self._port.own_layout(job.weights())}
         trained = self._weights.items() if job.trains else ()
         self._velocities = {name: tf.Variable(tf.zeros(weight.shape)) for name, weight in trained}
@@ -147,9 +147,11 @@ class TensorFlowTrainer(PortTrainer):
     def _activations(self, batch: Any) -> Iterable[Any]:
         operations = self._step.get_concrete_function(*batch).graph.get_operations()
         backward = {op for op in operations if op.name.startswith("gradient_tape/")}
-        read = {_behind_views(one).ref() for op in backward for one in op.inputs}
-        kept = (one for ref in read if (one := ref.deref()).op not in backward and not one.op.name.startswith("AddN"))
-        return (one for one in kept if one.op.type not in _NO_ACTIVATIONS)
+        read = {_behind_views(tensor).ref() for op in backward for tensor in op.inputs}
+        kept = (tensor for ref in read if (tensor := ref.deref()).op not in backward)
+        return (
+            array for array in kept if not array.op.name.startswith("AddN") and array.op.type not in _NO_ACTIVATIONS
+        )
 
     def _bytes(self, array: Any) -> int:
         return int((array.shape.num_elements() or 0) * array.dtype.size)

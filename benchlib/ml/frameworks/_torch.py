@@ -19,12 +19,12 @@ from benchlib.ml.contracts.compute import CHECKED_SAMPLES, Job, Profile, Trainer
 from benchlib.ml.frameworks._compile_modes import CALLS_UNTIL_REPLAY, uses_graphs
 from benchlib.ml.models._layout import laid_out, lay_out, layout_caveats
 
-# torch's profiler, with each operator traced to its layer.
 _LAYER = "layer: "
 _FUSED = ("mkldnn_rnn_layer", "aten::gru", "aten::lstm", "aten::rnn_", "scaled_dot_product")
 
 
 def profiled(step: Callable[[], None], steps: int, module: torch.nn.Module | None, on_gpu: bool) -> Profile:
+    """torch's profiler, with each operator traced to its layer."""
     activities = [ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if on_gpu else [])]
     with _named_layers(module), torch.profiler.profile(activities=activities) as profiler:
         for _ in range(steps):

@@ -14,14 +14,15 @@ from benchlib.core.settings import Settings
 from benchlib.ml.contracts.compute import Operation
 from benchlib.ml.kernels.module import resized
 
-# Other values for weights that start as a constant. At a scale of 1 and a bias of 0, code could ignore them.
 # A constant's value, and its number of elements.
 Constant = tuple[float, int]
+_ROUGHLY = 0.05
 
 
-def build_varied(build: Callable[[], nn.Module], only: set[Constant] | None = None) -> tuple[nn.Module, set[Constant]]:
-    """The new values follow from the constant alone, so a candidate gets them under any name and in any shape.
+def _build_varied(build: Callable[[], nn.Module], only: set[Constant] | None = None) -> tuple[nn.Module, set[Constant]]:
+    """Weights that start as a constant get other values, since code could ignore a scale of 1 and a bias of 0.
 
+    The new values follow from the constant alone, so a candidate gets them under any name and in any shape.
     They are set as soon as a weight joins a module, so whatever the constructor derives from it follows.
     """
     varied: set[Constant] = set()
@@ -58,16 +59,13 @@ def _constant(weight: Tensor) -> Constant | None:
     return (least, weight.numel()) if most - least == 0 else None
 
 
-_ROUGHLY = 0.05
-
-
 def operation_of(options: Settings) -> Operation:
     sizes, device, dtype = options["sizes"] or {}, options["device"], options["dtype"]
     problem = resized(options["path"], sizes, "kernel_problem")
 
     def built(kind: Any, constants: set[Constant] | None) -> tuple[nn.Module, set[Constant]]:
         torch.manual_seed(options["seed"])
-        made, varied = build_varied(lambda: kind(*problem.get_init_inputs()), constants)
+        made, varied = _build_varied(lambda: kind(*problem.get_init_inputs()), constants)
         return made.requires_grad_(False).to(device, None if dtype == torch.float32 else dtype), varied
 
     def placed(value: Any) -> Any:

@@ -14,15 +14,16 @@ from benchlib.core.text import did_you_mean
 from benchlib.ml.contracts.compute import Kernel, Operation
 from benchlib.store.inputs import locate
 
+_PARTS = ("Model", "get_inputs", "get_init_inputs")
 
-# Running a problem's file with other sizes than its own.
-def assigned(statement: ast.stmt) -> set[str]:
+
+def _assigned(statement: ast.stmt) -> set[str]:
     nodes = ast.walk(statement) if isinstance(statement, ast.Assign | ast.AnnAssign) else ()
     return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
 
 
 def resized(file: Path, sizes: Settings, name: str) -> ModuleType:
-    """Each size is put in right after the file's own, so that what the file derives from it follows."""
+    """Runs the file with other sizes. Each is set right after the file's own, so that what derives from it follows."""
     module = sys.modules[name] = ModuleType(name)
 
     def resize(key: str) -> None:
@@ -33,13 +34,10 @@ def resized(file: Path, sizes: Settings, name: str) -> ModuleType:
     body = []
     for statement in ast.parse(file.read_bytes(), file).body:
         body.append(statement)
-        body += [ast.parse(f"__resize__({key!r})").body[0] for key in sizes.keys() & assigned(statement)]
+        body += [ast.parse(f"__resize__({key!r})").body[0] for key in sizes.keys() & _assigned(statement)]
     vars(module).update(__file__=str(file), __package__=plugins.import_around(file), __resize__=resize)
     exec(compile(ast.Module(body, []), file, "exec"), vars(module))
     return module
-
-
-_PARTS = ("Model", "get_inputs", "get_init_inputs")
 
 
 class Module(Kernel):
@@ -59,7 +57,7 @@ class Module(Kernel):
         except (SyntaxError, ValueError) as error:
             yield "path", f"{file} is not valid Python: {error}; correct it"
             return
-        numbers = sorted({name for statement in statements for name in assigned(statement)})
+        numbers = sorted({name for statement in statements for name in _assigned(statement)})
         defined = {*numbers, *(getattr(statement, "name", "") for statement in statements)}
         defined |= {name.asname or name.name for statement in statements for name in getattr(statement, "names", ())}
         if missing := [name for name in _PARTS if name not in defined]:

@@ -17,16 +17,21 @@ from benchlib.ml.contracts.converted import Converted, Sample
 from benchlib.ml.contracts.loading import ImageTransform, Purpose, Source
 from benchlib.ml.formats.files import file_name
 from benchlib.ml.loading import feeds
+from benchlib.ml.loading.checks import verify_content
 from benchlib.ml.loading.consumers import inputs_and_targets
-from benchlib.ml.loading.content import verify_content
 from benchlib.ml.loading.opening import Opener
 from benchlib.ml.loading.timing import Run, set_page_cache
 from benchlib.ml.modalities.images import image_size
 from benchlib.ml.modalities.problem import SMOKE_ITEMS, Problem, class_loss, note_overlap
 
+_MOST_BYTES_KEPT = 2 << 30
+_ITEMS_READ_TWICE = 32
+_VALUES_IN_A_BATCH, _LARGEST_BATCH = 6_000_000, 250
+_TOP = 5
 
-# The augmentations of CIFAR-10 recipes, on a whole batch, so that they are the same work after any loader.
+
 def augmented(images: Tensor, steps: Collection[str]) -> Tensor:
+    """The augmentations of CIFAR-10 recipes, on a whole batch, so that they are the same work after any loader."""
     for name, step in (("shift", _shifted), ("flip", _flipped), ("cutout", _cut_out)):
         images = step(images) if name in steps else images
     return images
@@ -61,12 +66,9 @@ def _cut_out(images: Tensor) -> Tensor:
     return images.masked_fill((rows >= 0) & (rows < side) & (columns >= 0) & (columns < side), 0)
 
 
-# Held-out images through the transform, with no random steps.
-_MOST_BYTES_KEPT = 2 << 30
-_ITEMS_READ_TWICE = 32
+class _HeldOutImages:
+    """Held-out images through the transform, with no random steps."""
 
-
-class HeldOutImages:
     def __init__(self, task: Task, data: Converted, side: int) -> None:
         if data.stream:
             raise Unsupported("held-out data must be a map-style Dataset; name one as `validation`")
@@ -129,17 +131,13 @@ def evaluated_part(task: Task) -> Task:
     return origin.held_out(task) if task.held_out else task
 
 
-_VALUES_IN_A_BATCH, _LARGEST_BATCH = 6_000_000, 250
-_TOP = 5
-
-
 class Classification(Problem):
     def __init__(self, task: Task) -> None:
         self._task, part = task, evaluated_part(task)
         data = Converted.of(part)
         assert data
         self._training = Converted.of(task) if task.held_out else None
-        self._held_out = HeldOutImages(part, data, image_size(task.settings, self._training or data))
+        self._held_out = _HeldOutImages(part, data, image_size(task.settings, self._training or data))
         names = self._training.class_names if self._training else dict(enumerate(task.settings.get("class_names", [])))
         self._labels = _in_trainings_numbers(self._held_out.labels, data, names)
         self._outputs = 0

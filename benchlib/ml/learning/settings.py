@@ -1,4 +1,4 @@
-"""Completing and reviewing a configuration, and what its result depends on."""
+"""The settings of `train` and `inference`: completing and reviewing them, and what a result depends on."""
 
 import os
 import re
@@ -31,10 +31,9 @@ from benchlib.ml.loading.settings import loading_needs, own_loader, storage_prob
 from benchlib.ml.modalities.images import Images
 from benchlib.store.inputs import locate
 
-# The settings of both kinds, and those of a training run.
 _METRICS = dict.fromkeys(name for modality in modalities.find_all() for name in modality.quality_metrics)
 # The settings of `kind: loader` that have one right value when a model is to learn.
-PLAIN_LOADING: Settings = {"filter": None, "batches": None, "shuffle": True, "cache": "warm"}
+_PLAIN_LOADING: Settings = {"filter": None, "batches": None, "shuffle": True, "cache": "warm"}
 HINTS = {
     **dict.fromkeys(("price", "cost", "cost_per_hour"), "price_per_hour"),
     **dict.fromkeys(("accuracy", "target_accuracy", "threshold"), "quality"),
@@ -191,14 +190,14 @@ def _validation_problems(settings: Settings) -> Iterator[tuple[str, str]]:
 
 def loading(settings: Settings) -> Settings:
     """As the loader's code expects them. A user's loader shuffles as it sees fit."""
-    return settings | PLAIN_LOADING | ({"shuffle": None} if own_loader(settings) else {})
+    return settings | _PLAIN_LOADING | ({"shuffle": None} if own_loader(settings) else {})
 
 
 def needs(settings: Settings, *modules: str) -> Needs:
     """For settings that include those of a training run."""
     found = loading_needs(loading(settings))
     found.modules += modules
-    found.preload += [f"{__package__}.opening", f"{__package__}.training"]
+    found.preload += [f"{__package__}.training"]
     found.format = found.format or "files"
     for setting, family in (("validation_transform", "transforms"), ("optimizer", "optimizers")):
         add_component(found, family, settings[setting], options_of(settings, setting))

@@ -1,9 +1,10 @@
-"""Training until the target or the budget is reached. The clock and the evaluation are the harness's."""
+"""A trial's problem and model, and training until the target or the budget. The harness times and evaluates."""
 
 import inspect
 import math
+import textwrap
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchlib.components import plugins
+from benchlib.components import plugins, registry
 from benchlib.components.plugins import seed_libraries
 from benchlib.core.clock import time
 from benchlib.core.contracts import Failure, Invalid, Unsupported
@@ -20,15 +21,18 @@ from benchlib.core.settings import Settings
 from benchlib.core.tasks import Outcome, Task
 from benchlib.measure.clock import Stopwatch
 from benchlib.measure.ranks import Group
+from benchlib.ml import catalog, origin
 from benchlib.ml.compute.optimizing import make_optimizer
+from benchlib.ml.learning.classification import Classification, evaluated_part
+from benchlib.ml.learning.settings import loading
 from benchlib.ml.loading import checks
-from benchlib.ml.loading.consumers import Trained
+from benchlib.ml.loading.consumers import Trained, build_model
 from benchlib.ml.loading.tally import Tally
 from benchlib.ml.loading.timing import Epoch, Lap, Run, close
-from benchlib.ml.modalities.problem import Problem
+from benchlib.ml.modalities.problem import SMOKE_ITEMS, Problem
 from benchlib.ml.models._layout import laid_out, lay_out, layout_caveats
+from benchlib.store.inputs import locate
 
-# A model under training: one update of its weights, and its quality so far.
 _ONE_CYCLE_PEAK = 0.2
 _SCHEDULES: dict[str, Callable[[float], float]] = {
     "constant": lambda done: 1,
@@ -36,15 +40,22 @@ _SCHEDULES: dict[str, Callable[[float], float]] = {
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
     "one-cycle": lambda done: min(done / _ONE_CYCLE_PEAK, (1 - done) / (1 - _ONE_CYCLE_PEAK)),
 }
+_SMOKE_STEPS = 2
+# Looking at the loss makes a GPU finish its queue.
+_GPU_STEPS_BETWEEN_LOOKS = 100
+# Where checkpoints commonly keep the state dict.
+_CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
 
 
-def rate_factor(settings: Settings, epoch: float) -> float:
+def _rate_factor(settings: Settings, epoch: float) -> float:
     """The share of the peak learning rate, after so many epochs."""
     warmth = min(epoch / settings["warmup_epochs"], 1) if settings["warmup_epochs"] else 1
     return float(warmth * _SCHEDULES[settings["schedule"]](min(epoch / settings["epochs"], 1)))
 
 
-class Learner:
+class _Learner:
+    """A model under training: one update of its weights, and its quality so far."""
+
     def __init__(self, task: Task, problem: Problem, module: Any, group: Group) -> None:
         if not (isinstance(module, torch.nn.Module) and list(module.parameters())):
             raise Unsupported(f"{task.settings['model']} is no torch module with weights, so it cannot be trained")
@@ -75,7 +86,7 @@ class Learner:
 
     def step(self, inputs: Tensor, targets: Tensor, epoch: float, weight: float) -> Tensor:
         """Gives the loss. `weight` is this rank's batch against the mean of all ranks'."""
-        factor = rate_factor(self._settings, epoch)
+        factor = _rate_factor(self._settings, epoch)
         for param_group, peak in zip(self._optimizer.param_groups, self._peaks, strict=True):
             param_group["lr"] = peak * factor
         self._optimizer.zero_grad()
@@ -124,11 +135,6 @@ def _check_signature(reference: str, step: Any, takes_optimizer: bool) -> None:
         raise Failure(f"{reference} must take (model, inputs, targets), and besides only `optimizer`") from None
 
 
-_SMOKE_STEPS = 2
-# Looking at the loss makes a GPU finish its queue.
-_GPU_STEPS_BETWEEN_LOOKS = 100
-
-
 @dataclass
 class Point:
     """One evaluation. Its times run from the start of training."""
@@ -145,7 +151,7 @@ class Point:
 class Training:
     def __init__(self, task: Task, problem: Problem, model: Any, group: Group) -> None:
         self._task, self._settings, self._problem, self._group = task, task.settings, problem, group
-        self._learner = Learner(task, problem, model, group)
+        self._learner = _Learner(task, problem, model, group)
         self.source = problem.open_training(group)
         paced = self._settings["schedule"] != "constant" or self._settings["warmup_epochs"]
         if not self.source.samples and (paced or self._settings["evaluations_per_epoch"] > 1):
@@ -247,3 +253,47 @@ def _require_finite(loss: torch.Tensor, epoch: float) -> float:
         what = "NaN" if loss.isnan() else "infinite"
         raise Invalid(f"the loss turned {what} after {epoch:.2g} epochs; lower `learning_rate`")
     return float(loss)
+
+
+def for_trial(task: Task) -> Task:
+    settings = loading(task.settings)
+    if task.smoke:
+        settings |= {"epochs": 1, "batch_size": settings["batch_size"] and min(settings["batch_size"], SMOKE_ITEMS)}
+    return replace(task, settings=settings)
+
+
+def open_problem(task: Task) -> Problem:
+    own = origin.modality(task.settings).problem(task, lambda: _items(task), lambda: _items(evaluated_part(task)))
+    return Classification(task) if own is None else own
+
+
+def _items(task: Task) -> list[Any]:
+    dataset = origin.open_dataset(task)
+    return [dataset[index] for index in origin.chosen_indices(len(dataset), task, dataset)]
+
+
+def make_model(task: Task, problem: Problem) -> Any:
+    name, depth = task.settings["model"], task.settings["stochastic_depth"]
+    model = build_model(task, problem.purpose, image_size=problem.purpose.side, stochastic_depth=depth)
+    if depth and not _takes_depth(task):
+        raise Unsupported(f"{name} has no stochastic depth; resnet20, resnet56 and resnet164 have")
+    if task.settings["weights"]:
+        _load_weights(model[0] if isinstance(model, tuple) else model, task)
+    return problem.adapted(model)
+
+
+def _takes_depth(task: Task) -> bool:
+    if not (reference := registry.plugin_reference("models", task.settings["model"])):
+        return catalog.model(task.settings["model"]).has_stochastic_depth
+    found = plugins.load(reference, task.settings, task.folder)
+    return callable(found) and "stochastic_depth" in plugins.parameters(found)
+
+
+def _load_weights(model: Any, task: Task) -> None:
+    file = locate(task.settings["weights"], task.folder)
+    try:
+        saved = torch.load(file, "cpu", weights_only=True)
+        model.load_state_dict(next((saved[key] for key in _CHECKPOINT_KEYS if key in saved), saved))
+    except Exception as error:  # unpickling raises many kinds
+        cause = textwrap.shorten(str(error), 160, placeholder=" …")
+        raise Failure(f"{file} is no state dict of this model; save model.state_dict() ({cause})") from None

@@ -126,9 +126,10 @@ def too_few_shards(shards: int, feed: Feed) -> list[str]:
     return [f"fewer shards ({shards}) than workers over all ranks ({readers}); {remedy} workers"]
 
 
-# For libraries whose saved state has other names than torch's, or belongs to something else than the loader.
 @dataclass
 class WithState:
+    """For libraries whose saved state has other names than torch's, or belongs to something else than the loader."""
+
     batches: Iterable[Any]
     state_dict: Callable[[], Any]
     load_state_dict: Callable[[Any], Any]

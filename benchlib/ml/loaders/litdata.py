@@ -15,8 +15,7 @@ from benchlib.ml.loaders._common import DATA_LOADER, Collate, row_id, unless_fil
 from benchlib.ml.modalities.tokens import stored_ids
 
 
-# LitData's own path for tokens.
-def item_loader(feed: Feed) -> Any:
+def _item_loader(feed: Feed) -> Any:
     """Its TokensLoader, with each block in a row like that of any other sample. None unless the samples are tokens."""
     if not (blocks := stored_ids(feed.labels)):
         return None
@@ -61,7 +60,7 @@ class LitData(Loader):
 
         dataset = (Filtered if feed.filtered else StreamingDataset)(
             **_source(feed),
-            item_loader=item_loader(feed),
+            item_loader=_item_loader(feed),
             shuffle=feed.shuffle,
             seed=feed.seed,
             item_shuffle_window=feed.options["shuffle_buffer"],

@@ -31,10 +31,8 @@ class _Slices:
     def __init__(self, feed: Feed) -> None:
         import numpy as np
 
-        self._data, self._places = (
-            np.asarray(np.memmap(feed.folder / DATA, mode="r")),
-            np.fromfile(feed.folder / PLACES, "q"),
-        )
+        self._data = np.asarray(np.memmap(feed.folder / DATA, mode="r"))
+        self._places = np.fromfile(feed.folder / PLACES, "q")
         self._ids, self._labels, self._prepare = feed.ids, read_labels(feed.folder / INDEX), feed.prepare
 
     def __len__(self) -> int:

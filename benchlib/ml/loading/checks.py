@@ -1,23 +1,33 @@
-"""Did the loader deliver the samples that it is credited with, once each and shuffled?"""
+"""Did the loader deliver the samples that it is credited with: once each, shuffled, and with the source's content?"""
 
 import random
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import cycle, islice, pairwise
 from statistics import fmean
 from typing import Any
 
-from benchlib.core.contracts import Invalid
+from benchlib.core.contracts import Batch, Invalid
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import Outcome
+from benchlib.ml import modalities
 from benchlib.ml.contracts.columns import twins_in
-from benchlib.ml.contracts.loading import Draw, Source
+from benchlib.ml.contracts.converted import LEADING_PROBES, Converted, Sample
+from benchlib.ml.contracts.loading import Draw, Feed, Source
+from benchlib.ml.loading import feeds
 from benchlib.ml.loading.counting import SAY_IT
-from benchlib.ml.loading.tally import Delivery
-from benchlib.ml.loading.timing import Run
+from benchlib.ml.loading.opening import Opener
+from benchlib.ml.loading.tally import Delivery, Tally, as_array, blocks_of, dtype_name
+from benchlib.ml.loading.timing import Run, close
+from benchlib.ml.modalities import named_inputs
+
+# Below this many samples a fair shuffle looks sorted too often.
+_FEWEST_TO_JUDGE_ORDER = 16
+_CHECKS = ("labels", "shape", "dtype", "pixels")
 
 
-# What a trial does besides, when its dataset is the user's existing shards.
 def tell_twins_apart(run: Run) -> None:
     """Equal rows all came with the first one's id. Each arrival gets another of their ids, while there are any left.
 
@@ -33,10 +43,6 @@ def tell_twins_apart(run: Run) -> None:
         for rank in epoch.ranks:
             rank.ids = [next(unused[sample_id]) if sample_id in unused else sample_id for sample_id in rank.ids]
         epoch.delivery.ids = [sample_id for rank in epoch.ranks for sample_id in rank.ids]
-
-
-# Below this many samples a fair shuffle looks sorted too often.
-_FEWEST_TO_JUDGE_ORDER = 16
 
 
 def verify_samples(run: Run, settings: Settings, outcome: Outcome) -> None:
@@ -183,3 +189,76 @@ def _is_nearly_monotonic(values: Sequence[Any]) -> bool:
 def some(ids: Iterable[Any]) -> str:
     shown = list(map(str, islice(ids, 4)))
     return "ids " + ", ".join(shown[:3]) + (", …" if len(shown) > 3 else "")
+
+
+def _check_layout(count: int, parts: Sequence[tuple[str, tuple[int, ...], str]], example: Any) -> None:
+    """`parts` has the name, shape and dtype of each part of a batch of `count`. `example` is one sample's inputs."""
+    wanted, names = named_inputs(example), sorted(name for name, _, _ in parts)
+    if names != sorted(wanted):
+        raise Invalid(f"wrong parts: a batch held {', '.join(names) or 'nothing'}, not {', '.join(sorted(wanted))}")
+    for name, shape, dtype in parts:
+        what = f"`{name}` inputs" if wanted is example else "inputs"
+        if shape != (count, *wanted[name].shape):
+            raise Invalid(f"wrong shape: {count} ids came with {what} of {shape}, not {(count, *wanted[name].shape)}")
+        if dtype != dtype_name(wanted[name]):
+            raise Invalid(f"wrong dtype: the {what} are {dtype}, not {dtype_name(wanted[name])}")
+
+
+def verify_content(opener: Opener, run: Run, outcome: Outcome) -> None:
+    data, feed, epochs = run.source.encoded, run.source.feed, [epoch.delivery for epoch in run.epochs]
+    if not (epochs[0].ids and data and feed):
+        why = "the samples are your own, with no reference" if epochs[0].ids else "the batches carry no ids"
+        content = "tokens" if blocks_of(run.source) or epochs[0].places else _CHECKS[-1]
+        outcome.unchecked |= dict.fromkeys((*_CHECKS[:-1], content), why)
+        return
+    labels, prepare = data.labels(), feeds.make_transform(feeds.without_random_steps(opener.task), data)
+    for epoch in epochs:
+        _check_labels(epoch, labels, feed)
+    outcome.checks.append("labels")
+    example = prepare(Sample(0, data.probe(0), labels[0])).inputs
+    if not (hasattr(example, "shape") or modalities.find(data.modality).has_named_inputs):
+        outcome.unchecked |= dict.fromkeys(_CHECKS[1:], "your transform gives something else than one array")
+        return
+    for count, parts in (layout for epoch in epochs for layout in epoch.layouts):
+        _check_layout(count, parts, example)
+    outcome.checks += ["shape", "dtype"]
+
+    def expected(sample_id: int) -> Batch:
+        return Batch(*map(as_array, prepare(Sample(sample_id, data.probe(sample_id), labels[sample_id]))))
+
+    timed, again = [epoch.probed for epoch in epochs], partial(_without_random_steps, opener, data)
+    probes = modalities.Probes(data, timed, expected, again, feed.standard, run.source.own_pixels, prepare)
+    modalities.find(data.modality).verify(probes, outcome)
+    if run.audits:
+        _check_every_token(run, outcome)
+
+
+def _check_every_token(run: Run, outcome: Outcome) -> None:
+    seen = sum(audit.blocks for audit in run.audits)
+    changed = [block for audit in run.audits for block in audit.changed]
+    if changed:
+        raise Invalid(f"changed tokens: {len(changed)} of {seen} blocks differ from the source ({some(changed)})")
+    if seen < (1 if run.bound else sum(run.epochs[0].delivery.sizes)):
+        outcome.unchecked["tokens"] = f"the further pass that checks them delivered only {seen} blocks"
+    else:
+        outcome.checks.append("tokens")
+
+
+def _check_labels(epoch: Delivery, labels: list[Any], feed: Feed) -> None:
+    if len(epoch.labels) != len(epoch.ids):
+        raise Invalid(f"wrong labels: {len(epoch.ids)} samples came with {len(epoch.labels)} labels")
+    pairs = zip(epoch.ids, epoch.labels, strict=True)
+    if wrong := [id_ for id_, found in pairs if not feed.labels.matches(labels[id_], found, bool(feed.standard))]:
+        raise Invalid(f"wrong labels: {len(wrong)} of {len(epoch.ids)} samples were mislabelled ({some(wrong)})")
+
+
+def _without_random_steps(opener: Opener, data: Converted) -> modalities.Probed:
+    task, ids = feeds.without_random_steps(opener.task), range(min(LEADING_PROBES, data.samples))
+    changes = {} if opener.own_loader else {"shuffle": False, "workers": 0, "batch_size": len(ids)}
+    source = replace(opener, task=replace(task, settings=task.settings | changes), ids=ids).open()
+    tally, count = Tally(source), 0
+    for batch in source.epoch(0):
+        if (count := count + tally.add(batch)) >= len(ids):
+            break
+    close(source)
+    return tally.finish().probed

@@ -41,7 +41,7 @@ class Consumer:
         """On all ranks together."""
 
 
-class Emulator(Consumer):
+class _Emulator(Consumer):
     computes = True
 
     def __init__(self, group: Group, seconds_for: Callable[[int], float]) -> None:
@@ -132,7 +132,7 @@ def make_consumer(task: Task, data: Converted | None, group: Group) -> Consumer:
         return Trainer(group, model, modality)
     if reference := registry.plugin_reference("models", task.settings["model"]):
         raise Unsupported(f"{reference} gave {type(model).__name__}, not a torch module")
-    return Emulator(group, model)
+    return _Emulator(group, model)
 
 
 def build_model(task: Task, purpose: Purpose, **offered: Any) -> Any:

@@ -1,4 +1,4 @@
-"""How many samples a batch of unknown structure holds."""
+"""How many samples a batch of unknown structure holds, and for `count` how many tokens. This runs on the clock."""
 
 import dataclasses
 from collections import Counter
@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 from benchlib.core.contracts import Batch, Invalid
 
 SAY_IT = "say how many there are by yielding benchlib.Batch(None, inputs, targets)"
+MASK = "attention_mask"
+# The name of a batch that is one array.
+_WHOLE = "inputs"
 
 
 class _Length(NamedTuple):
@@ -84,12 +87,6 @@ def _sequence_lengths(items: list[Any] | tuple[Any, ...], path: tuple[Any, ...])
     own = [_Length(path, len(items), likely=bool(path) or len(items) > 2)] if may_be_samples else []
     # Three tensors of three samples each are fields, so at the top the parts come first.
     yield from own + parts if path else parts + own
-
-
-# `count`: the tokens in a batch of the user's own. This runs on the clock.
-MASK = "attention_mask"
-# The name of a batch that is one array.
-_WHOLE = "inputs"
 
 
 class Elements:

@@ -18,7 +18,6 @@ from benchlib.ml.contracts.loading import Feed
 from benchlib.ml.modalities import images
 
 
-# Which samples a `filter` asks for.
 def chosen_labels(wanted: Sequence[str], names: Mapping[int, str]) -> set[int]:
     """A class goes by its name, then by that in any letter case, then by its number."""
     known = {str(label): label for label in names}
@@ -31,7 +30,7 @@ def chosen_labels(wanted: Sequence[str], names: Mapping[int, str]) -> set[int]:
     return {known[word if word in known else word.lower()] for word in wanted}
 
 
-def wanted_ids(data: Converted, wanted: Sequence[str] | None) -> Sequence[int]:
+def _wanted_ids(data: Converted, wanted: Sequence[str] | None) -> Sequence[int]:
     """A sample with several classes is wanted if any of them is."""
     if not wanted:
         return range(data.samples)
@@ -57,7 +56,7 @@ def make_feed(task: Task, data: Converted, group: Group) -> Feed:
         standard=getattr(transform, "standard", None),
         encodings=data.unusual,
         stored=data.samples,
-        ids=wanted_ids(data, settings["filter"]),
+        ids=_wanted_ids(data, settings["filter"]),
         labels=modalities.find(data.modality).labels(data),
         batch_size=settings["batch_size"],
         workers=settings["workers"],

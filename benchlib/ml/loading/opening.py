@@ -23,7 +23,6 @@ from benchlib.ml.loading.settings import OPTIONS, own_loader
 from benchlib.ml.modalities.images import DECODERS
 
 
-# Opening a loader that the user brought, and learning what it must deliver.
 class _TensorFiles(FileDataset):
     """The `dataset` argument: each item is a Batch of one sample, whose image is a tensor."""
 
@@ -38,7 +37,8 @@ class _TensorFiles(FileDataset):
         return Batch(item.ids, self._convert(item.inputs), self._convert(item.targets))
 
 
-def open_own(reference: str, task: Task, group: Group, make_feed: Callable[[], Feed] | None) -> Source:
+def _open_own(reference: str, task: Task, group: Group, make_feed: Callable[[], Feed] | None) -> Source:
+    """Opens a loader that the user brought, and learns what it must deliver."""
     found = plugins.load(reference, task.settings, task.folder)
     is_factory = inspect.isclass(found) or (callable(found) and not isinstance(found, Iterable))
     parameters = plugins.parameters(found) if is_factory else {}
@@ -189,7 +189,7 @@ class Opener:
 
     def open(self) -> Source:
         if self.own_loader:
-            source = open_own(self.own_loader, self.task, self.group, self._feed if self.data else None)
+            source = _open_own(self.own_loader, self.task, self.group, self._feed if self.data else None)
         else:
             source = self._builtin()
         source.data = self.data if source.feed else None

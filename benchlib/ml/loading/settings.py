@@ -92,8 +92,8 @@ def _add_loader(needs: Needs, loader: Loader, settings: Settings) -> None:
         needs.unsupported = loader.local_only
 
 
-# Mistakes in a loader spec that a schema cannot see.
 def problems(settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
+    """Mistakes in a loader spec that a schema cannot see."""
     if settings["dataset"] is None and not registry.plugin_reference("loaders", settings["loader"]):
         yield "loader", "there is no dataset to load; add one, such as `dataset: digits`"
     if not (modality := origin.modality(settings)).uses_loaders:

@@ -222,7 +222,6 @@ def _copied(values: Any) -> Any:
     return copy
 
 
-# Holding every token to the source. A checksum takes a good part of a quick loader's time, so it gets its own pass.
 @dataclass
 class Audit:
     """One rank's."""
@@ -238,6 +237,7 @@ def blocks_of(source: Source) -> Blocks | None:
 
 
 def audit(source: Source, batches: Iterable[Any]) -> Audit:
+    """Holds every token to the source. A checksum takes much of a quick loader's time, so it gets its own pass."""
     blocks, result = blocks_of(source), Audit()
     assert blocks and source.encoded
     labels = source.encoded.labels()

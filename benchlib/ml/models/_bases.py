@@ -1,20 +1,22 @@
 """What the built-in models share: those described as layers, the small classifiers, and the workloads."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 from benchlib.core.contracts import Unsupported
 from benchlib.core.settings import Settings
 from benchlib.ml.contracts.layers import BatchNorm, Convolution, Layer, Network, Relu, Residual
 from benchlib.ml.contracts.loading import Model, Purpose
 
-# Models that are described as layers, and so run in every framework.
 # A branch starts small, so that a deep network's gradients do not magnify rounding, and ports can be compared.
-BRANCH_GAIN = 0.1
+_BRANCH_GAIN = 0.1
 
 
 class Described(Model):
+    """It is described as layers, and so runs in every framework."""
+
     @abstractmethod
     def describe(self, options: Settings) -> Network: ...
 
@@ -27,32 +29,44 @@ class Described(Model):
         return torch_module(replace(self.describe(options), shape=shape, classes=purpose.classes))
 
 
+class Fixed(Described):
+    """A described network that has no options."""
+
+    def __init__(self, summary: str, network: Network, batch_size: int = 64, only_for: str | None = None) -> None:
+        self.summary, self._network, self.usual_batch_size, self.only_for = summary, network, batch_size, only_for
+
+    def describe(self, options: Settings) -> Network:
+        return self._network
+
+
 def normalised(filters: int, size: int, stride: int = 1, gain: float = 1, bias: bool = False) -> list[Layer]:
     return [Convolution(filters, size, stride, size // 2, bias), BatchNorm(gain)]
 
 
 def basic_block(width: int, stride: int, shortcut: list[Layer], bias: bool = False) -> list[Layer]:
-    branch = [*normalised(width, 3, stride, bias=bias), Relu(), *normalised(width, 3, gain=BRANCH_GAIN, bias=bias)]
+    branch = [*normalised(width, 3, stride, bias=bias), Relu(), *normalised(width, 3, gain=_BRANCH_GAIN, bias=bias)]
     return [Residual(branch, shortcut), Relu()]
 
 
 def bottleneck_block(width: int, stride: int, projects: bool) -> list[Layer]:
     narrow = [*normalised(width, 1), Relu(), *normalised(width, 3, stride), Relu()]
     shortcut = normalised(4 * width, 1, stride) if projects else []
-    return [Residual([*narrow, *normalised(4 * width, 1, gain=BRANCH_GAIN)], shortcut), Relu()]
+    return [Residual([*narrow, *normalised(4 * width, 1, gain=_BRANCH_GAIN)], shortcut), Relu()]
 
 
-# What the classifiers for small images share.
 class Classifier(Model):
+    """For small images."""
+
     def usual_purpose(self, options: Settings) -> Purpose:
         return Purpose(classes=10, side=32)
 
 
 class SmallResNet(Classifier):
     has_stochastic_depth = True
-    # In each of its three stages.
-    blocks: ClassVar[int]
-    has_bottlenecks: ClassVar[bool] = False
+
+    def __init__(self, summary: str, blocks: int, has_bottlenecks: bool = False) -> None:
+        """Each of its three stages has so many blocks."""
+        self.summary, self.blocks, self.has_bottlenecks = summary, blocks, has_bottlenecks
 
     def build(self, options: Settings, purpose: Purpose) -> Any:
         from benchlib.ml.models._networks import basic_resnet, bottleneck_resnet
@@ -61,13 +75,14 @@ class SmallResNet(Classifier):
         return make(self.blocks, purpose.classes, purpose.stochastic_depth)
 
 
-# Models that bring their own loss and their own synthetic batches.
 class Workload(Model):
     """Its module makes a batch with `batch(size)`, and from a batch's parts gives its loss and its outputs."""
 
     only_for = "step"
-    # The name of its module's class in _workload_networks.py.
-    network: ClassVar[str]
+
+    def __init__(self, summary: str, network: str, batch_size: int = 64, libraries: Sequence[str] = ()) -> None:
+        """`network` names its module's class in _workload_networks.py."""
+        self.summary, self.network, self.usual_batch_size, self.libraries = summary, network, batch_size, libraries
 
     def build(self, options: Settings, purpose: Purpose) -> Any:
         from benchlib.ml.models import _workload_networks

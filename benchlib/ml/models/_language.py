@@ -17,8 +17,10 @@ from benchlib.core.text import did_you_mean
 from benchlib.ml.contracts.loading import ImageTransform
 from benchlib.ml.models.huggingface import plain_values, written_config
 
-# Causal and masked language models, through transformers.
 _CAUSAL, _MASKED = known.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, known.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+# The first two give each channel's scale and shift, and the last the channels' order.
+_COLOURS = ((0, 0, 0), (255, 255, 255), (51, 102, 204))
+_SIDE = 224
 
 
 def fetched(loader: Any, options: Settings, **more: Any) -> Any:
@@ -122,12 +124,6 @@ def _reserved_positions(model: Any) -> int:
     tables = (layer for name, layer in model.named_modules() if name.endswith(".position_embeddings"))
     padding = getattr(next(tables, None), "padding_idx", None)
     return 0 if padding is None else int(padding) + 1
-
-
-# Fitting a transformers classifier to benchlib's images.
-# The first two give each channel's scale and shift, and the last the channels' order.
-_COLOURS = ((0, 0, 0), (255, 255, 255), (51, 102, 204))
-_SIDE = 224
 
 
 class ImageLogits(torch.nn.Module):

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from benchlib.ml.contracts import layers
 from benchlib.ml.contracts.layers import Network, Placed
 
-# The layers of the classifiers for small images. Only `build` imports this, because it needs torch.
 _STAGE_WIDTHS = (16, 32, 64)
+_CELLS: dict[str, type[nn.RNNBase]] = {"basic": nn.RNN, "gru": nn.GRU, "lstm": nn.LSTM}
 
 
 def _convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Module:
@@ -103,10 +103,6 @@ def convnet(classes: int, side: int) -> nn.Module:
     return nn.Sequential(_layer(3, 16), pool, _layer(16, 32), pool, *dense)
 
 
-# A described network as torch.nn's own modules.
-CELLS: dict[str, type[nn.RNNBase]] = {"basic": nn.RNN, "gru": nn.GRU, "lstm": nn.LSTM}
-
-
 class _DenseOnImage(nn.Linear):
     def forward(self, inputs: Tensor) -> Tensor:
         return super().forward(inputs.flatten(1))
@@ -129,7 +125,7 @@ class _PlacedResidual(nn.Module):
 class _Recurrent(nn.Module):
     def __init__(self, cell: str, inputs: int, size: int) -> None:
         super().__init__()
-        self.cell = CELLS[cell](inputs, size, batch_first=True)  # type: ignore[call-arg, arg-type]
+        self.cell = _CELLS[cell](inputs, size, batch_first=True)  # type: ignore[call-arg, arg-type]
 
     def forward(self, inputs: Tensor) -> Tensor:
         outputs: Tensor = self.cell(inputs)[0]
@@ -137,7 +133,7 @@ class _Recurrent(nn.Module):
 
 
 def torch_module(network: Network) -> nn.Module:
-    """Its parameters come in the order of the network's weights."""
+    """A described network as torch.nn's own modules. Its parameters come in the order of the network's weights."""
     return _sequence(network.placed)
 
 

@@ -44,8 +44,8 @@ class Transformer(nn.Module):
 
     def forward(self, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         mask = nn.Transformer.generate_square_subsequent_mask(self.length, source.device)
-        sides = (self.words(tokens) + self.places for tokens in (source, target[:, :-1]))
-        return _next_words(self.scores(self.body(*sides, tgt_mask=mask, tgt_is_causal=True)), target)
+        embedded = (self.words(tokens) + self.places for tokens in (source, target[:, :-1]))
+        return _next_words(self.scores(self.body(*embedded, tgt_mask=mask, tgt_is_causal=True)), target)
 
 
 class MemoryNetwork(nn.Module):

@@ -1,16 +1,8 @@
 """DLBench's fully connected network for MNIST (Shi et al., 2016)."""
 
-from benchlib.core.settings import Settings
 from benchlib.ml.contracts.layers import Dense, Network, Sigmoid
-from benchlib.ml.models._bases import Described
+from benchlib.ml.models._bases import Fixed
 
+_NETWORK = Network((1, 28, 28), [Dense(2048), Sigmoid(), Dense(4096), Sigmoid(), Dense(1024), Sigmoid()], 10)
 
-class FcnR(Described):
-    summary = "DLBench's FCN-R: three sigmoid layers, for MNIST."
-    usual_batch_size = 1024
-
-    def describe(self, options: Settings) -> Network:
-        return Network((1, 28, 28), [Dense(2048), Sigmoid(), Dense(4096), Sigmoid(), Dense(1024), Sigmoid()], 10)
-
-
-COMPONENT = FcnR()
+COMPONENT = Fixed("DLBench's FCN-R: three sigmoid layers, for MNIST.", _NETWORK, batch_size=1024)

@@ -11,16 +11,16 @@ from benchlib.core.settings import Settings, load_json, revived
 from benchlib.ml.contracts.loading import Model, Purpose
 from benchlib.store.inputs import locate
 
-# The config of a transformers model, as a spec gives it. Planning reads it too.
 # benchlib decides these, whatever the config says.
 _OVERRULED = {
     **dict.fromkeys(("attn_implementation", "_attn_implementation"), "write `attention` beside `model`"),
     **dict.fromkeys(("dtype", "torch_dtype"), "write `precision` beside `model`"),
     "gradient_checkpointing": "write `activation_checkpointing` beside `model`",
 }
+_ONLY_IN_STEPS = "time its training step with `kind: step` and a `sequence_length`, or its answers with `kind: serve`"
 
 
-def overruled(config: Any) -> Iterator[str]:
+def _overruled(config: Any) -> Iterator[str]:
     """Complaints about a mapping in the spec. A published file holds such values as a matter of course."""
     values = {} if config is None or isinstance(config, str) else plain_values(config)
     for name in filter(values.__contains__, _OVERRULED):
@@ -51,9 +51,6 @@ def _read(file: Path) -> Any:
         raise Failure(f"{file} is not JSON: {error}; correct it") from None
 
 
-_ONLY_IN_STEPS = "time its training step with `kind: step` and a `sequence_length`, or its answers with `kind: serve`"
-
-
 class HuggingFace(Model):
     summary = "A language model, question-answering model or image classifier, through transformers."
     libraries = ("transformers",)
@@ -69,7 +66,7 @@ class HuggingFace(Model):
 
     def review(self, options: Settings, folder: Path, /) -> Iterator[tuple[str, str]]:
         repository, config = options["repository"], options["config"]
-        yield from (("config", complaint) for complaint in overruled(config))
+        yield from (("config", complaint) for complaint in _overruled(config))
         if config is None and not repository:
             yield "repository", "`model.repository` is missing; add it"
         elif repository and isinstance(config, str):

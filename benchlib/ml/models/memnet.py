@@ -2,10 +2,4 @@
 
 from benchlib.ml.models._bases import Workload
 
-
-class MemoryNetworkWorkload(Workload):
-    summary = "An end-to-end memory network: three hops over 50 sentences of 8 words."
-    network = "MemoryNetwork"
-
-
-COMPONENT = MemoryNetworkWorkload()
+COMPONENT = Workload("An end-to-end memory network: three hops over 50 sentences of 8 words.", "MemoryNetwork")

@@ -2,11 +2,6 @@
 
 from benchlib.ml.models._bases import SmallResNet
 
-
-class ResNet164(SmallResNet):
-    summary = "ResNet-164 for small images, with pre-activation bottlenecks."
-    blocks = 18
-    has_bottlenecks = True
-
-
-COMPONENT = ResNet164()
+COMPONENT = SmallResNet(
+    "ResNet-164 for small images, with pre-activation bottlenecks.", blocks=18, has_bottlenecks=True
+)

@@ -2,10 +2,4 @@
 
 from benchlib.ml.models._bases import SmallResNet
 
-
-class ResNet56(SmallResNet):
-    summary = "ResNet-56 for small images, with zero-padded shortcuts."
-    blocks = 9
-
-
-COMPONENT = ResNet56()
+COMPONENT = SmallResNet("ResNet-56 for small images, with zero-padded shortcuts.", blocks=9)

@@ -11,6 +11,10 @@ from benchlib.core.devices import first_gpu
 from benchlib.core.settings import Settings
 from benchlib.ml.runtimes import Runtime, Serving
 
+_PROVIDER = "CUDAExecutionProvider"
+# That provider leaves shapes to the CPU by design. Those are this small.
+_MOST_VALUES_OF_A_SHAPE = 8
+
 
 class Onnx(Runtime):
     summary = "ONNX Runtime. On a GPU it needs onnxruntime-gpu."
@@ -51,14 +55,6 @@ class Onnx(Runtime):
         return file
 
 
-COMPONENT = Onnx()
-
-
-_PROVIDER = "CUDAExecutionProvider"
-# That provider leaves shapes to the CPU by design. Those are this small.
-_MOST_VALUES_OF_A_SHAPE = 8
-
-
 def _gpu_session(file: Path, options: Any, settings: Settings, feed: dict[str, Any]) -> Any:
     """The CUDA provider hands work to the CPU without failing, so the first call is profiled to see where it runs."""
     import onnxruntime
@@ -86,3 +82,6 @@ def _gpu_session(file: Path, options: Any, settings: Settings, feed: dict[str, A
 def _is_large(node: dict[str, Any]) -> bool:
     tensors = [*node.get("input_type_shape", ()), *node.get("output_type_shape", ())]
     return any(math.prod(shape) > _MOST_VALUES_OF_A_SHAPE for tensor in tensors for shape in tensor.values())
+
+
+COMPONENT = Onnx()

@@ -11,7 +11,7 @@ from project import SUPPORT
 from torchmetrics.functional.text import squad
 
 from benchlib.core.tasks import Task
-from benchlib.ml.learning.opening import _items
+from benchlib.ml.learning.training import _items
 from benchlib.ml.modalities.questions.answering import score_answers
 
 XQUAD = Path(os.environ.get("XQUAD", "xquad.en.json")).resolve()

@@ -13,17 +13,24 @@ from benchlib.ml.modalities.files import bundles
 from benchlib.ml.modalities.files.preparation import Builtin, OwnTransform
 from benchlib.ml.modalities.images import pipeline
 
-# Does the user's transform move a mask as it moves the image? Its random steps cannot be repeated, so it is given a
-# pattern as both image and mask. They must still agree afterwards.
 _TRIES, _BLOCKS = 48, 16
 # Two greys that stay apart under changes of colour, solarising included.
 _DARK, _LIGHT = 20, 90
 # Blur, noise and erased patches lower the correlation, but patterns that lie differently have next to none.
 _LEAST_CORRELATION, _MOST_MISFITS = 0.25, 0.25
 _CHECK = "masks follow images"
+_CHECKS = {"image": "pixels", "mask": "masks", "audio": "audio", "video": "frames", "own": "content"}
+# Of the largest value. Both sides run the same code, so this is only room for sums in another order.
+_FLOAT_TOLERANCE = 1e-4
+# Enough calls to show a random step that the user's code seldom takes.
+_CALLS_TO_SEE_RANDOMNESS = 128
 
 
-def check_alignment(prepare: OwnTransform, example: bytes, outcome: Outcome) -> None:
+def _check_alignment(prepare: OwnTransform, example: bytes, outcome: Outcome) -> None:
+    """Does the user's transform move a mask as it moves the image?
+
+    Its random steps cannot be repeated, so it is given a pattern as both. They must still agree afterwards.
+    """
     files = dict(zip(prepare.sorts, map(pipeline.decode, bundles.files_in(example)), strict=True))
     first = next(name for name, sort in prepare.sorts.items() if sort == "image")
     masks = {name: files[name] for name, sort in prepare.sorts.items() if sort == "mask"}
@@ -78,19 +85,12 @@ def _plane(values: Any) -> Any:
     return values.astype(float)
 
 
-_CHECKS = {"image": "pixels", "mask": "masks", "audio": "audio", "video": "frames", "own": "content"}
-# Of the largest value. Both sides run the same code, so this is only room for sums in another order.
-_FLOAT_TOLERANCE = 1e-4
-# Enough calls to show a random step that the user's code seldom takes.
-_CALLS_TO_SEE_RANDOMNESS = 128
-
-
 def check_content(probes: Probes, outcome: Outcome) -> None:
     sorts = dict(probes.data.details["parts"])
     expected = cache(lambda sample_id: named_inputs(probes.expected(sample_id).inputs))
     delivered = [(id_, named_inputs(inputs)) for epoch in probes.epochs for id_, (inputs, _) in epoch.items()]
     if isinstance(probes.prepare, OwnTransform) and "mask" in sorts.values():
-        check_alignment(probes.prepare, probes.data.probe(0), outcome)
+        _check_alignment(probes.prepare, probes.data.probe(0), outcome)
     varying = set() if isinstance(probes.prepare, Builtin) else _varying(probes, expected)
     for name in expected(0):
         sort = "own" if "own" in sorts.values() else sorts.get(name) or next(iter(sorts.values()))

@@ -5,16 +5,15 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from math import isclose
 from statistics import median_high
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.modalities.files import bundles
-from benchlib.ml.modalities.files.bundles import Note, Part, Recipe, Sort
+from benchlib.ml.modalities.files.bundles import Note, Recipe, Sort
 from benchlib.ml.modalities.images import items, pipeline
 
 # A mask is delivered in the first of these modes that holds the values of all samples.
@@ -166,11 +165,8 @@ def _warnings(name: str, sorts: dict[str, Sort], column: _Column, data: Converte
         yield f"`{name}` has few colours, but is scaled as an image; if it is a mask, add `masks: [{name}]`"
 
 
-# A user's Dataset of encoded audio or video with labels.
 def media_sort(data: bytes) -> Sort | None:
     """None for an image, which FFmpeg would take for a video, and for what neither can read."""
-    from PIL import Image, UnidentifiedImageError
-
     try:
         # Pillow also recognises an MPEG stream, though it cannot decode one.
         if Image.open(io.BytesIO(data)).format != "MPEG":
@@ -182,20 +178,3 @@ def media_sort(data: bytes) -> Sort | None:
     from benchlib.ml.modalities.files import media
 
     return media.sort_of(data)
-
-
-@dataclass
-class Bundled:
-    dataset: Any
-    sort: Sort
-
-    def __len__(self) -> int:
-        return len(self.dataset)
-
-    def __getitem__(self, index: int) -> tuple[bytes, Any]:
-        data, label = self.dataset[index]
-        return bundles.pack([data], Note(f"item {index}", [Part(self.sort, self.sort, "")], Recipe())), label
-
-    @property
-    def class_names(self) -> Any:
-        return getattr(self.dataset, "class_names", {})

@@ -29,7 +29,7 @@ def make_preparer(data: Converted, settings: Settings, make_own: Callable[..., A
     sorts, details = dict(data.details["parts"]), data.details
     if "own" in sorts.values():
         assert make_own
-        return _tried(OwnDecoder(settings["dataset.decode"], make_own, list(sorts)), data)
+        return _tried(_OwnDecoder(settings["dataset.decode"], make_own, list(sorts)), data)
     if has_media := bool({"audio", "video"} & set(sorts.values())):
         importlib.import_module(_MEDIA)  # before any clock starts
     size = image_size(settings, data)
@@ -77,10 +77,8 @@ class Builtin:
     mask_modes: Mapping[str, str]
 
     def __call__(self, sample: Sample) -> Batch:
-        files, view = (
-            dict(zip(self.sorts, bundles.files_in(sample.data), strict=True)),
-            _View(self.transform, sample.id),
-        )
+        files = dict(zip(self.sorts, bundles.files_in(sample.data), strict=True))
+        view = _View(self.transform, sample.id)
         parts = {name: self._decoded(name, files[name], view) for name in files if name not in self.mask_modes}
         parts |= {name: view.mask(pipeline.decode(files[name]), mode) for name, mode in self.mask_modes.items()}
         return _batch(sample, {name: parts[name] for name in files})
@@ -127,10 +125,8 @@ class _View:
     def _window(self, image: Image.Image) -> pipeline.Window:
         """A picture of another resolution gets the same part of itself."""
         if self._drawn_for == (0, 0):
-            self._drawn_for, self._kept = (
-                image.size,
-                pipeline.window(*image.size, self._transform.crop, self._generator),
-            )
+            self._drawn_for = image.size
+            self._kept = pipeline.window(*image.size, self._transform.crop, self._generator)
         if image.size == self._drawn_for:
             return self._kept
         (left, top, right, bottom), (across, down), (width, height) = self._kept, self._drawn_for, image.size
@@ -152,7 +148,7 @@ class OwnTransform:
 
 
 @dataclass
-class OwnDecoder:
+class _OwnDecoder:
     """The user's function of a dictionary that holds each file's bytes by its name."""
 
     reference: str
@@ -167,7 +163,7 @@ class OwnDecoder:
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker imports it again.
-        return vars(OwnDecoder(self.reference, self.load, self.names, self.first))
+        return vars(_OwnDecoder(self.reference, self.load, self.names, self.first))
 
     def __call__(self, sample: Sample) -> Batch:
         function = self.function

@@ -8,8 +8,10 @@ from benchlib.core.tasks import Outcome
 from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.modalities import Modality, Pairs, Probes
 
-# Images with a class each.
 _DEFAULT_SIZE = 224
+# The encodings that every decoder reads as Pillow does, and those that torchvision's and DALI's do.
+PLAIN = ("JPEG RGB", "JPEG L", "MPO RGB", "PNG RGB", "PNG L")
+COMMON = (*PLAIN, "JPEG CMYK", "PNG RGBA", "PNG LA", "PNG P", "PNG 1", "PNG I;16", "WEBP RGB", "WEBP RGBA")
 
 
 class Images(Modality):
@@ -59,15 +61,6 @@ def image_size(settings: Settings, data: Converted) -> int:
     return settings["image_size"] or min(data.side or _DEFAULT_SIZE, _DEFAULT_SIZE)
 
 
-MODALITY = Images()
-
-
-# Decoders other than Pillow's. Each gives an RGB tensor with channels first.
-# The encodings that every decoder reads as Pillow does, and those that torchvision's and DALI's do.
-PLAIN = ("JPEG RGB", "JPEG L", "MPO RGB", "PNG RGB", "PNG L")
-COMMON = (*PLAIN, "JPEG CMYK", "PNG RGBA", "PNG LA", "PNG P", "PNG 1", "PNG I;16", "WEBP RGB", "WEBP RGBA")
-
-
 def _torchvision(data: bytes) -> Any:
     import torch
     from torchvision.io import ImageReadMode, decode_image
@@ -83,15 +76,17 @@ def _ffmpeg(data: bytes) -> Any:
     return spdl.io.to_torch(buffer).permute(2, 0, 1)
 
 
-class Decoder(NamedTuple):
+class _Decoder(NamedTuple):
+    """Its function gives an RGB tensor with channels first."""
+
     decode: Callable[[bytes], Any]
     module: str
     reads: Collection[str]
 
 
 DECODERS = {
-    "torchvision": Decoder(_torchvision, "torchvision.io", (*COMMON, "JPEG CMYK without Adobe's marker")),
-    "ffmpeg": Decoder(_ffmpeg, "spdl.io", PLAIN),
+    "torchvision": _Decoder(_torchvision, "torchvision.io", (*COMMON, "JPEG CMYK without Adobe's marker")),
+    "ffmpeg": _Decoder(_ffmpeg, "spdl.io", PLAIN),
 }
 
 
@@ -102,3 +97,6 @@ def left_to_pillow(
     found = {name: [id_ for id_ in ids if id_ in wanted] for name, ids in ids_by_encoding.items() if name not in reads}
     ids = frozenset(id_ for ids in found.values() for id_ in ids)
     return ids, f"{len(ids)} of {len(wanted)} images ({', '.join(sorted(name for name in found if found[name]))})"
+
+
+MODALITY = Images()

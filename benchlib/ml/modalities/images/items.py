@@ -20,7 +20,7 @@ _DEEP_ITEMS_REVIEWED = 256
 def note_pictures(items: Iterator[tuple[int, Any]], name: Callable[[int], str], data: Converted) -> list[str]:
     """The first item stands for all, since a Dataset that is read in place may be slow. Gives warnings."""
     number, first = next(items)
-    masks, warnings = find_masks(first)
+    masks, warnings = _find_masks(first)
     pictures = pictures_in(parts_of(first), masks).values()
     data.details["masks"], data.takes_transform = masks, bool(pictures)
     data.side = next((picture.width for picture in pictures if picture.width == picture.height), None)
@@ -55,7 +55,7 @@ def pictures_in(parts: Mapping[str, Any], masks: list[str]) -> dict[str, Image.I
     return {place: part for place, part in parts.items() if isinstance(part, Image.Image) and place not in masks}
 
 
-def find_masks(item: Any) -> tuple[list[str], list[str]]:
+def _find_masks(item: Any) -> tuple[list[str], list[str]]:
     """The places of the masks that go with the item's first picture, and a warning for each that is only a guess."""
     parts = parts_of(item)
     named = [place for place in parts if MASK_NAME.search(place)]

@@ -12,13 +12,18 @@ from PIL import Image
 from benchlib.core.contracts import Invalid
 from benchlib.ml.contracts.loading import ImageTransform
 
-# Grey images of more than 8 bits, which Pillow's conversion to RGB would clip to white or round to black.
 _SIXTEEN_BITS = 65535
 # Resampling leaves floats a little outside 0 to 1.
 _OVERSHOOT = 0.1
 # Below this share of white, an image keeps fewer than 16 of its shades.
 _DIM = 1 / 16
 _REMEDY = "save them as 8- or 16-bit PNGs that fill their range, or deliver tensors from a Dataset of your own"
+# Left, top, right and bottom.
+Window = tuple[float, float, float, float]
+_CROP_ATTEMPTS = 10
+_MEAN, _DEVIATION = (
+    255 * np.array(values, np.float32).reshape(3, 1, 1) for values in (ImageTransform.MEAN, ImageTransform.DEVIATION)
+)
 
 
 class Shades(NamedTuple):
@@ -34,6 +39,7 @@ class Shades(NamedTuple):
 
 
 def is_deep(image: Image.Image) -> bool:
+    """Grey images of more than 8 bits, which Pillow's conversion to RGB would clip to white or round to black."""
     return image.mode[0] in "IF"
 
 
@@ -87,14 +93,6 @@ def _review_undeclared(named: dict[str, Shades]) -> list[str]:
     if whole.highest < _DIM * white:
         raise Invalid(f"{unsaid}, and these have {whole}, which fill no usual range; {_REMEDY}")
     return [f"{unsaid}; {len(named)} with {whole} are read as 0 to {white}; if that is wrong, {_REMEDY}"]
-
-
-# Left, top, right and bottom.
-Window = tuple[float, float, float, float]
-_CROP_ATTEMPTS = 10
-_MEAN, _DEVIATION = (
-    255 * np.array(values, np.float32).reshape(3, 1, 1) for values in (ImageTransform.MEAN, ImageTransform.DEVIATION)
-)
 
 
 def decode(data: bytes) -> Image.Image:

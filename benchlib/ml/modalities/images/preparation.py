@@ -176,8 +176,8 @@ class OnItems:
     def __call__(self, sample: Sample) -> Batch:
         return Batch(sample.id, self.on_item(pickle.loads(sample.data)), sample.label)
 
-    def in_place(self, dataset: Items) -> "Numbered":
-        return Numbered(dataset, self)
+    def in_place(self, dataset: Items) -> "_Numbered":
+        return _Numbered(dataset, self)
 
     def on_item(self, item: Any) -> Any:
         """The item with its PIL images transformed, and its masks moved with them."""
@@ -189,7 +189,7 @@ class OnItems:
 
 
 @dataclass
-class Numbered:
+class _Numbered:
     """A user's Dataset with each item transformed and its index attached, so that an epoch can be checked."""
 
     items: Items

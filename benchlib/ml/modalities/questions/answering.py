@@ -19,12 +19,15 @@ from benchlib.core.tasks import Outcome, Task
 from benchlib.ml.contracts.loading import Purpose, Source
 from benchlib.ml.modalities.problem import SMOKE_ITEMS, Problem, note_overlap
 
-# SQuAD 1.1's two scores of an answer's text.
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+# A long paragraph is cut into overlapping windows, as BERT's are.
+_WINDOW_TOKENS, _QUESTION_TOKENS = 384, 64
+_AT_ONCE = 512
+_ANSWER_TOKENS = 30
 
 
 def score_answers(given: Sequence[str], accepted: Sequence[Sequence[str]]) -> dict[str, float]:
-    """Means over the questions, each judged by the accepted answer that suits it best."""
+    """SQuAD 1.1's two scores: means over the questions, each judged by the accepted answer that suits it best."""
     pairs = [(_words(answer), list(map(_words, truths))) for answer, truths in zip(given, accepted, strict=True)]
     return {
         "f1": fmean(max(_f1(words, truth) for truth in truths) for words, truths in pairs),
@@ -39,11 +42,6 @@ def _words(text: str) -> list[str]:
 def _f1(words: list[str], truth: list[str]) -> float:
     shared = (Counter(words) & Counter(truth)).total()
     return 2 * shared / (len(words) + len(truth)) if shared else 0.0  # unlike in SQuAD 2.0, even if both are empty
-
-
-# Questions as tokens. A long paragraph is cut into overlapping windows, as BERT's are.
-_WINDOW_TOKENS, _QUESTION_TOKENS = 384, 64
-_AT_ONCE = 512
 
 
 class Window(NamedTuple):
@@ -62,7 +60,7 @@ class Window(NamedTuple):
         return self.first + int(inside[0]), self.first + int(inside[-1])
 
 
-def windows_of(questions: Sequence[dict[str, Any]], tokenizer: Any, input_names: Sequence[str]) -> Iterator[Window]:
+def _windows_of(questions: Sequence[dict[str, Any]], tokenizer: Any, input_names: Sequence[str]) -> Iterator[Window]:
     length = min(_WINDOW_TOKENS, tokenizer.model_max_length)
     for offset in range(0, len(questions), _AT_ONCE):
         some = questions[offset : offset + _AT_ONCE]
@@ -81,18 +79,6 @@ def windows_of(questions: Sequence[dict[str, Any]], tokenizer: Any, input_names:
 def _shortened(texts: list[str], tokenizer: Any, tokens: int) -> list[str]:
     encoded = tokenizer(texts, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
     return [text[: spans[tokens][0]] if spans[tokens:] else text for text, spans in zip(texts, encoded, strict=True)]
-
-
-def stacked(windows: Sequence[Any], pad_token: int) -> torch.Tensor:
-    """Windows' tokens, padded to the longest. The first of the model's inputs holds the tokens' ids."""
-    batch = np.zeros((len(windows), len(windows[0]), max(tokens.shape[1] for tokens in windows)), np.int64)
-    batch[:, 0] = pad_token
-    for row, tokens in zip(batch, windows, strict=True):
-        row[:, : tokens.shape[1]] = tokens
-    return torch.from_numpy(batch)
-
-
-_ANSWER_TOKENS = 30
 
 
 class _SpanLogits(torch.nn.Module):
@@ -122,7 +108,7 @@ class Answering(Problem):
         model, self._tokenizer = model
         taken = inspect.signature(model.forward).parameters
         self._input_names = [name for name in self._tokenizer.model_input_names if name in taken]
-        windows = windows_of(self._held_out, self._tokenizer, self._input_names)
+        windows = _windows_of(self._held_out, self._tokenizer, self._input_names)
         self._windows = [list(group) for _, group in groupby(windows, attrgetter("question"))]
         return _SpanLogits(model, self._input_names)
 
@@ -143,7 +129,12 @@ class Answering(Problem):
         return self._stacked([tokens for item in items for tokens in item.numpy()]) if items[1:] else items[0]
 
     def _stacked(self, windows: Sequence[Any]) -> Tensor:
-        return stacked(windows, self._tokenizer.pad_token_id)
+        """Windows' tokens, padded to the longest. The first of the model's inputs holds the tokens' ids."""
+        batch = np.zeros((len(windows), len(windows[0]), max(tokens.shape[1] for tokens in windows)), np.int64)
+        batch[:, 0] = self._tokenizer.pad_token_id
+        for row, tokens in zip(batch, windows, strict=True):
+            row[:, : tokens.shape[1]] = tokens
+        return torch.from_numpy(batch)
 
     def predictions(self, indices: Sequence[int], outputs: Any) -> list[Any]:
         rows, answers = iter(outputs.float().cpu()), []
@@ -158,7 +149,7 @@ class Answering(Problem):
 
     def open_training(self, group: Any) -> Source:
         settings, self._trained = self._task.settings, self._read_training()
-        windows = list(windows_of(self._trained, self._tokenizer, self._input_names))
+        windows = list(_windows_of(self._trained, self._tokenizer, self._input_names))
         spans = [(question["start"], question["start"] + len(question["answers"][0])) for question in self._trained]
         targets = torch.tensor([window.answer_tokens(*spans[window.question]) for window in windows])
 

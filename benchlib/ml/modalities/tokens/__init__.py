@@ -13,9 +13,9 @@ from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.contracts.loading import Labels
 from benchlib.ml.modalities import Modality, Probes
 
-# A block is stored without the padding that we add. Its label is one number: its length, and a checksum.
 _LENGTH_BITS = 24
 LONGEST = (1 << _LENGTH_BITS) - 1
+_IGNORED = -100
 
 
 def tokens_in(label: Any) -> Any:
@@ -25,6 +25,8 @@ def tokens_in(label: Any) -> Any:
 
 @dataclass
 class Blocks(Labels):
+    """A block is stored without the padding that we add. Its label is one number: its length, and a checksum."""
+
     # With padding.
     length: int = 0
     # NumPy's name for a stored token.
@@ -63,9 +65,6 @@ class Blocks(Labels):
 def stored_ids(labels: Labels) -> Blocks | None:
     """For a format or a loader with a path of its own for tokens: their layout, if that is what the samples are."""
     return labels if isinstance(labels, Blocks) and not labels.is_text else None
-
-
-_IGNORED = -100
 
 
 class Tokens(Modality):
