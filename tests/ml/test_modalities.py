@@ -103,10 +103,8 @@ def test_each_loader_delivers_classes_and_boxes(project, loader, dataset, checks
 
 
 def test_the_key_of_converted_data_covers_its_modality(project, monkeypatch):
-    hashed = {}
-    monkeypatch.setattr(
-        dependencies, "own_files", lambda names: hashed.setdefault(names, dependencies.own_files(names))
-    )
+    hashed, own_files = {}, dependencies.own_files
+    monkeypatch.setattr(dependencies, "own_files", lambda names: hashed.setdefault(names, own_files(names)))
     project.write("text.txt", "a b c")
     project.write("spec.yaml", "kind: step\nmodel: paradnn-rnn\ndataset: {name: ptb, path: text.txt}")
     project.quick("plan", "spec.yaml")
