@@ -85,18 +85,11 @@ a note below its table.
 BY_MODE = """
 ## By mode
 
-There are four modes:
+`local` reads from a cold disk, `S3` from a SeaweedFS server, and `filter` delivers only some classes. `ranks` trains a
+small model under DistributedDataParallel on two ranks. A mode that did not pass is struck out.
 
-- `local` reads from a cold disk.
-- `S3` reads from a SeaweedFS server.
-- `filter` delivers only some of the classes.
-- `ranks` trains a small model under DistributedDataParallel on two ranks.
-
-The CIFAR-10 and COCO data here are crops of photographs, stored in those datasets' layouts. A loader sees any dataset
-only as encoded images with labels. The column for CIFAR-10 therefore also holds for MNIST and Fashion-MNIST, and the
-column for RANDOM also holds for folders of images.
-
-Each cell lists the modes that passed. A mode that did not pass is struck out.
+The CIFAR-10 and COCO data are crops of photographs in those datasets' layouts. A loader sees only encoded images with
+labels, so the results also hold for MNIST, Fashion-MNIST and folders of images.
 
 """
 
@@ -170,6 +163,8 @@ def by_mode(folder: Path, loaders: tuple[str, ...]) -> str:
         loader: [", ".join(table.entry(f"{title} {mode}", loader, mode) for mode in MODES) for title in DATASETS]
         for loader in loaders
     }
+    if all(len(set(cells)) == 1 for cells in rows.values()):
+        return BY_MODE + table.text([", ".join(DATASETS)], {loader: cells[:1] for loader, cells in rows.items()})
     return BY_MODE + table.text(list(DATASETS), rows)
 
 
