@@ -17,6 +17,8 @@ NODES = Option(whole(1, 256), "A cluster's nodes, which take equal shares of the
 PLACE_VARIABLE = "BENCHLIB_NODE"
 # The series with the seconds that each rank spent on its own work, without waiting for the others.
 RANK_SECONDS = "rank_seconds"
+# Each rate with the metric that holds the most of it that the machine does.
+PEAKS = {"tflops": "peak_tflops", "gb_per_s": "peak_gb_per_s"}
 
 
 @dataclass(frozen=True)
@@ -73,3 +75,10 @@ def with_ranks(settings: Settings, written: set[str]) -> Settings:
 def node_problems(settings: Settings) -> Iterator[tuple[str, str]]:
     if (ranks := settings["ranks"] or 1) % (nodes := node_count(settings)):
         yield "nodes", f"{nodes} nodes cannot share `ranks: {ranks}`; it counts all ranks, so make it a multiple"
+
+
+def shares_of_peaks(metrics: dict[str, float]) -> dict[str, float]:
+    """The share of the compute peak that a trial reached, and the larger share of the two peaks."""
+    shares = {rate: metrics[rate] / metrics[peak] for rate, peak in PEAKS.items() if {rate, peak} <= metrics.keys()}
+    utilisation = {"utilisation": shares["tflops"]} if "tflops" in shares else {}
+    return utilisation | {"roofline_share": max(shares.values(), default=0)}

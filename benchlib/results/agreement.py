@@ -52,21 +52,21 @@ def hold_to(rival: Measured, reference: Measured, stores: tuple[Store, Store], n
         _mark(rival, "the spec sets `equal_results: false`")
         return
     findings = list(_findings(rival, reference, stores)) or [_Finding(obstacle="the baseline has no valid trial")]
-    fault = next((one.fault for one in findings if one.fault), "")
-    obstacle = next((one.obstacle for one in findings if one.obstacle), "")
+    fault = next((finding.fault for finding in findings if finding.fault), "")
+    obstacle = next((finding.obstacle for finding in findings if finding.obstacle), "")
     if fault and is_binding:
         reason = f"it returns another result than {name}: {fault}; {_FIX}"
         # Wrong on some inputs is wrong, so the rounds in which it agreed go too.
         rival.records = [
-            replace(one, status="invalid", reason=reason, metrics={}, checks=[]) if one.status == "ok" else one
-            for one in rival.records
+            replace(record, status="invalid", reason=reason, metrics={}, checks=[]) if record.status == "ok" else record
+            for record in rival.records
         ]
     elif fault:
         _mark(rival, "the spec has no `compare`", f"returns another result than {name}")
     elif obstacle:
         _mark(rival, obstacle, UNCOMPARED + obstacle)
     else:
-        rival.records = [replace(one, checks=[*one.checks, _CHECK]) for one in rival.records]
+        rival.records = [replace(record, checks=[*record.checks, _CHECK]) for record in rival.records]
 
 
 def _work(kind: str, measured: Measured) -> dict[str, str]:
@@ -78,8 +78,8 @@ def _work(kind: str, measured: Measured) -> dict[str, str]:
 
 def _mark(measured: Measured, why_unchecked: str, *notes: str) -> None:
     measured.records = [
-        replace(one, unchecked=one.unchecked | {_CHECK: why_unchecked}, caveats=[*one.caveats, *notes])
-        for one in measured.records
+        replace(record, unchecked=record.unchecked | {_CHECK: why_unchecked}, caveats=[*record.caveats, *notes])
+        for record in measured.records
     ]
 
 

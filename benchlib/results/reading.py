@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 
 from benchlib.components import registry
 from benchlib.core.contracts import Refusal
-from benchlib.core.devices import node_count
+from benchlib.core.devices import PEAKS, node_count, shares_of_peaks
 from benchlib.core.tasks import FAILED, PRINTED_UNIT
 from benchlib.kinds import traits_of
 from benchlib.results.agreement import hold_to_equal_results
@@ -15,7 +15,6 @@ from benchlib.store.paths import Store
 from benchlib.store.records import Record, read_record
 
 # Replacing a measurement of the machine's peak that a stall spoiled.
-_PEAKS = {"tflops": "peak_tflops", "gb_per_s": "peak_gb_per_s"}
 # Undisturbed measurements lie within a tenth of the best. Their noise stays in the shares' intervals.
 _LOWEST_OF_BEST = 0.9
 
@@ -24,7 +23,7 @@ def restore_peaks(measured: Measured) -> None:
     """A peak is measured in a fraction of a second, so a short stall can halve it, and double the share of it."""
     if not measured.valid or registry.kind(measured.valid[0].kind).runs_program:
         return
-    best = {peak: max(values.values()) for peak in _PEAKS.values() if (values := measured.values(peak))}
+    best = {peak: max(values.values()) for peak in PEAKS.values() if (values := measured.values(peak))}
     measured.records = [replace(record, metrics=_under(best, record.metrics)) for record in measured.records]
 
 
@@ -33,9 +32,7 @@ def _under(best: dict[str, float], metrics: dict[str, float]) -> dict[str, float
     if not restored:
         return metrics
     metrics = metrics | restored
-    shares = {rate: metrics[rate] / metrics[peak] for rate, peak in _PEAKS.items() if {rate, peak} <= metrics.keys()}
-    derived = {"utilisation": shares.get("tflops", 0), "roofline_share": max(shares.values(), default=0)}
-    return metrics | {name: share for name, share in derived.items() if name in metrics}
+    return metrics | {name: share for name, share in shares_of_peaks(metrics).items() if name in metrics}
 
 
 # A metric that was read from logs is a bare number, so all trials must have printed it in one unit.

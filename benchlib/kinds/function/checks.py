@@ -17,31 +17,7 @@ from benchlib.kinds.function.reading import Reading, exact_digest, within
 from benchlib.kinds.function.state import held_by
 from benchlib.kinds.function.subject import Inputs, Subject
 
-# Whether a call changed its inputs, or only let them fill their own caches, as a graph does when it is read.
 _BUILT_IN = (bool, int, float, str, list, tuple, dict, set)
-
-
-class Content(Reading):
-    """It leaves out what a `defaultdict` adds by itself, and the private attributes that were blank `before`."""
-
-    def __init__(self, value: Any, before: "Content | None" = None) -> None:
-        self._before, self._filled = before, set[tuple[type, str]]()
-        super().__init__(value)
-
-    def _compound(self, value: Any) -> Any:
-        if isinstance(value, defaultdict) and (blank := value.default_factory) in _BUILT_IN:
-            value = {key: item for key, item in value.items() if type(item) is not blank or item}
-        return super()._compound(value)
-
-    def _counts(self, value: Any, name: str, attribute: Any) -> bool:
-        if not name.startswith("_"):
-            return True
-        if attribute is None or (isinstance(attribute, _BUILT_IN) and not attribute):
-            return False
-        self._filled.add((type(value), name))
-        return not self._before or (type(value), name) in self._before._filled
-
-
 # Results that only describe work, so that a call returns before it is done.
 # Queries have no common type. Each is known by methods that its result lacks, and the first of them runs it.
 _QUERIES = (
@@ -52,6 +28,11 @@ _QUERIES = (
     ("all", "yield_per"),  # SQLAlchemy
     ("agg", "get_group"),  # the groups of pandas
     ("agg", "map_groups"),  # and of Polars
+)
+_UNCHANGED = "inputs unchanged"
+_CHANGED = (
+    "the function changes its inputs, so later calls meet other values; "
+    "let it work on a copy, as sorted(x) does and x.sort() does not"
 )
 
 
@@ -72,7 +53,7 @@ def _how_to_run(value: Any) -> str:
     if _is_running(value):
         return "waits for it to end"
     # The second is how Django marks a query that has not run.
-    if is_iterator(value) or inspect.getattr_static(value, "_result_cache", ()) is None:
+    if _is_iterator(value) or inspect.getattr_static(value, "_result_cache", ()) is None:
         return "uses it up, as list(…) does"
     return next((f"runs it, as .{names[0]}() does" for names in _QUERIES if _has(value, *names)), "")
 
@@ -90,15 +71,32 @@ def _has(value: Any, *methods: str) -> bool:
     return all(callable(getattr(type(value), name, None)) for name in methods)
 
 
-def is_iterator(value: Any) -> bool:
+def _is_iterator(value: Any) -> bool:
     return isinstance(value, Iterator) and not isinstance(value, io.IOBase)
 
 
-_UNCHANGED = "inputs unchanged"
-_CHANGED = (
-    "the function changes its inputs, so later calls meet other values; "
-    "let it work on a copy, as sorted(x) does and x.sort() does not"
-)
+class _Content(Reading):
+    """Tells changed inputs from those that only filled their own caches, as a graph does when it is read.
+
+    It leaves out what a `defaultdict` adds by itself, and the private attributes that were blank `before`.
+    """
+
+    def __init__(self, value: Any, before: "_Content | None" = None) -> None:
+        self._before, self._filled = before, set[tuple[type, str]]()
+        super().__init__(value)
+
+    def _compound(self, value: Any) -> Any:
+        if isinstance(value, defaultdict) and (blank := value.default_factory) in _BUILT_IN:
+            value = {key: item for key, item in value.items() if type(item) is not blank or item}
+        return super()._compound(value)
+
+    def _counts(self, value: Any, name: str, attribute: Any) -> bool:
+        if not name.startswith("_"):
+            return True
+        if attribute is None or (isinstance(attribute, _BUILT_IN) and not attribute):
+            return False
+        self._filled.add((type(value), name))
+        return not self._before or (type(value), name) in self._before._filled
 
 
 class Watch:
@@ -107,9 +105,9 @@ class Watch:
     def __init__(self, function: Callable[..., Any], inputs: Inputs) -> None:
         self._function, self._inputs, self._digest = function, inputs, inputs.digest
         self._held = self._digests()
-        for iterator in filter(is_iterator, within(inputs.values)):
+        for iterator in filter(_is_iterator, within(inputs.values)):
             raise Invalid(f"an input is a {type(iterator).__name__}, which the first call would use up; give a list")
-        self._content = Content(inputs.values)
+        self._content = _Content(inputs.values)
         self._content_digest = self._content.digest()
         self._content.numbers.clear()  # copies of the inputs would count as the function's memory
 
@@ -119,7 +117,7 @@ class Watch:
     def verify_first_call(self) -> None:
         """It alone may fill the caches of its inputs."""
         self._digest = self._inputs.digest_now()
-        if self.has_filled_inputs and Content(self._inputs.values, self._content).digest() != self._content_digest:
+        if self.has_filled_inputs and _Content(self._inputs.values, self._content).digest() != self._content_digest:
             raise Invalid(_CHANGED)
 
     @property

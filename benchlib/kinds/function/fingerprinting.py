@@ -17,14 +17,82 @@ from benchlib.core.fingerprints import Field, Fingerprint
 from benchlib.core.settings import digest
 from benchlib.kinds.function.reading import Numbers, ResultReading
 
-# Summing each field of a result on its own, so that a timestamp cannot hide an error in the number beside it. A field
-# is one place in a container, taken over all containers of its sort: a key of many dicts, a column, or a row.
+_MOST_SUMS, _MOST_GROUPS = 256, 64
+_LONGEST_BATCH = 4096
 _MOST_FIELDS = 512
 # So few items may be the parts of one record. More are taken to be of one sort.
 _FEW = 8
 _BATCH = 1 << 16
 # Primes, so that the weights do not keep step with the rows of an array.
 _WEIGHTS, _MODULUS = 1021, 2**31 - 1
+
+
+def fingerprint(value: Any) -> Fingerprint:
+    reading, tally = ResultReading(value), _Tally()
+    groups = reading.numbers
+    if len(groups) > _MOST_GROUPS:
+        groups = [Numbers((sum(map(_count, groups)),), [part for group in groups for part in group.parts])]
+    sums = [pair for group in groups for pair in _sums(group, _MOST_SUMS // len(groups), tally)]
+    return Fingerprint(
+        outline=digest([reading.outline, tally.not_finite.hexdigest()]),
+        types=tally.types.hexdigest()[:16],
+        wholes=tally.wholes.hexdigest()[:16],
+        sums=sums,
+        tolerance=reading.tolerance,
+        opaque=sorted(reading.opaque),
+        unreadable=sorted(reading.unreadable),
+        is_none=value is None,
+        # The two parts of a complex number share their error.
+        fields=[] if reading.has_complex else _fields([reading.tree]),
+        orders={digest(list(reading.orders)): digest(list(reading.orders.values()))} if reading.orders else {},
+        decimals={str(len(reading.decimals)): digest(reading.decimals)} if reading.decimals else {},
+    )
+
+
+class _Tally:
+    """Notes what must be exact among the numbers: the whole ones, and where NaN and infinity stand."""
+
+    def __init__(self) -> None:
+        self.types, self.wholes, self.not_finite = hashlib.sha256(), hashlib.sha256(), hashlib.sha256()
+        self._seen = 0
+
+    def finite(self, batch: list[Any]) -> list[Any]:
+        types, start, self._seen = set(map(type, batch)), self._seen, self._seen + len(batch)
+        is_whole = [type(number) is int for number in batch] if len(types) > 1 else [int in types]
+        self.types.update(bytes(is_whole))
+        if int in types:
+            self.wholes.update(marshal.dumps([number for number in batch if type(number) is int], 2))
+        if all(map(math.isfinite, batch)):
+            return batch
+        places = [(place, number) for place, number in enumerate(batch, start) if not math.isfinite(number)]
+        self.not_finite.update(repr(places).encode())
+        return [number if math.isfinite(number) else 0.0 for number in batch]
+
+
+def _sums(numbers: Numbers, most: int, tally: _Tally) -> Iterator[list[float]]:
+    """For each stretch of the numbers: their sum under random weights, and the size that its error is a share of.
+
+    Rounding errors mostly cancel in such a sum, and numbers that are wrong or out of order do not.
+    """
+    count, stream = _count(numbers), chain.from_iterable(numbers.pieces())
+    length, stretches = -(-count // most), []
+    for start in range(0, count, length or 1):
+        total, norm, factors = 0.0, 0.0, cycle(_weights())
+        for done in range(0, size := min(length, count - start), _LONGEST_BATCH):
+            batch = tally.finite(list(islice(stream, min(_LONGEST_BATCH, size - done))))
+            total, norm = total + sum(map(mul, batch, factors)), math.hypot(norm, *batch)
+        stretches.append((total, norm))
+    # A number that has cancelled to nearly nothing keeps the error of the others.
+    typical = median_low([norm for _, norm in stretches if norm] or [0])
+    for total, norm in stretches:
+        if math.isfinite(total + norm + typical):
+            yield [total, norm + typical]
+        else:  # a record cannot hold it
+            tally.not_finite.update(repr([total, norm]).encode())
+
+
+def _count(numbers: Numbers) -> int:
+    return math.prod(numbers.shape)
 
 
 @dataclass(slots=True)
@@ -45,28 +113,31 @@ class _Sum:
         self.is_whole &= other.is_whole
 
 
-def fields(tree: Any) -> list[Field]:
-    """Those with the most numbers. Equal outlines give the same ones."""
+def _fields(tree: Any) -> list[Field]:
+    """Those with the most numbers, each summed alone, so that a timestamp cannot hide an error beside it.
+
+    A field is one place in all containers of a sort: a key of many dicts, a column, or a row.
+    """
     walk = _Walk()
     sums = [walk.visit(tree, ()), *walk.sums.values()]
-    largest = sorted((one for one in sums if one.count), key=lambda one: -one.count)[:_MOST_FIELDS]
-    return [_field(one) for one in largest]
+    largest = sorted((part for part in sums if part.count), key=lambda part: -part.count)[:_MOST_FIELDS]
+    return list(map(_field, largest))
 
 
-def _field(one: _Sum) -> Field:
+def _field(part: _Sum) -> Field:
     # A field that has cancelled to nearly nothing is measured against numbers of size 1.
-    root = math.sqrt(one.count)
-    totals, size = [one.total, one.plain / root], one.norm + root
+    root = math.sqrt(part.count)
+    totals, size = [part.total, part.plain / root], part.norm + root
     if not math.isfinite(sum(totals) + size):  # a record cannot hold it
         totals, size = [], 0.0
-    return Field(totals, size, one.rounded % _MODULUS, one.is_whole)
+    return Field(totals, size, part.rounded % _MODULUS, part.is_whole)
 
 
 class _Walk:
     def __init__(self) -> None:
         self.sums = defaultdict[tuple[object, ...], _Sum](_Sum)
-        self._weights = cycle(weights())
-        self._factors = cycle(int(weight * 2**30) for weight in weights())
+        self._weights = cycle(_weights())
+        self._factors = cycle(int(weight * 2**30) for weight in _weights())
 
     def visit(self, node: Any, place: tuple[object, ...]) -> _Sum:
         if isinstance(node, Numbers):
@@ -108,78 +179,6 @@ def _sum(numbers: list[Any], weighted: list[float], rounded: list[int]) -> _Sum:
 
 
 @cache
-def weights() -> list[float]:
+def _weights() -> list[float]:
     chance = random.Random(0)
     return [1.0, *(chance.choice((-1, 1)) * chance.uniform(0.5, 1) for _ in range(_WEIGHTS - 1))]
-
-
-_MOST_SUMS, _MOST_GROUPS = 256, 64
-_LONGEST_BATCH = 4096
-
-
-def fingerprint(value: Any) -> Fingerprint:
-    reading, tally = ResultReading(value), _Tally()
-    groups = reading.numbers
-    if len(groups) > _MOST_GROUPS:
-        groups = [Numbers((sum(map(_count, groups)),), [part for group in groups for part in group.parts])]
-    sums = [pair for group in groups for pair in _sums(group, _MOST_SUMS // len(groups), tally)]
-    return Fingerprint(
-        outline=digest([reading.outline, tally.not_finite.hexdigest()]),
-        types=tally.types.hexdigest()[:16],
-        wholes=tally.wholes.hexdigest()[:16],
-        sums=sums,
-        tolerance=reading.tolerance,
-        opaque=sorted(reading.opaque),
-        unreadable=sorted(reading.unreadable),
-        is_none=value is None,
-        # The two parts of a complex number share their error.
-        fields=[] if reading.has_complex else fields([reading.tree]),
-        orders={digest(list(reading.orders)): digest(list(reading.orders.values()))} if reading.orders else {},
-        decimals={str(len(reading.decimals)): digest(reading.decimals)} if reading.decimals else {},
-    )
-
-
-class _Tally:
-    """Notes what must be exact among the numbers: the whole ones, and where NaN and infinity stand."""
-
-    def __init__(self) -> None:
-        self.types, self.wholes, self.not_finite = hashlib.sha256(), hashlib.sha256(), hashlib.sha256()
-        self._seen = 0
-
-    def finite(self, batch: list[Any]) -> list[Any]:
-        types, start, self._seen = set(map(type, batch)), self._seen, self._seen + len(batch)
-        is_whole = [type(number) is int for number in batch] if len(types) > 1 else [int in types]
-        self.types.update(bytes(is_whole))
-        if int in types:
-            self.wholes.update(marshal.dumps([number for number in batch if type(number) is int], 2))
-        if all(map(math.isfinite, batch)):
-            return batch
-        places = [(place, number) for place, number in enumerate(batch, start) if not math.isfinite(number)]
-        self.not_finite.update(repr(places).encode())
-        return [number if math.isfinite(number) else 0.0 for number in batch]
-
-
-def _sums(numbers: Numbers, most: int, tally: _Tally) -> Iterator[list[float]]:
-    """For each stretch of the numbers: their sum under random weights, and the size that its error is a share of.
-
-    Rounding errors mostly cancel in such a sum, and numbers that are wrong or out of order do not.
-    """
-    count, stream = _count(numbers), chain.from_iterable(numbers.pieces())
-    length, stretches = -(-count // most), []
-    for start in range(0, count, length or 1):
-        total, norm, factors = 0.0, 0.0, cycle(weights())
-        for done in range(0, size := min(length, count - start), _LONGEST_BATCH):
-            batch = tally.finite(list(islice(stream, min(_LONGEST_BATCH, size - done))))
-            total, norm = total + sum(map(mul, batch, factors)), math.hypot(norm, *batch)
-        stretches.append((total, norm))
-    # A number that has cancelled to nearly nothing keeps the error of the others.
-    typical = median_low([norm for _, norm in stretches if norm] or [0])
-    for total, norm in stretches:
-        if math.isfinite(total + norm + typical):
-            yield [total, norm + typical]
-        else:  # a record cannot hold it
-            tally.not_finite.update(repr([total, norm]).encode())
-
-
-def _count(numbers: Numbers) -> int:
-    return math.prod(numbers.shape)

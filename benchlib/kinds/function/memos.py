@@ -1,220 +1,188 @@
-"""Finding where a function may keep its result, and making it forget that for a while.
+"""The search for a function's memos: on new inputs, outside its process, and in the state that it keeps."""
 
-Only what its code writes is touched. What holds the result, or is filed under the inputs, is a memo for sure. A cache
-of something else may instead hold what is made once and used by every call, such as a model.
-"""
-
-import dis
-import gc
 import inspect
-import operator
-from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import cache, cached_property, partial
-from itertools import islice, pairwise
-from types import CodeType, FunctionType
-from typing import Any, NamedTuple
+import os
+import sys
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from functools import cache, partial
+from itertools import chain, count, repeat
+from pathlib import Path
+from types import MethodType
+from typing import Any
 
-from benchlib.kinds.function.reading import exact_digest, within
-from benchlib.kinds.function.state import Held, code_within, held_by
-from benchlib.kinds.function.subject import Inputs
+from benchlib.core.contracts import Invalid
+from benchlib.core.fingerprints import MAY_REMEMBER, difference
+from benchlib.core.tasks import Outcome
+from benchlib.kinds.function.fingerprinting import fingerprint
+from benchlib.kinds.function.state import Forget, suspects
+from benchlib.kinds.function.subject import Inputs, Subject
+from benchlib.measure.clock import synchronised_clock
+from benchlib.measure.memos import NEW_INPUTS, Saving, Timer, find_saving
 from benchlib.store.files import is_users
 
-# What a function's code can write to, read from its instructions.
-_ASSIGNS, _SETS_ITEM = {"STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"}, "STORE_SUBSCR"
-_ADDING_METHODS = {"setdefault", "update", "append"}
+_FIX = "a trial repeats one call, so time it without its cache"
+_MOST_SUSPECTS = 8
+# On the same inputs the processor has nothing to learn, so a smaller saving counts.
+_LEAST_SECONDS_FORGOTTEN = 2e-6
+# A call that is this short has done little but look something up.
+_LOOK_UP_SECONDS = 3e-6
+# A first call also warms the interpreter up, so it must stand out much further.
+_FIRST_FACTOR, _FIRST_SECONDS = 100, 500e-6
+_CONNECTIONS = ("sqlite3", "_socket", "socket", "ssl", "_ssl")
+_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/share", "/usr/lib")
+_LONGEST_PATH = 4096
 
 
-class Assignments:
-    def __init__(self, state: Iterable[Held]) -> None:
-        self._variables, self._assigns_any, self.adds_items = set[str](), False, False
-        # The names of the containers to which the user's own code adds, and the texts that are written in any code.
-        self.containers = set[str]()
-        self.texts = set[str]()
-        for held in state:
-            if isinstance(held.value, cached_property):
-                self._variables.add(held.name)
-            elif isinstance(held.value, FunctionType) and held.value.__name__ != "__init__":
-                for code in code_within(held.value.__code__):
-                    self._read(code)
-
-    def assigns(self, held: Held) -> bool:
-        return held.owner is not None and (self._assigns_any or held.name in self._variables)
-
-    def _read(self, code: CodeType) -> None:
-        self._assigns_any |= not {"setattr", "__dict__"}.isdisjoint(code.co_names)
-        self.texts |= {constant for constant in code.co_consts if isinstance(constant, str)}
-        # By where an expression starts in the source, the last name in it: `seen` for `self.seen[key]`.
-        names, containers = dict[object, str](), set[str]()
-        for before, step in pairwise(dis.get_instructions(code)):
-            start = step.positions and (step.positions.lineno, step.positions.col_offset)
-            if step.opname in _ASSIGNS:
-                self._variables.add(step.argval)
-            elif step.opname == _SETS_ITEM:
-                containers.add(names.get(start, ""))
-            elif step.opname.startswith("LOAD_") and isinstance(step.argval, str):
-                names[start] = step.argval
-                containers |= {str(before.argval)} if step.argval in _ADDING_METHODS else set()
-        self.adds_items |= bool(containers)
-        self.containers |= containers if is_users(code.co_filename) else set()
-
-
-_FUNCTOOLS_CACHE = type(cache(int))
-# So many entries may be a recursion's base cases, which come first, or things that are made once.
-_FEW = 4
-_MOST_ENTRIES = 100_000
-_UNSET = object()
-
-Forget = Callable[[], AbstractContextManager[object]]
-
-
-class Memo(NamedTuple):
-    name: str
-    # Code marks an empty memo in various ways, and fails on the others.
-    ways: list[Forget]
-    is_sure: bool = True
-
-
-def suspects(function: Any, inputs: Inputs, call: Callable[[], Any], with_other_caches: bool) -> list[Memo]:
-    """The sure ones first."""
-    objects = [Held("an input", value) for value in inputs.values if not isinstance(value, dict | list | tuple)]
-    clues = _Clues(inputs.values, call())
-    state = list(held_by(function, *objects, is_deep=True))
-    code, found, others = Assignments(state), list[Memo](), list[Memo]()
-    for held in filter(code.assigns, state):
-        if clues.holds_result(held.value) or clues.holds_inputs(held.value):
-            found.append(Memo(held.name, [partial(_assigned, held, blank) for blank in (_UNSET, None)]))
-    filled = {id(held.value) for held in state if held.name in code.containers}
-    for held in {id(held.value): held for held in reversed(state) if held.value is not clues.result}.values():
-        if isinstance(held.value, _FUNCTOOLS_CACHE):
-            ways: list[Forget] = [partial(_cleared, held.value)]
-            if _is_in_cache(held.value, clues):
-                found.append(Memo(held.name, ways))
-            elif _is_users_with_arguments(held.value.__wrapped__):
-                others.append(Memo(held.name, ways, held.value.cache_info().currsize > _FEW))
-        elif isinstance(held.value, list) and code.adds_items:
-            found += _in_list(held, clues)
-        elif isinstance(held.value, dict) and code.adds_items:
-            found += _in_dict(held, clues)
-            others += _other_entries(held, code.texts) if id(held.value) in filled else ()
-    return found + (sorted(others, key=lambda memo: not memo.is_sure) if with_other_caches else [])
-
-
-class _Clues:
-    """Recognises the inputs and the result, also in a copy."""
-
-    def __init__(self, given: list[Any], result: Any) -> None:
-        self._given, self.result, self._digests = given, result, dict[int, str]()
-        # A flag or a small count may equal the result by chance.
-        self.is_common = result is None or (isinstance(result, int) and abs(result) <= 1)
-
-    def holds_result(self, value: Any) -> bool:
-        return self.result is not None and any(self._is_same(part, self.result) for part in _parts(value))
-
-    def holds_inputs(self, value: Any, enough: Callable[[Iterator[bool]], bool] = all) -> bool:
-        parts = _parts(value)
-        return bool(self._given) and enough(any(self._is_same(part, given) for part in parts) for given in self._given)
-
-    def is_entry(self, key: Any, value: Any) -> bool:
-        return self.holds_inputs(key) or (
-            self.holds_result(value) and (not self.is_common or self.holds_inputs(key, any))
+def check_new_inputs(subject: Subject, met: Inputs, unmet: Inputs, outcome: Outcome, has_filled_inputs: bool) -> None:
+    function = subject.function
+    while isinstance(function, partial):
+        function = function.func
+    if hasattr(function, "cache_info") and function.cache_info().hits:  # type: ignore[attr-defined,unused-ignore]
+        raise Invalid(f"the function remembers its results; {_FIX}, which is its `__wrapped__`")
+    fresh = _on_new_inputs(subject, unmet) if met.values else ()
+    if saving := find_saving(fresh, subject.call(met), only_sure=not has_filled_inputs):
+        raise Invalid(f"the function remembers its inputs: {saving}; {_FIX}")
+    if unmet.digest != met.digest:
+        outcome.checks.append(NEW_INPUTS)
+        return
+    outcome.unchecked[NEW_INPUTS] = "its inputs are always the same; let `make_inputs` draw random ones"
+    first, timed = outcome.metrics["first_call_seconds"], outcome.metrics["seconds_per_call"]
+    if first > max(_FIRST_FACTOR * timed, _FIRST_SECONDS):
+        outcome.caveats.append(
+            f"{MAY_REMEMBER}: its first call took over {_FIRST_FACTOR} times as long as those that were timed"
         )
 
-    def _is_same(self, part: Any, known: Any) -> bool:
-        if part is known:
-            return True
-        if isinstance(known, int | float | str):
-            return isinstance(part, int | float | str) and part in (known, str(known) if type(part) is str else known)
-        if _size(part) != _size(known):
-            return False
-        if id(known) not in self._digests:
-            self._digests[id(known)] = exact_digest(known)
-        return exact_digest(part) == self._digests[id(known)]
+
+def _on_new_inputs(subject: Subject, unmet: Inputs) -> Iterator[Timer]:
+    kept = []  # all stay alive, or new inputs could get the address of old ones
+    for inputs in chain([unmet], map(subject.inputs, count(2))):
+        kept.append(inputs)
+        yield partial(_seconds, subject.call(inputs))
 
 
-def _parts(value: Any) -> list[Any]:
-    return list(within(value)) if isinstance(value, tuple) else [value]
+def check_storage(subject: Subject, inputs: Inputs, outcome: Outcome, declared: list[Path]) -> None:
+    """A memo outside the process outlives its trial. A compiler's wrapper is quick too, but fetches nothing."""
+    call = subject.call(inputs)
+    fetched = _fetches(call)
+    bound = [subject.function.args, subject.function.keywords] if isinstance(subject.function, partial) else []
+    files = _not_named(fetched.files, [*inputs.values, *bound])
+    inner = _unwrapped(subject.function) if files or fetched.uses_connection else None
+    if inner and (saving := _saving_over(partial(inner, *inputs.args, **inputs.keywords), call)):
+        raise Invalid(
+            f"the function remembers its results outside its process: a call takes {1e6 * saving.again:,.1f} µs, "
+            f"and {1e6 * saving.new:,.1f} µs without its wrapper; {_FIX}, which is its `__wrapped__`"
+        )
+    if NEW_INPUTS in outcome.unchecked and (files := _not_named(files, declared)):
+        outcome.caveats.append(
+            f"{MAY_REMEMBER}: it reads {files[0].name}, which no argument names; if that is data, list it in `inputs`"
+        )
 
 
-def _size(value: Any) -> object:
-    with suppress(Exception):  # the user's own types may refuse in any way
-        return len(value)
-    return type(value)
+@dataclass
+class _Fetches:
+    # Those that the call has not written itself.
+    files: list[Path] = field(default_factory=list)
+    uses_connection: bool = False
 
 
-def _in_dict(held: Held, clues: _Clues) -> Iterator[Memo]:
-    memo = held.value
-    keys = [key for key, value in islice(dict.items(memo), _MOST_ENTRIES) if clues.is_entry(key, value)]
-    # What a recursion has filed beside them would bring them back in one step.
-    steps = {type(key) for key in keys if clues.holds_inputs(key, any)}
-    kept = {
-        key: value
-        for place, (key, value) in enumerate(memo.items() if keys else ())
-        if key not in keys[:_FEW] and (place < _FEW or type(key) not in steps)
-    }
-    if keys:
-        yield Memo(held.name, [partial(_filled, memo, kept)])
+def _fetches(call: Callable[[], Any]) -> _Fetches:
+    found, opened, profiler = _Fetches(), _opened(), sys.getprofile()
 
+    def notice(_frame: Any, event: str, function: Any) -> None:
+        if event == "c_call" and type(function.__self__).__module__ in _CONNECTIONS:
+            found.uses_connection = True
 
-def _in_list(held: Held, clues: _Clues) -> Iterator[Memo]:
-    memo = held.value
-    for place, item in enumerate(() if clues.is_common else islice(memo, _MOST_ENTRIES)):
-        if clues.holds_result(item):
-            blanks = (memo[: min(place, _FEW)], [None] * len(memo))
-            yield Memo(held.name, [partial(_filled, memo, blank) for blank in blanks])
-            return
-
-
-def _other_entries(held: Held, texts: set[str]) -> Iterator[Memo]:
-    """A table that is made at one go fails on a few entries, where a memo fills up again. Fixed keys stay."""
-    memo = held.value
-    first = set(islice(memo, _FEW if len(memo) > _FEW else 0))
-    kept = {key: value for key, value in memo.items() if key in texts or key in first}
-    if len(kept) < len(memo):
-        yield Memo(held.name, [partial(_filled, memo, kept)], len(memo) - len(kept) > _FEW)
-
-
-def _is_in_cache(cached: Any, clues: _Clues) -> bool:
-    """Only the garbage collector can see its entries."""
-    parts = gc.get_referents(cached)
-    parts += [item for part in parts if type(part) is dict for item in islice(part.items(), _MOST_ENTRIES)]
-    return any(clues.is_entry(part, part) for part in parts)
-
-
-def _is_users_with_arguments(function: Any) -> bool:
-    return (
-        inspect.isfunction(function)
-        and is_users(inspect.getfile(function))
-        and bool(inspect.signature(function).parameters)
-    )
-
-
-def _cleared(cached: Any) -> AbstractContextManager[object]:
-    return nullcontext(cached.cache_clear())
-
-
-@contextmanager
-def _filled(memo: Any, content: Any) -> Iterator[None]:
-    """By the methods of the built-in type, since those of a subclass may write through to a file."""
-    base: Any = next(base for base in (OrderedDict, dict, list) if isinstance(memo, base))
-    before = base(memo)
+    opened.append(log := list[tuple[Any, int]]())
+    sys.setprofile(notice)
     try:
-        base.clear(memo)
-        base.__init__(memo, content)
-        yield
+        call()
     finally:
-        base.clear(memo)
-        base.__init__(memo, before)
+        sys.setprofile(profiler)
+        opened.pop()
+    first_flags = {Path(os.path.realpath(os.fsdecode(name))): flags for name, flags in reversed(log)}
+    for file, flags in first_flags.items():
+        is_read = not flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL)
+        if is_read and os.path.isfile(file) and is_users(str(file)) and not any(map(file.is_relative_to, _SYSTEM)):
+            found.files.append(file)
+    return found
 
 
-@contextmanager
-def _assigned(held: Held, value: Any) -> Iterator[None]:
-    is_item = isinstance(held.owner, dict)
-    assign: Callable[[Any, str, Any], None] = operator.setitem if is_item else setattr
-    delete: Callable[[Any, str], None] = operator.delitem if is_item else delattr
-    delete(held.owner, held.key) if value is _UNSET else assign(held.owner, held.key, value)
+@cache
+def _opened() -> list[list[tuple[Any, int]]]:
+    """The logs that are being kept. An audit hook cannot be removed, so there is only one."""
+    logs: list[list[tuple[Any, int]]] = []
+
+    def hook(event: str, details: tuple[Any, ...]) -> None:
+        if logs and event == "open" and not isinstance(details[0], int):
+            logs[-1].append((details[0], details[2]))
+
+    sys.addaudithook(hook)
+    return logs
+
+
+def _not_named(files: list[Path], given: Iterable[Any]) -> list[Path]:
+    """The files that no value names, by themselves or by a folder."""
+    named = {Path(os.path.realpath(path)) for path in _paths(given, 3)} if files else set()
+    return [file for file in files if named.isdisjoint([file, *file.parents])]
+
+
+def _paths(values: Iterable[Any], levels: int) -> Iterator[str]:
+    for value in values:
+        if isinstance(value, str | Path):
+            yield from [text] if len(text := str(value)) < _LONGEST_PATH and os.path.exists(text) else ()
+        elif levels and isinstance(value, list | tuple | set | dict):
+            yield from _paths(value.values() if isinstance(value, dict) else value, levels - 1)
+
+
+def _unwrapped(function: Any) -> Callable[..., Any] | None:
+    if isinstance(function, partial):
+        return (inner := _unwrapped(function.func)) and partial(inner, *function.args, **function.keywords)
+    if isinstance(function, MethodType):
+        return (inner := _unwrapped(function.__func__)) and MethodType(inner, function.__self__)
+    return inspect.unwrap(function) if inspect.getattr_static(function, "__wrapped__", None) else None
+
+
+def _saving_over(inner: Callable[[], Any], call: Callable[[], Any]) -> Saving | None:
+    """Only if the inner one gives the same result."""
     try:
-        yield
-    finally:
-        assign(held.owner, held.key, held.value)
+        if difference(fingerprint(inner()), fingerprint(call())):
+            return None
+    except Exception:  # it needs what its wrapper gives it
+        return None
+    pairs = (chain([inner], repeat(call)) for _ in count())
+    return find_saving(partial(lambda calls: _seconds(next(calls)), calls) for calls in pairs)
+
+
+def try_forgetting(subject: Subject, inputs: Inputs, outcome: Outcome) -> None:
+    """It disturbs the function's state, so it is the last that a trial does."""
+    call, forgettings = subject.call(inputs), list[Forget]()
+    for memo in suspects(subject.function, inputs, call, NEW_INPUTS in outcome.unchecked)[:_MOST_SUSPECTS]:
+        for forget in memo.ways:
+            try:  # together with the earlier ones, since one memo may stand behind another
+                with closing(_forgetting(call, [*forgettings, forget])) as fresh:
+                    saving = find_saving(fresh, only_sure=True, least_seconds=_LEAST_SECONDS_FORGOTTEN)
+            except Exception:  # its code does not expect this
+                continue
+            if not saving:
+                forgettings.append(forget)
+                break
+            if memo.is_sure or outcome.metrics["seconds_per_call"] < _LOOK_UP_SECONDS:
+                raise Invalid(f"the function remembers its work: once `{memo.name}` is emptied, {saving}; {_FIX}")
+            outcome.caveats.append(f"{MAY_REMEMBER}: it is far slower once `{memo.name}` is emptied")
+            break
+
+
+def _forgetting(call: Callable[[], Any], forgettings: list[Forget]) -> Generator[Timer, None, None]:
+    while True:
+        with ExitStack() as forgotten:
+            for forget in forgettings:
+                forgotten.enter_context(forget())
+            yield partial(_seconds, call, overhead=min(_seconds(int), _seconds(int)))
+
+
+def _seconds(call: Callable[[], Any], overhead: float = 0) -> float:
+    started = synchronised_clock()
+    call()
+    return max(synchronised_clock() - started - overhead, 0)

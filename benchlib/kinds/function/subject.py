@@ -3,7 +3,6 @@
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,9 +11,9 @@ from benchlib.components import plugins, registry
 from benchlib.core.contracts import Failure
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
-from benchlib.core.text import did_you_mean
 from benchlib.kinds.function import FunctionKind, input_options
 from benchlib.kinds.function.reading import exact_digest
+from benchlib.measure.inputs import InputMaker
 
 
 @dataclass
@@ -39,10 +38,12 @@ class Subject:
         self._task = task
         function, options = self._variant(), plugins.arguments(options_of(task.settings, "function"))
         self.function: Callable[..., Any] = partial(function, **options) if options else function
-        self._make = self._load("make_inputs") if task.settings["make_inputs"] else None
-        for name, found in (("function", function), ("make_inputs", self._make)):
+        make = self._load("make_inputs") if task.settings["make_inputs"] else None
+        for name, found in (("function", function), ("make_inputs", make)):
             if task.settings[name] and not callable(found):
                 raise Failure(f"{task.settings[name]} is a {type(found).__name__}; let `{name}` name a function")
+        given = plugins.arguments(input_options(task.settings))
+        self._make = InputMaker(make, given, {}, [*FunctionKind.options, "repeats"]) if make else None
 
     def seed(self) -> None:
         """Before a call whose result is kept, so that rivals that draw random numbers draw the same."""
@@ -50,25 +51,10 @@ class Subject:
 
     def inputs(self, number: int) -> Inputs:
         """Each number has a seed of its own, which is the same for all trials of a round."""
-        seed = self._task.seed + number
         if not self._make:
             return Inputs((), {})
-        given = plugins.arguments(input_options(self._task.settings))
-        named = _parameters(self._make)
-        if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in named.values()):
-            for name in sorted(given.keys() - named.keys()):
-                fix = (
-                    did_you_mean(name, [*named, *FunctionKind.options, "repeats"])
-                    or "add that parameter, or remove the setting"
-                )
-                raise Failure(f"`{name}` is no setting, and make_inputs does not take it; {fix}")
-        plugins.seed_libraries(seed)
-        made = self._make(**({"seed": seed} if "seed" in named else {}) | given)
-        if made is None:
-            raise Failure("make_inputs returned nothing; return a tuple of the arguments")
-        if type(made) is dict and all(isinstance(key, str) for key in made):
-            return Inputs((), made)
-        return Inputs(made if type(made) is tuple else (made,), {})
+        plugins.seed_libraries(seed := self._task.seed + number)
+        return Inputs(*self._make(seed))
 
     def call(self, inputs: Inputs) -> Callable[[], Any]:
         """With no Python frame of ours in it, unless JAX is there, which returns arrays that it has yet to compute."""
@@ -105,9 +91,3 @@ class Subject:
         if variant not in by_name:
             raise Failure(f"{name} is a dict of functions; set `variant` to one of {', '.join(by_name)}")
         return found[by_name[variant]]
-
-
-def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    with suppress(TypeError, ValueError):
-        return plugins.parameters(function)
-    return {"options": inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD)}

@@ -5,7 +5,7 @@ from functools import partial
 from benchlib.core.clock import time
 from benchlib.core.fingerprints import RETURNED
 from benchlib.core.tasks import TIMED, Outcome, Task
-from benchlib.kinds.function import checks, remembering
+from benchlib.kinds.function import checks, memos
 from benchlib.kinds.function.subject import Subject
 from benchlib.measure import cores
 from benchlib.measure.clock import synchronised_clock
@@ -60,11 +60,11 @@ def _time_function(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     outcome.checks.append("work done")
     watch.conclude(outcome)
     unmet = subject.inputs(1)
-    remembering.check(subject, inputs, unmet, outcome, watch.has_filled_inputs)
+    memos.check_new_inputs(subject, inputs, unmet, outcome, watch.has_filled_inputs)
     if first:
         cases = [inputs, *([unmet] if unmet.digest != inputs.digest else [])]
         outcome.series[RETURNED] = checks.returns_of(subject, first, cases)
     declared = [path for pattern in task.inputs for path in expand(pattern, task.folder).values()]
-    remembering.check_storage(subject, inputs, outcome, declared)
-    remembering.try_forgetting(subject, inputs, outcome)
+    memos.check_storage(subject, inputs, outcome, declared)
+    memos.try_forgetting(subject, inputs, outcome)
     return outcome

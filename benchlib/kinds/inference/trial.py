@@ -111,7 +111,7 @@ def _ready(
     def check_memory(seed: int) -> None:
         if not is_emulated:
             alike = (batch for batch in map(problem.inputs, reversed(groups)) if batch.shape == first.shape)
-            check_new_inputs(answer, problem, alike, outcome, seed)
+            check_new_inputs(answer, problem, first, alike, outcome, seed)
 
     def check_outputs() -> None:
         if is_reference:

@@ -13,6 +13,7 @@ from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.devices import NODES, node_problems, with_ranks
 from benchlib.core.options import FLAG, MEMORY_FORMAT, POSITIVE, TEXT, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings, options_of, revived
+from benchlib.measure.errors import ERROR_FACTOR
 from benchlib.measure.options import ALIASES, HINTS, SHARED, offer_turns
 from benchlib.ml import catalog
 from benchlib.ml.contracts.compute import Kernel
@@ -29,7 +30,6 @@ _DIRECTION = choice(
 
 
 COMPILED = "compiled"
-ERROR_FACTOR = 4
 _PROBLEM = "{problem}"
 # Left to itself, JAX takes three quarters of a card, and rounds float32 products to TF32.
 _JAX = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}

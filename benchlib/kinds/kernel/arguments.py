@@ -20,8 +20,22 @@ from benchlib.core.contracts import Failure, Invalid
 from benchlib.core.settings import Settings
 from benchlib.ml.contracts.compute import Operation
 
-# The arguments of one call, and copies of them.
 _MARKED_VALUES = 4096
+_NUMBERS = (bool, int, float, complex)
+# The first of these on which the reference is defined is the one that is timed.
+_DOMAINS: list[Callable[[Tensor], Tensor]] = [
+    lambda values: values,
+    lambda values: values.abs_().add_(0.1),
+    lambda values: values.uniform_(0.05, 0.95),
+    lambda values: values.abs_().add_(1.1),
+]
+# As torch aligns a new tensor.
+_CPU_STEP_BYTES, _GPU_STEP_BYTES = 64, 512
+_LEAST_STEPS = 1 << 14
+
+Call = Callable[[], Any]
+# Gives arguments that no call has met yet.
+Draw = Callable[[], "Arguments"]
 
 
 class Arguments(NamedTuple):
@@ -114,11 +128,6 @@ def are_same(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
     return len(first) == len(second) and all(torch.equal(a.view(torch.uint8), b.view(torch.uint8)) for a, b in pairs)
 
 
-# A call of an operator, and the tensors that it gives.
-Call = Callable[[], Any]
-_NUMBERS = (bool, int, float, complex)
-
-
 def make_call(operation: Operation, function: Callable[..., Any], given: Arguments, is_repeated: bool = False) -> Call:
     """For a backward pass the forward one is made now, and only the gradients are left to time."""
     if not operation.gradients:
@@ -192,23 +201,9 @@ def result_of(operation: Operation, function: Callable[..., Any], given: Argumen
     return tensors_given(operation, given, make_call(operation, function, given)())
 
 
-def is_defined(operation: Operation, given: Arguments) -> bool:
+def _is_defined(operation: Operation, given: Arguments) -> bool:
     found = result_of(operation, operation.reference or operation.function, given.copy())
     return all(tensor.isfinite().all() for tensor in found)
-
-
-# Arguments that no call has met yet.
-Draw = Callable[[], Arguments]
-# The first of these on which the reference is defined is the one that is timed.
-_DOMAINS: list[Callable[[Tensor], Tensor]] = [
-    lambda values: values,
-    lambda values: values.abs_().add_(0.1),
-    lambda values: values.uniform_(0.05, 0.95),
-    lambda values: values.abs_().add_(1.1),
-]
-# As torch aligns a new tensor.
-_CPU_STEP_BYTES, _GPU_STEP_BYTES = 64, 512
-_LEAST_STEPS = 1 << 14
 
 
 def drawer(operation: Operation, settings: Settings, device: str, seed: int, is_own: bool) -> Draw:
@@ -216,7 +211,7 @@ def drawer(operation: Operation, settings: Settings, device: str, seed: int, is_
         return _made(operation, seed)
     draws = (partial(_on_tapes, operation, settings, device, domain) for domain in _DOMAINS)
     for draw in (make() for make in draws):
-        if not is_own or is_defined(operation, draw()):
+        if not is_own or _is_defined(operation, draw()):
             return draw
     raise Failure(
         "the result holds NaN or infinity for normal, positive, small and large inputs alike; "

@@ -1,21 +1,40 @@
-"""The checks of a kernel: of results that were timed, and of calls on inputs that are meant to show faults."""
+"""The checks of a kernel: results against float64's, from timed calls and from inputs that are meant to show faults."""
 
 import ctypes
+import itertools
+import math
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
+from operator import attrgetter
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from benchlib import devices
 from benchlib.components import _generators
 from benchlib.core.clock import time
 from benchlib.core.contracts import Failure, Invalid
-from benchlib.kinds.kernel.arguments import Arguments, are_same, converted, is_float, memory_of, shares_memory
+from benchlib.core.devices import rounding_of
+from benchlib.core.settings import Settings
+from benchlib.kinds.kernel.arguments import (
+    Arguments,
+    are_same,
+    converted,
+    is_float,
+    marks_of,
+    memory_of,
+    result_of,
+    shares_memory,
+)
 from benchlib.kinds.kernel.passes import CHANGES_INPUTS, DeviceClock, Passes
-from benchlib.kinds.kernel.referee import Referee, errors_of
 from benchlib.measure.clock import synchronised_clock
+from benchlib.measure.errors import Error, allowed_error, error_of
+from benchlib.measure.memos import Timer, find_saving
+from benchlib.measure.ranks import Group
+from benchlib.ml.contracts.compute import Operation
 
 _LONGEST_TAIL, _FEW_INDICES = 20, 16
 _CALLS_OF_HOLD = 100
@@ -28,9 +47,186 @@ _VARIATIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "with both signs and long tails": lambda values, size: values * _long_tailed(values),
 }
 _FEWEST_SAMPLES, _SECONDS_OF_SAMPLES = 3, 0.1
-_LEAST_REMEMBERED_GAIN, _LEAST_REMEMBERED_SECONDS, _REMEMBERING_TRIES = 3, 2e-5, 7
 # glibc's M_PERTURB, and the value with which it sets every bit of new memory: NaN in all types of float.
 _PERTURB, _ALL_BITS = -6, 0x100
+# The most by which one rounding changes a value. float32 gets 128 of its own, which a long sum in another order takes.
+_GRAINS = {"float32": 2.0**-17, "float16": 2.0**-11, "bfloat16": 2.0**-8}
+# Noise that is even over this share of a grain has the spread of real roundings.
+_NOISE_SHARE = 0.7
+_ROUNDINGS_ANEW = 8
+# The largest of many errors is itself a matter of luck.
+_WORST_ALLOWANCE = 2
+_TELLS_LITTLE = 0.25
+
+
+def arithmetic() -> dict[Any, str]:
+    """How torch may round inside float32 operators."""
+    parts = (attrgetter(name)(torch.backends) for dev in devices.known().values() for name in dev.rounding_switches)
+    return {part: part.fp32_precision for part in parts}
+
+
+class Referee:
+    """All ranks call it together, since a collective's reference needs them all."""
+
+    def __init__(self, operation: Operation, settings: Settings, group: Group, asked: dict[Any, str]) -> None:
+        """`asked` is the arithmetic before the user's code could change it."""
+        assert operation.reference
+        self._operation, self._reference, self._group, self._asked = operation, operation.reference, group, asked
+        self._factor, self._precision = settings["error_factor"], rounding_of(settings)
+        self.worst = 0.0
+        self.tells_little = self.is_random = False
+        # The first result with marks of its inputs, kept until another result differs from it.
+        self._first: tuple[list[Tensor], Sequence[Tensor]] | None = None
+        self._has_varied = self._met_other_inputs = False
+
+    @property
+    def is_constant(self) -> bool:
+        return self._met_other_inputs and not self._has_varied
+
+    def right(self, given: Arguments) -> list[Tensor]:
+        """In float64, unless the reference draws random numbers, since a seed gives other ones in each type."""
+        if not self.is_random:
+            with _generators.seeded(device := self._group.device), _default_type(torch.float64):
+                before = _generators.state(device)
+                result = result_of(self._operation, self._wide_reference, given.mapped(_widened))
+                self.is_random = _generators.state(device) != before
+        return self.plain(given.copy()) if self.is_random else result
+
+    def plain(self, given: Arguments) -> list[Tensor]:
+        """The reference at the trial's own precision."""
+        with _generators.seeded(self._group.device), _as_asked(self._asked):
+            return result_of(self._operation, self._reference, given)
+
+    def judge(self, given: Arguments, found: Sequence[Tensor], right: Sequence[Tensor], where: str = "") -> None:
+        """`where` names unusual inputs."""
+        if (shapes := [tuple(out.shape) for out in found]) != (wanted := [tuple(out.shape) for out in right]):
+            raise Invalid(f"the result has the shapes {shapes}, and the reference's has {wanted}")
+        self._compare_with_first(given, right)
+        errors, precision = _errors_of(found, right), self._coarsest(given)
+        least = Error(_GRAINS[precision] / 4, _GRAINS[precision])  # about that of rounding the result alone
+        own = [Error(0, 0, True) if error.is_exact else least for error in errors]
+        # Each yardstick costs a call of the reference, and most results need none.
+        yardsticks = self._yardsticks(given, right, precision)
+        while max(self._group.gather(_excess(errors, own, self._factor))) > 1:
+            if (yardstick := next(yardsticks, None)) is None:
+                name = "the reference" if self.is_random else "the float64 reference"
+                complaint = _complaint(errors, own, precision, self._factor, name)
+                raise Invalid(where + complaint + ("" if where else self._remedies()))
+            if all(math.isfinite(error.worst) for error in yardstick):
+                own = _largest([own, yardstick])
+            elif where:  # the precision cannot hold the result for such inputs
+                return
+        if not where:
+            self.worst = max(self.worst, *(error.worst for error in errors))
+            self.tells_little |= any(self._factor * error.typical > _TELLS_LITTLE for error in own)
+
+    def _compare_with_first(self, given: Arguments, right: Sequence[Tensor]) -> None:
+        if self._has_varied:
+            return
+        marks, first = self._first = self._first or (marks_of(given.tensors), right)
+        self._met_other_inputs |= not are_same(marks, marks_of(given.tensors))
+        is_alike = [out.shape for out in first] == [out.shape for out in right]
+        if not is_alike or any(error.worst > _GRAINS["float32"] for error in _errors_of(right, first)):
+            self._first, self._has_varied = None, True
+
+    def _remedies(self) -> str:
+        random = "; the reference draws random numbers, so draw the same ones in the same order, or pass them as inputs"
+        weights = "; the model's constant weights, such as a norm's, were varied, which `vary_inputs: false` turns off"
+        return random * self.is_random + weights * self._operation.has_varied_weights
+
+    @cached_property
+    def _wide_reference(self) -> Callable[..., Any]:
+        return self._operation.widen() if self._operation.widen else self._reference
+
+    def _coarsest(self, given: Arguments) -> str:
+        """`make_inputs` may choose its own types."""
+        names = {str(tensor.dtype).removeprefix("torch.") for tensor in given.tensors} & _GRAINS.keys()
+        return max([self._precision, *names], key=_GRAINS.__getitem__)
+
+    def _yardsticks(self, given: Arguments, right: Sequence[Tensor], precision: str) -> Iterator[list[Error]]:
+        """The reference's error at this precision, and how far its exact result moves on inputs rounded anew."""
+        if any(error.typical > _GRAINS["float32"] for error in _errors_of(self.right(given), right)):
+            raise Failure("the reference gives other results for the same inputs; pass its random numbers in as inputs")
+        try:
+            plain = self.plain(given.copy())
+        except (NotImplementedError, RuntimeError):  # many of torch's functions lack the half precisions
+            plain = list(right)
+        yield _errors_of(plain, right)
+
+        def rounded_anew(tensor: Tensor) -> Tensor:
+            if is_float(wide := _widened(tensor)):
+                memory, reach = memory_of(wide), _NOISE_SHARE * _GRAINS[precision]
+                noise = torch.empty_like(memory).uniform_(-reach, reach)
+                # Zeros and small whole numbers, as in a mask, are exact in every precision.
+                memory.mul_(noise.add_(1) if (memory != memory.round()).any() else 1)
+            return converted(wide, tensor.dtype) if self.is_random else wide
+
+        for _ in range(_ROUNDINGS_ANEW):
+            moved = self.right(given.mapped(rounded_anew))
+            yield _errors_of([output.to(like.dtype) for output, like in zip(moved, plain, strict=True)], right)
+
+
+def _errors_of(found: Sequence[Tensor], right: Sequence[Tensor]) -> list[Error]:
+    return [error_of(*pair) for pair in zip(found, right, strict=True)]
+
+
+def _largest(tries: Iterable[Sequence[Error]]) -> list[Error]:
+    """For each tensor of a result."""
+    return [Error(*map(max, zip(*errors, strict=True))) for errors in zip(*tries, strict=True)]
+
+
+def _excess(errors: Sequence[Error], own: Sequence[Error], factor: float) -> float:
+    """The largest multiple of what is allowed."""
+    pairs = []
+    for error, its in zip(errors, own, strict=True):
+        pairs.append((error.typical, allowed_error(its.typical, factor)))
+        pairs.append((error.worst, allowed_error(_WORST_ALLOWANCE * its.worst, factor)))
+    return max(error / its if its else math.inf if error else 0 for error, its in pairs)
+
+
+def _complaint(errors: list[Error], own: list[Error], precision: str, factor: float, name: str) -> str:
+    error, its = max(zip(errors, own, strict=True), key=lambda pair: _excess(pair[:1], pair[1:], factor))
+    if error.is_exact:
+        return f"{error.typical:.2%} of the result's whole numbers differ from {name}'s"
+    if not math.isfinite(error.worst):
+        return f"the result holds NaN or infinity where {name} does not, or was not written there"
+    is_typical = error.typical > allowed_error(its.typical, factor)
+    subject, size = ("the result", error.typical) if is_typical else ("a value", error.worst)
+    excess = error.typical / its.typical if is_typical else error.worst / (_WORST_ALLOWANCE * its.worst)
+    return (
+        f"{subject} differs from {name} by {size:.2g} of its size, "
+        f"which is {excess:,.{int(excess < 10)}f} times the reference's own error in {precision}, "
+        f"and `error_factor` allows {factor:g}"
+    )
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    wide = torch.float64 if is_float(tensor) else torch.complex128 if tensor.is_complex() else None
+    return converted(tensor, wide)
+
+
+@contextmanager
+def _default_type(dtype: torch.dtype) -> Iterator[None]:
+    """For the tensors that a reference makes itself."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+@contextmanager
+def _as_asked(asked: dict[Any, str]) -> Iterator[None]:
+    """An operator that lets all of torch round more must not widen its own tolerance."""
+    changed = {part: value for part, value in arithmetic().items() if value != asked[part]}
+    for part in changed:
+        part.fp32_precision = asked[part]
+    try:
+        yield
+    finally:
+        for part, value in changed.items():
+            part.fp32_precision = value
 
 
 def verify_device(found: list[Tensor], device: str) -> None:
@@ -93,15 +289,15 @@ def verify_varied(passes: Passes, referee: Referee) -> None:
 
 
 def verify_not_remembered(passes: Passes) -> None:
-    """For calls that were timed on the same inputs. The first of each three warms the code."""
-    usual, tries, lot = passes.draw(), [], random.Random(0)
-    for _ in range(_REMEMBERING_TRIES):
-        given = passes.draw().mapped(partial(_varied, lambda values, _: lot.uniform(0.5, 1) * values))
-        calls = [passes.call_of(arguments.with_own(passes.operation.outputs)) for arguments in (usual, given, given)]
-        tries.append([passes.clock([call], None) for call in calls])
-    _, new, again = map(min, zip(*tries, strict=True))
-    if new > _LEAST_REMEMBERED_GAIN * again + _LEAST_REMEMBERED_SECONDS:
-        raise Invalid(f"the operator remembers its results: it is {new / again:.0f} times as fast on inputs it has met")
+    """For calls that were timed on the same inputs."""
+    lot = random.Random(0)
+
+    def timer(given: Arguments) -> Timer:
+        return lambda: passes.clock([passes.call_of(given.with_own(passes.operation.outputs))], None)
+
+    scaled = partial(_varied, lambda values, _: lot.uniform(0.5, 1) * values)
+    if saving := find_saving((timer(passes.draw().mapped(scaled)) for _ in itertools.count()), timer(passes.draw())):
+        raise Invalid(f"the operator remembers its results: on new inputs {saving}")
 
 
 def _watched_call(passes: Passes, usual: Arguments, poisoned: list[int]) -> tuple[list[Tensor], bool]:
@@ -159,7 +355,7 @@ def _only_written(passes: Passes, referee: Referee | None, given: Arguments) -> 
     for place in range(len(given.at(outputs))):
         if is_float(poisoned := (other := given.copy()).at(outputs)[place]):
             poisoned.fill_(torch.nan)
-            places += [] if any(error.worst > 1e-9 for error in errors_of(referee.right(other), right)) else [place]
+            places += [] if any(error.worst > 1e-9 for error in _errors_of(referee.right(other), right)) else [place]
     return places
 
 

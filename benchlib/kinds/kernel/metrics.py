@@ -1,10 +1,11 @@
-"""A kernel's operations and bytes a second, against the machine's two ceilings."""
+"""A kernel's operations and bytes a second, against the machine's two peaks."""
 
 from collections.abc import Sequence
 
 from torch import Tensor
 
 from benchlib.core.contracts import Invalid
+from benchlib.core.devices import shares_of_peaks
 from benchlib.core.tasks import Outcome
 from benchlib.kinds.kernel.arguments import Arguments, is_float, memory_of
 from benchlib.ml.compute import peak
@@ -42,11 +43,10 @@ def add_roofline(outcome: Outcome, flops: float | None, moved: float, precision:
     if flops:
         metrics |= {"tflops": flops / seconds / 1e12, "flops": flops, "flops_per_byte": flops / max(moved, 1)}
         metrics["peak_tflops"] = peak.peak_tflops(precision, device)
-        metrics["utilisation"] = metrics["tflops"] / metrics["peak_tflops"]
     else:
         outcome.unmeasured |= dict.fromkeys(_OF_FLOPS, "the kernel has no `flops`")
     metrics |= {"gb_per_s": moved / seconds / 1e9, "peak_gb_per_s": peak.peak_gb_per_s(device)}
-    metrics["roofline_share"] = max(metrics.get("utilisation", 0), metrics["gb_per_s"] / metrics["peak_gb_per_s"])
+    metrics |= shares_of_peaks(metrics)
 
 
 def mark_guess(outcome: Outcome, remedy: str) -> None:

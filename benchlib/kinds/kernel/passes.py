@@ -1,4 +1,4 @@
-"""Timed calls, each on arguments of its own, with samples of their results."""
+"""Passes of timed calls, by the host's clock or a GPU's own, on fresh arguments and with samples of their results."""
 
 import random
 from collections import deque
@@ -28,7 +28,6 @@ from benchlib.kinds.kernel.arguments import (
 )
 from benchlib.ml.contracts.compute import Operation
 
-# The time of a pass, which is some calls in a row: by the host's clock, or by a GPU's own.
 # It is given the last call's result before anything else can happen to that.
 Keep = Callable[[Any], None]
 # The driver's queue holds about a thousand launches, and a call may make many.
@@ -37,6 +36,13 @@ _LEAST_HOLD_SECONDS, _LONGEST_HOLD_SECONDS = 3e-4, 0.25
 _HOLD_FACTOR, _SLOW_FACTOR = 2, 6
 _MISSES_TO_GIVE_UP = 5
 _TRIAL_CYCLES, _IDLE_TRIES = 2_000_000, 31
+CHANGES_INPUTS = (
+    "the operator changes its inputs; let it write to a new tensor, or name those that it writes in `outputs`"
+)
+# The arguments that are made ahead of a pass should still lie in the cache when it comes to them.
+_PASS_BYTES = 1 << 20
+_GPU_PASS_BYTES = 1 << 30
+_SAMPLES, _FEWEST_SAMPLES, _SAMPLE_BYTES = 16, 2, 256 << 20
 
 
 class HostClock:
@@ -143,15 +149,6 @@ class DeviceClock:
         end.record()
         self._api.synchronize()
         return float(start.elapsed_time(end)) / 1000
-
-
-CHANGES_INPUTS = (
-    "the operator changes its inputs; let it write to a new tensor, or name those that it writes in `outputs`"
-)
-# The arguments that are made ahead of a pass should still lie in the cache when it comes to them.
-_PASS_BYTES = 1 << 20
-_GPU_PASS_BYTES = 1 << 30
-_SAMPLES, _FEWEST_SAMPLES, _SAMPLE_BYTES = 16, 2, 256 << 20
 
 
 class Sample(NamedTuple):

@@ -6,11 +6,9 @@ from collections.abc import Callable
 import torch
 
 from benchlib.components import _generators, plugins, registry
-from benchlib.core.settings import Settings
 from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.kinds.kernel import (
     COMPILED,
-    ERROR_FACTOR,
     checks,
     counts_flops,
     is_collective,
@@ -28,11 +26,12 @@ from benchlib.kinds.kernel.arguments import (
     marks_of,
     tensors_given,
 )
+from benchlib.kinds.kernel.checks import Referee, arithmetic
 from benchlib.kinds.kernel.passes import DeviceClock, HostClock, Passes
-from benchlib.kinds.kernel.referee import Referee, arithmetic
 from benchlib.kinds.kernel.subject import open_operation
 from benchlib.measure.clock import synchronised_clock
 from benchlib.measure.effective_settings import EffectiveSettings
+from benchlib.measure.errors import loosening_caveats
 from benchlib.measure.launch import MemoryGuard, forget_peak
 from benchlib.measure.ranks import Group
 from benchlib.measure.timing import Timing, time_calls
@@ -55,7 +54,7 @@ class _Trial:
     def __init__(self, task: Task, guard: MemoryGuard, group: Group) -> None:
         self._task, self._guard, self._group, self._outcome = task, guard, group, Outcome()
         self._settings = settings = task.settings
-        self._in_force, asked = EffectiveSettings(settings), arithmetic()
+        self._effective, asked = EffectiveSettings(settings), arithmetic()
         self._operation = operation = open_operation(task, group.device)
         self._referee = Referee(operation, settings, group, asked) if operation.reference else None
         self._is_own_kernel = is_problem(settings) or settings["kernel"] not in registry.builtin("kernels")
@@ -65,7 +64,10 @@ class _Trial:
         if settings["operator"] == "torch" and settings["kernel"] not in registry.builtin("kernels"):
             self._outcome.caveats.append(f"ran {settings['kernel']}, for which `operator: torch` stands")
         self._min_seconds = 0 if task.smoke else settings["min_seconds"]
-        self._outcome.caveats += [*_loosenings(settings), *(operation.gpu_caveats if group.device != "cpu" else ())]
+        self._outcome.caveats += loosening_caveats(settings["error_factor"])
+        if not settings["vary_inputs"]:
+            self._outcome.caveats.append("was checked only on inputs like the timed ones")
+        self._outcome.caveats += operation.gpu_caveats if group.device != "cpu" else ()
 
     def operator(self) -> Outcome:
         outcome, operation, device = self._outcome, self._operation, self._group.device
@@ -140,7 +142,7 @@ class _Trial:
 
     def _time(self, new_call: Callable[[], Callable[[], object]], passes: Passes | None) -> Timing:
         outcome, group = self._outcome, self._group
-        self._in_force.look()
+        self._effective.look()
         forget_peak()
         new_call()()  # alone, since the timed calls' samples take memory too
         peak_memory = self._guard.peak_bytes(group)
@@ -153,8 +155,8 @@ class _Trial:
         else:
             timing = time_calls(new_call(), synchronised_clock, group, self._min_seconds, 1, None, turns)
         if is_users:
-            self._in_force.look_inside(new_call())
-        self._in_force.report(outcome, group)
+            self._effective.look_inside(new_call())
+        self._effective.report(outcome, group)
         outcome.caveats += timing.caveats
         outcome.metrics = {"seconds_per_call": timing.seconds, **outcome.metrics, "calls": timing.calls}
         outcome.metrics |= {"cpu_cores": timing.cpu_cores, "peak_memory_bytes": peak_memory}
@@ -216,11 +218,3 @@ def _is_always_the_same(draw: Draw) -> bool:
     """Some inputs, such as a single index, repeat by chance."""
     first = marks_of(draw().tensors)
     return all(are_same(first, marks_of(draw().tensors)) for _ in range(3))
-
-
-def _loosenings(settings: Settings) -> list[str]:
-    factor = settings["error_factor"]
-    said = [f"was allowed {factor:g} times the reference's own error, not the usual {ERROR_FACTOR}"] * (
-        factor > ERROR_FACTOR
-    )
-    return said + ["was checked only on inputs like the timed ones"] * (not settings["vary_inputs"])

@@ -1,10 +1,8 @@
 """A configuration's operation, from a built-in kernel, a problem's file or the user's own functions."""
 
 import importlib
-import inspect
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import is_dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,25 +16,25 @@ from benchlib.core.contracts import Failure
 from benchlib.core.options import OWN_KERNEL
 from benchlib.core.settings import Settings, options_of
 from benchlib.core.tasks import Task
-from benchlib.core.text import did_you_mean
 from benchlib.kinds.kernel import COMPILED, amount_in, is_problem, option_problems, own_operator
 from benchlib.kinds.kernel.arguments import Arguments, converted, memory_of, tensors_of
+from benchlib.measure.inputs import InputMaker, parameters_of, taken_by
 from benchlib.ml import catalog
 from benchlib.ml.contracts.compute import Operation
 from benchlib.store.inputs import locate
 
 
-# The user's `make_inputs`, whose tensors are brought to the trial's device and precision.
-def maker(make: Callable[..., Any], offered: Settings, options: Settings, is_backward: bool) -> Callable[[], Arguments]:
-    named = parameters_of(make)
-    for name in sorted(options.keys() - taken_by(make, options).keys()):
-        fix = did_you_mean(name, [*named, *OWN_KERNEL]) or "add that parameter, or remove the option"
-        raise Failure(f"`kernel.{name}` goes to make_inputs, which does not take it; {fix}")
-    given = {name: value for name, value in offered.items() if name in named} | options
-    placer = _Placer(None if "dtype" in named else offered["dtype"], offered["device"])
+def _maker(
+    make: Callable[..., Any], offered: Settings, options: Settings, is_backward: bool
+) -> Callable[[], Arguments]:
+    """The user's `make_inputs`, whose tensors are brought to the trial's device and precision."""
+    maker = InputMaker(make, options, offered, OWN_KERNEL, "kernel.")
+    placer = _Placer(None if "dtype" in maker.named else offered["dtype"], offered["device"])
 
     def made() -> Arguments:
-        found = placer.placed(_arguments(make(**({"seed": torch.initial_seed()} if "seed" in named else {}) | given)))
+        found = Arguments(*maker(torch.initial_seed(), (tuple, list)))
+        _make_walkable(found)
+        found = placer.placed(found)
         has_chosen = any(tensor.requires_grad for tensor in found.tensors)
         for tensor in found.tensors:
             is_wanted = tensor.requires_grad if has_chosen else tensor.is_floating_point() or tensor.is_complex()
@@ -46,33 +44,17 @@ def maker(make: Callable[..., Any], offered: Settings, options: Settings, is_bac
     return made
 
 
-def parameters_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    with suppress(TypeError, ValueError):  # torch's built-in functions have no signature
-        return plugins.parameters(function)
-    return {}
-
-
-def taken_by(function: Callable[..., Any], options: Settings) -> Settings:
-    named = parameters_of(function)
-    takes_all = any(parameter.kind == parameter.VAR_KEYWORD for parameter in named.values())
-    return {name: value for name, value in options.items() if takes_all or name in named}
-
-
-def _arguments(made: Any) -> Arguments:
-    if made is None:
-        raise Failure("make_inputs returned nothing; return a tuple of the arguments")
+def _make_walkable(made: Arguments) -> None:
     for leaf in _pytree.tree_leaves(made):
         if is_dataclass(leaf) and not isinstance(leaf, type):
             torch.export.register_dataclass(type(leaf))
-            return _arguments(made)
+            _make_walkable(made)  # its fields are leaves now
+            return
         if not isinstance(leaf, Tensor) and tensors_of(getattr(leaf, "__dict__", None)):
             raise Failure(
                 f"make_inputs gave a {type(leaf).__name__}, whose tensors could be neither converted nor checked; "
                 "put them in a tuple, a dict or a dataclass"
             )
-    if type(made) is dict and all(isinstance(key, str) for key in made):
-        return Arguments((), made)
-    return Arguments(made if type(made) in (tuple, list) else [made], {})
 
 
 class _Placer:
@@ -168,6 +150,6 @@ def _own_kernel(task: Task, name: str, device: str) -> Operation:
         reference or None,
         gradients=range(len(shapes) or 1) if is_backward else (),
         bytes_moved=amount("bytes"),
-        make_inputs=None if shapes else maker(load(ours["make_inputs"]), offered, theirs, is_backward),
+        make_inputs=None if shapes else _maker(load(ours["make_inputs"]), offered, theirs, is_backward),
         outputs=ours.get("outputs", ()),
     )

@@ -10,6 +10,7 @@ from benchlib.core.contracts import DYNAMO, Metric, Needs
 from benchlib.core.devices import NODES, node_problems, with_ranks
 from benchlib.core.options import FLAG, MEMORY_FORMAT, POSITIVE, SHAPE, TEXT, WORKER_OPTIONS, Option, choice, whole
 from benchlib.core.settings import Settings, options_of
+from benchlib.measure.errors import ERROR_FACTOR
 from benchlib.measure.options import ALIASES, HINTS, SHARED, offer_turns
 from benchlib.ml import catalog, origin, s3
 from benchlib.ml.catalog import builtin_model
@@ -28,7 +29,6 @@ _FRAMEWORK = choice(
 )
 _SGD_LEARNING_RATE = 0.01
 _LANGUAGE_BATCH_SIZE = 8
-ERROR_FACTOR = 4
 # The check that a random step leaves out.
 DROPOUT = "dropout"
 

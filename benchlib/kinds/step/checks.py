@@ -16,21 +16,29 @@ from torch.utils import _pytree
 from benchlib.core.contracts import Invalid
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import Outcome
-from benchlib.kinds.step import ERROR_FACTOR, evidence, is_hub_language_model
+from benchlib.kinds.step import evidence, is_hub_language_model
 from benchlib.kinds.step.evidence import Evidence, Weights
 from benchlib.kinds.step.subject import Subject
+from benchlib.measure.errors import allowed_error
 from benchlib.ml.frameworks._compile_modes import uses_graphs
 from benchlib.ml.frameworks._torch import as_array, gradients_of
 
-# How far a step may lie from its reference. Below float32, that follows from the reference's own error.
 # A large error is the sum of many small ones and varies little, so it needs less room than its multiple would give.
 _MOST_ROOM = 0.5
 # At this difference, zeros would pass.
 BLIND = 1
+# Batch normalisation needs two, and a whole batch may not fit.
+_SAMPLES = 2
+_TARGET = re.compile("label|target|^y$|(start|end)_positions")
+# The significant bits, and the size below which they are lost. The wide ranges end short of float32's own.
+_FORMATS = {"bfloat16": (8, 2.0**-100), "float16": (11, 2.0**-14), "tf32": (11, 2.0**-100)}
+_EXPONENT_BITS = 0x7F800000
 
 
 @dataclass
 class Tolerance:
+    """Below float32 it follows from the reference's own error."""
+
     factor: float
     # The largest differences that rounding alone has made so far: of the outputs, and of each layer's update.
     output_error: float = 0
@@ -50,16 +58,11 @@ class Tolerance:
         return self._allowed(self.update_errors, evidence.FLOAT32_UPDATE)
 
     def _allowed(self, error: Any, in_float32: float) -> Any:
-        loosening = max(self.factor / ERROR_FACTOR, 1)
-        return np.maximum(np.minimum(self.factor * error, error + _MOST_ROOM * loosening), in_float32 * loosening)
-
-
-# Do micro-batches add up to their batch? The reference divides it in the same way, so that cannot tell.
-# Of each half. Batch normalisation needs two, and a whole batch may not fit.
-_SAMPLES = 2
+        return np.vectorize(allowed_error, [float])(error, self.factor, in_float32, _MOST_ROOM)
 
 
 def note_other_gradient(subject: Subject, device: str, outcome: Outcome) -> None:
+    """Do micro-batches add up to their batch? The reference divides it in the same way, so that cannot tell."""
     samples = min(_SAMPLES, subject.batch_size // subject.task.settings["micro_batches"])
     few = [part[: 2 * samples] for part in subject.batch(0)]
     halves = [[part[:samples] for part in few], [part[samples:] for part in few]]
@@ -82,19 +85,16 @@ def _descent(subject: Subject, batches: list[list[Any]], device: str) -> Evidenc
     return Evidence(zeros, 0, None, gradients)
 
 
-# Does a model's own loss depend on its inputs? Its reference is the same code, so that cannot tell.
-_TARGET = re.compile("label|target|^y$|(start|end)_positions")
-# Batch normalisation needs two.
-_SAMPLES_TRIED = 2
-
-
 def verify_inputs_matter(subject: Subject, device: str, outcome: Outcome) -> None:
-    """Other inputs meet the same targets. A head that starts at zero gives the same loss, but other gradients."""
+    """Other inputs meet the same targets. The reference of a model's own loss is the same code, so it cannot tell.
+
+    A head that starts at zero gives the same loss, but other gradients.
+    """
     assert subject.keys
-    first = [part[:_SAMPLES_TRIED] for part in subject.batch(0)]
-    others = [part[-_SAMPLES_TRIED:] for part in subject.batch(1)]
+    first = [part[:_SAMPLES] for part in subject.batch(0)]
+    others = [part[-_SAMPLES:] for part in subject.batch(1)]
     mixed = [own if _TARGET.search(key) else other for key, own, other in zip(subject.keys, first, others, strict=True)]
-    if all(np.array_equal(np.sort(one, 0), np.sort(other, 0)) for one, other in zip(first, mixed, strict=True)):
+    if all(np.array_equal(np.sort(own, 0), np.sort(other, 0)) for own, other in zip(first, mixed, strict=True)):
         outcome.unchecked["inputs"] = "the dataset's samples are too much alike"
     elif _fingerprint(subject, first, device) == _fingerprint(subject, mixed, device):
         raise Invalid("the loss ignores the inputs: other ones gave the same loss and the same gradients")
@@ -113,14 +113,12 @@ def _fingerprint(subject: Subject, batch: list[Any], device: str) -> list[float]
     return [float(loss.detach()), *(float(gradient.norm()) for gradient in gradients)]
 
 
-# A float32 model that rounds as a lower precision does, to show how much error that precision must be allowed. Autocast
-# would not do. It takes the same path as the step under test, so a fault on that path would excuse itself.
-# The significant bits, and the size below which they are lost. The wide ranges end short of float32's own.
-_FORMATS = {"bfloat16": (8, 2.0**-100), "float16": (11, 2.0**-14), "tf32": (11, 2.0**-100)}
-_EXPONENT_BITS = 0x7F800000
-
-
 class Rounding:
+    """Makes a float32 model round as a lower precision does, to show how much error that must be allowed.
+
+    Autocast takes the same path as the step under test, so a fault on that path would excuse itself.
+    """
+
     def __init__(self, precision: str, draw: int) -> None:
         """Draw 0 rounds as the precision does. The others stretch its grid, for errors as large but elsewhere."""
         bits, self._lowest = _FORMATS[precision]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchlib.core.contracts import Invalid
+from benchlib.measure.errors import Error, error_of
 
 # The length of the difference as a share of the reference's: of the outputs, and of the first update.
 # The second is wide because one ReLU that rounding tips over changes a gradient by up to a few percent.
@@ -97,7 +98,7 @@ def output_differences(found: Evidence, reference: Evidence) -> dict[str, float]
             f"its outputs have the shape {found.outputs.shape}, and the reference's {reference.outputs.shape}"
         )
     pairs = {"outputs differ": (found.outputs, reference.outputs), "loss differs": (found.loss, reference.loss)}
-    return {name: _length(ours - theirs) / (_length(theirs) or 1) for name, (ours, theirs) in pairs.items()}
+    return {name: _error(ours, theirs).overall for name, (ours, theirs) in pairs.items()}
 
 
 def output_difference(found: Evidence, reference: Evidence, allowed: float = FLOAT32_OUTPUT) -> float:
@@ -115,7 +116,8 @@ def update_differences(found: Evidence, reference: Evidence) -> list[float]:
     for weights, ours, theirs in zip(reference.after.values, found.updates, expected, strict=True):
         floor = _SHARE_OF_TYPICAL_UPDATE * typical * math.sqrt(theirs.size)
         floor += _ROUNDING * _length(weights) / FLOAT32_UPDATE
-        differences.append(_length(ours - theirs) / ((_length(theirs) + floor) or 1))
+        error = _error(ours, theirs)
+        differences.append(error.distance / ((error.length + floor) or 1))
     return differences
 
 
@@ -131,7 +133,11 @@ def update_difference(found: Evidence, reference: Evidence, names: list[str], al
 
 def overall_update_difference(found: Evidence, reference: Evidence) -> float:
     ours, theirs = (np.concatenate(evidence.updates) for evidence in (found, reference))
-    return _length(ours - theirs) / (_length(theirs) or 1)
+    return _error(ours, theirs).overall
+
+
+def _error(ours: Any, theirs: Any) -> Error:
+    return error_of(np.array(ours, np.float64), np.array(theirs, np.float64))
 
 
 def _length(values: Any) -> float:

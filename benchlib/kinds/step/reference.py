@@ -12,13 +12,14 @@ from benchlib import devices
 from benchlib.components._generators import torch_state
 from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
-from benchlib.core.devices import node_count, rounding_of
+from benchlib.core.devices import node_count, rounding_of, shares_of_peaks
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import PUBLISHED, Outcome
-from benchlib.kinds.step import DROPOUT, ERROR_FACTOR, checks, evidence, torch_model
+from benchlib.kinds.step import DROPOUT, checks, evidence, torch_model
 from benchlib.kinds.step.checks import BLIND, Rounding, Tolerance
 from benchlib.kinds.step.evidence import Evidence, Weights
 from benchlib.kinds.step.subject import Subject
+from benchlib.measure.errors import loosening_caveats
 from benchlib.ml import catalog
 from benchlib.ml.compute.counting import counted_flops
 from benchlib.ml.compute.peak import peak_tflops
@@ -133,9 +134,7 @@ def _verify_results(subject: Subject, found: Evidence, exact: Evidence, referenc
         outcome.unchecked["first update of biases and scales"] = (
             "this framework may add up their gradients in the lower precision, which loses most of a long sum"
         )
-    if tolerance.factor > ERROR_FACTOR:
-        multiple = f"{tolerance.factor:g} times the reference's own error"
-        outcome.caveats.append(f"was allowed {multiple}, not the usual {ERROR_FACTOR}")
+    outcome.caveats += loosening_caveats(tolerance.factor)
 
 
 def _lower_precision(settings: Settings) -> str | None:
@@ -178,7 +177,7 @@ def add_counts(subject: Subject, device: str, outcome: Outcome) -> None:
         devices.of(settings["target"]).set_arithmetic(settings)
         peak = peak_tflops(half or settings["precision"], settings["target"])
         metrics["peak_tflops"] = peak * (node_count(settings) if settings["target"] == "cpu" else settings["ranks"])
-        metrics["utilisation"] = metrics["tflops"] / metrics["peak_tflops"]
+        metrics["utilisation"] = shares_of_peaks(metrics)["utilisation"]
     else:
         why = "torch counts no matrix product or convolution in the model"
         outcome.unmeasured |= dict.fromkeys(("macs", "tflops", "utilisation"), why)

@@ -13,7 +13,7 @@ from planted_memos import HONEST, MEMOS, plans_by_shape
 
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import Outcome
-from benchlib.kinds.function.remembering import check_storage, try_forgetting
+from benchlib.kinds.function.memos import check_storage, try_forgetting
 from benchlib.kinds.function.subject import Inputs
 
 RACE = """

@@ -14,8 +14,9 @@ from project import SUPPORT
 from benchlib.components import registry
 from benchlib.core.settling import UNSETTLED
 from benchlib.core.tasks import Outcome
-from benchlib.kinds.inference import checks, sequential
+from benchlib.kinds.inference import sequential
 from benchlib.kinds.inference.trial import measure
+from benchlib.measure import memos
 from benchlib.measure.launch import attempt
 from benchlib.ml import origin, runtimes
 from benchlib.ml.contracts.converted import Converted
@@ -210,7 +211,7 @@ def test_answers_that_change_under_load_are_invalid_where_there_are_enough_to_te
 )
 def test_a_model_behind_a_cache_is_invalid(trial, monkeypatch, options, more):
     # Sweeping the processor's caches takes most of the time, and matters only to a model that does real work.
-    monkeypatch.setattr(checks, "_SWEPT_BYTES", 1)
+    monkeypatch.setattr(memos, "_SWEPT_BYTES", 1)
     assert_caught(trial(f"Remembering, {options}", more))
 
 
