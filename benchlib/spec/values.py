@@ -1,17 +1,19 @@
 """Reading a written value as its option's type, and checking it against that option's JSON Schema."""
 
 import math
+import operator
 import re
 from collections.abc import Collection, Iterable
 from decimal import Decimal
-from typing import Any
-
-from jsonschema import Draft202012Validator, ValidationError
+from typing import TYPE_CHECKING, Any
 
 from benchlib.core.options import Schema
 from benchlib.core.settings import as_list, spelled
 from benchlib.core.text import did_you_mean
 from benchlib.spec.document import Items, Node, Pairs, Problems, Text
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
 
 _NUMBER = re.compile(r"[-+]?(\d+(_\d+)*(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _BOOLEANS = {"true": True, "false": False}
@@ -25,6 +27,13 @@ _TYPE_NAMES = {
     "array": "a list",
     "object": "a mapping",
 }
+_JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
+_BOUNDS = {
+    "minimum": operator.ge,
+    "maximum": operator.le,
+    "exclusiveMinimum": operator.gt,
+    "exclusiveMaximum": operator.lt,
+}
 
 INVALID: Any = object()
 
@@ -32,6 +41,10 @@ INVALID: Any = object()
 def read(node: Node, schema: Schema, name: str, problems: Problems) -> Any:
     """The value, or INVALID once its problems are noted."""
     value = _interpret(node, schema)
+    if _is_plainly_valid(value, schema):
+        return value
+    from jsonschema import Draft202012Validator
+
     errors = list(Draft202012Validator(schema).iter_errors(value))
     for error in errors:
         _note(error, node, name, problems)
@@ -115,7 +128,36 @@ def _untyped(text: Text) -> Any:
     return spelled(str(text)) if isinstance(amount, float) and repr(amount) != text else amount
 
 
-def _note(error: ValidationError, node: Node, name: str, problems: Problems) -> None:
+def _is_plainly_valid(value: Any, schema: Schema | bool) -> bool:
+    """Spares most specs the slow import of jsonschema, which judges whatever this does not accept."""
+    if isinstance(schema, bool):
+        return schema
+    return all(_plainly_meets(value, keyword, schema) for keyword in schema)
+
+
+def _plainly_meets(value: Any, keyword: str, schema: Schema) -> bool:
+    wanted, sort = schema[keyword], _JSON_TYPES.get(type(value))
+    match keyword, sort:
+        case "type", _:
+            allowed = wanted if isinstance(wanted, list) else [wanted]
+            return sort in allowed or (sort == "integer" and "number" in allowed)
+        case "enum", "string":
+            return value in wanted
+        case _, "integer" | "number" if keyword in _BOUNDS:
+            return bool(_BOUNDS[keyword](value, wanted))
+        case "minItems", "array":
+            return bool(len(value) >= wanted)
+        case "items", _:
+            return sort != "array" or all(_is_plainly_valid(item, wanted) for item in value)
+        case "required", "object":
+            return all(key in value for key in wanted)
+        case "properties" | "additionalProperties", "object":
+            known, others = schema.get("properties", {}), schema.get("additionalProperties", True)
+            return all(_is_plainly_valid(item, known.get(key, others)) for key, item in value.items())
+    return keyword in ("default", "examples", "synonyms")
+
+
+def _note(error: "ValidationError", node: Node, name: str, problems: Problems) -> None:
     for step in error.absolute_path:
         if isinstance(node, Pairs):
             node, name = node[known_spelling(str(step), node)], f"{name}.{step}"
@@ -130,7 +172,7 @@ def _note(error: ValidationError, node: Node, name: str, problems: Problems) -> 
         problems.add(node.place, f"{name} {_complaint(error, node, schema)}")
 
 
-def _complaint(error: ValidationError, node: Node, schema: Schema) -> str:
+def _complaint(error: "ValidationError", node: Node, schema: Schema) -> str:
     found, limit = shown(node), error.validator_value
     match error.validator:
         case "type":
