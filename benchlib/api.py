@@ -16,7 +16,7 @@ from benchlib.report.findings import Findings, findings_of
 from benchlib.report.json_forms import spec_json
 from benchlib.report.leaderboards import imported_entries
 from benchlib.report.notebook import fragment
-from benchlib.results.csv_files import read_csv
+from benchlib.results.csv_files import frame_of, read_csv
 from benchlib.spec.document import text_of
 from benchlib.spec.load import load_specs, load_text
 from benchlib.spec.model import Spec
@@ -47,12 +47,6 @@ def _plain_errors() -> Iterator[None]:
         raise Error(complaint(error)) from None
 
 
-def _frame(rows: list[dict[str, str]]) -> "pd.DataFrame":
-    from benchlib.results.frames import frame_of
-
-    return frame_of(rows)
-
-
 class Results:
     """A spec's tables and charts as they were when it was run or opened."""
 
@@ -73,15 +67,15 @@ class Results:
 
     @cached_property
     def trials(self) -> "pd.DataFrame":
-        return _frame(self._trials)
+        return frame_of(self._trials)
 
     @cached_property
     def summary(self) -> "pd.DataFrame":
-        return _frame(self._summary)
+        return frame_of(self._summary)
 
     @cached_property
     def tables(self) -> "dict[str, pd.DataFrame]":
-        return {name: _frame(rows) for name, rows in self._tables.items()}
+        return {name: frame_of(rows) for name, rows in self._tables.items()}
 
     @cached_property
     def charts(self) -> "dict[str, alt.LayerChart]":

@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from benchlib.core.contracts import Refusal
-from benchlib.results.columns import COLUMNS
+from benchlib.results.csv_files import COLUMNS
 from benchlib.spec.load import load_specs
 from benchlib.spec.model import Spec
 

@@ -11,8 +11,8 @@ _NOT_CHECKED = "which benchlib could not tell from a cache within its tries and 
 
 def why_unseen(rival: Measured, baseline: Measured) -> str | None:
     """From the copies that their trials read of the files that differ."""
-    sides = (rival, baseline)
-    if not all(side.valid for side in sides):
+    pair = (rival, baseline)
+    if not all(measured.valid for measured in pair):
         return None
     if _are_revisions(rival, baseline):
         return _why_revisions_unseen(rival, baseline)
@@ -21,11 +21,13 @@ def why_unseen(rival: Measured, baseline: Measured) -> str | None:
             f"the sides differ in {_listed(shared)}, and both got one copy; let each find its own under `source`, "
             'as with cwd: "{source}" for a command'
         )
-    ours, theirs = ({name: made for record in side.valid for name, made in record.derived.items()} for side in sides)
-    derived, doubt = _doubted(ours.keys() & theirs.keys(), ours, theirs)
+    ours, theirs = (
+        {name: made for record in measured.valid for name, made in record.derived.items()} for measured in pair
+    )
+    derived, why = _suspected_caches(ours.keys() & theirs.keys(), ours, theirs)
     if derived and _differing(rival, baseline):
         return (
-            f"the sides share {_listed(derived)}, {doubt}; give each a cache of its own, "
+            f"the sides share {_listed(derived)}, {why}; give each a cache of its own, "
             'as with cwd: "{source}" for a command, and list data under `inputs`'
         )
     if not _met_a_difference(rival, baseline) and (unread := _unread(rival, baseline)):
@@ -38,7 +40,7 @@ def why_unseen(rival: Measured, baseline: Measured) -> str | None:
 
 def why_dropped(rival: Measured, baseline: Measured) -> str | None:
     """A change that can no longer run a case would otherwise pass on the other cases."""
-    sources = {side.identity.get("settings", {}).get("source") for side in (rival, baseline)}
+    sources = {measured.identity.get("settings", {}).get("source") for measured in (rival, baseline)}
     is_change = _are_revisions(rival, baseline) or len(sources) > 1
     if is_change and baseline.valid and {record.status for record in rival.records} == {"unsupported"}:
         cause = rival.records[0].reason
@@ -70,18 +72,21 @@ def _why_revisions_unseen(rival: Measured, baseline: Measured) -> str | None:
 
 def _why_caches_hide(rival: Measured, baseline: Measured) -> str | None:
     """Only the first round looks for derived files."""
-    made = [next((record.derived for record in side.valid if record.repeat == 1), None) for side in (rival, baseline)]
+    made = [
+        next((record.derived for record in measured.valid if record.repeat == 1), None)
+        for measured in (rival, baseline)
+    ]
     ours, theirs = made
     if ours is None or theirs is None:
         return None
-    names, doubt = _doubted({*ours, *theirs}, ours, theirs)
+    names, why = _suspected_caches({*ours, *theirs}, ours, theirs)
     fix = f"for a cache write `{UNSHARED}: [{', '.join(names)}]`, and list data under `inputs`"
-    if doubt == _NOT_CHECKED or len(names) > _MOST_NAMED:
+    if why == _NOT_CHECKED or len(names) > _MOST_NAMED:
         fix = f"list each cache or its folder under `{UNSHARED}`, and the data under `inputs`, where a glob will do"
-    return f"the revisions got your own {_listed(names)}, {doubt}; {fix}" if names else None
+    return f"the revisions got your own {_listed(names)}, {why}; {fix}" if names else None
 
 
-def _doubted(names: set[str], ours: dict[str, str], theirs: dict[str, str]) -> tuple[list[str], str]:
+def _suspected_caches(names: set[str], ours: dict[str, str], theirs: dict[str, str]) -> tuple[list[str], str]:
     """The shared files that may hide a change, and why."""
     unchecked = {name for name in names if UNCHECKED in (ours.get(name), theirs.get(name))}
     differing = [name for name in sorted(names - unchecked) if ours.get(name) != theirs.get(name)]
@@ -132,16 +137,16 @@ def _differing(rival: Measured, baseline: Measured) -> list[str]:
     return [name for name in sorted({*rival.own, *baseline.own}) if rival.own.get(name) != baseline.own.get(name)]
 
 
-def _copies_read(side: Measured, name: str) -> set[str]:
-    return {content for record in side.valid for content in record.read.get(name, ())}
+def _copies_read(measured: Measured, name: str) -> set[str]:
+    return {content for record in measured.valid for content in record.read.get(name, ())}
 
 
-def _took_another_copy(side: Measured, rival: Measured, name: str) -> bool:
+def _took_another_copy(measured: Measured, rival: Measured, name: str) -> bool:
     """In every trial, so that a backup or an editor that opens the file once does not count."""
-    read = [record.read.get(name, []) for record in side.valid]
-    if name not in side.own:
+    read = [record.read.get(name, []) for record in measured.valid]
+    if name not in measured.own:
         return all(rival.own[name] in contents for contents in read)
-    return all(contents and side.own[name] not in contents for contents in read)
+    return all(contents and measured.own[name] not in contents for contents in read)
 
 
 def _listed(names: list[str]) -> str:

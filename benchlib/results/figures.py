@@ -23,13 +23,12 @@ from benchlib.store.manifests import Manifest, TableOrder
 from benchlib.store.paths import Store
 from benchlib.store.records import Record, read_series
 
-# The tables with a row for each point of a series that trials recorded.
 _CURVE_COLUMNS = ("trial", "repeat", "epoch", "samples", "seconds", "training_seconds", "loss")
 # A shorter trial has no point, so its series need not be read.
 _SHORTEST_SECONDS = 0.5
 
 
-def curves(order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
+def _curves(order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
     """curves.csv: every evaluation of every training run."""
     rows = [
         measured.labels | {"configuration": measured.key, "trial": record.trial, "repeat": record.repeat} | point
@@ -42,11 +41,11 @@ def curves(order: TableOrder, configurations: list[Measured], store: Store) -> E
     yield "curves", columns, (row | row["scores"] for row in rows)
 
 
-def time_lines(order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
+def _time_lines(order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
     """telemetry.csv: what the machine did in the course of each trial."""
     rows = []
     for measured in configurations:
-        for record in (one for one in measured.records if one.duration_seconds > _SHORTEST_SECONDS):
+        for record in (record for record in measured.records if record.duration_seconds > _SHORTEST_SECONDS):
             series = read_series(store, record)
             for point in series.get("telemetry", []):
                 timed = any(start <= point["seconds"] <= end for start, end in series["timed"])
@@ -59,7 +58,7 @@ def time_lines(order: TableOrder, configurations: list[Measured], store: Store) 
 _Tables = dict[str, tuple[Sequence[str], list[dict[str, Any]]]]
 # A kind's traits choose from these.
 _OPTIONAL_TABLES: dict[str, Callable[[TableOrder, list[Measured], Store], ExtraTables]] = {
-    "curves": curves,
+    "curves": _curves,
     "speedups": scaling.speedups,
     "shares": shares.shares,
     "payback": payback.payback,
@@ -110,7 +109,7 @@ def figures_text(summary: Summary, records: dict[str, Record], extra: _Tables) -
 
 def extra_tables(order: TableOrder, measured: list[Measured], records: dict[str, Record], store: Store) -> _Tables:
     makers = [
-        time_lines,
+        _time_lines,
         tuning.gains,
         history_table,
         *(_OPTIONAL_TABLES[name] for name in traits_of(order.kind).tables),

@@ -1,4 +1,4 @@
-"""A configuration's records, as numbers."""
+"""A configuration's records as numbers, and the hardware that they come from."""
 
 import math
 from collections import Counter, defaultdict
@@ -78,7 +78,6 @@ class Measured(Subject):
         return list(dict.fromkeys(text for record in self.records for text in getattr(record, part)))
 
 
-# Keeping results from unlike hardware apart. On a cluster, a target's nodes need not be alike.
 def gpu_names(record: Record) -> list[str]:
     return [card["name"] for card in record.cards]
 
@@ -94,7 +93,7 @@ def _nodes(record: Record) -> list[dict[str, Any]]:
 
 
 def set_apart_unlike(configurations: list[Measured]) -> None:
-    """Only the trials on a target's most frequent sort of node count."""
+    """A target's nodes need not be alike, and only the trials on its most frequent sort of node count."""
     by_target = defaultdict(list)
     for measured in configurations:
         by_target[measured.settings.get("target", "")].append(measured)
@@ -110,7 +109,7 @@ def _keep_usual(configurations: list[Measured], likeness: Callable[[Record], Has
     for measured, record in valid:
         if likeness(record) not in usual:
             measured.left_out = [*measured.left_out, record.trial]
-            measured.records = [_left_out(one) if one is record else one for one in measured.records]
+            measured.records = [_left_out(other) if other is record else other for other in measured.records]
 
 
 def _sorts_of_node(record: Record) -> Hashable:

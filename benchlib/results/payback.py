@@ -7,7 +7,6 @@ from typing import Any
 
 from benchlib.core import stats
 from benchlib.core.settings import without
-from benchlib.ml.contracts.converted import IN_PLACE
 from benchlib.results.csv_files import ExtraTables, own_columns
 from benchlib.results.measured import Measured, Values
 from benchlib.results.verdicts import ratio_between
@@ -29,6 +28,8 @@ def payback(order: TableOrder, configurations: list[Measured], store: Store) -> 
     converted = [measured for measured in configurations if measured.values(_COSTS[0])]
     if order.smoke or order.route or not converted:
         return
+    from benchlib.ml.contracts.converted import IN_PLACE  # the report of other kinds need not load `ml`
+
     in_place = [measured for measured in configurations if measured.valid and IN_PLACE in measured.valid[0].observed]
     pairs = [(measured, _rival_in_place(measured, in_place)) for measured in converted]
     alpha = stats.ALPHA / max(sum(bool(rival) for _, rival in pairs), 1)
@@ -81,10 +82,10 @@ def _row(measured: Measured, rival: Measured | None, alpha: float, tolerance: fl
             return stats.mean([theirs[turn] - ours[turn] for turn in ours], alpha)
         return stats.unpaired_difference(list(theirs.values()), list(ours.values()), alpha)
 
-    saved = gained(lambda side: side.values(steady))
+    saved = gained(lambda case: case.values(steady))
     row |= dict(zip(("saved_seconds", "saved_seconds_low", "saved_seconds_high"), saved, strict=True))
     row |= _judged(
-        stats.verdict(ratio, "lower", tolerance), lambda epochs: gained(lambda side: _run(side, steady, epochs)), cost
+        stats.verdict(ratio, "lower", tolerance), lambda epochs: gained(lambda case: _run(case, steady, epochs)), cost
     )
     if steady == _FIRST:  # which may start workers, or fetch and unpack what later ones reuse
         notes.append("only a first epoch was timed, and later ones may differ; set `epochs: 2`")
@@ -93,9 +94,9 @@ def _row(measured: Measured, rival: Measured | None, alpha: float, tolerance: fl
     return row | {"note": "; ".join(filter(None, [row.get("note"), *notes]))}
 
 
-def _run(side: Measured, steady: str, epochs: int) -> Values:
+def _run(measured: Measured, steady: str, epochs: int) -> Values:
     """What each trial would have taken for so many epochs, with its start-up."""
-    startup, first, later = map(side.values, ("startup_seconds", _FIRST, steady))
+    startup, first, later = map(measured.values, ("startup_seconds", _FIRST, steady))
     return {turn: startup[turn] + first[turn] + (epochs - 1) * later[turn] for turn in first}
 
 

@@ -1,4 +1,8 @@
-"""predictions.csv: what a change should bring, worked out from measured parts."""
+"""predictions.csv: what a change should bring, worked out from measured parts.
+
+A data-parallel step on more processes is predicted by replaying its merged trace with longer transfers, as dPRO does.
+A loader's epoch is taken as a pipeline of loading and compute, in which one part is changed.
+"""
 
 import math
 import re
@@ -17,10 +21,38 @@ from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store
 from benchlib.store.records import Record
 
-# A data-parallel step on more processes, by replaying its merged trace with longer transfers, as dPRO does.
+_Model = Callable[[Record, Store], Iterator[tuple[str, float]]]
+_METRIC = "samples_per_s"
+_COLUMNS = ("what_if", "metric", "measured", "predicted", "low", "high", "ratio", "configuration")
+# With less of an epoch's steady part spent waiting, the loader could have gone faster than it did.
+_STALLED = 0.1
 _BACKENDS = "|".join(device.collectives for device in devices.known().values())
 _COLLECTIVE = re.compile(rf"^gloo:all_reduce|^({_BACKENDS}).*AllReduce")
 _UPDATE = "Optimizer.step"
+
+
+def predictions(what_ifs: _Model, order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
+    rows = []
+    for configuration in configurations:
+        rates = defaultdict(list)
+        for record in (record for record in configuration.valid if not record.smoke):
+            for change, factor in what_ifs(record, store):
+                rates[change].append((record.metrics[_METRIC], factor * record.metrics[_METRIC]))
+        for change, pairs in rates.items():
+            measured, predicted = map(stats.typical, zip(*pairs, strict=True))
+            cells = (change, _METRIC, measured.value, *predicted, predicted.value / measured.value, configuration.key)
+            rows.append(configuration.labels | dict(zip(_COLUMNS, cells, strict=True)))
+    if rows:
+        yield "predictions", [*configurations[0].labels, *_COLUMNS], rows
+
+
+def with_more_ranks(record: Record, store: Store) -> Iterator[tuple[str, float]]:
+    is_replicated = record.settings.get("parallel") != "fsdp"  # the replay knows only DDP's all-reduce
+    if is_replicated and record.settings["profile"] and (ranks := record.settings["ranks"]) > 1:
+        trace, step = read_cache(store.trace(record.name)), record.metrics["seconds_per_batch"]
+        for more in (2 * ranks, 4 * ranks) if trace else ():
+            if (added := added_seconds(trace, ranks, more)) is not None:
+                yield f"{more} ranks, each with the same batch and hardware", more / ranks * step / (step + added)
 
 
 class _Span(NamedTuple):
@@ -59,42 +91,8 @@ def _delay(buckets: list[_Span], stretch: float) -> float:
     return replayed - measured
 
 
-_Model = Callable[[Record, Store], Iterator[tuple[str, float]]]
-_METRIC = "samples_per_s"
-_COLUMNS = ("what_if", "metric", "measured", "predicted", "low", "high", "ratio", "configuration")
-
-
-def predictions(what_ifs: _Model, order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
-    rows = []
-    for configuration in configurations:
-        rates = defaultdict(list)
-        for record in (one for one in configuration.valid if not one.smoke):
-            for change, factor in what_ifs(record, store):
-                rates[change].append((record.metrics[_METRIC], factor * record.metrics[_METRIC]))
-        for change, pairs in rates.items():
-            measured, predicted = map(stats.typical, zip(*pairs, strict=True))
-            cells = (change, _METRIC, measured.value, *predicted, predicted.value / measured.value, configuration.key)
-            rows.append(configuration.labels | dict(zip(_COLUMNS, cells, strict=True)))
-    if rows:
-        yield "predictions", [*configurations[0].labels, *_COLUMNS], rows
-
-
-def with_more_ranks(record: Record, store: Store) -> Iterator[tuple[str, float]]:
-    is_replicated = record.settings.get("parallel") != "fsdp"  # the replay knows only DDP's all-reduce
-    if is_replicated and record.settings["profile"] and (ranks := record.settings["ranks"]) > 1:
-        trace, step = read_cache(store.trace(record.name)), record.metrics["seconds_per_batch"]
-        for more in (2 * ranks, 4 * ranks) if trace else ():
-            if (added := added_seconds(trace, ranks, more)) is not None:
-                yield f"{more} ranks, each with the same batch and hardware", more / ranks * step / (step + added)
-
-
-# A loader's epoch as a pipeline of loading and compute, to predict it with one part changed.
-# With less of an epoch's steady part spent waiting, the loader could have gone faster than it did.
-_STALLED = 0.1
-
-
 @dataclass(frozen=True)
-class Pipeline:
+class _Pipeline:
     """Seconds in an epoch. `loading` is what one process would take, and `cpu` is that of all processes."""
 
     first_batch: float
@@ -131,7 +129,7 @@ def what_ifs(record: Record) -> Iterator[tuple[str, float]]:
         yield "an accelerator twice as fast", epoch / faster.seconds
 
 
-def _pipeline(record: Record, epoch: float) -> Pipeline | None:
+def _pipeline(record: Record, epoch: float) -> _Pipeline | None:
     metrics, observed, settings = record.metrics, record.observed, record.settings
     workers, size = (observed.get(name, settings.get(name)) for name in ("workers", "batch_size"))
     if not (isinstance(workers, int) and isinstance(size, int) and size):
@@ -147,4 +145,4 @@ def _pipeline(record: Record, epoch: float) -> Pipeline | None:
         loading = workers * (steady - last_step)
     else:
         loading = min(cpu, workers * (steady - last_step))
-    return Pipeline(first, loading, compute, last_step, cpu, workers, record.machine["cores"])
+    return _Pipeline(first, loading, compute, last_step, cpu, workers, record.machine["cores"])

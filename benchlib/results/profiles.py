@@ -12,8 +12,7 @@ from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store
 from benchlib.store.records import Record, read_series
 
-# The generated model that is closest to a profiled one, as AI Matrix proposes one.
-COLUMNS = ("proposed_model", "proposed_batch_size", "parameters_ratio", "macs_ratio", "note")
+_PROPOSAL_COLUMNS = ("proposed_model", "proposed_batch_size", "parameters_ratio", "macs_ratio", "note")
 _WIDTHS = (32, 48, 64, 100, 128, 192, 256, 384, 512, 768, 1024)
 _OPTIONS_BY_FAMILY: dict[str, dict[str, Any]] = {
     "paradnn-fc": {
@@ -41,6 +40,48 @@ _OPTIONS_BY_FAMILY: dict[str, dict[str, Any]] = {
 _DECIDING_SHARE = 0.2
 # Depth and batch size decide less of a step's time than its weights and its products do.
 _LESSER_WEIGHT = 0.1
+_VIEWS = ("operator type", "layer")
+# The table of pairs grows with the square.
+_MOST_COMPARED = 200
+
+
+def profiles(order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
+    parts, proposals, mixes = [], [], {}
+    for measured in configurations:
+        valid = (record for record in measured.valid if record.settings["profile"])
+        if not (trials := [series for record in valid if "profile" in (series := read_series(store, record))]):
+            continue
+        named = measured.labels | {"configuration": measured.key}
+        seconds = {view: _mean([trial["profile"][view] for trial in trials]) for view in _VIEWS}
+        parts += [named | row for view in _VIEWS for row in _rows(view, seconds[view])]
+        mixes[measured.key] = seconds["operator type"]
+        proposals.append(named | _proposal(mixes[measured.key], measured.valid[0], trials[0]["arrays"]))
+    if not parts:
+        return
+    axes, compared = list(configurations[0].labels), list(mixes)[:_MOST_COMPARED]
+    pairs = (
+        {"configuration": key, "other": other, "similarity": _cosine(mixes[key], mixes[other])}
+        for key in compared
+        for other in compared
+    )
+    yield "profile", [*axes, "by", "part", "seconds", "share", "configuration"], parts
+    yield "similarity", ["configuration", "other", "similarity"], pairs
+    yield "proposals", [*axes, *_PROPOSAL_COLUMNS, "configuration"], proposals
+
+
+def _mean(trials: list[dict[str, float]]) -> dict[str, float]:
+    total: Counter[str] = sum(map(Counter, trials), Counter())
+    return {part: seconds / len(trials) for part, seconds in total.most_common()}
+
+
+def _rows(view: str, seconds: dict[str, float]) -> list[dict[str, Any]]:
+    total = sum(seconds.values())
+    return [{"by": view, "part": part, "seconds": spent, "share": spent / total} for part, spent in seconds.items()]
+
+
+def _cosine(one: dict[str, float], other: dict[str, float]) -> float:
+    shared = sum(seconds * other.get(part, 0) for part, seconds in one.items())
+    return shared / math.hypot(*one.values()) / math.hypot(*other.values())
 
 
 class _Candidate(NamedTuple):
@@ -50,8 +91,11 @@ class _Candidate(NamedTuple):
     arrays: int
 
 
-def proposal(seconds: dict[str, float], record: Record, arrays: int) -> dict[str, Any]:
-    """The profile picks the family. In it, the model and batch size come nearest in weights, products and depth."""
+def _proposal(seconds: dict[str, float], record: Record, arrays: int) -> dict[str, Any]:
+    """The generated model that is closest to a profiled one, as AI Matrix proposes one.
+
+    The profile picks the family. In it, the model and batch size come nearest in weights, products and depth.
+    """
     metrics, ranks = record.metrics, record.settings["ranks"]
     if "macs" not in metrics:
         return {"note": record.unmeasured["macs"]}
@@ -72,7 +116,7 @@ def proposal(seconds: dict[str, float], record: Record, arrays: int) -> dict[str
 
     best = min(_candidates(family), key=distance)
     written = ", ".join(f"{key}: {value}" for key, value in {"name": family, **best.options}.items())
-    return dict(zip(COLUMNS, (f"{{{written}}}", fitted_batch(best), *ratios(best), ""), strict=True))
+    return dict(zip(_PROPOSAL_COLUMNS, (f"{{{written}}}", fitted_batch(best), *ratios(best), ""), strict=True))
 
 
 def _family(seconds: dict[str, float]) -> str:
@@ -84,6 +128,8 @@ def _family(seconds: dict[str, float]) -> str:
 
 @cache
 def _candidates(family: str) -> list[_Candidate]:
+    # The tables of other kinds need not wait for `ml` to load.
+
     from benchlib.ml import catalog
     from benchlib.ml.models._bases import Described
 
@@ -92,47 +138,3 @@ def _candidates(family: str) -> list[_Candidate]:
     choices = (dict(zip(space, values, strict=True)) for values in itertools.product(*space.values()))
     described = ((options, model.describe(options)) for options in choices)
     return [_Candidate(options, net.parameters, net.macs, len(net.weights)) for options, net in described]
-
-
-_VIEWS = ("operator type", "layer")
-# The table of pairs grows with the square.
-_MOST_COMPARED = 200
-
-
-def profiles(order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
-    parts, proposals, mixes = [], [], {}
-    for measured in configurations:
-        valid = (record for record in measured.valid if record.settings["profile"])
-        if not (trials := [series for record in valid if "profile" in (series := read_series(store, record))]):
-            continue
-        named = measured.labels | {"configuration": measured.key}
-        seconds = {view: _mean([trial["profile"][view] for trial in trials]) for view in _VIEWS}
-        parts += [named | row for view in _VIEWS for row in _rows(view, seconds[view])]
-        mixes[measured.key] = seconds["operator type"]
-        proposals.append(named | proposal(mixes[measured.key], measured.valid[0], trials[0]["arrays"]))
-    if not parts:
-        return
-    axes, compared = list(configurations[0].labels), list(mixes)[:_MOST_COMPARED]
-    pairs = (
-        {"configuration": one, "other": other, "similarity": _cosine(mixes[one], mixes[other])}
-        for one in compared
-        for other in compared
-    )
-    yield "profile", [*axes, "by", "part", "seconds", "share", "configuration"], parts
-    yield "similarity", ["configuration", "other", "similarity"], pairs
-    yield "proposals", [*axes, *COLUMNS, "configuration"], proposals
-
-
-def _mean(trials: list[dict[str, float]]) -> dict[str, float]:
-    total: Counter[str] = sum(map(Counter, trials), Counter())
-    return {part: seconds / len(trials) for part, seconds in total.most_common()}
-
-
-def _rows(view: str, seconds: dict[str, float]) -> list[dict[str, Any]]:
-    total = sum(seconds.values())
-    return [{"by": view, "part": part, "seconds": spent, "share": spent / total} for part, spent in seconds.items()]
-
-
-def _cosine(one: dict[str, float], other: dict[str, float]) -> float:
-    shared = sum(seconds * other.get(part, 0) for part, seconds in one.items())
-    return shared / math.hypot(*one.values()) / math.hypot(*other.values())

@@ -1,4 +1,4 @@
-"""Reading the records that a table order names."""
+"""Reading the records that a table order names, with what follows only from several of them."""
 
 from collections import Counter
 from dataclasses import fields, replace
@@ -14,51 +14,9 @@ from benchlib.store.manifests import Subject, TableOrder
 from benchlib.store.paths import Store
 from benchlib.store.records import Record, read_record
 
-# Replacing a measurement of the machine's peak that a stall spoiled.
 # Undisturbed measurements lie within a tenth of the best. Their noise stays in the shares' intervals.
 _LOWEST_OF_BEST = 0.9
-
-
-def restore_peaks(measured: Measured) -> None:
-    """A peak is measured in a fraction of a second, so a short stall can halve it, and double the share of it."""
-    if not measured.valid or registry.kind(measured.valid[0].kind).runs_program:
-        return
-    best = {peak: max(values.values()) for peak in PEAKS.values() if (values := measured.values(peak))}
-    measured.records = [replace(record, metrics=_under(best, record.metrics)) for record in measured.records]
-
-
-def _under(best: dict[str, float], metrics: dict[str, float]) -> dict[str, float]:
-    restored = {peak: most for peak, most in best.items() if metrics.get(peak, most) < _LOWEST_OF_BEST * most}
-    if not restored:
-        return metrics
-    metrics = metrics | restored
-    return metrics | {name: share for name, share in shares_of_peaks(metrics).items() if name in metrics}
-
-
-# A metric that was read from logs is a bare number, so all trials must have printed it in one unit.
 _SPELLINGS = {"sec": "s", "us": "µs", "μs": "µs"}
-
-
-def hold_to_one_unit(measured: list[Measured]) -> None:
-    """A trial with another unit than most is `invalid`."""
-    units = Counter(unit for side in measured for record in side.valid if (unit := _unit(record)))
-    if len(units) < 2:
-        return
-    usual = max(units, key=units.__getitem__)
-    for side in measured:
-        side.records = [_held_to(usual, record) for record in side.records]
-
-
-def _held_to(usual: str, record: Record) -> Record:
-    if record.status != "ok" or (unit := _unit(record)) in ("", usual):
-        return record
-    reason = f"it printed its metric in {unit}, and other trials in {usual}; let the program keep to one unit"
-    return replace(record, status="invalid", reason=reason, metrics={}, checks=[])
-
-
-def _unit(record: Record) -> str:
-    unit = str(record.observed.get(PRINTED_UNIT, ""))
-    return _SPELLINGS.get(unit, unit)
 
 
 def load_measured(order: TableOrder, store: Store) -> tuple[list[Measured], dict[str, Record]]:
@@ -66,7 +24,7 @@ def load_measured(order: TableOrder, store: Store) -> tuple[list[Measured], dict
     measured, stored = [], {name: _record(store, name) for earlier in order.earlier for name in earlier.records}
     for cell in order.configurations:
         records = with_derived([_record(store, name) for name in cell.records], cell.settings.get("price_per_hour"))
-        records = [replace(one, observed=one.observed | cell.commit) for one in records] if cell.commit else records
+        records = [replace(record, observed=record.observed | cell.commit) for record in records]
         subject = {part.name: getattr(cell, part.name) for part in fields(Subject)}
         measured.append(Measured(**subject, records=records))
     if traits_of(order.kind).returns_results:
@@ -75,7 +33,7 @@ def load_measured(order: TableOrder, store: Store) -> tuple[list[Measured], dict
     stored |= {record.name: record for configuration in measured for record in configuration.records}
     set_apart_unlike(measured)
     for configuration in measured:
-        restore_peaks(configuration)
+        _restore_peaks(configuration)
         stored |= {record.name: record for record in configuration.valid}
     return measured, stored
 
@@ -107,3 +65,41 @@ def _priced(record: Record, cost: str, seconds: str, price_per_hour: str | float
         for part in (record.metrics, record.at_least)
     )
     return replace(record, metrics=metrics, at_least=at_least)
+
+
+def hold_to_one_unit(measured: list[Measured]) -> None:
+    """A metric from logs is a bare number, so a trial that printed another unit than most is `invalid`."""
+    units = Counter(unit for cell in measured for record in cell.valid if (unit := _unit(record)))
+    if len(units) < 2:
+        return
+    usual = max(units, key=units.__getitem__)
+    for cell in measured:
+        cell.records = [_held_to(usual, record) for record in cell.records]
+
+
+def _held_to(usual: str, record: Record) -> Record:
+    if record.status != "ok" or (unit := _unit(record)) in ("", usual):
+        return record
+    reason = f"it printed its metric in {unit}, and other trials in {usual}; let the program keep to one unit"
+    return replace(record, status="invalid", reason=reason, metrics={}, checks=[])
+
+
+def _unit(record: Record) -> str:
+    unit = str(record.observed.get(PRINTED_UNIT, ""))
+    return _SPELLINGS.get(unit, unit)
+
+
+def _restore_peaks(measured: Measured) -> None:
+    """A peak is measured in a fraction of a second, so a short stall can halve it, and double the share of it."""
+    if not measured.valid or registry.kind(measured.valid[0].kind).runs_program:
+        return
+    best = {peak: max(values.values()) for peak in PEAKS.values() if (values := measured.values(peak))}
+    measured.records = [replace(record, metrics=_under(best, record.metrics)) for record in measured.records]
+
+
+def _under(best: dict[str, float], metrics: dict[str, float]) -> dict[str, float]:
+    restored = {peak: most for peak, most in best.items() if metrics.get(peak, most) < _LOWEST_OF_BEST * most}
+    if not restored:
+        return metrics
+    metrics = metrics | restored
+    return metrics | {name: share for name, share in shares_of_peaks(metrics).items() if name in metrics}

@@ -16,14 +16,17 @@ from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store
 from benchlib.store.records import read_series
 
-# scaling.csv: what more ranks and nodes bring, and which rank holds the others back.
 # An all-reduce's bus bandwidth stays level where it scales perfectly. The other rate grows with the ranks.
 _BUS, _RATE = "bus_gb_per_s", "samples_per_s"
 _EFFICIENCY, _LAG = ([f"{name}{end}" for end in ("", "_low", "_high")] for name in ("efficiency", "lag"))
 _COLUMNS = (*_EFFICIENCY, "slowest_rank", "slowest_host", *_LAG, "note", "configuration", "against")
+# These change the task, not the way of doing it.
+_NO_OPTIMISATIONS = ("dataset", "validation", "holdout", "quality", "seed")
+_FIGURES = [f"{name}{end}" for name in ("measured", "product", "ratio") for end in ("", "_low", "_high")]
 
 
 def scaling(order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
+    """What more ranks and nodes bring, and which rank holds the others back."""
     valid = [measured for measured in configurations if measured.valid]
     if order.route or not any(_size(measured)[1] > 1 for measured in valid):
         return
@@ -71,13 +74,8 @@ def _slowest(measured: Measured, store: Store, alpha: float, notes: list[str]) -
     return {"slowest_rank": rank, "slowest_host": ", ".join(hosts)} | dict(zip(_LAG, lag, strict=True))
 
 
-# speedups.csv: does a combination of changes gain the product of what each gains alone?
-# These change the task, not the way of doing it.
-_NO_OPTIMISATIONS = ("dataset", "validation", "holdout", "quality", "seed")
-_FIGURES = [f"{name}{end}" for name in ("measured", "product", "ratio") for end in ("", "_low", "_high")]
-
-
 def speedups(order: TableOrder, configurations: list[Measured], store: Store) -> ExtraTables:
+    """Does a combination of changes gain the product of what each gains alone?"""
     crossings = list(_crossings(configurations, order.comparison))
     alpha = stats.ALPHA / max(len(crossings), 1)
     rows = (_row(*crossing, order.headline.name, alpha) for crossing in crossings)
@@ -101,8 +99,8 @@ def _crossings(
 def _row(combined: Measured, plain: Measured, singles: list[Measured], metric: str, alpha: float) -> dict[str, Any]:
     changed = [axis for axis, text in combined.labels.items() if text != plain.labels[axis]]
     row: dict[str, Any] = {"configuration": combined.key, "note": ""}
-    for column, side in (("changes", combined), ("from", plain)):
-        row[column] = caption({axis: side.labels[axis] for axis in changed})
+    for column, case in (("changes", combined), ("from", plain)):
+        row[column] = caption({axis: case.labels[axis] for axis in changed})
     involved = [plain, combined, *singles]
     if missed := [caption(case.labels) for case in involved if case.misses]:
         return row | {"n": 0, "note": f"{missed[0]} missed the target"}

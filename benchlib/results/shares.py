@@ -13,7 +13,7 @@ from benchlib.results.verdicts import Row
 from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store
 
-FACTORS = (1, 1.5, 2, 3)
+_FACTORS = (1, 1.5, 2, 3)
 _COLUMNS = ("operator", "circumstances", "faster_than", "problems", "count", "share", "undecided")
 
 
@@ -42,7 +42,7 @@ def _counts(rivals: list[Measured], rows: dict[str, Row], better: str, tolerance
     correct = [rows[rival.key] for rival in valid if "reference" in rival.gathered("checks")]
     unchecked = len(valid) - len(correct)
     yield {"count": len(correct), "share": len(correct) / len(rivals), "undecided": unchecked}
-    for factor in FACTORS:
+    for factor in _FACTORS:
         verdicts = [_verdict(row, factor, better, tolerance) for row in correct]
         count, undecided = verdicts.count("faster"), verdicts.count("inconclusive") + unchecked
         yield {"faster_than": factor, "count": count, "share": count / len(rivals), "undecided": undecided}

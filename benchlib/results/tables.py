@@ -8,15 +8,16 @@ from benchlib.components import registry
 from benchlib.core.settings import digest
 from benchlib.core.tasks import FAILED
 from benchlib.core.turns import TIMING, WHOLE
-from benchlib.results.columns import (
+from benchlib.results.csv_files import (
     COLUMNS,
     MACHINE_COLUMNS,
     SUMMARY_COLUMNS,
     SUMMARY_DETAILS,
     TRIAL_COLUMNS,
     TRIAL_DETAILS,
+    own_columns,
+    write_csv,
 )
-from benchlib.results.csv_files import own_columns, write_csv
 from benchlib.results.figures import extra_tables, figures_text
 from benchlib.results.gates import gate_failure, gate_undecided
 from benchlib.results.history import blind_spot, unread_change

@@ -19,13 +19,15 @@ _CONTENDERS = {
     "stolen_cpu_seconds": "the host gave this virtual machine's CPUs to others; use a dedicated one, or more `repeats`",
 }
 _FEWEST_ROUNDS, _LEAST_DRIFT, _DRIFT_ALPHA = 4, 0.05, 0.02
+# A trial stands apart if it is this factor from the median, and this many median deviations too.
+_LEAST_FACTOR, _LEAST_DEVIATIONS = 1.25, 10
 
 
 def contention(measured: Measured) -> Iterator[str]:
     """In one trial, or over all of them where each is too short to tell."""
     for metric, warning in () if measured.records[0].smoke else _CONTENDERS.items():
-        watched = (one for one in measured.records if metric in one.metrics)
-        seen = [(one.metrics[metric], one.duration_seconds - one.metrics.get(OFF_CLOCK, 0)) for one in watched]
+        watched = (record for record in measured.records if metric in record.metrics)
+        seen = [(run.metrics[metric], run.duration_seconds - run.metrics.get(OFF_CLOCK, 0)) for run in watched]
         seen.append((sum(taken for taken, _ in seen), sum(seconds for _, seconds in seen)))
         if any(taken >= max(_BUSY_CORES * seconds, _LEAST_SECONDS) for taken, seconds in seen):
             yield warning
@@ -56,12 +58,8 @@ def drift(configurations: list[Measured], metric: str) -> Iterator[str]:
         )
 
 
-# Trials that stand apart from their configuration's others. They stay in every figure, and are named.
-# A trial stands apart if it is this factor from the median, and this many median deviations too.
-_LEAST_FACTOR, _LEAST_DEVIATIONS = 1.25, 10
-
-
 def standing_apart(measured: Measured, metric: str) -> Values:
+    """The trials that are far from their configuration's others. They stay in every figure, and are named."""
     values = measured.values(metric)
     if len(values) < FEWEST_FOR_VERDICT or min(values.values()) <= 0:
         return {}

@@ -13,11 +13,11 @@ from benchlib.core.tasks import Launcher, Outcome, Task
 from benchlib.run.private_writes import COPY, OVERLAY, best_method
 from benchlib.run.processes.isolation import remove
 from benchlib.run.processes.launcher import execute
-from benchlib.run.progress import announce
 from benchlib.store.checkouts import MOST_COPIED_FILES, Checkout, Receipt, Sharing, has_room_for, holds_output, stamps
 from benchlib.store.files import Hashes, hash_file, mark_as_output, remove_tree, write_text
 from benchlib.store.git import LOCATING_VARIABLES, SUBMODULE, Repository, Revision, git, is_environment
 from benchlib.store.paths import Store
+from benchlib.store.records import announce
 from benchlib.store.typed import read_if_whole, write_typed
 
 _EDITED = "the working tree was edited during the run; run again to measure the new code"

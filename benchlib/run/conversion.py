@@ -23,9 +23,9 @@ from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.contracts.loading import Download
 from benchlib.ml.conversion import existing
 from benchlib.run.processes.launcher import execute
-from benchlib.run.progress import announce
 from benchlib.store.files import OUTPUT_MARKER, Hashes, mark_as_output, read_cache, write_json
 from benchlib.store.paths import Store, conversion_name
+from benchlib.store.records import announce
 
 _DRAFT_NAME = re.compile(r"[\w-]+-[0-9a-f]{16}\.draft-\d+")
 _PATIENCE_SECONDS, _RETRIES, _SECONDS_BETWEEN_REPORTS = 60, 8, 2

@@ -18,12 +18,11 @@ from benchlib.run.nodes import run_on_nodes
 from benchlib.run.processes.caches import note_derived, stale_binary
 from benchlib.run.processes.launcher import execute
 from benchlib.run.processes.servers import Servers
-from benchlib.run.progress import announce
 from benchlib.run.trial import TELEMETRY_SWITCH, gpus_of, held, run_here
 from benchlib.run.turns import Measure, TrialHandle, measure_in_turns, note_whole, why_whole
 from benchlib.store.files import Hashes, write_json
 from benchlib.store.paths import Store
-from benchlib.store.records import Record, TrialOrder, write_record
+from benchlib.store.records import Record, TrialOrder, announce, write_record
 from benchlib.store.secrets import Secrets
 
 _MOST_RESTARTS = 2

@@ -14,9 +14,9 @@ from benchlib.core.contracts import Failure
 from benchlib.core.devices import first_gpu
 from benchlib.core.tasks import Launcher, Outcome, Task
 from benchlib.devices.probe import Card
-from benchlib.run.progress import announce
 from benchlib.run.telemetry import Recorder, add_disturbances, add_figures
 from benchlib.store.paths import Store
+from benchlib.store.records import announce
 
 # Set to `off` under a spec's `env`, it lets a trial run with no sampling beside it.
 TELEMETRY_SWITCH = "BENCHLIB_TELEMETRY"

@@ -1,5 +1,6 @@
 """A trial's record: what it holds, and how it is written and read."""
 
+import json
 import math
 import os
 import re
@@ -94,3 +95,11 @@ def read_record(store: Store, name: str) -> Record | None:
 
 def read_series(store: Store, record: Record) -> dict[str, Any]:
     return dict(read_json(store.record(record.name))["series"])
+
+
+def announce(store: Store, event: dict[str, Any]) -> None:
+    """Tells `benchlib run` what a job is doing."""
+    with store.progress.open("a") as stream:
+        stream.write(json.dumps(event) + "\n")
+    if "doing" in event:
+        print(event["doing"], flush=True)  # for those who run Snakemake themselves

@@ -22,12 +22,11 @@ from benchlib.plan.planner import plan_agenda
 from benchlib.run.checkout import make_ready, remove_outdated
 from benchlib.run.conversion import remove_abandoned_drafts
 from benchlib.run.processes.leftovers import sweep_abandoned
-from benchlib.run.progress import announce
 from benchlib.store.files import hash_file, mark_as_output, remove_drafts, write_text
 from benchlib.store.inputs import walk
 from benchlib.store.manifests import Described, Earlier, TableOrder
 from benchlib.store.paths import Store, conversion_name
-from benchlib.store.records import Facts, TrialOrder
+from benchlib.store.records import Facts, TrialOrder, announce
 from benchlib.store.secrets import Secrets
 from benchlib.store.typed import read_order, read_sealed, write_order, write_sealed, write_typed
 from benchlib.workflow.graph import Graph, RoundJob, TableJob, of_conversion, of_round

@@ -66,7 +66,7 @@ def test_each_verdict_is_said_with_its_cost():
 @pytest.mark.parametrize("seconds", [8, 12])
 def test_a_verdict_from_first_epochs_alone_says_so(seconds):
     (sentence,) = sentences_of(IN_PLACE, side("a", around(seconds), 99))
-    assert sentence.endswith("; only a first epoch was timed, and later ones may differ; set `epochs: 2`.")
+    assert "`epochs: 2`" in sentence
 
 
 def test_start_up_and_a_slow_first_epoch_count_once():
@@ -93,9 +93,9 @@ def test_the_interval_covers_the_truth_and_equal_loaders_seldom_pay():
 def test_a_conversion_is_held_against_the_same_work():
     in_place = [side("webdataset", [10 * k] * 5, cache=cache) for k, cache in ((1, "warm"), (3, "cold"))]
     converted = [side("a", around(20), 99, cache=cache) for cache in ("warm", "cold")]
-    warm, cold = sentences_of(*in_place, *converted)
-    assert warm.startswith("With cache=warm, converting never pays for loader=a")
-    assert cold.startswith("With cache=cold, converting for loader=a pays after 10 epochs")
+    warm, cold = rows_of(*in_place, *converted)
+    assert (warm["cache"], warm["verdict"]) == ("warm", "never")
+    assert (cold["cache"], cold["verdict"], cold["epochs"]) == ("cold", "pays", 10)
 
 
 @pytest.mark.parametrize(

@@ -59,8 +59,8 @@ def test_an_ignored_cache_fails_the_gate_and_the_fix_shows_the_slowdown(reposito
     repository.write("model.sh", "printf 00")
     before, variables = repository.snapshot(), os.environ | {"BENCHLIB_PRIVATE_WRITES": method}
     output = repository.run_warm(status=1, env=variables)
-    assert f"could not see the change: the revisions got your own {test.split()[1]}, which each would make" in output
     fix = advice(output)
+    assert fix == f"unshared=[{test.split()[1]}]"
     assert "The gate tripped: 1 slower" in repository.run_warm("spec.yaml", "--set", fix, status=1, env=variables)
     assert costs(repository) == {"main": 10, "working-tree": 100} and repository.snapshot() == before
 
@@ -69,7 +69,7 @@ def test_an_ignored_cache_fails_the_gate_and_the_fix_shows_the_slowdown(reposito
 def test_a_writable_cache_hides_no_slowdown_either(repository):
     plant_cache(repository)
     repository.write("model.sh", "printf 00")
-    assert "got your own cache/plan" in repository.run_warm("spec.yaml", "--set", "writable=[cache]", status=1)
+    assert advice(repository.run_warm("spec.yaml", "--set", "writable=[cache]", status=1)) == "unshared=[cache/plan]"
     assert (repository.folder / "cache/plan").read_text() == "0"
 
 

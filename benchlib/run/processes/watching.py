@@ -45,6 +45,9 @@ _UNKNOWN = "changed meanwhile"
 _KNOWN = defaultdict[str, set[str]](set)
 # Rivals that take turns share these, since one's look into a folder would pass for the other's use of it.
 _IN_USE = WeakValueDictionary[str, "_Folder"]()
+# Taking down the watches on thousands of programs costs more than renewing them, so a job's tasks hand them on.
+_IDLE: list["_Watches"] = []
+os.register_at_fork(after_in_child=_IDLE.clear)  # or two processes would take each other's events
 
 
 class Snapshot:
@@ -90,6 +93,15 @@ class _Watches:
                     watch, what, _, length = _EVENT.unpack_from(events)
                     events = events[_EVENT.size + length :]
                     yield from ((name, bool(length)) for name in self._names[watch] if what & _READ)
+
+    @contextmanager
+    def renewed(self) -> Iterator[None]:
+        """Drops the events so far, and at its end the watches that were not added again."""
+        list(self.fired())
+        earlier, self._names = self._names, defaultdict(set)
+        yield
+        for watch in earlier.keys() - self._names.keys():
+            _LIBC.inotify_rm_watch(self._descriptor, watch)
 
     def close(self) -> None:
         if self._descriptor is not None:
@@ -179,7 +191,7 @@ class UseWatch:
     """The other files, the programs and the hub's models that a task turns out to use."""
 
     def __init__(self, task: Task, view: View) -> None:
-        self._task, self._view, self._watches = task, view, _Watches()
+        self._task, self._view, self._watches = task, view, _IDLE.pop() if _IDLE else _Watches()
         self._used = _KNOWN[digest([task.spec_folder, task.settings, bool(task.spool)])]
         self._paths: dict[str, str] = {}
         self._has_overlay = view.root != Path("/")
@@ -188,8 +200,8 @@ class UseWatch:
         # Looking into a folder fires its watch, so all looking comes first.
         candidates = list(self._candidates())
         self._snapshot = Snapshot(lambda: {thing: (path,) for thing, path in self._paths.items()})
-        for thing, place in candidates:
-            if thing not in self._used:
+        with self._watches.renewed():
+            for thing, place in (candidate for candidate in candidates if candidate[0] not in self._used):
                 try:
                     self._watches.add(place, thing)
                 except OSError:  # the system's limit is reached, so it may have been used
@@ -240,7 +252,7 @@ class UseWatch:
         return f"{self._place(os.path.dirname(entry.path))}/{entry.name}"
 
     def close(self) -> None:
-        self._watches.close()
+        _IDLE.append(self._watches)
         self._folders.clear()
 
     def conclude(self, outcome: Outcome, hashes: Hashes) -> None:
