@@ -215,7 +215,7 @@ def _latency_chart(points: pd.DataFrame, latency: Column, throughput: Column) ->
         base.mark_line(aria=False).encode(order="order:Q", detail="line:N"),
         base.mark_rule(aria=False).encode(x=alt.X("x_low:Q", title=latency.heading), x2="x_high:Q"),
         base.mark_rule(aria=False).encode(y=alt.Y("y_low:Q", title=throughput.heading), y2="y_high:Q"),
-        base.mark_load_point(filled=True, size=70, opacity=1).encode(shape=marks["shape"], tooltip=tooltip),
+        base.mark_point(filled=True, size=70, opacity=1).encode(shape=marks["shape"], tooltip=tooltip),
         base.mark_text(align="right", dx=-7, dy=-8, fontSize=10, aria=False).encode(text="load:N"),
     ]
     return finish(layers, 280)
@@ -258,7 +258,7 @@ def _roofline_chart(findings: Findings, results: list[Result], tflops: float, tb
     marks = by_configuration(list(points["configuration"]))
     layers = [
         alt.Chart(roof).mark_line(color="#222222", aria=False).encode(**axes),
-        alt.Chart(points).mark_load_point(filled=True, size=70, opacity=0.85).encode(tooltip=tooltip, **axes, **marks),
+        alt.Chart(points).mark_point(filled=True, size=70, opacity=0.85).encode(tooltip=tooltip, **axes, **marks),
     ]
     return finish(layers, 320)
 
