@@ -12,15 +12,16 @@ from benchlib.core.contracts import Failure
 from benchlib.core.options import POSITIVE, TEXT, Option, list_of, whole
 from benchlib.core.settings import Settings
 from benchlib.ml.contracts.loading import Dataset, Items, Mapped
+from benchlib.ml.datasets.imagefolder import IMAGE_SUFFIXES
 from benchlib.ml.modalities.files import bundles
 from benchlib.ml.modalities.files.bundles import Note, Part, Recipe, Sort
 
-_SUFFIXES: dict[Sort, str] = {
-    "image": ".jpg .jpeg .png .webp .bmp .gif .tif .tiff .ppm .pgm",
-    "audio": ".wav .flac .mp3 .ogg .oga .opus .m4a .aac .aif .aiff .au .wma .sph",
-    "video": ".mp4 .m4v .mov .mkv .webm .avi .mpg .mpeg .ts .wmv .flv .ogv",
+_SUFFIXES: dict[Sort, Sequence[str]] = {
+    "image": IMAGE_SUFFIXES,
+    "audio": (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".au", ".wma", ".sph"),
+    "video": (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".wmv", ".flv", ".ogv"),
 }
-SORTS = {suffix: sort for sort, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+SORTS = {suffix: sort for sort, suffixes in _SUFFIXES.items() for suffix in suffixes}
 # Narrower than for a Dataset's items, since `labelled_image` or `segment_a` may well be photographs.
 _MASK_NAME = re.compile(r"mask|trimap|segmentation|annotation|(?<![a-z])(label|seg|gt)s?(?![a-z])", re.IGNORECASE)
 _SOUND_NAME = re.compile("audio|sound|speech", re.IGNORECASE)

@@ -10,7 +10,7 @@ from benchlib.core.settings import Settings
 from benchlib.ml.contracts.loading import Dataset, Items, Mapped
 from benchlib.store.inputs import entries, is_file, locate, walk
 
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
 _SPLITS = ("train", "val", "valid", "validation", "test")
 _NAMES_SHOWN = 3
 
@@ -28,7 +28,7 @@ class ImageFolder(Dataset):
             yield "path", f"there is no folder {root}; write its path relative to the spec file"
         elif next(_images(root), None) is None:
             only = f", only {others}" if (others := _left_out(root)[1]) else ""
-            yield "path", f"{root} holds no images{only}; name a folder with {', '.join(_SUFFIXES)} files"
+            yield "path", f"{root} holds no images{only}; name a folder with {', '.join(IMAGE_SUFFIXES)} files"
 
     def likely_mistakes(self, options: Settings, folder: Path) -> Iterator[str]:
         root = self.root(options, folder)
@@ -44,7 +44,7 @@ class ImageFolder(Dataset):
     def lost_labels(self, options: Settings, folder: Path) -> str | None:
         """Advice, if this is ImageNet's validation set as it is published: one folder, with the labels elsewhere."""
         root = self.root(options, folder)
-        if not any(path.suffix.lower() in _SUFFIXES for path in root.glob("ILSVRC2012_val_*")):
+        if not any(path.suffix.lower() in IMAGE_SUFFIXES for path in root.glob("ILSVRC2012_val_*")):
             return None
         return (
             f"ImageNet's validation images lie loose in {root.name}/, so they count as one class and no accuracy on "
@@ -79,7 +79,7 @@ class ImageFolder(Dataset):
 
 
 def _images(root: Path) -> Iterator[Path]:
-    return (path for path in walk(root) if path.suffix.lower() in _SUFFIXES)
+    return (path for path in walk(root) if path.suffix.lower() in IMAGE_SUFFIXES)
 
 
 def _left_out(root: Path) -> tuple[int, str]:
@@ -89,7 +89,7 @@ def _left_out(root: Path) -> tuple[int, str]:
         suffix = os.path.splitext(entry.name)[1].lower()
         if not is_file(entry):
             sorts.setdefault("dangling" if entry.is_symlink() else "special", []).append(entry.path)
-        elif suffix not in _SUFFIXES:
+        elif suffix not in IMAGE_SUFFIXES:
             sorts.setdefault(suffix or "without a suffix", []).append(entry.path)
     words = []
     for sort, paths in sorted(sorts.items()):
