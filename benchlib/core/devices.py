@@ -19,6 +19,7 @@ PLACE_VARIABLE = "BENCHLIB_NODE"
 RANK_SECONDS = "rank_seconds"
 # Each rate with the metric that holds the most of it that the machine does.
 PEAKS = {"tflops": "peak_tflops", "gb_per_s": "peak_gb_per_s"}
+SHARES_OF_PEAKS = ("utilisation", "roofline_share")
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from benchlib.components import registry
+from benchlib.core.devices import SHARES_OF_PEAKS
 from benchlib.core.settling import SLOWING
 from benchlib.core.tasks import REACHED, Status
 from benchlib.store.manifests import Subject
@@ -33,7 +34,10 @@ class Measured(Subject):
     def values(self, metric: str) -> Values:
         """Its valid measurements, by the round that each was taken in."""
         valid = [record for record in self.valid if metric in record.metrics]
-        kept = valid[-1:] if metric in self.gathered("measured_once") else valid
+        is_once = metric in self.gathered("measured_once")
+        if is_once and metric in SHARES_OF_PEAKS:  # only the peak was measured once, so the median trial stands for all
+            valid = sorted(valid, key=lambda record: record.metrics[metric])[: (len(valid) + 1) // 2]
+        kept = valid[-1:] if is_once else valid
         return {(record.repeat, record.attempt): record.metrics[metric] for record in kept}
 
     def bounds(self, metric: str) -> Values:

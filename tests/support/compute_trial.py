@@ -30,9 +30,9 @@ def settings_of(kind, **given):
     return registry.kind(kind).complete(settings, set(given), Path())
 
 
-def measure(kind, threads=1, **given):
+def measure(kind, threads=1, earlier=None, **given):
     """Code is looked for beside the tests."""
-    task = Task(kind, settings_of(kind, **given), str(SUPPORT))
+    task = Task(kind, settings_of(kind, **given), str(SUPPORT), earlier_metrics=earlier or {})
     python = extras.python_of(given.get("framework", "pytorch")) or sys.executable
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, name) for name in ("task", "outcome", "imports")]

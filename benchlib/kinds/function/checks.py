@@ -138,6 +138,14 @@ class Watch:
             )
 
 
+def verify_unchanged(subject: Subject, inputs: Inputs) -> None:
+    """For a trial without a `Watch`. Only if their digest has changed are they made again, to be compared."""
+    if inputs.digest_now() != inputs.digest and (original := subject.inputs(0)).digest == inputs.digest:
+        before = _Content(original.values)
+        if _Content(inputs.values, before).digest() != before.digest():
+            raise Invalid(_CHANGED)
+
+
 def _is_data(value: Any) -> bool:
     return isinstance(value, list | dict | set | bytearray) or hasattr(type(value), "__array__")
 

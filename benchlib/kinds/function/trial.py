@@ -31,7 +31,7 @@ def _time_function(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     effective = EffectiveSettings(settings, is_torch=False)
     subject = Subject(task)
     inputs = subject.inputs(0)
-    watch = checks.Watch(subject.function, inputs)
+    watch = None if task.is_vetted else checks.Watch(subject.function, inputs)
     call = subject.call(inputs)
 
     subject.seed()
@@ -39,7 +39,8 @@ def _time_function(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     result = call()
     first_call = synchronised_clock() - started
     checks.verify_done(result)
-    watch.verify_first_call()
+    if watch:
+        watch.verify_first_call()
     first = checks.returned(inputs, result) if settings["equal_results"] else None
     del result
     call = subject.call(inputs)  # the first call may have imported JAX
@@ -58,13 +59,18 @@ def _time_function(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     outcome.series |= {"seconds_per_call": timing.series, TIMED: [timing.span]}
 
     outcome.checks.append("work done")
-    watch.conclude(outcome)
+    if watch:
+        watch.conclude(outcome)
+    else:
+        checks.verify_unchanged(subject, inputs)
     unmet = subject.inputs(1)
-    memos.check_new_inputs(subject, inputs, unmet, outcome, watch.has_filled_inputs)
+    if watch:
+        memos.check_new_inputs(subject, inputs, unmet, outcome, watch.has_filled_inputs)
     if first:
         cases = [inputs, *([unmet] if unmet.digest != inputs.digest else [])]
         outcome.series[RETURNED] = checks.returns_of(subject, first, cases)
-    declared = [path for pattern in task.inputs for path in expand(pattern, task.folder).values()]
-    memos.check_storage(subject, inputs, outcome, declared)
-    memos.try_forgetting(subject, inputs, outcome)
+    if not task.is_vetted:
+        declared = [path for pattern in task.inputs for path in expand(pattern, task.folder).values()]
+        memos.check_storage(subject, inputs, outcome, declared)
+        memos.try_forgetting(subject, inputs, outcome)
     return outcome

@@ -109,7 +109,7 @@ def _ready(
     setup_seconds = time.perf_counter() - started
 
     def check_memory(seed: int) -> None:
-        if not is_emulated:
+        if not (is_emulated or task.is_vetted):
             alike = (batch for batch in map(problem.inputs, reversed(groups)) if batch.shape == first.shape)
             check_new_inputs(answer, problem, first, alike, outcome, seed)
 
@@ -132,7 +132,8 @@ def _ready(
     minds_shapes = runtime.compiles or device != "cpu"  # a GPU's libraries plan for each shape
     warm = sequential.warm_up(answer, problem, [*groups, *shorter], each_shape=first_calls if minds_shapes else 0)
     outcome.metrics["setup_seconds"] = setup_seconds + time.perf_counter() - started
-    check_outputs()
+    if not task.is_vetted:
+        check_outputs()
     return answer, warm, check_again
 
 

@@ -84,7 +84,7 @@ class KernelKind(MlKind):
     def needs(self, settings: Settings, folder: Path) -> Needs:
         needs, name, kernel = Needs(libraries=["torch"]), settings["kernel"], _builtin(settings)
         needs.preload = ["torch", f"{__name__}.rank"]
-        if counts_flops(settings) or settings["operator"] == COMPILED:
+        if settings["operator"] == COMPILED:  # counting operations needs it too, but only in the first trial
             needs.preload.append(DYNAMO)
         add_component(needs, "kernels", name, options_of(settings, "kernel"))
         needs.plugins += filter(None, [own_operator(settings), *(settings[option] for option in _functions(settings))])

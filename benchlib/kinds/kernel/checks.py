@@ -46,7 +46,7 @@ _VARIATIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "with a negative mean": lambda values, size: values - 3 * size,
     "with both signs and long tails": lambda values, size: values * _long_tailed(values),
 }
-_FEWEST_SAMPLES, _SECONDS_OF_SAMPLES = 3, 0.1
+_FEWEST_SAMPLES, _SECONDS_OF_SAMPLES, _SHARE_IF_VETTED = 3, 0.1, 0.2
 # glibc's M_PERTURB, and the value with which it sets every bit of new memory: NaN in all types of float.
 _PERTURB, _ALL_BITS = -6, 0x100
 # The most by which one rounding changes a value. float32 gets 128 of its own, which a long sum in another order takes.
@@ -234,9 +234,14 @@ def verify_device(found: list[Tensor], device: str) -> None:
         raise Invalid(f"the result lies on {strays[0]}, and the target is {device}; let the operator compute there")
 
 
-def verify_samples(passes: Passes, referee: Referee, is_own_code: bool) -> None:
+def verify_finite(found: list[Tensor]) -> None:
+    if not all(output.isfinite().all() for output in found):
+        raise Invalid("the result holds NaN or infinity")
+
+
+def verify_samples(passes: Passes, referee: Referee, is_own_code: bool, is_vetted: bool) -> None:
     """The latest come first, since the earliest may be of the warm-up."""
-    deadline = time.perf_counter() + _SECONDS_OF_SAMPLES
+    deadline = time.perf_counter() + _SECONDS_OF_SAMPLES * (_SHARE_IF_VETTED if is_vetted else 1)
     for count, (given, found) in enumerate(reversed(passes.samples), 1):
         if _is_within_domain(right := referee.right(given)):
             try:
@@ -252,8 +257,7 @@ def verify_usual(passes: Passes, referee: Referee | None) -> int:
     given = passes.draw()
     found, is_view = _watched_call(passes, given, only_written := _only_written(passes, referee, given))
     if not referee:
-        if not all(output.isfinite().all() for output in found):
-            raise Invalid("the result holds NaN or infinity")
+        verify_finite(found)
         return 0
     if not _is_within_domain(right := _right_or_why(referee, given)):
         raise Failure("the reference's result holds NaN; let `make_inputs` give values for which it is defined")

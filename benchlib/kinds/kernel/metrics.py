@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from benchlib.core.contracts import Invalid
-from benchlib.core.devices import shares_of_peaks
-from benchlib.core.tasks import Outcome
+from benchlib.core.devices import PEAKS, SHARES_OF_PEAKS, shares_of_peaks
+from benchlib.core.tasks import Outcome, Task
 from benchlib.kinds.kernel.arguments import Arguments, is_float, memory_of
 from benchlib.ml.compute import peak
 from benchlib.ml.contracts.compute import Operation
 
+_ON_PEAKS = (*PEAKS.values(), *SHARES_OF_PEAKS)
 _OF_FLOPS = ("flops", "tflops", "flops_per_byte", "peak_tflops", "utilisation")
 # Smaller types, sparse units and Winograd's method can each be some times faster than torch's product.
 _MOST_OF_COMPUTE = 8
@@ -38,15 +39,19 @@ def add_bus(outcome: Outcome, flops: float, size: int, ranks: int) -> None:
     outcome.unmeasured["roofline_share"] = "an all-reduce is bound by the link between its ranks"
 
 
-def add_roofline(outcome: Outcome, flops: float | None, moved: float, precision: str, device: str) -> None:
+def add_roofline(outcome: Outcome, flops: float | None, moved: float, task: Task, device: str) -> None:
     metrics, seconds = outcome.metrics, outcome.metrics["seconds_per_call"]
+    # A headline needs an interval, and that needs the noise of the peaks in it.
+    earlier = {} if task.metric in _ON_PEAKS else task.earlier_metrics
     if flops:
         metrics |= {"tflops": flops / seconds / 1e12, "flops": flops, "flops_per_byte": flops / max(moved, 1)}
-        metrics["peak_tflops"] = peak.peak_tflops(precision, device)
+        metrics["peak_tflops"] = earlier.get("peak_tflops") or peak.peak_tflops(task.settings["precision"], device)
     else:
         outcome.unmeasured |= dict.fromkeys(_OF_FLOPS, "the kernel has no `flops`")
-    metrics |= {"gb_per_s": moved / seconds / 1e9, "peak_gb_per_s": peak.peak_gb_per_s(device)}
+    metrics["gb_per_s"] = moved / seconds / 1e9
+    metrics["peak_gb_per_s"] = earlier.get("peak_gb_per_s") or peak.peak_gb_per_s(device)
     metrics |= shares_of_peaks(metrics)
+    outcome.measured_once += [name for name in _ON_PEAKS if earlier and name in metrics]
 
 
 def mark_guess(outcome: Outcome, remedy: str) -> None:

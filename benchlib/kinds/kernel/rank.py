@@ -59,6 +59,7 @@ class _Trial:
         self._referee = Referee(operation, settings, group, asked) if operation.reference else None
         self._is_own_kernel = is_problem(settings) or settings["kernel"] not in registry.builtin("kernels")
         self._is_own_code = self._is_own_kernel or settings["operator"] != "torch"
+        self._gets_all_checks = self._is_own_code and not task.is_vetted
         plugins.seed_libraries(task.seed + group.rank)
         self._draw = drawer(operation, settings, group.device, task.seed, self._is_own_kernel)
         if settings["operator"] == "torch" and settings["kernel"] not in registry.builtin("kernels"):
@@ -90,14 +91,16 @@ class _Trial:
         timing = self._time(lambda: passes.call_of(self._draw()), passes)
         self._note_idling(timing, clock)
         try:
-            unread = checks.verify_usual(passes, self._referee) if self._is_own_code else 0
+            unread = checks.verify_usual(passes, self._referee) if self._gets_all_checks else 0
             moved -= 0 if operation.bytes_moved else unread
             self._verify(passes, is_fresh)
         except torch.OutOfMemoryError:
             outcome.unchecked["reference"] = "the float64 reference does not fit the GPU"
             outcome.caveats.append("was not checked, since its reference does not fit the GPU")
         passes.samples.clear()
-        metrics.add_roofline(outcome, self._flops(), moved, precision, device)
+        if "gb_per_s" in (earlier := self._task.earlier_metrics):  # only the full checks show what it need not read
+            moved = round(1e9 * earlier["gb_per_s"] * earlier["seconds_per_call"])
+        metrics.add_roofline(outcome, self._flops(), moved, self._task, device)
         is_guess = self._is_own_kernel and not operation.bytes_moved
         if self._is_own_code:
             metrics.verify_reachable(
@@ -186,19 +189,21 @@ class _Trial:
 
     def _verify(self, passes: Passes, is_fresh: bool) -> None:
         outcome, referee = self._outcome, self._referee
-        if self._is_own_code and not is_fresh:
+        if self._gets_all_checks and not is_fresh:
             checks.verify_not_remembered(passes)
         if not referee:
+            if self._task.is_vetted:
+                checks.verify_finite(passes.samples[-1].found)
             outcome.checks.append("finite")
             outcome.unchecked["reference"] = "your kernel names no `reference`"
             return
-        checks.verify_samples(passes, referee, self._is_own_code)
+        checks.verify_samples(passes, referee, self._is_own_code, self._task.is_vetted)
         outcome.checks += ["finite", "reference"]
         outcome.metrics["output_difference"] = referee.worst
-        if self._is_own_code and self._settings["vary_inputs"]:
+        if self._gets_all_checks and self._settings["vary_inputs"]:
             checks.verify_varied(passes, referee)
             outcome.checks.append("varied inputs")
-        if referee.is_constant and self._is_own_kernel:
+        if referee.is_constant and self._is_own_kernel and self._gets_all_checks:
             outcome.caveats.append(
                 "has a reference that ignores its inputs, so an operator can give its constant result without any work"
             )
@@ -211,6 +216,8 @@ class _Trial:
         operation: Operation = self._operation
         if operation.flops or not counts_flops(self._settings):
             return operation.flops
+        if self._task.is_vetted:
+            return self._task.earlier_metrics.get("flops")
         return counted_flops(make_call(operation, operation.reference or operation.function, self._draw())) or None
 
 

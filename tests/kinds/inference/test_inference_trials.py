@@ -41,7 +41,7 @@ def trial(project, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", str(torch.get_num_threads()))
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
 
-    def run(model, more="", samples=10, dataset="planted.py:one_hot", min_seconds=0.1):
+    def run(model, more="", samples=10, dataset="planted.py:one_hot", min_seconds=0.1, earlier=None):
         dataset = dataset if "{" in dataset else f"{{name: {dataset}, samples: {samples}}}"
         model = model if model.startswith(("huggingface", "planted_")) else f"planted.py:{model}"
         spec = f"kind: inference\nsource: {SUPPORT}\ndataset: {dataset}\nmin_seconds: {min_seconds}\n"
@@ -52,6 +52,7 @@ def trial(project, monkeypatch):
         for part in [task, origin.held_out(task)] if task.held_out else [task]:
             Path(part.data).mkdir(parents=True, exist_ok=True)
             Converted(Path(part.data), "in place", len(origin.chosen_indices(samples, part))).save()
+        task.earlier_metrics = earlier or {}
         return attempt(lambda: measure(task))
 
     return run
@@ -83,6 +84,12 @@ def own(runtime):
 def test_a_runtime_that_changes_its_ways_or_its_tensors_is_invalid(trial, runtime, fault):
     outcome = trial(LINEAR, own(runtime), min_seconds=0.7)
     assert outcome.status == "invalid" and fault in outcome.reason
+
+
+def test_a_vetted_runtime_is_not_tried_on_new_inputs_but_still_held_to_the_reference(trial):
+    honest = trial(LINEAR, own("scaled, by: 1"), min_seconds=0, earlier={"latency_ms": 1})
+    assert "reference" in honest.checks and "new inputs" not in honest.checks
+    assert trial(LINEAR, own("tiring, after: 25"), min_seconds=0, earlier=honest.metrics).status == "invalid"
 
 
 def test_eager_float32_is_the_reference(trial):

@@ -75,9 +75,8 @@ def test_five_slow_first_calls_are_not_in_the_time(tmp_path, monkeypatch):
     assert outcome.metrics["seconds_per_call"] == pytest.approx(last, rel=0.25)
 
 
-def test_the_peaks_are_those_that_plain_calls_reach(monkeypatch, request):
-    """On this thread's own clock, which stands still while other processes have its core."""
-    monkeypatch.setattr(peak, "synchronised_clock", time.thread_time)
+def test_the_peaks_are_those_that_plain_calls_reach(request):
+    """These are timed on this thread's own clock, which stands still while other processes have its core."""
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(1)
     square, streamed = torch.rand(768, 768), torch.ones(2, 64 << 20)
@@ -104,6 +103,7 @@ def test_a_peak_that_a_stall_halved_gives_way_to_the_best_of_the_repeats(project
     peaks = {1: (0.2, 10), 2: (0.1, 9.5), 3: (0.19, 1)}
     for name, record in project.records().items():
         compute, bandwidth = peaks[record["repeat"]]
+        record["measured_once"] = []
         record["metrics"] |= {"tflops": 0.15, "peak_tflops": compute, "gb_per_s": 8, "peak_gb_per_s": bandwidth}
         record["metrics"] |= {"utilisation": 0.15 / compute, "roofline_share": max(0.15 / compute, 8 / bandwidth)}
         project.write(f"results/trials/{name}", json.dumps(record))
