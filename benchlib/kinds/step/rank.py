@@ -25,7 +25,7 @@ from benchlib.measure.ranks import Group
 from benchlib.measure.timing import time_calls
 from benchlib.measure.turns import turns_of
 from benchlib.ml import catalog
-from benchlib.ml.compute.weights import verify_change
+from benchlib.ml.compute.optimizing import verify_change
 from benchlib.ml.contracts.compute import Profile, Trainer
 from benchlib.ml.frameworks._compile_modes import check_mode
 from benchlib.ml.frameworks.pytorch import is_sharded

@@ -12,7 +12,7 @@ from benchlib.core.tasks import Outcome, Task
 from benchlib.measure.ranks import Group
 from benchlib.ml import catalog, modalities
 from benchlib.ml.catalog import unfit_model
-from benchlib.ml.compute.weights import verify_change
+from benchlib.ml.compute.optimizing import verify_change
 from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.contracts.loading import Purpose
 from benchlib.ml.modalities import images, items
