@@ -54,14 +54,6 @@ def _is_slowing(seconds: Sequence[float]) -> bool:
     return is_steep or (least > _MATTERS and fastest[-1] > _SLOWER * fastest[0])
 
 
-def too_few_to_tell(calls: int, seconds: float, min_seconds: float) -> bool:
-    """Whether to time on, since a handful of slow first calls could have filled `min_seconds`.
-
-    Both the calls and their seconds count from the start of the warm-up.
-    """
-    return share_told(calls, seconds, min_seconds) < 1
-
-
 def share_told(calls: int, seconds: float, min_seconds: float) -> float:
-    """How far a timing is on its way to having enough calls to tell."""
+    """Below 1, a handful of slow first calls could have filled `min_seconds`. Both count from the warm-up's start."""
     return max(calls / _FEWEST_CALLS, seconds / (_MOST_PATIENCE * min_seconds)) if min_seconds else 1

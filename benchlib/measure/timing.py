@@ -1,17 +1,17 @@
-"""Timing a call that may take microseconds or minutes, and may return before its work is done."""
+"""The sampler, which times calls that may take microseconds or minutes, and may return before their work is done."""
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
-from itertools import repeat
+from itertools import count, repeat
 from typing import NamedTuple
 
 from benchlib.core import settling
 from benchlib.core.clock import time
-from benchlib.core.turns import TURN_SECONDS, TurnCommand, TurnStatus, calls_of_a_turn, next_pace, untimed_calls
+from benchlib.core.turns import TurnStatus
 from benchlib.measure.ranks import Group
-from benchlib.measure.turns import Turns
+from benchlib.measure.turns import Activity, Turns, queued_seconds
 
 # Long enough that reading the clock and waiting for the device do not show.
 _SHORTEST_BLOCK_SECONDS, _LONGEST_BLOCK_SECONDS = 0.005, 0.02
@@ -26,8 +26,10 @@ class Block(NamedTuple):
     seconds: float
     # With whatever the device's clock leaves out.
     elapsed: float
-    cpu_seconds: float
-    started: float
+    cpu_seconds: float = 0
+    started: float = 0
+    # The wait for a core that has been taken out of `elapsed`.
+    queued: float = 0
 
 
 @dataclass
@@ -73,7 +75,133 @@ class Timing:
 
     @property
     def span(self) -> tuple[float, float]:
-        return self.blocks[self.timed_from].started, self.blocks[-1].started + self.blocks[-1].elapsed
+        last = self.blocks[-1]
+        return self.blocks[self.timed_from].started, last.started + last.elapsed + last.queued
+
+
+class Sampler:
+    """Warms up, takes turns, waits out a slow start, and stops. Its user makes the calls:
+
+    for calls in sampler:
+        sampler.add(time_so_many(calls))
+
+    `make_untimed` makes so many calls that count for nothing. With `pass_calls`, the timed calls are whole passes of
+    so many, each call is a block, and the user has added those of a warm-up already.
+    """
+
+    def __init__(
+        self,
+        min_seconds: float,
+        min_calls: int = 1,
+        turns: Turns | None = None,
+        make_untimed: Callable[[int], object] = int,
+        pass_calls: int = 0,
+    ) -> None:
+        self._min_seconds, self._min_calls, self._pass_calls = min_seconds, min_calls, pass_calls
+        self._turns, self._make_untimed = turns, make_untimed
+        self.timing = Timing()
+        # Running sums: of all blocks, and of those of the warm-up.
+        self._calls, self._elapsed, self._warm_calls, self._warm_elapsed = 0, 0.0, 0, 0.0
+        # The seconds of a call, by which blocks are sized. All ranks draw the same lots.
+        self._pace, self._lot = 0.0, random.Random(0)
+
+    def add(self, block: Block) -> None:
+        self.timing.blocks.append(block)
+        self._calls, self._elapsed = self._calls + block.calls, self._elapsed + block.elapsed
+
+    @property
+    def timed_calls(self) -> int:
+        """It falls to 0 when the timing begins, or begins again."""
+        return self._calls - self._warm_calls
+
+    def __iter__(self) -> Iterator[int]:
+        timing, size = self.timing, self._pass_calls
+        if self._turns:
+            before = Activity.now()
+            yield from self._warm_up(_WARM_UP_SHARE_BEFORE_TURNS)
+            # A single call's time is a latency, and keeps its wait for a core.
+            if not self._turns.begin(before, may_be_serial=not self._pass_calls):
+                self._turns = None
+        if not (self._turns or self._pass_calls):
+            size = yield from self._warm_up(_WARM_UP_SHARE)
+        self._time_from(len(timing.blocks))
+        for moves_left in count(settling.MOST_MOVES, -1):
+            while self._progress() < 1:
+                yield self._next_turn(self._turns) if self._turns else size
+            drift, start = settling.drift(timing.paces, timing.timed_from), len(timing.blocks)
+            if self._turns:  # all rivals begin again, or none
+                self._update_pace()
+                if self._turns.finish(bool(drift), self._make_untimed, self._pace, self._min_seconds):
+                    break
+            else:
+                settled = settling.settled_from(timing.paces, timing.timed_from)
+                is_outgrown = self._is_outgrown(timing.blocks[settled:][-3:])
+                drift = drift or (settling.UNSETTLED if is_outgrown else "")
+                if not (drift and moves_left):
+                    break
+                if is_outgrown:
+                    size = yield from self._warm_up(_WARM_UP_SHARE)
+                is_rest_usable = drift == settling.UNSETTLED and not (is_outgrown or self._pass_calls)
+                start = settled if is_rest_usable else len(timing.blocks)
+            self._time_from(start)
+        timing.caveats += [drift] if drift else []
+
+    def _block_seconds(self, warm_up_share: float) -> float:
+        return min(max(warm_up_share * self._min_seconds, _SHORTEST_BLOCK_SECONDS), _LONGEST_BLOCK_SECONDS)
+
+    def _warm_up(self, share: float) -> Generator[int, None, int]:
+        """For that share of `min_seconds`. Returns the calls that fill a block."""
+        size, started, block_seconds = 1, self._elapsed, self._block_seconds(share)
+        while self._elapsed == started or self._elapsed - started < share * self._min_seconds:
+            before = self._elapsed
+            yield size
+            elapsed = max(self._elapsed - before, block_seconds / _MOST_GROWTH)
+            self._pace, size = elapsed / size, math.ceil(size * block_seconds / elapsed)
+        return size
+
+    def _is_outgrown(self, blocks: list[Block]) -> bool:
+        """Blocks that were sized on far slower calls are so short that the clock shows in them."""
+        is_short = max(block.elapsed for block in blocks) < self._block_seconds(_WARM_UP_SHARE) / _MOST_GROWTH
+        return bool(is_short and self._min_seconds and not self._pass_calls)
+
+    def _time_from(self, place: int) -> None:
+        self.timing.timed_from = place
+        self._warm_calls = self._calls - self.timing.calls
+        self._warm_elapsed = self._elapsed - self.timing.elapsed
+
+    def _share_done(self) -> float:
+        timed = (self._elapsed - self._warm_elapsed) / self._min_seconds if self._min_seconds else 1
+        told = settling.share_told(self._calls, self._elapsed, self._min_seconds)
+        return min(self.timed_calls / self._min_calls, timed, told, 1)
+
+    def _progress(self) -> float:
+        if not (share := self._share_done()) or not self._pass_calls:
+            return share
+        likely_passes = math.ceil(self.timed_calls / share / self._pass_calls)
+        return self.timed_calls / (likely_passes * self._pass_calls)
+
+    def _update_pace(self) -> None:
+        """Cheap calls may be a burst, so a turn at most doubles."""
+        self._pace = max((self._elapsed - self._warm_elapsed) / self.timed_calls, self._pace / 2)
+
+    def _next_turn(self, turns: Turns) -> int:
+        if self.timed_calls:
+            self._update_pace()
+            turns.wait(TurnStatus(self._progress()))
+        if untimed := turns.rules.untimed_calls(self._pace):
+            self._make_untimed(untimed)
+        calls = turns.rules.timed_calls(self._pace, self._lot)
+        is_last_pass = self._pass_calls and self._share_done() >= 1
+        return min(calls, -self.timed_calls % self._pass_calls) if is_last_pass else calls
+
+
+def time_blocks(
+    block: Callable[[int], Block], min_seconds: float, min_calls: int, turns: Turns | None = None
+) -> Timing:
+    sampler = Sampler(min_seconds, min_calls, turns, block)
+    for calls in sampler:
+        sampler.add(block(calls))
+    return sampler.timing
 
 
 def time_calls(
@@ -91,89 +219,20 @@ def time_calls(
     """
 
     def block(calls: int) -> Block:
+        is_serial = turns and turns.rules.is_serial
         wait()
         group.wait()
+        queued = queued_seconds() if is_serial else 0
         worked, started = time.process_time(), time.perf_counter()
         counted = on_device(calls) if on_device else None
         for _ in repeat(None, 0 if on_device else calls):
             call()
         wait()
-        seconds, cpu_seconds = zip(
-            *group.gather((time.perf_counter() - started, time.process_time() - worked)), strict=True
-        )
-        return Block(calls, counted or max(seconds), max(seconds), sum(cpu_seconds), started)
+        times = group.gather((time.perf_counter() - started, time.process_time() - worked))
+        elapsed, cpu_seconds = max(seconds for seconds, _ in times), sum(cpu for _, cpu in times)
+        if is_serial:  # a wait just outside the block is in the count too, so it takes no more than was not worked
+            queued = max(min(queued_seconds() - queued, elapsed - cpu_seconds), 0)
+        own_share = 1 - queued / elapsed
+        return Block(calls, (counted or elapsed) * own_share, elapsed * own_share, cpu_seconds, started, queued)
 
-    in_turns = time_in_turns(block, turns, min_seconds, min_calls) if turns else None
-    return in_turns or time_blocks(block, min_seconds, min_calls)
-
-
-def time_in_turns(block: Callable[[int], Block], turns: Turns, min_seconds: float, min_calls: int) -> Timing | None:
-    """Warm up alone, and time one block in each turn. None if there are no turns after all."""
-    timing = Timing()
-    if not turns.begin(lambda: _warm_up(timing, block, _WARM_UP_SHARE_BEFORE_TURNS * min_seconds, TURN_SECONDS)):
-        return None
-    # The first turn begins the timing as a later AGAIN does. All ranks draw the same lots.
-    word, lot, drift = TurnCommand.AGAIN, random.Random(0), ""
-    pace = max(timing.blocks[-1].elapsed, TURN_SECONDS / _MOST_GROWTH) / timing.blocks[-1].calls
-    while word != TurnCommand.END:
-        if word == TurnCommand.AGAIN:
-            timing.timed_from, calls, elapsed = len(timing.blocks), 0, 0.0
-            warm_calls, warm_seconds = sum(block.calls for block in timing.blocks), timing.warmup_seconds
-        if untimed := untimed_calls(pace):
-            block(untimed)
-        timing.blocks.append(last := block(calls_of_a_turn(pace, lot)))
-        calls, elapsed = calls + last.calls, elapsed + last.elapsed
-        told = settling.share_told(warm_calls + calls, warm_seconds + elapsed, min_seconds)
-        pace = next_pace(pace, elapsed / calls)
-        if (progress := min(calls / min_calls, elapsed / min_seconds if min_seconds else 1, told)) < 1:
-            word = turns.wait(TurnStatus(progress))
-        else:
-            drift = settling.drift(timing.paces, timing.timed_from)
-            word = turns.wait(TurnStatus(1, bool(drift), turns.distortion(block, pace, min_seconds)))
-    timing.caveats += [drift] if drift else []
-    return timing
-
-
-def time_blocks(block: Callable[[int], Block], min_seconds: float, min_calls: int) -> Timing:
-    """Warm up and time. Where a slow start turns out to reach into the timed blocks, it counts as warm-up."""
-    timing, warm_up = Timing(), _WARM_UP_SHARE * min_seconds
-    block_seconds = min(max(warm_up, _SHORTEST_BLOCK_SECONDS), _LONGEST_BLOCK_SECONDS)
-    size = _warm_up(timing, block, warm_up, block_seconds)
-    for moves_left in reversed(range(settling.MOST_MOVES + 1)):
-        _time_on(timing, block, size, min_seconds, min_calls)
-        start = settling.settled_from(timing.paces, timing.timed_from)
-        drift = settling.drift(timing.paces, timing.timed_from)
-        # Blocks that were sized on far slower calls are so short that the clock shows in them.
-        is_outgrown = max(block.elapsed for block in timing.blocks[start:][-3:]) < block_seconds / _MOST_GROWTH
-        if not (drift or (is_outgrown and min_seconds)):
-            break
-        if not moves_left:
-            timing.caveats.append(drift or settling.UNSETTLED)
-        elif is_outgrown:
-            size = _warm_up(timing, block, warm_up, block_seconds)
-        else:
-            timing.timed_from = len(timing.blocks) if drift == settling.SLOWING else start
-    return timing
-
-
-def _warm_up(timing: Timing, block: Callable[[int], Block], seconds: float, block_seconds: float) -> int:
-    """Gives the calls that fill a block."""
-    size, elapsed = 1, 0.0
-    while not elapsed or elapsed < seconds:
-        timing.blocks.append(last := block(size))
-        elapsed += last.elapsed
-        size = math.ceil(size * min(block_seconds / last.elapsed, _MOST_GROWTH))
-    timing.timed_from = len(timing.blocks)
-    return size
-
-
-def _time_on(timing: Timing, block: Callable[[int], Block], size: int, min_seconds: float, min_calls: int) -> None:
-    calls, elapsed, warmup_seconds = timing.calls, timing.elapsed, timing.warmup_seconds
-    warmup_calls = sum(block.calls for block in timing.blocks) - calls
-    while (
-        calls < min_calls
-        or elapsed < min_seconds
-        or settling.too_few_to_tell(warmup_calls + calls, warmup_seconds + elapsed, min_seconds)
-    ):
-        timing.blocks.append(last := block(size))
-        calls, elapsed = calls + size, elapsed + last.elapsed
+    return time_blocks(block, min_seconds, min_calls, turns)

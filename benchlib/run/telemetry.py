@@ -16,11 +16,43 @@ from benchlib.devices.cpu.probes import EVENTS, Counters, Packages
 from benchlib.devices.probe import CARD_SIGNALS, Card, Cards, Probe, Reading
 from benchlib.run.processes.freezing import Tree
 
-# Sampling the probes while a trial's process runs.
+# The time between looks at the energy counters, and between looks at everything.
 ENERGY_SECONDS, FULL_SECONDS = 0.1, 0.5
 # A look at many processes or devices is slow. The rest after one is at least this many times its work.
 _REST_FACTOR = 400
 _SLOWER_THAN_TURNS = "a card's sensors cannot tell one turn from the next; set `turns: false`"
+_TRAFFIC = ("disk_read_bytes", "disk_written_bytes", "network_received_bytes", "network_sent_bytes")
+_GAUGES: dict[str, tuple[str, Callable[[list[float]], float]]] = {
+    "gpu_utilisation": ("gpu_utilisation", fmean),
+    "gpu_memory_bytes": ("gpu_memory_bytes", max),
+    "gpu_clock_mhz": ("gpu_clock_mhz", fmean),
+    "gpu_memory_clock_mhz": ("gpu_memory_clock_mhz", fmean),
+    "gpu_temperature_c": ("gpu_temperature_c", max),
+    "gpu_throttled_share": ("gpu_throttled", fmean),
+    "gpu_power_capped_share": ("gpu_power_capped", fmean),
+}
+_SUMS = ("trial_cpu_seconds", "other_cpu_seconds", "stolen_cpu_seconds", "trial_resident_bytes")
+_SUMS_BY_SIGNAL = (*(f"machine_{name}" for name in _TRAFFIC), *(f"trial_{name}" for name in EVENTS))
+# How a trial's figure follows from those of its nodes.
+OVER_NODES: dict[str, Callable[[list[float]], float]] = {
+    **dict.fromkeys((*_SUMS, *_SUMS_BY_SIGNAL, "cpu_watts", "gpu_watts"), sum),
+    **{metric: CARD_SIGNALS[signal] for metric, (signal, _) in _GAUGES.items()},
+}
+# A card's utilisation is a mean over up to the second before, which may have been start-up.
+_LAG_SECONDS = {"gpu_utilisation": 1.0}
+# A card's energy counter moves in steps, up to 0.1 s apart.
+_SHORTEST_ENERGY_SECONDS = 0.75
+_TOO_SHORT = "the timed work was too short for this sensor; make it last {:g} s or more"
+_MOST_POINTS = 100
+# What held a trial back, each with its remedy.
+_COUNTED = {
+    "swapped_bytes": (1 << 20, "the machine swapped; free some memory, or use smaller batches or fewer workers"),
+    "quota_stops": (3, "the CPU quota throttled the trial; lower `threads` or `workers`, or raise the quota"),
+    "heat_events": (1, "the CPU throttled itself for heat; improve the cooling, or turn off its boost"),
+}
+_THROTTLED_SHARE = 0.1
+
+Spans = Sequence[Sequence[float]]
 
 
 class Sample(NamedTuple):
@@ -42,15 +74,24 @@ class Recorder:
         # Then the looks fall between the turns, where they disturb nothing.
         self._is_in_turns = False
         self._due = 0.0
-        # What each counter gained during the trial's gaps, and what it read when the last of those began.
+        # What each counter gained during the trial's gaps.
         self._left_out: defaultdict[str, float] = defaultdict(float)
+        # The counters as this gap began, if they were read; and at the last start of a turn at which they were.
         self._at_gap: Reading = {}
+        self._at_turn: Reading = {}
+        # That start by the machine's clock and by the tree's, and whether a gap has gone unread since.
+        self._turn_began, self._has_unread_gaps = (0.0, 0.0), False
         # With every signal; and those of the energy counters alone.
         self.samples: list[Sample] = []
         self.energy_samples: list[Sample] = []
         # Over the whole trial.
         self.totals: Reading = {}
         self.absent: dict[str, str] = {}
+
+    @property
+    def has_sensors(self) -> bool:
+        """They are too slow to tell one short turn from the next."""
+        return bool(self.cards or self.energy_samples)
 
     def beside(self, tree: Tree, parent: int | None) -> Self:
         """A fork server is no part of a trial, though it may be its parent."""
@@ -75,20 +116,32 @@ class Recorder:
         for probe in self._probes:
             self.absent |= probe.absent
 
-    def begin_gap(self) -> None:
-        """The tree has just been frozen, and the caller holds its lock."""
-        if self.cards and not self._at_gap:
+    def begin_gap(self, is_short: bool = False) -> None:
+        """The tree has just been frozen, and the caller holds its lock. A short turn cannot pay for a reading."""
+        if self.cards and not self._at_turn:
             self._probes.pop()
             self.absent |= dict.fromkeys(CARD_SIGNALS, _SLOWER_THAN_TURNS)
         self._counters.leave_out(-1)
+        if is_short and self.tree.clock() < self._due:
+            self._has_unread_gaps = True
+            return
         self._at_gap = self._counts()
+        if self._has_unread_gaps:  # what the counters have gained is shared out by time
+            passed, own = time.perf_counter() - self._turn_began[0], self.tree.clock() - self._turn_began[1]
+            self._leave_out(self._at_turn, self._at_gap, 1 - own / passed)
         self._look_if_due()
 
     def end_gap(self, is_last: bool) -> None:
         self._is_in_turns = not is_last
-        for name, value in self._counts().items():
-            self._left_out[name] += value - self._at_gap[name]
+        if self._at_gap:
+            self._at_turn = self._counts()
+            self._leave_out(self._at_gap, self._at_turn)
+            self._at_gap, self._has_unread_gaps, self._turn_began = {}, False, (time.perf_counter(), self.tree.clock())
         self._counters.leave_out(1)
+
+    def _leave_out(self, earlier: Reading, later: Reading, share: float = 1) -> None:
+        for name, value in later.items():
+            self._left_out[name] += share * (value - earlier[name])
 
     def _look_if_due(self) -> None:
         if self.tree.clock() >= self._due:
@@ -132,34 +185,7 @@ class Recorder:
                     self._look_if_due()
 
     def _rest(self) -> float:
-        return max(self._due - self.tree.clock(), FULL_SECONDS if self._at_gap else 0)
-
-
-# A recording as a trial's metrics.
-Spans = Sequence[Sequence[float]]
-_TRAFFIC = ("disk_read_bytes", "disk_written_bytes", "network_received_bytes", "network_sent_bytes")
-_GAUGES: dict[str, tuple[str, Callable[[list[float]], float]]] = {
-    "gpu_utilisation": ("gpu_utilisation", fmean),
-    "gpu_memory_bytes": ("gpu_memory_bytes", max),
-    "gpu_clock_mhz": ("gpu_clock_mhz", fmean),
-    "gpu_memory_clock_mhz": ("gpu_memory_clock_mhz", fmean),
-    "gpu_temperature_c": ("gpu_temperature_c", max),
-    "gpu_throttled_share": ("gpu_throttled", fmean),
-    "gpu_power_capped_share": ("gpu_power_capped", fmean),
-}
-_SUMS = ("trial_cpu_seconds", "other_cpu_seconds", "stolen_cpu_seconds", "trial_resident_bytes")
-_SUMS_BY_SIGNAL = (*(f"machine_{name}" for name in _TRAFFIC), *(f"trial_{name}" for name in EVENTS))
-# How a trial's figure follows from those of its nodes.
-OVER_NODES: dict[str, Callable[[list[float]], float]] = {
-    **dict.fromkeys((*_SUMS, *_SUMS_BY_SIGNAL, "cpu_watts", "gpu_watts"), sum),
-    **{metric: CARD_SIGNALS[signal] for metric, (signal, _) in _GAUGES.items()},
-}
-# A card's utilisation is a mean over up to the second before, which may have been start-up.
-_LAG_SECONDS = {"gpu_utilisation": 1.0}
-# A card's energy counter moves in steps, up to 0.1 s apart.
-_SHORTEST_ENERGY_SECONDS = 0.75
-_TOO_SHORT = "the timed work was too short for this sensor; make it last {:g} s or more"
-_MOST_POINTS = 100
+        return max(self._due - self.tree.clock(), FULL_SECONDS if self._at_gap or self._at_turn else 0)
 
 
 def add_figures(recorder: Recorder, kind: str, outcome: Outcome) -> None:
@@ -267,15 +293,6 @@ def _time_line(samples: Sequence[Sample]) -> list[dict[str, float]]:
         point |= {rates[name]: (now[name] - earlier.reading[name]) / seconds for name in rates if name in now}
         points.append({name: float(f"{value:.5g}") for name, value in point.items()})
     return points
-
-
-# What held a trial back, each with its remedy.
-_COUNTED = {
-    "swapped_bytes": (1 << 20, "the machine swapped; free some memory, or use smaller batches or fewer workers"),
-    "quota_stops": (3, "the CPU quota throttled the trial; lower `threads` or `workers`, or raise the quota"),
-    "heat_events": (1, "the CPU throttled itself for heat; improve the cooling, or turn off its boost"),
-}
-_THROTTLED_SHARE = 0.1
 
 
 def add_disturbances(recorder: Recorder, task: Task, outcome: Outcome) -> None:

@@ -7,6 +7,7 @@ import time
 from itertools import groupby, pairwise
 from pathlib import Path
 from statistics import fmean
+from types import SimpleNamespace
 
 import jobs
 import psutil
@@ -14,9 +15,9 @@ import pytest
 from project import CHECKOUT, wait_until
 
 from benchlib.components import registry
-from benchlib.core.turns import TurnCommand, TurnStatus
+from benchlib.core.turns import TurnCommand, TurnRules, TurnStatus
 from benchlib.measure import turns as alone
-from benchlib.measure.timing import Block, time_in_turns
+from benchlib.measure.timing import Block, time_blocks
 from benchlib.run.turns import NO_ROOM, InterleavedRound
 from benchlib.spec.load import load_specs
 
@@ -177,7 +178,7 @@ def checked(seed, cost, noise):
 
     in_turns = fmean(pause(0.04) or (run(2) and run(10)[0]) for _ in range(50))
     began = now
-    return alone.distortion(run, pause, in_turns, 1), now - began
+    return alone.distortion(run, pause, in_turns, 1, TurnRules()), now - began
 
 
 def test_a_noisy_machine_throws_few_honest_trials_out_of_turns_and_the_check_costs_little():
@@ -217,7 +218,7 @@ def test_a_cheap_turn_does_not_make_the_next_one_long():
         made, longest = made + calls, max(longest, seconds)
         return Block(calls, seconds, seconds, seconds, 0)
 
-    time_in_turns(block, Patient(), 1, 1)
+    time_blocks(block, 1, 1, Patient())
     assert longest < 0.1
 
 
@@ -247,12 +248,13 @@ def test_a_slow_start_makes_all_rivals_begin_again(project):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_no_frozen_process_outlives_its_job(project, number):
-    kernels(project, "quick", "hanging")
+    kernels(project, "quick", "hanging", *["with_a_thread"] * (number != signal.SIGINT))
     # A shell starts its background jobs deaf to Ctrl-C.
     job = jobs.start(project, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     wait_until(lambda: "hung" in stretches(project))
     family = psutil.Process(job.pid).children(recursive=True)
-    assert psutil.STATUS_STOPPED in {each.status() for each in family}
+    # Rivals on one thread wait without being frozen.
+    assert number == signal.SIGINT or psutil.STATUS_STOPPED in {process.status() for process in family}
     job.send_signal(number)
     job.communicate(timeout=30)
     wait_until(lambda: all(map(is_gone, family)))
@@ -281,15 +283,17 @@ def test_a_trial_that_someone_else_stops_is_still_measured_again(project):
 class Patient:
     """Stands in for the round job."""
 
-    def begin(self, warm_up):
-        warm_up()
+    def __init__(self, is_short=False):
+        self.rules = TurnRules(is_short, is_short)
+
+    def begin(self, *_, **__):
         return True
 
-    def distortion(self, *_):
-        return ""
+    def wait(self, status):
+        return TurnCommand.GO
 
-    def wait(self, report):
-        return TurnCommand.END if report.progress >= 1 else TurnCommand.GO
+    def finish(self, *_):
+        return True
 
 
 @pytest.mark.parametrize("period", [2, 3, 4, 5])
@@ -302,47 +306,46 @@ def test_untimed_calls_hide_no_periodic_work(period):
         made += calls
         return Block(calls, seconds, seconds, seconds, 0)
 
-    assert time_in_turns(block, Patient(), 60, 1).seconds == pytest.approx(0.02, rel=0.03)
+    assert time_blocks(block, 60, 1, Patient()).seconds == pytest.approx(0.02, rel=0.03)
 
 
-class FakeSeat:
-    def __init__(self, trial, meanwhile, order, size):
-        self.name, self.steps, self.meanwhile, self.order = trial.facts.name, trial.steps, meanwhile, order
-        self.report, self.turns, self.resident_bytes, self.last_command = TurnStatus(), 0, size, TurnCommand.ALONE
+class FakeHandle:
+    def __init__(self, trial, order, size):
+        self.name, self.steps, self.order = trial.name, trial.steps, order
+        self.status, self.turns, self.resident_bytes, self.has_sensors = TurnStatus(), 0, size, False
 
-    def take_turn(self, word):
+    def start(self, measure):
+        pass
+
+    def take_turn(self, command, rules):
         self.turns += 1
         self.order.append(self.name)
-        self.report = TurnStatus(self.turns / self.steps)
+        self.status = TurnStatus(self.turns / self.steps)
 
-    def close(self):
-        pass
+    def finish(self, command):
+        return SimpleNamespace(observed={}, last_command=command)
 
 
 def conducted(steps, size=1):
-    class Trial:
-        def __init__(self, name):
-            self.facts, self.task, self.name, self.seed, self.steps = self, self, name, 0, steps[name]
-
-    def measure(trial, handle):
-        return handle and (handle.meanwhile(handle) or handle.last_command)
-
+    """Gives what each rival was told last, the order of the turns, and the objection."""
     order = []
-    played = InterleavedRound(list(map(Trial, steps)), measure, lambda *given: FakeSeat(*given, order, size))
-    played.run()
-    return played, order
+    rivals = [SimpleNamespace(name=name, steps=steps[name], task=SimpleNamespace(seed=0)) for name in steps]
+    played = InterleavedRound(
+        rivals, lambda *_: SimpleNamespace(last_command=None), lambda rival: FakeHandle(rival, order, size)
+    )
+    return [record.last_command for record in played.run()], order, played.objection
 
 
 def test_a_long_rival_and_a_short_one_span_the_same_time_in_no_fixed_order():
-    played, order = conducted({"a": 200, "b": 20, "c": 200})
-    assert played.records == dict.fromkeys("abc", TurnCommand.END)
+    last_commands, order, _ = conducted({"a": 200, "b": 20, "c": 200})
+    assert last_commands == [TurnCommand.END] * 3
     assert [order[start : start + 105].count("b") for start in range(0, 420, 105)] == pytest.approx([5] * 4, abs=1)
     assert {"aa", "ac", "ca", "cc"} <= set(map("".join, pairwise(order)))
 
 
 def test_rivals_that_do_not_fit_together_run_whole():
-    played, order = conducted({"a": 5, "b": 5}, size=0.6 * psutil.virtual_memory().available)
-    assert (order, played.objection, played.records) == ([], NO_ROOM, {"a": TurnCommand.ALONE, "b": None})
+    size = 0.6 * psutil.virtual_memory().available
+    assert conducted({"a": 5, "b": 5}, size) == ([TurnCommand.ALONE, None], [], NO_ROOM)
 
 
 @pytest.mark.parametrize(

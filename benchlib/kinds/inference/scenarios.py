@@ -18,9 +18,10 @@ from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
 from benchlib.core.options import HIGHEST
 from benchlib.core.tasks import TIMED, Outcome, Task
-from benchlib.kinds.inference.sequential import EARLY_STOPPING, PERCENTILES, Calls, timed, warm_up
+from benchlib.kinds.inference.sequential import EARLY_STOPPING, PERCENTILES, Calls, add_calls, timed, warm_up
 from benchlib.kinds.inference.subject import Answer
 from benchlib.measure.highest_rate import Probe, highest_rate
+from benchlib.measure.timing import Sampler
 from benchlib.ml.modalities.problem import Problem
 
 _MOST_ITEMS_LOADED = 1024
@@ -120,17 +121,16 @@ def run_scenario(task: Task, answer: Answer, problem: Problem, calls: Calls, out
 
 
 def _run_until_settled(task: Task, system: _System, count: int, calls: Calls, outcome: Outcome) -> None:
-    earlier, items_per_s = [(calls.batch_size, latency) for latency in calls.seconds], calls.items_per_s
-    for _ in range(1 + settling.MOST_MOVES):
+    sampler, items_per_s = Sampler(0, pass_calls=1), calls.items_per_s  # LoadGen decides how long a run lasts
+    add_calls(sampler, calls.seconds)
+    for _ in sampler:
         _run_loadgen(task, system, count, items_per_s, outcome)
         # A short batch is quicker without any warming.
         usual = mode(size for size, _ in system.calls)
-        warm, seconds = ([latency for size, latency in part if size == usual] for part in (earlier, system.calls))
-        if (settled := settling.settled_from(warm + seconds, len(warm)) - len(warm)) == 0:
-            break
-        earlier, items_per_s = earlier + system.calls, usual / fmean(seconds[settled:])
-    else:
-        outcome.caveats.append(settling.UNSETTLED)
+        add_calls(sampler, (latency for size, latency in system.calls if size == usual))
+        paces = sampler.timing.paces
+        items_per_s = usual / fmean(paces[settling.settled_from(paces, sampler.timing.timed_from) :])
+    outcome.caveats += sampler.timing.caveats
 
 
 def _search(task: Task, system: _System, count: int, items_per_s: float, outcome: Outcome) -> None:

@@ -1,22 +1,18 @@
 """One call after another, as DAWNBench measures latency."""
 
 import itertools
-import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from benchlib.core import settling
 from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import TIMED, Outcome
-from benchlib.core.turns import LONG_TURN_SECONDS, TurnCommand, TurnStatus, calls_of_a_turn, next_pace, untimed_calls
 from benchlib.kinds.inference.subject import Answer
+from benchlib.measure.timing import Block, Sampler
 from benchlib.measure.turns import Turns
 from benchlib.ml.modalities.problem import Problem
 
@@ -35,9 +31,7 @@ class Calls:
     fault: str | None = None
     # The start and end of these calls, and the caveat if their times had not settled.
     span: tuple[float, float] = (0, 0)
-    drift: str = ""
-    # The seconds from one call to the next.
-    pace: float = 0
+    caveats: list[str] = field(default_factory=list)
 
     @property
     def items_per_s(self) -> float:
@@ -74,72 +68,35 @@ def timed(answer: Answer, inputs: Any) -> tuple[float, Any]:
 def time_passes(
     answer: Answer, problem: Problem, batch_size: int, min_seconds: float, warm: list[float], turns: Turns | None
 ) -> Calls:
-    """Calls that turn out to hold a slow start join those of the warm-up, and timing begins again."""
-    groups = full_batches(len(problem), batch_size)
-    brief: list[float] = []
-
-    def call_briefly() -> None:
-        until, coming = time.perf_counter() + LONG_TURN_SECONDS, itertools.cycle(groups)
-        while not brief or time.perf_counter() < until:
-            brief.append(timed(answer, problem.inputs(next(coming)))[0])
-
-    if turns and not turns.begin(call_briefly):
-        turns = None
-    for moves_left in itertools.count(settling.MOST_MOVES, -1):
-        calls = _whole_passes(answer, problem, batch_size, min_seconds, warm, turns, fmean(brief or warm))
-        calls.drift = settling.drift(warm + calls.seconds, len(warm))
-        if turns:
-            objection = turns.distortion(partial(_repeat, answer, problem, groups), calls.pace, min_seconds)
-            is_over = turns.wait(TurnStatus(1, bool(calls.drift), objection)) == TurnCommand.END
-        else:
-            is_over = not (calls.drift and moves_left)
-        if is_over:
-            break
-        warm = warm + calls.seconds
-    return calls
-
-
-def _repeat(answer: Answer, problem: Problem, groups: list[list[int]], calls: int) -> None:
-    for indices in itertools.islice(itertools.cycle(groups), calls):
-        answer(problem.inputs(indices))
-
-
-def _whole_passes(
-    answer: Answer,
-    problem: Problem,
-    batch_size: int,
-    min_seconds: float,
-    warm: list[float],
-    turns: Turns | None,
-    pace: float,
-) -> Calls:
-    """Each item weighs the same. Each batch is judged in one of the passes, drawn by lot."""
+    """Whole passes, so that each item weighs the same. Each batch is judged in one of them, drawn by lot."""
     calls, groups, lot = Calls(batch_size), full_batches(len(problem), batch_size), random.Random(0)
-    warm_seconds, started, elapsed = sum(warm), time.perf_counter(), 0.0
-    turn_began, calls_left = started, 0
-    for passes in itertools.count(1):
-        for indices in groups:
-            if turns and not calls_left:
-                elapsed += time.perf_counter() - turn_began
-                if calls.seconds:
-                    pace = next_pace(pace, elapsed / len(calls.seconds))
-                    likely_passes = max(math.ceil(min_seconds / (pace * len(groups))), passes)
-                    turns.wait(TurnStatus(len(calls.seconds) / len(groups) / likely_passes))
-                for _ in range(untimed_calls(pace)):
-                    answer(problem.inputs(lot.choice(groups)))
-                turn_began, calls_left = time.perf_counter(), calls_of_a_turn(pace, lot)
-            seconds, outputs = timed(answer, problem.inputs(indices))
+
+    def make_untimed(count: int) -> None:
+        for _ in range(count):
+            answer(problem.inputs(lot.choice(groups)))
+
+    sampler = Sampler(min_seconds, 1, turns, make_untimed, pass_calls=len(groups))
+    add_calls(sampler, warm)
+    for count in sampler:
+        calls = calls if sampler.timed_calls else Calls(batch_size)
+        started = time.perf_counter()
+        for _ in range(count):
+            passes, place = divmod(len(calls.seconds), len(groups))
+            seconds, outputs = timed(answer, problem.inputs(groups[place]))
             calls.seconds.append(seconds)
-            calls_left -= 1
-            if lot.random() * passes < 1:  # which leaves all passes equally likely to have the last word
-                _judge(calls, problem, indices, outputs)
-        spent = elapsed + time.perf_counter() - turn_began
-        too_few = settling.too_few_to_tell(len(warm) + len(calls.seconds), warm_seconds + spent, min_seconds)
-        if spent >= min_seconds and not too_few:
-            break
-    calls.span, calls.pace = (started, time.perf_counter()), spent / len(calls.seconds)
+            if lot.random() * (passes + 1) < 1:  # which leaves all passes equally likely to have the last word
+                _judge(calls, problem, groups[place], outputs)
+            ended = time.perf_counter()
+            sampler.add(Block(1, seconds, ended - started, started=started))
+            started = ended
+    calls.span, calls.caveats = sampler.timing.span, sampler.timing.caveats
     del calls.predictions[len(problem) :]
     return calls
+
+
+def add_calls(sampler: Sampler, seconds: Iterable[float]) -> None:
+    for latency in seconds:
+        sampler.add(Block(1, latency, latency))
 
 
 def _judge(calls: Calls, problem: Problem, indices: list[int], outputs: Any) -> None:
@@ -157,6 +114,6 @@ def add_latencies(calls: Calls, outcome: Outcome) -> None:
     outcome.metrics |= {f"latency_p{p}_ms": float(np.percentile(milliseconds, p)) for p in PERCENTILES}
     outcome.metrics |= {"samples_per_s": calls.items_per_s, "queries": len(calls.seconds)}
     outcome.unmeasured[EARLY_STOPPING] = "only LoadGen estimates it, for SingleStream and MultiStream"
-    outcome.caveats += [calls.drift] if calls.drift else []
+    outcome.caveats += calls.caveats
     outcome.series[TIMED] = [calls.span]
     outcome.series["latency_ms"] = milliseconds[:_MOST_LATENCIES_KEPT].round(6).tolist()

@@ -1,4 +1,4 @@
-"""Freezing a trial's processes while its rivals run, and keeping its own time."""
+"""Freezing a trial's processes while its rivals run, keeping its own time, and noticing other pauses."""
 
 import os
 import signal
@@ -11,6 +11,13 @@ from typing import ClassVar
 import psutil
 
 from benchlib.devices.cpu import usage
+
+_LOOK_SECONDS = 0.25
+# A look at many processes is slow. The rest after one is at least this many times its work.
+_REST_FACTOR = 1000
+# A busy machine wakes a sleeping thread far sooner than this.
+_LATE_SECONDS = 0.5
+_NEGLIGIBLE_SHARE = 0.01
 
 
 class Tree:
@@ -65,7 +72,9 @@ class Tree:
         with self.lock:
             newcomers = list(self._members.values())
             while True:  # one may have been born meanwhile
-                _signal([process for process in newcomers if process.pid != self.guard], signal.SIGSTOP)
+                for process in (process for process in newcomers if process.pid != self.guard):
+                    with suppress(psutil.Error):
+                        process.send_signal(signal.SIGSTOP)
                 moment, pids = time.perf_counter(), self.pids()
                 self._members = {pid: process for pid, process in self._members.items() if pid in pids}
                 if self._members.keys() >= set(pids):
@@ -73,6 +82,12 @@ class Tree:
                 newcomers = [process for process in self.processes() if process.pid not in self._members]
                 self._members |= {process.pid: process for process in newcomers}
             self._frozen_since = moment
+            self._frozen_pids.update(self._members)
+
+    def park(self) -> None:
+        """As `freeze` without the signals and the search, for processes that wait by themselves until their turn."""
+        with self.lock:
+            self._frozen_since = time.perf_counter()
             self._frozen_pids.update(self._members)
 
     def end_gap(self) -> None:
@@ -88,21 +103,6 @@ class Tree:
         for pid in reversed(self._members):
             with suppress(OSError):
                 os.kill(pid, signal.SIGCONT)
-
-
-def _signal(processes: list[psutil.Process], number: int) -> None:
-    for process in processes:
-        with suppress(psutil.Error):
-            process.send_signal(number)
-
-
-# Noticing from the clocks and the processes' states that a trial stood still, whatever it then measured.
-_LOOK_SECONDS = 0.25
-# A look at many processes is slow. The rest after one is at least this many times its work.
-_REST_FACTOR = 1000
-# A busy machine wakes a sleeping thread far sooner than this.
-_LATE_SECONDS = 0.5
-_NEGLIGIBLE_SHARE = 0.01
 
 
 class PauseWatch:

@@ -27,6 +27,8 @@ _KILLING_SECONDS = 0.1
 # A helper that only waits for the end of its input goes within this time.
 _LINGERING_SECONDS = 0.05
 _WORKER = str(Path(__file__).with_name("worker.py"))
+# For each tree that is supervised now, what kills it.
+_KILLERS: set[Callable[[], None]] = set()
 
 Outputs = tuple[IO[bytes], IO[bytes]]
 
@@ -63,6 +65,10 @@ def supervised(timeout: float | None, tree: Tree, *scratches: leftovers.Scratch)
     adopt_orphans()  # so that even a daemon can be found and ended
     expired, done = threading.Event(), threading.Event()
 
+    def kill() -> None:
+        with tree.lock:
+            scratches[-1].kill(tree.processes())
+
     def expire() -> None:
         deadline = tree.clock() + (timeout or threading.TIMEOUT_MAX / 2)
         while (left := deadline - tree.clock()) > 0:
@@ -70,8 +76,7 @@ def supervised(timeout: float | None, tree: Tree, *scratches: leftovers.Scratch)
                 return
         expired.set()
         while not done.is_set():  # again, since the process may not have started yet
-            with tree.lock:
-                scratches[-1].kill(tree.processes())
+            kill()
             done.wait(_KILLING_SECONDS)
 
     # Popen.wait(timeout) polls, which would add up to 50 ms to the time.
@@ -83,11 +88,19 @@ def supervised(timeout: float | None, tree: Tree, *scratches: leftovers.Scratch)
         tree.guard = guard.pid
         try:
             alarm.start()
+            _KILLERS.add(kill)
             yield Supervision(guard.pid, expired, tree)
         finally:
+            _KILLERS.discard(kill)
             done.set()
             alarm.join()
             scratches[-1].end(tree.processes)
+
+
+def kill_running() -> None:
+    """Kills the tree that is not frozen, so that the thread which waits for it unwinds."""
+    for kill in list(_KILLERS):
+        kill()
 
 
 def start(
