@@ -17,22 +17,6 @@ _SETTERS = ("set_num_threads", "sched_setaffinity", "_set_cu", "_set_float32", "
 _TORCH_DEFAULTS = {"gradient mode": "on", "deterministic algorithms": "off", "float32 matmul precision": "highest"}
 
 
-def watch_builtins(call: Callable[[], object], after: Callable[[Any], None]) -> None:
-    """For an untimed call. `after` gets each built-in function that Python code has called, once that has returned."""
-
-    def hook(_: object, event: str, function: Any) -> None:
-        if event == "c_return":
-            after(function)
-
-    # Once torch's compiler is loaded, it would compile the hook.
-    before, compiles = sys.getprofile(), DYNAMO in sys.modules
-    sys.setprofile(sys.modules["torch"].compiler.disable(hook) if compiles else hook)
-    try:
-        call()
-    finally:
-        sys.setprofile(before)
-
-
 class EffectiveSettings:
     """It sets the device's arithmetic, and from then on only reads. Make it before the user's code is imported."""
 
@@ -58,11 +42,17 @@ class EffectiveSettings:
     def look_inside(self, call: Callable[[], object]) -> None:
         """Make one more call, untimed, to see what it sets and puts back before it returns."""
 
-        def after(function: Any) -> None:
-            if getattr(function, "__name__", "").startswith(_SETTERS):
+        def hook(_: object, event: str, function: Any) -> None:
+            if event == "c_return" and getattr(function, "__name__", "").startswith(_SETTERS):
                 self.look(ignoring="gradient mode")  # optimizers and frozen layers switch it, as part of their work
 
-        watch_builtins(call, after)
+        # Once torch's compiler is loaded, it would compile the hook.
+        before, compiles = sys.getprofile(), DYNAMO in sys.modules
+        sys.setprofile(sys.modules["torch"].compiler.disable(hook) if compiles else hook)
+        try:
+            call()
+        finally:
+            sys.setprofile(before)
 
     def report(self, outcome: Outcome, group: Group) -> None:
         """On all ranks together, after the timed work."""

@@ -112,7 +112,10 @@ def _resume(task: Task, folder: Path, group: Group) -> Outcome:
     _check(stops, Delivery.of_all(list(after)), source, outcome)
     group.leave()
     if not group.local_rank:  # on each node, so that none goes on alone
-        _check_content(opener, replace(_as_run(source, after), audits=list(filter(None, audits))), stop)
+        try:  # a loader may restore its count of ids, and not its place in the data
+            verify_content(opener, replace(_as_run(source, after), audits=list(filter(None, audits))), Outcome())
+        except Invalid as fault:
+            raise Invalid(f"{fault}; seen after a resume at batch {len(stop.delivered.sizes)}") from None
     outcome.metrics = {
         "resume_seconds": max(waits),
         "resume_after_batches": len(stop.delivered.sizes),
@@ -129,14 +132,6 @@ def _noted(batches: Iterable[Any], tally: Tally) -> Iterator[Any]:
 
 def _as_run(source: Source, parts: Sequence[Delivery]) -> Run:
     return Run(source, None, 0, [Epoch(list(map(Lap, parts)))])
-
-
-def _check_content(opener: Opener, after: Run, stop: _Stop) -> None:
-    """A loader may restore its count of ids, and not its place in the data."""
-    try:
-        verify_content(opener, after, Outcome())
-    except Invalid as fault:
-        raise Invalid(f"{fault}; seen after a resume at batch {len(stop.delivered.sizes)}") from None
 
 
 def _check(stops: Sequence[_Stop], after: Delivery, source: Source, outcome: Outcome) -> None:

@@ -145,7 +145,9 @@ def _add_usage(task: Task, run: Run, snapshots: list[Snapshot], outcome: Outcome
 
     processes = len(run.afterwards) * (1 + (0 if run.source.threaded else run.source.workers))
     seen = [(len(snap.affinities), snap.memory_bytes) for snap in snapshots]
-    seen.append((sum(len(snap.affinities) for snap in run.afterwards), sum(e.memory_bytes for e in run.afterwards)))
+    seen.append(
+        (sum(len(snap.affinities) for snap in run.afterwards), sum(snap.memory_bytes for snap in run.afterwards))
+    )
     if peak := max((memory for count, memory in seen if count >= processes), default=0):
         outcome.metrics["peak_memory_bytes"] = peak
     else:

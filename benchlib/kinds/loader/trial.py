@@ -63,12 +63,12 @@ def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
 
     gc.collect()  # a forked worker would hang on freeing a decoder whose threads it lacks
     run = run_epochs(opener, source, consumer, sampler, turns_of(task, group))
-    outcome, diagnosis = Outcome(), Outcome()
+    outcome = Outcome()
     effective.report(outcome, group)
     checks.verify_samples(run, settings, outcome)
     consumer.verify(outcome)
     if settings["diagnose"] or (settings["diagnose"] is None and consumer.computes):
-        diagnose(opener, run, consumer, ready, diagnosis)
+        diagnose(opener, run, consumer, ready, outcome)
     group.leave()
     if group.rank:
         return Outcome(series={TIMED: run.spans})
@@ -80,8 +80,6 @@ def _as_rank(task: Task, sampler: Sampler, group: Group) -> Outcome:
         if any(epoch.started <= snapshot.started and snapshot.finished <= epoch.finished for epoch in run.epochs)
     ]
     add_metrics(task, run, snapshots, outcome)
-    outcome.metrics |= diagnosis.metrics
-    outcome.unmeasured |= diagnosis.unmeasured
     _describe(task, run, outcome)
     if not task.smoke:
         outcome.warnings += loader_warnings.warnings(task, run, snapshots, cores)

@@ -76,14 +76,14 @@ class Client:
         exchanges = list(map(self._exchange, prompts))
         waiting = iter(exchanges)
 
-        async def stream(visit: _Visit) -> None:
+        async def stream(offering: _Offering) -> None:
             for exchange in waiting:
-                await visit.send(exchange)
+                await offering.send(exchange)
 
-        async def offer(visit: _Visit) -> None:
+        async def offer(offering: _Offering) -> None:
             async with asyncio.TaskGroup() as group:
                 for _ in range(streams):
-                    group.create_task(stream(visit))
+                    group.create_task(stream(offering))
                     await asyncio.sleep(0)  # the first can send while the last are yet to connect
 
         return self._load(exchanges, offer, patience)
@@ -92,13 +92,13 @@ class Client:
         """Each request is sent at its arrival, in seconds from now, however many are still open."""
         exchanges = list(map(self._exchange, prompts))
 
-        async def offer(visit: _Visit) -> None:
+        async def offer(offering: _Offering) -> None:
             async with asyncio.TaskGroup() as group:
                 for exchange, arrival in zip(exchanges, arrivals, strict=True):
-                    exchange.start, exchange.is_scheduled = visit.start + arrival, True
+                    exchange.start, exchange.is_scheduled = offering.start + arrival, True
                     while (left := exchange.start - time.perf_counter()) > 0:
                         await asyncio.sleep(max(left - 2 * _TICK_SECONDS, 0))
-                    group.create_task(visit.send(exchange))
+                    group.create_task(offering.send(exchange))
 
         return self._load(exchanges, offer, None)
 
@@ -116,11 +116,14 @@ class Client:
         return Exchange(prompt, tokens, json.dumps(sent).encode())
 
     def _load(
-        self, exchanges: list[Exchange], offer: Callable[["_Visit"], Coroutine[Any, Any, None]], patience: float | None
+        self,
+        exchanges: list[Exchange],
+        offer: Callable[["_Offering"], Coroutine[Any, Any, None]],
+        patience: float | None,
     ) -> Load:
         self._check()
 
-        async def visit() -> Load:
+        async def run() -> Load:
             trace = aiohttp.TraceConfig()
             trace.on_connection_create_end.append(_note_connection)
             trace.on_connection_reuseconn.append(_note_reuse)
@@ -133,13 +136,13 @@ class Client:
                 trace_configs=[trace],
             ) as session:
                 worked = time.thread_time()
-                made = _Visit(session, self.url, patience or self._settings["silence_timeout"], self._check)
-                await made.watch(offer(made))
-                return Load(exchanges, made.start, time.perf_counter(), made.lag(), time.thread_time() - worked)
+                offering = _Offering(session, self.url, patience or self._settings["silence_timeout"], self._check)
+                await offering.watch(offer(offering))
+                return Load(exchanges, offering.start, time.perf_counter(), offering.lag(), time.thread_time() - worked)
 
         gc.freeze()  # a collection that walked all earlier objects would stall every stream
         try:
-            return asyncio.run(visit())
+            return asyncio.run(run())
         finally:
             gc.unfreeze()
 
@@ -160,7 +163,7 @@ async def _note_sending(_: object, context: SimpleNamespace, __: object) -> None
         exchange.start = time.perf_counter() - exchange.connecting_seconds
 
 
-class _Visit:
+class _Offering:
     """The requests of one load, and a heartbeat that shows whether the client keeps up with them."""
 
     def __init__(self, session: aiohttp.ClientSession, url: str, patience: float, check: Callable[[], None]) -> None:
@@ -199,8 +202,8 @@ class _Visit:
         except (aiohttp.ClientError, OSError) as error:
             exchange.fault = str(error) or type(error).__name__
 
-    async def watch(self, offering: Awaitable[None]) -> None:
-        tasks = [asyncio.ensure_future(offering), asyncio.ensure_future(self._beat())]
+    async def watch(self, sending: Awaitable[None]) -> None:
+        tasks = [asyncio.ensure_future(sending), asyncio.ensure_future(self._beat())]
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         self._note_beat()  # a stall may have lasted to the end
         for task in tasks:

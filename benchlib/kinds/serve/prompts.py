@@ -139,7 +139,7 @@ class Prompts:
     def __init__(self, task: Task, tokens: Tokens) -> None:
         self._settings, self._tokens, self._words = task.settings, tokens, tokens.words()
         # It has no seed, since a running server would remember the prompts of the last run.
-        self._lot = random.Random()
+        self._random = random.Random()
         file, shared = task.settings["prompts"], task.settings["prefix_tokens"]
         self._rows = read_prompts(locate(file, task.folder), task.settings["api"]) if file else []
         self._prefix = self._text("", shared, "") + " " if shared else ""
@@ -162,7 +162,7 @@ class Prompts:
         first = opening + self._some(1)
         # The word that begins a text may be several tokens. Each later one is a single token.
         missing = max(length - self._tokens.count(first + ending), 0)
-        return " ".join([first, *self._lot.choices(self._words, k=missing)]) + ending
+        return " ".join([first, *self._random.choices(self._words, k=missing)]) + ending
 
     def _some(self, words: int) -> str:
-        return " ".join(self._lot.choices(self._words, k=words))
+        return " ".join(self._random.choices(self._words, k=words))

@@ -46,17 +46,81 @@ _UNSEEN = ("startup_seconds", "joules_per_million_tokens", "cpu_watts", "gpu_wat
 _EXPOSED = "the server listened on more than the loopback address; add something like --host, 127.0.0.1"
 
 
-class _Session:
-    """A trial's dealings with its server: the first answer, the warm-up, the timed load and the questions."""
+def measure(task: Task) -> Outcome:
+    task = replace(task, settings=task.settings | _shrunk(task.settings)) if task.smoke else task
+    trial = _Trial(task)
+    if task.settings["url"]:
+        return trial.against(None)
+    with running(task) as server:
+        outcome = trial.against(server)
+        sys.stderr.write(f"--- the server's log\n{trial.secrets.masked(server.log_end())}")
+    return outcome
 
-    def __init__(self, task: Task, client: Client, tokens: Tokens, prompts: Prompts, outcome: Outcome) -> None:
-        self._task, self._settings, self._outcome = task, task.settings, outcome
-        self._client, self._tokens, self._prompts = client, tokens, prompts
+
+def _shrunk(settings: Settings) -> Settings:
+    streams = settings["concurrency"] and min(settings["concurrency"], 2)
+    small = {"concurrency": streams, "requests": 2, "warmup": 0, "min_seconds": None}
+    return small | {"output_tokens": min(settings["output_tokens"], 8), "rate": settings["rate"] and 10}
+
+
+class _Trial:
+    """Its dealings with the server: the first answer, the warm-up, the timed load and the questions."""
+
+    _client: Client
+
+    def __init__(self, task: Task) -> None:
+        self._task, self._settings, self._outcome = task, task.settings, Outcome()
+        self._deadline = time.perf_counter() + task.settings["timeout"]
+        variable = task.settings["api_key_variable"]
+        self._key = os.environ.get(variable, "").strip() if variable else None
+        if variable and not self._key:
+            raise Failure(f"the variable {variable} holds no key; export it, or remove `api_key_variable`")
+        self.secrets = Secrets.known(self._key or "", settings=task.settings)
+        self._tokens = Tokens(task)
+        self._prompts = Prompts(task, self._tokens)
         self._streams = task.settings["concurrency"] or _UNTIMED_STREAMS
         # The rivals of a round meet the same arrivals.
-        self._lot = random.Random(task.seed)
+        self._random = random.Random(task.seed)
 
-    def await_answer(self, is_starting: bool) -> None:
+    def against(self, server: Server | None) -> Outcome:
+        settings, outcome = self._settings, self._outcome
+
+        def check() -> None:
+            if server:
+                server.check_alive()
+            if time.perf_counter() > self._deadline:
+                raise TimedOut(f"still running at the timeout of {settings['timeout']} s")
+
+        self._client = Client(server.url if server else settings["url"], self._key, settings, check)
+        try:
+            self._await_answer(is_starting=bool(server))
+            if server:
+                outcome.metrics["startup_seconds"] = time.perf_counter() - server.started
+                outcome.warnings += [_EXPOSED] if server.is_exposed() else []
+            else:
+                outcome.unmeasured |= dict.fromkeys(_UNSEEN, _ELSEWHERE)
+            self._measure()
+            check()
+        except (Failure, Invalid, TimedOut) as fault:
+            counts = {name: outcome.metrics[name] for name in _COUNTS if name in outcome.metrics}
+            return replace(self._failed(fault, server), metrics=counts)
+        return outcome
+
+    def _failed(self, fault: Exception, server: Server | None) -> Outcome:
+        try:
+            if server:
+                server.check_alive(_DYING_SECONDS)
+        except Failure as death:
+            fault = death
+        status, cause = _STATUSES[type(fault)], self.secrets.masked(str(fault))
+        if not server or status == "invalid":
+            return Outcome(status, cause)
+        log = " ".join(self.secrets.masked(server.log_end()).split())
+        reason = f"{cause[:_LONGEST_CAUSE]}; its log {'ends: ' if log else 'is empty'}"
+        room = _LONGEST_REASON - len(reason)
+        return Outcome(status, reason + (log if len(log) <= room else f"…{log[-room:]}"))
+
+    def _await_answer(self, is_starting: bool) -> None:
         """A server may open its port, and say that it is healthy, before it has loaded its model."""
         allowed = self._settings["startup_timeout"]
         deadline, prompt = time.perf_counter() + allowed, replace(self._prompts.fresh(1)[0], output_tokens=1)
@@ -77,7 +141,7 @@ class _Session:
                 raise Failure(f"the first request to {self._client.url} was lost: {reply.cause}")
         raise TimedOut(late)
 
-    def measure(self) -> None:
+    def _measure(self) -> None:
         settings, outcome = self._settings, self._outcome
         warm_rate = self._warm_up()
         if settings["rate"] == HIGHEST:
@@ -135,7 +199,7 @@ class _Session:
     def _at_rate(self, rate: float) -> Offered:
         """Poisson arrivals, given their number, are uniform over their time. So the rate is exactly the one asked."""
         count = max(self._settings["requests"], math.ceil(rate * (self._settings["min_seconds"] or 0)))
-        arrivals = sorted(self._lot.uniform(0, count / rate) for _ in range(count))
+        arrivals = sorted(self._random.uniform(0, count / rate) for _ in range(count))
         load = self._client.on_schedule(self._prompts.timed(count), arrivals)
         return self._read(replace(load, end=max(load.end, load.start + count / rate)))
 
@@ -160,75 +224,3 @@ def _queue_grows(replies: list[Reply]) -> bool:
     growth = median(reply.latency_ms for reply in later) - median(reply.latency_ms for reply in earlier)
     passed = median(reply.exchange.start for reply in later) - median(reply.exchange.start for reply in earlier)
     return growth / 1000 > _MOST_GROWTH * passed
-
-
-def measure(task: Task) -> Outcome:
-    task = replace(task, settings=task.settings | _shrunk(task.settings)) if task.smoke else task
-    trial = _Trial(task)
-    if task.settings["url"]:
-        return trial.against(None)
-    with running(task) as server:
-        outcome = trial.against(server)
-        sys.stderr.write(f"--- the server's log\n{trial.secrets.masked(server.log_end())}")
-    return outcome
-
-
-def _shrunk(settings: Settings) -> Settings:
-    streams = settings["concurrency"] and min(settings["concurrency"], 2)
-    small = {"concurrency": streams, "requests": 2, "warmup": 0, "min_seconds": None}
-    return small | {"output_tokens": min(settings["output_tokens"], 8), "rate": settings["rate"] and 10}
-
-
-class _Trial:
-    def __init__(self, task: Task) -> None:
-        self._task, self._deadline = task, time.perf_counter() + task.settings["timeout"]
-        variable = task.settings["api_key_variable"]
-        self._key = os.environ.get(variable, "").strip() if variable else None
-        if variable and not self._key:
-            raise Failure(f"the variable {variable} holds no key; export it, or remove `api_key_variable`")
-        self.secrets = Secrets.known(self._key or "", settings=task.settings)
-        self._tokens = Tokens(task)
-        self._prompts = Prompts(task, self._tokens)
-
-    def against(self, server: Server | None) -> Outcome:
-        outcome = Outcome()
-        try:
-            self._measure(server, outcome)
-        except (Failure, Invalid, TimedOut) as fault:
-            counts = {name: outcome.metrics[name] for name in _COUNTS if name in outcome.metrics}
-            return replace(self._failed(fault, server), metrics=counts)
-        return outcome
-
-    def _measure(self, server: Server | None, outcome: Outcome) -> None:
-        settings = self._task.settings
-
-        def check() -> None:
-            if server:
-                server.check_alive()
-            if time.perf_counter() > self._deadline:
-                raise TimedOut(f"still running at the timeout of {settings['timeout']} s")
-
-        client = Client(server.url if server else settings["url"], self._key, settings, check)
-        session = _Session(self._task, client, self._tokens, self._prompts, outcome)
-        session.await_answer(is_starting=bool(server))
-        if server:
-            outcome.metrics["startup_seconds"] = time.perf_counter() - server.started
-            outcome.warnings += [_EXPOSED] if server.is_exposed() else []
-        else:
-            outcome.unmeasured |= dict.fromkeys(_UNSEEN, _ELSEWHERE)
-        session.measure()
-        check()
-
-    def _failed(self, fault: Exception, server: Server | None) -> Outcome:
-        try:
-            if server:
-                server.check_alive(_DYING_SECONDS)
-        except Failure as death:
-            fault = death
-        status, cause = _STATUSES[type(fault)], self.secrets.masked(str(fault))
-        if not server or status == "invalid":
-            return Outcome(status, cause)
-        log = " ".join(self.secrets.masked(server.log_end()).split())
-        reason = f"{cause[:_LONGEST_CAUSE]}; its log {'ends: ' if log else 'is empty'}"
-        room = _LONGEST_REASON - len(reason)
-        return Outcome(status, reason + (log if len(log) <= room else f"…{log[-room:]}"))
