@@ -52,7 +52,7 @@ from benchlib import devices
 from benchlib.core.tasks import Outcome, Task
 from benchlib.devices.machine import machine_class
 from benchlib.plan.identity import place
-from benchlib.run import gpus
+from benchlib.run import trial
 from benchlib.run.processes.environment import environment
 from benchlib.run.telemetry import add_disturbances
 from benchlib.run.telemetry import Recorder
@@ -60,11 +60,11 @@ from benchlib.measure.clock import synchronised_clock
 
 settings = {"threads": 1, "python": None, "source": None, "command": ["true"]}
 task = Task("command", settings, ".", smoke=True, device=place("Abacus 1", True, None).device)
-cards, _ = gpus.gpus_of(task)
-with gpus.held(cards, None), (recorder := Recorder(cards)):
+cards, _ = trial.gpus_of(task)
+with trial.held(cards, None), (recorder := Recorder(cards)):
     synchronised_clock()
 add_disturbances(recorder, task, outcome := Outcome())
-variables = environment(gpus.steered(task, cards), pathlib.Path.cwd())
+variables = environment(trial.steered(task, cards), pathlib.Path.cwd())
 task.device = "abacus:2"
 print(json.dumps({
     "installed": {"Elm", "Oak"} <= set(machine_class()["gpus"]),
@@ -74,7 +74,7 @@ print(json.dumps({
     "clock": recorder.samples[-1].reading["gpu_clock_mhz"],
     "energy": recorder.absent["gpu_joules"],
     "warnings": outcome.warnings,
-    "beyond": gpus.gpus_of(task)[1].reason,
+    "beyond": trial.gpus_of(task)[1].reason,
 }))
 """
 

@@ -28,8 +28,8 @@ SMALL = "model: {name: paradnn-fc, layers: 1, nodes: 64, inputs: 64, outputs: 16
 # The test holds the card for all of its trials, which check no times and so may share it.
 UNQUEUED = f"""
 import runpy
-from benchlib.run import trial as gpus
-gpus._bound = lambda *_: True
+from benchlib.run import trial
+trial._bound = lambda *_: True
 runpy.run_path({str(CHECKOUT / "tests/support/jobs.py")!r}, run_name="__main__")
 """
 
