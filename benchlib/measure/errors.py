@@ -49,10 +49,11 @@ def error_of(found: Any, right: Any) -> Error:
 
     def widened(part: Any) -> tuple[Any, Any]:
         """A part of the right result, and the sizes of its finite values."""
-        part = part.to(wide)
-        if found.is_floating_point() and not part.is_complex():  # a mask of the type's least value differs by type
-            is_limit = part.isfinite() & (part.abs() > _LIMITS_FROM)
-            part = torch.where(is_limit, part.sign() * torch.finfo(found.dtype).max, part)
+        sizes = (part := part.to(wide)).abs().nan_to_num_(0, 0, 0)
+        if part.is_complex() or not found.is_floating_point() or sizes.max() <= _LIMITS_FROM:
+            return part, sizes
+        # A mask of the type's least value differs by type.
+        part = torch.where(sizes > _LIMITS_FROM, part.sign() * torch.finfo(found.dtype).max, part)
         return part, part.abs().nan_to_num_(0, 0, 0)
 
     typical = _typical_size(widened(part)[1] for (part,) in _chunks([right], most))

@@ -11,7 +11,6 @@ from benchlib.core.tasks import Task
 from benchlib.ml import catalog
 
 
-# The optimizer that a configuration names.
 def make_optimizer(task: Task, module: Any) -> Any:
     settings, name = task.settings, task.settings["optimizer"]
     options = options_of(settings, "optimizer") | {"lr": settings["learning_rate"]}
