@@ -15,10 +15,10 @@ from benchlib.core.contracts import Refusal
 from benchlib.core.settings import caption
 from benchlib.core.stats import Estimate
 from benchlib.core.text import printable
-from benchlib.report.caveats import blind_spot, more_repeats
+from benchlib.report.caveats import blind_spot
 from benchlib.report.findings import with_subjects
 from benchlib.report.tables import TextTable, as_markdown, markdown_prose, markdown_text
-from benchlib.report.wording import change, figure, interval, quantity_of, sentence
+from benchlib.report.wording import claim, figure, interval, is_speed, quantity_of, sentence, tripped
 from benchlib.results.differences import Change, SpecChanges, spec_changes
 from benchlib.results.gates import PLAIN_VERDICTS
 from benchlib.results.verdicts import UNPAIRED
@@ -106,21 +106,31 @@ def _note(compared: Change) -> str:
 
 def _answer(spec: SpecChanges) -> Iterator[str]:
     """The gate's outcome and the clear changes, with what undermines them."""
-    yield from map(sentence, filter(None, [spec.gate or spec.gate_undecided]))
-    clear = [compared for compared in spec.changes if compared.new.verdict in ("slower", "faster")]
-    for compared in sorted(clear, key=lambda compared: compared.new.verdict != "slower")[:_MOST_SPELT_OUT]:
-        row, is_headline = compared.new, compared.new.metric == spec.headline
-        what = quantity_of(row.metric) if is_headline else row.metric
-        how = change(row.ratio, what) if row.ratio else f"see {row.metric} below"
-        yield f"With {compared.configuration}, new is {_verdict(spec, compared)}: {how}."
+    clear = [compared for compared in spec.changes if compared.new.verdict in PLAIN_VERDICTS]
+    clear.sort(key=lambda compared: compared.new.verdict != "slower")
+    trips = [compared for compared in clear if compared.new.verdict in spec.fail_if and spec.gate]
+    if trips:
+        yield from tripped([_claim(spec, compared) for compared in trips])
+    elif outcome := spec.gate or spec.gate_undecided:
+        yield sentence(outcome)
+    others = [compared for compared in clear if compared not in trips]
+    yield from (sentence(_claim(spec, compared)) for compared in others[:_MOST_SPELT_OUT])
     yield from map(sentence, [*spec.notes, UNPAIRED])
 
 
+def _claim(spec: SpecChanges, compared: Change) -> str:
+    row, is_headline = compared.new, compared.new.metric == spec.headline
+    what = quantity_of(row.metric) if is_headline else row.metric
+    said = claim(
+        "`new`", "`old`", row.ratio, row.verdict, compared.better if is_headline and is_speed(what) else None, what
+    )
+    is_alone = all(other.configuration == compared.configuration for other in spec.changes)
+    return said if is_alone else f"with {compared.configuration}, {said}"
+
+
 def _sentences(spec: SpecChanges) -> Iterator[str]:
-    rows = [compared.new for compared in spec.changes]
     yield f"Differences within {spec.tolerance * 100:g}% count as equivalent."
-    yield from blind_spot(rows)
-    yield from [] if spec.gate_undecided else more_repeats(rows)
+    yield from blind_spot([compared.new for compared in spec.changes])
     yield from (f"Differs: {name}, from {old} to {new}." for name, (old, new) in spec.differences.items())
     if spec.changes and not spec.differences:
         yield "No version, setting or hardware differs."

@@ -20,9 +20,8 @@ from benchlib.cli.common import duration
 from benchlib.core.settings import caption
 from benchlib.core.text import printable
 from benchlib.plan.model import Plan
-from benchlib.report import answer
-from benchlib.report.answer import recommendation
-from benchlib.report.caveats import UNMEASURED, alarms, caveats
+from benchlib.report.answer import explanation, recommendation
+from benchlib.report.caveats import CARRY_ON, alarms, caveats
 from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
 from benchlib.report.json_forms import Json, spec_json
@@ -30,8 +29,12 @@ from benchlib.report.wording import cell, figure, interval, unit
 from benchlib.store.paths import Store
 from benchlib.workflow.staging import planned_trials
 
-# The terminal. It is apart from `common`, since `check` does without rich.
 _UNFOLDED_WIDTH = 240
+_LOG = "  log: "
+_MOST_ROWS, _MOST_DIAGNOSES = 40, 8
+_STYLES = {"faster": "bold blue", "slower": "bold dark_orange3", "equivalent": "bold green"}
+# The display shares the machine with the trials, so it wakes seldom.
+_POLL_SECONDS = 0.5
 
 
 def plain_console(stderr: bool = False) -> Console:
@@ -42,47 +45,44 @@ def plain_console(stderr: bool = False) -> Console:
     return console
 
 
-# The summary that ends a run.
-_MOST_ROWS = 40
-_MOST_DIAGNOSES = 8
-_STYLES = {"faster": "bold blue", "slower": "bold dark_orange3", "equivalent": "bold green"}
-
-
 def print_summary(specs: list[str], store: Store, answers: list[Json] | None = None) -> None:
     """For `--json`, it also adds each spec's answer to `answers`."""
     console = plain_console()
-
-    def say(text: str, style: str | None = None, wrap: bool = False) -> None:
-        console.print(printable(text), style=style, soft_wrap=not (wrap and console.is_terminal))
-
     for spec in specs:
         findings = Findings(store, spec)
         if answers is not None:
             answers.append(spec_json(findings))
-        console.print()
-        say(spec, "bold")
-        if not (route := findings.manifest.route):
+        console.print(f"\n{printable(spec)}", style="bold", soft_wrap=True)
+        if not findings.manifest.route:
             table = _table(findings)
             fits = console.measure(table, options=console.options.update(width=1000)).maximum <= console.width
             console.print(table if fits or not findings.comparison else _table(findings, with_value_interval=False))
-        if len(findings.results) > _MOST_ROWS and not route:
-            say(f"… and {len(findings.results) - _MOST_ROWS:,} more in {store.summary_csv(spec)}")
-        for sentence in recommendation(findings):
-            say(sentence, "bold", wrap=True)
-        for sentence in alarms(findings):
-            say(sentence, "yellow", wrap=True)
-        for failure in findings.failures[:_MOST_ROWS]:
-            say(f"{failure.status}: {failure.configuration}: {failure.reason}", "red", wrap=True)
-            say(f"  log: {store.root / failure.log}")
-        for caveat in caveats(findings):
-            if caveat.sort != UNMEASURED:  # the failures above say more
-                say(caveat.line, "yellow", wrap=True)
-        others = [diagnosis.sentence for diagnosis in diagnoses(findings)]
-        said = [*answer.explanation(findings), *(others if len(others) <= _MOST_DIAGNOSES else [])]
-        for sentence in dict.fromkeys(said[:_MOST_ROWS] + said[-_MOST_DIAGNOSES:]):
-            say(sentence, wrap=True)
-    console.print()
-    say(f"Report: {store.report.absolute()}", "bold")
+        for line, style in _lines(findings, store):
+            # A path or a command must stay whole, to be copied.
+            is_folded = console.is_terminal and not line.startswith((_LOG, CARRY_ON))
+            console.print(printable(line), style=style, soft_wrap=not is_folded)
+    console.print(f"\nReport: {printable(str(store.report.absolute()))}", style="bold", soft_wrap=True)
+
+
+def _lines(findings: Findings, store: Store) -> Iterator[tuple[str, str | None]]:
+    """What follows a spec's table, with each line's style."""
+    if (more := len(findings.results) - _MOST_ROWS) > 0 and not findings.manifest.route:
+        yield f"… and {more:,} more in {store.summary_csv(findings.name)}", None
+    advice, said = recommendation(findings), explanation(findings)
+    advice, said = (advice, said) if advice else (said[:1], said[1:])
+    yield from ((sentence, "bold") for sentence in advice)
+    yield from ((sentence, "yellow") for sentence in alarms(findings))
+    found = caveats(findings)
+    failures = [caveat for caveat in found if caveat.log]
+    for failure in failures[:_MOST_ROWS]:
+        yield failure.line, "red"
+        yield f"{_LOG}{store.root / failure.log}", None
+    if failures[_MOST_ROWS:]:
+        yield f"… and {len(failures) - _MOST_ROWS:,} more failures in {store.trials_csv(findings.name)}", "red"
+    yield from ((caveat.line, "yellow") for caveat in found if not caveat.log)
+    diagnosed = [diagnosis.sentence for diagnosis in diagnoses(findings)]
+    said += diagnosed if len(diagnosed) <= _MOST_DIAGNOSES else []
+    yield from ((sentence, None) for sentence in dict.fromkeys(said[:_MOST_ROWS] + said[-_MOST_DIAGNOSES:]))
 
 
 def _table(findings: Findings, with_value_interval: bool = True) -> Table:
@@ -110,11 +110,6 @@ def _table(findings: Findings, with_value_interval: bool = True) -> Table:
         cells = [*map(printable, texts), *(show(result) for _, show in columns)]
         table.add_row(*cells, outcome, style=_STYLES.get(outcome))
     return table
-
-
-# Progress with time left, from the events that jobs append to a file.
-# The display shares the machine with the trials, so it wakes seldom.
-_POLL_SECONDS = 0.5
 
 
 class Forecast:

@@ -23,6 +23,8 @@ TIMED = "timed"
 PRINTED = "printed"
 # What a trial observes of a metric in a log, and how the caveat ends for a program that leaves work running.
 PRINTED_UNIT, CUT_OFF = "the metric's unit", "whose work was cut off and is not timed"
+# Starts the reason for a check that was left out, if that leaves nothing in doubt. The answer then omits it.
+INAPPLICABLE = "does not apply, since "
 # The metric that times the programs which a trial ran before the one that it measured.
 OFF_CLOCK = "off_clock_seconds"
 # In place of a hash in `Outcome.derived`: the file may be a cache or data.

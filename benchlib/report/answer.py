@@ -1,165 +1,240 @@
-"""The answer in plain words."""
+"""The answer in plain words: what to use or how the gate ended, and then each comparison, once."""
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 from benchlib.core.fingerprints import MAY_REMEMBER, UNCOMPARED
-from benchlib.core.settings import caption, without
+from benchlib.core.settings import without
 from benchlib.core.stats import FEWEST_FOR_VERDICT, Estimate
 from benchlib.core.tasks import CUT_OFF, FAILED
 from benchlib.kinds import setting_behind
+from benchlib.report import details
 from benchlib.report.caveats import assurances, caveat_sentences
-from benchlib.report.details import gains, most_influence, payback_sentences, scaling_sentences, share_sentences
 from benchlib.report.diagnosis import diagnoses
-from benchlib.report.findings import Findings, Result
+from benchlib.report.findings import Findings, Pair, Result, named, pair
 from benchlib.report.history import history_advice, history_details
-from benchlib.report.watched import watched
 from benchlib.report.wording import (
-    change,
-    changes,
+    claim,
     fate,
     figure,
     given,
     interval,
-    level,
     listed,
+    pace,
     quantity,
-    relation,
     sentence,
+    size,
+    tripped,
     unit,
 )
+from benchlib.results.gates import PLAIN_VERDICTS
 from benchlib.spec.model import CARRIED, TUNING
 from benchlib.store.manifests import Choice
 
 # What the answer's first sentence must not leave out, since a reader may stop there.
 _OF_A_WINNER = {MAY_REMEMBER: MAY_REMEMBER, CUT_OFF: "left work running that is not timed"}
+# Beyond these, contests and comparisons are counted and no longer spelt out.
+_MOST_CONTESTS, _MOST_COMPARISONS, _MOST_WATCHED = 3, 8, 4
+_CLARITY = {"faster": 0, "slower": 0, "equivalent": 1, "inconclusive": 2}
+_GRAVEST_FIRST = ("worse", "better", "", "inconclusive", "equivalent")
 
 
-def with_reservations(findings: Findings, sentences: list[str]) -> list[str]:
+def answer(findings: Findings) -> list[str]:
+    """All of it. Whatever undermines the first claim comes right after that."""
+    advice, said = recommendation(findings), explanation(findings)
+    return [*(advice or said[:1]), *caveat_sentences(findings), *(said if advice else said[1:])]
+
+
+def recommendation(findings: Findings) -> list[str]:
+    """The opening, in as strong words as the trials allow. It is empty where the spec offers no choice."""
+    return _with_reservations(findings, _Opening(findings).sentences)
+
+
+def explanation(findings: Findings) -> list[str]:
+    """The comparisons that the opening has not given, and whatever else a reader must not miss."""
+    if findings.manifest.smoke:
+        return []
+    if findings.manifest.route:
+        return [*history_details(findings, findings.manifest.route), *assurances(findings)]
+    opening = _Opening(findings)
+    said = [] if _compares_tuning(findings) else [*details.shares(findings), *_verdicts(findings, opening.told)]
+    said += [*watched(findings), *details.gains(findings, opening.told), *_misses(findings)]
+    said += [*details.payback(findings), *details.scaling(findings)]
+    if diagnosed := diagnoses(findings):
+        said.append(max(diagnosed, key=lambda diagnosis: diagnosis.result.typical(findings.metric) or 0).sentence)
+    said += [*details.most_influence(findings), *details.interpreters(findings), *details.profile_files(findings)]
+    said += assurances(findings)
+    return said if opening.sentences else _with_reservations(findings, said)
+
+
+def gist(findings: Findings) -> list[str]:
+    """For the overview."""
+    return [*(recommendation(findings) or explanation(findings)[:1]), *watched(findings)]
+
+
+def watched(findings: Findings) -> Iterator[str]:
+    """The values and verdicts of the metrics that a spec watches, unless they tripped its gate."""
+    for metric in [] if findings.manifest.smoke else findings.watched:
+        known = [rival for rival in findings.rivals if rival.typical(metric) is not None]
+        known.sort(key=lambda rival: _GRAVEST_FIRST.index(watched_verdict(rival, metric)))
+        if not known:
+            yield f"{metric} could not be compared."
+        elif known[_MOST_WATCHED:]:
+            counts = Counter(watched_verdict(rival, metric) or "not compared" for rival in known)
+            yield f"{metric} is {' and '.join(f'{word} in {count} of {len(known)}' for word, count in counts.items())}."
+        told = _Opening(findings).told
+        untold = [rival for rival in known if findings.pair_of(rival, metric) not in told]
+        yield from (sentence(_comparison(findings, rival, metric)) for rival in untold[:_MOST_WATCHED])
+
+
+def watched_verdict(result: Result, metric: str) -> str:
+    row = result.metric(metric)
+    return PLAIN_VERDICTS.get(row.verdict, row.verdict) if row and row.verdict else ""
+
+
+class _Opening:
+    """The first sentences, and the comparisons that they tell, which the rest then leaves out."""
+
+    def __init__(self, findings: Findings) -> None:
+        self._findings, manifest = findings, findings.manifest
+        self.told: set[Pair] = set()
+        if manifest.smoke:
+            self.sentences = []
+        elif manifest.route:
+            self.sentences = history_advice(findings, manifest.route)
+        elif findings.is_gate:
+            self.sentences = self._gate()
+        else:
+            self.sentences = self._choices(manifest.choices)
+
+    def _tell(self, rival: Result, metric: str) -> str:
+        self.told.add(self._findings.pair_of(rival, metric))
+        return _comparison(self._findings, rival, metric)
+
+    def _gate(self) -> list[str]:
+        findings, manifest = self._findings, self._findings.manifest
+        broken = (result for result in findings.results if any(trial.status in FAILED for trial in result.trials))
+        cause = listed([f"{findings.name_of(result)} {fate(result)}" for result in broken])
+        if manifest.gate:
+            return [*(tripped(list(self._trips())) or [sentence(manifest.gate)]), *[f"Also, {cause}."] * bool(cause)]
+        if manifest.failed:
+            return [f"The gate fails, since {cause or 'trials failed'}."]
+        if manifest.gate_undecided:
+            return [sentence(manifest.gate_undecided)]
+        if unjudged := listed([findings.name_of(result) for result in findings.results if not result.verdict]):
+            passed = f"The gate passed, but could not judge {unjudged}."
+        elif len(findings.compared) == 1 and findings.compared[0].verdict != "inconclusive":
+            passed = f"The gate passed: {self._tell(findings.compared[0], findings.metric)}."
+        else:
+            passed = "The gate passed."
+        return [passed + " Read the warnings before you rely on that." * bool(findings.warnings)]
+
+    def _trips(self) -> Iterator[str]:
+        findings = self._findings
+        assert findings.comparison
+        fail_if = findings.comparison.fail_if
+        for rival in findings.rivals:
+            if rival.misses and "slower" in fail_if:
+                yield f"{findings.name_of(rival)} missed the quality target"
+                continue
+            for row in (row for row in (rival.row, *rival.other_metrics) if row.judged):
+                if row.verdict in fail_if:
+                    yield self._tell(rival, row.metric)
+                elif row.verdict_without_outliers in fail_if:
+                    hidden = _comparison(findings, rival, row.metric, row.verdict_without_outliers)
+                    yield f"{hidden} once the trials that stand apart are left out"
+
+    def _choices(self, contests: list[Choice]) -> list[str]:
+        if len(contests) > _MOST_CONTESTS:
+            advice = [_tally(self._findings, contests) + _left_out(contests)]
+        else:
+            advice = [self._advice(contest) for contest in contests]
+        return self._clear_rivals(contests) + advice
+
+    def _clear_rivals(self, contests: list[Choice]) -> list[str]:
+        """Where no one configuration wins, a value of the compared axis may still beat another."""
+        findings = self._findings
+        if not (contests and findings.comparison) or findings.manifest.tuning:
+            return []
+        beaten = [other.standing == "slower" for contest in contests for other in contest.others]
+        is_said = all(beaten) or (any(beaten) and len(findings.baselines) == 1)
+        if is_said or findings.comparison.axis in contests[0].circumstances:
+            return []
+        by_level = _by_level(findings, self.told)
+        clear = [rivals for rivals in by_level if any(rival.verdict in PLAIN_VERDICTS for rival in rivals)]
+        self.told |= {findings.pair_of(rival, findings.metric) for rivals in clear[:_MOST_CONTESTS] for rival in rivals}
+        return [_across_groups(findings, rivals) for rivals in clear[:_MOST_CONTESTS]]
+
+    def _advice(self, contest: Choice) -> str:
+        findings = self._findings
+        if contest.best and len(contest.others) == 1 and not findings.manifest.tuning:
+            # Between a rival and its baseline, their comparison is all there is to say.
+            duel = pair(findings.metric, contest.best, contest.others[0].key)
+            for rival in (findings.by_key[key] for key in (contest.best, contest.others[0].key)):
+                if rival.is_compared and findings.pair_of(rival, findings.metric) == duel:
+                    return sentence(self._tell(rival, findings.metric)) + _left_out([contest])
+        return given(findings.caption(contest.circumstances), self._choice(contest))
+
+    def _choice(self, contest: Choice) -> str:
+        findings, others = self._findings, contest.others
+        if not contest.best:
+            need = f"{FEWEST_FOR_VERDICT} or more trials, all valid and on target"
+            return f"nothing can be recommended: that takes {need}."
+        name = _entrant(findings, findings.by_key[contest.best], contest)
+        if not others and contest.unfit:
+            fates = listed([f"{rival} {fate(result)}" for rival, result in _unfit(findings, contest, name)])
+            return f"nothing can be recommended: {name} had no rival to beat, since {fates}."
+        if not others:
+            return f"use {name}: it is the default, and no trial showed a better."
+        beaten, equal, unclear = (
+            [_entrant(findings, findings.by_key[other.key], contest) for other in others if other.standing == standing]
+            for standing in ("slower", "equivalent", "inconclusive")
+        )
+        if not (equal or unclear) and others[0].lead:
+            self.told.add(pair(findings.metric, contest.best, others[0].key))
+            next_best, lead = "the next best, " * bool(others[1:]) + beaten[0], Estimate(*others[0].lead)
+            advice = f"use {name}, {claim('which', next_best, lead, 'faster', pace(findings), quantity(findings))}."
+        elif not (beaten or unclear):
+            advice = f"any will do: {name} is equivalent to {listed(equal)}."
+        elif not beaten:
+            rest = listed(equal + unclear)
+            advice = f"there is no clear winner: {name} leads, but these trials cannot tell it from {rest}."
+        else:
+            advice = f"use {name}: it beats {listed(beaten)}."
+            advice += f" It is equivalent to {listed(equal)}." if equal else ""
+            advice += f" These trials cannot tell it from {listed(unclear)}." if unclear else ""
+        return advice + _left_out([contest])
+
+
+def _with_reservations(findings: Findings, sentences: list[str]) -> list[str]:
     judged = [result for result in findings.results if result.row.ratio or not findings.comparison]
-    notes = (note for result in judged for note in result.row.notes)
-    reason = next((note.removeprefix(UNCOMPARED) for note in notes if note.startswith(UNCOMPARED)), "")
-    clauses = [f"the results could not be compared, since {reason.partition(';')[0]}"] if reason else []
+    is_unchecked = any(note.startswith(UNCOMPARED) for result in judged for note in result.row.notes)
+    clauses = ["the results could not be checked for equality"] * is_unchecked
     winners = [findings.by_key[contest.best] for contest in findings.manifest.choices if contest.best]
     for caveat, clause in _OF_A_WINNER.items():
-        names = [winner.name for winner in winners if any(_is_own(note, caveat) for note in winner.row.notes)]
-        clauses += [f"{listed(names)} {clause}"] if names else []
+        suspects = (winner for winner in winners if any(caveat in note for note in findings.own_notes(winner)))
+        clauses += [f"{names} {clause}"] if (names := listed(list(map(findings.name_of, suspects)))) else []
     if not (clauses and sentences):
         return sentences
     first = re.sub(r"(?=\.( [A-Z]|$))", lambda _: f", but {', and '.join(clauses)}", sentences[0], count=1)
     return [first, *sentences[1:]]
 
 
-def _is_own(note: str, caveat: str) -> bool:
-    return caveat in note and not note.startswith("the baseline ")
-
-
-# What to use, in as strong words as the trials allow.
-_MOST_SPELT_OUT = 3
-
-
-def recommendation(findings: Findings) -> list[str]:
-    """Empty where the spec offers no choice."""
-    return with_reservations(findings, _recommendation(findings))
-
-
-def _recommendation(findings: Findings) -> list[str]:
-    manifest = findings.manifest
-    if manifest.smoke:
-        return []
-    if manifest.route:
-        return history_advice(findings, manifest.route)
-    if findings.is_gate:
-        return [_gate(findings)]
-    contests = manifest.choices
-    if len(contests) > _MOST_SPELT_OUT:
-        advice = [_tally(findings, contests) + _left_out(contests)]
-    else:
-        advice = [given(caption(contest.circumstances), _advice(findings, contest)) for contest in contests]
-    return _clear_pairs(findings, contests) + advice
-
-
-def _gate(findings: Findings) -> str:
-    manifest = findings.manifest
-    broken = [result for result in findings.results if any(trial.status in FAILED for trial in result.trials)]
-    cause = listed([f"{result.name} {fate(result)}" for result in broken])
-    if manifest.gate:
-        return sentence(manifest.gate) + (f" Also, {cause}." if cause else "")
-    if manifest.failed:
-        return f"The gate fails, since {cause or 'trials failed'}."
-    if manifest.gate_undecided:
-        return sentence(manifest.gate_undecided)
-    unjudged = listed([result.name for result in findings.results if not result.verdict])
-    passed = f"The gate passed, but could not judge {unjudged}." if unjudged else "The gate passed."
-    return passed + (" Read the warnings before you rely on that." if findings.warnings else "")
-
-
-def _clear_pairs(findings: Findings, contests: list[Choice]) -> list[str]:
-    """Where no one configuration wins, a value of the compared axis may still beat another."""
-    if not (contests and findings.comparison) or findings.manifest.tuning:
-        return []
-    standings = [other.standing == "slower" for contest in contests for other in contest.others]
-    is_said = all(standings) or (any(standings) and len(findings.baselines) == 1)
-    if is_said or findings.comparison.axis in contests[0].circumstances:
-        return []
-    wins, cases = Counter[tuple[str, str]](), Counter[str]()
-    for result in (result for result in findings.results if result.verdict != "baseline"):
-        cases[rival := level(findings, result)] += 1
-        if result.verdict in ("faster", "slower"):
-            baseline = level(findings, findings.baselines[result.group_name])
-            wins[rival, f"{rival} beats {baseline}" if result.verdict == "faster" else f"{baseline} beats {rival}"] += 1
-    claims = [
-        claim + (f" in {count} of {cases[rival]} settings" if cases[rival] > 1 else "")
-        for (rival, claim), count in wins.most_common()
-    ]
-    return [f"{listed(claims)}."] if claims else []
-
-
-def _name(findings: Findings, result: Result, contest: Choice) -> str:
+def _entrant(findings: Findings, result: Result, contest: Choice) -> str:
     left_out = {*contest.circumstances, *([TUNING] if findings.manifest.tuning else [])}
-    return caption(without(result.labels, *left_out) | result.choice)
+    return named(without(result.labels, *left_out, *findings.fixed_axes) | result.choice) or "the default"
 
 
-def _advice(findings: Findings, contest: Choice) -> str:
-    if not contest.best:
-        return f"nothing can be recommended: that takes {FEWEST_FOR_VERDICT} or more trials, all valid and on target."
-    name, others = _name(findings, findings.by_key[contest.best], contest), contest.others
-    if not others and contest.unfit:
-        fates = listed(
-            [f"{_name(findings, rival, contest)} {fate(rival)}" for rival in _unfit(findings, contest, name)]
-        )
-        return f"nothing can be recommended: {name} had no rival to beat, since {fates}."
-    if not others:
-        return f"use {name}: it is the default, and no trial showed a better."
-    beaten, equal, unclear = (
-        [_name(findings, findings.by_key[other.key], contest) for other in others if other.standing == standing]
-        for standing in ("slower", "equivalent", "inconclusive")
-    )
-    if not (equal or unclear):
-        lead = f", with {change(Estimate(*others[0].lead), quantity(findings))}" if others[0].lead else ""
-        advice = f"use {name}: it beats {'the next best, ' * bool(others[1:])}{beaten[0]}{lead}."
-    elif not (beaten or unclear):
-        advice = f"any will do: {name} is equivalent to {listed(equal)}."
-    elif not beaten:
-        advice = (
-            f"there is no clear winner: {name} leads, but these trials cannot tell it from {listed(equal + unclear)}."
-        )
-    else:
-        advice = f"use {name}: it beats {listed(beaten)}."
-        advice += f" It is equivalent to {listed(equal)}." if equal else ""
-        advice += f" These trials cannot tell it from {listed(unclear)}." if unclear else ""
-    return advice + _left_out([contest])
-
-
-def _unfit(findings: Findings, contest: Choice, best: str) -> list[Result]:
-    """The rivals of a contest's one sound entrant."""
+def _unfit(findings: Findings, contest: Choice, best: str) -> list[tuple[str, Result]]:
+    """The rivals of a contest's one sound entrant, by name."""
     entrants = {
-        _name(findings, result, contest): result
+        _entrant(findings, result, contest): result
         for result in findings.results
         if contest.circumstances.items() <= result.labels.items()
         and not (findings.manifest.tuning and result.labels[TUNING] == CARRIED)
     }
-    return [result for name, result in entrants.items() if name != best]
+    return list(without(entrants, best).items())
 
 
 def _left_out(contests: list[Choice]) -> str:
@@ -169,10 +244,11 @@ def _left_out(contests: list[Choice]) -> str:
 
 def _tally(findings: Findings, contests: list[Choice]) -> str:
     """The winners, where there are too many circumstances to go through."""
-    wins = Counter[str]()
-    for contest in contests:
-        if contest.best and contest.others and all(other.standing == "slower" for other in contest.others):
-            wins[_name(findings, findings.by_key[contest.best], contest)] += 1
+    wins = Counter(
+        _entrant(findings, findings.by_key[contest.best], contest)
+        for contest in contests
+        if contest.best and contest.others and all(other.standing == "slower" for other in contest.others)
+    )
     axes = listed([axis for axis in contests[0].circumstances if axis in findings.varied])
     if not wins:
         return f"No configuration is the clear best for any value of {axes}."
@@ -185,153 +261,96 @@ def _tally(findings: Findings, contests: list[Choice]) -> str:
     return f"Of {len(contests)} cases of {axes}, the clear best is {counted}.{rest}"
 
 
-_MOST_DETAILS = 8
-_CLARITY = {"faster": 0, "slower": 0, "equivalent": 1, "inconclusive": 2}
-
-
-def answer(findings: Findings) -> list[str]:
-    """What follows the recommendation. Whatever undermines that comes right after it."""
-    warnings, said = caveat_sentences(findings), explanation(findings)
-    return warnings + said if recommendation(findings) else said + warnings
-
-
-def explanation(findings: Findings) -> list[str]:
-    """One sentence for each rival of the baseline, and any that a reader must not miss."""
-    if findings.manifest.smoke:
-        return []
-    if findings.manifest.route:
-        return history_details(findings, findings.manifest.route)
-    sentences = [] if _compares_tuning(findings) else [*share_sentences(findings), *_verdicts(findings)]
-    sentences += [*watched(findings), *gains(findings), *_misses(findings), *payback_sentences(findings)]
-    sentences += scaling_sentences(findings)
-    if diagnosed := diagnoses(findings):
-        best = max(diagnosed, key=lambda diagnosis: diagnosis.result.typical(findings.metric) or 0)
-        sentences.append(best.sentence)
-    sentences += [*most_influence(findings), *assurances(findings)]
-    return sentences if recommendation(findings) else with_reservations(findings, sentences)
-
-
-def gist(findings: Findings) -> list[str]:
-    """For the overview. A gate's outcome comes with the figures that it judged."""
-    advice = recommendation(findings)
-    if findings.is_gate and advice:
-        return [*advice, *_verdicts(findings), *watched(findings)]
-    return [*(advice or explanation(findings)[:1]), *watched(findings)]
-
-
-def details(findings: Findings) -> list[str]:
-    """The comparisons that `answer` only counts, while they are few enough to read."""
-    if findings.manifest.smoke or len(findings.baselines) < 2 or len(findings.compared) > _MOST_DETAILS:
-        return []
-    said, compared = explanation(findings), [] if _compares_tuning(findings) else findings.compared
-    return [sentence for result in compared if (sentence := _comparison(findings, result)) not in said]
-
-
 def _compares_tuning(findings: Findings) -> bool:
     return bool(findings.manifest.tuning and findings.comparison and findings.comparison.axis == TUNING)
 
 
-def _verdicts(findings: Findings) -> list[str]:
+def _verdicts(findings: Findings, told: set[Pair]) -> list[str]:
     if not findings.compared:
-        return [_without_comparison(findings)]
-    has_best = any(result.is_ranked for result in findings.compared) and len(findings.baselines) > 1
-    is_fair = findings.traits.methods is not None and not _is_unlike_work(findings)
-    return _rivals(findings) + ([_best(findings)] if has_best and is_fair else [])
+        return [] if any(contest.others for contest in findings.manifest.choices) else [_without_comparison(findings)]
+    by_level = _by_level(findings, told)
+    if sum(map(len, by_level)) <= _MOST_COMPARISONS:
+        by_level = [[rival] for rivals in by_level for rival in rivals]
+    return [_across_groups(findings, rivals) for rivals in by_level]
+
+
+def _by_level(findings: Findings, told: set[Pair]) -> list[list[Result]]:
+    """The rivals still to be told, for each value of the compared axis. Clear verdicts come first."""
+    found = defaultdict(list)
+    for rival in findings.compared:
+        if findings.pair_of(rival, findings.metric) not in told:
+            found[_level(findings, rival), findings.manifest.tuning and rival.labels[TUNING]].append(rival)
+    return sorted(found.values(), key=lambda rivals: min(_CLARITY[rival.verdict] for rival in rivals))
+
+
+def _level(findings: Findings, result: Result) -> str:
+    assert findings.comparison
+    return named({findings.comparison.axis: result.labels[findings.comparison.axis]})
+
+
+def _comparison(findings: Findings, rival: Result, metric: str, verdict: str | None = None) -> str:
+    """A rival against its baseline, as a clause. With `verdict`, that alone is given in place of the row's figures."""
+    baseline, row = findings.baselines[rival.group_name], rival.metric(metric)
+    assert row
+    better, what = (pace(findings), quantity(findings)) if metric == findings.metric else (None, metric)
+    names, ratio = (_level(findings, rival), _level(findings, baseline)), None if verdict else row.ratio
+    said = claim(*names, ratio, verdict or row.verdict, better, what)
+    if metric != findings.metric and not verdict:  # the terminal's table has no column for it
+        said += f", at {figure(row.value)} against {figure(baseline.typical(metric)) or 'no value'}"
+    return f"with {group}, {said}" if (group := findings.caption(rival.group)) else said
+
+
+def _across_groups(findings: Findings, rivals: list[Result]) -> str:
+    """All comparisons of one value of the compared axis."""
+    if len(rivals) == 1:
+        return sentence(_comparison(findings, rivals[0], findings.metric))
+    name, baseline = _level(findings, rivals[0]), _level(findings, findings.baselines[rivals[0].group_name])
+    words = ({} if pace(findings) else PLAIN_VERDICTS) | {"inconclusive": "undecided"}
+    counts = Counter(words.get(rival.verdict, rival.verdict) for rival in rivals)
+    verdicts = listed([f"{verdict} in {count}" for verdict, count in counts.most_common()])
+    ratios = sorted(rival.row.ratio.value for rival in rivals if rival.row.ratio)
+    ends = list(dict.fromkeys(size(ratio, pace(findings)) for ratio in (ratios[0], ratios[-1])))
+    typical = f"from {' to '.join(ends)}" if ends[1:] else ends[0]
+    tuning = f"{TUNING}={rivals[0].labels[TUNING]}" if findings.manifest.tuning else ""
+    return given(tuning, f"against {baseline}, {name} is {verdicts} of {len(rivals)} settings, typically {typical}.")
 
 
 def _misses(findings: Findings) -> list[str]:
     missed = [result for result in findings.results if result.misses]
-    sentences = []
-    for result in missed[:_MOST_DETAILS]:
-        subject = result.name if result.labels else "The model"
+    said = []
+    for result in missed[:_MOST_COMPARISONS]:
+        subject = findings.name_of(result) if findings.varied else "The model"
         why = result.first_miss.replace("missed the target of", "the target is")
         so = "It is slower than its baseline, and has no rank" if result.verdict == "slower" else "It has no rank"
-        sentences.append(
-            f"{subject} missed the quality target in {result.misses} of {len(result.trials)} runs ({why}). {so}."
-        )
+        runs = f"{result.misses} of {len(result.trials)} runs"
+        said.append(f"{subject} missed the quality target in {runs} ({why}). {so}.")
     winners = [
-        rival for rival in findings.results if rival.verdict == "faster" and findings.baselines[rival.group_name].misses
+        f"{findings.name_of(rival)} is faster than its baseline, which missed it."
+        for rival in findings.rivals
+        if rival.verdict == "faster" and findings.baselines[rival.group_name].misses
     ]
-    sentences += [f"{result.name} is faster than its baseline, which missed it." for result in winners[:_MOST_DETAILS]]
-    return sentences + ([f"{len(missed) - _MOST_DETAILS} more missed it too."] if missed[_MOST_DETAILS:] else [])
-
-
-def _comparison(findings: Findings, result: Result) -> str:
-    baseline, row = findings.baselines[result.group_name], result.row
-    opening = f"With {result.group_name}, " if result.group_name else ""
-    how = relation(result.verdict, _fewest_trials(findings, result))
-    claim = f"{level(findings, result)} is {how} {level(findings, baseline)}"
-    assert row.ratio
-    values = f"{figure(row.value)} against {figure(baseline.row.value)} {unit(findings)}"
-    return f"{opening}{claim}: {change(row.ratio, quantity(findings))}, {values}."
-
-
-def _fewest_trials(findings: Findings, result: Result) -> int:
-    return min(len(result.counted), len(findings.baselines[result.group_name].counted))
-
-
-def _rivals(findings: Findings) -> list[str]:
-    by_level = defaultdict(list)
-    for result in findings.compared:
-        by_level[level(findings, result), findings.manifest.tuning and result.labels[TUNING]].append(result)
-    clear_first = sorted(by_level.values(), key=lambda results: min(_CLARITY[rival.verdict] for rival in results))
-    return [
-        _comparison(findings, results[0]) if len(results) == 1 else _across_groups(findings, results)
-        for results in clear_first
-    ]
-
-
-def _across_groups(findings: Findings, results: list[Result]) -> str:
-    rival, baseline = level(findings, results[0]), level(findings, findings.baselines[results[0].group_name])
-    counts = Counter(result.verdict for result in results)
-    (leading, count), *others = sorted(counts.items(), key=lambda item: (item[0] == "inconclusive", -item[1]))
-    how = relation(leading, max(_fewest_trials(findings, result) for result in results))
-    extent = f"{count} of {len(results)}" if others else "both" if count == 2 else f"all {count}"
-    rest = "".join(f" and {verdict} in {times}" for verdict, times in others)
-    ratios = [result.row.ratio.value for result in results if result.row.ratio]
-    opening = f"With {TUNING}={results[0].labels[TUNING]}, " if findings.manifest.tuning else ""
-    return (
-        f"{opening}{rival} is {how} {baseline} in {extent} compared settings{rest}, "
-        f"with typical {quantity(findings)} {changes(min(ratios), max(ratios), quantity(findings))}."
-    )
+    more = len(missed) - _MOST_COMPARISONS
+    return said + winners[:_MOST_COMPARISONS] + [f"{more} more missed it too."] * (more > 0)
 
 
 def _without_comparison(findings: Findings) -> str:
-    if not any(result.is_ranked for result in findings.results):
-        if any(result.misses for result in findings.results):
-            return "No configuration met the quality target in every run."
-        return "Nothing was measured."
-    if len(findings.results) == 1:
-        return _best(findings)
+    ranked = sorted((result for result in findings.results if result.is_ranked), key=lambda result: result.value)
+    has_misses = any(result.misses for result in findings.results)
+    if not ranked:
+        return "No configuration met the quality target in every run." if has_misses else "Nothing was measured."
     if _is_unlike_work(findings) and not findings.comparison:
-        return _range(findings)
-    advice = (
-        "No ratio could be taken."
-        if any(result.misses for result in findings.results)
-        else "Nothing could be compared."
-    )
-    advice = advice if findings.comparison else "For verdicts, add `compare` to the spec."
-    return f"{_best(findings)} {advice}"
+        ends = (f"{figure(end.value)} {unit(findings)} with {findings.name_of(end)}" for end in (ranked[0], ranked[-1]))
+        return f"The configurations do different work. Typical values run from {' to '.join(ends)}."
+    best = ranked[-1 if findings.better == "higher" else 0]
+    value = f"{figure(best.value)} {unit(findings)}" + (f" ({span})" if (span := interval(best.row.value)) else "")
+    if len(findings.results) == 1:
+        return f"The typical value is {value}."
+    lack = "No ratio could be taken." if has_misses else "Nothing could be compared."
+    lack = lack if findings.comparison else "For verdicts, add `compare` to the spec."
+    return f"The best typical value is {value}, with {findings.name_of(best)}. {lack}"
 
 
 def _is_unlike_work(findings: Findings) -> bool:
     """The quickest of such configurations is merely the smallest."""
     axes = (axis for axis in findings.varied if not (findings.manifest.tuning and axis == TUNING))
     return any(setting_behind(findings.manifest.kind, axis) in findings.traits.sizes for axis in axes)
-
-
-def _range(findings: Findings) -> str:
-    measured = sorted((result for result in findings.results if result.is_ranked), key=lambda result: result.value)
-    ends = (f"{figure(result.row.value)} {unit(findings)} with {result.name}" for result in (measured[0], measured[-1]))
-    return f"The configurations do different work. Typical values run from {' to '.join(ends)}."
-
-
-def _best(findings: Findings) -> str:
-    measured = [result for result in findings.results if result.is_ranked]
-    best = (max if findings.better == "higher" else min)(measured, key=lambda result: result.value)
-    value = f"{figure(best.row.value)} {unit(findings)}" + (
-        f" (95% interval {ends})" if (ends := interval(best.row.value)) else ""
-    )
-    if len(findings.results) == 1:
-        return f"The typical value is {value}."
-    return f"The best typical value is {value}, with {best.name}."

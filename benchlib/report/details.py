@@ -1,4 +1,4 @@
-"""In words: what tuning gained, how a trial scales, which operators are right, and when a conversion pays."""
+"""Sentences on what only some specs have: tuning, scaling, shares, conversions, influences, interpreters, profiles."""
 
 import math
 import sys
@@ -11,68 +11,69 @@ from typing import Any, NamedTuple
 
 from benchlib.core.settings import caption, without
 from benchlib.core.stats import ALPHA, Estimate, special
-from benchlib.report.findings import Findings
-from benchlib.report.wording import change, figure, given, listed, quantity, relation, span
+from benchlib.report.findings import Findings, Pair, Result, named, pair
+from benchlib.report.wording import claim, figure, given, listed, pace, quantity, span
 from benchlib.results.payback import PAYS
 from benchlib.results.verdicts import UNPAIRED
 from benchlib.spec.model import CARRIED, DEFAULT, TUNED, TUNING
+from benchlib.store.paths import Store
 
-# In words: what tuning gained, in rounds that had no part in the choice.
-_MOST_GAINS = 8
+# Beyond so many, the answer points to the table.
+_MOST_GAINS, _MOST_SCALED, _MOST_SETTINGS, _MOST_PAYING = 8, 4, 4, 3
+_NOT_PAYING = {"never": "converting never pays for", "inconclusive": "it is inconclusive whether converting pays for"}
+# One axis matters most if the logarithm of its factor is this many times that of the next.
+_CLEAR_LEAD = 1.25
+_LARGEST_LOG = math.log(sys.float_info.max)
 
 
-def gains(findings: Findings) -> Iterator[str]:
+def gains(findings: Findings, told: set[Pair]) -> Iterator[str]:
+    """What tuning gained, in rounds that had no part in the choice."""
     if not (tuning := findings.manifest.tuning):
         return
     rows = findings.extra_tables["tuning"]
-    yield from (_gain(findings, row, tuning["carry"]) for row in rows[:_MOST_GAINS])
+    for row in rows[:_MOST_GAINS]:
+        result = findings.by_key[row["configuration"]]
+        other = next(rival for rival in findings.results if rival.labels == result.labels | {TUNING: row["against"]})
+        if pair(findings.metric, result.key, other.key) not in told:
+            yield given(caption(without(result.labels, TUNING)), f"{_gain(findings, row, result, other)}.")
     if rows[_MOST_GAINS:]:
         yield f"tuning.csv has {len(rows) - _MOST_GAINS} more of these."
     tried = [caption(earlier.labels) for earlier, _ in findings.earlier if earlier.stage == "search"]
     yield (
         f"The search took {len(tried):,} trials, of {len(set(tried)):,} of the {tuning['cells']:,} configurations. "
-        f"All figures come from {findings.manifest.repeats} fresh rounds after it."
+        "All figures come from fresh rounds after it."
     )
 
 
-def _gain(findings: Findings, row: dict[str, Any], carry: str) -> str:
-    result = findings.by_key[row["configuration"]]
-    group = without(result.labels, TUNING)
-    other = next(rival for rival in findings.results if rival.labels == group | {TUNING: row["against"]})
+def _gain(findings: Findings, row: dict[str, Any], result: Result, other: Result) -> str:
+    carry = (findings.manifest.tuning or {})["carry"]
     origin = f"the setting tuned on {carry}={findings.results[0].labels.get(carry)}"
     names = {DEFAULT: "the default", TUNED: "the tuned setting", CARRIED: origin}
-    ours, theirs = (f"{names[side.labels[TUNING]]} ({caption(side.choice)})" for side in (result, other))
+    ours, theirs = (f"{names[side.labels[TUNING]]} [{caption(side.choice)}]" for side in (result, other))
     if result.choice == other.choice:
-        claim = f"{ours} is {names[row['against']]} itself"
-    elif not row["verdict"]:
-        claim = f"{ours} could not be set against {theirs}: {row['note']}"
-    else:
-        ratio = row["ratio"] and change(Estimate(row["ratio"], row["ratio_low"], row["ratio_high"]), quantity(findings))
-        how = relation(row["verdict"], min(len(result.counted), len(other.counted)))
-        claim = f"{ours} is {how} {theirs}: {ratio or row['note']}"
-    return given(caption(group), f"{claim}.")
+        return f"{ours} is {names[row['against']]} itself"
+    ratio = Estimate(row["ratio"], row["ratio_low"], row["ratio_high"]) if row["ratio"] else None
+    said = claim(ours, theirs, ratio, row["verdict"], pace(findings), quantity(findings))
+    return said if ratio and row["verdict"] else f"{said}: {row['note']}"
 
 
-# How well a trial scales over nodes, and which rank is the slowest, in words.
-_MOST_ROWS = 4
-
-
-def scaling_sentences(findings: Findings) -> list[str]:
+def scaling(findings: Findings) -> list[str]:
+    """How well a trial scales over nodes, and which rank is the slowest."""
     rows = findings.extra_tables["scaling"]
     said = [
-        given(findings.by_key[row["configuration"]].name if findings.varied else "", claim)
-        for row in rows[-_MOST_ROWS:]
-        for claim in _claims(row, findings)
+        given(findings.caption(findings.by_key[row["configuration"]].labels), clause)
+        for row in rows[-_MOST_SCALED:]
+        for clause in _scaling_clauses(row, findings)
     ]
-    return said + [f"scaling.csv has {len(rows) - _MOST_ROWS} more configurations."] * (len(rows) > _MOST_ROWS)
+    return said + [f"scaling.csv has {len(rows) - _MOST_SCALED} more configurations."] * (len(rows) > _MOST_SCALED)
 
 
-def _claims(row: dict[str, Any], findings: Findings) -> Iterator[str]:
+def _scaling_clauses(row: dict[str, Any], findings: Findings) -> Iterator[str]:
     if row["efficiency"]:
-        against = findings.by_key[row["against"]].name
+        against = findings.name_of(findings.by_key[row["against"]])
         efficiency = f"{figure(row['efficiency'])}{_interval(row, 'efficiency')}"
-        doubt = ", which ran at another time" if UNPAIRED in (row["note"] or "") else ""
-        yield f"the scaling efficiency is {efficiency} against {against}{doubt}."
+        when = ", which ran at another time" if UNPAIRED in (row["note"] or "") else ""
+        yield f"the scaling efficiency is {efficiency} against {against}{when}."
     work = findings.traits.rank_work
     if (row["lag_low"] or 0) > 1:
         lag = f"{figure(row['lag'])} times as long as the others{_interval(row, 'lag')}"
@@ -82,34 +83,27 @@ def _claims(row: dict[str, Any], findings: Findings) -> Iterator[str]:
 
 
 def _interval(row: dict[str, Any], name: str) -> str:
-    return f" (95% interval {span(row[f'{name}_low'], row[f'{name}_high'])})" if row[f"{name}_low"] else ""
+    return f" ({span(row[f'{name}_low'], row[f'{name}_high'])})" if row[f"{name}_low"] else ""
 
 
-# On how many problems each operator is correct, and faster.
-def share_sentences(findings: Findings) -> list[str]:
-    sentences = []
-    for (operator, circumstances), rows in groupby(
-        findings.extra_tables["shares"], itemgetter("operator", "circumstances")
+def shares(findings: Findings) -> list[str]:
+    """On how many problems each operator is correct, and faster."""
+    sentences, table = [], findings.extra_tables["shares"]
+    for (operator, circumstances), (correct, faster, *by_factor) in groupby(
+        table, itemgetter("operator", "circumstances")
     ):
-        correct, faster, *by_factor = rows
-        opening = f"With {circumstances}, " if circumstances else ""
-        said = f"{opening}operator={operator} is correct on {correct['count']} of {correct['problems']} problems"
-        said += (
-            f" ({correct['share']:.0%}), and correct and clearly faster on {faster['count']} ({faster['share']:.0%})"
+        said = (
+            f"`{operator}` is correct on {correct['count']} of {correct['problems']} problems "
+            f"({correct['share']:.0%}), and correct and clearly faster on {faster['count']} ({faster['share']:.0%})"
         )
-        factors = [f"{row['faster_than']:g} times on {row['count']}" for row in by_factor if row["count"]]
+        factors = [f"{row['faster_than']:g}× on {row['count']}" for row in by_factor if row["count"]]
         said += f": by more than {listed(factors)}." if factors else "."
         undecided = f" Whether it is faster is undecided on {faster['undecided']}." if faster["undecided"] else ""
-        sentences.append(said + undecided)
+        sentences.append(given(circumstances, said + undecided))
     return sentences
 
 
-# Whether it is worth converting existing shards, in words.
-_MOST_SETTINGS, _MOST_PAYING = 4, 3
-_OPENINGS = {"never": "converting never pays for", "inconclusive": "it is inconclusive whether converting pays for"}
-
-
-def payback_sentences(findings: Findings) -> list[str]:
+def payback(findings: Findings) -> list[str]:
     """For each configuration that read the shards in place: the conversions that pay, and then the others."""
     by_rival = defaultdict(list)
     for row in findings.extra_tables["payback"]:
@@ -117,10 +111,10 @@ def payback_sentences(findings: Findings) -> list[str]:
     alone, said = by_rival.pop(None, []), []
     for key, rows in list(by_rival.items())[:_MOST_SETTINGS]:
         labels = findings.by_key[key].labels
-        sides = [findings.by_key[row["configuration"]].labels for row in rows]
-        shared = {axis: labels[axis] for axis in findings.varied if all(side[axis] == labels[axis] for side in sides)}
-        names = [caption({axis: side[axis] for axis in findings.varied if axis not in shared}) for side in sides]
-        said += [given(caption(shared), claim) for claim in _payback_claims(list(zip(names, rows, strict=True)))]
+        copies = [findings.by_key[row["configuration"]].labels for row in rows]
+        shared = {axis: labels[axis] for axis in findings.varied if all(copy[axis] == labels[axis] for copy in copies)}
+        names = [named({axis: copy[axis] for axis in findings.varied if axis not in shared}) for copy in copies]
+        said += [given(caption(shared), clause) for clause in _payback_claims(list(zip(names, rows, strict=True)))]
     if len(by_rival) > _MOST_SETTINGS:
         said.append(f"payback.csv says whether converting pays in the other {len(by_rival) - _MOST_SETTINGS} settings.")
     if alone and not by_rival:
@@ -128,23 +122,23 @@ def payback_sentences(findings: Findings) -> list[str]:
     return said
 
 
-def _payback_claims(named: list[tuple[str, dict[str, Any]]]) -> list[str]:
-    paying = sorted((pair for pair in named if pair[1]["verdict"] == PAYS), key=lambda pair: -pair[1]["saved_seconds"])
-    claims = [_pays(*pair) for pair in paying[:_MOST_PAYING]]
+def _payback_claims(rows: list[tuple[str, dict[str, Any]]]) -> list[str]:
+    paying = sorted((item for item in rows if item[1]["verdict"] == PAYS), key=lambda item: -item[1]["saved_seconds"])
+    claims = [_pays(name, row) for name, row in paying[:_MOST_PAYING]]
     if rest := [f"{name} (after {_epochs(row['epochs'])})" for name, row in paying[_MOST_PAYING:]]:
         claims.append(f"converting also pays for {listed(rest)}.")
     alike = defaultdict(list)
-    for name, row in named:
+    for name, row in rows:
         if row["verdict"] != PAYS:
             alike[row["verdict"], row["note"]].append(f"{name} (at a cost of {figure(row['cost_seconds'])} s)")
-    return claims + [f"{_OPENINGS[verdict]} {listed(names)}: {note}." for (verdict, note), names in alike.items()]
+    return claims + [f"{_NOT_PAYING[verdict]} {listed(names)}: {note}." for (verdict, note), names in alike.items()]
 
 
 def _pays(name: str, row: dict[str, Any]) -> str:
     disk = f" and {figure(row['disk_bytes'] / 1e6)} MB" if row["disk_bytes"] else ""
     saved = f"{figure(row['saved_seconds'])} s an epoch ({span(row['saved_seconds_low'], row['saved_seconds_high'])})"
     return (
-        f"converting for {name} pays after {_epochs(row['epochs'])} (95% interval {row['epochs_low']:,} to "
+        f"converting for {name} pays after {_epochs(row['epochs'])} ({row['epochs_low']:,} to "
         f"{row['epochs_high']:,}): it costs {figure(row['cost_seconds'])} s{disk} once, and saves {saved} "
         f"against reading in place{'; ' if row['note'] else ''}{row['note']}."
     )
@@ -154,10 +148,28 @@ def _epochs(count: int) -> str:
     return f"{count:,} epoch{'s' * (count != 1)}"
 
 
-# Which setting matters most.
-# Of the two strongest factors' logarithms.
-_CLEAR_LEAD = 1.25
-_LARGEST_LOG = math.log(sys.float_info.max)
+def interpreters(findings: Findings) -> list[str]:
+    """A path does not say which versions were compared."""
+    if "python" not in findings.varied:
+        return []
+    versions: dict[str, dict[str, str | None]] = defaultdict(dict)
+    for result in findings.results:
+        versions[result.labels["python"]] |= result.identity["libraries"]
+    said = []
+    for label, own in versions.items():
+        shown = (name for name in own if name == "python" or any(own[name] != it.get(name) for it in versions.values()))
+        found = [f"{name} {own[name]}" for name in sorted(shown, key=lambda name: name != "python") if own[name]]
+        interpreter = named({"python": label}) if label else "benchlib's own interpreter"
+        said += [f"{interpreter} has {listed(found)}."] if found else []
+    return said
+
+
+def profile_files(findings: Findings) -> list[str]:
+    tables = [name for name in ("profile", "similarity", "proposals") if findings.extra_tables[name]]
+    if "profile" not in tables:
+        return []
+    files = listed([f"`{Store().csv_file(findings.name, name)}`" for name in tables])
+    return [f"The profile is in {files}, and each trial's trace in `{Store().trace('').parent}/`."]
 
 
 class Influence(NamedTuple):

@@ -19,6 +19,7 @@ _CORES_FULL = 0.85
 @dataclass
 class Diagnosis:
     result: Result
+    circumstances: str
     # Arithmetic means, so that they add up to the epoch.
     parts: dict[str, float]
     cores: int
@@ -27,7 +28,7 @@ class Diagnosis:
 
     @property
     def sentence(self) -> str:
-        return given(self.result.name if self.result.labels else "", self._finding())
+        return given(self.circumstances, self._finding())
 
     def _finding(self) -> str:
         total = sum(self.parts.values())
@@ -80,7 +81,8 @@ def diagnoses(findings: Findings) -> list[Diagnosis]:
             parts = {part: mean for part, name in _PARTS.items() if (mean := _mean(result, name)) is not None}
             unsplit = {} if "preparation stall" in parts else {"loading stall": stall}
             cores = findings.manifest.machines[0]["cores"]
-            found.append(Diagnosis(result, parts | unsplit, cores, _workers_exhausted(result, findings)))
+            circumstances, is_exhausted = findings.caption(result.labels), _workers_exhausted(result, findings)
+            found.append(Diagnosis(result, circumstances, parts | unsplit, cores, is_exhausted))
     return found
 
 

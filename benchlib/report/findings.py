@@ -1,14 +1,14 @@
 """A spec's results, arranged for the page and the terminal."""
 
+import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from benchlib.core.contracts import Refusal
-from benchlib.core.settings import HISTORY, caption
+from benchlib.core.settings import HISTORY, caption, without
 from benchlib.core.stats import Estimate
 from benchlib.core.traits import Column
 from benchlib.kinds import traits_of
@@ -17,6 +17,11 @@ from benchlib.results.verdicts import Row
 from benchlib.spec.model import Spec
 from benchlib.store.manifests import UNDECIDED, Described, exit_status, read_manifest
 from benchlib.store.paths import Store, record_name
+
+# A comparison, whichever way round it is told: its metric, and the keys of its two configurations.
+Pair = tuple[str, frozenset[str]]
+_NUMBER = re.compile(r"[-+]?\d[\d,]*\.?\d*(e[-+]?\d+)?")
+_MOST_SUBJECTS = 4
 
 
 @dataclass(kw_only=True)
@@ -45,9 +50,19 @@ class Result(Described):
         return bool(self.row.value) and not self.misses
 
     @property
+    def is_compared(self) -> bool:
+        return bool(self.row.ratio) and self.verdict not in ("", "baseline")
+
+    @property
     def counted(self) -> list[TrialResult]:
         """The trials that its figures rest on."""
         return [trial for trial in self.trials if trial.status == "ok" and trial.trial not in self.left_out]
+
+    def unchecked_by_cause(self, is_wanted: Callable[[str], bool] = bool) -> list[str]:
+        by_cause = defaultdict(list)
+        for check, why in self.unchecked.items():
+            by_cause[why].append(check)
+        return [f"{', '.join(checks)}: {why}" for why, checks in by_cause.items() if is_wanted(why)]
 
     def setting(self, name: str) -> str:
         return self.settings.get(name, "")
@@ -71,6 +86,8 @@ class Failed:
     # Relative to the working folder.
     log: str
     labels: dict[str, str]
+    # As a sentence names it.
+    short_name: str
 
 
 class Findings:
@@ -98,6 +115,25 @@ class Findings:
         self.results = sorted(results, key=lambda result: (groups[result.group_name], result.verdict != "baseline"))
         axis, baseline = (self.comparison.axis, self.comparison.baseline) if self.comparison else ("", "")
         self.baselines = {result.group_name: result for result in results if result.labels.get(axis) == baseline}
+
+    def name_of(self, result: Result) -> str:
+        """As a sentence names it."""
+        return named(without(result.labels, *self.fixed_axes)) or result.name
+
+    def caption(self, labels: Mapping[str, str]) -> str:
+        """Circumstances, without those that all configurations share."""
+        varied = without(labels, *self.fixed_axes)
+        return named(varied) if len(self.varied) == 1 else caption(varied)
+
+    def pair_of(self, rival: Result, metric: str) -> Pair:
+        return pair(metric, rival.key, self.baselines[rival.group_name].key)
+
+    def own_notes(self, result: Result, metric: str | None = None) -> list[str]:
+        """A row also repeats its baseline's notes, so that it can be read alone. These are left out."""
+        metric, baseline = metric or self.metric, self.baselines.get(result.group_name, result)
+        ours, theirs = (row.notes if (row := side.metric(metric)) else [] for side in (result, baseline))
+        repeated = {f"{opening}the baseline {note}" for note in theirs + baseline.row.notes for opening in ("", "in ")}
+        return [note for note in ours if note not in repeated]
 
     def trial_values(self, result: Result) -> dict[tuple[int, int], float]:
         """The headline metric, by repeat and attempt."""
@@ -152,6 +188,10 @@ class Findings:
         return list(self.levels)
 
     @cached_property
+    def fixed_axes(self) -> list[str]:
+        return [axis for axis in self.axes if axis not in self.levels]
+
+    @cached_property
     def axes(self) -> list[str]:
         """The compared axis last, so that a table reads group by group."""
         axes = list(self.results[0].labels)
@@ -164,18 +204,21 @@ class Findings:
 
     @property
     def compared(self) -> list[Result]:
-        return [result for result in self.results if result.row.ratio and result.verdict not in ("", "baseline")]
+        return [result for result in self.results if result.is_compared]
 
     @property
     def failures(self) -> list[Failed]:
-        """Trials without a measurement; those of a configuration that ended alike count as one."""
-        named = [(result.name, result.labels, trial) for result in self.results for trial in result.trials]
-        named += [(f"{caption(cell.labels)} ({cell.stage})", cell.labels, trial) for cell, trial in self.earlier]
+        """Trials without a measurement. A configuration's count as one if their reasons differ only in numbers."""
+        cells = [(result.name, self.name_of(result), result.labels, result.trials) for result in self.results]
+        for cell, trial in self.earlier:
+            name = f"{caption(cell.labels)} ({cell.stage})"
+            cells.append((name, f"{named(cell.labels)} in the {cell.stage}", cell.labels, [trial]))
         alike: dict[tuple[str, str, str], Failed] = {}
-        for name, labels, trial in named:
-            if trial.status != "ok":
-                key, log = (name, trial.status, trial.reason), Store().log(record_name(trial.trial, trial.attempt))
-                alike.setdefault(key, Failed(*key, 0, str(log), labels)).count += 1
+        for name, short_name, labels, trials in cells:
+            for trial in (trial for trial in trials if trial.status != "ok"):
+                log = str(Store().log(record_name(trial.trial, trial.attempt)))
+                first = Failed(name, trial.status, trial.reason, 0, log, labels, short_name)
+                alike.setdefault((name, trial.status, _NUMBER.sub("", trial.reason)), first).count += 1
         return list(alike.values())
 
     @property
@@ -189,13 +232,7 @@ class Findings:
 
     @property
     def unchecked(self) -> dict[str, str]:
-        texts = []
-        for result in self.results:
-            by_cause = defaultdict(list)
-            for check, why in result.unchecked.items():
-                by_cause[why].append(check)
-            texts.append([f"{', '.join(checks)}: {why}" for why, checks in by_cause.items()])
-        return self._with_subjects(texts)
+        return self._with_subjects([result.unchecked_by_cause() for result in self.results])
 
     @property
     def fixed_settings(self) -> dict[str, str]:
@@ -210,8 +247,23 @@ class Findings:
                 found[library].add(version or "not installed")
         return {library: ", ".join(sorted(versions)) for library, versions in sorted(found.items())}
 
-    def _with_subjects(self, texts: list[Any]) -> dict[str, str]:
+    def _with_subjects(self, texts: list[Iterable[str]]) -> dict[str, str]:
         return with_subjects(list(zip((result.name for result in self.results), texts, strict=True)))
+
+
+def pair(metric: str, *keys: str) -> Pair:
+    return metric, frozenset(keys)
+
+
+def named(labels: Mapping[str, str]) -> str:
+    """One value needs no `axis=`. A number or a flag says nothing by itself, so it is written as in a spec."""
+    if len(labels) != 1:
+        return caption(labels)
+    ((axis, text),) = labels.items()
+    if not text:
+        return f"no {axis}"
+    text = f"{axis}: {text}" if text in ("true", "false") or _NUMBER.fullmatch(text) else text
+    return f'"{text}"' if "`" in text else f"`{text}`"
 
 
 def _rescale(figures: Figures, metric: str, scales: Sequence[tuple[str, float]]) -> tuple[str, float]:
@@ -238,7 +290,8 @@ def with_subjects(named_texts: list[tuple[str, Iterable[str]]]) -> dict[str, str
     def subjects(names: list[str]) -> str:
         if len(names) == len(named_texts):
             return "all configurations"
-        return "; ".join(names[:4]) + (f"; and {len(names) - 4} more" if len(names) > 4 else "")
+        more = len(names) - _MOST_SUBJECTS
+        return "; ".join(names[:_MOST_SUBJECTS]) + f"; and {more} more" * (more > 0)
 
     return {text: subjects(names) for text, names in sorted(about.items(), key=lambda item: -len(item[1]))}
 

@@ -5,7 +5,7 @@ from typing import Any
 from benchlib.core.settings import AFTER, BEFORE, HISTORY, SUSPECT, WHOLE_RANGE
 from benchlib.core.stats import Estimate
 from benchlib.report.findings import Findings
-from benchlib.report.wording import change, quantity, sentence
+from benchlib.report.wording import claim, pace, quantity, ratio_words, sentence
 from benchlib.store.manifests import Route
 
 Row = dict[str, Any]
@@ -19,13 +19,13 @@ def history_advice(findings: Findings, route: Route) -> list[str]:
         return [sentence(manifest.gate)]
     if manifest.unread_change and not any(row["verdict"] in STEPS for row in findings.extra_tables[route.command]):
         return [f"These trials say nothing about the commits, since {manifest.unread_change}."]
-    return _steps(findings, route) if route.command == HISTORY else [_culprit(findings, route)]
+    return _steps(findings, route) if route.command == HISTORY else [_bisection(findings, route)]
 
 
 def history_details(findings: Findings, route: Route) -> list[str]:
     if findings.manifest.gate:
         return []
-    said = _doubts(findings, route) if route.command == HISTORY else _parts(findings, route)
+    said = _limits(findings, route) if route.command == HISTORY else _parts(findings, route)
     gaps = [stop for stop in route.stops if stop.gap]
     said += [f"{stop.title} is a gap: {stop.gap}." for stop in gaps[:_MOST_GAPS]]
     said += [f"{len(gaps) - _MOST_GAPS} more commits are gaps."] if gaps[_MOST_GAPS:] else []
@@ -37,20 +37,25 @@ def title(route: Route, commit: str) -> str:
     return next(stop.title for stop in route.stops if stop.commit == commit)
 
 
+def _ratio(row: Row) -> Estimate:
+    return Estimate(row["ratio"], row["ratio_low"], row["ratio_high"])
+
+
 def _change(findings: Findings, row: Row) -> str:
-    return change(Estimate(row["ratio"], row["ratio_low"], row["ratio_high"]), quantity(findings))
+    subject = "it" if pace(findings) else f"its {quantity(findings)}"
+    return f"{subject} is {ratio_words(_ratio(row), row['verdict'], pace(findings))}"
 
 
 def _step(findings: Findings, route: Route, row: Row, commits: int) -> str:
-    old, new = row["against"][:7], title(route, row["commit"])
+    old, new, verdict, better = row["against"][:7], title(route, row["commit"]), row["verdict"], pace(findings)
+    rounds = f"in {row['rounds']} fresh rounds"
     if route.starts_aside and commits == 1 and row["against"] == route.stops[0].commit:
-        claim = f'"{new}" is {row["verdict"]} than {old}, whose branch began there: {_change(findings, row)}'
-        return f"{claim}, in {row['rounds']} fresh rounds. No commit can be named; start from one on the main line."
+        said = claim(f'"{new}"', old, _ratio(row), verdict, better, quantity(findings))
+        fix = "start from one on the main line"
+        return f"{said}, {rounds}. No commit can be named, since the branch of {old} began there; {fix}."
     who = f'The commit "{new}"' if commits == 1 else f'One or more of the {commits} commits after {old}, up to "{new}",'
-    against = "its parent" if commits == 1 else old
-    return (
-        f"{who} made it {row['verdict']}: {_change(findings, row)} against {against}, in {row['rounds']} fresh rounds."
-    )
+    how = ratio_words(_ratio(row), verdict, better) if better else f"{verdict}: {_change(findings, row)}"
+    return f"{who} made it {how}, {rounds}."
 
 
 def _steps(findings: Findings, route: Route) -> list[str]:
@@ -63,12 +68,14 @@ def _steps(findings: Findings, route: Route) -> list[str]:
     return said or [f"No step of more than {100 * route.tolerance:g}% was confirmed in {measured} commits."]
 
 
-def _doubts(findings: Findings, route: Route) -> list[str]:
+def _limits(findings: Findings, route: Route) -> list[str]:
     rows, said = findings.extra_tables[HISTORY], []
     if (total := route.stops[-1].place + 1) > len(rows):
         said.append(f"This is a sample of {len(rows)} of the range's {total:,} commits.")
     if route.resolution > route.tolerance:
-        said.append(f"At this noise a step below about {route.resolution:.0%} may be missed; more repeats lower that.")
+        said.append(
+            f"At this noise a step below about {route.resolution:.0%} may be missed; more `repeats` lower that."
+        )
     if any(row["verdict"] == "slower" for row in rows) and total > len(rows):
         said.append("`benchlib bisect` finds the commit within a step.")
     said += [
@@ -88,15 +95,21 @@ def _is_worse(findings: Findings, row: Row) -> bool:
     return bool(low and high and (low > 1 if findings.better == "lower" else high < 1))
 
 
-def _culprit(findings: Findings, route: Route) -> str:
+def _culprit(parts: dict[str, Row]) -> Row | None:
+    """The suspect, if no other part of the range is slower too."""
+    slower = [name for name in (BEFORE, SUSPECT, AFTER) if name in parts and parts[name]["verdict"] == "slower"]
+    return parts[SUSPECT] if parts[WHOLE_RANGE]["verdict"] and slower == [SUSPECT] else None
+
+
+def _bisection(findings: Findings, route: Route) -> str:
     parts = {row["part"]: row for row in findings.extra_tables[route.command]}
     whole, suspect = parts[WHOLE_RANGE], parts.get(SUSPECT)
     others = [parts[name] for name in (BEFORE, AFTER) if name in parts]
     if not whole["verdict"]:
         return "No commit can be named, since the good and the bad commit could not both be measured."
+    if culprit := _culprit(parts):
+        return _step(findings, route, culprit, culprit["commits"])
     is_elsewhere = any(row["verdict"] == "slower" for row in others)
-    if suspect and suspect["verdict"] == "slower" and not is_elsewhere:
-        return _step(findings, route, suspect, suspect["commits"])
     if suspect and is_elsewhere and sum(_is_worse(findings, row) for row in (suspect, *others)) > 1:
         return "The slowdown is spread over several commits, and no single one explains it."
     if whole["verdict"] == "slower":
@@ -112,13 +125,16 @@ def _parts(findings: Findings, route: Route) -> list[str]:
     def commits(row: Row) -> str:
         return "the commit" if row["commits"] == 1 else f"the {row['commits']:,} commits"
 
-    said = []
-    for row in (row for row in findings.extra_tables[route.command] if row["verdict"]):
+    parts, said = {row["part"]: row for row in findings.extra_tables[route.command]}, []
+    told = (culprit["against"], culprit["commit"]) if (culprit := _culprit(parts)) else None
+    for row in (row for row in parts.values() if row["verdict"] and (row["against"], row["commit"]) != told):
         subject = {
             WHOLE_RANGE: f"From {row['against'][:7]} to {row['commit'][:7]}",
             BEFORE: f"In {commits(row)} before the suspect",
-            SUSPECT: f'In the suspect, "{title(route, row["commit"])}"',
+            SUSPECT: f'In the suspect "{title(route, row["commit"])}"',
             AFTER: f"In {commits(row)} after it",
         }[row["part"]]
-        said.append(f"{subject}: {_change(findings, row)}, {row['verdict']}.")
+        said.append(
+            f"{subject}, {_change(findings, row)}{', which is undecided' * (row['verdict'] == 'inconclusive')}."
+        )
     return said

@@ -8,7 +8,7 @@ from typing import Any
 from benchlib.core.settings import COMMIT, COMMIT_SUBJECT, caption
 from benchlib.core.stats import Estimate
 from benchlib.core.text import printable
-from benchlib.report.answer import answer, recommendation
+from benchlib.report.answer import answer
 from benchlib.report.caveats import caveat_sentences
 from benchlib.report.findings import Findings, Result
 from benchlib.report.wording import interval
@@ -21,7 +21,7 @@ Json = dict[str, Any]
 def spec_json(findings: Findings) -> Json:
     return {
         "name": findings.name,
-        "answer": "\n".join(map(printable, [*recommendation(findings), *answer(findings)])),
+        "answer": "\n".join(map(printable, answer(findings))),
         "gate": findings.gate,
         "failures": [
             {

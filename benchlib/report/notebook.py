@@ -24,11 +24,12 @@ def fragment(findings: Findings, report: Path) -> str:
         return f"<tr>{''.join(parts)}</tr>"
 
     more = len(table.rows) - _MOST_ROWS
-    said = [*answer(findings), *([f"The table leaves out {more:,} more rows."] if more > 0 else [])]
+    advice = recommendation(findings)
+    said = [*answer(findings)[len(advice) :], *([f"The table leaves out {more:,} more rows."] if more > 0 else [])]
     return "\n".join(
         [
             f'<div class="{_CLASSES}">',
-            *(f"<p><b>{escape(sentence)}</b></p>" for sentence in recommendation(findings)),
+            *(f"<p><b>{escape(sentence)}</b></p>" for sentence in advice),
             f"<table><thead>{row(table.headings, 'th')}</thead><tbody>",
             *(row(cells, "td") for cells in table.rows[:_MOST_ROWS]),
             "</tbody></table>",

@@ -16,7 +16,7 @@ from benchlib.core.settings import caption
 from benchlib.core.traits import Column, Race
 from benchlib.ml.catalog import framework
 from benchlib.report import answer, wording
-from benchlib.report.answer import recommendation
+from benchlib.report.answer import recommendation, watched_verdict
 from benchlib.report.caveats import caveat_sentences
 from benchlib.report.charts import catalog
 from benchlib.report.charts.common import name_of
@@ -26,7 +26,6 @@ from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Result
 from benchlib.report.leaderboards import imported_entries, leaderboards
 from benchlib.report.tables import FORMS, mlperf_score, table_file
-from benchlib.report.watched import watched_verdict
 from benchlib.spec.model import UNSAVED
 from benchlib.store.files import encoded, read_cache, user_cache, write_json
 from benchlib.store.ownership import write_output

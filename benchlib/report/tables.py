@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 from benchlib.core.settings import COMMIT, COMMIT_SUBJECT, REVISION, caption
 from benchlib.core.text import printable
 from benchlib.core.traits import Race
-from benchlib.report.answer import explanation, recommendation
+from benchlib.report.answer import explanation, recommendation, watched, watched_verdict
 from benchlib.report.caveats import caveat_sentences
 from benchlib.report.findings import Findings, Result
-from benchlib.report.watched import watched, watched_verdict
 from benchlib.report.wording import figure, unit, when
 from benchlib.results.csv_files import csv_text
 from benchlib.results.summary import MLPERF_SCORE

@@ -1,4 +1,4 @@
-"""Numbers, metrics and lists as a reader sees them."""
+"""Numbers, ratios, metrics and lists as a reader sees them."""
 
 import math
 import re
@@ -7,19 +7,16 @@ from functools import cache
 
 from benchlib.components import registry
 from benchlib.core.settling import SLOWING
-from benchlib.core.stats import FEWEST_FOR_VERDICT, Estimate
+from benchlib.core.stats import Estimate
 from benchlib.core.traits import Column, Traits
 from benchlib.kinds import traits_of
 from benchlib.report.findings import Findings, Result
+from benchlib.results.gates import PLAIN_VERDICTS
 from benchlib.results.verdicts import Row
 
-_RELATIONS = {
-    "faster": "faster than",
-    "slower": "slower than",
-    "equivalent": "equivalent to",
-    "inconclusive": "not clearly different from",
-}
 _TIME = re.compile(r"(\w+_)?(?<!per_)(seconds|ms)")
+# The quantities that can be called faster or slower.
+_SPEED = re.compile(r"\b(time|latency|throughput|rate)\b|(^|_)per_(s|sec|second|ms|minute)$")
 _FAILURE_WORDS = {
     "error": "crashed",
     "oom": "ran out of memory",
@@ -27,14 +24,18 @@ _FAILURE_WORDS = {
     "invalid": "failed a check",
     "unsupported": "was unsupported",
 }
-# Beyond these ratios, a percentage is harder to picture than a factor.
-_LEAST_AS_PERCENT, _MOST_AS_PERCENT = 0.1, 2
-_MOST_LISTED = 3
+_WITHOUT_RATIO = {
+    "faster": "is faster than",
+    "slower": "is slower than",
+    "equivalent": "is the same as",
+    "inconclusive": "cannot be told from",
+    None: "could not be compared with",
+}
 # From this ratio on, a percentage is harder to picture than a factor.
 _LEAST_AS_FACTOR = 2
 # A wider interval is too lopsided to be given as ±.
 _WIDEST_WITHIN = 0.1
-_RATE = re.compile(r"(^|_)per_(s|sec|second|ms|minute)$")
+_MOST_LISTED, _MOST_TRIPS = 3, 8
 
 
 def figure(value: float | Estimate | None, digits: int = 3) -> str:
@@ -62,6 +63,27 @@ def cell(column: Column, result: Result) -> str:
     return "" if value is None else figure(value / column.unit)
 
 
+def claim(rival: str, baseline: str, ratio: Estimate | None, verdict: str | None, better: str | None, what: str) -> str:
+    """A comparison as a clause. `better` is as for `ratio_words`, and `what` names a metric that is no speed."""
+    against = baseline if better else f"{baseline} in {what}"
+    if verdict in PLAIN_VERDICTS and not better:
+        said = f"is {PLAIN_VERDICTS[verdict]} than {against}" + (
+            f", {ratio_words(ratio, verdict, None)}" if ratio else ""
+        )
+    elif ratio:
+        said = f"is {ratio_words(ratio, verdict, better, against)}"
+    else:
+        said = f"{_WITHOUT_RATIO[verdict]} {against}"
+    return "undecided: " * (verdict == "inconclusive") + f"{rival} {said}"
+
+
+def tripped(causes: list[str]) -> list[str]:
+    """A sentence for each cause of a gate's failure."""
+    said = [f"{'It also' if place else 'The gate'} tripped: {cause}." for place, cause in enumerate(causes)]
+    more = len(said) - _MOST_TRIPS
+    return said[:_MOST_TRIPS] + [f"{more} more in the table tripped it too."] * (more > 0)
+
+
 def ratio_words(ratio: Estimate, verdict: str | None, better: str | None, against: str = "") -> str:
     """A ratio with its interval: "18× as fast as old (12× to 27×)", "12% slower (9% to 15%)", "within ±3%".
 
@@ -71,12 +93,12 @@ def ratio_words(ratio: Estimate, verdict: str | None, better: str | None, agains
     value, low, high = ratio
     than = f" than {against}" * bool(against)
     if not (low and high):
-        return f"about {_size(value, better, against)} (no interval)"
+        return f"about {size(value, better, against)} (no interval)"
     reach = max(high, 1 / low) - 1
     if verdict == "equivalent":
         return f"the same{f' as {against}' * bool(against)} within ±{percent_up(reach)}"
     if verdict in ("faster", "slower") and not low <= 1 <= high:
-        return _size(value, better, against, (low, high))
+        return size(value, better, against, (low, high))
     if low <= 1 <= high and reach <= _WIDEST_WITHIN:
         return f"within ±{percent_up(reach)}{f' of {against}' * bool(against)}"
     ends = []
@@ -97,26 +119,19 @@ def against_baseline(findings: Findings, row: Row, against: str = "") -> str:
 
 def pace(findings: Findings) -> str | None:
     """Which way the headline metric is faster. None if it is no speed."""
-    return findings.better if findings.traits.quantity else pace_of(findings.metric, findings.better)
+    return findings.better if is_speed(quantity(findings)) else None
 
 
-@cache
-def _headlines() -> dict[str, Traits]:
-    """A command that prints a kind's headline metric gets that kind's words for it. This imports every kind."""
-    return {registry.kind(name).headline.name: traits_of(name) for name in registry.builtin("kinds")}
-
-
-def pace_of(metric: str, better: str) -> str | None:
-    is_speed = _RATE.search(metric) if better == "higher" else _TIME.fullmatch(metric)
-    return better if is_speed or _headlines().get(metric, Traits()).quantity else None
+def is_speed(what: str) -> bool:
+    return bool(_SPEED.search(what))
 
 
 def percent_up(fraction: float) -> str:
     return f"{_rounded(100 * fraction, 1, is_up=True):g}%" if fraction < 10 else "over 1,000%"
 
 
-def _size(ratio: float, better: str | None, against: str, ends: tuple[float, float] | None = None) -> str:
-    """The ends lie on the ratio's side of 1. They get as many digits as it takes to show the interval's width."""
+def size(ratio: float, better: str | None, against: str = "", ends: tuple[float, float] | None = None) -> str:
+    """Such as "12% slower". The ends lie on the ratio's side of 1. They get enough digits to show their gap."""
     number, sign, way = _scaled(ratio, ratio, better)
     near, far = sorted(_scaled(end, ratio, better)[0] for end in ends or (ratio, ratio))
     digits = int(number < 10) if sign == "×" or not ends else 0
@@ -148,42 +163,8 @@ def _rounded(number: float, digits: int, is_up: bool) -> float:
     return float((math.ceil if is_up else math.floor)(scaled) / 10**digits)
 
 
-def change(estimate: Estimate, what: str) -> str:
-    """A ratio as people say it, such as "31% less time", with its interval."""
-    ratio, low, high = estimate
-    size, way = _step(ratio, what)
-    said = f"{size} {way} {what}".strip() if way else f"the same {what}".strip()
-    if what and way == "as high":
-        said = f"{size} {'the' if ratio > 1 else 'of the'} {what}"
-    return f"{said} (95% interval {changes(low, high, what)})" if low and high and low != high else said
-
-
-def changes(least: float, most: float, what: str) -> str:
-    """A range of ratios, such as "25% to 36% less" or "4% less to 9% more"."""
-    ends = [_step(least, what), _step(most, what)]
-    if ends[0] != ends[1] and ends[0][1] == ends[1][1]:
-        (near, _), (far, way) = ends[::-1] if ends[0][1] in ("less", "lower") else ends
-        return f"{near.removesuffix(' times')} to {far} {way}"
-    return " to ".join(dict.fromkeys(f"{size} {way}".strip() for size, way in ends))
-
-
-def _step(ratio: float, what: str) -> tuple[str, str]:
-    """How far a ratio lies from 1, and which way."""
-    down, up, times = ("less", "more", "as much") if what.split()[:1] == ["time"] else ("lower", "higher", "as high")
-    if not _LEAST_AS_PERCENT <= ratio < _MOST_AS_PERCENT:
-        return f"{figure(ratio)} times" if ratio > 1 else f"1/{figure(1 / ratio)}", times
-    percent = round(100 * abs(ratio - 1), 2)
-    return (f"{float(f'{percent:.2g}'):g}%", up if ratio > 1 else down) if percent else ("the same", "")
-
-
-def relation(verdict: str, trials: int) -> str:
-    """Without enough trials to test it, even a large difference is `inconclusive`."""
-    is_untested = verdict == "inconclusive" and trials < FEWEST_FOR_VERDICT
-    return "measured too few times for a verdict against" if is_untested else _RELATIONS[verdict]
-
-
 def unit(findings: Findings) -> str:
-    return findings.unit or _headlines().get(findings.metric, findings.traits).unit or findings.metric
+    return findings.unit or _borrowed_words(findings.metric).unit or findings.metric
 
 
 def quantity(findings: Findings) -> str:
@@ -192,14 +173,15 @@ def quantity(findings: Findings) -> str:
 
 
 def quantity_of(metric: str) -> str:
-    return _headlines().get(metric, Traits()).quantity or ("time" if _TIME.fullmatch(metric) else metric)
+    return _borrowed_words(metric).quantity or ("time" if _TIME.fullmatch(metric) else metric)
 
 
-def level(findings: Findings, result: Result) -> str:
-    """Its value on the compared axis."""
-    assert findings.comparison
-    axis = findings.comparison.axis
-    return result.labels[axis] if axis in ("loader", "dataset", "framework") else f"{axis}={result.labels[axis]}"
+@cache
+def _borrowed_words(metric: str) -> Traits:
+    """A command that prints a kind's headline metric gets that kind's words for it."""
+    # Looking imports every kind, which a race of commands need not wait for.
+    kinds = () if metric == "seconds" else registry.builtin("kinds")
+    return next((traits_of(name) for name in kinds if registry.kind(name).headline.name == metric), Traits())
 
 
 def fate(result: Result) -> str:

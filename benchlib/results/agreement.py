@@ -8,6 +8,7 @@ import msgspec
 
 from benchlib.core.fingerprints import RETURNED, UNCOMPARED, Case, Returned, difference
 from benchlib.core.settings import digest
+from benchlib.core.tasks import INAPPLICABLE
 from benchlib.kinds import setting_behind, traits_of
 from benchlib.results.measured import Measured
 from benchlib.store.manifests import TableOrder
@@ -15,7 +16,7 @@ from benchlib.store.paths import Store
 from benchlib.store.records import Record, read_series
 
 _CHECK = "equal results"
-_OTHER_INPUTS = "it has no baseline with the same inputs"
+_OTHER_INPUTS = INAPPLICABLE + "it has no baseline with the same inputs"
 _FIX = "mend it, or set `equal_results: false` if that is meant"
 
 

@@ -35,6 +35,7 @@ class SpecChanges:
     name: str
     headline: str
     tolerance: float
+    fail_if: list[str]
     changes: list[Change] = field(default_factory=list)
     # What differs besides the results, as old and new.
     differences: dict[str, tuple[str, str]] = field(default_factory=dict)
@@ -56,7 +57,7 @@ def spec_changes(name: str, stores: list[Store], asked: Comparison, tolerance: f
     watched |= {watch.metric: watch._replace(tolerance=tolerance, rule_out=rule_out) for watch in asked.watch}
     if asked.rule_out:
         watched = {metric: watch._replace(rule_out=rule_out) for metric, watch in watched.items()}
-    found = SpecChanges(name, headline.name, tolerance)
+    found = SpecChanges(name, headline.name, tolerance, asked.fail_if)
     sides = [
         {digest(cell.labels): cell for cell in load_measured(*side)[0]} for side in zip(manifests, stores, strict=True)
     ]

@@ -72,9 +72,7 @@ def standing_apart(measured: Measured, metric: str) -> Values:
 def outlier_warnings(measured: Measured, metric: str) -> Iterator[str]:
     if apart := standing_apart(measured, metric):
         usual = median(value for turn, value in measured.values(metric).items() if turn not in apart)
-        trials = " and ".join(f"{value:.4g} in round {repeat}" for (repeat, _), value in list(apart.items())[:3])
+        first = list(apart.items())[:3]
+        trials = " and ".join(f"{value / usual:.2f}× in round {repeat}" for (repeat, _), value in first)
         subject = "one trial stands" if len(apart) == 1 else f"{len(apart)} trials stand"
-        yield (
-            f"{subject} apart, with a {metric} of {trials} where the others have about {usual:.4g}; "
-            "look for a cold cache or a disturbance"
-        )
+        yield f"{subject} apart from the usual {metric}, at {trials}; look for a cold cache or a disturbance"

@@ -14,7 +14,7 @@ from typing import Any
 
 from benchlib.core.contracts import Invalid
 from benchlib.core.fingerprints import MAY_REMEMBER, difference
-from benchlib.core.tasks import Outcome
+from benchlib.core.tasks import INAPPLICABLE, Outcome
 from benchlib.kinds.function.fingerprinting import fingerprint
 from benchlib.kinds.function.state import Forget, suspects
 from benchlib.kinds.function.subject import Inputs, Subject
@@ -47,7 +47,7 @@ def check_new_inputs(subject: Subject, met: Inputs, unmet: Inputs, outcome: Outc
     if unmet.digest != met.digest:
         outcome.checks.append(NEW_INPUTS)
         return
-    outcome.unchecked[NEW_INPUTS] = "its inputs are always the same; let `make_inputs` draw random ones"
+    outcome.unchecked[NEW_INPUTS] = INAPPLICABLE + "its inputs are always the same; let `make_inputs` draw random ones"
     first, timed = outcome.metrics["first_call_seconds"], outcome.metrics["seconds_per_call"]
     if first > max(_FIRST_FACTOR * timed, _FIRST_SECONDS):
         outcome.caveats.append(

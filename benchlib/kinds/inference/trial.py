@@ -13,7 +13,7 @@ from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
 from benchlib.core.devices import rounding_of
 from benchlib.core.settings import options_of
-from benchlib.core.tasks import REACHED, Outcome, Task
+from benchlib.core.tasks import INAPPLICABLE, REACHED, Outcome, Task
 from benchlib.kinds.inference import as_training, sequential, subject
 from benchlib.kinds.inference.checks import check_against, check_new_inputs
 from benchlib.kinds.inference.subject import Answer
@@ -115,7 +115,7 @@ def _ready(
 
     def check_outputs() -> None:
         if is_reference:
-            outcome.unchecked["reference"] = "eager float32 is the reference"
+            outcome.unchecked["reference"] = INAPPLICABLE + "eager float32 is the reference"
         else:
             allowed = max(runtime.tolerance, _ROUNDING.get(rounding_of(settings), 0))
             check_against(reference, [answer(problem.inputs(indices)) for indices in probes], allowed, outcome)

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from benchlib.core.contracts import Failure, Invalid
 from benchlib.core.settings import Settings
-from benchlib.core.tasks import REACHED, Outcome
+from benchlib.core.tasks import INAPPLICABLE, REACHED, Outcome
 from benchlib.kinds.serve.client import Load
 from benchlib.kinds.serve.prompts import FRESH_WORDS
 from benchlib.kinds.serve.replies import Fate, Reply
@@ -135,7 +135,7 @@ def _check_cache(replies: list[Reply], settings: Settings, outcome: Outcome) -> 
         outcome.unchecked["no cached prompts"] = "the spec repeats its prompts"
         outcome.caveats.append("got prompts that it may have seen before, so a cache may have served them")
     elif not told:
-        outcome.unchecked["no cached prompts"] = "every prompt was new, but the server does not say what it had cached"
+        outcome.unchecked["no cached prompts"] = INAPPLICABLE + "every prompt was new, and the server reports no cache"
     else:
         # What the server adds is its chat template, which all prompts share.
         added = fmean(max((reply.claimed_prompt_tokens or 0) - reply.prompt_tokens, 0) for reply in told)

@@ -14,7 +14,7 @@ from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
 from benchlib.core.devices import node_count, rounding_of, shares_of_peaks
 from benchlib.core.settings import Settings
-from benchlib.core.tasks import PUBLISHED, Outcome
+from benchlib.core.tasks import INAPPLICABLE, PUBLISHED, Outcome
 from benchlib.kinds.step import DROPOUT, checks, evidence, torch_model
 from benchlib.kinds.step.checks import BLIND, Rounding, Tolerance
 from benchlib.kinds.step.evidence import Evidence, Weights
@@ -94,7 +94,7 @@ def _in_parts(batch: list[Any], count: int) -> list[Any]:
 
 def verify_equal_work(subject: Subject, found: Evidence, device: str, outcome: Outcome) -> None:
     if subject.is_its_own_reference:
-        outcome.unchecked["equal work"] = "eager pytorch in float32 on the CPU is the reference"
+        outcome.unchecked["equal work"] = INAPPLICABLE + "eager pytorch in float32 on the CPU is the reference"
         return
     reference = Reference(subject, device, fixes_draws=DROPOUT in outcome.unchecked)
     exact = reference.first_step()

@@ -18,7 +18,7 @@ from benchlib.core.clock import time
 from benchlib.core.contracts import Failure, Invalid, Unsupported
 from benchlib.core.devices import RANK_SECONDS
 from benchlib.core.settings import Settings
-from benchlib.core.tasks import Outcome, Task
+from benchlib.core.tasks import INAPPLICABLE, Outcome, Task
 from benchlib.measure.clock import Stopwatch
 from benchlib.measure.ranks import Group
 from benchlib.ml import catalog, origin
@@ -194,7 +194,7 @@ class Training:
         outcome.checks = [*dict.fromkeys(outcome.checks), "loss", "weights"]
         outcome.caveats += self._learner.caveats
         if not is_whole and outcome.unchecked.pop("count", "") and "count" not in outcome.checks:
-            outcome.unchecked["count"] = "training ended within its first epoch"
+            outcome.unchecked["count"] = INAPPLICABLE + "training ended within its first epoch"
 
     def _epoch(self, number: int, batches: Any, tally: Tally) -> bool:
         """Whether it ran to its end."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from benchlib.core.contracts import Batch, Invalid
 from benchlib.core.settings import Settings
-from benchlib.core.tasks import Outcome
+from benchlib.core.tasks import INAPPLICABLE, Outcome
 from benchlib.ml import modalities
 from benchlib.ml.contracts.columns import twins_in
 from benchlib.ml.contracts.converted import LEADING_PROBES, Converted, Sample
@@ -64,7 +64,7 @@ def verify_samples(run: Run, settings: Settings, outcome: Outcome) -> None:
         outcome.checks.append("ids")
         _check_order([epoch.ranks for epoch in run.epochs], settings["shuffle"] is not False, outcome)
     else:
-        outcome.unchecked |= dict.fromkeys(("ids", "order"), "the batches carry no ids")
+        outcome.unchecked |= dict.fromkeys(("ids", "order"), "the batches carry no ids; yield each sample's `id`")
 
 
 def note_samples(source: Source, epochs: list[Delivery], outcome: Outcome) -> None:
@@ -131,7 +131,7 @@ def _check_count(run: Run, outcome: Outcome) -> None:
             advice = "" if source.data else _advice(epoch)
             raise Invalid(f"dropped samples: an epoch delivered {delivered} of {source.samples}{which}{advice}")
     if not whole:
-        outcome.unchecked["count"] = "the epoch was cut short by `batches`"
+        outcome.unchecked["count"] = "the epoch was cut short by `batches`; remove it for a whole epoch"
     elif counted_by == "sampler":
         outcome.unchecked["count"] = "no part of a batch shows its size, so it is taken from the DataLoader's sampler"
     else:
@@ -154,7 +154,7 @@ def _advice(epoch: Delivery) -> str:
 def _check_order(epochs: list[list[Delivery]], shuffle: bool, outcome: Outcome) -> None:
     """Of each rank in each epoch."""
     if not shuffle:
-        outcome.unchecked["order"] = "shuffle is off"
+        outcome.unchecked["order"] = INAPPLICABLE + "shuffle is off"
         return
     judged = [rank for ranks in epochs for rank in ranks if len(rank.ids) >= _FEWEST_TO_JUDGE_ORDER]
     if not judged:

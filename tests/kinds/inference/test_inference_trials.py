@@ -95,7 +95,7 @@ def test_a_vetted_runtime_is_not_tried_on_new_inputs_but_still_held_to_the_refer
 def test_eager_float32_is_the_reference(trial):
     outcome = trial(LINEAR, min_seconds=0)
     assert outcome.metrics["accuracy"] == 1 and "output_difference" not in outcome.metrics
-    assert outcome.unchecked["reference"] == "eager float32 is the reference"
+    assert outcome.unchecked["reference"].endswith("eager float32 is the reference")
 
 
 @pytest.mark.parametrize("runtime", ["compiled", "int8", "onnx", "onnx-int8"])
