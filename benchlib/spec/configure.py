@@ -1,7 +1,7 @@
 """From a cell as written to validated settings with their defaults."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from benchlib.components import extras, plugins, registry
 from benchlib.components.interpreters import worker_python
 from benchlib.core.contracts import Failure, Kind
-from benchlib.core.options import TEXT, Option, Schema
+from benchlib.core.options import TEXT, Schema
 from benchlib.core.settings import (
     BUILD,
     REVISION,
@@ -189,11 +189,18 @@ class Configurer:
             return f"{head}.{name}", self._read(node, declared[name].schema, key)
         if component not in registry.builtin(parent.family):
             return str(key), self._read(node, _ANYTHING, key)
-        return str(key), self._reject(key, lambda: self._no_such_option(component, name, declared))
+        return str(key), self._reject(key, lambda: self._no_such_option(head, parent.family or "", component, name))
 
-    def _no_such_option(self, component: str, name: str, declared: Mapping[str, Option]) -> str:
+    def _no_such_option(self, setting: str, family: str, component: str, name: str) -> str:
+        declared = component_options(family, component)
         fix = "move it to the top level" if name in self._kind.options else suggestion(name, declared)
-        fix += "" if fix.endswith(("?", "level")) else f", or give it to one component, as in {{name: …, {name}: …}}"
+        if not fix.endswith(("?", "level")):
+            if owner := next(
+                (other for other in registry.builtin(family) if name in component_options(family, other)), ""
+            ):
+                fix += f", or give it to {owner} alone, as in {{name: {owner}, {name}: …}}"
+            else:
+                fix += f", or name a {setting} of your own that takes it, as file.py:name or module:name"
         return f"{component} has no option `{name}`; {fix}"
 
     def _place(self, name: str, cell: Cell) -> Place:

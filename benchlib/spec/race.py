@@ -19,7 +19,8 @@ import cloudpickle
 
 from benchlib.components import registry
 from benchlib.core.contracts import Refusal
-from benchlib.core.settings import names_in
+from benchlib.core.settings import names_in, without
+from benchlib.spec.revisions import OPTIONS
 from benchlib.spec.values import suggestion
 from benchlib.spec.writing import SAVE_ELSEWHERE
 from benchlib.store.files import encoded, is_users
@@ -27,7 +28,7 @@ from benchlib.store.ownership import refuse_to_replace, write_files
 
 # The spec behind `benchlib.race`, and the files that carry its functions and arguments to the trials.
 _DEFAULTS = {"min_seconds": 0.15, "repeats": 5}
-_TAKEN = ("kind", "function", "variant", "make_inputs", "relative_to")
+_TAKEN = ("kind", "function", "variant", "relative_to")
 _PLAIN = (bool, int, float, str)
 _CACHED = type(cache(int))
 _MODULE = '''"""Written by benchlib.race. It loads the functions and the arguments that were raced."""
@@ -77,7 +78,7 @@ class FunctionRace:
         self._names, self._settings, self._modules = list(functions), settings, set[str]()
         self._pickles = {
             "functions": pickle.dumps({name: self._pickled(one, f"`{name}`") for name, one in functions.items()}),
-            "arguments": self._pickled(args, "the arguments"),
+            "arguments": self._pickled(settings.get("make_inputs", args), "the arguments"),
         }
         self._pickles["values"] = pickle.dumps(_plain_values(self._modules))
         given = args.values() if isinstance(args, dict) else args
@@ -90,7 +91,9 @@ class FunctionRace:
         folders = [os.path.relpath(root, folder.resolve()) for root in _import_roots()]
         imports = "\n".join(f"import {name}" for name in sorted(self._modules))
         # The module comes first, since the pickles are recognised by it.
-        files = {folder / f"{stem}.py": encoded(_MODULE.format(folders=folders, imports=imports, **names))}
+        maker = "make_inputs" if "make_inputs" in self._settings else "arguments"
+        module = _MODULE + "\n\nmake_inputs = arguments()\n" * (maker == "make_inputs")
+        files = {folder / f"{stem}.py": encoded(module.format(folders=folders, imports=imports, **names))}
         files |= {folder / names[part]: content for part, content in self._pickles.items()}
         refuse_to_replace([path, *files], SAVE_ELSEWHERE)
         write_files(files, SAVE_ELSEWHERE)
@@ -98,12 +101,12 @@ class FunctionRace:
         def located(name: str) -> str:
             return os.path.relpath(folder.resolve() / name)
 
-        given = dict(self._settings)
+        given = without(self._settings, "make_inputs")
         inputs = [inputs] if isinstance(inputs := given.pop("inputs", []), str | os.PathLike) else inputs
         return {
             "kind": "function",
             "function": f"{located(stem)}.py:FUNCTIONS",
-            "make_inputs": f"{located(stem)}.py:arguments",
+            "make_inputs": f"{located(stem)}.py:{maker}",
             "inputs": [*map(located, names.values()), *self._files, *inputs],
             "matrix": {"variant": self._names, **given.pop("matrix", {})},
             "compare": {"axis": "variant", **given.pop("compare", {})},
@@ -118,7 +121,7 @@ class FunctionRace:
         except Exception as error:  # an object's own pickling may raise anything
             raise Refusal(
                 f"{what} cannot be sent to another process: {error}; "
-                "leave that object out, or write a spec whose `make_inputs` makes it"
+                "leave that object out, or pass a function that makes it as `make_inputs`"
             ) from None
         self._modules |= pickler.modules
         return stream.getvalue()
@@ -211,6 +214,20 @@ def _review(functions: Any, args: Any, settings: Mapping[str, Any]) -> None:
             raise Refusal(f"race takes no `{name}`; the functions' arguments go in `args`, or else {fix}")
         if name in ("compare", "matrix") and not isinstance(value, Mapping):
             raise Refusal(f"`{name}` must be a dict, as it is a mapping in a spec")
+    _review_inputs(args, settings, [*known, *OPTIONS])
+
+
+def _review_inputs(args: Any, settings: Mapping[str, Any], known: list[str]) -> None:
+    invented = [str(axis) for axis in settings.get("matrix", {}) if str(axis).partition(".")[0] not in known]
+    if "make_inputs" not in settings and invented:
+        raise Refusal(
+            f"nothing receives `{invented[0]}`; in place of `args`, pass a function that returns them, "
+            f"as in make_inputs=lambda {', '.join(invented)}: (…,)"
+        )
+    if "make_inputs" in settings and not callable(settings["make_inputs"]):
+        raise Refusal("`make_inputs` is no function; give the function itself, which returns the arguments")
+    if "make_inputs" in settings and args:
+        raise Refusal("`make_inputs` makes the arguments; remove `args`")
 
 
 # The spec behind `benchlib race`.

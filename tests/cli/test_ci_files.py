@@ -72,8 +72,8 @@ def test_the_github_workflow_fails_a_slowdown_and_says_why(tmp_path):
     ended = [run_script(clone, script, GITHUB_STEP_SUMMARY=str(summary), **GITHUB) for script in scripts]
     assert [each.returncode for each in ended] == [0, 0, 1], ended
     title, verdict, *_ = (page := summary.read_text()).split("\n\n")
-    assert (title, verdict) == ("## Benchmark: gate", "**The gate tripped: 1 slower.**")
-    assert "30.0 against 300 rate" in page and "### Watched metrics\n\n- heap_bytes is equivalent" in page
+    assert title == "## Benchmark: gate" and verdict.startswith("**The gate tripped") and "10× as slow" in verdict
+    assert "heap_bytes" in page.partition("### Watched metrics")[2].partition("###")[0]
     assert f"- Baseline: `{commits['main'][:7]}` Speed up\n- Compared: `{commits['merged'][:7]}` Merge the" in page
     assert re.search(r"- Machine: \d+ cores? of .+ GiB", page)
     assert all((clone.folder / path).is_dir() for path in steps[-1]["with"]["path"].split())
@@ -88,7 +88,7 @@ def test_the_gitlab_job_does_not_blame_a_change_for_what_main_has_gained(tmp_pat
     ended = run_script(clone, "\n".join([*job["before_script"], *job["script"]]), **given)
     assert ended.returncode == 0, ended
     page = (clone.folder / "reports/gate.md").read_text()
-    assert "**The gate passed." in page and f"- Baseline: `{commits['start'][:7]}` Start\n" in page
+    assert "**The gate passed" in page and f"- Baseline: `{commits['start'][:7]}` Start\n" in page
     subject = r"Fix #&#8203;12 for @&#8203;someone \<b\>"
     assert f"- Compared: `{commits['change'][:7]}` {subject}, with uncommitted changes\n" in page
     assert all((clone.folder / path).is_dir() for path in job["artifacts"]["paths"])

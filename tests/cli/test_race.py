@@ -52,7 +52,7 @@ def test_functions_of_a_script_race_and_are_measured_again_when_anything_changes
     project.write("script.py", SCRIPT)
     project.write("lib/helper.py", HELPER)
     printed = python(project, "script.py", "0", "20", "run")
-    assert printed.startswith("False\n9\nUse variant=<b>new</b>: it beats variant=old")
+    assert printed.startswith("False\n9\n`<b>new</b>` is ")
     answer, html = printed.split("<div")
     assert "it returns another result than variant=old" in answer and "remembered" not in answer
     assert "&lt;b&gt;new&lt;/b&gt;</td>" in html and "<b>new" not in html and ">faster</td>" in html
@@ -77,10 +77,19 @@ def test_a_race_that_is_not_saved_leaves_only_its_results(project, monkeypatch):
 
     rivals = {"loop": lambda box: Box(sum(box.values.tolist())), "numpy": lambda box: Box(np.sum(box.values))}
     results = benchlib.race(rivals, {"box": Box(np.linspace(0, 1, 999))}, repeats=1, min_seconds=0)
-    assert results.ok and list(results.trials["variant"]) == ["loop", "numpy"] and "not checked" not in results.answer
+    assert results.ok and list(results.trials["variant"]) == ["loop", "numpy"] and "checked" not in results.answer
     assert sorted(each.name for each in project.folder.glob("[!.]*")) == ["reports", "results"]
     assert all("numpy" in record["versions"] for record in project.records().values())
     assert "# First save the spec" in results.report.read_text()
+
+
+def test_the_advice_for_a_race_with_a_matrix_works(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    rivals, options = {"sum": sum, "len": len}, {"matrix": {"size": [3, 9]}, "repeats": 1}
+    with pytest.raises(benchlib.Error, match=r"in place of `args`.* make_inputs=lambda size: "):
+        benchlib.race(rivals, ([1],), **options)
+    results = benchlib.race(rivals, make_inputs=lambda size: ([1] * size,), min_seconds=0, **options)
+    assert results.ok and [row["settings"]["size"] for row in results.comparisons] == ["3", "9"]
 
 
 UNLOADABLE = """
@@ -125,6 +134,8 @@ def test_a_strided_view_reaches_the_trial_with_its_strides_and_values(project, m
         ([{"a": len, "b": sum}, [1, 2]], {}, "write a tuple such as args=(x,)"),
         ([{"a": len, "b": sum}, (threading.Lock(),)], {}, "the arguments cannot be sent to another process"),
         ([{"a": len, "b": threading.Lock().locked}], {}, "`b` cannot be sent to another process"),
+        ([{"a": len, "b": sum}, ([],)], {"make_inputs": list}, "remove `args`"),
+        ([{"a": len, "b": sum}], {"make_inputs": "f.py:make"}, "give the function itself"),
         ([{"a": len, "b": sum}], {"repeat": 3}, "did you mean repeats?"),
         ([{"a": len, "b": sum}], {"repeats": 0}, "race: repeats is 0; it must be at least 1"),
         ([{"a": len, "b": sum}], {"save": "notes.txt"}, "write one like race.yaml"),
@@ -260,8 +271,9 @@ def test_a_faulty_mapping_is_a_plain_error(mapping, message):
 
 
 def test_a_pipeline_whose_first_program_is_missing_cannot_win(project):
-    output = project.call_warm("race", "echo a | cat", "ecko a | cat", "--set", "repeats=3", status=1)
-    assert "3 of 6 trials failed" in output and "Use script=ecko" not in output
+    project.call_warm("race", "echo a | cat", "ecko a | cat", "--set", "repeats=3", status=1)
+    (failure,) = project.answer("race")["failures"]
+    assert (failure["settings"], failure["trials"], project.verdicts("race")) == ({"script": "ecko a | cat"}, 3, [None])
 
 
 def test_a_race_takes_along_what_its_caller_set_and_the_files_that_it_names(project):

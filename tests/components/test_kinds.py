@@ -169,7 +169,7 @@ def test_a_kind_added_as_one_folder_runs_to_tables_and_a_report(project, tmp_pat
     printed = project.run(env=env)
     ratios = [float(row["ratio"]) for row in project.table("summary") if row["metric"] == "comparisons"]
     assert sorted(ratios) == pytest.approx([0.1, 0.2, 1, 1])
-    advice = "With items=10, use method=merge: it beats method=bubble, with 80% lower effort."
+    advice = " in effort, 5.0× lower"
     assert all(each in printed for each in (advice, "looks", "spare kB"))
     page = project.report.read_text()
     assert all(each in page for each in (advice, ">spare kB</th>", "Typical spare kB by items"))

@@ -44,9 +44,11 @@ def test_a_history_names_its_steps_leaves_gaps_and_measures_only_what_is_new(rep
     spec = SPEC + "    build: [sh, -c, '! grep fails bench.sh']\n"
     commits = plant(repository, [100, 100, BROKEN, 100, 110, 110], spec)
     output = repository.call("history", "spec.yaml", "main")
-    assert f'The commit "{commits[4][:7]} <b>No. 4" made it slower: 10% higher cost against its parent' in output
+    assert f'The commit "{commits[4][:7]} <b>No. 4" made it slower' in output
     assert f"{commits[2][:7]} <b>No. 2 is a gap: the build failed" in output
     assert marked(repository) == {commits[4]: ("slower", 1.1)}
+    (step,) = repository.answer("spec-history")["comparisons"]
+    assert (step["settings"]["commit"], step["baseline"]["commit"], step["ratio"]) == (commits[4], commits[3], 1.1)
     assert [row["value"] for row in history(repository)] == ["100", "100", "", "100", "110", "110"]
     with browse(repository.report) as page:
         assert page.locator(".chart .mark-symbol.role-mark path").count() >= 5
@@ -94,7 +96,7 @@ def test_a_step_that_fresh_rounds_do_not_repeat_is_not_marked(repository, tmp_pa
     [
         (
             [100, 100, 100, 110, 110, 110],
-            'The commit "{3} <b>No. 3" made it slower: 10% higher cost against its parent',
+            'The commit "{3} <b>No. 3" made it slower: its cost is 10% higher',
         ),
         pytest.param([100, 110], 'The commit "{1} <b>No. 1" made it slower', marks=pytest.mark.slow),
         ([100, 100, BROKEN, 110], 'One or more of the 2 commits after {1}, up to "{3} <b>No. 3", made it slower'),
@@ -108,6 +110,7 @@ def test_a_bisection_says_what_fresh_rounds_show(repository, costs, answer):
     # One case goes through Snakemake.
     call = repository.call if len(costs) == 6 else repository.call_warm
     assert answer.format(*(each[:7] for each in commits)) in call("bisect", "spec.yaml", commits[0], "main")
+    assert repository.answer("spec-bisect")["comparisons"][0]["ratio"] == pytest.approx(costs[-1] / costs[0])
     whole = repository.table("bisect", "spec-bisect")[0]
     assert (whole["part"], whole["rounds"], float(whole["ratio"])) == ("whole", "10", costs[-1] / costs[0])
     assert {row["rounds"] for row in repository.table("trials", "spec-bisect")} == {"fresh"}
@@ -156,7 +159,7 @@ def test_no_commit_is_blamed_for_a_gain_that_a_merge_left_out(repository):
     repository.git("switch", "--quiet", "main")
     repository.git("merge", "--quiet", "--no-edit", "--no-ff", "--strategy=ours", "topic")
     output = repository.call_warm("bisect", "spec.yaml", side, "main")
-    assert f'"{fork[:7]} <b>No. 0" is slower than {side[:7]}, whose branch began there' in output
+    assert f'"{fork[:7]} <b>No. 0" is worse than {side[:7]}' in output and "No commit can be named" in output
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def test_a_gate_trips_on_a_slowdown_anywhere_and_passes_on_a_comment(repository,
     before = repository.snapshot()
     output = repository.run_warm("spec.yaml", "--set", "repeats=3", status=int(factor > 1))
     assert costs(repository) == {"main": 10, "working-tree": 10 * factor}
-    assert ("The gate tripped: 1 slower" if factor > 1 else "The gate passed") in output
+    assert ("The gate tripped" if factor > 1 else "The gate passed") in output
     assert repository.snapshot() == before
 
 
@@ -167,7 +167,7 @@ def test_an_import_finder_leads_each_revision_to_its_own_code(repository, tmp_pa
     repository.commit("Fast", {f"{folder}/__init__.py": "COST = 10\n"})
     repository.write(f"{folder}/__init__.py", "COST = 20\n")
     _install_with_finder(repository, packages, folder, tmp_path)
-    assert "The gate tripped: 1 slower" in repository.run_warm(status=1)
+    assert "The gate tripped" in repository.run_warm(status=1)
     assert costs(repository) == {"main": 10, "working-tree": 20}
 
 

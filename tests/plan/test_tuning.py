@@ -62,7 +62,7 @@ def test_gains_come_from_fresh_rounds(tuned):
     gains = {(row["data"], row["tuning"], row["against"]): row for row in tuned.table("tuning")}
     assert float(gains["first", "tuned", "default"]["ratio"]) == pytest.approx(3.402, rel=0.003)
     assert float(gains["second", "carried", "tuned"]["ratio"]) == pytest.approx(1 / 1.4805, rel=0.003)
-    assert "the setting tuned on data=first (a=4, b=8) is slower than the tuned setting (a=8, b=8)" in tuned.output
+    assert gains["second", "carried", "tuned"]["verdict"] == "slower" and "tuned on data=first" in tuned.output
 
 
 def test_the_page_shows_the_search(tuned):

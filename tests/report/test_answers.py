@@ -18,14 +18,13 @@ from project import Project, browse
 
 import benchlib
 from benchlib.cli.terminal import print_summary
-from benchlib.core.stats import Estimate
-from benchlib.report.answer import recommendation
-from benchlib.report.caveats import more_repeats
+from benchlib.core.tasks import INAPPLICABLE
+from benchlib.report.answer import answer, recommendation
+from benchlib.report.details import interpreters
 from benchlib.report.findings import Findings
 from benchlib.report.page import rerun_command, write_report
 from benchlib.report.tables import markdown_prose
-from benchlib.report.wording import change, figure
-from benchlib.results.verdicts import Row
+from benchlib.report.wording import figure
 from benchlib.store.paths import Store
 
 # A value is the list of what its trials print in turn, where x is a crash. Its name comes first.
@@ -104,15 +103,15 @@ def forms(project, store, page, name):
 @pytest.mark.parametrize(
     ("name", "said", "unsaid"),
     [
-        ("crash", ["tool=a had no rival to beat, since tool=b crashed.", "no libfast here"], "Use "),
-        ("partly", ["Use tool=a: it beats tool=b. These trials cannot tell it from tool=c."], "no clear winner"),
-        ("equals", ["Any will do: tool=a is equivalent to tool=b. That leaves out 1", "1 of 3 trials"], "Use "),
+        ("crash", ["a had no rival to beat, since b crashed.", "no libfast here (3 trials of b)"], "Use "),
+        ("partly", ["Use a: it beats b. These trials cannot tell it from c."], "no clear winner"),
+        ("equals", ["b is the same as a within ±0%. That leaves out 1", "(1 trial of flaky)"], "Use "),
         (
             "gate",
-            ["1 worse in heap_bytes", "heap_bytes is worse: 150 for tool=new against 1.00 for tool=old"],
+            ["The gate tripped: new is worse than old in heap_bytes, 150× as high, at 150 against 1.00."],
             "passed",
         ),
-        ("wide", ["There is no clear winner"], "widen the tolerance"),
+        ("wide", ["Undecided: b is between "], "tool="),
     ],
 )
 def test_every_form_says_it(ran, page, name, said, unsaid):
@@ -140,8 +139,8 @@ def test_programs_get_verdicts_gates_and_failures(ran):
 
 
 def test_a_refusal_is_one_object_too(project):
-    answer = project.call_json("run", "absent.yaml", status=2)
-    assert answer["specs"] == [] and "absent.yaml" in answer["error"]
+    found = project.call_json("run", "absent.yaml", status=2)
+    assert found["specs"] == [] and "absent.yaml" in found["error"]
     Draft202012Validator.check_schema(json.loads(project.quick("schema", "answer")))
 
 
@@ -160,7 +159,57 @@ def test_trackers_get_values_under_lasting_names(ran):
 
 def test_what_is_clear_comes_first_and_as_a_percentage(page):
     text = section(page, "partly").locator(".answer").inner_text()
-    assert text.index("tool=a is faster than tool=b: 31% less time") < text.index("tool=c is not clearly different")
+    assert text.index("a is 46% faster than b") < text.index("Undecided: c is")
+
+
+def test_a_clean_comparison_is_its_table_and_one_sentence(ran, capsys):
+    print_summary(["calm"], ran.store)
+    name, _headings, _rule, _old, _new, *said, _report = filter(None, capsys.readouterr().out.splitlines())
+    said = [line for line in said if not line.startswith("warning: ")]  # the machine may be busy
+    assert name == "calm" and len(said) == 1 and "`new` is the same as `old`" in said[0]
+
+
+def test_the_answer_needs_no_heavy_library(ran):
+    code = f"""if True:
+        import sys, benchlib
+        from benchlib.cli.terminal import Store, print_summary
+        results = benchlib.load("my specs/partly.yaml", *{SET[1::2]}).results("../kept results")
+        print_summary(["partly"], Store(results.report.parents[1]), [])
+        assert results.answer and not {{"numpy", "pandas", "scipy", "altair"}} & set(sys.modules)
+    """
+    subprocess.run([sys.executable, "-c", code], cwd=ran.folder, check=True)
+
+
+def test_what_undermines_an_answer_is_ranked_and_said_once(ran):
+    findings = Findings(ran.store, "partly")
+    baseline, clear, unclear = findings.results
+    for result in findings.results:
+        result.warnings, result.unchecked = [], {"order": INAPPLICABLE + "shuffle is off"}
+    for result in (clear, unclear):
+        result.trials[0] = result.trials[0]._replace(status="oom", reason="it took 9 GB")
+        result.row.notes = ["1 of 3 trials oom: it took 9 GB", "the baseline ran cold"]
+    clear.trials[1] = clear.trials[1]._replace(status="oom", reason="it took 9.5 GB")
+    baseline.row.notes, baseline.unchecked, clear.warnings = ["ran cold"], {"ids": "none came"}, [BUSY]
+    findings.manifest.carry_on = "benchlib run partly.yaml --more 60"
+    assert answer(findings)[1:5] == [
+        "Oom: it took 9 GB (3 trials of `a` and `c`).",
+        f"Warning: {BUSY} (`a`).",
+        "Note: ran cold (`b`).",
+        "Skipped check: ids: none came (`b`).",
+    ]
+    assert answer(findings)[5].startswith("`a` is 46% faster") and answer(findings)[-1].endswith("--more 60`.")
+
+
+def test_interpreters_are_named_by_their_versions(ran):
+    findings = Findings(ran.store, "calm")
+    findings.axes = ["python"]
+    for result, version in zip(findings.results, ("3.11.2", "3.13.0"), strict=True):
+        result.labels["python"] = result.labels["tool"]
+        result.identity["libraries"] = {"numpy": version[:4], "six": "1.16", "python": version}
+    assert interpreters(findings) == [
+        "`old` has python 3.11.2 and numpy 3.11.",
+        "`new` has python 3.13.0 and numpy 3.13.",
+    ]
 
 
 def edited(ran, folder, edits):
@@ -182,12 +231,12 @@ def test_warnings_and_a_gate_in_doubt_stand_in_every_form(ran, page, tmp_path):
     other = page.context.new_page()
     other.goto(store.report.as_uri())
     for form, text in forms(ran, store, other, "partly").items():
-        assert f"{BUSY.replace('`', '')} (tool=a)" in text, form
+        assert f"{BUSY.replace('`', '')} (a)" in text, form
     for form, text in forms(ran, store, other, "calm").items():
         assert DOUBT[1:] in text and "passed" not in text, form
     assert "passed" not in other.inner_text("body") and "`" not in other.inner_text("body")
     assert other.locator(".answer code").first.inner_text() == "benchlib doctor"
-    assert "The gate passed." in forms(ran, ran.store, page, "calm")["markdown"]
+    assert "The gate passed: new is the same as old within ±0%." in forms(ran, ran.store, page, "calm")["markdown"]
 
 
 def test_a_value_that_beats_another_is_named_though_no_configuration_wins(ran):
@@ -195,13 +244,13 @@ def test_a_value_that_beats_another_is_named_though_no_configuration_wins(ran):
     for other in findings.manifest.choices[0].others:
         other.standing = "inconclusive"
     clear, unclear = recommendation(findings)
-    assert clear == "tool=a beats tool=b." and unclear.startswith("There is no clear winner")
+    assert clear == "`a` is 46% faster than `b`." and unclear.startswith("There is no clear winner")
 
 
 def test_an_unsupported_rival_is_not_beaten(ran):
     findings = Findings(ran.store, "crash")
     findings.results[1].trials = [each._replace(status="unsupported") for each in findings.results[1].trials]
-    assert recommendation(findings)[0].endswith("no rival to beat, since tool=b was unsupported.")
+    assert recommendation(findings)[0].endswith("no rival to beat, since `b` was unsupported.")
 
 
 def test_no_interval_is_cut(page):
@@ -282,33 +331,8 @@ def test_the_dark_theme_reaches_the_charts(phone):
     assert min(lightness("body", "color"), lightness(".role-axis-label text", "fill")) > 200
 
 
-@pytest.mark.parametrize(
-    ("ratio", "words"),
-    [
-        ((0.687, "time", 0.64, 0.75), "31% less time (95% interval 25% to 36% less)"),
-        ((1.5, "throughput", 1.4, 1.6), "50% higher throughput (95% interval 40% to 60% higher)"),
-        ((1.01, "time", 0.3, 3.4), "1% more time (95% interval 70% less to 3.40 times as much)"),
-        ((3, "rate", 2.5, 3.6), "3.00 times the rate (95% interval 2.50 to 3.60 times as high)"),
-        ((0.04, "latency"), "1/25.0 of the latency"),
-        ((1, "time"), "the same time"),
-        ((1e300, "time"), "1e+300 times as much time"),
-    ],
-)
-def test_a_ratio_in_words(ratio, words):
-    assert change(Estimate(ratio[0], *ratio[2:]), ratio[1]) == words
-
-
 def test_figures_of_any_size():
     assert [*map(figure, (1300, 1e200, -1e-200, 0))] == ["1,300", "1e+200", "-1e-200", "0"]
-
-
-def test_only_a_narrow_interval_calls_for_a_wider_tolerance():
-    def unsettled(low, high):
-        return Row("", "", 5, ratio=Estimate(1.02, low, high), verdict="inconclusive", detectable=0.1)
-
-    assert "widen the tolerance" in next(more_repeats([unsettled(1.01, 1.03)]))
-    (noisy,) = more_repeats([unsettled(0.3, 3.4)])
-    assert "vary too much" in noisy and "0.300 to 3.40" in noisy and "tolerance" not in noisy
 
 
 def test_markdown_shows_code_as_code_and_the_rest_as_text():

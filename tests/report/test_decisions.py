@@ -58,7 +58,7 @@ def column(page, place):
 
 
 def test_the_recommendation_comes_first(page):
-    assert page.inner_text(".answer").startswith("Use tool=a_b & 50%|: it is the clear best in all 6 cases")
+    assert page.inner_text(".answer").startswith("Use a_b & 50%|: it is the clear best in all 6 cases")
     assert "workers matters most: changing it alone moves the rate by a factor of 10.0, against 1.50 for tool" in (
         page.inner_text(".answer")
     )

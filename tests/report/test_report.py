@@ -55,7 +55,7 @@ def test_the_page_renders_offline_and_without_complaint(page, finished):
 
 def test_the_answer_comes_first(page):
     text = page.inner_text("body")
-    order = [text.index(words) for words in ("is faster than label=plain", "Each dot", "Not measured\n", "Machine")]
+    order = [text.index(words) for words in ("as fast as plain", "Each dot", "Not measured\n", "Machine")]
     assert order == sorted(order)
     assert "4 of 24 trials failed" in page.inner_text("header")
 

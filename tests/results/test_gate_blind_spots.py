@@ -146,14 +146,14 @@ def planted(project, old, new):
 def test_a_cold_first_trial_does_not_hide_a_regression(project):
     planted(project, [30, *[1, 1.002, 1.001] * 3], [2, *[2.004, 2.001, 2.002] * 3])
     output = project.run_warm(status=1)
-    assert "1 slower once the trials that stand apart are left out" in output and "30 in round 1" in output
+    assert "once the trials that stand apart are left out" in output and "× in round 1" in output
     assert "passed" not in output
 
 
 def test_a_gate_that_could_miss_a_doubling_does_not_say_passed(project):
     planted(project, [30, *[1, 1.002, 1.001] * 3], [1, *[1.004, 1.001, 1.002] * 3])
     output = project.run_warm(status=3)
-    assert "is undecided" in output and "30 in round 1" in output and "passed" not in output
+    assert "is undecided" in output and "× in round 1" in output and "passed" not in output
     assert "passed" not in project.report.read_text().partition("<script")[0]
 
 

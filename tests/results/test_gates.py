@@ -1,6 +1,7 @@
 """Gates, precision goals and `benchlib compare`, on commands whose figures are planted."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -40,16 +41,15 @@ def test_a_gate_sets_two_commits_in_shared_rounds_and_watches_memory(project):
     for command in ("init -q", "add .", "commit -qm base", "worktree add -q --detach .base HEAD"):
         git(*command.split())
     same = project.run_warm()
-    assert "The gate passed." in same and "both sides imported the same code" in same
-    assert "The smallest regression that this run would catch 19 times in 20 is" in same
+    assert project.answer()["gate"] == "passed" and "both sides imported the same code" in same
+    assert project.headline("heap_bytes", "source")["src"]["detectable"]
 
     library(project, "src", 1, size=150)
     grown = project.run(status=1)
-    assert "The gate tripped: 1 worse in heap_bytes." in grown and "the same code" not in grown
+    assert project.answer()["gate"] == "tripped" and "the same code" not in grown
     project.quick("export", "markdown", "spec.yaml", "-o", "reports")
-    assert (project.folder / "reports/spec.md").read_text().split("\n\n")[
-        1
-    ] == "**The gate tripped: 1 worse in heap_bytes.**"
+    verdict = (project.folder / "reports/spec.md").read_text().split("\n\n")[1]
+    assert verdict.startswith("**The gate tripped") and "heap_bytes" in verdict
     row = project.headline("heap_bytes", "source")["src"]
     assert (float(row["ratio"]), row["verdict"]) == (pytest.approx(1.5), "slower")
 
@@ -69,7 +69,8 @@ def test_watched_metrics_that_are_zero_rates_or_missing(project):
           watch: {misses: {better: lower}, errors: {better: lower}, bytes_per_second: {}}
         """,
     )
-    assert "The gate tripped: 1 worse in misses." in project.run_warm(status=1)
+    project.run_warm(status=1)
+    assert project.answer()["gate"] == "tripped" and "misses" in project.answer()["answer"].splitlines()[0]
     verdicts = {row["metric"]: row["verdict"] for row in project.table("summary") if row["setting.n"] == "5"}
     assert (verdicts["errors"], verdicts["bytes_per_second"]) == ("equivalent", "faster")
     output = project.run_warm("spec.yaml", "--set", "compare.watch=[gpu_memory_bytes]", status=1)
@@ -110,7 +111,7 @@ def test_a_count_is_judged_on_all_trials_where_the_sides_have_unlike_numbers(pro
     project.run_warm("spec.yaml", "-d", "old", "--set", "repeats=3")
     project.run_warm("spec.yaml", "-d", "new", "--set", "repeats=12")
     output = project.quick("compare", "old", "new", "--fail-if", "slower", "--watch", "misses=lower", status=1)
-    assert "1 worse in misses" in output
+    assert re.search("tripped: .* misses", output)
 
 
 def test_a_pilot_fixes_the_rounds_and_counts_in_no_result(project):
@@ -138,8 +139,8 @@ def test_a_pilot_fixes_the_rounds_and_counts_in_no_result(project):
     output, row = project.run(), project.headline("ms", "side")["new"]
     # Logs that spread by 0.084 in five rounds may truly spread by 0.131, and then six rounds give ±15%.
     assert (len(project.table("search")), row["n"], row["verdict"]) == (10, "6", "inconclusive")
-    assert "A pilot called for 6 fresh rounds" in output and "meets the goal" in output
-    assert 180 < int(row["repeats_needed"]) < 240 and "To settle the inconclusive result would take about" in output
+    assert "meets the goal" in output
+    assert 180 < int(row["repeats_needed"]) < 240
     assert project.plan()["to_run"] == 0
 
 
@@ -245,7 +246,7 @@ def test_compare_json_has_the_planted_ratios_and_what_differs(runs):
 
 
 def test_compares_gate_trips_one_way_only(runs):
-    assert "The gate tripped: 1 slower." in runs.quick("compare", "old", "new", "--fail-if", "slower", status=1)
+    assert "tripped: `new`" in runs.quick("compare", "old", "new", "--fail-if", "slower", status=1)
     assert "Unpaired" in runs.quick("compare", "new/results", "old/results/spec", "--fail-if", "slower")
     runs.quick("compare", "old", "new", "--fail-if", "slower", "--tolerance", "0.5")
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchlib.report.details import payback_sentences
+from benchlib.report.details import payback as payback_sentences
 from benchlib.results.measured import Measured
 from benchlib.results.payback import payback
 from benchlib.store.records import Record
@@ -54,11 +54,11 @@ def test_each_verdict_is_said_with_its_cost():
     known = {"a": (around(8), 99), "b": (around(12), 50), "c": (around(10), 7), "d": ([6, 13, 9], 20)}
     rivals = [side(name, seconds, cost, first=seconds[0]) for name, (seconds, cost) in known.items()]
     assert sentences_of(side("webdataset", [10] * 5, first=10), *rivals) == [
-        "Converting for loader=a pays after 50 epochs (95% interval 49 to 51): it costs 99.0 s and 5,000 MB once, and "
+        "Converting for `a` pays after 50 epochs (49 to 51): it costs 99.0 s and 5,000 MB once, and "
         "saves 2.00 s an epoch (1.97 to 2.03) against reading in place.",
-        "Converting never pays for loader=b (at a cost of 50.0 s): its epochs are slower.",
-        "Converting never pays for loader=c (at a cost of 7.00 s): its epochs are equivalent in speed.",
-        "It is inconclusive whether converting pays for loader=d (at a cost of 20.0 s): these trials cannot tell that "
+        "Converting never pays for `b` (at a cost of 50.0 s): its epochs are slower.",
+        "Converting never pays for `c` (at a cost of 7.00 s): its epochs are equivalent in speed.",
+        "It is inconclusive whether converting pays for `d` (at a cost of 20.0 s): these trials cannot tell that "
         "its epochs are faster; raise `repeats`.",
     ]
 

@@ -23,8 +23,8 @@ from benchlib.store.typed import read_typed
 RELEASED = CHECKOUT / "tests/data/released"
 # What each gave for work_ms, and for the seconds to quality.
 FIGURES = {
-    "a061387": ("20.0 against 10.0", 13.9, "6.38 to 30.3"),
-    "1dfb5c3": ("20.0 against 10.1", 10.4, "1.17 to 92.0"),
+    "a061387": ([10.0, 20.0], 13.9, "6.38 to 30.3"),
+    "1dfb5c3": ([10.1, 20.0], 10.4, "1.17 to 92.0"),
 }
 
 
@@ -39,10 +39,13 @@ def test_the_python_api_opens_them(released):
     )
     work, seconds, interval = FIGURES[released.folder.name]
     assert (gate.ok, train.ok) == (False, True)
-    assert "The gate tripped: 1 slower, 1 worse in output_bytes." in gate.answer
-    assert "size=20 is slower than size=10" in gate.answer and f"{work} work_ms" in gate.answer
-    assert "output_bytes is worse: 2,000 for size=20 against 1,000 for size=10" in gate.answer
-    assert f"{seconds} seconds to quality (95% interval {interval})" in train.answer
+    assert [(row["metric"], row["verdict"]) for row in gate.comparisons] == [
+        ("work_ms", "slower"),
+        ("output_bytes", "slower"),
+    ]
+    assert [round(row["value"], 1) for row in gate.json["values"] if row["metric"] == "work_ms"] == work
+    assert gate.gate == "tripped" and "`size: 20`" in gate.answer
+    assert f"{seconds} seconds to quality ({interval})" in train.answer
     assert (len(gate.trials), len(train.trials), len(train.tables["curves"])) == (6, 3, 3)
     assert {"ratios", "values"} <= gate.charts.keys() and {"curves", "machine"} <= train.charts.keys()
 

@@ -49,7 +49,7 @@ def check_new_inputs(subject: Subject, met: Inputs, unmet: Inputs, outcome: Outc
         return
     outcome.unchecked[NEW_INPUTS] = INAPPLICABLE + "its inputs are always the same; let `make_inputs` draw random ones"
     first, timed = outcome.metrics["first_call_seconds"], outcome.metrics["seconds_per_call"]
-    if first > max(_FIRST_FACTOR * timed, _FIRST_SECONDS):
+    if first > max(_FIRST_FACTOR * timed, _FIRST_SECONDS) and not _has_compiled(function):
         outcome.caveats.append(
             f"{MAY_REMEMBER}: its first call took over {_FIRST_FACTOR} times as long as those that were timed"
         )
@@ -60,6 +60,13 @@ def _on_new_inputs(subject: Subject, unmet: Inputs) -> Iterator[Timer]:
     for inputs in chain([unmet], map(subject.inputs, count(2))):
         kept.append(inputs)
         yield partial(_seconds, subject.call(inputs))
+
+
+def _has_compiled(function: Any) -> bool:
+    """Compiling explains a slow first call."""
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    is_jitted = type(function).__module__.partition(".")[0] in ("jax", "jaxlib", "numba")
+    return is_jitted or bool(dynamo and dynamo.counters["stats"]["unique_graphs"])
 
 
 def check_storage(subject: Subject, inputs: Inputs, outcome: Outcome, declared: list[Path]) -> None:

@@ -24,6 +24,7 @@ from benchlib.ml.loading.timing import Run, close
 from benchlib.ml.modalities import named_inputs
 
 # Below this many samples a fair shuffle looks sorted too often.
+_NO_IDS = "the batches carry no ids; yield them in a `benchlib.Batch`"
 _FEWEST_TO_JUDGE_ORDER = 16
 _CHECKS = ("labels", "shape", "dtype", "pixels")
 
@@ -64,7 +65,7 @@ def verify_samples(run: Run, settings: Settings, outcome: Outcome) -> None:
         outcome.checks.append("ids")
         _check_order([epoch.ranks for epoch in run.epochs], settings["shuffle"] is not False, outcome)
     else:
-        outcome.unchecked |= dict.fromkeys(("ids", "order"), "the batches carry no ids; yield each sample's `id`")
+        outcome.unchecked |= dict.fromkeys(("ids", "order"), _NO_IDS)
 
 
 def note_samples(source: Source, epochs: list[Delivery], outcome: Outcome) -> None:
@@ -207,7 +208,7 @@ def _check_layout(count: int, parts: Sequence[tuple[str, tuple[int, ...], str]],
 def verify_content(opener: Opener, run: Run, outcome: Outcome) -> None:
     data, feed, epochs = run.source.encoded, run.source.feed, [epoch.delivery for epoch in run.epochs]
     if not (epochs[0].ids and data and feed):
-        why = "the samples are your own, with no reference" if epochs[0].ids else "the batches carry no ids"
+        why = "the samples are your own, with no reference" if epochs[0].ids else _NO_IDS
         content = "tokens" if blocks_of(run.source) or epochs[0].places else _CHECKS[-1]
         outcome.unchecked |= dict.fromkeys((*_CHECKS[:-1], content), why)
         return

@@ -42,7 +42,7 @@ def test_sleeping_twice_as_long_is_slower_by_two(project):
     assert float(long["ratio"]) == pytest.approx(2, rel=0.1)
     assert float(long["ratio"]) == pytest.approx(float(long["value"]) / float(short["value"]))
     assert float(long["ratio_low"]) < float(long["ratio"]) < float(long["ratio_high"])
-    assert "delay=0.4 is slower than delay=0.2" in output
+    assert project.verdicts() == ["slower"]
     assert "[10/10]" in output and " left" in output
     assert output.endswith(f"Report: {project.report}\n")
     assert "jobid" not in output and "jobid" in (project.folder / "results/snakemake.log").read_text()
@@ -195,14 +195,15 @@ def test_the_python_setting_reaches_into_a_shell(project):
 
 
 @pytest.mark.parametrize(
-    ("rate", "repeats", "status", "words"),
-    [(5, 3, 1, "gate tripped: 1 slower"), (20, 3, 0, "is faster"), (5, 2, 1, "compared nothing")],
+    ("rate", "repeats", "status", "gate", "verdict"),
+    [(5, 3, 1, "tripped", "slower"), (20, 3, 0, "passed", "faster"), (5, 2, 1, "tripped", "inconclusive")],
 )
-def test_a_gate_sets_the_exit_status(project, rate, repeats, status, words):
+def test_a_gate_sets_the_exit_status(project, rate, repeats, status, gate, verdict):
     rest = f"metric: {{name: rate, better: higher}}\ncompare: {{axis: line, fail_if: slower}}\nrepeats: {repeats}"
     printing(project, ['{"rate": 10}', f'{{"rate": {rate}}}'], rest)
     output = project.run_warm(status=status)
-    assert words in output and ("too few times for a verdict" in output) == (repeats == 2)
+    assert (project.answer()["gate"], project.verdicts()) == (gate, [verdict])
+    assert ("compared nothing" in output) == (repeats == 2)
 
 
 def test_rivals_that_print_unlike_units_are_not_compared_by_their_numbers(project):

@@ -332,14 +332,15 @@ def test_a_rival_with_another_result_is_invalid_in_the_answer_and_fails_a_gate(p
 
     gate = ["spec.yaml", "--set", "compare.fail_if=slower", "--set", "compare.tolerance=0.99"]
     printed = project.run_warm(*gate, "--set", "result_tolerance=0.01", status=1)
-    assert "nothing to run" in printed and "The gate passed" not in printed and "unsorted failed a check" in printed
+    assert "nothing to run" in printed and project.answer()["gate"] == "tripped"
+    assert {"variant": "unsorted"} in [failure["settings"] for failure in project.answer()["failures"]]
     assert project.headline("seconds_per_call", "variant")["nearly"]["ratio"]
 
 
 def test_a_function_that_slows_as_it_runs_gets_no_interval_and_does_not_win(project):
     rivals(project, "sleeps", "grows", more="compare: {axis: variant}\nrepeats: 3")
     printed = project.run_warm("spec.yaml", "--set", "min_seconds=0.05")
-    assert "Nothing can be recommended" in printed and "since variant=grows never settles" in printed
+    assert "Nothing can be recommended" in printed and "never settles" in printed
     rows = project.headline("seconds_per_call", "variant")
     assert rows["sleeps"]["low"] and not (rows["grows"]["low"] or rows["grows"]["ratio_low"])
     assert rows["grows"]["verdict"] == "inconclusive"
@@ -367,7 +368,7 @@ def test_results_that_cannot_be_held_equal_get_a_note(project, variants, options
     if "since" in note:
         answer = benchlib.load(project.folder / "spec.yaml").results(project.folder).answer
         first_sentence = answer.splitlines()[0].partition(". ")[0]
-        assert f"but the results could not be compared, since {note.partition('since ')[2]}" in first_sentence
+        assert "could not be checked" in first_sentence
 
 
 def test_sizes_are_neither_held_equal_nor_recommended_and_times_get_a_readable_unit(project):
@@ -379,7 +380,8 @@ def test_sizes_are_neither_held_equal_nor_recommended_and_times_get_a_readable_u
     results = benchlib.load(project.folder / "spec.yaml").results(project.folder)
     seconds = float(project.headline("seconds_per_call", "size")["300"]["value"])
     unit, size = ("µs", 1e-6) if seconds < 1e-3 else ("ms", 1e-3)
-    assert f" {unit} a call" in results.answer and f">{unit} a call</th>" in project.report.read_text()
+    assert f" {unit} a call" in printed and f">{unit} a call</th>" in project.report.read_text()
+    assert project.answer()["values"][0]["value"] == pytest.approx(seconds)
     drawn = [row["value"] for rows in results.charts["values"].to_dict()["datasets"].values() for row in rows]
     assert pytest.approx(seconds / size) in drawn
     assert "`size` changes how much work" in project.quick(

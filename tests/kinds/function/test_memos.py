@@ -74,7 +74,17 @@ def test_a_cache_that_may_be_part_of_the_set_up_is_only_noted():
 def test_no_memo_wins_a_race_whether_it_arrives_empty_or_filled(project):
     printed = subprocess.check_output([sys.executable, project.write("race.py", RACE)], cwd=project.folder, text=True)
     assert "once `MEMO` is emptied" in printed and "once `seen` is emptied" in printed
-    assert "but variant=planned may remember its result. That leaves out 2" in printed.splitlines()[0]
+    assert "`planned` may remember" in printed.splitlines()[0]
+
+
+@pytest.mark.slow
+def test_the_first_call_of_a_compiled_function_raises_no_suspicion(project):
+    project.write("f.py", "import torch\nx = torch.ones(8)\nf = torch.compile(lambda: x + 1, backend='eager')")
+    project.write("spec.yaml", "kind: function\nfunction: f.py:f\nmin_seconds: 0.05\nrepeats: 1")
+    project.run_warm()
+    (record,) = project.records().values()
+    assert record["metrics"]["first_call_seconds"] > 100 * record["metrics"]["seconds_per_call"]
+    assert not any("remember" in caveat for caveat in record["caveats"])
 
 
 ON_DISK = """
@@ -103,7 +113,7 @@ def test_a_memo_on_disk_that_was_filled_beforehand_does_not_win_unremarked(proje
     project.write("zero.txt", "0")
     script = project.write("race.py", ON_DISK)
     printed = subprocess.check_output([sys.executable, script], cwd=project.folder, text=True)
-    assert "but variant=hand may remember its result. That leaves out 1" in printed.splitlines()[0]
+    assert "`hand` may remember" in printed.splitlines()[0]
     assert "remembers its results outside its process" in printed
     assert not any("zero.txt" in note for record in project.records().values() for note in record["caveats"])
 

@@ -34,7 +34,7 @@ def test_a_known_latency_and_quality_are_found_and_a_poor_model_has_no_rank(proj
     assert [(row["accuracy"], row["reached_target"]) for row in (good, poor)] == [("0.9", "1"), ("0.8", "0")]
     row = project.headline("latency_ms", "configuration")[poor["configuration"]]
     assert row["verdict"] == row["ratio"] == "" and "not ranked: missed the target of 0.9" in row["note"]
-    assert re.search("best typical value .* with model=.*seconds=0.05", output)
+    assert re.search("best typical value .* with .*seconds=0.05", output) and project.verdicts() == [None]
 
     project.quick("export", "dawnbench", "spec.yaml", "-o", "out")
     project.quick("import", "dawnbench", "out", "-d", "elsewhere")
