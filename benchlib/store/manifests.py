@@ -121,6 +121,8 @@ class TableOrder:
     assignments: list[str] = field(default_factory=list)
     on_cluster: bool = False
     route: Route | None = None
+    # The command that measures for longer and keeps these rounds. A manifest has one only if something is undecided.
+    carry_on: str = ""
 
     def stamp(self, records: list[Record]) -> str:
         """It is equal only for tables made in the same way from the same measurements."""

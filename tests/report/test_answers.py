@@ -235,7 +235,7 @@ def test_warnings_and_a_gate_in_doubt_stand_in_every_form(ran, page, tmp_path):
     for form, text in forms(ran, store, other, "calm").items():
         assert DOUBT[1:] in text and "passed" not in text, form
     assert "passed" not in other.inner_text("body") and "`" not in other.inner_text("body")
-    assert other.locator(".answer code").first.inner_text() == "benchlib doctor"
+    assert "benchlib doctor" in other.locator(".answer code").all_inner_texts()
     assert "The gate passed: new is the same as old within ±0%." in forms(ran, ran.store, page, "calm")["markdown"]
 
 
