@@ -4,7 +4,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from os import PathLike, fspath
 from os.path import isdir
@@ -50,7 +50,7 @@ def _plain_errors() -> Iterator[None]:
 class Results:
     """A spec's tables and charts as they were when it was run or opened."""
 
-    def __init__(self, findings: Findings, store: Store) -> None:
+    def __init__(self, findings: Findings, store: Store, is_race: bool = False) -> None:
         name, manifest = findings.name, findings.manifest
         self._findings, self._imported = findings, imported_entries(store)
         self._trials, self._summary = read_csv(store.trials_csv(name)), read_csv(store.summary_csv(name))
@@ -63,7 +63,17 @@ class Results:
         self.gate: str | None = self.json["gate"]
         self.failures: list[dict[str, Any]] = self.json["failures"]
         self.comparisons: list[dict[str, Any]] = self.json["comparisons"]
-        self.report: Path = store.report.absolute()
+        self._store, self._is_race = store, is_race
+
+    @cached_property
+    def report(self) -> Path:
+        """A race makes its page only now, since that takes longer than most races."""
+        if self._is_race:
+            from benchlib.report.page import write_page
+
+            with _plain_errors():
+                write_page([self._findings], self._store)
+        return self._store.report.absolute()
 
     @cached_property
     def trials(self) -> "pd.DataFrame":
@@ -99,6 +109,7 @@ class Benchmark:
     def __init__(self, path: Path, assignments: Sequence[str], smoke: bool, text: str | None = None) -> None:
         """With `text` there is no such file, and `path` only names the spec."""
         self._path, self._assignments, self._smoke, self._text = path, list(assignments), smoke, text
+        self._is_race = False
         self.name: str = self._spec().name
 
     @property
@@ -108,21 +119,30 @@ class Benchmark:
 
         return pd.DataFrame([configuration.labels for configuration in self._spec().configurations])
 
-    def run(self, directory: str | PathLike[str] = ".", *, quiet: bool = False, fresh: bool = False) -> Results:
+    def run(
+        self,
+        directory: str | PathLike[str] = ".",
+        *,
+        quiet: bool = False,
+        fresh: bool = False,
+        more: float | None = None,
+    ) -> Results:
         """As `benchlib run`. Failed trials and a gate that does not pass raise nothing: see `Results.ok`."""
         store = Store(Path(directory).absolute())
+        options = [*["--smoke"] * self._smoke, *["--fresh"] * fresh, *([] if more is None else [f"--more={more}"])]
+        options += ["--is-race", "--called-as=benchlib.race"] if self._is_race else ["--called-as=Benchmark.run"]
         if self._text is None:
-            self._run_file(self._path, store, quiet, fresh)
+            self._run_file(self._path, store, quiet, options)
         else:
             with tempfile.TemporaryDirectory() as folder:  # not among the results, since it may hold a secret
                 write_text(path := Path(folder, self._path.name), self._text)
-                self._run_file(path, store, quiet, fresh)
+                self._run_file(path, store, quiet, options)
         return self.results(directory)
 
-    def _run_file(self, path: Path, store: Store, quiet: bool, fresh: bool) -> None:
+    def _run_file(self, path: Path, store: Store, quiet: bool, options: list[str]) -> None:
         # In a process of its own, since a run takes a lock, handles signals and adopts orphans.
-        command = [sys.executable, "-P", "-m", "benchlib", "run", str(path), f"--directory={store.root}"]
-        command += [*(f"--set={text}" for text in self._assignments), *["--smoke"] * self._smoke, *["--fresh"] * fresh]
+        command = [sys.executable, "-P", "-m", "benchlib", "run", str(path), f"--directory={store.root}", *options]
+        command += (f"--set={text}" for text in self._assignments)
         lines = []
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
             try:
@@ -137,9 +157,9 @@ class Benchmark:
 
     def results(self, directory: str | PathLike[str] = ".") -> Results:
         """Those of its last run there. Measures nothing."""
-        store = Store(Path(directory))
+        store = Store(Path(directory).absolute())
         with _plain_errors():
-            return Results(findings_of(self._spec(), store), store)
+            return Results(findings_of(self._spec(), store), store, self._is_race)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the spec, with its assignments, as a file for `benchlib run`."""
@@ -177,12 +197,17 @@ def race(
     save: str | PathLike[str] | None = None,
     directory: str | PathLike[str] = ".",
     quiet: bool = True,
+    more: float | None = None,
     **settings: Any,
 ) -> Results:
     """Compare functions on the same arguments. The first is the baseline, and `settings` are keys of a spec."""
-    with _plain_errors(), tempfile.TemporaryDirectory() as folder:
-        rivals, path = FunctionRace(functions, args, settings), spec_path(save or Path(folder, "race.yaml"))
+    with _plain_errors(), ExitStack() as held:
+        rivals = FunctionRace(functions, args, settings)
+        # The files' place is part of each trial's key, so it must be the same when `more` carries on.
+        path = spec_path(save or held.enter_context(rivals.folder_in(Store(Path(directory)))) / "race.yaml")
         benchmark = load(rivals.write_beside(path), name=path.stem)
         if save:
             benchmark.save(path)
-        return (load(path) if save else benchmark).run(directory, quiet=quiet, fresh=True)
+            benchmark = load(path)
+        benchmark._is_race = True
+        return benchmark.run(directory, quiet=quiet, fresh=more is None, more=more)

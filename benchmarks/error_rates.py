@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Metric
-from benchlib.core.order import shuffled_order
+from benchlib.plan.rounds import shuffled_order
 from benchlib.results.measured import Measured
 from benchlib.results.summary import summarise
 from benchmarks.simulation import drawn_record

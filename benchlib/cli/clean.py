@@ -11,7 +11,8 @@ from benchlib.core.text import printable
 from benchlib.plan import stages
 from benchlib.plan.checkouts import checkout_prefix
 from benchlib.plan.model import SpecPlan
-from benchlib.plan.planner import keys_of, make_plan
+from benchlib.plan.planner import make_plan
+from benchlib.plan.rounds import keys_of
 from benchlib.spec.model import Spec
 from benchlib.spec.targets import profile_targets
 from benchlib.store.files import DRAFT_NAME, remove_tree
@@ -105,10 +106,10 @@ def _of_specs(arguments: Namespace, store: Store) -> tuple[list[Path], list[Path
 
 
 def _keys_in_any_round(spec_plan: SpecPlan, stored: list[Record]) -> set[str]:
-    """An earlier run may have had more repeats, or a precision goal."""
+    """An earlier run may have had more rounds."""
     repeats = range(1, max((record.repeat for record in stored), default=0) + 1)
     groups = [*stages.rival_groups(spec_plan.grid), *stages.rival_groups(spec_plan.entries)]
-    rounds = (keys_of(group, stage, repeats) for group in groups for stage in ("", stages.PILOT, stages.FRESH))
+    rounds = (keys_of(group, "", repeats) for group in groups)
     return {key for _, trial_keys in rounds for keys in trial_keys for key in keys}
 
 

@@ -8,6 +8,7 @@ from benchlib.core.contracts import Refusal
 from benchlib.core.text import printable
 from benchlib.exchange.writers import dawnbench_files, finished_runs, mllog_files
 from benchlib.kinds import traits_of
+from benchlib.plan.model import table_order
 from benchlib.plan.planner import make_plan
 from benchlib.report.charts.catalog import chart_files
 from benchlib.report.findings import Findings, findings_of
@@ -18,7 +19,6 @@ from benchlib.spec.targets import profile_targets
 from benchlib.store.files import encoded
 from benchlib.store.ownership import write_files
 from benchlib.store.paths import Store
-from benchlib.workflow.staging import table_order
 
 _FIX = "choose another folder with -o"
 _TRACKERS = {"bencher": bencher_files, "github-action-benchmark": action_benchmark_files}

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import io
 import json
+import math
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -19,6 +20,7 @@ _SHARED_MODULES = {
     "init": ("specs", "init"),
     "check": ("specs", "check"),
     "schema": ("specs", "schema"),
+    "report": ("run", "report"),
     "bisect": ("history", "bisect"),
     "list": ("install", "list_components"),
 }
@@ -32,6 +34,7 @@ def _parser() -> argparse.ArgumentParser:
         "3 a gate is undecided.",
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
+    parser.set_defaults(loaded=(), smoke=False, fresh=False, more=None, is_race=False, called_as="", save=None)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def command(name: str, summary: str, *shared: argparse.ArgumentParser) -> argparse.ArgumentParser:
@@ -47,7 +50,8 @@ def _parser() -> argparse.ArgumentParser:
         "--profile", type=Path, metavar="DIR", help="a cluster's Snakemake profile, with its targets.yaml"
     )
     fresh = argparse.ArgumentParser(add_help=False)
-    fresh.add_argument("--fresh", action="store_true", help="reuse no stored trial")
+    _add_more(fresh_or_more := fresh.add_mutually_exclusive_group())
+    fresh_or_more.add_argument("--fresh", action="store_true", help="reuse no stored trial")
     answers = argparse.ArgumentParser(add_help=False)
     answers.add_argument(
         "--json", dest="answers", action="store_const", const=[], help="print one JSON object, and the rest on stderr"
@@ -66,7 +70,14 @@ def _parser() -> argparse.ArgumentParser:
     doctor.add_argument("--target", metavar="DEVICE", help="the device that --verify proves (default: cpu)")
     command("check", "validate specs and report every error", specs)
     command("plan", "show what would run, and why", specs, work, fresh).add_argument("--json", action="store_true")
-    command("run", "measure, and write the report; arguments after -- go to Snakemake", specs, work, fresh, answers)
+    run = command(
+        "run", "measure, and write the report; arguments after -- go to Snakemake", specs, work, fresh, answers
+    )
+    # For the Python API.
+    run.add_argument("--is-race", action="store_true", help=argparse.SUPPRESS)
+    run.add_argument("--called-as", help=argparse.SUPPRESS)
+    report = command("report", "write the report of the last run or race")
+    report.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where its results are")
     _add_racing(command("race", "compare commands with no spec; the first is the baseline", answers))
     history = _following(command("history", "measure a range of commits, and name the steps that are real", answers))
     history.add_argument("range", metavar="RANGE", help="OLD..NEW with both ends, or one name for all up to it")
@@ -97,8 +108,19 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_more(command: "argparse._ActionsContainer") -> None:
+    def seconds(text: str) -> float:
+        if not 0 < float(text) < math.inf:
+            raise ValueError
+        return float(text)
+
+    summary = "keep the stored rounds, and give open verdicts up to so much more time"
+    command.add_argument("--more", type=seconds, metavar="SECONDS", help=summary)
+
+
 def _add_racing(race: argparse.ArgumentParser) -> None:
-    race.set_defaults(fresh=True)
+    race.set_defaults(fresh=True, is_race=True)
+    _add_more(race)
     race.add_argument("lines", nargs="+", metavar="COMMAND", help="a command with its arguments, in quotes")
     race.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a key of the spec")
     race.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where results go")
@@ -110,6 +132,7 @@ def _following(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
     command.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a key of the spec")
     command.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where results go")
     command.add_argument("--profile", type=Path, metavar="DIR", help="a cluster's Snakemake profile")
+    _add_more(command)
     return command
 
 
@@ -156,7 +179,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     split = words.index("--") if "--" in words and words[0] == "run" else len(words)
     arguments = _parser().parse_args(words[:split])
-    arguments.snakemake = words[split + 1 :]
+    arguments.words, arguments.snakemake = words[:split], words[split + 1 :]
     if (answers := getattr(arguments, "answers", None)) is None:
         return _carry_out(arguments)[0]
     with redirect_stdout(sys.stderr):
@@ -177,9 +200,8 @@ def _carry_out(arguments: argparse.Namespace) -> tuple[int, str | None]:
     except Refusal as refusal:
         status, error = 2, shown_error(refusal)
     except KeyboardInterrupt:
-        sequel = (
-            "starts afresh" if getattr(arguments, "fresh", False) else "carries on from the trials that have finished"
-        )
+        starts_afresh = arguments.fresh and not arguments.more
+        sequel = "starts afresh" if starts_afresh else "carries on from the trials that have finished"
         status, error = 130, f"Interrupted. The same command {sequel}."
     except OSError as fault:
         status, error = 2, complaint(fault)

@@ -52,16 +52,17 @@ def totals(plan: Plan) -> str:
         first = f"{count(len(plan.checkouts), 'checkout')} to prepare" if plan.checkouts else f"{to_run:,} to run"
         later = " Their results decide on more." * any(spec_plan.is_waiting for spec_plan in plan.by_spec.values())
         return f"{count(len(commit_range.revisions), 'commit')}: {count(plan.cached, 'trial')} cached, {first}.{later}"
+    is_open = any(spec_plan.spec.stopping and spec_plan.is_waiting for spec_plan in plan.by_spec.values())
+    sequel = " More rounds follow while a verdict is open." * is_open
     if plan.checkouts and not plan.trials:
         first = f"{count(len(plan.checkouts), 'checkout')} to prepare"
-        return (
-            f"{count(plan.configurations, 'configuration')}: {first}, then up to {count(plan.later_trials, 'trial')}."
-        )
+        later = f"then up to {count(plan.later_trials, 'trial')}"
+        return f"{count(plan.configurations, 'configuration')}: {first}, {later}.{sequel}"
     time = "no earlier trial to time by" if plan.seconds is None else f"about {duration(plan.seconds)}"
     work = f"{to_run:,} to run ({time})" if to_run else "nothing to run"
     extent = f"{count(plan.configurations, 'configuration')}, {count(plan.trials, 'trial')}"
     later = f" Their results decide on up to {plan.later_trials:,} more." if plan.later_trials else ""
-    return f"{extent}: {plan.cached:,} cached, {work}.{later}"
+    return f"{extent}: {plan.cached:,} cached, {work}.{later}{sequel}"
 
 
 def _reasons(entry: Entry) -> dict[str | None, int]:

@@ -6,8 +6,9 @@ import subprocess
 import sys
 import tempfile
 from argparse import ArgumentParser, Namespace
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import IO
 
 import benchlib
 from benchlib.cli.common import renamed_columns, specs_of
@@ -20,7 +21,10 @@ from benchlib.store.files import full_disk, user_cache
 from benchlib.store.manifests import exit_status, read_manifest
 from benchlib.store.ownership import LOG_HEADING, protect_outputs
 from benchlib.store.paths import Store
+from benchlib.store.typed import read_if_whole
 from benchlib.workflow import lifetime
+from benchlib.workflow.graph import Graph
+from benchlib.workflow.jobs import Forked
 from benchlib.workflow.staging import write_orders
 
 _LOG_LINES_SHOWN = 30
@@ -33,23 +37,33 @@ def main(arguments: Namespace) -> int:
     protect_outputs(store, [spec.name for spec in specs], store.snakemake_log)
     held = lifetime.lock(store)
     lifetime.begin_run(store, (secret for spec in specs for secret in spec.secrets))
-    snakemake = _start_snakemake(arguments, store, held, on_cluster=bool(profile))
+    lifetime.become_starter()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+    # A race has nothing to schedule, unless it needs checkouts.
+    is_direct = arguments.is_race and not any(cell.revision for spec in specs for cell in spec.configurations)
+    with store.snakemake_log.open("w", buffering=1) as log, ExitStack() as running:
+        log.write(LOG_HEADING)
+        if not is_direct:
+            snakemake = _start_snakemake(arguments, store, held, log, on_cluster=bool(profile))
+            running.callback(_stop, snakemake, on_cluster=bool(profile))
         plan = make_plan(specs, store, targets)
         write_orders(plan, store)
-        lifetime.release(snakemake)
         print(*(note for spec in specs for note in renamed_columns(spec)), totals(plan), sep="\n", flush=True)
-        follow(plan, store, snakemake)
-    finally:
-        _stop(snakemake, on_cluster=bool(profile))
+        jobs: Forked | subprocess.Popen[bytes]
+        if is_direct:
+            jobs = Forked("race", store, log)
+            running.callback(jobs.wait)
+            running.callback(jobs.terminate)
+        else:
+            lifetime.release(jobs := snakemake)
+        follow(plan, store, jobs)
 
-    if snakemake.returncode and (full := full_disk(store.results, store.report.parent)):
+    if jobs.returncode and (full := full_disk(store.results, store.report.parent)):
         print(full, file=sys.stderr)
         return 1
     if not store.job_log("all", "status").exists():
         lines = store.snakemake_log.read_text(errors="replace").splitlines()[1:]
-        if snakemake.returncode == 0:  # it was asked for something else, such as a dry run
+        if jobs.returncode == 0:  # it was asked for something else, such as a dry run
             print(*lines, sep="\n")
             return 0
         try:
@@ -58,32 +72,48 @@ def main(arguments: Namespace) -> int:
             print(refusal, "The trials that have finished are stored.", sep="\n", file=sys.stderr)
             return 1
         print(*lines[-_LOG_LINES_SHOWN:], sep="\n", file=sys.stderr)
-        print(f"Snakemake failed before the report; its whole log is {store.snakemake_log}", file=sys.stderr)
-        return 2 if snakemake.returncode == 2 else 1
+        culprit = "The race" if is_direct else "Snakemake"
+        print(
+            f"{culprit} failed before the report; its whole log is {store.snakemake_log}",
+            file=sys.stderr,
+        )
+        return 2 if jobs.returncode == 2 else 1
     print_summary(list(plan.by_spec), store, arguments.answers)
     # Snakemake exits with 1 whichever status its last job had.
-    return exit_status([read_manifest(store, spec) for spec in plan.by_spec]) or (1 if snakemake.returncode else 0)
+    return exit_status([read_manifest(store, spec) for spec in plan.by_spec]) or (1 if jobs.returncode else 0)
 
 
-def _start_snakemake(arguments: Namespace, store: Store, lock: int, on_cluster: bool) -> "subprocess.Popen[bytes]":
+def report(arguments: Namespace) -> int:
+    from benchlib.report.page import write_report
+
+    store = Store(arguments.directory)
+    graph = read_if_whole(store.graph, Graph)
+    if not (graph and all(map(store.has_tables, graph.tables)) and store.job_log("all", "status").exists()):
+        raise Refusal(f"{store.results}: no finished run has left its results here; run a spec or a race first")
+    protect_outputs(store, graph.tables)
+    write_report(list(graph.tables), store)
+    print(f"Report: {store.report.absolute()}")
+    return 0
+
+
+def _start_snakemake(
+    arguments: Namespace, store: Store, lock: int, log: IO[str], on_cluster: bool
+) -> "subprocess.Popen[bytes]":
     """It loads while we plan, and then waits to be released."""
     defaults = Path(benchlib.WORKFLOW).parent / "profiles" / "default"
     command = [sys.executable, "-P", "-m", "snakemake", "--snakefile", benchlib.WORKFLOW, "--cores", "all"]
     command += ["--directory", str(store.root.absolute()), "--workflow-profile", str(defaults)]
     command += ["--profile", str(arguments.profile.absolute())] if arguments.profile else []
-    lifetime.become_starter()
-    with store.snakemake_log.open("w") as log:
-        print(LOG_HEADING, end="", file=log, flush=True)
-        return subprocess.Popen(
-            [*command, *arguments.snakemake],
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            env=os.environ | _writable_cache(store) | {lifetime.STAGED: "1"},
-            pass_fds=[lock],
-            # A Ctrl-C that reached it beside our own signal would cut the cancelling short.
-            start_new_session=on_cluster,
-        )
+    return subprocess.Popen(
+        [*command, *arguments.snakemake],
+        stdin=subprocess.PIPE,
+        stdout=log,
+        stderr=log,
+        env=os.environ | _writable_cache(store) | {lifetime.STAGED: "1"},
+        pass_fds=[lock],
+        # A Ctrl-C that reached it beside our own signal would cut the cancelling short.
+        start_new_session=on_cluster,
+    )
 
 
 def _writable_cache(store: Store) -> dict[str, str]:

@@ -62,7 +62,8 @@ def check(arguments: Namespace) -> int:
         for note in renamed_columns(spec):
             print(note)
         cells = len(spec.configurations)
-        print(f"{spec.path}: ok, {count(cells, 'configuration')}, {count(cells * spec.repeats, 'trial')}")
+        trials = count(cells * spec.first_rounds, "trial") + " or more" * bool(spec.stopping)
+        print(f"{spec.path}: ok, {count(cells, 'configuration')}, {trials}")
     return 0
 
 

@@ -1,6 +1,7 @@
 """What a run shows in the terminal: its progress, and the summary that ends it."""
 
 import json
+import shlex
 import subprocess
 import threading
 from collections import Counter
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -18,6 +20,7 @@ from rich.table import Column, Table
 
 from benchlib.cli.common import duration
 from benchlib.core.settings import caption
+from benchlib.core.stats import Estimate
 from benchlib.core.text import printable
 from benchlib.plan.model import Plan
 from benchlib.report.answer import explanation, recommendation
@@ -27,11 +30,12 @@ from benchlib.report.findings import Findings, Result
 from benchlib.report.json_forms import Json, spec_json
 from benchlib.report.wording import cell, figure, interval, unit
 from benchlib.store.paths import Store
+from benchlib.workflow.jobs import Forked
 from benchlib.workflow.staging import planned_trials
 
 _UNFOLDED_WIDTH = 240
 _LOG = "  log: "
-_MOST_ROWS, _MOST_DIAGNOSES = 40, 8
+_MOST_ROWS, _MOST_DIAGNOSES, _MOST_QUESTIONS = 40, 8, 5
 _STYLES = {"faster": "bold blue", "slower": "bold dark_orange3", "equivalent": "bold green"}
 # The display shares the machine with the trials, so it wakes seldom.
 _POLL_SECONDS = 0.5
@@ -61,7 +65,10 @@ def print_summary(specs: list[str], store: Store, answers: list[Json] | None = N
             # A path or a command must stay whole, to be copied.
             is_folded = console.is_terminal and not line.startswith((_LOG, CARRY_ON))
             console.print(printable(line), style=style, soft_wrap=not is_folded)
-    console.print(f"\nReport: {printable(str(store.report.absolute()))}", style="bold", soft_wrap=True)
+    elsewhere = "" if store.root == Path() else f" -d {shlex.quote(str(store.root))}"
+    ending = f"Report: {store.report.absolute()}"
+    ending = ending if store.report_stamp.exists() else f"For the report, run `benchlib report{elsewhere}`."
+    console.print(f"\n{printable(ending)}", style="bold", soft_wrap=True)
 
 
 def _lines(findings: Findings, store: Store) -> Iterator[tuple[str, str | None]]:
@@ -135,22 +142,26 @@ class Forecast:
         return f"about {duration(sum(self._seconds.get(key, usual) * n for key, n in self._left.items()))} left"
 
 
-def follow(plan: Plan, store: Store, snakemake: "subprocess.Popen[bytes]") -> None:
-    """Show a bar on a terminal, or a line per trial in a log, until Snakemake ends."""
+def follow(plan: Plan, store: Store, jobs: "subprocess.Popen[bytes] | Forked") -> None:
+    """Show a bar on a terminal, or a line per trial in a log, until the jobs have ended."""
     trials: dict[str, tuple[str, float | None, str]] = {}
     forecast, console, finished = Forecast(), plain_console(stderr=True), set[str]()
     doing = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
     columns = (BarColumn(20), MofNCompleteColumn(), TextColumn("{task.fields[left]}"), doing)
-    quiet = not (plan.rounds and console.is_terminal)
+    quiet = not ((plan.rounds or plan.checkouts) and console.is_terminal)
     with Progress(*columns, console=console, auto_refresh=False, transient=True, expand=True, disable=quiet) as bar:
         shown = bar.add_task("starting", total=None, left=forecast)
+        known: list[str] = []
         first: dict[str, Any] = {"planned": planned_trials(plan)}
-        for event in chain([first], _events(store, snakemake)):
+        for event in chain([first], _events(store, jobs)):
             if "planned" in event:
                 trials |= event["planned"]
                 for key, seconds, _ in event["planned"].values():
                     forecast.expect(key, seconds)
+                known = [_so_far(*question) for question in event.get("questions", [])]
                 bar.update(shown, total=len(trials), refresh=True)
+                for line in known[:_MOST_QUESTIONS] if quiet else []:
+                    console.print(line, soft_wrap=True)
                 continue
             if "doing" in event:
                 bar.update(shown, description=printable(event["doing"]), refresh=True)
@@ -163,20 +174,26 @@ def follow(plan: Plan, store: Store, snakemake: "subprocess.Popen[bytes]") -> No
             if "status" in event and (event["record"] not in finished or event["status"] != "ok"):
                 finished.add(event["record"])  # after a pause, a round's trials finish a second time
                 forecast.finished(key, event["seconds"])
-                if quiet or event["status"] != "ok":
+                if (quiet and not known) or event["status"] != "ok":
                     line = f"[{len(finished)}/{len(trials)}] {what}: {event['status']}  {forecast if quiet else ''}"
                     console.print(line.rstrip(), soft_wrap=True)
-            description = what if len(finished) < len(trials) else "going through the results"
+            description = "; ".join(known) or (what if len(finished) < len(trials) else "going through the results")
             bar.update(shown, completed=len(finished), description=description, refresh=True)
 
 
-def _events(store: Store, snakemake: "subprocess.Popen[bytes]") -> Iterator[dict[str, Any]]:
+def _so_far(spec: str, rival: str, other: str, metric: str, ratio: list[float] | None) -> str:
+    known = Estimate(*ratio) if ratio else None
+    ends = f"{figure(known)} ({interval(known) or 'no interval yet'})" if known else "unknown"
+    return printable(f"{spec}: {metric} of {rival} ÷ {other} so far: {ends}")
+
+
+def _events(store: Store, jobs: "subprocess.Popen[bytes] | Forked") -> Iterator[dict[str, Any]]:
     unread, running = "", True
-    (waiter := threading.Thread(target=snakemake.wait, daemon=True)).start()
+    (waiter := threading.Thread(target=jobs.wait, daemon=True)).start()
     with store.progress.open() as stream:
         while running:
             waiter.join(_POLL_SECONDS)
-            running = snakemake.returncode is None
+            running = jobs.returncode is None
             *lines, unread = (unread + stream.read()).split("\n")
             for line in lines:
                 with suppress(ValueError):  # a full disk, or two nodes that append at once, can tear a line

@@ -35,3 +35,19 @@ class Comparison:
     def judged(self, headline: str, better: str) -> list[Watch]:
         """The metrics that get a verdict, the headline first."""
         return [Watch(headline, better, self.tolerance, self.rule_out), *self.watch]
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """For how long rounds go on while a verdict is open."""
+
+    first_rounds: int
+    # Of the rounds after those.
+    seconds: float
+    most_rounds: int
+    # So many run whatever their time.
+    least_rounds: int = 0
+    # What it has instead where rounds prove too costly to stop by their results; 0 if it never gives that up.
+    fixed_rounds: int = 0
+    # Whether the time counts from the start of the current run, which keeps whatever is stored.
+    is_extension: bool = False

@@ -10,6 +10,8 @@ ALPHA = 0.05
 FEWEST_FOR_VERDICT = 3
 # Of a float, with a little room.
 _LARGEST_LOG = 700
+# The precision of the confidence sequence's prior on the effect, in rounds. It is narrowest at ten to thirty rounds.
+_PRIOR_ROUNDS = 0.25
 
 
 class Estimate(NamedTuple):
@@ -25,25 +27,42 @@ def special() -> Any:
     return scipy.special
 
 
-def mean(values: Sequence[float], alpha: float = ALPHA) -> Estimate:
-    """The arithmetic mean with its t interval."""
+def critical_value(freedom: float, alpha: float, is_sequential: bool = False) -> float:
+    """An interval's half-width in standard errors.
+
+    Student's t needs the number of rounds fixed beforehand. The confidence sequence for the t statistic holds after all
+    rounds at once, and so whenever they stop. It is infinite while they are too few.
+    """
+    if not is_sequential:
+        return float(special().stdtrit(freedom, 1 - alpha / 2))
+    rounds = freedom + 1
+    weight = rounds + _PRIOR_ROUNDS
+    share = (1 - (alpha * math.sqrt(_PRIOR_ROUNDS / weight)) ** (2 / rounds)) * weight / rounds
+    return math.sqrt(freedom * share / (1 - share)) if share < 1 else math.inf
+
+
+def mean(values: Sequence[float], alpha: float = ALPHA, is_sequential: bool = False) -> Estimate:
+    """The arithmetic mean with its interval."""
     count = len(values)
     if count < 2:
         return Estimate(values[0])
     scale = max(map(abs, values)) or 1  # the square of a value may pass the largest float
     shares = [value / scale for value in values]
-    centre, *bounds = (scale * end for end in _t_interval(fmean(shares), variance(shares) / count, count - 1, alpha))
-    return Estimate(centre, *bounds) if all(map(math.isfinite, bounds)) else Estimate(centre)
+    margin = critical_value(count - 1, alpha, is_sequential)
+    return _around(scale * fmean(shares), scale * margin * math.sqrt(variance(shares) / count))
 
 
-def typical(values: Sequence[float], alpha: float = ALPHA) -> Estimate:
-    """The geometric mean with its t interval."""
-    return _exp(mean(_logs(values), alpha))
+def typical(values: Sequence[float], alpha: float = ALPHA, is_sequential: bool = False) -> Estimate:
+    """The geometric mean with its interval."""
+    return _exp(mean(_logs(values), alpha, is_sequential))
 
 
-def paired_ratio(values: Sequence[float], baseline: Sequence[float], alpha: float) -> Estimate:
+def paired_ratio(
+    values: Sequence[float], baseline: Sequence[float], alpha: float, is_sequential: bool = False
+) -> Estimate:
     """The ratio of two configurations measured in the same rounds, which cancels what a round shares."""
-    return _exp(mean([ours - theirs for ours, theirs in zip(_logs(values), _logs(baseline), strict=True)], alpha))
+    differences = [ours - theirs for ours, theirs in zip(_logs(values), _logs(baseline), strict=True)]
+    return _exp(mean(differences, alpha, is_sequential))
 
 
 def has_ratio(values: Sequence[float], baseline: Sequence[float]) -> bool:
@@ -51,12 +70,16 @@ def has_ratio(values: Sequence[float], baseline: Sequence[float]) -> bool:
     return abs(fmean(_logs(values)) - fmean(_logs(baseline))) < _LARGEST_LOG
 
 
-def unpaired_ratio(values: Sequence[float], baseline: Sequence[float], alpha: float) -> Estimate:
+def unpaired_ratio(
+    values: Sequence[float], baseline: Sequence[float], alpha: float, is_sequential: bool = False
+) -> Estimate:
     """The ratio of two geometric means, with Welch's interval."""
-    return _exp(unpaired_difference(_logs(values), _logs(baseline), alpha))
+    return _exp(unpaired_difference(_logs(values), _logs(baseline), alpha, is_sequential))
 
 
-def unpaired_difference(values: Sequence[float], baseline: Sequence[float], alpha: float) -> Estimate:
+def unpaired_difference(
+    values: Sequence[float], baseline: Sequence[float], alpha: float, is_sequential: bool = False
+) -> Estimate:
     """The difference of two means, with Welch's interval."""
     scale = max(map(abs, [*values, *baseline])) or 1
     sides = [[value / scale for value in side] for side in (values, baseline)]
@@ -66,15 +89,16 @@ def unpaired_difference(values: Sequence[float], baseline: Sequence[float], alph
     shares = [variance(side) / len(side) for side in sides]
     spread = sum(share**2 / (len(side) - 1) for share, side in zip(shares, sides, strict=True))
     freedom = sum(shares) ** 2 / spread if spread else 1
-    return Estimate(*(scale * end for end in _t_interval(difference, sum(shares), freedom, alpha)))
+    return _around(scale * difference, scale * critical_value(freedom, alpha, is_sequential) * math.sqrt(sum(shares)))
 
 
-def trend(places: Sequence[float], values: Sequence[float], alpha: float) -> Estimate:
-    """The slope of the least-squares line, with its t interval."""
+def trend(places: Sequence[float], values: Sequence[float], alpha: float, is_sequential: bool = False) -> Estimate:
+    """The slope of the least-squares line, with its interval."""
     slope, intercept = linear_regression(places, values)
     misfit = sum((value - intercept - slope * place) ** 2 for place, value in zip(places, values, strict=True))
     count = len(places)
-    return Estimate(*_t_interval(slope, misfit / (count - 2) / (variance(places) * (count - 1)), count - 2, alpha))
+    error = math.sqrt(misfit / (count - 2) / (variance(places) * (count - 1)))
+    return _around(slope, critical_value(count - 2, alpha, is_sequential) * error)
 
 
 def share(hits: int, tries: int) -> Estimate:
@@ -102,9 +126,9 @@ def verdict(ratio: Estimate, better: str, tolerance: float) -> str:
     return "equivalent" if floor <= ratio.low and ratio.high <= ceiling else "inconclusive"
 
 
-def _t_interval(centre: float, squared_error: float, freedom: float, alpha: float) -> tuple[float, float, float]:
-    margin = float(special().stdtrit(freedom, 1 - alpha / 2)) * math.sqrt(squared_error)
-    return centre, centre - margin, centre + margin
+def _around(centre: float, margin: float) -> Estimate:
+    bounds = centre - margin, centre + margin
+    return Estimate(centre, *bounds) if all(map(math.isfinite, bounds)) else Estimate(centre)
 
 
 def _logs(values: Sequence[float]) -> list[float]:

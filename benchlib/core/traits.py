@@ -43,6 +43,8 @@ class Traits:
     invented_for: str | None = None
     # Whether its trials keep fingerprints of their results, in which rivals that do the same work must agree.
     returns_results: bool = False
+    # Its default for `min_seconds` where rounds stop by their results. Without one, all rounds are alike.
+    short_round_seconds: float = 0
     # These figures stand beside the headline, in the terminal and in the report.
     terminal_columns: Sequence[Column] = ()
     columns: Sequence[Column] = ()

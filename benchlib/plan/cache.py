@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -20,7 +20,6 @@ from benchlib.store.inputs import named_files
 from benchlib.store.paths import Store, record_name
 from benchlib.store.records import Record, read_record, stored_attempts
 
-# The commit that a name on the Hugging Face hub stands for now.
 # A download would move the cache's own ref. The hub names the commit even where that lacks the file.
 _ASK = """
 import sys
@@ -171,13 +170,10 @@ class TrialCache:
             standings[key] = TrialState(record, reason, past.seconds)
         return standings
 
-    def of_fresh_round(self, tasks: dict[str, Task], reason: str) -> dict[str, TrialState]:
-        """As `of_round`, where only the current run's own records count."""
-        standings = self.of_round(tasks)
-        for standing in standings.values():
-            if not (standing.record and standing.record.name in self._settled):
-                standing.record, standing.reason = None, reason if standing.seconds else None
-        return standings
+    def tried_since(self, keys: Iterable[str], moment: str) -> list[str]:
+        """Those whose last attempt is the current run's, or began after that moment."""
+        last = (self._read(key, self._attempts[key][0]) for key in keys if key in self._attempts)
+        return [record.trial for record in last if record and (record.started > moment or record.name in self._settled)]
 
     def _past(self, key: str, task: Task) -> _Attempts:
         past = _Attempts()

@@ -2,36 +2,53 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby, pairwise
-from statistics import fmean, stdev
+from statistics import fmean
 
-from benchlib.core import power, stats, step_detection
-from benchlib.core.settings import BISECT_PARTS, COMMIT, REVISION, ROUNDS, digest
+from benchlib.core import stats, step_detection
+from benchlib.core.comparisons import Stopping
+from benchlib.core.settings import COMMIT, HISTORY, REVISION, ROUNDS, digest
 from benchlib.core.step_detection import Costs, Suspect
 from benchlib.plan.agenda import Entries
 from benchlib.plan.changed_files import tell_revisions_apart
 from benchlib.plan.model import Entry, SpecPlan
-from benchlib.plan.stages import AddRounds, headline_value
+from benchlib.plan.rounds import Rounds
+from benchlib.plan.stages import headline_value
+from benchlib.plan.stopping import add_until_known
+from benchlib.results.measured import Measured
+from benchlib.results.stopping import Question, open_steps
+from benchlib.spec.goals import MOST_ROUNDS, SPEC_SECONDS
 from benchlib.spec.model import Configuration, Spec
-from benchlib.store.manifests import Route, Stop
+from benchlib.store.manifests import Route, Stop, TableOrder
 
-# What a history and a bisection share: giving commits their rounds, and reading the outcome.
-FEWEST_FRESH_ROUNDS, MOST_FRESH_ROUNDS = 10, 100
+# Where a verdict is open, so many fresh rounds run whatever their time.
+_LEAST_FRESH_ROUNDS = 10
 # How many of the files that differ each trial watches.
 _WATCHED_IN_ROUND, _WATCHED_AT_LEAST = 2000, 100
 
 
-class Waiting(Exception):
+class _Waiting(Exception):
     """Planning can go on only when checkouts have been made, or rounds have run."""
 
 
-class CommitPlanner:
+def follow_commits(spec: Spec, entries: Entries, rounds: Rounds, last: Route | None) -> SpecPlan:
+    planner = _CommitPlanner(spec, entries, rounds)
+    with suppress(_Waiting):
+        if planner.commit_range.command == HISTORY:
+            _follow_history(planner, last.surveys if last else [])
+        else:
+            _follow_bisection(planner)
+    return planner.plan
+
+
+class _CommitPlanner:
     """Commits go by their places in the spec's range."""
 
-    def __init__(self, spec: Spec, entries: Entries, add_rounds: AddRounds) -> None:
+    def __init__(self, spec: Spec, entries: Entries, rounds: Rounds) -> None:
         assert spec.commit_range
-        self.spec, self.commit_range, self._entries, self._add_rounds = spec, spec.commit_range, entries, add_rounds
+        self.spec, self.commit_range, self._entries, self._rounds = spec, spec.commit_range, entries, rounds
         route = Route(
             self.commit_range.command,
             self.commit_range.words,
@@ -55,13 +72,18 @@ class CommitPlanner:
         wanted = {place: self._configuration(place) for place in places}
         self.plan.checkouts = self._entries.unready(self.spec, list(wanted.values()))
         if self.plan.checkouts:
-            raise Waiting
+            raise _Waiting
         found = {place: self._entries.of_commit(self.spec, cell) for place, cell in wanted.items()}
         self.gaps |= {place: identity.task.broken for place, identity in found.items() if identity.task.broken}
         return {place: identity.key for place, identity in found.items() if not identity.task.broken}
 
     def measure(self, places: Sequence[int], name: str, repeats: range, company: str = "") -> dict[int, Entry]:
         """They share these rounds, which are theirs alone."""
+        group = self.rivals(places, name, company)
+        self._rounds.add(list(group.values()), repeats)
+        return group
+
+    def rivals(self, places: Sequence[int], name: str, company: str = "") -> dict[int, Entry]:
         configurations = [self._configuration(place) for place in places]
         identities = [self._entries.of_commit(self.spec, cell).with_parts(rounds=name) for cell in configurations]
         if any(identity.checkout for identity in identities):
@@ -72,13 +94,12 @@ class CommitPlanner:
         ]
         for entry in group:
             entry.stage, entry.company = name, company
-        self._add_rounds(group, repeats)
         self.plan.earlier += group
         return dict(zip(places, group, strict=True))
 
     def wait(self) -> None:
         if self.plan.is_waiting:
-            raise Waiting
+            raise _Waiting
 
     def costs(self, place: int, entry: Entry) -> Costs:
         """A commit with too few valid trials becomes a gap."""
@@ -89,11 +110,19 @@ class CommitPlanner:
             self.gaps[place] = next((record.reason for record in lost if record.reason), "too few trials gave a value")
         return costs
 
-    def fresh_rounds(self, size: float, noise: float, comparisons: int) -> range:
-        """Fixed before they run, from rounds that count in no verdict. `noise` is that of one round's difference."""
-        alpha, most = stats.ALPHA / comparisons, max(MOST_FRESH_ROUNDS, self.spec.repeats)
-        needed = power.repeats_to_confirm(size, noise, alpha, self.commit_range.tolerance, most)
-        return range(1, max(needed, FEWEST_FRESH_ROUNDS, self.spec.repeats) + 1)
+    def confirm(self, groups: list[list[Entry]], lines: list[list[Entry]], joins_ends: bool = False) -> None:
+        """Fresh rounds, until each commit in the `lines` has its verdict against the one before it."""
+        usual = Stopping(self.spec.repeats, SPEC_SECONDS, MOST_ROUNDS)
+        stopping = replace(self.spec.stopping or usual, least_rounds=_LEAST_FRESH_ROUNDS, fixed_rounds=0)
+
+        def ask(order: TableOrder, measured: list[Measured]) -> Iterator[Question]:
+            by_key = {commit.key: commit for commit in measured}
+            known = [[by_key[entry.identity.key] for entry in line] for line in lines]
+            return open_steps(known, order.headline, self.commit_range.tolerance, joins_ends)
+
+        if groups:
+            add_until_known(self.plan, groups, self._rounds, stopping, ask)
+        self.wait()
 
     def finish(self, counted: Iterable[Entry], places: Iterable[int]) -> None:
         """The tables are made of the `counted` entries, and name the commits at these places."""
@@ -114,18 +143,13 @@ def costs_of(entry: Entry) -> Costs:
     return {turn: sign * math.log(value) for turn, value in values.items() if value and value > 0}
 
 
-def noise_of(values: Sequence[float]) -> float:
-    return stdev(values) if values[1:] else 0
-
-
-# The rounds of `benchlib history`: surveys of many commits, and fresh rounds for the steps that these suggest.
 # The commits that shared a survey's rounds, each with its key at the time.
 Survey = dict[str, str]
 # A closer look has so many times the survey's rounds.
 _CLOSER_LOOK = 4
 
 
-def follow_history(planner: CommitPlanner, earlier: list[Survey]) -> None:
+def _follow_history(planner: _CommitPlanner, earlier: list[Survey]) -> None:
     route = planner.plan.route
     assert route
     route.surveys = list(earlier)
@@ -133,17 +157,17 @@ def follow_history(planner: CommitPlanner, earlier: list[Survey]) -> None:
     route.stretches = [[entry.identity.key for entry in stretch.values()] for stretch in stretches]
     suspected = [_suspected(planner, route, stretch) for stretch in stretches]
     planner.wait()
-    for stretch, (sizes, noise) in zip(stretches, suspected, strict=True):
-        for group in _confirm(planner, list(stretch), sizes, noise):
-            route.confirmations.append([entry.identity.key for entry in group])
-            counted += group
+    groups = [group for pair in zip(stretches, suspected, strict=True) for group in _neighbours(planner, *pair)]
+    planner.confirm(groups, groups)
+    route.confirmations = [[entry.identity.key for entry in group] for group in groups]
+    counted += [entry for group in groups for entry in group]
     if not counted:  # their trials say why there is nothing to show
         places = list(planner.commit_range.revisions)
         counted = list(planner.measure([places[0], places[-1]], "survey", range(1, 2)).values())
     planner.finish(counted, planner.commit_range.revisions)
 
 
-def _survey(planner: CommitPlanner, surveys: list[Survey]) -> list[dict[int, Entry]]:
+def _survey(planner: _CommitPlanner, surveys: list[Survey]) -> list[dict[int, Entry]]:
     """Each commit shares a survey with the one before it. Gives the stretches of commits that one survey covers."""
     keys, measured = planner.open(planner.commit_range.revisions), dict[int, dict[int, Entry]]()
 
@@ -171,21 +195,21 @@ def _survey(planner: CommitPlanner, surveys: list[Survey]) -> list[dict[int, Ent
             return [{place: measured[number][place] for pair in run for place in pair} for number, run in runs]
 
 
-def _suspected(planner: CommitPlanner, route: Route, stretch: dict[int, Entry]) -> tuple[dict[int, float], float]:
-    """The size of the step that each commit is suspected of, by its number in the stretch, and the survey's noise."""
+def _suspected(planner: _CommitPlanner, route: Route, stretch: dict[int, Entry]) -> set[int]:
+    """The commits that are suspected of a step, by their numbers in the stretch."""
     places, line = list(stretch), [planner.costs(place, entry) for place, entry in stretch.items()]
-    found, sizes = step_detection.suspects(line, planner.commit_range.tolerance), dict[int, float]()
+    found, numbers = step_detection.suspects(line, planner.commit_range.tolerance), set[int]()
     route.untested += len(found[step_detection.MOST_SUSPECTS :])
     route.resolution = max(route.resolution, step_detection.resolution(line))
     for suspect in found[: step_detection.MOST_SUSPECTS]:
         if len(suspect.places) > 1:
             suspect = _look_closer(planner, places, suspect)
         if abs(suspect.size) > math.log1p(planner.commit_range.tolerance):
-            sizes |= dict.fromkeys(suspect.places, abs(suspect.size))
-    return sizes, math.sqrt(fmean(noise_of(step_detection.differences(*pair)) ** 2 for pair in pairwise(line)))
+            numbers.update(suspect.places)
+    return numbers
 
 
-def _look_closer(planner: CommitPlanner, places: list[int], suspect: Suspect) -> Suspect:
+def _look_closer(planner: _CommitPlanner, places: list[int], suspect: Suspect) -> Suspect:
     """Where the survey cannot tell which neighbour made a step, more rounds of those few narrow it down."""
     first = suspect.places[0] - 1
     rivals, repeats = places[first : suspect.places[-1] + 1], range(1, _CLOSER_LOOK * planner.spec.repeats + 1)
@@ -200,17 +224,14 @@ def _look_closer(planner: CommitPlanner, places: list[int], suspect: Suspect) ->
     return Suspect(range(first + found.places.start, first + found.places.stop), size)
 
 
-def _confirm(planner: CommitPlanner, places: list[int], sizes: dict[int, float], noise: float) -> Iterator[list[Entry]]:
-    """Each group is a run of neighbours, of which every one is then tested against the one before it."""
-    for _, run in groupby(enumerate(sorted(sizes)), lambda numbered: numbered[1] - numbered[0]):
-        suspected = [at for _, at in run]
-        rivals = places[suspected[0] - 1 : suspected[-1] + 1]
-        repeats = planner.fresh_rounds(min(sizes[at] for at in suspected), noise, len(sizes))
-        yield list(planner.measure(rivals, f"confirming {planner.commit(rivals[1])[:7]}", repeats).values())
+def _neighbours(planner: _CommitPlanner, stretch: dict[int, Entry], numbers: set[int]) -> Iterator[list[Entry]]:
+    """Each run of suspects, after the commit before it."""
+    for _, run in groupby(enumerate(sorted(numbers)), lambda numbered: numbered[1] - numbered[0]):
+        suspected = [number for _, number in run]
+        rivals = list(stretch)[suspected[0] - 1 : suspected[-1] + 1]
+        yield list(planner.rivals(rivals, f"confirming {planner.commit(rivals[1])[:7]}").values())
 
 
-# The rounds of `benchlib bisect`. The search adds rounds until it knows which way to go. That would bias a verdict, so
-# its rounds count in none: all that the answer claims comes from fresh rounds, whose number is fixed before they run.
 # The search looks at its results after so many rounds. Both ends get more at once, since all else rests on them.
 _LOOKS = (5, 10, 20, 40)
 # It is sure of its way at so many standard errors.
@@ -219,7 +240,8 @@ _CLEAR = 3
 _FINE = 1 / 16
 
 
-def follow_bisection(planner: CommitPlanner) -> None:
+def _follow_bisection(planner: _CommitPlanner) -> None:
+    """The search's rounds chose the suspect, so they count in no verdict. All claims come from fresh ones."""
     good, bad = min(planner.commit_range.revisions), max(planner.commit_range.revisions)
     threshold, gains = math.log1p(planner.commit_range.tolerance), list[float]()
     if len(planner.open([good, bad])) == 2:
@@ -228,23 +250,21 @@ def follow_bisection(planner: CommitPlanner) -> None:
             if abs(whole.centre - threshold) > _CLEAR * whole.error:
                 break
     size = 0 if planner.gaps else step_detection.median_estimate(gains).centre
-    if size > threshold:
-        parent, suspect, noise = _narrow(planner, good, bad, size, gains)
-        # The search stopped when the slowdown looked clear, so it may be smaller than it looked.
-        repeats = planner.fresh_rounds(size - whole.error, noise, len(BISECT_PARTS))
-        places = [good, parent, suspect, bad]
+    places = [good, *_narrow(planner, good, bad, size, gains), bad] if size > threshold else [good, bad]
+    if size <= threshold and planner.gaps:  # one round says why
+        fresh = planner.measure(places, "fresh", range(1, 2))
     else:
-        places, repeats = [good, bad], range(1, 2) if planner.gaps else planner.fresh_rounds(math.inf, 0, 1)
-    fresh = planner.measure(sorted(set(places)), "fresh", repeats)
+        fresh = planner.rivals(sorted(set(places)), "fresh")
+        planner.confirm([list(fresh.values())], [[fresh[place] for place in places]], joins_ends=True)
     assert planner.plan.route
     planner.plan.route.confirmations = [[fresh[place].identity.key for place in places]]
     planner.finish(fresh.values(), {*places, *planner.gaps})
 
 
-def _narrow(planner: CommitPlanner, low: int, high: int, size: float, gains: list[float]) -> tuple[int, int, float]:
-    """Always into the half that holds more of the slowdown. Also gives the noise of one round's difference."""
+def _narrow(planner: _CommitPlanner, low: int, high: int, size: float, gains: list[float]) -> tuple[int, int]:
+    """Always into the half that holds more of the slowdown. Gives the suspect after its parent."""
     # A few rounds can look far steadier than they are, so each step also goes by the spread of those before it.
-    spreads, noises, number = [step_detection.spread(gains) * math.sqrt(3 / 4)], [noise_of(gains)], 0
+    spreads, number = [step_detection.spread(gains) * math.sqrt(3 / 4)], 0
     while candidates := [place for place in range(low + 1, high) if place not in planner.gaps]:
         middle, number = min(candidates, key=lambda place: abs(2 * place - low - high)), number + 1
         if not planner.open([middle]):
@@ -254,20 +274,18 @@ def _narrow(planner: CommitPlanner, low: int, high: int, size: float, gains: lis
             shared = [turn for turn in between if turn in first and turn in last]
             offsets = [between[turn] - (first[turn] + last[turn]) / 2 for turn in shared] or [0]
             side = step_detection.median_estimate(offsets, fmean(spreads))
-            noise = noise_of(step_detection.differences(last, first))
             if abs(side.centre) > _CLEAR * side.error or side.error < _FINE * size:
                 break
         if low in planner.gaps or high in planner.gaps:  # it ran before and fails now, which the fresh rounds will show
             break
         if side and middle not in planner.gaps:
             low, high = (low, middle) if side.centre > 0 else (middle, high)
-            noises.append(noise)
             spreads.append(step_detection.spread(offsets))
-    return low, high, math.sqrt(sum(spread**2 for spread in noises) / len(noises))
+    return low, high
 
 
 def _looks(
-    planner: CommitPlanner, places: list[int], name: str, looks: Sequence[int] = _LOOKS
+    planner: _CommitPlanner, places: list[int], name: str, looks: Sequence[int] = _LOOKS
 ) -> Iterator[list[Costs]]:
     """The commits' costs, from more rounds each time. It ends early if one of them proves to be a gap."""
     costs: list[Costs] = [{} for _ in places]

@@ -6,16 +6,18 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from benchlib.core.devices import Node
-from benchlib.core.settings import digest
+from benchlib.core.settings import COMMIT, REVISION, digest, label
+from benchlib.core.stats import Estimate
 from benchlib.core.tasks import Conversion
 from benchlib.plan.cache import DAMAGED
 from benchlib.plan.identity import Identity
 from benchlib.spec.model import Configuration, Spec
 from benchlib.store.checkouts import Checkout
 from benchlib.store.files import Hashes
-from benchlib.store.manifests import Route
+from benchlib.store.manifests import Described, Earlier, Route, TableOrder
 from benchlib.store.paths import record_name
 from benchlib.store.records import Record
+from benchlib.store.secrets import Secrets
 
 if TYPE_CHECKING:
     from benchlib.plan.agenda import Agenda
@@ -51,6 +53,8 @@ class Entry:
     stage: str = ""
     # Stands for its rivals in the keys of its rounds, where some of them are no longer planned.
     company: str = ""
+    # Whether its rounds stop by their results.
+    is_sequential: bool = False
 
     @property
     def pending(self) -> list[Trial]:
@@ -66,13 +70,15 @@ class SpecPlan:
     grid: list[Entry]
     # What its tables are made of; nothing while an earlier stage has trials to run.
     entries: list[Entry]
-    # Of a search or a pilot.
+    # Those of a search, and any whose rounds decide on more.
     earlier: list[Entry] = field(default_factory=list)
     # The most that stages which cannot be planned yet will add.
     later_trials: int = 0
     # These must be made before it can be planned further.
     checkouts: list[Checkout] = field(default_factory=list)
     route: Route | None = None
+    # What its next rounds are for: the names of two configurations, a metric, and their ratio so far.
+    questions: list[tuple[str, str, str, Estimate | None]] = field(default_factory=list)
 
     @property
     def is_waiting(self) -> bool:
@@ -158,3 +164,50 @@ class Plan:
         """None until there is an earlier trial of each spec to go by."""
         estimates = [entry.seconds for entry, _ in self.to_run]
         return None if None in estimates else sum(filter(None, estimates))
+
+
+def table_order(spec_plan: SpecPlan) -> TableOrder:
+    spec = spec_plan.spec
+    return TableOrder(
+        name=spec.name,
+        kind=spec.kind,
+        smoke=spec.smoke,
+        repeats=max(len(entry.trials) for entry in spec_plan.entries),
+        file=spec.file,
+        folder=str(spec.folder),
+        on_cluster=any(entry.identity.node for entry in spec_plan.entries),
+        route=spec_plan.route,
+        text=spec.text,
+        assignments=spec.assignments,
+        headline=spec.headline,
+        comparison=spec.comparison,
+        tuning=asdict(spec.tuning) | {"cells": len(spec_plan.grid)} if spec.tuning else None,
+        code=[],
+        configurations=[_described(entry) for entry in spec_plan.entries],
+        earlier=[Earlier(entry.stage, entry.configuration.labels, _records(entry)) for entry in spec_plan.earlier],
+    )
+
+
+def _records(entry: Entry) -> list[str]:
+    return [trial.name for trial in entry.trials]
+
+
+def _described(entry: Entry) -> Described:
+    labels, settings = entry.configuration.labels, entry.configuration.settings
+    shown = {name: label(settings[name]) for name in sorted(settings) if settings[name] is not None}
+    shown |= {f"{REVISION}.{COMMIT}": commit[COMMIT]} if (commit := entry.identity.task.commit) else {}
+    return Described(
+        key=entry.identity.key,
+        labels=labels,
+        group=entry.configuration.group,
+        settings=labels | Secrets(entry.spec.secrets).labelled(shown),  # the axes come first
+        choice=entry.configuration.choice,
+        identity=entry.identity.parts,
+        code=entry.identity.code,
+        commit=commit,
+        own=entry.identity.own,
+        expected=entry.identity.expected,
+        failures=[failure for trial in entry.trials for failure in trial.failures],
+        records=_records(entry),
+        is_sequential=entry.is_sequential,
+    )

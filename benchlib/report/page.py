@@ -46,6 +46,10 @@ _ENERGY = (
 
 
 def write_report(specs: list[str], store: Store) -> None:
+    write_page([Findings(store, spec) for spec in specs], store)
+
+
+def write_page(findings: list[Findings], store: Store) -> None:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -59,7 +63,6 @@ def write_report(specs: list[str], store: Store) -> None:
     templates.globals |= {"say": wording, "sentences": answer, "catalog": catalog, "ENERGY": _ENERGY}
     templates.globals["front_end"] = lambda name: framework(name).front_end
     templates.filters["prose"] = _prose
-    findings = [Findings(store, spec) for spec in specs]
     boards = leaderboards(findings, imported_entries(store))
     commands = {spec.name: rerun_command(spec, findings, store.root) for spec in findings}
     page = templates.get_template("page.html").render(specs=findings, boards=boards, commands=commands, vega=_vega())

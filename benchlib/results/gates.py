@@ -4,7 +4,6 @@ from collections import Counter
 
 from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Metric
-from benchlib.core.power import rounded_up
 from benchlib.core.stats import FEWEST_FOR_VERDICT
 from benchlib.core.text import did_you_mean
 from benchlib.results.summary import Summary
@@ -64,12 +63,7 @@ def gate_undecided(summary: Summary, headline: Metric, comparison: Comparison) -
     if not unsure:
         return None
     changes = (f"{_CHANGES[verdict]} of {bounds[row.metric] * 100:g}% in {row.metric}" for row, verdict in unsure)
-    needed = [row.not_ruled_out[verdict] or 0 for row, verdict in unsure]
-    if all(needed):
-        remedy = f"About {rounded_up(max(needed)):,} repeats in a fresh run would decide it"
-    else:
-        remedy = "To decide it takes steadier trials or many more repeats"
     return (
-        f"the gate is undecided: its trials do not rule out {' or '.join(dict.fromkeys(changes))}. "
-        f"{remedy}; if you can accept a larger change, raise `compare.rule_out`"
+        f"the gate is undecided: its trials do not rule out {' or '.join(dict.fromkeys(changes))}; "
+        "measure for longer, or raise `compare.rule_out` if you can accept a larger change"
     )

@@ -1,6 +1,7 @@
 """Reading the records that a table order names, with what follows only from several of them."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import fields, replace
 
 from benchlib.components import registry
@@ -19,11 +20,14 @@ _LOWEST_OF_BEST = 0.9
 _SPELLINGS = {"sec": "s", "us": "µs", "μs": "µs"}
 
 
-def load_measured(order: TableOrder, store: Store) -> tuple[list[Measured], dict[str, Record]]:
+def load_measured(
+    order: TableOrder, store: Store, known: Mapping[str, Record] = {}
+) -> tuple[list[Measured], dict[str, Record]]:
     """It also gives every record by name, as it was before those from unlike hardware were set apart."""
     measured, stored = [], {name: _record(store, name) for earlier in order.earlier for name in earlier.records}
     for cell in order.configurations:
-        records = with_derived([_record(store, name) for name in cell.records], cell.settings.get("price_per_hour"))
+        records = [known.get(name) or _record(store, name) for name in cell.records]
+        records = with_derived(records, cell.settings.get("price_per_hour"))
         records = [replace(record, observed=record.observed | cell.commit) for record in records]
         subject = {part.name: getattr(cell, part.name) for part in fields(Subject)}
         measured.append(Measured(**subject, records=records))

@@ -33,7 +33,11 @@ class Summary:
 
 
 def summarise(
-    configurations: list[Measured], headline: Metric, comparison: Comparison | None, names_outliers: bool = True
+    configurations: list[Measured],
+    headline: Metric,
+    comparison: Comparison | None,
+    names_outliers: bool = True,
+    only_judged: bool = False,
 ) -> Summary:
     baselines = {
         digest(measured.group): measured
@@ -49,6 +53,8 @@ def summarise(
         baseline = baselines.get(digest(measured.group))
         metrics = (metric for one in measured.valid for metric in (*one.metrics, *one.at_least, *one.unmeasured))
         for metric in dict.fromkeys([headline.name, *metrics, *([REACHED] if measured.misses else [])]):
+            if only_judged and metric not in watched:
+                continue
             is_share = metric == REACHED and measured.has_target
             row = _share_reached(measured) if is_share else _typical(measured, metric)
             if metric == headline.name:
@@ -102,9 +108,9 @@ def _typical(measured: Measured, metric: str) -> Row:
         )
         return row
     if values and min(values) > 0:
-        row.value = stats.typical(values)
+        row.value = stats.typical(values, is_sequential=measured.is_sequential)
     elif values:
-        row.value = stats.mean(values)
+        row.value = stats.mean(values, is_sequential=measured.is_sequential)
         row.notes.append("an arithmetic mean with no ratio, since not all values are above zero")
     if row.value and measured.never_settles:
         row.value = stats.Estimate(row.value.value)

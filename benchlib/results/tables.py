@@ -76,9 +76,15 @@ def write_tables(order: TableOrder, store: Store) -> None:
     gate, route = (None, None) if order.smoke else (order.comparison, order.route)
     failure = gate_failure(summary, headline.name, gate) if gate else None
     observed = [_observed(*pair, about_all) for pair in zip(order.configurations, measured, strict=True)]
+    contests = [] if order.route else choices(order, measured, summary)
+    standings = [row.verdict for row in summary.rows] + [
+        other.standing for contest in contests for other in contest.others
+    ]
+    standings += [row["verdict"] for row in extra[order.route.command][1]] if order.route else []
+    can_go_on = "inconclusive" in standings and bool(order.comparison or order.route) and not order.smoke
     manifest = Manifest(
-        **vars(replace(order, configurations=observed)),
-        choices=[] if order.route else choices(order, measured, summary),
+        **vars(replace(order, configurations=observed, carry_on=order.carry_on if can_go_on else "")),
+        choices=contests,
         comparisons=summary.comparisons,
         failed=sum(record.status in FAILED for record in stored.values()),
         gate=blind_spot(route, measured) if route else failure,

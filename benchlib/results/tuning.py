@@ -1,8 +1,9 @@
-"""search.csv and tuning.csv: what a search or a pilot tried, and what the winner gains in fresh rounds."""
+"""search.csv and tuning.csv: what a search tried, and what the winner gains in fresh rounds."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cmp_to_key, partial
 from typing import Any
 
 from benchlib.core import stats
@@ -74,6 +75,8 @@ def choices(order: TableOrder, measured: list[Measured], summary: Summary) -> li
     for circumstances, entrants in contests:
         sound = [entrant for entrant in entrants if entrant.key in values and _is_sound(entrant, headline.name)]
         sound.sort(key=lambda entrant: values[entrant.key], reverse=headline.better == "higher")
+        if sound and sound[0].is_sequential:
+            sound.sort(key=cmp_to_key(partial(_paired_order, headline)))
         others = []
         for rival in sound[1:]:
             ratio, notes = ratio_between(sound[0], rival, headline.name, alpha)
@@ -83,6 +86,12 @@ def choices(order: TableOrder, measured: list[Measured], summary: Summary) -> li
             others.append(RunnerUp(rival.key, standing, ratio if is_finite else None, notes))
         found.append(Choice(circumstances, sound[0].key if sound else None, others, len(entrants) - len(sound)))
     return found
+
+
+def _paired_order(headline: Metric, first: Measured, second: Measured) -> int:
+    """Rivals that left at different times met different machines, so they are ranked by the rounds that they shared."""
+    ratio, _ = ratio_between(first, second, headline.name, stats.ALPHA)
+    return ((ratio.value > 1) - (ratio.value < 1)) * (1 if headline.better == "lower" else -1)
 
 
 def _is_sound(entrant: Measured, metric: str) -> bool:

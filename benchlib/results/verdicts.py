@@ -45,8 +45,8 @@ class Row:
     detectable: float | None = None
     repeats_needed: int | None = None
     notes: list[str] = field(default_factory=list)
-    # `slower` or `faster`, where its interval reaches past a gate's bound, with the repeats that would decide the gate.
-    not_ruled_out: dict[str, int | None] = field(default_factory=dict)
+    # `slower` or `faster`, where its interval reaches past a gate's bound.
+    not_ruled_out: list[str] = field(default_factory=list)
 
     @property
     def note(self) -> str:
@@ -74,7 +74,7 @@ def _judge_without_outliers(row: Row, rival: Measured, baseline: Measured, alpha
     ours, theirs = (
         {turn: side[turn] for turn in side if turn not in own} for side, own in zip(sides, apart, strict=True)
     )
-    ratio = _if_settled(_ratio([], ours, theirs, alpha, _why_apart(rival, baseline)), rival, baseline)
+    ratio = _if_settled(_ratio([], ours, theirs, alpha, rival, baseline), rival, baseline)
     if (verdict := stats.verdict(ratio, watch.better, watch.tolerance)) in ("faster", "slower"):
         row.verdict_without_outliers = verdict
         row.notes.append(f"without the trials that stand apart it is {verdict}, at a ratio of {ratio.value:.3g}")
@@ -88,14 +88,14 @@ def _judge_by_difference(row: Row, rival: Measured, baseline: Measured, alpha: f
         return
     scale = abs(stats.mean(list(theirs.values())).value)
     margin, bound = watch.tolerance * scale, watch.bound * scale
-    if ours.keys() == theirs.keys() and not _why_apart(rival, baseline):
-        _, low, high = stats.mean([ours[key] - theirs[key] for key in ours], alpha)
+    if shared := _shared_rounds(ours, theirs, rival, baseline):
+        _, low, high = stats.mean([ours[key] - theirs[key] for key in shared], alpha, rival.is_sequential)
     else:
-        _, low, high = stats.unpaired_difference(list(ours.values()), list(theirs.values()), alpha)
+        _, low, high = stats.unpaired_difference(list(ours.values()), list(theirs.values()), alpha, rival.is_sequential)
     low, high = (-math.inf, math.inf) if low is None or high is None else (low, high)
     holds = {"faster": low > margin, "slower": high < -margin, "equivalent": -margin <= low and high <= margin}
     row.verdict, row.judged = next((name for name in holds if holds[name]), "inconclusive"), True
-    row.not_ruled_out = dict.fromkeys(["slower"] * (low < -bound) + ["faster"] * (high > bound))
+    row.not_ruled_out = ["slower"] * (low < -bound) + ["faster"] * (high > bound)
 
 
 def _judge_by_bounds(row: Row, rival: Measured, baseline: Measured, alpha: float, watch: Watch) -> None:
@@ -106,20 +106,20 @@ def _judge_by_bounds(row: Row, rival: Measured, baseline: Measured, alpha: float
         return
     row.notes += ["no ratio, since the baseline missed the target"] if baseline.misses else []
     row.verdict, row.judged = "inconclusive", min(len(ours), len(theirs)) >= stats.FEWEST_FOR_VERDICT
-    row.not_ruled_out = dict.fromkeys(["slower", "faster"])
+    row.not_ruled_out = ["slower", "faster"]
     if row.judged and min(*ours.values(), *theirs.values()) > 0 and not (rival.misses and baseline.misses):
         provable = "slower" if rival.misses else "faster"
-        ratio = _ratio(row.notes, ours, theirs, alpha, _why_apart(rival, baseline))
+        ratio = _ratio(row.notes, ours, theirs, alpha, rival, baseline)
         if stats.verdict(ratio, "lower", watch.tolerance) == provable:
             row.verdict = provable
-        row.not_ruled_out = dict.fromkeys([provable, *_past_bound(ratio, watch._replace(better="lower"))])
+        row.not_ruled_out = sorted({provable, *_past_bound(ratio, watch._replace(better="lower"))})
 
 
-def _past_bound(ratio: stats.Estimate, watch: Watch) -> dict[str, int]:
-    """The verdicts towards which the interval reaches past the gate's bound, each with the sign of its log ratio."""
+def _past_bound(ratio: stats.Estimate, watch: Watch) -> list[str]:
+    """The verdicts towards which the interval reaches past the gate's bound."""
     above, below = ("slower", "faster") if watch.better == "lower" else ("faster", "slower")
-    past = {above: 1} if ratio.high is None or ratio.high > 1 + watch.bound else {}
-    return past | ({below: -1} if ratio.low is None or ratio.low < 1 / (1 + watch.bound) else {})
+    past = [above] if ratio.high is None or ratio.high > 1 + watch.bound else []
+    return past + ([below] if ratio.low is None or ratio.low < 1 / (1 + watch.bound) else [])
 
 
 def compare(row: Row, rival: Measured, baseline: Measured | None, alpha: float) -> None:
@@ -139,17 +139,17 @@ def compare(row: Row, rival: Measured, baseline: Measured | None, alpha: float) 
     elif rival is baseline:
         row.ratio = stats.Estimate(1.0)
     else:
-        row.ratio = _if_settled(_ratio(row.notes, ours, theirs, alpha, _why_apart(rival, baseline)), rival, baseline)
+        row.ratio = _if_settled(_ratio(row.notes, ours, theirs, alpha, rival, baseline), rival, baseline)
 
 
 def ratio_between(rival: Measured, other: Measured, metric: str, alpha: float) -> tuple[stats.Estimate, list[str]]:
     """Of any two configurations, with what weakens it."""
     ours, theirs, notes = rival.values(metric), other.values(metric), list[str]()
     if rival.records[0].round == other.records[0].round:
-        return _if_settled(_ratio(notes, ours, theirs, alpha, _why_apart(rival, other)), rival, other), notes
+        return _if_settled(_ratio(notes, ours, theirs, alpha, rival, other), rival, other), notes
     starts = [[record.started for record in side.records] for side in (rival, other)]
     took_turns = max(map(min, starts)) < min(map(max, starts))
-    ratio = stats.unpaired_ratio(list(ours.values()), list(theirs.values()), alpha)
+    ratio = stats.unpaired_ratio(list(ours.values()), list(theirs.values()), alpha, rival.is_sequential)
     return _if_settled(ratio, rival, other), [] if took_turns else [_OTHER_GROUP]
 
 
@@ -164,15 +164,26 @@ def _why_apart(rival: Measured, baseline: Measured) -> str | None:
     return _OTHER_NODES if any(theirs.get(turn, job) != job for turn, job in rival.jobs.items()) else None
 
 
-def _ratio(notes: list[str], ours: Values, theirs: Values, alpha: float, why_apart: str | None) -> stats.Estimate:
-    if why_apart:
-        notes.append(why_apart)
-    elif ours.keys() == theirs.keys():
-        return stats.paired_ratio(list(ours.values()), [theirs[key] for key in ours], alpha)
-    attempts = dict(theirs.keys())
+def _shared_rounds(ours: Values, theirs: Values, rival: Measured, baseline: Measured) -> list[tuple[int, int]]:
+    """Those by which the two are paired, or none. Where rivals leave once they are settled, not all need be shared."""
+    shared = [turn for turn in ours if turn in theirs]
+    is_most = rival.is_sequential and 2 * len(shared) > min(len(ours), len(theirs))
+    return shared if (is_most or ours.keys() == theirs.keys()) and not _why_apart(rival, baseline) else []
+
+
+def _ratio(
+    notes: list[str], ours: Values, theirs: Values, alpha: float, rival: Measured, baseline: Measured
+) -> stats.Estimate:
+    if shared := _shared_rounds(ours, theirs, rival, baseline):
+        pair = [ours[turn] for turn in shared], [theirs[turn] for turn in shared]
+        return stats.paired_ratio(*pair, alpha, rival.is_sequential)
+    why_apart, attempts = _why_apart(rival, baseline), dict(theirs.keys())
+    notes += [why_apart] if why_apart else []
     if why_apart != UNPAIRED and any(attempts.get(repeat, attempt) != attempt for repeat, attempt in ours):
         notes.append(_STORED_RESULTS)
-    return stats.unpaired_ratio(list(ours.values()), list(theirs.values()), alpha)
+    # Neither folder's rounds stopped for a comparison with the other.
+    is_sequential = rival.is_sequential and why_apart != UNPAIRED
+    return stats.unpaired_ratio(list(ours.values()), list(theirs.values()), alpha, is_sequential)
 
 
 def _judge(row: Row, rival: Measured, baseline: Measured | None, alpha: float, watch: Watch) -> None:
@@ -187,14 +198,10 @@ def _judge(row: Row, rival: Measured, baseline: Measured | None, alpha: float, w
         row.judged = repeats >= stats.FEWEST_FOR_VERDICT
         row.verdict = stats.verdict(row.ratio, watch.better, watch.tolerance) if row.judged else "inconclusive"
         if row.judged and row.ratio.high:
-            row.detectable = power.detectable(row.ratio, repeats, alpha, watch.tolerance)
-        if row.detectable is not None and row.verdict == "inconclusive":
-            row.repeats_needed = power.repeats_for_verdict(row.ratio, repeats, alpha, watch.tolerance)
-        for verdict, sign in _past_bound(row.ratio, watch).items():
-            needed = None
-            if row.judged and row.ratio.high:
-                needed = power.repeats_for_gate(row.ratio, repeats, alpha, watch.tolerance, watch.bound, sign)
-            row.not_ruled_out[verdict] = needed
+            noise = row.ratio, repeats, alpha, watch.tolerance, rival.is_sequential and rival.origin == baseline.origin
+            row.detectable = power.detectable(*noise)
+            row.repeats_needed = power.repeats_for_verdict(*noise) if row.verdict == "inconclusive" else None
+        row.not_ruled_out = _past_bound(row.ratio, watch)
         if not row.judged:
             row.notes.append(f"a verdict needs {stats.FEWEST_FOR_VERDICT} valid trials on both sides")
 

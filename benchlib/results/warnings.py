@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from statistics import fmean, median
+from statistics import fmean, geometric_mean, median
 
 from benchlib.core import stats
 from benchlib.core.stats import FEWEST_FOR_VERDICT
@@ -44,12 +44,14 @@ def drift(configurations: list[Measured], metric: str) -> Iterator[str]:
     by_round = defaultdict(list)
     for values in (measured.values(metric) for measured in configurations):
         if len(values) >= _FEWEST_ROUNDS and min(values.values()) > 0:
-            typical = stats.typical(list(values.values())).value
+            typical = geometric_mean(values.values())
             for (repeat, _), value in values.items():
                 by_round[repeat].append(math.log(value) - math.log(typical))
     if not by_round:
         return
-    slope = stats.trend(list(by_round), list(map(fmean, by_round.values())), _DRIFT_ALPHA)
+    slope = stats.trend(
+        list(by_round), list(map(fmean, by_round.values())), _DRIFT_ALPHA, configurations[0].is_sequential
+    )
     change = math.expm1(min(slope.value * (max(by_round) - min(by_round)), 100))
     if (slope.low or 0) * (slope.high or 0) > 0 and abs(change) >= _LEAST_DRIFT:
         yield (

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -11,6 +11,7 @@ from importlib import metadata
 from itertools import groupby
 from typing import Any
 
+from benchlib.core.settings import digest
 from benchlib.core.tasks import Outcome, Task
 from benchlib.core.turns import TIMING, WHOLE
 from benchlib.devices import machine
@@ -29,22 +30,58 @@ _MOST_RESTARTS = 2
 _PAUSE_REMEDY = f"if it stops its own processes on purpose, set env.{TELEMETRY_SWITCH} to off"
 
 
-def run_round(trials: list[TrialOrder], store: Store) -> None:
+def run_rounds(batches: Iterable[list[TrialOrder]], store: Store) -> None:
+    """Each batch is asked for once the records of the one before are written."""
     surroundings = {"machine": machine.describe(), "benchlib": metadata.version("benchlib")}
     with closing(Servers()) as servers:
         run = partial(execute, hashes=Hashes(store.hashes), servers=servers)
-        measure = partial(_measure, store, run, surroundings)
-        repeats = [list(repeat) for _, repeat in groupby(trials, lambda trial: trial.facts.repeat)]
-        for done, repeat in enumerate(repeats):
-            servers.renew((trial.task for trial in repeat if not _is_spread(trial.task)), len(repeats) - done)
-            for _, rivals in groupby(repeat, lambda trial: (trial.facts.round, trial.facts.attempt)):
-                _run_rivals(list(rivals), store, measure, servers)
+        measure, ledger = partial(_measure, store, run, surroundings), _Ledger(store)
+        for trials in batches:
+            repeats = [list(repeat) for _, repeat in groupby(trials, lambda trial: trial.facts.repeat)]
+            for done, repeat in enumerate(repeats):
+                servers.renew((trial.task for trial in repeat if not _is_spread(trial.task)), len(repeats) - done)
+                for _, rivals in groupby(repeat, lambda trial: (trial.facts.round, trial.facts.attempt)):
+                    _run_rivals(list(map(ledger.informed, rivals)), ledger, measure, servers)
 
 
-def _run_rivals(rivals: list[TrialOrder], store: Store, measure: Measure, servers: Servers) -> None:
+class _Ledger:
+    """It writes the job's records, and remembers what later trials need not do again."""
+
+    def __init__(self, store: Store) -> None:
+        self.store, self._charged_until = store, time.perf_counter()
+        self._last: dict[str, Record] = {}
+
+    def informed(self, trial: TrialOrder) -> TrialOrder:
+        """A first round does everything, so that each spec's own records say what was checked."""
+        last = self._last.get(digest(trial.facts.identity))
+        if not last or last.status != "ok" or trial.facts.repeat == 1 or trial.is_thorough:
+            return trial
+        return replace(trial, task=replace(trial.task, earlier_metrics=last.metrics, earlier_observed=last.observed))
+
+    def charge(self, records: list[Record]) -> None:
+        """All of the job's time goes to its trials."""
+        before, self._charged_until = self._charged_until, time.perf_counter()
+        between = self._charged_until - before - sum(record.duration_seconds for record in records)
+        for record in records:
+            record.charged_seconds = record.duration_seconds + max(between, 0) / len(records)
+
+    def write(self, record: Record, earlier_pauses: list[str]) -> None:
+        if record.paused_seconds and record.status == "ok":
+            record.status, record.metrics = "error", {}
+            record.reason = f"it {_pause(record)}, and {_MOST_RESTARTS} times before; {_PAUSE_REMEDY}"
+        elif record.paused_seconds:
+            record.reason += f"; it {_pause(record)}"
+        else:
+            record.warnings += earlier_pauses
+        write_record(self.store, record)
+        self._last[digest(record.identity)] = record
+        announce(self.store, {"record": record.name, "status": record.status, "seconds": record.duration_seconds})
+
+
+def _run_rivals(rivals: list[TrialOrder], ledger: _Ledger, measure: Measure, servers: Servers) -> None:
     """After a pause the round starts again, since its trials no longer share the machine's state."""
     waiting, pauses, why = list(rivals), defaultdict[str, list[str]](list), why_whole(rivals)
-    valid: list[TrialOrder] = []
+    valid, store = list[TrialOrder](), ledger.store
     while waiting:
         together, waiting = (waiting[:1], waiting[1:]) if why else (waiting, [])
         with held([card for trial in together for card in gpus_of(trial.task)[0]], store):
@@ -52,6 +89,7 @@ def _run_rivals(rivals: list[TrialOrder], store: Store, measure: Measure, server
                 records = [note_whole(together[0], measure(together[0], None), why)]
             else:
                 records = measure_in_turns(together, measure, servers.pids)
+        ledger.charge(records)
         paused = [record for record in records if record.paused_seconds and record.status == "ok"]
         if restarts := [record for record in paused if len(pauses[record.name]) < _MOST_RESTARTS]:
             for restart in restarts:
@@ -65,7 +103,7 @@ def _run_rivals(rivals: list[TrialOrder], store: Store, measure: Measure, server
         for trial, record in zip(together, records, strict=True):
             if not (restarts and record.status == "ok"):
                 _probe_shared_files(trial, record, store)
-                _write(record, pauses[record.name], store)
+                ledger.write(record, pauses[record.name])
                 valid += [trial] if record.status == "ok" else []
 
 
@@ -86,18 +124,6 @@ def _probe_shared_files(trial: TrialOrder, record: Record, store: Store) -> None
 
 def _pause(record: Record) -> str:
     return f"was paused or suspended for {record.paused_seconds:.1f} s"
-
-
-def _write(record: Record, earlier_pauses: list[str], store: Store) -> None:
-    if record.paused_seconds and record.status == "ok":
-        record.status, record.metrics = "error", {}
-        record.reason = f"it {_pause(record)}, and {_MOST_RESTARTS} times before; {_PAUSE_REMEDY}"
-    elif record.paused_seconds:
-        record.reason += f"; it {_pause(record)}"
-    else:
-        record.warnings += earlier_pauses
-    write_record(store, record)
-    announce(store, {"record": record.name, "status": record.status, "seconds": record.duration_seconds})
 
 
 def _measure(

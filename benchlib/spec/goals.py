@@ -6,13 +6,14 @@ from collections import Counter
 from functools import partial
 from typing import Any
 
-from benchlib.core.comparisons import Comparison, Watch
+from benchlib.core.comparisons import Comparison, Stopping, Watch
 from benchlib.core.contracts import Kind
 from benchlib.core.settings import caption, digest, label
+from benchlib.core.stats import FEWEST_FOR_VERDICT
 from benchlib.kinds import setting_behind, traits_of
 from benchlib.spec import schema
 from benchlib.spec.document import Place, Problems
-from benchlib.spec.model import PILOT_ROUNDS, TUNING, Configuration, Tuning
+from benchlib.spec.model import TUNING, Configuration, Spec, Tuning
 from benchlib.spec.values import known_spelling, number, suggestion
 
 _DIRECTIONS = {
@@ -25,7 +26,8 @@ _DIRECTIONS = {
 }
 _FEWEST_TO_SEARCH, _MOST_TO_SEARCH, _MOST_CELLS = 2, 1000, 5000
 _SMALL_SEARCH = 12
-_USUAL_MOST_ROUNDS = 100
+_FIRST_ROUNDS, _USUAL_MOST_ROUNDS, MOST_ROUNDS = 5, 200, 1000
+SPEC_SECONDS, _GATE_SECONDS = 60, 300
 
 
 def better_of(metric: str) -> str | None:
@@ -55,14 +57,29 @@ def watches(written: list[str] | dict[str, Any], compared: Comparison, place: Pl
 
 
 def most_rounds(budget: int | None, per_round: int, repeats: int, place: Place, problems: Problems) -> int:
-    """The fresh rounds that a precision goal's budget allows."""
-    least = per_round * (PILOT_ROUNDS + repeats)
+    """The rounds that a precision goal's budget allows."""
     if budget is None:
         return max(min(_USUAL_MOST_ROUNDS, schema.MOST_TRIALS // per_round), repeats)
-    if budget < least:
-        need = f"{PILOT_ROUNDS} pilot rounds and {repeats} fresh ones take {least} trials"
+    if budget < per_round * repeats:
+        need = f"its first {repeats} rounds take {per_round * repeats}"
         problems.add(place, f"compare.budget is {budget} trials, and {need}; raise it")
-    return budget // per_round - PILOT_ROUNDS
+    return budget // per_round
+
+
+def stopping_of(comparison: Comparison, seconds: float | None, repeats: int, per_round: int) -> Stopping:
+    if comparison.precision:
+        first = min(max(repeats, _FIRST_ROUNDS), comparison.most_rounds)
+        return Stopping(first, seconds or math.inf, comparison.most_rounds)
+    seconds = seconds or (_GATE_SECONDS if comparison.fail_if else SPEC_SECONDS)
+    return Stopping(_FIRST_ROUNDS, seconds, min(MOST_ROUNDS, schema.MOST_TRIALS // per_round), fixed_rounds=repeats)
+
+
+def extended(spec: Spec, seconds: float) -> Stopping | None:
+    """For `--more`. A spec that compares nothing has no verdict to settle."""
+    if spec.smoke or not (spec.comparison or spec.commit_range):
+        return None
+    first = max(spec.first_rounds, FEWEST_FOR_VERDICT)
+    return Stopping(first, seconds, schema.MOST_TRIALS // len(spec.configurations), is_extension=True)
 
 
 class TuneReader:

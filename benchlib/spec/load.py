@@ -1,6 +1,7 @@
 """Reading spec files."""
 
 import os
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,11 +14,13 @@ from benchlib.core.contracts import Kind, Metric, Refusal
 from benchlib.core.options import TEXT, choice, list_of
 from benchlib.core.settings import REVISION, WORKING_TREE, Settings, caption, digest, fill_words, within, without
 from benchlib.core.text import plain_text
+from benchlib.core.traits import Race
+from benchlib.kinds import traits_of
 from benchlib.spec import goals, schema, writing
 from benchlib.spec.cells import Cell, Expander, axis_labels, has_faulty_axis, matching, too_many
 from benchlib.spec.configure import Configurer, refuse_reserved
 from benchlib.spec.document import Items, Pairs, Place, Problems, Text, escaped_scalars, parse, read_file, text_of
-from benchlib.spec.model import DEFAULT, DEFAULT_TOLERANCE, RELATIVE_TO, TUNING, Configuration, Spec
+from benchlib.spec.model import DEFAULT, DEFAULT_TOLERANCE, RELATIVE_TO, SECONDS, TUNING, Configuration, Spec
 from benchlib.spec.revisions import Revisions, revision_label
 from benchlib.spec.values import INVALID, known_spelling, read, shown, suggestion
 from benchlib.store.git import Revision
@@ -118,8 +121,8 @@ class _SpecReader:
         for message in self.kind.review_metric(metric_keys):
             self.problems.add(self._place("metric"), message)
         tune = self._part("tune", schema.TUNE)
-        repeats = self._part("repeats", schema.REPEATS)
-        repeats = repeats or (_GATE_REPEATS if compare and "fail_if" in compare else _DEFAULT_REPEATS)
+        written_repeats = self._part("repeats", schema.REPEATS)
+        repeats = written_repeats or (_GATE_REPEATS if compare and "fail_if" in compare else _DEFAULT_REPEATS)
         axes, cells = self._cells()
         if len(cells) * repeats > schema.MOST_TRIALS:
             self.problems.refuse(self._place("matrix", "repeats"), too_many(len(cells) * repeats))
@@ -150,7 +153,7 @@ class _SpecReader:
         elif tuning:
             comparison = Comparison(TUNING, DEFAULT, DEFAULT_TOLERANCE)
         headline = Metric(**metric) if metric else self.kind.headline_of(settings)
-        return Spec(
+        spec = Spec(
             self.path,
             self.kind_name,
             configurations,
@@ -166,6 +169,25 @@ class _SpecReader:
             metric_keys=metric_keys,
             secrets=found,
         )
+        words = ["benchlib", "run", str(self.path), *(f"--set={text}" for text in spec.assignments)]
+        spec.carry_on = f"{shlex.join(words)} --more {SECONDS}"
+        is_fixed = bool(written_repeats or "budget" in (tune or {}))
+        if comparison and not smoke and (comparison.precision or not is_fixed):
+            self._add_stopping(spec, comparison, (compare or {}).get("max_seconds"), cells)
+        return spec
+
+    def _add_stopping(self, spec: Spec, comparison: Comparison, seconds: float | None, cells: list[Cell]) -> None:
+        traits, configurations = traits_of(spec.kind), spec.configurations
+        if traits.race == Race.TO_QUALITY and not (seconds or comparison.precision):
+            return
+        per_round = spec.tuning.finalists(configurations) if spec.tuning else len(configurations)
+        spec.stopping = goals.stopping_of(comparison, seconds, spec.repeats, per_round)
+        # A card takes seconds to start in each round. A search or a history chooses by few rounds, so they stay long.
+        is_on_host = all(configuration.settings["target"] == "cpu" for configuration in configurations)
+        if traits.short_round_seconds and is_on_host and len(configurations) > 1 and not spec.tuning:
+            spec.has_short_rounds = True
+            for configuration, cell in zip(configurations, cells, strict=True):
+                configuration.settings |= {} if "min_seconds" in cell else {"min_seconds": traits.short_round_seconds}
 
     def _configuration(
         self, settings: Settings, labels: dict[str, str], axis: str, revision: Revision | None

@@ -6,14 +6,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from benchlib.core.comparisons import Comparison
+from benchlib.core.comparisons import Comparison, Stopping
 from benchlib.core.contracts import Metric
 from benchlib.core.settings import Settings, without
 from benchlib.store.git import Revision
 
 # The axis that stands for the tuned ones in a spec's results, and its values.
 TUNING, DEFAULT, TUNED, CARRIED = "tuning", "default", "tuned", "carried"
-PILOT_ROUNDS = 5
+# In a spec's `carry_on`, it stands for the time.
+SECONDS = "{seconds}"
+# The first round is longer, so that work which comes in rare lumps shows as noise, and keeps the rounds going.
+_FIRST_ROUND_FACTOR, _LONGEST_FIRST_SECONDS = 4, 1
+# Later rounds grow, so that a long comparison spends its time on timed work.
+_STEADY_ROUNDS, _GROWTH, _LONGEST_SECONDS = 5, 1.15, 2
 
 DEFAULT_TOLERANCE = 0.02
 
@@ -97,11 +102,30 @@ class Spec:
     secrets: list[str] = field(default_factory=list, repr=False)
     # Whether it is measured afresh, whatever is stored.
     is_fresh: bool = False
+    # Without it there are `repeats` rounds.
+    stopping: Stopping | None = None
+    # Whether its trials last for `min_seconds`, which then differs between rounds.
+    has_short_rounds: bool = False
+    # The command that measures it for longer.
+    carry_on: str = ""
 
     def __post_init__(self) -> None:
         # Its path from its folder. It is worked out now, since a job has another working folder.
         located = self.path.absolute().parent.resolve() / self.path.name
         self.file = self.path.name if self.text.startswith(UNSAVED) else os.path.relpath(located, self.folder)
+
+    def round_length(self, settings: Settings, repeat: int) -> Settings:
+        if not self.has_short_rounds:
+            return {}
+        least = settings["min_seconds"]
+        if repeat == 1:
+            return {"min_seconds": max(least, min(_FIRST_ROUND_FACTOR * least, _LONGEST_FIRST_SECONDS))}
+        grown = least * _GROWTH ** min(repeat - _STEADY_ROUNDS, 100)
+        return {"min_seconds": max(least, round(min(grown, _LONGEST_SECONDS), 3))}
+
+    @property
+    def first_rounds(self) -> int:
+        return self.stopping.first_rounds if self.stopping else self.repeats
 
     @cached_property
     def varied(self) -> set[str]:

@@ -1,6 +1,7 @@
 """The spec behind a race, and the files that carry its functions and arguments to the trials."""
 
 import ctypes
+import hashlib
 import io
 import operator
 import os
@@ -9,7 +10,8 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from pathlib import Path
 from types import ModuleType
@@ -25,9 +27,12 @@ from benchlib.spec.values import suggestion
 from benchlib.spec.writing import SAVE_ELSEWHERE
 from benchlib.store.files import encoded, is_users
 from benchlib.store.ownership import refuse_to_replace, write_files
+from benchlib.store.paths import Store
 
 # The spec behind `benchlib.race`, and the files that carry its functions and arguments to the trials.
-_DEFAULTS = {"min_seconds": 0.15, "repeats": 5}
+_RACE_SECONDS = 30
+# Of a round: where `repeats` fixes their number, and where they start short and grow.
+_FIXED_ROUND_SECONDS, _SHORT_ROUND_SECONDS = 0.15, 0.04
 _TAKEN = ("kind", "function", "variant", "relative_to")
 _PLAIN = (bool, int, float, str)
 _CACHED = type(cache(int))
@@ -84,6 +89,16 @@ class FunctionRace:
         given = args.values() if isinstance(args, dict) else args
         self._files = [os.path.relpath(arg) for arg in given if isinstance(arg, str | Path) and os.path.isfile(arg)]
 
+    @contextmanager
+    def folder_in(self, store: Store) -> Iterator[Path]:
+        """Only its owner can read it, and it goes afterwards, since the arguments may hold a secret."""
+        folder = store.state.absolute() / f"race-{hashlib.sha256(b''.join(self._pickles.values())).hexdigest()[:16]}"
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
     def write_beside(self, path: Path) -> dict[str, Any]:
         """Gives the spec, for a file at `path` with the current folder as its own."""
         folder, stem = path.absolute().parent, re.sub(r"\W", "_", path.stem) + "_raced"
@@ -109,8 +124,8 @@ class FunctionRace:
             "make_inputs": f"{located(stem)}.py:{maker}",
             "inputs": [*map(located, names.values()), *self._files, *inputs],
             "matrix": {"variant": self._names, **given.pop("matrix", {})},
-            "compare": {"axis": "variant", **given.pop("compare", {})},
-            **_DEFAULTS,
+            "compare": {"axis": "variant", "max_seconds": _RACE_SECONDS, **given.pop("compare", {})},
+            "min_seconds": _FIXED_ROUND_SECONDS if "repeats" in given else _SHORT_ROUND_SECONDS,
             **given,
         }
 
@@ -251,11 +266,20 @@ def command_race(lines: Sequence[str]) -> dict[str, Any]:
         # A setting's value is inserted as it is, whatever braces it holds.
         # Without pipefail, a pipeline whose first program does not even exist would win.
         shell = {"command": ["bash", "-c", "set -o pipefail; {script}"]}
-        return {"kind": "command", **shell, "matrix": {"script": values}, "compare": {"axis": "script"}}
+        return {
+            "kind": "command",
+            **shell,
+            "matrix": {"script": values},
+            "compare": {"axis": "script", "max_seconds": _RACE_SECONDS},
+        }
     for program, *_ in commands:
         if not shutil.which(os.path.expanduser(program)):
             raise Refusal(f"there is no program `{program}`; check its name, and put each command in quotes")
-    return {"kind": "command", "matrix": {"command": values}, "compare": {"axis": "command"}}
+    return {
+        "kind": "command",
+        "matrix": {"command": values},
+        "compare": {"axis": "command", "max_seconds": _RACE_SECONDS},
+    }
 
 
 def _words(line: str) -> list[str]:

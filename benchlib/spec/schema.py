@@ -41,6 +41,7 @@ COMPARE = _mapping(
         "watch": {"anyOf": [WATCHED_NAMES, WATCHED]},
         "precision": {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1},
         "budget": _BUDGET,
+        "max_seconds": {"type": "number", "exclusiveMinimum": 0},
     },
     "axis",
 )

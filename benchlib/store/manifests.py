@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -42,6 +42,8 @@ class Subject:
     failures: list[str] = field(default_factory=list)
     # The trials that ran on unlike hardware.
     left_out: list[str] = field(default_factory=list)
+    # Whether its rounds stopped by their results, so that its intervals must hold at any stop.
+    is_sequential: bool = False
 
     @property
     def name(self) -> str:
@@ -62,7 +64,7 @@ class Described(Subject):
 
 @dataclass
 class Earlier:
-    """A configuration in a search or a pilot."""
+    """A configuration in a search."""
 
     stage: str
     labels: dict[str, str]
@@ -127,7 +129,7 @@ class TableOrder:
     def stamp(self, records: list[Record]) -> str:
         """It is equal only for tables made in the same way from the same measurements."""
         # A whole number in a float's field comes back from the order's file as a float.
-        order = json.loads(json.dumps(self, default=vars), parse_int=float)
+        order = json.loads(json.dumps(replace(self, carry_on=""), default=vars), parse_int=float)
         return digest([order, sorted(record.finished for record in records)])
 
 

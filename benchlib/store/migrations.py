@@ -27,6 +27,8 @@ def manifest(stored: Any) -> Any:
 
 
 def figures(stored: Any) -> Any:
+    for row in stored.get("rows", []) if isinstance(stored, dict) else []:
+        row["not_ruled_out"] = list(row.get("not_ruled_out", []))  # it was a mapping, to counts of repeats
     return _renamed(stored, sheets="extra_tables")
 
 

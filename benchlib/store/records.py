@@ -46,6 +46,8 @@ class Facts:
 class TrialOrder:
     task: Task
     facts: Facts
+    # Whether it measures again what an earlier trial has, since a watched metric may need that for its interval.
+    is_thorough: bool = False
 
 
 @dataclass(kw_only=True)
@@ -60,6 +62,8 @@ class Record(Outcome, Facts):
     machine: dict[str, Any]
     benchlib: str
     cards: list[dict[str, str]] = field(default_factory=list)
+    # Its share of the run's time, with what happened between trials.
+    charged_seconds: float = 0
 
 
 def write_record(store: Store, record: Record) -> None:

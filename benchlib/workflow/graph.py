@@ -87,6 +87,7 @@ class Graph:
     rounds: dict[str, RoundJob]
     tables: dict[str, TableJob]
     conversions: list[str]
-    # The graph of a later stage has neither of these.
+    # The graph of a later stage has none of these.
     report: str = ""
+    is_local: bool = False
     conversions_ask: Resources = field(default_factory=dict)

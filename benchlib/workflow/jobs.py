@@ -5,10 +5,12 @@ Each job imports its own stage only, so that a round starts without the report's
 
 import atexit
 import gc
+import multiprocessing
+import os
 import signal
 import sys
-from collections.abc import Callable
-from typing import NoReturn
+from collections.abc import Callable, Iterator
+from typing import IO, NoReturn
 
 from benchlib.core.contracts import Refusal
 from benchlib.core.tasks import Conversion
@@ -36,10 +38,17 @@ def convert(name: str) -> None:
 
 
 def measure_round(name: str) -> None:
-    from benchlib.run.round import run_round
+    from benchlib.run.round import run_rounds
+
+    def batches() -> Iterator[list[TrialOrder]]:
+        yield read_order(_STORE.order("round", name), list[TrialOrder])
+        if _STORE.waiting(1).exists() and read_typed(_STORE.graph, Graph).is_local:
+            from benchlib.workflow.staging import further_rounds
+
+            yield from further_rounds(_STORE)
 
     sweep_abandoned()
-    run_round(read_order(_STORE.order("round", name), list[TrialOrder]), _STORE)
+    run_rounds(batches(), _STORE)
     _stop_before_users_files()
 
 
@@ -59,6 +68,17 @@ def table(spec: str) -> None:
     from benchlib.results.tables import write_tables
 
     write_tables(read_typed(_STORE.order("table", spec), TableOrder), _STORE)
+
+
+def race() -> None:
+    """All of a run that has one round job at most, and so nothing to schedule. It makes no page."""
+    graph = read_typed(_STORE.graph, Graph)
+    _STORE.report_stamp.unlink(missing_ok=True)
+    for name in graph.rounds:
+        measure_round(name)
+    for spec in graph.tables:
+        table(spec)
+    write_text(_STORE.job_log("all", "status"), "")
 
 
 def report() -> None:
@@ -98,6 +118,7 @@ def main(job: str, *arguments: str) -> None:
         "round": measure_round,
         "advance": advance,
         "table": table,
+        "race": race,
         "report": report,
         "status": status,
     }
@@ -113,6 +134,27 @@ def main(job: str, *arguments: str) -> None:
             raise
         print(complaint(error))  # stderr is a log on that disk
         sys.exit(1)
+
+
+class Forked:
+    """A job as a fork of this process, which has imported most of what it needs. It is used as a Popen is."""
+
+    def __init__(self, job: str, store: Store, log: IO[str]) -> None:
+        def work() -> None:
+            os.chdir(store.root)
+            sys.stdout = sys.stderr = log
+            main(job)
+
+        self.returncode: int | None = None
+        self._process = multiprocessing.get_context("fork").Process(target=work)
+        self._process.start()
+
+    def wait(self) -> None:
+        self._process.join()
+        self.returncode = self._process.exitcode
+
+    def terminate(self) -> None:
+        self._process.terminate()
 
 
 if __name__ == "__main__":

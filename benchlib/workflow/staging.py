@@ -1,38 +1,40 @@
 """Turning a plan into orders that Snakemake's jobs carry out."""
 
+import math
 import os
 import pickle
 import shutil
 import sys
 from collections import defaultdict
-from dataclasses import asdict, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 
 import benchlib
-from benchlib.core.settings import COMMIT, REVISION, ROUNDS, caption, digest, label, without
+from benchlib.components import registry
+from benchlib.core.settings import ROUNDS, caption, digest, without
 from benchlib.core.tasks import Conversion
 from benchlib.plan.agenda import Agenda
 from benchlib.plan.cache import INTERRUPTED
 from benchlib.plan.changed_files import moved_baseline
 from benchlib.plan.checkouts import Checkouts, checkout_prefix
-from benchlib.plan.model import Entry, Plan, Round, SpecPlan
+from benchlib.plan.model import Plan, Round, SpecPlan, table_order
 from benchlib.plan.planner import plan_agenda
 from benchlib.run.checkout import make_ready, remove_outdated
 from benchlib.run.conversion import remove_abandoned_drafts
 from benchlib.run.processes.leftovers import sweep_abandoned
+from benchlib.spec.model import SECONDS, Spec
 from benchlib.store.files import hash_file, mark_as_output, remove_drafts, write_text
 from benchlib.store.inputs import walk
-from benchlib.store.manifests import Described, Earlier, TableOrder
+from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store, conversion_name
 from benchlib.store.records import Facts, TrialOrder, announce
-from benchlib.store.secrets import Secrets
 from benchlib.store.typed import read_order, read_sealed, write_order, write_sealed, write_typed
 from benchlib.workflow.graph import Graph, RoundJob, TableJob, of_conversion, of_round
 
 
-# What a round job and a table job are told.
 def round_order(round_: Round) -> list[TrialOrder]:
     order = []
     for position, (entry, trial) in enumerate(round_.trials, 1):
@@ -50,55 +52,22 @@ def round_order(round_: Round) -> list[TrialOrder]:
             versions=identity.parts["libraries"],
             identity=identity.parts,
         )
-        order.append(TrialOrder(replace(identity.task, seed=seed), facts))
+        settings = identity.task.settings | entry.spec.round_length(identity.task.settings, trial.repeat)
+        is_thorough = bool(
+            entry.spec.comparison and entry.spec.comparison.watch and registry.kind(entry.spec.kind).trial
+        )
+        order.append(TrialOrder(replace(identity.task, seed=seed, settings=settings), facts, is_thorough))
     return order
 
 
-def table_order(spec_plan: SpecPlan) -> TableOrder:
-    spec = spec_plan.spec
-    return TableOrder(
-        name=spec.name,
-        kind=spec.kind,
-        smoke=spec.smoke,
-        repeats=len(spec_plan.entries[0].trials),
-        file=spec.file,
-        folder=str(spec.folder),
-        on_cluster=any(entry.identity.node for entry in spec_plan.entries),
-        route=spec_plan.route,
-        text=spec.text,
-        assignments=spec.assignments,
-        headline=spec.headline,
-        comparison=spec.comparison,
-        tuning=asdict(spec.tuning) | {"cells": len(spec_plan.grid)} if spec.tuning else None,
-        code=code_of("results", "core", f"kinds/{spec.kind.replace('-', '_')}"),
-        configurations=[_described(entry, spec_plan.entries) for entry in spec_plan.entries],
-        earlier=[Earlier(entry.stage, entry.configuration.labels, _records(entry)) for entry in spec_plan.earlier],
-    )
-
-
-def _records(entry: Entry) -> list[str]:
-    return [trial.name for trial in entry.trials]
-
-
-def _described(entry: Entry, entries: list[Entry]) -> Described:
-    labels, settings = entry.configuration.labels, entry.configuration.settings
-    shown = {name: label(settings[name]) for name in sorted(settings) if settings[name] is not None}
-    shown |= {f"{REVISION}.{COMMIT}": commit[COMMIT]} if (commit := entry.identity.task.commit) else {}
-    return Described(
-        key=entry.identity.key,
-        labels=labels,
-        group=entry.configuration.group,
-        settings=labels | Secrets(entry.spec.secrets).labelled(shown),  # the axes come first
-        choice=entry.configuration.choice,
-        identity=entry.identity.parts,
-        code=entry.identity.code,
-        commit=commit,
-        own=entry.identity.own,
-        expected=entry.identity.expected,
-        failures=[failure for trial in entry.trials for failure in trial.failures],
-        records=_records(entry),
-        warnings=moved_baseline(entry, entries),
-    )
+def _whole_table_order(spec_plan: SpecPlan) -> TableOrder:
+    order, spec = table_order(spec_plan), spec_plan.spec
+    for described, entry in zip(order.configurations, spec_plan.entries, strict=True):
+        described.warnings = moved_baseline(entry, spec_plan.entries)
+    # An interval shrinks with the root of the time, so less than twice as much again would hardly show.
+    spent = sum(trial.record.charged_seconds for entry in spec_plan.entries for trial in entry.trials if trial.record)
+    carry_on = spec.carry_on.replace(SECONDS, str(60 * max(math.ceil(spent / 30), 1)), 1)
+    return replace(order, code=code_of("results", "core", f"kinds/{spec.kind.replace('-', '_')}"), carry_on=carry_on)
 
 
 def code_of(*packages: str) -> list[str]:
@@ -111,7 +80,9 @@ def job_graph(plan: Plan, store: Store) -> Graph:
     imported = store.entries_csv.is_file() and hash_file(store.entries_csv)
     tables = [[name, table.digest] for name, table in graph.tables.items()]
     report = digest([tables, imported, code_of("report")])
-    return replace(graph, report=report, conversions_ask=of_conversion(plan.conversion_node))
+    return replace(
+        graph, report=report, is_local=not plan.agenda.targets, conversions_ask=of_conversion(plan.conversion_node)
+    )
 
 
 def _rounds_and_tables(plan: Plan, stage: int = 0) -> Graph:
@@ -127,7 +98,7 @@ def _rounds_and_tables(plan: Plan, stage: int = 0) -> Graph:
     tables = {}
     for name, spec_plan in plan.by_spec.items():
         after = sorted({round_of[trial.name] for entry in spec_plan.planned for trial in entry.pending})
-        made_from = "waiting" if spec_plan.is_waiting else table_order(spec_plan).stamp([])
+        made_from = "waiting" if spec_plan.is_waiting else _whole_table_order(spec_plan).stamp([])
         tables[name] = TableJob(after, spec_plan.is_waiting, made_from)
     return Graph(rounds, tables, sorted(set(jobs.values())))
 
@@ -144,7 +115,7 @@ def write_orders(plan: Plan, store: Store) -> Graph:
         records = [trial.record for entry in spec_plan.planned for trial in entry.trials if trial.record]
         # Snakemake would not make a deleted table again while the report is up to date.
         is_due = graph.tables[name].after or spec_plan.is_waiting or not store.has_tables(name)
-        stamp = None if is_due else table_order(spec_plan).stamp(records)
+        stamp = None if is_due else _whole_table_order(spec_plan).stamp(records)
         if _expire(store.table_stamp(name), stamp):
             store.report_stamp.unlink(missing_ok=True)
     _expire(store.report_stamp, graph.report)
@@ -153,25 +124,58 @@ def write_orders(plan: Plan, store: Store) -> Graph:
     return graph
 
 
+def further_rounds(store: Store) -> Iterator[list[TrialOrder]]:
+    """For a round job on this machine, which goes on by itself for as long as nothing but rounds is due."""
+    number = 1 + len(list(store.stage_graph(0).parent.glob("*.json")))
+    if not store.waiting(number).exists():
+        return
+    everything: Agenda = pickle.loads(read_sealed(store.waiting(number)))
+    agenda, settled = everything, _ordered_records(store)
+    while agenda.specs:
+        plan = plan_agenda(agenda, store, settled)
+        if plan.checkouts or _unconverted(plan, store):
+            break
+        _write_orders_of(replace(plan, conversions=[]), store)
+        trials = [trial for round_ in plan.rounds for trial in round_order(round_)]
+        settled |= {trial.facts.name for trial in trials}
+        _announce(plan, store)
+        yield trials
+        agenda = replace(agenda, specs=_waiting(plan))
+    write_sealed(store.waiting(number), pickle.dumps(everything))  # with the identities that it has worked out
+
+
 def stage_next(number: int, store: Store) -> None:
     """Plan the waiting specs further, as they were when the run began."""
     agenda: Agenda = pickle.loads(read_sealed(store.waiting(number)))
-    rounds = store.order("round", "*")
-    orders = (read_order(order, list[TrialOrder]) for order in rounds.parent.glob(rounds.name))
-    settled = {trial.facts.name for order in orders for trial in order}
+    settled = _ordered_records(store)
     # Nothing is timed between two stages, so this is where revisions are checked out and built.
     while (plan := plan_agenda(agenda, store, settled)).checkouts:
         agenda.prepared |= {checkout.root: make_ready(checkout, store) for checkout in plan.checkouts}
     plan.hashes.save()
-    due = (
-        conversion
-        for conversion in plan.conversions
-        if not store.conversion_outcome(conversion_name(conversion.writing)).exists()
-    )
-    plan = replace(plan, conversions=list(due))
+    plan = replace(plan, conversions=_unconverted(plan, store))
     _write_stage(plan, store, number)
-    announce(store, {"planned": planned_trials(plan)})
+    _announce(plan, store)
     write_typed(store.stage_graph(number), _rounds_and_tables(plan, number))
+
+
+def _ordered_records(store: Store) -> set[str]:
+    rounds = store.order("round", "*")
+    orders = (read_order(order, list[TrialOrder]) for order in rounds.parent.glob(rounds.name))
+    return {trial.facts.name for order in orders for trial in order}
+
+
+def _unconverted(plan: Plan, store: Store) -> list[Conversion]:
+    return [due for due in plan.conversions if not store.conversion_outcome(conversion_name(due.writing)).exists()]
+
+
+def _waiting(plan: Plan) -> list[Spec]:
+    return [spec_plan.spec for spec_plan in plan.by_spec.values() if spec_plan.is_waiting]
+
+
+def _announce(plan: Plan, store: Store) -> None:
+    waiting = (spec_plan for spec_plan in plan.by_spec.values() if spec_plan.is_waiting)
+    questions = [[spec_plan.spec.name, *question] for spec_plan in waiting for question in spec_plan.questions]
+    announce(store, {"planned": planned_trials(plan), "questions": questions})
 
 
 def planned_trials(plan: Plan) -> dict[str, tuple[str, float | None, str]]:
@@ -186,6 +190,12 @@ def planned_trials(plan: Plan) -> dict[str, tuple[str, float | None, str]]:
 
 
 def _write_stage(plan: Plan, store: Store, stage: int = 0) -> None:
+    _write_orders_of(plan, store, stage)
+    if waiting := _waiting(plan):
+        write_sealed(store.waiting(stage + 1), pickle.dumps(replace(plan.agenda, specs=waiting)))
+
+
+def _write_orders_of(plan: Plan, store: Store, stage: int = 0) -> None:
     for damage in plan.damage:
         print(f"{store.trials}: {damage}", file=sys.stderr, flush=True)
     job_of = partial(_convert_job, stage)
@@ -195,9 +205,7 @@ def _write_stage(plan: Plan, store: Store, stage: int = 0) -> None:
         write_order(store.order("round", name), [trial for round_ in rounds for trial in round_order(round_)])
     for name, spec_plan in plan.by_spec.items():
         if not spec_plan.is_waiting:
-            write_typed(store.order("table", name), table_order(spec_plan))
-    if waiting := [spec_plan.spec for spec_plan in plan.by_spec.values() if spec_plan.is_waiting]:
-        write_sealed(store.waiting(stage + 1), pickle.dumps(replace(plan.agenda, specs=waiting)))
+            write_typed(store.order("table", name), _whole_table_order(spec_plan))
 
 
 def _clear_up(plan: Plan, store: Store) -> None:

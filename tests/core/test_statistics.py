@@ -5,7 +5,7 @@ import pytest
 from scipy import stats as scipy_stats
 
 from benchlib.core import stats
-from benchlib.core.order import shuffled_order
+from benchlib.plan.rounds import shuffled_order
 from benchmarks.error_rates import DRIFTS, simulate
 
 A, B = [10.0, 11.0, 12.5, 9.5, 10.2], [20.0, 23.0, 24.0, 21.5, 19.0]

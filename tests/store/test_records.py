@@ -5,13 +5,13 @@ import json
 import pytest
 from project import CHECKOUT
 
+from benchlib.plan.model import table_order
 from benchlib.plan.planner import make_plan
 from benchlib.results.tables import write_tables
 from benchlib.spec.load import load_specs
 from benchlib.store.manifests import read_manifest
 from benchlib.store.paths import Store
 from benchlib.store.records import read_record
-from benchlib.workflow.staging import table_order
 
 
 def test_a_record_of_format_1_gives_its_tables(project):

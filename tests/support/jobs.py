@@ -3,16 +3,19 @@
 import json
 import subprocess
 import sys
+from itertools import chain
 from pathlib import Path
 
 from benchlib.plan.planner import make_plan
 from benchlib.results.tables import write_tables
 from benchlib.run.conversion import run_conversions
-from benchlib.run.round import run_round
+from benchlib.run.round import run_rounds
 from benchlib.spec.load import load_specs
 from benchlib.store.files import read_json
+from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store
-from benchlib.workflow.staging import round_order, table_order, write_orders
+from benchlib.store.typed import read_typed
+from benchlib.workflow.staging import further_rounds, round_order, write_orders
 
 
 def start(project, *assignments, **options):
@@ -38,6 +41,6 @@ if __name__ == "__main__":
     write_orders(plan, store)
     for origin in dict.fromkeys(each.origin for each in plan.conversions):
         run_conversions([each for each in plan.conversions if each.origin == origin], store)
-    run_round([trial for each in plan.rounds for trial in round_order(each)], store)
-    write_tables(table_order(plan.by_spec["spec"]), store)
+    run_rounds(chain([[trial for each in plan.rounds for trial in round_order(each)]], further_rounds(store)), store)
+    write_tables(read_typed(store.order("table", "spec"), TableOrder), store)
     print(json.dumps(read_json(store.manifest("spec"))))

@@ -1,0 +1,131 @@
+"""Rounds go on until each verdict is settled. The programs log their calls, and print a cost that follows from them."""
+
+import json
+import math
+import shlex
+from collections import Counter
+
+import pytest
+
+# Its noise alternates between rounds, so every mean over an even number of them is exact.
+COST = """
+n=$(grep -c "^$1$" "$CALLS"); echo "$1" >>"$CALLS"
+case $1 in
+  base|same) cost=1000;;
+  double) cost=$((2000 + 10 * (n % 2)));;
+  close) cost=$((1030 + 40 * (n % 2)));;
+  edge) cost=$((1000 + 40 * (n % 2)));;
+  quick) cost=$((500 + n % 2));;
+  quicker) cost=$((465 + 20 * (n % 2)));;
+  flaky) [ "$n" = 6 ] && exit 1; cost=$((1000 + 40 * (n % 2)));;
+esac
+echo "{\\"cost\\": $cost}"
+"""
+
+
+@pytest.fixture
+def calls(project, tmp_path, monkeypatch):
+    project.write("cost.sh", COST)
+    (log := tmp_path / "calls").touch()
+    monkeypatch.setenv("CALLS", str(log))
+    return lambda: Counter(log.read_text().split())
+
+
+def write(project, rivals, compare="", more=""):
+    project.write(
+        "spec.yaml",
+        'kind: command\ncommand: [sh, cost.sh, "{who}"]\nmetric: {name: cost, better: lower}\n'
+        f"matrix: {{who: [{rivals}]}}\ncompare: {{axis: who{compare}}}\n{more}",
+    )
+
+
+def outcome(project):
+    return {who: (row["verdict"], int(row["n"])) for who, row in project.headline("cost", "who").items()}
+
+
+def carry_on(project, spec="spec"):
+    return json.loads((project.folder / f"results/.state/tables/{spec}.json").read_text())["carry_on"]
+
+
+def test_settled_rivals_leave_and_a_finished_spec_measures_nothing(project, calls):
+    write(project, "base, double, same, close", ", fail_if: faster")
+    output = project.run()
+    found = outcome(project)
+    assert (found["double"][0], found["same"][0], found["close"][0]) == ("slower", "equivalent", "slower")
+    assert found["double"][1] < 8 and 10 <= found["same"][1] < 13 and 8 < found["close"][1] < 20
+    assert found["base"][1] == max(rounds for _, rounds in found.values())
+    assert calls() == {who: rounds for who, (_, rounds) in found.items()}
+    row = project.headline("cost", "who")["close"]
+    assert 1.02 < float(row["ratio_low"]) < 1.05 < float(row["ratio_high"]) and not row["note"]
+    assert "so far" in output and not carry_on(project)
+
+    before = calls()
+    assert project.plan()["to_run"] == 0
+    project.run_warm()
+    assert calls() == before and outcome(project) == found
+    project.call_warm("clean", "--trials", "spec.yaml")
+    assert not project.records()
+
+
+def test_a_settled_rival_stays_while_it_may_be_the_leader(project, calls):
+    write(project, "base, quick, quicker")
+    project.run_warm()
+    found = outcome(project)
+    assert found["base"][1] == 5 and found["quick"] == found["quicker"] and found["quick"][1] > 6
+    (contest,) = json.loads((project.folder / "results/.state/tables/spec.json").read_text())["choices"]
+    assert [other["standing"] for other in contest["others"]] == ["slower", "slower"]
+
+
+def test_the_printed_command_carries_on_and_a_fresh_run_drops_all_earlier_rounds(project, calls):
+    write(project, "base, edge", ", max_seconds: 2")
+    output = project.run_warm()
+    verdict, rounds = outcome(project)["edge"]
+    assert verdict == "inconclusive" and carry_on(project) in output
+    kept = project.records()
+
+    words = shlex.split(carry_on(project))
+    words[words.index("--more") + 1] = "1"
+    project.call_warm(*words[1:])
+    longer = outcome(project)["edge"][1]
+    assert longer > rounds and calls()["edge"] == longer and kept.items() <= project.records().items()
+    assert project.plan()["to_run"] == 0
+    project.run_warm()
+    assert outcome(project)["edge"][1] == longer
+
+    project.run_warm("spec.yaml", "--fresh", "--set", "compare.max_seconds=0.001")
+    project.run_warm("spec.yaml", "--set", "compare.max_seconds=0.001")
+    assert outcome(project)["edge"][1] == 5 and calls()["edge"] == longer + 5
+
+
+@pytest.mark.parametrize(
+    ("compare", "more", "rounds"), [("", "repeats: 6", 6), (", max_seconds: 0.001", "", 5)], ids=["repeats", "costly"]
+)
+def test_a_fixed_number_of_rounds_has_students_interval(project, calls, compare, more, rounds):
+    from scipy import stats
+
+    write(project, "base, edge", compare, more)
+    project.run_warm()
+    assert outcome(project)["edge"] == ("inconclusive", rounds)
+    logs = [math.log(1 + 0.04 * (turn % 2)) for turn in range(rounds)]
+    high = stats.ttest_1samp(logs, 0).confidence_interval().high
+    assert float(project.headline("cost", "who")["edge"]["ratio_high"]) == pytest.approx(math.exp(high))
+
+
+def test_a_failure_in_a_later_round_ends_its_rounds_and_is_retried(project, calls):
+    write(project, "base, flaky", ", max_seconds: 600")
+    project.run_warm(status=1)
+    assert calls()["flaky"] == 7
+    assert project.plan()["to_run"] == 1
+
+
+def test_a_race_keeps_its_rounds_only_when_it_carries_on(project, calls):
+    race = ["race", "sh cost.sh base", "sh cost.sh edge", "--set", "metric={name: cost, better: lower}"]
+    project.call_warm(*race, "--set", "compare.max_seconds=2")
+    first, words = calls()["edge"], shlex.split(carry_on(project, "race"))
+    words[words.index("--more") + 1] = "1"
+    project.call_warm(*words[1:])
+    assert len(project.table("trials", "race")) == calls().total() > 2 * first
+    project.call_warm(*race, "--set", "compare.max_seconds=0.001")
+    assert len(project.table("trials", "race")) == 10 and not project.report.exists()
+    project.call_warm("report")
+    assert "cost.sh edge" in project.report.read_text()
