@@ -22,7 +22,7 @@ def finished_spec(folder: Path, trials: int) -> Path:
     real = read_json(next(store.trials.glob("*.json")))
     workers = list(range(1, min(trials // 20, 10) + 1))
     matrix = {"loader": list("abcd"), "workers": workers, "batch": list(range(1, trials // 20 // len(workers) + 1))}
-    path.write_text(command + f"matrix: {matrix}\ncompare: {{axis: loader}}")
+    path.write_text(command + f"matrix: {matrix}\ncompare: {{axis: loader}}\nrepeats: 5")
     for order in map(round_order, make_plan(load_specs([path]), store).rounds):
         for trial in order:
             facts, settings = trial.facts, trial.task.settings

@@ -6,5 +6,4 @@ epochs: 6
 matrix:
   loader: [pytorch, webdataset]
   workers: [0, 2]
-repeats: 5
 compare: {axis: loader, baseline: pytorch}

@@ -13,8 +13,6 @@ command:
 matrix:
   level: [1, 6]
 
-# Each repeat runs the rivals once, each in a fresh process.
-repeats: 5
-
 # The question to answer. Differences within the tolerance count as equivalent.
+# The rivals run in rounds until it is settled, unless `repeats` fixes their number.
 compare: {axis: level, baseline: 1, tolerance: 0.02}

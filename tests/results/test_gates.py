@@ -114,7 +114,7 @@ def test_a_count_is_judged_on_all_trials_where_the_sides_have_unlike_numbers(pro
     assert re.search("tripped: .* misses", output)
 
 
-def test_a_pilot_fixes_the_rounds_and_counts_in_no_result(project):
+def test_a_precision_goal_ends_the_rounds_once_it_is_met(project):
     project.write(
         "noisy.sh",
         """
@@ -137,10 +137,9 @@ def test_a_pilot_fixes_the_rounds_and_counts_in_no_result(project):
         """,
     )
     output, row = project.run(), project.headline("ms", "side")["new"]
-    # Logs that spread by 0.084 in five rounds may truly spread by 0.131, and then six rounds give ±15%.
-    assert (len(project.table("search")), row["n"], row["verdict"]) == (10, "6", "inconclusive")
-    assert "meets the goal" in output
-    assert 180 < int(row["repeats_needed"]) < 240
+    # Logs of ±0.077 give ±0.146 after seven rounds, and ±0.107 after nine. They come in twos after the first five.
+    assert (row["n"], row["verdict"]) == ("9", "inconclusive") and "meets the goal" in output
+    assert 1.1 < float(row["ratio_high"]) / float(row["ratio"]) < 1.15
     assert project.plan()["to_run"] == 0
 
 
