@@ -42,7 +42,13 @@ def hold_to_equal_results(order: TableOrder, measured: list[Measured], store: St
         if not reference:
             _mark(rival, _OTHER_INPUTS)
         elif reference is not rival:
-            hold_to(rival, reference, (store, store), reference.name, is_binding=bool(comparison))
+            hold_to(
+                rival,
+                reference,
+                (store, store),
+                "its baseline" if comparison else reference.name,
+                is_binding=bool(comparison),
+            )
 
 
 def hold_to(rival: Measured, reference: Measured, stores: tuple[Store, Store], name: str, is_binding: bool) -> None:

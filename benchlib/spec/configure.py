@@ -189,9 +189,9 @@ class Configurer:
             return f"{head}.{name}", self._read(node, declared[name].schema, key)
         if component not in registry.builtin(parent.family):
             return str(key), self._read(node, _ANYTHING, key)
-        return str(key), self._reject(key, lambda: self._no_such_option(head, parent.family or "", component, name))
+        return str(key), self._reject(key, lambda: self._no_such_option(parent.family or "", component, name))
 
-    def _no_such_option(self, setting: str, family: str, component: str, name: str) -> str:
+    def _no_such_option(self, family: str, component: str, name: str) -> str:
         declared = component_options(family, component)
         fix = "move it to the top level" if name in self._kind.options else suggestion(name, declared)
         if not fix.endswith(("?", "level")):
@@ -200,7 +200,7 @@ class Configurer:
             ):
                 fix += f", or give it to {owner} alone, as in {{name: {owner}, {name}: …}}"
             else:
-                fix += f", or name a {setting} of your own that takes it, as file.py:name or module:name"
+                fix += ", or name one of your own that takes it, as file.py:name or module:name"
         return f"{component} has no option `{name}`; {fix}"
 
     def _place(self, name: str, cell: Cell) -> Place:

@@ -54,7 +54,7 @@ def test_functions_of_a_script_race_and_are_measured_again_when_anything_changes
     printed = python(project, "script.py", "0", "20", "run")
     assert printed.startswith("False\n9\n`<b>new</b>` is ")
     answer, html = printed.split("<div")
-    assert "it returns another result than variant=old" in answer and "remembered" not in answer
+    assert "it returns another result than its baseline" in answer and "remembered" not in answer
     assert "&lt;b&gt;new&lt;/b&gt;</td>" in html and "<b>new" not in html and ">faster</td>" in html
 
     def to_run(*arguments):

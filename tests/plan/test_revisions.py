@@ -115,7 +115,7 @@ def test_a_function_is_imported_from_its_revision_and_gets_no_such_setting(repos
         "marks/bench.py", "import sums\ndef inputs(): return (1,)\ndef answer(x): return x * sums.ANSWER\n"
     )
     repository.write("lib/sums.py", "ANSWER = 2\n")
-    assert "it returns another result than revision=main" in repository.run_warm("marks/spec.yaml", status=1)
+    assert "it returns another result than its baseline" in repository.run_warm("marks/spec.yaml", status=1)
 
 
 @pytest.mark.slow

@@ -195,6 +195,20 @@ def test_a_mistake_gets_its_line_and_a_fix(project, text, line, words):
     assert all(re.match(r"spec\.yaml:\d+: .+; .+", each) for each in found), found
 
 
+@pytest.mark.parametrize(
+    ("written", "advice", "mended"),
+    [
+        ("adamw, fused: true", "of your own that takes it, as file.py:name or module:name", "torch.optim:AdamW"),
+        ("adamw, momentum: 0.5", "as in {name: sgd, momentum: …}", "sgd"),
+    ],
+)
+def test_the_advice_for_an_option_that_a_component_lacks_works(project, written, advice, mended):
+    project.write("spec.yaml", f"kind: step\nmodel: paradnn-fc\noptimizer: {{name: {written}}}")
+    assert advice in project.quick("check", "spec.yaml", status=2)
+    project.edit("spec.yaml", "adamw", mended)
+    project.quick("check", "spec.yaml")
+
+
 def test_every_mistake_of_every_spec_is_reported_at_once(project):
     project.write("other.yaml", "kind: command\ncommand: []")
     text = DIGITS + "wokers: 2\nrepeats: many\nmatrix:\n  batch_size: [0, 4]\n  epochs: []\ncompare: {axis: size}"

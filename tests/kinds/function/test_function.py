@@ -328,7 +328,7 @@ def test_a_rival_with_another_result_is_invalid_in_the_answer_and_fails_a_gate(p
     assert [name for name, row in rows.items() if row["verdict"]] == ["honest", "rounded"]
     assert "That leaves out 4 without full, valid results" in printed and "set `equal_results: false`" in printed
     answer = benchlib.load(project.folder / "spec.yaml").results(project.folder).answer
-    assert "it returns another result than variant=honest: their numbers differ by" in answer
+    assert "it returns another result than its baseline: their numbers differ by" in answer
 
     gate = ["spec.yaml", "--set", "compare.fail_if=slower", "--set", "compare.tolerance=0.99"]
     printed = project.run_warm(*gate, "--set", "result_tolerance=0.01", status=1)

@@ -125,6 +125,7 @@ def test_the_roofline(ran, rows):
     ceiling = min(gemm["peak_tflops"], gemm["flops_per_byte"] * float(rows["gemm"]["peak_gb_per_s"]) / 1000)
     assert float(rows["gemm"]["roofline_share"]) == pytest.approx(gemm["tflops"] / ceiling)
     assert rows["all-reduce"]["roofline_share"] == "" and rows["all-reduce"]["bus_gb_per_s"]
+    assert "invalid" in {failure["status"] for failure in ran.answer()["failures"]}
     with browse(ran.report) as page:
         assert page.inner_text("body").count("FLOP for each byte") == 3  # one for each precision
         assert page.complaints == []

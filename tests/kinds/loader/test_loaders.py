@@ -36,7 +36,7 @@ def test_both_loaders_deliver_the_real_digits(tmp_path):
     assert [each["format"] for each in project.plan()["conversions"]] in (["files", "tar"], ["tar", "files"])
     project.run()
     records = project.records().values()
-    assert len(records) == 4
+    assert len(records) == 4 and project.verdicts() == ["inconclusive"] * 2
     for record in records:
         assert (record["status"], set(record["checks"]), record["unchecked"]) == ("ok", ALL_CHECKS, {})
         series, metrics = record["series"], record["metrics"]

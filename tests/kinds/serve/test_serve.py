@@ -41,6 +41,7 @@ def test_settings_of_the_server_are_rivals(rivals):
 
 
 def test_the_report_draws_throughput_against_latency(rivals):
+    assert [row["settings"]["pace"] for row in rivals.answer()["comparisons"]] == ["100"] * 2
     with browse(rivals.report) as page:
         drawn = page.locator(".chart", has_text="ms to the first token").text_content()
         assert all(text in drawn for text in ("output tokens a second", "pace=100", "concurrency=4"))

@@ -104,6 +104,7 @@ def test_ranks_share_a_batch_or_add_to_it_and_their_traces_are_merged(project):
         "a global batch of 12, and the baseline with 6"
         in project.headline("seconds_per_batch", "scaling")["weak"]["note"]
     )
+    assert "`results/spec/profile.csv`" in project.answer()["answer"] and project.verdicts() == ["inconclusive"]
     events = json.loads(next(project.folder.glob("results/traces/*.json")).read_text())["traceEvents"]
     assert [each["args"]["name"] for each in events if each["ph"] == "M"] == ["rank 0", "rank 1"]
     # No rank can finish an all-reduce before the other has begun it, so on one clock they overlap.

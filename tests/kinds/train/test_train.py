@@ -61,6 +61,7 @@ def test_a_run_that_misses_or_diverges_is_shown_and_has_no_time(known):
     for row in list(known.headline("seconds_to_quality", "configuration").values())[1:]:
         assert row["value"] == row["ratio"] == "" and "1 of 1 runs missed the target" in row["note"]
     assert known.output.count("missed the quality target in 1 of 1 runs") == 2
+    assert [row["ratio"] for row in known.answer()["comparisons"]] == [None, None]
 
 
 @pytest.mark.parametrize("change", ["quality=0.94", "quality=94%", "quality=94.0 %", "quality_metric=top1Accuracy"])
