@@ -128,7 +128,7 @@ class Sampler:
         for moves_left in count(settling.MOST_MOVES, -1):
             while self._progress() < 1:
                 yield self._next_turn(self._turns) if self._turns else size
-            drift, start = settling.drift(timing.paces, timing.timed_from), len(timing.blocks)
+            drift, is_rest_usable = settling.drift(timing.paces, timing.timed_from), False
             if self._turns:  # all rivals begin again, or none
                 self._update_pace()
                 if self._turns.finish(bool(drift), self._make_untimed, self._pace, self._min_seconds):
@@ -142,8 +142,7 @@ class Sampler:
                 if is_outgrown:
                     size = yield from self._warm_up(_WARM_UP_SHARE)
                 is_rest_usable = drift == settling.UNSETTLED and not (is_outgrown or self._pass_calls)
-                start = settled if is_rest_usable else len(timing.blocks)
-            self._time_from(start)
+            self._time_from(settled if is_rest_usable else len(timing.blocks))
         timing.caveats += [drift] if drift else []
 
     def _block_seconds(self, warm_up_share: float) -> float:

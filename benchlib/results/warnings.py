@@ -8,6 +8,7 @@ from statistics import fmean, geometric_mean, median
 from benchlib.core import stats
 from benchlib.core.stats import FEWEST_FOR_VERDICT
 from benchlib.core.tasks import OFF_CLOCK
+from benchlib.core.turns import CORE_WAIT
 from benchlib.results.measured import Measured, Values
 
 _BUSY_CORES = 0.3
@@ -18,6 +19,9 @@ _CONTENDERS = {
     "then `benchlib clean --trials SPEC` and run again",
     "stolen_cpu_seconds": "the host gave this virtual machine's CPUs to others; use a dedicated one, or more `repeats`",
 }
+_CORRECTED = (
+    "other processes were using the CPUs; the wait for a core is not in the times, but shared caches may lengthen them"
+)
 _FEWEST_ROUNDS, _LEAST_DRIFT, _DRIFT_ALPHA = 4, 0.05, 0.02
 # A trial stands apart if it is this factor from the median, and this many median deviations too.
 _LEAST_FACTOR, _LEAST_DEVIATIONS = 1.25, 10
@@ -30,7 +34,8 @@ def contention(measured: Measured) -> Iterator[str]:
         seen = [(run.metrics[metric], run.duration_seconds - run.metrics.get(OFF_CLOCK, 0)) for run in watched]
         seen.append((sum(taken for taken, _ in seen), sum(seconds for _, seconds in seen)))
         if any(taken >= max(_BUSY_CORES * seconds, _LEAST_SECONDS) for taken, seconds in seen):
-            yield warning
+            is_corrected = all(CORE_WAIT in record.observed for record in measured.valid)
+            yield _CORRECTED if measured.valid and is_corrected and metric == "other_cpu_seconds" else warning
 
 
 def earlier_failures(measured: Measured) -> Iterator[str]:

@@ -153,6 +153,25 @@ def test_energy_covers_only_a_trials_own_turns(tmp_path, monkeypatch):
     assert outcome.metrics["cpu_watts"] == pytest.approx(10, rel=0.1)
 
 
+def test_the_machines_counters_are_shared_out_by_time_over_short_turns(monkeypatch):
+    counts = telemetry.probes.Host.counts
+    monkeypatch.setattr(telemetry.probes.Host, "counts", lambda host: counts(host) | {"seconds": time.perf_counter()})
+    monkeypatch.setattr(Tree, "pids", lambda _: [])
+    recording, tree = telemetry.Recorder([]), Tree()
+    with recording.beside(tree, None):
+        for turn in range(21):
+            time.sleep(0.002)
+            with tree.lock:
+                tree.park()
+                recording.begin_gap(is_short=0 < turn < 20)
+            time.sleep(0.02)
+            with tree.lock:
+                recording.end_gap(is_last=turn == 20)
+                tree.end_gap()
+    own_seconds = recording.samples[-1].moment - recording.samples[0].moment
+    assert recording.totals["seconds"] == pytest.approx(own_seconds, abs=0.1)
+
+
 def test_a_quota_and_too_many_workers_for_it(tmp_path, monkeypatch):
     monkeypatch.setattr(cgroups, "_folders", lambda _: [(tmp_path / "absent", False), (tmp_path, False)])
     (tmp_path / "cpu.max").write_text("50000 100000")

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import time
 from itertools import groupby, pairwise
-from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
 
@@ -15,7 +14,7 @@ import pytest
 from project import CHECKOUT, wait_until
 
 from benchlib.components import registry
-from benchlib.core.turns import TurnCommand, TurnRules, TurnStatus
+from benchlib.core.turns import CORE_WAIT, WHOLE_SINCE, TurnCommand, TurnRules, TurnStatus
 from benchlib.measure import turns as alone
 from benchlib.measure.timing import Block, time_blocks
 from benchlib.run.turns import NO_ROOM, InterleavedRound
@@ -101,7 +100,7 @@ def test_work_that_mostly_waits_is_timed_whole(project):
 
 
 OWN = """
-import ctypes, fcntl, socket, time
+import ctypes, fcntl, socket, threading, time
 compiled = ctypes.CDLL("./limit.so")
 
 def plain():
@@ -120,6 +119,20 @@ def locking(held=open("lock", "w")):
 def reading():
     return open("own.py").read() and plain()
 
+def lumpy(calls=[0]):
+    # Half as much again as `plain`.
+    calls[0] += 1
+    for _ in range(6 if calls[0] % 10 == 0 else 1):
+        plain()
+
+def threaded():
+    (thread := threading.Thread(target=plain)).start()
+    thread.join()
+
+def threaded_later(began=[]):
+    began or began.append(time.thread_time())
+    return plain() if time.thread_time() < began[0] + 0.12 else threaded()
+
 def listening(held=[]):
     held or held.append(socket.socket(socket.AF_UNIX)) or held[0].bind(b"\\0" + __file__.encode()[-90:])
     return plain()
@@ -132,12 +145,12 @@ void limit(void) { static double due; if (due < now() - 0.04) due = now() - 0.04
 """
 
 
-def own_functions(project, axis, lines=""):
+def own_functions(project, axis, lines="", **options):
     project.write("own.py", OWN)
     subprocess.run(["gcc", "-shared", "-fPIC", "-olimit.so", project.write("limit.c", LIMIT)], cwd=project.folder)
     rivals = f"matrix: {{{axis}}}\ncompare: {{axis: {axis.partition(':')[0]}}}"
     project.write("spec.yaml", f"kind: function\nmin_seconds: 0.2\nrepeats: 1\ntimeout: 20\n{rivals}\n{lines}")
-    jobs.measure(project)
+    jobs.measure(project, **options)
     records = by(project, axis.partition(":")[0])
     assert [record["reason"] for record in records.values()] == ["", ""]
     return records
@@ -151,6 +164,32 @@ def test_compiled_code_that_goes_by_the_clock_gets_its_own_time_and_soon(project
 
 def test_code_that_merely_reads_the_clock_takes_turns(project):
     assert timings(own_functions(project, "function: [own.py:plain, own.py:stamped]")) == {"in turns"}
+
+
+def test_work_on_one_thread_takes_short_turns_and_keeps_its_lumps_but_not_its_wait_for_a_core(project):
+    def on_one_core():
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+
+    with subprocess.Popen(["sh", "-c", "while :; do :; done"], preexec_fn=on_one_core) as busy:
+        try:
+            records = own_functions(project, "function: [own.py:plain, own.py:lumpy]", preexec_fn=on_one_core)
+        finally:
+            busy.kill()
+    plain, lumpy = records["own.py:plain"], records["own.py:lumpy"]
+    assert lumpy["metrics"]["seconds_per_call"] / plain["metrics"]["seconds_per_call"] == pytest.approx(1.5, rel=0.15)
+    for record in records.values():
+        assert CORE_WAIT in record["observed"] and record["metrics"]["cpu_cores"] > 0.8
+        assert len(record["series"]["seconds_per_call"]) > 15  # turns of 20 ms would be ten
+
+
+def test_one_rival_with_threads_leaves_all_their_wait_for_a_core(project):
+    records = own_functions(project, "function: [own.py:plain, own.py:threaded]", "turns: true")
+    assert not any(CORE_WAIT in record["observed"] for record in records.values())
+
+
+def test_threads_that_start_after_the_warm_up_rule_turns_out(project):
+    records = own_functions(project, "function: [own.py:plain, own.py:threaded_later]")
+    assert timings(records) == {"whole"} and all(WHOLE_SINCE in record["observed"] for record in records.values())
 
 
 @pytest.mark.parametrize("name", ["locking", "reading", "listening"])
@@ -296,17 +335,19 @@ class Patient:
         return True
 
 
-@pytest.mark.parametrize("period", [2, 3, 4, 5])
-def test_untimed_calls_hide_no_periodic_work(period):
+@pytest.mark.parametrize("is_short", [False, True])
+@pytest.mark.parametrize("period", [2, 3, 4, 5, 11, 12])
+def test_untimed_calls_hide_no_periodic_work(period, is_short):
+    unit = 0.0001 if is_short else 0.01
     made = 0
 
     def block(calls):
         nonlocal made
-        seconds = sum(0.01 + 0.01 * period * (number % period == 0) for number in range(made, made + calls))
+        seconds = sum(unit + unit * period * (number % period == 0) for number in range(made, made + calls))
         made += calls
         return Block(calls, seconds, seconds, seconds, 0)
 
-    assert time_blocks(block, 60, 1, Patient()).seconds == pytest.approx(0.02, rel=0.03)
+    assert time_blocks(block, 20_000 * unit, 1, Patient(is_short)).seconds == pytest.approx(2 * unit, rel=0.03)
 
 
 class FakeHandle:
@@ -404,22 +445,28 @@ def test_a_loader_that_may_wait_takes_no_turns(project, lines, why):
     assert why in registry.kind("loader").needs(spec.configurations[0].settings, project.folder).why_whole
 
 
-def commands(project, script, lines="turns: true"):
+def commands(project, script, repeats=2):
+    """The records of the last round."""
     project.write("work.py", script)
     command = f"command: ['{sys.executable}', -S, work.py, '{{seconds}}']"
-    rivals = "matrix: {seconds: [0.4, 0.8]}\ncompare: {axis: seconds}\nrepeats: 1"
-    project.write("spec.yaml", f"kind: command\n{command}\n{rivals}\n{lines}")
+    rivals = f"matrix: {{seconds: [0.3, 0.5]}}\ncompare: {{axis: seconds}}\nrepeats: {repeats}"
+    project.write("spec.yaml", f"kind: command\n{command}\n{rivals}\nturns: true")
     jobs.measure(project)
-    return by(project, "seconds")
+    records = list(project.records().values())
+    assert {record["observed"]["timing"] for record in records if record["repeat"] == 1} == {"whole"}
+    return {record["settings"]["seconds"]: record for record in records if record["repeat"] == repeats}
 
 
-def test_commands_take_turns_only_when_asked(project):
-    assert timings(commands(project, BURN, "")) == {"whole"}
-    for each in Path(project.folder, "results/trials").iterdir():
-        each.unlink()
+def test_turns_that_proved_unsound_for_a_command_are_not_tried_again(project):
+    commands(project, "import time\nopen('runs', 'a').write('.')\ntime.sleep(0.15)", repeats=3)
+    assert len((project.folder / "runs").read_text()) == 2 * (1 + 2 + 1)
+
+
+def test_commands_run_once_a_round_and_take_turns_after_the_first(project):
     # Each notes the longest time for which it did not run.
     script = """
         import sys, time
+        open("runs", "a").write(".")
         last, gaps = time.perf_counter(), 0
         while time.process_time() < float(sys.argv[1]):
             last, before = time.perf_counter(), last
@@ -432,7 +479,8 @@ def test_commands_take_turns_only_when_asked(project):
         if each["observed"]["timing"] == "whole":  # the machine was busier during the first, whole run
             assert "far less time in turns" in " ".join(each["warnings"])
         else:
-            assert gaps > 0.2 and float(seconds) <= each["metrics"]["seconds"] < whole - 0.6 * gaps
+            assert (project.folder / "runs").read_text() == "...."
+            assert gaps > 0.15 and float(seconds) <= each["metrics"]["seconds"] < whole - 0.6 * gaps
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Running epochs on the clock."""
+"""Running epochs on the clock, with the page cache as the spec asks."""
 
 import ctypes
 import gc
@@ -28,14 +28,18 @@ from benchlib.ml.loading.consumers import Consumer
 from benchlib.ml.loading.opening import Opener
 from benchlib.ml.loading.tally import Audit, Delivery, Tally, audit, blocks_of
 
-# Cutting a loader's epochs into turns. A turn ends between two batches, and the workers are frozen where they are.
 # A switch costs a loader with workers some 7 ms on its clock. Turns of 50 ms made it 14% slower than it is.
 _TURN_SECONDS = 0.2
 # A library may page in some of its code.
 _NEGLIGIBLE_READ_BYTES = 1 << 20
+_SMOKE_BATCHES = 8
+# A loader is serial if the thread that iterates had this share of both the epoch's time and its CPU time.
+_SERIAL_SHARE = 0.95
 
 
-class Pacer:
+class _Pacer:
+    """Cuts epochs into turns, between two batches. They go by the clock, since batches come in bursts."""
+
     def __init__(self, turns: Turns, source: Source, bound: int | None, epochs: int) -> None:
         batches = math.ceil((source.samples or 1) / (source.batch_size or 1))
         self._turns, self._expected, self._taken = turns, epochs * min(batches, bound or batches), 0
@@ -61,7 +65,6 @@ class Pacer:
         self._turns.wait(TurnStatus(1, objection=objection))
 
 
-# Putting files into the page cache, and taking them out.
 def warm(folder: Path) -> None:
     for stream in _opened(folder):
         while stream.read(1 << 20):
@@ -92,11 +95,6 @@ def unmap(folder: Path, has_links: bool = False) -> None:
         if (name.startswith(prefix) or name in linked) and not re.match(".w.p", permissions):
             start, end = (int(address, 16) for address in span.split("-"))
             ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
-
-
-_SMOKE_BATCHES = 8
-# A loader is serial if the thread that iterates had this share of both the epoch's time and its CPU time.
-_SERIAL_SHARE = 0.95
 
 
 @dataclass
@@ -173,7 +171,7 @@ def run_epochs(
     run = Run(source, bound, max(group.gather(source.startup_seconds)))
     seed_libraries(task.seed)
     epochs = 1 if task.smoke else task.settings["epochs"]
-    pacer = Pacer(turns, source, bound, epochs) if turns and turns.wait(TurnStatus()) == TurnCommand.GO else None
+    pacer = _Pacer(turns, source, bound, epochs) if turns and turns.wait(TurnStatus()) == TurnCommand.GO else None
     for number in range(epochs):
         if number and opener.for_each_epoch:
             close(source)
@@ -236,7 +234,7 @@ def _lap(
     consumer: Consumer,
     wait_for_peers: Callable[[], None],
     on_first_batch: Callable[[], None],
-    pacer: Pacer | None,
+    pacer: _Pacer | None,
 ) -> Lap:
     """From starting the workers to the end of the iteration, and of the last step."""
     arrivals, ends = list[float](), list[float]()

@@ -24,7 +24,6 @@ _DEVICE = re.compile(r"/dev/(?!null|u?random|shm/)")
 def serve(descriptor: int, folder: Path, modules: list[str]) -> list[str]:
     """Returns only in a trial's process, with its arguments."""
     cores, started_with = os.sched_getaffinity(0), set(sys.modules)
-    gc.disable()  # imports make few cycles, and many objects to search for them
     preload(modules)
     preload(["numpy.random"] if "numpy" in sys.modules else [])  # each trial would, to seed it
     if flaw := _flaw(cores, [sys.modules[name] for name in sys.modules.keys() - started_with]):

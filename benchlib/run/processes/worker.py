@@ -4,6 +4,7 @@ python -P worker.py MODULE:FUNCTION TASK OUTCOME IMPORTS    does one task
 python -P worker.py serve DESCRIPTOR FOLDER MODULE...       forks for each
 """
 
+import gc
 import importlib
 import importlib.util
 import json
@@ -11,6 +12,9 @@ import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
+
+if sys.argv[1:2] == ["serve"]:
+    gc.disable()  # imports make few cycles, and many objects to search for them
 
 if "benchlib" not in sys.modules:
     # The spec may name an interpreter without benchlib. Adding ours to its path would bring our libraries too.
