@@ -40,6 +40,7 @@ def spec_json(findings: Findings) -> Json:
             for result, row in _measured(findings)
         ],
         "warnings": caveat_sentences(findings),
+        "carry_on": findings.manifest.carry_on or None,
         "smoke": findings.manifest.smoke,
     }
 
@@ -95,8 +96,8 @@ def _with_baselines(findings: Findings) -> Iterator[Json]:
         baseline = findings.baselines[rival.group_name]
         for metric in [findings.metric, *findings.watched]:
             row = rival.metric(metric) or Row(rival.key, metric, 0, notes=["no trial has this metric"])
-            sides = (result.labels | result.choice for result in (rival, baseline))
-            yield _comparison(*sides, metric, row.ratio, row.verdict, row.notes)
+            ours, theirs = (result.labels | result.choice for result in (rival, baseline))
+            yield _comparison(ours, theirs, metric, row.ratio, row.verdict, row.notes)
 
 
 def _between_commits(findings: Findings) -> Iterator[Json]:

@@ -101,11 +101,12 @@ def ratio_words(ratio: Estimate, verdict: str | None, better: str | None, agains
         return size(value, better, against, (low, high))
     if low <= 1 <= high and reach <= _WIDEST_WITHIN:
         return f"within ±{percent_up(reach)}{f' of {against}' * bool(against)}"
+    if low == high:
+        return size(value, better, against)
     ends = []
     for end, outwards in ((low, low < 1), (high, high >= 1)):
         number, sign, way = _scaled(end, end, better)
-        digits = 0 if number >= 10 else 1
-        ends.append((f"{_rounded(number, digits, outwards):,g}{sign}", way))
+        ends.append((_end(number, int(number < 10), outwards).removesuffix(".0") + sign, way))
     (first, first_way), (last, last_way) = ends[::-1] if high < 1 else ends
     link = f" as {against}" * bool(against) if last_way.startswith("as ") else than
     return f"between {first}{f' {first_way}' * (first_way != last_way)} and {last} {last_way}{link}"
@@ -140,8 +141,14 @@ def size(ratio: float, better: str | None, against: str = "", ends: tuple[float,
     said = f"{figure(number) if number >= 1e15 else f'{number:,.{digits}f}'}{sign} {way}{link}"
     if not ends or near == far:
         return said
-    bounds = (_rounded(near, digits, is_up=False), _rounded(far, digits, is_up=True))
-    return f"{said} ({' to '.join(f'{end:,.{digits}f}{sign}' if end < 1e15 else f'{end:.3g}×' for end in bounds)})"
+    # The near end must not be rounded down to no difference at all.
+    small = (near < 10) + (near < 1.1) if sign == "×" else int(near < 1)
+    bounds = [_end(near, max(digits, small), is_up=False), _end(far, digits, is_up=True)]
+    return f"{said} ({bounds[0]}{sign} to {bounds[1]}{sign})"
+
+
+def _end(number: float, digits: int, is_up: bool) -> str:
+    return f"{_rounded(number, digits, is_up):,.{digits}f}" if number < 1e15 else f"{number:.3g}"
 
 
 def _scaled(ratio: float, like: float, better: str | None) -> tuple[float, str, str]:

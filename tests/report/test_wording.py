@@ -23,6 +23,8 @@ from benchlib.report.wording import ratio_words
         ((0.97, 1 / 1.0501, 1 / 1.0109), "inconclusive", "lower", "between 1% and 5.1% faster than old"),
         ((1.4, 1 / 1.201, 2.41), "inconclusive", "lower", "between 21% faster and 2.5× as slow as old"),
         ((1e300, 1e299, 1e301), "slower", "lower", "1e+300× as slow as old (1e+299× to 1e+301×)"),
+        ((12, 1.069, 140.2), "slower", "lower", "12× as slow as old (1.06× to 141×)"),
+        ((0.01, 0.01, 0.01), "inconclusive", "lower", "100× as fast as old"),
         ((1.4, None, None), "inconclusive", "lower", "about 40% slower than old (no interval)"),
     ],
 )
