@@ -48,7 +48,7 @@ def answer(findings: Findings) -> list[str]:
 
 def recommendation(findings: Findings) -> list[str]:
     """The opening, in as strong words as the trials allow. It is empty where the spec offers no choice."""
-    return _with_reservations(findings, _Opening(findings).sentences)
+    return with_reservations(findings, _Opening(findings).sentences)
 
 
 def explanation(findings: Findings) -> list[str]:
@@ -65,12 +65,7 @@ def explanation(findings: Findings) -> list[str]:
         said.append(max(diagnosed, key=lambda diagnosis: diagnosis.result.typical(findings.metric) or 0).sentence)
     said += [*details.most_influence(findings), *details.interpreters(findings), *details.profile_files(findings)]
     said += assurances(findings)
-    return said if opening.sentences else _with_reservations(findings, said)
-
-
-def gist(findings: Findings) -> list[str]:
-    """For the overview."""
-    return [*(recommendation(findings) or explanation(findings)[:1]), *watched(findings)]
+    return said if opening.sentences else with_reservations(findings, said)
 
 
 def watched(findings: Findings) -> Iterator[str]:
@@ -181,14 +176,14 @@ class _Opening:
         if not contest.best:
             need = f"{FEWEST_FOR_VERDICT} or more trials, all valid and on target"
             return f"nothing can be recommended: that takes {need}."
-        name = _entrant(findings, findings.by_key[contest.best], contest)
+        name = entrant(findings, findings.by_key[contest.best], contest)
         if not others and contest.unfit:
             fates = listed([f"{rival} {fate(result)}" for rival, result in _unfit(findings, contest, name)])
             return f"nothing can be recommended: {name} had no rival to beat, since {fates}."
         if not others:
             return f"use {name}: it is the default, and no trial showed a better."
         beaten, equal, unclear = (
-            [_entrant(findings, findings.by_key[other.key], contest) for other in others if other.standing == standing]
+            [entrant(findings, findings.by_key[other.key], contest) for other in others if other.standing == standing]
             for standing in ("slower", "equivalent", "inconclusive")
         )
         if not (equal or unclear) and others[0].lead:
@@ -207,7 +202,7 @@ class _Opening:
         return advice + _left_out([contest])
 
 
-def _with_reservations(findings: Findings, sentences: list[str]) -> list[str]:
+def with_reservations(findings: Findings, sentences: list[str]) -> list[str]:
     judged = [result for result in findings.results if result.row.ratio or not findings.comparison]
     is_unchecked = any(note.startswith(UNCOMPARED) for result in judged for note in result.row.notes)
     clauses = ["the results could not be checked for equality"] * is_unchecked
@@ -221,7 +216,7 @@ def _with_reservations(findings: Findings, sentences: list[str]) -> list[str]:
     return [first, *sentences[1:]]
 
 
-def _entrant(findings: Findings, result: Result, contest: Choice) -> str:
+def entrant(findings: Findings, result: Result, contest: Choice) -> str:
     left_out = {*contest.circumstances, *([TUNING] if findings.manifest.tuning else [])}
     return named(without(result.labels, *left_out, *findings.fixed_axes) | result.choice) or "the default"
 
@@ -229,7 +224,7 @@ def _entrant(findings: Findings, result: Result, contest: Choice) -> str:
 def _unfit(findings: Findings, contest: Choice, best: str) -> list[tuple[str, Result]]:
     """The rivals of a contest's one sound entrant, by name."""
     entrants = {
-        _entrant(findings, result, contest): result
+        entrant(findings, result, contest): result
         for result in findings.results
         if contest.circumstances.items() <= result.labels.items()
         and not (findings.manifest.tuning and result.labels[TUNING] == CARRIED)
@@ -245,7 +240,7 @@ def _left_out(contests: list[Choice]) -> str:
 def _tally(findings: Findings, contests: list[Choice]) -> str:
     """The winners, where there are too many circumstances to go through."""
     wins = Counter(
-        _entrant(findings, findings.by_key[contest.best], contest)
+        entrant(findings, findings.by_key[contest.best], contest)
         for contest in contests
         if contest.best and contest.others and all(other.standing == "slower" for other in contest.others)
     )
@@ -279,11 +274,11 @@ def _by_level(findings: Findings, told: set[Pair]) -> list[list[Result]]:
     found = defaultdict(list)
     for rival in findings.compared:
         if findings.pair_of(rival, findings.metric) not in told:
-            found[_level(findings, rival), findings.manifest.tuning and rival.labels[TUNING]].append(rival)
+            found[level(findings, rival), findings.manifest.tuning and rival.labels[TUNING]].append(rival)
     return sorted(found.values(), key=lambda rivals: min(_CLARITY[rival.verdict] for rival in rivals))
 
 
-def _level(findings: Findings, result: Result) -> str:
+def level(findings: Findings, result: Result) -> str:
     assert findings.comparison
     return named({findings.comparison.axis: result.labels[findings.comparison.axis]})
 
@@ -293,7 +288,7 @@ def _comparison(findings: Findings, rival: Result, metric: str, verdict: str | N
     baseline, row = findings.baselines[rival.group_name], rival.metric(metric)
     assert row
     better, what = (pace(findings), quantity(findings)) if metric == findings.metric else (None, metric)
-    names, ratio = (_level(findings, rival), _level(findings, baseline)), None if verdict else row.ratio
+    names, ratio = (level(findings, rival), level(findings, baseline)), None if verdict else row.ratio
     said = claim(*names, ratio, verdict or row.verdict, better, what)
     if metric != findings.metric and not verdict:  # the terminal's table has no column for it
         said += f", at {figure(row.value)} against {figure(baseline.typical(metric)) or 'no value'}"
@@ -304,7 +299,7 @@ def _across_groups(findings: Findings, rivals: list[Result]) -> str:
     """All comparisons of one value of the compared axis."""
     if len(rivals) == 1:
         return sentence(_comparison(findings, rivals[0], findings.metric))
-    name, baseline = _level(findings, rivals[0]), _level(findings, findings.baselines[rivals[0].group_name])
+    name, baseline = level(findings, rivals[0]), level(findings, findings.baselines[rivals[0].group_name])
     words = ({} if pace(findings) else PLAIN_VERDICTS) | {"inconclusive": "undecided"}
     counts = Counter(words.get(rival.verdict, rival.verdict) for rival in rivals)
     verdicts = listed([f"{verdict} in {count}" for verdict, count in counts.most_common()])

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,10 @@ import jinja2
 from markupsafe import Markup, escape
 
 from benchlib.core.settings import caption
+from benchlib.core.text import plain_text, printable
 from benchlib.core.traits import Column, Race
 from benchlib.ml.catalog import framework
-from benchlib.report import answer, wording
+from benchlib.report import answer, overview, wording
 from benchlib.report.answer import recommendation, watched_verdict
 from benchlib.report.caveats import caveat_sentences
 from benchlib.report.charts import catalog
@@ -23,17 +25,20 @@ from benchlib.report.charts.common import name_of
 from benchlib.report.charts.models import profile_parts
 from benchlib.report.details import influences
 from benchlib.report.diagnosis import diagnoses
-from benchlib.report.findings import Findings, Result
+from benchlib.report.findings import Failed, Findings, Result
 from benchlib.report.leaderboards import imported_entries, leaderboards
 from benchlib.report.tables import FORMS, mlperf_score, table_file
 from benchlib.spec.model import UNSAVED
 from benchlib.store.files import encoded, read_cache, user_cache, write_json
 from benchlib.store.ownership import write_output
 from benchlib.store.paths import Store, record_name
+from benchlib.store.secrets import Secrets
 
 # Without its profile, a cluster's results would be replaced by this machine's. The shell stops if it is unset.
 _PROFILE = ' --profile "${PROFILE:?}"'
-_LAYERS_SHOWN = 4
+_LAYERS_SHOWN, _LOG_LINES, _LOG_CHARACTERS, _MOST_EMBEDDED_BYTES = 4, 40, 4000, 200_000
+# A trial can end well, and become `invalid` when it is held against its rivals.
+_ENDED_WELL = re.compile(r"^--- (ok|finished)\b.*\Z", re.MULTILINE)
 _EXPORT_EMBED = "window.vegaEmbed = vegaEmbed;"
 _ENERGY = (
     Column("joules", "energy, J"),
@@ -61,7 +66,8 @@ def write_page(findings: list[Findings], store: Store) -> None:
     helpers += [recommendation, watched_verdict, _downloads, _filter_table, _profiles, _what_ifs]
     templates.globals |= {helper.__name__.lstrip("_"): helper for helper in helpers}
     templates.globals |= {"say": wording, "sentences": answer, "catalog": catalog, "ENERGY": _ENERGY}
-    templates.globals["front_end"] = lambda name: framework(name).front_end
+    templates.globals |= {"overview": overview, "front_end": lambda name: framework(name).front_end}
+    templates.globals |= {"log_end": partial(_log_end, store), "csv_address": partial(_csv_address, store)}
     templates.filters["prose"] = _prose
     boards = leaderboards(findings, imported_entries(store))
     commands = {spec.name: rerun_command(spec, findings, store.root) for spec in findings}
@@ -93,13 +99,35 @@ def _prose(text: str) -> Markup:
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
-def _filter_table(findings: Findings) -> list[tuple[str, list[int]]]:
-    """Each configuration's name, and its place in each filter's list."""
+def _filter_table(findings: Findings) -> dict[str, list[tuple[str, list[int | None]]]]:
+    """Each name that a row or a mark may bear, with its place in each filter's list."""
     places = {axis: {text: place for place, text in enumerate(texts)} for axis, texts in findings.levels.items()}
-    return [
-        (name_of(findings, result), [places[axis][result.labels[axis]] for axis in places])
-        for result in findings.results
-    ]
+    others = {failure.configuration: failure.labels for failure in findings.failures}
+    others |= {f"{caption(earlier.labels)} ({earlier.stage})": earlier.labels for earlier, _ in findings.earlier}
+    named = {"results": {name_of(findings, result): result.labels for result in findings.results}, "others": others}
+    return {
+        sort: [(name, [places[axis].get(labels.get(axis, "")) for axis in places]) for name, labels in found.items()]
+        for sort, found in named.items()
+    }
+
+
+def _log_end(store: Store, failure: Failed) -> str:
+    """Masked before it is cut, since half a secret would not be recognised."""
+    try:
+        log = (store.root / failure.log).read_bytes().decode(errors="replace")
+    except OSError:
+        return ""
+    log = _ENDED_WELL.sub(lambda _: f"--- {failure.status} {failure.reason}", plain_text(log).rstrip())
+    lines = Secrets.known().masked(log).splitlines()[-_LOG_LINES:]
+    return printable("\n".join(lines), kept="\n\t")[-_LOG_CHARACTERS:].strip()
+
+
+def _csv_address(store: Store, spec: str, name: str) -> str:
+    """The file itself if it is small, so that the link works in a mailed copy."""
+    path = store.csv_file(spec, name)
+    if path.is_file() and path.stat().st_size <= _MOST_EMBEDDED_BYTES:
+        return f"data:text/csv;charset=utf-8,{quote(path.read_bytes(), safe=',')}"
+    return f"../results/{quote(spec)}/{name}.csv"
 
 
 def _downloads(findings: Findings) -> Iterator[tuple[str, str, str]]:

@@ -1,22 +1,23 @@
 """A spec's main table as CSV, Markdown or LaTeX, and its answer for a pull request. Users' words stay text in each."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from benchlib.core.settings import COMMIT, COMMIT_SUBJECT, REVISION, caption
+from benchlib.core.stats import Estimate
 from benchlib.core.text import printable
 from benchlib.core.traits import Race
 from benchlib.report.answer import explanation, recommendation, watched, watched_verdict
 from benchlib.report.caveats import caveat_sentences
 from benchlib.report.findings import Findings, Result
+from benchlib.report.latex import EN_DASH, Column, latex_table
 from benchlib.report.wording import figure, unit, when
 from benchlib.results.csv_files import csv_text
 from benchlib.results.summary import MLPERF_SCORE
 
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-_LATEX |= {char: f"\\{char}" for char in "&%$#_{}"}
+# With their files' endings.
+FORMS = {"csv": "csv", "markdown": "md", "latex": "tex"}
 _SHORT_HASH, _MOST_COMMITS = 7, 12
 
 
@@ -56,17 +57,8 @@ def as_markdown(table: TextTable) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [heading, rule, *rows])
 
 
-def _as_latex(text_table: TextTable) -> str:
-    table = str.maketrans(_LATEX)
-    heading, *rows = (
-        " & ".join(_one_line(cell).translate(table) for cell in row) + r" \\"
-        for row in [text_table.headings, *text_table.rows]
-    )
-    columns = "".join("r" if is_number else "l" for is_number in text_table.is_number)
-    return "\n".join([rf"\begin{{tabular}}{{{columns}}}", heading, r"\hline", *rows, r"\end{tabular}", ""])
-
-
-def _as_csv(table: TextTable) -> str:
+def _csv(findings: Findings) -> str:
+    table = headline_table_of(findings)
     plain = (
         [cell.replace(",", "") if is_number else cell for cell, is_number in zip(row, table.is_number, strict=True)]
         for row in table.rows
@@ -74,15 +66,7 @@ def _as_csv(table: TextTable) -> str:
     return csv_text([table.headings, *plain])
 
 
-# By name: the file's ending, and the writer.
-FORMS: dict[str, tuple[str, Callable[[TextTable], str]]] = {
-    "csv": ("csv", _as_csv),
-    "markdown": ("md", as_markdown),
-    "latex": ("tex", _as_latex),
-}
-
-
-def _markdown_page(findings: Findings, table: str) -> str:
+def _markdown_page(findings: Findings) -> str:
     """The verdict comes first, and all that undermines it stands above the table."""
     advice, of_watched = recommendation(findings), list(watched(findings))
     said = [line for line in explanation(findings) if line not in of_watched]
@@ -95,7 +79,7 @@ def _markdown_page(findings: Findings, table: str) -> str:
         *_section("Watched metrics", [markdown_prose(line) for line in of_watched]),
         *_section("Warnings and notes", [markdown_prose(line) for line in warnings if line not in verdict]),
         "### Figures",
-        table.rstrip("\n"),
+        as_markdown(headline_table_of(findings)).rstrip("\n"),
         *_section("What was measured", [*_commits(findings), *_circumstances(findings)]),
     ]
     return "\n\n".join(blocks) + "\n"
@@ -132,9 +116,52 @@ def _described(machine: dict[str, Any]) -> str:
 
 def table_file(findings: Findings, form: str) -> tuple[str, str]:
     """Its name and text. Markdown is read on its own, so it has the whole answer above the table."""
-    ending, write = FORMS[form]
-    table = write(headline_table_of(findings))
-    return f"{findings.name}.{ending}", _markdown_page(findings, table) if form == "markdown" else table
+    write = {"csv": _csv, "markdown": _markdown_page, "latex": _latex}[form]
+    return f"{findings.name}.{FORMS[form]}", write(findings)
+
+
+def _latex(findings: Findings) -> str:
+    """An interval takes one column, and the notes stand below."""
+    results = findings.results
+
+    def words(heading: str, cells: list[str]) -> Column:
+        return Column(_one_line(heading), list(map(_one_line, cells)))
+
+    def numbers(heading: str, cells: list[str]) -> Column:
+        return Column(_one_line(heading), cells, is_number=True)
+
+    def estimates(heading: str, found: list[Estimate | None]) -> list[Column]:
+        ends = [[figure(end, 4) for end in estimate[1:] if end is not None] if estimate else [] for estimate in found]
+        spans = [(" to " if "-" in "".join(pair) else EN_DASH).join(pair) for pair in ends]
+        return [numbers(heading, [figure(estimate, 4) for estimate in found]), numbers("95% interval", spans)]
+
+    trials = numbers("trials", [str(result.row.n) for result in results])
+    groups = [[trials, *estimates(unit(findings), [result.row.value for result in results])]]
+    if findings.comparison:
+        verdicts = words("verdict", [result.verdict for result in results])
+        groups.append([*estimates("ratio", [result.row.ratio for result in results]), verdicts])
+    if findings.traits.race == Race.TO_QUALITY:
+        groups.append([numbers("MLPerf score", [mlperf_score(result, 4) for result in results])])
+    for metric in findings.watched:
+        verdicts = words(f"{metric} verdict", [watched_verdict(result, metric) for result in results])
+        groups.append([numbers(metric, [figure(result.typical(metric), 4) for result in results]), verdicts])
+    notes = _notes(findings)
+    marks = {note: f"({place})" for place, note in enumerate(dict.fromkeys(filter(None, notes)), 1)}
+    groups[-1] += [words("note", [marks.get(note, "") for note in notes])] if marks else []
+    below = [f"{mark} {_one_line(note)}" for note, mark in marks.items()]
+    return latex_table([words(*column) for column in _names(findings)], groups, below)
+
+
+def _names(findings: Findings) -> list[tuple[str, list[str]]]:
+    columns = [(axis, [result.labels[axis] for result in findings.results]) for axis in findings.axes]
+    if findings.manifest.tuning:
+        columns.append(("settings", [caption(result.choice) for result in findings.results]))
+    return columns
+
+
+def _notes(findings: Findings) -> list[str]:
+    smoke = "a smoke run's numbers mean nothing" if findings.manifest.smoke else ""
+    return [smoke or result.row.note for result in findings.results]
 
 
 def mlperf_score(result: Result, digits: int = 3) -> str:
@@ -142,10 +169,7 @@ def mlperf_score(result: Result, digits: int = 3) -> str:
 
 
 def headline_table_of(findings: Findings) -> TextTable:
-    results = findings.results
-    texts = [(axis, [result.labels[axis] for result in results]) for axis in findings.axes]
-    if findings.manifest.tuning:
-        texts.append(("settings", [caption(result.choice) for result in results]))
+    results, texts = findings.results, _names(findings)
     estimates = {(unit(findings), "95% low", "95% high"): [result.row.value for result in results]}
     if findings.comparison:
         estimates["ratio", "ratio low", "ratio high"] = [result.row.ratio for result in results]
@@ -156,10 +180,9 @@ def headline_table_of(findings: Findings) -> TextTable:
     if findings.traits.race == Race.TO_QUALITY:
         numbers.append(("MLPerf score", [mlperf_score(result, 4) for result in results]))
     numbers += [(metric, [figure(result.typical(metric), 4) for result in results]) for metric in findings.watched]
-    smoke = "a smoke run's numbers mean nothing" if findings.manifest.smoke else ""
     words = [("verdict", [result.verdict for result in results])]
     words += [(f"{name} verdict", [watched_verdict(result, name) for result in results]) for name in findings.watched]
-    words += [("note", [smoke or result.row.note for result in results])]
+    words += [("note", _notes(findings))]
     words = [(heading, cells) for heading, cells in words if any(cells)]
     columns = [*texts, *numbers, *words]
     is_number = [False] * len(texts) + [True] * len(numbers) + [False] * len(words)

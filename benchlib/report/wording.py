@@ -203,8 +203,9 @@ def fate(result: Result) -> str:
 
 
 def when(findings: Findings) -> str:
-    """The time of its trials, which for stored ones is not that of the report."""
-    trials = (trial for result in findings.results for trial in result.trials)
+    """The time of the trials behind its figures. Stored ones are older than the report, and than a retried crash."""
+    trials = [trial for result in findings.results for trial in result.counted]
+    trials = trials or [trial for result in findings.results for trial in result.trials]
     moments = [datetime.fromisoformat(trial.finished).astimezone(UTC) for trial in trials]
     first, last = min(moments), max(moments)
     if first.date() == last.date():

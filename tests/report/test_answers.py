@@ -92,7 +92,6 @@ def forms(project, store, page, name):
         print_summary([name], store)
     found = {
         "answer": section(page, name).locator(".answer").inner_text(),
-        "overview": page.locator(".overview tr", has=page.get_by_role("link", name=name)).inner_text(),
         "terminal": terminal.getvalue(),
         "python": spec.results(store.root).answer,
         "markdown": (project.folder / f"out/{name}.md").read_text().partition("\n|")[0].replace("\\", ""),
@@ -234,6 +233,7 @@ def test_warnings_and_a_gate_in_doubt_stand_in_every_form(ran, page, tmp_path):
         assert f"{BUSY.replace('`', '')} (a)" in text, form
     for form, text in forms(ran, store, other, "calm").items():
         assert DOUBT[1:] in text and "passed" not in text, form
+    assert all(said in other.inner_text(".overview") for said in (DOUBT[1:], "other processes were using the CPUs"))
     assert "passed" not in other.inner_text("body") and "`" not in other.inner_text("body")
     assert "benchlib doctor" in other.locator(".answer code").all_inner_texts()
     assert "The gate passed: new is the same as old within ±0%." in forms(ran, ran.store, page, "calm")["markdown"]
@@ -279,6 +279,15 @@ def test_the_page_has_the_date_of_its_trials(page, ran):
     day = datetime.fromisoformat(Findings(ran.store, "wide").results[0].trials[0].finished).astimezone(UTC)
     assert f"Measured {day:%Y-%m-%d}" in section(page, "wide").inner_text()
     assert f"{day:%Y-%m-%d}" in page.inner_text(".overview")
+
+
+def test_the_overview_names_a_winner_only_where_there_is_one(page):
+    outcomes = dict(
+        zip(*(page.locator(f".overview {part}").all_inner_texts() for part in ("a", ".outcome")), strict=True)
+    )
+    expected = {"wide": "no clear winner", "crash": "no winner", "equals": "any will do", "calm": "gate passed"}
+    assert expected.items() <= outcomes.items() and outcomes["partly"] == "a leads"
+    assert "heap_bytes of " in page.locator(".overview tr", has_text="gate tripped").inner_text()
 
 
 def test_every_table_sorts(page):

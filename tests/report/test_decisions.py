@@ -115,7 +115,7 @@ def test_the_page_says_how_to_measure_it_again(page, shared_project):
     assert page.inner_text(".spec") == (shared_project.folder / "spec.yaml").read_text()
 
 
-@pytest.mark.parametrize(("label", "start"), [("SVG", b"<svg"), ("PNG", b"\x89PNG"), ("LaTeX", b"\\begin{tabular}")])
+@pytest.mark.parametrize(("label", "start"), [("SVG", b"<svg"), ("PNG", b"\x89PNG"), ("LaTeX", b"\\begingroup")])
 def test_the_page_saves_files(page, label, start):
     with page.expect_download() as download:
         page.locator(".save").get_by_text(label).first.click()

@@ -2,8 +2,9 @@
 
 import math
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import altair as alt
 import pandas as pd
@@ -35,7 +36,20 @@ _PART_COLOURS = {
     "loading stall": "#cc79a7",
 }
 _ROW_HEIGHT = 30
-_ROWS = alt.Y("configuration:N", sort=alt.EncodingSortField("place", op="min"), title=None)
+_LINE_HEIGHT = 14
+# In characters: a line of a row's name, and an axis's title. A phone has room for no more.
+_LONGEST_LINE, _LONGEST_TITLE = 44, 56
+_ROWS = alt.Y(
+    "label:N",
+    sort=alt.EncodingSortField("place", op="min"),
+    title=None,
+    axis=alt.Axis(
+        labelExpr=r"split(datum.label, '\n')",
+        labelLineHeight=_LINE_HEIGHT,
+        labelLimit=0,
+        labelOffset=alt.ExprRef(rf"{-_LINE_HEIGHT / 2} * (length(split(datum.label, '\n')) - 1)"),
+    ),
+)
 # Beyond this factor, the small values of a linear axis would all look like zero.
 _WIDEST_LINEAR_RANGE = 30
 # Vega writes 2e+3 on some axes. As in `figure`, exponents are for the very large and the very small.
@@ -100,7 +114,7 @@ def value_charts(findings: Findings) -> Charts:
         scale = scale_over(values, (bound for *_, estimate in rows for bound in (estimate.low, estimate.high)))
         text = "Each dot is one trial in its own process, the diamond the typical value (geometric mean), "
         layers = _dots(findings, rows, value_title(findings), scale, unit(findings))
-        yield finish_rows(layers, len(rows)), text + "the bar its 95% interval."
+        yield _finish_named(layers), text + "the bar its 95% interval."
 
 
 def ratio_charts(findings: Findings) -> Charts:
@@ -112,15 +126,17 @@ def ratio_charts(findings: Findings) -> Charts:
     scale = _log_scale(min(shown), max(shown), 1.03)
     baseline = f"{findings.comparison.axis}={findings.comparison.baseline}"
     title = f"{quantity(findings)} as a ratio to {baseline} ({findings.better} is better)"
+    if len(title) > _LONGEST_TITLE:
+        title = f"ratio to the baseline ({findings.better} is better)"
     zone = alt.Chart(pd.DataFrame([{"from": 1 / margin, "to": margin, "even": 1}]))
     band = zone.mark_rect(color="#ececec", aria=False).encode(x=alt.X("from:Q", title=title), x2="to:Q")
     line = zone.mark_rule(color="#222222", aria=False).encode(x=alt.X("even:Q", title=title))
     dots = _dots(findings, rows, title, scale, f"times the baseline's {quantity(findings)}")
     text = (
-        "Each dot is one round, the diamond the typical ratio, the bar its interval. "
-        "A verdict of faster or slower needs the whole bar outside the grey band of tolerance."
+        f"Each dot is one round, the diamond the typical ratio of {quantity(findings)} to {baseline}, the bar its "
+        "interval. A verdict of faster or slower needs the whole bar outside the grey band of tolerance."
     )
-    yield finish_rows([band, line, *dots], len(rows)), text
+    yield _finish_named([band, line, *dots]), text
 
 
 def stall_charts(findings: Findings) -> Charts:
@@ -141,7 +157,7 @@ def stacked_bars(
         for place, (name, parts) in enumerate(bars.items())
         for part, amount in parts.items()
     ]
-    parts = pd.DataFrame(rows)
+    parts = _labelled(pd.DataFrame(rows))
     lines = {"configuration": parts["configuration"], "part": parts["part"], "amount": amounts(parts["amount"], unit)}
     tooltip = tooltips(parts, lines)
     encoded = (
@@ -155,7 +171,7 @@ def stacked_bars(
             tooltip=tooltip,
         )
     )
-    return finish_rows([encoded], len({row["place"] for row in rows}))
+    return _finish_named([encoded])
 
 
 def name_of(findings: Findings, result: Result) -> str:
@@ -183,8 +199,8 @@ def _dots(
         row = {"configuration": name_of(findings, result), "place": place, "verdict": verdict}
         typical.append(row | estimate._asdict())
         points += [row | {"round": repeat, "value": value} for (repeat, _), value in values.items()]
-    summary = pd.DataFrame(typical)
-    trials = pd.DataFrame(points, columns=["configuration", "place", "verdict", "round", "value"])
+    summary = _labelled(pd.DataFrame(typical))
+    trials = _labelled(pd.DataFrame(points, columns=["configuration", "place", "verdict", "round", "value"]))
     colour = alt.Color("verdict:N", scale=palette(COLOURS, summary["verdict"]), title=None)
     shared: dict[str, Any] = {"y": _ROWS, "color": colour}
     x = alt.X("value:Q", title=title, scale=scale, axis=alt.Axis(tickCount=8, labelOverlap=True))
@@ -203,9 +219,21 @@ def _dots(
     ]
 
 
-def finish_rows(layers: list[alt.Chart], rows: int) -> Chart:
-    """The page shrinks such a chart when a filter leaves fewer rows."""
-    return finish(layers, rows * _ROW_HEIGHT) | {"usermeta": {"step": _ROW_HEIGHT}}
+def _labelled(rows: pd.DataFrame) -> pd.DataFrame:
+    """Long names wrap, since they often differ only at their ends. Spaces are kept, so that no two become one."""
+    wrapper = textwrap.TextWrapper(_LONGEST_LINE, expand_tabs=False, replace_whitespace=False, drop_whitespace=False)
+    return rows.assign(label=[wrapper.fill(name) for name in rows["configuration"]])
+
+
+def _finish_named(layers: list[alt.Chart]) -> Chart:
+    labels = set(cast(pd.DataFrame, layers[-1].data)["label"])
+    return finish_rows(layers, len(labels), max(label.count("\n") + 1 for label in labels))
+
+
+def finish_rows(layers: list[alt.Chart], rows: int, lines: int = 0) -> Chart:
+    """The page shrinks such a chart to the rows that a filter leaves. `lines` is the length of its longest name."""
+    step = max(_ROW_HEIGHT, lines * _LINE_HEIGHT + 8)
+    return finish(layers, rows * step) | {"usermeta": {"step": step, "lines": lines}}
 
 
 def finish(layers: list[alt.Chart], height: int) -> Chart:
@@ -214,7 +242,7 @@ def finish(layers: list[alt.Chart], height: int) -> Chart:
         .properties(width="container", height=height, autosize={"type": "fit-x", "contains": "padding"})
         .configure(font="system-ui, sans-serif")
         .configure_axis(labelFontSize=12, titleFontSize=12, titleFontWeight="normal", gridColor="#eeeeee")
-        .configure_axisQuantitative(labelExpr=_PLAIN_LABEL)
+        .configure_axisQuantitative(labelExpr=_PLAIN_LABEL, labelSeparation=6)
         .configure_axisY(labelLimit=380, ticks=False, domain=False, labelPadding=8)
         .configure_legend(orient="top", labelFontSize=12)
         .configure_view(stroke=None)

@@ -83,6 +83,7 @@ def search_charts(findings: Findings) -> Charts:
     rows = [
         {"tried": caption(earlier.labels), "stage": trial.repeat, "value": trial.metrics[findings.metric]}
         | {"configuration": caption(without(earlier.labels, *tuning["default"])) or "trial"}
+        | {"result": f"{caption(earlier.labels)} ({earlier.stage})"}
         for earlier, trial in findings.earlier
         if findings.metric in trial.metrics and trial.status == "ok" and earlier.stage == "search"
     ]

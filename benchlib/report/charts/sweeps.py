@@ -240,7 +240,7 @@ def roofline_charts(findings: Findings) -> Charts:
 
 def _roofline_chart(findings: Findings, results: list[Result], tflops: float, tb_per_s: float) -> Chart:
     points = pd.DataFrame(
-        {"name": name_of(findings, result), "configuration": _series(findings, result)}
+        {"result": name_of(findings, result), "configuration": _series(findings, result)}
         | {"intensity": result.typical("flops_per_byte"), "tflops": result.typical("tflops")}
         for result in results
     )
@@ -254,7 +254,7 @@ def _roofline_chart(findings: Findings, results: list[Result], tflops: float, tb
         "y": alt.Y("tflops:Q", title="TFLOP/s", scale=alt.Scale(type="log", nice=False, padding=20)),
     }
     figures = {"intensity": amounts(points["intensity"], "FLOP/byte"), "rate": amounts(points["tflops"], "TFLOP/s")}
-    tooltip = tooltips(points, {"configuration": points["name"]} | figures)
+    tooltip = tooltips(points, {"configuration": points["result"]} | figures)
     marks = by_configuration(list(points["configuration"]))
     layers = [
         alt.Chart(roof).mark_line(color="#222222", aria=False).encode(**axes),

@@ -36,6 +36,7 @@ from benchlib.store.secrets import Secrets, secrets_in_variables
 _KEPT_OUTPUT_BYTES = 1 << 20
 _LONGEST_LINE_BYTES = 16 << 20
 _LONGEST_REASON = 400
+_FINISHED = "finished; trials.csv has its status, which is `invalid` if it disagrees with its rivals"
 _OUT_OF_MEMORY = re.compile(
     r"MemoryError|out of memory|can(no|')t allocate memory|std::bad_alloc|OOM when allocating|STATUS_ALLOC_FAILED",
     re.IGNORECASE,
@@ -71,7 +72,8 @@ def execute(
         outcome = file_watch.conclude(outcome, launcher.read)
         outcome.paused_seconds = launcher.pauses.seconds
         _mask(outcome, launcher.secrets)
-        stream.write(f"\n--- {outcome.status} {outcome.reason}\n".encode(errors="replace"))
+        ending = _FINISHED if outcome.status == "ok" else f"{outcome.status} {outcome.reason}"
+        stream.write(f"\n--- {ending}\n".encode(errors="replace"))
     return outcome
 
 
