@@ -74,7 +74,7 @@ def _heading(column: Column) -> str:
 
 def _breakable(text: str, room: float) -> str:
     """LaTeX would not break a path or a command that is wider than its line."""
-    words = ([word] if _width(word) < room else re.findall(r"[^/_=,]{0,7}.", word) for word in text.split())
+    words = ([word] if _width(word) < room else re.findall(r"[^/_=,]{0,7}.[/_=,]?", word) for word in text.split())
     return " ".join(r"\allowbreak{}".join(map(_escaped, pieces)) for pieces in words)
 
 

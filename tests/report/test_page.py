@@ -153,7 +153,7 @@ def test_the_overview_gives_each_winner_with_its_size(page):
 
     outcomes = {name: line(name).locator(".outcome").inner_text() for name in NAMES}
     assert "=lazy" in outcomes["long"] and "18" in line("long").locator(".size").inner_text()
-    assert (outcomes["gate"], outcomes["search"], outcomes["wrong"]) == ("gate tripped", "cost=10", "no winner")
+    assert (outcomes["gate"], outcomes["search"], outcomes["wrong"]) == ("gate tripped", "cost: 10", "no winner")
     assert "2.77" in line("gate").locator(".size").inner_text()
     assert "failed" in line("broken").inner_text()
     dots = line("gate").locator(".sketch .slower circle")
