@@ -6,6 +6,7 @@ import tempfile
 import textwrap
 from pathlib import Path
 
+import jobs
 import psutil
 import pytest
 
@@ -149,6 +150,14 @@ def test_servers_import_side_by_side_before_the_first_trial(project):
     project.write("spec.yaml", f"kind: loader\nloader: own.py:batches\n{settings}\nmatrix: {{env.SIDE: [a, b]}}")
     project.run_warm()
     assert [was_forked(each) for each in project.records().values()] == [True, True]
+
+
+def test_repeats_whose_servers_start_together_have_an_interpreter_each(project):
+    project.write("own.py", "open('hashes', 'a').write(f\"{hash('text')} \")\ndef work(): ...")
+    project.write("spec.yaml", "kind: function\nfunction: own.py:work\nmin_seconds: 0\nrepeats: 3")
+    jobs.measure(project)
+    assert [was_forked(record) for record in project.records().values()] == [True] * 3
+    assert len(set((project.folder / "hashes").read_text().split())) == 3
 
 
 def test_your_code_decides_what_is_imported_and_how(project):

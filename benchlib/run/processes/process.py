@@ -1,6 +1,9 @@
 """Running one process on the clock, and leaving nothing of it behind."""
 
 import os
+import re
+import shutil
+import socket
 import subprocess
 import sys
 import threading
@@ -13,10 +16,9 @@ import psutil
 
 from benchlib.components.interpreters import worker_python
 from benchlib.core.tasks import Task
-from benchlib.devices.cpu.usage import adopt_orphans, status_bytes
+from benchlib.devices.cpu.usage import adopt_orphans, descendants, status_bytes
 from benchlib.run.processes import leftovers
 from benchlib.run.processes.freezing import Tree
-from benchlib.run.processes.stub import waiting_stub
 
 # Leads the trial's process group. If the runner vanishes, even by `kill -9`, it runs its arguments and kills the group.
 _GUARD = ["/bin/sh", "-c", """trap '' TERM HUP; echo; read _; "$@"; kill -9 0""", "guard"]
@@ -27,6 +29,10 @@ _KILLING_SECONDS = 0.1
 # A helper that only waits for the end of its input goes within this time.
 _LINGERING_SECONDS = 0.05
 _WORKER = str(Path(__file__).with_name("worker.py"))
+# Without the last word, a shell need not fork. With `&` in its place, the program would ignore Ctrl-C.
+_STUB = ["/bin/sh", "-c", '(echo >&0; read -r BENCHLIB_WORD && exec "$@" </dev/null); :', "sh"]
+# A shell drops or resets any other variable, such as the functions that bash exports.
+_SURVIVES_A_SHELL = re.compile(r"(?!(IFS|OPTIND|PPID|LINENO)$)[A-Za-z_]\w*", re.ASCII)
 # For each tree that is supervised now, what kills it.
 _KILLERS: set[Callable[[], None]] = set()
 
@@ -110,8 +116,9 @@ def start(
     outputs: Outputs,
     supervision: Supervision,
     pass_fds: Sequence[int] = (),
+    stdin: int = subprocess.DEVNULL,
 ) -> "subprocess.Popen[bytes]":
-    options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": outputs[0], "stderr": outputs[1]}
+    options: dict[str, Any] = {"stdin": stdin, "stdout": outputs[0], "stderr": outputs[1]}
     options |= {"pass_fds": pass_fds, "preexec_fn": supervision.enter}
     return subprocess.Popen(argv, cwd=cwd, env=env, process_group=supervision.group, **options)
 
@@ -129,13 +136,46 @@ def run(argv: Sequence[str], cwd: Path, env: Mapping[str, str], outputs: Outputs
 def run_from_stub(
     argv: Sequence[str], cwd: Path, env: Mapping[str, str], outputs: Outputs, supervision: Supervision
 ) -> Finished:
-    """As `run`, but it also sees a peak of memory that lies far below our own."""
-    with waiting_stub(argv, cwd, env, outputs, supervision.group, supervision.enter) as stub:
-        if stub:
+    """As `run`, but it also sees a peak of memory that lies far below our own.
+
+    A process's peak includes that of the memory which it had before its `exec`, and for our own child that is all of
+    Python. So a shell forks a tiny stub and is killed. We adopt the stub, and on a word from us it becomes the program.
+    """
+    kept = {name: value for name, value in env.items() if _SURVIVES_A_SHELL.fullmatch(name)}
+    others = [f"{name}={value}" for name, value in env.items() if name not in kept]
+    restorer = shutil.which("env", path=os.defpath)
+    # A program that cannot start gets no stub, so that the error is the system's own.
+    if not _can_start(argv[0], cwd, env) or (others and ("=" in argv[0] or not restorer)):
+        return run(argv, cwd, env, outputs, supervision)
+    words = [*_STUB, *([str(restorer), "--", *others] if others else []), *argv]
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            shell = start(words, cwd, kept, outputs, supervision, stdin=theirs.fileno())
+        with shell:
+            try:
+                forked = descendants(shell.pid) if ours.recv(1) else []
+            finally:
+                shell.kill()
+        if forked and _is_adopted(forked[0]):
             started = supervision.tree.clock()
-            stub.become_program()
-            return _await(stub.pid, started, supervision)
+            with suppress(OSError):  # it was killed, which its exit status will show
+                ours.sendall(b"\n")
+            return _await(forked[0], started, supervision)
     return run(argv, cwd, env, outputs, supervision)
+
+
+def _can_start(program: str, cwd: Path, env: Mapping[str, str]) -> bool:
+    path = os.pathsep.join(str(cwd / entry) for entry in os.get_exec_path(env))
+    return not program.startswith("-") and bool(shutil.which(cwd / program if "/" in program else program, path=path))
+
+
+def _is_adopted(pid: int) -> bool:
+    try:
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:  # some sandboxes let no process adopt another
+        return False
+    return True
 
 
 def _await(pid: int, started: float, supervision: Supervision) -> Finished:
