@@ -1,6 +1,6 @@
 """How often a gate with 2% tolerance trips, is undecided or passes: `python -m benchmarks.gates`.
 
-It simulates identical code and a regression of 10%, in trials of five seconds, through benchlib's own stopping rule.
+It simulates identical code and a regression of 10%, in trials of a second, through benchlib's own stopping rule.
 """
 
 import math
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from benchlib.results.gates import gate_failure, gate_undecided
 from benchmarks.simulation import grid_of, simulate
 
-NOISES, RUNS, TRIAL_SECONDS = (0.03, 0.1, 0.2), 1000, 5
+NOISES, RUNS, TRIAL_SECONDS = (0.03, 0.1, 0.2), 500, 1
 SPEC = """
 kind: command
 command: [echo, "{side}"]
@@ -31,13 +31,13 @@ class Rates(NamedTuple):
         return f"{self.tripped:.1%} / {self.undecided:.1%} / {abs(1 - self.tripped - self.undecided):.1%}"
 
 
-def simulated(noise: float, slowdown: float) -> Rates:
+def simulated(noise: float, slowdown: float, runs: int = RUNS) -> Rates:
     grid, luck = grid_of(SPEC), random.Random(f"{noise} {slowdown}")
 
     def draw(labels: dict[str, str]) -> float:
         return TRIAL_SECONDS * (slowdown if labels["side"] == "new" else 1) * math.exp(luck.gauss(0, noise))
 
-    outcomes = [simulate(grid, seed, draw) for seed in range(RUNS)]
+    outcomes = [simulate(grid, seed, draw) for seed in range(runs)]
     spec = grid[0].spec
     tripped = fmean(bool(gate_failure(summary, "seconds", spec.comparison)) for _, summary in outcomes)
     undecided = fmean(bool(gate_undecided(summary, spec.headline, spec.comparison)) for _, summary in outcomes)

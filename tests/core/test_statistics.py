@@ -7,6 +7,7 @@ from scipy import stats as scipy_stats
 from benchlib.core import stats
 from benchlib.plan.rounds import shuffled_order
 from benchmarks.error_rates import DRIFTS, simulate
+from benchmarks.stopping_coverage import coverage
 
 A, B = [10.0, 11.0, 12.5, 9.5, 10.2], [20.0, 23.0, 24.0, 21.5, 19.0]
 
@@ -65,3 +66,11 @@ def test_orders_are_seeded_shuffles_in_which_nobody_always_goes_first():
     assert len(set(map(tuple, orders))) == 6
     assert orders[0] == shuffled_order(6, "seed", 1) != shuffled_order(6, "other", 1)
     assert all(shuffled_order(2, str(seed), 1) != shuffled_order(2, str(seed), 2) for seed in range(50))
+
+
+@pytest.mark.parametrize("rivals", [2, 20])
+def test_intervals_hold_for_one_who_carries_on_until_a_verdict_appears(rivals, monkeypatch):
+    held, rounds = coverage(rivals, 100, "none", specs=2000)
+    assert held >= 0.95 and rounds < 50
+    monkeypatch.setattr(stats, "critical_value", lambda freedom, alpha, _: scipy_stats.t.isf(alpha / 2, freedom))
+    assert coverage(rivals, 100, "none", specs=2000)[0] < 0.9

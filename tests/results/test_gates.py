@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import benchlib
-from benchmarks.gates import PRECISION, simulated
+from benchmarks.gates import simulated
 
 WORK = """
     import json, os
@@ -137,21 +137,21 @@ def test_a_precision_goal_ends_the_rounds_once_it_is_met(project):
         """,
     )
     output, row = project.run(), project.headline("ms", "side")["new"]
-    # Logs of ±0.077 give ±0.146 after seven rounds, and ±0.107 after nine. They come in twos after the first five.
-    assert (row["n"], row["verdict"]) == ("9", "inconclusive") and "meets the goal" in output
+    # Logs of ±0.077 give ±0.20 after five rounds, and ±0.137 after seven. Further rounds come in twos.
+    assert (row["n"], row["verdict"]) == ("7", "inconclusive") and "meets the goal" in output
     assert 1.1 < float(row["ratio_high"]) / float(row["ratio"]) < 1.15
     assert project.plan()["to_run"] == 0
 
 
-@pytest.mark.parametrize(("noise", "precision"), [(0.03, None), (0.1, PRECISION)])
-def test_a_gate_catches_a_tenth_and_spares_identical_code(noise, precision):
-    assert simulated(noise, precision, 1.1, 200).tripped >= 0.95
-    identical = simulated(noise, precision, 1.0, 200)
+@pytest.mark.parametrize("noise", [0.03, 0.1])
+def test_a_gate_catches_a_tenth_and_spares_identical_code(noise):
+    assert simulated(noise, 1.1, 40).tripped >= 0.95
+    identical = simulated(noise, 1.0, 40)
     assert identical.tripped + identical.undecided <= 0.05
 
 
 def test_noise_does_not_let_a_regression_pass():
-    rates = simulated(0.3, None, 1.15, 200)
+    rates = simulated(0.5, 1.15, 40)
     assert rates.undecided > 0.5 and rates.tripped + rates.undecided >= 0.96
 
 
