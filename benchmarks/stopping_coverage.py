@@ -16,17 +16,17 @@ TRUTHS = np.log([1, 1.02, 1.05, 1.2])
 
 
 def coverage(
-    rivals: int, most_rounds: int, stalls: str, is_costly: bool = False, specs: int = SPECS
+    rivals: int, most_rounds: int, stalls: str, is_costly: bool = False, specs: int = SPECS, of_mean: bool = False
 ) -> tuple[float, float]:
     """The share of specs in which all intervals hold, and the mean rounds of a rival.
 
+    They are to hold the ratio of a round without a stall, or with `of_mean` the geometric mean of all rounds.
     A costly spec first has five rounds with Student's interval, and carries on only from an open verdict.
     """
     luck, alpha = np.random.default_rng(0), stats.ALPHA / (rivals - 1)
     truth = luck.choice(TRUTHS, (specs, rivals - 1))
     chance = _STALL_CHANCE * np.array([stalls == "all", *[stalls != "none"] * (rivals - 1)])
-    # On logs, the typical round is the mean one.
-    typical = truth + _STALL * (chance[1:] - chance[0])
+    typical = truth + of_mean * _STALL * (chance[1:] - chance[0])
     total, squares, rounds = (np.zeros_like(truth) for _ in range(3))
     is_open, holds = np.ones_like(truth, bool), np.ones_like(truth, bool)
     for count in range(1, most_rounds + 1):
@@ -50,6 +50,9 @@ def coverage(
 if __name__ == "__main__":
     print("| rivals | stalls | 30 rounds at most | carrying on to 500 | five fixed, then carrying on |")
     for rivals in (2, 20):
-        for stalls in ("none", "all", "all but the baseline"):
-            found = coverage(rivals, 30, stalls), coverage(rivals, 500, stalls), coverage(rivals, 500, stalls, True)
-            print(f"| {rivals} | {stalls} | {' | '.join(f'{held:.1%}' for held, _ in found)} |", flush=True)
+        for stalls, of_mean in (("none", False), ("all", False), ("one side", False), ("one side", True)):
+            found = (
+                coverage(rivals, *way, of_mean=of_mean)[0] for way in [(30, stalls), (500, stalls), (500, stalls, True)]
+            )
+            cells = " | ".join(f"{held:.1%}" for held in found)
+            print(f"| {rivals} | {stalls}{', and the mean' * of_mean} | {cells} |", flush=True)
