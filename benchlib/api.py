@@ -15,7 +15,7 @@ from benchlib.core.contracts import Refusal
 from benchlib.report.findings import Findings, findings_of
 from benchlib.report.json_forms import spec_json
 from benchlib.report.leaderboards import imported_entries
-from benchlib.report.notebook import fragment
+from benchlib.report.tables import fragment
 from benchlib.results.csv_files import frame_of, read_csv
 from benchlib.spec.document import text_of
 from benchlib.spec.load import load_specs, load_text

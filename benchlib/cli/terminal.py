@@ -25,7 +25,7 @@ from benchlib.core.text import printable
 from benchlib.plan.model import Plan
 from benchlib.report.answer import explanation, recommendation
 from benchlib.report.caveats import CARRY_ON, alarms, caveats
-from benchlib.report.diagnosis import diagnoses
+from benchlib.report.details import diagnoses
 from benchlib.report.findings import Findings, Result
 from benchlib.report.json_forms import Json, spec_json
 from benchlib.report.wording import cell, figure, interval, unit

@@ -11,7 +11,6 @@ from benchlib.core.tasks import CUT_OFF, FAILED
 from benchlib.kinds import setting_behind
 from benchlib.report import details
 from benchlib.report.caveats import assurances, caveat_sentences
-from benchlib.report.diagnosis import diagnoses
 from benchlib.report.findings import Findings, Pair, Result, named, pair
 from benchlib.report.history import history_advice, history_details
 from benchlib.report.wording import (
@@ -61,7 +60,7 @@ def explanation(findings: Findings) -> list[str]:
     said = [] if _compares_tuning(findings) else [*details.shares(findings), *_verdicts(findings, opening.told)]
     said += [*watched(findings), *details.gains(findings, opening.told), *_misses(findings)]
     said += [*details.payback(findings), *details.scaling(findings)]
-    if diagnosed := diagnoses(findings):
+    if diagnosed := details.diagnoses(findings):
         said.append(max(diagnosed, key=lambda diagnosis: diagnosis.result.typical(findings.metric) or 0).sentence)
     said += [*details.most_influence(findings), *details.interpreters(findings), *details.profile_files(findings)]
     said += assurances(findings)
@@ -70,6 +69,7 @@ def explanation(findings: Findings) -> list[str]:
 
 def watched(findings: Findings) -> Iterator[str]:
     """The values and verdicts of the metrics that a spec watches, unless they tripped its gate."""
+    told = _Opening(findings).told
     for metric in [] if findings.manifest.smoke else findings.watched:
         known = [rival for rival in findings.rivals if rival.typical(metric) is not None]
         known.sort(key=lambda rival: _GRAVEST_FIRST.index(watched_verdict(rival, metric)))
@@ -78,7 +78,6 @@ def watched(findings: Findings) -> Iterator[str]:
         elif known[_MOST_WATCHED:]:
             counts = Counter(watched_verdict(rival, metric) or "not compared" for rival in known)
             yield f"{metric} is {' and '.join(f'{word} in {count} of {len(known)}' for word, count in counts.items())}."
-        told = _Opening(findings).told
         untold = [rival for rival in known if findings.pair_of(rival, metric) not in told]
         yield from (sentence(_comparison(findings, rival, metric)) for rival in untold[:_MOST_WATCHED])
 

@@ -23,8 +23,7 @@ from benchlib.report.caveats import caveat_sentences
 from benchlib.report.charts import catalog
 from benchlib.report.charts.common import name_of
 from benchlib.report.charts.models import profile_parts
-from benchlib.report.details import influences
-from benchlib.report.diagnosis import diagnoses
+from benchlib.report.details import diagnoses, influences
 from benchlib.report.findings import Failed, Findings, Result
 from benchlib.report.leaderboards import imported_entries, leaderboards
 from benchlib.report.tables import FORMS, mlperf_score, table_file

@@ -1,14 +1,19 @@
-"""A spec's main table as CSV, Markdown or LaTeX, and its answer for a pull request. Users' words stay text in each."""
+"""A spec's main table as CSV, Markdown or LaTeX, and its answer for a pull request or a notebook.
+
+Users' words stay text in each.
+"""
 
 import re
 from collections.abc import Iterator
+from html import escape
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchlib.core.settings import COMMIT, COMMIT_SUBJECT, REVISION, caption
 from benchlib.core.stats import Estimate
 from benchlib.core.text import printable
 from benchlib.core.traits import Race
-from benchlib.report.answer import explanation, recommendation, watched, watched_verdict
+from benchlib.report.answer import answer, explanation, recommendation, watched, watched_verdict
 from benchlib.report.caveats import caveat_sentences
 from benchlib.report.findings import Findings, Result
 from benchlib.report.latex import EN_DASH, Column, latex_table
@@ -19,6 +24,9 @@ from benchlib.results.summary import MLPERF_SCORE
 # With their files' endings.
 FORMS = {"csv": "csv", "markdown": "md", "latex": "tex"}
 _SHORT_HASH, _MOST_COMMITS = 7, 12
+_MOST_ROWS = 40
+# Notebooks would read what stands between dollar signs as mathematics.
+_CLASSES = "tex2jax_ignore mathjax_ignore"
 
 
 class TextTable(NamedTuple):
@@ -188,3 +196,32 @@ def headline_table_of(findings: Findings) -> TextTable:
     is_number = [False] * len(texts) + [True] * len(numbers) + [False] * len(words)
     rows = zip(*(cells for _, cells in columns), strict=True)
     return TextTable([heading for heading, _ in columns], list(map(list, rows)), is_number)
+
+
+def fragment(findings: Findings, report: Path) -> str:
+    """For a notebook: HTML with no script."""
+    table = headline_table_of(findings)
+    # The answer has every note in it.
+    shown = [place for place, heading in enumerate(table.headings) if place < len(findings.axes) or heading != "note"]
+
+    def row(cells: list[str], tag: str) -> str:
+        aligns = ("right" if table.is_number[place] else "left" for place in shown)
+        texts = (escape(cells[place]) for place in shown)
+        parts = (f'<{tag} style="text-align: {to}">{text}</{tag}>' for to, text in zip(aligns, texts, strict=True))
+        return f"<tr>{''.join(parts)}</tr>"
+
+    more = len(table.rows) - _MOST_ROWS
+    advice = recommendation(findings)
+    said = [*answer(findings)[len(advice) :], *([f"The table leaves out {more:,} more rows."] if more > 0 else [])]
+    return "\n".join(
+        [
+            f'<div class="{_CLASSES}">',
+            *(f"<p><b>{escape(sentence)}</b></p>" for sentence in advice),
+            f"<table><thead>{row(table.headings, 'th')}</thead><tbody>",
+            *(row(cells, "td") for cells in table.rows[:_MOST_ROWS]),
+            "</tbody></table>",
+            *(f"<p>{escape(sentence)}</p>" for sentence in said),
+            f"<p>Report: <code>{escape(str(report))}</code></p>",
+            "</div>",
+        ]
+    )

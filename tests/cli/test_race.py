@@ -271,9 +271,9 @@ def test_a_faulty_mapping_is_a_plain_error(mapping, message):
 
 
 def test_a_pipeline_whose_first_program_is_missing_cannot_win(project):
-    project.call_warm("race", "echo a | cat", "ecko a | cat", "--set", "repeats=3", status=1)
-    (failure,) = project.answer("race")["failures"]
-    assert (failure["settings"], failure["trials"], project.verdicts("race")) == ({"script": "ecko a | cat"}, 3, [None])
+    (race,) = project.call_json("race", "echo a | cat", "ecko a | cat", "--set", "repeats=3", status=1)["specs"]
+    (failure,), (comparison,) = race["failures"], race["comparisons"]
+    assert (failure["settings"], failure["trials"], comparison["verdict"]) == ({"script": "ecko a | cat"}, 3, None)
 
 
 def test_a_race_takes_along_what_its_caller_set_and_the_files_that_it_names(project):

@@ -43,11 +43,12 @@ def marked(repository):
 def test_a_history_names_its_steps_leaves_gaps_and_measures_only_what_is_new(repository):
     spec = SPEC + "    build: [sh, -c, '! grep fails bench.sh']\n"
     commits = plant(repository, [100, 100, BROKEN, 100, 110, 110], spec)
-    output = repository.call("history", "spec.yaml", "main")
+    (found,) = repository.call_json("history", "spec.yaml", "main")["specs"]
+    output = found["answer"]
     assert f'The commit "{commits[4][:7]} <b>No. 4" made it slower' in output
     assert f"{commits[2][:7]} <b>No. 2 is a gap: the build failed" in output
     assert marked(repository) == {commits[4]: ("slower", 1.1)}
-    (step,) = repository.answer("spec-history")["comparisons"]
+    (step,) = found["comparisons"]
     assert (step["settings"]["commit"], step["baseline"]["commit"], step["ratio"]) == (commits[4], commits[3], 1.1)
     assert [row["value"] for row in history(repository)] == ["100", "100", "", "100", "110", "110"]
     with browse(repository.report) as page:

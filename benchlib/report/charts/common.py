@@ -10,7 +10,7 @@ import altair as alt
 import pandas as pd
 
 from benchlib.core.stats import Estimate
-from benchlib.report.diagnosis import diagnoses
+from benchlib.report.details import diagnoses
 from benchlib.report.findings import Findings, Result
 from benchlib.report.wording import figure, quantity, span, unit
 
