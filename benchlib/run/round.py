@@ -27,6 +27,7 @@ from benchlib.store.records import Record, TrialOrder, announce, write_record
 from benchlib.store.secrets import Secrets
 
 _MOST_RESTARTS = 2
+_USUAL_WARM_UP_SHARE = 0.4
 _PAUSE_REMEDY = f"if it stops its own processes on purpose, set env.{TELEMETRY_SWITCH} to off"
 
 
@@ -41,7 +42,7 @@ def run_rounds(batches: Iterable[list[TrialOrder]], store: Store) -> None:
             for done, repeat in enumerate(repeats):
                 servers.renew((trial.task for trial in repeat if not _is_spread(trial.task)), len(repeats) - done)
                 for _, rivals in groupby(repeat, lambda trial: (trial.facts.round, trial.facts.attempt)):
-                    _run_rivals(list(map(ledger.informed, rivals)), ledger, measure, servers)
+                    _run_rivals(ledger.informed(list(rivals)), ledger, measure, servers)
 
 
 class _Ledger:
@@ -51,12 +52,20 @@ class _Ledger:
         self.store, self._charged_until = store, time.perf_counter()
         self._last: dict[str, Record] = {}
 
-    def informed(self, trial: TrialOrder) -> TrialOrder:
+    def informed(self, rivals: list[TrialOrder]) -> list[TrialOrder]:
         """A first round does everything, so that each spec's own records say what was checked."""
-        last = self._last.get(digest(trial.facts.identity))
-        if not last or last.status != "ok" or trial.facts.repeat == 1 or trial.is_thorough:
-            return trial
-        return replace(trial, task=replace(trial.task, earlier_metrics=last.metrics, earlier_observed=last.observed))
+        lasts = [self._last.get(digest(trial.facts.identity)) if trial.facts.repeat > 1 else None for trial in rivals]
+        # A slow start could fill a short round, and would then pass for the work's own pace.
+        may_be_short = all(last and not _started_slowly(last) for last in lasts)
+        informed = []
+        for trial, last in zip(rivals, lasts, strict=True):
+            task = replace(trial.task)
+            if may_be_short and trial.short_seconds is not None:
+                task.settings = task.settings | {"min_seconds": trial.short_seconds}
+            if last and last.status == "ok" and not trial.is_thorough:
+                task.earlier_metrics, task.earlier_observed = last.metrics, last.observed
+            informed.append(replace(trial, task=task))
+        return informed
 
     def charge(self, records: list[Record]) -> None:
         """All of the job's time goes to its trials."""
@@ -76,6 +85,12 @@ class _Ledger:
         write_record(self.store, record)
         self._last[digest(record.identity)] = record
         announce(self.store, {"record": record.name, "status": record.status, "seconds": record.duration_seconds})
+
+
+def _started_slowly(record: Record) -> bool:
+    """Its timing began again, or one call outlasted the usual warm-up."""
+    warmup, least = record.metrics.get("warmup_seconds"), record.settings.get("min_seconds")
+    return bool(warmup and isinstance(least, int | float) and warmup > _USUAL_WARM_UP_SHARE * least)
 
 
 def _run_rivals(rivals: list[TrialOrder], ledger: _Ledger, measure: Measure, servers: Servers) -> None:

@@ -15,7 +15,7 @@ from benchlib.store.git import Revision
 TUNING, DEFAULT, TUNED, CARRIED = "tuning", "default", "tuned", "carried"
 # In a spec's `carry_on`, it stands for the time.
 SECONDS = "{seconds}"
-# The first round is longer, so that work which comes in rare lumps shows as noise, and keeps the rounds going.
+# The first round is longer, so that a slow start shows, and work that comes in rare lumps keeps the rounds going.
 _FIRST_ROUND_FACTOR, _LONGEST_FIRST_SECONDS = 4, 1
 # Later rounds grow, so that a long comparison spends its time on timed work.
 _STEADY_ROUNDS, _GROWTH, _LONGEST_SECONDS = 5, 1.15, 2
@@ -114,14 +114,11 @@ class Spec:
         located = self.path.absolute().parent.resolve() / self.path.name
         self.file = self.path.name if self.text.startswith(UNSAVED) else os.path.relpath(located, self.folder)
 
-    def round_length(self, settings: Settings, repeat: int) -> Settings:
-        if not self.has_short_rounds:
-            return {}
+    def round_seconds(self, settings: Settings, repeat: int) -> tuple[float, float]:
+        """The `min_seconds` of a long round and of a short one."""
         least = settings["min_seconds"]
-        if repeat == 1:
-            return {"min_seconds": max(least, min(_FIRST_ROUND_FACTOR * least, _LONGEST_FIRST_SECONDS))}
-        grown = least * _GROWTH ** min(repeat - _STEADY_ROUNDS, 100)
-        return {"min_seconds": max(least, round(min(grown, _LONGEST_SECONDS), 3))}
+        grown = max(least, round(min(least * _GROWTH ** min(repeat - _STEADY_ROUNDS, 100), _LONGEST_SECONDS), 3))
+        return max(grown, min(_FIRST_ROUND_FACTOR * least, _LONGEST_FIRST_SECONDS)), grown
 
     @property
     def first_rounds(self) -> int:

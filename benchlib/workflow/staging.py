@@ -52,11 +52,12 @@ def round_order(round_: Round) -> list[TrialOrder]:
             versions=identity.parts["libraries"],
             identity=identity.parts,
         )
-        settings = identity.task.settings | entry.spec.round_length(identity.task.settings, trial.repeat)
-        is_thorough = bool(
-            entry.spec.comparison and entry.spec.comparison.watch and registry.kind(entry.spec.kind).trial
-        )
-        order.append(TrialOrder(replace(identity.task, seed=seed, settings=settings), facts, is_thorough))
+        spec, task, short_seconds = entry.spec, replace(identity.task, seed=seed), None
+        if spec.has_short_rounds:
+            long_seconds, short_seconds = spec.round_seconds(task.settings, trial.repeat)
+            task.settings = task.settings | {"min_seconds": long_seconds}
+        is_thorough = bool(spec.comparison and spec.comparison.watch and registry.kind(spec.kind).trial)
+        order.append(TrialOrder(task, facts, is_thorough, short_seconds))
     return order
 
 

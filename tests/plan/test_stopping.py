@@ -129,3 +129,26 @@ def test_a_race_keeps_its_rounds_only_when_it_carries_on(project, calls):
     assert len(project.table("trials", "race")) == 10 and not project.report.exists()
     project.call_warm("report")
     assert "cost.sh edge" in project.report.read_text()
+
+
+def test_rounds_are_short_only_where_no_rival_starts_slowly(project):
+    project.write(
+        "work.py",
+        """
+        from itertools import count
+        calls = count()
+        def plain(): return sum(range(4000)) > 0
+        def heavy(): return sum(range(40_000)) > 0
+        def warming(): return sum(range(400_000 if next(calls) < 40 else 400)) > 0
+        """,
+    )
+    for rival, verdict, shortest in (("heavy", "slower", 0.1), ("warming", "faster", 0.4)):
+        rivals = f"matrix: {{function: [work.py:plain, work.py:{rival}]}}"
+        project.write("spec.yaml", f"kind: function\nmin_seconds: 0.1\n{rivals}\ncompare: {{axis: function}}")
+        before = project.records()
+        project.run_warm()
+        lengths = [
+            record["settings"]["min_seconds"] for name, record in project.records().items() if name not in before
+        ]
+        assert (min(lengths), max(lengths)) == (shortest, 0.4)
+        assert project.headline("seconds_per_call", "function")[f"work.py:{rival}"]["verdict"] == verdict
