@@ -52,7 +52,7 @@ def history_charts(findings: Findings) -> Charts:
         "place:Q",
         title=f"commits since {rows[0]['commit'][:7]}",
         scale=alt.Scale(domain=[0, rows[-1]["place"]], nice=False),
-        axis=alt.Axis(tickMinStep=1, format="d"),
+        axis=alt.Axis(tickCount=min(rows[-1]["place"], 10), format="d"),
     )
     title, scale = value_title(findings), alt.Scale(zero=False)
     y, line = alt.Y("value:Q", title=title, scale=scale), alt.Chart(points)

@@ -48,8 +48,11 @@ function filtered(element) {
 function fitPhone(specification) {
   const { config, layer, usermeta } = specification;
   config.legend.labelLimit = 300;
+  // Long names would leave a heat map no room for its numbers.
+  config.axisY.labelLimit = 120;
   for (const { encoding } of layer) {
     for (const { legend } of Object.values(encoding)) if (legend) legend.columns = 1;
+    if (encoding.x?.axis?.labelLimit) encoding.x.axis.labelLimit = 120;
   }
   if (!usermeta?.lines) return;
   // A row's name goes above it, where it takes none of the width.
