@@ -6,16 +6,13 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from importlib import import_module
 from os import PathLike, fspath
 from os.path import isdir
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchlib.core.contracts import Refusal
-from benchlib.report.findings import Findings, findings_of
-from benchlib.report.json_forms import spec_json
-from benchlib.report.leaderboards import imported_entries
-from benchlib.report.tables import fragment
 from benchlib.results.csv_files import frame_of, read_csv
 from benchlib.spec.document import text_of
 from benchlib.spec.load import load_specs, load_text
@@ -31,6 +28,8 @@ from benchlib.store.secrets import shown_error
 if TYPE_CHECKING:
     import altair as alt
     import pandas as pd
+
+    from benchlib.report.findings import Findings
 
 
 class Error(Exception):
@@ -50,7 +49,10 @@ def _plain_errors() -> Iterator[None]:
 class Results:
     """A spec's tables and charts as they were when it was run or opened."""
 
-    def __init__(self, findings: Findings, store: Store, is_race: bool = False) -> None:
+    def __init__(self, findings: "Findings", store: Store, is_race: bool = False) -> None:
+        from benchlib.report.json_forms import spec_json
+        from benchlib.report.leaderboards import imported_entries
+
         name, manifest = findings.name, findings.manifest
         self._findings, self._imported = findings, imported_entries(store)
         self._trials, self._summary = read_csv(store.trials_csv(name)), read_csv(store.summary_csv(name))
@@ -100,6 +102,8 @@ class Results:
         return self.answer
 
     def _repr_html_(self) -> str:
+        from benchlib.report.tables import fragment
+
         return fragment(self._findings, self.report)
 
 
@@ -131,6 +135,7 @@ class Benchmark:
         store = Store(Path(directory).absolute())
         options = [*["--smoke"] * self._smoke, *["--fresh"] * fresh, *([] if more is None else [f"--more={more}"])]
         options += ["--is-race", "--called-as=benchlib.race"] if self._is_race else ["--called-as=Benchmark.run"]
+        options += ["--quiet"] * quiet
         if self._text is None:
             self._run_file(self._path, store, quiet, options)
         else:
@@ -146,6 +151,7 @@ class Benchmark:
         lines = []
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
             try:
+                import_module("benchlib.report.json_forms")  # while that process makes its own imports
                 for line in process.stdout or ():
                     lines.append(line)
                     print("" if quiet else line, end="")
@@ -157,6 +163,8 @@ class Benchmark:
 
     def results(self, directory: str | PathLike[str] = ".") -> Results:
         """Those of its last run there. Measures nothing."""
+        from benchlib.report.findings import findings_of
+
         store = Store(Path(directory).absolute())
         with _plain_errors():
             return Results(findings_of(self._spec(), store), store, self._is_race)

@@ -34,7 +34,9 @@ def _parser() -> argparse.ArgumentParser:
         "3 a gate is undecided.",
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
-    parser.set_defaults(loaded=(), smoke=False, fresh=False, more=None, is_race=False, called_as="", save=None)
+    parser.set_defaults(
+        loaded=(), smoke=False, fresh=False, more=None, is_race=False, quiet=False, called_as="", save=None
+    )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def command(name: str, summary: str, *shared: argparse.ArgumentParser) -> argparse.ArgumentParser:
@@ -75,6 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     # For the Python API.
     run.add_argument("--is-race", action="store_true", help=argparse.SUPPRESS)
+    run.add_argument("--quiet", action="store_true", help=argparse.SUPPRESS)
     run.add_argument("--called-as", help=argparse.SUPPRESS)
     report = command("report", "write the report of the last run or race")
     report.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where its results are")

@@ -13,7 +13,6 @@ from typing import IO
 import benchlib
 from benchlib.cli.common import renamed_columns, specs_of
 from benchlib.cli.plan import totals
-from benchlib.cli.terminal import follow, print_summary
 from benchlib.core.contracts import Refusal
 from benchlib.plan.planner import make_plan
 from benchlib.spec.targets import TARGETS_FILE, profile_targets
@@ -56,7 +55,12 @@ def main(arguments: Namespace) -> int:
             running.callback(jobs.terminate)
         else:
             lifetime.release(jobs := snakemake)
-        follow(plan, store, jobs)
+        if arguments.quiet:
+            jobs.wait()
+        else:
+            from benchlib.cli.terminal import follow  # rich and the sentences load while the jobs start
+
+            follow(plan, store, jobs)
 
     if jobs.returncode and (full := full_disk(store.results, store.report.parent)):
         print(full, file=sys.stderr)
@@ -78,7 +82,10 @@ def main(arguments: Namespace) -> int:
             file=sys.stderr,
         )
         return 2 if jobs.returncode == 2 else 1
-    print_summary(list(plan.by_spec), store, arguments.answers)
+    if not arguments.quiet:
+        from benchlib.cli.terminal import print_summary
+
+        print_summary(list(plan.by_spec), store, arguments.answers)
     # Snakemake exits with 1 whichever status its last job had.
     return exit_status([read_manifest(store, spec) for spec in plan.by_spec]) or (1 if jobs.returncode else 0)
 

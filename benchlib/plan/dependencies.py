@@ -26,6 +26,8 @@ from benchlib.store.inputs import expand, named_files, walk
 
 LIBRARY_BUILD = "the build of "
 _PACKAGE_ROOT = Path(benchlib.__file__).resolve().parents[1]
+_OWN_IMPORT = re.compile(rb"\n *((?:from (?:benchlib|\.)\S* import |import (?=benchlib))(?:\([^)]*\)|.*))")
+_ONLY_FOR_TYPES = re.compile(rb"\nif \S*TYPE_CHECKING:(?:\n(?: .*)?(?=\n))+")
 _SETS_VARIABLE = re.compile(rb"environ(\[[^\]]*\] *=[^=]|\.setdefault|\.update| *\|=)|putenv|load_dotenv")
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
@@ -58,7 +60,7 @@ def _follow(code: str, files: Sequence[Path], roots: Sequence[Path], own: bool =
         importer, source = pending.pop()
         reach.edits_path |= b"sys.path" in source
         reach.edits_variables |= not own and bool(_SETS_VARIABLE.search(source))
-        for level, module, is_certain in _imports(source):
+        for level, module, is_certain in _imports(_own_import_lines(source) if own else source):
             top = module.partition(".")[0]
             if level and importer:
                 found = _resolve(module, importer.parents[level - 1 : level])
@@ -70,6 +72,11 @@ def _follow(code: str, files: Sequence[Path], roots: Sequence[Path], own: bool =
             pending += [(file, file.read_bytes()) for file in found if file not in reach.files]
             reach.files.update(found)
     return reach
+
+
+def _own_import_lines(source: bytes) -> bytes:
+    """Parsing all of our code would take longer than a short race. It is formatted, so its imports are easy to find."""
+    return b"\n".join(_OWN_IMPORT.findall(_ONLY_FOR_TYPES.sub(b"", b"\n" + source)))
 
 
 def _resolve(module: str, roots: Sequence[Path]) -> list[Path]:

@@ -16,9 +16,9 @@ TUNING, DEFAULT, TUNED, CARRIED = "tuning", "default", "tuned", "carried"
 # In a spec's `carry_on`, it stands for the time.
 SECONDS = "{seconds}"
 # The first round is longer, so that a slow start shows, and work that comes in rare lumps keeps the rounds going.
-_FIRST_ROUND_FACTOR, _LONGEST_FIRST_SECONDS = 4, 1
+_FIRST_ROUND_FACTOR, _LONGEST_FIRST_SECONDS = 5, 1
 # Later rounds grow, so that a long comparison spends its time on timed work.
-_STEADY_ROUNDS, _GROWTH, _LONGEST_SECONDS = 5, 1.15, 2
+_STEADY_ROUNDS, _GROWTH, _LONGEST_SECONDS = 4, 1.2, 2
 
 DEFAULT_TOLERANCE = 0.02
 

@@ -12,6 +12,7 @@ from project import CHECKOUT, Project
 
 import benchlib
 from benchlib.components import registry
+from benchlib.plan import dependencies
 from benchlib.plan.dependencies import own_files
 
 PACKAGE = Path(benchlib.__file__).parent
@@ -180,3 +181,11 @@ def test_a_kind_added_as_one_folder_runs_to_tables_and_a_report(project, tmp_pat
     assert project.plan(env=env)["to_run"] == 0
     copy.edit("benchlib/kinds/sorting/trial.py", "1000 * items", "2000 * items")
     assert project.plan(env=env)["cached"] == 0
+
+
+def test_the_quick_look_finds_all_of_benchlibs_own_imports():
+    def own(source):
+        return {module for _, module, _ in dependencies._imports(source) if module.startswith("benchlib")}
+
+    for file in PACKAGE.rglob("*.py"):
+        assert own(dependencies._own_import_lines(file.read_bytes())) == own(file.read_bytes()), file

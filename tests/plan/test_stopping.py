@@ -142,9 +142,9 @@ def test_rounds_are_short_only_where_no_rival_starts_slowly(project):
         def warming(): return sum(range(400_000 if next(calls) < 40 else 400)) > 0
         """,
     )
-    for rival, verdict, shortest in (("heavy", "slower", 0.1), ("warming", "faster", 0.4)):
+    for rival, verdict, shortest in (("heavy", "slower", 0.08), ("warming", "faster", 0.4)):
         rivals = f"matrix: {{function: [work.py:plain, work.py:{rival}]}}"
-        project.write("spec.yaml", f"kind: function\nmin_seconds: 0.1\n{rivals}\ncompare: {{axis: function}}")
+        project.write("spec.yaml", f"kind: function\nmin_seconds: 0.08\n{rivals}\ncompare: {{axis: function}}")
         before = project.records()
         project.run_warm()
         lengths = [

@@ -9,6 +9,7 @@ import glob
 import importlib.util
 import os
 import struct
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -77,13 +78,19 @@ class _Watches:
     def __init__(self) -> None:
         self._names = defaultdict[int, set[str]](set)
         self._descriptor: int | None = None
+        # Each path's last watch, and the watches that have ended. A file that is replaced ends its watch too.
+        self._armed, self._spent = dict[str, int](), set[int]()
 
-    def add(self, path: Path | str, name: str) -> None:
+    def add(self, path: Path | str, name: str, may_keep: bool = False) -> None:
         """A folder reports the first of its files that is read, unless it is listed before. Raises OSError."""
+        if may_keep and (watch := self._armed.get(str(path))) and watch not in self._spent:
+            self._names[watch].add(name)
+            return
         if self._descriptor is None:
             self._descriptor = _checked(_LIBC.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
         watch = _LIBC.inotify_add_watch(self._descriptor, os.fsencode(path), ctypes.c_uint32(_READ | _ONCE))
         self._names[_checked(watch)].add(name)
+        self._armed[str(path)] = watch
 
     def fired(self) -> Iterator[tuple[str, bool]]:
         """Each name, and whether the event was about something within its folder."""
@@ -92,6 +99,7 @@ class _Watches:
                 while events:
                     watch, what, _, length = _EVENT.unpack_from(events)
                     events = events[_EVENT.size + length :]
+                    self._spent.add(watch)
                     yield from ((name, bool(length)) for name in self._names[watch] if what & _READ)
 
     @contextmanager
@@ -102,6 +110,7 @@ class _Watches:
         yield
         for watch in earlier.keys() - self._names.keys():
             _LIBC.inotify_rm_watch(self._descriptor, watch)
+            self._spent.add(watch)
 
     def close(self) -> None:
         if self._descriptor is not None:
@@ -199,11 +208,13 @@ class UseWatch:
         self._folders: list[_Folder] = []
         # Looking into a folder fires its watch, so all looking comes first.
         candidates = list(self._candidates())
-        self._snapshot = Snapshot(lambda: {thing: (path,) for thing, path in self._paths.items()})
+        # Programs are thousands, so only those that it used are looked at, afterwards.
+        others = {thing: (path,) for thing, path in self._paths.items() if not thing.startswith(PROGRAM)}
+        self._snapshot, self._started_ns = Snapshot(lambda: others), time.time_ns()
         with self._watches.renewed():
             for thing, place in (candidate for candidate in candidates if candidate[0] not in self._used):
                 try:
-                    self._watches.add(place, thing)
+                    self._watches.add(place, thing, may_keep=thing.startswith(PROGRAM) and not self._has_overlay)
                 except OSError:  # the system's limit is reached, so it may have been used
                     self._used |= {thing} if os.access(place, os.R_OK) else set()
 
@@ -251,6 +262,11 @@ class UseWatch:
             return self._place(entry.path)
         return f"{self._place(os.path.dirname(entry.path))}/{entry.name}"
 
+    def _is_newer(self, thing: str) -> bool:
+        with suppress(OSError):
+            return os.stat(self._paths[thing]).st_ctime_ns > self._started_ns
+        return True
+
     def close(self) -> None:
         _IDLE.append(self._watches)
         self._folders.clear()
@@ -264,7 +280,8 @@ class UseWatch:
         visited = {f"{LISTING}:{os.path.dirname(thing.partition(':')[2])}" for thing in (files - own) | self._used}
         listed = (thing for thing in things - visited if thing.startswith(LISTING))
         self._used |= things - own - {thing for thing in listed if holds_output(Path(self._paths[thing]))}
-        changed = set(self._snapshot.changed())
+        programs = (thing for thing in self._used & self._paths.keys() if thing.startswith(PROGRAM))
+        changed = {*self._snapshot.changed(), *filter(self._is_newer, programs)}
         # A download moves or makes its ref.
         refs = {f"{HUB_REF}:{ref}" for ref in _hub_refs(self._task)}
         self._used |= refs & changed | refs - self._paths.keys()
