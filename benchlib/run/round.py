@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from importlib import metadata
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 from benchlib.core.settings import digest
@@ -27,7 +27,7 @@ from benchlib.store.records import Record, TrialOrder, announce, write_record
 from benchlib.store.secrets import Secrets
 
 _MOST_RESTARTS = 2
-_USUAL_WARM_UP_SHARE = 0.4
+_WIDE_GAP, _USUAL_WARM_UP_SHARE = 1.5, 0.4
 _PAUSE_REMEDY = f"if it stops its own processes on purpose, set env.{TELEMETRY_SWITCH} to off"
 
 
@@ -37,10 +37,13 @@ def run_rounds(batches: Iterable[list[TrialOrder]], store: Store) -> None:
     with closing(Servers()) as servers:
         run = partial(execute, hashes=Hashes(store.hashes), servers=servers)
         measure, ledger = partial(_measure, store, run, surroundings), _Ledger(store)
-        for trials in batches:
+        for number, trials in enumerate(batches):
+            may_go_on = number > 0  # one more server, beside the last round's, costs little
             repeats = [list(repeat) for _, repeat in groupby(trials, lambda trial: trial.facts.repeat)]
             for done, repeat in enumerate(repeats):
-                servers.renew((trial.task for trial in repeat if not _is_spread(trial.task)), len(repeats) - done)
+                servers.renew(
+                    (trial.task for trial in repeat if not _is_spread(trial.task)), len(repeats) - done + may_go_on
+                )
                 for _, rivals in groupby(repeat, lambda trial: (trial.facts.round, trial.facts.attempt)):
                     _run_rivals(ledger.informed(list(rivals)), ledger, measure, servers)
 
@@ -55,8 +58,7 @@ class _Ledger:
     def informed(self, rivals: list[TrialOrder]) -> list[TrialOrder]:
         """A first round does everything, so that each spec's own records say what was checked."""
         lasts = [self._last.get(digest(trial.facts.identity)) if trial.facts.repeat > 1 else None for trial in rivals]
-        # A slow start could fill a short round, and would then pass for the work's own pace.
-        may_be_short = all(last and not _started_slowly(last) for last in lasts)
+        may_be_short = all(lasts) and _allow_short_round(list(filter(None, lasts)))
         informed = []
         for trial, last in zip(rivals, lasts, strict=True):
             task = replace(trial.task)
@@ -87,10 +89,13 @@ class _Ledger:
         announce(self.store, {"record": record.name, "status": record.status, "seconds": record.duration_seconds})
 
 
-def _started_slowly(record: Record) -> bool:
-    """Its timing began again, or one call outlasted the usual warm-up."""
-    warmup, least = record.metrics.get("warmup_seconds"), record.settings.get("min_seconds")
-    return bool(warmup and isinstance(least, int | float) and warmup > _USUAL_WARM_UP_SHARE * least)
+def _allow_short_round(lasts: list[Record]) -> bool:
+    """A short round is noisy, which would hold up a close verdict. And a slow start could fill it."""
+    if not all({"seconds_per_call", "warmup_seconds"} <= record.metrics.keys() for record in lasts):
+        return False
+    times = sorted(record.metrics["seconds_per_call"] for record in lasts)
+    warm_ups = (record.metrics["warmup_seconds"] / (record.settings["min_seconds"] or 1) for record in lasts)
+    return all(slow > _WIDE_GAP * quick for quick, slow in pairwise(times)) and max(warm_ups) < _USUAL_WARM_UP_SHARE
 
 
 def _run_rivals(rivals: list[TrialOrder], ledger: _Ledger, measure: Measure, servers: Servers) -> None:

@@ -253,10 +253,16 @@ class InterleavedRound:
     def _conduct(self, ready: list[TrialHandle]) -> TurnCommand:
         is_serial = all(_status(handle).is_serial for handle in ready)
         self._rules = TurnRules(is_serial, is_serial and not any(handle.has_sensors for handle in ready))
-        for move in range(1 + MOST_MOVES):
-            self._see_through(ready, TurnCommand.AGAIN if move else TurnCommand.GO)
-            if not any(_status(handle).unsettled for handle in ready):
-                break
+        cores, core = os.sched_getaffinity(0), self._rivals[0].task.first_core
+        try:
+            if self._rules.is_short and core in cores:  # waking another core at each switch would take longer
+                os.sched_setaffinity(0, [core])
+            for move in range(1 + MOST_MOVES):
+                self._see_through(ready, TurnCommand.AGAIN if move else TurnCommand.GO)
+                if not any(_status(handle).unsettled for handle in ready):
+                    break
+        finally:
+            os.sched_setaffinity(0, cores)
         return TurnCommand.END
 
     def _see_through(self, ready: list[TrialHandle], first_command: TurnCommand) -> None:

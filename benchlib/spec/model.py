@@ -15,10 +15,10 @@ from benchlib.store.git import Revision
 TUNING, DEFAULT, TUNED, CARRIED = "tuning", "default", "tuned", "carried"
 # In a spec's `carry_on`, it stands for the time.
 SECONDS = "{seconds}"
-# The first round is longer, so that a slow start shows, and work that comes in rare lumps keeps the rounds going.
-_FIRST_ROUND_FACTOR, _LONGEST_FIRST_SECONDS = 5, 1
-# Later rounds grow, so that a long comparison spends its time on timed work.
-_STEADY_ROUNDS, _GROWTH, _LONGEST_SECONDS = 4, 1.2, 2
+# Only a wide gap between rivals is settled by rounds of `min_seconds`. The others are so much longer.
+_LONG_FACTOR, _LONG_SECONDS = 5, 1
+# Later ones grow, so that a long comparison spends its time on timed work.
+_STEADY_ROUNDS, _GROWTH, _LONGEST_SECONDS = 8, 1.15, 2
 
 DEFAULT_TOLERANCE = 0.02
 
@@ -114,12 +114,6 @@ class Spec:
         located = self.path.absolute().parent.resolve() / self.path.name
         self.file = self.path.name if self.text.startswith(UNSAVED) else os.path.relpath(located, self.folder)
 
-    def round_seconds(self, settings: Settings, repeat: int) -> tuple[float, float]:
-        """The `min_seconds` of a long round and of a short one."""
-        least = settings["min_seconds"]
-        grown = max(least, round(min(least * _GROWTH ** min(repeat - _STEADY_ROUNDS, 100), _LONGEST_SECONDS), 3))
-        return max(grown, min(_FIRST_ROUND_FACTOR * least, _LONGEST_FIRST_SECONDS)), grown
-
     @property
     def first_rounds(self) -> int:
         return self.stopping.first_rounds if self.stopping else self.repeats
@@ -133,3 +127,8 @@ class Spec:
     @property
     def name(self) -> str:
         return f"{self.path.stem}-{self.commit_range.command}" if self.commit_range else self.path.stem
+
+
+def long_round_seconds(min_seconds: float, repeat: int) -> float:
+    growth = _GROWTH ** min(max(repeat - _STEADY_ROUNDS, 0), 100)
+    return max(min_seconds, round(min(min(_LONG_FACTOR * min_seconds, _LONG_SECONDS) * growth, _LONGEST_SECONDS), 3))

@@ -32,7 +32,7 @@ from benchlib.store.paths import Store
 # The spec behind `benchlib.race`, and the files that carry its functions and arguments to the trials.
 _RACE_SECONDS = 30
 # Of a round: where `repeats` fixes their number, and where they start short and grow.
-_FIXED_ROUND_SECONDS, _SHORT_ROUND_SECONDS = 0.15, 0.03
+_FIXED_ROUND_SECONDS, _SHORT_ROUND_SECONDS = 0.15, 0.04
 _TAKEN = ("kind", "function", "variant", "relative_to")
 _PLAIN = (bool, int, float, str)
 _CACHED = type(cache(int))

@@ -48,7 +48,7 @@ class TrialOrder:
     facts: Facts
     # Whether it measures again what an earlier trial has, since a watched metric may need that for its interval.
     is_thorough: bool = False
-    # Its `min_seconds` if the round before showed no slow start.
+    # Its `min_seconds` if the round before showed wide gaps, and no slow start.
     short_seconds: float | None = None
 
 

@@ -25,7 +25,7 @@ from benchlib.plan.planner import plan_agenda
 from benchlib.run.checkout import make_ready, remove_outdated
 from benchlib.run.conversion import remove_abandoned_drafts
 from benchlib.run.processes.leftovers import sweep_abandoned
-from benchlib.spec.model import SECONDS, Spec
+from benchlib.spec.model import SECONDS, Spec, long_round_seconds
 from benchlib.store.files import hash_file, mark_as_output, remove_drafts, write_text
 from benchlib.store.inputs import walk
 from benchlib.store.manifests import TableOrder
@@ -54,8 +54,8 @@ def round_order(round_: Round) -> list[TrialOrder]:
         )
         spec, task, short_seconds = entry.spec, replace(identity.task, seed=seed), None
         if spec.has_short_rounds:
-            long_seconds, short_seconds = spec.round_seconds(task.settings, trial.repeat)
-            task.settings = task.settings | {"min_seconds": long_seconds}
+            short_seconds = task.settings["min_seconds"]
+            task.settings = task.settings | {"min_seconds": long_round_seconds(short_seconds, trial.repeat)}
         is_thorough = bool(spec.comparison and spec.comparison.watch and registry.kind(spec.kind).trial)
         order.append(TrialOrder(task, facts, is_thorough, short_seconds))
     return order

@@ -3,7 +3,7 @@ from benchlib.core.traits import CALL_SCALES, Column, Traits
 TRAITS = Traits(
     quantity="time",
     scales=CALL_SCALES,
-    short_round_seconds=0.25,
+    short_round_seconds=0.2,
     work=("make_inputs", "seed"),
     sizes=("make_inputs",),
     methods=("threads",),

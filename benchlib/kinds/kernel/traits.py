@@ -21,7 +21,7 @@ TRAITS = Traits(
             "columns": (Column("tflops", "TFLOP/s"), *_COLUMNS),
         }
     },
-    short_round_seconds=0.25,
+    short_round_seconds=0.2,
     work=("kernel", "direction", "ranks", "nodes", "seed", "fresh_inputs"),
     sizes=("kernel", "direction"),
     methods=("operator", "threads", "memory_format"),

@@ -4,7 +4,6 @@ TRAITS = Traits(
     unit="seconds per batch",
     quantity="time",
     rank_work="forward pass",
-    short_round_seconds=0.25,
     work=(*DATA, "model", "batch_size", "mode", "input_shape", "sequence_length", "ranks", "nodes", "scaling"),
     sizes=("model", "batch_size", "image_size", "input_shape", "sequence_length", "mode"),
     methods=("framework", "threads", "attention", "activation_checkpointing", "micro_batches", "parallel"),
