@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 from benchlib.core import stats
@@ -11,10 +11,10 @@ from benchlib.core.contracts import Metric
 from benchlib.core.settings import digest
 from benchlib.results import tuning
 from benchlib.results.measured import Measured
-from benchlib.results.summary import summarise
+from benchlib.results.summary import Summary, summarise
 from benchlib.results.verdicts import ratio_between
 from benchlib.spec.model import TUNING
-from benchlib.store.manifests import TableOrder
+from benchlib.store.manifests import Choice, TableOrder
 
 # Rare stalls that only one side has can be absent from the first rounds, so a draw needs more of them than a winner.
 FEWEST_FOR_A_DRAW = 10
@@ -64,6 +64,19 @@ def open_steps(
                 yield question._replace(ratio=ratio)
 
 
+def is_undecided(measured: list[Measured], summary: Summary, contests: list[Choice]) -> bool:
+    """Whether more rounds could settle a verdict, or tell the leader from a rival."""
+    by_key = {configuration.key: configuration for configuration in measured}
+    rows = (row for row in summary.rows if row.verdict == "inconclusive")
+    leads = (
+        (by_key[contest.best or ""], by_key[other.key])
+        for contest in contests
+        for other in contest.others
+        if other.standing == "inconclusive"
+    )
+    return any(_is_sound(by_key[row.configuration], row.metric) for row in rows) or any(starmap(_are_rivals, leads))
+
+
 def _is_known(
     comparison: Comparison, is_headline: bool, ratio: stats.Estimate | None, verdict: str | None, rounds: int
 ) -> bool:
@@ -77,16 +90,17 @@ def _is_settled(verdict: str | None, rounds: int) -> bool:
 
 
 def _gains_from_rounds(question: Question) -> bool:
-    """No number of them makes up for a failed trial, a missed target, or a time that never settles."""
-    rival, other = question.rival, question.other
-    # Where the default won a search, it is its own rival.
-    is_same_cell = rival.choice and rival.choice == other.choice and rival.labels[TUNING] != other.labels[TUNING]
-    return (
-        rival.records[0].round == other.records[0].round
-        and not is_same_cell
-        and all(
-            len(side.values(question.metric)) + len(side.left_out) == len(side.records)
-            and not (side.misses or side.never_settles)
-            for side in (rival, other)
-        )
-    )
+    sides = question.rival, question.other
+    return _are_rivals(*sides) and all(_is_sound(side, question.metric) for side in sides)
+
+
+def _are_rivals(first: Measured, second: Measured) -> bool:
+    """Where the default won a search, it would be its own."""
+    is_same_cell = first.choice and first.choice == second.choice and first.labels[TUNING] != second.labels[TUNING]
+    return first.records[0].round == second.records[0].round and not is_same_cell
+
+
+def _is_sound(measured: Measured, metric: str) -> bool:
+    """No number of rounds makes up for a failed trial, a missed target, or a time that never settles."""
+    is_whole = len(measured.values(metric)) + len(measured.left_out) == len(measured.records)
+    return is_whole and not (measured.misses or measured.never_settles)

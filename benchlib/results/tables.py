@@ -23,6 +23,7 @@ from benchlib.results.gates import gate_failure, gate_undecided
 from benchlib.results.history import blind_spot, unread_change
 from benchlib.results.measured import Measured, hardware_of
 from benchlib.results.reading import load_measured
+from benchlib.results.stopping import is_undecided
 from benchlib.results.summary import summarise
 from benchlib.results.tuning import choices
 from benchlib.results.verdicts import Row
@@ -77,11 +78,8 @@ def write_tables(order: TableOrder, store: Store) -> None:
     failure = gate_failure(summary, headline.name, gate) if gate else None
     observed = [_observed(*pair, about_all) for pair in zip(order.configurations, measured, strict=True)]
     contests = [] if order.route else choices(order, measured, summary)
-    standings = [row.verdict for row in summary.rows] + [
-        other.standing for contest in contests for other in contest.others
-    ]
-    standings += [row["verdict"] for row in extra[order.route.command][1]] if order.route else []
-    can_go_on = "inconclusive" in standings and bool(order.comparison or order.route) and not order.smoke
+    steps = [row["verdict"] for row in extra[route.command][1]] if route else []
+    can_go_on = "inconclusive" in steps or (gate and not failure and is_undecided(measured, summary, contests))
     manifest = Manifest(
         **vars(replace(order, configurations=observed, carry_on=order.carry_on if can_go_on else "")),
         choices=contests,

@@ -111,9 +111,9 @@ def test_curly_quotes_that_would_reach_a_program_get_a_warning(project):
     assert "warning: `command` holds curly quotes" in project.quick("check", "spec.yaml")
 
 
-def test_a_gate_has_ten_repeats(project):
+def test_a_gate_starts_with_five_rounds(project):
     project.write("spec.yaml", ECHO + "matrix: {x: [a, b]}\ncompare: {axis: x, fail_if: slower}")
-    assert "20 trials" in project.quick("check", "spec.yaml")
+    assert "10 trials or more" in project.quick("check", "spec.yaml")
 
 
 @pytest.mark.parametrize(

@@ -320,7 +320,8 @@ def rivals(project, *variants, more="compare: {axis: variant}\nrepeats: 1", make
 
 def test_a_rival_with_another_result_is_invalid_in_the_answer_and_fails_a_gate(project):
     wrong = ["unsorted", "nearly", "first answer", "once wrong"]
-    rivals(project, "honest", "rounded", *wrong, more="compare: {axis: variant}\nrepeats: 3")
+    # Turns that are given up would measure the first round again, and "once wrong" would then be right.
+    rivals(project, "honest", "rounded", *wrong, more="compare: {axis: variant}\nrepeats: 3\nturns: false")
     printed = project.run_warm(status=1)
     statuses = {(row["variant"], row["status"]) for row in project.table("trials")}
     assert statuses == {("honest", "ok"), ("rounded", "ok"), *((name, "invalid") for name in wrong)}
