@@ -11,7 +11,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from types import ModuleType
@@ -93,11 +93,15 @@ class FunctionRace:
     def folder_in(self, store: Store) -> Iterator[Path]:
         """Only its owner can read it, and it goes afterwards, since the arguments may hold a secret."""
         folder = store.state.absolute() / f"race-{hashlib.sha256(b''.join(self._pickles.values())).hexdigest()[:16]}"
+        made = [parent for parent in folder.parents if not parent.exists()]
         folder.mkdir(0o700, parents=True, exist_ok=True)
         try:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):  # they hold results, unless the race was refused
+                for parent in made:
+                    parent.rmdir()
 
     def write_beside(self, path: Path) -> dict[str, Any]:
         """Gives the spec, for a file at `path` with the current folder as its own."""

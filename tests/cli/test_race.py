@@ -173,7 +173,7 @@ def test_commands_race_and_their_saved_spec_finds_the_same_trials(project):
     assert sorted(each.name for each in project.folder.glob("[!.]*")) == ["data", "reports", "results"]
     rows = project.headline("seconds", "command", "race")
     assert rows[slow]["verdict"] == "baseline" and float(rows[slow]["value"]) > 0.3 and rows["cat data"]["ratio"]
-    assert "Report: " in printed
+    assert "`benchlib report`" in printed
 
     assert "0 cached, 6 to" in project.call_warm("race", slow, "cat data", "--set", "repeats=3", "--save", "s/two.yaml")
     assert "6 cached, nothing to run" in project.run_warm("s/two.yaml")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import seaweed
 from libraries import CHOSEN, LOCAL_ONLY
-from project import CHECKOUT, SUPPORT, require
+from project import SUPPORT, require
 from token_corpus import write_corpus, write_tokenizer
 from token_trials import serving
 
@@ -83,7 +83,7 @@ def test_ones_own_tokens_resume_or_are_invalid(planted, trials):
     [("random, samples: 32, size: 8", "wrong pixels"), ("random-tokens, tokens: 32768", "changed tokens")],
 )
 def test_a_resume_with_the_right_ids_and_the_wrong_content_is_invalid(project, trials, dataset, reason):
-    lines = f"source: {CHECKOUT / 'tests'}\nloader: planted_resumes.py:Stored\nresume: true\nshuffle: false"
+    lines = f"source: {SUPPORT}\nloader: planted_resumes.py:Stored\nresume: true\nshuffle: false"
     task = trials.converted(project, f"{lines}\ndataset: {{name: {dataset}}}")
     assert "resume" in trials.measure(task).checks
     outcome = trials.measure(task, **{"loader.fault": "reads from the start"})
