@@ -64,7 +64,7 @@ def _leftovers(store: Store, specs: list[str]) -> list[Path]:
     """The last run's orders and the drafts of a killed one hold settings too."""
     files = [store.record(""), store.trace(""), store.manifest(""), store.report, *map(store.trials_csv, specs)]
     drafts = (path for file in files for path in file.parent.glob(".*.draft") if DRAFT_NAME.fullmatch(path.name))
-    return [*drafts, *filter(Path.exists, [store.scratch])]
+    return [*drafts, *store.state.glob(store.raced("*").name), *filter(Path.exists, [store.scratch])]
 
 
 def _checkouts(store: Store, specs: list[Spec] | None) -> list[Path]:

@@ -170,10 +170,13 @@ class TrialCache:
             standings[key] = TrialState(record, reason, past.seconds)
         return standings
 
-    def tried_since(self, keys: Iterable[str], moment: str) -> list[str]:
-        """Those whose last attempt is the current run's, or began after that moment."""
+    def tried_since(self, keys: Iterable[str], moment: str) -> list[Record]:
+        """The last attempts that are the current run's, or began after that moment."""
         last = (self._read(key, self._attempts[key][0]) for key in keys if key in self._attempts)
-        return [record.trial for record in last if record and (record.started > moment or record.name in self._settled)]
+        return [record for record in last if record and (record.started > moment or record.name in self._settled)]
+
+    def is_stale(self, key: str, task: Task) -> bool:
+        return self._past(key, task).stale
 
     def _past(self, key: str, task: Task) -> _Attempts:
         past = _Attempts()

@@ -8,6 +8,10 @@ from benchlib.core.settings import digest
 from benchlib.plan.cache import TrialCache, TrialState
 from benchlib.plan.model import Entry, Round, Trial
 from benchlib.store.paths import Store
+from benchlib.store.records import Record
+
+# A round's key, and its rivals by the keys of their trials.
+_Members = tuple[str, dict[str, Entry]]
 
 
 class Rounds:
@@ -21,36 +25,45 @@ class Rounds:
         return trial.name in self._of_this_run
 
     def add(self, group: list[Entry], repeats: range, staying: list[Entry] | None = None) -> None:
-        """With `staying`, these are further rounds, which the group's other rivals have left."""
-        round_keys, trial_keys = keys_of(group, group[0].stage, repeats)
-        self._cache.note_inputs(
-            [[*(trial.key for trial in entry.trials), *keys] for entry, keys in zip(group, trial_keys, strict=True)]
-        )
+        """`staying` are the rivals in rounds that must be younger than the first, and the others have left."""
         wanted = {entry.identity.key for entry in staying or group}
-        for index, round_key in enumerate(round_keys):
-            members = {
-                keys[index]: entry
-                for keys, entry in zip(trial_keys, group, strict=True)
-                if entry.identity.key in wanted
-            }
-            self._add_round(round_key, members, repeats[index], _began(group) if staying else "")
+        rounds = [self._members(group, repeat) for repeat in repeats]
+        self._note_inputs(group, rounds)
+        for repeat, (round_key, members) in zip(repeats, rounds, strict=True):
+            members = {key: entry for key, entry in members.items() if entry.identity.key in wanted}
+            self._add_round(round_key, members, repeat, _began(group) if staying else "")
 
     def add_stored(self, group: list[Entry], most: int) -> None:
         """The further rounds that followed the group's present ones, each with the rivals that were in it."""
-        repeats, since = range(len(group[0].trials) + 1, most + 1), _began(group)
-        found = []
+        repeats, rounds = range(len(group[0].trials) + 1, most + 1), []
         for repeat in repeats:
-            (round_key,), trial_keys = keys_of(group, group[0].stage, range(repeat, repeat + 1))
-            members = {key: entry for (key,), entry in zip(trial_keys, group, strict=True)}
-            if not (members := {key: members[key] for key in self._cache.tried_since(members, since)}):
+            round_key, members = self._members(group, repeat)
+            if not (tried := self._cache.tried_since(members, _began(group))):
                 break
-            found.append((round_key, members, repeat))
-        later = [[key for _, members, _ in found for key in members if members[key] is entry] for entry in group]
-        self._cache.note_inputs(
-            [[*(trial.key for trial in entry.trials), *keys] for entry, keys in zip(group, later, strict=True)]
-        )
-        for round_key, members, repeat in found:
-            self._add_round(round_key, members, repeat, since)
+            rounds.append((round_key, {record.trial: members[record.trial] for record in tried}))
+        self._note_inputs(group, rounds)
+        for repeat, (round_key, members) in zip(repeats, rounds, strict=False):
+            members = {
+                key: entry for key, entry in members.items() if not self._cache.is_stale(key, entry.identity.task)
+            }
+            if not members:  # they are of an edit that was taken back
+                break
+            self._add_round(round_key, members, repeat, _began(group))
+
+    def stored_in(self, group: list[Entry], repeat: int) -> list[Record]:
+        """The last attempts at a round after those that the group has."""
+        return self._cache.tried_since(self._members(group, repeat)[1], _began(group))
+
+    @staticmethod
+    def _members(group: list[Entry], repeat: int) -> _Members:
+        (round_key,), trial_keys = keys_of(group, group[0].stage, range(repeat, repeat + 1))
+        return round_key, {key: entry for (key,), entry in zip(trial_keys, group, strict=True)}
+
+    def _note_inputs(self, group: list[Entry], rounds: list[_Members]) -> None:
+        keys = {entry.identity.key: [trial.key for trial in entry.trials] for entry in group}
+        for key, entry in (member for _, members in rounds for member in members.items()):
+            keys[entry.identity.key].append(key)
+        self._cache.note_inputs(list(keys.values()))
 
     def _add_round(self, round_key: str, members: dict[str, Entry], repeat: int, since: str) -> None:
         group = list(members.values())
@@ -102,7 +115,7 @@ def keys_of(group: list[Entry], stage: str, repeats: range) -> tuple[list[str], 
 
 def _began(group: list[Entry]) -> str:
     """When its first round started. Further rounds from before then belong to a run that a fresh one has replaced."""
-    return min(record.started for entry in group if (record := entry.trials[0].record))
+    return min((record.started for entry in group if (record := entry.trials[0].record)), default="")
 
 
 def _why_fresh(entry: Entry) -> str | None:

@@ -16,6 +16,7 @@ from benchlib.plan.model import Entry, SpecPlan, Trial
 from benchlib.plan.rounds import Rounds
 from benchlib.plan.stopping import add_until_known
 from benchlib.results.stopping import open_questions
+from benchlib.spec.goals import extended
 from benchlib.spec.model import CARRIED, DEFAULT, TUNED, TUNING, Spec, Tuning
 
 if TYPE_CHECKING:
@@ -32,15 +33,27 @@ def follow(grid: list[Entry], rounds: Rounds) -> SpecPlan:
     entries, groups = spec_plan.entries, rival_groups(spec_plan.entries)
     if spec_plan.is_waiting:
         return replace(spec_plan, entries=[], later_trials=spec_plan.later_trials + len(entries) * spec.first_rounds)
-    if spec.stopping:
-        add_until_known(spec_plan, groups, rounds, spec.stopping, open_questions)
-    else:
+    if not (stopping := spec.stopping):
         for group in groups:
             rounds.add(group, range(1, spec.repeats + 1))
+        if _was_carried_on(groups, rounds):
+            stopping = extended(spec, 0)
+            for entry in entries:
+                entry.trials = []
+    if stopping:
+        add_until_known(spec_plan, groups, rounds, stopping, open_questions)
     _give_reason(entries, "fresh rounds" if spec_plan.earlier else None)
-    if spec.stopping and any(entry.pending for entry in entries):
+    if stopping and any(entry.pending for entry in entries):
         return replace(spec_plan, entries=[], earlier=[*spec_plan.earlier, *entries])
     return spec_plan
+
+
+def _was_carried_on(groups: list[list[Entry]], rounds: Rounds) -> bool:
+    """What `--more` added to a fixed number of rounds still counts, or a gate that it tripped would pass again."""
+    spec = groups[0][0].spec
+    if not spec.comparison or spec.smoke or any(entry.pending for group in groups for entry in group):
+        return False
+    return any(record.is_extension for group in groups for record in rounds.stored_in(group, spec.repeats + 1))
 
 
 def most_trials(spec: Spec) -> int:

@@ -9,11 +9,10 @@ from dataclasses import replace
 from statistics import fmean
 
 from benchlib.core.comparisons import Stopping
-from benchlib.core.settings import caption
 from benchlib.plan.model import Entry, SpecPlan, Trial, table_order
 from benchlib.plan.rounds import Rounds
 from benchlib.results.measured import Measured
-from benchlib.results.reading import load_measured
+from benchlib.results.reading import load_measured, with_measured_headline
 from benchlib.results.stopping import Question
 from benchlib.store.manifests import TableOrder
 
@@ -33,22 +32,29 @@ def add_until_known(
     """The rivals in each of the `groups` share their rounds, and have none yet."""
     entries = [entry for group in groups for entry in group]
     for group in groups:
-        rounds.add(group, range(1, stopping.first_rounds + 1))
+        rounds.add(group, range(1, 2))
+        # What an interrupted fresh run has not replaced yet is due too. A cluster's rounds start in any order.
+        rounds.add(group, range(2, stopping.first_rounds + 1), None if group[0].identity.node else group)
     if _is_pending(entries):
+        return
+    if (
+        (fixed := stopping.fixed_rounds)
+        and _is_costly(entries, stopping)
+        and not any(rounds.stored_in(group, fixed + 1) for group in groups)
+    ):
+        for group in groups:
+            rounds.add(group, range(stopping.first_rounds + 1, fixed + 1), None if group[0].identity.node else group)
         return
     for group in groups:
         rounds.add_stored(group, stopping.most_rounds)
-    if max(map(_last_round, groups)) <= stopping.fixed_rounds and _is_costly(entries, stopping):
-        for group in groups:
-            rounds.add(group, range(_last_round(group) + 1, stopping.fixed_rounds + 1))
-        return
     for entry in entries:
         entry.is_sequential = True
     while not _is_pending(entries):
         records = {trial.name: trial.record for entry in entries for trial in entry.trials if trial.record}
         order = table_order(replace(spec_plan, entries=entries, earlier=[]))
-        questions = list(ask(order, load_measured(order, rounds.store, records)[0]))
-        spec_plan.questions = [(caption(q.rival.labels), caption(q.other.labels), q.metric, q.ratio) for q in questions]
+        measured, _ = load_measured(order, rounds.store, records)
+        questions = list(ask(with_measured_headline(order, measured), measured))
+        spec_plan.questions = [(rival.name, other.name, metric, ratio) for rival, other, metric, ratio in questions]
         in_doubt = {side.key for question in questions for side in (question.rival, question.other)}
         if not _add_batches(groups, in_doubt, rounds, stopping):
             return

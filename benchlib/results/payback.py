@@ -9,7 +9,7 @@ from benchlib.core import stats
 from benchlib.core.settings import without
 from benchlib.results.csv_files import ExtraTables, own_columns
 from benchlib.results.measured import Measured, Values
-from benchlib.results.verdicts import ratio_between
+from benchlib.results.verdicts import ratio_between, shared_rounds
 from benchlib.spec.model import DEFAULT_TOLERANCE
 from benchlib.store.manifests import TableOrder
 from benchlib.store.paths import Store
@@ -78,9 +78,9 @@ def _row(measured: Measured, rival: Measured | None, alpha: float, tolerance: fl
 
     def gained(seconds: Callable[[Measured], Values]) -> stats.Estimate:
         ours, theirs = seconds(measured), seconds(rival)
-        if is_paired and ours.keys() == theirs.keys():
-            return stats.mean([theirs[turn] - ours[turn] for turn in ours], alpha)
-        return stats.unpaired_difference(list(theirs.values()), list(ours.values()), alpha)
+        if is_paired and (shared := shared_rounds(ours, theirs, measured, rival)):
+            return stats.mean([theirs[turn] - ours[turn] for turn in shared], alpha, measured.is_sequential)
+        return stats.unpaired_difference(list(theirs.values()), list(ours.values()), alpha, measured.is_sequential)
 
     saved = gained(lambda case: case.values(steady))
     row |= dict(zip(("saved_seconds", "saved_seconds_low", "saved_seconds_high"), saved, strict=True))

@@ -39,7 +39,9 @@ def predictions(what_ifs: _Model, order: TableOrder, configurations: list[Measur
             for change, factor in what_ifs(record, store):
                 rates[change].append((record.metrics[_METRIC], factor * record.metrics[_METRIC]))
         for change, pairs in rates.items():
-            measured, predicted = map(stats.typical, zip(*pairs, strict=True))
+            measured, predicted = (
+                stats.typical(side, is_sequential=configuration.is_sequential) for side in zip(*pairs, strict=True)
+            )
             cells = (change, _METRIC, measured.value, *predicted, predicted.value / measured.value, configuration.key)
             rows.append(configuration.labels | dict(zip(_COLUMNS, cells, strict=True)))
     if rows:

@@ -107,3 +107,9 @@ def _under(best: dict[str, float], metrics: dict[str, float]) -> dict[str, float
         return metrics
     metrics = metrics | restored
     return metrics | {name: share for name, share in shares_of_peaks(metrics).items() if name in metrics}
+
+
+def with_measured_headline(order: TableOrder, measured: list[Measured]) -> TableOrder:
+    spare = registry.kind(order.kind).spare_headline
+    is_lacking = any(order.headline.name not in record.metrics for cell in measured for record in cell.valid)
+    return replace(order, headline=spare) if spare and is_lacking else order

@@ -69,7 +69,7 @@ def _slowest(measured: Measured, store: Store, alpha: float, notes: list[str]) -
     ranks, nodes = _size(measured)
     lags = [[own[rank] / fmean(own[:rank] + own[rank + 1 :]) for own in trials] for rank in range(ranks)]
     rank = max(range(ranks), key=lambda rank: stats.typical(lags[rank]).value)
-    lag = stats.typical(lags[rank], alpha / ranks)
+    lag = stats.typical(lags[rank], alpha / ranks, measured.is_sequential)
     hosts = dict.fromkeys(record.machine["host"].split("+")[rank * nodes // ranks] for record in measured.valid)
     return {"slowest_rank": rank, "slowest_host": ", ".join(hosts)} | dict(zip(_LAG, lag, strict=True))
 
@@ -110,6 +110,7 @@ def _row(combined: Measured, plain: Measured, singles: list[Measured], metric: s
         return row | {"n": 0, "note": "no repeat has a valid trial of each configuration"}
     measured = [base[repeat] / both[repeat] for repeat in repeats]
     product = [math.prod(base[repeat] / single[repeat] for single in alone) for repeat in repeats]
-    figures = [*stats.typical(measured, alpha), *stats.typical(product, alpha)]
-    figures += stats.paired_ratio(measured, product, alpha)
+    level = alpha, combined.is_sequential
+    figures = [*stats.typical(measured, *level), *stats.typical(product, *level)]
+    figures += stats.paired_ratio(measured, product, *level)
     return row | {"n": len(repeats)} | dict(zip(_FIGURES, figures, strict=True))

@@ -1,20 +1,18 @@
 """Which configurations need more rounds. It asks the tables' own statistics, so a run stops on its own answer."""
 
-import math
 from collections.abc import Iterator
-from itertools import pairwise, starmap
+from itertools import pairwise
 from typing import NamedTuple
 
 from benchlib.core import stats
-from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Metric
 from benchlib.core.settings import digest
 from benchlib.results import tuning
 from benchlib.results.measured import Measured
-from benchlib.results.summary import Summary, summarise
+from benchlib.results.summary import summarise
 from benchlib.results.verdicts import ratio_between
 from benchlib.spec.model import TUNING
-from benchlib.store.manifests import Choice, TableOrder
+from benchlib.store.manifests import TableOrder
 
 # Rare stalls that only one side has can be absent from the first rounds, so a draw needs more of them than a winner.
 FEWEST_FOR_A_DRAW = 10
@@ -29,25 +27,34 @@ class Question(NamedTuple):
     ratio: stats.Estimate | None
 
 
-def open_questions(order: TableOrder, measured: list[Measured]) -> list[Question]:
+def open_questions(
+    order: TableOrder, measured: list[Measured], fewest_for_a_draw: int = FEWEST_FOR_A_DRAW
+) -> list[Question]:
     comparison = order.comparison
     assert comparison
     summary = summarise(measured, order.headline, comparison, names_outliers=False, only_judged=True)
     by_key = {configuration.key: configuration for configuration in measured}
     baselines = {digest(base.group): base for base in measured if base.labels[comparison.axis] == comparison.baseline}
     questions = []
-    for row in (row for row in summary.rows if row.judged):
+    for row in (row for row in summary.rows if row.verdict not in (None, "baseline")):
         rival = by_key[row.configuration]
-        if not _is_known(comparison, row.metric == order.headline.name, row.ratio, row.verdict, row.n):
+        if comparison.precision:
+            is_open = (
+                row.metric == order.headline.name and row.ratio and not _is_within(row.ratio, comparison.precision)
+            )
+        else:
+            is_open = not _is_settled(row.verdict, row.n >= fewest_for_a_draw)
+        if is_open:
             questions.append(Question(rival, baselines[digest(rival.group)], row.metric, row.ratio))
     if not (comparison.fail_if or comparison.precision):
         for contest in tuning.choices(order, measured, summary):
             for other in (other for other in contest.others if other.standing == "inconclusive"):
                 lead = stats.Estimate(*other.lead) if other.lead else None
                 questions.append(Question(by_key[contest.best or ""], by_key[other.key], order.headline.name, lead))
-    return list(
-        {frozenset([q.rival.key, q.other.key]): q for q in reversed(questions) if _gains_from_rounds(q)}.values()
-    )
+    by_pair: dict[frozenset[str], Question] = {}
+    for question in filter(_gains_from_rounds, questions):
+        by_pair.setdefault(frozenset([question.rival.key, question.other.key]), question)
+    return list(by_pair.values())
 
 
 def open_steps(
@@ -60,33 +67,16 @@ def open_steps(
         values = [value for side in (old, new) for value in side.values(headline.name).values()]
         if _gains_from_rounds(question := Question(new, old, headline.name, None)) and min(values, default=0) > 0:
             ratio, _ = ratio_between(new, old, headline.name, stats.ALPHA / len(pairs))
-            if not _is_settled(stats.verdict(ratio, headline.better, tolerance), len(new.records)):
+            if not _is_settled(stats.verdict(ratio, headline.better, tolerance), len(new.records) >= FEWEST_FOR_A_DRAW):
                 yield question._replace(ratio=ratio)
 
 
-def is_undecided(measured: list[Measured], summary: Summary, contests: list[Choice]) -> bool:
-    """Whether more rounds could settle a verdict, or tell the leader from a rival."""
-    by_key = {configuration.key: configuration for configuration in measured}
-    rows = (row for row in summary.rows if row.verdict == "inconclusive")
-    leads = (
-        (by_key[contest.best or ""], by_key[other.key])
-        for contest in contests
-        for other in contest.others
-        if other.standing == "inconclusive"
-    )
-    return any(_is_sound(by_key[row.configuration], row.metric) for row in rows) or any(starmap(_are_rivals, leads))
+def _is_within(ratio: stats.Estimate, precision: float) -> bool:
+    return ratio.high is not None and ratio.high <= ratio.value * (1 + precision)
 
 
-def _is_known(
-    comparison: Comparison, is_headline: bool, ratio: stats.Estimate | None, verdict: str | None, rounds: int
-) -> bool:
-    if not comparison.precision:
-        return _is_settled(verdict, rounds)
-    return not (is_headline and ratio) or (ratio.high or math.inf) <= ratio.value * (1 + comparison.precision)
-
-
-def _is_settled(verdict: str | None, rounds: int) -> bool:
-    return verdict in ("faster", "slower") or (verdict == "equivalent" and rounds >= FEWEST_FOR_A_DRAW)
+def _is_settled(verdict: str | None, may_draw: bool) -> bool:
+    return verdict in ("faster", "slower") or (verdict == "equivalent" and may_draw)
 
 
 def _gains_from_rounds(question: Question) -> bool:

@@ -4,7 +4,6 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from benchlib.components import registry
 from benchlib.core.settings import digest
 from benchlib.core.tasks import FAILED
 from benchlib.core.turns import TIMING, WHOLE
@@ -22,8 +21,8 @@ from benchlib.results.figures import extra_tables, figures_text
 from benchlib.results.gates import gate_failure, gate_undecided
 from benchlib.results.history import blind_spot, unread_change
 from benchlib.results.measured import Measured, hardware_of
-from benchlib.results.reading import load_measured
-from benchlib.results.stopping import is_undecided
+from benchlib.results.reading import load_measured, with_measured_headline
+from benchlib.results.stopping import open_questions
 from benchlib.results.summary import summarise
 from benchlib.results.tuning import choices
 from benchlib.results.verdicts import Row
@@ -37,7 +36,7 @@ from benchlib.store.typed import write_typed
 
 def write_tables(order: TableOrder, store: Store) -> None:
     measured, stored = load_measured(order, store)
-    stamp, order = order.stamp(list(stored.values())), _with_measured_headline(order, measured)
+    stamp, order = order.stamp(list(stored.values())), with_measured_headline(order, measured)
     headline = order.headline
     records = [stored[name] for cell in order.configurations for name in cell.records]
     # Among a history's hundreds of trials some always stand apart. Its own table names those that touch a verdict.
@@ -77,12 +76,13 @@ def write_tables(order: TableOrder, store: Store) -> None:
     gate, route = (None, None) if order.smoke else (order.comparison, order.route)
     failure = gate_failure(summary, headline.name, gate) if gate else None
     observed = [_observed(*pair, about_all) for pair in zip(order.configurations, measured, strict=True)]
-    contests = [] if order.route else choices(order, measured, summary)
     steps = [row["verdict"] for row in extra[route.command][1]] if route else []
-    can_go_on = "inconclusive" in steps or (gate and not failure and is_undecided(measured, summary, contests))
+    can_go_on = "inconclusive" in steps or (
+        gate and not failure and open_questions(order, measured, fewest_for_a_draw=0)
+    )
     manifest = Manifest(
         **vars(replace(order, configurations=observed, carry_on=order.carry_on if can_go_on else "")),
-        choices=contests,
+        choices=[] if order.route else choices(order, measured, summary),
         comparisons=summary.comparisons,
         failed=sum(record.status in FAILED for record in stored.values()),
         gate=blind_spot(route, measured) if route else failure,
@@ -94,12 +94,6 @@ def write_tables(order: TableOrder, store: Store) -> None:
     )
     write_typed(store.manifest(order.name), manifest)
     write_text(store.table_stamp(order.name), stamp)
-
-
-def _with_measured_headline(order: TableOrder, measured: list[Measured]) -> TableOrder:
-    spare = registry.kind(order.kind).spare_headline
-    is_lacking = any(order.headline.name not in record.metrics for cell in measured for record in cell.valid)
-    return replace(order, headline=spare) if spare and is_lacking else order
 
 
 def _trial_row(record: Record, metrics: dict[str, str]) -> dict[str, Any]:

@@ -88,7 +88,7 @@ def _judge_by_difference(row: Row, rival: Measured, baseline: Measured, alpha: f
         return
     scale = abs(stats.mean(list(theirs.values())).value)
     margin, bound = watch.tolerance * scale, watch.bound * scale
-    if shared := _shared_rounds(ours, theirs, rival, baseline):
+    if shared := shared_rounds(ours, theirs, rival, baseline):
         _, low, high = stats.mean([ours[key] - theirs[key] for key in shared], alpha, rival.is_sequential)
     else:
         _, low, high = stats.unpaired_difference(list(ours.values()), list(theirs.values()), alpha, rival.is_sequential)
@@ -164,17 +164,17 @@ def _why_apart(rival: Measured, baseline: Measured) -> str | None:
     return _OTHER_NODES if any(theirs.get(turn, job) != job for turn, job in rival.jobs.items()) else None
 
 
-def _shared_rounds(ours: Values, theirs: Values, rival: Measured, baseline: Measured) -> list[tuple[int, int]]:
+def shared_rounds(ours: Values, theirs: Values, rival: Measured, baseline: Measured) -> list[tuple[int, int]]:
     """Those by which the two are paired, or none. Where rivals leave once they are settled, not all need be shared."""
     shared = [turn for turn in ours if turn in theirs]
-    is_most = rival.is_sequential and 2 * len(shared) > min(len(ours), len(theirs))
-    return shared if (is_most or ours.keys() == theirs.keys()) and not _why_apart(rival, baseline) else []
+    are_enough = rival.is_sequential and len(shared) >= stats.FEWEST_FOR_VERDICT
+    return shared if (are_enough or ours.keys() == theirs.keys()) and not _why_apart(rival, baseline) else []
 
 
 def _ratio(
     notes: list[str], ours: Values, theirs: Values, alpha: float, rival: Measured, baseline: Measured
 ) -> stats.Estimate:
-    if shared := _shared_rounds(ours, theirs, rival, baseline):
+    if shared := shared_rounds(ours, theirs, rival, baseline):
         pair = [ours[turn] for turn in shared], [theirs[turn] for turn in shared]
         return stats.paired_ratio(*pair, alpha, rival.is_sequential)
     why_apart, attempts = _why_apart(rival, baseline), dict(theirs.keys())
@@ -198,6 +198,9 @@ def _judge(row: Row, rival: Measured, baseline: Measured | None, alpha: float, w
         row.judged = repeats >= stats.FEWEST_FOR_VERDICT
         row.verdict = stats.verdict(row.ratio, watch.better, watch.tolerance) if row.judged else "inconclusive"
         if row.judged and row.ratio.high:
+            repeats = (
+                len(shared_rounds(rival.values(row.metric), baseline.values(row.metric), rival, baseline)) or repeats
+            )
             noise = row.ratio, repeats, alpha, watch.tolerance, rival.is_sequential and rival.origin == baseline.origin
             row.detectable = power.detectable(*noise)
             row.repeats_needed = power.repeats_for_verdict(*noise) if row.verdict == "inconclusive" else None

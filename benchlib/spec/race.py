@@ -92,7 +92,7 @@ class FunctionRace:
     @contextmanager
     def folder_in(self, store: Store) -> Iterator[Path]:
         """Only its owner can read it, and it goes afterwards, since the arguments may hold a secret."""
-        folder = store.state.absolute() / f"race-{hashlib.sha256(b''.join(self._pickles.values())).hexdigest()[:16]}"
+        folder = store.raced(hashlib.sha256(b"".join(self._pickles.values())).hexdigest()[:16]).absolute()
         made = [parent for parent in folder.parents if not parent.exists()]
         folder.mkdir(0o700, parents=True, exist_ok=True)
         try:

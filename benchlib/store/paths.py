@@ -70,6 +70,10 @@ class Store:
     def graph(self) -> Path:
         return self.scratch / "graph.json"
 
+    def raced(self, content: str) -> Path:
+        """A race's functions and arguments, while it runs."""
+        return self.state / f"race-{content}"
+
     def waiting(self, stage: int) -> Path:
         """The specs that this stage plans further."""
         return self.scratch / f"waiting-{stage}.pickle"

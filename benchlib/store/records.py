@@ -36,6 +36,8 @@ class Facts:
     identity: dict[str, Any]
     job: str = ""
     interrupted: bool = False
+    # Whether `--more` asked for it.
+    is_extension: bool = False
 
     @property
     def name(self) -> str:

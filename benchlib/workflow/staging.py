@@ -49,6 +49,7 @@ def round_order(round_: Round) -> list[TrialOrder]:
             position=position,
             job=round_.name,
             interrupted=trial.reason == INTERRUPTED,
+            is_extension=bool(entry.spec.stopping and entry.spec.stopping.is_extension),
             versions=identity.parts["libraries"],
             identity=identity.parts,
         )
@@ -212,6 +213,9 @@ def _write_orders_of(plan: Plan, store: Store, stage: int = 0) -> None:
 def _clear_up(plan: Plan, store: Store) -> None:
     """After the last run, which may have been killed."""
     shutil.rmtree(store.scratch, ignore_errors=True)
+    for folder in store.state.glob(store.raced("*").name):
+        if not any(folder.name in spec.text for spec in plan.agenda.specs):
+            shutil.rmtree(folder, ignore_errors=True)
     sweep_abandoned()
     remove_abandoned_drafts(store.data)
     checkouts, wanted = Checkouts(store), defaultdict(list)

@@ -152,3 +152,25 @@ def test_rounds_are_short_only_where_no_rival_starts_slowly(project):
         ]
         assert (min(lengths), max(lengths)) == (shortest, 0.4)
         assert project.headline("seconds_per_call", "function")[f"work.py:{rival}"]["verdict"] == verdict
+
+
+def test_a_gate_that_more_rounds_tripped_stays_tripped(project, calls):
+    write(project, "base, close", ", fail_if: slower, rule_out: 0.2", "repeats: 3")
+    project.run_warm()
+    project.run_warm("spec.yaml", "--more", "60", status=1)
+    before = calls()
+    project.run_warm(status=1)
+    assert calls() == before and outcome(project)["close"] == ("slower", before["close"])
+    project.run_warm("spec.yaml", "--fresh")
+    assert outcome(project)["close"] == ("inconclusive", 3)
+
+
+def test_an_interrupted_fresh_run_is_not_filled_up_with_the_old_rounds(project, calls):
+    write(project, "base, double")
+    project.run_warm()
+    old = project.records()
+    project.run_warm("spec.yaml", "--fresh")
+    for name, record in project.records().items():
+        if name not in old and record["repeat"] > 2:
+            (project.folder / "results/trials" / name).unlink()
+    assert project.plan()["to_run"] == 6

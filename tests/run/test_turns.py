@@ -370,7 +370,9 @@ class FakeHandle:
 def conducted(steps, size=1):
     """Gives what each rival was told last, the order of the turns, and the objection."""
     order = []
-    rivals = [SimpleNamespace(name=name, steps=steps[name], task=SimpleNamespace(first_core=None, seed=0)) for name in steps]
+    rivals = [
+        SimpleNamespace(name=name, steps=steps[name], task=SimpleNamespace(first_core=None, seed=0)) for name in steps
+    ]
     played = InterleavedRound(
         rivals, lambda *_: SimpleNamespace(last_command=None), lambda rival: FakeHandle(rival, order, size)
     )
