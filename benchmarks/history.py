@@ -4,9 +4,8 @@ python -m benchmarks.history [RUNS [AT_ONCE]]    20 runs of each of three cases,
 
 The measured program is a shell script that sleeps for 200 ms, and for 220 ms from the planted commit on. The metric is
 its wall time, so the step is a little under 10%, and the only noise is the machine's own, to which the
-runs beside it add. The spec leaves `repeats`
-and the tolerance at their defaults. Each run has a new repository, a new results folder, and a place for the step that
-follows from the run's number. Every run counts.
+runs beside it add. The spec has five repeats and the default tolerance. Each run has a new repository, a new results
+folder, and a place for the step that follows from the run's number. Every run counts.
 
 A bisection is right if its answer names the planted commit. A history is right if it marks that commit as slower and
 marks no other, or marks nothing where there is no step.
@@ -37,7 +36,7 @@ from benchlib.workflow.staging import write_orders
 
 COMMITS = 64
 CASES = ("bisect", "history with a step", "history with no step")
-SPEC = "kind: command\ncommand: [sh, work.sh]\n"
+SPEC = "kind: command\ncommand: [sh, work.sh]\nrepeats: 5\n"
 
 
 def _git(*words: str, text: str = "") -> str:

@@ -46,7 +46,8 @@ def show(title: str, first: Callable[[], float], second: Callable[[], float]) ->
 def gemm(side: int, is_fresh: bool = False, function: Callable[..., object] = torch.mm) -> Passes:
     built = catalog.kernel("gemm").build(dict.fromkeys("mnk", side) | {"transpose": "none"}, "forward", 1)
     draw = drawer(built, {"precision": "float32", "memory_format": "contiguous"}, "cpu", 0, is_own=False)
-    passes = Passes(replace(built, function=function), draw, HostClock(), given := draw(), function(*given.args))
+    operation, given = replace(built, function=function), draw()
+    passes = Passes(operation, draw, HostClock(), given, function(*given.args), is_random=False)
     if not is_fresh:
         passes.repeat(given)
     passes.sample_over(1)

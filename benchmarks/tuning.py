@@ -23,6 +23,7 @@ PLANTED = f"""
 kind: command
 command: ["true", "{{workers}}", "{{batch}}", "{{format}}"]
 matrix: {AXES}
+repeats: 5
 tune: {{axes: [workers, batch, format]}}
 """
 REAL = """
