@@ -130,7 +130,7 @@ def test_mlperf_logging_reads_the_logs_and_finds_its_common_rules_met(known, tmp
 def test_the_log_names_the_precision_that_was_in_force(known, target, precision, tf32, logged):
     record = read_record(Store(known.folder), next(iter(known.records())).removesuffix(".json"))
     record.settings |= {"target": target, "precision": precision, "tf32": tf32}
-    (log,) = writers.files_of(Run("name", "task", record.settings, record, {}), "author").values()
+    (log,) = writers.mllog_files(Run("name", "task", record.settings, record, {}), "author").values()
     events = {each["key"]: each["value"] for each in map(json.loads, log.replace(":::MLLOG", "").splitlines())}
     parts = ("linear", "attn", "comm")
     assert [events[f"lowest_numerical_precision_in_{part}"] for part in parts] == [logged, logged, "fp32"]
