@@ -31,6 +31,7 @@ class Comparison:
     precision: float | None = None
     most_rounds: int = 0
     rule_out: float | None = None
+    max_seconds: float | None = None
 
     def judged(self, headline: str, better: str) -> list[Watch]:
         """The metrics that get a verdict, the headline first."""

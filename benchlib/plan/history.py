@@ -8,7 +8,6 @@ from itertools import groupby, pairwise
 from statistics import fmean
 
 from benchlib.core import stats, step_detection
-from benchlib.core.comparisons import Stopping
 from benchlib.core.settings import COMMIT, HISTORY, REVISION, ROUNDS, digest
 from benchlib.core.step_detection import Costs, Suspect
 from benchlib.plan.agenda import Entries
@@ -19,12 +18,9 @@ from benchlib.plan.stages import headline_value
 from benchlib.plan.stopping import add_until_known
 from benchlib.results.measured import Measured
 from benchlib.results.stopping import Question, open_steps
-from benchlib.spec.goals import MOST_ROUNDS, SPEC_SECONDS
 from benchlib.spec.model import Configuration, Spec
 from benchlib.store.manifests import Route, Stop, TableOrder
 
-# Where a verdict is open, so many fresh rounds run whatever their time.
-_LEAST_FRESH_ROUNDS = 10
 # How many of the files that differ each trial watches.
 _WATCHED_IN_ROUND, _WATCHED_AT_LEAST = 2000, 100
 
@@ -112,8 +108,7 @@ class _CommitPlanner:
 
     def confirm(self, groups: list[list[Entry]], lines: list[list[Entry]], joins_ends: bool = False) -> None:
         """Fresh rounds, until each commit in the `lines` has its verdict against the one before it."""
-        usual = Stopping(self.spec.repeats, SPEC_SECONDS, MOST_ROUNDS)
-        stopping = replace(self.spec.stopping or usual, least_rounds=_LEAST_FRESH_ROUNDS, fixed_rounds=0)
+        assert self.spec.stopping
 
         def ask(order: TableOrder, measured: list[Measured]) -> Iterator[Question]:
             by_key = {commit.key: commit for commit in measured}
@@ -121,7 +116,7 @@ class _CommitPlanner:
             return open_steps(known, order.headline, self.commit_range.tolerance, joins_ends)
 
         if groups:
-            add_until_known(self.plan, groups, self._rounds, stopping, ask)
+            add_until_known(self.plan, groups, self._rounds, self.spec.stopping, ask)
         self.wait()
 
     def finish(self, counted: Iterable[Entry], places: Iterable[int]) -> None:

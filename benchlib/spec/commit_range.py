@@ -7,12 +7,15 @@ from pathlib import Path
 from benchlib.core.contracts import Failure, Refusal
 from benchlib.core.settings import BISECT, FORK_POINT, HISTORY, REVISION
 from benchlib.core.stats import FEWEST_FOR_VERDICT
+from benchlib.spec.goals import stopping_of
 from benchlib.spec.load import load_specs, presentable
 from benchlib.spec.model import CommitRange, Spec
 from benchlib.store.git import Repository, Revision, git
 from benchlib.store.secrets import Secrets
 
 DEFAULT_COMMITS = 64
+# Where a verdict is open, so many fresh rounds run whatever their time.
+_LEAST_FRESH_ROUNDS = 10
 _AT_HEAD = [f"matrix.{REVISION}=[HEAD]", f"compare.axis={REVISION}", "compare.baseline=HEAD"]
 
 
@@ -95,4 +98,7 @@ def _along(path: Path, assignments: Sequence[str], range_in: Callable[[Repositor
         place: presentable(revision, secrets) for place, revision in commit_range.revisions.items()
     }
     commit_range.tolerance = spec.comparison.tolerance
+    # Fresh rounds always stop by their results, and `repeats` only says how many come first.
+    spec.stopping = stopping_of(replace(spec.comparison, precision=None), spec.repeats, 1)
+    spec.stopping = replace(spec.stopping, first_rounds=spec.repeats, least_rounds=_LEAST_FRESH_ROUNDS, fixed_rounds=0)
     return replace(spec, commit_range=commit_range, comparison=None, assignments=spec.assignments[: len(assignments)])

@@ -26,8 +26,8 @@ _DIRECTIONS = {
 }
 _FEWEST_TO_SEARCH, _MOST_TO_SEARCH, _MOST_CELLS = 2, 1000, 5000
 _SMALL_SEARCH = 12
-_FIRST_ROUNDS, _USUAL_MOST_ROUNDS, MOST_ROUNDS = 5, 200, 1000
-SPEC_SECONDS, _GATE_SECONDS = 60, 300
+_FIRST_ROUNDS, _USUAL_MOST_ROUNDS, _MOST_ROUNDS = 5, 200, 1000
+_SPEC_SECONDS, _GATE_SECONDS = 60, 300
 
 
 def better_of(metric: str) -> str | None:
@@ -66,12 +66,12 @@ def most_rounds(budget: int | None, per_round: int, repeats: int, place: Place, 
     return budget // per_round
 
 
-def stopping_of(comparison: Comparison, seconds: float | None, repeats: int, per_round: int) -> Stopping:
+def stopping_of(comparison: Comparison, repeats: int, per_round: int) -> Stopping:
     if comparison.precision:
         first = min(max(repeats, _FIRST_ROUNDS), comparison.most_rounds)
-        return Stopping(first, seconds or math.inf, comparison.most_rounds)
-    seconds = seconds or (_GATE_SECONDS if comparison.fail_if else SPEC_SECONDS)
-    return Stopping(_FIRST_ROUNDS, seconds, min(MOST_ROUNDS, schema.MOST_TRIALS // per_round), fixed_rounds=repeats)
+        return Stopping(first, comparison.max_seconds or math.inf, comparison.most_rounds)
+    seconds = comparison.max_seconds or (_GATE_SECONDS if comparison.fail_if else _SPEC_SECONDS)
+    return Stopping(_FIRST_ROUNDS, seconds, min(_MOST_ROUNDS, schema.MOST_TRIALS // per_round), fixed_rounds=repeats)
 
 
 def extended(spec: Spec, seconds: float) -> Stopping | None:

@@ -173,15 +173,15 @@ class _SpecReader:
         spec.carry_on = f"{shlex.join(words)} --more {SECONDS}"
         is_fixed = bool(written_repeats or "budget" in (tune or {}))
         if comparison and not smoke and (comparison.precision or not is_fixed):
-            self._add_stopping(spec, comparison, (compare or {}).get("max_seconds"), cells)
+            self._add_stopping(spec, comparison, cells)
         return spec
 
-    def _add_stopping(self, spec: Spec, comparison: Comparison, seconds: float | None, cells: list[Cell]) -> None:
+    def _add_stopping(self, spec: Spec, comparison: Comparison, cells: list[Cell]) -> None:
         traits, configurations = traits_of(spec.kind), spec.configurations
-        if traits.race == Race.TO_QUALITY and not (seconds or comparison.precision):
+        if traits.race == Race.TO_QUALITY and not (comparison.max_seconds or comparison.precision):
             return
         per_round = spec.tuning.finalists(configurations) if spec.tuning else len(configurations)
-        spec.stopping = goals.stopping_of(comparison, seconds, spec.repeats, per_round)
+        spec.stopping = goals.stopping_of(comparison, spec.repeats, per_round)
         # A card takes seconds to start in each round. A search or a history chooses by few rounds, so they stay long.
         is_on_host = all(configuration.settings["target"] == "cpu" for configuration in configurations)
         if traits.short_round_seconds and is_on_host and len(configurations) > 1 and not spec.tuning:
@@ -199,6 +199,7 @@ class _SpecReader:
         place = self._place("compare")
         comparison.rule_out = goals.rule_out(compare, comparison.tolerance, place, self.problems)
         comparison.watch = goals.watches(compare.get("watch", []), comparison, place, self.problems)
+        comparison.max_seconds = compare.get("max_seconds")
         if "precision" in compare:
             comparison.precision = compare["precision"]
             comparison.most_rounds = goals.most_rounds(compare.get("budget"), per_round, repeats, place, self.problems)

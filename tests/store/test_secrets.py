@@ -119,7 +119,14 @@ def test_a_history_keeps_neither_secrets_nor_escapes_of_its_subjects(tmp_path):
     project.commit("Start", {"spec.yaml": "kind: command\ncommand: [echo, --password, made-up-word]\nrepeats: 3"})
     project.commit("A title is cut in the midst of made-up-inherited", {"a": "1"})
     project.commit("\x1b[31mRed\x1b[0m \x9b2J made-up-word, api_key=made-up-too", {"a": "2"})
-    output = project.call_warm("history", "spec.yaml", "main", env=os.environ | {"MY_TOKEN": "made-up-inherited"})
+    output = project.call_warm(
+        "history",
+        "spec.yaml",
+        "main",
+        "--set",
+        "compare.max_seconds=0.1",
+        env=os.environ | {"MY_TOKEN": "made-up-inherited"},
+    )
     assert leaks(project, output, "made-up", "\x1b[31m") == []
     assert project.table("history", "spec-history")[-1]["subject"] == r"Red \x9b2J ***, api_key=***"
 
