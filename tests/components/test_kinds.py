@@ -76,7 +76,8 @@ def template_branches(source):
 
 def test_no_code_outside_a_kind_s_folder_branches_on_its_name():
     found = []
-    for path in PACKAGE.rglob("*.py"):
+    # A migration knows the kinds of an earlier release, which a new kind cannot change.
+    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "store/migrations.py"}:
         others = {name for name in KINDS if not path.is_relative_to(PACKAGE / "kinds" / name)}
         found += [f"{path.relative_to(PACKAGE)}:{line}" for line in branches(path.read_text(), others)]
     for path in PACKAGE.rglob("*.html"):

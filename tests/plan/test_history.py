@@ -113,7 +113,10 @@ def test_a_bisection_says_what_fresh_rounds_show(repository, costs, answer):
     assert answer.format(*(each[:7] for each in commits)) in call("bisect", "spec.yaml", commits[0], "main")
     assert repository.answer("spec-bisect")["comparisons"][0]["ratio"] == pytest.approx(costs[-1] / costs[0])
     whole = repository.table("bisect", "spec-bisect")[0]
-    assert (whole["part"], whole["rounds"], float(whole["ratio"])) == ("whole", "10", costs[-1] / costs[0])
+    assert (whole["part"], float(whole["ratio"])) == ("whole", costs[-1] / costs[0])
+    # Only a draw takes ten rounds, and those after the first three come in twos.
+    has_draw = any(row["verdict"] == "equivalent" for row in repository.table("bisect", "spec-bisect"))
+    assert whole["rounds"] == ("11" if has_draw else "5")
     assert {row["rounds"] for row in repository.table("trials", "spec-bisect")} == {"fresh"}
 
 

@@ -54,6 +54,7 @@ def test_harmless_changes_measure_nothing(done):
         matrix: {batch_size: [64, 16], method: [b, a]}
         command: [sh, work.sh, "{method}", "{batch_size}", calls.log]
         timeout: 3600.0
+        repeats: 5
         kind: command
         """,
     )

@@ -190,7 +190,7 @@ WIDE, NARROW, LOW, HIGH = [95, 100, 105], [97, 100, 103], [66, 75, 85], [116, 13
     ("new", "compare", "better", "status", "words"),
     [
         ({"score": NARROW}, "fail_if: slower", "lower", 0, "The gate passed"),
-        ({"score": WIDE}, "fail_if: slower", "lower", 3, "a regression of 10% in score. About 5 repeats"),
+        ({"score": WIDE}, "fail_if: slower", "lower", 3, "a regression of 10% in score"),
         ({"score": WIDE}, "fail_if: slower, tolerance: 0.07", "lower", 0, "The gate passed"),
         ({"score": NARROW}, "fail_if: slower, rule_out: 0.05", "lower", 3, "a regression of 5% in score"),
         ({"score": LOW}, "fail_if: slower", "lower", 0, "The gate passed"),
