@@ -7,7 +7,6 @@ from pathlib import Path
 
 from benchlib.core.contracts import Refusal
 from benchlib.results.csv_files import COLUMNS
-from benchlib.spec.goals import extended
 from benchlib.spec.load import load_specs
 from benchlib.spec.model import SECONDS, Spec
 from benchlib.store.secrets import Secrets
@@ -19,23 +18,24 @@ _RACE_ROUNDS = 4
 def specs_of(arguments: Namespace) -> list[Spec]:
     if not (specs := list(arguments.loaded)):  # some commands make their own
         if not arguments.specs and not Path("specs").is_dir():
-            raise Refusal("no spec was named, and there is no specs/ folder here; name one, or run `benchlib init`")
+            fix = "name one, or run `benchlib init`; a race keeps its spec only with --save"
+            raise Refusal(f"no spec was named, and there is no specs/ folder here; {fix}")
         specs = load_specs(arguments.specs or [Path("specs")], arguments.set, arguments.smoke)
     for spec in specs:
         spec.is_fresh, spec.carry_on = arguments.fresh, Secrets.known(*spec.secrets).masked(_carry_on(arguments, spec))
         if arguments.is_race and spec.stopping and spec.stopping.fixed_rounds:
             spec.stopping = replace(spec.stopping, first_rounds=_RACE_ROUNDS)
-        if arguments.more:
-            spec.stopping = extended(spec, arguments.more)
+        spec.more_seconds = arguments.more or 0
     return specs
 
 
 def _carry_on(arguments: Namespace, spec: Spec) -> str:
-    """The command as it was given, but for what would discard the rounds or save the spec again."""
+    """The command as it was given, but for `--json` and what would discard the rounds or save the spec again."""
     if arguments.called_as:
         return f"{arguments.called_as}(…, more={SECONDS})"
     parser = ArgumentParser(add_help=False)
-    parser.add_argument("--fresh", action="store_true")
+    for flag in ("--fresh", "--json"):
+        parser.add_argument(flag, action="store_true")
     parser.add_argument("--more")
     command, *words = arguments.words
     kept = [*parser.parse_known_args(words)[1], *(["--", *arguments.snakemake] if arguments.snakemake else [])]

@@ -38,6 +38,8 @@ def main(arguments: Namespace) -> int:
     if not files:
         what = "nothing" if tracker else "no chart"
         raise Refusal(f"{store.results}: there is {what} to export; that needs a trial that was measured")
+    if tracker is action_benchmark_files:  # CI would upload an earlier export's other direction as new
+        files = {path.name: b"[]\n" for path in arguments.output.glob("custom*IsBetter.json")} | files
     write_files({arguments.output / name: content for name, content in files.items()}, _FIX)
     for name in files:
         print(printable(f"Wrote {arguments.output / name}"))

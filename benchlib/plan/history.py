@@ -18,6 +18,7 @@ from benchlib.plan.stages import headline_value
 from benchlib.plan.stopping import add_until_known
 from benchlib.results.measured import Measured
 from benchlib.results.stopping import Question, open_steps
+from benchlib.spec.goals import extended
 from benchlib.spec.model import Configuration, Spec
 from benchlib.store.manifests import Route, Stop, TableOrder
 
@@ -108,7 +109,8 @@ class _CommitPlanner:
 
     def confirm(self, groups: list[list[Entry]], lines: list[list[Entry]], joins_ends: bool = False) -> None:
         """Fresh rounds, until each commit in the `lines` has its verdict against the one before it."""
-        assert self.spec.stopping
+        stopping = extended(self.spec) if self.spec.more_seconds else self.spec.stopping
+        assert stopping
 
         def ask(order: TableOrder, measured: list[Measured]) -> Iterator[Question]:
             by_key = {commit.key: commit for commit in measured}
@@ -116,7 +118,7 @@ class _CommitPlanner:
             return open_steps(known, order.headline, self.commit_range.tolerance, joins_ends)
 
         if groups:
-            add_until_known(self.plan, groups, self._rounds, self.spec.stopping, ask)
+            add_until_known(self.plan, groups, self._rounds, stopping, ask)
         self.wait()
 
     def finish(self, counted: Iterable[Entry], places: Iterable[int]) -> None:

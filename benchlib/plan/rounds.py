@@ -119,7 +119,7 @@ def _began(group: list[Entry]) -> str:
 
 
 def _why_fresh(entry: Entry) -> str | None:
-    if entry.spec.stopping and entry.spec.stopping.is_extension:
+    if entry.spec.more_seconds:
         return None
     if entry.spec.is_fresh:
         return "a fresh run reuses no trial"

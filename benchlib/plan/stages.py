@@ -14,8 +14,8 @@ from benchlib.core.settings import digest, without
 from benchlib.core.tasks import REACHED
 from benchlib.plan.model import Entry, SpecPlan, Trial
 from benchlib.plan.rounds import Rounds
-from benchlib.plan.stopping import add_until_known
-from benchlib.results.stopping import open_questions
+from benchlib.plan.stopping import add_until_known, measured_so_far
+from benchlib.results.stopping import can_go_on, open_questions
 from benchlib.spec.goals import extended
 from benchlib.spec.model import CARRIED, DEFAULT, TUNED, TUNING, Spec, Tuning
 
@@ -33,27 +33,31 @@ def follow(grid: list[Entry], rounds: Rounds) -> SpecPlan:
     entries, groups = spec_plan.entries, rival_groups(spec_plan.entries)
     if spec_plan.is_waiting:
         return replace(spec_plan, entries=[], later_trials=spec_plan.later_trials + len(entries) * spec.first_rounds)
-    if not (stopping := spec.stopping):
+    if spec.stopping:
+        add_until_known(spec_plan, groups, rounds, spec.stopping, open_questions)
+    else:
         for group in groups:
             rounds.add(group, range(1, spec.repeats + 1))
-        if _was_carried_on(groups, rounds):
-            stopping = extended(spec, 0)
-            for entry in entries:
-                entry.trials = []
-    if stopping:
-        add_until_known(spec_plan, groups, rounds, stopping, open_questions)
+    if is_extended := not any(entry.pending for entry in entries) and _is_extended(spec_plan, groups, rounds):
+        for entry in entries:
+            entry.trials = []
+        add_until_known(spec_plan, groups, rounds, extended(spec), open_questions)
     _give_reason(entries, "fresh rounds" if spec_plan.earlier else None)
-    if stopping and any(entry.pending for entry in entries):
+    if (spec.stopping or spec.more_seconds or is_extended) and any(entry.pending for entry in entries):
         return replace(spec_plan, entries=[], earlier=[*spec_plan.earlier, *entries])
     return spec_plan
 
 
-def _was_carried_on(groups: list[list[Entry]], rounds: Rounds) -> bool:
-    """What `--more` added to a fixed number of rounds still counts, or a gate that it tripped would pass again."""
-    spec = groups[0][0].spec
-    if not spec.comparison or spec.smoke or any(entry.pending for group in groups for entry in group):
+def _is_extended(spec_plan: SpecPlan, groups: list[list[Entry]], rounds: Rounds) -> bool:
+    spec = spec_plan.spec
+    if not spec.comparison or spec.smoke:
         return False
-    return any(record.is_extension for group in groups for record in rounds.stored_in(group, spec.repeats + 1))
+    # What `--more` once added to a fixed number of rounds still counts, or a gate that it tripped would pass again.
+    further = () if spec.stopping else (rounds.stored_in(group, spec.repeats + 1) for group in groups)
+    if any(record.is_extension for records in further for record in records):
+        return True
+    # An answer that stands is left alone, since going on would widen a fixed number's intervals.
+    return bool(spec.more_seconds) and can_go_on(*measured_so_far(spec_plan, spec_plan.entries, rounds))
 
 
 def most_trials(spec: Spec) -> int:

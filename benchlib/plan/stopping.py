@@ -50,14 +50,19 @@ def add_until_known(
     for entry in entries:
         entry.is_sequential = True
     while not _is_pending(entries):
-        records = {trial.name: trial.record for entry in entries for trial in entry.trials if trial.record}
-        order = table_order(replace(spec_plan, entries=entries, earlier=[]))
-        measured, _ = load_measured(order, rounds.store, records)
-        questions = list(ask(with_measured_headline(order, measured), measured))
+        questions = list(ask(*measured_so_far(spec_plan, entries, rounds)))
         spec_plan.questions = [(rival.name, other.name, metric, ratio) for rival, other, metric, ratio in questions]
         in_doubt = {side.key for question in questions for side in (question.rival, question.other)}
         if not _add_batches(groups, in_doubt, rounds, stopping):
             return
+
+
+def measured_so_far(spec_plan: SpecPlan, entries: list[Entry], rounds: Rounds) -> tuple[TableOrder, list[Measured]]:
+    """As the tables would see these entries."""
+    records = {trial.name: trial.record for entry in entries for trial in entry.trials if trial.record}
+    order = table_order(replace(spec_plan, entries=entries, earlier=[]))
+    measured, _ = load_measured(order, rounds.store, records)
+    return with_measured_headline(order, measured), measured
 
 
 def _add_batches(groups: list[list[Entry]], in_doubt: set[str], rounds: Rounds, stopping: Stopping) -> bool:

@@ -121,4 +121,4 @@ def _judged(speed: str, gained: Callable[[int], stats.Estimate], cost: float) ->
         return {"note": "it gains at the start of a run, and not in the epochs after that"}
     if speed in ("slower", "equivalent"):
         return {"verdict": NEVER, "note": f"its epochs are {speed.replace('equivalent', 'equivalent in speed')}"}
-    return {"epochs_low": soonest, "note": "these trials cannot tell that its epochs are faster; raise `repeats`"}
+    return {"epochs_low": soonest, "note": "these trials cannot tell that its epochs are faster; measure for longer"}

@@ -57,6 +57,18 @@ def open_questions(
     return list(by_pair.values())
 
 
+def can_go_on(order: TableOrder, measured: list[Measured]) -> bool:
+    """Whether an answer is undecided in a way that more rounds could settle. A gate that has tripped is decided."""
+    comparison = order.comparison
+    if not comparison or order.smoke:
+        return False
+    summary = summarise(measured, order.headline, comparison, names_outliers=False, only_judged=True)
+    has_tripped = any(
+        row.judged and row.verdict in comparison.fail_if for row in summary.rows if row.verdict != "inconclusive"
+    )
+    return not has_tripped and bool(open_questions(order, measured, fewest_for_a_draw=0))
+
+
 def open_steps(
     lines: list[list[Measured]], headline: Metric, tolerance: float, joins_ends: bool = False
 ) -> Iterator[Question]:

@@ -1,6 +1,8 @@
 """Each configuration's typical values, and its ratios to the baseline."""
 
+import math
 from dataclasses import dataclass
+from statistics import geometric_mean
 
 from benchlib.core import stats
 from benchlib.core.comparisons import Comparison, Watch
@@ -48,15 +50,21 @@ def summarise(
     judged = comparison.judged(*headline) if comparison else []
     watched = {watch.metric: watch for watch in judged}
     alpha = stats.ALPHA / max(len(rivals) * len(watched), 1)  # Bonferroni: 5% for the whole spec
-    rows = []
+    rows, stayers = [], {digest(measured.group): measured for measured in sorted(configurations, key=_rounds)}
     for measured in configurations:
         baseline = baselines.get(digest(measured.group))
-        metrics = (metric for one in measured.valid for metric in (*one.metrics, *one.at_least, *one.unmeasured))
+        metrics = (name for trial in measured.valid for name in (*trial.metrics, *trial.at_least, *trial.unmeasured))
+        stayer = stayers[digest(measured.group)] if measured.is_sequential else measured
+        has_drifted = comparison and abs(math.log(_drift(measured, stayer, headline.name))) > math.log1p(
+            comparison.tolerance
+        )
         for metric in dict.fromkeys([headline.name, *metrics, *([REACHED] if measured.misses else [])]):
             if only_judged and metric not in watched:
                 continue
             is_share = metric == REACHED and measured.has_target
             row = _share_reached(measured) if is_share else _typical(measured, metric)
+            if has_drifted and row.value and not is_share:
+                _scale(row, _drift(measured, stayer, metric), is_headline=metric == headline.name)
             if metric == headline.name:
                 row.notes += _weaknesses(measured, is_measured=bool(row.value))
                 row.notes += _sameness(measured, baseline, comparison.axis) if comparison and baseline else []
@@ -73,6 +81,27 @@ def summarise(
     misses = sum(bool(rival.misses) for rival in rivals)
     unseen = list(filter(None, (why_unseen(*pair) or why_dropped(*pair) for pair in pairs)))
     return Summary(rows, len(rivals) * len(watched), misses, _half_seen(pairs, rows, judged[1:]), unseen)
+
+
+def _rounds(measured: Measured) -> int:
+    return len(measured.records)
+
+
+def _drift(measured: Measured, stayer: Measured, metric: str) -> float:
+    """The rival that stayed longest, in all its rounds, against itself in those of one that left."""
+    own, longest = measured.values(metric), stayer.values(metric)
+    shared = [longest[turn] for turn in own if turn in longest]
+    if _rounds(measured) >= _rounds(stayer) or len(shared) < stats.FEWEST_FOR_VERDICT or min(longest.values()) <= 0:
+        return 1
+    return geometric_mean(longest.values()) / geometric_mean(shared)
+
+
+def _scale(row: Row, drift: float, is_headline: bool) -> None:
+    """A rival that left before the machine slowed down would otherwise look the best, whatever its verdict."""
+    assert row.value
+    row.value = stats.Estimate(drift * row.value.value, *(end and drift * end for end in row.value[1:]))
+    if is_headline:
+        row.notes.append(f"left the rounds early, so its values are scaled by the later drift of {drift - 1:+.0%}")
 
 
 def _weaknesses(measured: Measured, is_measured: bool) -> list[str]:

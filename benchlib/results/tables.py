@@ -22,7 +22,7 @@ from benchlib.results.gates import gate_failure, gate_undecided
 from benchlib.results.history import blind_spot, unread_change
 from benchlib.results.measured import Measured, hardware_of
 from benchlib.results.reading import load_measured, with_measured_headline
-from benchlib.results.stopping import open_questions
+from benchlib.results.stopping import can_go_on
 from benchlib.results.summary import summarise
 from benchlib.results.tuning import choices
 from benchlib.results.verdicts import Row
@@ -77,11 +77,9 @@ def write_tables(order: TableOrder, store: Store) -> None:
     failure = gate_failure(summary, headline.name, gate) if gate else None
     observed = [_observed(*pair, about_all) for pair in zip(order.configurations, measured, strict=True)]
     steps = [row["verdict"] for row in extra[route.command][1]] if route else []
-    can_go_on = "inconclusive" in steps or (
-        gate and not failure and open_questions(order, measured, fewest_for_a_draw=0)
-    )
+    is_open = "inconclusive" in steps or can_go_on(order, measured)
     manifest = Manifest(
-        **vars(replace(order, configurations=observed, carry_on=order.carry_on if can_go_on else "")),
+        **vars(replace(order, configurations=observed, carry_on=order.carry_on if is_open else "")),
         choices=[] if order.route else choices(order, measured, summary),
         comparisons=summary.comparisons,
         failed=sum(record.status in FAILED for record in stored.values()),

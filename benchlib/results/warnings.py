@@ -16,8 +16,8 @@ _BUSY_CORES = 0.3
 _LEAST_SECONDS = 0.1
 _CONTENDERS = {
     "other_cpu_seconds": "other processes were using the CPUs; end them (`benchlib doctor` names them), "
-    "then `benchlib clean --trials SPEC` and run again",
-    "stolen_cpu_seconds": "the host gave this virtual machine's CPUs to others; use a dedicated one, or more `repeats`",
+    "then measure again, for a spec with `--fresh`",
+    "stolen_cpu_seconds": "the host gave this virtual machine's CPUs to others; use a dedicated one, or measure for longer",
 }
 _CORRECTED = (
     "other processes were using the CPUs; the wait for a core is not in the times, but shared caches may lengthen them"
@@ -47,7 +47,8 @@ def earlier_failures(measured: Measured) -> Iterator[str]:
 def drift(configurations: list[Measured], metric: str) -> Iterator[str]:
     """A trend in how each round stands to its configurations' typical values."""
     by_round = defaultdict(list)
-    for values in (measured.values(metric) for measured in configurations):
+    most = max(len(measured.records) for measured in configurations)
+    for values in (measured.values(metric) for measured in configurations if len(measured.records) == most):
         if len(values) >= _FEWEST_ROUNDS and min(values.values()) > 0:
             typical = geometric_mean(values.values())
             for (repeat, _), value in values.items():
@@ -57,7 +58,8 @@ def drift(configurations: list[Measured], metric: str) -> Iterator[str]:
     slope = stats.trend(
         list(by_round), list(map(fmean, by_round.values())), _DRIFT_ALPHA, configurations[0].is_sequential
     )
-    change = math.expm1(min(slope.value * (max(by_round) - min(by_round)), 100))
+    levels, end = [fmean(by_round[repeat]) for repeat in sorted(by_round)], max(len(by_round) // 8, 1)
+    change = math.expm1(min(fmean(levels[-end:]) - fmean(levels[:end]), 100))
     if (slope.low or 0) * (slope.high or 0) > 0 and abs(change) >= _LEAST_DRIFT:
         yield (
             f"{metric} drifted by {change:+.0%} from the first round to the last, which blurs values more than ratios; "

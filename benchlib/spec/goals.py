@@ -74,12 +74,10 @@ def stopping_of(comparison: Comparison, repeats: int, per_round: int) -> Stoppin
     return Stopping(_FIRST_ROUNDS, seconds, min(_MOST_ROUNDS, schema.MOST_TRIALS // per_round), fixed_rounds=repeats)
 
 
-def extended(spec: Spec, seconds: float) -> Stopping | None:
-    """For `--more`. A spec that compares nothing has no verdict to settle."""
-    if spec.smoke or not (spec.comparison or spec.commit_range):
-        return None
-    first = max(spec.first_rounds, FEWEST_FOR_VERDICT)
-    return Stopping(first, seconds, schema.MOST_TRIALS // len(spec.configurations), is_extension=True)
+def extended(spec: Spec) -> Stopping:
+    """For the rounds that `--more` adds, or has added."""
+    first, most = max(spec.first_rounds, FEWEST_FOR_VERDICT), schema.MOST_TRIALS // len(spec.configurations)
+    return Stopping(first, spec.more_seconds, most, is_extension=True)
 
 
 class TuneReader:

@@ -104,6 +104,8 @@ class Spec:
     is_fresh: bool = False
     # Without it there are `repeats` rounds.
     stopping: Stopping | None = None
+    # The further time that `--more` gives to open verdicts.
+    more_seconds: float = 0
     # Whether its trials last for `min_seconds`, which then differs between rounds.
     has_short_rounds: bool = False
     # The command that measures it for longer.

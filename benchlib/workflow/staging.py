@@ -49,7 +49,7 @@ def round_order(round_: Round) -> list[TrialOrder]:
             position=position,
             job=round_.name,
             interrupted=trial.reason == INTERRUPTED,
-            is_extension=bool(entry.spec.stopping and entry.spec.stopping.is_extension),
+            is_extension=bool(entry.spec.more_seconds),
             versions=identity.parts["libraries"],
             identity=identity.parts,
         )

@@ -19,6 +19,7 @@ case $1 in
   quicker) cost=$((465 + 20 * (n % 2)));;
   flaky) [ "$n" = 6 ] && exit 1; cost=$((1000 + 40 * (n % 2)));;
 esac
+[ -n "$SLOWS" ] && [ "$n" -ge 5 ] && cost=$((3 * cost))
 echo "{\\"cost\\": $cost}"
 """
 
@@ -174,3 +175,22 @@ def test_an_interrupted_fresh_run_is_not_filled_up_with_the_old_rounds(project, 
         if name not in old and record["repeat"] > 2:
             (project.folder / "results/trials" / name).unlink()
     assert project.plan()["to_run"] == 6
+
+
+def test_more_time_leaves_a_tripped_gate_as_it_is(project, calls):
+    write(project, "base, close", ", fail_if: slower", "repeats: 6")
+    project.run_warm(status=1)
+    before = project.table("summary")
+    project.run_warm("spec.yaml", "--more", "0.01", status=1)
+    assert project.table("summary") == before and calls()["close"] == 6
+
+
+def test_a_rival_that_left_before_the_machine_slowed_does_not_look_the_best(project, calls):
+    write(project, "base, double, same", more="env: {SLOWS: 'yes'}")
+    output = project.run_warm()
+    rows = project.headline("cost", "who")
+    assert (rows["double"]["n"], rows["double"]["verdict"]) == ("5", "slower") and "scaled" in rows["double"]["note"]
+    assert float(rows["double"]["value"]) / float(rows["base"]["value"]) == pytest.approx(
+        float(rows["double"]["ratio"])
+    )
+    assert "scaled by the later drift" in output

@@ -59,7 +59,7 @@ def test_each_verdict_is_said_with_its_cost():
         "Converting never pays for `b` (at a cost of 50.0 s): its epochs are slower.",
         "Converting never pays for `c` (at a cost of 7.00 s): its epochs are equivalent in speed.",
         "It is inconclusive whether converting pays for `d` (at a cost of 20.0 s): these trials cannot tell that "
-        "its epochs are faster; raise `repeats`.",
+        "its epochs are faster; measure for longer.",
     ]
 
 
