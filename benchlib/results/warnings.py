@@ -17,7 +17,7 @@ _LEAST_SECONDS = 0.1
 _CONTENDERS = {
     "other_cpu_seconds": "other processes were using the CPUs; end them (`benchlib doctor` names them), "
     "then measure again, for a spec with `--fresh`",
-    "stolen_cpu_seconds": "the host gave this virtual machine's CPUs to others; use a dedicated one, or measure for longer",
+    "stolen_cpu_seconds": "the host gave this virtual machine's CPUs to others; use a dedicated one, or more time",
 }
 _CORRECTED = (
     "other processes were using the CPUs; the wait for a core is not in the times, but shared caches may lengthen them"
