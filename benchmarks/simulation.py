@@ -41,6 +41,9 @@ class DrawnRounds:
     def add_stored(self, group: list[Entry], most: int) -> None:
         pass
 
+    def stored_in(self, group: list[Entry], repeat: int) -> list[Record]:
+        return []
+
 
 def grid_of(text: str) -> list[Entry]:
     with tempfile.TemporaryDirectory() as folder:

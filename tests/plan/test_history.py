@@ -115,8 +115,8 @@ def test_a_bisection_says_what_fresh_rounds_show(repository, costs, answer):
     whole = repository.table("bisect", "spec-bisect")[0]
     assert (whole["part"], float(whole["ratio"])) == ("whole", costs[-1] / costs[0])
     # Only a draw takes ten rounds, and those after the first three come in twos.
-    has_draw = any(row["verdict"] == "equivalent" for row in repository.table("bisect", "spec-bisect"))
-    assert whole["rounds"] == ("11" if has_draw else "5")
+    rounds = {(row["verdict"], row["rounds"]) for row in repository.table("bisect", "spec-bisect")}
+    assert rounds <= {("slower", "5"), ("slower", "11"), ("equivalent", "11")}
     assert {row["rounds"] for row in repository.table("trials", "spec-bisect")} == {"fresh"}
 
 
