@@ -6,7 +6,9 @@ import math
 import mmap
 import os
 import re
+import signal
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from io import FileIO
 from itertools import groupby, islice
@@ -33,6 +35,8 @@ _TURN_SECONDS = 0.2
 # A library may page in some of its code.
 _NEGLIGIBLE_READ_BYTES = 1 << 20
 _SMOKE_BATCHES = 8
+_UNMAP_SIGNAL, _UNMAP_SECONDS = signal.SIGRTMIN + 5, 2
+_MAPPING = re.compile(r"^([0-9a-f]+)-([0-9a-f]+) (\S+) \S+ \S+ \S+ +(/.*)\n(?:.*\n)*?Rss: +(\d+)", re.MULTILINE)
 # A loader is serial if the thread that iterates had this share of both the epoch's time and its CPU time.
 _SERIAL_SHARE = 0.95
 
@@ -86,15 +90,39 @@ def _opened(folder: Path) -> Iterator[FileIO]:
 
 
 def unmap(folder: Path, has_links: bool = False) -> None:
-    """Let go of the pages that this process has mapped from files in a folder, which `evict` could not drop."""
+    """Have this process and its workers let go of the pages that they map from a folder, which `evict` cannot drop."""
     prefix = f"{folder.resolve()}/"
     linked = {os.path.realpath(path) for path in folder.rglob("*") if path.is_symlink()} if has_links else set()
-    for line in Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines():
-        span, permissions, *_, name = line.split(maxsplit=5)
-        # A private, writable mapping may hold changes that would be lost.
-        if (name.startswith(prefix) or name in linked) and not re.match(".w.p", permissions):
-            start, end = (int(address, 16) for address in span.split("-"))
+
+    def resident(pid: int) -> Iterator[tuple[int, int]]:
+        with suppress(OSError):  # it has ended
+            mappings = Path(f"/proc/{pid}/smaps").read_text(errors="surrogateescape")
+            for start, end, permissions, name, kilobytes in _MAPPING.findall(mappings):
+                # A private, writable mapping may hold changes that would be lost.
+                if (name.startswith(prefix) or name in linked) and int(kilobytes) and not re.match(".w.p", permissions):
+                    yield int(start, 16), int(end, 16)
+
+    def let_go(*_: object) -> None:
+        for start, end in resident(os.getpid()):
             ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
+
+    let_go()
+    # Only a process itself can do it. Workers that outlive an epoch were forked after this, and have the handler.
+    signal.signal(_UNMAP_SIGNAL, let_go)
+    holders = [pid for pid in usage.descendants(os.getpid()) if any(resident(pid)) and _handles(pid, _UNMAP_SIGNAL)]
+    for pid in holders:
+        with suppress(ProcessLookupError):
+            os.kill(pid, _UNMAP_SIGNAL)
+    deadline = time.perf_counter() + _UNMAP_SECONDS
+    while any(any(resident(pid)) for pid in holders) and time.perf_counter() < deadline:
+        time.sleep(0.01)
+
+
+def _handles(pid: int, number: int) -> bool:
+    with suppress(OSError):
+        caught = Path(f"/proc/{pid}/status").read_text().partition("SigCgt:")[2].split()[0]
+        return bool(int(caught, 16) >> (number - 1) & 1)
+    return False
 
 
 @dataclass
