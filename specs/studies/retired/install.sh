@@ -2,7 +2,7 @@
 # Installs DLBench's retired tools, each in an environment of its own: install.sh [mxnet] [caffe] [cntk]
 # It needs x86-64, micromamba, and for CNTK Debian's libopenmpi3. Run it with benchlib's environment active.
 set -euo pipefail
-home=$(python -c 'from benchlib.components.environments import folder_of; print(folder_of("any").parent)')
+home=$(python -c 'from benchlib.components.extras import folder_of; print(folder_of("any").parent)')
 
 conda() { micromamba "$1" --yes --quiet --prefix "$folder" --override-channels --channel conda-forge "${@:2}"; }
 
