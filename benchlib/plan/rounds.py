@@ -115,7 +115,7 @@ def keys_of(group: list[Entry], stage: str, repeats: range) -> tuple[list[str], 
 
 def _began(group: list[Entry]) -> str:
     """When its first round started. Further rounds from before then belong to a run that a fresh one has replaced."""
-    return min((record.started for entry in group if (record := entry.trials[0].record)), default="")
+    return min((trial.record.started for entry in group for trial in entry.trials[:1] if trial.record), default="")
 
 
 def _why_fresh(entry: Entry) -> str | None:

@@ -32,9 +32,8 @@ def add_until_known(
     """The rivals in each of the `groups` share their rounds, and have none yet."""
     entries = [entry for group in groups for entry in group]
     for group in groups:
-        rounds.add(group, range(1, 2))
         # What an interrupted fresh run has not replaced yet is due too. A cluster's rounds start in any order.
-        rounds.add(group, range(2, stopping.first_rounds + 1), None if group[0].identity.node else group)
+        rounds.add(group, range(1, stopping.first_rounds + 1), None if group[0].identity.node else group)
     if _is_pending(entries):
         return
     if (
