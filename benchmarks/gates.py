@@ -11,7 +11,7 @@ from typing import NamedTuple
 from benchlib.results.gates import gate_failure, gate_undecided
 from benchmarks.simulation import grid_of, simulate
 
-NOISES, RUNS, TRIAL_SECONDS = (0.03, 0.1, 0.2), 500, 1
+NOISES, RUNS, TRIAL_SECONDS = (0.03, 0.1, 0.2), 100, 1
 SPEC = """
 kind: command
 command: [echo, "{side}"]

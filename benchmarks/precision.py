@@ -39,7 +39,7 @@ json.dump([each.blocked_autorange().times for each in timers], open("out.json", 
 """,
     "by_race.py": """
 import benchlib, functions
-summary = benchlib.race({"old": functions.old, "same": functions.same}, quiet=True).summary
+summary = benchlib.race({"old": functions.old, "same": functions.same}, repeats=5).summary
 summary.query("metric == 'seconds_per_call'")[["ratio", "ratio_low", "ratio_high"]].to_json("out.json", orient="values")
 """,
 }
@@ -60,7 +60,14 @@ def peer(program: list[str], samples: Callable[[Any], list[list[float]]]) -> Res
 
 
 def ours(**settings: Any) -> Result:
-    ran = run(spec={"kind": "function", **between("function", *(f"functions.py:{each}" for each in NAMES)), **settings})
+    ran = run(
+        spec={
+            "kind": "function",
+            "repeats": 5,
+            **between("function", *(f"functions.py:{each}" for each in NAMES)),
+            **settings,
+        }
+    )
     row = ran.summaries["spec"].query("metric == 'seconds_per_call'").iloc[1]
     return ran.seconds, stats.Estimate(row.ratio, row.ratio_low, row.ratio_high)
 
