@@ -40,6 +40,11 @@ class Measured(Subject):
         kept = valid[-1:] if is_once else valid
         return {(record.repeat, record.attempt): record.metrics[metric] for record in kept}
 
+    def is_whole(self, metric: str) -> bool:
+        """Every trial that counts gave a value, none missed its target, and its time settles."""
+        has_all = len(self.values(metric)) + len(self.left_out) == len(self.records)
+        return has_all and not (self.misses or self.never_settles)
+
     def bounds(self, metric: str) -> Values:
         """For the runs that ended before the target: what the metric would have exceeded, or 0."""
         missed = (record for record in self.records if metric in record.at_least)

@@ -9,7 +9,7 @@ from benchlib.core.contracts import Metric
 from benchlib.core.settings import digest
 from benchlib.results import tuning
 from benchlib.results.measured import Measured
-from benchlib.results.summary import summarise
+from benchlib.results.summary import Summary, summarise
 from benchlib.results.verdicts import ratio_between
 from benchlib.spec.model import TUNING
 from benchlib.store.manifests import TableOrder
@@ -27,12 +27,17 @@ class Question(NamedTuple):
     ratio: stats.Estimate | None
 
 
-def open_questions(
-    order: TableOrder, measured: list[Measured], fewest_for_a_draw: int = FEWEST_FOR_A_DRAW
-) -> list[Question]:
+def open_questions(order: TableOrder, measured: list[Measured]) -> list[Question]:
+    return _questions(order, measured, _verdicts(order, measured), FEWEST_FOR_A_DRAW)
+
+
+def _verdicts(order: TableOrder, measured: list[Measured]) -> Summary:
+    return summarise(measured, order.headline, order.comparison, names_outliers=False, only_judged=True)
+
+
+def _questions(order: TableOrder, measured: list[Measured], summary: Summary, fewest_for_a_draw: int) -> list[Question]:
     comparison = order.comparison
     assert comparison
-    summary = summarise(measured, order.headline, comparison, names_outliers=False, only_judged=True)
     by_key = {configuration.key: configuration for configuration in measured}
     baselines = {digest(base.group): base for base in measured if base.labels[comparison.axis] == comparison.baseline}
     questions = []
@@ -62,11 +67,11 @@ def can_go_on(order: TableOrder, measured: list[Measured]) -> bool:
     comparison = order.comparison
     if not comparison or order.smoke:
         return False
-    summary = summarise(measured, order.headline, comparison, names_outliers=False, only_judged=True)
+    summary = _verdicts(order, measured)
     has_tripped = any(
         row.judged and row.verdict in comparison.fail_if for row in summary.rows if row.verdict != "inconclusive"
     )
-    return not has_tripped and bool(open_questions(order, measured, fewest_for_a_draw=0))
+    return not has_tripped and bool(_questions(order, measured, summary, fewest_for_a_draw=0))
 
 
 def open_steps(
@@ -92,17 +97,12 @@ def _is_settled(verdict: str | None, may_draw: bool) -> bool:
 
 
 def _gains_from_rounds(question: Question) -> bool:
+    """No number of them makes up for a failed trial, a missed target, or a time that never settles."""
     sides = question.rival, question.other
-    return _are_rivals(*sides) and all(_is_sound(side, question.metric) for side in sides)
+    return _are_rivals(*sides) and all(side.is_whole(question.metric) for side in sides)
 
 
 def _are_rivals(first: Measured, second: Measured) -> bool:
     """Where the default won a search, it would be its own."""
     is_same_cell = first.choice and first.choice == second.choice and first.labels[TUNING] != second.labels[TUNING]
     return first.records[0].round == second.records[0].round and not is_same_cell
-
-
-def _is_sound(measured: Measured, metric: str) -> bool:
-    """No number of rounds makes up for a failed trial, a missed target, or a time that never settles."""
-    is_whole = len(measured.values(metric)) + len(measured.left_out) == len(measured.records)
-    return is_whole and not (measured.misses or measured.never_settles)

@@ -96,10 +96,7 @@ def _paired_order(headline: Metric, first: Measured, second: Measured) -> int:
 
 def _is_sound(entrant: Measured, metric: str) -> bool:
     values = entrant.values(metric).values()
-    is_whole = len(values) + len(entrant.left_out) == len(entrant.records) and not (
-        entrant.misses or entrant.never_settles
-    )
-    return is_whole and len(values) >= stats.FEWEST_FOR_VERDICT and min(values) > 0
+    return entrant.is_whole(metric) and len(values) >= stats.FEWEST_FOR_VERDICT and min(values) > 0
 
 
 def _contests(order: TableOrder, measured: list[Measured]) -> Iterator[tuple[dict[str, str], list[Measured]]]:
