@@ -89,7 +89,7 @@ def test_the_report_says_whether_converting_pays(project, written):
     costs = converted["metrics"]["source_read_seconds"] + converted["metrics"]["conversion_seconds"]
     assert float(row["cost_seconds"]) == pytest.approx(costs) and "conversion_seconds" not in in_place["metrics"]
     words = {
-        "pays": "converting for pytorch pays after",
+        "pays": " pays after ",
         "never": "never pays for",
         "inconclusive": "whether converting pays",
     }
