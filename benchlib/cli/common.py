@@ -1,14 +1,20 @@
 """What several commands share."""
 
 import shlex
+import tempfile
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from benchlib.core.contracts import Refusal
 from benchlib.results.csv_files import COLUMNS
-from benchlib.spec.load import load_specs
+from benchlib.spec.load import load_specs, load_text
 from benchlib.spec.model import SECONDS, Spec
+from benchlib.spec.writing import save_spec, saved_text, spec_path, unsaved_text
+from benchlib.store.files import write_text
 from benchlib.store.secrets import Secrets
 
 # The fewest that give an interval which holds at any stop.
@@ -29,6 +35,21 @@ def specs_of(arguments: Namespace) -> list[Spec]:
     return specs
 
 
+@contextmanager
+def generated_spec(mapping: Mapping[str, Any], name: str, arguments: Namespace) -> Iterator[Namespace]:
+    """The arguments with which `run` measures a spec that a command has made. `--save` keeps its file."""
+    text, assignments = unsaved_text(mapping), arguments.set
+    with tempfile.TemporaryDirectory() as folder:
+        path = spec_path(arguments.save) if arguments.save else Path(folder, f"{name}.yaml")
+        spec = load_text(text, path, assignments)
+        if arguments.save:
+            save_spec(path, saved_text(text, spec, assignments, path))
+            assignments = []
+        else:
+            write_text(path, text)
+        yield Namespace(**vars(arguments) | {"specs": [path], "set": assignments, "smoke": False, "profile": None})
+
+
 def _carry_on(arguments: Namespace, spec: Spec) -> str:
     """The command as it was given, but for `--json` and what would discard the rounds or save the spec again."""
     if arguments.called_as:
@@ -38,7 +59,7 @@ def _carry_on(arguments: Namespace, spec: Spec) -> str:
         parser.add_argument(flag, action="store_true")
     parser.add_argument("--more")
     command, *words = arguments.words
-    kept = [*parser.parse_known_args(words)[1], *(["--", *arguments.snakemake] if arguments.snakemake else [])]
+    kept = [*parser.parse_known_args(words)[1], *(["--", *arguments.rest] if arguments.rest else [])]
     if arguments.save:
         command, kept = (
             "run",

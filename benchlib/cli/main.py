@@ -82,6 +82,7 @@ def _parser() -> argparse.ArgumentParser:
     report = command("report", "write the report of the last run or race")
     report.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where its results are")
     _add_racing(command("race", "compare commands with no spec; the first is the baseline", answers))
+    _add_gating(command("gate", "fail if the working tree is slower than its fork point, with no spec", fresh, answers))
     history = _following(command("history", "measure a range of commits, and name the steps that are real", answers))
     history.add_argument("range", metavar="RANGE", help="OLD..NEW with both ends, or one name for all up to it")
     history.add_argument("--commits", type=int, metavar="N", help="sample evenly beyond so many (default: 64)")
@@ -125,9 +126,22 @@ def _add_racing(race: argparse.ArgumentParser) -> None:
     race.set_defaults(fresh=True, is_race=True)
     _add_more(race)
     race.add_argument("lines", nargs="+", metavar="COMMAND", help="a command with its arguments, in quotes")
-    race.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a key of the spec")
-    race.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where results go")
-    race.add_argument("--save", type=Path, metavar="FILE", help="also keep the spec, for `benchlib run`")
+    _add_generating(race)
+
+
+def _add_gating(gate: argparse.ArgumentParser) -> None:
+    gate.usage = "%(prog)s REV [options] -- COMMAND ..."
+    gate.add_argument("revision", metavar="REV", help="the branch or commit that your work started from")
+    gate.add_argument("line", nargs="*", metavar="COMMAND", help="pytest or asv for their benchmarks, or any program")
+    gate.add_argument("--build", metavar="CMD", help="a command, in quotes, that compiles each side")
+    gate.add_argument("--whole", action="store_true", help="time a whole run of pytest, for tests with no benchmarks")
+    _add_generating(gate)
+
+
+def _add_generating(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a key of the spec")
+    command.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where results go")
+    command.add_argument("--save", type=Path, metavar="FILE", help="also keep the spec, for `benchlib run`")
 
 
 def _following(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
@@ -180,9 +194,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if sys.stdout is sys.__stdout__ and sys.stdout and sys.stderr:
         sys.stdout, sys.stderr = _lenient(sys.stdout), _lenient(sys.stderr)
     words = list(sys.argv[1:] if argv is None else argv)
-    split = words.index("--") if "--" in words and words[0] == "run" else len(words)
+    split = words.index("--") if "--" in words and words[0] in ("run", "gate") else len(words)
     arguments = _parser().parse_args(words[:split])
-    arguments.words, arguments.snakemake = words[:split], words[split + 1 :]
+    arguments.words, arguments.rest = words[:split], words[split + 1 :]
+    arguments.snakemake = arguments.rest if arguments.command == "run" else []
     if (answers := getattr(arguments, "answers", None)) is None:
         return _carry_out(arguments)[0]
     with redirect_stdout(sys.stderr):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from benchlib.components.interpreters import PYTHON_NAMES
+from benchlib.components.interpreters import PYTHON_NAMES, is_python
 from benchlib.core.settings import Settings, as_list, fill, fill_words, lists_in
 from benchlib.store.inputs import locate, named_in_variables, possible_files
 
@@ -43,6 +43,15 @@ def words_of(argv: list[str]) -> list[str]:
         with suppress(ValueError):  # an open quote, which the shell will report
             return [argv[0], *lexer, *argv[3:]]
     return argv
+
+
+def tool_of(words: list[str]) -> str:
+    """The name of the program, or of the module after `python -m`."""
+    name = os.path.basename(words[0]) if words else ""
+    if is_python(name):
+        found = re.match(r"(?:-[WX]\0[^\0]+\0|-[^cm\0][^\0]*\0)*-m\0?([\w.]+)", "\0".join(words[1:]))
+        name = found[1] if found else name
+    return "pytest" if name in ("py.test", "pytest-3") else name
 
 
 def named_files(arguments: list[str], settings: Settings, folder: Path) -> list[str]:

@@ -152,6 +152,11 @@ def fill(text: str, settings: Settings) -> str:
     return _PLACEHOLDER.sub(replacement, text)
 
 
+def literal(text: str) -> str:
+    """What `fill` turns into this text."""
+    return re.sub(r"\{[A-Za-z_][\w-]*\}", r"{\g<0>}", text)
+
+
 def lists_in(text: str, settings: Settings) -> list[str]:
     """The placeholders in it that stand for several words."""
     names = sorted(names_among([text], settings))

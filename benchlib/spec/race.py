@@ -260,8 +260,8 @@ def command_race(lines: Sequence[str]) -> dict[str, Any]:
     """If one command needs a shell they all get one, so that none is spared the time that it takes to start."""
     if len(lines) < 2:
         raise Refusal("a race takes two commands or more, each in quotes, as in: benchlib race 'sort a' 'sort -n a'")
-    commands = list(map(_words, lines))
-    has_shell = any(map(_needs_shell, lines, commands))
+    commands = list(map(split_line, lines))
+    has_shell = any(map(needs_shell, lines, commands))
     values: list[Any] = list(lines) if has_shell else commands
     for line, value in zip(lines, values, strict=True):
         if values.count(value) > 1:
@@ -286,7 +286,7 @@ def command_race(lines: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _words(line: str) -> list[str]:
+def split_line(line: str) -> list[str]:
     try:
         words = shlex.split(line)
     except ValueError:
@@ -296,7 +296,7 @@ def _words(line: str) -> list[str]:
     return words
 
 
-def _needs_shell(line: str, words: list[str]) -> bool:
+def needs_shell(line: str, words: list[str]) -> bool:
     """Also for words that a spec's `command` would take for placeholders, or refuse as a shell's."""
     is_misread = names_in({"command": words}) or any("{{" in word or _OPERATOR.fullmatch(word) for word in words)
     return bool(is_misread or _FOR_A_SHELL.search(_PROTECTED.sub("_", line)))

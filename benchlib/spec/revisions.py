@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchlib.core.contracts import Failure
 from benchlib.core.options import TEXT, Option, list_of
-from benchlib.core.settings import BUILD, REVISION, UNSHARED, WORKING_TREE, WRITABLE, Settings
+from benchlib.core.settings import BUILD, FORK_POINT, REVISION, UNSHARED, WORKING_TREE, WRITABLE, Settings
 from benchlib.store.git import Repository, Revision
 from benchlib.store.inputs import locate
 
@@ -69,4 +69,5 @@ def name_in_repository(written: str, folder: Path, repository: Repository) -> st
 
 
 def revision_label(written: str, revision: Revision) -> str:
-    return revision.title if revision.commit.startswith(written) else f"{written} ({revision.title})"
+    is_hash = revision.commit.startswith(written.removesuffix(f"{FORK_POINT}HEAD"))
+    return revision.title if is_hash else f"{written} ({revision.title})"
