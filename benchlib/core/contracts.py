@@ -69,6 +69,7 @@ class Needs:
     # See Task.
     why_whole: str | None = Task.why_whole
     asks_for_turns: bool = False
+    own_threads: dict[str, str] | None = None
 
 
 class Component:

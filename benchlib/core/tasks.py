@@ -91,6 +91,8 @@ class Task:
     spool: str | None = None
     # What its libraries need in the environment. `{private}` stands for a folder that only this task has.
     variables: dict[str, str] = field(default_factory=dict)
+    # For a program that chooses its own threads: the only variables for them that it gets.
+    own_threads: dict[str, str] | None = None
     unsupported: str | None = None
     # What its record is to say of its revision, and why that could not be checked out or built.
     commit: dict[str, str] = field(default_factory=dict)

@@ -55,6 +55,8 @@ class Traits:
     swept: Sequence[Column] = ()
     # Against each of these the first swept metric is drawn, with a line through the values of the sweep's axes.
     latencies: Sequence[Column] = ()
+    # Metrics with `{}` for the number of a conversation's turn. All are drawn, and the answer gives the first.
+    by_turn: Sequence[Column] = ()
     # These name optional charts in report/charts/catalog.py and optional tables in results/figures.py.
     charts: Sequence[str] = ()
     tables: Sequence[str] = ()

@@ -44,6 +44,10 @@ class Device:
         """The cards that a process with these added variables would see, in order. A broken driver is a Failure."""
         return []
 
+    def showing_only(self, card: Card) -> dict[str, str]:
+        """The variables with which a program sees no other card."""
+        return {self.visible_variable: card.identifier} if self.visible_variable else {}
+
     def load(self) -> None:
         """Import what gives torch its module for this device, if torch does not bring that itself."""
 

@@ -139,7 +139,7 @@ class Identifier:
         # Whether a word names a file yet must not change the list, since records go by its order.
         task.watched = dict.fromkeys(named_in_variables(settings, folder), False) | needs.watched
         task.checkout, task.renamed_modules = str(checkout.root) if checkout else None, renamed
-        task.variables, task.device = needs.variables, placement.device
+        task.variables, task.own_threads, task.device = needs.variables, needs.own_threads, placement.device
         task.why_whole, task.asks_for_turns = needs.why_whole, needs.asks_for_turns
         # A command may have a setting of this name, with a meaning of its own.
         task.nodes = node_count(settings) if "nodes" in kind.options else 1
@@ -162,7 +162,7 @@ class Identifier:
             "code": self._contents.own_code(
                 *_RUNNER, type(kind).__module__, *filter(None, [kind.trial]), *needs.modules
             ),
-            "environment": self._environment,
+            "environment": self._environment | (needs.own_threads or {}),
             "machine": placement.machine,
         }
         if revision := configuration.revision:

@@ -59,7 +59,7 @@ def explanation(findings: Findings) -> list[str]:
     opening = _Opening(findings)
     said = [] if _compares_tuning(findings) else [*details.shares(findings), *_verdicts(findings, opening.told)]
     said += [*watched(findings), *details.gains(findings, opening.told), *_misses(findings)]
-    said += [*details.payback(findings), *details.scaling(findings)]
+    said += [*details.payback(findings), *details.scaling(findings), *details.turns(findings)]
     if diagnosed := details.diagnoses(findings):
         said.append(max(diagnosed, key=lambda diagnosis: diagnosis.result.typical(findings.metric) or 0).sentence)
     said += [*details.most_influence(findings), *details.interpreters(findings), *details.profile_files(findings)]

@@ -21,6 +21,7 @@ from benchlib.store.paths import Store
 
 # Beyond so many, the answer points to the table.
 _MOST_GAINS, _MOST_SCALED, _MOST_SETTINGS, _MOST_PAYING = 8, 4, 4, 3
+_FIRST_TURNS = 5
 _NOT_PAYING = {"never": "converting never pays for", "inconclusive": "it is inconclusive whether converting pays for"}
 # One axis matters most if the logarithm of its factor is this many times that of the next.
 _CLEAR_LEAD = 1.25
@@ -52,6 +53,21 @@ def gains(findings: Findings, told: set[Pair]) -> Iterator[str]:
         f"The search took {len(tried):,} trials, of {len(set(tried)):,} of the {tuning['cells']:,} configurations. "
         "All figures come from fresh rounds after it."
     )
+
+
+def turns(findings: Findings) -> Iterator[str]:
+    """A conversation's figure in its first turns and its last."""
+    for column in findings.traits.by_turn[:1]:
+        talks = [(result, its) for result in findings.results if (its := result.by_turn(column))]
+        for result, its in talks[:_MOST_GAINS]:
+            shown = sorted({*list(its)[:_FIRST_TURNS], max(its)})
+            first, *later = (figure(result.typical(its[turn].metric)) for turn in shown)
+            values = [f"{first} {column.heading}", *later]
+            clauses = [f"{value} in turn {turn}" for value, turn in zip(values, shown, strict=True)]
+            said = " and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))
+            yield given(findings.caption(result.labels), f"it typically takes {said}.")
+        if talks[_MOST_GAINS:]:
+            yield f"summary.csv has the turns of {len(talks) - _MOST_GAINS} more configurations."
 
 
 def _gain(findings: Findings, row: dict[str, Any], result: Result, other: Result) -> str:

@@ -73,6 +73,12 @@ class Result(Described):
     def typical(self, metric: str) -> float | None:
         return found.value if (found := self.estimate(metric)) else None
 
+    def by_turn(self, column: Column) -> dict[int, Column]:
+        """The column of each turn that has a value."""
+        pattern = re.compile(column.metric.format(r"(\d+)"))
+        found = filter(None, (pattern.fullmatch(row.metric) for row in [self.row, *self.other_metrics] if row.value))
+        return dict(sorted((int(match[1]), column._replace(metric=match[0])) for match in found))
+
     def metric(self, name: str) -> Row | None:
         return next((row for row in [self.row, *self.other_metrics] if row.metric == name), None)
 

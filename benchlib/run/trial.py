@@ -45,10 +45,10 @@ def gpus_of(task: Task) -> tuple[list[Card], Outcome | None]:
 def steered(task: Task, cards: Sequence[Card]) -> Task:
     """A command that is not told its `{target}` would take the first GPU, so it is shown only the chosen one."""
     is_told = not registry.kind(task.kind).runs_program or "target" in settings.names_in(task.settings)
-    variable = devices.of(task.device).visible_variable
-    if is_told or not (cards and variable and ":" in task.device):
+    if is_told or not (cards and ":" in task.device):
         return task
-    return replace(task, settings=task.settings | {f"env.{variable}": cards[0].identifier})
+    variables = devices.of(task.device).showing_only(cards[0])
+    return replace(task, settings=task.settings | {f"env.{name}": value for name, value in variables.items()})
 
 
 @contextmanager

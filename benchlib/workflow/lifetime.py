@@ -13,6 +13,7 @@ from contextlib import suppress
 import psutil
 
 from benchlib.core.contracts import Refusal
+from benchlib.core.threads import keep_shell_threads
 from benchlib.store.files import is_out_of_room, read_cache, write_json
 from benchlib.store.paths import Store
 from benchlib.store.secrets import hand_over
@@ -57,6 +58,7 @@ def _locked(descriptor: int) -> bool:
 def begin_run(store: Store, secrets: Iterable[str]) -> None:
     """Jobs that an earlier run left on a cluster see this, and end."""
     hand_over(secrets)
+    keep_shell_threads()
     os.environ[_RUN] = uuid.uuid4().hex
     write_json(store.run_name, os.environ[_RUN])
 

@@ -35,7 +35,7 @@ def test_each_trial_reads_the_card_that_it_ran_on(project, driver):
         "spec.yaml",
         f"""
         kind: command
-        command: [sh, -c, 'echo "$CUDA_VISIBLE_DEVICES" > "seen-{{case}}"; sleep 3.5']
+        command: [sh, -c, 'echo "$CUDA_DEVICE_ORDER $CUDA_VISIBLE_DEVICES" > "seen-{{case}}"; sleep 3.5']
         repeats: 1
         include:
           - {{case: first, target: "cuda:0"}}
@@ -55,7 +55,7 @@ def test_each_trial_reads_the_card_that_it_ran_on(project, driver):
         ("reordered", SMALL, 100, 0.25, 1000),
     ]:
         row = trials[case]
-        assert (project.folder / f"seen-{case}").read_text().strip() == card
+        assert (project.folder / f"seen-{case}").read_text().split() == ["PCI_BUS_ID", str([SMALL, LARGE].index(card))]
         assert float(row["gpu_watts"]) == pytest.approx(watts, rel=0.06)
         assert float(row["joules"]) == pytest.approx(watts * float(row["seconds"]), rel=0.15)
         names = ("utilisation", "memory_bytes", "clock_mhz", "memory_clock_mhz", "temperature_c", "throttled_share")
@@ -71,6 +71,25 @@ def test_each_trial_reads_the_card_that_it_ran_on(project, driver):
     assert [trials[case]["status"] for case in ("beyond", "hidden")] == ["unsupported"] * 2
     assert not list(project.folder.glob("seen-[bh]*"))
     assert {round(float(row["gpu_watts"]), -2) for row in project.table("telemetry") if row["gpu_watts"]} == {100, 300}
+
+
+@pytest.mark.slow
+def test_a_card_goes_by_its_number_on_the_bus_unless_it_has_none(project, driver):
+    """vLLM up to 0.20 calls int() on the variable, and hands that to NVML."""
+    spec = f"""
+        kind: command
+        command: [sh, -c, 'echo "$CUDA_VISIBLE_DEVICES" > "seen-{{case}}"']
+        repeats: 1
+        target: "cuda:0"
+        case: inherited
+        include: [{{case: instance, env: {{CUDA_VISIBLE_DEVICES: {INSTANCE}}}}}]
+        """
+    project.write("spec.yaml", spec)
+    project.run(env=os.environ | {"CUDA_VISIBLE_DEVICES": LARGE})
+    assert [(project.folder / f"seen-{case}").read_text().strip() for case in ("inherited", "instance")] == [
+        "1",
+        INSTANCE,
+    ]
 
 
 @pytest.mark.slow

@@ -27,13 +27,15 @@ static int has(const char *fault) {
 
 int cuInit(unsigned flags) {
     Card *fastest_first[] = {&cards[1], &cards[0]};
+    const char *order = getenv("CUDA_DEVICE_ORDER");
+    int by_bus = order && !strcmp(order, "PCI_BUS_ID");
     const char *chosen = getenv("CUDA_VISIBLE_DEVICES");
     char *list = strdup(chosen ? chosen : "0,1");
     visible_count = 0;
     for (char *word = strtok(list, ","); word; word = strtok(NULL, ","))
         for (int i = 0; i < 4; i++)
             if (!strcmp(word, cards[i].uuid)) visible[visible_count++] = &cards[i];
-            else if (i < 2 && word[0] == '0' + i) visible[visible_count++] = fastest_first[i];
+            else if (i < 2 && word[0] == '0' + i) visible[visible_count++] = by_bus ? &cards[i] : fastest_first[i];
     return has("broken") ? 999 : visible_count ? SUCCESS : NO_DEVICE;
 }
 int cuDeviceGetCount(int *count) { *count = visible_count; return SUCCESS; }

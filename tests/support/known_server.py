@@ -8,6 +8,7 @@ import asyncio
 import itertools
 import json
 import os
+import random
 import signal
 import socket
 import struct
@@ -85,6 +86,7 @@ class Server:
     def __init__(self, given):
         self.given, self.numbers, self.started = given, itertools.count(1), time.perf_counter()
         self.slots = asyncio.Semaphore(given.slots) if given.slots else nullcontext()
+        self.open, self.has_compiled, self.cache = 0, False, []
 
     async def connection(self, link):
         with link, suppress(ConnectionError):
@@ -94,6 +96,11 @@ class Server:
 
     async def request(self, path, headers, body, writer):
         given, received = self.given, writer.arrived
+        if given.azure:
+            if complaint := as_azure(path, headers, body, given.key):
+                return refuse(writer, *complaint)
+            path, headers = "/v1/chat/completions", {"Authorization": f"Bearer {given.key}"}
+            body["max_tokens"] = body["max_completion_tokens"]
         if path != ("/v1/chat/completions" if "messages" in body else "/v1/completions"):
             return refuse(writer, 404, "no such path")
         if received < self.started + given.loading_seconds:
@@ -111,33 +118,82 @@ class Server:
         writer.write(STREAM)
         if "messages" in body:
             send(writer, {"choices": [{"delta": {"role": "assistant", "content": ""}}]})
-        async with self.slots:
-            return await self.answer(body, fault, received, writer)
+        self.open += 1
+        try:
+            async with self.slots:
+                return await self.answer(body, fault, received, writer)
+        finally:
+            self.open -= 1
+
+    def cached(self, words):
+        """How many of its first words an earlier prompt had, with its answer."""
+        alike = (itertools.takewhile(bool, map(str.__eq__, words, known)) for known in self.cache)
+        return max(map(sum, alike), default=0)
 
     async def answer(self, body, fault, received, writer):
         given, begun = self.given, time.perf_counter() if self.given.slots else received
-        prompt = body.get("prompt") or " ".join(each["content"] for each in body["messages"])
+        prompt = body.get("prompt") or " ".join(each["content"] or "" for each in body["messages"])
         count = {"stops-early": body["max_tokens"] // 2, "runs-on": 2 * body["max_tokens"]}.get(fault)
         words = prompt.partition("Say ")[2].split() or WORDS[: count or body["max_tokens"]]
+        cached = self.cached(prompt.split())
+        if given.prefix_cache == "on":
+            words = random.choices(WORDS, k=len(words))
+            self.cache.append(prompt.split() + words)
+        begun += (len(prompt.split()) - cached) * given.prefill_ms / 1000
+        if compiles := self.open >= given.compiles_at > 0 and not self.has_compiled:
+            self.has_compiled, begun = True, begun + 1
         size, sent = len(words) if fault == "buffers" else given.tokens_per_chunk, []
         for at in range(0, len(words), size):
             text = "".join(f" {word}" for word in words[at : at + size])
             await asyncio.sleep(begun + (given.ttft_ms + at * given.tpot_ms) / 1000 - time.perf_counter())
+            if (delta := spoken(given.speaks, text, at, len(words))) is None:
+                continue
             sent.append(time.perf_counter())
-            send(writer, {"choices": [{"delta": {"content": text}} if "messages" in body else {"text": text}]})
+            send(writer, {"choices": [{"delta": delta} if "messages" in body else {"text": text}]})
             if await breaks(fault, writer):
                 return
-        stamps = {"received": received, "first": sent[0], "last": sent[-1], "tokens": len(words)}
+        stamps = {"received": received, "first": min(sent, default=0), "last": max(sent, default=0)}
+        stamps |= {"tokens": len(words), "answer": "".join(f" {word}" for word in words), "compiles": compiles}
+        stamps |= {"body": body, "threads": {name: text for name, text in os.environ.items() if "_THREADS" in name}}
         given.stamps.write(json.dumps(stamps | {"prompt": prompt, "ignore_eos": "ignore_eos" in body}) + "\n")
         reason = "length" if len(words) >= body["max_tokens"] else "stop"
         send(writer, {"choices": [{"delta": {}, "finish_reason": reason}]})
         if fault != "no-usage":
-            send(writer, {"choices": [], "usage": usage(len(prompt.split()), len(words), len(sent), fault)})
+            counts = usage(len(prompt.split()), len(words), len(sent), fault)
+            if given.prefix_cache and fault != "caches":  # as SGLang did, it gives no 0
+                counts["prompt_tokens_details"] = {"cached_tokens": cached} if cached else None
+            if given.speaks in ("thinks", "only-thinks"):
+                counts["completion_tokens_details"] = {"reasoning_tokens": len(words) - len(sent)}
+            send(writer, {"choices": [], "usage": counts})
         writer.write(b"e\r\ndata: [DONE]\n\n\r\n0\r\n\r\n")
         if fault == "closes":
             await writer.request()
             await asyncio.sleep(0.1)
             raise ConnectionError
+
+
+def spoken(style, text, at, count):
+    """A token's delta, or None if nothing is sent for it."""
+    is_silent = {"markers": at % 4 == 2, "thinks": at < count // 2, "only-thinks": True, "framed-tools": at < 8}
+    if is_silent.get(style):
+        return None
+    if style.endswith("tools"):
+        part = "name" if at == (8 if style == "framed-tools" else 0) else "arguments"
+        return {"content": None, "tool_calls": [{"index": 0, "function": {part: text}}]}
+    return {"content": text}
+
+
+def as_azure(path, headers, body, key):
+    """The status and message with which a deployment of a reasoning model refuses, if it does."""
+    refusals = [
+        (path != "/openai/deployments/known/chat/completions?api-version=2024-10-21", 404, "no such resource"),
+        (headers.get("api-key") != key, 401, "no key"),
+        ("max_tokens" in body, 400, "send 'max_completion_tokens'"),
+        ("temperature" in body, 400, "'temperature' can only be 1"),
+        ("ignore_eos" in body, 400, "unknown parameter 'ignore_eos'"),
+        (body.get("max_completion_tokens") == 1, 400, "the limit was reached"),
+    ]
+    return next((refusal for applies, *refusal in refusals if applies), None)
 
 
 async def breaks(fault, writer):
@@ -208,9 +264,11 @@ async def main(given):
 if __name__ == "__main__":
     parser, log = argparse.ArgumentParser(), argparse.FileType("a", bufsize=1)
     defaults = {"port": 0, "ttft-ms": 5.0, "tpot-ms": 1.0, "tokens-per-chunk": 1, "slots": 0, "loading-seconds": 0.0}
+    defaults |= {"speaks": "", "prefix-cache": "", "prefill-ms": 0.0, "compiles-at": 0}
     for name, default in (defaults | {"fault": "", "every": 1, "key": ""}).items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     parser.add_argument("--strict", action="store_true")
+    parser.add_argument("--azure", action="store_true")
     parser.add_argument("--stamps", type=log, default=os.devnull)
     parser.add_argument("--family", type=log)
     asyncio.run(main(parser.parse_args()))

@@ -18,13 +18,26 @@ SMALL = {"kind": "serve", "model": "known", "tokenizer": "tokenizer.json", "outp
 def write_spec(project, *flags, **settings):
     project.write("tokenizer.json", known_server.tokenizer_json())
     server = {} if "url" in settings else {"server": known_server.command("--stamps", "stamps.jsonl", *flags)}
-    return project.write("spec.yaml", json.dumps(SMALL | server | settings, indent=1))
+    spec = SMALL | server | settings
+    return project.write(
+        "spec.yaml", json.dumps({name: value for name, value in spec.items() if value is not None}, indent=1)
+    )
+
+
+def settings_of(project, *flags, **settings):
+    (spec,) = load_specs([write_spec(project, *flags, **settings)])
+    return spec.configurations[0].settings
 
 
 def trial(project, *flags, **settings):
     """Its outcome, measured in this process."""
-    (spec,) = load_specs([write_spec(project, *flags, **settings)])
-    return measure(Task("serve", spec.configurations[0].settings, str(project.folder)))
+    return measure(Task("serve", settings_of(project, *flags, **settings), str(project.folder)))
+
+
+def measured(*arguments, **settings):
+    outcome = trial(*arguments, **settings)
+    assert outcome.status == "ok", outcome.reason
+    return outcome
 
 
 def stamps(project):

@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from benchlib.core.clock import time
+from benchlib.core.contracts import Failure
 from benchlib.core.settings import Settings
 from benchlib.devices import Device
 from benchlib.devices.probe import Card
@@ -33,6 +35,16 @@ class Nvidia(Device):
         from benchlib.devices.nvidia import nvml
 
         return [nvml.NvmlCard(uuid, name) for uuid, name in nvml.visible(*variables.items())]
+
+    def showing_only(self, card: Card) -> dict[str, str]:
+        """vLLM up to 0.20 crashes on a UUID. It hands a number to NVML too, which counts in the order of the bus."""
+        from benchlib.devices.nvidia import nvml
+
+        order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        with suppress(Failure, ValueError):  # another card may be broken, and a MIG instance has no number
+            on_the_bus = [f"GPU-{uuid}" for uuid, _ in nvml.visible(*order.items(), (self.visible_variable, None))]
+            return order | {self.visible_variable: str(on_the_bus.index(card.identifier))}
+        return super().showing_only(card)
 
     def synchronise(self) -> None:
         if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():

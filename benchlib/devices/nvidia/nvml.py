@@ -44,8 +44,10 @@ def installed() -> list[str]:
 
 
 @cache
-def visible(*added: tuple[str, str]) -> list[list[str]]:
-    command, variables = [sys.executable, "-I", driver.__file__], os.environ | dict(added)
+def visible(*added: tuple[str, str | None]) -> list[list[str]]:
+    """With these variables added, or removed by None."""
+    command = [sys.executable, "-I", driver.__file__]
+    variables = {name: value for name, value in {**os.environ, **dict(added)}.items() if value is not None}
     try:
         asked = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=_LONGEST_WAIT_SECONDS)
     except subprocess.TimeoutExpired:

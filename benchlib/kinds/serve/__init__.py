@@ -1,5 +1,6 @@
 """kind: serve. Throughput and latency of a server that streams a language model's answers."""
 
+import math
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -28,7 +29,9 @@ from benchlib.core.options import (
 )
 from benchlib.core.settings import Settings, environment, fill_words, names_among, names_in, texts_in
 from benchlib.core.tasks import Launcher, Outcome, Task
-from benchlib.kinds.serve.prompts import FRESH_WORDS, read_prompts
+from benchlib.core.threads import shell_threads
+from benchlib.kinds.serve.prompt_files import read_prompts
+from benchlib.kinds.serve.prompts import FRESH_WORDS
 from benchlib.store.inputs import locate
 
 # The placeholder that the trial fills, and no spec.
@@ -51,12 +54,13 @@ _OPTIONS = {
     "tokenizer": Option(TEXT, "A Hugging Face repository, a folder or a tokenizer.json. Default: `model`."),
     "concurrency": Option(whole(1, 16_384), "Requests that are open at all times. Default: 1, unless there is a rate."),
     "rate": Option(RATE, "Requests a second, arriving at random, or `highest` to search within `slo`."),
-    "requests": Option(whole(1, 10**7), "How many are timed. Default: 100, or four for each stream if that is more."),
+    "requests": Option(whole(1, 10**7), "How many are timed. Default: 100 or more, the same number for each stream."),
+    "conversation_turns": Option(whole(1, 100), "Requests in a conversation, each with the answers so far.", 1),
     "min_seconds": Option(NOT_NEGATIVE, "With a rate, arrivals go on for at least this long. Default: 30 in a search."),
-    "warmup": Option(whole(0, 10**5), "Requests before the clock starts. Default: one for each stream, or 4."),
+    "warmup": Option(whole(0, 10**5), "Requests before the clock starts. Default: enough to reach the load."),
     "prompt_tokens": Option(whole(1, 10**7), "The length of a generated prompt, with its prefix. Default: 128."),
     "prefix_tokens": Option(whole(0, 10**7), "The length of a prefix that all prompts of a trial share.", 0),
-    "prompts": Option(TEXT, "In place of generated prompts: a JSON Lines file.", is_path=True),
+    "prompts": Option(TEXT, "In place of generated prompts: JSON Lines, or ShareGPT's or Alpaca's JSON.", is_path=True),
     "repeat_prompts": Option(FLAG, "Send the file's prompts as they are, so that a cache may know them.", False),
     "output_tokens": Option(whole(1, 10**6), "The length of an answer.", 128),
     "ignore_eos": Option(FLAG, "Whether answers go on to `output_tokens`. Default: they must, and are asked to."),
@@ -70,6 +74,7 @@ _OPTIONS = {
     "startup_timeout": Option(POSITIVE, "Seconds allowed for the server's first answer.", 600),
     "silence_timeout": Option(POSITIVE, "Seconds for which the server may send nothing while requests are open.", 120),
     **COMMON_OPTIONS,
+    "threads": Option(COMMON_OPTIONS["threads"].schema, "Threads for OpenMP and BLAS. Default: the server's choice."),
 }
 
 
@@ -129,16 +134,24 @@ def _of_url(url: str | None) -> Problems:
         is_address = False
     if not is_address:
         yield "url", "url is no HTTP address; write it like http://127.0.0.1:8000/v1"
-    elif "@" in parts.netloc or parts.query:
-        yield "url", "url is stored, so it can hold neither a password nor a query; for a key use `api_key_variable`"
+    elif "@" in parts.netloc or not re.fullmatch(r"(api-version=[\w.-]+)?", parts.query):
+        rule = "url is stored, so it can hold neither a password nor a query other than Azure's api-version"
+        yield "url", f"{rule}; for a key use `api_key_variable`"
 
 
 def _of_load(settings: Settings) -> Problems:
-    streams, slo = settings["concurrency"], settings["slo"]
+    streams, slo, turns = settings["concurrency"], settings["slo"], settings["conversation_turns"]
     if streams and settings["rate"]:
         yield "rate", "the load is either a `concurrency` or a `rate`; remove one"
-    elif streams and streams > settings["requests"]:
-        yield "requests", f"{settings['requests']} requests cannot fill {streams} streams; send {4 * streams} or more"
+    elif streams and streams * turns > settings["requests"]:
+        yield (
+            "requests",
+            f"{settings['requests']} requests cannot fill {streams} streams; send {4 * streams * turns} or more",
+        )
+    elif settings["requests"] % turns:
+        yield "requests", f"{settings['requests']} requests are no whole conversations; send a multiple of {turns}"
+    if turns > 1 and settings["api"] != "chat":
+        yield "conversation_turns", "conversations need `api: chat`; set that, or remove `conversation_turns`"
     if settings["min_seconds"] and not settings["rate"]:
         yield "min_seconds", "`min_seconds` applies to a `rate`; at a `concurrency`, raise `requests`"
     if slo is not None and not slo.keys() & BOUNDS:
@@ -161,7 +174,9 @@ def _of_prompts(settings: Settings, folder: Path) -> Problems:
             yield name, f"there is no file {path}; write its path relative to the spec file"
             continue
         try:
-            read_prompts(path, settings["api"], with_answers=name == "questions")
+            read_prompts(
+                path, settings["api"], settings["conversation_turns"] if name == "prompts" else 1, name == "questions"
+            )
         except Failure as failure:
             yield name, str(failure)
 
@@ -173,7 +188,7 @@ class Serve(WorkerKind):
     runs_program = True
     billed = "cost_per_million_tokens", "seconds_per_million_tokens"
     energy: ClassVar = {"joules_per_million_tokens": "seconds_per_million_tokens"}
-    aliases: ClassVar = {"qps": "rate", "max_tokens": "output_tokens"}
+    aliases: ClassVar = {"qps": "rate", "max_tokens": "output_tokens", "turns": "conversation_turns"}
     options: ClassVar = _OPTIONS
 
     def headline_of(self, configurations: Sequence[Settings]) -> Metric:
@@ -189,10 +204,13 @@ class Serve(WorkerKind):
 
     def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
         streams = settings["concurrency"] or (None if settings["rate"] else 1)
+        turns = settings["conversation_turns"]
+        # A last wave that filled only some of the streams would take as long as any other, and lower the throughput.
+        wave = (streams or 1) * turns
         defaults = {
             "concurrency": streams,
-            "requests": max(100, 4 * (streams or 0)),
-            "warmup": streams or 4,
+            "requests": wave * max(math.ceil(100 / wave), math.ceil(4 / turns)),
+            "warmup": streams and wave,
             "min_seconds": 30 if settings["rate"] == HIGHEST else None,
             "prompt_tokens": None if settings["prompts"] else 128,
         }
@@ -215,6 +233,8 @@ class Serve(WorkerKind):
         if settings["server"]:
             needs.command = command_line.words_of(command_line.filled(settings["server"], settings, folder))
             needs.watched = dict.fromkeys(command_line.named_files(needs.command[1:], settings, folder), False)
+            # vLLM gives up its own choice of threads once OMP_NUM_THREADS is set.
+            needs.own_threads = None if settings["threads"] else shell_threads()
         return needs
 
     def run(self, task: Task, launch: Launcher) -> Outcome:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from statistics import fmean
 
 from benchlib.core.contracts import Failure, Invalid
@@ -10,7 +10,7 @@ from benchlib.core.settings import Settings
 from benchlib.core.tasks import INAPPLICABLE, REACHED, Outcome
 from benchlib.kinds.serve.client import Load
 from benchlib.kinds.serve.prompts import FRESH_WORDS
-from benchlib.kinds.serve.replies import Fate, Reply
+from benchlib.kinds.serve.replies import REASONING, Fate, Reply
 
 # A model may spell a text with other tokens than the tokenizer would.
 _RESPELLING = 0.05
@@ -21,8 +21,9 @@ _MOST_LAG_SHARE, _HARMLESS_LAG_MS = 0.05, 1
 # Chinese and Japanese have no spaces, so each of their characters is a word.
 _WORD = re.compile(r"(?<!\w)-?\d+(?:[.,]\d+)*(?![a-z\d])|[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
-# Some chat templates end the prompt with the opening tag, so that the reply has only the closing one.
-_REASONING = re.compile(r"^.*</think>|<think>.*", re.DOTALL)
+_UNSEEN_REASONING = (
+    "kept its reasoning to itself, so only its own count vouches for those tokens, and its first token came after them"
+)
 _LETTER_BY_CHANCE = (
     "some replies hold their one-letter answer among other words, perhaps by chance; set `quality_metric: exact_match`"
 )
@@ -30,6 +31,19 @@ _LETTER_BY_CHANCE = (
 
 def completed(replies: list[Reply]) -> list[Reply]:
     return [reply for reply in replies if reply.fate == Fate.COMPLETED]
+
+
+def by_turn(replies: list[Reply]) -> dict[int, list[Reply]]:
+    turns = defaultdict(list)
+    for reply in replies:
+        turns[reply.exchange.turn].append(reply)
+    return turns
+
+
+def cached_counts(replies: list[Reply], among: list[Reply]) -> list[int]:
+    """SGLang and vLLM have left the count out where it is 0, so one reply `among` all shows that they give it."""
+    is_given = any(reply.cached_tokens is not None for reply in among)
+    return [reply.cached_tokens or 0 for reply in replies if is_given and reply.claimed_tokens is not None]
 
 
 def losses(replies: list[Reply], what: str = "requests") -> str:
@@ -61,7 +75,7 @@ def check_load(load: Load, replies: list[Reply], settings: Settings, outcome: Ou
         raise Invalid(f"with `tolerated_losses` at {settings['tolerated_losses']:g}, {losses(replies)}")
     if len(whole) < len(replies):
         outcome.caveats.append("lost some requests, whose tokens do not count and whose latencies are unknown")
-    if not any(reply.chunks for reply in whole):
+    if not any(reply.chunks or reply.unseen_reasoning_tokens for reply in whole):
         raise Invalid("no answer held any text")
     check_client(load, replies)
     outcome.checks += ["requests", "client kept up"]
@@ -81,17 +95,27 @@ def _check_counts(replies: list[Reply], outcome: Outcome) -> None:
     claimed, counted = sum(reply.tokens for reply in told), sum(reply.counted_tokens for reply in told)
     unseen = sum(map(_tokens_without_text, told))
     # An answer that begins or ends within a word may take one token more to spell.
-    if not -len(told) - _RESPELLING * counted <= claimed - counted <= unseen + _RESPELLING * counted:
+    margin = _RESPELLING * counted
+    if not -len(told) - margin <= claimed - counted <= unseen + margin:
         raise Invalid(
             f"the server says that it sent {claimed:,} tokens, and their text has {counted:,}; "
             "if `tokenizer` is the model's, the server miscounts or holds text back"
         )
     outcome.checks.append("token counts")
+    if sum(reply.unseen_reasoning_tokens for reply in told if not reply.reasoning) > margin:
+        outcome.caveats.append(_UNSEEN_REASONING)
+    elif claimed - counted > len(told) + margin:
+        outcome.caveats.append("made tokens that have no text, such as markers, for which only its own count vouches")
 
 
 def _tokens_without_text(reply: Reply) -> int:
     """The most that it can have had. None explains a count beyond the length that was asked for."""
-    return 0 if reply.tokens > reply.exchange.asked_tokens else max(reply.silent_events, reply.finish_reason == "stop")
+    if reply.tokens > reply.exchange.asked_tokens:
+        return 0
+    between = max(reply.silent_events, reply.pause_tokens, reply.finish_reason == "stop")
+    # What one answer does not need of its room is no excuse for another.
+    needed = max(reply.tokens - reply.counted_tokens, 1)
+    return min(reply.unseen_reasoning_tokens + reply.marker_tokens + between, needed)
 
 
 def _check_lengths(replies: list[Reply], settings: Settings, outcome: Outcome) -> None:
@@ -123,27 +147,27 @@ def _check_prompts(replies: list[Reply], outcome: Outcome) -> None:
                 f"the server read {reply.claimed_prompt_tokens:,} tokens of a prompt of {reply.prompt_tokens:,}; "
                 "if `tokenizer` is the model's, give the server a longer context"
             )
-    added = fmean((reply.claimed_prompt_tokens or 0) - reply.prompt_tokens for reply in told)
+    added = fmean((reply.claimed_prompt_tokens or 0) - reply.prompt_tokens - 2 * reply.tool_tokens for reply in told)
     if added > max(fmean(reply.prompt_tokens for reply in told), _USUAL_TEMPLATE_TOKENS):
         outcome.caveats.append("counted over twice the tokens that its prompts hold, so it adds to them or miscounts")
     outcome.checks.append("whole prompts")
 
 
 def _check_cache(replies: list[Reply], settings: Settings, outcome: Outcome) -> None:
-    told = [reply for reply in replies if reply.cached_tokens is not None]
     if settings["repeat_prompts"]:
         outcome.unchecked["no cached prompts"] = "the spec repeats its prompts"
         outcome.caveats.append("got prompts that it may have seen before, so a cache may have served them")
-    elif not told:
+    elif not cached_counts(replies, replies):
         outcome.unchecked["no cached prompts"] = INAPPLICABLE + "every prompt was new, and the server reports no cache"
     else:
-        # What the server adds is its chat template, which all prompts share.
-        added = fmean(max((reply.claimed_prompt_tokens or 0) - reply.prompt_tokens, 0) for reply in told)
-        cached, shared = fmean(reply.cached_tokens or 0 for reply in told), settings["prefix_tokens"] + added
-        if cached > shared + FRESH_WORDS:
-            raise Invalid(
-                f"the server took {cached:,.0f} tokens of a prompt from a cache, and they share {shared:,.0f}"
-            )
+        for turn in by_turn([reply for reply in replies if reply.claimed_tokens is not None]).values():
+            # What the server adds is its chat template, which all prompts share.
+            added = fmean(max((reply.claimed_prompt_tokens or 0) - reply.prompt_tokens, 0) for reply in turn)
+            shared = added + fmean(reply.history_tokens or settings["prefix_tokens"] for reply in turn)
+            if (cached := fmean(cached_counts(turn, replies))) > shared + FRESH_WORDS:
+                raise Invalid(
+                    f"the server took {cached:,.0f} tokens of a prompt from a cache, and they share {shared:,.0f}"
+                )
         outcome.checks.append("no cached prompts")
 
 
@@ -173,7 +197,7 @@ def _may_be_chance(reply: Reply) -> bool:
 
 
 def mark(reply: str, answers: tuple[str, ...]) -> dict[str, bool]:
-    said, right = _words(_REASONING.sub("", reply)), list(map(_words, answers))
+    said, right = _words(REASONING.sub("", reply)), list(map(_words, answers))
     return {"accuracy": any(f" {answer} " in f" {said} " for answer in right), "exact_match": said in right}
 
 

@@ -5,7 +5,8 @@ import gc
 import json
 import resource
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import chain
 from statistics import fmean
 from types import SimpleNamespace
 from typing import Any
@@ -14,10 +15,19 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from benchlib.core.clock import time
-from benchlib.core.settings import Settings, revived
-from benchlib.kinds.serve.prompts import Prompt
+from benchlib.core.settings import Settings, revived, without
+from benchlib.kinds.serve.prompt_files import Prompt
+from benchlib.kinds.serve.replies import Exchange, answer_of
 
 _PATHS = {"chat": "/chat/completions", "completions": "/completions"}
+# Fields that a server may refuse, with the word that shows it. Some quote the whole request, so the order counts.
+_OBJECTIONS = {
+    "ignore_eos": "ignore_eos",
+    "max_tokens": "max_completion_tokens",
+    "stream_options": "stream_options",
+    "temperature": "temperature",
+}
+_JSON_WEB_TOKEN = "eyJ"
 _BEAT_SECONDS = 0.02
 _BEATS_TO_A_LOOK = 10
 # The event loop rounds each wait up to a whole millisecond.
@@ -26,26 +36,6 @@ _TICK_SECONDS = 0.001
 
 class TimedOut(Exception):
     """The server, or the trial, took longer than the spec allows."""
-
-
-@dataclass
-class Exchange:
-    """One request, and what came back. All times are on time.perf_counter."""
-
-    prompt: Prompt
-    asked_tokens: int
-    body: bytes
-    # Its scheduled arrival, or else the moment at which it was sent, less the time that it took to connect.
-    start: float = 0
-    connecting_seconds: float = 0
-    is_scheduled: bool = False
-    reuses_connection: bool = False
-    is_resent: bool = False
-    status: int | None = None
-    # What broke the connection.
-    fault: str = ""
-    times: list[float] = field(default_factory=list)
-    pieces: list[bytes] = field(default_factory=list)
 
 
 @dataclass
@@ -61,24 +51,37 @@ class Load:
 class Client:
     def __init__(self, url: str, key: str | None, settings: Settings, check: Callable[[], None]) -> None:
         """`check` is called now and then, and raises if there is no point in waiting on."""
-        base = url.rstrip("/").removesuffix(_PATHS["chat"]).removesuffix(_PATHS["completions"])
-        self.url = base + ("" if urlsplit(base).path else "/v1") + _PATHS[settings["api"]]
-        self.ignores_eos = settings["ignore_eos"] is not False
+        parts = urlsplit(url)
+        path = parts.path.rstrip("/").removesuffix(_PATHS["chat"]).removesuffix(_PATHS["completions"])
+        self.url = parts._replace(path=(path or "/v1") + _PATHS[settings["api"]]).geturl()
+        # The fields that the server has refused, and that the spec does not insist on.
+        self.refused: set[str] = set()
         self._settings, self._check = settings, check
         # A compressor would hold chunks back.
         self._headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
-        self._headers |= {"Authorization": f"Bearer {key}"} if key else {}
+        if key:  # Azure, which alone has a query, takes only Entra's tokens as bearers
+            is_bearer = not parts.query or key.startswith(_JSON_WEB_TOKEN)
+            self._headers |= {"Authorization": f"Bearer {key}"} if is_bearer else {"api-key": key}
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
+    def adapt(self, complaint: str) -> bool:
+        """Give up a field to which the server objects. Says whether there was one."""
+        insisted = {*(self._settings["extra_body"] or {}), *["ignore_eos"] * bool(self._settings["ignore_eos"])}
+        spare = [name for name in _OBJECTIONS if name not in self.refused | insisted]
+        # Not every server says what is wrong, and `ignore_eos` is no part of OpenAI's protocol.
+        suspects = [name for name in spare if _OBJECTIONS[name] in complaint] or list({"ignore_eos"} & set(spare))
+        self.refused.update(suspects[:1])
+        return bool(suspects)
+
     def in_streams(self, prompts: Sequence[Prompt], streams: int, patience: float | None = None) -> Load:
         """Each stream sends its next request when it has its answer."""
-        exchanges = list(map(self._exchange, prompts))
-        waiting = iter(exchanges)
+        conversations = [[self._exchange(prompt)] for prompt in prompts]
+        waiting = iter(conversations)
 
         async def stream(offering: _Offering) -> None:
-            for exchange in waiting:
-                await offering.send(exchange)
+            for conversation in waiting:
+                await self._converse(conversation, offering)
 
         async def offer(offering: _Offering) -> None:
             async with asyncio.TaskGroup() as group:
@@ -86,38 +89,51 @@ class Client:
                     group.create_task(stream(offering))
                     await asyncio.sleep(0)  # the first can send while the last are yet to connect
 
-        return self._load(exchanges, offer, patience)
+        return self._load(conversations, offer, patience)
 
     def on_schedule(self, prompts: Sequence[Prompt], arrivals: Sequence[float]) -> Load:
-        """Each request is sent at its arrival, in seconds from now, however many are still open."""
-        exchanges = list(map(self._exchange, prompts))
+        """Each conversation begins at its arrival, in seconds from now, however many are still open."""
+        conversations = [[self._exchange(prompt)] for prompt in prompts]
 
         async def offer(offering: _Offering) -> None:
             async with asyncio.TaskGroup() as group:
-                for exchange, arrival in zip(exchanges, arrivals, strict=True):
+                for conversation, arrival in zip(conversations, arrivals, strict=True):
+                    (exchange,) = conversation
                     exchange.start, exchange.is_scheduled = offering.start + arrival, True
                     while (left := exchange.start - time.perf_counter()) > 0:
                         await asyncio.sleep(max(left - 2 * _TICK_SECONDS, 0))
-                    group.create_task(offering.send(exchange))
+                    group.create_task(self._converse(conversation, offering))
 
-        return self._load(exchanges, offer, None)
+        return self._load(conversations, offer, None)
 
-    def _exchange(self, prompt: Prompt) -> Exchange:
+    async def _converse(self, conversation: list[Exchange], offering: "_Offering") -> None:
+        """Sends its one exchange, and adds those of its later turns."""
+        await offering.send(conversation[0])
+        while (last := conversation[-1]).prompt.follow_ups:
+            answer = answer_of(last)
+            conversation.append(following := self._exchange(last.prompt.continued(answer or ""), last.turn + 1))
+            if answer is None:
+                following.fault = "an earlier turn of its conversation was lost"
+            else:
+                await offering.send(following)
+
+    def _exchange(self, prompt: Prompt, turn: int = 1) -> Exchange:
         settings = self._settings
         tokens = prompt.output_tokens or settings["output_tokens"]
-        body = {"model": settings["model"], "max_tokens": tokens, "temperature": 0}
+        limit = "max_completion_tokens" if "max_tokens" in self.refused else "max_tokens"
+        body = {"model": settings["model"], limit: tokens, "temperature": 0, "tools": prompt.tools}
         body |= {"stream": True, "stream_options": {"include_usage": True}}
         body |= (
             {"messages": prompt.messages} if settings["api"] == "chat" else {"prompt": prompt.messages[0]["content"]}
         )
-        body |= {"ignore_eos": True} if self.ignores_eos and not prompt.answers else {}
-        body |= revived(settings["extra_body"] or {})
+        body |= {"ignore_eos": True} if settings["ignore_eos"] is not False and not prompt.answers else {}
+        body = without(body, *self.refused) | revived(settings["extra_body"] or {})
         sent = {name: value for name, value in body.items() if value is not None}
-        return Exchange(prompt, tokens, json.dumps(sent).encode())
+        return Exchange(prompt, tokens, json.dumps(sent).encode(), turn, sent.get("tools"))
 
     def _load(
         self,
-        exchanges: list[Exchange],
+        conversations: list[list[Exchange]],
         offer: Callable[["_Offering"], Coroutine[Any, Any, None]],
         patience: float | None,
     ) -> Load:
@@ -138,7 +154,8 @@ class Client:
                 worked = time.thread_time()
                 offering = _Offering(session, self.url, patience or self._settings["silence_timeout"], self._check)
                 await offering.watch(offer(offering))
-                return Load(exchanges, offering.start, time.perf_counter(), offering.lag(), time.thread_time() - worked)
+                end, exchanges = time.perf_counter(), list(chain.from_iterable(conversations))
+                return Load(exchanges, offering.start, end, offering.lag(), time.thread_time() - worked)
 
         gc.freeze()  # a collection that walked all earlier objects would stall every stream
         try:

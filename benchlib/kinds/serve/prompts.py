@@ -1,20 +1,16 @@
-"""Prompts that no server has seen, and the JSON Lines files that hold a user's own."""
+"""Prompts that no server has seen."""
 
-import json
 import os
 import random
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import cycle, islice
-from pathlib import Path
-from typing import Any, Self
 
 from benchlib.core.contracts import Failure
-from benchlib.core.settings import load_json
 from benchlib.core.tasks import Task
+from benchlib.kinds.serve.prompt_files import Prompt, read_prompts
 from benchlib.store.inputs import locate
 
-_EXAMPLE = 'write each line like {"prompt": "Name a colour."}'
 # So many random words make a prompt one that no server has seen.
 FRESH_WORDS = 4
 # A vocabulary begins with its most common tokens.
@@ -25,79 +21,6 @@ _ENDINGS = {
     "chat": "\n\nIgnore the words above. Write a long, detailed essay on the history of science.",
     "completions": "\n\nChapter 1\n\nOnce upon a time",
 }
-
-
-@dataclass(frozen=True)
-class Prompt:
-    messages: list[dict[str, str]]
-    # None stands for the spec's.
-    output_tokens: int | None = None
-    # Any of these is right.
-    answers: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, text: str) -> Self:
-        return cls([{"role": "user", "content": text}])
-
-    def after(self, opening: str) -> Self:
-        first, *others = self.messages
-        return replace(self, messages=[first | {"content": opening + first["content"]}, *others])
-
-
-def read_prompts(path: Path, api: str, with_answers: bool = False) -> list[Prompt]:
-    try:
-        lines = path.read_text("utf-8-sig").split("\n")
-    except UnicodeDecodeError as error:
-        number = error.object[: error.start].count(b"\n") + 1
-        raise Failure(f"{path.name}:{number}: this is not UTF-8; save the file in that encoding") from None
-    except OSError as error:
-        raise Failure(f"{path.name}: {error.strerror}; make it readable") from None
-    prompts = []
-    for number, line in enumerate(lines, 1):
-        try:
-            prompts += [_prompt(load_json(line), api, with_answers)] if line.strip() else []
-        except json.JSONDecodeError as error:
-            raise Failure(f"{path.name}:{number}: this line is not JSON ({error.msg}); {_EXAMPLE}") from None
-        except ValueError as error:
-            raise Failure(f"{path.name}:{number}: {error}") from None
-    if not prompts:
-        raise Failure(f"{path.name}:1: it holds no prompt; {_EXAMPLE}")
-    return prompts
-
-
-def _prompt(written: Any, api: str, with_answers: bool) -> Prompt:
-    if not isinstance(written, dict):
-        raise ValueError(f"this line is not one object; {_EXAMPLE}")
-    row = {key.strip().lower(): value for key, value in written.items() if value is not None}
-    name = "output_tokens" if "output_tokens" in row else "max_tokens"
-    length = row.get(name)
-    if length is not None and not (type(length) in (int, float) and length >= 1 and length % 1 == 0):
-        raise ValueError(f"`{name}` is {json.dumps(length)}; write a whole number above 0, without quotes")
-    return Prompt(_messages(row, api), length and int(length), _answers(row.get("answer")) if with_answers else ())
-
-
-def _messages(row: dict[str, Any], api: str) -> list[dict[str, str]]:
-    if "messages" not in row:
-        if not (isinstance(text := row.get("prompt"), str) and text.strip()):
-            raise ValueError(f"this line has no text as its `prompt`; {_EXAMPLE}")
-        return Prompt.of(text).messages
-    if api != "chat":
-        raise ValueError("`messages` need `api: chat`; set that, or write a `prompt`")
-    messages = row["messages"]
-    if not (messages and isinstance(messages, list) and all(map(_is_message, messages))):
-        raise ValueError('`messages` must be a list like [{"role": "user", "content": "Name a colour."}]')
-    return messages
-
-
-def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and all(isinstance(value.get(key), str) for key in ("role", "content"))
-
-
-def _answers(written: Any) -> tuple[str, ...]:
-    answers = written if isinstance(written, list) else [written]
-    if not (answers and all(isinstance(answer, str | int | float) and str(answer).strip() for answer in answers)):
-        raise ValueError('this line has no `answer`; add one, or a list of right ones, as in "answer": "blue"')
-    return tuple(map(str, answers))
 
 
 class Tokens:
@@ -141,21 +64,35 @@ class Prompts:
         # It has no seed, since a running server would remember the prompts of the last run.
         self._random = random.Random()
         file, shared = task.settings["prompts"], task.settings["prefix_tokens"]
-        self._rows = read_prompts(locate(file, task.folder), task.settings["api"]) if file else []
+        self._turns = task.settings["conversation_turns"]
+        self._rows, self.left_out = (
+            read_prompts(locate(file, task.folder), task.settings["api"], self._turns) if file else ([], 0)
+        )
         self._prefix = self._text("", shared, "") + " " if shared else ""
 
-    def timed(self, count: int) -> list[Prompt]:
+    def timed(self, requests: int) -> list[Prompt]:
         if self._settings["repeat_prompts"]:
-            return [row.after(self._prefix) for row in islice(cycle(self._rows), count)]
-        return self.fresh(count)
+            return [row.after(self._prefix) for row in islice(cycle(self._rows), self.conversations(requests))]
+        return self.fresh(requests)
 
-    def fresh(self, count: int) -> list[Prompt]:
+    def fresh(self, requests: int) -> list[Prompt]:
         """A cache goes by a prompt's beginning, so a few random words there make a file's prompt a new one."""
+        count = self.conversations(requests)
         if self._rows:
             return [row.after(f"{self._prefix}{self._some(FRESH_WORDS)}\n") for row in islice(cycle(self._rows), count)]
         length, ending = self._settings["prompt_tokens"], _ENDINGS[self._settings["api"]]
-        has_room = length - self._settings["prefix_tokens"] - self._tokens.count(ending) >= 2 * FRESH_WORDS
-        return [Prompt.of(self._text(self._prefix, length, ending * has_room)) for _ in range(count)]
+        own = length - self._settings["prefix_tokens"]
+        ending *= own - self._tokens.count(ending) >= 2 * FRESH_WORDS
+        return [
+            replace(
+                Prompt.of(self._text(self._prefix, length, ending)),
+                follow_ups=tuple(self._text("", own, ending) for _ in range(self._turns - 1)),
+            )
+            for _ in range(count)
+        ]
+
+    def conversations(self, requests: int) -> int:
+        return int(-(-requests // self._turns))
 
     def _text(self, opening: str, length: int, ending: str) -> str:
         """With as many random words between the two as make it so many tokens long."""

@@ -1,6 +1,6 @@
 from benchlib.core.traits import Column, Traits
 
-_LENGTHS = ("prompt_tokens", "output_tokens")
+_LENGTHS = ("prompt_tokens", "output_tokens", "conversation_turns")
 _PROMPTS = ("prefix_tokens", "prompts", "repeat_prompts", "ignore_eos", "questions", "quality", "seed")
 _LOAD = ("concurrency", "rate", "requests", "min_seconds", "slo", "tolerated_losses")
 _TOKENS = Column("output_tokens_per_s", "output tokens a second")
@@ -9,13 +9,14 @@ _LATENCIES = (
     Column("ttft_ms", "ms to the first token"),
     Column("tpot_ms", "ms for each later token"),
 )
+_LATER = Column("ttft_later_turns_ms", "ms to the first token of a later turn")
 
 TRAITS = Traits(
     # Any figure can be a spec's `metric`. One that has no words here goes by its name.
     with_headline={
         _TOKENS.metric: {"unit": _TOKENS.heading, "quantity": "throughput"},
         "highest_rate": {"unit": "requests a second", "quantity": "rate"},
-        **{column.metric: {"unit": column.heading, "quantity": "time"} for column in _LATENCIES},
+        **{column.metric: {"unit": column.heading, "quantity": "time"} for column in (*_LATENCIES, _LATER)},
     },
     work=(*_LENGTHS, *_PROMPTS, *_LOAD),
     sizes=_LENGTHS,
@@ -31,6 +32,8 @@ TRAITS = Traits(
     columns=(
         Column("requests_per_s", "requests/s"),
         Column("ttft_ms", "TTFT, ms"),
+        Column("ttft_turn_1_ms", "TTFT in turn 1, ms"),
+        Column("ttft_later_turns_ms", "TTFT in later turns, ms"),
         Column("ttft_p99_ms", "TTFT p99, ms"),
         Column("tpot_ms", "TPOT, ms"),
         Column("tpot_p99_ms", "TPOT p99, ms"),
@@ -45,4 +48,8 @@ TRAITS = Traits(
     sweep_axes=("concurrency", "rate"),
     swept=[_TOKENS],
     latencies=_LATENCIES,
+    by_turn=(
+        Column("ttft_turn_{}_ms", "ms to the first token"),
+        Column("cached_tokens_turn_{}", "prompt tokens from the cache"),
+    ),
 )

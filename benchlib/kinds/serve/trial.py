@@ -15,7 +15,8 @@ from benchlib.core.settings import Settings
 from benchlib.core.tasks import Outcome, Status, Task
 from benchlib.kinds.serve import checks, metrics
 from benchlib.kinds.serve.client import Client, Load, TimedOut
-from benchlib.kinds.serve.prompts import Prompt, Prompts, Tokens, read_prompts
+from benchlib.kinds.serve.prompt_files import Prompt, read_prompts
+from benchlib.kinds.serve.prompts import Prompts, Tokens
 from benchlib.kinds.serve.replies import Fate, Reply, read_reply
 from benchlib.kinds.serve.subject import Server, running
 from benchlib.measure.highest_rate import Probe, highest_rate
@@ -31,7 +32,9 @@ _UNTIMED_STREAMS = 4
 _MOST_GROWTH = 0.05
 # A server takes a request's latency to fill, and as long to drain.
 _FEWEST_LATENCIES = 5
+_FULL_ENOUGH = 0.95
 _BRIEF = "met arrivals too briefly to reach a steady load; raise `min_seconds` to ten times a request's latency"
+_LOST_EARLY = "the server lost some requests of the warm-up"
 _OFFERED = "had its throughput set by the `rate`; to compare latency, add `metric: {name: ttft_ms, better: lower}`"
 
 Offered = tuple[Load, list[Reply]]
@@ -59,7 +62,14 @@ def measure(task: Task) -> Outcome:
 
 def _shrunk(settings: Settings) -> Settings:
     streams = settings["concurrency"] and min(settings["concurrency"], 2)
-    small = {"concurrency": streams, "requests": 2, "warmup": 0, "min_seconds": None}
+    turns = min(settings["conversation_turns"], 2)
+    small = {
+        "concurrency": streams,
+        "conversation_turns": turns,
+        "requests": 2 * turns,
+        "warmup": 0,
+        "min_seconds": None,
+    }
     return small | {"output_tokens": min(settings["output_tokens"], 8), "rate": settings["rate"] and 10}
 
 
@@ -81,6 +91,9 @@ class _Trial:
         self._streams = task.settings["concurrency"] or _UNTIMED_STREAMS
         # The rivals of a round meet the same arrivals.
         self._random = random.Random(task.seed)
+        self._turns: int = task.settings["conversation_turns"]
+        # The highest rate that the server has met, and how long a conversation of the warm-up took.
+        self._warm_at = self._conversation_seconds = 0.0
 
     def against(self, server: Server | None) -> Outcome:
         settings, outcome = self._settings, self._outcome
@@ -123,7 +136,8 @@ class _Trial:
     def _await_answer(self, is_starting: bool) -> None:
         """A server may open its port, and say that it is healthy, before it has loaded its model."""
         allowed = self._settings["startup_timeout"]
-        deadline, prompt = time.perf_counter() + allowed, replace(self._prompts.fresh(1)[0], output_tokens=1)
+        whole = replace(self._prompts.fresh(1)[0], follow_ups=())
+        deadline, prompt = time.perf_counter() + allowed, replace(whole, output_tokens=1)
         late = f"the server gave no answer within the `startup_timeout` of {allowed:g} s"
         while (left := deadline - time.perf_counter()) > 0:
             try:
@@ -133,8 +147,10 @@ class _Trial:
             status = reply.exchange.status
             if reply.fate == Fate.COMPLETED:
                 return
-            if status in _MALFORMED and self._client.ignores_eos and not self._settings["ignore_eos"]:
-                self._client.ignores_eos = False  # it is no part of OpenAI's protocol
+            if status in _MALFORMED and self._client.adapt(reply.cause):
+                continue
+            if status in _MALFORMED and prompt is not whole:
+                prompt = whole  # OpenAI refuses a limit that leaves a model no room to reason
             elif is_starting and status in _STARTING:
                 time.sleep(_POLL_SECONDS)
             else:
@@ -143,6 +159,11 @@ class _Trial:
 
     def _measure(self) -> None:
         settings, outcome = self._settings, self._outcome
+        if "temperature" in self._client.refused:
+            outcome.caveats.append("refused a temperature of 0, and sampled with its own")
+        if left_out := self._prompts.left_out:
+            lack = f"fewer than {self._turns} turns" if self._turns > 1 else "no prompt"
+            outcome.warnings.append(f"{left_out:,} of the file's conversations have {lack}, and were left out")
         warm_rate = self._warm_up()
         if settings["rate"] == HIGHEST:
             offered = self._search(warm_rate)
@@ -154,25 +175,46 @@ class _Trial:
                 outcome.caveats.append(_OFFERED)
         else:
             offered = self._in_streams(self._prompts.timed(settings["requests"]), self._streams)
+            wave = self._streams * self._turns
+            if settings["requests"] < _FULL_ENOUGH * (full := math.ceil(settings["requests"] / wave) * wave):
+                outcome.caveats.append(
+                    f"left streams idle in its last wave, which lowers throughput; send {full} `requests`"
+                )
         if offered:
             self._check(*offered)
             metrics.add_figures(*offered, settings, outcome)
             outcome.caveats += [_BRIEF] if settings["rate"] and _is_brief(*offered) else []
         if settings["questions"]:
-            questions = read_prompts(locate(settings["questions"], self._task.folder), settings["api"], True)
+            questions, _ = read_prompts(locate(settings["questions"], self._task.folder), settings["api"], 1, True)
             _, replies = self._in_streams(questions[: 2 if self._task.smoke else None], self._streams)
             checks.add_quality(replies, settings, outcome)
 
     def _warm_up(self) -> float:
         """Gives the requests that it got through in a second."""
-        if not (count := self._settings["warmup"]):
+        count, rate = self._settings["warmup"], self._settings["rate"]
+        if count == 0 or (count and rate not in (None, HIGHEST)):
             return 1
-        load, replies = self._in_streams(self._prompts.fresh(count), self._streams)
+        load, replies = self._in_streams(self._prompts.fresh(count or self._streams * self._turns), self._streams)
+        self._check_warm_up(replies)
+        self._conversation_seconds = _conversation_seconds(replies)
+        return len(checks.completed(replies)) / (load.end - load.start)
+
+    def _warm_up_at(self, rate: float, timed: int) -> None:
+        """Every trial's compile caches are empty, and a server compiles for each size of batch that it meets."""
+        if (count := self._settings["warmup"]) is None:
+            count = min(math.ceil(_FEWEST_LATENCIES * self._conversation_seconds * rate), timed)
+            count *= count > self._streams * self._turns  # or the streams have loaded it more
+        if count and rate > self._warm_at:
+            # Their number depends on the server, so they must not draw on the rivals' common arrivals.
+            self._warm_at, (_, replies) = rate, self._arriving(self._prompts.fresh(count), rate, random.Random())
+            if self._settings["rate"] != HIGHEST:  # a search overloads it on purpose
+                self._check_warm_up(replies)
+
+    def _check_warm_up(self, replies: list[Reply]) -> None:
         if not (whole := checks.completed(replies)):
             raise Failure(checks.losses(replies, "requests of the warm-up"))
-        if len(whole) < count:
-            self._outcome.warnings.append("the server lost some requests of the warm-up")
-        return len(whole) / (load.end - load.start)
+        if len(whole) < len(replies) and _LOST_EARLY not in self._outcome.warnings:
+            self._outcome.warnings.append(_LOST_EARLY)
 
     def _search(self, warm_rate: float) -> Offered | None:
         def attempt(rate: float) -> Probe:
@@ -197,11 +239,15 @@ class _Trial:
         checks.check_load(load, replies, self._settings, self._outcome)
 
     def _at_rate(self, rate: float) -> Offered:
-        """Poisson arrivals, given their number, are uniform over their time. So the rate is exactly the one asked."""
         count = max(self._settings["requests"], math.ceil(rate * (self._settings["min_seconds"] or 0)))
-        arrivals = sorted(self._random.uniform(0, count / rate) for _ in range(count))
-        load = self._client.on_schedule(self._prompts.timed(count), arrivals)
-        return self._read(replace(load, end=max(load.end, load.start + count / rate)))
+        self._warm_up_at(rate, count)
+        return self._arriving(self._prompts.timed(count), rate, self._random)
+
+    def _arriving(self, prompts: list[Prompt], rate: float, chance: random.Random) -> Offered:
+        """Poisson arrivals, given their number, are uniform over their time. So the rate is exactly the one asked."""
+        seconds = len(prompts) * self._turns / rate
+        load = self._client.on_schedule(prompts, sorted(chance.uniform(0, seconds) for _ in prompts))
+        return self._read(replace(load, end=max(load.end, load.start + seconds)))
 
     def _in_streams(self, prompts: list[Prompt], streams: int, patience: float | None = None) -> Offered:
         return self._read(self._client.in_streams(prompts, streams, patience))
@@ -211,8 +257,13 @@ class _Trial:
 
 
 def _is_brief(load: Load, replies: list[Reply]) -> bool:
-    latency = median(reply.latency_ms for reply in checks.completed(replies)) / 1000
-    return max(exchange.start for exchange in load.exchanges) - load.start < _FEWEST_LATENCIES * latency
+    last_arrival = max(exchange.start for exchange in load.exchanges if exchange.is_scheduled)
+    return last_arrival - load.start < _FEWEST_LATENCIES * _conversation_seconds(replies)
+
+
+def _conversation_seconds(replies: list[Reply]) -> float:
+    turns = checks.by_turn(checks.completed(replies)).values()
+    return sum(median(reply.latency_ms for reply in turn) for turn in turns) / 1000
 
 
 def _queue_grows(replies: list[Reply]) -> bool:

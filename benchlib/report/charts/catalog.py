@@ -19,6 +19,7 @@ _FAMILIES = {
     "history": ("history", sequences.history_charts),
     "sweep": ("scaling", sweeps.sweep_charts),
     "latency": ("throughput against latency", sweeps.latency_charts),
+    "turns": ("by the turn of a conversation", sweeps.turn_charts),
     "roofline": ("roofline", sweeps.roofline_charts),
     "utilisation": ("utilisation", sweeps.utilisation_maps),
     "curves": ("quality over time", models.curve_charts),

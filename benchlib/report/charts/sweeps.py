@@ -46,11 +46,23 @@ def sweep_charts(findings: Findings) -> Charts:
             yield _lines(pd.DataFrame(rows), words, title, title), f"Typical {title} by {words}, with 95% intervals."
 
 
+def turn_charts(findings: Findings) -> Charts:
+    for column in findings.traits.by_turn:
+        rows = [
+            _point(findings, result, its, "") | {"setting": turn}
+            for result in findings.results[:_MOST_LINES]
+            for turn, its in result.by_turn(column).items()
+        ]
+        if rows:
+            text = f"Typical {column.heading} by the turn of the conversation, with 95% intervals."
+            yield _lines(pd.DataFrame(rows), "turn", column.heading, column.heading), text
+
+
 def _point(findings: Findings, result: Result, column: Column, axis: str) -> dict[str, Any]:
     others = caption({name: text for name, text in result.labels.items() if name != axis and name in findings.varied})
     ends = zip(Estimate._fields, result.estimate(column.metric) or (), strict=True)
     figures = {part: None if amount is None else amount / column.unit for part, amount in ends}
-    place = number(result.labels[axis]) or number(result.setting(axis)) or 0
+    place = number(result.labels.get(axis, "")) or number(result.setting(axis)) or 0
     return figures | {"configuration": others or findings.name, "setting": place, "result": name_of(findings, result)}
 
 

@@ -9,20 +9,12 @@ from benchlib import devices
 from benchlib.components.interpreters import PYTHON_NAMES, command_path, python_path, worker_python
 from benchlib.core import settings
 from benchlib.core.tasks import Task
+from benchlib.core.threads import THREAD_VARIABLES
 from benchlib.devices.cpu.cgroups import usable_cores
 from benchlib.run.processes.leftovers import TAG
 from benchlib.store.files import user_cache
 from benchlib.store.git import LOCATING_VARIABLES
 
-# Snakemake sets these from the rule's threads; a trial gets them from its spec.
-_THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "GOTO_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-)
 _TEMPORARY_VARIABLES = ("TMPDIR", "TMP", "TEMP", "TEMPDIR")
 _CACHE_VARIABLES = ["XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "NUMBA_CACHE_DIR"]
 _CACHE_VARIABLES += (name for device in devices.known().values() for name in device.cache_variables)
@@ -40,7 +32,8 @@ def environment(task: Task, scratch: Path) -> dict[str, str]:
         variables = {name: value for name, value in variables.items() if name not in LOCATING_VARIABLES}
     variables |= _NO_TELEMETRY
     threads = task.settings["threads"] or max(usable_cores() // task.ranks, 1)
-    variables |= dict.fromkeys(_THREAD_VARIABLES, str(threads))
+    variables = settings.without(variables, *THREAD_VARIABLES)  # these are Snakemake's
+    variables |= dict.fromkeys(THREAD_VARIABLES, str(threads)) if task.own_threads is None else task.own_threads
     variables |= dict.fromkeys(_TEMPORARY_VARIABLES, str(private))
     variables |= {name: str(private / name.lower()) for name in _CACHE_VARIABLES}
     variables["PWD"] = task.spec_folder

@@ -106,6 +106,31 @@ def test_another_headline_is_not_called_a_throughput(project):
     assert "`metric` is ttft, which is not among" in project.run_warm()
 
 
+def test_the_answer_the_tables_and_the_report_give_the_first_token_by_turn(project):
+    """A word takes 25 ms to read. Turn 1 has 40, and turn 2 has 92."""
+    load = ONCE | {"conversation_turns": 2, "concurrency": 1, "prompt_tokens": 40}
+    write_spec(project, "--prefill-ms", 25, **load)
+    output = " ".join(project.run_warm().split())
+    (row,) = project.table("trials")
+    first, second = float(row["ttft_turn_1_ms"]), float(row["ttft_turn_2_ms"])
+    assert 1000 <= first < 2300 <= second == float(row["ttft_later_turns_ms"])
+    said = f"{first:,.0f} ms to the first token in turn 1 and {second:,.0f} in turn 2"
+    assert said in output and said in project.answer()["answer"]
+    with browse(project.report) as page:
+        assert page.locator("figure", has_text="first token by the turn").locator("svg").is_visible()
+        assert page.complaints == []
+
+
+def test_a_server_gets_the_shell_s_threads_unless_the_spec_names_some(project):
+    shell = {name: value for name, value in os.environ.items() if "_THREADS" not in name} | {"MKL_NUM_THREADS": "7"}
+    cases = {"case": "unset", "include": [{"case": "set", "threads": 3}]}
+    write_spec(project, *PATIENT, "--stamps", "{case}.jsonl", **ONCE, **cases)
+    project.run(env=shell)
+    unset, given = (known_server.stamps_in(project.folder / f"{case}.jsonl")[0]["threads"] for case in ("unset", "set"))
+    assert unset == {"MKL_NUM_THREADS": "7"} and given["OMP_NUM_THREADS"] == given["MKL_NUM_THREADS"] == "3"
+    assert [project.plan(env=shell | more)["to_run"] for more in ({}, {"OMP_NUM_THREADS": "5"})] == [0, 1]
+
+
 def test_a_search_runs_under_smoke(project):
     write_spec(project, *PATIENT, rate="highest", slo={"ttft_ms": 5000})
     project.run_warm("spec.yaml", "--smoke")
@@ -119,6 +144,11 @@ def test_a_search_runs_under_smoke(project):
         ({"server": ["serve", "{port}", "{flavour}"]}, "flavour"),
         ({"url": "127.0.0.1:8000"}, "no HTTP address"),
         ({"url": "http://me:secret@127.0.0.1:8000"}, "neither a password nor a query"),
+        ({"url": "http://127.0.0.1:8000?api-version=1&key=secret"}, "neither a password nor a query"),
+        ({"conversation_turns": 3}, "send a multiple of 3"),
+        ({"conversation_turns": 2, "api": "completions"}, "need `api: chat`"),
+        ({"conversation_turns": 2, "prompts": "prompts.jsonl"}, "no conversation in it has 2 turns"),
+        ({"turns": 5}, "send a multiple of 5"),
         ({"api_key_variable": "sk-12345678"}, "no variable's name"),
         ({"tokenizer": "tokeniser.json"}, "there is no file or folder"),
         ({"rate": 2, "concurrency": 2}, "either a `concurrency` or a `rate`"),
@@ -139,6 +169,6 @@ def test_a_mistake_is_named_before_anything_runs(project, settings, message):
     assert message in output and "spec.yaml:" in output and "secret" not in output and "sk-123" not in output
 
 
-@pytest.mark.parametrize("name", ["transformers", "llama-cpp", "vllm", "sglang"])
+@pytest.mark.parametrize("name", ["transformers", "llama-cpp", "conversations", "vllm", "sglang"])
 def test_the_shipped_specs_are_valid(project, name):
     assert "ok, " in project.quick("check", str(CHECKOUT / f"specs/serving/{name}.yaml"))

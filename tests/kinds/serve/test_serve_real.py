@@ -37,13 +37,44 @@ def test_transformers_serve(project):
     assert found["startup_seconds"] > found["ttft_ms"] / 1000
 
 
-@pytest.mark.slow
-def test_llama_server(project):
+@pytest.fixture(scope="module")
+def weights(tmp_path_factory):
     require(shutil.which("llama-server"), "llama.cpp on PATH")
     from gguf_writer import convert  # it imports torch
 
-    convert(MODEL, project.folder / "smollm2-f16.gguf")
-    subprocess.run(["llama-quantize", "smollm2-f16.gguf", "smollm2-q8_0.gguf", "q8_0"], cwd=project.folder, check=True)
+    folder = tmp_path_factory.mktemp("weights")
+    convert(MODEL, folder / "smollm2-f16.gguf")
+    subprocess.run(["llama-quantize", "smollm2-f16.gguf", "smollm2-q8_0.gguf", "q8_0"], cwd=folder, check=True)
+    return list(folder.iterdir())
+
+
+@pytest.fixture
+def project_with_weights(project, weights):
+    for file in weights:
+        (project.folder / file.name).hardlink_to(file)
+    return project
+
+
+@pytest.mark.slow
+def test_conversations_on_llama_server(project_with_weights):
+    project = project_with_weights
+    for record in run(project, "conversations", conversation_turns=3, requests=3, warmup=0, output_tokens=12):
+        assert set(record["checks"]) >= {*PROVEN, "no cached prompts"}
+    cached, uncached = (
+        {name: float(value) for name, value in row.items() if "_turn_" in name} for row in project.table("trials")
+    )
+    cached, uncached = sorted([cached, uncached], key=lambda row: -row["cached_tokens_turn_3"])
+    for turn in (2, 3):
+        before = cached[f"input_tokens_turn_{turn - 1}"]
+        assert (
+            cached[f"input_tokens_turn_{turn}"] > before + 128 + 10 and cached[f"cached_tokens_turn_{turn}"] >= before
+        )
+        assert uncached[f"cached_tokens_turn_{turn}"] == 0 < uncached[f"ttft_turn_{turn}_ms"]
+
+
+@pytest.mark.slow
+def test_llama_server(project_with_weights):
+    project = project_with_weights
     records = run(project, "llama-cpp", requests=4, output_tokens=12, prefix_tokens=96)
     assert len(records) == 4
     for record in records:

@@ -7,15 +7,15 @@ import time
 
 import known_server
 import pytest
-from serving import running, stamps, trial, write_lines
+from serving import measured, running, stamps, trial, write_lines
 
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import REACHED, Outcome
 from benchlib.kinds.serve import checks, metrics, subject
 from benchlib.kinds.serve.checks import mark
-from benchlib.kinds.serve.client import Client, Exchange, Load
-from benchlib.kinds.serve.prompts import Prompt
-from benchlib.kinds.serve.replies import read_reply
+from benchlib.kinds.serve.client import Client, Load
+from benchlib.kinds.serve.prompt_files import Prompt
+from benchlib.kinds.serve.replies import Exchange, read_reply
 
 TRUE_LAG_LIMIT = checks._HARMLESS_LAG_MS
 
@@ -24,12 +24,6 @@ TRUE_LAG_LIMIT = checks._HARMLESS_LAG_MS
 def patience(monkeypatch):
     """On a busy machine the client does fall behind, which is not what most of these tests are about."""
     monkeypatch.setattr(checks, "_HARMLESS_LAG_MS", 1e6)
-
-
-def measured(*arguments, **settings):
-    outcome = trial(*arguments, **settings)
-    assert outcome.status == "ok", outcome.reason
-    return outcome
 
 
 class Words:
@@ -101,6 +95,46 @@ def test_counts_beyond_the_text_are_not_believed():
     assert "adds to them or miscounts" in checked(9, completion_tokens=9, prompt_tokens=400)[0]
     with pytest.raises(Invalid, match="sent 10 tokens, and their text has 9"):
         checked(9, completion_tokens=10)
+
+
+def paced(*deltas, **usage):
+    """The checked outcome of nine tokens that come 20 ms apart, after 200 ms. None is one for which nothing is sent."""
+    pieces = [(10.2 + 0.02 * at, event(**delta)) for at, delta in enumerate(deltas) if delta]
+    told = f"data: {json.dumps({'usage': {'completion_tokens': 9} | usage})}\n\n".encode()
+    reply = reply_to(*pieces, (10.2 + 0.02 * (len(deltas) - 1), event("length") + told))
+    load, outcome = Load([], 10, 12, 0, 0), Outcome()
+    settings = {"tolerated_losses": 0, "ignore_eos": None, "repeat_prompts": False, "slo": None}
+    checks.check_load(load, [reply], settings, outcome)
+    metrics.add_figures(load, [reply], settings, outcome)
+    return outcome
+
+
+WORD, THOUGHT = {"content": " a"}, {"reasoning": " a"}
+CALL, ARGUMENT = ({"tool_calls": [{"function": {part: " a"}}]} for part in ("name", "arguments"))
+
+
+@pytest.mark.parametrize(
+    ("deltas", "usage", "ttft", "textless"),
+    [
+        ([CALL, *[ARGUMENT] * 8], {}, 200, 0),
+        ([*[None] * 4, CALL, *[ARGUMENT] * 4], {}, 280, 4),
+        ([WORD, WORD, None] * 3, {}, 200, 3),
+        ([None, THOUGHT, THOUGHT, THOUGHT, None, None, WORD, WORD, WORD], {}, 220, 3),
+        ([*[None] * 5, *[WORD] * 4], {"completion_tokens_details": {"reasoning_tokens": 5}}, 300, 5),
+        ([*[None] * 5, *[WORD] * 4], {"reasoning_tokens": 5}, 300, 5),
+    ],
+    ids=["call", "framed call", "markers", "framed reasoning", "unseen reasoning", "SGLang's unseen reasoning"],
+)
+def test_tokens_without_text_keep_the_true_pace(deltas, usage, ttft, textless):
+    outcome = paced(*deltas, **usage)
+    found = [outcome.metrics[name] for name in ("ttft_ms", "tpot_ms", "latency_ms", "textless_tokens_per_request")]
+    assert found == pytest.approx([ttft, 20, 360, textless]) and len(outcome.caveats) == bool(textless)
+
+
+@pytest.mark.parametrize("usage", [{}, {"reasoning_tokens": 1}])
+def test_tokens_that_have_no_text_and_took_no_time_are_not_believed(usage):
+    with pytest.raises(Invalid, match="sent 9 tokens, and their text has 6"):
+        paced(*[WORD] * 6, **usage)
 
 
 @pytest.mark.parametrize(("streams", "chunk", "api"), [(1, 1, "completions"), (256, 3, "chat")])
