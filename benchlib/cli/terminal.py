@@ -174,7 +174,7 @@ def follow(plan: Plan, store: Store, jobs: "subprocess.Popen[bytes] | Forked") -
             if "status" in event and (event["record"] not in finished or event["status"] != "ok"):
                 finished.add(event["record"])  # after a pause, a round's trials finish a second time
                 forecast.finished(key, event["seconds"])
-                if (quiet and not known) or event["status"] != "ok":
+                if not event.get("is_one_of_many") and ((quiet and not known) or event["status"] != "ok"):
                     line = f"[{len(finished)}/{len(trials)}] {what}: {event['status']}  {forecast if quiet else ''}"
                     console.print(line.rstrip(), soft_wrap=True)
             description = "; ".join(known) or (what if len(finished) < len(trials) else "going through the results")

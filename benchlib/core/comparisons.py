@@ -52,3 +52,5 @@ class Stopping:
     fixed_rounds: int = 0
     # Whether the time counts from the start of the current run, which keeps whatever is stored.
     is_extension: bool = False
+    # Rounds are planned some at a time: this share of those so far.
+    batch_share: float = 1 / 8

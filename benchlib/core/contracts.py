@@ -53,6 +53,8 @@ class Needs:
     modules: list[str] = field(default_factory=list)  # benchlib's own, besides what the kind and its trial import
     libraries: list[str] = field(default_factory=list)
     plugins: list[str] = field(default_factory=list)
+    code: list[Path] = field(default_factory=list)  # Python files that another tool finds and imports
+    roots: list[Path] = field(default_factory=list)  # where those may import the user's packages from
     may_fork: bool = True
     preload: list[str] = field(default_factory=list)  # slow imports that its trial makes off the clock
     inputs: list[str] = field(default_factory=list)  # files that its settings name
@@ -103,6 +105,8 @@ class Kind(Component, ABC):
     spare_headline: ClassVar[Metric | None] = None
     # Whether a spec may invent settings, and name its own headline metric.
     runs_program: ClassVar[bool] = False
+    # Whether it finds benchmarks in the user's code, each of which is a value of the setting `benchmark`.
+    is_suite: ClassVar[bool] = False
     # What a spec's `metric` may say besides its name and direction.
     metric_keys: ClassVar[Mapping[str, Schema]] = {}
     # Other places where a setting may be written.

@@ -135,6 +135,15 @@ class Task:
     # From the last valid trial of the same configuration, so that what does not vary is done once.
     earlier_metrics: Metrics = field(default_factory=dict)
     earlier_observed: Observed = field(default_factory=dict)
+    # For a benchmark: trials of one `suite` and repeat run together, those of one `side` in one process, by `number`.
+    suite: str = ""
+    side: str = ""
+    number: int = 0
+    # Whether it or one of its rivals is known to have that benchmark.
+    is_listed: bool = False
+    # For such a process: the fields of each core.suites.Part that it measures, and how many the whole round has.
+    parts: list[dict[str, Any]] = field(default_factory=list)
+    parts_in_round: int = 1
 
     @property
     def is_vetted(self) -> bool:

@@ -27,6 +27,8 @@ class TurnStatus(NamedTuple):
     objection: str = ""
     # In the first: its warm-up ran on one thread, with no help from another process.
     is_serial: bool = False
+    # In a suite: the number of the benchmark that it is at.
+    part: int = 0
 
 
 class TurnRules(NamedTuple):

@@ -145,7 +145,7 @@ def turns_of(task: Task, group: Group, own_code: Callable[[], object] | None = N
     """Unless the spec asks for turns, `own_code` is called once to see whether it can live beside its rivals."""
     if not task.turn_line:
         return None
-    objection = _shared_files(own_code) if own_code and not task.asks_for_turns else ""
+    objection = shared_files(own_code) if own_code and not task.asks_for_turns else ""
     # No built-in work goes by the clock, and a trial that kept its turns has passed the look for that.
     may_go_by_clock = bool(own_code or task.pinned) and task.earlier_observed.get(TIMING) != IN_TURNS
     return Turns(task, group, objection, may_go_by_clock)
@@ -190,7 +190,7 @@ def _spin(seconds: float) -> None:
         pass
 
 
-def _shared_files(call: Callable[[], object]) -> str:
+def shared_files(call: Callable[[], object]) -> str:
     """No clock would show that a rival has overwritten a file, and a frozen trial never gives up a lock."""
     first, before = _reads(), _reads()
     call()

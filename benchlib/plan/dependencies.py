@@ -162,6 +162,8 @@ class Dependencies:
             used.add_libraries(needs.libraries, used.interpreter())
         for reference in needs.plugins:
             used.add_plugin(reference)
+        if needs.code:
+            used.add_suite(needs.code, needs.roots)
         for pattern in [*inputs(settings), *needs.inputs]:
             used.add_input(pattern)
         return used
@@ -214,6 +216,12 @@ class Dependencies:
             self.add_code("", [file, *plugins.init_files(file)], roots, python)
         else:
             self.add_module(reference.rpartition(":")[0], roots, python)
+
+    def add_suite(self, files: list[Path], roots: list[Path]) -> None:
+        python = self.interpreter()
+        source = [plugins.import_root(self.settings, self.folder)] if self.settings["source"] else []
+        self.add_code("", files, [*source, *python.user_roots, *roots], python)
+        self._add("the installed libraries", digest(python.installed))  # any of them may be a plug-in of its tool
 
     def add_named(self, options: Settings) -> None:
         """The data that options name, as `root: images` does."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from benchlib.core.devices import Node
 from benchlib.core.settings import COMMIT, REVISION, digest, label
 from benchlib.core.stats import Estimate
+from benchlib.core.suites import LISTING
 from benchlib.core.tasks import Conversion
 from benchlib.plan.cache import DAMAGED
 from benchlib.plan.identity import Identity
@@ -167,7 +168,7 @@ class Plan:
 
 
 def table_order(spec_plan: SpecPlan) -> TableOrder:
-    spec = spec_plan.spec
+    spec, searched = spec_plan.spec, [entry for entry in spec_plan.earlier if entry.stage != LISTING]
     return TableOrder(
         name=spec.name,
         kind=spec.kind,
@@ -184,7 +185,7 @@ def table_order(spec_plan: SpecPlan) -> TableOrder:
         tuning=asdict(spec.tuning) | {"cells": len(spec_plan.grid)} if spec.tuning else None,
         code=[],
         configurations=[_described(entry) for entry in spec_plan.entries],
-        earlier=[Earlier(entry.stage, entry.configuration.labels, _records(entry)) for entry in spec_plan.earlier],
+        earlier=[Earlier(entry.stage, entry.configuration.labels, _records(entry)) for entry in searched],
     )
 
 

@@ -5,13 +5,14 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from benchlib.components import registry
 from benchlib.core.contracts import Failure, Refusal
 from benchlib.core.settings import digest, label
 from benchlib.core.tasks import Conversion, Task
 from benchlib.ml import origin
 from benchlib.ml.contracts.converted import Converted
 from benchlib.ml.conversion.existing import INDEX
-from benchlib.plan import stages
+from benchlib.plan import stages, suites
 from benchlib.plan.agenda import Agenda, Entries
 from benchlib.plan.cache import TrialCache
 from benchlib.plan.history import follow_commits
@@ -101,7 +102,8 @@ def _plan_spec(spec: Spec, entries: Entries, rounds: Rounds) -> SpecPlan:
     elif unready := entries.unready(spec, spec.configurations):
         return SpecPlan(spec, [], [], later_trials=stages.most_trials(spec), checkouts=unready)
     else:
-        spec_plan = stages.follow(entries.grid(spec), rounds)
+        follow = suites.follow if registry.kind(spec.kind).is_suite else stages.follow
+        spec_plan = follow(entries.grid(spec), rounds)
     _explain(stages.rival_groups(spec_plan.planned), last_tables)
     return spec_plan
 

@@ -18,8 +18,8 @@ from benchlib.store.manifests import TableOrder
 
 # With fewer further rounds than this, an interval that holds at any stop is wider than that of the first five.
 _WORTH_ROUNDS = 5
-# Rounds are planned some at a time: this share of those so far. A cluster has a queue before each batch.
-_BATCH_SHARE, _CLUSTER_BATCH_SHARE = 1 / 8, 1 / 2
+# A cluster has a queue before each batch.
+_CLUSTER_BATCH_SHARE = 1 / 2
 # Shorter rounds come in twos at least, since their fork servers then start side by side.
 _SHORT_ROUND_SECONDS = 3
 
@@ -77,7 +77,7 @@ def _add_batches(groups: list[list[Entry]], in_doubt: set[str], rounds: Rounds, 
     for group, rivals, own in zip(groups, staying, spent, strict=True):
         last, left = _last_round(group), max(stopping.seconds - sum(spent), stopping.seconds / len(groups) - own)
         if rivals and last < stopping.most_rounds and (left > 0 or last < stopping.least_rounds):
-            share = _CLUSTER_BATCH_SHARE if rivals[0].identity.node else _BATCH_SHARE
+            share = _CLUSTER_BATCH_SHARE if rivals[0].identity.node else stopping.batch_share
             wanted = max(share * last, 2 if round_seconds < _SHORT_ROUND_SECONDS else 1)
             batch = min(wanted, max(left / max(round_seconds, 1e-3), 1), stopping.most_rounds - last)
             rounds.add(group, range(last + 1, last + 1 + math.floor(batch)), rivals)

@@ -8,9 +8,11 @@ from typing import Any
 from benchlib.core import stats
 from benchlib.core.settings import BISECT_PARTS, COMMIT, HISTORY
 from benchlib.core.stats import Estimate
+from benchlib.core.suites import UNLIKE
 from benchlib.results.changed_files import unread_difference, why_unseen
 from benchlib.results.csv_files import ExtraTables
 from benchlib.results.measured import Measured
+from benchlib.results.suites import why_unlike
 from benchlib.results.verdicts import ratio_between
 from benchlib.results.warnings import outlier_warnings
 from benchlib.store.manifests import Route, TableOrder
@@ -87,6 +89,8 @@ def _judged(order: TableOrder, route: Route, old: Measured, new: Measured, compa
         "against": old.commit[COMMIT],
         "rounds": min(len(point.values(metric)) for point in (old, new)),
     }
+    if unlike := why_unlike(new, old):
+        return row | {"note": UNLIKE[unlike]}
     if not (_is_measured(old, metric) and _is_measured(new, metric)):
         return row | {"note": f"a verdict needs {stats.FEWEST_FOR_VERDICT} valid trials on both sides, all on target"}
     ratio, notes = ratio_between(new, old, metric, stats.ALPHA / comparisons)

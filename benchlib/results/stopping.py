@@ -4,13 +4,17 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
+from benchlib.components import registry
 from benchlib.core import stats
+from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Metric
 from benchlib.core.settings import digest
 from benchlib.results import tuning
+from benchlib.results.gates import PLAIN_VERDICTS
 from benchlib.results.measured import Measured
+from benchlib.results.suites import why_unlike
 from benchlib.results.summary import Summary, summarise
-from benchlib.results.verdicts import ratio_between
+from benchlib.results.verdicts import Row, ratio_between
 from benchlib.spec.model import TUNING
 from benchlib.store.manifests import TableOrder
 
@@ -40,7 +44,7 @@ def _questions(order: TableOrder, measured: list[Measured], summary: Summary, fe
     assert comparison
     by_key = {configuration.key: configuration for configuration in measured}
     baselines = {digest(base.group): base for base in measured if base.labels[comparison.axis] == comparison.baseline}
-    questions = []
+    questions, is_suite = [], registry.kind(order.kind).is_suite
     for row in (row for row in summary.rows if row.verdict not in (None, "baseline")):
         rival = by_key[row.configuration]
         if comparison.precision:
@@ -49,9 +53,9 @@ def _questions(order: TableOrder, measured: list[Measured], summary: Summary, fe
             )
         else:
             is_open = not _is_settled(row.verdict, row.n >= fewest_for_a_draw)
-        if is_open:
+        if is_open and not (is_suite and row.n >= fewest_for_a_draw and _is_cleared(row, comparison, order.headline)):
             questions.append(Question(rival, baselines[digest(rival.group)], row.metric, row.ratio))
-    if not (comparison.fail_if or comparison.precision):
+    if not (comparison.fail_if or comparison.precision or is_suite):
         for contest in tuning.choices(order, measured, summary):
             for other in (other for other in contest.others if other.standing == "inconclusive"):
                 lead = stats.Estimate(*other.lead) if other.lead else None
@@ -96,10 +100,24 @@ def _is_settled(verdict: str | None, may_draw: bool) -> bool:
     return verdict in ("faster", "slower") or (verdict == "equivalent" and may_draw)
 
 
+def _is_cleared(row: Row, comparison: Comparison, headline: Metric) -> bool:
+    """Among many benchmarks some are always too noisy to prove `equivalent`, and would use up all the time.
+
+    So one also leaves once it rules out a gate's bound and shows no sign of a change, or rules out half the bound.
+    """
+    sides = {"slower", "faster"} & set(comparison.fail_if or PLAIN_VERDICTS)
+    if comparison.precision or not (row.ratio and row.ratio.low and row.ratio.high) or sides & {*row.not_ruled_out}:
+        return False
+    if "inconclusive" in comparison.fail_if or row.verdict_without_outliers:
+        return False
+    bound = next(watch.bound for watch in comparison.judged(*headline) if watch.metric == row.metric)
+    return row.ratio.low <= 1 <= row.ratio.high or max(row.ratio.high, 1 / row.ratio.low) <= 1 + bound / 2
+
+
 def _gains_from_rounds(question: Question) -> bool:
     """No number of them makes up for a failed trial, a missed target, or a time that never settles."""
     sides = question.rival, question.other
-    return _are_rivals(*sides) and all(side.is_whole(question.metric) for side in sides)
+    return _are_rivals(*sides) and not why_unlike(*sides) and all(side.is_whole(question.metric) for side in sides)
 
 
 def _are_rivals(first: Measured, second: Measured) -> bool:

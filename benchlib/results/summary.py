@@ -8,11 +8,13 @@ from benchlib.core import stats
 from benchlib.core.comparisons import Comparison, Watch
 from benchlib.core.contracts import Metric
 from benchlib.core.settings import REVISION, digest
+from benchlib.core.suites import UNLIKE
 from benchlib.core.tasks import PUBLISHED, REACHED
 from benchlib.core.traits import Race
 from benchlib.kinds import traits_of
 from benchlib.results.changed_files import read_other_files, revision_notes, why_dropped, why_unseen
 from benchlib.results.measured import Measured
+from benchlib.results.suites import why_unlike
 from benchlib.results.verdicts import Row, compare, compare_watched
 from benchlib.results.warnings import earlier_failures, outlier_warnings
 
@@ -53,6 +55,7 @@ def summarise(
     rows, stayers = [], {digest(measured.group): measured for measured in sorted(configurations, key=_rounds)}
     for measured in configurations:
         baseline = baselines.get(digest(measured.group))
+        unlike = baseline and baseline is not measured and why_unlike(measured, baseline)
         metrics = (name for trial in measured.valid for name in (*trial.metrics, *trial.at_least, *trial.unmeasured))
         stayer = stayers[digest(measured.group)] if measured.is_sequential else measured
         has_drifted = comparison and abs(math.log(_drift(measured, stayer, headline.name))) > math.log1p(
@@ -70,7 +73,9 @@ def summarise(
                 row.notes += _sameness(measured, baseline, comparison.axis) if comparison and baseline else []
             if names_outliers and (metric == headline.name or metric in watched):
                 row.notes += outlier_warnings(measured, metric)
-            if metric in watched and not is_share:
+            if unlike:
+                row.notes += [UNLIKE[unlike]] * (metric == headline.name)
+            elif metric in watched and not is_share:
                 compare_watched(row, measured, baseline, alpha, watched[metric])
             elif comparison and row.value and not is_share:
                 compare(row, measured, baseline, alpha)
@@ -78,6 +83,7 @@ def summarise(
         if traits_of(measured.records[0].kind).race == Race.TO_QUALITY:
             rows.append(_mlperf_score(measured, headline.name))
     pairs = [(rival, baselines[digest(rival.group)]) for rival in rivals]
+    pairs = [pair for pair in pairs if not why_unlike(*pair)]
     misses = sum(bool(rival.misses) for rival in rivals)
     unseen = list(filter(None, (why_unseen(*pair) or why_dropped(*pair) for pair in pairs)))
     return Summary(rows, len(rivals) * len(watched), misses, _half_seen(pairs, rows, judged[1:]), unseen)

@@ -11,7 +11,9 @@ from importlib import metadata
 from itertools import groupby, pairwise
 from typing import Any
 
+from benchlib.components import registry
 from benchlib.core.settings import digest
+from benchlib.core.suites import ABSENT, BENCHMARK, VERSION
 from benchlib.core.tasks import Outcome, Task
 from benchlib.core.turns import TIMING, WHOLE
 from benchlib.devices import machine
@@ -19,6 +21,7 @@ from benchlib.run.nodes import run_on_nodes
 from benchlib.run.processes.caches import note_derived, stale_binary
 from benchlib.run.processes.launcher import execute
 from benchlib.run.processes.servers import Servers
+from benchlib.run.suites import measure_suite
 from benchlib.run.trial import TELEMETRY_SWITCH, gpus_of, held, run_here
 from benchlib.run.turns import Measure, TrialHandle, measure_in_turns, note_whole, why_whole
 from benchlib.store.files import Hashes, write_json
@@ -44,8 +47,11 @@ def run_rounds(batches: Iterable[list[TrialOrder]], store: Store) -> None:
                 servers.renew(
                     (trial.task for trial in repeat if not _is_spread(trial.task)), len(repeats) - done + may_go_on
                 )
-                for _, rivals in groupby(repeat, lambda trial: (trial.facts.round, trial.facts.attempt)):
-                    _run_rivals(ledger.informed(list(rivals)), ledger, measure, servers)
+                together = defaultdict(list)
+                for trial in repeat:
+                    together[trial.task.suite or (trial.facts.round, trial.facts.attempt)].append(trial)
+                for rivals in together.values():
+                    _run_rivals(ledger.informed(rivals), ledger, measure, servers)
 
 
 class _Ledger:
@@ -86,7 +92,8 @@ class _Ledger:
             record.warnings += earlier_pauses
         write_record(self.store, record)
         self._last[digest(record.identity)] = record
-        announce(self.store, {"record": record.name, "status": record.status, "seconds": record.duration_seconds})
+        event = {"record": record.name, "status": record.status, "seconds": record.duration_seconds}
+        announce(self.store, event | {"is_one_of_many": VERSION in record.observed or record.reason == ABSENT})
 
 
 def _allow_short_round(lasts: list[Record]) -> bool:
@@ -101,11 +108,16 @@ def _allow_short_round(lasts: list[Record]) -> bool:
 def _run_rivals(rivals: list[TrialOrder], ledger: _Ledger, measure: Measure, servers: Servers) -> None:
     """After a pause the round starts again, since its trials no longer share the machine's state."""
     waiting, pauses, why = list(rivals), defaultdict[str, list[str]](list), why_whole(rivals)
-    valid, store = list[TrialOrder](), ledger.store
+    valid, store, task = list[TrialOrder](), ledger.store, rivals[0].task
+    are_benchmarks = registry.kind(task.kind).is_suite and task.settings[BENCHMARK]
     while waiting:
-        together, waiting = (waiting[:1], waiting[1:]) if why else (waiting, [])
+        together, waiting = (waiting[:1], waiting[1:]) if why and not are_benchmarks else (waiting, [])
         with held([card for trial in together for card in gpus_of(trial.task)[0]], store):
-            if why:
+            if are_benchmarks:
+                records = measure_suite(
+                    together, measure, servers.pids, store, partial(_probe_shared_files, store=store)
+                )
+            elif why:
                 records = [note_whole(together[0], measure(together[0], None), why)]
             else:
                 records = measure_in_turns(together, measure, servers.pids)

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from benchlib.components import registry
 from benchlib.core.contracts import Failure, Refusal
 from benchlib.core.settings import BISECT, FORK_POINT, HISTORY, REVISION
 from benchlib.core.stats import FEWEST_FOR_VERDICT
+from benchlib.core.suites import BENCHMARK
 from benchlib.spec.goals import stopping_of
 from benchlib.spec.load import load_specs, presentable
 from benchlib.spec.model import CommitRange, Spec
@@ -84,6 +86,9 @@ def _along(path: Path, assignments: Sequence[str], range_in: Callable[[Repositor
         raise Refusal(
             f"{path}:1: this follows one configuration, and the spec varies {', '.join(others)}; add {example}"
         )
+    if registry.kind(spec.kind).is_suite and not first.settings[BENCHMARK]:
+        fix = f"add --set {BENCHMARK}=NAME, with its name as `benchlib run` or `benchlib gate` prints it"
+        raise Refusal(f"{path}:1: this follows one benchmark of a suite; {fix}")
     if spec.repeats < FEWEST_FOR_VERDICT:
         raise Refusal(f"{path}:1: too few rounds to tell commits apart; add --set repeats={FEWEST_FOR_VERDICT} or more")
     try:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,7 @@ _FEWEST_TO_SEARCH, _MOST_TO_SEARCH, _MOST_CELLS = 2, 1000, 5000
 _SMALL_SEARCH = 12
 _FIRST_ROUNDS, _USUAL_MOST_ROUNDS, _MOST_ROUNDS = 5, 200, 1000
 _SPEC_SECONDS, _GATE_SECONDS = 60, 300
+_MANY_BENCHMARKS, _BENCHMARKS_IN_USUAL_TIME = 5, 100
 
 
 def better_of(metric: str) -> str | None:
@@ -72,6 +74,16 @@ def stopping_of(comparison: Comparison, repeats: int, per_round: int) -> Stoppin
         return Stopping(first, comparison.max_seconds or math.inf, comparison.most_rounds)
     seconds = comparison.max_seconds or (_GATE_SECONDS if comparison.fail_if else _SPEC_SECONDS)
     return Stopping(_FIRST_ROUNDS, seconds, min(_MOST_ROUNDS, schema.MOST_TRIALS // per_round), fixed_rounds=repeats)
+
+
+def stopping_of_suite(spec: Spec, benchmarks: int, per_round: int) -> Stopping | None:
+    """Once its benchmarks are known. Among many, few verdicts come early, and each plan reads thousands of records."""
+    if not (stopping := spec.stopping) or not spec.comparison or benchmarks < _MANY_BENCHMARKS:
+        return stopping
+    first = max(stopping.first_rounds, stopping.fixed_rounds)
+    seconds = spec.comparison.max_seconds or stopping.seconds * max(benchmarks / _BENCHMARKS_IN_USUAL_TIME, 1)
+    most = max(min(stopping.most_rounds, schema.MOST_TRIALS // per_round), first)
+    return replace(stopping, first_rounds=first, seconds=seconds, most_rounds=most, batch_share=1 / 4)
 
 
 def extended(spec: Spec) -> Stopping:
