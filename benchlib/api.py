@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from importlib import import_module
@@ -17,7 +17,7 @@ from benchlib.results.csv_files import frame_of, read_csv
 from benchlib.spec.document import text_of
 from benchlib.spec.load import load_specs, load_text
 from benchlib.spec.model import Spec
-from benchlib.spec.race import FunctionRace
+from benchlib.spec.race import FunctionRace, with_sizes
 from benchlib.spec.writing import save_spec, saved_text, spec_path, unsaved_text
 from benchlib.store.files import complaint, write_text
 from benchlib.store.manifests import UNDECIDED, exit_status
@@ -202,6 +202,7 @@ def race(
     functions: Mapping[str, Callable[..., Any]],
     args: tuple[Any, ...] | dict[str, Any] = (),
     *,
+    sizes: Iterable[Any] | None = None,
     save: str | PathLike[str] | None = None,
     directory: str | PathLike[str] = ".",
     quiet: bool = True,
@@ -210,7 +211,7 @@ def race(
 ) -> Results:
     """Compare functions on the same arguments. The first is the baseline, and `settings` are keys of a spec."""
     with _plain_errors(), ExitStack() as held:
-        rivals = FunctionRace(functions, args, settings)
+        rivals = FunctionRace(functions, args, settings if sizes is None else with_sizes(settings, sizes))
         # The files' place is part of each trial's key, so it must be the same when `more` carries on.
         path = spec_path(save or held.enter_context(rivals.folder_in(Store(Path(directory)))) / "race.yaml")
         benchmark = load(rivals.write_beside(path), name=path.stem)

@@ -136,6 +136,10 @@ class Kind(Component, ABC):
         """Problems with the `metric_keys` that a spec gives, which a schema cannot see."""
         return iter(())
 
+    def review_headline(self, settings: Settings, folder: Path) -> Iterator[str]:
+        """Why its own headline would mislead, in a spec that names no `metric`."""
+        return iter(())
+
     def likely_mistakes(self, settings: Settings, folder: Path) -> Iterator[str]:
         """Likely mistakes that need not be: what is missing here may be there when the trial runs."""
         return iter(())

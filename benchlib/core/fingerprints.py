@@ -45,6 +45,9 @@ class Case:
     # Their digest.
     inputs: str
     result: Fingerprint
+    # What the call left in the arguments that it changed. If it changed none and returned None: in the first.
+    left: Fingerprint | None = None
+    is_changed: bool = False
 
 
 @dataclass
@@ -52,6 +55,26 @@ class Returned:
     cases: list[Case]
     # Whether the call after the timing gave what the first call did.
     is_steady: bool
+
+
+def case_difference(ours: Case, theirs: Case, tolerance: float | None = None) -> str | None:
+    """What a call leaves in its arguments stands for a result of None, so x.sort() equals sorted(x)."""
+    if ours.result.is_none and theirs.result.is_none and not (ours.is_changed or theirs.is_changed):
+        return None
+    (result, left), (other_result, other_left) = _effects(ours), _effects(theirs)
+    if fault := difference(result, other_result, tolerance):
+        is_in_place = any(case.is_changed and case.result.is_none for case in (ours, theirs))
+        return f"with what is left in the inputs in place of None, {fault}" if is_in_place else fault
+    if left and other_left:
+        return (fault := difference(left, other_left, tolerance)) and f"in what they leave in their inputs, {fault}"
+    return "only one of them changes its inputs" if left or other_left else None
+
+
+def _effects(case: Case) -> tuple[Fingerprint, Fingerprint | None]:
+    """Its result, and what it leaves in its arguments unless that is the result."""
+    if case.left and case.result.is_none:
+        return case.left, None
+    return case.result, case.left if case.left and difference(case.left, case.result) else None
 
 
 def difference(ours: Fingerprint, theirs: Fingerprint, tolerance: float | None = None) -> str | None:

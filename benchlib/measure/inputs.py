@@ -37,9 +37,11 @@ class InputMaker:
             raise Failure(f"`{prefix}{name}` is no setting, and make_inputs does not take it; {fix}")
         self._given = {name: value for name, value in offered.items() if name in self.named} | options
 
-    def __call__(self, seed: int, unpacked: tuple[type, ...] = (tuple,)) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def __call__(
+        self, seed: int, unpacked: tuple[type, ...] = (tuple,), finished: Callable[[Any], Any] = lambda made: made
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments and keywords of one call. Only a result of the `unpacked` types is several arguments."""
-        made = self._make(**({"seed": seed} if "seed" in self.named else {}) | self._given)
+        made = finished(self._make(**({"seed": seed} if "seed" in self.named else {}) | self._given))
         if made is None:
             raise Failure("make_inputs returned nothing; return a tuple of the arguments")
         if type(made) is dict and all(isinstance(key, str) for key in made):

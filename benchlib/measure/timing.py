@@ -203,6 +203,27 @@ def time_blocks(
     return sampler.timing
 
 
+class BlockClock:
+    """It runs from when it is made. `wait` returns once the device has finished."""
+
+    def __init__(self, wait: Callable[[], object], group: Group, turns: Turns | None) -> None:
+        self._wait, self._group, self._is_serial = wait, group, bool(turns and turns.rules.is_serial)
+        wait()
+        group.wait()
+        self._queued = queued_seconds() if self._is_serial else 0
+        self._worked, self._started = time.process_time(), time.perf_counter()
+
+    def stop(self, calls: int, counted: float | None = None) -> Block:
+        """`counted` is their time by the device's clock."""
+        self._wait()
+        times = self._group.gather((time.perf_counter() - self._started, time.process_time() - self._worked))
+        elapsed, cpu_seconds = max(seconds for seconds, _ in times), sum(cpu for _, cpu in times)
+        # A wait just outside the block is in the count too, so it takes no more than was not worked.
+        queued = max(min(queued_seconds() - self._queued, elapsed - cpu_seconds), 0) if self._is_serial else 0
+        own_share = 1 - queued / elapsed
+        return Block(calls, (counted or elapsed) * own_share, elapsed * own_share, cpu_seconds, self._started, queued)
+
+
 def time_calls(
     call: Callable[[], object],
     wait: Callable[[], object],
@@ -218,20 +239,10 @@ def time_calls(
     """
 
     def block(calls: int) -> Block:
-        is_serial = turns and turns.rules.is_serial
-        wait()
-        group.wait()
-        queued = queued_seconds() if is_serial else 0
-        worked, started = time.process_time(), time.perf_counter()
+        clock = BlockClock(wait, group, turns)
         counted = on_device(calls) if on_device else None
         for _ in repeat(None, 0 if on_device else calls):
             call()
-        wait()
-        times = group.gather((time.perf_counter() - started, time.process_time() - worked))
-        elapsed, cpu_seconds = max(seconds for seconds, _ in times), sum(cpu for _, cpu in times)
-        if is_serial:  # a wait just outside the block is in the count too, so it takes no more than was not worked
-            queued = max(min(queued_seconds() - queued, elapsed - cpu_seconds), 0)
-        own_share = 1 - queued / elapsed
-        return Block(calls, (counted or elapsed) * own_share, elapsed * own_share, cpu_seconds, started, queued)
+        return clock.stop(calls, counted)
 
     return time_blocks(block, min_seconds, min_calls, turns)

@@ -82,6 +82,8 @@ class Turns:
         self._core, self.rules = task.first_core, TurnRules()
         # The seconds for which it has waited for its turns.
         self.away = 0.0
+        # Those of its open files that are known to lead to no other process.
+        self.own_descriptors = {0, 1, 2}
         if not group.rank:
             self._line = socket.socket(socket.AF_UNIX)
             self._line.connect(str(task.turn_line))
@@ -135,7 +137,7 @@ class Turns:
     def _worked_alone(self, activity: Activity) -> bool:
         """A timer's handler would work while the trial waits, as another thread would."""
         allowed = _NEGLIGIBLE_SHARE * activity.own + _FREEZING_SECONDS * len(os.listdir("/proc/self/task"))
-        opened = {int(name) for name in os.listdir("/proc/self/fd")} - {0, 1, 2, self._line.fileno()}
+        opened = {int(name) for name in os.listdir("/proc/self/fd")} - self.own_descriptors - {self._line.fileno()}
         targets = (os.path.realpath(f"/proc/self/fd/{descriptor}") for descriptor in opened)
         has_peers = any(map(_TO_A_PEER.search, targets)) or usage.descendants(os.getpid())
         return activity.others <= allowed and not has_peers and not signal.getitimer(signal.ITIMER_REAL)[1]

@@ -11,6 +11,7 @@ from benchlib.core.tasks import CUT_OFF, FAILED
 from benchlib.kinds import setting_behind
 from benchlib.report import details
 from benchlib.report.caveats import assurances, caveat_sentences
+from benchlib.report.crossovers import crossovers
 from benchlib.report.findings import Findings, Pair, Result, named, pair
 from benchlib.report.history import history_advice, history_details
 from benchlib.report.wording import (
@@ -144,7 +145,7 @@ class _Opening:
             advice = [_tally(self._findings, contests) + _left_out(contests)]
         else:
             advice = [self._advice(contest) for contest in contests]
-        return self._clear_rivals(contests) + advice
+        return self._clear_rivals(contests) + advice + list(crossovers(self._findings, contests))
 
     def _clear_rivals(self, contests: list[Choice]) -> list[str]:
         """Where no one configuration wins, a value of the compared axis may still beat another."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from benchlib.core.fingerprints import RETURNED, UNCOMPARED, Case, Returned, difference
+from benchlib.core.fingerprints import RETURNED, UNCOMPARED, Case, Returned, case_difference
 from benchlib.core.settings import digest
 from benchlib.core.tasks import INAPPLICABLE
 from benchlib.kinds import setting_behind, traits_of
@@ -107,12 +107,13 @@ def _returned(record: Record, store: Store) -> Returned:
 
 
 def _finding(ours: Case, theirs: Case, tolerance: float | None) -> _Finding:
-    results = ours.result, theirs.result
+    results = [ours.result, theirs.result, *(case.left for case in (ours, theirs) if case.left and case.is_changed)]
     if ours.inputs != theirs.inputs:
         return _Finding(obstacle="the inputs differ from one process to the next; let `make_inputs` use its `seed`")
-    if fault := difference(*results, tolerance):
+    if fault := case_difference(ours, theirs, tolerance):
         opaque = [name for result in results for name in result.opaque]
         return _Finding(fault + (f" (a {opaque[0]} is compared by its attributes)" if opaque else ""))
     if unreadable := [name for result in results for name in result.unreadable]:
         return _Finding(obstacle=f"a {unreadable[0]} cannot be compared; return the data in it")
-    return _Finding(obstacle="both return None" if ours.result.is_none else "")
+    is_empty = all(case.result.is_none and not case.is_changed for case in (ours, theirs))
+    return _Finding(obstacle="both return None" if is_empty else "")

@@ -127,6 +127,9 @@ class _SpecReader:
         if len(cells) * repeats > schema.MOST_TRIALS:
             self.problems.refuse(self._place("matrix", "repeats"), too_many(len(cells) * repeats))
         settings = self._configure(cells)
+        for values in () if "metric" in self.document else settings:
+            for message in self.kind.review_headline(values, self.folder):
+                self.problems.add(self._place("command", "matrix"), message)
         axis, baseline = self._baseline(compare["axis"], axes, cells) if compare else ("", [])
         self.problems.refuse_if_any()
         if compare and axis == REVISION and "fail_if" in compare and "baseline" not in compare:

@@ -10,7 +10,7 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from pathlib import Path
@@ -22,6 +22,7 @@ import cloudpickle
 from benchlib.components import registry
 from benchlib.core.contracts import Refusal
 from benchlib.core.settings import names_in, without
+from benchlib.measure.inputs import parameters_of
 from benchlib.spec.revisions import OPTIONS
 from benchlib.spec.values import suggestion
 from benchlib.spec.writing import SAVE_ELSEWHERE
@@ -75,6 +76,27 @@ FUNCTIONS = Functions(pickle.loads((HERE / {functions!r}).read_bytes()))
 def arguments():
     return load((HERE / {arguments!r}).read_bytes(), "the arguments")
 '''
+
+
+_SIZE = "size"
+
+
+def with_sizes(settings: Mapping[str, Any], sizes: Any) -> dict[str, Any]:
+    """They become the axis `size`, which `make_inputs` receives under that name, or else as its first argument."""
+    make, matrix = settings.get("make_inputs"), settings.get("matrix", {})
+    if not isinstance(sizes, Iterable) or isinstance(sizes, str | Mapping) or not (sizes := list(sizes)):
+        raise Refusal("`sizes` must list one size or more, as in sizes=[10, 1000]")
+    if not isinstance(matrix, Mapping) or _SIZE in matrix:
+        raise Refusal(f"with `sizes`, `matrix` must be a dict of other axes than `{_SIZE}`")
+    sized = {**settings, "matrix": {_SIZE: sizes, **matrix}}
+    if not callable(make) or _SIZE in (named := parameters_of(make)):
+        return sized
+    if not named or next(iter(named)) == "seed":
+        raise Refusal(f"`make_inputs` does not take the size; write it as in make_inputs=lambda {_SIZE}: (…,)")
+    # Lambdas travel by value, so the trial need not import this module.
+    if "seed" in named:
+        return sized | {"make_inputs": lambda size, seed, **others: make(size, seed=seed, **others)}
+    return sized | {"make_inputs": lambda size, **others: make(size, **others)}
 
 
 class FunctionRace:

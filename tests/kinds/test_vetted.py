@@ -18,7 +18,7 @@ def test_a_function_keeps_its_metrics_and_fingerprints_and_is_not_searched_for_m
     later = function("honest", first.metrics)
     assert later.metrics.keys() == first.metrics.keys() and later.series[RETURNED] == first.series[RETURNED]
     assert "new inputs" in first.checks and "new inputs" not in later.checks
-    assert function("in_place", first.metrics).status == "invalid"
+    assert "fresh inputs" in function("in_place", first.metrics).checks
     assert function("words", first.metrics, "text").status == "ok"
 
 

@@ -58,6 +58,10 @@ async def coroutine(values):
     return sorted(values)
 
 
+def coroutine_within(values):
+    return [coroutine(values)]
+
+
 def memoised(values):
     if (key := values[0]) not in MEMO:
         time.sleep(0.002)

@@ -12,7 +12,7 @@ from benchlib.core.contracts import Kind, Metric, Needs
 from benchlib.core.options import COMMON_OPTIONS, FLAG, TEXT, Option, list_of, whole
 from benchlib.core.settings import Settings, lists_in, names_among, names_in, texts_in
 from benchlib.core.tasks import Launcher, Outcome, Task
-from benchlib.kinds.command import metrics
+from benchlib.kinds.command import harnesses, metrics
 from benchlib.kinds.command.trial import measure, no_folder
 
 _own = partial(Option, is_placeholder=False)
@@ -45,6 +45,11 @@ class Command(Kind):
 
     def review_metric(self, keys: Mapping[str, Any]) -> Iterator[str]:
         return metrics.problems(keys)
+
+    def review_headline(self, settings: Settings, folder: Path) -> Iterator[str]:
+        words = command_line.words_of(command_line.filled(settings["command"], settings, folder))
+        if tool := harnesses.named_in(words, folder / command_line.cwd_of(settings)):
+            yield harnesses.complaint(tool)
 
     def likely_mistakes(self, settings: Settings, folder: Path) -> Iterator[str]:
         cwd = command_line.cwd_of(settings)

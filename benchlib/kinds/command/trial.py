@@ -9,6 +9,7 @@ from typing import Any, TypeGuard
 from benchlib.components import command_line
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import CUT_OFF, OFF_CLOCK, PRINTED, PRINTED_UNIT, Exit, Launcher, Outcome, Task
+from benchlib.kinds.command import harnesses
 from benchlib.kinds.command.metrics import LogMetric
 
 SMOKE_SECONDS = 10
@@ -68,6 +69,8 @@ def _outcome_of(ended: Exit, task: Task) -> Outcome:
             printed[declared], unit = LogMetric(**task.metric_keys).read(ended.outputs)
         except Invalid as fault:
             return Outcome("invalid", f"the metric {declared} cannot be read: {fault}")
+    if declared in (None, "seconds") and declared not in printed and (tool := harnesses.seen_in(ended)):
+        return Outcome("invalid", harnesses.complaint(tool))
     metrics = {name: value for name, value in printed.items() if _is_finite(value)}
     _add_wall_time(metrics, ended.seconds, declared)
     if declared and not (_is_finite(value := (metrics | printed).get(declared)) and value > 0):

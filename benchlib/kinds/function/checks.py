@@ -10,7 +10,7 @@ from subprocess import Popen
 from typing import Any
 
 from benchlib.core.contracts import Invalid
-from benchlib.core.fingerprints import Case, Returned, difference
+from benchlib.core.fingerprints import Case, Returned, case_difference
 from benchlib.core.tasks import Outcome
 from benchlib.kinds.function.fingerprinting import fingerprint
 from benchlib.kinds.function.reading import Reading, exact_digest, within
@@ -30,9 +30,14 @@ _QUERIES = (
     ("agg", "map_groups"),  # and of Polars
 )
 _UNCHANGED = "inputs unchanged"
-_CHANGED = (
-    "the function changes its inputs, so later calls meet other values; "
-    "let it work on a copy, as sorted(x) does and x.sort() does not"
+_FRESH = "fresh inputs"
+_CHANGED_LATER = (
+    "the function changes its inputs, but not in its first call, so the timed calls met other values; "
+    "let it work on a copy"
+)
+_SHARED = (
+    "the function changes its inputs, and `make_inputs` hands out the same ones again; "
+    "let it make new ones or a copy, as data.copy() does"
 )
 
 
@@ -48,9 +53,11 @@ def verify_done(result: Any) -> None:
 def _how_to_run(value: Any) -> str:
     if _has(value, "__dask_graph__") and value.__dask_graph__() is not None:
         return "runs it, as .compute() does"
-    if isinstance(value, Awaitable | AsyncIterator) or (isinstance(value, Future) and not value.done()):
-        return "waits for it, as asyncio.run(…) does"
-    if _is_running(value):
+    if isinstance(value, Awaitable):
+        return "awaits it"
+    if isinstance(value, AsyncIterator):
+        return "uses it up, as `async for` does"
+    if _is_running(value) or (isinstance(value, Future) and not value.done()):
         return "waits for it to end"
     # The second is how Django marks a query that has not run.
     if _is_iterator(value) or inspect.getattr_static(value, "_result_cache", ()) is None:
@@ -99,38 +106,76 @@ class _Content(Reading):
         return not self._before or (type(value), name) in self._before._filled
 
 
-class Watch:
-    """Notices what calls change: their arguments, and the data that the function holds itself."""
+class InputWatch:
+    """Finds the arguments that a function changes, and sees that the timed calls all met the same values."""
 
-    def __init__(self, function: Callable[..., Any], inputs: Inputs) -> None:
-        self._function, self._inputs, self._digest = function, inputs, inputs.digest
-        self._held = self._digests()
+    def __init__(self, subject: Subject, inputs: Inputs) -> None:
         for iterator in filter(_is_iterator, within(inputs.values)):
             raise Invalid(f"an input is a {type(iterator).__name__}, which the first call would use up; give a list")
-        self._content = _Content(inputs.values)
-        self._content_digest = self._content.digest()
-        self._content.numbers.clear()  # copies of the inputs would count as the function's memory
+        self._subject, self.inputs, self._digest = subject, inputs, inputs.digest
+        self._before = self._read()
+        self._unreadable = {name for content, _ in self._before for name in content.unreadable}
+
+    def _read(self) -> list[tuple[_Content, str]]:
+        found = []
+        for content in map(_Content, self.inputs.values):
+            found.append((content, content.digest()))
+            content.numbers.clear()  # copies of the inputs would count as the function's memory
+        return found
+
+    def _changed(self, before: list[tuple[_Content, str]]) -> list[int]:
+        pairs = enumerate(zip(self.inputs.values, before, strict=True))
+        return [place for place, (value, (content, digest)) in pairs if _Content(value, content).digest() != digest]
+
+    def note_first_call(self) -> None:
+        """It alone may fill the caches of its inputs, so whether it did only that shows in a second call."""
+        self._digest = self.inputs.digest_now()
+        if self.has_filled_inputs:
+            self._subject.changed = self._changed(self._before)
+
+    def settle(self) -> None:
+        """From here on, `inputs` are as the timed calls meet them."""
+        subject, used = self._subject, self.inputs
+        if self.has_filled_inputs and not subject.changed:
+            digests = list(map(exact_digest, used.values))
+            subject.call(used)()
+            subject.changed = [at for at, value in enumerate(used.values) if exact_digest(value) != digests[at]]
+        if subject.changed:
+            self.inputs = subject.inputs(0)
+            self._digest = self.inputs.digest
+            is_same = self.inputs.digest == used.digest_now() or any(
+                used.values[place] is self.inputs.values[place] for place in subject.changed
+            )
+            # Inputs that follow from their seed, and yet came out differently, hold a part that the call has changed.
+            if is_same or (self._digest != used.digest and subject.inputs(0).digest == self._digest):
+                raise Invalid(_SHARED)
+
+    @property
+    def has_filled_inputs(self) -> bool:
+        return self._digest != self.inputs.digest
+
+    def conclude(self, outcome: Outcome) -> None:
+        if self.inputs.digest_now() != self._digest:
+            raise Invalid(_SHARED if self._subject.changed else _CHANGED_LATER)
+        if self._subject.changed:
+            outcome.checks.append(_FRESH)
+        elif self._unreadable:
+            outcome.unchecked[_UNCHANGED] = f"a {min(self._unreadable)} among them cannot be read"
+        else:
+            outcome.checks.append(_UNCHANGED)
+
+
+class StateWatch:
+    """Notices that calls change the data that the function holds itself."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._held = self._digests()
 
     def _digests(self) -> dict[str, str]:
         return {held.name: exact_digest(held.value) for held in held_by(self._function) if _is_data(held.value)}
 
-    def verify_first_call(self) -> None:
-        """It alone may fill the caches of its inputs."""
-        self._digest = self._inputs.digest_now()
-        if self.has_filled_inputs and _Content(self._inputs.values, self._content).digest() != self._content_digest:
-            raise Invalid(_CHANGED)
-
-    @property
-    def has_filled_inputs(self) -> bool:
-        return self._digest != self._inputs.digest
-
     def conclude(self, outcome: Outcome) -> None:
-        if self._inputs.digest_now() != self._digest:
-            raise Invalid(_CHANGED)
-        if unreadable := self._content.unreadable:
-            outcome.unchecked[_UNCHANGED] = f"a {min(unreadable)} among them cannot be read"
-        else:
-            outcome.checks.append(_UNCHANGED)
         if changed := [f"`{name}`" for name, content in self._digests().items() if self._held.get(name) != content]:
             outcome.caveats.append(
                 f"changes {', '.join(sorted(changed))}, which it keeps between calls, "
@@ -138,26 +183,24 @@ class Watch:
             )
 
 
-def verify_unchanged(subject: Subject, inputs: Inputs) -> None:
-    """For a trial without a `Watch`. Only if their digest has changed are they made again, to be compared."""
-    if inputs.digest_now() != inputs.digest and (original := subject.inputs(0)).digest == inputs.digest:
-        before = _Content(original.values)
-        if _Content(inputs.values, before).digest() != before.digest():
-            raise Invalid(_CHANGED)
-
-
 def _is_data(value: Any) -> bool:
     return isinstance(value, list | dict | set | bytearray) or hasattr(type(value), "__array__")
 
 
-def returned(inputs: Inputs, result: Any) -> Case:
-    return Case(inputs.digest, fingerprint(result))
+def returned(subject: Subject, inputs: Inputs, result: Any) -> Case:
+    """`inputs` are as the call has left them."""
+    changed = [inputs.values[place] for place in subject.changed]
+    # An in-place sort may find its list sorted already.
+    left = changed or (inputs.values[:1] if result is None else [])
+    kept = fingerprint(left if left[1:] else left[0]) if left else None
+    return Case(inputs.digest, fingerprint(result), kept, bool(changed))
 
 
 def returns_of(subject: Subject, first: Case, cases: list[Inputs]) -> dict[str, Any]:
     """After the timing, so that what is compared is what the timed calls gave, and on inputs that they did not meet."""
     later = []
-    for inputs in cases:
+    for inputs in (subject.inputs(case.number) if subject.changed else case for case in cases):
         subject.seed()
-        later.append(returned(inputs, subject.call(inputs)()))
-    return asdict(Returned(later, is_steady=not difference(first.result, later[0].result)))
+        later.append(returned(subject, inputs, subject.call_on(inputs)()))
+    is_steady = first.inputs != later[0].inputs or first.is_changed != later[0].is_changed
+    return asdict(Returned(later, is_steady or not case_difference(first, later[0])))

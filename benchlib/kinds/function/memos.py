@@ -15,10 +15,10 @@ from typing import Any
 from benchlib.core.contracts import Invalid
 from benchlib.core.fingerprints import MAY_REMEMBER, difference
 from benchlib.core.tasks import INAPPLICABLE, Outcome
+from benchlib.kinds.function.calling import Calls
 from benchlib.kinds.function.fingerprinting import fingerprint
 from benchlib.kinds.function.state import Forget, suspects
 from benchlib.kinds.function.subject import Inputs, Subject
-from benchlib.measure.clock import synchronised_clock
 from benchlib.measure.memos import NEW_INPUTS, Saving, Timer, find_saving
 from benchlib.store.files import is_users
 
@@ -33,6 +33,7 @@ _FIRST_FACTOR, _FIRST_SECONDS = 100, 500e-6
 _CONNECTIONS = ("sqlite3", "_socket", "socket", "ssl", "_ssl")
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/share", "/usr/lib")
 _LONGEST_PATH = 4096
+_NOTHING = Calls(lambda: int, False, None)
 
 
 def check_new_inputs(subject: Subject, met: Inputs, unmet: Inputs, outcome: Outcome, has_filled_inputs: bool) -> None:
@@ -59,7 +60,7 @@ def _on_new_inputs(subject: Subject, unmet: Inputs) -> Iterator[Timer]:
     kept = []  # all stay alive, or new inputs could get the address of old ones
     for inputs in chain([unmet], map(subject.inputs, count(2))):
         kept.append(inputs)
-        yield partial(_seconds, subject.call(inputs))
+        yield subject.call(inputs).seconds
 
 
 def _has_compiled(function: Any) -> bool:
@@ -72,11 +73,11 @@ def _has_compiled(function: Any) -> bool:
 def check_storage(subject: Subject, inputs: Inputs, outcome: Outcome, declared: list[Path]) -> None:
     """A memo outside the process outlives its trial. A compiler's wrapper is quick too, but fetches nothing."""
     call = subject.call(inputs)
-    fetched = _fetches(call)
+    fetched = _fetches(call.prepared())
     bound = [subject.function.args, subject.function.keywords] if isinstance(subject.function, partial) else []
     files = _not_named(fetched.files, [*inputs.values, *bound])
     inner = _unwrapped(subject.function) if files or fetched.uses_connection else None
-    if inner and (saving := _saving_over(partial(inner, *inputs.args, **inputs.keywords), call)):
+    if inner and (saving := _saving_over(subject.call(inputs, inner), call)):
         raise Invalid(
             f"the function remembers its results outside its process: a call takes {1e6 * saving.again:,.1f} µs, "
             f"and {1e6 * saving.new:,.1f} µs without its wrapper; {_FIX}, which is its `__wrapped__`"
@@ -151,7 +152,7 @@ def _unwrapped(function: Any) -> Callable[..., Any] | None:
     return inspect.unwrap(function) if inspect.getattr_static(function, "__wrapped__", None) else None
 
 
-def _saving_over(inner: Callable[[], Any], call: Callable[[], Any]) -> Saving | None:
+def _saving_over(inner: Calls, call: Calls) -> Saving | None:
     """Only if the inner one gives the same result."""
     try:
         if difference(fingerprint(inner()), fingerprint(call())):
@@ -159,7 +160,7 @@ def _saving_over(inner: Callable[[], Any], call: Callable[[], Any]) -> Saving | 
     except Exception:  # it needs what its wrapper gives it
         return None
     pairs = (chain([inner], repeat(call)) for _ in count())
-    return find_saving(partial(lambda calls: _seconds(next(calls)), calls) for calls in pairs)
+    return find_saving(partial(lambda calls: next(calls).seconds(), calls) for calls in pairs)
 
 
 def try_forgetting(subject: Subject, inputs: Inputs, outcome: Outcome) -> None:
@@ -181,15 +182,13 @@ def try_forgetting(subject: Subject, inputs: Inputs, outcome: Outcome) -> None:
             break
 
 
-def _forgetting(call: Callable[[], Any], forgettings: list[Forget]) -> Generator[Timer, None, None]:
+def _forgetting(call: Calls, forgettings: list[Forget]) -> Generator[Timer, None, None]:
     while True:
         with ExitStack() as forgotten:
             for forget in forgettings:
                 forgotten.enter_context(forget())
-            yield partial(_seconds, call, overhead=min(_seconds(int), _seconds(int)))
+            yield partial(_seconds, call, overhead=min(_NOTHING.seconds(), _NOTHING.seconds()))
 
 
-def _seconds(call: Callable[[], Any], overhead: float = 0) -> float:
-    started = synchronised_clock()
-    call()
-    return max(synchronised_clock() - started - overhead, 0)
+def _seconds(call: Calls, overhead: float) -> float:
+    return max(call.seconds() - overhead, 0)

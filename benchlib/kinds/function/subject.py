@@ -12,6 +12,7 @@ from benchlib.core.contracts import Failure
 from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
 from benchlib.kinds.function import FunctionKind, input_options
+from benchlib.kinds.function.calling import Bound, Calls, EventLoop, first_call
 from benchlib.kinds.function.reading import exact_digest
 from benchlib.measure.inputs import InputMaker
 
@@ -20,6 +21,8 @@ from benchlib.measure.inputs import InputMaker
 class Inputs:
     args: tuple[Any, ...]
     keywords: dict[str, Any]
+    # See `Subject.inputs`.
+    number: int = 0
 
     def __post_init__(self) -> None:
         # Of their content when they were made.
@@ -44,6 +47,9 @@ class Subject:
                 raise Failure(f"{task.settings[name]} is a {type(found).__name__}; let `{name}` name a function")
         given = plugins.arguments(input_options(task.settings))
         self._make = InputMaker(make, given, {}, [*FunctionKind.options, "repeats"]) if make else None
+        self.loop = EventLoop()
+        # The first call shows whether it must be awaited, and the places of the arguments that it changes.
+        self._is_awaited, self.changed = False, list[int]()
 
     def seed(self) -> None:
         """Before a call whose result is kept, so that rivals that draw random numbers draw the same."""
@@ -51,18 +57,33 @@ class Subject:
 
     def inputs(self, number: int) -> Inputs:
         """Each number has a seed of its own, which is the same for all trials of a round."""
-        if not self._make:
-            return Inputs((), {})
-        plugins.seed_libraries(seed := self._task.seed + number)
-        return Inputs(*self._make(seed))
+        return Inputs(*self._arguments(number), number)
 
-    def call(self, inputs: Inputs) -> Callable[[], Any]:
-        """With no Python frame of ours in it, unless JAX is there, which returns arrays that it has yet to compute."""
-        is_bare = not (inputs.args or inputs.keywords)
-        call = self.function if is_bare else partial(self.function, *inputs.args, **inputs.keywords)
+    def _arguments(self, number: int) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        if not self._make:
+            return (), {}
+        plugins.seed_libraries(seed := self._task.seed + number)
+        return self._make(seed, finished=self.loop.finished)
+
+    def first_call(self, inputs: Inputs) -> tuple[Any, float]:
+        """Its result and its seconds."""
         self._verify_arguments(inputs)
-        finish = getattr(sys.modules.get("jax"), "block_until_ready", None)
-        return (lambda: finish(call())) if finish else call
+        call = _bound(self.function, inputs.args, inputs.keywords)
+        self.seed()
+        result, seconds, self._is_awaited = first_call(call, inspect.iscoroutinefunction(self.function), self.loop)
+        return result, seconds
+
+    def call(self, inputs: Inputs, function: Callable[..., Any] | None = None) -> Calls:
+        """If it changes its inputs, each call gets new ones like these."""
+        if not self.changed:
+            return self.call_on(inputs, function)
+        loop, called = self.loop if self._is_awaited else None, function or self.function
+        return Calls(lambda: _bound(called, *self._arguments(inputs.number)), True, loop)
+
+    def call_on(self, inputs: Inputs, function: Callable[..., Any] | None = None) -> Calls:
+        """On these very inputs."""
+        call = _bound(self.function if function is None else function, inputs.args, inputs.keywords)
+        return Calls(lambda: call, False, self.loop if self._is_awaited else None)
 
     def _verify_arguments(self, inputs: Inputs) -> None:
         try:
@@ -91,3 +112,15 @@ class Subject:
         if variant not in by_name:
             raise Failure(f"{name} is a dict of functions; set `variant` to one of {', '.join(by_name)}")
         return found[by_name[variant]]
+
+
+def _bound(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Bound:
+    """With no Python frame of ours in it, unless JAX is there, which returns arrays that it has yet to compute."""
+    call = partial(function, *args, **keywords) if args or keywords else function
+    if not (finish := getattr(sys.modules.get("jax"), "block_until_ready", None)):
+        return call
+
+    async def finish_later() -> Any:
+        return finish(await call())
+
+    return finish_later if inspect.iscoroutinefunction(function) else lambda: finish(call())

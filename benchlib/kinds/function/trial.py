@@ -2,9 +2,8 @@
 
 from functools import partial
 
-from benchlib.core.clock import time
 from benchlib.core.fingerprints import RETURNED
-from benchlib.core.tasks import TIMED, Outcome, Task
+from benchlib.core.tasks import CUT_OFF, TIMED, Outcome, Task
 from benchlib.kinds.function import checks, memos
 from benchlib.kinds.function.subject import Subject
 from benchlib.measure import cores
@@ -12,7 +11,7 @@ from benchlib.measure.clock import synchronised_clock
 from benchlib.measure.effective_settings import EffectiveSettings
 from benchlib.measure.launch import MemoryGuard, forget_peak
 from benchlib.measure.ranks import Group
-from benchlib.measure.timing import time_calls
+from benchlib.measure.timing import BlockClock, time_blocks
 from benchlib.measure.turns import turns_of
 from benchlib.store.inputs import expand
 
@@ -31,24 +30,25 @@ def _time_function(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     effective = EffectiveSettings(settings, is_torch=False)
     subject = Subject(task)
     inputs = subject.inputs(0)
-    watch = None if task.is_vetted else checks.Watch(subject.function, inputs)
-    call = subject.call(inputs)
+    watch, state = checks.InputWatch(subject, inputs), None if task.is_vetted else checks.StateWatch(subject.function)
 
-    subject.seed()
-    started = time.perf_counter()
-    result = call()
-    first_call = synchronised_clock() - started
+    result, first_call = subject.first_call(inputs)
     checks.verify_done(result)
-    if watch:
-        watch.verify_first_call()
-    first = checks.returned(inputs, result) if settings["equal_results"] else None
+    watch.note_first_call()
+    first = checks.returned(subject, inputs, result) if settings["equal_results"] else None
     del result
-    call = subject.call(inputs)  # the first call may have imported JAX
+    watch.settle()
+    call = subject.call(inputs := watch.inputs)
+    if call.leaves_tasks():
+        outcome.caveats.append(f"left tasks running, {CUT_OFF}")
 
     forget_peak()
     effective.look()
     min_seconds = 0 if task.smoke else settings["min_seconds"]
-    timing = time_calls(call, synchronised_clock, group, min_seconds, 1, turns=turns_of(task, group, call))
+    if turns := turns_of(task, group, call.prepared()):
+        turns.own_descriptors |= subject.loop.descriptors
+    block = partial(call.block, clock=partial(BlockClock, synchronised_clock, group, turns))
+    timing = time_blocks(block, min_seconds, 1, turns)
     peak_memory = guard.peak_bytes(group)
     guard.lift()
     effective.report(outcome, group)
@@ -59,12 +59,10 @@ def _time_function(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
     outcome.series |= {"seconds_per_call": timing.series, TIMED: [timing.span]}
 
     outcome.checks.append("work done")
-    if watch:
-        watch.conclude(outcome)
-    else:
-        checks.verify_unchanged(subject, inputs)
+    watch.conclude(outcome)
     unmet = subject.inputs(1)
-    if watch:
+    if state:
+        state.conclude(outcome)
         memos.check_new_inputs(subject, inputs, unmet, outcome, watch.has_filled_inputs)
     if first:
         cases = [inputs, *([unmet] if unmet.digest != inputs.digest else [])]

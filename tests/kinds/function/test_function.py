@@ -51,14 +51,10 @@ def test_a_call_s_time_is_the_function_s_own_and_no_heavy_library_is_imported(tm
     [
         ("generator", "numbers", "returns a generator", "list(…)"),
         ("lazy_within", "numbers", "returns a map", "list(…)"),
-        ("coroutine", "numbers", "returns a coroutine", "asyncio.run"),
+        ("coroutine_within", "numbers", "returns a coroutine", "awaits it"),
         ("in_a_thread", "numbers", "returns a Thread", "waits for it"),
         ("query", "numbers", "returns a Query", ".collect()"),
-        ("weighs", "graph", "changes its inputs", "work on a copy"),
-        ("titles", "text", "changes its inputs", "work on a copy"),
-        ("counts_reads", "text", "changes its inputs", "work on a copy"),
         ("slow_words", "text", "remembers its inputs", "without its cache"),
-        ("in_place", "numbers", "changes its inputs", "work on a copy"),
         ("honest", "stream", "the first call would use up", "give a list"),
         ("cached", "fixed", "remembers its results", "__wrapped__"),
         ("behind_a_cache", "fixed", "once `cached` is emptied", "without its cache"),
@@ -82,6 +78,14 @@ def test_data_that_a_function_keeps_and_changes_is_noted():
 def test_inputs_that_fill_their_own_caches_when_read_are_unchanged(function, make_inputs):
     outcome = trial(function, make_inputs)
     assert outcome.status == "ok" and "inputs unchanged" in outcome.checks, outcome.reason
+
+
+@pytest.mark.parametrize(
+    ("function", "make_inputs"), [("weighs", "graph"), ("titles", "text"), ("counts_reads", "text")]
+)
+def test_inputs_that_change_in_any_other_way_are_made_anew(function, make_inputs):
+    outcome = trial(function, make_inputs)
+    assert outcome.status == "ok" and "fresh inputs" in outcome.checks, outcome.reason
 
 
 def test_the_queries_of_libraries_are_refused_and_their_results_are_not():

@@ -13,6 +13,7 @@ from planted_memos import HONEST, MEMOS, plans_by_shape
 
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import Outcome
+from benchlib.kinds.function.calling import Calls
 from benchlib.kinds.function.memos import check_storage, try_forgetting
 from benchlib.kinds.function.subject import Inputs
 
@@ -46,9 +47,17 @@ RACE = """
 """
 
 
+def subject_of(function):
+    def call(inputs, called=function):
+        bound = functools.partial(called, *inputs.args)
+        return Calls(lambda: bound, False, None)
+
+    return SimpleNamespace(function=function, call=call)
+
+
 def forget(function, seconds_per_call=1e-4):
     """Gives the caveats. By default the timed calls took longer than a look-up."""
-    subject = SimpleNamespace(function=function, call=lambda _: lambda: function(25))
+    subject = subject_of(function)
     outcome = Outcome(metrics={"seconds_per_call": seconds_per_call}, unchecked={"new inputs": "always the same"})
     try_forgetting(subject, Inputs((25,), {}), outcome)
     return outcome.caveats
@@ -119,7 +128,7 @@ def test_a_memo_on_disk_that_was_filled_beforehand_does_not_win_unremarked(proje
 
 
 def stored(function, *args):
-    subject = SimpleNamespace(function=function, call=lambda _: lambda: function(*args))
+    subject = subject_of(function)
     check_storage(subject, Inputs(args, {}), outcome := Outcome(unchecked={"new inputs": "always the same"}), [])
     return outcome.caveats
 
