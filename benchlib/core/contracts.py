@@ -72,6 +72,7 @@ class Needs:
     why_whole: str | None = Task.why_whole
     asks_for_turns: bool = False
     own_threads: dict[str, str] | None = None
+    private_writes: bool = False
 
 
 class Component:

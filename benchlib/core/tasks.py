@@ -99,6 +99,8 @@ class Task:
     broken: str | None = None
     # The root of the checkout that it runs in. Its writes to the user's files then stay private.
     checkout: str | None = None
+    # Whether all that it writes is dropped, wherever that is, and with or without a checkout.
+    private_writes: bool = False
     # Whether it notes which of the files that it shares with its rivals it reads, and those that it must do without.
     notes_shared_reads: bool = False
     hidden: list[str] = field(default_factory=list)

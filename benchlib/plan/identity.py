@@ -146,13 +146,14 @@ class Identifier:
         task.ranks = (settings["ranks"] or 1) // task.nodes if "ranks" in kind.options else 1
         if task.nodes > 1:
             task.why_whole, placement = "its ranks lie on several nodes", placement.on_several_nodes()
-        imported = [*(name for name in _PRELOADED if name in used.certain), *needs.preload, kind.trial]
-        task.preload = list(dict.fromkeys(filter(None, imported)))
         task.warnings = list(pasted_texts(written))
         if needs.command:
             for words in filter(None, [needs.prepare, needs.command]):
                 add_command(words, used, task, needs.cwd)
             task.warnings += used.warnings  # a plug-in's imports are watched as they happen; a command's are not
+        imported = [*(name for name in _PRELOADED if name in used.certain), *needs.preload, kind.trial]
+        task.preload = list(dict.fromkeys(filter(None, imported)))
+        task.private_writes = needs.private_writes
         task.unsupported = placement.unsupported or needs.unsupported or _missing_library(needs, used, written)
         parts = {
             "kind": spec.kind,

@@ -43,6 +43,8 @@ class View:
     # For a new process to call before its `exec`. Its descendants share the view.
     enter: Callable[[], None] | None = None
     root: Path = Path("/")
+    # For `enter_by`, in a process that is no child of this one. Only an overlay has them.
+    links: Sequence[str] = ()
 
     def path(self, path: Path | str) -> Path:
         """How this process reaches the file that those in the view see there."""
@@ -126,9 +128,17 @@ def _mounted(
                     raise Failure(f"cannot mount an overlay: {cause}")
                 descriptors = [hold(f"/proc/{helper.pid}/ns/{kind}") for kind in kinds]
                 root = hold(f"/proc/{helper.pid}/root", os.O_PATH)
-            yield View(partial(_enter, descriptors, root), Path(f"/proc/self/fd/{root}"))
+            links = [f"/proc/{os.getpid()}/fd/{descriptor}" for descriptor in (*descriptors, root)]
+            yield View(partial(_enter, descriptors, root), Path(f"/proc/self/fd/{root}"), links)
         finally:
             remove_tree(home)  # first, or unmounting would write it all to the disk
+
+
+def enter_by(links: Sequence[str]) -> None:
+    *namespaces, root = descriptors = [os.open(link, os.O_RDONLY) for link in links]
+    _enter(namespaces, root)
+    for descriptor in descriptors:
+        os.close(descriptor)
 
 
 def _enter(namespaces: list[int], root: int) -> None:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.devices.cpu.preloading import INHERITED, preload
+from benchlib.run.private_writes import enter_by
 from benchlib.store.files import is_users
 
 # Such as a GPU's.
@@ -79,6 +80,8 @@ def _become(request: dict[str, Any]) -> list[str]:
     for descriptor, path in enumerate(request["outputs"], 1):
         with open(path, "ab") as output:
             os.dup2(output.fileno(), descriptor)
+    if request["view"]:
+        enter_by(request["view"])
     os.environ |= request["variables"]
     tempfile.tempdir = None
     # Python reseeds its own generator after a fork, and these would keep the server's state.

@@ -11,8 +11,9 @@ from functools import cache
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
+from benchlib.components.command_line import cwd_of
 from benchlib.core.contracts import Failure
-from benchlib.core.settings import METHOD_VARIABLE, UNSHARED, WRITABLE
+from benchlib.core.settings import METHOD_VARIABLE, UNSHARED, WRITABLE, environment
 from benchlib.core.tasks import Task
 from benchlib.run.private_writes import COPY, LANDLOCK, OVERLAY, View, best_method, private_view, upper
 from benchlib.store.checkouts import NEVER_SHARED, Sharing
@@ -24,11 +25,22 @@ from benchlib.store.paths import Store
 # The look at what can be reached from a checkout is bounded, since a dataset may have millions of files.
 _MOST_IN_FOLDER, _MOST_ENTRIES, _MOST_SAMPLED = 2_000, 50_000, 500
 _DENIED = re.compile(r"Permission denied|Read-only file system|Value too large for defined|Invalid cross-device link")
+_SYSTEM_FOLDER = re.compile(r"proc|sys|dev|run|boot|etc|usr|var|s?bin|lib(32|64|x32)?|snap|nix|lost\+found|\..*")
+_COMPILER_CACHE = "TORCHINDUCTOR_CACHE_DIR"
+_NO_OWN_VIEW = "only an overlay can give each fork a view of its own"
+_WORK_IN_A_COPY = "work in a copy of your folder, and set `private_writes` to false"
 
 
 @contextmanager
 def isolated(task: Task, scratch: Path, is_for_forks: bool = False) -> Iterator[View]:
     """Raises Failure."""
+    if task.private_writes and not (task.broken or task.unsupported):
+        if best_method() == OVERLAY or not task.checkout:
+            with _wholly_private(task, scratch.resolve(), is_for_forks) as view:
+                yield view
+            return
+        if is_for_forks:
+            raise Failure(_NO_OWN_VIEW)
     if task.hidden and not task.checkout:  # a probe for caches, which is run only where there are overlays
         root = root_of(task)
         hidden = [(root / name).resolve() for name in task.hidden]
@@ -59,6 +71,46 @@ def isolated(task: Task, scratch: Path, is_for_forks: bool = False) -> Iterator[
             yield view
         finally:
             _keep_bytecode(root, scratch)
+
+
+@contextmanager
+def _wholly_private(task: Task, scratch: Path, is_for_forks: bool) -> Iterator[View]:
+    """A training script's checkpoints may go anywhere, and no trial must resume from those of another."""
+    if is_for_forks and best_method() != OVERLAY:
+        raise Failure(_NO_OWN_VIEW)
+    if is_for_forks:
+        yield View()
+        return
+    if best_method() == COPY:
+        raise Failure(f"this machine allows neither an overlay nor Landlock to guard your files; {_WORK_IN_A_COPY}")
+    root, sharing = root_of(task), sharing_of(task)
+    places = {root, (task.folder / cwd_of(task.settings)).resolve(), Path.home().resolve(), *_link_targets(root)}
+    places |= {(task.folder / name).resolve().parent for name in task.pinned}
+    tops = (path for path in Path("/").iterdir() if not _SYSTEM_FOLDER.fullmatch(path.name))
+    folders = {path for path in (*tops, *places) if os.path.isdir(path) and not path.is_symlink() and path.name}
+    protected = [part for folder in folders for part in _parts_to_cover(folder, places)]
+    writable = [(Path(sharing.repository) / name).resolve() for name in sharing.writable]
+    # A compiler's cache that the spec names is meant to last.
+    writable += [Path(cache).resolve() for cache in [environment(task.settings).get(_COMPILER_CACHE)] if cache]
+    hidden = [Path(os.path.realpath(root / name)) for name in task.hidden]
+    with private_view(protected, [] if hidden else writable, scratch, hidden) as view:
+        yield view
+
+
+def _parts_to_cover(folder: Path, places: set[Path]) -> Iterator[Path]:
+    """Without root, an overlay allows no write below another user's folder, so it starts further down."""
+    leads_on = {place.parts[len(folder.parts)] for place in places if folder in place.parents}
+    if folder in places or not leads_on or os.geteuid() in (0, folder.stat().st_uid):
+        yield folder
+        return
+    for entry in (folder / name for name in leads_on):
+        yield from _parts_to_cover(entry, places) if os.path.isdir(entry) else ()
+    with suppress(OSError), os.scandir(folder) as entries:
+        for found in islice(entries, _MOST_IN_FOLDER):
+            with suppress(OSError):
+                is_own = found.is_dir(follow_symlinks=False) and found.stat().st_uid == os.geteuid()
+                # Scratch folders come and go.
+                yield from [Path(found)] if is_own and not found.name.startswith("benchlib") else ()
 
 
 def root_of(task: Task) -> Path:
@@ -93,6 +145,8 @@ def remove(path: Path) -> None:
 
 def with_fix(reason: str, task: Task) -> str:
     """For a task that failed."""
+    if task.private_writes and not task.checkout and _DENIED.search(reason):
+        return f"{reason} (if benchlib has denied that write, {_WORK_IN_A_COPY})"
     if not (task.checkout and _DENIED.search(reason)) or best_method() == COPY:
         return reason
     return f"{reason} (if that is a write to your own files, list them under `{UNSHARED}` or `{WRITABLE}`)"

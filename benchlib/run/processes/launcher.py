@@ -115,9 +115,11 @@ class _Launcher:
 
     def _isolate(self, server: Server | None) -> None:
         """Once for all of the task's processes, and before any clock starts. Raises Failure."""
-        if (self._task.checkout or self._task.notes_shared_reads or self._task.hidden) and not self._shared_reads:
+        task = self._task
+        if (task.checkout or task.private_writes or task.notes_shared_reads or task.hidden) and not self._shared_reads:
             try:
-                self._view = server.view if server else self._held.enter_context(isolated(self._task, self._scratch))
+                shared = server.view if server and not task.private_writes else None
+                self._view = shared or self._held.enter_context(isolated(task, self._scratch))
                 hide(self._task, self._view)
                 self._shared_reads = SharedReads(self._task, self._view)
             except OSError as error:
@@ -143,7 +145,8 @@ class _Launcher:
 
         def start(outputs: process.Outputs, supervision: process.Supervision) -> process.Finished:
             if server:
-                return server.fork(argv, private_part(self._variables, self._scratch), outputs, supervision)
+                own_view = self._view.links if self._task.private_writes else ()
+                return server.fork(argv, private_part(self._variables, self._scratch), outputs, supervision, own_view)
             return process.run(argv, self._task.folder, self._variables, outputs, supervision)
 
         ended = self._run(argv, start, timeout, server)

@@ -52,13 +52,19 @@ class Server:
         return "".join(self._log.read_text(errors="replace").splitlines()[-1:]) or "it ended"
 
     def fork(
-        self, command: Sequence[str], variables: dict[str, str], outputs: process.Outputs, under: process.Supervision
+        self,
+        command: Sequence[str],
+        variables: dict[str, str],
+        outputs: process.Outputs,
+        under: process.Supervision,
+        view: Sequence[str] = (),
     ) -> process.Finished:
+        """`view` are the links of a view that is the fork's own."""
         request = {"arguments": process.worker_arguments(command), "variables": variables, "group": under.group}
         started, was_in_use, self.is_in_use = under.tree.clock(), self.is_in_use, True
         status = None
         try:
-            if pid := self._ask(request | {"outputs": [output.name for output in outputs]}):
+            if pid := self._ask(request | {"outputs": [output.name for output in outputs], "view": view}):
                 under.attend(pid)
                 status = self._ask({"wait for": pid})
         finally:

@@ -1,0 +1,98 @@
+"""kind: script, on a script whose sleeps are known."""
+
+import json
+import shutil
+import sys
+
+import pytest
+from project import SUPPORT, Project
+from repository import Repository
+
+HABITS = [
+    *("slow-log", "slow-log,accumulates", "slow-log,accumulates,by-hand", "slow-data", "slow-log,evaluates,saves"),
+    *("never-steps", "diverges", "frozen", "spawns"),
+]
+
+
+def write_spec(project, **keys):
+    shutil.copy(SUPPORT / "planted_script.py", project.folder / "train.py")
+    spec = {"kind": "script", "threads": 1, "repeats": 1, "min_seconds": 0, "timed_steps": 8}
+    project.write("spec.yaml", json.dumps(spec | keys))
+
+
+@pytest.fixture(scope="module")
+def measured(tmp_path_factory):
+    project, checkpoint = Project(tmp_path_factory.mktemp("script")), tmp_path_factory.mktemp("elsewhere") / "last.pt"
+    checkpoint.write_text("a week of training")
+    write_spec(project, command=[sys.executable, "train.py", "{habits}", str(checkpoint)], matrix={"habits": HABITS})
+    project.run_warm(status=1)
+    return project, checkpoint, {record["settings"]["habits"]: record for record in project.records().values()}
+
+
+@pytest.mark.parametrize(
+    ("habits", "sleeps"), [("slow-log", 0.02), ("slow-log,accumulates", 0.04), ("slow-log,accumulates,by-hand", 0.04)]
+)
+def test_a_step_is_one_update_of_all_the_weights(measured, habits, sleeps):
+    record = measured[2][habits]
+    assert record["status"] == "ok" and record["checks"] == ["finite loss", "weights changed"]
+    assert sleeps < record["metrics"]["seconds_per_step"] < 1.9 * sleeps
+
+
+def test_the_split_names_the_part_and_the_line(measured):
+    project, _, records = measured
+    assert records["slow-data"]["metrics"]["data_share"] > 0.6
+    assert records["slow-log"]["metrics"]["rest_share"] > 0.6
+    (site, share), *_ = records["slow-log"]["series"]["survey"]["lines"]
+    assert (project.folder / "train.py").read_text().splitlines()[site["line"] - 1].strip() == "log()"
+    assert share > 0.6
+
+
+def test_evaluation_and_checkpoints_stand_apart_and_leave_no_file(measured):
+    project, checkpoint, records = measured
+    metrics = records["slow-log,evaluates,saves"]["metrics"]
+    assert metrics["seconds_per_step"] < 0.05 and metrics["evaluation_seconds"] > 0.3
+    assert "checkpoint_seconds" in metrics and "evaluation_seconds" in records["slow-log"]["unmeasured"]
+    assert checkpoint.read_text() == "a week of training" and not (project.folder / "logs").exists()
+
+
+def test_a_script_that_does_not_train_in_one_process_gets_no_time(measured):
+    found = {habits: measured[2][habits]["status"] for habits in ("never-steps", "diverges", "frozen", "spawns")}
+    assert found == {"never-steps": "invalid", "diverges": "invalid", "frozen": "invalid", "spawns": "unsupported"}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"command": ["torchrun", "train.py"]},
+        {"command": ["python", "-m", "torch.distributed.run", "train.py"]},
+        {"command": ["sh", "train.sh"]},
+        {"command": ["python", "-O", "train.py"]},
+        {"command": ["python", "train.py"], "changes": "workers=many"},
+    ],
+)
+def test_what_cannot_be_run_is_refused(project, keys):
+    write_spec(project, **keys)
+    assert "spec.yaml:1" in project.quick("check", "spec.yaml", status=2)
+
+
+@pytest.mark.slow
+def test_rivals_take_turns_without_meeting_each_other_s_files(project):
+    command = [sys.executable, "train.py", "saves", "last.pt"]
+    matrix = {"changes": ["none", "fused", "channels_last"]}
+    write_spec(project, command=command, matrix=matrix, compare={"axis": "changes"}, split_step=False, turns=True)
+    project.run_warm()
+    trials = {row["changes"]: row for row in project.table("trials")}
+    assert [trials[name]["status"] for name in matrix["changes"]] == ["ok", "ok", "unsupported"]
+    assert not (project.folder / "last.pt").exists()
+
+
+@pytest.mark.slow
+def test_a_gate_finds_the_revision_that_slowed_the_step(project):
+    compare = {"axis": "revision", "fail_if": ["slower"]}
+    revisions = {"revision": ["HEAD", "working-tree"]}
+    command = [sys.executable, "train.py", "saves", "last.pt"]
+    write_spec(project, command=command, matrix=revisions, compare=compare, repeats=4, timed_steps=50)
+    Repository(project.folder).commit("Start", {"train.py": (project.folder / "train.py").read_text()})
+    project.edit("train.py", '0.02 * ("slow-log" in HABITS)', "0.02")
+    project.run(status=1)
+    assert project.verdicts() == ["slower"]
