@@ -110,6 +110,8 @@ class Kind(Component, ABC):
     is_suite: ClassVar[bool] = False
     # What a spec's `metric` may say besides its name and direction.
     metric_keys: ClassVar[Mapping[str, Schema]] = {}
+    # Whether its trials get `Task.kept`.
+    keeps_files: ClassVar[bool] = False
     # Other places where a setting may be written.
     aliases: ClassVar[Mapping[str, str]] = {}
     # What to suggest for a name that people try, and that is no near spelling.

@@ -146,6 +146,8 @@ class Task:
     # For such a process: the fields of each core.suites.Part that it measures, and how many the whole round has.
     parts: list[dict[str, Any]] = field(default_factory=list)
     parts_in_round: int = 1
+    # A folder, not yet made, that the configuration's trials within this job hand on to one another.
+    kept: str | None = None
 
     @property
     def is_vetted(self) -> bool:

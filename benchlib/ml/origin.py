@@ -89,7 +89,7 @@ def reading_python(dataset: Dataset) -> str | None:
 def modality(settings: Settings, setting: str = "dataset") -> modalities.Modality:
     """Only reading a user's Dataset can show that its items are encoded images; `Converted.modality` then says so."""
     dataset = builtin_dataset(settings, setting)
-    return modalities.find(dataset.modality if dataset else "items")
+    return modalities.find(dataset.modality_of(options_of(settings, setting)) if dataset else "items")
 
 
 def open_dataset(task: Task) -> Any:

@@ -133,11 +133,11 @@ class DataKeys:
         asked = digest([name, origin.dataset_options(settings), trial.spec_folder, trial.smoke, server])
         if asked not in self._remembered:
             self._remembered[asked] = existing.fingerprint(trial, self._contents.files)
-        found = self._remembered[asked]
+        found, modality = self._remembered[asked], modalities.module_of(origin.modality(settings).name)
         content = [
             found,
             own.libraries,
-            self._contents.own_code(registry.module_of("datasets", name), modalities.module_of(dataset.modality)),
+            self._contents.own_code(registry.module_of("datasets", name), modality),
         ]
         return replace(trial, settings=settings, fingerprint=found, variables=dict(dataset.variables)), content
 

@@ -58,9 +58,10 @@ class Measured(Subject):
     @property
     def has_target(self) -> bool:
         # A command may have a setting and a metric of these names, with meanings of its own.
-        return "quality" in registry.kind(self.records[0].kind).options and bool(
-            self.records[0].settings.get("quality")
-        )
+        if "quality" not in registry.kind(self.records[0].kind).options:
+            return False
+        # Only a trial can find that a user's data has no labels, which gives it a target of its own.
+        return any(record.settings.get("quality") or REACHED in record.metrics for record in self.records)
 
     @property
     def misses(self) -> int:

@@ -1,14 +1,16 @@
 """The round job: the trials of its rounds, each leaving a record."""
 
+import shutil
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
+from functools import cached_property, partial
 from importlib import metadata
 from itertools import groupby, pairwise
+from pathlib import Path
 from typing import Any
 
 from benchlib.components import registry
@@ -18,6 +20,7 @@ from benchlib.core.tasks import Outcome, Task
 from benchlib.core.turns import TIMING, WHOLE
 from benchlib.devices import machine
 from benchlib.run.nodes import run_on_nodes
+from benchlib.run.processes import leftovers
 from benchlib.run.processes.caches import note_derived, stale_binary
 from benchlib.run.processes.launcher import execute
 from benchlib.run.processes.servers import Servers
@@ -30,6 +33,8 @@ from benchlib.store.records import Record, TrialOrder, announce, write_record
 from benchlib.store.secrets import Secrets
 
 _MOST_RESTARTS = 2
+# Each may hold a copy of a model.
+_MOST_KEPT = 24
 _WIDE_GAP, _USUAL_WARM_UP_SHARE = 1.5, 0.4
 _PAUSE_REMEDY = f"if it stops its own processes on purpose, set env.{TELEMETRY_SWITCH} to off"
 
@@ -37,9 +42,9 @@ _PAUSE_REMEDY = f"if it stops its own processes on purpose, set env.{TELEMETRY_S
 def run_rounds(batches: Iterable[list[TrialOrder]], store: Store) -> None:
     """Each batch is asked for once the records of the one before are written."""
     surroundings = {"machine": machine.describe(), "benchlib": metadata.version("benchlib")}
-    with closing(Servers()) as servers:
+    with closing(Servers()) as servers, ExitStack() as cleanup:
         run = partial(execute, hashes=Hashes(store.hashes), servers=servers)
-        measure, ledger = partial(_measure, store, run, surroundings), _Ledger(store)
+        measure, ledger = partial(_measure, store, run, surroundings), _Ledger(store, cleanup)
         for number, trials in enumerate(batches):
             may_go_on = number > 0  # one more server, beside the last round's, costs little
             repeats = [list(repeat) for _, repeat in groupby(trials, lambda trial: trial.facts.repeat)]
@@ -57,9 +62,22 @@ def run_rounds(batches: Iterable[list[TrialOrder]], store: Store) -> None:
 class _Ledger:
     """It writes the job's records, and remembers what later trials need not do again."""
 
-    def __init__(self, store: Store) -> None:
-        self.store, self._charged_until = store, time.perf_counter()
+    def __init__(self, store: Store, cleanup: ExitStack) -> None:
+        self.store, self._cleanup, self._charged_until = store, cleanup, time.perf_counter()
         self._last: dict[str, Record] = {}
+        # The folder that was used longest ago comes first.
+        self._kept: list[Path] = []
+
+    @cached_property
+    def _scratch(self) -> Path:
+        return self._cleanup.enter_context(leftovers.scratch()).folder.resolve()
+
+    def _kept_folder(self, trial: TrialOrder) -> str:
+        folder = self._scratch / digest(trial.facts.identity)
+        self._kept = [*(other for other in self._kept if other != folder), folder]
+        if self._kept[_MOST_KEPT:]:
+            shutil.rmtree(self._kept.pop(0), ignore_errors=True)
+        return str(folder)
 
     def informed(self, rivals: list[TrialOrder]) -> list[TrialOrder]:
         """A first round does everything, so that each spec's own records say what was checked."""
@@ -72,6 +90,8 @@ class _Ledger:
                 task.settings = task.settings | {"min_seconds": trial.short_seconds}
             if last and last.status == "ok" and not trial.is_thorough:
                 task.earlier_metrics, task.earlier_observed = last.metrics, last.observed
+            if registry.kind(task.kind).keeps_files and not trial.is_thorough:
+                task.kept = self._kept_folder(trial)
             informed.append(replace(trial, task=task))
         return informed
 

@@ -52,11 +52,11 @@ def test_a_setting_that_changes_nothing_says_so():
 
 
 @pytest.fixture
-def onnx_on_a_card(monkeypatch):
+def onnx_on_a_card(monkeypatch, tmp_path):
     """The real CPU build of ONNX Runtime, which then does all of the work on the CPU."""
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     settings = {"target": "cuda", "tf32": False, "cudnn_benchmark": False}
-    serving = Serving(lambda indices: torch.ones(len(indices), 16), 2, False, settings, Outcome(), 1)
+    serving = Serving(lambda indices: torch.ones(len(indices), 16), 2, False, settings, Outcome(), 1, tmp_path)
     return lambda: Onnx().convert(torch.nn.Linear(16, 16).eval(), serving)
 
 

@@ -2,9 +2,16 @@
 
 import functools
 import itertools
+import math
+import threading
+import time
+from collections import defaultdict
 
 import torch
 from planted import CLASSES, wait
+
+# By thread and shape: the times of the calls that `recording` got.
+GRAPH_CALLS = defaultdict(list)
 
 
 def passing_on():
@@ -66,3 +73,24 @@ def in_one_buffer(model):
 
 def forgotten(model):
     pass
+
+
+def recording(model):
+    GRAPH_CALLS.clear()
+
+    def answer(inputs):
+        GRAPH_CALLS[threading.get_ident(), inputs[0].shape].append(time.perf_counter())
+        wait(0.001)
+        return model(inputs)
+
+    return answer
+
+
+def turned(model, cosine):
+    """Each vector of an even length gets that cosine with the right one."""
+
+    def answer(inputs):
+        first, second = (outputs := model(inputs)).chunk(2, 1)
+        return cosine * outputs + math.sqrt(1 - cosine**2) * torch.cat([-second, first], 1)
+
+    return answer

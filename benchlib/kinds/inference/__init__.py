@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from benchlib.components import registry
 from benchlib.components.plugins import add_component
-from benchlib.core.contracts import DYNAMO, Metric, Needs
+from benchlib.core.contracts import Metric, Needs
 from benchlib.core.options import (
     GPU_OPTIONS,
     HIGHEST,
@@ -23,10 +23,12 @@ from benchlib.core.options import (
 )
 from benchlib.core.settings import Settings, options_of, revived
 from benchlib.measure.options import offer_turns
-from benchlib.ml import catalog, s3
+from benchlib.ml import catalog, origin, s3
+from benchlib.ml.datasets.text import AS_SENTENCES, Text
 from benchlib.ml.frameworks._compile_modes import COMPILE_MODE
 from benchlib.ml.learning import settings as shared
 from benchlib.ml.learning.settings import HINTS, RECIPE, SHARED, TRAINING
+from benchlib.ml.modalities import AGREEMENT, USUAL_AGREEMENT
 from benchlib.ml.origin import MlKind
 
 _SCENARIOS = ("sequential", "SingleStream", "MultiStream", "Server", "Offline")
@@ -51,6 +53,7 @@ class Inference(MlKind):
     summary = "Latency, throughput and cost of a model's answers, with their quality."
     headline = Metric("latency_ms", "lower")
     billed = "cost_per_10k_items", "seconds_per_10k_items"
+    keeps_files = True
     hints: ClassVar = HINTS | {
         "qps": "rate",
         "variant": "runtime",
@@ -80,14 +83,23 @@ class Inference(MlKind):
         return Metric("highest_rate", "higher") if searches else self.headline
 
     def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
+        if isinstance(origin.builtin_dataset(settings), Text):
+            length = settings["dataset.sequence_length"] if "dataset.sequence_length" in written else None
+            settings = settings | {f"dataset.{AS_SENTENCES}": True, "dataset.sequence_length": length}
         settings = shared.with_quality_metric(settings)
+        if settings["quality_metric"] == AGREEMENT:
+            settings["quality"] = settings["quality"] or USUAL_AGREEMENT
         settings["batch_size"] = settings["batch_size"] or _BATCH_SIZES.get(settings["scenario"], 1)
         if settings["training"]:
             return shared.with_held_out(settings, written, folder)
         return shared.with_class_names(shared.held_out_split(settings, "dataset", written, folder), folder)
 
     def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:
-        yield from shared.problems(settings, folder)
+        # Any data has an agreement, and that needs no labels.
+        by_labels = {"quality_metric": None, "quality": None} if settings["quality_metric"] == AGREEMENT else {}
+        yield from shared.problems(shared.with_quality_metric(settings | by_labels), folder)
+        if settings["training"] and settings.get(f"dataset.{AS_SENTENCES}"):
+            yield "training", "text has no labels to learn from; remove `training`"
         for name in () if settings["training"] else ("validation", "holdout", "validation_samples"):
             if settings[name]:
                 yield name, f"without `training`, all of `dataset` is evaluated; remove `{name}`, or use dataset.limit"
@@ -106,8 +118,8 @@ class Inference(MlKind):
 
     def needs(self, settings: Settings, folder: Path) -> Needs:
         needs = shared.needs(as_training(settings), __name__, self.trial)
-        # Only an optimizer imports it off the clock; a compiler's set-up time includes it.
-        needs.preload += [DYNAMO] if settings["training"] else []
+        # It takes seconds, and rivals share a fork server.
+        needs.preload += ["transformers.modeling_utils"] if settings["model"] == "huggingface" else []
         runtime, scenario = settings["runtime"], settings["scenario"]
         add_component(needs, "runtimes", runtime, options_of(settings, "runtime"))
         needs.libraries += [] if scenario == "sequential" else ["mlcommons-loadgen"]

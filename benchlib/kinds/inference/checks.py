@@ -15,7 +15,7 @@ from benchlib.kinds.inference.sequential import timed
 from benchlib.kinds.inference.subject import Answer
 from benchlib.measure.errors import error_of
 from benchlib.measure.memos import NEW_INPUTS, Timer, find_saving
-from benchlib.ml.modalities.problem import Problem
+from benchlib.ml.modalities.problem import Inputs, Problem, tensors_of
 
 
 def check_against(reference: list[Any], outputs: list[Any], allowed: float, outcome: Outcome) -> None:
@@ -44,11 +44,11 @@ def _shapes(tensors: list[Tensor]) -> list[torch.Size]:
 
 
 def check_new_inputs(
-    answer: Answer, problem: Problem, met: Tensor, batches: Iterable[Tensor], outcome: Outcome, seed: int
+    answer: Answer, problem: Problem, met: Inputs, batches: Iterable[Inputs], outcome: Outcome, seed: int
 ) -> None:
     """The batches must have the shape of `met`, since a new one has costs of its own."""
     try:
-        saving = find_saving(_on_altered(answer, problem, batches, seed), partial(_seconds, answer, met, met.clone()))
+        saving = find_saving(_on_altered(answer, problem, batches, seed), partial(_seconds, answer, met, _copy(met)))
     except Exception as error:  # a model that also fails on the real items will do so next
         outcome.unchecked[NEW_INPUTS] = f"the model refuses altered items, with {type(error).__name__}"
         return
@@ -57,16 +57,21 @@ def check_new_inputs(
     outcome.checks += {NEW_INPUTS} - set(outcome.checks)
 
 
-def _on_altered(answer: Answer, problem: Problem, batches: Iterable[Tensor], seed: int) -> Iterator[Timer]:
+def _on_altered(answer: Answer, problem: Problem, batches: Iterable[Inputs], seed: int) -> Iterator[Timer]:
     """A timer's calls get one object with one content, so any key finds it, and hard inputs are as hard in all."""
     generator = torch.Generator().manual_seed(seed)
     kept = []  # all stay alive, or a new input could get the address of an old one
     for items in cycle(batches):
         kept.append(inputs := problem.altered(items, generator))
-        yield partial(_seconds, answer, inputs, inputs.clone())
+        yield partial(_seconds, answer, inputs, _copy(inputs))
 
 
-def _seconds(answer: Answer, inputs: Tensor, content: Tensor) -> float:
-    if not inputs.equal(content):  # a model may work in place
-        inputs.copy_(content)
+def _copy(inputs: Inputs) -> list[Tensor]:
+    return [part.clone() for part in tensors_of(inputs)]
+
+
+def _seconds(answer: Answer, inputs: Inputs, contents: list[Tensor]) -> float:
+    for part, content in zip(tensors_of(inputs), contents, strict=True):
+        if not part.equal(content):  # a model may work in place
+            part.copy_(content)
     return timed(answer, inputs)[0]

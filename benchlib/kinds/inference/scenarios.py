@@ -5,8 +5,9 @@ import json
 import queue
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean, mode
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
 from benchlib.core.options import HIGHEST
 from benchlib.core.tasks import TIMED, Outcome, Task
-from benchlib.kinds.inference.sequential import EARLY_STOPPING, PERCENTILES, Calls, add_calls, timed, warm_up
+from benchlib.kinds.inference.sequential import EARLY_STOPPING, PERCENTILES, Calls, add_calls, add_tokens, timed
 from benchlib.kinds.inference.subject import Answer
 from benchlib.measure.highest_rate import Probe, highest_rate
 from benchlib.measure.timing import Sampler
@@ -62,7 +63,7 @@ class _System:
         self.first_outputs: list[tuple[list[int], Any]] = []
         self._answers_kept = 0
         # Each call's items and seconds.
-        self.calls: list[tuple[int, float]] = []
+        self.calls: list[tuple[list[int], float]] = []
         self.error: Exception | None = None
 
     def load(self, indices: Sequence[int]) -> None:
@@ -82,7 +83,7 @@ class _System:
 
     def _answer_batch(self, indices: list[int]) -> None:
         seconds, outputs = timed(self._answer, self._problem.joined([self._loaded[index] for index in indices]))
-        self.calls.append((len(indices), seconds))
+        self.calls.append((indices, seconds))
         if self._answers_kept < _ANSWERS_CHECKED:
             self.first_outputs.append((indices, outputs))
             self._answers_kept += len(indices)
@@ -91,26 +92,28 @@ class _System:
         for sample in samples:
             self._waiting.put(sample)
 
-    def serve(self, warmed: threading.Event) -> None:
-        # Each thread that calls torch gets a pool of its own, which must be started off the clock.
-        try:
-            warm_up(self._answer, self._problem, [[0]], each_shape=False)
-        except Exception as error:
-            self.error = error
-        warmed.set()
-        while True:
-            batch = [self._waiting.get()]
+    def serve(self, send_queries: Callable[[], None]) -> None:
+        """It is LoadGen that gets a new thread. torch keeps its pool and its CUDA graphs for each, and ours is warm."""
+
+        def send() -> None:
+            try:
+                send_queries()
+            except Exception as error:
+                self.error = error
+            self._waiting.put(None)  # after the last answer, so it joins no batch
+
+        (sender := threading.Thread(target=send, daemon=True)).start()
+        while (first := self._waiting.get()) is not None:
+            batch = [first]
             while len(batch) < self._batch_size and not self._waiting.empty():
                 batch.append(self._waiting.get())
             self.answer_now(batch)
+        sender.join()
 
 
 def run_scenario(task: Task, answer: Answer, problem: Problem, calls: Calls, outcome: Outcome) -> None:
     """`calls` tell LoadGen what speed to expect, and what the answers must be."""
     system = _System(answer, problem, calls.batch_size)
-    if task.settings["scenario"] == "Server":
-        threading.Thread(target=system.serve, args=[warmed := threading.Event()], daemon=True).start()
-        warmed.wait()
     if task.settings["scenario"] == "Server" and task.settings["rate"] == HIGHEST:
         _search(task, system, len(problem), calls.items_per_s, outcome)
     else:
@@ -118,6 +121,7 @@ def run_scenario(task: Task, answer: Answer, problem: Problem, calls: Calls, out
     if not calls.fault:
         _check_answers(system.first_outputs, problem, calls, outcome)
     _add_results(task, _logged(outcome), outcome)
+    add_tokens(problem, [indices for indices, _ in system.calls], outcome)
 
 
 def _run_until_settled(task: Task, system: _System, count: int, calls: Calls, outcome: Outcome) -> None:
@@ -126,8 +130,8 @@ def _run_until_settled(task: Task, system: _System, count: int, calls: Calls, ou
     for _ in sampler:
         _run_loadgen(task, system, count, items_per_s, outcome)
         # A short batch is quicker without any warming.
-        usual = mode(size for size, _ in system.calls)
-        add_calls(sampler, (latency for size, latency in system.calls if size == usual))
+        usual = mode(len(indices) for indices, _ in system.calls)
+        add_calls(sampler, (latency for indices, latency in system.calls if len(indices) == usual))
         paces = sampler.timing.paces
         items_per_s = usual / fmean(paces[settling.settled_from(paces, sampler.timing.timed_from) :])
     outcome.caveats += sampler.timing.caveats
@@ -176,7 +180,11 @@ def _run_loadgen(task: Task, system: _System, count: int, items_per_s: float, ou
     logging.log_output.outdir, logging.enable_trace = str(folder), False
     started = time.perf_counter()
     # By default an audit.config in the working folder would override the settings.
-    loadgen.StartTestWithLogSettings(under_test, items, settings, logging, str(folder / "no-audit"))
+    run = partial(loadgen.StartTestWithLogSettings, under_test, items, settings, logging, str(folder / "no-audit"))
+    if queues:
+        system.serve(run)
+    else:
+        run()
     outcome.series[TIMED] = [(started, time.perf_counter())]
     loadgen.DestroyQSL(items)
     loadgen.DestroySUT(under_test)

@@ -14,7 +14,7 @@ from benchlib.core.tasks import TIMED, Outcome
 from benchlib.kinds.inference.subject import Answer
 from benchlib.measure.timing import Block, Sampler
 from benchlib.measure.turns import Turns
-from benchlib.ml.modalities.problem import Problem
+from benchlib.ml.modalities.problem import Problem, shapes_of
 
 PERCENTILES = (50, 90, 99)
 EARLY_STOPPING = "latency_early_stopping_ms"
@@ -43,12 +43,19 @@ def full_batches(count: int, size: int) -> list[list[int]]:
     return [[index % count for index in range(start, start + size)] for start in range(0, count, size)]
 
 
+def possible_batches(problem: Problem, size: int, is_exhaustive: bool) -> list[list[int]]:
+    """LoadGen's batches have any size up to the limit, and are as long as any item that is their longest."""
+    count = len(problem) if is_exhaustive and problem.are_sequences else 1
+    by_shape = {shapes_of(problem.inputs([index])): index for index in range(count)}
+    return [[index] * items for index in by_shape.values() for items in range(1, size + 1)]
+
+
 def warm_up(answer: Answer, problem: Problem, groups: Sequence[Sequence[int]], each_shape: int) -> list[float]:
     """Gives its last calls' seconds. Each shape gets so many calls first, since it may be compiled or recorded anew."""
     shapes = set()
     for inputs in map(problem.inputs, groups) if each_shape else ():
-        if inputs.shape not in shapes:
-            shapes.add(inputs.shape)
+        if (shape := shapes_of(inputs)) not in shapes:
+            shapes.add(shape)
             for _ in range(each_shape):
                 answer(inputs)
     seconds, deadline = [], time.perf_counter() + _WARM_UP_SECONDS
@@ -106,6 +113,14 @@ def _judge(calls: Calls, problem: Problem, indices: list[int], outputs: Any) -> 
         calls.predictions[indices[0] : indices[0] + len(indices)] = problem.predictions(indices, outputs)
     except Invalid as fault:
         calls.fault = str(fault)
+
+
+def add_tokens(problem: Problem, groups: Sequence[Sequence[int]], outcome: Outcome) -> None:
+    """`groups` are the timed batches, or one of their equal passes."""
+    if counts := problem.count_tokens(groups):
+        tokens, with_padding = counts
+        outcome.metrics["tokens_per_s"] = outcome.metrics["samples_per_s"] * tokens / sum(map(len, groups))
+        outcome.metrics["padding_share"] = 1 - tokens / with_padding
 
 
 def add_latencies(calls: Calls, outcome: Outcome) -> None:

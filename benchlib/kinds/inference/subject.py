@@ -12,10 +12,11 @@ from benchlib.core.settings import options_of
 from benchlib.core.tasks import Task
 from benchlib.measure.clock import synchronised_clock
 from benchlib.ml import catalog
+from benchlib.ml.modalities.problem import Inputs
 from benchlib.ml.models._layout import laid_out, lay_out, layout_caveats
 from benchlib.ml.runtimes import Runtime, Serving
 
-Answer = Callable[[Tensor], Any]
+Answer = Callable[[Inputs], Any]
 
 
 class _OwnRuntime(Runtime):
@@ -29,7 +30,7 @@ class _OwnRuntime(Runtime):
         self.tolerance = self._options.pop("tolerance", self.tolerance)
 
     def convert(self, model: Any, serving: Serving) -> Any:
-        offered = {"example": serving.inputs([0, 0])} if "example" in plugins.parameters(self._convert) else {}
+        offered = {"example": serving.example()} if "example" in plugins.parameters(self._convert) else {}
         if not callable(answer := self._convert(model, **offered, **self._options)):
             raise Failure(
                 f"{serving.settings['runtime']} returned nothing that can be called; return the converted model"
@@ -43,9 +44,12 @@ def runtime_of(task: Task) -> Runtime:
 
 
 def eager(model: Any, device: str, dtype: torch.dtype = torch.float32, layout: str | None = None) -> Answer:
-    def answer(inputs: Tensor) -> Any:
+    def placed(part: Tensor) -> Tensor:
+        return laid_out(part.to(device, dtype if part.is_floating_point() else None), layout)
+
+    def answer(inputs: Inputs) -> Any:
         with torch.inference_mode():
-            outputs = model(laid_out(inputs.to(device, dtype if inputs.is_floating_point() else None), layout))
+            outputs = model(tuple(map(placed, inputs)) if isinstance(inputs, tuple) else placed(inputs))
             if isinstance(outputs, Tensor):
                 return outputs.cpu()  # The copy also waits for the device.
             synchronised_clock()

@@ -17,6 +17,7 @@ from benchlib.ml.catalog import builtin_model
 from benchlib.ml.contracts.loading import Model
 from benchlib.ml.frameworks._compile_modes import COMPILE_MODE, uses_graphs
 from benchlib.ml.frameworks.pytorch import is_sharded
+from benchlib.ml.loading.settings import has_tokens
 from benchlib.ml.models._bases import Described, Workload
 from benchlib.ml.models.huggingface import HuggingFace
 from benchlib.ml.origin import MlKind
@@ -29,6 +30,8 @@ _FRAMEWORK = choice(
 )
 _SGD_LEARNING_RATE = 0.01
 _LANGUAGE_BATCH_SIZE = 8
+# A step takes turns over a few batches, so only so many blocks of a corpus are converted.
+_BLOCKS = 4096
 # The check that a random step leaves out.
 DROPOUT = "dropout"
 
@@ -90,6 +93,11 @@ class Step(MlKind):
 
     def complete(self, settings: Settings, written: set[str], folder: Path) -> Settings:
         model = builtin_model(settings) or Model
+        if has_tokens(settings):
+            own = settings["dataset.sequence_length"] if "dataset.sequence_length" in written else None
+            length = settings["sequence_length"] or own
+            settings = settings | {"sequence_length": length, "dataset.sequence_length": own or length or 2}
+            settings["dataset.limit"] = settings["dataset.limit"] or _BLOCKS
         usual = _LANGUAGE_BATCH_SIZE if settings["sequence_length"] else model.usual_batch_size
         settings = with_ranks(settings, written) | {"batch_size": settings["batch_size"] or usual}
         if (name := settings["optimizer"]) not in registry.builtin("optimizers"):
@@ -113,6 +121,8 @@ class Step(MlKind):
             yield "image_size", "`image_size` and `input_shape` each give the shape; keep one"
         if not origin.modality(settings).step_inputs:
             yield "dataset", "a step takes images with classes, or text; name such a dataset, or remove it"
+        if has_tokens(settings) and not settings["sequence_length"]:
+            yield "dataset", "tokens are for a language model; add its `sequence_length`, such as 128"
         if s3.is_url(settings["data_dir"]):
             yield "data_dir", "a step does not time reading, so S3 would change nothing; name a folder"
 
@@ -167,8 +177,11 @@ def _input_problems(settings: Settings, is_own: bool) -> Iterator[tuple[str, str
         yield name, f"`sequence_length` and `{name}` each give the shape; keep one"
     if settings["classes"] and not is_own:
         yield "classes", "a language model's outputs are its vocabulary; set `vocab_size` in `model.config`"
-    if origin.builtin_dataset(settings):
-        yield "dataset", "a language model takes random tokens, or your own dataset of dicts; remove `dataset`"
+    if has_tokens(settings):
+        if settings["sequence_length"] != settings["dataset.sequence_length"]:
+            yield "sequence_length", "`sequence_length` is set for the dataset too; keep one"
+    elif origin.builtin_dataset(settings):
+        yield "dataset", "a language model takes random tokens, `tokens`, `text` or your own dicts; change `dataset`"
 
 
 def _model_problems(settings: Settings) -> Iterator[tuple[str, str]]:
@@ -202,6 +215,7 @@ def _beyond_ports(settings: Settings) -> str | None:
         f"{settings['model']} is a torch module": not isinstance(builtin_model(settings), Described),
         f"{settings['step']} is torch code": settings["step"],
         f"benchlib has ported no {settings['optimizer']}": settings["optimizer"] != "sgd",
+        "`optimizer.fused` is torch's": settings.get("optimizer.fused"),
         "benchlib shares gradients only through torch": settings["ranks"] > 1,
         "benchlib accumulates gradients only in torch": settings["micro_batches"] > 1,
         "the other frameworks keep channels last": settings["memory_format"] == "contiguous",

@@ -84,6 +84,7 @@ def add_phases(subject: Subject, trainer: Trainer, batch: Any, timing: Timing, g
 
 def add_tokens(subject: Subject, group: Group, outcome: Outcome) -> None:
     if tokens := subject.tokens_per_sample:
-        padding = fmean(group.gather(subject.padding_share(group.rank)))
+        own = subject.padding_share(group.rank)
+        padding = fmean(group.gather(own or 0))
         outcome.metrics["tokens_per_s"] = (1 - padding) * tokens * outcome.metrics["samples_per_s"]
-        outcome.metrics |= {"padding_share": padding} if "attention_mask" in subject.keys else {}
+        outcome.metrics |= {} if own is None else {"padding_share": padding}

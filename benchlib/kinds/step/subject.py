@@ -23,6 +23,7 @@ from benchlib.ml.contracts.layers import Network, Placed, Shape
 from benchlib.ml.contracts.loading import Purpose
 from benchlib.ml.formats.files import file_name
 from benchlib.ml.frameworks.pytorch import is_sharded
+from benchlib.ml.loading.settings import has_tokens
 from benchlib.ml.models._bases import Described, Workload
 
 Batch = list[Any]
@@ -56,7 +57,7 @@ class Subject:
         self.batch_size = (
             min(self.batch_size, _SMOKE_BATCH * settings["micro_batches"]) if task.smoke else self.batch_size
         )
-        self._length = settings["sequence_length"]
+        self._length, self._has_blocks, self._is_grey = settings["sequence_length"], has_tokens(settings), False
         if task.smoke and is_hub_language_model(settings) and not settings["dataset"]:
             self._length = min(self._length, _SMOKE_TOKENS)
         self.network = self._fitted(self.model.describe(self.options)) if isinstance(self.model, Described) else None
@@ -108,7 +109,7 @@ class Subject:
     @cached_property
     def keys(self) -> Sequence[str]:
         """Of a batch that is a dict."""
-        if not self.task.settings["dataset"]:
+        if self._has_blocks or not self.task.settings["dataset"]:
             return _TOKEN_KEYS if self._length else ()
         keys = self._real_data.keys
         if self._length and "input_ids" not in keys:
@@ -128,10 +129,13 @@ class Subject:
             raise Unsupported(f"your dataset's items have {found} tokens; set `sequence_length: {found}`")
         return found
 
-    def padding_share(self, rank: int) -> float:
-        """Of the positions in that rank's batches."""
+    def padding_share(self, rank: int) -> float | None:
+        """Of the positions in that rank's batches, if they can have any."""
+        if self._has_blocks:
+            numbers = (turn * self.task.settings["ranks"] + rank for turn, _ in enumerate(self.batches(rank)))
+            return 1 - float(np.mean([self._real_batch(number)[1] for number in numbers]) / self._length)
         if "attention_mask" not in self.keys:
-            return 0
+            return None
         masks = np.concatenate([batch[self.keys.index("attention_mask")] for batch in self.batches(rank)])
         return float(np.mean(masks == 0)) if masks.ndim == 2 else 0
 
@@ -152,6 +156,7 @@ class Subject:
         settings = self.task.settings
         how = [settings[name] for name in ("framework", "precision", "target", "ranks", "memory_format")]
         is_plain = settings["attention"] == self._plain_attention and not settings["activation_checkpointing"]
+        is_plain = is_plain and not settings.get("optimizer.fused")
         return how == ["pytorch", "float32", "cpu", 1, None] and is_plain and settings["micro_batches"] == 1
 
     @property
@@ -160,7 +165,8 @@ class Subject:
 
     @property
     def job(self) -> Job:
-        optimizer = partial(make_optimizer, self.task)
+        plain = {"optimizer.fused": None} if self._is_reference and self.task.settings.get("optimizer.fused") else {}
+        optimizer = partial(make_optimizer, replace(self.task, settings=self.task.settings | plain))
         return Job(self.task.settings, self.network, self.weights, lambda: self.module, optimizer, self.task.smoke)
 
     def weights(self) -> Iterator[Any]:
@@ -198,8 +204,9 @@ class Subject:
         from benchlib.ml.models._language import language_model
 
         model = language_model(self.options, self.task.folder, self._length, attention, self._is_reference)
-        if self.task.settings["dataset"]:
-            _verify_vocabulary((batch[self.keys.index("input_ids")] for batch in self.batches(0)), model)
+        if self.task.settings["dataset"] and not self._has_blocks:
+            tokens = (batch[self.keys.index("input_ids")] for batch in self.batches(0))
+            _verify_vocabulary(tokens, model.get_input_embeddings().weight.shape[0])
         return torch_model.supervised(model, self.task, keys=self.keys)
 
     def _other_model(self, keys: Sequence[str]) -> Any:
@@ -211,7 +218,12 @@ class Subject:
             )
         side = self.shape[-1] if self.shape else None
         if not self.model:
-            return torch_model.supervised(torch_model.own_model(self.task, side), self.task, keys=keys)
+            from benchlib.ml.models._channels import wants_grey
+
+            model = torch_model.own_model(self.task, side)
+            if self._may_be_grey:
+                self._is_grey = wants_grey(model, *self._real_data.batch(range(1))[0].shape[2:])
+            return torch_model.supervised(model, self.task, keys=keys)
         module = self.model.build(self.options, Purpose(self.classes or 0, side))
         return module if isinstance(self.model, Workload) else torch_model.supervised(module, self.task)
 
@@ -228,17 +240,36 @@ class Subject:
             module = self.module
             plugins.seed_libraries(self.task.seed + number)
             return [part.numpy() for part in module.batch(self.batch_size)]
-        if self.task.settings["dataset"]:
-            return self._real_data.batch(range(number * self.batch_size, (number + 1) * self.batch_size))
+        if self.task.settings["dataset"] and not self._has_blocks:
+            return self._real_batch(number)
         random = np.random.default_rng([self.task.seed, number])
         if self._length:
-            return _token_batch(random, (self.batch_size, self._length), self.module, self.task.settings["classes"])
+            words, size = self.task.settings["classes"] or _vocabulary(self.module), (self.batch_size, self._length)
+            tokens = self._real_batch(number)[0] if self._has_blocks else random.integers(words, size=size)
+            _verify_vocabulary([tokens], words)
+            return _token_batch(random, tokens, self.module, words)
         assert self.shape
         shape = (self.batch_size, *self.shape)
         if self._words:
             return [random.integers(self._words, size=shape), random.integers(self.classes or 0, size=shape)]
         # Any classifier has the labels 0 and 1.
         return [random.standard_normal(shape, np.float32), random.integers(self.classes or 2, size=shape[0])]
+
+    def _real_batch(self, number: int) -> Batch:
+        batch = self._real_data.batch(range(number * self.batch_size, (number + 1) * self.batch_size))
+        if self._may_be_grey and self.module is not None and self._is_grey:  # making the module finds that out
+            import torch
+
+            from benchlib.ml.models._channels import grey
+
+            batch[0] = grey(torch.from_numpy(batch[0])).numpy()
+        return batch
+
+    @cached_property
+    def _may_be_grey(self) -> bool:
+        """One's own model gets stored images, and the spec does not say with how many channels."""
+        data, settings = Converted.of(self.task), self.task.settings
+        return bool(data and data.encodings and not (self.model or settings["input_shape"]))
 
     @property
     def _words(self) -> int:
@@ -264,7 +295,7 @@ def open_data(task: Task, shape: Shape | None, classes: int | None, words: int) 
     data, is_builtin = Converted.of(task), bool(origin.builtin_dataset(task.settings))
     assert data
     modality = modalities.find(data.modality)
-    if is_builtin and modality.step_inputs != ("words" if words else "arrays"):
+    if is_builtin and modality.step_inputs not in ("tokens", "words" if words else "arrays"):
         raise Unsupported(f"{task.settings['model']} needs a dataset of {'text, such as ptb' if words else 'images'}")
     if data.stream:
         raise Unsupported("a step takes its batches from a map-style Dataset, and yours can only be iterated")
@@ -306,10 +337,9 @@ def _stacked(arrays: Sequence[Any]) -> Any:
     return batch.astype(np.float32) if batch.dtype == np.float64 else batch
 
 
-def _token_batch(random: np.random.Generator, shape: tuple[int, int], model: Any, vocabulary: int | None) -> list[Any]:
+def _token_batch(random: np.random.Generator, tokens: Any, model: Any, words: int) -> list[Any]:
     """A causal model shifts its labels itself."""
-    words = vocabulary or _vocabulary(model)
-    tokens = random.integers(words, size=shape)
+    shape = tokens.shape
     if not _is_masked(model):
         return [tokens, tokens.copy()]
     # Every sample has as many, so that the mean over micro-batches or ranks is the mean over the whole batch.
@@ -318,9 +348,9 @@ def _token_batch(random: np.random.Generator, shape: tuple[int, int], model: Any
     return [np.where(hidden, words - 1, tokens), np.where(hidden, tokens, _IGNORED)]
 
 
-def _verify_vocabulary(batches: Iterable[Any], model: Any) -> None:
+def _verify_vocabulary(batches: Iterable[Any], words: int) -> None:
     """On a GPU a token beyond the table ends in an assertion that names nothing."""
-    if (highest := max(batch.max() for batch in batches)) >= (words := model.get_input_embeddings().weight.shape[0]):
+    if (highest := max(batch.max() for batch in batches)) >= words:
         fix = "use the model's own tokenizer, or raise `vocab_size` in `model.config`"
         raise Failure(f"your dataset has the token {highest}, and the model's vocabulary only {words}; {fix}")
 

@@ -1,5 +1,6 @@
 """What datasets, formats, loaders, models and optimizers promise one another."""
 
+import inspect
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -7,8 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
-from benchlib.core.contracts import Batch, Component
-from benchlib.core.settings import Settings, options_of
+from benchlib.core.contracts import Batch, Component, Unsupported
+from benchlib.core.options import FLAG, Option
+from benchlib.core.settings import Settings, options_of, without
 from benchlib.ml.contracts.columns import InPlace
 from benchlib.ml.contracts.converted import Converted, Sample
 
@@ -91,6 +93,9 @@ class Dataset(Component, ABC):
     modality: ClassVar[str] = "images"
     # Its items take work to make, and any fork can make any of them.
     is_made_on_demand: ClassVar[bool] = False
+
+    def modality_of(self, options: Settings) -> str:
+        return self.modality
 
     def files(self, options: Settings, folder: Path) -> dict[str, Path]:
         """The files, by name, whose content is the dataset's fingerprint."""
@@ -321,7 +326,7 @@ class Purpose:
 
 class Model(Component, ABC):
     has_stochastic_depth: ClassVar[bool] = False
-    # What it can give: "classes", "boxes" or "spans". Each modality asks for one.
+    # What it can give: "classes", "boxes", "spans", or answers to "text". Each modality asks for one.
     outputs: ClassVar[Collection[str]] = ("classes",)
     # Of a step, where the spec gives none.
     usual_batch_size: int = 64
@@ -344,9 +349,15 @@ class Model(Component, ABC):
 
 class Optimizer(Component):
     learning_rate: ClassVar[float] = 0.001
+    options: ClassVar[Mapping[str, Option]] = {"fused": Option(FLAG, "Update all weights in torch's fused kernel.")}
 
     def build(self, parameters: Iterable[Any], options: Settings) -> Any:
         """A torch optimizer: by default, the one with this class's name. The options have `lr` and `weight_decay`."""
         import torch
 
-        return getattr(torch.optim, type(self).__name__)(parameters, **options)
+        make = getattr(torch.optim, name := type(self).__name__)
+        if not options.get("fused"):  # torch would take False to rule out its batched kernels too
+            return make(parameters, **without(options, "fused"))
+        if "fused" not in inspect.signature(make).parameters:
+            raise Unsupported(f"torch has no fused {name}; remove `optimizer.fused`")
+        return make(parameters, **options)

@@ -31,7 +31,6 @@ class Corpus(Dataset):
     """Its `path` names a file, a folder or a glob."""
 
     modality = "tokens"
-    only_for = "loader"
     is_made_on_demand = True
     suffixes: ClassVar[Sequence[str]]
 

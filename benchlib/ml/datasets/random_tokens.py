@@ -12,7 +12,6 @@ from benchlib.ml.datasets._corpus import PACKING, SEQUENCE_LENGTH, blocks_for, d
 class RandomTokens(Dataset):
     summary = "Generated tokens. Padded, its documents fill half a block on average."
     modality = "tokens"
-    only_for = "loader"
     is_made_on_demand = True
     options: ClassVar = {
         "tokens": Option(whole(1, 10**11), "How many, without padding.", 4_194_304),

@@ -6,12 +6,12 @@ import os
 import tempfile
 import zlib
 from array import array
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from benchlib.core.clock import time
 from benchlib.core.contracts import Failure, Invalid
@@ -31,20 +31,36 @@ _ROWS_AT_ONCE, _BUFFER_BYTES = 256, 1 << 20
 # A model's weights may lie beside these.
 _TOKENIZER_SUFFIXES = (".json", ".txt", ".model")
 _BYTES_PER_TOKEN = 4
+# The option, which no spec writes, by which `kind: inference` asks for the texts themselves.
+AS_SENTENCES = "as_sentences"
 
 
-def _load_tokenizer(name: str) -> tuple[Any, list[int]]:
-    """With the token that ends a document, if it has one."""
+class Passage(NamedTuple):
+    # Its file and line, for a message.
+    place: str
+    # One, or a pair.
+    texts: Sequence[str]
+
+
+def auto_tokenizer(name: str, folder: Path) -> Any:
     from transformers import AutoTokenizer
 
     try:
-        loaded = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        own = locate(name, folder)
+        loaded = AutoTokenizer.from_pretrained(str(own) if own.is_dir() else name, trust_remote_code=False)
         tokenizer = loaded.backend_tokenizer
     except (OSError, ValueError, AttributeError, RecursionError) as error:
         fault = str(error).strip().splitlines()[0]
         raise Failure(f"cannot load the tokenizer {name}: {fault}; check `dataset.tokenizer`") from None
     if tokenizer.get_vocab_size() <= len(loaded.all_special_ids):  # which is what a folder without its files gives
         raise Failure(f"the tokenizer {name} has no vocabulary; check `dataset.tokenizer`")
+    return loaded
+
+
+def _load_tokenizer(name: str, folder: Path) -> tuple[Any, list[int]]:
+    """With the token that ends a document, if it has one."""
+    loaded = auto_tokenizer(name, folder)
+    tokenizer = loaded.backend_tokenizer
     tokenizer.no_truncation()
     tokenizer.no_padding()
     return tokenizer, [token for token in (loaded.eos_token_id, loaded.sep_token_id) if token is not None][:1]
@@ -145,12 +161,16 @@ def _cut(documents: Iterable[_Document], length: int, is_packed: bool) -> Iterat
 
 def documents(path: Path, column: str, split_at: str) -> Iterator[str]:
     """Those in a file of plain text, JSON Lines or Parquet, one at a time and without the blank ones."""
+    return (texts[0] for _, texts in _passages(path, [column], split_at))
+
+
+def _passages(path: Path, columns: Sequence[str], split_at: str) -> Iterator[Passage]:
     name = path.name.lower().removesuffix(".gz")
     if name.endswith(_PLAIN):
-        texts = _plain(path, split_at)
+        found = _plain(path, split_at)
     else:
-        texts = _json_lines(path, column) if name.endswith(_JSON_LINES) else _parquet(path, column)
-    return (text for text in texts if text and not text.isspace())
+        found = _json_lines(path, columns) if name.endswith(_JSON_LINES) else _parquet(path, columns)
+    return (passage for passage in found if any(text and not text.isspace() for text in passage.texts))
 
 
 def _lines(path: Path) -> Iterator[tuple[str, str]]:
@@ -176,14 +196,14 @@ def _is_unicode(text: str) -> bool:
     return True
 
 
-def _plain(path: Path, split_at: str) -> Iterator[str]:
-    lines = (line for _, line in _lines(path))
-    if split_at == "paragraph":
-        return ("\n".join(run) for _, run in groupby(lines, lambda line: not line.strip()))
-    return lines if split_at == "line" else iter(["\n".join(lines).strip("\n")])
+def _plain(path: Path, split_at: str) -> Iterator[Passage]:
+    if split_at == "line":
+        return (Passage(place, [line]) for place, line in _lines(path))
+    runs = (list(run) for _, run in groupby(_lines(path), lambda row: split_at == "paragraph" and not row[1].strip()))
+    return (Passage(run[0][0], ["\n".join(line for _, line in run).strip("\n")]) for run in runs)
 
 
-def _json_lines(path: Path, column: str) -> Iterator[str]:
+def _json_lines(path: Path, columns: Sequence[str]) -> Iterator[Passage]:
     for place, line in _lines(path):
         if not line.strip():
             continue
@@ -193,11 +213,11 @@ def _json_lines(path: Path, column: str) -> Iterator[str]:
             fault = f"{error.msg.lower()}: column {error.colno}"
             raise Invalid(f"{place}: this is not JSON ({fault}); write one whole object on each line") from None
         if not isinstance(row, dict):
-            raise Invalid(f'{place}: this is no JSON object; write one on each line, like {{"{column}": "…"}}')
-        yield _text(row[_named(column, row, place)], column, place)
+            raise Invalid(f'{place}: this is no JSON object; write one on each line, like {{"{columns[0]}": "…"}}')
+        yield Passage(place, [_text(row[_named(column, row, place)], column, place) for column in columns])
 
 
-def _parquet(path: Path, column: str) -> Iterator[str]:
+def _parquet(path: Path, columns: Sequence[str]) -> Iterator[Passage]:
     try:
         import pyarrow.parquet
     except ImportError:
@@ -205,11 +225,12 @@ def _parquet(path: Path, column: str) -> Iterator[str]:
     number = 0
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
-            name = _named(column, file.schema_arrow.names, str(path))
-            for batch in file.iter_batches(_ROWS_AT_ONCE, columns=[name], use_threads=False):
-                for value in batch.column(0).to_pylist():
+            names = [_named(column, file.schema_arrow.names, str(path)) for column in columns]
+            for batch in file.iter_batches(_ROWS_AT_ONCE, columns=names, use_threads=False):
+                for row in batch.to_pylist():
                     number += 1
-                    yield _text(value, column, f"{path}, row {number}")
+                    place = f"{path}, row {number}"
+                    yield Passage(place, [_text(row[name], name, place) for name in names])
     except (OSError, UnicodeError, pyarrow.ArrowException) as error:
         fault = " ".join(str(error).split())
         raise Invalid(f"{path}, from row {number + 1}: cannot read it as Parquet ({fault}); restore the file") from None
@@ -239,8 +260,9 @@ class Text(Corpus):
     suffixes = _SUFFIXES
     options: ClassVar = {
         "path": Option(TEXT, "A file, a folder or a glob.", required=True, is_path=True),
-        "tokenizer": Option(TEXT, "Its name on the hub, or a folder.", required=True),
+        "tokenizer": Option(TEXT, "Its name on the hub, or a folder. Default for inference: the model's."),
         "column": Option(TEXT, "Where JSON Lines and Parquet have their text.", "text"),
+        "pair_column": Option(TEXT, "For inference on pairs of texts: where they have the second."),
         "split_at": Option(choice("line", "paragraph", "file"), "What a document is in plain text.", "line"),
         "documents": Option(whole(1), "Read only the first so many."),
         "tokenize_at": Option(choice("conversion", "loading"), "Once beforehand, or on the clock.", "conversion"),
@@ -248,13 +270,19 @@ class Text(Corpus):
         **PACKING,
     }
 
+    def modality_of(self, options: Settings) -> str:
+        return "sentences" if options.get(AS_SENTENCES) else self.modality
+
     def files(self, options: Settings, folder: Path) -> dict[str, Path]:
-        own = sorted(locate(options["tokenizer"], folder).glob("*"))
+        own = sorted(locate(options["tokenizer"], folder).glob("*")) if options["tokenizer"] else []
         tokenizer = {f"/tokenizer/{path.name}": path for path in own if path.suffix in _TOKENIZER_SUFFIXES}
         return self.sources(options, folder) | tokenizer
 
     def review(self, options: Settings, folder: Path) -> Iterator[tuple[str, str]]:
         yield from super().review(options, folder)
+        yield from self._review_use(options, folder)
+        if not options["tokenizer"]:
+            return
         if (named := locate(options["tokenizer"], folder)).is_file():
             yield "tokenizer", f"{named.name} is only a part of a tokenizer; name the folder that holds it"
         elif options["tokenizer"].startswith((".", "/", "~")) and not named.is_dir():
@@ -262,15 +290,35 @@ class Text(Corpus):
         if not find_spec("transformers"):
             yield "tokenizer", "a tokenizer needs transformers; run: pip install transformers"
 
+    def _review_use(self, options: Settings, folder: Path) -> Iterator[tuple[str, str]]:
+        if not options.get(AS_SENTENCES):
+            if not options["tokenizer"]:
+                yield "tokenizer", "`dataset.tokenizer` is missing; add it"
+            if options["pair_column"]:
+                yield "pair_column", "only `kind: inference` takes pairs of texts; remove `pair_column`"
+            return
+        for name in ("packing", "tokenize_at"):
+            if options[name] != self.options[name].default:
+                yield name, f"inference tokenises each text by itself, off the clock; remove `{name}`"
+        names = (path.name.lower().removesuffix(".gz") for path in self.sources(options, folder).values())
+        if options["pair_column"] and any(name.endswith(_PLAIN) for name in names):
+            yield "pair_column", "plain text has no columns; remove `pair_column`, and put a tab between the two texts"
+
     def extent(self, options: Settings, folder: Path) -> tuple[int, int]:
+        if options.get(AS_SENTENCES):  # they are read in place
+            return 0, 0
         size = sum(path.stat().st_size for path in self.sources(options, folder).values())
         return -(-size // (_BYTES_PER_TOKEN * options["sequence_length"])), size
 
     def open(self, options: Settings, folder: Path) -> Items:
-
-        own, paths = locate(options["tokenizer"], folder), self.sources(options, folder).values()
+        paths = self.sources(options, folder).values()
+        if options.get(AS_SENTENCES):
+            columns = list(filter(None, (options["column"], options["pair_column"])))
+            found = chain.from_iterable(_passages(path, columns, options["split_at"]) for path in paths)
+            stripped = (Passage(place, [text.strip() for text in texts]) for place, texts in found)
+            return list(islice(stripped, options["documents"]))
         texts = chain.from_iterable(documents(path, options["column"], options["split_at"]) for path in paths)
-        tokenizer, end = _load_tokenizer(str(own) if own.is_dir() else options["tokenizer"])
+        tokenizer, end = _load_tokenizer(options["tokenizer"], folder)
         return _Tokenised(islice(texts, options["documents"]), tokenizer, end, options)
 
 

@@ -23,11 +23,16 @@ from benchlib.ml.loading.opening import Opener
 from benchlib.ml.loading.timing import Run, set_page_cache
 from benchlib.ml.modalities.images import image_size
 from benchlib.ml.modalities.problem import SMOKE_ITEMS, Problem, class_loss, note_overlap
+from benchlib.ml.models._channels import grey, wants_grey
 
 _MOST_BYTES_KEPT = 2 << 30
 _ITEMS_READ_TWICE = 32
 _VALUES_IN_A_BATCH, _LARGEST_BATCH = 6_000_000, 250
 _TOP = 5
+
+
+class NoPairs(Unsupported):
+    """The items are not what classification takes."""
 
 
 def augmented(images: Tensor, steps: Collection[str]) -> Tensor:
@@ -106,10 +111,10 @@ class _HeldOutImages:
             encoded = (self.data.payload / file_name(index)).read_bytes()
             item = self._transform(Sample(index, encoded, self._stored_labels[index]))[1:]
         try:
-            image, label = item
+            image, label = () if hasattr(item, "shape") else item  # an array of two rows is no pair
             return torch.as_tensor(image), int(label)
         except (TypeError, ValueError, RuntimeError):
-            raise Unsupported("each item must be a pair of an image or array, and a class number") from None
+            raise NoPairs("each item must be a pair of an image or array, and a class number") from None
 
     def _check_steadiness(self) -> None:
         if any(not self._read(index)[0].equal(self._read(index)[0]) for index in self._indices[:_ITEMS_READ_TWICE]):
@@ -140,7 +145,7 @@ class Classification(Problem):
         self._held_out = _HeldOutImages(part, data, image_size(task.settings, self._training or data))
         names = self._training.class_names if self._training else dict(enumerate(task.settings.get("class_names", [])))
         self._labels = _in_trainings_numbers(self._held_out.labels, data, names)
-        self._outputs = 0
+        self._outputs, self._is_grey = 0, False
         self._highest_label = max(self._labels)
         needed = max((self._training or data).classes, len(names), self._highest_label + 1, 2)
         if (classes := task.settings["classes"] or needed) < needed:
@@ -154,8 +159,16 @@ class Classification(Problem):
     def __len__(self) -> int:
         return len(self._labels)
 
+    def adapted(self, model: Any) -> Any:
+        shape = self._held_out.shape
+        self._is_grey = len(shape) == 3 and shape[0] == 3 and wants_grey(model, *shape[1:])
+        return model
+
+    def _fitted(self, images: Tensor) -> Tensor:
+        return _normalised(grey(images) if self._is_grey else images)
+
     def inputs(self, indices: Sequence[int]) -> Tensor:
-        return _normalised(self._held_out[indices])
+        return self._fitted(self._held_out[indices])
 
     def altered(self, inputs: Tensor, generator: torch.Generator) -> Tensor:
         if inputs.min() == inputs.max():  # nothing to mix
@@ -170,7 +183,7 @@ class Classification(Problem):
             return super().batches(groups)
         images: Any = self._held_out
         workers = self._task.settings["workers"] or 0
-        return map(_normalised, torch.utils.data.DataLoader(images, None, sampler=groups, num_workers=workers))
+        return map(self._fitted, torch.utils.data.DataLoader(images, None, sampler=groups, num_workers=workers))
 
     def predictions(self, indices: Sequence[int], outputs: Any) -> list[Any]:
         shape = tuple(getattr(outputs, "shape", ()))
@@ -204,7 +217,7 @@ class Classification(Problem):
 
     def example(self, batch: Any, size: int, device: str) -> tuple[Tensor, Tensor]:
         inputs, targets = (torch.as_tensor(part[:size]).to(device) for part in inputs_and_targets(batch))
-        return augmented(_normalised(inputs), self._task.settings["augment"] or ()), targets.long()
+        return augmented(self._fitted(inputs), self._task.settings["augment"] or ()), targets.long()
 
     def loss(self, outputs: Any, targets: Tensor) -> Tensor:
         if (scores := (outputs[0] if isinstance(outputs, tuple) else outputs).shape[1]) <= self._highest_label:

@@ -57,7 +57,7 @@ SHARED = {
     "precision": Option(PRECISION, "Of the model's arithmetic.", "float32"),
     "memory_format": MEMORY_FORMAT,
     "quality": Option(SHARE, "The target on held-out data, as 0.94, 94 or 94%."),
-    "quality_metric": Option(_METRIC, "Default: accuracy, or for questions f1."),
+    "quality_metric": Option(_METRIC, "Default: accuracy; f1 for questions, agreement without labels."),
     "price_per_hour": Option(
         NOT_NEGATIVE, "What the machine, or each node, costs. A change reruns nothing.", only_reported=True
     ),

@@ -85,10 +85,14 @@ class Trainer(Consumer):
 
     computes = True
 
-    def __init__(self, group: Group, module: Any, modality: modalities.Modality) -> None:
+    def __init__(self, group: Group, module: Any, modality: modalities.Modality, side: int | None = None) -> None:
+        """`side` is that of the images, if they are stored ones."""
         import torch
 
+        from benchlib.ml.models._channels import grey, wants_grey
+
         super().__init__(group)
+        self._grey = grey if side and wants_grey(module, side, side) else None
         self._modality, self._trained = modality, Trained(module.to(group.device).train(), group)
         self._model = torch.nn.parallel.DistributedDataParallel(module) if group.size > 1 else module
         self._optimizer = torch.optim.SGD(module.parameters(), lr=_LEARNING_RATE)
@@ -102,6 +106,7 @@ class Trainer(Consumer):
         import torch
 
         inputs, targets = (_on_device(part[:size], self.group.device) for part in inputs_and_targets(batch))
+        inputs = self._grey(inputs) if self._grey and inputs.shape[1] == 3 else inputs
         inputs = inputs / 255 if inputs.dtype == torch.uint8 else inputs
         self._optimizer.zero_grad()
         with self._trained.on_batch(size):
@@ -129,7 +134,7 @@ def make_consumer(task: Task, data: Converted | None, group: Group) -> Consumer:
         raise Unsupported(unfit)
     model = build_model(task, Purpose(classes, side, modality.output))
     if isinstance(model, torch.nn.Module):
-        return Trainer(group, model, modality)
+        return Trainer(group, model, modality, side if data and data.encodings else None)
     if reference := registry.plugin_reference("models", task.settings["model"]):
         raise Unsupported(f"{reference} gave {type(model).__name__}, not a torch module")
     return _Emulator(group, model)
@@ -141,7 +146,7 @@ def build_model(task: Task, purpose: Purpose, **offered: Any) -> Any:
     plugins.seed_libraries(task.seed)
     if not (reference := registry.plugin_reference("models", name)):
         return catalog.model(name).build(options, purpose)
-    offered |= {"classes": purpose.classes, "num_classes": purpose.classes}
+    offered |= dict.fromkeys(("classes", "num_classes"), purpose.classes) if purpose.classes else {}
     return plugins.made(reference, options, task.settings, task.folder, **offered)
 
 

@@ -16,6 +16,8 @@ from benchlib.ml.contracts.loading import ImageTransform, Labels
 Probed = dict[int, tuple[Any, Any]]
 # How many pairs of an input and its target a step can take, and a function from a number to its pair.
 Pairs = tuple[int, Callable[[int], Sequence[Any]]]
+# The quality metric that needs no labels, and its default target.
+AGREEMENT, USUAL_AGREEMENT = "agreement", 0.98
 
 
 @dataclass
@@ -63,7 +65,7 @@ class Modality:
     quality_metrics: ClassVar[Sequence[str]] = ()
     # The key of what items may share, and a holdout must not divide.
     shared_part: ClassVar[str | None] = None
-    # What `pairs` gives a step as inputs: "arrays" or "words". None if a step cannot take it.
+    # What `pairs` gives a step as inputs: "arrays", "words" or "tokens". None if a step cannot take it.
     step_inputs: ClassVar[str | None] = None
 
     @property

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -18,23 +19,40 @@ SMOKE_ITEMS = 8
 # Real datasets hold a few duplicates.
 _USUAL_OVERLAP = 0.01
 
+# A batch. Only inference has those of several tensors.
+Inputs = Tensor | tuple[Tensor, ...]
+
+
+def tensors_of(inputs: Inputs) -> tuple[Tensor, ...]:
+    return inputs if isinstance(inputs, tuple) else (inputs,)
+
+
+def shapes_of(inputs: Inputs) -> tuple[torch.Size, ...]:
+    return tuple(part.shape for part in tensors_of(inputs))
+
 
 class Problem(ABC):
-    """Its length is that of the held-out items. A model maps one tensor to another."""
+    """Its length is that of the held-out items. A model maps a batch to one tensor."""
 
     purpose: Purpose
     # The same for all configurations, so that evaluating costs each alike.
     evaluation_batch: int
+    # Whether the items differ in length, which is a batch's last dimension.
+    are_sequences: bool = False
+
+    @property
+    def has_labels(self) -> bool:
+        return True
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def inputs(self, indices: Sequence[int]) -> Tensor:
+    def inputs(self, indices: Sequence[int]) -> Any:
         """Held-out items, ready for the model."""
 
     @abstractmethod
-    def altered(self, inputs: Tensor, generator: torch.Generator) -> Tensor:
+    def altered(self, inputs: Any, generator: torch.Generator) -> Any:
         """Inputs of the same shape and range, each of which no model has met."""
 
     @abstractmethod
@@ -59,12 +77,20 @@ class Problem(ABC):
         """A model as it was made, as a function of `inputs`."""
         return model
 
-    def joined(self, items: Sequence[Tensor]) -> Tensor:
+    def joined(self, items: Sequence[Any]) -> Any:
         """The `inputs` of several items as one batch."""
         return torch.cat(list(items)) if items[1:] else items[0]
 
     def agree(self, prediction: Any, other: Any) -> bool:
         return bool(prediction == other)
+
+    def agreement(self, predictions: Sequence[Any], reference: Sequence[Any]) -> float:
+        """How alike two sets of predictions for all items are, up to 1."""
+        return fmean(map(self.agree, predictions, reference))
+
+    def count_tokens(self, groups: Sequence[Sequence[int]]) -> tuple[int, int] | None:
+        """In the batches of these items, without their padding and with it. None if the items are no text."""
+        return None
 
     def batches(self, groups: Sequence[Sequence[int]]) -> Iterable[Tensor]:
         return map(self.inputs, groups)

@@ -64,7 +64,7 @@ def language_model(options: Settings, folder: Path, length: int, attention: str 
         if attention and "attn_implementation" in str(cause):
             raise Unsupported(f"transformers has no `attention: {attention}` for {config.model_type}") from None
         raise
-    _verify_positions(config, length, _reserved_positions(model))
+    _verify_positions(config, length, reserved_positions(model))
     return model
 
 
@@ -119,7 +119,7 @@ def _verify_positions(config: Any, length: int, reserved: int = 0) -> None:
         raise Unsupported(f"this {config.model_type} has {most} positions; {fix}")
 
 
-def _reserved_positions(model: Any) -> int:
+def reserved_positions(model: Any) -> int:
     """RoBERTa and its kin count positions from after that of their padding."""
     tables = (layer for name, layer in model.named_modules() if name.endswith(".position_embeddings"))
     padding = getattr(next(tables, None), "padding_idx", None)

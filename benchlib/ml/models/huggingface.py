@@ -52,9 +52,9 @@ def _read(file: Path) -> Any:
 
 
 class HuggingFace(Model):
-    summary = "A language model, question-answering model or image classifier, through transformers."
+    summary = "A language model, encoder, reranker, question-answering model or classifier, through transformers."
     libraries = ("transformers",)
-    outputs = ("classes", "spans")
+    outputs = ("classes", "spans", "text")
     options: ClassVar = {
         "repository": Option(TEXT, "Its name on the hub, or a folder."),
         "revision": Option(TEXT, "A branch, tag or commit on the hub.", "main"),
@@ -81,7 +81,7 @@ class HuggingFace(Model):
         return options.get("config") is None
 
     def build(self, options: Settings, purpose: Purpose) -> Any:
-        """For questions: the model and its tokenizer."""
+        """For questions and for text: the model and its tokenizer."""
         import transformers
 
         from benchlib.ml.models._language import ImageLogits, fetched, is_language_model
@@ -94,6 +94,10 @@ class HuggingFace(Model):
 
         if not self.is_pretrained(options):
             raise Unsupported(f"`model.config` makes a language model; {_ONLY_IN_STEPS}")
+        if purpose.output == "text":
+            from benchlib.ml.models._text import text_model
+
+            return text_model(options, with_head)
         if purpose.output == "spans":
             return with_head(transformers.AutoModelForQuestionAnswering), fetched(transformers.AutoTokenizer, options)
         if is_language_model(fetched(transformers.AutoConfig, options)):

@@ -12,6 +12,7 @@ class SGD(Optimizer):
     options: ClassVar = {
         "momentum": Option(FRACTION, "0 turns it off.", 0.9),
         "nesterov": Option(FLAG, "Use Nesterov's momentum.", False),
+        **Optimizer.options,
     }
 
 

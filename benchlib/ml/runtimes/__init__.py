@@ -1,15 +1,21 @@
 """Inference runtimes. Each module defines COMPONENT, a Runtime, and imports its libraries only in convert()."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from benchlib.core.contracts import Component
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import Outcome
 
+_CANDIDATES = 8
+
 
 class Serving(NamedTuple):
-    """What a model is converted for. `inputs` makes a batch on the host from the numbers of some of the `items`."""
+    """What a model is converted for. `inputs` makes a batch on the host from the numbers of some of the `items`.
+
+    A batch is a tensor, or a tuple of tensors.
+    """
 
     inputs: Callable[[Sequence[int]], Any]
     items: int
@@ -18,6 +24,17 @@ class Serving(NamedTuple):
     settings: Settings
     outcome: Outcome
     threads: int
+    # For the files that converting makes. The configuration's later trials, with the same weights, may find them there.
+    folder: Path
+
+    def example(self) -> Any:
+        """Two items of some length, because an exporter takes a dimension of 1 for a constant."""
+
+        def size(index: int) -> int:
+            inputs = self.inputs([index])
+            return int((inputs[0] if isinstance(inputs, tuple) else inputs).numel())
+
+        return self.inputs([max(range(min(self.items, _CANDIDATES)), key=size)] * 2)
 
 
 class Runtime(Component):

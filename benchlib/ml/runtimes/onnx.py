@@ -2,7 +2,6 @@
 
 import json
 import math
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -35,24 +34,34 @@ class Onnx(Runtime):
                 raise Unsupported(
                     "this ONNX Runtime has no CUDA provider; install onnxruntime-gpu in place of onnxruntime"
                 )
-            file, feed = self.export(model.cpu(), serving), {"inputs": serving.inputs([0, 0]).numpy()}
+            file, feed = self.export(model.cpu(), serving), feed_of(serving.example())
             torch.cuda.empty_cache()
             session = _gpu_session(file, options, serving.settings, feed)
-        return lambda inputs: torch.from_numpy(session.run(None, {"inputs": inputs.numpy()})[0])
+        return lambda inputs: torch.from_numpy(session.run(None, feed_of(inputs))[0])
 
     def export(self, model: Any, serving: Serving) -> Path:
         import torch
 
-        file = Path(tempfile.mkdtemp(), "model.onnx")
-        # The example holds two items, because the exporter would take a dimension of 1 for a constant.
-        example = serving.inputs([0, 0])
-        shapes = [dict.fromkeys((0, example.ndim - 1) if serving.are_sequences else (0,), torch.export.Dim.DYNAMIC)]
+        if (file := serving.folder / "model.onnx").exists():
+            return file
+        example, sizes = serving.example(), torch.export.Dim
+        feed = feed_of(example)
+        # Beside the sequences, a tensor may have a fixed length.
+        lengths = [{part.ndim - 1: sizes.AUTO} if serving.are_sequences else {} for part in feed.values()]
+        dimensions = tuple(length | {0: sizes.DYNAMIC} for length in lengths)
+        shapes = [dimensions if isinstance(example, tuple) else dimensions[0]]
         try:
-            torch.onnx.export(model, (example,), file, input_names=["inputs"], dynamic_shapes=shapes, verbose=False)
+            torch.onnx.export(model, (example,), file, input_names=list(feed), dynamic_shapes=shapes, verbose=False)
         except torch.onnx.OnnxExporterError as error:
             cause = str(error.__cause__ or error).strip().splitlines()[0]
             raise Unsupported(f"torch cannot export this model to ONNX: {cause}") from None
         return file
+
+
+def feed_of(inputs: Any) -> dict[str, Any]:
+    if isinstance(inputs, tuple):
+        return {f"inputs{place}": part.numpy() for place, part in enumerate(inputs)}
+    return {"inputs": inputs.numpy()}
 
 
 def _gpu_session(file: Path, options: Any, settings: Settings, feed: dict[str, Any]) -> Any:

@@ -62,6 +62,7 @@ def isolated(task: Task, scratch: Path, is_for_forks: bool = False) -> Iterator[
     if is_for_forks and best_method() == LANDLOCK and any(scratch.parent in path.parents for path in protected):
         raise Failure("Landlock would keep its forks out of their temporary folders, which lie beside your files")
     writable = [*own, *harness_folders(task), *([scratch.parent] if is_for_forks else [])]
+    writable += [Path(task.kept).parent] if task.kept else []
     hidden = [Path(os.path.realpath(root / name)) for name in task.hidden]
     if task.settings.get("cache") == "cold":
         os.sync()  # through an overlay, a trial cannot flush a file that was just written, and so cannot evict it

@@ -3,59 +3,21 @@
 import json
 import re
 import sys
-from functools import cache
-from pathlib import Path
 
 import pytest
 import torch
 import transformers
-from project import SUPPORT
+from inference_trials import trial_fixture  # noqa: F401
 
 from benchlib.components import registry
 from benchlib.core.settling import UNSETTLED
-from benchlib.core.tasks import Outcome
 from benchlib.kinds.inference import sequential
-from benchlib.kinds.inference.trial import measure
 from benchlib.measure import memos
-from benchlib.measure.launch import attempt
-from benchlib.ml import origin, runtimes
-from benchlib.ml.contracts.converted import Converted
-from benchlib.plan import dependencies
-from benchlib.plan.planner import make_plan
-from benchlib.spec.load import load_specs
-from benchlib.store.paths import Store
+from benchlib.ml import runtimes
 
 ESTIMATE = "latency_early_stopping_ms"
 LOADS = ["scenario: SingleStream", "scenario: MultiStream", "scenario: Server\nrate: 50", "scenario: Offline"]
 LINEAR = "planted_runtimes.py:passing_on"
-# Following benchlib's own imports is most of what a plan costs, and they are the same in each test.
-OWN_FILES = cache(dependencies.own_files)
-
-
-@pytest.fixture
-def trial(project, monkeypatch):
-    for name in ("argv", "path"):  # loading a plug-in changes them
-        monkeypatch.setattr(sys, name, list(getattr(sys, name)))
-    monkeypatch.setattr(dependencies, "own_files", OWN_FILES)
-    # The runner sets these for a trial's process.
-    monkeypatch.setenv("OMP_NUM_THREADS", str(torch.get_num_threads()))
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
-
-    def run(model, more="", samples=10, dataset="planted.py:one_hot", min_seconds=0.1, earlier=None):
-        dataset = dataset if "{" in dataset else f"{{name: {dataset}, samples: {samples}}}"
-        model = model if model.startswith(("huggingface", "planted_")) else f"planted.py:{model}"
-        spec = f"kind: inference\nsource: {SUPPORT}\ndataset: {dataset}\nmin_seconds: {min_seconds}\n"
-        file = project.write("spec.yaml", f"{spec}model: {{name: {model}}}\n{more}")
-        task = make_plan(load_specs([file]), Store(project.folder)).rounds[0].trials[0][0].identity.task
-        if task.unsupported:
-            return Outcome("unsupported", task.unsupported)
-        for part in [task, origin.held_out(task)] if task.held_out else [task]:
-            Path(part.data).mkdir(parents=True, exist_ok=True)
-            Converted(Path(part.data), "in place", len(origin.chosen_indices(samples, part))).save()
-        task.earlier_metrics = earlier or {}
-        return attempt(lambda: measure(task))
-
-    return run
 
 
 def assert_caught(outcome):
@@ -358,3 +320,46 @@ def test_a_bound_below_one_call_gives_no_rate_but_a_reason(trial):
 def test_a_fixed_rate_that_misses_its_bound_says_so(trial):
     outcome = trial("Paced, later: [2]", SEARCH.replace("highest", "300") % 1, min_seconds=0)
     assert "missed the bound of 1 ms" in outcome.caveats
+
+
+def test_the_server_scenario_records_no_graph_on_the_clock(trial, monkeypatch):
+    """The stand-in, like torch, records a graph in the second call of each thread with each shape."""
+    monkeypatch.setattr("benchlib.kinds.inference.trial.uses_graphs", lambda settings: True)
+    load = own("recording") + "scenario: Server\nrate: 2000\nqueries: 200\nbatch_size: 4"
+    outcome = trial("planted_text.py:Bag", load, dataset="planted_text.py:tokenised", min_seconds=0)
+    assert outcome.status == "ok", outcome.reason
+    ((start, end),), calls = outcome.series["timed"], sys.modules["planted_runtimes"].GRAPH_CALLS
+    timed = {key: [number for number, when in enumerate(times) if start < when < end] for key, times in calls.items()}
+    assert len([key for key, numbers in timed.items() if numbers]) > 4
+    assert min(number for numbers in timed.values() for number in numbers) >= 2
+    assert 0 < outcome.metrics["padding_share"] < 1
+
+
+def test_later_trials_take_the_first_ones_training_and_export_and_are_still_checked(trial, monkeypatch, tmp_path):
+    spec = {"more": "training: {epochs: 2}\nruntime: onnx", "samples": 50, "min_seconds": 0, "kept": tmp_path / "kept"}
+    first = trial(LINEAR, **spec)
+    assert "weights" in first.checks and not first.measured_once
+    with monkeypatch.context() as patched:
+        patched.setattr(torch.onnx, "export", None)
+        patched.setattr(torch.optim, "SGD", None)
+        later = trial(LINEAR, **spec, earlier=first.metrics)
+    assert later.status == "ok" and {"reference", "answers"} <= set(later.checks), later.reason
+    assert all(later.metrics[name] == first.metrics[name] for name in ("setup_seconds", "accuracy"))
+    assert {"setup_seconds", "accuracy"} <= set(later.measured_once)
+
+    (exported,) = tmp_path.glob("kept/*/runtime/model.onnx")
+    torch.onnx.export(torch.nn.Linear(10, 10).eval(), (torch.ones(1, 10),), exported, input_names=["inputs"])
+    assert "differ from eager float32" in trial(LINEAR, **spec, earlier=first.metrics).reason
+
+
+def test_a_model_with_other_weights_in_each_trial_is_held_to_its_own_answers(trial, tmp_path):
+    spec = {"more": own("scaled, by: 1"), "dataset": "planted_text.py:tokenised", "kept": tmp_path / "kept"}
+    first = trial("planted_text.py:unseeded", **spec, min_seconds=0)
+    later = trial("planted_text.py:unseeded", **spec, min_seconds=0, earlier=first.metrics)
+    assert later.metrics["agreement"] == pytest.approx(1) and len(list(tmp_path.glob("kept/*/"))) == 1
+
+
+def test_outputs_that_are_far_off_get_a_note_unless_a_quality_is_asked(trial):
+    assert "over 10% off" in trial(LINEAR, own("scaled, by: 1.24, tolerance: 0.5"), min_seconds=0).caveats[0]
+    held = trial(LINEAR, own("scaled, by: 1.24, tolerance: 0.5") + "quality_metric: agreement", min_seconds=0)
+    assert (held.caveats, held.metrics["agreement"], held.metrics["reached_target"]) == ([], 1, 1)

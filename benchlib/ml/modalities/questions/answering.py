@@ -95,7 +95,7 @@ class _SpanLogits(torch.nn.Module):
 
 class Answering(Problem):
     purpose = Purpose(output="spans")
-    evaluation_batch = 8
+    evaluation_batch, are_sequences = 8, True
 
     def __init__(self, task: Task, read_training: Callable[[], list[Any]], held_out: list[Any]) -> None:
         self._task, self._read_training = task, read_training

@@ -2,16 +2,16 @@
 
 import zlib
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from benchlib.core.contracts import Invalid
 from benchlib.core.settings import Settings
 from benchlib.core.tasks import Outcome
-from benchlib.ml.contracts.converted import Converted
+from benchlib.ml.contracts.converted import Converted, Sample
 from benchlib.ml.contracts.loading import Labels
-from benchlib.ml.modalities import Modality, Probes
+from benchlib.ml.modalities import Modality, Pairs, Probes
 
 _LENGTH_BITS = 24
 LONGEST = (1 << _LENGTH_BITS) - 1
@@ -70,7 +70,7 @@ def stored_ids(labels: Labels) -> Blocks | None:
 class Tokens(Modality):
     noun = "block"
     preload = (f"{__name__}.preparation",)
-    output = "next token"
+    output, step_inputs = "next token", "tokens"
     unfit_model = "{model} does not take tokens; use `model: emulated`, or name your own as file.py:name"
 
     def labels(self, data: Converted) -> Blocks:
@@ -88,6 +88,11 @@ class Tokens(Modality):
         if (blocks := self.labels(data)).is_text:
             return preparation.FromText(blocks, preparation.unpacked(data.details["tokenizer"]), data.details["end"])
         return preparation.FromIds(blocks)
+
+    def pairs(self, data: Converted, read: Callable[[int], Any], chosen: Sequence[int], shape: Any, most: int) -> Pairs:
+        """Each block, with how many of its tokens are no padding."""
+        prepare, labels = self.prepare(data, {}, None), data.labels()
+        return data.samples, lambda index: prepare(Sample(index, read(index), labels[index]))[1:]
 
     def count(self, data: Converted, ids: Collection[int]) -> dict[str, int]:
         labels = data.labels()
