@@ -1,16 +1,13 @@
 """benchlib install, and benchlib list, which shows what is installed."""
 
-import shutil
 import site
-import subprocess
 import sys
-import venv
 from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
 
 from benchlib import devices
-from benchlib.components import extras, registry
+from benchlib.components import environments, extras, registry
 from benchlib.components.interpreters import BUILD_SUFFIXES, interpreter
 from benchlib.core.contracts import Component, Kind, Refusal
 from benchlib.core.options import Option
@@ -59,13 +56,9 @@ def _install(name: str) -> bool:
     folder, requirements = extras.folder_of(name), _requirements(name)
     print(f"{name}: installing {', '.join(requirements)} in {folder}", flush=True)
     (folder / extras.READY).unlink(missing_ok=True)
-    venv.create(folder, clear=True, symlinks=True)
-    (packages,) = folder.glob("lib/*/site-packages")
     shared = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
-    (packages / "benchlib-base.pth").write_text("".join(f"{path}\n" for path in shared))
-    pip = [str(folder / "bin" / "python"), "-m", "pip", "install", "--quiet", "--use-pep517", "--no-warn-conflicts"]
-    if subprocess.run([*pip, *requirements]).returncode:
-        shutil.rmtree(folder)
+    environments.create(folder, sys.executable, shared)
+    if not environments.install(folder, requirements):
         return False
     (folder / extras.READY).write_text("\n".join(requirements))
     return True

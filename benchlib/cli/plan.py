@@ -6,13 +6,16 @@ from collections import Counter
 from typing import Any
 
 from benchlib.cli.common import count, duration, size, specs_of
+from benchlib.components.packages import requirements
 from benchlib.core.settings import caption
 from benchlib.core.text import printable
 from benchlib.ml.conversion.existing import INDEX
 from benchlib.plan.model import Entry, Plan
+from benchlib.plan.packages import unbuilt
 from benchlib.plan.planner import disk_bytes, make_plan
 from benchlib.spec.targets import profile_targets
 from benchlib.store.paths import Store
+from benchlib.store.secrets import Secrets
 
 _MOST_LINES = 40
 
@@ -34,6 +37,8 @@ def main(arguments: Namespace) -> int:
             print(f"  {printable(_line(entry))}")
         if len(entries) > _MOST_LINES:
             print(f"  … and {len(entries) - _MOST_LINES:,} more; --json lists all")
+    for (spec, cell), *_ in unbuilt(plan.agenda.specs).values():
+        print(printable(Secrets.known(*spec.secrets).masked(f"install {', '.join(requirements(cell.settings))}")))
     for checkout in plan.checkouts[:_MOST_LINES]:
         print(printable(f"check out{' and build' * bool(checkout.build)} {checkout.revision.title}"))
     for job in conversions:

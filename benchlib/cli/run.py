@@ -24,6 +24,7 @@ from benchlib.store.typed import read_if_whole
 from benchlib.workflow import lifetime
 from benchlib.workflow.graph import Graph
 from benchlib.workflow.jobs import Forked
+from benchlib.workflow.packages import build_environments
 from benchlib.workflow.staging import write_orders
 
 _LOG_LINES_SHOWN = 30
@@ -45,6 +46,7 @@ def main(arguments: Namespace) -> int:
         if not is_direct:
             snakemake = _start_snakemake(arguments, store, held, log, on_cluster=bool(profile))
             running.callback(_stop, snakemake, on_cluster=bool(profile))
+        build_environments(specs)
         plan = make_plan(specs, store, targets)
         write_orders(plan, store)
         print(*(note for spec in specs for note in renamed_columns(spec)), totals(plan), sep="\n", flush=True)

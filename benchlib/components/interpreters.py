@@ -30,6 +30,7 @@ import json, platform, sysconfig
 version = platform.python_implementation() + " " + platform.python_version()
 print(json.dumps([version, sys.path, sysconfig.get_path("stdlib"), sys.version_info >= (3, 11)]))
 """
+_TOP_LEVEL = re.compile(r"^(?!__pycache__)(\w+(?=/)|\w+\.(?:py|[\w.-]*so)(?=,))", re.MULTILINE)
 _FIND = "import importlib.util as u, sys; s = u.find_spec(sys.argv[1]); print(s.origin or '' if s else '')"
 
 
@@ -105,6 +106,19 @@ class Interpreter:
             if entry.name not in PACKAGE_FOLDERS and not (stdlib and entry.is_relative_to(stdlib))
         ]
 
+    @property
+    def package_folders(self) -> list[Path]:
+        return [entry for entry in self._description[1] if entry.name in PACKAGE_FOLDERS]
+
+    def places_of(self, library: str) -> dict[str, Path]:
+        """The top-level packages and modules that it installs, by their names on disk."""
+        if not (distribution := self._distributions.get(canonical(library))):
+            return {}
+        names = _TOP_LEVEL.findall(distribution.read_text("RECORD") or "")
+        return {
+            name: path for name in sorted(set(names)) if (path := Path(str(distribution.locate_file(name)))).exists()
+        }
+
     @cached_property
     def editable_roots(self) -> list[Path]:
         """Where its editable installs may import from. Some use an import hook, and so are not on its path."""
@@ -146,7 +160,7 @@ class Interpreter:
         for entry in self._description[1]:
             # The folder's name holds the library's, and reading every METADATA would take ten times as long.
             for info in sorted(entry.glob("*.*-info")):
-                found.setdefault(_canonical(info.stem.partition("-")[0]), metadata.Distribution.at(info))
+                found.setdefault(canonical(info.stem.partition("-")[0]), metadata.Distribution.at(info))
         return found
 
     @cached_property
@@ -163,14 +177,14 @@ class Interpreter:
 
     def library_version(self, library: str) -> str | None:
         # There are also tensorflow-cpu and onnxruntime-gpu.
-        names = (_canonical(library) + build for build in BUILD_SUFFIXES)
+        names = (canonical(library) + build for build in BUILD_SUFFIXES)
         distribution = next(filter(None, map(self._distributions.get, names)), None)
         return _version(distribution) if distribution else None
 
     @cache  # noqa: B019
     def requirements_of(self, library: str) -> dict[str, str]:
         """The installed versions of all that it requires, however indirectly."""
-        pending = [(_canonical(library) + build, "") for build in BUILD_SUFFIXES]
+        pending = [(canonical(library) + build, "") for build in BUILD_SUFFIXES]
         for name, extra in pending:
             required = _requirements(self._distributions[name], extra) if name in self._distributions else []
             pending += [requirement for requirement in required if requirement not in pending]
@@ -202,9 +216,9 @@ def _requirements(distribution: "Distribution", extra: str) -> list[tuple[str, s
     """Each library, with each extra that is asked of it. `extra` may be empty."""
     found = []
     for line in distribution.requires or ():
-        if _canonical("".join(re.findall(r"""extra\s*==\s*['"]([\w.-]+)""", line)[:1])) == extra:
+        if canonical("".join(re.findall(r"""extra\s*==\s*['"]([\w.-]+)""", line)[:1])) == extra:
             name, extras = re.findall(r"([\w.-]+)\s*(?:\[(.*?)\])?", line)[0]
-            found += [(_canonical(name), _canonical(extra)) for extra in ("", *re.findall(r"[\w.-]+", extras))]
+            found += [(canonical(name), canonical(extra)) for extra in ("", *re.findall(r"[\w.-]+", extras))]
     return found
 
 
@@ -213,5 +227,5 @@ def _build(distribution: "Distribution") -> str:
     return digest(sorted(re.findall(r"^\w.*\.(?:py|so),.*", distribution.read_text("RECORD") or "", re.MULTILINE)))
 
 
-def _canonical(library: str) -> str:
+def canonical(library: str) -> str:
     return re.sub(r"[-_.]+", "-", library).lower()

@@ -71,6 +71,11 @@ COMMON_OPTIONS = {
     "seed": Option(whole(0, 2**31), "Seeds the order of trials and of samples.", 0),
     "env": Option({"type": "object", "additionalProperties": TEXT}, "Environment variables."),
     "python": Option(TEXT, "The interpreter: a path, or a name on PATH.", is_path=True),
+    "packages": Option(
+        {"type": ["string", "array"], "items": TEXT},
+        "What pip installs in front of the interpreter's own packages, such as orjson==3.8.3.",
+        is_placeholder=False,
+    ),
     "source": Option(TEXT, "The import root of your code.", is_path=True),
     "inputs": Option(
         list_of(TEXT),

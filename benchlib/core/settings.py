@@ -30,6 +30,7 @@ CHECKOUT_SETTINGS = (REVISION, BUILD, WRITABLE, UNSHARED)
 # Names the best way to keep writes private that may be used, for a cluster whose nodes allow less than its front end.
 METHOD_VARIABLE = "BENCHLIB_PRIVATE_WRITES"
 WORKING_TREE = "working-tree"
+PACKAGES = "packages"
 # Between two names, as in `git diff`, it stands for the last commit that they share.
 FORK_POINT = "..."
 # What a record's `observed` says of its revision.

@@ -154,6 +154,8 @@ class Dependencies:
     installed: dict[str, Path] = field(default_factory=dict)
     # The top-level modules that it imports from libraries.
     installed_modules: set[str] = field(default_factory=set)
+    # Where it has the libraries that the spec's `packages` name.
+    packages: dict[str, Path] = field(default_factory=dict)
 
     @classmethod
     def of(cls, needs: Needs, contents: Contents, settings: Settings, folder: Path) -> Self:
@@ -175,10 +177,10 @@ class Dependencies:
         )
 
     def trees(self) -> dict[str, Path]:
-        """Where its code should come from: its `source`, or else its interpreter."""
+        """Where its code should come from: its `source`, or else its interpreter, and its `packages`."""
         if self.settings["source"]:
-            return {"": plugins.import_root(self.settings, self.folder).resolve()}
-        return self.installed if self.settings["python"] else {}
+            return {"": plugins.import_root(self.settings, self.folder).resolve()} | self.packages
+        return (self.installed if self.settings["python"] else {}) | self.packages
 
     def include(self, other: "Dependencies") -> None:
         for name, content in other.files.items():
@@ -195,6 +197,11 @@ class Dependencies:
             self.libraries[name] = python.library_version(name)
             if required := python.requirements_of(name):
                 self._add(f"a requirement of {name}", digest(required))
+
+    def add_packages(self, names: Iterable[str], python: Interpreter) -> None:
+        for name in names:
+            self.add_libraries([name], python)
+            self.packages |= python.places_of(name)
 
     def add_file(self, name: str, path: Path) -> None:
         self.pinned[str(path)] = self.contents.file(path)

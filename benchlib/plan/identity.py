@@ -15,8 +15,9 @@ from benchlib.core.devices import Node, node_count
 from benchlib.core.settings import BUILD, CHECKOUT_SETTINGS, REVISION, Settings, digest, without
 from benchlib.core.tasks import Conversion, Task
 from benchlib.devices import machine
-from benchlib.plan.checkouts import path_settings, with_outside_paths, with_own_imports
+from benchlib.plan.checkouts import commands_python, path_settings, with_outside_paths, with_own_imports
 from benchlib.plan.dependencies import Contents, Dependencies, add_command
+from benchlib.plan.packages import environment_of
 from benchlib.spec.document import pasted_texts
 from benchlib.spec.model import Configuration, Spec
 from benchlib.spec.targets import TARGETS_FILE, Targets
@@ -124,9 +125,11 @@ class Identifier:
         kind, folder = registry.kind(spec.kind), checkout.folder if checkout else spec.folder
         reported = {name for name, option in kind.options.items() if option.only_reported}
         written = without(configuration.settings, *reported, *CHECKOUT_SETTINGS)
-        settings, renamed = written, dict[str, str]()
+        settings, renamed = with_outside_paths(spec, written, checkout) if checkout else written, dict[str, str]()
+        if (environment := environment_of(spec, configuration)) and environment.is_ready:
+            settings = environment.applied(settings)
         if checkout:
-            settings, renamed = with_own_imports(spec, with_outside_paths(spec, written, checkout), checkout)
+            settings, renamed = with_own_imports(spec, settings, checkout)
         placement = place(settings["target"], kind.runs_program, self._targets)
         if not kind.runs_program:  # a command gets its `{target}` as it was written
             settings = settings | {"target": placement.device}
@@ -154,6 +157,11 @@ class Identifier:
         imported = [*(name for name in _PRELOADED if name in used.certain), *needs.preload, kind.trial]
         task.preload = list(dict.fromkeys(filter(None, imported)))
         task.private_writes = needs.private_writes
+        if spec.packages:  # also where they are the interpreter's own, to be compared with those of a rival
+            is_program = needs.command and not settings["python"]
+            used.add_packages(
+                spec.packages, used.interpreter(commands_python(spec.kind, settings, folder) if is_program else None)
+            )
         task.unsupported = placement.unsupported or needs.unsupported or _missing_library(needs, used, written)
         parts = {
             "kind": spec.kind,
@@ -175,6 +183,7 @@ class Identifier:
         conversions = self._data.add(task, needs, used, parts, partial(_portable, spec)) if needs.format else []
         # Set by the user's code, a variable such as OMP_NUM_THREADS would come after a server's imports.
         task.forks = bool(kind.trial) and needs.may_fork and settings["fork_server"] and not used.edits_variables
+        task.forks &= not spec.packages  # no trial would be seen to read what a server has imported
         task.pinned, task.inputs = used.pinned, used.inputs
         compiled = [content for name, content in used.files.items() if name.endswith(".so")]
         code = digest([sorted({*used.imported, *compiled}), used.libraries]) if used.imported else None
@@ -184,9 +193,12 @@ class Identifier:
             *(plugins.plugin_file(plugin, settings, folder) for plugin in needs.plugins),
         ]
         scripts = [path.resolve() for path in named if path and os.path.isfile(path)] if used.trees() else []
-        return Identity(
+        identity = Identity(
             parts, task, conversions, placement.node, code, used.trees(), scripts, checkout, used.installed_modules
         )
+        if environment and not environment.is_ready:
+            return identity.broken_by(configuration.fault or "its `packages` are not installed yet")
+        return identity
 
     @cached_property
     def _data(self) -> "DataKeys":

@@ -33,7 +33,7 @@ _CHANGES = {
     "kind": "the kind changed",
     "revision": "the revision's content changed",
     "build": "the build changed",
-    "broken": "the outcome of its build changed",
+    "broken": "the outcome of its build or installation changed",
     "differing": "other files differ between the sides",
 }
 _STAND_IN_BYTES = 20_000

@@ -64,7 +64,7 @@ def explanation(findings: Findings) -> list[str]:
     if diagnosed := details.diagnoses(findings):
         said.append(max(diagnosed, key=lambda diagnosis: diagnosis.result.typical(findings.metric) or 0).sentence)
     said += [*details.most_influence(findings), *details.interpreters(findings), *details.profile_files(findings)]
-    said += assurances(findings)
+    said += [*details.packages(findings), *assurances(findings)]
     return said if opening.sentences else with_reservations(findings, said)
 
 

@@ -1,6 +1,7 @@
 """Sentences that only some specs get: on tuning, scaling, conversions, bottlenecks, influences and profiles."""
 
 import math
+import shlex
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,10 +11,12 @@ from operator import itemgetter
 from statistics import fmean, variance
 from typing import Any, NamedTuple
 
-from benchlib.core.settings import caption, without
+from benchlib.components.interpreters import canonical
+from benchlib.components.packages import name_of
+from benchlib.core.settings import PACKAGES, caption, without
 from benchlib.core.stats import ALPHA, Estimate, special
 from benchlib.report.findings import Findings, Pair, Result, named, pair
-from benchlib.report.wording import claim, figure, given, listed, pace, quantity, span
+from benchlib.report.wording import claim, figure, given, listed, pace, quantity, sentence, span
 from benchlib.results.payback import PAYS
 from benchlib.results.verdicts import UNPAIRED
 from benchlib.spec.model import CARRIED, DEFAULT, TUNED, TUNING
@@ -187,6 +190,21 @@ def interpreters(findings: Findings) -> list[str]:
         interpreter = named({"python": label}) if label else "benchlib's own interpreter"
         said += [f"{interpreter} has {listed(found)}."] if found else []
     return said
+
+
+def packages(findings: Findings) -> list[str]:
+    """A requirement need not say which version it brought."""
+    written = {result.setting(PACKAGES) for result in findings.results}
+    wanted = {canonical(name_of(requirement)) for text in written for requirement in shlex.split(text)}
+    said = {}
+    for result in (result for result in findings.results if wanted and result.counted):
+        versions = {canonical(name): version for name, version in result.identity["libraries"].items()}
+        found = [
+            f"{name} {versions[name]}" if versions[name] else f"no {name}" for name in sorted(wanted & set(versions))
+        ]
+        labels = {axis: result.labels[axis] for axis in ("python", PACKAGES) if axis in findings.varied}
+        said[sentence(f"{named(labels) or 'the trials'} ran with {listed(found)}")] = None
+    return list(said)
 
 
 def profile_files(findings: Findings) -> list[str]:

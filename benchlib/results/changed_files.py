@@ -33,7 +33,7 @@ def why_unseen(rival: Measured, baseline: Measured) -> str | None:
     if not _met_a_difference(rival, baseline) and (unread := _unread(rival, baseline)):
         return (
             f"the sides differ in {_listed(unread)}, which no trial read; "
-            "check `source` and `python`, or narrow `source` to the code that is measured"
+            "check `source`, `python` and `packages`, or narrow `source` to the code that is measured"
         )
     return None
 

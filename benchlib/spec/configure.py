@@ -6,12 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchlib.components import extras, plugins, registry
+from benchlib.components import extras, packages, plugins, registry
 from benchlib.components.interpreters import worker_python
 from benchlib.core.contracts import Failure, Kind
 from benchlib.core.options import TEXT, Schema
 from benchlib.core.settings import (
     BUILD,
+    PACKAGES,
     REVISION,
     WORDS,
     Settings,
@@ -71,6 +72,8 @@ class Configurer:
         is_faulty = any(settings.get(key) is INVALID for key in settings if key not in self._invented)
         if is_faulty or self._lacks_extra(readable):
             return None
+        if isinstance(one := settings.get(PACKAGES), str):
+            settings[PACKAGES] = readable[PACKAGES] = [one]
         if len(readable) == len(settings):
             settings = readable = self._kind.complete(settings, set(map(str, cell)), self._folder)
         faults = list(self._review(settings))
@@ -220,6 +223,7 @@ class Configurer:
             return
         yield from self._kind.review(settings, self._folder)
         yield from self._review_revision(settings)
+        yield from ((PACKAGES, mistake) for mistake in packages.mistakes(settings, self._folder))
         if not self._revisions.build(settings):  # it may make them
             yield from self._review_paths(settings)
         for name, option in self._kind.options.items():

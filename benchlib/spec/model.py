@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from benchlib.components.packages import name_of, requirements
 from benchlib.core.comparisons import Comparison, Stopping
 from benchlib.core.contracts import Metric
 from benchlib.core.settings import Settings, without
@@ -39,6 +40,8 @@ class Configuration:
     # The revision that it runs in a checkout of, and the words of its build.
     revision: Revision | None = None
     build: list[str] = field(default_factory=list)
+    # Why its `packages` could not be installed.
+    fault: str | None = None
 
 
 @dataclass
@@ -125,6 +128,11 @@ class Spec:
         """The settings whose values differ between configurations."""
         first, *others = (configuration.settings for configuration in self.configurations)
         return {key for other in others for key in {*first, *other} if first.get(key) != other.get(key)}
+
+    @cached_property
+    def packages(self) -> list[str]:
+        """The libraries that any configuration's `packages` name."""
+        return sorted({name_of(one) for cell in self.configurations for one in requirements(cell.settings)})
 
     @property
     def name(self) -> str:

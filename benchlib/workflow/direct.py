@@ -12,6 +12,7 @@ from benchlib.store.ownership import protect_outputs
 from benchlib.store.paths import Store
 from benchlib.workflow import lifetime
 from benchlib.workflow.graph import Graph
+from benchlib.workflow.packages import build_environments
 from benchlib.workflow.staging import job_graph, write_orders
 
 
@@ -25,6 +26,7 @@ def plan_directly(workflow: Any, config: dict[str, Any], store: Store) -> Graph:
         return job_graph(make_plan(specs, store, targets), store)
     lifetime.lock(store)
     lifetime.begin_run(store, (secret for spec in specs for secret in spec.secrets))
+    build_environments(specs)
     return write_orders(make_plan(specs, store, targets), store)
 
 

@@ -63,7 +63,8 @@ def _serve(session: Session, group: Group) -> Outcome:
             fix = "activate the project's environment, or name its interpreter under `python`"
             raise Failure(f"{sys.executable} has no {error.name}; {fix}") from None
     if not (names := run_suite(session, arguments)) and not session.parts:
-        raise Failure("the command selects no benchmark; check its paths and patterns")
+        whole = "time a whole run of plain tests with `benchlib gate --whole`, or `kind: command`"
+        raise Failure(f"the command selects no benchmark; check its paths and patterns, or {whole}")
     session.close(names)
     return Outcome(series={} if session.parts else {BENCHMARKS: names})
 
