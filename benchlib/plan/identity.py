@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from benchlib import devices
 from benchlib.components import extras, plugins, registry
+from benchlib.components.packages import Environment
 from benchlib.core.contracts import Needs
 from benchlib.core.devices import Node, node_count
 from benchlib.core.settings import BUILD, CHECKOUT_SETTINGS, REVISION, Settings, digest, without
@@ -125,11 +126,8 @@ class Identifier:
         kind, folder = registry.kind(spec.kind), checkout.folder if checkout else spec.folder
         reported = {name for name, option in kind.options.items() if option.only_reported}
         written = without(configuration.settings, *reported, *CHECKOUT_SETTINGS)
-        settings, renamed = with_outside_paths(spec, written, checkout) if checkout else written, dict[str, str]()
-        if (environment := environment_of(spec, configuration)) and environment.is_ready:
-            settings = environment.applied(settings)
-        if checkout:
-            settings, renamed = with_own_imports(spec, settings, checkout)
+        environment = environment_of(spec, configuration)
+        settings, renamed = _located(spec, written, checkout, environment)
         placement = place(settings["target"], kind.runs_program, self._targets)
         if not kind.runs_program:  # a command gets its `{target}` as it was written
             settings = settings | {"target": placement.device}
@@ -157,11 +155,7 @@ class Identifier:
         imported = [*(name for name in _PRELOADED if name in used.certain), *needs.preload, kind.trial]
         task.preload = list(dict.fromkeys(filter(None, imported)))
         task.private_writes = needs.private_writes
-        if spec.packages:  # also where they are the interpreter's own, to be compared with those of a rival
-            is_program = needs.command and not settings["python"]
-            used.add_packages(
-                spec.packages, used.interpreter(commands_python(spec.kind, settings, folder) if is_program else None)
-            )
+        _add_packages(spec, needs, used)
         task.unsupported = placement.unsupported or needs.unsupported or _missing_library(needs, used, written)
         parts = {
             "kind": spec.kind,
@@ -205,6 +199,24 @@ class Identifier:
         from benchlib.plan.data import DataKeys  # a plan without data need not wait for `ml` to load
 
         return DataKeys(self._store, self._contents)
+
+
+def _located(
+    spec: Spec, written: Settings, checkout: Checkout | None, environment: Environment | None
+) -> tuple[Settings, dict[str, str]]:
+    """The settings as they lead into its checkout and its environment, and the modules that are renamed there."""
+    settings = with_outside_paths(spec, written, checkout) if checkout else written
+    if environment and environment.is_ready:
+        settings = environment.applied(settings)
+    return with_own_imports(spec, settings, checkout) if checkout else (settings, {})
+
+
+def _add_packages(spec: Spec, needs: Needs, used: Dependencies) -> None:
+    """Also where they are the interpreter's own, to be compared with those of a rival."""
+    if spec.packages:
+        is_program = needs.command and not used.settings["python"]
+        program = commands_python(spec.kind, used.settings, used.folder) if is_program else None
+        used.add_packages(spec.packages, used.interpreter(program))
 
 
 def _missing_library(needs: Needs, used: Dependencies, written: Settings) -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from benchlib.core import power, stats
 from benchlib.core.comparisons import Watch
+from benchlib.core.fingerprints import INPUTS
 from benchlib.core.settings import COMMIT, COMMIT_SUBJECT, without
 from benchlib.core.turns import TIMING
 from benchlib.results.measured import Measured, Values
@@ -24,6 +25,7 @@ _DIFFERENCES = {
     "disk": (["data_dir"], "read from the disk at {}, and the baseline from {}; put both on one with `data_dir`"),
     "start": (["fork_server"], "started {} and the baseline {}; `fork_server: false` starts both alike"),
     TIMING: (["turns"], "was timed {} and the baseline {}; `turns: false` times both alike"),
+    INPUTS: (["make_inputs"], "got {}, and the baseline {}; new ones are colder, which may explain a few percent"),
     "samples an epoch": (["dataset", "filter", "batches"], "delivered {} samples an epoch, and the baseline {}"),
     "tokens an epoch": (["dataset", "count", "batches"], "delivered {} tokens an epoch, and the baseline {}"),
 }

@@ -72,8 +72,6 @@ class Configurer:
         is_faulty = any(settings.get(key) is INVALID for key in settings if key not in self._invented)
         if is_faulty or self._lacks_extra(readable):
             return None
-        if isinstance(one := settings.get(PACKAGES), str):
-            settings[PACKAGES] = readable[PACKAGES] = [one]
         if len(readable) == len(settings):
             settings = readable = self._kind.complete(settings, set(map(str, cell)), self._folder)
         faults = list(self._review(settings))
@@ -135,7 +133,7 @@ class Configurer:
             return self._reject(key, lambda: self._unknown(key))
         value = self._read(node, option.schema, key)
         if value is INVALID or not option.family:
-            return value
+            return [value] if key == PACKAGES and isinstance(value, str) else value
         builtin = registry.builtin(option.family)
         # `resnet-56` is DLBench's in a step, and elsewhere a spelling of resnet56.
         family, namesakes = option.family, [known for known in builtin if bare(known) == bare(value)]

@@ -36,7 +36,7 @@ def gate_spec(revision: str, words: Sequence[str], build: str | None, is_whole: 
         _require_program(words[0])
     return {
         "kind": "suite" if is_suite else "command",
-        "command": shlex.join(words) if is_suite else list(map(literal, words)),
+        "command": list(map(literal, words)),
         "python": python,
         "env": {name: literal(value) for name, value in variables.items()} or None,
         BUILD: None if build is None else list(map(literal, _command(build))),

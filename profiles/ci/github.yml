@@ -1,4 +1,4 @@
-# Copy this to .github/workflows/benchmark.yml. It fails a pull request unless the gate in gate.yaml passes.
+# Copy this to .github/workflows/benchmark.yml. It fails a pull request unless its gate passes.
 name: Benchmark
 
 on: pull_request
@@ -50,11 +50,11 @@ jobs:
       - name: Measure
         run: |
           base=$(git rev-parse --verify HEAD^1)
-          set -- gate.yaml --set "revision=[$base, working-tree]"
           # It is 1 if the gate trips, and 3 if it is undecided.
           status=0
-          benchlib run "$@" || status=$?
-          if benchlib export markdown "$@" --output reports; then
+          # Put your own command after `--`: pytest, asv or any program.
+          benchlib gate "$base" -- pytest bench/ || status=$?
+          if [ -f reports/gate.md ]; then
             cat reports/gate.md >>"$GITHUB_STEP_SUMMARY"
           fi
           exit "$status"

@@ -1,4 +1,4 @@
-# Copy this job into .gitlab-ci.yml. It fails a merge request unless the gate in gate.yaml passes.
+# Copy this job into .gitlab-ci.yml. It fails a merge request unless its gate passes.
 benchmark:
   image: python:3.12
   timeout: 1h
@@ -28,12 +28,9 @@ benchmark:
     # The file lists benchlib, and what your benchmark needs.
     - python -m pip install --requirement requirements-benchmark.txt
   script:
-    - set -- gate.yaml --set "revision=[$base, working-tree]"
-    # It is 1 if the gate trips, and 3 if it is undecided.
-    - status=0
-    - benchlib run "$@" || status=$?
-    - benchlib export markdown "$@" --output reports || true
-    - exit "$status"
+    # Put your own command after `--`: pytest, asv or any program.
+    # The exit status is 1 if the gate trips, and 3 if it is undecided.
+    - benchlib gate "$base" -- pytest bench/
   artifacts:
     when: always
     expose_as: Benchmark

@@ -14,14 +14,11 @@ from repository import Repository
 
 FILES = CHECKOUT / "profiles/ci"
 BENCH = """printf 'rate: %s\\n{"heap_bytes": 100}\\n' "$(cat rate.txt)"\n"""
-GATE = r"""
-    kind: command
-    command: [sh, bench.sh]
-    matrix: {revision: [origin/main, working-tree]}
-    metric: {name: rate, pattern: 'rate: (\d+)', better: higher}
-    compare: {axis: revision, fail_if: slower, watch: [heap_bytes]}
-    repeats: 3
-"""
+# What a user writes in place of the job's own command.
+OWN_COMMAND = (
+    r"""--set "metric={name: rate, pattern: 'rate: (\d+)', better: higher}" """
+    "--set 'compare.watch=[heap_bytes]' --set repeats=3 -- sh bench.sh"
+)
 GITHUB = {"TOKEN": "not-a-token", "GITHUB_SERVER_URL": "https://github.invalid"}
 
 
@@ -35,7 +32,7 @@ def test_the_file_fits_its_service_s_schema(name, schema):
 def origin_with_a_change(folder, files):
     """Its main branch has become three times as fast since the change branched off."""
     origin = Repository(folder)
-    start = {"bench.sh": BENCH, "rate.txt": "100", "gate.yaml": GATE, "requirements-benchmark.txt": "benchlib\n"}
+    start = {"bench.sh": BENCH, "rate.txt": "100", "requirements-benchmark.txt": "benchlib\n"}
     commits = {"start": origin.commit("Start", start)}
     origin.git("switch", "--create", "change")
     commits["change"] = origin.commit("Fix #12 for @someone <b>", files)
@@ -61,6 +58,7 @@ def run_script(clone, script, **variables):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     # The requirement is met already, and pip must not look further.
     variables = os.environ | {"PATH": path, "PIP_NO_INDEX": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1"} | variables
+    script = script.replace("-- pytest bench/", OWN_COMMAND)
     return subprocess.run(["bash", "-ec", script], cwd=clone.folder, env=variables, capture_output=True, text=True)
 
 
@@ -106,7 +104,7 @@ def test_a_job_has_the_baseline_s_submodule_and_large_files_and_fails_when_undec
         noise=$((($(wc -l < $calls) + $(cat library/factor) / 2) % 2 + 1))
         printf 'rate: %s\\n{{"heap_bytes": %s}}\\n' $((noise * 100)) $(($(cat size.bin) * $(cat library/factor)))
     """
-    files = {"bench.sh": bench, "gate.yaml": GATE, "requirements-benchmark.txt": "", "size.bin": "500"}
+    files = {"bench.sh": bench, "requirements-benchmark.txt": "", "size.bin": "500"}
     base = origin.commit("Start", {".gitattributes": "*.bin filter=lfs -text\n"} | files)
     for factor in "34":
         library.commit("More", {"factor": factor})

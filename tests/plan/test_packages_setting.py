@@ -48,16 +48,18 @@ def test_an_upgrade_is_judged_in_environments_that_only_the_first_run_builds(pro
     answer = project.answer()
     assert [(row["ratio"], row["verdict"]) for row in answer["comparisons"]] == [(pytest.approx(2), "slower")]
     assert "tiny 1.0" in answer["answer"] and "tiny 2.0" in answer["answer"] and "no trial read" not in answer["answer"]
-    assert project.plan()["to_run"] == 0
+    assert project.plan()["to_run"] == 0 and "install" not in project.quick("plan", "spec.yaml")
 
-    # A script whose first line names the base gets the packages too.
+
+@pytest.mark.slow
+def test_a_script_that_names_the_base_gets_the_packages_and_a_module_that_hides_them_fails_a_gate(project, wheels):
     project.write("bench.py", f"#!{sys.executable}\n{COST}").chmod(0o755)
-    project.edit("spec.yaml", "python, bench.py", "./bench.py")
-    assert "installing" not in project.run_warm(status=1)
+    project.write("spec.yaml", GATE % ("./bench.py", "tiny==1.0, tiny==2.0"))
+    project.run_warm(status=1)
     assert project.answer()["comparisons"][0]["ratio"] == pytest.approx(2)
 
     project.write("tiny.py", "COST = 100")
-    project.run_warm(status=1)
+    assert "installing" not in project.run_warm(status=1)
     assert project.verdicts() != ["slower"] and "no trial read" in project.answer()["answer"]
 
 
