@@ -15,8 +15,9 @@ Message = dict[str, Any]
 
 _EXAMPLE = 'write each line like {"prompt": "Name a colour."}'
 _BETWEEN_ENTRIES = re.compile(r"[\s,\ufeff]*")
-# ShareGPT's names for the speakers. Any other is a model's.
-_ROLES = {"human": "user", "user": "user", "system": "system"}
+# ShareGPT's names for the speakers. The server answers in place of all models and their tools.
+_ANSWERING = ("gpt", "chatgpt", "bing", "bard", "assistant", "model", "bot", "function_call", "observation", "tool")
+_ROLES = {"human": "user", "user": "user", "system": "system"} | dict.fromkeys(_ANSWERING, "assistant")
 
 
 @dataclass(frozen=True)
@@ -149,7 +150,9 @@ def _shared(written: Any) -> Message:
     speaker, text = entry.get("from", entry.get("role")), entry.get("value", entry.get("content"))
     if not (isinstance(speaker, str) and isinstance(text, str)):
         raise ValueError('`conversations` must be a list like [{"from": "human", "value": "Name a colour."}]')
-    return _said(_ROLES.get(speaker.strip().lower(), "assistant"), text)
+    if not (role := _ROLES.get(speaker.strip().lower())):
+        raise ValueError(f"{json.dumps(speaker[:40])} is no known speaker; write human, gpt or system")
+    return _said(role, text)
 
 
 def _is_text(value: Any) -> bool:

@@ -145,6 +145,7 @@ def test_a_file_gives_its_first_prompts_in_any_form(project, rows, expected, for
         ('[\n{"prompt": "a"},\n\n{"conversations": ["b"]}]', 4),
         ('[{"prompt": "a"}]\n[{"prompt": "b"}]', 1),
         ('{"prompt": "a"\n{"prompt": "b"}', 1),
+        ('{"prompt": "a"}\n' + json.dumps(shared("customer", "gpt", "human")), 2),
         ("[]", 1),
     ],
 )
