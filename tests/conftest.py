@@ -7,6 +7,8 @@ from project import Project, require
 
 # Two tests run at once, and OpenMP threads that spin while they wait would slow both tenfold.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+# Many tests trip a gate, and each would then be profiled for ten seconds. tests/cli/test_explain.py unsets this.
+os.environ["BENCHLIB_EXPLAIN_SECONDS"] = "0"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

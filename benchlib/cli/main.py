@@ -5,6 +5,7 @@ import importlib
 import io
 import json
 import math
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -20,6 +21,7 @@ _SHARED_MODULES = {
     "init": ("specs", "init"),
     "check": ("specs", "check"),
     "schema": ("specs", "schema"),
+    "explain": ("run", "main"),
     "report": ("run", "report"),
     "bisect": ("history", "bisect"),
     "list": ("install", "list_components"),
@@ -37,6 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.set_defaults(
         loaded=(), smoke=False, fresh=False, more=None, is_race=False, quiet=False, called_as="", save=None
     )
+    parser.set_defaults(explain=False, explain_seconds=0)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def command(name: str, summary: str, *shared: argparse.ArgumentParser) -> argparse.ArgumentParser:
@@ -75,6 +78,9 @@ def _parser() -> argparse.ArgumentParser:
     run = command(
         "run", "measure, and write the report; arguments after -- go to Snakemake", specs, work, fresh, answers
     )
+    _add_explaining(run)
+    summary = "measure as `run` does, and then say where the difference lies, with intervals"
+    _add_explaining(command("explain", summary, specs, work, fresh, answers), is_asked=True)
     # For the Python API.
     run.add_argument("--is-race", action="store_true", help=argparse.SUPPRESS)
     run.add_argument("--quiet", action="store_true", help=argparse.SUPPRESS)
@@ -122,7 +128,25 @@ def _add_more(command: "argparse._ActionsContainer") -> None:
     command.add_argument("--more", type=seconds, metavar="SECONDS", help=summary)
 
 
+def _add_explaining(command: argparse.ArgumentParser, is_asked: bool = False) -> None:
+    def seconds(text: str) -> float:
+        if not 0 <= float(text) < math.inf:
+            raise ValueError
+        return float(text)
+
+    if is_asked:
+        command.set_defaults(explain=True)
+    else:
+        command.add_argument("--explain", action="store_true", help="also say where the difference lies")
+    summary = "profile each comparison for so long (default: 10)" + "; 0: a tripped gate is not profiled" * (
+        not is_asked
+    )
+    usual = os.environ.get("BENCHLIB_EXPLAIN_SECONDS") or None
+    command.add_argument("--explain-seconds", type=seconds, default=usual, metavar="SECONDS", help=summary)
+
+
 def _add_racing(race: argparse.ArgumentParser) -> None:
+    _add_explaining(race)
     race.set_defaults(fresh=True, is_race=True)
     _add_more(race)
     race.add_argument("lines", nargs="+", metavar="COMMAND", help="a command with its arguments, in quotes")
@@ -130,6 +154,7 @@ def _add_racing(race: argparse.ArgumentParser) -> None:
 
 
 def _add_gating(gate: argparse.ArgumentParser) -> None:
+    _add_explaining(gate)
     gate.usage = "%(prog)s REV [options] -- COMMAND ..."
     gate.add_argument("revision", metavar="REV", help="the branch or commit that your work started from")
     gate.add_argument("line", nargs="*", metavar="COMMAND", help="pytest or asv for their benchmarks, or any program")

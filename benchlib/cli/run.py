@@ -12,6 +12,7 @@ from typing import IO
 
 import benchlib
 from benchlib.cli.common import renamed_columns, specs_of
+from benchlib.cli.explain import explain
 from benchlib.cli.plan import totals
 from benchlib.core.contracts import Refusal
 from benchlib.plan.planner import make_plan
@@ -84,6 +85,7 @@ def main(arguments: Namespace) -> int:
             file=sys.stderr,
         )
         return 2 if jobs.returncode == 2 else 1
+    explain(arguments, plan, store)
     if not arguments.quiet:
         from benchlib.cli.terminal import print_summary
 

@@ -24,6 +24,7 @@ from benchlib.core.stats import Estimate
 from benchlib.core.text import printable
 from benchlib.plan.model import Plan
 from benchlib.report.answer import explanation, recommendation
+from benchlib.report.causes import terminal_lines
 from benchlib.report.caveats import CARRY_ON, alarms, caveats
 from benchlib.report.details import diagnoses
 from benchlib.report.findings import Findings, Result
@@ -65,6 +66,8 @@ def print_summary(specs: list[str], store: Store, answers: list[Json] | None = N
             # A path or a command must stay whole, to be copied.
             is_folded = console.is_terminal and not line.startswith((_LOG, CARRY_ON))
             console.print(printable(line), style=style, soft_wrap=not is_folded)
+        for line, style in terminal_lines(findings):
+            console.print(printable(line), style=style, soft_wrap=True)
     elsewhere = "" if store.root == Path() else f" -d {shlex.quote(str(store.root))}"
     ending = f"Report: {store.report.absolute()}"
     ending = ending if store.report_stamp.exists() else f"For the report, run `benchlib report{elsewhere}`."

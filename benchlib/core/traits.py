@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from benchlib.core.profiles import Profiler
+
 # These settings decide how much work a dataset makes.
 DATA = ("dataset", "image_size", "transform", "cache", "filter", "shuffle", "epochs", "batches", "seed", "quality")
 
@@ -62,5 +64,8 @@ class Traits:
     tables: Sequence[str] = ()
     # The part of the work that is timed for each rank alone, by which the slowest rank is found.
     rank_work: str = "wait for batches"
+    # How `benchlib explain` looks into it, and the headlines that are the time of what it sees, or the inverse.
+    profiler: Profiler | None = None
+    timed: Sequence[str] = ()
     # A kind with a race gets leaderboards, and can be exported for DAWNBench and MLPerf.
     race: Race | None = None

@@ -21,6 +21,7 @@ from benchlib.core.devices import Place
 from benchlib.core.tasks import Outcome
 from benchlib.devices.cpu import usage
 from benchlib.devices.cpu.preloading import INHERITED
+from benchlib.measure import profiling
 from benchlib.measure.ranks import Group, this_place
 from benchlib.store.files import read_cache, write_json
 
@@ -90,6 +91,7 @@ def _be_rank(group: Group, work: Callable[[Group], Outcome]) -> NoReturn:
     code = 1
     try:
         usage.adopt_orphans()  # so that their CPU time still counts
+        profiling.admit_sampler()
         write_json(group.folder / f"{group.rank}.json", asdict(attempt(lambda: work(group))))
         # Libraries free their shared memory at exit. One that hangs there must not hold the trial open.
         signal.alarm(_SECONDS_TO_TIDY_UP)

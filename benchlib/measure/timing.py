@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Generator, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import count, repeat
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from benchlib.core import settling
 from benchlib.core.clock import time
 from benchlib.core.turns import TurnStatus
+from benchlib.measure import profiling
 from benchlib.measure.ranks import Group
 from benchlib.measure.turns import Activity, Turns, queued_seconds
 
@@ -115,19 +117,25 @@ class Sampler:
         return self._calls - self._warm_calls
 
     def __iter__(self) -> Iterator[int]:
-        timing, size = self.timing, self._pass_calls
+        timing, size, recording = self.timing, self._pass_calls, profiling.claim()
         if self._turns:
             before = Activity.now()
             yield from self._warm_up(_WARM_UP_SHARE_BEFORE_TURNS)
             # A single call's time is a latency, and keeps its wait for a core.
-            if not self._turns.begin(before, may_be_serial=not self._pass_calls):
+            if not self._turns.begin(before, not self._pass_calls, recording.start):
                 self._turns = None
         if not (self._turns or self._pass_calls):
             size = yield from self._warm_up(_WARM_UP_SHARE)
         self._time_from(len(timing.blocks))
+        recording.start()
         for moves_left in count(settling.MOST_MOVES, -1):
             while self._progress() < 1:
                 yield self._next_turn(self._turns) if self._turns else size
+            if profiling.is_wanted():  # the profiler's own threads and delays would fail the checks below
+                recording.stop(timing.seconds)
+                if self._turns:
+                    self._turns.wait(TurnStatus(1))
+                return
             drift, is_rest_usable = settling.drift(timing.paces, timing.timed_from), False
             if self._turns:  # all rivals begin again, or none
                 self._update_pace()
@@ -240,9 +248,10 @@ def time_calls(
 
     def block(calls: int) -> Block:
         clock = BlockClock(wait, group, turns)
-        counted = on_device(calls) if on_device else None
-        for _ in repeat(None, 0 if on_device else calls):
-            call()
+        with nullcontext() if on_device else profiling.timed(calls):
+            counted = on_device(calls) if on_device else None
+            for _ in repeat(None, 0 if on_device else calls):
+                call()
         return clock.stop(calls, counted)
 
     return time_blocks(block, min_seconds, min_calls, turns)

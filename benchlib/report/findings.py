@@ -15,6 +15,7 @@ from benchlib.kinds import traits_of
 from benchlib.results.figures import Figures, TrialResult, read_figures
 from benchlib.results.verdicts import Row
 from benchlib.spec.model import Spec
+from benchlib.store.explanations import read_explanations
 from benchlib.store.manifests import UNDECIDED, Described, exit_status, read_manifest
 from benchlib.store.paths import Store, record_name
 
@@ -107,6 +108,7 @@ class Findings:
         # Where the kind has several units, the headline's figures are in this one from here on.
         self.unit, self.scale = _rescale(figures, self.metric, self.traits.scales or [(self.traits.unit, 1)])
         self.extra_tables = defaultdict(list, figures.extra_tables)
+        self.explanations = read_explanations(store, spec)
         # These are the trials of a search or a pilot.
         self.earlier = [(earlier, figures.trials[name]) for earlier in manifest.earlier for name in earlier.records]
         for row in figures.rows:

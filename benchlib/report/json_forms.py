@@ -9,6 +9,7 @@ from benchlib.core.settings import COMMIT, COMMIT_SUBJECT, caption
 from benchlib.core.stats import Estimate
 from benchlib.core.text import printable
 from benchlib.report.answer import answer
+from benchlib.report.causes import explanations_json
 from benchlib.report.caveats import caveat_sentences
 from benchlib.report.findings import Findings, Result
 from benchlib.report.wording import interval
@@ -39,6 +40,7 @@ def spec_json(findings: Findings) -> Json:
             | _in_own_unit(findings, row)._asdict()
             for result, row in _measured(findings)
         ],
+        "explanations": list(explanations_json(findings)),
         "warnings": caveat_sentences(findings),
         "carry_on": findings.manifest.carry_on or None,
         "smoke": findings.manifest.smoke,

@@ -19,6 +19,7 @@ from benchlib.core.traits import Column, Race
 from benchlib.ml.catalog import framework
 from benchlib.report import answer, overview, wording
 from benchlib.report.answer import recommendation, watched_verdict
+from benchlib.report.causes import flame_boxes, told
 from benchlib.report.caveats import caveat_sentences
 from benchlib.report.charts import catalog
 from benchlib.report.charts.common import name_of
@@ -62,6 +63,7 @@ def write_page(findings: list[Findings], store: Store) -> None:
         lstrip_blocks=True,
     )
     helpers: list[Any] = [Race, caption, caveat_sentences, diagnoses, influences, mlperf_score, name_of]
+    helpers += [flame_boxes, told]
     helpers += [recommendation, watched_verdict, _downloads, _filter_table, _profiles, _what_ifs]
     templates.globals |= {helper.__name__.lstrip("_"): helper for helper in helpers}
     templates.globals |= {"say": wording, "sentences": answer, "catalog": catalog, "ENERGY": _ENERGY}

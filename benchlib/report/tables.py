@@ -14,6 +14,7 @@ from benchlib.core.stats import Estimate
 from benchlib.core.text import printable
 from benchlib.core.traits import Race
 from benchlib.report.answer import answer, explanation, recommendation, watched, watched_verdict
+from benchlib.report.causes import told
 from benchlib.report.caveats import caveat_sentences
 from benchlib.report.findings import Findings, Result
 from benchlib.report.latex import EN_DASH, Column, latex_table
@@ -84,6 +85,7 @@ def _markdown_page(findings: Findings) -> str:
         f"## Benchmark: {markdown_text(findings.name)}",
         *(f"**{markdown_prose(line)}**" for line in verdict),
         *(markdown_prose(line) for line in said if line not in verdict),
+        *_causes(findings),
         *_section("Watched metrics", [markdown_prose(line) for line in of_watched]),
         *_section("Warnings and notes", [markdown_prose(line) for line in warnings if line not in verdict]),
         "### Figures",
@@ -91,6 +93,16 @@ def _markdown_page(findings: Findings) -> str:
         *_section("What was measured", [*_commits(findings), *_circumstances(findings)]),
     ]
     return "\n\n".join(blocks) + "\n"
+
+
+def _causes(findings: Findings) -> Iterator[str]:
+    for place, (heading, lines, remarks, _) in enumerate(told(findings)):
+        yield from ["### Causes"] * (not place)
+        yield markdown_prose(heading)
+        if lines:
+            table = TextTable(["size", "95% interval", "where"], list(map(list, lines)), [True, False, False])
+            yield as_markdown(table).rstrip("\n")
+        yield from map(markdown_prose, remarks)
 
 
 def _section(title: str, items: list[str]) -> list[str]:

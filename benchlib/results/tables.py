@@ -69,6 +69,8 @@ def write_tables(order: TableOrder, store: Store) -> None:
     extra = extra_tables(order, measured, stored, store)
     for name in EXTRA_TABLES:
         store.csv_file(order.name, name).unlink(missing_ok=True)
+    for explained in (store.explanations, store.stacks):  # they were about the tables before these
+        explained(order.name).unlink(missing_ok=True)
     for name, table in extra.items():
         write_csv(store.csv_file(order.name, name), *table)
     write_text(store.figures(order.name), figures_text(summary, stored, extra))

@@ -39,11 +39,13 @@ _COLUMNS = {
     "scaling": "slowest_rank,slowest_host,.*note,configuration,against",
     "history": "commit,subject,place,value,low,high,against",
     "bisect": "part,against,commit,subject,commits",
+    "causes": "function,file,line,share,low,high,change,caller,note,configuration",
     "entries": "task,mode,name,hours,cost,latency_ms,cost_per_10k_items",
 }
 # How a file without a checksum begins. A label in a table's first line may hold a line break, but no CSV line ending.
 _BEGINNINGS = {
     **{f"{name}.csv": rf".*?\b{columns}".replace(".*", r"[^\r]*") for name, columns in _COLUMNS.items()},
+    "stacks.speedscope.json": r'\{"\$schema": .*?"exporter": "benchlib"',
     "index.html": r"\s*<!doctype html>.{0,600}<title>benchlib: ",
     "snakemake.log": rf"{re.escape(LOG_HEADING)}|usage: __main__\.py .*--workflow-profile"
     r"|Using [^\n]*workflow specific profile.*(results/\.state/|benchlib)",

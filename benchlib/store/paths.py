@@ -22,6 +22,7 @@ EXTRA_TABLES = (
     "scaling",
     "history",
     "bisect",
+    "causes",
 )
 
 
@@ -124,7 +125,14 @@ class Store:
 
     def tables(self, spec: str) -> list[Path]:
         """All that it may have."""
-        return [self.trials_csv(spec), self.summary_csv(spec), *(self.csv_file(spec, name) for name in EXTRA_TABLES)]
+        extra = (self.csv_file(spec, name) for name in EXTRA_TABLES)
+        return [self.trials_csv(spec), self.summary_csv(spec), *extra, self.stacks(spec)]
+
+    def stacks(self, spec: str) -> Path:
+        return self.results / spec / "stacks.speedscope.json"
+
+    def explanations(self, spec: str) -> Path:
+        return self.manifest(spec).with_suffix(".causes")
 
     @property
     def entries_csv(self) -> Path:

@@ -81,6 +81,14 @@ def race() -> None:
     write_text(_STORE.job_log("all", "status"), "")
 
 
+def explain() -> None:
+    from benchlib.workflow import explaining
+
+    explaining.explain(read_order(_STORE.order("explain", "all"), explaining.ExplainJob), _STORE)
+    if _STORE.report_stamp.exists():
+        report()
+
+
 def report() -> None:
     from benchlib.report.page import write_report
 
@@ -119,6 +127,7 @@ def main(job: str, *arguments: str) -> None:
         "advance": advance,
         "table": table,
         "race": race,
+        "explain": explain,
         "report": report,
         "status": status,
     }

@@ -1,3 +1,4 @@
+from benchlib.core.profiles import Profiler
 from benchlib.core.traits import Traits
 
-TRAITS = Traits(methods=None)
+TRAITS = Traits(profiler=Profiler.PROGRAM, timed=("seconds",), methods=None)

@@ -1,6 +1,9 @@
+from benchlib.core.profiles import Profiler
 from benchlib.core.traits import CALL_SCALES, Column, Traits
 
 TRAITS = Traits(
+    profiler=Profiler.STACKS,
+    timed=("seconds_per_call",),
     quantity="time",
     scales=CALL_SCALES,
     short_round_seconds=0.2,

@@ -12,6 +12,7 @@ from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import TIMED, Outcome
 from benchlib.kinds.inference.subject import Answer
+from benchlib.measure import profiling
 from benchlib.measure.timing import Block, Sampler
 from benchlib.measure.turns import Turns
 from benchlib.ml.modalities.problem import Problem, shapes_of
@@ -67,9 +68,10 @@ def warm_up(answer: Answer, problem: Problem, groups: Sequence[Sequence[int]], e
 
 
 def timed(answer: Answer, inputs: Any) -> tuple[float, Any]:
-    started = time.perf_counter()
-    outputs = answer(inputs)
-    return time.perf_counter() - started, outputs
+    with profiling.timed():
+        started = time.perf_counter()
+        outputs = answer(inputs)
+        return time.perf_counter() - started, outputs
 
 
 def time_passes(

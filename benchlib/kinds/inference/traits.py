@@ -1,6 +1,9 @@
+from benchlib.core.profiles import Profiler
 from benchlib.core.traits import DATA, Column, Race, Traits
 
 TRAITS = Traits(
+    profiler=Profiler.OPERATORS,
+    timed=("latency_ms",),
     unit="ms of latency",
     quantity="latency",
     with_headline={

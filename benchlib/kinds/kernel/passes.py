@@ -26,6 +26,7 @@ from benchlib.kinds.kernel.arguments import (
     tensors_given,
     types_in,
 )
+from benchlib.measure import profiling
 from benchlib.ml.contracts.compute import Operation
 
 # It is given the last call's result before anything else can happen to that.
@@ -51,13 +52,14 @@ class HostClock:
 
     def __call__(self, calls: Sequence[Call], keep: Keep | None) -> float:
         *others, last = calls
-        started = time.perf_counter()
-        for call in others:
-            call()
-        result = last()
-        if not keep:
-            del result  # freeing it is part of a call
-        seconds = time.perf_counter() - started
+        with profiling.timed(len(calls)):
+            started = time.perf_counter()
+            for call in others:
+                call()
+            result = last()
+            if not keep:
+                del result  # freeing it is part of a call
+            seconds = time.perf_counter() - started
         if keep:
             keep(result)
         return seconds
@@ -125,13 +127,14 @@ class DeviceClock:
                 self._filler.zero_()
             if not is_held:  # work on a stream of its own would start during the flush, ahead of its first event
                 self._api.synchronize()
-            start.record()
-            started = time.perf_counter()
-            for call in calls[place * size : (place + 1) * size]:
-                del result
-                result = call()
-            launch += time.perf_counter() - started
-            end.record()
+            with profiling.timed(size):
+                start.record()
+                started = time.perf_counter()
+                for call in calls[place * size : (place + 1) * size]:
+                    del result
+                    result = call()
+                launch += time.perf_counter() - started
+                end.record()
         return launch, result
 
     def _adapt(self, was_held: bool, pace: float, device_pace: float) -> None:

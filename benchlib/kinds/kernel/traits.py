@@ -1,3 +1,4 @@
+from benchlib.core.profiles import Profiler
 from benchlib.core.traits import CALL_SCALES, Column, Traits
 
 _TERMINAL_COLUMNS = (Column("launch_seconds", "launch, µs", 1e-6), Column("gb_per_s", "GB/s"))
@@ -11,6 +12,8 @@ _COLUMNS = (
 )
 
 TRAITS = Traits(
+    profiler=Profiler.OPERATORS,
+    timed=("tflops", "seconds_per_call"),
     unit="TFLOP/s",
     quantity="throughput",
     with_headline={

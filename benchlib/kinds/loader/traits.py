@@ -1,3 +1,4 @@
+from benchlib.core.profiles import Profiler
 from benchlib.core.traits import DATA, Column, Traits
 
 _RESUME = Column("resume_seconds", "resume, s")
@@ -15,6 +16,8 @@ _COSTS = (
 _PADDING = Column("padding_share", "padding, %", 0.01)
 
 TRAITS = Traits(
+    profiler=Profiler.STACKS,
+    timed=("samples_per_s", "tokens_per_s"),
     unit="samples/s",
     quantity="throughput",
     work=(*DATA, "model", "sequence_length", "count"),

@@ -1,6 +1,9 @@
+from benchlib.core.profiles import Profiler
 from benchlib.core.traits import DATA, Column, Traits
 
 TRAITS = Traits(
+    profiler=Profiler.OPERATORS,
+    timed=("seconds_per_batch",),
     unit="seconds per batch",
     quantity="time",
     rank_work="forward pass",

@@ -12,9 +12,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.profiler import ProfilerActivity, record_function
+from torch.profiler import record_function
 
 from benchlib.core.clock import time
+from benchlib.measure import operators
 from benchlib.ml.contracts.compute import CHECKED_SAMPLES, Job, Profile, Trainer
 from benchlib.ml.frameworks._compile_modes import CALLS_UNTIL_REPLAY, uses_graphs
 from benchlib.ml.models._layout import laid_out, lay_out, layout_caveats
@@ -25,8 +26,7 @@ _FUSED = ("mkldnn_rnn_layer", "aten::gru", "aten::lstm", "aten::rnn_", "scaled_d
 
 def profiled(step: Callable[[], None], steps: int, module: torch.nn.Module | None, on_gpu: bool) -> Profile:
     """torch's profiler, with each operator traced to its layer."""
-    activities = [ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if on_gpu else [])]
-    with _named_layers(module), torch.profiler.profile(activities=activities) as profiler:
+    with _named_layers(module), operators.profiler(on_gpu) as profiler:
         for _ in range(steps):
             step()
     events = profiler.events()
@@ -34,11 +34,10 @@ def profiled(step: Callable[[], None], steps: int, module: torch.nn.Module | Non
     forward = (event for event in events if event.sequence_nr >= 0 and not _is_backward(event))
     by_number = {event.sequence_nr: event for event in forward}
     profile = Profile(events=_trace(profiler))
-    for event in events:
-        microseconds = event.self_device_time_total if on_gpu else event.self_cpu_time_total
-        if event.device_type.name == "CPU" and microseconds > 0 and not event.name.startswith(_LAYER):
+    for event, seconds in operators.own_seconds(events, on_gpu):
+        if seconds > 0 and not event.name.startswith(_LAYER):
             names = [ancestor.name for ancestor in _lineage(event, by_number)]
-            profile.operators.append((_operator(names), _layer(names), microseconds / 1e6 / steps))
+            profile.operators.append((_operator(names), _layer(names), seconds / steps))
     return profile
 
 

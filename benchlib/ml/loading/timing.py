@@ -21,6 +21,7 @@ from benchlib.components.plugins import seed_libraries
 from benchlib.core.clock import time
 from benchlib.core.turns import TurnCommand, TurnStatus
 from benchlib.devices.cpu import usage
+from benchlib.measure import profiling
 from benchlib.measure.clock import synchronised_clock
 from benchlib.measure.ranks import Group
 from benchlib.measure.turns import Turns, queued_seconds
@@ -200,6 +201,7 @@ def run_epochs(
     seed_libraries(task.seed)
     epochs = 1 if task.smoke else task.settings["epochs"]
     pacer = _Pacer(turns, source, bound, epochs) if turns and turns.wait(TurnStatus()) == TurnCommand.GO else None
+    (recording := profiling.claim()).start()
     for number in range(epochs):
         if number and opener.for_each_epoch:
             close(source)
@@ -210,6 +212,7 @@ def run_epochs(
         tally = Tally(source, task.settings.get("count"))
         lap = _lap(source.epoch(number), tally, bound, consumer, group.wait, on_first_batch, pacer)
         run.epochs.append(Epoch(_laps_of_all(lap, group)))
+    recording.stop()
     if pacer:
         pacer.finish(sum(epoch.laps[0].storage_bytes or 0 for epoch in run.epochs))
     seen = [usage.own_snapshot()]
@@ -271,7 +274,7 @@ def _lap(
     cpu, storage, network = usage.cpu_seconds(), usage.storage_read_bytes(), usage.network_read_bytes()
     own_cpu, thread_cpu, queued = time.process_time(), time.thread_time(), queued_seconds()
     gaps, started = dict[int, float](), synchronised_clock()
-    with consumer.epoch():
+    with consumer.epoch(), profiling.timed():
         iterator = iter(batches)  # held, so that winding down an unfinished epoch is not timed
         wanted = islice(iterator, bound)
         tally.take(islice(wanted, 1), step, arrivals, ends)

@@ -15,10 +15,12 @@ from typing import IO
 
 from benchlib.components.plugins import import_root
 from benchlib.core.contracts import Failure
+from benchlib.core.profiles import FOLDER, PROFILED
 from benchlib.core.tasks import FAILED, Exit, Launcher, Outcome, Status, Task
 from benchlib.core.text import plain_text
 from benchlib.devices import machine
 from benchlib.measure.launch import EXITED_EARLY, ending
+from benchlib.run import profiles
 from benchlib.run.private_writes import View
 from benchlib.run.processes import leftovers, process
 from benchlib.run.processes.caches import SharedReads, hide, moved_aside, remade
@@ -62,6 +64,7 @@ def execute(
         outcome.imports |= launcher.imports()
         outcome.warnings += task.warnings
         launcher.note_shared_files(outcome)
+        launcher.note_profile(outcome)
         if outcome.status == "error" and _ran_out_of_memory(outcome.reason, kills_before):
             outcome.status = "oom"
         # Output that a full disk has swallowed looks `invalid`, which would never be retried.
@@ -131,6 +134,11 @@ class _Launcher:
             outcome.derived = remade(self._task, self._view, self._shared_reads.rewritten())
             outcome.reason = with_fix(outcome.reason, self._task)
 
+    def note_profile(self, outcome: Outcome) -> None:
+        if outcome.status == "ok" and FOLDER in self._task.variables:
+            folder = Path(self._variables[FOLDER])
+            outcome.series[PROFILED] = profiles.collect(folder, self._scratch / "err", self.secrets)
+
     def function(self, reference: str, timeout: float | None) -> Outcome:
         task_file, outcome_file = self._scratch / "task.json", self._scratch / "outcome.json"
         server = self._server() if self._task.forks else None
@@ -178,7 +186,8 @@ class _Launcher:
 
         def start(outputs: process.Outputs, supervision: process.Supervision) -> process.Finished:
             variables = self._variables | ({} if folder == self._task.folder else {"PWD": str(folder.resolve())})
-            return process.run_from_stub(argv, folder, variables, outputs, supervision)
+            words = argv if off_clock_as else profiles.wrapped(argv, variables)
+            return process.run_from_stub(words, folder, variables, outputs, supervision)
 
         return self._run(argv, start, timeout, off_clock_as=off_clock_as)
 

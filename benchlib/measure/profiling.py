@@ -1,0 +1,145 @@
+"""A trial's side of being profiled. The shared sampler starts and stops it, and `timed` marks what is on the clock."""
+
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+from benchlib.core import profiles
+from benchlib.core.clock import time
+from benchlib.core.profiles import Profiler
+
+_PR_SET_PTRACER = 0x59616D61
+_LOOK_SECONDS, _PATIENCE_SECONDS = 0.002, 30
+_UNMARKED = nullcontext()
+
+
+class Recording:
+    """This one records nothing."""
+
+    def start(self, is_serial: bool = False) -> None:
+        """With `is_serial`, the work has no other threads or processes."""
+
+    def mark(self, calls: int) -> AbstractContextManager[object]:
+        return _UNMARKED
+
+    def stop(self, seconds: float = 0) -> None:
+        """`seconds` is the time of a call by the trial's own clock."""
+
+
+_current = Recording()
+
+
+def is_wanted() -> bool:
+    return os.environ.get(profiles.PROFILER) in (Profiler.STACKS, Profiler.OPERATORS)
+
+
+def timed(calls: int = 1) -> AbstractContextManager[object]:
+    """Goes around so many calls and the readings of the clock. A profile holds only what happens inside."""
+    return _current.mark(calls)
+
+
+def claim() -> Recording:
+    """A trial has one profile: of its first timed work, on the rank that gets there first."""
+    global _current
+    _current = Recording()
+    if is_wanted():
+        with suppress(FileExistsError):
+            (notes := Path(os.environ[profiles.FOLDER], profiles.NOTES_FILE)).touch(exist_ok=False)
+            _current = _Stacks(notes) if os.environ[profiles.PROFILER] == Profiler.STACKS else _Operators(notes)
+    return _current
+
+
+def admit_sampler() -> None:
+    """Yama lets a process read only its descendants, unless others name it. py-spy will be a child of this one."""
+    if os.environ.get(profiles.PROFILER) == Profiler.STACKS:
+        prctl, zeros = ctypes.CDLL(None).prctl, [ctypes.c_ulong(0)] * 3
+        arguments = _PR_SET_PTRACER, ctypes.c_ulong(os.getpid()), *zeros
+        prctl(*arguments)  # it fails without Yama, where nothing is needed
+        os.register_at_fork(after_in_child=lambda: prctl(*arguments))
+
+
+class _Noted(Recording):
+    def __init__(self, notes: Path) -> None:
+        self._notes = notes
+
+    def _conclude(self, **notes: Any) -> None:
+        global _current
+        _current = Recording()
+        self._notes.write_text(json.dumps(notes))
+        os.write(2, f"{profiles.END_MARK}\n".encode())
+
+
+class _Stacks(_Noted):
+    def __init__(self, notes: Path) -> None:
+        super().__init__(notes)
+        self._spy: subprocess.Popen[bytes] | None = None
+        self._marks: set[tuple[str, str]] = set()
+
+    def start(self, is_serial: bool = False) -> None:
+        if self._spy:
+            return
+        admit_sampler()
+        output, log = (self._notes.with_name(name) for name in (profiles.SAMPLES_FILE, profiles.LOG_FILE))
+        command = profiles.py_spy_command(os.environ[profiles.PY_SPY], os.getpid(), str(output), is_serial)
+        own_cores = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, json.loads(os.environ[profiles.CORES]))  # or it would share the work's core
+        with log.open("wb") as stream:
+            self._spy = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=stream, stderr=stream)
+        os.sched_setaffinity(0, own_cores)
+        deadline = time.perf_counter() + _PATIENCE_SECONDS
+        # It prints nothing until it has attached, and handles Ctrl-C only from its second line on.
+        while log.read_bytes().count(b"\n") < 2 and self._spy.poll() is None and time.perf_counter() < deadline:
+            time.sleep(_LOOK_SECONDS)
+
+    def mark(self, calls: int) -> AbstractContextManager[object]:
+        code = sys._getframe(2).f_code
+        self._marks.add((code.co_filename, code.co_name))
+        return _UNMARKED
+
+    def stop(self, seconds: float = 0) -> None:
+        assert self._spy
+        self._spy.send_signal(signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):  # the trial's end kills it, and its samples are then missing
+            self._spy.wait(_PATIENCE_SECONDS)
+        self._conclude(pid=os.getpid(), marks=sorted(self._marks))
+
+
+class _Operators(_Noted):
+    """Work that has not imported torch has no operators."""
+
+    def __init__(self, notes: Path) -> None:
+        super().__init__(notes)
+        self._profiler: Any = None
+        self._calls = 0
+
+    def start(self, is_serial: bool = False) -> None:
+        if (torch := sys.modules.get("torch")) and not self._profiler:
+            from benchlib.measure import operators
+
+            self._on_gpu = torch.cuda.is_initialized()
+            self._profiler = operators.profiler(self._on_gpu)
+            self._profiler.start()
+            self._range = lambda: torch.profiler.record_function(operators.TIMED_RANGE)
+
+    def mark(self, calls: int) -> AbstractContextManager[object]:
+        if not self._profiler:
+            return _UNMARKED
+        self._calls += calls
+        marked: AbstractContextManager[object] = self._range()
+        return marked
+
+    def stop(self, seconds: float = 0) -> None:
+        profile = profiles.Profile()
+        if self._profiler:
+            from benchlib.measure import operators
+
+            self._profiler.stop()
+            profile = operators.profile_of(self._profiler.events(), self._calls, self._on_gpu, seconds)
+        profile.obstacle = "" if profile.stacks else "the work ran none of torch's operators"
+        self._conclude(profile=vars(profile))

@@ -1,0 +1,299 @@
+"""Explaining a finished run: what to profile, and the job that does it. It needs no scheduler, as a race needs none."""
+
+import json
+import math
+import shutil
+import signal
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+import msgspec
+
+from benchlib.components.plugins import import_root
+from benchlib.core.profiles import PROFILED, PROFILER, Frame, Profile, Profiler
+from benchlib.core.settings import digest
+from benchlib.core.stats import Estimate
+from benchlib.core.tasks import Task
+from benchlib.core.turns import CORE_WAIT, IN_TURNS, TIMING
+from benchlib.plan.agenda import Agenda, Entries
+from benchlib.plan.model import Entry
+from benchlib.report.causes import CAUSE_COLUMNS, cause_rows
+from benchlib.report.findings import Findings, Result
+from benchlib.results.csv_files import write_csv
+from benchlib.run import profiles
+from benchlib.run.round import run_rounds
+from benchlib.run.trial import TELEMETRY_SWITCH
+from benchlib.spec.model import Spec
+from benchlib.store.explanations import Explanation, Explanations
+from benchlib.store.files import Hashes, encoded
+from benchlib.store.ownership import write_output
+from benchlib.store.paths import Store
+from benchlib.store.records import Facts, Record, TrialOrder, read_record, read_series
+from benchlib.store.typed import write_typed
+
+# For each comparison, and the most that a gate which has tripped spends on all of them.
+USUAL_SECONDS, GATE_SECONDS = 10, 60
+_MOST_PROFILED = 3
+# With fewer rounds the intervals are very wide. A gate's time may end them at the lower number.
+_LEAST_ROUNDS, _FEWEST_USABLE, _MOST_ROUNDS = 6, 3, 200
+_TRIAL_SECONDS = 0.3
+# A spec's first two rounds look for shared caches, which these need not do again.
+_FIRST_REPEAT = 3
+# A warm-up that took more of a trial's `min_seconds` had waited out a slow start.
+_USUAL_WARM_UP_SHARE = 0.4
+
+
+@dataclass
+class Case:
+    """One explanation to come. The baseline's trial comes first, and there are none if it has an obstacle."""
+
+    explanation: Explanation
+    tasks: list[Task] = field(default_factory=list)
+    # What a round took without the profiler.
+    round_seconds: float = 0
+
+
+@dataclass
+class ExplainOrder:
+    spec: str
+    cases: list[Case]
+    left_out: int
+    # The headline, if it is the time of the profiled work or its inverse, and the power that makes a time of it.
+    clock: tuple[str, int] | None
+
+
+@dataclass
+class ExplainJob:
+    orders: list[ExplainOrder]
+    seconds: float
+    # For all of them together.
+    most_seconds: float | None
+
+
+def explain_order(spec: Spec, agenda: Agenda, store: Store, is_asked: bool) -> ExplainOrder | None:
+    """Unasked, only a slowdown that has tripped a gate is explained, and only once."""
+    findings = Findings(store, spec.name)
+    is_time = findings.metric in findings.traits.timed and not spec.declares_metric
+    clock = (findings.metric, 1 if findings.better == "lower" else -1) if is_time else None
+    chosen = _subjects(findings)
+    if not is_asked:
+        fail_if = findings.comparison.fail_if if findings.comparison else []
+        chosen = [sides for sides in chosen if sides[-1].verdict == "slower" and "slower" in fail_if]
+        is_new = not any(found.rounds for found in findings.explanations.found)
+        if not (findings.manifest.gate and chosen and clock and is_new) or _obstacle(spec, findings):
+            return None
+    entries, grid = Entries(agenda, store, Hashes(store.hashes)), []
+    if not (obstacle := _obstacle(spec, findings)) and not entries.unready(spec, spec.configurations):
+        grid = entries.grid(spec)
+    cases = [_case(sides, findings, grid, clock, store, obstacle) for sides in chosen[:_MOST_PROFILED]]
+    return ExplainOrder(spec.name, cases, len(chosen[_MOST_PROFILED:]), clock)
+
+
+def _obstacle(spec: Spec, findings: Findings) -> str:
+    if not findings.traits.profiler:
+        return f"`kind: {spec.kind}` has no profiler"
+    if spec.smoke or spec.commit_range:
+        return "a smoke run or a range of commits is not profiled"
+    if findings.manifest.on_cluster:
+        return "profiles are taken only on this machine; run it on a node without --profile"
+    if findings.traits.profiler != Profiler.OPERATORS and not profiles.py_spy():
+        return "py-spy is missing; run `pip install py-spy`"
+    return ""
+
+
+def _subjects(findings: Findings) -> list[list[Result]]:
+    """The clear differences, the greatest slowdown first; without any, all comparisons, or else all configurations."""
+    if not findings.comparison:
+        return [[result] for result in findings.results if result.row.value]
+    rivals = [rival for rival in findings.compared if rival.verdict in ("slower", "faster")] or findings.compared
+    rivals.sort(key=lambda rival: (rival.verdict != "slower", -abs(math.log((rival.row.ratio or [1])[0] or 1))))
+    return [[findings.baselines[rival.group_name], rival] for rival in rivals]
+
+
+def _case(
+    sides: list[Result],
+    findings: Findings,
+    grid: list[Entry],
+    clock: tuple[str, int] | None,
+    store: Store,
+    obstacle: str,
+) -> Case:
+    explanation = Explanation(sides[-1].key, sides[0].key if sides[1:] else None, obstacle=obstacle)
+    if clock and sides[1:] and (ratio := sides[-1].row.ratio):
+        ends = sorted(end ** clock[1] for end in ratio[1:] if end)
+        explanation.ratio = Estimate(ratio.value ** clock[1], *ends)
+    entries = [next((entry for entry in grid if _is_entry_of(side, entry)), None) for side in sides]
+    lasts = [next((r for name in side.records[::-1] if (r := _valid(store, name))), None) for side in sides]
+    if obstacle or not (all(entries) and all(lasts) and findings.traits.profiler):
+        explanation.obstacle = obstacle or "its files have changed since it was measured"
+        return Case(explanation)
+    records = list(filter(None, lasts))
+    pairs = zip(filter(None, entries), records, strict=True)
+    tasks = [_profiled(entry.identity.task, last, findings.traits.profiler, store) for entry, last in pairs]
+    # py-spy cannot tell a frozen thread from one that works, so only rivals on one thread take turns under it.
+    is_serial = findings.traits.profiler == Profiler.STACKS and all(CORE_WAIT in last.observed for last in records)
+    if not (is_serial or findings.traits.profiler == Profiler.OPERATORS):
+        tasks = [replace(task, why_whole="it is profiled", asks_for_turns=False) for task in tasks]
+    return Case(explanation, tasks, sum(side.seconds for side in sides))
+
+
+def _is_entry_of(result: Result, entry: Entry) -> bool:
+    labels = entry.configuration.labels
+    return entry.identity.key == result.key or labels.items() <= (result.labels | result.choice).items()
+
+
+def _valid(store: Store, name: str) -> Record | None:
+    return record if (record := read_record(store, name)) and record.status == "ok" else None
+
+
+def _profiled(task: Task, last: Record, profiler: Profiler, store: Store) -> Task:
+    settings, variables = task.settings | {f"env.{TELEMETRY_SWITCH}": "off"}, profiles.variables(profiler)
+    if "min_seconds" in settings:
+        warm_up = last.metrics.get("warmup_seconds", 0)
+        is_slow_start = warm_up > _USUAL_WARM_UP_SHARE * (last.settings.get("min_seconds") or 0)
+        settings["min_seconds"] = max(_TRIAL_SECONDS, min(4 * warm_up, 5) if is_slow_start else 0)
+    if profiler == Profiler.OPERATORS:  # compiling is off the clock, so a later round may reuse it
+        variables["TORCHINDUCTOR_CACHE_DIR"] = str(_Aside(store.root).trials.absolute() / "compiled")
+    known: dict[str, Any] = {"earlier_metrics": last.metrics, "earlier_observed": last.observed}
+    return replace(task, settings=settings, variables=task.variables | variables, **known)
+
+
+class _Aside(Store):
+    """Profiled trials leave their records where no plan looks."""
+
+    @property
+    def trials(self) -> Path:
+        return self.scratch / "explain" / "trials"
+
+
+class _OutOfTime(BaseException):
+    """Like a signal's exception, it passes through the code that ends a trial's processes."""
+
+
+def _time_is_up(*_: object) -> NoReturn:
+    raise _OutOfTime
+
+
+def explain(job: ExplainJob, store: Store) -> None:
+    signal.signal(signal.SIGALRM, _time_is_up)
+    deadline = time.perf_counter() + (job.most_seconds or math.inf)
+    for order in job.orders:
+        stacks: dict[str, list[Profile]] = {}
+        for case in (case for case in order.cases if case.tasks):
+            rounds = _profile(case, order.spec, job.seconds, deadline, _Aside(store.root))
+            if len(rounds) >= _FEWEST_USABLE:
+                stacks |= _analyse(case, rounds, order.clock)
+        write_typed(store.explanations(order.spec), Explanations([c.explanation for c in order.cases], order.left_out))
+        findings = Findings(store, order.spec)
+        rows = list(cause_rows(findings))
+        write_csv(store.csv_file(order.spec, "causes"), list(dict.fromkeys([*CAUSE_COLUMNS, *findings.axes])), rows)
+        store.stacks(order.spec).unlink(missing_ok=True)
+        if named := {findings.by_key[key].name: found for key, found in stacks.items()}:
+            write_output(store.stacks(order.spec), encoded(json.dumps(_speedscope(order.spec, named))))
+    shutil.rmtree(_Aside(store.root).trials / "compiled", ignore_errors=True)
+
+
+def _profile(case: Case, spec: str, seconds: float, deadline: float, store: Store) -> list[list[Record]]:
+    """How many rounds there are depends on their time alone, so that an ordinary t interval holds."""
+    rounds: list[list[Record]] = []
+    started = time.perf_counter()
+
+    def batches() -> Iterator[list[TrialOrder]]:
+        pace = case.round_seconds
+        while len(rounds) < _MOST_ROUNDS:
+            now = time.perf_counter()
+            is_enough = len(rounds) >= _LEAST_ROUNDS and now + pace > started + seconds
+            if is_enough or now + pace * max(_FEWEST_USABLE - len(rounds), 1) > deadline:
+                return
+            trials = _round(case, spec, _FIRST_REPEAT + len(rounds))
+            yield trials if len(rounds) % 2 else trials[::-1]
+            records = [_with_profile(store, trial.facts.name) for trial in trials]
+            if fault := next(filter(None, map(_fault, records)), ""):
+                case.explanation.obstacle = fault
+                return
+            rounds.append(records)
+            pace = time.perf_counter() - now
+
+    if (left := deadline - started) > 0:
+        with suppress(_OutOfTime):
+            signal.setitimer(signal.ITIMER_REAL, left if left < math.inf else 0)
+            run_rounds(batches(), store)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    if len(rounds) < _FEWEST_USABLE and not case.explanation.obstacle:
+        case.explanation.obstacle = "its trials take longer than a gate spends on this; add --explain"
+    return rounds
+
+
+def _round(case: Case, spec: str, repeat: int) -> list[TrialOrder]:
+    key, trials = digest([spec, case.explanation.configuration, repeat]), []
+    seed = int(digest([case.tasks[0].settings["seed"], repeat, PROFILED])[:7], 16)
+    for side, task in enumerate(case.tasks):
+        identity = {"explains": case.explanation.configuration, "side": side}
+        place: dict[str, Any] = {"round": key, "repeat": repeat, "position": side + 1}
+        facts = Facts(trial=digest([key, side]), attempt=1, versions={}, identity=identity, **place)
+        trials.append(TrialOrder(replace(task, seed=seed), facts))
+    return trials
+
+
+def _with_profile(store: Store, name: str) -> Record:
+    record = read_record(store, name)
+    assert record
+    if record.status == "ok":
+        record.series[PROFILED] = msgspec.convert(read_series(store, record)[PROFILED], Profile)
+    else:
+        record.reason += f"; its log is {store.log(name)}"
+    return record
+
+
+def _fault(record: Record) -> str:
+    if record.status != "ok":
+        return f"a profiled trial ended as `{record.status}`: {record.reason}"
+    profile: Profile = record.series[PROFILED]
+    return "" if profile.stacks or profile.processes else profile.obstacle
+
+
+def _analyse(case: Case, rounds: list[list[Record]], clock: tuple[str, int] | None) -> dict[str, list[Profile]]:
+    """Gives each configuration's profiles."""
+    from benchlib.results.causes import Rounds, find_causes
+    from benchlib.results.functions import Side
+
+    def seconds(record: Record) -> float:
+        own = record.series[PROFILED].seconds
+        return float(own or (record.metrics[clock[0]] ** clock[1] if clock else record.duration_seconds))
+
+    explanation, sides = case.explanation, []
+    for task, records in zip(case.tasks, zip(*rounds, strict=True), strict=True):
+        roots = [task.checkout, import_root(task.settings, task.folder), task.folder]
+        paths = [str(form) for root in filter(None, roots) for form in (Path(root).absolute(), Path(root).resolve())]
+        sides.append(Side([record.series[PROFILED] for record in records], paths))
+    ratios = [seconds(records[1]) / seconds(records[0]) for records in rounds if records[1:]]
+    is_whole = any(record.observed.get(TIMING) != IN_TURNS for records in rounds for record in records)
+    # torch's profiler slows some operators far more than others, so its shares do not fit the unprofiled ratio.
+    may_borrow = is_whole and case.tasks[0].variables[PROFILER] != Profiler.OPERATORS
+    find_causes(Rounds(sides, ratios, may_borrow), explanation)
+    forbidden = (profile.obstacle for side in sides for profile in side.profiles if "forbids" in profile.obstacle)
+    explanation.obstacle = explanation.obstacle or next(forbidden, "")
+    keys = filter(None, [explanation.baseline, explanation.configuration])
+    return {key: side.profiles for key, side in zip(keys, sides, strict=True)}
+
+
+def _speedscope(spec: str, named: dict[str, list[Profile]]) -> dict[str, Any]:
+    """A profile for each configuration, in percent of its time: https://www.speedscope.app/file-format-schema.json."""
+    places: dict[Frame, int] = {}
+    written = []
+    for name, found in named.items():
+        weights = defaultdict[tuple[int, ...], float](float)
+        for stack, share in (entry for profile in found for entry in profile.stacks or profile.processes):
+            # speedscope would draw each line of a function as a box of its own.
+            weights[tuple(places.setdefault(frame._replace(line=0), len(places)) for frame in stack)] += share
+        percents = [100 * weight / len(found) for weight in weights.values()]
+        extent = {"type": "sampled", "name": name, "unit": "none", "startValue": 0, "endValue": sum(percents)}
+        written.append(extent | {"samples": list(weights), "weights": percents})
+    frames = [{"name": frame.name} | ({"file": frame.file} if frame.file else {}) for frame in places]
+    header = {"$schema": "https://www.speedscope.app/file-format-schema.json", "name": spec, "exporter": "benchlib"}
+    return header | {"shared": {"frames": frames}, "profiles": written}
