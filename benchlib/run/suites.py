@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 
+from benchlib.core.profiles import PROFILED
 from benchlib.core.suites import BENCHMARK, BENCHMARKS, Part
 from benchlib.core.tasks import Outcome
 from benchlib.core.text import plain_text
@@ -119,7 +120,7 @@ def _share(trial: TrialOrder, whole: Record, count: int) -> Record:
         reason=own.reason,
         metrics=own.metrics | beside if own.status == "ok" else {},
         unmeasured={},
-        series={},
+        series={PROFILED: whole.series[PROFILED]} if PROFILED in whole.series else {},
         checks=own.checks,
         warnings=list(whole.warnings),
         caveats=[*whole.caveats, *own.caveats],

@@ -20,8 +20,9 @@ from benchlib.core.settings import digest
 from benchlib.core.stats import Estimate
 from benchlib.core.tasks import Task
 from benchlib.core.turns import CORE_WAIT, IN_TURNS, TIMING
-from benchlib.plan.agenda import Agenda, Entries
+from benchlib.plan.agenda import Agenda
 from benchlib.plan.model import Entry
+from benchlib.plan.planner import plan_agenda
 from benchlib.report.causes import CAUSE_COLUMNS, cause_rows
 from benchlib.report.findings import Findings, Result
 from benchlib.results.csv_files import write_csv
@@ -30,7 +31,7 @@ from benchlib.run.round import run_rounds
 from benchlib.run.trial import TELEMETRY_SWITCH
 from benchlib.spec.model import Spec
 from benchlib.store.explanations import Explanation, Explanations
-from benchlib.store.files import Hashes, encoded
+from benchlib.store.files import encoded
 from benchlib.store.ownership import write_output
 from benchlib.store.paths import Store
 from benchlib.store.records import Facts, Record, TrialOrder, read_record, read_series
@@ -56,6 +57,7 @@ class Case:
     tasks: list[Task] = field(default_factory=list)
     # What a round took without the profiler.
     round_seconds: float = 0
+    clock: tuple[str, int] | None = None
 
 
 @dataclass
@@ -63,8 +65,6 @@ class ExplainOrder:
     spec: str
     cases: list[Case]
     left_out: int
-    # The headline, if it is the time of the profiled work or its inverse, and the power that makes a time of it.
-    clock: tuple[str, int] | None
 
 
 @dataclass
@@ -78,20 +78,38 @@ class ExplainJob:
 def explain_order(spec: Spec, agenda: Agenda, store: Store, is_asked: bool) -> ExplainOrder | None:
     """Unasked, only a slowdown that has tripped a gate is explained, and only once."""
     findings = Findings(store, spec.name)
-    is_time = findings.metric in findings.traits.timed and not spec.declares_metric
-    clock = (findings.metric, 1 if findings.better == "lower" else -1) if is_time else None
     chosen = _subjects(findings)
     if not is_asked:
         fail_if = findings.comparison.fail_if if findings.comparison else []
-        chosen = [sides for sides in chosen if sides[-1].verdict == "slower" and "slower" in fail_if]
+        slower = (sides for sides in chosen if sides[-1].verdict == "slower" and "slower" in fail_if)
+        chosen = [sides for sides in slower if _clock(findings, sides[-1])]
         is_new = not any(found.rounds for found in findings.explanations.found)
-        if not (findings.manifest.gate and chosen and clock and is_new) or _obstacle(spec, findings):
+        if not (findings.manifest.gate and chosen and is_new) or _obstacle(spec, findings):
             return None
-    entries, grid = Entries(agenda, store, Hashes(store.hashes)), []
-    if not (obstacle := _obstacle(spec, findings)) and not entries.unready(spec, spec.configurations):
-        grid = entries.grid(spec)
-    cases = [_case(sides, findings, grid, clock, store, obstacle) for sides in chosen[:_MOST_PROFILED]]
-    return ExplainOrder(spec.name, cases, len(chosen[_MOST_PROFILED:]), clock)
+    entries = [] if (obstacle := _obstacle(spec, findings)) else _entries(spec, agenda, findings, store)
+    cases = [_case(sides, findings, entries, store, obstacle) for sides in chosen[:_MOST_PROFILED]]
+    return ExplainOrder(spec.name, cases, len(chosen[_MOST_PROFILED:]))
+
+
+def _entries(spec: Spec, agenda: Agenda, findings: Findings, store: Store) -> list[Entry]:
+    """A plan in which the run's records stand arrives at the same configurations."""
+    cells = (*findings.manifest.configurations, *findings.manifest.earlier)
+    plan = plan_agenda(replace(agenda, specs=[spec]), store, {name for cell in cells for name in cell.records})
+    return [*plan.by_spec[spec.name].planned, *plan.by_spec[spec.name].grid]
+
+
+def _clock(findings: Findings, result: Result) -> tuple[str, int] | None:
+    """Where the headline is the time of the profiled work or its inverse, its name and the power that gives a time."""
+    # A suite's `value` is a time for some of its benchmarks only.
+    copies = (name for name in findings.traits.timed if _is_headline(findings, result, name))
+    return (name, 1 if findings.better == "lower" else -1) if (name := next(copies, None)) else None
+
+
+def _is_headline(findings: Findings, result: Result, metric: str) -> bool:
+    """A program that prints `seconds` itself may have timed only a part of its work."""
+    if result.metric("wall_seconds"):
+        return False
+    return metric == findings.metric or (bool(result.row.value) and result.typical(metric) == result.value)
 
 
 def _obstacle(spec: Spec, findings: Findings) -> str:
@@ -118,16 +136,15 @@ def _subjects(findings: Findings) -> list[list[Result]]:
 def _case(
     sides: list[Result],
     findings: Findings,
-    grid: list[Entry],
-    clock: tuple[str, int] | None,
+    planned: list[Entry],
     store: Store,
     obstacle: str,
 ) -> Case:
     explanation = Explanation(sides[-1].key, sides[0].key if sides[1:] else None, obstacle=obstacle)
-    if clock and sides[1:] and (ratio := sides[-1].row.ratio):
+    if (clock := _clock(findings, sides[-1])) and sides[1:] and (ratio := sides[-1].row.ratio):
         ends = sorted(end ** clock[1] for end in ratio[1:] if end)
         explanation.ratio = Estimate(ratio.value ** clock[1], *ends)
-    entries = [next((entry for entry in grid if _is_entry_of(side, entry)), None) for side in sides]
+    entries = [next((entry for entry in planned if _is_entry_of(side, entry)), None) for side in sides]
     lasts = [next((r for name in side.records[::-1] if (r := _valid(store, name))), None) for side in sides]
     if obstacle or not (all(entries) and all(lasts) and findings.traits.profiler):
         explanation.obstacle = obstacle or "its files have changed since it was measured"
@@ -139,12 +156,11 @@ def _case(
     is_serial = findings.traits.profiler == Profiler.STACKS and all(CORE_WAIT in last.observed for last in records)
     if not (is_serial or findings.traits.profiler == Profiler.OPERATORS):
         tasks = [replace(task, why_whole="it is profiled", asks_for_turns=False) for task in tasks]
-    return Case(explanation, tasks, sum(side.seconds for side in sides))
+    return Case(explanation, tasks, sum(side.seconds for side in sides), clock)
 
 
 def _is_entry_of(result: Result, entry: Entry) -> bool:
-    labels = entry.configuration.labels
-    return entry.identity.key == result.key or labels.items() <= (result.labels | result.choice).items()
+    return entry.identity.key == result.key or entry.configuration.labels == result.labels | result.choice
 
 
 def _valid(store: Store, name: str) -> Record | None:
@@ -187,7 +203,7 @@ def explain(job: ExplainJob, store: Store) -> None:
         for case in (case for case in order.cases if case.tasks):
             rounds = _profile(case, order.spec, job.seconds, deadline, _Aside(store.root))
             if len(rounds) >= _FEWEST_USABLE:
-                stacks |= _analyse(case, rounds, order.clock)
+                stacks |= _analyse(case, rounds)
         write_typed(store.explanations(order.spec), Explanations([c.explanation for c in order.cases], order.left_out))
         findings = Findings(store, order.spec)
         rows = list(cause_rows(findings))
@@ -257,13 +273,13 @@ def _fault(record: Record) -> str:
     return "" if profile.stacks or profile.processes else profile.obstacle
 
 
-def _analyse(case: Case, rounds: list[list[Record]], clock: tuple[str, int] | None) -> dict[str, list[Profile]]:
+def _analyse(case: Case, rounds: list[list[Record]]) -> dict[str, list[Profile]]:
     """Gives each configuration's profiles."""
     from benchlib.results.causes import Rounds, find_causes
     from benchlib.results.functions import Side
 
     def seconds(record: Record) -> float:
-        own = record.series[PROFILED].seconds
+        own, clock = record.series[PROFILED].seconds, case.clock
         return float(own or (record.metrics[clock[0]] ** clock[1] if clock else record.duration_seconds))
 
     explanation, sides = case.explanation, []

@@ -17,6 +17,7 @@ from benchlib.core.suites import ABSENT, VERSION, Part
 from benchlib.core.tasks import Outcome, Task
 from benchlib.core.text import did_you_mean
 from benchlib.core.turns import CORE_WAIT, IN_TURNS, TIMING, WHOLE_SINCE, TurnCommand, TurnRules, TurnStatus
+from benchlib.measure import profiling
 from benchlib.measure.clock import synchronised_clock
 from benchlib.measure.launch import attempt
 from benchlib.measure.ranks import Group
@@ -33,9 +34,10 @@ OneCall = Callable[[], tuple[float, float]]
 
 
 def clocked(call: Callable[[], object]) -> tuple[float, float]:
-    worked, started = time.thread_time(), time.perf_counter()
-    call()
-    return time.perf_counter() - started, time.thread_time() - worked
+    with profiling.timed():
+        worked, started = time.thread_time(), time.perf_counter()
+        call()
+        return time.perf_counter() - started, time.thread_time() - worked
 
 
 @contextmanager

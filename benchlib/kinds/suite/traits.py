@@ -1,3 +1,4 @@
+from benchlib.core.profiles import Profiler
 from benchlib.core.suites import BENCHMARK
 from benchlib.core.traits import CALL_SCALES, Traits
 
@@ -8,4 +9,6 @@ TRAITS = Traits(
     work=(BENCHMARK,),
     sizes=(BENCHMARK,),
     methods=None,
+    profiler=Profiler.STACKS,
+    timed=("seconds_per_call",),
 )
