@@ -55,7 +55,8 @@ def _told(findings: Findings, explanation: Explanation) -> Told:
         lines.append((f"{100 * total:.1f}{unit}", "", f"{len(rest)} more in causes.csv"))
     if causes and (left := explanation.unexplained) is not None:
         lines.append((f"{round(100 * left, 1) + 0:.1f}{unit}", "", "not explained" if is_pair else "elsewhere"))
-    return Told(_heading(findings, explanation), lines, list(_remarks(explanation)), explanation)
+    remarks = _remarks(explanation, findings.by_key[explanation.configuration].verdict != "equivalent")
+    return Told(_heading(findings, explanation), lines, list(remarks), explanation)
 
 
 def _heading(findings: Findings, explanation: Explanation) -> str:
@@ -88,9 +89,10 @@ def _described(findings: Findings, cause: Cause) -> str:
     return ", ".join(filter(None, [cause.function, caller, place, words.get(cause.change), cause.note]))
 
 
-def _remarks(explanation: Explanation) -> Iterator[str]:
+def _remarks(explanation: Explanation, is_different: bool) -> Iterator[str]:
     if explanation.baseline and explanation.rounds and not explanation.causes:
-        yield f"No cause stands out from the noise of {explanation.rounds} profiled rounds."
+        more = " For more, raise --explain-seconds." * is_different
+        yield f"No cause stands out from the noise of {explanation.rounds} profiled rounds." + more
     yield from (f"{fact[0].upper()}{fact[1:].rstrip('.')}." for fact in explanation.facts)
     if explanation.ratio and (ratio := explanation.profiled_ratio):
         if explanation.is_distorted:

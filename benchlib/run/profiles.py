@@ -1,6 +1,7 @@
 """The round job's side of a profiled trial: its variables, and a Profile from the files that it leaves."""
 
 import json
+import linecache
 import os
 import re
 import shutil
@@ -116,9 +117,13 @@ def _on_the_clock(stacks: Counter[_Stack], marks: set[tuple[str, ...]]) -> Count
     timed = Counter[_Stack]()
     for stack, count in stacks.items():
         marked = [at for at, frame in enumerate(stack) if (frame.file, frame.name.rpartition(".")[2]) in marks]
-        if marked and not any(frame.file.startswith(_HARNESS) for frame in stack[marked[-1] + 1 :][:1]):
-            inner = tuple(frame for frame in stack[marked[-1] + 1 :] if not frame.file.startswith(_KINDS))
-            timed[inner or (Frame("the call itself"),)] += count
+        if not marked:
+            continue
+        mark, *inner = stack[marked[-1] :]
+        # A busy machine takes the core away at system calls, so samples would pile up where the clock is read.
+        if not (inner[0].file.startswith(_HARNESS) if inner else "time." in linecache.getline(mark.file, mark.line)):
+            own = tuple(frame for frame in inner if not frame.file.startswith(_KINDS))
+            timed[own or (Frame("the call itself"),)] += count
     return timed
 
 

@@ -1,0 +1,168 @@
+"""Explanations through the command line, with large planted changes."""
+
+import json
+import shlex
+import sys
+
+import pytest
+from project import browse, valid_answer
+from repository import Repository
+
+from benchlib.core.profiles import LOG_FILE, NOTES_FILE
+from benchlib.run.profiles import collect
+from benchlib.store.secrets import Secrets
+from benchmarks.explain import LOADER, MODEL, REVISIONS, STEP
+
+QUICK = ("--explain-seconds", "1")
+WORK = """
+    from itertools import repeat
+
+
+    def steady():
+        for _ in repeat(None, 20_000):
+            pass
+
+
+    def collate():
+        for _ in repeat(None, 1):
+            pass
+
+
+    def call():
+        steady()
+        collate()
+        return 1
+"""
+
+
+@pytest.fixture
+def repository(tmp_path):
+    return Repository(tmp_path / "project")
+
+
+def slow_down(repository):
+    repository.edit("work.py", "None, 1)", "None, 200_000)")
+    repository.edit("work.py", "from itertools", "# This moves every line.\nfrom itertools")
+
+
+def first_cause(project, spec="spec"):
+    (explanation,) = project.answer(spec)["explanations"]
+    assert explanation["causes"], explanation
+    return explanation["causes"][0]
+
+
+def test_a_tripped_gate_says_why_in_every_output_and_only_once(repository, monkeypatch):
+    monkeypatch.delenv("BENCHLIB_EXPLAIN_SECONDS")
+    spec = "kind: function\nfunction: work.py:call\nrepeats: 4\nmin_seconds: 0.05\n" + REVISIONS
+    repository.commit("Begin", {"work.py": WORK, "spec.yaml": spec.replace("revision}", "revision, fail_if: slower}")})
+    slow_down(repository)
+    before = repository.snapshot()
+    assert "collate, work.py:10" in repository.run_warm("spec.yaml", *QUICK, status=1)
+    assert repository.snapshot() == before and len(repository.records()) == 8
+
+    answer, cause, row = repository.answer(), first_cause(repository), repository.table("causes")[0]
+    assert (cause["function"], cause["file"], cause["line"], cause["change"]) == ("collate", "work.py", 10, "changed")
+    assert 0 < cause["low"] < cause["share"] < cause["high"] and 5 < cause["share"] < 20
+    assert list(row)[:6] == ["function", "file", "line", "share", "low", "high"]
+    assert (row["function"], float(row["share"])) == ("collate", pytest.approx(cause["share"]))
+    (explanation,), (comparison,) = answer["explanations"], answer["comparisons"]
+    parts = sum(cause["share"] for cause in explanation["causes"]) + explanation["unexplained"]
+    assert parts == pytest.approx(comparison["ratio"] - 1)
+
+    stacks = json.loads((repository.folder / "results/spec/stacks.speedscope.json").read_text())
+    heaviest = [max(zip(side["weights"], side["samples"], strict=True))[1] for side in stacks["profiles"]]
+    names = [[stacks["shared"]["frames"][place]["name"] for place in stack] for stack in heaviest]
+    assert names == [["call", "steady"], ["call", "collate"]]
+    repository.call_warm("export", "markdown", "spec.yaml", "-o", "out")
+    assert "| collate, work.py:10" in (repository.folder / "out/spec.md").read_text()
+    with browse(repository.report) as page:
+        assert page.locator(".flames .grew").all_inner_texts() == ["call", "collate"] and not page.complaints
+
+    repository.run_warm(status=1)
+    assert first_cause(repository) == cause
+    repository.run_warm("spec.yaml", "--set", "repeats=5", "--explain-seconds", "0", status=1)
+    assert not repository.answer()["explanations"] and not list(repository.folder.glob("results/spec/causes*"))
+
+
+def test_a_race_of_other_programs_names_the_child_that_waits_or_works(project):
+    zeros = "sh -c 'head -c {} /dev/zero | md5sum'"
+    lines = [zeros.format(1000), zeros.format(80_000_000)]
+    process = project.start("race", *lines, "--set", "repeats=3", "--explain", *QUICK, "--json", stderr=None)
+    (explanation,) = valid_answer(process.communicate()[0])["specs"][0]["explanations"]
+    assert any("md5sum" in cause["function"] for cause in explanation["causes"]), explanation
+    assert any(fact.startswith("bytes read") for fact in explanation["facts"])
+
+
+def test_a_single_python_command_says_where_its_time_goes_and_keeps_its_exit_status(project):
+    project.write("job.py", "import os, time\ndef rest():\n    time.sleep(0.5)\nrest()\n")
+    project.write("spec.yaml", f"kind: command\ncommand: [{sys.executable}, -S, job.py]\nrepeats: 1\n")
+    project.call_warm("explain", "spec.yaml", *QUICK)
+    cause = first_cause(project)
+    assert (cause["function"], cause["line"]) == ("rest", 2) and "time.sleep" in cause["note"]
+
+    project.write("job.py", "import os\nos._exit(7 * ('BENCHLIB_PROFILE_BY' in os.environ))\n")
+    project.call_warm("explain", "spec.yaml", *QUICK)
+    (explanation,) = project.answer()["explanations"]
+    assert not explanation["causes"] and "status 7" in explanation["obstacle"]
+
+
+def test_a_system_that_forbids_sampling_is_named(tmp_path):
+    (tmp_path / NOTES_FILE).write_text('{"pid": 1, "marks": []}')
+    (tmp_path / LOG_FILE).write_text("Permission Denied: Try running again with elevated permissions\n")
+    profile = collect(tmp_path, tmp_path / "err", Secrets.known())
+    assert not profile["stacks"] and "forbids" in profile["obstacle"]
+
+
+@pytest.mark.slow
+def test_a_gate_on_a_suite_explains_the_benchmark_that_tripped_it(repository):
+    suite = (
+        "import work\ndef test_call(benchmark): benchmark(work.call)\ndef test_same(benchmark): benchmark(work.steady)"
+    )
+    repository.commit("Begin", {"work.py": WORK, "test_speed.py": suite})
+    slow_down(repository)
+    repository.call_warm("gate", "main", "--explain", *QUICK, "--", sys.executable, "-m", "pytest", status=1)
+    assert first_cause(repository, "gate")["function"] == "collate"
+    assert "| collate, work.py:10" in (repository.folder / "reports/gate.md").read_text()
+
+
+@pytest.mark.slow
+def test_work_in_threads_and_in_a_shell_s_children_is_found(project):
+    project.write("work.py", WORK)
+    script = "import sys, work\nfrom concurrent.futures import ThreadPoolExecutor as Pool\n"
+    project.write("job.py", script + "for _ in range(int(sys.argv[1])): Pool(1).submit(work.steady).result()\n")
+    project.edit("work.py", "20_000", "20_000_000")
+    lines = [shlex.join(["sh", "-c", f"{sys.executable} -S job.py {calls}; true"]) for calls in (4, 16)]
+    project.call_warm("race", *lines, "--set", "repeats=3", "--explain", *QUICK)
+    assert first_cause(project, "race")["function"] == "steady"
+
+
+def models(width, extra):
+    return MODEL.format(width=width, extra=""), MODEL.format(width=width, extra=f"        {extra}\n")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("spec", "versions", "function", "fact"),
+    [
+        (
+            "kind: loader\nloader: work.py:make_loader\nepochs: 1\n",
+            (LOADER.format(steps=10), LOADER.format(steps=80_000)),
+            "normalise",
+            None,
+        ),
+        (STEP.format(128), models(128, "x = x.sort().values"), "aten::sort", "calls of aten::sort: 1, against 0"),
+        (
+            STEP.format(16) + "framework: pytorch-compiled\n",
+            models(16, "torch._dynamo.graph_break()"),
+            "graph break in Model.forward",
+            "a graph break at work.py:12",
+        ),
+    ],
+    ids=["worker", "operator", "graph break"],
+)
+def test_a_change_in_a_loader_or_a_model_is_named_first(repository, spec, versions, function, fact):
+    repository.commit("Begin", {"work.py": versions[0], "spec.yaml": f"{spec}repeats: 1\n{REVISIONS}"})
+    repository.write("work.py", versions[1])
+    repository.call_warm("explain", "spec.yaml", *QUICK)
+    assert first_cause(repository)["function"] == function
+    assert not fact or any(said.startswith(fact) for said in repository.answer()["explanations"][0]["facts"])
