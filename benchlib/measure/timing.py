@@ -127,15 +127,12 @@ class Sampler:
         if not (self._turns or self._pass_calls):
             size = yield from self._warm_up(_WARM_UP_SHARE)
         self._time_from(len(timing.blocks))
-        recording.start()
+        if profiling.is_wanted():
+            yield from self._profiled(recording, size)
+            return
         for moves_left in count(settling.MOST_MOVES, -1):
             while self._progress() < 1:
                 yield self._next_turn(self._turns) if self._turns else size
-            if profiling.is_wanted():  # the profiler's own threads and delays would fail the checks below
-                recording.stop(timing.seconds)
-                if self._turns:
-                    self._turns.wait(TurnStatus(1))
-                return
             drift, is_rest_usable = settling.drift(timing.paces, timing.timed_from), False
             if self._turns:  # all rivals begin again, or none
                 self._update_pace()
@@ -152,6 +149,17 @@ class Sampler:
                 is_rest_usable = drift == settling.UNSETTLED and not (is_outgrown or self._pass_calls)
             self._time_from(settled if is_rest_usable else len(timing.blocks))
         timing.caveats += [drift] if drift else []
+
+    def _profiled(self, recording: profiling.Recording, size: int) -> Iterator[int]:
+        """One stretch, with no look for drift or distortion, which the profiler's own delays would set off."""
+        recording.start()
+        try:
+            while self._progress() < 1:
+                yield self._next_turn(self._turns) if self._turns else size
+        finally:  # a script may end sooner
+            recording.stop(self.timing.seconds if self.timed_calls else 0)
+        if self._turns:
+            self._turns.wait(TurnStatus(1))
 
     def _block_seconds(self, warm_up_share: float) -> float:
         return min(max(warm_up_share * self._min_seconds, _SHORTEST_BLOCK_SECONDS), _LONGEST_BLOCK_SECONDS)

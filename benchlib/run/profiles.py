@@ -16,7 +16,7 @@ from typing import Any
 import benchlib
 from benchlib.core import profiles
 from benchlib.core.profiles import GRAPH_BREAK, RECOMPILATION, CompilerEvent, Frame, Profile, Profiler
-from benchlib.store.files import read_cache
+from benchlib.store.files import is_users, read_cache
 from benchlib.store.secrets import Secrets
 
 _Stack = tuple[Frame, ...]
@@ -108,7 +108,7 @@ def _threads(recorded: dict[str, Any], pid: int) -> tuple[Counter[_Stack], Count
             elif stack and not _is_waiting(stack):
                 start = max((at + 1 for at, frame in enumerate(stack) if _BOOTSTRAP.search(frame.file)), default=0)
                 where = Frame("other threads" if int(found[1] or pid) == pid else "child processes")
-                helpers[where, *stack[start:]] += count
+                helpers[where, *(frame for frame in stack[start:] if not frame.file.startswith(_KINDS))] += count
     return main, helpers
 
 
@@ -117,7 +117,9 @@ def _on_the_clock(stacks: Counter[_Stack], marks: set[tuple[str, ...]]) -> Count
     timed = Counter[_Stack]()
     for stack, count in stacks.items():
         marked = [at for at, frame in enumerate(stack) if (frame.file, frame.name.rpartition(".")[2]) in marks]
-        if not marked:
+        if not marks:  # a script calls the harness, and not the harness the script
+            marked = [at - 1 for at, frame in enumerate(stack) if at and is_users(frame.file)][:1]
+        if not marked or (not marks and any(frame.file.startswith(_HARNESS) for frame in stack[marked[0] + 1 :])):
             continue
         mark, *inner = stack[marked[-1] :]
         # A busy machine takes the core away at system calls, so samples would pile up where the clock is read.

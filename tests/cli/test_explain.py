@@ -136,6 +136,25 @@ def test_work_in_threads_and_in_a_shell_s_children_is_found(project):
     assert first_cause(project, "race")["function"] == "steady"
 
 
+@pytest.mark.slow
+def test_a_training_script_is_explained_by_its_own_functions(repository):
+    script = """
+        import torch, work
+        model = torch.nn.Linear(4, 1)
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for _ in range(10**7):
+            work.call()
+            model(torch.randn(8, 4)).square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    """
+    spec = "kind: script\ncommand: [python, train.py]\nrepeats: 1\nmin_seconds: 0.1\nthreads: 1\n" + REVISIONS
+    repository.commit("Begin", {"work.py": WORK, "train.py": script, "spec.yaml": spec})
+    slow_down(repository)
+    repository.call_warm("explain", "spec.yaml", *QUICK)
+    assert first_cause(repository)["function"] == "collate"
+
+
 def models(width, extra):
     return MODEL.format(width=width, extra=""), MODEL.format(width=width, extra=f"        {extra}\n")
 

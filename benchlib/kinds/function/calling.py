@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from benchlib.core.clock import time
 from benchlib.core.contracts import Invalid
+from benchlib.measure import profiling
 from benchlib.measure.clock import synchronised_clock
 from benchlib.measure.timing import Block, BlockClock
 
@@ -110,19 +111,21 @@ class Calls:
         return max(seconds - overhead, _LEAST_SHARE * seconds)
 
     def _stretch(self, calls: Iterable[Bound], count: int, clock: Callable[[], BlockClock]) -> Block:
-        if self._loop:
-            return self._loop.run(_stretch_in_loop(calls, count, clock))  # type: ignore[no-any-return]
-        running = clock()
-        for call in calls:
-            call()
-        return running.stop(count)
+        with profiling.timed(count):
+            if self._loop:
+                return self._loop.run(_stretch_in_loop(calls, count, clock))  # type: ignore[no-any-return]
+            running = clock()
+            for call in calls:
+                call()
+            return running.stop(count)
 
 
 async def _stretch_in_loop(calls: Iterable[Bound], count: int, clock: Callable[[], BlockClock]) -> Block:
-    running = clock()
-    for call in calls:
-        await call()
-    return running.stop(count)
+    with profiling.timed(0):  # the event loop's frames lie between this one and the other mark
+        running = clock()
+        for call in calls:
+            await call()
+        return running.stop(count)
 
 
 async def _timed_in_loop(call: Bound) -> tuple[Any, float]:

@@ -1,3 +1,4 @@
+from benchlib.core.profiles import Profiler
 from benchlib.core.scripts import PARTS
 from benchlib.core.traits import Column, Traits
 
@@ -7,6 +8,8 @@ TRAITS = Traits(
     quantity="time",
     scales=(("µs a step", 1e-6), ("ms a step", 1e-3), ("s a step", 1)),
     methods=("threads",),
+    profiler=Profiler.STACKS,
+    timed=("seconds_per_step",),
     terminal_columns=_SHARES[:1],
     columns=(
         *_SHARES,
