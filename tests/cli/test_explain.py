@@ -73,14 +73,14 @@ def test_a_tripped_gate_says_why_in_every_output_and_only_once(repository, monke
     heaviest = [max(zip(side["weights"], side["samples"], strict=True))[1] for side in stacks["profiles"]]
     names = [[stacks["shared"]["frames"][place]["name"] for place in stack] for stack in heaviest]
     assert names == [["call", "steady"], ["call", "collate"]]
-    repository.call_warm("export", "markdown", "spec.yaml", "-o", "out")
-    assert "| collate, work.py:10" in (repository.folder / "out/spec.md").read_text()
+    repository.call_warm("export", "markdown", "spec.yaml", "-o", "results/out")
+    assert "| collate, work.py:10" in (repository.folder / "results/out/spec.md").read_text()
     with browse(repository.report) as page:
         assert page.locator(".flames .grew").all_inner_texts() == ["call", "collate"] and not page.complaints
 
     repository.run_warm(status=1)
     assert first_cause(repository) == cause
-    repository.run_warm("spec.yaml", "--set", "repeats=5", "--explain-seconds", "0", status=1)
+    repository.run_warm("spec.yaml", "--set", "compare.tolerance=0.03", "--explain-seconds", "0", status=1)
     assert not repository.answer()["explanations"] and not list(repository.folder.glob("results/spec/causes*"))
 
 
