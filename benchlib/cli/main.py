@@ -89,6 +89,7 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where its results are")
     _add_racing(command("race", "compare commands with no spec; the first is the baseline", answers))
     _add_gating(command("gate", "fail if the working tree is slower than its fork point, with no spec", fresh, answers))
+    _add_speeding_up(command("speedup", "find edits that make a training script faster; it follows --", answers))
     history = _following(command("history", "measure a range of commits, and name the steps that are real", answers))
     history.add_argument("range", metavar="RANGE", help="OLD..NEW with both ends, or one name for all up to it")
     history.add_argument("--commits", type=int, metavar="N", help="sample evenly beyond so many (default: 64)")
@@ -169,6 +170,16 @@ def _add_generating(command: argparse.ArgumentParser) -> None:
     command.add_argument("--save", type=Path, metavar="FILE", help="also keep the spec, for `benchlib run`")
 
 
+def _add_speeding_up(speedup: argparse.ArgumentParser) -> None:
+    speedup.usage = "benchlib speedup [OPTIONS] -- python SCRIPT [ARGUMENT ...]"
+    speedup.set_defaults(fresh=True, error=None)
+    speedup.add_argument("--compile", action="store_true", help="also try torch.compile, which takes minutes")
+    summary = "for the confirmation, after its first rounds (default: 20)"
+    speedup.add_argument("--max-seconds", type=float, default=20, metavar="SECONDS", help=summary)
+    speedup.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of `kind: script`")
+    speedup.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where results go")
+
+
 def _following(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
     command.add_argument("spec", type=Path, metavar="SPEC", help="a spec in the repository")
     command.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a key of the spec")
@@ -219,7 +230,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if sys.stdout is sys.__stdout__ and sys.stdout and sys.stderr:
         sys.stdout, sys.stderr = _lenient(sys.stdout), _lenient(sys.stderr)
     words = list(sys.argv[1:] if argv is None else argv)
-    split = words.index("--") if "--" in words and words[0] in ("run", "gate") else len(words)
+    split = words.index("--") if "--" in words and words[0] in ("run", "gate", "speedup") else len(words)
     arguments = _parser().parse_args(words[:split])
     arguments.words, arguments.rest = words[:split], words[split + 1 :]
     arguments.snakemake = arguments.rest if arguments.command == "run" else []
@@ -227,6 +238,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _carry_out(arguments)[0]
     with redirect_stdout(sys.stderr):
         status, error = _carry_out(arguments)
+    if arguments.command == "speedup":  # its answer is no spec's
+        found = {"status": status, "error": error or arguments.error, "speedup": next(iter(answers), None)}
+        print(json.dumps(found, indent=2), flush=True)
+        return status
     if status and not (answers or error):
         error = "the run ended before its answer; its standard error says why"
     print(json.dumps({"status": status, "error": error, "specs": answers}, indent=2), flush=True)

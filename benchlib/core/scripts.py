@@ -84,6 +84,7 @@ class ModelFacts:
 class Survey:
     """What takes part in the script's steps."""
 
+    script: str
     loaders: list[LoaderFacts]
     optimizers: list[OptimizerFacts]
     models: list[ModelFacts]

@@ -90,6 +90,8 @@ class Script(WorkerKind):
         needs = Needs(command=words, cwd=cwd, libraries=["torch"], variables=dict(_NO_TRACKERS))
         needs.watched = dict.fromkeys(command_line.named_files(words[1:], settings, folder), False)
         needs.preload, needs.private_writes = ["torch", DYNAMO], settings["private_writes"]
+        if settings["trace"]:  # a vocabulary that is made from a set must be the same in every run
+            needs.variables["PYTHONHASHSEED"] = "0"
         with suppress(OSError, ValueError):
             source = (folder / cwd / Program.of(settings).name).read_bytes()
             needs.preload += [name for name, line in _SLOW_IMPORTS.items() if re.search(line, source, re.MULTILINE)]

@@ -77,7 +77,7 @@ class Changer:
             if not effects.get(name):
                 raise Unsupported(f"`{name}` {INAPPLICABLE}{_WHY_NOT[name]}")
 
-    def survey(self) -> Survey:
+    def survey(self, script: str) -> Survey:
         steps = self._steps
         optimizers = [
             OptimizerFacts(type(optimizer).__name__, steps.sites.get(key, Site()), self._lacks(optimizer))
@@ -88,7 +88,8 @@ class Changer:
             for key, model in steps.models.items()
         ]
         loaders, threads = [feed.facts for feed in steps.loaders.feeds], self._torch.get_num_threads()
-        return Survey(loaders, optimizers, models, self._device(), threads, self._threads_site, _compiled_graphs() > 0)
+        is_compiled = _compiled_graphs() > 0
+        return Survey(script, loaders, optimizers, models, self._device(), threads, self._threads_site, is_compiled)
 
     def _device(self) -> str:
         return next((weight.device.type for weight in self._steps.weights.values() if not weight.is_cpu), "cpu")

@@ -1,6 +1,7 @@
 """One script trial. The script has the process, and benchlib's code runs at the end of each of its steps."""
 
 import os
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -89,7 +90,7 @@ class _Trial:
         task, metrics = self._task, self._outcome.metrics
         yield
         metrics["startup_seconds"] = synchronised_clock() - self._started
-        self._first_checksums = steps.checksums()
+        self._first_checksums, self._script = steps.checksums(), str(sys.modules["__main__"].__file__)
         while steps.count < _WARM_UP_STEPS:
             started = synchronised_clock()
             yield
@@ -114,7 +115,7 @@ class _Trial:
         if (timed := self._timer.timing.calls) < (_FEWEST_TIMED_STEPS if not self.is_over else 1):
             raise Invalid(_why_too_few(steps))
         self._changer.verify_effect()
-        outcome, survey = self._outcome, self._changer.survey()
+        outcome, survey = self._outcome, self._changer.survey(self._script)
         outcome.checks += verify_training(steps, self._first_checksums)
         self._timer.report(outcome)
         if self._tracer:
