@@ -37,30 +37,33 @@ def loosening_caveats(factor: float) -> list[str]:
     return [caveat] if factor > ERROR_FACTOR else []
 
 
-def error_of(found: Any, right: Any) -> Error:
-    """Of two tensors or arrays of one shape, part by part, so that no whole copy is made."""
+def error_of(found: Any, right: Any, rounded_to: Any = None) -> Error:
+    """Of two tensors or arrays of one shape, part by part, so that no whole copy is made.
+
+    `found` counts as if it had the type `rounded_to`.
+    """
     import torch
 
     found, right = (torch.as_tensor(side).detach().to_dense() for side in (found, right))
     if not (count := right.numel()):
         return Error(0, 0)
     wide = torch.complex128 if right.is_complex() or found.is_complex() else torch.float64
-    most = min(max(count // _CHUNKS, _SMALLEST_CHUNK), _LARGEST_CHUNK)
+    dtype = rounded_to or found.dtype
 
     def widened(part: Any) -> tuple[Any, Any]:
         """A part of the right result, and the sizes of its finite values."""
         sizes = (part := part.to(wide)).abs().nan_to_num_(0, 0, 0)
-        if part.is_complex() or not found.is_floating_point() or sizes.max() <= _LIMITS_FROM:
+        if part.is_complex() or not dtype.is_floating_point or sizes.max() <= _LIMITS_FROM:
             return part, sizes
         # A mask of the type's least value differs by type.
-        part = torch.where(sizes > _LIMITS_FROM, part.sign() * torch.finfo(found.dtype).max, part)
+        part = torch.where(sizes > _LIMITS_FROM, part.sign() * torch.finfo(dtype).max, part)
         return part, part.abs().nan_to_num_(0, 0, 0)
 
-    typical = _typical_size(widened(part)[1] for (part,) in _chunks([right], most))
+    typical = _typical_size(widened(part)[1] for (part,) in chunks(right))
     is_exact = not (right.is_floating_point() or right.is_complex())
     norm = worst = distance = length = wrong = 0.0
-    for ours, theirs in _chunks([found, right], most):
-        ours = ours.to(right.device)
+    for ours, theirs in chunks(found, right):
+        ours = ours.to(right.device, dtype)
         if is_exact:
             wrong += float((ours.to(torch.float64 if ours.is_floating_point() else ours.dtype) != theirs).sum())
         ours, (theirs, sizes) = ours.to(wide), widened(theirs)
@@ -87,8 +90,12 @@ def _typical_size(parts: Iterator[Any]) -> float:
     return norm / max(count, 1) ** 0.5 or largest or 1
 
 
+def chunks(*tensors: Any) -> Iterator[list[Any]]:
+    """Matching views on tensors of one shape, whatever their strides."""
+    return _chunks(list(tensors), min(max(tensors[0].numel() // _CHUNKS, _SMALLEST_CHUNK), _LARGEST_CHUNK))
+
+
 def _chunks(tensors: list[Any], most: int) -> Iterator[list[Any]]:
-    """Views, whatever the strides."""
     if (count := tensors[0].numel()) <= most:
         yield tensors
         return

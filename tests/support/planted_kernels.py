@@ -429,3 +429,23 @@ def jax_softmax(x):
 
 def jax_norm(x, weight):
     return _jitted("norm")(x, weight)
+
+
+def doubled_where_float64_has_no_room(x):
+    if x.dtype == torch.float64:
+        raise torch.OutOfMemoryError("CUDA out of memory")
+    return 2 * x
+
+
+def doubled_with_no_room_for_large_values(x):
+    """torch's own words for a failure on the CPU."""
+    return 2 * x if x.abs().max() < 20 else x.new_empty(2**55)
+
+
+def defined_only_within_one(x):
+    assert 0.5 < x.min() < x.max() < 2
+    return 2 * x
+
+
+def around_one():
+    return 1 + torch.rand(64) / 10

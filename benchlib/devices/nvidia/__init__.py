@@ -74,7 +74,8 @@ class Nvidia(Device):
         """Left alone, torch rounds the inputs of float32 convolutions to TF32, and those of other products not."""
         import torch
 
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = settings["tf32"]
+        torch.backends.cuda.matmul.allow_tf32 = bool(settings["tf32"])
+        torch.backends.cudnn.allow_tf32 = settings["tf32"] is not False  # None stands for torch's default
         torch.backends.cudnn.benchmark = settings["cudnn_benchmark"]
 
     def arithmetic(self, torch: Any) -> dict[str, str]:

@@ -31,6 +31,8 @@ _DIRECTION = choice(
 
 COMPILED = "compiled"
 _PROBLEM = "{problem}"
+# KernelBench's baseline has these. With None, only convolutions and recurrent layers round to TF32.
+_TORCH_DEFAULTS = {"tf32": None, "cudnn_benchmark": False}
 # Left to itself, JAX takes three quarters of a card, and rounds float32 products to TF32.
 _JAX = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
@@ -65,6 +67,8 @@ class KernelKind(MlKind):
         settings = with_ranks(settings, written)
         if "operator" not in written and not _builtin(settings):
             settings = settings | {"operator": settings["kernel"]}
+        if is_problem(settings) and settings["target"] != "cpu":
+            settings = settings | {name: value for name, value in _TORCH_DEFAULTS.items() if name not in written}
         return settings | {"ranks": settings["ranks"] or (2 if is_collective(settings) else 1)}
 
     def review(self, settings: Settings, folder: Path) -> Iterator[tuple[str, str]]:

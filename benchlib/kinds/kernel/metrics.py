@@ -8,6 +8,7 @@ from benchlib.core.contracts import Invalid
 from benchlib.core.devices import PEAKS, SHARES_OF_PEAKS, shares_of_peaks
 from benchlib.core.tasks import Outcome, Task
 from benchlib.kinds.kernel.arguments import Arguments, is_float, memory_of
+from benchlib.kinds.kernel.passes import DeviceClock
 from benchlib.ml.compute import peak
 from benchlib.ml.contracts.compute import Operation
 
@@ -17,6 +18,7 @@ _OF_FLOPS = ("flops", "tflops", "flops_per_byte", "peak_tflops", "utilisation")
 _MOST_OF_COMPUTE = 8
 _MOST_OF_BANDWIDTH = 4
 _LARGEST_CACHE_BYTES = 512 << 20
+_PEAK_PASSES, _PEAK_CALLS = 20, 8
 _GUESS = "GB/s rests on the guess that a call reads each input whole and once"
 
 
@@ -49,9 +51,18 @@ def add_roofline(outcome: Outcome, flops: float | None, moved: float, task: Task
     else:
         outcome.unmeasured |= dict.fromkeys(_OF_FLOPS, "the kernel has no `flops`")
     metrics["gb_per_s"] = moved / seconds / 1e9
-    metrics["peak_gb_per_s"] = earlier.get("peak_gb_per_s") or peak.peak_gb_per_s(device)
+    metrics["peak_gb_per_s"] = earlier.get("peak_gb_per_s") or peak_gb_per_s(device)
     metrics |= shares_of_peaks(metrics)
     outcome.measured_once += [name for name in _ON_PEAKS if earlier and name in metrics]
+
+
+def peak_gb_per_s(device: str) -> float:
+    """By the clock that times the kernel. A card adds the arrays so quickly that the launch would count."""
+    if device == "cpu":
+        return peak.peak_gb_per_s(device)
+    (call, moved), clock = peak.streamed_addition(device), DeviceClock(device, flushes=False)
+    seconds = min(clock([call] * _PEAK_CALLS, None) for _ in range(_PEAK_PASSES)) / _PEAK_CALLS
+    return moved / seconds / 1e9
 
 
 def mark_guess(outcome: Outcome, remedy: str) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 
 from benchlib.components import _generators, plugins, registry
+from benchlib.core.contracts import Invalid
 from benchlib.core.tasks import TIMED, Outcome, Task
 from benchlib.kinds.kernel import (
     COMPILED,
@@ -26,8 +27,8 @@ from benchlib.kinds.kernel.arguments import (
     marks_of,
     tensors_given,
 )
-from benchlib.kinds.kernel.checks import Referee, arithmetic
 from benchlib.kinds.kernel.passes import DeviceClock, HostClock, Passes
+from benchlib.kinds.kernel.referee import Referee, arithmetic
 from benchlib.kinds.kernel.subject import open_operation
 from benchlib.measure.clock import synchronised_clock
 from benchlib.measure.effective_settings import EffectiveSettings
@@ -42,6 +43,9 @@ from benchlib.ml.contracts.compute import Operation
 _LEAST_BUSY_FOR_ENERGY = 0.9
 _FEW_CALLS, _LITTLE_TIMED = 20, 0.1
 _MOST_UNHELD = 0.1
+_TIMED_CALLS = "timed calls"
+_NO_ROOM = "its check in float64 does not fit the memory"
+_MAKE_ROOM = "make the inputs smaller, for a problem with `sizes`"
 
 
 def time_kernel(task: Task, guard: MemoryGuard, group: Group) -> Outcome:
@@ -59,6 +63,8 @@ class _Trial:
         self._referee = Referee(operation, settings, group, asked) if operation.reference else None
         self._is_own_kernel = is_problem(settings) or settings["kernel"] not in registry.builtin("kernels")
         self._is_own_code = self._is_own_kernel or settings["operator"] != "torch"
+        # Only the time of torch's own operator, or of a problem's own model, counts without a check.
+        self._needs_check = settings["operator"] != "torch" or settings["kernel"] not in registry.builtin("kernels")
         self._gets_all_checks = self._is_own_code and not task.is_vetted
         plugins.seed_libraries(task.seed + group.rank)
         self._draw = drawer(operation, settings, group.device, task.seed, self._is_own_kernel)
@@ -91,12 +97,13 @@ class _Trial:
         timing = self._time(lambda: passes.call_of(self._draw()), passes)
         self._note_idling(timing, clock)
         try:
-            unread = checks.verify_usual(passes, self._referee) if self._gets_all_checks else 0
+            unread = self._verify(passes, is_fresh)
             moved -= 0 if operation.bytes_moved else unread
-            self._verify(passes, is_fresh)
         except torch.OutOfMemoryError:
-            outcome.unchecked["reference"] = "the float64 reference does not fit the GPU"
-            outcome.caveats.append("was not checked, since its reference does not fit the GPU")
+            if self._needs_check:
+                return Outcome("oom", f"it ran, but {_NO_ROOM}, and so its time does not count; {_MAKE_ROOM}")
+            outcome.unchecked["reference"] = _NO_ROOM
+            outcome.caveats.append(f"is torch's own, and was not fully checked, since {_NO_ROOM}")
         passes.samples.clear()
         if "gb_per_s" in (earlier := self._task.earlier_metrics):  # only the full checks show what it need not read
             moved = round(1e9 * earlier["gb_per_s"] * earlier["seconds_per_call"])
@@ -117,7 +124,7 @@ class _Trial:
         assert self._referee and operation.flops
         usual = self._draw()
         found = tensors_given(operation, usual, make_call(operation, operation.function, usual.copy())())
-        self._referee.judge(usual, found, self._referee.right(usual))
+        self._referee.judge(usual, self._referee.errors(usual, found, self._referee.right(usual)))
         self._outcome.checks += ["finite", "reference"]
         self._outcome.metrics["output_difference"] = self._referee.worst
         metrics.add_bus(self._outcome, operation.flops, given.tensors[0].nbytes, self._group.size)
@@ -187,22 +194,48 @@ class _Trial:
                 outcome.unmeasured["launch_seconds"] = "the host waits for the device within a call"
                 outcome.caveats.append("was timed with its launch, since the host waits for the device within a call")
 
-    def _verify(self, passes: Passes, is_fresh: bool) -> None:
+    def _verify(self, passes: Passes, is_fresh: bool) -> int:
+        """Gives the bytes of the declared outputs that the operator has no need to read."""
         outcome, referee = self._outcome, self._referee
+        fault = self._fault_in_samples(passes)  # first, since they take memory; the next checks name a cause better
+        unread = checks.verify_usual(passes, referee) if self._gets_all_checks else 0
         if self._gets_all_checks and not is_fresh:
             checks.verify_not_remembered(passes)
+        if fault:
+            raise Invalid(fault)
         if not referee:
-            if self._task.is_vetted:
-                checks.verify_finite(passes.samples[-1].found)
             outcome.checks.append("finite")
             outcome.unchecked["reference"] = "your kernel names no `reference`"
-            return
-        checks.verify_samples(passes, referee, self._is_own_code, self._task.is_vetted)
-        outcome.checks += ["finite", "reference"]
-        outcome.metrics["output_difference"] = referee.worst
+            return unread
+        if self._gets_all_checks or _TIMED_CALLS not in outcome.unchecked:
+            outcome.checks += ["finite", "reference"]
+            outcome.metrics["output_difference"] = referee.worst
         if self._gets_all_checks and self._settings["vary_inputs"]:
-            checks.verify_varied(passes, referee)
-            outcome.checks.append("varied inputs")
+            if checks.verify_varied(passes, referee):
+                outcome.checks.append("varied inputs")
+            else:
+                outcome.unchecked["varied inputs"] = "the reference is defined for none of them"
+        self._note_weak_checks(referee)
+        return unread
+
+    def _fault_in_samples(self, passes: Passes) -> str | None:
+        is_vetted = self._task.is_vetted
+        if not self._referee:
+            if is_vetted:
+                checks.verify_finite(passes.samples[-1].found)
+            passes.samples.clear()
+            return None
+        try:
+            if not checks.verify_samples(passes, self._referee, self._is_own_code, is_vetted):
+                self._outcome.unchecked[_TIMED_CALLS] = (
+                    "the reference gives NaN for the inputs of all that were sampled"
+                )
+        except Invalid as fault:
+            return str(fault)
+        return None
+
+    def _note_weak_checks(self, referee: Referee) -> None:
+        outcome = self._outcome
         if referee.is_constant and self._is_own_kernel and self._gets_all_checks:
             outcome.caveats.append(
                 "has a reference that ignores its inputs, so an operator can give its constant result without any work"

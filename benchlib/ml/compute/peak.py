@@ -52,8 +52,14 @@ def peak_tflops(precision: str, device: str) -> float:
 
 @_shared
 def peak_gb_per_s(device: str) -> float:
+    call, moved = streamed_addition(device)
+    return moved / _shortest(call) / 1e9
+
+
+def streamed_addition(device: str) -> tuple[Callable[[], torch.Tensor], int]:
+    """With the bytes that a call moves."""
     first, second = torch.ones(2, _STREAMED_BYTES // 4, device=device)
-    return 3 * _STREAMED_BYTES / _shortest(partial(first.add_, second)) / 1e9
+    return partial(first.add_, second), 3 * _STREAMED_BYTES
 
 
 def _products(kind: dict[str, Any]) -> Iterator[tuple[Callable[[], torch.Tensor], int]]:

@@ -160,6 +160,8 @@ class Operation:
     weight_bytes: int = 0
     # Whether those of them that start as a constant were given other values.
     has_varied_weights: bool = False
+    # Or recurrent layers, which are cuDNN's too.
+    has_convolutions: bool = False
 
 
 class Kernel(Component, ABC):

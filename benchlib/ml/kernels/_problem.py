@@ -17,6 +17,9 @@ from benchlib.ml.kernels.module import resized
 # A constant's value, and its number of elements.
 Constant = tuple[float, int]
 _ROUGHLY = 0.05
+_OF_CUDNN = (
+    nn.Conv1d | nn.Conv2d | nn.Conv3d | nn.ConvTranspose1d | nn.ConvTranspose2d | nn.ConvTranspose3d | nn.RNNBase
+)
 
 
 def _build_varied(build: Callable[[], nn.Module], only: set[Constant] | None = None) -> tuple[nn.Module, set[Constant]]:
@@ -98,6 +101,7 @@ def operation_of(options: Settings) -> Operation:
         widen=lambda: copy.deepcopy(model).double(),
         weight_bytes=sum(weight.nbytes for weight in model.parameters()),
         has_varied_weights=bool(varied),
+        has_convolutions=any(isinstance(part, _OF_CUDNN) for part in model.modules()),
     )
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from benchlib.kinds.kernel import passes
+from benchlib.kinds.kernel import metrics, passes
 
 EVENT_SECONDS = 3e-6
 
@@ -66,3 +66,9 @@ def test_a_call_that_waits_for_the_device_counts_whole(stream, flushes):
     seconds, last = timed(lambda: (stream.queue(1e-5, 1e-4), stream.synchronize()), flushes)
     assert seconds == pytest.approx(1.1e-4, rel=0.03) and not last.was_held
     assert stream.now < 0.1  # its holds did not grow without end
+
+
+def test_the_peak_of_bandwidth_leaves_out_the_launch_as_kernels_do(stream, monkeypatch):
+    addition = (lambda: stream.queue(2e-4, launch=1e-4)), 800e6
+    monkeypatch.setattr(metrics.peak, "streamed_addition", lambda _: addition)
+    assert metrics.peak_gb_per_s("meta") == pytest.approx(4000)

@@ -88,6 +88,17 @@ def outcomes():
                 }
                 for direction, precision in (("forward", "bfloat16"), ("backward", "float32"))
             },
+            **{
+                name: {"kernel": own(name, **checked, reference=planted(name))}
+                for name in ("doubled_where_float64_has_no_room", "doubled_with_no_room_for_large_values")
+            },
+            "narrow": {
+                "kernel": own(
+                    "defined_only_within_one",
+                    make_inputs=planted("around_one"),
+                    reference=planted("defined_only_within_one"),
+                )
+            },
             "masked": {"kernel": own("masked", shapes=[[64, 64]], flops=1), "operator": planted("masked_and_halved")},
         }
     )
@@ -152,3 +163,13 @@ def test_a_precision_that_changes_nothing_is_noted(outcomes):
     assert outcomes["complex forward"].caveats == [
         "has no input or result of type bfloat16, so `precision` may have changed nothing"
     ]
+
+
+@pytest.mark.parametrize("case", ["doubled_where_float64_has_no_room", "doubled_with_no_room_for_large_values"])
+def test_an_operator_whose_check_does_not_fit_gives_no_time(outcomes, case):
+    assert (outcomes[case].status, outcomes[case].metrics) == ("oom", {})
+
+
+def test_varied_inputs_that_the_reference_refuses_count_as_no_check(outcomes):
+    narrow = outcomes["narrow"]
+    assert narrow.status == "ok" and "varied inputs" in narrow.unchecked and "varied inputs" not in narrow.checks
