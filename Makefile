@@ -54,7 +54,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --editable ".[webdataset,slurm]"
+	$(BIN)/python -m pip install --editable ".[webdataset,cluster,slurm]"
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/pip

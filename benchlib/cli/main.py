@@ -69,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     init = command("init", "write a starter spec and a Snakefile")
     init.add_argument("directory", nargs="?", type=Path, default=Path(), metavar="DIR")
     init.add_argument("--slurm", action="store_true", help="also write profiles/slurm")
+    init.add_argument("--cluster", action="store_true", help="also write profiles/generic, for PBS, LSF and SGE")
     doctor = command("doctor", "check this machine before a long run")
     doctor.add_argument("-d", "--directory", type=Path, default=Path(), metavar="DIR", help="where results would go")
     doctor.add_argument("--verify", action="store_true", help="also prove the clocks and checks on known answers")

@@ -65,6 +65,8 @@ def main(arguments: Namespace) -> int:
 
             follow(plan, store, jobs)
 
+    if store.refusal.exists():
+        raise Refusal(store.refusal.read_text())
     if jobs.returncode and (full := full_disk(store.results, store.report.parent)):
         print(full, file=sys.stderr)
         return 1

@@ -29,7 +29,7 @@ def init(arguments: Namespace) -> int:
     spec = folder / "specs" / "first.yaml"
     files = {spec: _STARTER.read_text(), folder / "Snakefile": _SNAKEFILE}
     shipped = Path(benchlib.WORKFLOW).parent
-    for profile in ("default", "slurm") if arguments.slurm else ("default",):
+    for profile in ["default", *["slurm"] * arguments.slurm, *["generic"] * arguments.cluster]:
         copied = sorted(shipped.glob(f"profiles/{profile}/*"))
         files |= {folder / source.relative_to(shipped): source.read_text() for source in copied}
     missing = [path for path in files if not os.path.lexists(path)]

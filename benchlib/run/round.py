@@ -19,6 +19,7 @@ from benchlib.core.suites import ABSENT, BENCHMARK, VERSION
 from benchlib.core.tasks import Outcome, Task
 from benchlib.core.turns import TIMING, WHOLE
 from benchlib.devices import machine
+from benchlib.run import neighbours
 from benchlib.run.nodes import run_on_nodes
 from benchlib.run.processes import leftovers
 from benchlib.run.processes.caches import note_derived, stale_binary
@@ -132,6 +133,7 @@ def _run_rivals(rivals: list[TrialOrder], ledger: _Ledger, measure: Measure, ser
     are_benchmarks = registry.kind(task.kind).is_suite and task.settings[BENCHMARK]
     while waiting:
         together, waiting = (waiting[:1], waiting[1:]) if why and not are_benchmarks else (waiting, [])
+        had_neighbour = neighbours.watch(store)
         with held([card for trial in together for card in gpus_of(trial.task)[0]], store):
             if are_benchmarks:
                 records = measure_suite(
@@ -141,6 +143,8 @@ def _run_rivals(rivals: list[TrialOrder], ledger: _Ledger, measure: Measure, ser
                 records = [note_whole(together[0], measure(together[0], None), why)]
             else:
                 records = measure_in_turns(together, measure, servers.pids)
+        for record in records if had_neighbour() else ():
+            record.warnings = [*record.warnings, neighbours.SHARED_NODE]
         ledger.charge(records)
         paused = [record for record in records if record.paused_seconds and record.status == "ok"]
         if restarts := [record for record in paused if len(pauses[record.name]) < _MOST_RESTARTS]:

@@ -21,7 +21,8 @@ _TARGET = {"type": "object", "properties": _FIELDS, "additionalProperties": Fals
 
 def profile_targets(profile: Path | None) -> Targets | None:
     if profile and not (profile / TARGETS_FILE).is_file():
-        raise Refusal(f"{profile}: there is no {TARGETS_FILE} in this folder; `benchlib init --slurm` writes a profile")
+        fix = "`benchlib init` writes a profile with --slurm or --cluster"
+        raise Refusal(f"{profile}: there is no {TARGETS_FILE} in this folder; {fix}")
     return load_targets(profile / TARGETS_FILE) if profile else None
 
 

@@ -83,6 +83,17 @@ class Store:
         return self.scratch / "advance" / f"{stage}.json"
 
     @property
+    def refusal(self) -> Path:
+        """Why the cluster cannot hold a job, which ends the run."""
+        return self.scratch / "refusal.txt"
+
+    def cluster_job(self, name: str, ending: str) -> Path:
+        return self.scratch / "cluster" / f"{name}.{ending}"
+
+    def jobs_on(self, host: str) -> Path:
+        return self.scratch / "hosts" / host
+
+    @property
     def progress(self) -> Path:
         return self.scratch / "progress.jsonl"
 

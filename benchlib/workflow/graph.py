@@ -8,7 +8,7 @@ from benchlib.components import registry
 from benchlib.core.devices import ANY_GPU, Node, first_gpu
 from benchlib.core.tasks import Task
 
-# What a job asks Snakemake for. The names are those of its Slurm executor.
+# What a job asks Snakemake for. The names are those of its Slurm executor, and batch.py reads them too.
 Resources = dict[str, int | str | None]
 NAMES: tuple[str, ...] = (
     "gpu",

@@ -15,6 +15,7 @@ from typing import IO, NoReturn
 from benchlib.core.contracts import Refusal
 from benchlib.core.tasks import Conversion
 from benchlib.core.text import printable
+from benchlib.run.neighbours import present
 from benchlib.run.processes.leftovers import sweep_abandoned
 from benchlib.store.files import complaint, is_out_of_room, write_text
 from benchlib.store.manifests import TableOrder, exit_status, read_manifest
@@ -34,7 +35,8 @@ _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 def convert(name: str) -> None:
     from benchlib.run.conversion import run_conversions
 
-    run_conversions(read_order(_STORE.order("convert", name), list[Conversion]), _STORE)
+    with present(_STORE):
+        run_conversions(read_order(_STORE.order("convert", name), list[Conversion]), _STORE)
 
 
 def measure_round(name: str) -> None:
@@ -48,7 +50,8 @@ def measure_round(name: str) -> None:
             yield from further_rounds(_STORE)
 
     sweep_abandoned()
-    run_rounds(batches(), _STORE)
+    with present(_STORE):
+        run_rounds(batches(), _STORE)
     _stop_before_users_files()
 
 

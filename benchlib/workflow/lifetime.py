@@ -92,14 +92,14 @@ def end_with_starter(how: signal.Signals) -> None:
             return psutil.Process(starter).status() == psutil.STATUS_ZOMBIE
         return True
 
-    _signal_when(has_gone, _LOOK_SECONDS, how)
+    signal_when(has_gone, _LOOK_SECONDS, how)
 
 
 def end_with_run(store: Store) -> None:
-    _signal_when(lambda: is_superseded(store), _SHARED_DISK_LOOK_SECONDS, signal.SIGTERM)
+    signal_when(lambda: is_superseded(store), _SHARED_DISK_LOOK_SECONDS, signal.SIGTERM)
 
 
-def _signal_when(condition: Callable[[], bool], pause: float, how: signal.Signals) -> None:
+def signal_when(condition: Callable[[], bool], pause: float, how: signal.Signals) -> None:
     def watch() -> None:
         while not condition():
             time.sleep(pause)

@@ -17,7 +17,7 @@ from benchlib.store.files import complaint
 from benchlib.store.paths import Store
 from benchlib.store.secrets import shown_error
 from benchlib.store.typed import read_typed
-from benchlib.workflow import lifetime
+from benchlib.workflow import cluster, lifetime
 from benchlib.workflow.graph import NAMES, Graph, Resources, RoundJob
 
 
@@ -31,6 +31,7 @@ class Suite:
         self.cores = workflow.resource_settings.cores or os.cpu_count()
         self._uses_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
         try:
+            executor = cluster.remote_executor(workflow)
             self._graph = self._open(workflow, config)
         except (Refusal, OSError) as refusal:
             print(
@@ -40,6 +41,8 @@ class Suite:
             )
             os._exit(2)  # Snakemake would wrap any exception in a traceback
         lifetime.become_starter()
+        if executor and not workflow.output_settings.dryrun:
+            cluster.attend(executor, self.store)
         self._rounds = dict(self._graph.rounds)
         self.round_resources = self._resources(lambda wildcards: self._round(wildcards).asks)
         self.conversion_resources = self._resources(lambda _: self._graph.conversions_ask)

@@ -149,9 +149,10 @@ def test_a_cancelled_round_resumes_and_then_nothing_runs(cluster, slurm):
 
 @pytest.mark.slow
 @pytest.mark.xdist_group("slurm")
-def test_the_default_suite_under_smoke(project, slurm):
-    arguments = ("--profile", CHECKOUT / "profiles/slurm", "--config", "smoke=true")
-    assert "submitted with SLURM jobid" in project.snakemake(*arguments)
+@pytest.mark.parametrize(("profile", "submitted"), [("slurm", "with SLURM jobid"), ("generic", "with external jobid")])
+def test_the_default_suite_under_smoke(project, slurm, profile, submitted):
+    arguments = ("--profile", CHECKOUT / "profiles" / profile, "--config", "smoke=true")
+    assert submitted in project.snakemake(*arguments)
     assert {record["status"] for record in project.records().values()} == {"ok"}
     assert all(spec.stem in project.report.read_text() for spec in CHECKOUT.glob("specs/*.yaml"))
-    assert "submitted" not in project.snakemake(*arguments)
+    assert submitted not in project.snakemake(*arguments)
