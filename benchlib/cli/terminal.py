@@ -23,6 +23,7 @@ from benchlib.core.settings import caption
 from benchlib.core.stats import Estimate
 from benchlib.core.text import printable
 from benchlib.plan.model import Plan
+from benchlib.report import suites
 from benchlib.report.answer import explanation, recommendation
 from benchlib.report.causes import terminal_lines
 from benchlib.report.caveats import CARRY_ON, alarms, caveats
@@ -58,7 +59,9 @@ def print_summary(specs: list[str], store: Store, answers: list[Json] | None = N
         if answers is not None:
             answers.append(spec_json(findings))
         console.print(f"\n{printable(spec)}", style="bold", soft_wrap=True)
-        if not findings.manifest.route:
+        if findings.is_suite:
+            _print_suite(findings, console, store)
+        elif not findings.manifest.route:
             table = _table(findings)
             fits = console.measure(table, options=console.options.update(width=1000)).maximum <= console.width
             console.print(table if fits or not findings.comparison else _table(findings, with_value_interval=False))
@@ -76,7 +79,7 @@ def print_summary(specs: list[str], store: Store, answers: list[Json] | None = N
 
 def _lines(findings: Findings, store: Store) -> Iterator[tuple[str, str | None]]:
     """What follows a spec's table, with each line's style."""
-    if (more := len(findings.results) - _MOST_ROWS) > 0 and not findings.manifest.route:
+    if (more := len(findings.results) - _MOST_ROWS) > 0 and not (findings.manifest.route or findings.is_suite):
         yield f"… and {more:,} more in {store.summary_csv(findings.name)}", None
     advice, said = recommendation(findings), explanation(findings)
     advice, said = (advice, said) if advice else (said[:1], said[1:])
@@ -120,6 +123,22 @@ def _table(findings: Findings, with_value_interval: bool = True) -> Table:
         cells = [*map(printable, texts), *(show(result) for _, show in columns)]
         table.add_row(*cells, outcome, style=_STYLES.get(outcome))
     return table
+
+
+def _print_suite(findings: Findings, console: Console, store: Store) -> None:
+    shown = suites.remarkable(findings)
+    headings, rows, are_numbers = suites.table(findings, shown[:_MOST_ROWS])
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading, is_number in zip(headings, are_numbers, strict=True):
+        table.add_column(
+            printable(heading), justify="right" if is_number else "left", no_wrap=is_number, overflow="fold"
+        )
+    for line, row in zip(shown, rows, strict=False):
+        table.add_row(*map(printable, row), style=_STYLES.get(line.standing))
+    if rows:
+        console.print(table)
+    if more := shown[_MOST_ROWS:]:
+        console.print(printable(f"… and {len(more):,} more in {store.summary_csv(findings.name)}"), soft_wrap=True)
 
 
 class Forecast:

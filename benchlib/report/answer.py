@@ -9,7 +9,7 @@ from benchlib.core.settings import without
 from benchlib.core.stats import FEWEST_FOR_VERDICT, Estimate
 from benchlib.core.tasks import CUT_OFF, FAILED
 from benchlib.kinds import setting_behind
-from benchlib.report import details
+from benchlib.report import details, suites
 from benchlib.report.caveats import assurances, caveat_sentences
 from benchlib.report.crossovers import crossovers
 from benchlib.report.findings import Findings, Pair, Result, named, pair
@@ -57,6 +57,8 @@ def explanation(findings: Findings) -> list[str]:
         return []
     if findings.manifest.route:
         return [*history_details(findings, findings.manifest.route), *assurances(findings)]
+    if findings.is_suite:
+        return [*suites.explanation(findings), *watched(findings), *assurances(findings)]
     opening = _Opening(findings)
     said = [] if _compares_tuning(findings) else [*details.shares(findings), *_verdicts(findings, opening.told)]
     said += [*watched(findings), *details.gains(findings, opening.told), *_misses(findings)]
@@ -98,6 +100,8 @@ class _Opening:
             self.sentences = []
         elif manifest.route:
             self.sentences = history_advice(findings, manifest.route)
+        elif findings.is_suite:
+            self.sentences = suites.opening(findings)
         elif findings.is_gate:
             self.sentences = self._gate()
         else:

@@ -4,11 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from benchlib.core.suites import UNLIKE
 from benchlib.core.tasks import FAILED, INAPPLICABLE
 from benchlib.core.traits import Race
+from benchlib.report import suites
 from benchlib.report.findings import Findings, Result, with_subjects
 from benchlib.report.wording import listed, percent_up, sentence
 from benchlib.results.verdicts import Row
+from benchlib.results.warnings import APART
 
 CARRY_ON = "To carry on measuring, run"
 
@@ -42,6 +45,8 @@ def caveats(findings: Findings) -> list[Caveat]:
     if not findings.manifest.smoke:
         sorts["note"] = lambda result: [*_notes(findings, result), *of_contests.get(result.key, [])]
         sorts["skipped check"] = _skipped_checks
+    if findings.is_suite and "note" in sorts:
+        sorts["note"] = _notes_of_suite(findings)
     found = list(_failures(findings))
     for sort, texts_of in sorts.items():
         about = with_subjects([(findings.name_of(result), texts_of(result)) for result in findings.results])
@@ -73,6 +78,16 @@ def _notes(findings: Findings, result: Result) -> Iterator[str]:
         yield from (note if metric in note else f"in {metric}, {note}" for note in notes)
 
 
+def _notes_of_suite(findings: Findings) -> Callable[[Result], Iterable[str]]:
+    """Among thousands of trials some always stand apart. That is said where it may have decided an outcome."""
+    in_doubt = {line.result.group_name for line in suites.lines(findings) if line.standing in suites.RESTS_ON_TRIALS}
+    return lambda result: (
+        note
+        for note in _notes(findings, result)
+        if note not in UNLIKE.values() and (result.group_name in in_doubt or APART not in note)
+    )
+
+
 def _skipped_checks(result: Result) -> list[str]:
     """Those that would have told something, unless a note has said why they were skipped."""
     return result.unchecked_by_cause(lambda why: not (why.startswith(INAPPLICABLE) or why in result.row.note))
@@ -81,7 +96,7 @@ def _skipped_checks(result: Result) -> list[str]:
 def assurances(findings: Findings) -> Iterator[str]:
     """How sharp the run was, and the command that makes it sharper."""
     comparison, manifest = findings.comparison, findings.manifest
-    if comparison and "slower" in comparison.fail_if and findings.gate == "passed":
+    if comparison and "slower" in comparison.fail_if and findings.gate == "passed" and not findings.is_suite:
         yield from blind_spot([row for result in findings.results for row in (result.row, *result.other_metrics)])
     ratios = [result.row.ratio for result in findings.compared if result.row.ratio]
     widths = [ratio.high / ratio.value - 1 for ratio in ratios if ratio.high]

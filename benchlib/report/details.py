@@ -227,7 +227,7 @@ class Influence(NamedTuple):
 
 def influences(findings: Findings) -> list[Influence]:
     """The strongest first."""
-    if len(findings.varied) < 2 or findings.manifest.smoke or findings.manifest.tuning:
+    if len(findings.varied) < 2 or findings.manifest.smoke or findings.manifest.tuning or findings.is_suite:
         return []
     found = filter(None, (_influence(findings, axis) for axis in findings.varied))
     return sorted(found, key=lambda influence: (not influence.is_beyond_noise, -influence.factor))

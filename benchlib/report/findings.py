@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from benchlib.components import registry
 from benchlib.core.contracts import Refusal
 from benchlib.core.settings import HISTORY, caption, without
 from benchlib.core.stats import Estimate
+from benchlib.core.suites import ABSENT, BENCHMARK
 from benchlib.core.traits import Column
 from benchlib.kinds import traits_of
 from benchlib.results.figures import Figures, TrialResult, read_figures
@@ -169,6 +171,12 @@ class Findings:
             [watch.metric for watch in self.comparison.watch if watch.metric != self.metric] if self.comparison else []
         )
 
+    @cached_property
+    def is_suite(self) -> bool:
+        """Whether each of its benchmarks has an outcome of its own."""
+        is_plain = not (self.manifest.route or self.manifest.tuning)
+        return is_plain and registry.kind(self.manifest.kind).is_suite and BENCHMARK in self.results[0].group
+
     @property
     def is_gate(self) -> bool:
         return bool(self.comparison and self.comparison.fail_if)
@@ -223,7 +231,7 @@ class Findings:
             cells.append((name, f"{named(cell.labels)} in the {cell.stage}", cell.labels, [trial]))
         alike: dict[tuple[str, str, str], Failed] = {}
         for name, short_name, labels, trials in cells:
-            for trial in (trial for trial in trials if trial.status != "ok"):
+            for trial in (trial for trial in trials if trial.status != "ok" and trial.reason != ABSENT):
                 log = str(Store().log(record_name(trial.trial, trial.attempt)))
                 first = Failed(name, trial.status, trial.reason, 0, log, labels, short_name)
                 alike.setdefault((name, trial.status, _NUMBER.sub("", trial.reason)), first).count += 1

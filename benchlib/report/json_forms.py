@@ -12,6 +12,7 @@ from benchlib.report.answer import answer
 from benchlib.report.causes import explanations_json
 from benchlib.report.caveats import caveat_sentences
 from benchlib.report.findings import Findings, Result
+from benchlib.report.suites import unlike_of
 from benchlib.report.wording import interval
 from benchlib.results.verdicts import Row
 
@@ -99,7 +100,8 @@ def _with_baselines(findings: Findings) -> Iterator[Json]:
         for metric in [findings.metric, *findings.watched]:
             row = rival.metric(metric) or Row(rival.key, metric, 0, notes=["no trial has this metric"])
             ours, theirs = (result.labels | result.choice for result in (rival, baseline))
-            yield _comparison(ours, theirs, metric, row.ratio, row.verdict, row.notes)
+            compared = _comparison(ours, theirs, metric, row.ratio, row.verdict, row.notes)
+            yield compared | ({"unlike": unlike} if (unlike := unlike_of(rival)) else {})
 
 
 def _between_commits(findings: Findings) -> Iterator[Json]:

@@ -29,6 +29,8 @@ def outcome(findings: Findings) -> tuple[str, str]:
     manifest, said = findings.manifest, " ".join(recommendation(findings) or explanation(findings)[:1])
     if manifest.smoke or manifest.route:
         return manifest.route.command if manifest.route else "smoke run", said
+    if findings.is_suite:
+        return f"gate {findings.gate}" if findings.gate else "", said
     verdict, gravest = _gravest(findings)
     if findings.gate and findings.comparison:
         is_explained = findings.gate == "passed" or (manifest.gate and verdict in findings.comparison.fail_if)

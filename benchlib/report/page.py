@@ -17,7 +17,7 @@ from benchlib.core.settings import caption
 from benchlib.core.text import plain_text, printable
 from benchlib.core.traits import Column, Race
 from benchlib.ml.catalog import framework
-from benchlib.report import answer, overview, wording
+from benchlib.report import answer, overview, suites, wording
 from benchlib.report.answer import recommendation, watched_verdict
 from benchlib.report.causes import flame_boxes, told
 from benchlib.report.caveats import caveat_sentences
@@ -67,7 +67,7 @@ def write_page(findings: list[Findings], store: Store) -> None:
     helpers += [recommendation, watched_verdict, _downloads, _filter_table, _profiles, _what_ifs]
     templates.globals |= {helper.__name__.lstrip("_"): helper for helper in helpers}
     templates.globals |= {"say": wording, "sentences": answer, "catalog": catalog, "ENERGY": _ENERGY}
-    templates.globals |= {"overview": overview, "front_end": lambda name: framework(name).front_end}
+    templates.globals |= {"overview": overview, "suites": suites, "front_end": lambda name: framework(name).front_end}
     templates.globals |= {"log_end": partial(_log_end, store), "csv_address": partial(_csv_address, store)}
     templates.filters["prose"] = _prose
     boards = leaderboards(findings, imported_entries(store))

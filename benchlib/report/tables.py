@@ -6,6 +6,7 @@ Users' words stay text in each.
 import re
 from collections.abc import Iterator
 from html import escape
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from benchlib.core.settings import COMMIT, COMMIT_SUBJECT, REVISION, caption
 from benchlib.core.stats import Estimate
 from benchlib.core.text import printable
 from benchlib.core.traits import Race
+from benchlib.report import suites
 from benchlib.report.answer import answer, explanation, recommendation, watched, watched_verdict
 from benchlib.report.causes import told
 from benchlib.report.caveats import caveat_sentences
@@ -25,7 +27,9 @@ from benchlib.results.summary import MLPERF_SCORE
 # With their files' endings.
 FORMS = {"csv": "csv", "markdown": "md", "latex": "tex"}
 _SHORT_HASH, _MOST_COMMITS = 7, 12
-_MOST_ROWS = 40
+_MOST_ROWS, _MOST_WARNINGS = 40, 12
+# GitHub takes comments of up to 65,536.
+_MOST_CHARACTERS = 30_000
 # Notebooks would read what stands between dollar signs as mathematics.
 _CLASSES = "tex2jax_ignore mathjax_ignore"
 
@@ -80,6 +84,8 @@ def _markdown_page(findings: Findings) -> str:
     advice, of_watched = recommendation(findings), list(watched(findings))
     said = [line for line in explanation(findings) if line not in of_watched]
     warnings = caveat_sentences(findings)
+    if findings.is_suite and (more := len(warnings) - _MOST_WARNINGS) > 0:
+        warnings = [*warnings[:_MOST_WARNINGS], f"The report has {more:,} more."]
     verdict = advice or said[:1] or warnings[:1]
     blocks = [
         f"## Benchmark: {markdown_text(findings.name)}",
@@ -89,7 +95,7 @@ def _markdown_page(findings: Findings) -> str:
         *_section("Watched metrics", [markdown_prose(line) for line in of_watched]),
         *_section("Warnings and notes", [markdown_prose(line) for line in warnings if line not in verdict]),
         "### Figures",
-        as_markdown(headline_table_of(findings)).rstrip("\n"),
+        *(_of_suite(findings) if findings.is_suite else [as_markdown(headline_table_of(findings)).rstrip("\n")]),
         *_section("What was measured", [*_commits(findings), *_circumstances(findings)]),
     ]
     return "\n\n".join(blocks) + "\n"
@@ -103,6 +109,21 @@ def _causes(findings: Findings) -> Iterator[str]:
             table = TextTable(["size", "95% interval", "where"], list(map(list, lines)), [True, False, False])
             yield as_markdown(table).rstrip("\n")
         yield from map(markdown_prose, remarks)
+
+
+def _of_suite(findings: Findings) -> Iterator[str]:
+    """The gravest rows, and more of them folded away, as far as a comment on a pull request has room."""
+    lines, count = suites.lines(findings), min(len(suites.remarkable(findings)), _MOST_ROWS)
+    headings, rows, is_number = suites.table(findings, lines)
+    fitting = sum(size < _MOST_CHARACTERS for size in accumulate(len(markdown_text(" | ".join(row))) for row in rows))
+    first, folded = rows[: min(count, fitting)], rows[min(count, fitting) : fitting]
+    if first:
+        yield as_markdown(TextTable(headings, first, is_number)).rstrip("\n")
+    if folded:
+        yield f"<details><summary>{len(folded):,}{' more' * bool(first)} of {len(rows):,} rows</summary>"
+        yield from (as_markdown(TextTable(headings, folded, is_number)).rstrip("\n"), "</details>")
+    if rows[fitting:]:
+        yield f"The other {len(rows) - fitting:,} are in the report, and in `summary.csv`."
 
 
 def _section(title: str, items: list[str]) -> list[str]:

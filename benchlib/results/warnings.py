@@ -22,6 +22,7 @@ _CONTENDERS = {
 _CORRECTED = (
     "other processes were using the CPUs; the wait for a core is not in the times, but shared caches may lengthen them"
 )
+APART = "apart from the usual"
 _FEWEST_ROUNDS, _LEAST_DRIFT, _DRIFT_ALPHA = 4, 0.05, 0.02
 # A trial stands apart if it is this factor from the median, and this many median deviations too.
 _LEAST_FACTOR, _LEAST_DEVIATIONS = 1.25, 10
@@ -84,4 +85,4 @@ def outlier_warnings(measured: Measured, metric: str) -> Iterator[str]:
         first = list(apart.items())[:3]
         trials = " and ".join(f"{value / usual:.2f}× in round {repeat}" for (repeat, _), value in first)
         subject = "one trial stands" if len(apart) == 1 else f"{len(apart)} trials stand"
-        yield f"{subject} apart from the usual {metric}, at {trials}; look for a cold cache or a disturbance"
+        yield f"{subject} {APART} {metric}, at {trials}; look for a cold cache or a disturbance"

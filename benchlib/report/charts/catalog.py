@@ -11,6 +11,7 @@ from benchlib.report.charts import common, models, sequences, sweeps
 from benchlib.report.charts.common import Chart
 from benchlib.report.findings import Findings
 from benchlib.report.leaderboards import Board, Entries, leaderboards
+from benchlib.report.suites import charted
 
 # By name: a saved copy's title, and what draws them.
 _FAMILIES = {
@@ -50,6 +51,9 @@ class Figure(NamedTuple):
 def figures(findings: Findings) -> dict[str, list[Figure]]:
     """By family. One that does not apply is empty."""
     unwanted = _OPTIONAL.difference(findings.traits.charts)
+    if findings.is_suite:  # its values may have unlike units
+        wanted = {"ratios"} if findings.comparison else {"values"} if findings.traits.scales else set()
+        findings, unwanted = charted(findings), _FAMILIES.keys() - wanted
     return {
         family: _named(family, title, [] if family in unwanted else draw(findings), findings)
         for family, (title, draw) in _FAMILIES.items()
