@@ -138,7 +138,10 @@ def _differing(rival: Measured, baseline: Measured) -> list[str]:
 
 
 def _copies_read(measured: Measured, name: str) -> set[str]:
-    return {content for record in measured.valid for content in record.read.get(name, ())}
+    """Beside its own copy, another counts only if every trial read it. In turns, a rival's reads are seen too."""
+    read = [set(record.read.get(name, ())) for record in measured.valid]
+    found = set[str]().union(*read)
+    return {measured.own[name], *found.intersection(*read)} if measured.own.get(name) in found else found
 
 
 def _took_another_copy(measured: Measured, rival: Measured, name: str) -> bool:
