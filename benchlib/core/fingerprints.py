@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 # The series that holds a trial's Returned.
 RETURNED = "returned"
-# The name in a record's `observed` for whether each call got new ones.
-INPUTS = "its inputs"
+# The name in a record's `observed` for whether each call got new ones, and its value if it did.
+INPUTS, FRESH = "its inputs", "new inputs for each call"
 # The beginnings of the notes that reach the answer's first sentence.
 UNCOMPARED, MAY_REMEMBER = "was not checked for equal results, since ", "may remember its result"
 

@@ -129,6 +129,8 @@ class Task:
     # Why it cannot take turns with its rivals, or None if it can; and whether the spec says `turns: true`.
     why_whole: str | None = "its kind takes none"
     asks_for_turns: bool = False
+    # Whether each call gets new inputs, since a rival needs that. They are colder, which must not fall on one side.
+    fresh_inputs: bool = False
     # Where the round job listens while it takes turns, and the core from which all rivals then count theirs.
     turn_line: str | None = None
     first_core: int | None = None

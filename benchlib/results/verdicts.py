@@ -25,7 +25,7 @@ _DIFFERENCES = {
     "disk": (["data_dir"], "read from the disk at {}, and the baseline from {}; put both on one with `data_dir`"),
     "start": (["fork_server"], "started {} and the baseline {}; `fork_server: false` starts both alike"),
     TIMING: (["turns"], "was timed {} and the baseline {}; `turns: false` times both alike"),
-    INPUTS: (["make_inputs"], "got {}, and the baseline {}; new ones are colder, which may explain a few percent"),
+    INPUTS: (["make_inputs"], "got {}, and the baseline {}; new ones are colder, so a call may take longer"),
     "samples an epoch": (["dataset", "filter", "batches"], "delivered {} samples an epoch, and the baseline {}"),
     "tokens an epoch": (["dataset", "count", "batches"], "delivered {} tokens an epoch, and the baseline {}"),
 }

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.components import registry
+from benchlib.core.fingerprints import FRESH, INPUTS
 from benchlib.core.settings import digest
 from benchlib.core.suites import ABSENT, BENCHMARK, VERSION
 from benchlib.core.tasks import Outcome, Task
@@ -86,7 +87,7 @@ class _Ledger:
         may_be_short = all(lasts) and _allow_short_round(list(filter(None, lasts)))
         informed = []
         for trial, last in zip(rivals, lasts, strict=True):
-            task = replace(trial.task)
+            task = replace(trial.task, fresh_inputs=_any_fresh(filter(None, lasts)))
             if may_be_short and trial.short_seconds is not None:
                 task.settings = task.settings | {"min_seconds": trial.short_seconds}
             if last and last.status == "ok" and not trial.is_thorough:
@@ -146,6 +147,12 @@ def _run_rivals(rivals: list[TrialOrder], ledger: _Ledger, measure: Measure, ser
         for record in records if had_neighbour() else ():
             record.warnings = [*record.warnings, neighbours.SHARED_NODE]
         ledger.charge(records)
+        if _lacked_fresh_inputs(rivals, records):
+            for trial in valid:
+                store.record(trial.facts.name).unlink()
+            rivals = [replace(trial, task=replace(trial.task, fresh_inputs=True)) for trial in rivals]
+            waiting, valid = list(rivals), []
+            continue
         paused = [record for record in records if record.paused_seconds and record.status == "ok"]
         if restarts := [record for record in paused if len(pauses[record.name]) < _MOST_RESTARTS]:
             for restart in restarts:
@@ -161,6 +168,16 @@ def _run_rivals(rivals: list[TrialOrder], ledger: _Ledger, measure: Measure, ser
                 _probe_shared_files(trial, record, store)
                 ledger.write(record, pauses[record.name])
                 valid += [trial] if record.status == "ok" else []
+
+
+def _any_fresh(records: Iterable[Record]) -> bool:
+    return any(record.status == "ok" and record.observed.get(INPUTS) == FRESH for record in records)
+
+
+def _lacked_fresh_inputs(rivals: list[TrialOrder], records: list[Record]) -> bool:
+    """One of them turned out to need new inputs for each call, so the round begins again with those for all."""
+    are_alike = len(records) == len(rivals) and all(_any_fresh([record]) for record in records)
+    return _any_fresh(records) and not (are_alike or rivals[0].task.fresh_inputs)
 
 
 def _probe_shared_files(trial: TrialOrder, record: Record, store: Store) -> None:

@@ -115,3 +115,16 @@ def test_a_manager_s_run_gives_way_to_its_interpreter(branch, monkeypatch):
     assert (spec["kind"], spec["python"]) == ("suite", sys.executable) and "uv" not in spec["command"]
     with pytest.raises(Refusal, match="uv sync"):
         gate_spec("main", ["uv", "run", "pytest"], None)
+
+
+@pytest.mark.slow
+def test_pytest_s_benchmarks_are_judged_one_by_one_and_tests_without_any_pass_no_gate(branch):
+    bench = "import lib\ndef test_work(benchmark):\n    benchmark(lib.work)\n"
+    work = "import time\ndef work():\n    time.sleep(%s)\n"
+    branch.commit("Add", {"test_bench.py": bench, "test_plain.py": "def test_a(): ...", "lib.py": work % 0.001})
+    branch.write("lib.py", work % 0.05)
+    pytest_ = ["--", sys.executable, "-m", "pytest"]
+    branch.call_warm("gate", "HEAD", "--set", "repeats=3", *pytest_, "test_bench.py", status=1)
+    (comparison,) = branch.answer("gate")["comparisons"]
+    assert (comparison["settings"]["benchmark"], comparison["verdict"]) == ("test_bench.py::test_work", "slower")
+    assert "--whole" in branch.call_warm("gate", "HEAD", *pytest_, "test_plain.py", status=1)

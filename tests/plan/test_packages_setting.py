@@ -86,3 +86,12 @@ def test_what_is_no_requirement_is_refused(project, wanted):
 )
 def test_a_requirement_has_the_forms_that_pip_takes(wanted):
     assert name_of(wanted) == "a.b"
+
+
+@pytest.mark.slow
+def test_rivals_that_take_turns_are_seen_to_read_their_own_packages(project, wheels):
+    project.write("f.py", "import tiny\ndef f():\n    return sum(range(tiny.COST)) > 0\n")
+    matrix = "matrix: {packages: [wheels/tiny-1.0-py3-none-any.whl, wheels/tiny-2.0-py3-none-any.whl]}"
+    settings = "kind: function\nfunction: f.py:f\nmin_seconds: 0.02\nrepeats: 6\nturns: true"
+    project.write("spec.yaml", f"{settings}\n{matrix}\ncompare: {{axis: packages}}")
+    assert "no trial read" not in project.run_warm()

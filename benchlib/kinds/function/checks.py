@@ -10,7 +10,7 @@ from subprocess import Popen
 from typing import Any
 
 from benchlib.core.contracts import Invalid
-from benchlib.core.fingerprints import INPUTS, Case, Returned, case_difference
+from benchlib.core.fingerprints import FRESH, INPUTS, Case, Returned, case_difference
 from benchlib.core.tasks import Outcome
 from benchlib.kinds.function.fingerprinting import fingerprint
 from benchlib.kinds.function.reading import Reading, exact_digest, within
@@ -157,7 +157,7 @@ class InputWatch:
     def conclude(self, outcome: Outcome) -> None:
         if self.inputs.digest_now() != self._digest:
             raise Invalid(_SHARED if self._subject.changed else _CHANGED_LATER)
-        outcome.observed[INPUTS] = "new inputs for each call" if self._subject.changed else "the same inputs in all"
+        outcome.observed[INPUTS] = FRESH if self._subject.is_fresh else "the same inputs in all"
         if self._subject.changed:
             outcome.checks.append(_FRESH)
         elif self._unreadable:

@@ -51,6 +51,10 @@ class Subject:
         # The first call shows whether it must be awaited, and the places of the arguments that it changes.
         self._is_awaited, self.changed = False, list[int]()
 
+    @property
+    def is_fresh(self) -> bool:
+        return bool(self.changed or (self._task.fresh_inputs and self._make))
+
     def seed(self) -> None:
         """Before a call whose result is kept, so that rivals that draw random numbers draw the same."""
         plugins.seed_libraries(self._task.seed)
@@ -74,8 +78,8 @@ class Subject:
         return result, seconds
 
     def call(self, inputs: Inputs, function: Callable[..., Any] | None = None) -> Calls:
-        """If it changes its inputs, each call gets new ones like these."""
-        if not self.changed:
+        """With `is_fresh`, each call gets new inputs like these."""
+        if not self.is_fresh:
             return self.call_on(inputs, function)
         loop, called = self.loop if self._is_awaited else None, function or self.function
         return Calls(lambda: _bound(called, *self._arguments(inputs.number)), True, loop)

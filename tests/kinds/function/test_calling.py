@@ -8,7 +8,7 @@ import pytest
 from compute_trial import measure
 
 import benchlib
-from benchlib.core.fingerprints import RETURNED, Returned, case_difference
+from benchlib.core.fingerprints import FRESH, INPUTS, RETURNED, Returned, case_difference
 
 
 @cache
@@ -88,15 +88,18 @@ def test_what_a_function_leaves_in_its_inputs_is_compared(one, other, make_input
         assert (not case_difference(*pair), not case_difference(*pair[::-1])) == (is_equal, is_equal)
 
 
-def test_a_race_compares_a_coroutine_and_a_sort_in_place_on_its_arguments(project, monkeypatch):
+@pytest.mark.parametrize("turns", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_race_compares_a_coroutine_and_a_sort_in_place_and_gives_all_fresh_inputs(project, monkeypatch, turns):
     monkeypatch.chdir(project.folder)
 
     async def awaited(values):
         return sorted(values)
 
     rivals = {"in place": list.sort, "awaited": awaited, "nothing": lambda values: None}
-    results = benchlib.race(rivals, ([3, 1, 2],), repeats=1, min_seconds=0.01)
-    assert list(results.trials["status"]) == ["ok", "ok", "invalid"]
+    results = benchlib.race(rivals, ([3, 1, 2],), repeats=1 if turns else 3, min_seconds=0.01, turns=turns)
+    statuses = set(zip(results.trials["variant"], results.trials["status"], strict=True))
+    assert statuses == {("in place", "ok"), ("awaited", "ok"), ("nothing", "invalid")}
+    assert {record["observed"][INPUTS] for record in project.records().values()} == {FRESH}
 
 
 def test_a_race_over_sizes_says_where_the_winner_changes(project, monkeypatch):
