@@ -20,6 +20,7 @@ def packages_in(folder: Path) -> Path:
 
 def create(folder: Path, base: str, shared: Sequence[str]) -> None:
     """`shared` are the lines of a .pth file, which lead to the packages of the interpreter `base`."""
+    folder.mkdir(parents=True, exist_ok=True)
     subprocess.run([base, "-I", "-m", "venv", "--clear", "--without-pip", folder], check=True, capture_output=True)
     (packages_in(folder) / "benchlib-base.pth").write_text("".join(f"{line}\n" for line in shared))
 

@@ -196,7 +196,7 @@ def packages(findings: Findings) -> list[str]:
     """A requirement need not say which version it brought."""
     written = {result.setting(PACKAGES) for result in findings.results}
     wanted = {canonical(name_of(requirement)) for text in written for requirement in shlex.split(text)}
-    said = {}
+    said = dict[str, None]()
     for result in (result for result in findings.results if wanted and result.counted):
         versions = {canonical(name): version for name, version in result.identity["libraries"].items()}
         found = [

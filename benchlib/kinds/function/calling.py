@@ -165,4 +165,5 @@ def first_call(call: Bound, is_coroutine_function: bool, loop: EventLoop) -> tup
                 return loop.run(result), synchronised_clock() - started, True
             result, waited = loop.run(_timed_in_loop(lambda: result))
             return result, seconds + waited, True
-    return (*loop.run(_timed_in_loop(call)), True)
+    result, seconds = loop.run(_timed_in_loop(call))
+    return result, seconds, True
