@@ -30,7 +30,10 @@ from benchlib.store.paths import Store
 # A script that never steps must not run for an hour. Compiling may take long.
 _TIMEOUT_SECONDS, _COMPILING_TIMEOUT_SECONDS = 600, 3600
 # The search sets these for each of its stages.
-_OWN_KEYS = ("kind", "command", "changes", "trace", "trace_against", "turns", "matrix", "include", "compare", "repeats")
+_OWN_KEYS = (
+    *("kind", "command", "matrix", "include", "exclude", "compare", "repeats", "tune", "metric", "revision"),
+    *("changes", "trace", "trace_against", "turns", "timed_steps", "split_step"),
+)
 
 
 def main(arguments: Namespace) -> int:
@@ -39,7 +42,7 @@ def main(arguments: Namespace) -> int:
     if not 0 < arguments.max_seconds < math.inf:
         raise Refusal(f"--max-seconds is {arguments.max_seconds:g}; give a number above zero")
     for assignment in arguments.set:
-        if (key := assignment.partition("=")[0].partition(".")[0]) in (*_OWN_KEYS, "revision"):
+        if (key := assignment.partition("=")[0].partition(".")[0]) in _OWN_KEYS:
             raise Refusal(f"--set {key}: `benchlib speedup` chooses this itself; write a spec of `kind: script` for it")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # As torch counts them, which knows nothing of a container's quota.

@@ -111,7 +111,7 @@ def _step(answer: Json) -> Iterator[str]:
         yield f"        {line['share']:4.0%}  {line['file']}:{line['line']}  {line['source'][:_LONGEST_SOURCE]}"
     if not answer["shares"]:
         yield "The script ended before its step could be split."
-    apart = [f"Start-up takes {figure(answer['startup_seconds'], 2)} s, without importing torch."]
+    apart = [f"Start-up takes {figure(answer['startup_seconds'], 2)} s."]
     for name, one in (("evaluation", "An evaluation"), ("checkpoint", "A checkpoint")):
         seconds = answer[f"{name}_seconds"]
         apart.append(f"No {name} was met." if seconds is None else f"{one} takes {figure(seconds, 2)} s.")

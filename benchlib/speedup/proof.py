@@ -1,7 +1,7 @@
 """Whether a change trains as the script does, judged from the traces of their first steps."""
 
 from collections import Counter
-from itertools import accumulate, takewhile
+from itertools import accumulate
 from typing import NamedTuple
 
 from benchlib.core.scripts import Trace
@@ -14,6 +14,8 @@ _LEAD_STEPS = 4
 _MOST_OWN_ERROR, _FEWEST_STEPS = 0.05, 3
 # A few last bits of a float32, in which any two ways to sum may differ.
 _FLOOR = 1e-6
+# What one such jump does to the updates, as when rounding puts a ReLU's input on the other side of zero.
+_JUMP = 1e-3
 
 
 class Proof(NamedTuple):
@@ -36,7 +38,8 @@ def judge(baseline: Baseline, free: Trace, held: Trace, changes_stream: bool) ->
         return Proof(True, f"identical samples, losses and weights in {steps} steps")
     if _repeats(free) > _repeats(baseline.free) and changes_stream:
         return Proof(False, "each worker repeats the iterable dataset; shard it by `get_worker_info()` first")
-    if streams := [name for name in free.repeated_streams if name not in baseline.free.repeated_streams]:
+    streams = [name for name in free.repeated_streams if name not in baseline.free.repeated_streams]
+    if streams and not has_same_samples:
         fix = "give each its own seed first"
         return Proof(False, f"the workers draw the same random numbers from {' and '.join(streams)}; {fix}")
     if free.batches != baseline.free.batches and changes_stream:
@@ -55,24 +58,28 @@ def judge(baseline: Baseline, free: Trace, held: Trace, changes_stream: bool) ->
 
 
 def _within_rounding(nudged: list[Trace], held: Trace, how: str) -> Proof:
-    own_updates = list(accumulate(map(max, zip(*map(_update_errors, nudged), strict=False)), max))
-    known = len(list(takewhile(lambda error: error <= _MOST_OWN_ERROR, own_updates)))
-    steps = min(max(known - _LEAD_STEPS, min(known, _FEWEST_STEPS)), len(held.distances))
+    own_updates, updates = list(map(max, zip(*map(_update_errors, nudged), strict=False))), _update_errors(held)
+    known = max((step for step, error in enumerate(own_updates, 1) if error <= _MOST_OWN_ERROR), default=0)
+    steps = min(max(known - _LEAD_STEPS, min(known, _FEWEST_STEPS)), len(updates))
     if steps < _FEWEST_STEPS:
         return Proof(False, "the script's own rounding error is too large for anything to be proven")
     own_loss = max(error for trace in nudged for error in trace.loss_errors[:known])
-    # Against all that the weights have moved by then, since a learning rate may start at nothing.
-    update = max(held.distances[:steps]) / (held.lengths[steps - 1] or 1)
-    errors = {"losses": (max(held.loss_errors[:steps]), own_loss), "updates": (update, own_updates[known - 1])}
-    for what, (error, own) in errors.items():
-        if error > allowed_error(own, floor=_FLOOR, room=_MOST_OWN_ERROR):
+    errors = [
+        ("losses", max(held.loss_errors[:steps]), own_loss, _FLOOR),
+        ("updates", updates[steps - 1], own_updates[known - 1], _FLOOR),
+        # Before rounding has grown, a far smaller fault shows.
+        ("first updates", updates[_FEWEST_STEPS - 1], max(own_updates[: _FEWEST_STEPS + _LEAD_STEPS]), _JUMP),
+    ]
+    for what, error, own, floor in errors:
+        if error > allowed_error(own, floor=floor, room=_MOST_OWN_ERROR):
             return Proof(False, f"the {what} then differ by {error:.1e}, and by rounding alone by {own:.1e}")
-    found = f"updates differ by {update:.0e}, and the script's own by {own_updates[known - 1]:.0e}"
-    return Proof(True, f"the same samples, and losses and updates within rounding in {steps} steps ({found}), {how}")
+    return Proof(True, f"the same samples, and losses and updates within its own rounding in {steps} steps, {how}")
 
 
 def _update_errors(trace: Trace) -> list[float]:
-    return [distance / (length or 1) for distance, length in zip(trace.distances, trace.lengths, strict=True)]
+    """The largest distance so far, as a share of all that the weights have moved."""
+    distances = accumulate(trace.distances, max)
+    return [distance / (length or 1) for distance, length in zip(distances, trace.lengths, strict=True)]
 
 
 def _samples(trace: Trace) -> tuple[list[list[int]], list[int]]:

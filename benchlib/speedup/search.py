@@ -38,8 +38,6 @@ _SHORT_TRY = {"timed_steps": 10, "min_seconds": 0.3}
 _CONFIRMATION = {"timed_steps": 20, "min_seconds": 0.5}
 # A trace goes so far into the second epoch.
 _STEPS_BEYOND_EPOCH = 4
-# Their gain depends on how the interpreter's memory has grown, which in a fork is not quite as in a fresh one.
-_NEED_FRESH_START = ("allocator", "collector")
 
 
 @dataclass
@@ -110,6 +108,9 @@ class Search:
         compare = {"axis": "changes", "baseline": NO_CHANGE}
         results = self.stages.run("tries", [*cells, *traces], repeats=1, compare=compare, **_SHORT_TRY)
         self._references = {tried.trace: tried for tried in results if tried.trace}
+        if not (free := self._references[FREE]).failure and (streams := free.series(TRACE, Trace).repeated_streams):
+            sources = " and ".join(streams)
+            self.warnings.append(f"the script as it is gives several batches the same random numbers from {sources}")
         self._tries = {tried.changes: tried for tried in results if not tried.trace}
         for finding in self.findings:
             tried = self._tries[finding.text]
@@ -206,8 +207,8 @@ class Search:
         self.say(f"Confirming {', '.join(finding.text for finding in findings)} in fresh rounds.")
         cells = in_rounds((finding.changes for finding in findings), self._may_take_turns)
         keys: dict[str, Any] = {"compare": {"axis": "changes", "baseline": NO_CHANGE, "max_seconds": self.max_seconds}}
-        if any(finding.changes.keys() & _NEED_FRESH_START for finding in findings):
-            keys["fork_server"] = False
+        if any("collector" in finding.changes for finding in findings):
+            keys["fork_server"] = False  # in a fork it skips the objects of the libraries
         results = self.stages.run(stage, cells, **keys, **_CONFIRMATION)
         self._note_warnings(results)
         by_text = {tried.changes: tried for tried in results}
@@ -231,9 +232,8 @@ class Search:
 
     def _note_warnings(self, results: list[Tried]) -> None:
         """Those about turns concern a setting that the user has not made."""
-        records = [record for tried in results for record in tried.records]
-        texts = [*self.warnings, *(text for record in records for text in (*record.warnings, *record.caveats))]
-        self.warnings = [text for text in dict.fromkeys(texts) if "in turns" not in text]
+        texts = [*self.warnings, *(text for tried in results for text in tried.warnings)]
+        self.warnings = [text for text in dict.fromkeys(texts) if "not in turns" not in text]
 
 
 def _simplest(promising: list[Finding]) -> list[Finding]:

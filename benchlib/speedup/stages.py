@@ -11,7 +11,6 @@ from benchlib.core.stats import Estimate
 from benchlib.report.findings import Findings
 from benchlib.report.json_forms import spec_json
 from benchlib.results.reading import load_measured
-from benchlib.store.manifests import read_manifest
 from benchlib.store.paths import Store
 from benchlib.store.records import Record, read_series
 
@@ -27,6 +26,7 @@ class Tried:
     trace: str
     records: list[Record]
     store: Store
+    warnings: list[str]
     # Those that shared its rounds and changed nothing.
     baseline: "Tried | None" = None
     value: Estimate | None = None
@@ -57,14 +57,12 @@ class Stages:
         name, (first, *others) = f"speedup-{stage}", cells
         rows = {"matrix": {key: [value] for key, value in first.items()}} | ({"include": others} if others else {})
         self.run_spec(name, self.shared | rows | keys)
-        measured, answer = (
-            load_measured(read_manifest(self.store, name), self.store)[0],
-            spec_json(Findings(self.store, name)),
-        )
-        found = []
+        findings = Findings(self.store, name)
+        measured, answer = load_measured(findings.manifest, self.store)[0], spec_json(findings)
+        found, warnings = [], {result.key: result.warnings for result in findings.results}
         for cell in measured:
-            settings = cell.records[0].settings
-            found.append(tried := Tried(settings["changes"], settings["trace"] or "", cell.records, self.store))
+            settings, doubts = cell.records[0].settings, [*warnings.get(cell.key, []), *cell.gathered("caveats")]
+            found.append(tried := Tried(settings["changes"], settings["trace"] or "", cell.records, self.store, doubts))
             for row in (row for row in answer["values"] if row["settings"] == cell.labels and row["metric"] == STEP):
                 tried.value = Estimate(row["value"], row["low"], row["high"])
             for row in (row for row in answer["comparisons"] if row["settings"] == cell.labels and row["ratio"]):

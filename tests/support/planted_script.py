@@ -46,6 +46,8 @@ def main():
     model = nn.Sequential(nn.Linear(8, 8), nn.Dropout(0.1), nn.Tanh(), nn.Linear(8, 8))
     rate = {"diverges": 1e30, "frozen": 0}.get(sys.argv[1], 0.01)
     optimizers = [torch.optim.Adam(layer.parameters(), rate) for layer in (model[0], model[3])]
+    for optimizer in optimizers if "cares-for-fused" in HABITS else []:
+        optimizer.register_step_pre_hook(lambda own, *_: time.sleep(0.005 * (not own.defaults["fused"])))
     for number, batch in enumerate(loader, 1):
         loss = (model(batch) - batch).square().mean()
         if "never-steps" in HABITS:
