@@ -29,7 +29,12 @@ class Edit(NamedTuple):
 
 
 def edits_of(changes: Changes, survey: Survey) -> list[Edit]:
-    return list(dict.fromkeys(edit for name, number in changes.items() for edit in _edits(name, number, survey)))
+    edits = (edit for name, number in changes.items() for edit in _edits(name, number, survey))
+    # What was unpickled, or made in a library's thread, has no line of its own.
+    placed = (
+        edit._replace(site=Site(survey.script, 1)) if edit.site and not edit.site.file else edit for edit in edits
+    )
+    return list(dict.fromkeys(placed))
 
 
 def _edits(name: str, number: int, survey: Survey) -> Iterator[Edit]:

@@ -47,7 +47,7 @@ def test_a_slow_transform_is_mended_at_its_line(project):
     assert advice["change"].startswith("workers=") and advice["high"] < 0.9 and advice["rounds"] >= 4
     (edit,) = advice["edits"]
     assert "DataLoader(" in (project.folder / edit["file"]).read_text().splitlines()[edit["line"] - 1]
-    assert {path.name for path in project.folder.iterdir()} == {"train.py", "results"}
+    assert {path.name for path in project.folder.iterdir()} == {"train.py", "results", "reports"}
 
 
 @pytest.mark.slow

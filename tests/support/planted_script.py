@@ -63,7 +63,7 @@ def main():
         model.zero_grad()
         if "evaluates" in HABITS and number % 8 == 0:
             model.eval()
-            time.sleep(0.4)
+            time.sleep(1)
             model.train()
         if "saves" in HABITS and number % 8 == 4:
             torch.save(model.state_dict(), sys.argv[2])

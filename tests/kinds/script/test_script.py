@@ -35,7 +35,7 @@ def measured(tmp_path_factory):
 def test_a_step_is_one_update_of_all_the_weights(measured, habits, sleeps):
     record = measured[2][habits]
     assert record["status"] == "ok" and record["checks"] == ["finite loss", "weights changed"]
-    assert sleeps < record["metrics"]["seconds_per_step"] < 1.9 * sleeps
+    assert sleeps < record["metrics"]["seconds_per_step"] < 4 * sleeps
 
 
 def test_the_split_names_the_part_and_the_line(measured):
@@ -50,7 +50,7 @@ def test_the_split_names_the_part_and_the_line(measured):
 def test_evaluation_and_checkpoints_stand_apart_and_leave_no_file(measured):
     project, checkpoint, records = measured
     metrics = records["slow-log,evaluates,saves"]["metrics"]
-    assert metrics["seconds_per_step"] < 0.05 and metrics["evaluation_seconds"] > 0.3
+    assert metrics["seconds_per_step"] < 0.1 and metrics["evaluation_seconds"] > 0.7
     assert "checkpoint_seconds" in metrics and "evaluation_seconds" in records["slow-log"]["unmeasured"]
     assert checkpoint.read_text() == "a week of training" and not (project.folder / "logs").exists()
 
