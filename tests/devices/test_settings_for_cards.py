@@ -13,6 +13,7 @@ from compute_trial import measure
 from project import CHECKOUT
 
 from benchlib.cli import install
+from benchlib.components import environments
 from benchlib.components.extras import python_of
 from benchlib.core.contracts import Invalid, Unsupported
 from benchlib.core.tasks import Outcome
@@ -92,9 +93,8 @@ def test_install_takes_the_cuda_builds_where_there_is_a_card(project, monkeypatc
     monkeypatch.setattr(metadata, "requires", declared.get)
     monkeypatch.setenv("BENCHLIB_ENVIRONMENTS", str(project.folder))
     monkeypatch.setattr(install, "missing_libraries", lambda name: not python_of(name))
-    asked, done = [], SimpleNamespace(returncode=0)
-    pip = SimpleNamespace(run=lambda command: asked.append(command[-1].partition(">")[0]) or done)
-    monkeypatch.setattr(install, "subprocess", pip)
+    asked = []
+    monkeypatch.setattr(environments, "install", lambda _, wanted: asked.append(wanted[-1].partition(">")[0]) or True)
     for cards in ([], [], ["Large"], ["Large"]):
         monkeypatch.setattr(nvml, "installed", cards.copy)
         project.quick("install", "jax", "tensorflow")
