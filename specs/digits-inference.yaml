@@ -5,6 +5,7 @@ model: convnet
 training: {epochs: 5}
 quality: 0.95
 price_per_hour: 0.10
+threads: 1  # a second thread has nothing to do for one small image, and waits whenever its core is taken
 matrix:
   runtime: [eager, int8]
 compare: {axis: runtime, baseline: eager}

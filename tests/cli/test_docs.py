@@ -20,6 +20,7 @@ STAND_INS = {
     **dict.fromkeys(("candidates/relu.py", "candidates/mlp.py"), "class ModelNew: ...\n"),
     "corpus/a.txt": "one",
     "train.bin": "ab",
+    "sentences.txt": "one",
     "pets/index.csv": "image,mask,class\n1.jpg,1.png,cat\n",
     **dict.fromkeys(("pets/1.jpg", "pets/1.png", "speech/yes/1.wav", "scans/1.npy"), ""),
     "src/mylib.py": "",

@@ -107,8 +107,8 @@ class Tensors(Problem):
         elif answers.dim() == 2 and (called.entry == _LOGITS or (not called.entry and width == self.purpose.classes)):
             self._measure = TOP_CLASS
         self._labels = self._labels if self._measure == TOP_CLASS else None
-        if pooling := getattr(model, "has_usual_pooling", False) and model.pooling:
-            self._warnings.append(f"the repository has no modules.json, so its tokens are pooled by `{pooling[0]}`")
+        if pooling := getattr(model, "assumed_pooling", None):
+            self._warnings.append(f"the repository has no modules.json, so its tokens are pooled by `{pooling}`")
         return called
 
     def __len__(self) -> int:

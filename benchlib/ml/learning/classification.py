@@ -111,7 +111,7 @@ class _HeldOutImages:
             encoded = (self.data.payload / file_name(index)).read_bytes()
             item = self._transform(Sample(index, encoded, self._stored_labels[index]))[1:]
         try:
-            image, label = () if hasattr(item, "shape") else item  # an array of two rows is no pair
+            image, label = list[Any]() if hasattr(item, "shape") else item  # an array of two rows is no pair
             return torch.as_tensor(image), int(label)
         except (TypeError, ValueError, RuntimeError):
             raise NoPairs("each item must be a pair of an image or array, and a class number") from None

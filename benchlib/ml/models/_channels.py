@@ -11,7 +11,7 @@ _RED, _BLUE = 0.299, 0.114
 
 def grey(images: Tensor) -> Tensor:
     """Of a batch in RGB. An image that was grey keeps its values exactly."""
-    red, green, blue = images.float().split(1, dim=1)
+    red, green, blue = images.float().chunk(3, dim=1)
     values = green + _RED * (red - green) + _BLUE * (blue - green)
     return (values if images.is_floating_point() else values.round()).to(images.dtype)
 

@@ -45,9 +45,11 @@ _POOLINGS: dict[str, tuple[str, Callable[[Tensor, Tensor], Tensor]]] = {
 class Encoder(nn.Module):
     """From tokens to one vector for each text."""
 
-    def __init__(self, model: Any, pooling: list[str], steps: list[nn.Module]) -> None:
+    def __init__(self, model: Any, pooling: list[str], steps: list[nn.Module], assumed_pooling: str = "") -> None:
+        """`assumed_pooling` is for a warning, where the repository names none."""
         super().__init__()
         self.model, self.pooling, self.steps = model, pooling, nn.Sequential(*steps)
+        self.assumed_pooling = assumed_pooling
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None) -> Any:
         types = {} if token_type_ids is None else {"token_type_ids": token_type_ids}
@@ -104,10 +106,8 @@ def text_model(options: Settings, with_head: Callable[..., Any]) -> tuple[nn.Mod
         body = fetched(transformers.AutoModel, options, dtype="float32", subfolder=folder)
         body = body.get_encoder() if hasattr(body, "decoder") else body
         is_causal = architecture.endswith("ForCausalLM") and getattr(config, "is_causal", True)
-        model = (
-            _encoder(body, repository, later) if later else Encoder(body, ["lasttoken" if is_causal else "mean"], [])
-        )
-        model.has_usual_pooling = not later
+        usual = "lasttoken" if is_causal else "mean"
+        model = _encoder(body, repository, later) if later else Encoder(body, [usual], [], assumed_pooling=usual)
     body.config.use_cache = False
     tokenizer = fetched(transformers.AutoTokenizer, options, subfolder=folder)
     if (positions := getattr(config, "max_position_embeddings", None) or 0) > 0:

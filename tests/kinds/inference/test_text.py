@@ -79,6 +79,13 @@ def test_the_repositorys_prompt_limit_dense_layer_and_normalisation_are_followed
     assert outcome.warnings == ["1 of 4 texts reach the limit of 7 tokens, and are cut there"]
 
 
+def test_an_encoder_that_names_no_pooling_is_averaged_with_a_warning(answers, project):
+    model = repository(project.folder / "model")
+    outcome, outputs = answers()
+    torch.testing.assert_close(outputs, torch.stack([alone(model, text).mean(0) for text in SENTENCES]))
+    assert "no modules.json" in outcome.warnings[0]
+
+
 def test_a_step_that_benchlib_does_not_know_is_not_left_out(answers, project):
     repository(project.folder / "model", files=MEAN | {"modules.json": modules("Pooling", "LayerNorm")})
     outcome, _ = answers()
