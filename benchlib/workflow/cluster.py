@@ -54,6 +54,8 @@ def attend(executor: str, store: Store) -> None:
         if store.refusal.exists():
             print(store.refusal.read_text(), file=sys.stderr)
 
+    if lifetime.STAGED in os.environ:  # `benchlib run` stops us with this signal, which a shell's `&` turns off
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     atexit.register(tidy_up)
     lifetime.signal_when(is_refused, _LOOK_SECONDS, signal.SIGINT)
 

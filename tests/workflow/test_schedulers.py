@@ -1,11 +1,11 @@
 """profiles/generic, on stand-ins for the commands of PBS, LSF and SGE, and on the real Slurm."""
 
 import json
-import os
 import shlex
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -186,15 +186,16 @@ def test_rounds_that_shared_a_node_are_noticed(cluster, slurm):
 
 @pytest.mark.slow
 @pytest.mark.xdist_group("slurm")
-@pytest.mark.parametrize("how", ["ctrl-c", "scancel"])
+@pytest.mark.parametrize("how", ["ctrl-c", "kill in the background", "scancel"])
 def test_a_cancelled_job_ends_the_run_and_the_next_carries_on(cluster, slurm, how):
     cluster.write("specs/work.sh", "[ -s stuck ] || { echo $$ > stuck; sleep 600; }")
-    stuck, run = cluster.write("specs/stuck", ""), cluster.start("run", "specs", *PROFILE)
+    as_started = partial(signal.signal, signal.SIGINT, signal.SIG_IGN if "background" in how else signal.SIG_DFL)
+    stuck, run = cluster.write("specs/stuck", ""), cluster.start("run", "specs", *PROFILE, preexec_fn=as_started)
     wait_until(lambda: stuck.stat().st_size)
     if how == "scancel":
         subprocess.run(["scancel", *jobs_of(cluster)], check=True)
     else:
-        os.kill(run.pid, signal.SIGINT)
+        run.send_signal(signal.SIGINT if how == "ctrl-c" else signal.SIGTERM)
     assert run.wait(120) == (1 if how == "scancel" else 130)
     wait_until(lambda: not jobs_of(cluster), pause=0.5)
     assert not Path("/proc", stuck.read_text().strip()).exists()
