@@ -4,6 +4,7 @@ from typing import Any
 
 from benchlib.core.settings import AFTER, BEFORE, HISTORY, SUSPECT, WHOLE_RANGE
 from benchlib.core.stats import Estimate
+from benchlib.core.suites import UNLIKE
 from benchlib.report.findings import Findings
 from benchlib.report.wording import claim, pace, quantity, ratio_words, sentence
 from benchlib.store.manifests import Route
@@ -29,7 +30,8 @@ def history_details(findings: Findings, route: Route) -> list[str]:
     gaps = [stop for stop in route.stops if stop.gap]
     said += [f"{stop.title} is a gap: {stop.gap}." for stop in gaps[:_MOST_GAPS]]
     said += [f"{len(gaps) - _MOST_GAPS} more commits are gaps."] if gaps[_MOST_GAPS:] else []
-    noted = (row for row in findings.extra_tables[route.command] if row["verdict"] and row["note"])
+    rows = findings.extra_tables[route.command]
+    noted = (row for row in rows if (row["verdict"] and row["note"]) or row["note"] in UNLIKE.values())
     return said + [f"Note on {title(route, row['commit'])}: {row['note']}." for row in noted]
 
 

@@ -82,7 +82,8 @@ def _feared(findings: Findings) -> set[str]:
 def opening(findings: Findings) -> list[str]:
     manifest, counts = findings.manifest, Counter(line.standing for line in lines(findings))
     whole, fail_if = _whole(findings), findings.comparison.fail_if if findings.comparison else []
-    changes = " and ".join(f"{counts[change]} got {change}" for change in _CHANGES if counts[change])
+    words = Counter(line.word for line in lines(findings) if line.standing in _CHANGES)
+    changes = listed([f"{count} got {word}" for word, count in words.items()])
     if not findings.comparison:
         return [f"{counts[_MEASURED]:,} of {whole} gave a value. For verdicts, add `compare` to the spec."]
     if not findings.is_gate:

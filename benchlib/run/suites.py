@@ -21,6 +21,7 @@ from benchlib.store.secrets import Secrets
 # What the machine did beside a process, of which each benchmark gets its share.
 _SHARED_OUT = ("other_cpu_seconds", "stolen_cpu_seconds")
 _HASH_SEED, _LONGEST_REASON = "PYTHONHASHSEED", 400
+_LONG_CALL_SECONDS = 5
 
 
 class _SideHandle(TrialHandle):
@@ -95,6 +96,10 @@ def measure_suite(
             if record.status != "ok":
                 with suppress(FileExistsError):
                     store.log(record.name).symlink_to(store.log(whole.name).name)
+    slowest = max(records.values(), key=lambda record: record.metrics.get("seconds_per_call", 0))
+    if slowest.repeat == 1 and (seconds := slowest.metrics.get("seconds_per_call", 0)) > _LONG_CALL_SECONDS:
+        name = slowest.settings[BENCHMARK]
+        announce(store, {"doing": f"a call of {name} takes {seconds:.0f} s; -k or --bench can leave it out"})
     return [records[trial.facts.name] for trial in trials]
 
 

@@ -27,7 +27,6 @@ class Suite(WorkerKind):
     spare_headline = Metric("value", "lower")
     runs_program = is_suite = True
     energy: ClassVar = {}
-    hints: ClassVar = {"benchmarks": BENCHMARK, "bench": BENCHMARK}
     options: ClassVar = {
         "command": _own(WORDS, "What runs the suite, such as `pytest bench/` or `asv`.", required=True),
         BENCHMARK: _own(TEXT, "The name of one benchmark. Default: each that the command selects."),

@@ -26,6 +26,7 @@ _FLAGS = (
     *("--no-cov", "--no-cov-on-fail", "--cov-append", "--cov-branch", "--cov-reset"),
 )
 _OPTION = re.compile(r"--(benchmark-|codspeed-|cov\b)")
+_OWN_FOLDER = re.compile(r"(\w*_)?(bench(es|marks?|marking)?|tests?|perf(ormance)?)")
 # The name in a record's `observed`, and its value for a test that cannot stand more calls than it asks for.
 _CALLS, _EXACT = "its calls", "as `pedantic` says"
 
@@ -136,8 +137,7 @@ class _Plugin:
         told = sorted((name, _text(value)) for name, value in params.items()) if are_told else None
         setups = (getattr(item.cls, name, None) for name in ("setup_method", "setup_class") if hasattr(item, "cls"))
         # Beside a test in the project's root, or within its package, lies the code under test.
-        is_apart = re.search("bench|test|perf", os.path.relpath(item.path.parent, self._here).rpartition("/")[2])
-        home = item.path.parent if is_apart else item.path
+        home = item.path.parent if _OWN_FOLDER.fullmatch(item.path.parent.name) else item.path
         return version_of([getattr(item, "function", None), *fixtures, *setups], home, told, are_told)
 
     def _measure(self, item: Any, following: pytest.Item | None) -> Outcome:

@@ -81,15 +81,16 @@ def tracked(tmp_path, count, spec):
 
 def test_settled_benchmarks_leave_while_a_doubtful_one_goes_on(tmp_path):
     project = tracked(tmp_path, 5, GATE)
-    # Each round has a seed of its own, so this one is 5% worse with noise.
-    noisy = "100 * (1.05 + random.choice([-0.02, 0.02])) if number == 3 else 100"
+    # The rounds' seeds are fixed. The second is too noisy to prove equivalent, and the fourth is 5% worse.
+    noisy = "[100, 100 + 2 * (noise := random.choice([-1, 1])), 100, 105 + 2 * noise, 100][number]"
     project.write("lib.py", f"import random\ndef cost(number):\n    return {noisy}\n")
     project.run_warm(status=1)
-    assert project.verdicts() == ["equivalent"] * 3 + ["slower", "equivalent"]
+    assert project.verdicts() == ["equivalent", "inconclusive", "equivalent", "slower", "equivalent"]
     rounds = {name: int(row["n"]) for name, row in project.headline("value", "benchmark").items()}
     assert rounds.pop("costs.track_cost(3)") > 10 and set(rounds.values()) == {10}
 
 
+@pytest.mark.slow
 def test_the_markdown_of_500_benchmarks_leads_with_the_one_that_changed(tmp_path):
     project = tracked(tmp_path, 500, f"repeats: 3\n{GATE}")
     project.write("lib.py", "def cost(number):\n    return 150 if number == 321 else 100\n")
@@ -99,6 +100,17 @@ def test_the_markdown_of_500_benchmarks_leads_with_the_one_that_changed(tmp_path
     for text in (printed, shown):
         assert "track_cost(321)" in text and "499" in text and "track_cost(320)" not in text
     assert len(page) < 65_536 and len(printed.splitlines()) < 40
+
+
+def test_each_checkout_is_built_and_comes_before_an_installed_copy(tmp_path):
+    venv.create(environment := tmp_path / "env")
+    (next(environment.glob("lib/*/site-packages")) / "lib.py").write_text("def cost(number):\n    return 1\n")
+    spec = f"python: {environment}/bin/python\nbuild: [cp, cost.txt, built.py]\nrepeats: 3\n{GATE}"
+    project = tracked(tmp_path, 1, spec)
+    project.commit("Build it", {"cost.txt": "COST = 100", "lib.py": "import built\ncost = lambda _: built.COST"})
+    project.write("cost.txt", "COST = 300")
+    project.run_warm(status=1)
+    assert [pair["ratio"] for pair in project.answer()["comparisons"]] == pytest.approx([3])
 
 
 def test_a_new_benchmark_fails_no_gate_but_one_that_is_newly_skipped_does(tmp_path):
@@ -124,6 +136,7 @@ def test_bisect_and_history_follow_one_benchmark(tmp_path):
         ]
 
 
+@pytest.mark.slow
 def test_any_axis_can_be_compared_and_so_can_two_benchmarks(tmp_path):
     project = tracked(tmp_path, 2, "repeats: 3\nenv: {COST: '{cost}'}\nmatrix: {cost: [1, 2]}\ncompare: {axis: cost}")
     project.write("lib.py", "import os\ndef cost(number):\n    return int(os.environ['COST']) + number\n")
