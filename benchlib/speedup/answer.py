@@ -82,6 +82,8 @@ def _sentences(answer: Json) -> Iterator[str]:
         yield "This edit is proven to help."
     else:
         largest = answer["bottleneck"] and _PART_NAMES.get(answer["bottleneck"], answer["bottleneck"])
+        if answer["bottleneck"] == REST and answer["lines"]:
+            largest += ", above all {file}:{line}".format(**answer["lines"][0])
         yield "No edit is proven to help." + f" The bottleneck is {largest}." * bool(largest)
     for change in advised:
         yield from _edits(change)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from benchlib.core.scripts import (
@@ -115,7 +116,7 @@ class Search:
         for finding in self.findings:
             tried = self._tries[finding.text]
             if not self._has_failed(finding, tried) and tried.baseline:
-                finding.tried_ratio = tried.metrics[STEP] / tried.baseline.metrics[STEP]
+                finding.tried_ratio = _tried_ratio(finding.changes, tried, tried.baseline)
         promising = [finding for finding in self.findings if (finding.tried_ratio or 1) <= _PROMISING]
         return sorted(promising, key=lambda finding: finding.tried_ratio or 1)
 
@@ -123,7 +124,7 @@ class Search:
         if failure := tried.failure:
             finding.fate = INAPPLICABLE_CHANGE if INAPPLICABLE in failure.reason else FAILED
             finding.reason = failure.reason.rpartition(INAPPLICABLE)[2]
-        elif failure := tried.baseline and tried.baseline.failure:
+        elif tried.baseline and (failure := tried.baseline.failure):
             finding.fate, finding.reason = FAILED, f"the script itself failed beside it: {failure.reason}"
         return bool(failure)
 
@@ -234,6 +235,13 @@ class Search:
         """Those about turns concern a setting that the user has not made."""
         texts = [*self.warnings, *(text for tried in results for text in tried.warnings)]
         self.warnings = [text for text in dict.fromkeys(texts) if "not in turns" not in text]
+
+
+def _tried_ratio(changes: Changes, tried: Tried, baseline: Tried) -> float:
+    """It only chooses what to confirm, so one stall must not hide a gain. A loader's waits are no stalls."""
+    ratio = tried.metrics[STEP] / baseline.metrics[STEP]
+    ours, theirs = (median(side.series(STEP, list[float])) for side in (tried, baseline))
+    return ratio if changes.keys() & LOADER_CHANGES else min(ratio, ours / theirs)
 
 
 def _simplest(promising: list[Finding]) -> list[Finding]:

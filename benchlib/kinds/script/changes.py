@@ -49,7 +49,8 @@ class Changer:
         # For each change, the ids of the optimizers and models that got it, or the sites of the loaders.
         self._reached: dict[str, set[int | Site]] = defaultdict(set)
         self._models: set[int] = set()
-        self._own_threads, self._threads_site = torch.get_num_threads(), None
+        self._own_threads = torch.get_num_threads()
+        self._threads_site: Site | None = None
         self._graphs_before: int | None = None
         steps.on_model.append(self._change_model)
         steps.loaders.on_made = self._change_loader

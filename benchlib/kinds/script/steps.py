@@ -148,7 +148,7 @@ class Steps:
 
     def _backward(self, backward: Any, *arguments: Any, **keywords: Any) -> Any:
         given = arguments[0] if arguments else keywords.get("tensors", keywords.get("outputs"))
-        losses = list(given) if isinstance(given, list | tuple) else [given]
+        losses: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
         # The compiler and torch.func differentiate stand-ins, and checkpointing nests one pass in another.
         is_real = all(type(loss) is self._torch.Tensor for loss in losses)
         if not (is_real and self._is_own) or self._is_in_backward or self._torch._C._are_functorch_transforms_active():

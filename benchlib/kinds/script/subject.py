@@ -62,6 +62,10 @@ def once_torch_is_imported(prepare: Callable[[Any], None]) -> None:
         prepare(torch)
         return
 
+    def execute(run_module: Any, module: Any) -> None:
+        run_module(module)
+        prepare(module)
+
     class Finder:
         is_looking = False
 
@@ -72,7 +76,7 @@ def once_torch_is_imported(prepare: Callable[[Any], None]) -> None:
             spec: Any = importlib.util.find_spec(name)
             self.is_looking = False
             if spec:
-                wrap(spec.loader, "exec_module", lambda execute, module: (execute(module), prepare(module)))
+                wrap(spec.loader, "exec_module", execute)
             return spec
 
     sys.meta_path.insert(0, Finder())
