@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -125,7 +126,7 @@ class _Operators(_Noted):
             self._on_gpu = torch.cuda.is_initialized()
             self._profiler = operators.profiler(self._on_gpu)
             self._profiler.start()
-            self._range = lambda: torch.profiler.record_function(operators.TIMED_RANGE)
+            self._range = partial(torch.profiler.record_function, operators.TIMED_RANGE)
 
     def mark(self, calls: int) -> AbstractContextManager[object]:
         if not self._profiler:

@@ -107,8 +107,8 @@ class _Table:
         rows: dict[tuple[int, _Stack], np.ndarray] = defaultdict(lambda: np.zeros((len(sides), self._count)))
         for side, (profiles, _) in enumerate(sides):
             for number, profile in enumerate(profiles):
-                for stack, share in profile.stacks:
-                    rows[side, functions.sites(side, stack)][side, number] += share
+                for frames, share in profile.stacks:
+                    rows[side, functions.sites(side, frames)][side, number] += share
         self._side_of, self._stacks = [side for side, _ in rows], [stack for _, stack in rows]
         self._shares = np.array(list(rows.values()))
         self._weights = np.ones((1, self._count))
@@ -228,7 +228,7 @@ class _Table:
             names = [caller.name + ", which changed" * bool(caller.change) for caller in callers[: last + 1]]
             return " from ".join(dict.fromkeys(names[:1] + names[1:][-2:]))
 
-        found = self._is_pair and (self._mostly(rows, path) or self._caller(function, rows))
+        found = (self._mostly(rows, path) or self._caller(function, rows)) if self._is_pair else ""
         return f"called from {found}" if found else ""
 
     def _busiest_line(self, function: Function, rows: list[int]) -> tuple[str, int, str, float]:

@@ -4,7 +4,7 @@ import ast
 import os
 import re
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -184,7 +184,7 @@ class Functions:
             self._unite(old, new)
 
     def _entry(self, side: int) -> _Key | None:
-        times: dict[_Key, float] = Counter()
+        times = defaultdict[_Key, float](float)
         for stack, share in (entry for profile in self._sides[side].profiles for entry in profile.stacks):
             keys = (self._keys[side, frame] for frame in stack)
             if first := next((key for key in keys if self._by_key[key].is_own), None):

@@ -93,7 +93,7 @@ def explain_order(spec: Spec, agenda: Agenda, store: Store, is_asked: bool) -> E
 
 def _entries(spec: Spec, agenda: Agenda, findings: Findings, store: Store) -> list[Entry]:
     """A plan in which the run's records stand arrives at the same configurations."""
-    cells = (*findings.manifest.configurations, *findings.manifest.earlier)
+    cells: list[Any] = [*findings.manifest.configurations, *findings.manifest.earlier]
     plan = plan_agenda(replace(agenda, specs=[spec]), store, {name for cell in cells for name in cell.records})
     return [*plan.by_spec[spec.name].planned, *plan.by_spec[spec.name].grid]
 
