@@ -1,6 +1,6 @@
 """Whether `benchlib explain` names what was planted: `python -m benchmarks.explain [CASE ...] [--runs N] [--busy N]`.
 
-Each run is a new repository, whose working tree differs from its commit by one planted change, and by a comment that
+Each run is a new repository, whose two sides differ by one planted change, and by a comment that
 moves every line. A run is right if the first row of its causes lies at the change. Identical code must get no row.
 The seconds are those of the whole command, with its verdict, and those of the profiling alone.
 """
@@ -74,7 +74,10 @@ class Model(torch.nn.Module):
             x = layer(x).relu()
         return x
 """
-STEP = "kind: step\nmodel: work.py:Model\ninput_shape: [{0}]\nclasses: {0}\nbatch_size: {0}\nthreads: 1\n"
+# Two files and not two revisions, so that the rivals share an import of torch.
+RIVALS = "matrix: {{{0}: [before.py:{1}, work.py:{1}]}}\ncompare: {{axis: {0}}}\n"
+MODELS, LOADERS = RIVALS.format("model", "Model"), RIVALS.format("loader", "make_loader")
+STEP = "kind: step\ninput_shape: [{0}]\nclasses: {0}\nbatch_size: {0}\nthreads: 1\n"
 
 
 def stages(steps: int = STEPS, extra: str = "", calls: str = "") -> str:
@@ -109,7 +112,7 @@ def _seconds(statement: str) -> float:
 
 
 def case_of(name: str) -> Case:
-    function, twentieth = "kind: function\nfunction: work.py:call\n", _seconds("call()") / 20
+    function, twentieth = "kind: function\nfunction: work.py:call\n" + REVISIONS, _seconds("call()") / 20
     hashed = round(100_000 * twentieth / _seconds("hashlib.md5(BYTES[:100_000])"))
     operator, graph_break = "        x = x.cumsum(1)\n", "        torch._dynamo.graph_break()\n"
     return {
@@ -119,17 +122,17 @@ def case_of(name: str) -> Case:
         "native": Case(function, stages(), stages(extra=f"hashlib.md5(BYTES[:{hashed}])"), "stage_17"),
         "extra-call": Case(function, stages(), stages(calls="stage_17()"), "stage_17", 1 / FUNCTIONS),
         "loader": Case(
-            "kind: loader\nloader: work.py:make_loader\nepochs: 1\nrepeats: 3\n",
+            LOADERS + "kind: loader\nepochs: 1\nrepeats: 3\n",
             *(LOADER.format(steps=steps) for steps in (4000, 8000)),
             "normalise",
         ),
         "operator": Case(
-            STEP.format(256) + "repeats: 3\n",
+            MODELS + STEP.format(256) + "repeats: 3\n",
             *(MODEL.format(width=256, extra=extra) for extra in ("", operator)),
             "aten::cumsum",
         ),
         "graph-break": Case(
-            STEP.format(64) + "repeats: 3\nframework: pytorch-compiled\n",
+            MODELS + STEP.format(64) + "repeats: 3\nframework: pytorch-compiled\n",
             *(MODEL.format(width=64, extra=extra) for extra in ("", graph_break)),
             "graph break in Model.forward",
         ),
@@ -137,7 +140,8 @@ def case_of(name: str) -> Case:
 
 
 def plant(case: Case, folder: Path) -> None:
-    (folder / "spec.yaml").write_text(case.spec + REVISIONS)
+    (folder / "spec.yaml").write_text(case.spec)
+    (folder / "before.py").write_text(case.before)
     (folder / "work.py").write_text(case.before)
     author = ["-c", "user.name=A. Tester", "-c", "user.email=tester@example.org"]
     for words in (["init", "--quiet", "--initial-branch=main"], ["add", "."], ["commit", "--quiet", "-m", "Begin"]):

@@ -79,7 +79,9 @@ class Source:
         return b"".join(self._lines[max(line - 1, 0) : line]).strip()
 
     def called(self, line: int) -> list[str]:
-        """The names that this line calls, the outermost first."""
+        """The names that this line calls, the outermost first. A loop's first line spends its time on the loop."""
+        if self.text(line).startswith((b"for ", b"while ")):
+            return []
         calls = (node for node in ast.walk(self._tree) if isinstance(node, ast.Call) and node.lineno == line)
         return [name for call in calls if _DOTTED.fullmatch(name := ast.unparse(call.func))]
 

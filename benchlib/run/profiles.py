@@ -24,6 +24,8 @@ _PROGRAM = str(Path(__file__).with_name("processes") / "profiled_program.py")
 _PACKAGE = Path(benchlib.__file__).parent
 _HARNESS = tuple(f"{_PACKAGE / name}/" for name in ("measure", "devices", "run", "core"))
 _KINDS = f"{_PACKAGE / 'kinds'}/"
+# The stack of timed work that has no Python frame.
+_BARE_CALL = (Frame("the call itself"),)
 # A thread whose innermost frame lies here waits for another thread or process.
 _WAITS = re.compile(
     r"/python[\d.]*t?/(threading|selectors|queue|subprocess|(multiprocessing|concurrent/futures)/\w+)\.py"
@@ -113,19 +115,23 @@ def _threads(recorded: dict[str, Any], pid: int) -> tuple[Counter[_Stack], Count
 
 
 def _on_the_clock(stacks: Counter[_Stack], marks: set[tuple[str, ...]]) -> Counter[_Stack]:
-    """From the frame that reads the clock on, and without the harness's own work."""
+    """From the frame that reads the clock on, and without the harness's own work.
+
+    That is little, but a busy machine takes the core away at system calls, so samples pile up where a clock is read.
+    """
     timed = Counter[_Stack]()
     for stack, count in stacks.items():
-        marked = [at for at, frame in enumerate(stack) if (frame.file, frame.name.rpartition(".")[2]) in marks]
-        if not marks:  # a script calls the harness, and not the harness the script
-            marked = [at - 1 for at, frame in enumerate(stack) if at and is_users(frame.file)][:1]
-        if not marked or (not marks and any(frame.file.startswith(_HARNESS) for frame in stack[marked[0] + 1 :])):
+        if marks:
+            starts = [at + 1 for at, frame in enumerate(stack) if (frame.file, frame.name.rpartition(".")[2]) in marks]
+        else:  # a script calls the harness, and not the harness the script
+            starts = [at for at, frame in enumerate(stack) if is_users(frame.file)][:1]
+        if not starts or any(frame.file.startswith(_HARNESS) for frame in stack[starts[-1] :]):
             continue
-        mark, *inner = stack[marked[-1] :]
-        # A busy machine takes the core away at system calls, so samples would pile up where the clock is read.
-        if not (inner[0].file.startswith(_HARNESS) if inner else "time." in linecache.getline(mark.file, mark.line)):
-            own = tuple(frame for frame in inner if not frame.file.startswith(_KINDS))
-            timed[own or (Frame("the call itself"),)] += count
+        inner, last = stack[starts[-1] :], stack[-1]
+        if marks and not inner and "time." in linecache.getline(last.file, last.line):
+            continue
+        if marks or not last.file.startswith(_KINDS):
+            timed[tuple(frame for frame in inner if not frame.file.startswith(_KINDS)) or _BARE_CALL] += count
     return timed
 
 

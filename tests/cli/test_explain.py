@@ -11,7 +11,7 @@ from repository import Repository
 from benchlib.core.profiles import LOG_FILE, NOTES_FILE
 from benchlib.run.profiles import collect
 from benchlib.store.secrets import Secrets
-from benchmarks.explain import LOADER, MODEL, REVISIONS, STEP
+from benchmarks.explain import LOADER, LOADERS, MODEL, MODELS, REVISIONS, STEP
 
 QUICK = ("--explain-seconds", "1")
 WORK = """
@@ -131,7 +131,7 @@ def test_work_in_threads_and_in_a_shell_s_children_is_found(project):
     script = "import sys, work\nfrom concurrent.futures import ThreadPoolExecutor as Pool\n"
     project.write("job.py", script + "for _ in range(int(sys.argv[1])): Pool(1).submit(work.steady).result()\n")
     project.edit("work.py", "20_000", "20_000_000")
-    lines = [shlex.join(["sh", "-c", f"{sys.executable} -S job.py {calls}; true"]) for calls in (4, 16)]
+    lines = [shlex.join(["sh", "-c", f"{sys.executable} -S job.py {calls}; true"]) for calls in (1, 5)]
     project.call_warm("race", *lines, "--set", "repeats=3", "--explain", *QUICK)
     assert first_cause(project, "race")["function"] == "steady"
 
@@ -164,14 +164,19 @@ def models(width, extra):
     ("spec", "versions", "function", "fact"),
     [
         (
-            "kind: loader\nloader: work.py:make_loader\nepochs: 1\n",
+            LOADERS + "kind: loader\nepochs: 1\n",
             (LOADER.format(steps=10), LOADER.format(steps=80_000)),
             "normalise",
             None,
         ),
-        (STEP.format(128), models(128, "x = x.sort().values"), "aten::sort", "calls of aten::sort: 1, against 0"),
         (
-            STEP.format(16) + "framework: pytorch-compiled\n",
+            MODELS + STEP.format(128),
+            models(128, "x = x.sort().values"),
+            "aten::sort",
+            "calls of aten::sort: 1, against 0",
+        ),
+        (
+            MODELS + STEP.format(16) + "framework: pytorch-compiled\n",
             models(16, "torch._dynamo.graph_break()"),
             "graph break in Model.forward",
             "a graph break at work.py:12",
@@ -180,7 +185,7 @@ def models(width, extra):
     ids=["worker", "operator", "graph break"],
 )
 def test_a_change_in_a_loader_or_a_model_is_named_first(repository, spec, versions, function, fact):
-    repository.commit("Begin", {"work.py": versions[0], "spec.yaml": f"{spec}repeats: 1\n{REVISIONS}"})
+    repository.commit("Begin", {"before.py": versions[0], "spec.yaml": f"{spec}repeats: 1\n"})
     repository.write("work.py", versions[1])
     repository.call_warm("explain", "spec.yaml", *QUICK)
     assert first_cause(repository)["function"] == function
