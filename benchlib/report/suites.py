@@ -12,7 +12,7 @@ from benchlib.core.suites import BENCHMARK, EDITED, GONE, NEW, UNLIKE
 from benchlib.core.tasks import FAILED
 from benchlib.core.traits import CALL_SCALES
 from benchlib.report.findings import Findings, Result, named
-from benchlib.report.wording import figure, interval, listed, ratio_words, sentence
+from benchlib.report.wording import figure, interval, listed, ratio_words, sentence, span
 from benchlib.results.gates import PLAIN_VERDICTS
 
 _FAILED, _SKIPPED, _UNDECIDED, _BOUNDED, _MEASURED = "failed", "skipped", "undecided", "within the bound", "measured"
@@ -164,8 +164,7 @@ def table(findings: Findings, shown: list[Line]) -> tuple[list[str], list[list[s
         if findings.comparison:
             cells = [before, after, figure(row.ratio), interval(row.ratio)]
         else:
-            ends = row.value and row.value._make(end and end * size for end in row.value)
-            cells = [after, interval(ends)]
+            cells = [after, span(*(end and end * size for end in row.value[1:])) if row.value else ""]
         rows.append([*(line.result.labels[axis] for axis in axes), str(row.n), *cells, line.word])
     is_number = [*[False] * len(axes), *[True] * (len(figures) + 1), False]
     return [*axes, "n", *figures, "outcome"], rows, is_number

@@ -58,8 +58,8 @@ class _SuiteRound(InterleavedRound):
                 self._conduct(ready)
             self.objections[number] = self.objection, has_turns
             command = TurnCommand.END if has_turns and not self.objection else TurnCommand.ALONE
-            for handle in (handle for handle in ready if handle.status):
-                handle.take_turn(command, TurnRules())
+            for alive in (handle for handle in ready if handle.status):
+                alive.take_turn(command, TurnRules())
         for handle in self._sides:  # each benchmark says for itself how it was timed
             handle.turns = 0
         return []

@@ -8,6 +8,7 @@ import warnings
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from copy import copy
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
@@ -145,7 +146,7 @@ def _text_and_names(node: ast.AST) -> tuple[str, set[str]]:
 def _defined_by(statement: ast.stmt) -> Iterator[tuple[str, ast.stmt]]:
     if isinstance(statement, ast.Import | ast.ImportFrom):
         for alias in statement.names:
-            alone = type(statement)(**vars(statement) | {"names": [alias]})
+            (alone := copy(statement)).names = [alias]
             yield alias.asname or alias.name.partition(".")[0], alone
     elif isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         yield statement.name, statement

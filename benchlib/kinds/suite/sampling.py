@@ -162,7 +162,8 @@ class Session:
         outcome = Outcome(caveats=timing.caveats)
         outcome.metrics = {"seconds_per_call": timing.seconds, "value": timing.seconds, "calls": timing.calls}
         if turns and turns.taken:
-            outcome.observed = {TIMING: IN_TURNS} | ({CORE_WAIT: "left out"} if turns.taken.is_serial else {})
+            outcome.observed[TIMING] = IN_TURNS
+            outcome.observed |= {CORE_WAIT: "left out"} if turns.taken.is_serial else {}
         return outcome
 
 
