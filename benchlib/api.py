@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchlib.core.contracts import Refusal
+from benchlib.core.text import printable
 from benchlib.results.csv_files import frame_of, read_csv
 from benchlib.spec.document import text_of
 from benchlib.spec.load import load_specs, load_text
@@ -99,7 +100,9 @@ class Results:
         return {name: alt.LayerChart.from_dict(chart, validate=False) for name, chart in found.items()}
 
     def __repr__(self) -> str:
-        return self.answer
+        from benchlib.report.causes import terminal_lines
+
+        return "\n".join([self.answer, *(printable(line) for line, _ in terminal_lines(self._findings))])
 
     def _repr_html_(self) -> str:
         from benchlib.report.tables import fragment
@@ -130,12 +133,13 @@ class Benchmark:
         quiet: bool = False,
         fresh: bool = False,
         more: float | None = None,
+        explain: bool = False,
     ) -> Results:
         """As `benchlib run`. Failed trials and a gate that does not pass raise nothing: see `Results.ok`."""
         store = Store(Path(directory).absolute())
         options = [*["--smoke"] * self._smoke, *["--fresh"] * fresh, *([] if more is None else [f"--more={more}"])]
         options += ["--is-race", "--called-as=benchlib.race"] if self._is_race else ["--called-as=Benchmark.run"]
-        options += ["--quiet"] * quiet
+        options += ["--quiet"] * quiet + ["--explain"] * explain
         if self._text is None:
             self._run_file(self._path, store, quiet, options)
         else:
@@ -207,6 +211,7 @@ def race(
     directory: str | PathLike[str] = ".",
     quiet: bool = True,
     more: float | None = None,
+    explain: bool = False,
     **settings: Any,
 ) -> Results:
     """Compare functions on the same arguments. The first is the baseline, and `settings` are keys of a spec."""
@@ -219,4 +224,4 @@ def race(
             benchmark.save(path)
             benchmark = load(path)
         benchmark._is_race = True
-        return benchmark.run(directory, quiet=quiet, fresh=more is None, more=more)
+        return benchmark.run(directory, quiet=quiet, fresh=more is None, more=more, explain=explain)

@@ -114,13 +114,14 @@ def _seconds(statement: str) -> float:
 def case_of(name: str) -> Case:
     function, twentieth = "kind: function\nfunction: work.py:call\n" + REVISIONS, _seconds("call()") / 20
     hashed = round(100_000 * twentieth / _seconds("hashlib.md5(BYTES[:100_000])"))
+    larger = round(STEPS * (FUNCTIONS - 1) / 19)  # a twentieth of the call
     operator, graph_break = "        x = x.cumsum(1)\n", "        torch._dynamo.graph_break()\n"
     return {
         "function": Case(function, stages(), stages(STEPS + STEPS * FUNCTIONS // 20), "stage_17", 0.05),
         "identical": Case(function, stages(), stages(), None),
         "sleep": Case(function, stages(), stages(extra=f"time.sleep({twentieth:.6f})"), "stage_17"),
         "native": Case(function, stages(), stages(extra=f"hashlib.md5(BYTES[:{hashed}])"), "stage_17"),
-        "extra-call": Case(function, stages(), stages(calls="stage_17()"), "stage_17", 1 / FUNCTIONS),
+        "extra-call": Case(function, stages(larger), stages(larger, calls="stage_17()"), "stage_17", 0.05),
         "loader": Case(
             LOADERS + "kind: loader\nepochs: 1\nrepeats: 3\n",
             *(LOADER.format(steps=steps) for steps in (4000, 8000)),

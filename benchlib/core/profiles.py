@@ -57,8 +57,8 @@ class Profile:
     obstacle: str = ""
 
 
-def py_spy_command(py_spy: str, pid: int, output: str, is_serial: bool) -> list[str]:
+def py_spy_command(py_spy: str, pid: int, output: str, is_childless: bool) -> list[str]:
     """It never pauses the process. Following children costs it twice as much, so it then samples half as often."""
     options = ["--format=speedscope", "--nonblocking", "--idle", "--full-filenames"]
-    options += ["--rate=2000"] if is_serial else ["--rate=1000", "--subprocesses"]
+    options += ["--rate=2000"] if is_childless else ["--rate=1000", "--subprocesses"]
     return [py_spy, "record", f"--pid={pid}", f"--output={output}", *options]

@@ -23,8 +23,8 @@ _UNMARKED = nullcontext()
 class Recording:
     """This one records nothing."""
 
-    def start(self, is_serial: bool = False) -> None:
-        """With `is_serial`, the work has no other threads or processes."""
+    def start(self, is_childless: bool = False) -> None:
+        """With `is_childless`, the work is known to start no process."""
 
     def mark(self, calls: int) -> AbstractContextManager[object]:
         return _UNMARKED
@@ -82,19 +82,19 @@ class _Stacks(_Noted):
         self._spy: subprocess.Popen[bytes] | None = None
         self._marks: set[tuple[str, str]] = set()
 
-    def start(self, is_serial: bool = False) -> None:
+    def start(self, is_childless: bool = False) -> None:
         if self._spy:
             return
         admit_sampler()
         output, log = (self._notes.with_name(name) for name in (profiles.SAMPLES_FILE, profiles.LOG_FILE))
-        command = profiles.py_spy_command(os.environ[profiles.PY_SPY], os.getpid(), str(output), is_serial)
+        command = profiles.py_spy_command(os.environ[profiles.PY_SPY], os.getpid(), str(output), is_childless)
         own_cores = os.sched_getaffinity(0)
         os.sched_setaffinity(0, json.loads(os.environ[profiles.CORES]))  # or it would share the work's core
         with log.open("wb") as stream:
             self._spy = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=stream, stderr=stream)
         os.sched_setaffinity(0, own_cores)
         deadline = time.perf_counter() + _PATIENCE_SECONDS
-        # It prints nothing until it has attached, and handles Ctrl-C only from its second line on.
+        # It prints two lines once it has attached.
         while log.read_bytes().count(b"\n") < 2 and self._spy.poll() is None and time.perf_counter() < deadline:
             time.sleep(_LOOK_SECONDS)
 
@@ -119,7 +119,7 @@ class _Operators(_Noted):
         self._profiler: Any = None
         self._calls = 0
 
-    def start(self, is_serial: bool = False) -> None:
+    def start(self, is_childless: bool = False) -> None:
         if (torch := sys.modules.get("torch")) and not self._profiler:
             from benchlib.measure import operators
 

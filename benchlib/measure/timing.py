@@ -1,6 +1,7 @@
 """The sampler, which times calls that may take microseconds or minutes, and may return before their work is done."""
 
 import math
+import os
 import random
 from collections.abc import Callable, Generator, Iterator
 from contextlib import nullcontext
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from benchlib.core import settling
 from benchlib.core.clock import time
 from benchlib.core.turns import TurnStatus
+from benchlib.devices.cpu import usage
 from benchlib.measure import profiling
 from benchlib.measure.ranks import Group
 from benchlib.measure.turns import Activity, Turns, queued_seconds
@@ -152,7 +154,7 @@ class Sampler:
 
     def _profiled(self, recording: profiling.Recording, size: int) -> Iterator[int]:
         """One stretch, with no look for drift or distortion, which the profiler's own delays would set off."""
-        recording.start()
+        recording.start(not (usage.descendants(os.getpid()) or usage.cpu_of_ended_children()))
         try:
             while self._progress() < 1:
                 yield self._next_turn(self._turns) if self._turns else size

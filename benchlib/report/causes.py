@@ -142,7 +142,7 @@ def flame_boxes(explanation: Explanation) -> Iterator[dict[str, Any]]:
         if explanation.baseline:
             said = f"{box.before:.1%} of the baseline's time before, {box.after:.1%} after"
             tone = "unclear" if not box.clear else "grew" if box.clear > 0 else "shrank"
-            said += f"; {100 * box.clear:+.1f} points are clear" if box.clear else "; no clear difference"
+            said += f"; {100 * box.clear:+.1f} points belong to named causes" if box.clear else "; no clear difference"
             strength = 18 + 52 * min(abs(box.clear) / width, 1) ** 0.5
         title = f"{', '.join(filter(None, [box.name, box.place]))}: {said}"
         extent = {"left": 100 * box.start / whole, "width": 100 * width / whole, "depth": box.depth}

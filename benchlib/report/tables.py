@@ -16,7 +16,7 @@ from benchlib.core.text import printable
 from benchlib.core.traits import Race
 from benchlib.report import suites
 from benchlib.report.answer import answer, explanation, recommendation, watched, watched_verdict
-from benchlib.report.causes import told
+from benchlib.report.causes import terminal_lines, told
 from benchlib.report.caveats import caveat_sentences
 from benchlib.report.findings import Findings, Result
 from benchlib.report.latex import EN_DASH, Column, latex_table
@@ -246,6 +246,7 @@ def fragment(findings: Findings, report: Path) -> str:
     more = len(table.rows) - _MOST_ROWS
     advice = recommendation(findings)
     said = [*answer(findings)[len(advice) :], *([f"The table leaves out {more:,} more rows."] if more > 0 else [])]
+    causes = "\n".join(printable(line) for line, _ in terminal_lines(findings))
     return "\n".join(
         [
             f'<div class="{_CLASSES}">',
@@ -254,6 +255,7 @@ def fragment(findings: Findings, report: Path) -> str:
             *(row(cells, "td") for cells in table.rows[:_MOST_ROWS]),
             "</tbody></table>",
             *(f"<p>{escape(sentence)}</p>" for sentence in said),
+            *([f"<pre>{escape(causes.strip())}</pre>"] if causes else []),
             f"<p>Report: <code>{escape(str(report))}</code></p>",
             "</div>",
         ]

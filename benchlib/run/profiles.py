@@ -61,7 +61,7 @@ def wrapped(argv: Sequence[str], environment: dict[str, str]) -> Sequence[str]:
         os.path.join(environment[profiles.FOLDER], name)
         for name in (profiles.NOTES_FILE, profiles.LOG_FILE, profiles.SAMPLES_FILE)
     )
-    sampling = profiles.py_spy_command(environment[profiles.PY_SPY], 0, samples, is_serial=False)
+    sampling = profiles.py_spy_command(environment[profiles.PY_SPY], 0, samples, is_childless=False)
     return [sys.executable, "-I", "-S", _PROGRAM, notes, log, json.dumps(sampling), *argv]
 
 

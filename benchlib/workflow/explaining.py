@@ -42,7 +42,10 @@ USUAL_SECONDS, GATE_SECONDS = 10, 60
 _MOST_PROFILED = 3
 # With fewer rounds the intervals are very wide. A gate's time may end them at the lower number.
 _LEAST_ROUNDS, _FEWEST_USABLE, _MOST_ROUNDS = 6, 3, 200
-_TRIAL_SECONDS = 0.3
+# Up to so many, a further round still narrows the intervals by much, and is worth half as much time again.
+_WANTED_ROUNDS, _OVERTIME = 9, 1.5
+# A trial's profiled work. Sampling goes on for longer where each round must first import torch.
+_TRIAL_SECONDS, _SECONDS_AFTER_TORCH, _MOST_EPOCHS = 0.3, 1.2, 20
 # A spec's first two rounds look for shared caches, which these need not do again.
 _FIRST_REPEAT = 3
 # A warm-up that took more of a trial's `min_seconds` had waited out a slow start.
@@ -152,6 +155,11 @@ def _case(
     records = list(filter(None, lasts))
     pairs = zip(filter(None, entries), records, strict=True)
     tasks = [_profiled(entry.identity.task, last, findings.traits.profiler, store) for entry, last in pairs]
+    # A user's loader may not bear another pass, but one with workers does.
+    if all("first_epoch_seconds" in last.metrics and last.observed.get("workers") for last in records):
+        epochs = min(round(_SECONDS_AFTER_TORCH / records[0].metrics["first_epoch_seconds"]), _MOST_EPOCHS)
+        for task in tasks:
+            task.settings["epochs"] = max(task.settings["epochs"], epochs)
     # py-spy cannot tell a frozen thread from one that works, so only rivals on one thread take turns under it.
     is_serial = findings.traits.profiler == Profiler.STACKS and all(CORE_WAIT in last.observed for last in records)
     if not (is_serial or findings.traits.profiler == Profiler.OPERATORS):
@@ -169,10 +177,11 @@ def _valid(store: Store, name: str) -> Record | None:
 
 def _profiled(task: Task, last: Record, profiler: Profiler, store: Store) -> Task:
     settings, variables = task.settings | {f"env.{TELEMETRY_SWITCH}": "off"}, profiles.variables(profiler)
+    usual = _SECONDS_AFTER_TORCH if profiler == Profiler.STACKS and "torch" in task.preload else _TRIAL_SECONDS
     if "min_seconds" in settings:
         warm_up = last.metrics.get("warmup_seconds", 0)
         is_slow_start = warm_up > _USUAL_WARM_UP_SHARE * (last.settings.get("min_seconds") or 0)
-        settings["min_seconds"] = max(_TRIAL_SECONDS, min(4 * warm_up, 5) if is_slow_start else 0)
+        settings["min_seconds"] = max(usual, min(4 * warm_up, 5) if is_slow_start else 0)
     if profiler == Profiler.OPERATORS:  # compiling is off the clock, so a later round may reuse it
         variables["TORCHINDUCTOR_CACHE_DIR"] = str(_Aside(store.root).trials.absolute() / "compiled")
     known: dict[str, Any] = {"earlier_metrics": last.metrics, "earlier_observed": last.observed}
@@ -223,7 +232,8 @@ def _profile(case: Case, spec: str, seconds: float, deadline: float, store: Stor
         pace = case.round_seconds
         while len(rounds) < _MOST_ROUNDS:
             now = time.perf_counter()
-            is_enough = len(rounds) >= _LEAST_ROUNDS and now + pace > started + seconds
+            allowed = seconds * (_OVERTIME if len(rounds) < _WANTED_ROUNDS else 1)
+            is_enough = len(rounds) >= _LEAST_ROUNDS and now + pace > started + allowed
             if is_enough or now + pace * max(_FEWEST_USABLE - len(rounds), 1) > deadline:
                 return
             trials = _round(case, spec, _FIRST_REPEAT + len(rounds))

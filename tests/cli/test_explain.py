@@ -1,13 +1,16 @@
 """Explanations through the command line, with large planted changes."""
 
+import importlib
 import json
 import shlex
 import sys
+import textwrap
 
 import pytest
 from project import browse, valid_answer
 from repository import Repository
 
+import benchlib
 from benchlib.core.profiles import LOG_FILE, NOTES_FILE
 from benchlib.run.profiles import collect
 from benchlib.store.secrets import Secrets
@@ -153,6 +156,17 @@ def test_a_training_script_is_explained_by_its_own_functions(repository):
     slow_down(repository)
     repository.call_warm("explain", "spec.yaml", *QUICK)
     assert first_cause(repository)["function"] == "collate"
+
+
+@pytest.mark.slow
+def test_a_race_of_functions_takes_its_two_entries_for_one(project, monkeypatch):
+    monkeypatch.setenv("BENCHLIB_EXPLAIN_SECONDS", "1")
+    monkeypatch.syspath_prepend(project.folder)
+    project.write("raced.py", textwrap.dedent(WORK) + "def longer():\n    sorted(range(200_000))\n    return call()\n")
+    raced = importlib.import_module("raced")
+    rivals = {"old": raced.call, "new": raced.longer}
+    results = benchlib.race(rivals, directory=project.folder, explain=True, repeats=1, min_seconds=0.05)
+    assert results.tables["causes"]["function"][0] == "longer" and "sorted" in repr(results)
 
 
 def models(width, extra):
