@@ -294,7 +294,7 @@ def _analyse(case: Case, rounds: list[list[Record]]) -> dict[str, list[Profile]]
 
     explanation, sides = case.explanation, []
     for task, records in zip(case.tasks, zip(*rounds, strict=True), strict=True):
-        roots = [task.checkout, import_root(task.settings, task.folder), task.folder]
+        roots = [task.checkout, import_root(task.settings, task.folder), task.folder, Path.cwd()]
         paths = [str(form) for root in filter(None, roots) for form in (Path(root).absolute(), Path(root).resolve())]
         sides.append(Side([record.series[PROFILED] for record in records], paths))
     ratios = [seconds(records[1]) / seconds(records[0]) for records in rounds if records[1:]]
