@@ -34,7 +34,9 @@ _WAITS = re.compile(
 _BOOTSTRAP = re.compile(r"/(threading|multiprocessing/process)\.py")
 _THREAD = re.compile(r'(?:Process (\d+) )?Thread (\w+) "(.*)"', re.DOTALL)
 _COMPILER_EVENTS = {
-    GRAPH_BREAK: re.compile(r"Graph break .*?in user code at (.+):(\d+)\n.*Graph Break Reason: (.*\n.*)"),
+    GRAPH_BREAK: re.compile(
+        r"Graph break .*?in user code at (.+):(\d+)\nGraph Break Reason: (?:Encountered graph break.*\s*)?(.*)"
+    ),
     RECOMPILATION: re.compile(r"Recompiling function \S+ in (.+):(\d+)\n.*\n.*? - (?:[\d/]+: )?(.*)"),
 }
 _LOG_PREFIX = re.compile(r"^[VIWE]\d{4} \S+ \d+ \S+\](?: \[[\d/_!]+\])? \[__\w+\] ?", re.MULTILINE)
@@ -182,7 +184,5 @@ def _compiler_events(stderr: Path, secrets: Secrets) -> Iterator[CompilerEvent]:
     log = _LOG_PREFIX.sub("", log)
     for what, pattern in _COMPILER_EVENTS.items():
         for file, line, reason in pattern.findall(log):
-            # A guard ends with its source, and a break's first line may only say how it was handled.
-            lines = [line for line in reason.partition("  #")[0].splitlines() if line.strip()] or [""]
-            said = lines[-1] if lines[0].startswith("Encountered graph break") else lines[0]
+            said = reason.partition("  #")[0]  # a guard ends with its source
             yield CompilerEvent(what, file, int(line), secrets.masked(said.strip())[:_LONGEST_REASON])
