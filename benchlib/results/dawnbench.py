@@ -24,6 +24,7 @@ COLUMNS = {
     "top5_accuracy": ("top5Accuracy", 100),
     "f1": ("f1Score", 1),
     "exact_match": ("exactMatch", 1),
+    "agreement": ("agreement", 1),
 }
 
 

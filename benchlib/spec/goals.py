@@ -19,7 +19,7 @@ from benchlib.spec.values import known_spelling, number, suggestion
 
 _DIRECTIONS = {
     "higher": re.compile(
-        r"(^|_)per_(s|sec|second|ms|minute)$|^(tflops|accuracy|f1|exact_match|shuffle_quality)$|utilisation$"
+        r"(^|_)per_(s|sec|second|ms|minute)$|^(tflops|accuracy|f1|exact_match|agreement|shuffle_quality)$|utilisation$"
     ),
     "lower": re.compile(
         r"(^|_)(bytes|seconds|ms|joules|watts|cost|loss|memory)(_per_(batch|call|sample|10k_items)|_to_quality)?$"
