@@ -139,7 +139,7 @@ def _change(line: Line) -> str:
     return ratio_words(row.ratio, row.verdict, "lower" if line.is_timed else None) if row.ratio else line.word
 
 
-def _axes(findings: Findings) -> list[str]:
+def other_axes(findings: Findings) -> list[str]:
     """Besides the benchmark. The compared axis says nothing where it has only one rival."""
     compared = findings.comparison.axis if findings.comparison else None
     is_told = {axis: len(levels) > 1 + (axis == compared) for axis, levels in findings.levels.items()}
@@ -148,13 +148,13 @@ def _axes(findings: Findings) -> list[str]:
 
 def _name(findings: Findings, line: Line) -> str:
     labels = line.result.labels
-    others = caption({axis: labels[axis] for axis in _axes(findings)})
+    others = caption({axis: labels[axis] for axis in other_axes(findings)})
     return named({BENCHMARK: labels[BENCHMARK]}) + f" with {others}" * bool(others)
 
 
 def table(findings: Findings, shown: list[Line]) -> tuple[list[str], list[list[str]], list[bool]]:
     """The headings, the rows, and whether each column holds numbers. Each row has the unit that suits it."""
-    axes = [BENCHMARK, *_axes(findings)]
+    axes = [BENCHMARK, *other_axes(findings)]
     figures = ["baseline", "compared", "ratio", "95% interval"] if findings.comparison else ["typical", "95% interval"]
     rows = []
     for line in shown:

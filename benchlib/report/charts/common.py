@@ -10,8 +10,10 @@ import altair as alt
 import pandas as pd
 
 from benchlib.core.stats import Estimate
+from benchlib.core.suites import BENCHMARK
 from benchlib.report.details import diagnoses
 from benchlib.report.findings import Findings, Result
+from benchlib.report.suites import other_axes
 from benchlib.report.wording import figure, quantity, span, unit
 
 Chart = dict[str, Any]
@@ -175,6 +177,10 @@ def stacked_bars(
 
 
 def name_of(findings: Findings, result: Result) -> str:
+    if findings.is_suite and findings.baselines.get(result.group_name) is not result:
+        return ", ".join(
+            [result.labels[BENCHMARK], *(f"{axis}={result.labels[axis]}" for axis in other_axes(findings))]
+        )
     return ", ".join(f"{axis}={result.labels[axis]}" for axis in findings.axes) or findings.name
 
 
