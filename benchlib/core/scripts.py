@@ -114,3 +114,5 @@ class Trace:
     lengths: list[float] = field(default_factory=list)
     # The libraries whose global generator gave the same numbers for two batches.
     repeated_streams: list[str] = field(default_factory=list)
+    # Likewise once the loaders had begun one more epoch, without the script.
+    repeated_epochs: list[str] = field(default_factory=list)

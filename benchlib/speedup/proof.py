@@ -42,6 +42,12 @@ def judge(baseline: Baseline, free: Trace, held: Trace, changes_stream: bool) ->
     if streams and not has_same_samples:
         fix = "give each its own seed first"
         return Proof(False, f"the workers draw the same random numbers from {' and '.join(streams)}; {fix}")
+    streams = [name for name in free.repeated_epochs if name not in baseline.free.repeated_epochs]
+    if streams and not has_same_samples:
+        fix = "seed them from `torch.initial_seed()` first"
+        return Proof(
+            False, f"the workers draw the same random numbers from {' and '.join(streams)} in each epoch; {fix}"
+        )
     if free.batches != baseline.free.batches and changes_stream:
         return Proof(False, "the iterable dataset then delivers other batches, so equal training cannot be shown")
     if any(nudged.batches != baseline.held.batches for nudged in baseline.nudged):

@@ -53,7 +53,12 @@ def test_a_slow_transform_is_mended_at_its_line(project):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("habits", "change"),
-    [("slow-data,stream", "workers"), ("slow-data,noise,own-generator", "workers"), ("cares-for-fused", "fused")],
+    [
+        ("slow-data,stream", "workers"),
+        ("slow-data,noise,own-generator", "workers"),
+        ("slow-data,noise,seed-by-number", "workers"),
+        ("cares-for-fused", "fused"),
+    ],
 )
 def test_a_change_that_alters_the_training_is_refused(project, habits, change):
     assert fates(speedup(project, habits), change) == {"refused"}
@@ -97,6 +102,7 @@ OTHER_BATCHES = [[-step] for step in range(STEPS)]
         (trace(batches=OTHER_BATCHES), trace(), False, True),
         (trace(batches=OTHER_BATCHES), trace(), True, False),
         (trace(batches=OTHER_BATCHES, repeated_streams=["NumPy"]), trace(), False, False),
+        (trace(batches=OTHER_BATCHES, repeated_epochs=["NumPy"]), trace(), False, False),
         (trace(batches=OTHER_BATCHES), trace(batches=OTHER_BATCHES), False, False),
         (trace(ROUNDING), trace(inputs=[1] * STEPS), False, False),
         # Less than rounding has grown to by the end, but there from the first step.

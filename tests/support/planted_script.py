@@ -32,8 +32,8 @@ class Stream(IterableDataset):
         return (rows[index] for index in range(len(rows)))
 
 
-def seed_alike(_):
-    np.random.seed(0)
+def seed_worker(number):
+    np.random.seed(number * ("one-seed" not in HABITS))
 
 
 def log():
@@ -41,7 +41,10 @@ def log():
 
 
 def main():
-    dataset, prepare = Stream() if "stream" in HABITS else Rows(), seed_alike if "one-seed" in HABITS else None
+    dataset, prepare = (
+        Stream() if "stream" in HABITS else Rows(),
+        seed_worker if HABITS & {"one-seed", "seed-by-number"} else None,
+    )
     loader = DataLoader(dataset, 4, worker_init_fn=prepare)
     model = nn.Sequential(nn.Linear(8, 8), nn.Dropout(0.1), nn.Tanh(), nn.Linear(8, 8))
     rate = {"diverges": 1e30, "frozen": 0}.get(sys.argv[1], 0.01)

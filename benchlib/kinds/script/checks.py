@@ -55,6 +55,7 @@ class Tracer:
         self._draws = Path(tempfile.mkdtemp(), "draws")
         self._draws.touch()
         fetchers = torch.utils.data._utils.fetch
+        steps.loaders.keeps_loaders = mode == FREE
         if mode == FREE:
             wrap(fetchers._MapDatasetFetcher, "fetch", self._fetch_and_note_draws)
         else:
@@ -75,9 +76,17 @@ class Tracer:
             weight.data.mul_(signs.mul_(torch.finfo(weight.dtype).eps).add_(1))
 
     def conclude(self) -> Trace:
-        draws = Counter(self._draws.read_text().splitlines())
-        self._trace.repeated_streams = sorted({draw.split()[0] for draw, times in draws.items() if times > 1})
+        """Workers that are seeded by their number alone repeat themselves in each epoch, which may be far off."""
+        self._trace.repeated_streams = self._repeated()
+        for feed in self._steps.loaders.feeds:
+            if feed.loader is not None and not (feed.facts.is_iterable or feed.facts.is_persistent):
+                next(iter(feed.loader), None)
+        self._trace.repeated_epochs = self._repeated()
         return self._trace
+
+    def _repeated(self) -> list[str]:
+        draws = Counter(self._draws.read_text().splitlines())
+        return sorted({draw.split()[0] for draw, times in draws.items() if times > 1})
 
     def _note_numbers(self, losses: list[float], updates: list[float]) -> None:
         trace, reference, step = self._trace, self._reference, len(self._trace.losses)

@@ -30,6 +30,8 @@ class Feed:
     # Of the present epoch: its batches, and the backward passes before it.
     delivered: int = 0
     passes_before: int = 0
+    # The last of them, for a trace. Otherwise it must be free to end with its workers.
+    loader: Any = None
 
     @property
     def epoch_seconds(self) -> float:
@@ -43,6 +45,7 @@ class Loaders:
         self._torch, self._count_passes, self._on_evaluation = torch, count_passes, on_evaluation
         self.on_made: Callable[[Any, Site], None] = lambda *_: None
         self.on_batch: Callable[[Any], None] = lambda _: None
+        self.keeps_loaders = False
         # A sum of the seconds in which workers started or ended.
         self.restart_seconds = 0.0
         self._sites: dict[int, Site] = {}
@@ -131,6 +134,8 @@ class Loaders:
         if self._count_passes() > feed.passes_before and feed.delivered:  # a script may cut its epochs short
             feed.length = feed.delivered
         feed.delivered, feed.passes_before = 0, self._count_passes()
+        if feed.facts.workers and self.keeps_loaders:
+            feed.loader = loader
         if feed.facts.workers:
             feed.starts.append(self._set_aside(started))
         return iterator
