@@ -58,7 +58,7 @@ class Results:
         self._findings, self._imported = findings, imported_entries(store)
         self._trials, self._summary = read_csv(store.trials_csv(name)), read_csv(store.summary_csv(name))
         present = [table for table in EXTRA_TABLES if findings.extra_tables[table]]
-        present += ["causes"] * any(explanation.causes for explanation in findings.explanations.found)
+        present += ["causes"] * store.csv_file(name, "causes").is_file()
         self._tables = {table: read_csv(store.csv_file(name, table)) for table in present}
         self.ok: bool = exit_status([manifest]) == 0
         self.json: dict[str, Any] = spec_json(findings)

@@ -101,7 +101,9 @@ def gate(count: int, slower: int | None) -> tuple[int, list[str], float]:
     with project(count) as folder:
         change(folder, count, slower)
         started, suite = time.perf_counter(), [sys.executable, "-m", "pytest", "bench/"]
-        done = call(folder, sys.executable, "-m", "benchlib", "gate", "main", "--json", "--", *suite)
+        done = call(
+            folder, sys.executable, "-m", "benchlib", "gate", "main", "--json", "--explain-seconds=0", "--", *suite
+        )
         seconds, (spec,) = time.perf_counter() - started, json.loads(done.stdout)["specs"]
     changed = (pair for pair in spec["comparisons"] if pair["verdict"] in ("slower", "faster"))
     return done.returncode, [pair["settings"]["benchmark"].rpartition("_")[2] for pair in changed], seconds

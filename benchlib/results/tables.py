@@ -27,6 +27,7 @@ from benchlib.results.summary import summarise
 from benchlib.results.tuning import choices
 from benchlib.results.verdicts import Row
 from benchlib.results.warnings import contention, drift
+from benchlib.store.explanations import read_explanations
 from benchlib.store.files import write_text
 from benchlib.store.manifests import Described, Manifest, TableOrder
 from benchlib.store.paths import EXTRA_TABLES, Store
@@ -67,10 +68,10 @@ def write_tables(order: TableOrder, store: Store) -> None:
         (described[row.configuration] | _summary_row(row) for row in summary.rows),
     )
     extra = extra_tables(order, measured, stored, store)
-    for name in EXTRA_TABLES:
-        store.csv_file(order.name, name).unlink(missing_ok=True)
-    for explained in (store.explanations, store.stacks):  # they were about the tables before these
-        explained(order.name).unlink(missing_ok=True)
+    explained = {store.explanations(order.name), store.stacks(order.name), store.csv_file(order.name, "causes")}
+    outdated = {store.csv_file(order.name, name) for name in EXTRA_TABLES} | explained
+    for file in outdated - explained if read_explanations(store, order.name).stamp == stamp else outdated:
+        file.unlink(missing_ok=True)
     for name, table in extra.items():
         write_csv(store.csv_file(order.name, name), *table)
     write_text(store.figures(order.name), figures_text(summary, stored, extra))

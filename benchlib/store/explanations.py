@@ -1,4 +1,4 @@
-"""What profiled rounds have shown of a spec. It is stored beside the spec's tables, and goes when they do."""
+"""What profiled rounds have shown of a spec. It is stored beside the spec's tables, and goes when they change."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -75,6 +75,8 @@ class Explanations:
     found: list[Explanation] = field(default_factory=list)
     # How many more configurations could have been profiled.
     left_out: int = 0
+    # That of the tables which they explain.
+    stamp: str = ""
 
 
 def read_explanations(store: Store, spec: str) -> Explanations:

@@ -213,7 +213,8 @@ def explain(job: ExplainJob, store: Store) -> None:
             rounds = _profile(case, order.spec, job.seconds, deadline, _Aside(store.root))
             if len(rounds) >= _FEWEST_USABLE:
                 stacks |= _analyse(case, rounds)
-        write_typed(store.explanations(order.spec), Explanations([c.explanation for c in order.cases], order.left_out))
+        made, stamp = [case.explanation for case in order.cases], store.table_stamp(order.spec).read_text()
+        write_typed(store.explanations(order.spec), Explanations(made, order.left_out, stamp))
         findings = Findings(store, order.spec)
         rows = list(cause_rows(findings))
         write_csv(store.csv_file(order.spec, "causes"), list(dict.fromkeys([*CAUSE_COLUMNS, *findings.axes])), rows)
