@@ -62,8 +62,10 @@ class StepTimer:
 
     def _block(self, calls: int, sampler: Sampler) -> Waiting:
         loaders, is_serial = self._steps.loaders, self._turns and self._turns.rules.is_serial
+        # The clock comes last: on a busy machine, asking for the CPU time is where a process tends to lose its core.
+        queued, restarts = queued_seconds() if is_serial else 0, loaders.restart_seconds
+        worked = time.process_time()
         started = last = synchronised_clock()
-        worked, restarts, queued = time.process_time(), loaders.restart_seconds, queued_seconds() if is_serial else 0
         done, seconds, cpu_seconds, waited = 0, 0.0, 0.0, 0.0
         try:
             while done < calls:
@@ -74,12 +76,8 @@ class StepTimer:
                 if interruption:
                     self._interrupted[interruption].append(step)
                 else:
-                    done, seconds, cpu_seconds, waited = (
-                        done + 1,
-                        seconds + step - wait,
-                        cpu_seconds + cpu,
-                        waited + wait,
-                    )
+                    done, seconds = done + 1, seconds + step - wait
+                    cpu_seconds, waited = cpu_seconds + cpu, waited + wait
                 queued, restarts = queued_seconds() if is_serial else 0, loaders.restart_seconds
                 worked, last = time.process_time(), time.perf_counter()
         finally:  # the script may end within a block

@@ -80,7 +80,9 @@ class Split:
         self._is_looking = True
         tick = int((synchronised_clock() - self._started) / _TICK_SECONDS)
         frames, ticks, self._last_tick = list(stack(frame)), tick - self._last_tick, tick
-        self._in_step[part := _part_of(frames)] += ticks
+        # benchlib's own work at the end of a step runs within the optimizer's hooks.
+        is_own = any(frame.f_code is Steps._end_step.__code__ for frame in frames)
+        self._in_step[part := "" if is_own else _part_of(frames)] += ticks
         if part == REST and (line := self._line_of(frames)):
             self._in_step[Site(os.path.abspath(line.f_code.co_filename), line.f_lineno or 0)] += ticks
         self._is_looking = False

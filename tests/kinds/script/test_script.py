@@ -96,3 +96,23 @@ def test_a_gate_finds_the_revision_that_slowed_the_step(project):
     project.edit("train.py", '0.02 * ("slow-log" in HABITS)', "0.02")
     project.run(status=1)
     assert project.verdicts() == ["slower"]
+
+
+@pytest.mark.slow
+def test_a_script_sets_its_variables_before_torch_loads_and_a_change_overrides_its_threads(project):
+    write_spec(
+        project, command=[sys.executable, "-m", "start", "plain"], changes="threads=1 allocator collector bfloat16"
+    )
+    start = """
+        import os, sys
+        assert "torch" not in sys.modules
+        os.environ["MKL_DYNAMIC"] = "false"
+        import torch
+        torch.set_num_threads(3)
+        import train
+    """
+    project.write("start.py", start)
+    project.run_warm()
+    (record,) = project.records().values()
+    assert (record["status"], record["observed"]["start"], record["observed"]["threads"]) == ("ok", "fresh", 1)
+    assert record["series"]["survey"]["threads_site"]["line"] == 5
