@@ -270,7 +270,8 @@ class _Table:
             return None
         recounted = {name.removeprefix("calls of ") for name, _ in self.counts}
         operators = [next(_parts(stack)).function.name for stack in self._stacks]
-        rows = [row for row, name in enumerate(operators) if "::" not in name or name in recounted]
+        apart = {name for name in operators if "::" in name or name.startswith("Optimizer.")} - recounted
+        rows = [row for row, name in enumerate(operators) if name not in apart]
         side, event = breaks[0]
         name = f"{GRAPH_BREAK} in {source_of(event.file).function_at(event.line)[0]}"
         place = short_name(event.file, self._sides[side].roots), event.line
