@@ -81,7 +81,7 @@ def _sentences(answer: Json) -> Iterator[str]:
     elif advised:
         yield "This edit is proven to help."
     else:
-        largest = answer["bottleneck"] and _PART_NAMES.get(answer["bottleneck"], answer["bottleneck"])
+        largest = _PART_NAMES.get(answer["bottleneck"]) or str(answer["bottleneck"] or "")
         if answer["bottleneck"] == REST and answer["lines"]:
             largest += ", above all {file}:{line}".format(**answer["lines"][0])
         yield "No edit is proven to help." + f" The bottleneck is {largest}." * bool(largest)
