@@ -38,8 +38,8 @@ def main(arguments: Namespace) -> int:
         doomed += [*records, *outputs, store.snakemake_log]
     doomed = list(filter(written_by_benchlib, doomed))
     if arguments.trials:
-        kept = store.manifest, store.figures, store.table_stamp, store.explanations
-        state = (file(spec) for spec in specs for file in kept)
+        stored = store.manifest, store.figures, store.table_stamp, store.explanations
+        state = (file(spec) for spec in specs for file in stored)
         doomed += filter(Path.exists, state)
     what = count(sum(path.is_dir() for path in doomed), "converted dataset")
     what += f", {count(sum(path.is_dir() for path in checkouts), 'checkout')}" if checkouts else ""
