@@ -150,9 +150,10 @@ def plant(case: Case, folder: Path) -> None:
     (folder / "work.py").write_text("# This moves every line.\n\n" + case.after)
 
 
-def explained(folder: Path) -> tuple[dict[str, Any], float, float]:
+def explained(folder: Path, assignments: list[str]) -> tuple[dict[str, Any], float, float]:
     """The explanation, the command's seconds, and those from the start of profiling on."""
     command = [sys.executable, "-m", "benchlib", "explain", "spec.yaml", "--json"]
+    command += [f"--set={assignment}" for assignment in assignments]
     started = profiling = time.perf_counter()
     with tempfile.TemporaryFile() as answer:
         with subprocess.Popen(command, cwd=folder, stdout=answer, stderr=subprocess.PIPE, text=True) as process:
@@ -173,6 +174,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(names)} (default: all)")
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--busy", type=int, default=0, help="so many processes spin meanwhile")
+    parser.add_argument("--set", action="append", default=[], help="for the specs: repeats=3 shortens the verdict")
     arguments = parser.parse_args()
     cases = {name: case_of(name) for name in arguments.cases or names}
     with ExitStack() as running:
@@ -183,7 +185,7 @@ def main() -> None:
             for run in range(1, arguments.runs + 1):
                 with tempfile.TemporaryDirectory() as folder:
                     plant(case, Path(folder))
-                    found, seconds, profiling = explained(Path(folder))
+                    found, seconds, profiling = explained(Path(folder), arguments.set)
                 first = found["causes"][0] if found["causes"] else None
                 is_right = found["rounds"] > 0 and (first and first["function"]) == case.expected
                 right += is_right
