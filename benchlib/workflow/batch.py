@@ -4,6 +4,7 @@ A job leaves its exit status in the run's folder, so no scheduler's accounting i
 """
 
 import json
+import os
 import re
 import shlex
 import sys
@@ -26,8 +27,14 @@ _LOG_LINES_SHOWN = 10
 _SCRIPT = """#!/bin/sh
 trap {note_exit} EXIT
 trap 'exit 1' HUP INT TERM USR1 USR2 XCPU
-/bin/sh {script}
+{inherit}/bin/sh {script}
 """
+_INHERIT = """set -- 0
+until [ -e {file} ] || [ $1 -ge {seconds} ]; do command -p sleep 1; set -- $(($1 + 1)); done
+. {file}
+command -p rm -f {file}
+"""
+_SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def submit(arguments: Namespace, further: list[str]) -> str:
@@ -41,8 +48,9 @@ def submit(arguments: Namespace, further: list[str]) -> str:
         raise Refusal("`nodes` needs Slurm; remove it, and give the ranks one node")
     (exit_file := _STORE.cluster_job(name, "exit").absolute()).parent.mkdir(exist_ok=True)
     note_exit = shlex.quote(f"echo $? > {shlex.quote(str(exit_file))}")
-    wrapper = _SCRIPT.format(note_exit=note_exit, script=shlex.quote(script))
     command = [*SCHEDULERS[kind].submit(request), *further]
+    inherit = "" if SCHEDULERS[kind].hides_environment else _leave_environment(exit_file.with_suffix(".env"))
+    wrapper = _SCRIPT.format(note_exit=note_exit, inherit=inherit, script=shlex.quote(script))
     is_taken, answer = ask(*command, given=wrapper)
     if not (is_taken and (found := re.search(SCHEDULERS[kind].job_id, answer, re.MULTILINE))):
         raise Refusal(
@@ -51,6 +59,20 @@ def submit(arguments: Namespace, further: list[str]) -> str:
         )
     write_json(_STORE.cluster_job(found[1], "json"), {"scheduler": kind, "name": name})
     return found[1]
+
+
+def _leave_environment(file: Path) -> str:
+    """In a file that only the user can read, since it may hold secrets. Gives the job's lines that take it over.
+
+    What the scheduler has set stays, as for the job's cards and temporary folder, apart from the search paths.
+    """
+    with open(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as stream:
+        if file.stat().st_mode & 0o077:
+            raise Refusal(f"{file.parent}: other users could read the jobs' secrets here; use another disk, with -d")
+        for name in filter(_SHELL_NAME.fullmatch, os.environ):
+            unless_set = "" if name.endswith("PATH") else f'[ "${{{name}+set}}" ] || '
+            stream.write(os.fsencode(f"{unless_set}export {name}={shlex.quote(os.environ[name])}\n"))
+    return _INHERIT.format(file=shlex.quote(str(file)), seconds=_LATENCY_SECONDS)
 
 
 def _request(resources: dict[str, Any], name: str, arguments: Namespace) -> Request:
@@ -106,6 +128,8 @@ def cancel_unfinished() -> None:
     for file in pattern.parent.glob(pattern.name):
         if (job := read_cache(file)) and not (_exit_status(job) or "gone" in job):
             unfinished[job["scheduler"]].append(file.stem)
+    for file in pattern.parent.glob("*.env"):
+        file.unlink(missing_ok=True)
     for kind, ids in unfinished.items():
         ask(SCHEDULERS[kind].cancel, *ids)
 

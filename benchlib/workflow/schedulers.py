@@ -57,6 +57,8 @@ class Scheduler(ABC):
     job_id: ClassVar[str]
     ended: ClassVar[str]
     stuck: ClassVar[str | None] = None
+    # Whether other users cannot see the environment that it takes to a job. If they might, it is given none.
+    hides_environment: ClassVar[bool] = False
 
     @abstractmethod
     def submit(self, request: Request) -> list[str]:
@@ -80,7 +82,7 @@ class Pbs(Scheduler):
         chunk = ["1", request.cores and f"ncpus={request.cores}", f"mem={request.memory_mb}mb"]
         chunk += [request.gpus and f"ngpus={request.gpus}", request.constraint]
         return [
-            *("qsub", "-V", "-r", "n", "-S", "/bin/sh", "-N", request.name, "-j", "oe", "-o", request.log),
+            *("qsub", "-r", "n", "-S", "/bin/sh", "-N", request.name, "-j", "oe", "-o", request.log),
             *("-l", "select=" + ":".join(map(str, filter(None, chunk))), "-l", f"walltime={request.clock_time}"),
             *_option("-l", request.whole_node, "place=exclhost"),
             *_option("-q", request.partition),
@@ -97,7 +99,7 @@ class Lsf(Scheduler):
         wanted = f"maxmem>={memory}" + (f" && ({request.constraint})" if request.constraint else "")
         return [
             *("bsub", "-rn", "-J", request.name, "-o", request.log, "-W", str(request.minutes), "-M", memory),
-            *("-R", f"select[{wanted}] span[hosts=1]", *["-x"] * request.whole_node),
+            *("-R", f"select[{wanted}] span[hosts=1]", "-env", "none", *["-x"] * request.whole_node),
             *_option("-n", request.cores),
             *_option("-gpu", request.gpus and f"num={request.gpus}/host{model}"),
             *_option("-q", request.partition),
@@ -112,7 +114,7 @@ class GridEngine(Scheduler):
         _refuse_type_of_gpu(request)
         slots = request.cores or 1
         return [
-            *("qsub", "-terse", "-V", "-cwd", "-r", "n", "-S", "/bin/sh", "-N", request.name),
+            *("qsub", "-terse", "-cwd", "-r", "n", "-S", "/bin/sh", "-N", request.name),
             *("-j", "y", "-o", request.log, "-w", "e"),  # the last refuses a job that no queue can hold
             # That check knows no host's free memory, and would refuse every job that asked for `mem_free`.
             *("-l", f"h_rt={request.clock_time}", "-l", f"mem_total={request.memory_mb}M"),
@@ -126,7 +128,7 @@ class GridEngine(Scheduler):
 
 class Slurm(Scheduler):
     sign, cancel, status = "scontrol", "scancel", ("squeue", "--noheader", "--states=all", "--format=%T %r", "--jobs")
-    job_id = r"^(\d+)(?:;\S+)?$"
+    job_id, hides_environment = r"^(\d+)(?:;\S+)?$", True
     ended = r"^(COMPLETED|CANCELLED|FAILED|TIMEOUT|DEADLINE|PREEMPTED|OUT_OF_MEMORY|\w+_FAIL)\b|Invalid job id"
     # By default Slurm queues such a job, in case the limit should change one day.
     stuck = r"^PENDING (Partition(?:NodeLimit|TimeLimit|Config)|MaxMemPerLimit|(?:QOS|Assoc)Max\w+Per(?:Job|Node)\w*)"

@@ -25,9 +25,9 @@ ANSWERS = {
     "sge": ("71", "job_number:  71", "Following jobs do not exist: \n71", "71"),
 }
 ASKED = {
-    "pbs": ["-V", "-l select=1:ncpus=16:mem=64000mb:ngpus=2:arch=rome", "-l walltime=01:30:00", "-l place=exclhost"],
-    "lsf": ["-n 16", "-M 64000MB", "&& (arch=rome)] span[hosts=1]", "-gpu num=2/host", "-W 90", "-x"],
-    "sge": ["-V", "-pe smp 16", "mem_total=64000M", "-l gpu=2", "-l arch=rome", "h_rt=01:30:00", "-l exclusive=true"],
+    "pbs": ["-l select=1:ncpus=16:mem=64000mb:ngpus=2:arch=rome", "-l walltime=01:30:00", "-l place=exclhost"],
+    "lsf": ["-n 16", "-M 64000MB", "&& (arch=rome)] span[hosts=1]", "-gpu num=2/host", "-W 90", "-env none", "-x"],
+    "sge": ["-pe smp 16", "mem_total=64000M", "-l gpu=2", "-l arch=rome", "h_rt=01:30:00", "-l exclusive=true"],
 }
 
 
@@ -76,6 +76,21 @@ def test_a_job_reports_its_own_end(scheduler, work, status):
     scheduler.submit(work=work)
     subprocess.run(["/bin/sh", "given"], check=False)
     assert scheduler.status("") == status
+
+
+def test_a_job_gets_the_environment_from_a_private_file_and_not_through_the_scheduler(scheduler, monkeypatch):
+    secret = "hunter2's $HOME\n`id`"
+    for name, value in {"ANY_NAME": secret, "TMPDIR": "/login", "BASH_FUNC_module%%": "() { :; }"}.items():
+        monkeypatch.setenv(name, value)
+    scheduler.submit(work='printf "%s|" "$ANY_NAME" "$TMPDIR" "$PATH" > seen')
+    assert "-V" not in Path("asked").read_text().split()
+    (file,) = [path for path in Path().rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+    assert file.stat().st_mode & 0o777 == 0o600
+    subprocess.run(["/bin/sh", "given"], env={"TMPDIR": "/node", "PATH": "/bin"}, check=True)
+    assert Path("seen").read_text() == f"{secret}|/node|{Path('bin').absolute()}|" and not file.exists()
+    scheduler.submit()
+    batch.cancel_unfinished()
+    assert not list(file.parent.glob("*.env"))
 
 
 def test_a_job_is_lost_only_some_time_after_the_scheduler_has_said_that_it_is_gone(scheduler, monkeypatch):
