@@ -60,9 +60,8 @@ def _export_runs(arguments: Namespace) -> int:
         raise Refusal(f"{spec.path}:1: a {spec.kind} spec has no such results; name a train or inference spec")
     # Records that still stand need no tables. Those of an earlier release are known only through theirs.
     plan = make_plan(specs, store, profile_targets(arguments.profile))
-    found = [
-        findings_of(spec, store).manifest if plan.rounds else table_order(plan.by_spec[spec.name]) for spec in specs
-    ]
+    is_due = plan.rounds or plan.checkouts
+    found = [findings_of(spec, store).manifest if is_due else table_order(plan.by_spec[spec.name]) for spec in specs]
     finished = (run for order in found for run in finished_runs(order, store))
     runs = [files for run in finished if (files := writer(run, arguments.author))]
     if not runs:
