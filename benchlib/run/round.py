@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.components import registry
+from benchlib.components.used import in_words
 from benchlib.core.fingerprints import FRESH, INPUTS
 from benchlib.core.settings import digest
 from benchlib.core.suites import ABSENT, BENCHMARK, VERSION
@@ -104,6 +105,17 @@ class _Ledger:
         for record in records:
             record.charged_seconds = record.duration_seconds + max(between, 0) / len(records)
 
+    def inherit(self, task: Task, record: Record) -> None:
+        """A trial that took over kept files rests on all that their maker read, as that was then."""
+        if task.kept and task.is_vetted:
+            last = self._last[digest(record.identity)]
+            before, now = last.imports | last.used, record.imports | record.used
+            inputs = before.keys() - {*last.written, *record.written}
+            edited = sorted(name for name in inputs if now.get(name, before[name]) != before[name])
+            named = (in_words(name) if name in last.used else name for name in edited)
+            record.unsteady = list(dict.fromkeys([*record.unsteady, *last.unsteady, *named]))
+            record.imports = last.imports | record.imports
+
     def write(self, record: Record, earlier_pauses: list[str]) -> None:
         if record.paused_seconds and record.status == "ok":
             record.status, record.metrics = "error", {}
@@ -166,6 +178,7 @@ def _run_rivals(rivals: list[TrialOrder], ledger: _Ledger, measure: Measure, ser
         for trial, record in zip(together, records, strict=True):
             if not (restarts and record.status == "ok"):
                 _probe_shared_files(trial, record, store)
+                ledger.inherit(trial.task, record)
                 ledger.write(record, pauses[record.name])
                 valid += [trial] if record.status == "ok" else []
 

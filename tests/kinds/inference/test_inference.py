@@ -5,13 +5,18 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 import torch
 from jsonschema import Draft202012Validator
 from PIL import Image
 from project import SUPPORT, require
+from repository import Repository
 
+from benchlib.core.settings import digest
+from benchlib.run.round import _Ledger
 from benchlib.spec.load import load_specs
 
 PLANTED = f"kind: inference\nsource: {SUPPORT}\nrepeats: 1\n"
@@ -139,3 +144,60 @@ def test_a_runtime_keeps_the_quality_on_real_digits_and_calls_nobody(project, ru
     assert row["reached_target"] == "1"
     assert (float(row["output_difference"]) > 1e-4) == runtime.endswith("int8")
     assert "AF_INET" not in (project.folder / "calls").read_text()
+
+
+@pytest.mark.slow
+def test_an_edit_to_what_only_the_training_read_measures_all_rounds_again(project, tmp_path_factory):
+    (recipe := tmp_path_factory.mktemp("elsewhere") / "recipe.py").write_text("SCALE = 1")
+    project.write(
+        "net.py",
+        f"""
+        import importlib, sys, torch
+
+        class Net(torch.nn.Linear):
+            def forward(self, inputs):
+                if len(inputs) == 4:  # only training has such batches
+                    sys.path.append({str(recipe.parent)!r})
+                    inputs = inputs * importlib.import_module("recipe").SCALE * int(open("noise.cfg").read())
+                return super().forward(inputs)
+
+        net = Net(2, 2)
+        pairs = [(torch.eye(2)[index % 2], index % 2) for index in range(20)]
+        """,
+    )
+    noise = project.write("noise.cfg", "1")
+    spec = "kind: inference\ndataset: net.py:pairs\nmodel: net.py:net\ntraining: {epochs: 1, batch_size: 4}\n"
+    project.write("spec.yaml", spec + "repeats: 3\nmin_seconds: 0")
+    project.run_warm()
+    for file in (recipe, noise):
+        assert "3 cached" in project.quick("plan", "spec.yaml")
+        file.write_text((text := file.read_text()).replace("1", "2"))
+        assert "3 to run" in project.quick("plan", "spec.yaml")
+        file.write_text(text)
+
+
+def test_a_round_on_files_that_were_kept_from_before_an_edit_is_measured_again():
+    def record(noise, log):
+        used = {"file:noise.cfg": noise, "file:log": log}
+        return SimpleNamespace(identity={}, imports={}, used=used, written=["file:log"], unsteady=[])
+
+    ledger, records = _Ledger(None, None), [record(*states) for states in ("aa", "ab", "bc", "bd")]
+    for last, later in pairwise(records):
+        ledger._last[digest({})] = last
+        ledger.inherit(SimpleNamespace(kept="folder", is_vetted=True), later)
+    assert [one.unsteady for one in records] == [[], [], ["noise.cfg"], ["noise.cfg"]]
+
+
+@pytest.mark.slow
+def test_runs_of_revisions_are_exported_even_without_their_checkouts(tmp_path):
+    project = Repository(tmp_path / "project")
+    spec = "kind: inference\ndataset: net.py:pairs\nmodel: net.py:net\nrevision: main\nrepeats: 1\nmin_seconds: 0"
+    code = "import torch\nnet = torch.nn.Identity()\npairs = [(torch.eye(2)[index], index) for index in (0, 1)]"
+    project.commit("First", {"spec.yaml": spec, "net.py": code})
+    assert "run it first" in project.quick("export", "dawnbench", "spec.yaml", "-o", "out", status=2)
+    project.run_warm()
+    project.quick("export", "dawnbench", "spec.yaml", "-o", "out")
+    shutil.rmtree(project.folder / "results/.checkouts")
+    project.quick("export", "dawnbench", "spec.yaml", "-o", "again")
+    (entry,), (again,) = (project.folder.glob(f"{folder}/*/inference/*.json") for folder in ("out", "again"))
+    assert entry.read_text() == again.read_text() and json.loads(entry.read_text())["top1Accuracy"] == 100
