@@ -5,6 +5,7 @@ from collections import Counter
 from benchlib.core.comparisons import Comparison
 from benchlib.core.contracts import Metric
 from benchlib.core.stats import FEWEST_FOR_VERDICT
+from benchlib.core.suites import EDITED, GONE, UNLIKE
 from benchlib.core.text import did_you_mean
 from benchlib.results.summary import Summary
 from benchlib.results.verdicts import Row
@@ -61,9 +62,20 @@ def gate_undecided(summary: Summary, headline: Metric, comparison: Comparison) -
     bounds = {watch.metric: watch.bound for watch in comparison.judged(*headline)}
     unsure = [(row, verdict) for row in summary.rows for verdict in comparison.fail_if if verdict in row.not_ruled_out]
     if not unsure:
-        return None
+        return _lost_benchmarks(summary) if comparison.fail_if else None
     changes = (f"{_CHANGES[verdict]} of {bounds[row.metric] * 100:g}% in {row.metric}" for row, verdict in unsure)
     return (
         f"the gate is undecided: its trials do not rule out {' or '.join(dict.fromkeys(changes))}; "
         "measure for longer, or raise `compare.rule_out` if you can accept a larger change"
     )
+
+
+def _lost_benchmarks(summary: Summary) -> str | None:
+    """A regression can hide behind a benchmark that is edited or gone. A new one has nothing to regress from."""
+    counts = {word: sum(UNLIKE[word] in row.notes for row in summary.rows) for word in (EDITED, GONE)}
+    if lost := " and ".join(f"{count:,} {word}" for word, count in counts.items() if count):
+        return (
+            f"the gate is undecided: it cannot judge all of the baseline's benchmarks ({lost}); "
+            "change benchmarks in a pull request of their own, or leave those out with `-k` or `--bench`"
+        )
+    return None

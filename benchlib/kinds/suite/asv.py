@@ -22,7 +22,7 @@ from benchlib.core.settings import digest
 from benchlib.core.tasks import Outcome
 from benchlib.devices.cpu import usage
 from benchlib.kinds.suite import subject
-from benchlib.kinds.suite.checks import version_of
+from benchlib.kinds.suite.checks import version_of, why_lazy
 from benchlib.kinds.suite.sampling import Session, clocked, without_collector
 from benchlib.measure.launch import run_ranks
 
@@ -117,6 +117,8 @@ def _measure(benchmark: _Benchmark, session: Session) -> Outcome:
     setups, teardowns = _hooks(sources, "setup")[::-1], _hooks(sources, "teardown")
     if benchmark.sort in ("mem", "timeraw"):
         raise Unsupported(f"benchlib does not run asv's {benchmark.sort}_ benchmarks")
+    if why := why_lazy(sources[0]):
+        raise Unsupported(why)
     if benchmark.params in _first(sources, "skip_params", []):
         raise Unsupported("skipped for these parameters")
     arguments = (*_cached(_first(sources, "setup_cache"), setups, session.folder), *benchmark.params)

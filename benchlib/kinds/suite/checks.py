@@ -84,6 +84,16 @@ def _is_same(value: Any, saved: Any) -> bool:
     return len(value) == len(saved) and all(map(operator.is_, now, then))
 
 
+def why_lazy(target: object, result: object = None) -> str | None:
+    """Why a call's time holds none of its work, going by what is called or by what it returned."""
+    is_awaited = inspect.iscoroutine(result) or inspect.isasyncgen(result)
+    if is_awaited or inspect.iscoroutinefunction(target) or inspect.isasyncgenfunction(target):
+        return "it would time the making of a coroutine, and not its work; let a plain function await it"
+    if inspect.isgeneratorfunction(target):
+        return "it would time the making of a generator, and not its work; let a plain function use it up"
+    return None
+
+
 def version_of(functions: Iterable[Any], home: Path, more: object = None, without_parameters: bool = False) -> str:
     """A hash of these functions, and of what they use in their files and in the modules under `home`.
 

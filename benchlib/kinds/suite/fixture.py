@@ -8,12 +8,13 @@ from typing import Any
 import pytest
 
 from benchlib.core.tasks import Outcome
-from benchlib.kinds.suite.checks import Arguments
+from benchlib.kinds.suite.checks import Arguments, why_lazy
 from benchlib.kinds.suite.sampling import Session, clocked, without_collector
 
 # The name in a record's `observed`, and its values.
 _ARGUMENTS, _CHANGED, _KEPT = "its arguments", "changed", "kept"
 _RESTORED = "changes its arguments, so benchlib puts them back before each call, off the clock"
+_UNUSED = "returns a generator that has not begun, whose work is not timed"
 
 
 class Fixture:
@@ -52,7 +53,7 @@ class Fixture:
                 self.outcome = self._session.time(call)
                 self.outcome.observed[_ARGUMENTS] = _KEPT
         # The test's assertions get the result of a call that came after the timed ones.
-        return call()
+        return self._checked(call())
 
     def pedantic(
         self,
@@ -95,7 +96,7 @@ class Fixture:
             self.exact_seconds = sum(wall for wall, _ in times) / rounds, sum(cpu for _, cpu in times) / rounds
         else:
             self.outcome = self._session.time_singly(partial(one_round, iterations))
-        return results[0]
+        return self._checked(results[0])
 
     def weave(self, *_: object, **__: object) -> None:
         pytest.skip("benchlib cannot time a function through `benchmark.weave`")
@@ -105,9 +106,17 @@ class Fixture:
     def _use(self, target: Callable[..., Any]) -> None:
         if self._is_used:
             raise RuntimeError("a test can use the fixture `benchmark` only once")
-        if inspect.iscoroutinefunction(target):
-            pytest.skip("it would time the making of a coroutine, and not its work; let a plain function await it")
+        if why := why_lazy(target):
+            pytest.skip(why)
         self._is_used = True
+
+    def _checked(self, result: Any) -> Any:
+        if why := why_lazy(None, result):
+            pytest.skip(why)
+        # A plain function may have done its real work before it made the generator.
+        if self.outcome and inspect.isgenerator(result) and inspect.getgeneratorstate(result) == inspect.GEN_CREATED:
+            self.outcome.caveats.append(_UNUSED)
+        return result
 
 
 def _afresh(arguments: Arguments, call: Callable[[], object]) -> tuple[float, float]:

@@ -45,6 +45,8 @@ SUITE = """
     def track_answer():
         return 42
 
+    async def peakmem_awaited(): ...
+
     def time_unwanted(): ...
 """
 
@@ -62,7 +64,8 @@ def test_an_asv_suite_runs_in_an_environment_that_has_nothing_installed(project,
     rows = {row["benchmark"].removeprefix("all."): row for row in project.table("trials")}
     values = {name: float(row["value"]) for name, row in rows.items() if row["status"] == "ok"}
     assert {row["status"] for name, row in rows.items() if "skip" in name} == {"unsupported"}
-    assert (len(rows), len(values), values["track_answer"]) == (11, 7, 42)
+    assert rows["peakmem_awaited"]["status"] == "unsupported"
+    assert (len(rows), len(values), values["track_answer"]) == (12, 7, 42)
     assert values["Naps.time_nap(0.01, 'a')"] >= 0.02 and values["Naps.time_nap(0.02, 'a')"] >= 0.04
     assert values["peakmem_big"] - values["peakmem_small"] == pytest.approx(200e6, rel=0.05)
     assert values["Naps.peakmem_nothing(0.01, 'a')"] < 100e6
@@ -120,6 +123,20 @@ def test_a_new_benchmark_fails_no_gate_but_one_that_is_newly_skipped_does(tmp_pa
     assert project.verdicts() == ["equivalent", "equivalent", None]
     project.write("lib.py", "def cost(number):\n    return 100 if number else float('nan')\n")
     project.run_warm(status=1)
+
+
+@pytest.mark.parametrize(
+    "edit", [pytest.param(("range(2)", "range(1)"), marks=pytest.mark.slow), ("cost(number)\n", "cost(number) + 0\n")]
+)
+def test_a_benchmark_that_is_gone_or_edited_keeps_a_gate_from_passing(tmp_path, edit):
+    project = tracked(tmp_path, 2, f"repeats: 3\n{GATE}")
+    project.commit("Add another", {"timings/other.py": "import lib\ndef track_other():\n    return lib.cost(0)"})
+    project.write("lib.py", "def cost(number):\n    return 400 if number else 100\n")
+    project.edit("timings/costs.py", *edit)
+    project.run_warm(status=3)
+    assert (project.answer()["gate"], project.answer()["carry_on"]) == ("undecided", None)
+    project.edit("spec.yaml", ", fail_if: slower", "")
+    project.run_warm()
 
 
 @pytest.mark.slow

@@ -184,6 +184,34 @@ def test_every_style_is_timed_without_what_lies_around_it(project, tmp_path):
     assert made <= {"results", "reports", "__pycache__", ".snakemake"}
 
 
+LAZY = """
+    async def fetch(): ...
+
+    def rows():
+        yield 1
+
+    def test_wrapped(benchmark):
+        benchmark(lambda: fetch())
+
+    def test_pedantic(benchmark):
+        benchmark.pedantic(lambda: fetch())
+
+    def test_generator(benchmark):
+        benchmark(rows)
+
+    def test_used_up(benchmark):
+        benchmark(lambda: list(rows()))
+"""
+
+
+def test_a_call_that_only_makes_a_coroutine_or_a_generator_gets_no_time(project):
+    project.write("test_lazy.py", LAZY)
+    project.write("spec.yaml", f"{SPEC}command: [pytest]\nrepeats: 1")
+    project.run_warm()
+    statuses = {short(row): row["status"] for row in project.table("trials")}
+    assert statuses == dict.fromkeys(["wrapped", "pedantic", "generator"], "unsupported") | {"used_up": "ok"}
+
+
 @pytest.mark.parametrize(
     ("source", "more", "cause"),
     [
