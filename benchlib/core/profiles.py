@@ -46,6 +46,8 @@ class Profile:
     stacks: list[tuple[list[Frame], float]] = field(default_factory=list)
     # How many samples would make up all of the time; 0 where the shares were measured and not sampled.
     samples: float = 0
+    # The share of the time for which the sampler waited for a core. It makes those samples up later, all at once.
+    late: float = 0
     # For one unit of work: calls of each operator, or the system's counters.
     counts: dict[str, float] = field(default_factory=dict)
     events: list[CompilerEvent] = field(default_factory=list)

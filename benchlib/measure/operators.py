@@ -4,9 +4,12 @@ import re
 from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.autograd import DeviceType
+from torch.autograd.profiler_util import _filter_name
 from torch.profiler import ProfilerActivity
 
 from benchlib.core.profiles import BETWEEN_OPERATORS, Frame, Profile
@@ -27,30 +30,71 @@ def own_seconds(events: Sequence[Any], on_gpu: bool) -> Iterator[tuple[Any, floa
         yield event, (event.self_device_time_total if on_gpu else event.self_cpu_time_total) / 1e6
 
 
-def profile_of(events: Sequence[Any], calls: int, on_gpu: bool, seconds: float) -> Profile:
+@dataclass(slots=True)
+class _Span:
+    """One of the host's events. Its ends are in microseconds, and its own time is in seconds."""
+
+    names: tuple[str, ...]
+    start: float
+    end: float
+    own: float
+    # Whether it is an operator that no other has called.
+    is_call: bool
+
+
+def _raw_events(recorded: Any, on_gpu: bool) -> Iterator[tuple[int, float, float, str, float | None]]:
+    """Thread, start, end, name, and on a GPU the seconds of its kernels.
+
+    torch's `events` ties kernels to operators, but takes over ten times as long as small operators took to run.
+    """
+    if on_gpu:
+        for event, own in own_seconds(recorded.events(), on_gpu):
+            if not event.is_async:
+                yield event.thread, event.time_range.start, event.time_range.end, event.name, own
+        return
+    results = recorded.profiler.kineto_results
+    zero = results.trace_start_ns()
+    for event in results.events():
+        name, thread = event.name(), event.start_thread_id()
+        is_async = event.is_async() or thread != event.end_thread_id()
+        if event.device_type() == DeviceType.CPU and not (is_async or _filter_name(name)):
+            yield thread, (event.start_ns() - zero) / 1e3, (event.end_ns() - zero) / 1e3, name, None
+
+
+def _spans(recorded: Any, on_gpu: bool) -> list[_Span]:
+    """With the names of the events around each. A backward node and the engine's range around it count as one."""
+    spans: list[_Span] = []
+    open_spans = defaultdict[int, list[_Span]](list)
+    for thread, start, end, name, kernels in sorted(_raw_events(recorded, on_gpu), key=lambda raw: (raw[1], -raw[2])):
+        around, name = open_spans[thread], _NUMBERED.sub(r"\1", name.removeprefix(_ENGINE))
+        while around and (start >= around[-1].end or end > around[-1].end):
+            around.pop()
+        seconds = (end - start) / 1e6
+        if around and kernels is None:
+            around[-1].own -= seconds
+        outer = around[-1].names if around and around[-1].names[-1] != TIMED_RANGE else ()
+        names = outer if outer[-1:] == (name,) else (*outer, name)
+        is_call = "::" in name and not any("::" in other for other in outer)
+        around.append(_Span(names, start, end, seconds if kernels is None else kernels, is_call))
+        spans.append(around[-1])
+    return spans
+
+
+def profile_of(recorded: Any, calls: int, on_gpu: bool, seconds: float) -> Profile:
     """Of what began within the timed ranges, on any thread. They held so many calls, each of so many seconds."""
-    timed = [event.time_range for event in events if event.name == TIMED_RANGE and event.device_type.name == "CPU"]
+    spans = _spans(recorded, on_gpu)
+    timed = [span for span in spans if span.names[-1] == TIMED_RANGE]
     edges = sorted(edge for span in timed for edge in (span.start, span.end))
     times, counts = defaultdict[tuple[str, ...], float](float), Counter[str]()
-    for event, own in own_seconds(events, on_gpu):
-        if event.name != TIMED_RANGE and bisect(edges, event.time_range.start) % 2:
-            times[names := tuple(_lineage(event))[::-1]] += own
-            if "::" in names[-1] and not any("::" in name for name in names[:-1]):
-                counts[names[-1]] += 1
+    for span in spans:
+        if span.names[-1] != TIMED_RANGE and bisect(edges, span.start) % 2:
+            times[span.names] += span.own
+            if span.is_call:
+                counts[span.names[-1]] += 1
     if not times:
         return Profile()
     in_operators = sum(times.values())
-    whole = max(calls * seconds if on_gpu else sum(span.elapsed_us() for span in timed) / 1e6, in_operators)
+    whole = max(calls * seconds if on_gpu else sum(span.end - span.start for span in timed) / 1e6, in_operators)
     times[BETWEEN_OPERATORS,] = whole - in_operators
     stacks = [(list(map(Frame, names)), own / whole) for names, own in times.items() if own > 0]
     return Profile(stacks, counts={f"calls of {name}": count / calls for name, count in counts.items()})
-
-
-def _lineage(event: Any) -> Iterator[str]:
-    """From the inside. A backward node and the engine's range around it count as one."""
-    inner = ""
-    while event and event.name != TIMED_RANGE:
-        name = _NUMBERED.sub(r"\1", event.name.removeprefix(_ENGINE))
-        if name != inner:
-            yield name
-        event, inner = event.cpu_parent, name

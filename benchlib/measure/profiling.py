@@ -14,6 +14,7 @@ from typing import Any
 from benchlib.core import profiles
 from benchlib.core.clock import time
 from benchlib.core.profiles import Profiler
+from benchlib.measure.turns import queued_seconds
 
 _PR_SET_PTRACER = 0x59616D61
 _LOOK_SECONDS, _PATIENCE_SECONDS = 0.002, 30
@@ -97,6 +98,13 @@ class _Stacks(_Noted):
         # It prints two lines once it has attached.
         while log.read_bytes().count(b"\n") < 2 and self._spy.poll() is None and time.perf_counter() < deadline:
             time.sleep(_LOOK_SECONDS)
+        self._attached, self._queued = time.perf_counter(), self._queued_by_thread()
+
+    def _queued_by_thread(self) -> dict[Path, float]:
+        assert self._spy
+        with suppress(OSError):  # it may have ended
+            return {thread: queued_seconds(str(thread)) for thread in Path(f"/proc/{self._spy.pid}/task").iterdir()}
+        return {}
 
     def mark(self, calls: int) -> AbstractContextManager[object]:
         code = sys._getframe(2).f_code
@@ -105,10 +113,12 @@ class _Stacks(_Noted):
 
     def stop(self, seconds: float = 0) -> None:
         assert self._spy
+        waits = (queued - self._queued.get(thread, 0) for thread, queued in self._queued_by_thread().items())
+        late = min(max([0, *waits]) / (time.perf_counter() - self._attached), 1)
         self._spy.send_signal(signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):  # the trial's end kills it, and its samples are then missing
             self._spy.wait(_PATIENCE_SECONDS)
-        self._conclude(pid=os.getpid(), marks=sorted(self._marks))
+        self._conclude(pid=os.getpid(), marks=sorted(self._marks), late=late)
 
 
 class _Operators(_Noted):
@@ -141,6 +151,6 @@ class _Operators(_Noted):
             from benchlib.measure import operators
 
             self._profiler.stop()
-            profile = operators.profile_of(self._profiler.events(), self._calls, self._on_gpu, seconds)
+            profile = operators.profile_of(self._profiler, self._calls, self._on_gpu, seconds)
         profile.obstacle = "" if profile.stacks else "the work ran none of torch's operators"
         self._conclude(profile=vars(profile))

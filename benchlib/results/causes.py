@@ -151,13 +151,13 @@ class _Table:
             return Estimate(centre, centre - reach, centre + reach)
         return Estimate(centre, max(centre - reach, 0), min(centre + reach, 1))
 
-    def _is_clear(self, rows: list[int]) -> bool:
+    def _is_clear(self, rows: list[int], misplaced: float = 0) -> bool:
         if not rows:
             return False
         if not self._is_pair:
             return bool(self._times[rows].sum() >= 5 * _LEAST_SHARE)
         _, low, high = self._estimate(rows)
-        least = max(_LEAST_SHARE, _TOLERANCE * float(self._times[rows].sum(axis=0).min()))
+        least = max(_LEAST_SHARE, misplaced, _TOLERANCE * float(self._times[rows].sum(axis=0).min()))
         return (low or 0) > least or (high or 0) < -least
 
     def select(self) -> Iterator[tuple[Cause, list[int]]]:
@@ -166,13 +166,16 @@ class _Table:
         if (broken := self._graph_break()) and self._is_clear(broken[1]):
             taken.update(broken[1])
             yield broken
-        left = self._members
+        # A sampler that is kept waiting errs alike in all rounds, so a share of a large cause can land on other parts.
+        late = max(float(np.mean([profile.late for profile in side.profiles])) for side in self._sides)
+        left, largest = self._members, 0.0
         while True:
             left = {part: [row for row in rows if row not in taken] for part, rows in left.items()}
-            if not (clear := [part for part, rows in left.items() if self._is_clear(rows)]):
+            if not (clear := [part for part, rows in left.items() if self._is_clear(rows, late * largest)]):
                 return
             part = max(clear, key=lambda part: self._rank(part, left[part]))
             taken.update(left[part])
+            largest = max(largest, abs(float(self._growth[left[part]].sum())))
             yield self._cause(part, left[part]), left[part]
 
     def _rank(self, part: _Part, rows: list[int]) -> tuple[bool, float]:

@@ -93,7 +93,8 @@ def _sampled(notes: dict[str, Any], folder: Path) -> Profile:
     counts = {stack: count * handed_on / helpers.total() for stack, count in helpers.items()}
     for stack, count in main.items() if not notes.get("is_monitor") else ():
         counts[stack] = count * (1 - handed_on / sum(waiting.values())) if stack in waiting else count
-    return Profile([(list(stack), count / total) for stack, count in counts.items() if count > 0], total)
+    stacks = [(list(stack), count / total) for stack, count in counts.items() if count > 0]
+    return Profile(stacks, total, notes.get("late", 0))
 
 
 def _threads(recorded: dict[str, Any], pid: int) -> tuple[Counter[_Stack], Counter[_Stack]]:

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from benchlib.components.plugins import import_root
+from benchlib.core.contracts import DYNAMO
 from benchlib.core.profiles import PROFILED, PROFILER, Frame, Profile, Profiler
 from benchlib.core.settings import digest
 from benchlib.core.stats import Estimate
@@ -184,6 +185,8 @@ def _profiled(task: Task, last: Record, profiler: Profiler, store: Store) -> Tas
         settings["min_seconds"] = max(usual, min(4 * warm_up, 5) if is_slow_start else 0)
     if profiler == Profiler.OPERATORS:  # compiling is off the clock, so a later round may reuse it
         variables["TORCHINDUCTOR_CACHE_DIR"] = str(_Aside(store.root).trials.absolute() / "compiled")
+        if "torch" in task.preload and DYNAMO not in task.preload:  # or the profiler imports it in every trial
+            task = replace(task, preload=[*task.preload, DYNAMO])
     known: dict[str, Any] = {"earlier_metrics": last.metrics, "earlier_observed": last.observed}
     return replace(task, settings=settings, variables=task.variables | variables, **known)
 

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 import shlex
 import sys
 import textwrap
@@ -167,6 +168,18 @@ def test_a_race_of_functions_takes_its_two_entries_for_one(project, monkeypatch)
     rivals = {"old": raced.call, "new": raced.longer}
     results = benchlib.race(rivals, directory=project.folder, explain=True, repeats=1, min_seconds=0.05)
     assert results.tables["causes"]["function"][0] == "longer" and "sorted" in repr(results)
+
+
+@pytest.mark.slow
+def test_inference_is_explained_by_its_operators(project):
+    spec = "kind: inference\ndataset: digits\nmodel: convnet\nthreads: 1\nrepeats: 1\nmin_seconds: 0.1\n"
+    project.write("spec.yaml", spec + "batch_size: 16\nmatrix: {runtime: [eager, int8]}\ncompare: {axis: runtime}\n")
+    project.call_warm("explain", "spec.yaml", *QUICK)
+    (explanation,) = project.answer()["explanations"]
+    assert explanation["rounds"] >= 6 and not explanation["obstacle"], explanation
+    assert any(re.fullmatch(r"calls of aten::linear: 0, against \d", fact) for fact in explanation["facts"]), (
+        explanation
+    )
 
 
 def models(width, extra):

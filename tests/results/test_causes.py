@@ -56,6 +56,17 @@ def test_a_ratio_that_profiling_changes_is_noticed_and_not_lent():
     assert explanation.unexplained == pytest.approx(-0.4, abs=0.05)
 
 
+@pytest.mark.parametrize(("late", "named"), [(0, ["planted", "other"]), (0.3, ["planted"])])
+def test_a_sampler_that_waited_for_a_core_names_nothing_small_beside_a_large_cause(late, named):
+    def side(planted, other):
+        stacks = [([Frame("planted")], planted / (planted + other)), ([Frame("other")], other / (planted + other))]
+        return Side([Profile(stacks, late=late)] * 6)
+
+    explanation = Explanation("new", "old")
+    find_causes(Rounds([side(0.1, 0.9), side(4.1, 1.2)], [5.3] * 6), explanation)
+    assert [cause.function for cause in explanation.causes] == named
+
+
 SOURCE = """\
 def helper():
     return sum(range(9))

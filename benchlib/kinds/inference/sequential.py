@@ -20,6 +20,8 @@ from benchlib.ml.modalities.problem import Problem, shapes_of
 PERCENTILES = (50, 90, 99)
 EARLY_STOPPING = "latency_early_stopping_ms"
 _WARM_UP_CALLS, _WARM_UP_SECONDS = 20, 0.5
+# torch's profiler keeps every event in memory, so it sees only a sample of a long pass.
+_MOST_PROFILED_BATCHES = 64
 _MOST_LATENCIES_KEPT = 100_000
 
 
@@ -78,7 +80,9 @@ def time_passes(
     answer: Answer, problem: Problem, batch_size: int, min_seconds: float, warm: list[float], turns: Turns | None
 ) -> Calls:
     """Whole passes, so that each item weighs the same. Each batch is judged in one of them, drawn by lot."""
-    calls, groups, lot = Calls(batch_size), full_batches(len(problem), batch_size), random.Random(0)
+    calls, batches, lot = Calls(batch_size), full_batches(len(problem), batch_size), random.Random(0)
+    is_thinned = profiling.is_wanted() and len(batches) > _MOST_PROFILED_BATCHES
+    groups = random.Random(0).sample(batches, _MOST_PROFILED_BATCHES) if is_thinned else batches
 
     def make_untimed(count: int) -> None:
         for _ in range(count):
@@ -93,11 +97,14 @@ def time_passes(
             passes, place = divmod(len(calls.seconds), len(groups))
             seconds, outputs = timed(answer, problem.inputs(groups[place]))
             calls.seconds.append(seconds)
-            if lot.random() * (passes + 1) < 1:  # which leaves all passes equally likely to have the last word
+            # This leaves all passes equally likely to have the last word.
+            if not is_thinned and lot.random() * (passes + 1) < 1:
                 _judge(calls, problem, groups[place], outputs)
             ended = time.perf_counter()
             sampler.add(Block(1, seconds, ended - started, started=started))
             started = ended
+    for indices in batches if is_thinned else ():
+        _judge(calls, problem, indices, answer(problem.inputs(indices)))
     calls.span, calls.caveats = sampler.timing.span, sampler.timing.caveats
     del calls.predictions[len(problem) :]
     return calls

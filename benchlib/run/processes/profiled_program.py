@@ -76,8 +76,9 @@ def _monitor(argv: list[str], to_spy: int, notes: str) -> NoReturn:
     counts |= {name: int(io[key]) for name, key in (("bytes read", "rchar"), ("bytes written", "wchar")) if key in io}
     found = {"code": program.returncode, "started": started, "finished": finished, "counts": counts}
     found |= {"pid": sampled, "is_monitor": sampled != pid, "user": used.ru_utime, "system": used.ru_stime}
-    with open(notes, "w") as stream:
+    with open(f"{notes}.part", "w") as stream:  # py-spy may have ended, and then the notes are read at once
         json.dump(found | {"processes": [[member == pid, *facts] for member, facts in seen.items()]}, stream)
+    os.replace(stream.name, notes)
     os._exit(0)
 
 
