@@ -198,7 +198,7 @@ def test_a_mistake_gets_its_line_and_a_fix(project, text, line, words):
 @pytest.mark.parametrize(
     ("written", "advice", "mended"),
     [
-        ("adamw, fused: true", "of your own that takes it, as file.py:name or module:name", "torch.optim:AdamW"),
+        ("adamw, amsgrad: true", "of your own that takes it, as file.py:name or module:name", "torch.optim:AdamW"),
         ("adamw, momentum: 0.5", "as in {name: sgd, momentum: …}", "sgd"),
     ],
 )

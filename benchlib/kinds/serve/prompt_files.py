@@ -122,7 +122,9 @@ def _prompt(written: Any, api: str, turns: int, with_answers: bool) -> Prompt | 
         messages = [*(message for message in messages[: asked[0]] if message["role"] in ("system", "developer")), first]
     if api != "chat":
         messages = [_said("user", "\n\n".join(message["content"] for message in messages))]
-    tools = row["tools"] if api == "chat" and isinstance(row.get("tools"), list) else None
+    tools = row.get("tools") if api == "chat" else None
+    if tools and not isinstance(tools, list):
+        raise ValueError("`tools` must be a list as in OpenAI's requests; write it without quotes, or remove it")
     return Prompt(messages, length and int(length), answers, tuple(follow_ups), tools or None)
 
 
@@ -134,9 +136,9 @@ def _messages(row: dict[str, Any], api: str) -> list[Message]:
         if not (messages and isinstance(messages, list) and all(map(_is_message, messages))):
             raise ValueError('`messages` must be a list like [{"role": "user", "content": "Name a colour."}]')
         return messages
-    if _is_text(row.get("prompt")):
-        return [_said("user", row["prompt"])]
     system = [_said("system", row["system"])] if _is_text(row.get("system")) else []
+    if _is_text(row.get("prompt")):
+        return [*system, _said("user", row["prompt"])]
     if (talk := row.get("conversations", row.get("conversation"))) is not None:
         return system + [_shared(entry) for entry in (talk if isinstance(talk, list) else [None])]
     if _is_text(row.get("instruction")):

@@ -126,8 +126,12 @@ def test_a_conversation_of_sharegpt_gets_the_server_s_own_answers(project):
 
 @pytest.mark.parametrize(
     ("rows", "expected"),
-    [(SHAREGPT, [["system 0", "human 1"], ["human 1"]]), (ALPACA, [["Add.\n\n1, 2"], ["Sing."]])],
-    ids=["ShareGPT", "Alpaca"],
+    [
+        (SHAREGPT, [["system 0", "human 1"], ["human 1"]]),
+        (ALPACA, [["Add.\n\n1, 2"], ["Sing."]]),
+        ([{"system": "Be brief.", "prompt": "Sing."}], [["Be brief.", "Sing."]]),
+    ],
+    ids=["ShareGPT", "Alpaca", "system and prompt"],
 )
 @pytest.mark.parametrize("form", ["list", "lines", "windows"])
 def test_a_file_gives_its_first_prompts_in_any_form(project, rows, expected, form):
@@ -147,6 +151,7 @@ def test_a_file_gives_its_first_prompts_in_any_form(project, rows, expected, for
         ('{"prompt": "a"\n{"prompt": "b"}', 1),
         ('{"prompt": "a"}\n' + json.dumps(shared("customer", "gpt", "human")), 2),
         ("[]", 1),
+        ('{"prompt": "a"}\n{"prompt": "b", "tools": "[{}]"}', 2),
     ],
 )
 def test_a_fault_in_a_file_is_given_with_its_line(project, text, line):
