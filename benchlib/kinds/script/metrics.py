@@ -62,16 +62,19 @@ class StepTimer:
 
     def _block(self, calls: int, sampler: Sampler) -> Waiting:
         loaders, is_serial = self._steps.loaders, self._turns and self._turns.rules.is_serial
-        # The clock comes last: on a busy machine, asking for the CPU time is where a process tends to lose its core.
+        # The CPU time is read on the clock. That call is where a process on a busy machine tends to lose its core, and
+        # the script would have had the same wait a little later.
         queued, restarts = queued_seconds() if is_serial else 0, loaders.restart_seconds
-        worked = time.process_time()
         started = last = synchronised_clock()
+        worked = time.process_time()
         done, seconds, cpu_seconds, waited = 0, 0.0, 0.0, 0.0
         try:
             while done < calls:
                 interruption = yield
-                now = synchronised_clock() if interruption or done + 1 == calls else time.perf_counter()
-                step, cpu = now - last - (loaders.restart_seconds - restarts), time.process_time() - worked
+                if interruption or done + 1 == calls:
+                    synchronised_clock()
+                cpu = time.process_time() - worked
+                step = time.perf_counter() - last - (loaders.restart_seconds - restarts)
                 wait = max(min(queued_seconds() - queued, step - cpu), 0) if is_serial else 0
                 if interruption:
                     self._interrupted[interruption].append(step)
@@ -79,7 +82,7 @@ class StepTimer:
                     done, seconds = done + 1, seconds + step - wait
                     cpu_seconds, waited = cpu_seconds + cpu, waited + wait
                 queued, restarts = queued_seconds() if is_serial else 0, loaders.restart_seconds
-                worked, last = time.process_time(), time.perf_counter()
+                last, worked = time.perf_counter(), time.process_time()
         finally:  # the script may end within a block
             if done:
                 sampler.add(Block(done, seconds, seconds, cpu_seconds, started, waited))
