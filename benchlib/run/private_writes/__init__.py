@@ -62,17 +62,23 @@ def best_method() -> str:
 
 @contextmanager
 def private_view(
-    protected: Sequence[Path], writable: Sequence[Path], scratch: Path, hidden: Sequence[Path] = ()
+    protected: Sequence[Path],
+    writable: Sequence[Path],
+    scratch: Path,
+    hidden: Sequence[Path] = (),
+    is_sealed: bool = False,
 ) -> Iterator[View]:
     """All paths are resolved ones, and `writable` are the exceptions within `protected`. Raises Failure.
 
-    An overlay also lacks the `hidden` files, and keeps what is written under `upper(scratch)`.
+    An overlay also lacks the `hidden` files, and keeps what is written under `upper(scratch)`. With `is_sealed`,
+    all that is neither protected nor writable is read-only beside it.
     """
     within = set(protected)
     outermost = sorted(path for path in within if within.isdisjoint(path.parents))
-    exceptions = [path for path in (*writable, scratch) if path.exists() and within & {path, *path.parents}]
+    exceptions = [path for path in (*writable, scratch) if path.exists()]
+    exceptions = [path for path in exceptions if is_sealed or within & {path, *path.parents}]
     if (method := best_method()) == OVERLAY:
-        with _mounted(outermost, exceptions, hidden, scratch) as view:
+        with _mounted(outermost, exceptions, hidden, scratch, is_sealed) as view:
             yield view
     elif method == LANDLOCK:
         with _denying_writes(outermost, exceptions) as restrict:
@@ -106,11 +112,11 @@ def upper(scratch: Path) -> Path:
 
 @contextmanager
 def _mounted(
-    protected: Sequence[Path], writable: Sequence[Path], hidden: Sequence[Path], scratch: Path
+    protected: Sequence[Path], writable: Sequence[Path], hidden: Sequence[Path], scratch: Path, is_sealed: bool = False
 ) -> Iterator[View]:
     """A mount namespace with overlays, which lives as long as its descriptors are open."""
     home = upper(scratch).parent
-    request = {"protected": protected, "writable": writable, "hidden": hidden, "home": home}
+    request = {"protected": protected, "writable": writable, "hidden": hidden, "home": home, "is_sealed": is_sealed}
     with ExitStack() as held:
 
         def hold(path: str, flags: int = os.O_RDONLY) -> int:

@@ -11,6 +11,7 @@ import shutil
 import stat
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
@@ -19,6 +20,8 @@ _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _SLAVE = 0x1, 0x20, 0x1000, 0x4000, 0x8
 # A user namespace may not drop these, which statvfs and mount number alike.
 _LOCKED = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
 _LARGEST_COPY = 1 << 20
+_SHARED_MEMORY = Path("/dev/shm").resolve()
+_KERNEL_FOLDERS = (Path("/proc"), Path("/sys"), Path("/dev"))
 
 
 def _checked(result: int, path: Path | None = None) -> None:
@@ -28,6 +31,10 @@ def _checked(result: int, path: Path | None = None) -> None:
 
 def _mount(source: Path, target: Path, flags: int, kind: bytes | None = None, options: str = "") -> None:
     _checked(_LIBC.mount(bytes(source), bytes(target), kind, ctypes.c_ulong(flags), options.encode() or None), source)
+
+
+def _make_read_only(point: Path) -> None:
+    _mount(point, point, _REMOUNT | _BIND | _READ_ONLY | os.statvfs(point).f_flag & _LOCKED)
 
 
 def _unshare() -> list[str]:
@@ -69,6 +76,9 @@ class _Stage:
             return
         for folder in (staged, self._upper(path)):
             folder.mkdir(parents=True, exist_ok=True)
+        if path == _SHARED_MEMORY:
+            self._cover_shared_memory(path)
+            return
         if path in self._above_mounts:
             self._cover_entries(path)
             return
@@ -97,10 +107,21 @@ class _Stage:
         """An overlay would not show what is mounted within the folder."""
         _mount(self._upper(folder), self.staged(folder), _BIND)
         for path in set(folder.iterdir()) - self._hidden:
-            if path.is_symlink():
-                self.staged(path).symlink_to(path.readlink())
-            else:
-                self.cover(path)
+            self._cover_entry(path)
+
+    def _cover_shared_memory(self, folder: Path) -> None:
+        """New files must stay in memory, since a loader's workers pass their batches in them."""
+        room = os.statvfs(folder)
+        _mount(folder, self.staged(folder), 0, b"tmpfs", f"size={room.f_blocks * room.f_frsize}")
+        for path in set(folder.iterdir()) - self._hidden:
+            with suppress(OSError):  # those of other programs come and go
+                self._cover_entry(path)
+
+    def _cover_entry(self, path: Path) -> None:
+        if path.is_symlink():
+            self.staged(path).symlink_to(path.readlink())
+        else:
+            self.cover(path)
 
     def _cover_file(self, file: Path) -> None:
         if file.is_file() and file.stat().st_size <= _LARGEST_COPY and os.access(file, os.R_OK):
@@ -110,7 +131,7 @@ class _Stage:
 
     def _bind_read_only(self, path: Path) -> None:
         _mount(path, self.staged(path), _BIND)
-        _mount(path, self.staged(path), _REMOUNT | _BIND | _READ_ONLY | os.statvfs(path).f_flag & _LOCKED)
+        _make_read_only(self.staged(path))
 
 
 def main() -> None:
@@ -118,13 +139,19 @@ def main() -> None:
     protected, writable, hidden = (list(map(Path, request[name])) for name in ("protected", "writable", "hidden"))
     kinds = _unshare()
     _mount(Path("/"), Path("/"), _RECURSIVE | _SLAVE)  # or the system would see these mounts
+    points = _mount_points()
     stage = _Stage(Path(request["home"]), set(hidden), is_privileged="user" not in kinds)
     for path in protected:
         stage.cover(path)
     for path in sorted(writable):
-        _mount(path, stage.staged(path), _BIND | _RECURSIVE)
+        is_covered = any(map(path.is_relative_to, protected))
+        _mount(path, stage.staged(path) if is_covered else path, _BIND | _RECURSIVE)
     for path in protected:
         _mount(stage.staged(path), path, _BIND | _RECURSIVE)
+    for point in points if request["is_sealed"] else ():
+        if not any(map(point.is_relative_to, [*protected, *writable, *_KERNEL_FOLDERS])):
+            with suppress(OSError):  # it is out of this user's reach, or lies under another mount
+                _make_read_only(point)
     print(*kinds, flush=True)
     sys.stdin.read()
 

@@ -26,9 +26,10 @@ from benchlib.store.paths import Store
 _MOST_IN_FOLDER, _MOST_ENTRIES, _MOST_SAMPLED = 2_000, 50_000, 500
 _DENIED = re.compile(r"Permission denied|Read-only file system|Value too large for defined|Invalid cross-device link")
 _SYSTEM_FOLDER = re.compile(r"proc|sys|dev|run|boot|etc|usr|var|s?bin|lib(32|64|x32)?|snap|nix|lost\+found|\..*")
+_KERNEL_FOLDER = re.compile(r"proc|sys|dev")
 _COMPILER_CACHE = "TORCHINDUCTOR_CACHE_DIR"
 _NO_OWN_VIEW = "only an overlay can give each fork a view of its own"
-_WORK_IN_A_COPY = "work in a copy of your folder, and set `private_writes` to false"
+_WORK_IN_A_COPY = "work in a copy of your folder, have the script write only there, and set `private_writes` to false"
 
 
 @contextmanager
@@ -87,14 +88,18 @@ def _wholly_private(task: Task, scratch: Path, is_for_forks: bool) -> Iterator[V
     root, sharing = root_of(task), sharing_of(task)
     places = {root, (task.folder / cwd_of(task.settings)).resolve(), Path.home().resolve(), *_link_targets(root)}
     places |= {(task.folder / name).resolve().parent for name in task.pinned}
-    tops = (path for path in Path("/").iterdir() if not _SYSTEM_FOLDER.fullmatch(path.name))
+    # The system's folders are too full of mounts for an overlay, so the seal makes them read-only.
+    is_overlay = best_method() == OVERLAY
+    left_out = _SYSTEM_FOLDER if is_overlay else _KERNEL_FOLDER
+    tops = [Path("/var/tmp"), *(path for path in Path("/").iterdir() if not left_out.fullmatch(path.name))]
     folders = {path for path in (*tops, *places) if os.path.isdir(path) and not path.is_symlink() and path.name}
-    protected = [part for folder in folders for part in _parts_to_cover(folder, places)]
+    protected = [part for folder in folders for part in (_parts_to_cover(folder, places) if is_overlay else [folder])]
+    protected += [Path("/dev/shm").resolve()] * (is_overlay and os.path.isdir("/dev/shm"))
     writable = [(Path(sharing.repository) / name).resolve() for name in sharing.writable]
     # A compiler's cache that the spec names is meant to last.
     writable += [Path(cache).resolve() for cache in [environment(task.settings).get(_COMPILER_CACHE)] if cache]
     hidden = [Path(os.path.realpath(root / name)) for name in task.hidden]
-    with private_view(protected, [] if hidden else writable, scratch, hidden) as view:
+    with private_view(protected, [] if hidden else writable, scratch, hidden, is_sealed=True) as view:
         yield view
 
 

@@ -1,12 +1,22 @@
 """kind: script, on a script whose sleeps are known."""
 
 import json
+import os
 import shutil
+import subprocess
 import sys
+import tempfile
+import time
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from project import SUPPORT, Project
 from repository import Repository
+
+from benchlib.kinds.script import metrics
+from benchlib.measure.timing import Sampler
+from benchlib.run.private_writes import private_view
 
 HABITS = [
     *("slow-log", "slow-log,accumulates", "slow-log,accumulates,by-hand", "slow-data", "slow-log,evaluates,saves"),
@@ -53,6 +63,39 @@ def test_evaluation_and_checkpoints_stand_apart_and_leave_no_file(measured):
     assert metrics["seconds_per_step"] < 0.1 and metrics["evaluation_seconds"] > 0.7
     assert "checkpoint_seconds" in metrics and "evaluation_seconds" in records["slow-log"]["unmeasured"]
     assert checkpoint.read_text() == "a week of training" and not (project.folder / "logs").exists()
+
+
+def test_a_wait_for_a_core_counts_though_it_begins_in_benchlib_s_own_call(monkeypatch):
+    def lose_the_core():
+        time.sleep(0.05)
+        return 0
+
+    monkeypatch.setattr(metrics, "time", SimpleNamespace(perf_counter=time.perf_counter, process_time=lose_the_core))
+    timer, sampler = metrics.StepTimer(SimpleNamespace(loaders=SimpleNamespace(restart_seconds=0))), Sampler(0)
+    list(timer._block(2, sampler))
+    assert sampler.timing.seconds >= 0.1
+
+
+def test_what_no_overlay_covers_is_read_only(tmp_path):
+    folders = covered, kept, scratch, other = [tmp_path / name for name in ("covered", "kept", "scratch", "other")]
+    for folder in folders:
+        folder.mkdir()
+    with private_view([covered], [kept], scratch, is_sealed=True) as view:
+        writes = [subprocess.run(["touch", folder / "new"], preexec_fn=view.enter).returncode for folder in folders]
+    assert writes == [0, 0, 0, 1]
+    assert (kept / "new").exists() and not (covered / "new").exists() and not (other / "new").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", ["/var/tmp", "/dev/shm"])
+def test_files_in_the_system_s_temporary_folders_are_read_and_stay_untouched(project, place):
+    with tempfile.TemporaryDirectory(dir=place) as folder:
+        (checkpoint := Path(folder, "last.pt")).write_text("a week of training")
+        write_spec(project, command=[sys.executable, "start.py", "saves", str(checkpoint)], changes="workers=2")
+        start = f"assert 'week' in open('{checkpoint}').read()\nopen('{folder}.log', 'w')\nimport train\n"
+        project.write("start.py", start)
+        project.run_warm()
+        assert checkpoint.read_text() == "a week of training" and not os.path.exists(f"{folder}.log")
 
 
 def test_a_script_that_does_not_train_in_one_process_gets_no_time(measured):
