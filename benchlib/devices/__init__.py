@@ -51,6 +51,10 @@ class Device:
     def load(self) -> None:
         """Import what gives torch its module for this device, if torch does not bring that itself."""
 
+    def is_in_use(self) -> bool:
+        """Whether it is an accelerator that torch has opened in this process."""
+        return False
+
     def synchronise(self) -> None:
         """Wait for the work that this process has given it, if any."""
 

@@ -21,7 +21,9 @@ _ENGINE = "autograd::engine::evaluate_function: "
 
 
 def profiler(on_gpu: bool) -> Any:
-    return torch.profiler.profile(activities=[ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if on_gpu else [])])
+    return torch.profiler.profile(
+        activities=torch.profiler.supported_activities() if on_gpu else [ProfilerActivity.CPU]
+    )
 
 
 def own_seconds(events: Sequence[Any], on_gpu: bool) -> Iterator[tuple[Any, float]]:

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from benchlib import devices
 from benchlib.core import profiles
 from benchlib.core.clock import time
 from benchlib.core.profiles import Profiler
@@ -133,7 +134,7 @@ class _Operators(_Noted):
         if (torch := sys.modules.get("torch")) and not self._profiler:
             from benchlib.measure import operators
 
-            self._on_gpu = torch.cuda.is_initialized()
+            self._on_gpu = any(device.is_in_use() for device in devices.known().values())
             self._profiler = operators.profiler(self._on_gpu)
             self._profiler.start()
             self._range = partial(torch.profiler.record_function, operators.TIMED_RANGE)

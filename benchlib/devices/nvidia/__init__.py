@@ -46,9 +46,12 @@ class Nvidia(Device):
             return order | {self.visible_variable: str(on_the_bus.index(card.identifier))}
         return super().showing_only(card)
 
+    def is_in_use(self) -> bool:
+        return bool((torch := sys.modules.get("torch")) and torch.cuda.is_initialized())
+
     def synchronise(self) -> None:
-        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-            torch.cuda.synchronize()
+        if self.is_in_use():
+            sys.modules["torch"].cuda.synchronize()
 
     def occupy(self, seconds: float) -> None:
         _spin(round(seconds * _cycles_a_second()))

@@ -93,7 +93,7 @@ class _System:
             self._waiting.put(sample)
 
     def serve(self, send_queries: Callable[[], None]) -> None:
-        """It is LoadGen that gets a new thread. torch keeps its pool and its CUDA graphs for each, and ours is warm."""
+        """LoadGen gets a new thread, since torch keeps its pool and recorded graphs for each, and ours is warm."""
 
         def send() -> None:
             try:

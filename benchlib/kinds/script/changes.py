@@ -8,6 +8,7 @@ import sys
 from collections import defaultdict
 from typing import Any
 
+from benchlib import devices
 from benchlib.core.contracts import Unsupported
 from benchlib.core.scripts import (
     COLLECTOR_THRESHOLD,
@@ -143,14 +144,15 @@ class Changer:
             return
         self._models.add(id(model))
         torch, changes, weight = self._torch, self._changes, next(model.parameters())
-        device, backends, made = weight.device.type, torch.backends, []
+        device, made = weight.device.type, []
+        arithmetic = known.arithmetic(torch) if (known := devices.known().get(device)) else {}
         if "channels_last" in changes and self._has_plain_filters(model):
             model.to(memory_format=torch.channels_last)
             made.append("channels_last")
-        if "cudnn_benchmark" in changes and device == "cuda" and not backends.cudnn.benchmark:
-            backends.cudnn.benchmark = True
+        if "cudnn_benchmark" in changes and arithmetic.get("cudnn_benchmark") == "off":
+            torch.backends.cudnn.benchmark = True
             made.append("cudnn_benchmark")
-        if "tf32" in changes and device == "cuda" and backends.cuda.matmul.fp32_precision != "tf32":
+        if "tf32" in changes and arithmetic.get("tf32") in ("off", "on for convolutions"):
             torch.set_float32_matmul_precision("high")
             made.append("tf32")
         if "bfloat16" in changes and weight.dtype == torch.float32 and not torch.is_autocast_enabled(device):
