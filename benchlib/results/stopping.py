@@ -20,6 +20,8 @@ from benchlib.store.manifests import TableOrder
 
 # Rare stalls that only one side has can be absent from the first rounds, so a draw needs more of them than a winner.
 FEWEST_FOR_A_DRAW = 10
+# Once a suite's gate has tripped, its other benchmarks get this many rounds to be named too.
+_MOST_AFTER_A_TRIP = 15
 
 
 class Question(NamedTuple):
@@ -32,7 +34,16 @@ class Question(NamedTuple):
 
 
 def open_questions(order: TableOrder, measured: list[Measured]) -> list[Question]:
-    return _questions(order, measured, _verdicts(order, measured), FEWEST_FOR_A_DRAW)
+    summary = _verdicts(order, measured)
+    questions = _questions(order, measured, summary, FEWEST_FOR_A_DRAW)
+    if registry.kind(order.kind).is_suite and _has_tripped(order, summary):
+        return [question for question in questions if len(question.rival.records) < _MOST_AFTER_A_TRIP]
+    return questions
+
+
+def _has_tripped(order: TableOrder, summary: Summary) -> bool:
+    fail_if = order.comparison.fail_if if order.comparison else ()
+    return any(row.judged and row.verdict in fail_if for row in summary.rows if row.verdict != "inconclusive")
 
 
 def _verdicts(order: TableOrder, measured: list[Measured]) -> Summary:
@@ -68,14 +79,10 @@ def _questions(order: TableOrder, measured: list[Measured], summary: Summary, fe
 
 def can_go_on(order: TableOrder, measured: list[Measured]) -> bool:
     """Whether an answer is undecided in a way that more rounds could settle. A gate that has tripped is decided."""
-    comparison = order.comparison
-    if not comparison or order.smoke:
+    if not order.comparison or order.smoke:
         return False
     summary = _verdicts(order, measured)
-    has_tripped = any(
-        row.judged and row.verdict in comparison.fail_if for row in summary.rows if row.verdict != "inconclusive"
-    )
-    return not has_tripped and bool(_questions(order, measured, summary, fewest_for_a_draw=0))
+    return not _has_tripped(order, summary) and bool(_questions(order, measured, summary, fewest_for_a_draw=0))
 
 
 def open_steps(

@@ -94,6 +94,15 @@ def test_settled_benchmarks_leave_while_a_doubtful_one_goes_on(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_tripped_gate_does_not_wait_for_a_noisy_benchmark(tmp_path):
+    project = tracked(tmp_path, 2, GATE)
+    project.write("lib.py", "import random\ndef cost(number):\n    return [150, random.choice([50, 200])][number]\n")
+    project.run_warm(status=1)
+    assert project.verdicts() == ["slower", "inconclusive"]
+    assert 15 <= int(project.headline("value", "benchmark")["costs.track_cost(1)"]["n"]) <= 22
+
+
+@pytest.mark.slow
 def test_the_markdown_of_500_benchmarks_leads_with_the_one_that_changed(tmp_path):
     project = tracked(tmp_path, 500, f"repeats: 3\n{GATE}")
     project.write("lib.py", "def cost(number):\n    return 150 if number == 321 else 100\n")
