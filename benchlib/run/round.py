@@ -107,8 +107,8 @@ class _Ledger:
 
     def inherit(self, task: Task, record: Record) -> None:
         """A trial that took over kept files rests on all that their maker read, as that was then."""
-        if task.kept and task.is_vetted:
-            last = self._last[digest(record.identity)]
+        # A profiled trial is vetted by another job's record, and makes its files itself.
+        if task.kept and task.is_vetted and (last := self._last.get(digest(record.identity))):
             before, now = last.imports | last.used, record.imports | record.used
             inputs = before.keys() - {*last.written, *record.written}
             edited = sorted(name for name in inputs if now.get(name, before[name]) != before[name])

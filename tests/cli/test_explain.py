@@ -134,8 +134,8 @@ def test_work_in_threads_and_in_a_shell_s_children_is_found(project):
     project.write("work.py", WORK)
     script = "import sys, work\nfrom concurrent.futures import ThreadPoolExecutor as Pool\n"
     project.write("job.py", script + "for _ in range(int(sys.argv[1])): Pool(1).submit(work.steady).result()\n")
-    project.edit("work.py", "20_000", "20_000_000")
-    lines = [shlex.join(["sh", "-c", f"{sys.executable} -S job.py {calls}; true"]) for calls in (1, 5)]
+    project.edit("work.py", "20_000", "60_000_000")  # on a busy machine, py-spy may miss a shorter program
+    lines = [shlex.join(["sh", "-c", f"{sys.executable} -S job.py {calls}; true"]) for calls in (1, 3)]
     project.call_warm("race", *lines, "--set", "repeats=3", "--explain", *QUICK)
     assert first_cause(project, "race")["function"] == "steady"
 
@@ -152,7 +152,7 @@ def test_a_training_script_is_explained_by_its_own_functions(repository):
             optimizer.step()
             optimizer.zero_grad()
     """
-    spec = "kind: script\ncommand: [python, train.py]\nrepeats: 1\nmin_seconds: 0.1\nthreads: 1\n" + REVISIONS
+    spec = f"kind: script\ncommand: [{sys.executable}, train.py]\nrepeats: 1\nmin_seconds: 0.1\nthreads: 1\n{REVISIONS}"
     repository.commit("Begin", {"work.py": WORK, "train.py": script, "spec.yaml": spec})
     slow_down(repository)
     repository.call_warm("explain", "spec.yaml", *QUICK)
