@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.autograd import DeviceType
 from torch.autograd.profiler_util import _filter_name
-from torch.profiler import ProfilerActivity
+from torch.profiler import DeviceType, ProfilerActivity
 
 from benchlib.core.profiles import BETWEEN_OPERATORS, Frame, Profile
 
@@ -21,9 +20,7 @@ _ENGINE = "autograd::engine::evaluate_function: "
 
 
 def profiler(on_gpu: bool) -> Any:
-    return torch.profiler.profile(
-        activities=torch.profiler.supported_activities() if on_gpu else [ProfilerActivity.CPU]
-    )
+    return torch.profiler.profile(activities=None if on_gpu else [ProfilerActivity.CPU])  # None is all that it supports
 
 
 def own_seconds(events: Sequence[Any], on_gpu: bool) -> Iterator[tuple[Any, float]]:
@@ -59,7 +56,8 @@ def _raw_events(recorded: Any, on_gpu: bool) -> Iterator[tuple[int, float, float
     for event in results.events():
         name, thread = event.name(), event.start_thread_id()
         is_async = event.is_async() or thread != event.end_thread_id()
-        if event.device_type() == DeviceType.CPU and not (is_async or _filter_name(name)):
+        is_hidden = is_async or _filter_name(name)  # type: ignore[no-untyped-call]
+        if event.device_type() == DeviceType.CPU and not is_hidden:
             yield thread, (event.start_ns() - zero) / 1e3, (event.end_ns() - zero) / 1e3, name, None
 
 

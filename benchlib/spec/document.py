@@ -157,7 +157,8 @@ def escaped_scalars(text: str) -> dict[str, str]:
     """Those of a valid document that have escapes, as they are written, with their values."""
     tokens = yaml.scan(text, yaml.BaseLoader) if "\\" in text else ()
     quoted = (token for token in tokens if isinstance(token, yaml.ScalarToken) and token.style == '"')
-    found = {text[token.start_mark.index + 1 : token.end_mark.index - 1]: token.value for token in quoted}
+    spans = ((token.start_mark, token.end_mark, token.value) for token in quoted)
+    found = {text[start.index + 1 : end.index - 1]: value for start, end, value in spans if start and end}
     return {written: value for written, value in found.items() if "\\" in written}
 
 
