@@ -1,6 +1,6 @@
 """How right `benchlib speedup` is: `python -m benchmarks.speedup [--runs N] [CASE…] [--script 'python main.py']`.
 
-- clock: the step time of `kind: script` against the script's own clock, in alternating runs.
+- clock: the step time of `kind: script` against the script's own clock, in the same runs and in plain ones in between.
 - hand: the printed edits are made in the script's text, and the gain by its own clock is set against the interval.
 - transform, optimizer, threads: a planted cause. It counts as mended if an advised edit is of the cause's sort.
 - tuned: a script with nothing to mend. It counts if no edit is advised.
@@ -21,6 +21,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from benchlib.core import stats
+from benchlib.core.tasks import TIMED
 
 SCRIPT = """\
 import os, sys, time
@@ -67,6 +68,8 @@ if case in ("transform", "stream", "seed"):
 else:
     batches = (rows[step % 16 * size :][:size] for step in range(10**6))
 for step, batch in enumerate(batches):
+    if "--stamped" in sys.argv:
+        print("step at", time.perf_counter(), flush=True)
     if step == 10:
         started = time.perf_counter()
     if "--timed" in sys.argv and step > 30 and time.perf_counter() - started > 2:
@@ -123,15 +126,28 @@ def edited(text: str, edits: list[dict]) -> tuple[str, dict[str, str]]:
 
 
 def clock(folder: Path) -> tuple[bool, str]:
-    spec = {"kind": "script", "command": [sys.executable, "train.py", "clock"], "repeats": 1, "min_seconds": 2}
-    (folder / "spec.yaml").write_text(json.dumps(spec | {"split_step": False}))
-    ours, theirs = [], []
+    """Only the plain runs can show what the hooks cost, but the machine's noise falls on them alone."""
+    spec = {"kind": "script", "command": [sys.executable, "train.py", "clock", "--stamped"], "repeats": 1}
+    (folder / "spec.yaml").write_text(json.dumps(spec | {"min_seconds": 2, "split_step": False}))
+    ours, inside, plain = [], [], []
     for _ in range(PAIRS):
         printed = call(folder, sys.executable, "-m", "benchlib", "run", "spec.yaml", "--fresh", "--json")
         ours.append(json.loads(printed)["specs"][0]["values"][0]["value"])
-        theirs.append(own_clock(folder, "train.py", "clock"))
-    ratio = stats.paired_ratio(ours, theirs, stats.ALPHA)
-    return abs(ratio.value - 1) <= 0.03, f"ours ÷ its own {ratio.value:.3f} ({ratio.low:.3f} to {ratio.high:.3f})"
+        inside.append(stamped_step(folder))
+        plain.append(own_clock(folder, "train.py", "clock"))
+    ratios = [stats.paired_ratio(ours, theirs, stats.ALPHA) for theirs in (inside, plain)]
+    said = "ours ÷ its own, in the same runs {} and in plain ones {}"
+    figures = ("{:.3f} ({:.3f} to {:.3f})".format(*ratio) for ratio in ratios)
+    return all(abs(ratio.value - 1) <= 0.03 for ratio in ratios), said.format(*figures)
+
+
+def stamped_step(folder: Path) -> float:
+    """By the times that the script printed in its latest trial, which ends with the timed steps."""
+    log = max(folder.glob("results/trials/*.log"), key=os.path.getmtime)
+    ((start, end),) = json.loads(log.with_suffix(".json").read_text())["series"][TIMED]
+    printed = list(map(float, re.findall(r"^step at (\S+)", log.read_text(), re.MULTILINE)))
+    stamps = [moment for moment in printed if moment >= printed[-1] - (end - start)]
+    return (stamps[-1] - stamps[0]) / (len(stamps) - 1)
 
 
 def hand(folder: Path, case: str) -> tuple[bool, str]:
