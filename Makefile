@@ -7,7 +7,7 @@ LOADERS ?= pytorch webdataset
 TESTS :=
 # The tests' S3 server comes from conda-forge, unless it is on PATH.
 WEED := $(shell command -v weed >/dev/null || { command -v micromamba >/dev/null && echo .venv/seaweedfs/bin/weed; })
-# So does the server that a slow test measures.
+# So does the server that the manual's specs name, and that a slow test measures.
 LLAMA := $(shell command -v llama-server >/dev/null || { command -v micromamba >/dev/null && echo .venv/llama/bin/llama-server; })
 PYTEST := PATH="$$PATH:$(CURDIR)/.venv/seaweedfs/bin:$(CURDIR)/.venv/llama/bin" $(BIN)/pytest --numprocesses 2
 
@@ -16,7 +16,7 @@ PYTEST := PATH="$$PATH:$(CURDIR)/.venv/seaweedfs/bin:$(CURDIR)/.venv/llama/bin" 
 run: install
 	$(BIN)/benchlib run specs
 
-test: .venv/.dev $(WEED)
+test: .venv/.dev $(WEED) $(LLAMA)
 	$(BIN)/benchlib install $(LOADERS)
 	$(BIN)/benchlib install jax tensorflow
 	LOADERS="$(LOADERS)" $(PYTEST) --dist loadscope $(TESTS)
@@ -64,5 +64,5 @@ $(BIN)/pip:
 .venv/seaweedfs/bin/weed: | $(BIN)/pip
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/seaweedfs" --channel conda-forge seaweedfs
 
-.venv/llama/bin/llama-server: | $(BIN)/pip
+.venv/llama/bin/llama-server: | $(BIN)/pip $(WEED)
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/llama" --channel conda-forge "llama.cpp=*=cpu*"
