@@ -106,6 +106,7 @@ def test_text_gives_the_tokenizers_tokens_packed_or_padded(project, sort, when):
         ("a.jsonl", b"\xef\xbb\xbf" + json_lines(["one", "", "twö"], "Text").replace("\n", "\r\n\r\n").encode()),
         ("a.json.gz", gzip.compress(json_lines(["one", "twö"]).encode())),
     ],
+    ids=range(4),  # gzip's bytes hold the time, and all workers must find the same names
 )
 def test_files_as_people_save_them(project, name, content):
     assert list(documents(project.write(name, content), "text", "line")) == ["one", "twö"]
