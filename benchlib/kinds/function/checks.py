@@ -1,34 +1,20 @@
 """Whether a function did the same work in every call."""
 
-import inspect
-import io
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Callable
 from dataclasses import asdict
-from subprocess import Popen
 from typing import Any
 
 from benchlib.core.contracts import Invalid
 from benchlib.core.fingerprints import FRESH, INPUTS, Case, Returned, case_difference
 from benchlib.core.tasks import Outcome
 from benchlib.kinds.function.fingerprinting import fingerprint
-from benchlib.kinds.function.reading import Reading, exact_digest, within
+from benchlib.kinds.function.reading import Reading, exact_digest
 from benchlib.kinds.function.state import held_by
 from benchlib.kinds.function.subject import Inputs, Subject
+from benchlib.measure.laziness import is_iterator, unfinished, within
 
 _BUILT_IN = (bool, int, float, str, list, tuple, dict, set)
-# Results that only describe work, so that a call returns before it is done.
-# Queries have no common type. Each is known by methods that its result lacks, and the first of them runs it.
-_QUERIES = (
-    ("collect",),  # Polars, Spark, DataFusion and Daft
-    ("fetchall",),  # DuckDB, and the cursors of databases
-    ("to_table", "count_rows"),  # Arrow's datasets and scanners
-    ("execute", "to_pyarrow_batches"),  # Ibis
-    ("all", "yield_per"),  # SQLAlchemy
-    ("agg", "get_group"),  # the groups of pandas
-    ("agg", "map_groups"),  # and of Polars
-)
 _UNCHANGED = "inputs unchanged"
 _FRESH = "fresh inputs"
 _CHANGED_LATER = (
@@ -42,44 +28,9 @@ _SHARED = (
 
 
 def verify_done(result: Any) -> None:
-    for part in within(result):
-        if inspect.iscoroutine(part):
-            part.close()
-        if fix := _how_to_run(part):
-            name = type(part).__name__
-            raise Invalid(f"the function returns a {name}, whose work has not run by then; time a function that {fix}")
-
-
-def _how_to_run(value: Any) -> str:
-    if _has(value, "__dask_graph__") and value.__dask_graph__() is not None:
-        return "runs it, as .compute() does"
-    if isinstance(value, Awaitable):
-        return "awaits it"
-    if isinstance(value, AsyncIterator):
-        return "uses it up, as `async for` does"
-    if _is_running(value) or (isinstance(value, Future) and not value.done()):
-        return "waits for it to end"
-    # The second is how Django marks a query that has not run.
-    if _is_iterator(value) or inspect.getattr_static(value, "_result_cache", ()) is None:
-        return "uses it up, as list(…) does"
-    return next((f"runs it, as .{names[0]}() does" for names in _QUERIES if _has(value, *names)), "")
-
-
-def _is_running(value: Any) -> bool:
-    """A thread, a process, or a task in a pool of them."""
-    if isinstance(value, Popen):
-        return value.poll() is None
-    if _has(value, "is_alive", "join"):
-        return bool(value.is_alive())
-    return _has(value, "ready", "successful") and not value.ready()
-
-
-def _has(value: Any, *methods: str) -> bool:
-    return all(callable(getattr(type(value), name, None)) for name in methods)
-
-
-def _is_iterator(value: Any) -> bool:
-    return isinstance(value, Iterator) and not isinstance(value, io.IOBase)
+    if found := unfinished(result):
+        name, fix = type(found.part).__name__, found.fix
+        raise Invalid(f"the function returns a {name}, whose work has not run by then; time a function that {fix}")
 
 
 class _Content(Reading):
@@ -110,7 +61,7 @@ class InputWatch:
     """Finds the arguments that a function changes, and sees that the timed calls all met the same values."""
 
     def __init__(self, subject: Subject, inputs: Inputs) -> None:
-        for iterator in filter(_is_iterator, within(inputs.values)):
+        for iterator in filter(is_iterator, within(inputs.values)):
             raise Invalid(f"an input is a {type(iterator).__name__}, which the first call would use up; give a list")
         self._subject, self.inputs, self._digest = subject, inputs, inputs.digest
         self._before = self._read()

@@ -20,7 +20,7 @@ from decimal import Context, Decimal
 from enum import Enum
 from fractions import Fraction
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain
 from numbers import Complex, Integral, Number, Real
 from pathlib import PurePath
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -34,7 +34,6 @@ _DECIMAL_DIGITS, _DECIMAL_PLACES, _DECIMAL_TOLERANCE = Context(prec=20), 12, 1e-
 _LARGEST_WHOLE = 2**1000
 _PIECE = 1 << 16
 _LARGEST_DENSE = 1 << 20
-_ITEMS_LOOKED_AT, _LEVELS_LOOKED_AT = 20, 3
 
 
 class Numbers(NamedTuple):
@@ -314,14 +313,6 @@ def _column_names(value: Any) -> list[str]:
         return list(value.columns)
     is_table = (arrow := sys.modules.get("pyarrow")) and isinstance(value, arrow.Table | arrow.RecordBatch)
     return list(value.column_names) if is_table else []
-
-
-def within(value: Any, levels: int = _LEVELS_LOOKED_AT) -> Iterator[Any]:
-    """It, and the first items of the containers in it."""
-    yield value
-    if levels and isinstance(value, list | tuple | dict):
-        for item in islice(value.values() if isinstance(value, dict) else value, _ITEMS_LOOKED_AT):
-            yield from within(item, levels - 1)
 
 
 def exact_digest(value: Any) -> str:

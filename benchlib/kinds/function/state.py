@@ -17,8 +17,9 @@ from itertools import islice, pairwise
 from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
-from benchlib.kinds.function.reading import exact_digest, within
+from benchlib.kinds.function.reading import exact_digest
 from benchlib.kinds.function.subject import Inputs
+from benchlib.measure.laziness import within
 from benchlib.store.files import is_users
 
 _MOST_VALUES, _MOST_ITEMS = 20_000, 100

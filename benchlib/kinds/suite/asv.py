@@ -141,6 +141,8 @@ def _measure(benchmark: _Benchmark, session: Session) -> Outcome:
     try:
         if benchmark.sort != "time":
             return _untimed(benchmark.sort, call())
+        if not session.part.earlier_metrics and (why := why_lazy(None, call())):
+            raise Unsupported(why)
         # As in asv, each call gets a setup of its own, and the garbage collector rests.
         with without_collector(not setups):
             return session.time_singly(one_call) if setups else session.time(call)

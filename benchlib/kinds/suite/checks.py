@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchlib.core.settings import digest
+from benchlib.measure.laziness import unfinished
 from benchlib.store.files import is_users
 
 _MUTABLE = (list, dict, set, deque, bytearray)
@@ -86,8 +87,9 @@ def _is_same(value: Any, saved: Any) -> bool:
 
 def why_lazy(target: object, result: object = None) -> str | None:
     """Why a call's time holds none of its work, going by what is called or by what it returned."""
-    is_awaited = inspect.iscoroutine(result) or inspect.isasyncgen(result)
-    if is_awaited or inspect.iscoroutinefunction(target) or inspect.isasyncgenfunction(target):
+    if found := unfinished(result):
+        return f"it returns a {type(found.part).__name__}, whose work has not run by then; time a call that {found.fix}"
+    if inspect.iscoroutinefunction(target) or inspect.isasyncgenfunction(target):
         return "it would time the making of a coroutine, and not its work; let a plain function await it"
     if inspect.isgeneratorfunction(target):
         return "it would time the making of a generator, and not its work; let a plain function use it up"

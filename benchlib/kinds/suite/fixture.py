@@ -1,6 +1,5 @@
 """The fixture `benchmark`, as pytest-benchmark and pytest-codspeed define it."""
 
-import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,7 +13,6 @@ from benchlib.kinds.suite.sampling import Session, clocked, without_collector
 # The name in a record's `observed`, and its values.
 _ARGUMENTS, _CHANGED, _KEPT = "its arguments", "changed", "kept"
 _RESTORED = "changes its arguments, so benchlib puts them back before each call, off the clock"
-_UNUSED = "returns a generator that has not begun, whose work is not timed"
 
 
 class Fixture:
@@ -113,9 +111,6 @@ class Fixture:
     def _checked(self, result: Any) -> Any:
         if why := why_lazy(None, result):
             pytest.skip(why)
-        # A plain function may have done its real work before it made the generator.
-        if self.outcome and inspect.isgenerator(result) and inspect.getgeneratorstate(result) == inspect.GEN_CREATED:
-            self.outcome.caveats.append(_UNUSED)
         return result
 
 

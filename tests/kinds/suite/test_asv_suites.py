@@ -47,6 +47,9 @@ SUITE = """
 
     async def peakmem_awaited(): ...
 
+    def time_lazy():
+        return map(str, range(1000))
+
     def time_unwanted(): ...
 """
 
@@ -56,7 +59,7 @@ def test_an_asv_suite_runs_in_an_environment_that_has_nothing_installed(project,
     project.write("asv.conf.json", CONFIGURATION)
     project.write("timings/__init__.py", "")
     project.write("timings/all.py", SUITE)
-    spec = f"kind: suite\ncommand: asv run -b Naps --bench 'peakmem|track'\npython: {tmp_path}/env/bin/python\n"
+    spec = f"kind: suite\ncommand: asv run -b Naps --bench 'peakmem|track|lazy'\npython: {tmp_path}/env/bin/python\n"
     project.write(
         "spec.yaml", spec + f"repeats: 1\nmin_seconds: 0.02\nenv: {{NOTES: {tmp_path}/notes, PYTHONPATH: ''}}"
     )
@@ -64,8 +67,8 @@ def test_an_asv_suite_runs_in_an_environment_that_has_nothing_installed(project,
     rows = {row["benchmark"].removeprefix("all."): row for row in project.table("trials")}
     values = {name: float(row["value"]) for name, row in rows.items() if row["status"] == "ok"}
     assert {row["status"] for name, row in rows.items() if "skip" in name} == {"unsupported"}
-    assert rows["peakmem_awaited"]["status"] == "unsupported"
-    assert (len(rows), len(values), values["track_answer"]) == (12, 7, 42)
+    assert rows["peakmem_awaited"]["status"] == rows["time_lazy"]["status"] == "unsupported"
+    assert (len(rows), len(values), values["track_answer"]) == (13, 7, 42)
     assert values["Naps.time_nap(0.01, 'a')"] >= 0.02 and values["Naps.time_nap(0.02, 'a')"] >= 0.04
     assert values["peakmem_big"] - values["peakmem_small"] == pytest.approx(200e6, rel=0.05)
     assert values["Naps.peakmem_nothing(0.01, 'a')"] < 100e6

@@ -199,17 +199,25 @@ LAZY = """
     def test_generator(benchmark):
         benchmark(rows)
 
+    def test_map(benchmark):
+        benchmark(map, str, range(1000))
+
+    def test_future(benchmark):
+        from concurrent.futures import Future
+        benchmark(lambda: [Future()])
+
     def test_used_up(benchmark):
         benchmark(lambda: list(rows()))
 """
 
 
-def test_a_call_that_only_makes_a_coroutine_or_a_generator_gets_no_time(project):
+def test_a_call_that_returns_work_that_has_not_run_gets_no_time(project):
     project.write("test_lazy.py", LAZY)
     project.write("spec.yaml", f"{SPEC}command: [pytest]\nrepeats: 1")
     project.run_warm()
     statuses = {short(row): row["status"] for row in project.table("trials")}
-    assert statuses == dict.fromkeys(["wrapped", "pedantic", "generator"], "unsupported") | {"used_up": "ok"}
+    lazy = ["wrapped", "pedantic", "generator", "map", "future"]
+    assert statuses == dict.fromkeys(lazy, "unsupported") | {"used_up": "ok"}
 
 
 @pytest.mark.parametrize(
