@@ -15,7 +15,7 @@ from benchlib.core.turns import TurnStatus
 from benchlib.devices.cpu import usage
 from benchlib.measure import profiling
 from benchlib.measure.ranks import Group
-from benchlib.measure.turns import Activity, Turns, queued_seconds
+from benchlib.measure.turns import Activity, CoreWait, Turns
 
 # Long enough that reading the clock and waiting for the device do not show.
 _SHORTEST_BLOCK_SECONDS, _LONGEST_BLOCK_SECONDS = 0.005, 0.02
@@ -225,19 +225,20 @@ class BlockClock:
     """It runs from when it is made. `wait` returns once the device has finished."""
 
     def __init__(self, wait: Callable[[], object], group: Group, turns: Turns | None) -> None:
-        self._wait, self._group, self._is_serial = wait, group, bool(turns and turns.rules.is_serial)
+        self._wait, self._group = wait, group
         wait()
         group.wait()
-        self._queued = queued_seconds() if self._is_serial else 0
-        self._worked, self._started = time.process_time(), time.perf_counter()
+        self._core_wait = CoreWait() if turns and turns.rules.is_serial else None
+        # The process's own clock moves only in ticks while it has a limit or a timer on its CPU time.
+        self._cpu_clock = time.thread_time if self._core_wait else time.process_time
+        self._worked, self._started = self._cpu_clock(), time.perf_counter()
 
     def stop(self, calls: int, counted: float | None = None) -> Block:
         """`counted` is their time by the device's clock."""
         self._wait()
-        times = self._group.gather((time.perf_counter() - self._started, time.process_time() - self._worked))
+        times = self._group.gather((time.perf_counter() - self._started, self._cpu_clock() - self._worked))
         elapsed, cpu_seconds = max(seconds for seconds, _ in times), sum(cpu for _, cpu in times)
-        # A wait just outside the block is in the count too, so it takes no more than was not worked.
-        queued = max(min(queued_seconds() - self._queued, elapsed - cpu_seconds), 0) if self._is_serial else 0
+        queued = self._core_wait.within(elapsed - cpu_seconds) if self._core_wait else 0
         own_share = 1 - queued / elapsed
         return Block(calls, (counted or elapsed) * own_share, elapsed * own_share, cpu_seconds, self._started, queued)
 

@@ -53,6 +53,26 @@ def queued_seconds(thread: str = "/proc/thread-self") -> float:
     return 0
 
 
+class CoreWait:
+    """For how long others keep this thread from its core, from when it is made."""
+
+    def __init__(self) -> None:
+        self._queued, self._sleeps = queued_seconds(), _own_sleeps()
+
+    def within(self, idle_seconds: float) -> float:
+        """`idle_seconds` were on the clock, and not on the thread's CPU clock. A wait just outside them is left out.
+
+        A thread that never slept wanted its core throughout. So all of them count, also those that the host of a
+        virtual machine took, which the kernel notes for no thread. A sandbox without the counts has a coarse CPU clock.
+        """
+        has_slept, queued = _own_sleeps() > self._sleeps, queued_seconds()
+        return max(min(queued - self._queued, idle_seconds) if has_slept or not queued else idle_seconds, 0)
+
+
+def _own_sleeps() -> int:
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+
+
 class Activity(NamedTuple):
     """What this process has done so far, in seconds but for `sleeps`."""
 
@@ -118,10 +138,10 @@ class Turns:
         """Ends the last turn, which may first look for distortion. False if all rivals are to begin again."""
 
         def run(calls: int) -> tuple[float, float]:
-            queued, started = queued_seconds(), time.perf_counter()
+            wait, worked, started = CoreWait(), time.thread_time(), time.perf_counter()
             make_calls(calls)
             seconds = time.perf_counter() - started
-            unqueued = max(seconds - (queued_seconds() - queued), seconds / 100)
+            unqueued = seconds - wait.within(seconds - (time.thread_time() - worked))
             seconds, unqueued = self._group.gather((seconds, unqueued))[0]
             return (unqueued if self.rules.is_serial else seconds) / calls, unqueued / calls
 

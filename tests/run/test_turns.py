@@ -182,6 +182,15 @@ def test_work_on_one_thread_takes_short_turns_and_keeps_its_lumps_but_not_its_wa
         assert len(record["series"]["seconds_per_call"]) > 15  # turns of 20 ms would be ten
 
 
+def test_time_that_a_host_stole_is_a_wait_for_a_core_but_a_sleep_is_not():
+    time.sleep(0.001)  # from here on the kernel has a count for this thread
+    # Ten seconds that no count of the kernel's explains.
+    assert any(alone.CoreWait().within(10) == 10 for _ in range(3))
+    wait = alone.CoreWait()
+    time.sleep(0.001)
+    assert wait.within(10) < 1
+
+
 def test_one_rival_with_threads_leaves_all_their_wait_for_a_core(project):
     records = own_functions(project, "function: [own.py:plain, own.py:threaded]", "turns: true")
     assert not any(CORE_WAIT in record["observed"] for record in records.values())

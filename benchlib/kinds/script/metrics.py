@@ -13,7 +13,7 @@ from benchlib.kinds.script.steps import CHECKPOINT, EVALUATION, Steps
 from benchlib.measure.clock import synchronised_clock
 from benchlib.measure.ranks import Group
 from benchlib.measure.timing import Block, Sampler, Timing
-from benchlib.measure.turns import Turns, queued_seconds
+from benchlib.measure.turns import CoreWait, Turns
 
 # It is sent what interrupted each step.
 Waiting = Generator[None, str, None]
@@ -64,25 +64,26 @@ class StepTimer:
         loaders, is_serial = self._steps.loaders, self._turns and self._turns.rules.is_serial
         # The CPU time is read on the clock. That call is where a process on a busy machine tends to lose its core, and
         # the script would have had the same wait a little later.
-        queued, restarts = queued_seconds() if is_serial else 0, loaders.restart_seconds
+        core_wait, restarts = CoreWait() if is_serial else None, loaders.restart_seconds
         started = last = synchronised_clock()
-        worked = time.process_time()
+        cpu_clock = time.thread_time if is_serial else time.process_time
+        worked = cpu_clock()
         done, seconds, cpu_seconds, waited = 0, 0.0, 0.0, 0.0
         try:
             while done < calls:
                 interruption = yield
                 if interruption or done + 1 == calls:
                     synchronised_clock()
-                cpu = time.process_time() - worked
+                cpu = cpu_clock() - worked
                 step = time.perf_counter() - last - (loaders.restart_seconds - restarts)
-                wait = max(min(queued_seconds() - queued, step - cpu), 0) if is_serial else 0
+                wait = core_wait.within(step - cpu) if core_wait else 0
                 if interruption:
                     self._interrupted[interruption].append(step)
                 else:
                     done, seconds = done + 1, seconds + step - wait
                     cpu_seconds, waited = cpu_seconds + cpu, waited + wait
-                queued, restarts = queued_seconds() if is_serial else 0, loaders.restart_seconds
-                last, worked = time.perf_counter(), time.process_time()
+                core_wait, restarts = CoreWait() if is_serial else None, loaders.restart_seconds
+                last, worked = time.perf_counter(), cpu_clock()
         finally:  # the script may end within a block
             if done:
                 sampler.add(Block(done, seconds, seconds, cpu_seconds, started, waited))

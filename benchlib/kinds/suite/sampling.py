@@ -22,7 +22,7 @@ from benchlib.measure.clock import synchronised_clock
 from benchlib.measure.launch import attempt
 from benchlib.measure.ranks import Group
 from benchlib.measure.timing import Block, Timing, time_blocks, time_calls
-from benchlib.measure.turns import Turns, queued_seconds, shared_files
+from benchlib.measure.turns import CoreWait, Turns, shared_files
 
 # The benchmarks of a round share this time, within the bounds. So the last doubtful ones get the most.
 _ROUND_SECONDS, _SHORTEST_SECONDS, _LONGEST_SECONDS = 0.6, 0.02, 0.2
@@ -169,11 +169,9 @@ class Session:
 
 def _block(one_call: OneCall, turns: Turns | None, calls: int) -> Block:
     """The work between the calls counts towards a block's length, so that a slow setup does not drag a round out."""
-    is_serial = turns and turns.rules.is_serial
-    queued, started = queued_seconds() if is_serial else 0, time.perf_counter()
+    wait, started = CoreWait() if turns and turns.rules.is_serial else None, time.perf_counter()
     times = [one_call() for _ in range(calls)]
     elapsed = time.perf_counter() - started
-    # Of the block's wait for a core, the calls hold no more than the time in which they did not work.
-    queued = min(queued_seconds() - queued, sum(max(wall - cpu, 0) for wall, cpu in times)) if is_serial else 0
+    queued = wait.within(sum(max(wall - cpu, 0) for wall, cpu in times)) if wait else 0
     seconds = sum(wall for wall, _ in times) - queued
     return Block(calls, seconds, elapsed - queued, sum(cpu for _, cpu in times), started, queued)
