@@ -29,6 +29,8 @@ class TurnStatus(NamedTuple):
     is_serial: bool = False
     # In a suite: the number of the benchmark that it is at.
     part: int = 0
+    # In the last: it could begin its timing again.
+    can_repeat: bool = False
 
 
 class TurnRules(NamedTuple):

@@ -150,7 +150,7 @@ class Turns:
             objection = "a rival began to use other threads or processes only after its warm-up"
         elif self._may_go_by_clock:
             objection = distortion(run, _spin, pace, min_seconds, self.rules)
-        is_over = self.wait(TurnStatus(1, is_unsettled, objection)) == TurnCommand.END
+        is_over = self.wait(TurnStatus(1, is_unsettled, objection, can_repeat=True)) == TurnCommand.END
         if is_over and is_serial and os.sched_getaffinity(0) == {self._core}:
             os.sched_setaffinity(0, self._cores)
         return is_over

@@ -139,6 +139,11 @@ class Recorder:
             self._at_gap, self._has_unread_gaps, self._turn_began = {}, False, (time.perf_counter(), self.tree.clock())
         self._counters.leave_out(1)
 
+    def others_seconds(self) -> float:
+        """A count of other processes' CPU time while the trial ran, for differences. It is frozen now."""
+        own = self._own(self._at_gap)
+        return own["busy_seconds"] - own["recorder_seconds"] - usage.cpu_of(self.tree.members())
+
     def _leave_out(self, earlier: Reading, later: Reading, share: float = 1) -> None:
         for name, value in later.items():
             self._left_out[name] += share * (value - earlier[name])

@@ -17,6 +17,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from benchlib.components import registry
 from benchlib.core.settling import MOST_MOVES
@@ -48,6 +49,22 @@ _LEAST_SHARE_OF_EARLIER = 0.7
 # Where the kernel keeps a thread that waits for a child, a pipe, a signal or a lock. Its kin are frozen with it.
 _FOR_KIN, _FOR_LOCK = re.compile(r"do_wait|pipe_(read|write|wait)|sigsuspend"), re.compile("futex")
 _HELD = re.compile("locked|in use|busy|temporarily unavailable", re.IGNORECASE)
+# Other processes may take so much CPU time in one rival's turns, beyond that factor of their rate in another's.
+_BURST_SECONDS, _BURST_FACTOR = 0.15, 2
+
+
+class Exposure(NamedTuple):
+    """How long a trial has run, and the CPU time that other processes had meanwhile."""
+
+    seconds: float
+    others: float
+
+
+def is_uneven(before: Sequence[Exposure], after: Sequence[Exposure]) -> bool:
+    """Threads wait for the one that lost its core, so a burst of other work stretches one turn and ends within it."""
+    met = [Exposure(new.seconds - old.seconds, new.others - old.others) for old, new in zip(before, after, strict=True)]
+    quietest = max(min(others / seconds for seconds, others in met), 0)
+    return any(others > _BURST_SECONDS + _BURST_FACTOR * quietest * seconds for seconds, others in met)
 
 
 class TrialHandle:
@@ -89,6 +106,10 @@ class TrialHandle:
         self._thaw(command, rules)
         self.status, self.turns = self._next_status(), self.turns + 1
         self._freeze(is_short=rules.is_short and self.status is not None and self.status.progress < 1)
+
+    def exposure(self) -> Exposure:
+        """Between two turns that are not short."""
+        return Exposure(self.tree.clock(), self._recorder.others_seconds() if self._recorder else 0)
 
     def finish(self, command: TurnCommand) -> Record:
         self._last_command = command
@@ -257,10 +278,19 @@ class InterleavedRound:
         try:
             if self._rules.is_short and core in cores:  # waking another core at each switch would take longer
                 os.sched_setaffinity(0, [core])
-            for move in range(1 + MOST_MOVES):
-                self._see_through(ready, TurnCommand.AGAIN if move else TurnCommand.GO)
-                if not any(_status(handle).unsettled for handle in ready):
+            # Serial work loses only its wait for a core, which is left out.
+            before = None if is_serial else [handle.exposure() for handle in ready]
+            self._see_through(ready, TurnCommand.GO)
+            is_disturbed = (
+                before
+                and all(_status(handle).can_repeat for handle in ready)
+                and is_uneven(before, [handle.exposure() for handle in ready])
+            )
+            for _ in range(MOST_MOVES):
+                if not (is_disturbed or any(_status(handle).unsettled for handle in ready)):
                     break
+                self._see_through(ready, TurnCommand.AGAIN)
+                is_disturbed = False
         finally:
             os.sched_setaffinity(0, cores)
         return TurnCommand.END

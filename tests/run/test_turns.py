@@ -17,7 +17,7 @@ from benchlib.components import registry
 from benchlib.core.turns import CORE_WAIT, WHOLE_SINCE, TurnCommand, TurnRules, TurnStatus
 from benchlib.measure import turns as alone
 from benchlib.measure.timing import Block, time_blocks
-from benchlib.run.turns import NO_ROOM, InterleavedRound
+from benchlib.run.turns import NO_ROOM, Exposure, InterleavedRound, is_uneven
 from benchlib.spec.load import load_specs
 
 KERNEL = """
@@ -372,6 +372,9 @@ class FakeHandle:
         self.order.append(self.name)
         self.status = TurnStatus(self.turns / self.steps)
 
+    def exposure(self):
+        return Exposure(self.turns, 0)
+
     def finish(self, command):
         return SimpleNamespace(observed={}, last_command=command)
 
@@ -393,6 +396,58 @@ def test_a_long_rival_and_a_short_one_span_the_same_time_in_no_fixed_order():
     assert last_commands == [TurnCommand.END] * 3
     assert [order[start : start + 105].count("b") for start in range(0, 420, 105)] == pytest.approx([5] * 4, abs=1)
     assert {"aa", "ac", "ca", "cc"} <= set(map("".join, pairwise(order)))
+
+
+@pytest.mark.parametrize(
+    ("met", "expected"),
+    [([(1.3, 0.02), (1.6, 0.3)], True), ([(1.3, -0.05), (1.3, 0.1)], False), ([(1, 0.8), (3, 3)], False)],
+    ids=["a burst", "the kernel's coarse count", "a busy machine"],
+)
+def test_only_a_burst_of_other_work_is_uneven(met, expected):
+    assert is_uneven([Exposure(5, 70)] * 2, [Exposure(5 + ran, 70 + others) for ran, others in met]) == expected
+
+
+BURST = """
+    import os, threading, time
+
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+    pipe, worked = os.pipe(), 0
+
+    def plain():
+        sum(range(50_000))
+
+    def hit():
+        global worked
+        started = time.thread_time()
+        plain()
+        before, worked = worked, worked + time.thread_time() - started
+        if before < 0.2 <= worked:  # as a thread waits for one that has lost its core
+            os.mkdir(os.environ["MARK"])
+            while os.path.exists(os.environ["MARK"]):
+                pass
+"""
+NEIGHBOUR = """
+import os, sys, time
+while not os.path.exists(sys.argv[1]):
+    time.sleep(0.02)
+while time.process_time() < 1.5:
+    pass
+os.rmdir(sys.argv[1])
+"""
+
+
+@pytest.mark.slow
+def test_a_round_begins_again_after_a_burst_of_other_work_in_one_rivals_turn(project, tmp_path):
+    project.write("own.py", BURST)
+    spec = "kind: function\nmatrix: {function: [own.py:plain, own.py:hit]}\ncompare: {axis: function}\nturns: true\n"
+    project.write("spec.yaml", f"{spec}repeats: 1\nmin_seconds: 0.4\nenv: {{MARK: {tmp_path}/mark}}")
+    with subprocess.Popen([sys.executable, "-c", NEIGHBOUR, tmp_path / "mark"]) as neighbour:
+        try:
+            project.run_warm()
+        finally:
+            neighbour.kill()
+    plain, hit = (float(row["seconds_per_call"]) for row in project.table("trials"))
+    assert neighbour.returncode == 0 and hit / plain == pytest.approx(1, rel=0.3)
 
 
 def test_rivals_that_do_not_fit_together_run_whole():
