@@ -280,17 +280,11 @@ class InterleavedRound:
                 os.sched_setaffinity(0, [core])
             # Serial work loses only its wait for a core, which is left out.
             before = None if is_serial else [handle.exposure() for handle in ready]
-            self._see_through(ready, TurnCommand.GO)
-            is_disturbed = (
-                before
-                and all(_status(handle).can_repeat for handle in ready)
-                and is_uneven(before, [handle.exposure() for handle in ready])
-            )
-            for _ in range(MOST_MOVES):
+            for move in range(1 + MOST_MOVES):
+                self._see_through(ready, TurnCommand.AGAIN if move else TurnCommand.GO)
+                is_disturbed = not move and before and _met_a_burst(ready, before)
                 if not (is_disturbed or any(_status(handle).unsettled for handle in ready)):
                     break
-                self._see_through(ready, TurnCommand.AGAIN)
-                is_disturbed = False
         finally:
             os.sched_setaffinity(0, cores)
         return TurnCommand.END
@@ -307,6 +301,11 @@ class InterleavedRound:
             self.objection = self.objection or _status(handle).objection
             if progress[handle] >= 1:
                 del waiting[handle]
+
+
+def _met_a_burst(ready: list[TrialHandle], before: list[Exposure]) -> bool:
+    can_repeat = all(_status(handle).can_repeat for handle in ready)
+    return can_repeat and is_uneven(before, [handle.exposure() for handle in ready])
 
 
 def _status(handle: TrialHandle) -> TurnStatus:

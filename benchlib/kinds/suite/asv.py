@@ -22,7 +22,7 @@ from benchlib.core.settings import digest
 from benchlib.core.tasks import Outcome
 from benchlib.devices.cpu import usage
 from benchlib.kinds.suite import subject
-from benchlib.kinds.suite.checks import version_of, why_lazy
+from benchlib.kinds.suite.checks import version_of, why_lazy, why_unfinished
 from benchlib.kinds.suite.sampling import Session, clocked, without_collector
 from benchlib.measure.launch import run_ranks
 
@@ -141,7 +141,7 @@ def _measure(benchmark: _Benchmark, session: Session) -> Outcome:
     try:
         if benchmark.sort != "time":
             return _untimed(benchmark.sort, call())
-        if not session.part.earlier_metrics and (why := why_lazy(None, call())):
+        if not session.part.earlier_metrics and (why := why_unfinished(call())):
             raise Unsupported(why)
         # As in asv, each call gets a setup of its own, and the garbage collector rests.
         with without_collector(not setups):

@@ -85,10 +85,14 @@ def _is_same(value: Any, saved: Any) -> bool:
     return len(value) == len(saved) and all(map(operator.is_, now, then))
 
 
-def why_lazy(target: object, result: object = None) -> str | None:
-    """Why a call's time holds none of its work, going by what is called or by what it returned."""
+def why_unfinished(result: object) -> str | None:
     if found := unfinished(result):
         return f"it returns a {type(found.part).__name__}, whose work has not run by then; time a call that {found.fix}"
+    return None
+
+
+def why_lazy(target: object) -> str | None:
+    """Why no call of it would hold any of its work."""
     if inspect.iscoroutinefunction(target) or inspect.isasyncgenfunction(target):
         return "it would time the making of a coroutine, and not its work; let a plain function await it"
     if inspect.isgeneratorfunction(target):

@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from benchlib.core.tasks import Outcome
-from benchlib.kinds.suite.checks import Arguments, why_lazy
+from benchlib.kinds.suite.checks import Arguments, why_lazy, why_unfinished
 from benchlib.kinds.suite.sampling import Session, clocked, without_collector
 
 # The name in a record's `observed`, and its values.
@@ -109,7 +109,7 @@ class Fixture:
         self._is_used = True
 
     def _checked(self, result: Any) -> Any:
-        if why := why_lazy(None, result):
+        if why := why_unfinished(result):
             pytest.skip(why)
         return result
 
