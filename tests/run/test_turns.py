@@ -166,10 +166,11 @@ def test_code_that_merely_reads_the_clock_takes_turns(project):
     assert timings(own_functions(project, "function: [own.py:plain, own.py:stamped]")) == {"in turns"}
 
 
-def test_work_on_one_thread_takes_short_turns_and_keeps_its_lumps_but_not_its_wait_for_a_core(project):
-    def on_one_core():
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+def on_one_core():
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 
+
+def test_work_on_one_thread_takes_short_turns_and_keeps_its_lumps_but_not_its_wait_for_a_core(project):
     with subprocess.Popen(["sh", "-c", "while :; do :; done"], preexec_fn=on_one_core) as busy:
         try:
             records = own_functions(project, "function: [own.py:plain, own.py:lumpy]", preexec_fn=on_one_core)
@@ -441,13 +442,15 @@ def test_a_round_begins_again_after_a_burst_of_other_work_in_one_rivals_turn(pro
     project.write("own.py", BURST)
     spec = "kind: function\nmatrix: {function: [own.py:plain, own.py:hit]}\ncompare: {axis: function}\nturns: true\n"
     project.write("spec.yaml", f"{spec}repeats: 1\nmin_seconds: 0.4\nenv: {{MARK: {tmp_path}/mark}}")
-    with subprocess.Popen([sys.executable, "-c", NEIGHBOUR, tmp_path / "mark"]) as neighbour:
+    with subprocess.Popen([sys.executable, "-c", NEIGHBOUR, tmp_path / "mark"], preexec_fn=on_one_core) as neighbour:
         try:
-            project.run_warm()
+            project.run(preexec_fn=on_one_core)  # a test on the other core would make the machine busy throughout
         finally:
             neighbour.kill()
     plain, hit = (float(row["seconds_per_call"]) for row in project.table("trials"))
     assert neighbour.returncode == 0 and hit / plain == pytest.approx(1, rel=0.3)
+    # The burst may have hit an untimed call. A timing that was given up counts as warm-up.
+    assert min(float(row["warmup_seconds"]) for row in project.table("trials")) > 0.4
 
 
 def test_rivals_that_do_not_fit_together_run_whole():
