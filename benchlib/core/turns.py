@@ -40,11 +40,13 @@ class TurnRules(NamedTuple):
     is_serial: bool = False
     # Nor is any sensor read at a switch. Nothing is frozen then, so a switch is cheap enough for short turns.
     is_short: bool = False
+    # A short turn grows until it holds so many calls.
+    calls_in_turn: int = _TIMED_FOR_EACH_UNTIMED
 
     def turn_seconds(self, pace: float) -> float:
         """`pace` is the seconds of a call."""
         shortest = _SHORT_TURN_SECONDS if self.is_short else TURN_SECONDS
-        return min(max(_TIMED_FOR_EACH_UNTIMED * pace, shortest), TURN_SECONDS)
+        return min(max(self.calls_in_turn * pace, shortest), TURN_SECONDS)
 
     def untimed_calls(self, pace: float) -> int:
         """How many start a turn, to warm what the switch has cooled."""

@@ -40,6 +40,8 @@ class _SuiteRound(InterleavedRound):
     def __init__(self, sides: Sequence[TrialOrder], measure: Measure, servers: Collection[int]) -> None:
         super().__init__(sides, measure, lambda _: TrialHandle(servers))
         self._sides = [_SideHandle(servers) for _ in sides]
+        # Ten calls may be all that a benchmark gets in a round, and one turn for each side cancels no drift.
+        self._rules = TurnRules(calls_in_turn=1)
         # By the benchmark's number: why it took no turns, and whether those that it took proved unsound.
         self.objections: dict[int, tuple[str, bool]] = {}
 

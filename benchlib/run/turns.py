@@ -273,7 +273,8 @@ class InterleavedRound:
 
     def _conduct(self, ready: list[TrialHandle]) -> TurnCommand:
         is_serial = all(_status(handle).is_serial for handle in ready)
-        self._rules = TurnRules(is_serial, is_serial and not any(handle.has_sensors for handle in ready))
+        is_short = is_serial and not any(handle.has_sensors for handle in ready)
+        self._rules = self._rules._replace(is_serial=is_serial, is_short=is_short)
         cores, core = os.sched_getaffinity(0), self._rivals[0].task.first_core
         try:
             if self._rules.is_short and core in cores:  # waking another core at each switch would take longer

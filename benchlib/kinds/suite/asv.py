@@ -23,7 +23,7 @@ from benchlib.core.tasks import Outcome
 from benchlib.devices.cpu import usage
 from benchlib.kinds.suite import subject
 from benchlib.kinds.suite.checks import version_of, why_lazy, why_unfinished
-from benchlib.kinds.suite.sampling import Session, clocked, without_collector
+from benchlib.kinds.suite.sampling import Session, without_collector
 from benchlib.measure.launch import run_ranks
 
 _BENCHMARK = re.compile(r"(time|timeraw|peakmem|mem|track)_.+|(Time|Timeraw|PeakMem|Mem|Track)[A-Z_].+")
@@ -132,7 +132,7 @@ def _measure(benchmark: _Benchmark, session: Session) -> Outcome:
         run_all(teardowns)
         run_all(setups)
         with without_collector():
-            return clocked(call)
+            return session.clock(call)
 
     try:
         run_all(setups)

@@ -8,7 +8,7 @@ import pytest
 
 from benchlib.core.tasks import Outcome
 from benchlib.kinds.suite.checks import Arguments, why_lazy, why_unfinished
-from benchlib.kinds.suite.sampling import Session, clocked, without_collector
+from benchlib.kinds.suite.sampling import CallClock, Session, without_collector
 
 # The name in a record's `observed`, and its values.
 _ARGUMENTS, _CHANGED, _KEPT = "its arguments", "changed", "kept"
@@ -43,7 +43,7 @@ class Fixture:
             call()
         with without_collector(not self._has_collector):
             if arguments and arguments.keep_changed():
-                self.outcome = self._session.time_singly(partial(_afresh, arguments, call))
+                self.outcome = self._session.time_singly(partial(_afresh, arguments, call, self._session.clock))
                 self.outcome.caveats.append(_RESTORED)
                 self.outcome.observed[_ARGUMENTS] = _CHANGED
                 arguments.restore()
@@ -84,7 +84,7 @@ class Fixture:
 
             results[0] = None  # it is freed off the clock
             with without_collector(not self._has_collector):
-                wall, cpu = clocked(work)
+                wall, cpu = self._session.clock(work)
             if teardown:
                 teardown(*given, **keywords)
             return wall / calls, cpu / calls
@@ -114,9 +114,9 @@ class Fixture:
         return result
 
 
-def _afresh(arguments: Arguments, call: Callable[[], object]) -> tuple[float, float]:
+def _afresh(arguments: Arguments, call: Callable[[], object], clock: CallClock) -> tuple[float, float]:
     arguments.restore()
-    return clocked(call)
+    return clock(call)
 
 
 class _Stats:

@@ -28,16 +28,30 @@ from benchlib.measure.turns import CoreWait, Turns, shared_files
 _ROUND_SECONDS, _SHORTEST_SECONDS, _LONGEST_SECONDS = 0.6, 0.02, 0.2
 # The cost of a first call does not show beside a longer one.
 _SLOW_SECONDS = 0.02
+_SHORT_SECONDS = 1e-5
 
 # Makes one call with whatever must happen around it, and gives the call's seconds: by the clock, and on the CPU.
 OneCall = Callable[[], tuple[float, float]]
 
 
-def clocked(call: Callable[[], object]) -> tuple[float, float]:
-    with profiling.timed():
-        worked, started = time.thread_time(), time.perf_counter()
-        call()
-        return time.perf_counter() - started, time.thread_time() - worked
+class CallClock:
+    """Gives the seconds of single calls: by the clock, and on the CPU.
+
+    Reading the CPU's clock is a system call, which slows the code after it by tens of nanoseconds. So short calls start
+    from the reading after the call before. That includes their setup, and can only hide a wait, never invent one.
+    """
+
+    def __init__(self) -> None:
+        self._worked, self._is_short = 0.0, False
+
+    def __call__(self, call: Callable[[], object]) -> tuple[float, float]:
+        with profiling.timed():
+            before = self._worked if self._is_short else time.thread_time()
+            started = time.perf_counter()
+            call()
+            seconds = time.perf_counter() - started
+        self._worked, self._is_short = time.thread_time(), seconds < _SHORT_SECONDS
+        return seconds, min(self._worked - before, seconds)
 
 
 @contextmanager
@@ -107,7 +121,7 @@ class Session:
         if not self._done:
             gc.freeze()  # one full collection of the imports' objects would outlast a benchmark's whole timing
         self._note(part.name, None)
-        self.part, cores = part, os.sched_getaffinity(0)
+        self.part, self.clock, cores = part, CallClock(), os.sched_getaffinity(0)
         gc.collect()
         random.seed(self.task.seed)
         signal.setitimer(signal.ITIMER_REAL, self.task.settings["timeout"])

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from itertools import groupby
 
 import pytest
 from repository import Repository
@@ -218,6 +219,35 @@ def test_a_call_that_returns_work_that_has_not_run_gets_no_time(project):
     statuses = {short(row): row["status"] for row in project.table("trials")}
     lazy = ["wrapped", "pedantic", "generator", "map", "future"]
     assert statuses == dict.fromkeys(lazy, "unsupported") | {"used_up": "ok"}
+
+
+STAMPED = """
+    import os, time
+
+    stamps = []
+
+    def work():
+        stamps.append(time.monotonic())
+        end = time.thread_time() + 0.004
+        while time.thread_time() < end:
+            pass
+
+    def test_stamped(benchmark):
+        benchmark(work)
+        with open(os.environ["NOTES"], "a") as notes:
+            notes.writelines(f"{stamp} {os.getpid()}\\n" for stamp in stamps)
+"""
+
+
+def test_the_sides_alternate_often_even_where_a_round_holds_few_calls(project, tmp_path):
+    notes = tmp_path / "notes"
+    project.write("test_stamped.py", STAMPED)
+    sides = f"env: {{NOTES: {notes}, SIDE: '{{side}}'}}\nmatrix: {{side: [a, b]}}\ncompare: {{axis: side}}"
+    project.write("spec.yaml", f"{SPEC.replace('0.02', '0.1')}command: [pytest]\nrepeats: 1\n{sides}")
+    project.run_warm()
+    calls = sorted((float(stamp), pid) for stamp, pid in map(str.split, notes.read_text().splitlines()))
+    # Turns of one or two calls make about 24 stretches, and turns of 20 ms would make 12.
+    assert len(list(groupby(pid for _, pid in calls))) > 17
 
 
 @pytest.mark.parametrize(
