@@ -13,6 +13,9 @@ from benchlib.core.tasks import REACHED, Status
 from benchlib.store.manifests import Subject
 from benchlib.store.records import Record
 
+# Among a suite's thousand trials, one may meet a machine that keeps slowing. Work that does so shows in most trials.
+_ENOUGH_TO_OUTVOTE = 8
+
 # By repeat and attempt.
 Values = dict[tuple[int, int], float]
 
@@ -42,8 +45,12 @@ class Measured(Subject):
 
     def is_whole(self, metric: str) -> bool:
         """Every trial that counts gave a value, none missed its target, and its time settles."""
+        return self.may_become_whole(metric) and not self.never_settles
+
+    def may_become_whole(self, metric: str) -> bool:
+        """It is whole, or further trials may show that the only one that kept slowing was an accident."""
         has_all = len(self.values(metric)) + len(self.left_out) == len(self.records)
-        return has_all and not (self.misses or self.never_settles)
+        return has_all and not self.misses and self._slowing_trials <= 1
 
     def bounds(self, metric: str) -> Values:
         """For the runs that ended before the target: what the metric would have exceeded, or 0."""
@@ -53,7 +60,15 @@ class Measured(Subject):
     @property
     def never_settles(self) -> bool:
         """Its trials agree only since they are equally long, so their spread is no measure of its error."""
-        return SLOWING in self.gathered("caveats")
+        return self._slowing_trials > (1 if len(self.records) >= _ENOUGH_TO_OUTVOTE else 0)
+
+    @property
+    def _slowing_trials(self) -> int:
+        return sum(SLOWING in record.caveats for record in self.records)
+
+    @property
+    def caveats(self) -> list[str]:
+        return [caveat for caveat in self.gathered("caveats") if caveat != SLOWING or self.never_settles]
 
     @property
     def has_target(self) -> bool:

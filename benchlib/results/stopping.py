@@ -124,7 +124,8 @@ def _is_cleared(row: Row, comparison: Comparison, headline: Metric) -> bool:
 def _gains_from_rounds(question: Question) -> bool:
     """No number of them makes up for a failed trial, a missed target, or a time that never settles."""
     sides = question.rival, question.other
-    return _are_rivals(*sides) and not why_unlike(*sides) and all(side.is_whole(question.metric) for side in sides)
+    are_sound = all(side.may_become_whole(question.metric) for side in sides)
+    return _are_rivals(*sides) and not why_unlike(*sides) and are_sound
 
 
 def _are_rivals(first: Measured, second: Measured) -> bool:

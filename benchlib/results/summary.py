@@ -111,7 +111,7 @@ def _scale(row: Row, drift: float, is_headline: bool) -> None:
 
 
 def _weaknesses(measured: Measured, is_measured: bool) -> list[str]:
-    notes = measured.gathered("caveats")
+    notes = measured.caveats
     notes += [_INTERRUPTED] if any(record.interrupted for record in measured.records) else []
     notes += [f"not ranked: {measured.first_miss}"] if is_measured and measured.misses else []
     return [*notes, *earlier_failures(measured)]

@@ -192,7 +192,7 @@ def _judge(row: Row, rival: Measured, baseline: Measured | None, alpha: float, w
     if rival is baseline:
         row.verdict = "baseline"
     elif baseline and row.ratio:
-        row.notes += [f"the baseline {caveat}" for caveat in baseline.gathered("caveats") if caveat not in row.notes]
+        row.notes += [f"the baseline {caveat}" for caveat in baseline.caveats if caveat not in row.notes]
         row.notes += [f"the baseline {failure}" for failure in earlier_failures(baseline)]
         row.notes += [f"in the baseline {warning}" for warning in outlier_warnings(baseline, row.metric)]
         row.notes += _unasked_differences(rival.valid[0], baseline.valid[0])

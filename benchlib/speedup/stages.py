@@ -61,7 +61,7 @@ class Stages:
         measured, answer = load_measured(findings.manifest, self.store)[0], spec_json(findings)
         found, warnings = [], {result.key: result.warnings for result in findings.results}
         for cell in measured:
-            settings, doubts = cell.records[0].settings, [*warnings.get(cell.key, []), *cell.gathered("caveats")]
+            settings, doubts = cell.records[0].settings, [*warnings.get(cell.key, []), *cell.caveats]
             found.append(tried := Tried(settings["changes"], settings["trace"] or "", cell.records, self.store, doubts))
             for row in (row for row in answer["values"] if row["settings"] == cell.labels and row["metric"] == STEP):
                 tried.value = Estimate(row["value"], row["low"], row["high"])

@@ -7,6 +7,8 @@ from collections import Counter
 
 import pytest
 
+from benchlib.core.settling import SLOWING
+
 # Its noise alternates between rounds, so every mean over an even number of them is exact.
 COST = """
 n=$(grep -c "^$1$" "$CALLS"); echo "$1" >>"$CALLS"
@@ -194,3 +196,18 @@ def test_a_rival_that_left_before_the_machine_slowed_does_not_look_the_best(proj
         float(rows["double"]["ratio"])
     )
     assert "scaled by the later drift" in output
+
+
+@pytest.mark.parametrize(("slowing", "verdict"), [(1, "slower"), (2, "inconclusive")])
+def test_one_trial_that_kept_slowing_is_outvoted_by_more_rounds_and_two_are_not(project, calls, slowing, verdict):
+    write(project, "base, double")
+    project.run_warm("spec.yaml")
+    assert (before := outcome(project)["double"][1]) < 8
+    records = {path: json.loads(path.read_text()) for path in project.folder.glob("results/trials/*.json")}
+    for path in [path for path, record in records.items() if record["settings"]["who"] == "double"][:slowing]:
+        path.write_text(json.dumps(records[path] | {"caveats": [SLOWING]}))
+    # Records never change, so it takes another setting to make the tables again.
+    project.run_warm("spec.yaml", "--set", "compare.tolerance=0.03")
+    row = project.headline("cost", "who")["double"]
+    assert row["verdict"] == verdict and (SLOWING in row["note"]) == (slowing == 2)
+    assert int(row["n"]) >= 8 if slowing == 1 else int(row["n"]) == before
