@@ -93,8 +93,8 @@ class Case(NamedTuple):
     spec: str
     before: str
     after: str
-    # The first cause's `function`, or None if there must be no cause; and its true share, where that is known.
-    expected: str | None
+    # What the first cause's `function` may be, with None for no cause; and its true share, where that is known.
+    expected: list[str | None]
     share: float | None = None
 
 
@@ -117,25 +117,25 @@ def case_of(name: str) -> Case:
     larger = round(STEPS * (FUNCTIONS - 1) / 19)  # a twentieth of the call
     operator, graph_break = "        x = x.cumsum(1)\n", "        torch._dynamo.graph_break()\n"
     return {
-        "function": Case(function, stages(), stages(STEPS + STEPS * FUNCTIONS // 20), "stage_17", 0.05),
-        "identical": Case(function, stages(), stages(), None),
-        "sleep": Case(function, stages(), stages(extra=f"time.sleep({twentieth:.6f})"), "stage_17"),
-        "native": Case(function, stages(), stages(extra=f"hashlib.md5(BYTES[:{hashed}])"), "stage_17"),
-        "extra-call": Case(function, stages(larger), stages(larger, calls="stage_17()"), "stage_17", 0.05),
+        "function": Case(function, stages(), stages(STEPS + STEPS * FUNCTIONS // 20), ["stage_17"], 0.05),
+        "identical": Case(function, stages(), stages(), [None]),
+        "sleep": Case(function, stages(), stages(extra=f"time.sleep({twentieth:.6f})"), ["stage_17"]),
+        "native": Case(function, stages(), stages(extra=f"hashlib.md5(BYTES[:{hashed}])"), ["stage_17"]),
+        "extra-call": Case(function, stages(larger), stages(larger, calls="stage_17()"), ["stage_17"], 0.05),
         "loader": Case(
             LOADERS + "kind: loader\nepochs: 1\nrepeats: 3\n",
             *(LOADER.format(steps=steps) for steps in (4000, 8000)),
-            "normalise",
+            ["normalise"],
         ),
         "operator": Case(
             MODELS + STEP.format(256) + "repeats: 3\n",
             *(MODEL.format(width=256, extra=extra) for extra in ("", operator)),
-            "aten::cumsum",
+            ["aten::cumsum", "aten::flip"],  # its backward pass adds the second, at about the same cost
         ),
         "graph-break": Case(
             MODELS + STEP.format(64) + "repeats: 3\nframework: pytorch-compiled\n",
             *(MODEL.format(width=64, extra=extra) for extra in ("", graph_break)),
-            "graph break in Model.forward",
+            ["graph break in Model.forward"],
         ),
     }[name]
 
@@ -187,7 +187,7 @@ def main() -> None:
                     plant(case, Path(folder))
                     found, seconds, profiling = explained(Path(folder), arguments.set)
                 first = found["causes"][0] if found["causes"] else None
-                is_right = found["rounds"] > 0 and (first and first["function"]) == case.expected
+                is_right = found["rounds"] > 0 and (first and first["function"]) in case.expected
                 right += is_right
                 covered += bool(is_right and first and case.share and first["low"] <= case.share <= first["high"])
                 said = "{function} {share:.3f} ({low:.3f} to {high:.3f})".format(**first) if first else "no cause"

@@ -25,8 +25,8 @@ _UNMARKED = nullcontext()
 class Recording:
     """This one records nothing."""
 
-    def start(self, is_childless: bool = False) -> None:
-        """With `is_childless`, the work is known to start no process."""
+    def start(self, is_childless: bool = False, core: int | None = None) -> None:
+        """With `is_childless`, the work is known to start no process. `core` is the only one that it will use."""
 
     def mark(self, calls: int) -> AbstractContextManager[object]:
         return _UNMARKED
@@ -84,14 +84,16 @@ class _Stacks(_Noted):
         self._spy: subprocess.Popen[bytes] | None = None
         self._marks: set[tuple[str, str]] = set()
 
-    def start(self, is_childless: bool = False) -> None:
+    def start(self, is_childless: bool = False, core: int | None = None) -> None:
         if self._spy:
             return
         admit_sampler()
         output, log = (self._notes.with_name(name) for name in (profiles.SAMPLES_FILE, profiles.LOG_FILE))
         command = profiles.py_spy_command(os.environ[profiles.PY_SPY], os.getpid(), str(output), is_childless)
         own_cores = os.sched_getaffinity(0)
-        os.sched_setaffinity(0, json.loads(os.environ[profiles.CORES]))  # or it would share the work's core
+        # On the work's core it would stop the work, and take several samples of one moment.
+        cores = set(json.loads(os.environ[profiles.CORES]))
+        os.sched_setaffinity(0, cores - {core} or cores)
         with log.open("wb") as stream:
             self._spy = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=stream, stderr=stream)
         os.sched_setaffinity(0, own_cores)
@@ -130,7 +132,7 @@ class _Operators(_Noted):
         self._profiler: Any = None
         self._calls = 0
 
-    def start(self, is_childless: bool = False) -> None:
+    def start(self, is_childless: bool = False, core: int | None = None) -> None:
         if (torch := sys.modules.get("torch")) and not self._profiler:
             from benchlib.measure import operators
 

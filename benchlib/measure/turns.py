@@ -119,14 +119,14 @@ class Turns:
         self.rules = TurnRules(*rules)
         return TurnCommand(command)
 
-    def begin(self, before_warm_up: Activity, may_be_serial: bool, get_ready: Callable[[bool], object] = bool) -> bool:
-        """Whether there are turns. `get_ready` runs just before them, and is told whether the work is serial."""
+    def begin(self, before_warm_up: Activity, may_be_serial: bool, get_ready: Callable[..., object]) -> bool:
+        """Whether there are turns. `get_ready` runs just before them, and is told if the work is serial, and where."""
         warm_up, is_one_rank = before_warm_up.since(), self._group.size == 1
         # Time that the host takes from a virtual machine is no wait of the work's own. Ranks wait for one another.
         if warm_up.sleeps and warm_up.wanted < _LEAST_CORES * warm_up.elapsed and is_one_rank:
             self._objection = self._objection or "the work waits for something, which would go on while it is frozen"
         is_serial = may_be_serial and is_one_rank and not warm_up.sleeps and self._worked_alone(warm_up)
-        get_ready(is_serial)
+        get_ready(is_serial, self._core if is_serial else None)
         if self.wait(TurnStatus(objection=self._objection, is_serial=is_serial)) != TurnCommand.GO:
             return False
         self._cores, self._began = os.sched_getaffinity(0), Activity.now()

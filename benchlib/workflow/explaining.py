@@ -149,13 +149,12 @@ def _case(
         ends = sorted(end ** clock[1] for end in ratio[1:] if end)
         explanation.ratio = Estimate(ratio.value ** clock[1], *ends)
     entries = [next((entry for entry in planned if _is_entry_of(side, entry)), None) for side in sides]
-    lasts = [next((r for name in side.records[::-1] if (r := _valid(store, name))), None) for side in sides]
-    if obstacle or not (all(entries) and all(lasts) and findings.traits.profiler):
+    valid = [[record for name in side.records if (record := _valid(store, name))] for side in sides]
+    if obstacle or not (all(entries) and all(valid) and findings.traits.profiler):
         explanation.obstacle = obstacle or "its files have changed since it was measured"
         return Case(explanation)
-    records = list(filter(None, lasts))
-    pairs = zip(filter(None, entries), records, strict=True)
-    tasks = [_profiled(entry.identity.task, last, findings.traits.profiler, store) for entry, last in pairs]
+    records, pairs = [trials[-1] for trials in valid], zip(filter(None, entries), valid, strict=True)
+    tasks = [_profiled(entry.identity.task, trials, findings.traits.profiler, store) for entry, trials in pairs]
     # A user's loader may not bear another pass, but one with workers does.
     if all("first_epoch_seconds" in last.metrics and last.observed.get("workers") for last in records):
         epochs = min(round(_SECONDS_AFTER_TORCH / records[0].metrics["first_epoch_seconds"]), _MOST_EPOCHS)
@@ -176,11 +175,13 @@ def _valid(store: Store, name: str) -> Record | None:
     return record if (record := read_record(store, name)) and record.status == "ok" else None
 
 
-def _profiled(task: Task, last: Record, profiler: Profiler, store: Store) -> Task:
+def _profiled(task: Task, trials: list[Record], profiler: Profiler, store: Store) -> Task:
+    last = trials[-1]
     settings, variables = task.settings | {f"env.{TELEMETRY_SWITCH}": "off"}, profiles.variables(profiler)
     usual = _SECONDS_AFTER_TORCH if profiler == Profiler.STACKS and "torch" in task.preload else _TRIAL_SECONDS
     if "min_seconds" in settings:
-        warm_up = last.metrics.get("warmup_seconds", 0)
+        # The shortest, since a slow start shows in every trial, and the machine's drift prolongs only some.
+        warm_up = min(trial.metrics.get("warmup_seconds", 0) for trial in trials)
         is_slow_start = warm_up > _USUAL_WARM_UP_SHARE * (last.settings.get("min_seconds") or 0)
         settings["min_seconds"] = max(usual, min(4 * warm_up, 5) if is_slow_start else 0)
     if profiler == Profiler.OPERATORS:  # compiling is off the clock, so a later round may reuse it

@@ -217,3 +217,16 @@ def test_a_change_in_a_loader_or_a_model_is_named_first(repository, spec, versio
     repository.call_warm("explain", "spec.yaml", *QUICK)
     assert first_cause(repository)["function"] == function
     assert not fact or any(said.startswith(fact) for said in repository.answer()["explanations"][0]["facts"])
+
+
+@pytest.mark.parametrize(("prolonged", "seconds"), [(1, 0.3), (3, 0.8)])
+def test_profiled_trials_are_longer_only_for_a_slow_start_that_every_trial_had(project, prolonged, seconds):
+    project.write("work.py", textwrap.dedent(WORK))
+    project.write("spec.yaml", "kind: function\nfunction: work.py:call\nrepeats: 3\nmin_seconds: 0.05\n")
+    project.run_warm("spec.yaml")
+    for name, record in project.records().items():
+        record["metrics"]["warmup_seconds"] = 0.2 if record["repeat"] > 3 - prolonged else 0.01
+        (project.folder / "results/trials" / name).write_text(json.dumps(record))
+    project.call_warm("explain", "spec.yaml", *QUICK)
+    profiled = project.folder.glob("results/.state/run/explain/trials/*.json")
+    assert {json.loads(path.read_text())["settings"]["min_seconds"] for path in profiled} == {seconds}
