@@ -1,11 +1,12 @@
 """Gates on a project's own suite: `python -m benchmarks.suites CASE...`.
 
-planted    one of the benchmarks does 10% more work; the gate must trip and name it alone
-harmless   the library changes in a function that no benchmark calls; the gate must exit with 0
-busy       as planted, beside one busy process for each core
-scaling    the time of a harmless gate with ten times the benchmarks, against that with the usual number
-peers      the counts of planted and harmless for `--benchmark-compare-fail` and `asv continuous`
-agreement  benchlib's times against those of a project's own tool, for each --project FOLDER:COMMAND
+planted       one of the benchmarks does 10% more work; the gate must trip and name it alone
+harmless      the library changes in a function that no benchmark calls; the gate must exit with 0
+busy          as planted, beside one busy process for each core
+scaling       the time of a harmless gate with ten times the benchmarks, against that with the usual number
+compare-fail  the counts of planted and harmless for pytest-benchmark's `--benchmark-compare-fail`
+asv           the same for `asv continuous`
+agreement     benchlib's times against those of a project's own tool, for each --project FOLDER:COMMAND
 """
 
 import argparse
@@ -18,12 +19,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import product
 from pathlib import Path
-from statistics import fmean, geometric_mean, median
+from statistics import geometric_mean, median
 
-CASES = ("planted", "harmless", "busy", "scaling", "peers", "agreement")
+CASES = ("planted", "harmless", "busy", "scaling", "compare-fail", "asv", "agreement")
 # Each works through its `items` once. A planted one gets a tenth more of them.
 WORK = (
     "sum(item * item for item in items)",
@@ -45,6 +47,8 @@ class Point:
 """
 # The peers get the threshold that lies halfway between the two truths.
 PEER_PERCENT = 5
+# From the number of benchmarks and the slower one, to the exit status, the benchmarks named, and the seconds.
+Run = Callable[[int, int | None], tuple[int, list[str], float]]
 
 
 def library(count: int, slower: int | None = None) -> str:
@@ -97,7 +101,6 @@ def change(folder: Path, count: int, slower: int | None) -> None:
 
 
 def gate(count: int, slower: int | None) -> tuple[int, list[str], float]:
-    """Its exit status, the benchmarks that it names, and its seconds."""
     with project(count) as folder:
         change(folder, count, slower)
         started, suite = time.perf_counter(), [sys.executable, "-m", "pytest", "bench/"]
@@ -109,16 +112,25 @@ def gate(count: int, slower: int | None) -> tuple[int, list[str], float]:
     return done.returncode, [pair["settings"]["benchmark"].rpartition("_")[2] for pair in changed], seconds
 
 
-def compare_fail(count: int, slower: int | None, python: str) -> tuple[int, list[str], float]:
-    with project(count) as folder:
-        started, suite = time.perf_counter(), [python, "-B", "-m", "pytest", "bench/"]
+def compare_fail(arguments: argparse.Namespace) -> None:
+    """Planted and harmless runs alternate, and each harmless one is saved as the baseline of the next two."""
+    tallies = [Tally("compare_fail", is_planted) for is_planted in (True, False)]
+    with project(arguments.benchmarks) as folder:
+        suite = [arguments.python, "-B", "-m", "pytest", "bench/"]
         call(folder, *suite, "--benchmark-autosave", PYTHONPATH="src").check_returncode()
-        change(folder, count, slower)
-        options = ["--benchmark-compare", f"--benchmark-compare-fail=min:{PEER_PERCENT}%"]
-        done = call(folder, *suite, *options, PYTHONPATH="src")
-    lines = (line.split() for line in (done.stdout + done.stderr).splitlines() if "has failed" in line)
-    named = sorted({words[0].rpartition("_")[2] for words in lines})
-    return int(bool(done.returncode)), named, time.perf_counter() - started
+        suite += ["--benchmark-compare", f"--benchmark-compare-fail=min:{PEER_PERCENT}%"]
+
+        def run(count: int, slower: int | None) -> tuple[int, list[str], float]:
+            change(folder, count, slower)
+            started = time.perf_counter()
+            done = call(folder, *suite, *["--benchmark-autosave"] * (slower is None), PYTHONPATH="src")
+            lines = (line.split() for line in (done.stdout + done.stderr).splitlines() if "has failed" in line)
+            named = sorted({words[0].rpartition("_")[2] for words in lines})
+            return int(bool(done.returncode)), named, time.perf_counter() - started
+
+        for _, tally in product(range(arguments.runs), tallies):
+            tally.add(run, arguments.benchmarks)
+    print(*tallies, sep="\n")
 
 
 def asv_continuous(count: int, slower: int | None, python: str) -> tuple[int, list[str], float]:
@@ -141,19 +153,31 @@ def pip_settings() -> dict[str, str]:
     return {"XDG_CONFIG_HOME": os.environ.get("XDG_CONFIG_HOME", str(Path.home() / ".config"))}
 
 
-def count_runs(title: str, run, arguments: argparse.Namespace, is_planted: bool) -> None:
-    outcomes = []
-    for number in range(arguments.runs):
-        slower = random.Random(number).randrange(arguments.benchmarks) if is_planted else None
-        status, named, seconds = run(arguments.benchmarks, slower)
-        outcomes.append((status, named == [str(slower)], seconds))
-        print(
-            f"{title}, run {number + 1}: planted {slower}, named {named}, status {status}, {seconds:.0f} s", flush=True
-        )
-    tripped, passed = (sum(status == wanted for status, _, _ in outcomes) for wanted in (1, 0))
-    alone = f", named it alone in {sum(status == 1 and is_alone for status, is_alone, _ in outcomes)}" * is_planted
-    middle = median(seconds for _, _, seconds in outcomes)
-    print(f"{title}: of {len(outcomes)}, tripped in {tripped}{alone}, passed in {passed}; median {middle:.0f} s")
+class Tally:
+    def __init__(self, title: str, is_planted: bool) -> None:
+        self.title, self.is_planted = f"{title}, {'planted' if is_planted else 'harmless'}", is_planted
+        self.outcomes: list[tuple[int, bool, float]] = []
+
+    def add(self, run: Run, count: int) -> None:
+        slower = random.Random(len(self.outcomes)).randrange(count) if self.is_planted else None
+        status, named, seconds = run(count, slower)
+        self.outcomes.append((status, named == [str(slower)], seconds))
+        found = f"planted {slower}, named {named}, status {status}, {seconds:.0f} s"
+        print(f"{self.title}, run {len(self.outcomes)}: {found}", flush=True)
+
+    def __str__(self) -> str:
+        tripped, passed = (sum(status == wanted for status, _, _ in self.outcomes) for wanted in (1, 0))
+        alone = sum(status == 1 and is_alone for status, is_alone, _ in self.outcomes)
+        counts = f"tripped in {tripped}" + f", named it alone in {alone}" * self.is_planted + f", passed in {passed}"
+        middle = median(seconds for _, _, seconds in self.outcomes)
+        return f"{self.title}: of {len(self.outcomes)}, {counts}; median {middle:.0f} s"
+
+
+def count_runs(title: str, run: Run, arguments: argparse.Namespace, is_planted: bool) -> None:
+    tally = Tally(title, is_planted)
+    for _ in range(arguments.runs):
+        tally.add(run, arguments.benchmarks)
+    print(tally)
 
 
 @contextlib.contextmanager
@@ -213,19 +237,24 @@ def our_times(folder: Path, words: list[str], scratch: Path) -> dict[str, float]
 
 
 def agreement(written: str, runs: int) -> None:
+    """The tools cannot take turns, and a shared host can halve its speed between them. So their best runs count too."""
     folder, _, command = written.partition(":")
-    ratios: dict[str, list[float]] = {}
+    pairs: dict[str, list[tuple[float, float]]] = {}
     for number in range(runs):
         with tempfile.TemporaryDirectory() as scratch:
             tools = [own_times, our_times][:: -1 if number % 2 else 1]
             times = {tool: tool(Path(folder).resolve(), shlex.split(command), Path(scratch)) for tool in tools}
         for name, seconds in times[own_times].items():
-            ratios.setdefault(name, []).append(times[our_times][name] / seconds)
-        print(f"{folder}, run {number + 1}: {geometric_mean(found[-1] for found in ratios.values()):.3f}", flush=True)
-    typical = sorted(map(geometric_mean, ratios.values()))
-    within = fmean(1 / 1.1 <= ratio <= 1.1 for ratio in typical)
-    spread = f"{median(typical):.3f} ({typical[0]:.2f} to {typical[-1]:.2f})"
-    print(f"{folder}: {len(typical)} benchmarks, ours ÷ theirs {spread}, {within:.0%} within 10%")
+            pairs.setdefault(name, []).append((times[our_times][name], seconds))
+        ratio = geometric_mean(found[-1][0] / found[-1][1] for found in pairs.values())
+        print(f"{folder}, run {number + 1}: {ratio:.3f}", flush=True)
+    for title, summary in (("all runs", geometric_mean), ("best runs", min)):
+        sides = {name: zip(*found, strict=True) for name, found in pairs.items()}
+        ratios = {name: summary(ours) / summary(theirs) for name, (ours, theirs) in sides.items()}
+        apart = {name: round(ratio, 2) for name, ratio in ratios.items() if not 1 / 1.1 <= ratio <= 1.1}
+        spread = f"{median(ratios.values()):.3f} ({min(ratios.values()):.2f} to {max(ratios.values()):.2f})"
+        print(f"{folder}, {title}: ours ÷ theirs {spread}, {len(ratios) - len(apart)} of {len(ratios)} within 10%")
+        print(f"  further apart: {apart}")
 
 
 def main() -> None:
@@ -239,11 +268,12 @@ def main() -> None:
     for case in arguments.cases:
         if case in ("planted", "harmless", "busy"):
             with busy() if case == "busy" else contextlib.nullcontext():
-                count_runs(case, gate, arguments, is_planted=case != "harmless")
-        elif case == "peers":
-            for peer, is_planted in product((compare_fail, asv_continuous), (True, False)):
-                title = f"{peer.__name__}, {'planted' if is_planted else 'harmless'}"
-                count_runs(title, lambda *given, peer=peer: peer(*given, arguments.python), arguments, is_planted)
+                count_runs("busy" if case == "busy" else "idle", gate, arguments, is_planted=case != "harmless")
+        elif case == "compare-fail":
+            compare_fail(arguments)
+        elif case == "asv":
+            for is_planted in (True, False):
+                count_runs(case, partial(asv_continuous, python=arguments.python), arguments, is_planted)
         elif case == "scaling":
             scaling(arguments)
         else:
