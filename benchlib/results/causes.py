@@ -160,12 +160,22 @@ class _Table:
         least = max(_LEAST_SHARE, misplaced, _TOLERANCE * float(self._times[rows].sum(axis=0).min()))
         return (low or 0) > least or (high or 0) < -least
 
-    def select(self) -> Iterator[tuple[Cause, list[int]]]:
+    def select(self) -> list[tuple[Cause, list[int]]]:
+        """A graph break answers for all of its stacks, or where their sum is too noisy, for the parts that are clear."""
+        if not (broken := self._graph_break()):
+            return list(self._clear_parts(set()))
+        cause, its_rows = broken
+        if self._is_clear(its_rows):
+            return [broken, *self._clear_parts(set(its_rows))]
+        found = list(self._clear_parts(set()))
+        if not (clear := [row for _, rows in found if set(rows) <= set(its_rows) for row in rows]):
+            return found
+        cause.share = self._estimate(clear)
+        others = [(other, rows) for other, rows in found if rows[0] not in clear]
+        return [(cause, clear), *others] if self._is_clear(clear) else found
+
+    def _clear_parts(self, taken: set[int]) -> Iterator[tuple[Cause, list[int]]]:
         """Parts overlap, so the one in which the difference is densest goes first, and takes its stacks."""
-        taken: set[int] = set()
-        if (broken := self._graph_break()) and self._is_clear(broken[1]):
-            taken.update(broken[1])
-            yield broken
         # A sampler that is kept waiting errs alike in all rounds, so a share of a large cause can land on other parts.
         late = max(float(np.mean([profile.late for profile in side.profiles])) for side in self._sides)
         left, largest = self._members, 0.0

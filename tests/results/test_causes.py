@@ -136,3 +136,17 @@ def test_only_a_graph_break_that_the_baseline_lacks_is_a_cause(tmp_path):
     graph, product = (Frame("Torch-Compiled Region"),), (Frame("Torch-Compiled Region"), Frame("aten::mm"))
     found = explained(tmp_path, SOURCE, {graph: 2, product: 8}, {graph: 5, product: 8}, events=([4], [4, 7]))
     assert described(found) == [("graph break in second", "", 9, "new", 0.3)] and len(found.facts) == 1
+
+
+def test_a_graph_break_is_named_for_its_clear_parts_when_their_sum_with_the_rest_is_noisy(tmp_path):
+    (file := tmp_path / "work.py").write_text(SOURCE)
+    names, sides, seconds = ["Torch-Compiled Region", "CompiledFxGraph"], [Side([]), Side([])], []
+    for noisy in (3, 11) * 3:
+        for side, times in zip(sides, ((1, 7), (3, noisy)), strict=True):
+            stacks = [([Frame(name)], time / sum(times)) for name, time in zip(names, times, strict=True)]
+            events = [CompilerEvent(GRAPH_BREAK, str(file), 7, "why")] * (side is sides[1])
+            side.profiles.append(Profile(stacks, events=events))
+        seconds.append((3 + noisy) / 8)
+    find_causes(Rounds(sides, seconds), explanation := Explanation("new", "old"))
+    (cause,) = explanation.causes
+    assert cause.function == "graph break in second" and cause.share.low < 2 / 8 < cause.share.high
