@@ -159,7 +159,8 @@ def own_functions(project, axis, lines="", **options):
 def test_compiled_code_that_goes_by_the_clock_gets_its_own_time_and_soon(project):
     records = own_functions(project, "function: [own.py:plain, own.py:limited]")
     assert timings(records) == {"whole"}
-    assert 0.0017 < records["own.py:limited"]["metrics"]["seconds_per_call"] < 0.003
+    # A stall before the timing refills the burst, so 0.2 s hold up to 120 calls. Turns would let 200 through.
+    assert 0.2 / 121 < records["own.py:limited"]["metrics"]["seconds_per_call"] < 0.003
 
 
 def test_code_that_merely_reads_the_clock_takes_turns(project):

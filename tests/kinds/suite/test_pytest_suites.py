@@ -55,7 +55,8 @@ def short(settings):
 
 def test_a_gate_names_what_got_slower_failed_or_cannot_be_judged(tmp_path):
     project = Repository(tmp_path / "project")
-    spec = f"{SPEC}command: pytest bench/\nrepeats: 5\n{GATE}"
+    # With five rounds, one stall of a quarter of a second would leave even this slowdown open.
+    spec = f"{SPEC}command: pytest bench/\nrepeats: 7\n{GATE}"
     project.commit("Start", {"src/lib.py": LIBRARY, "bench/test_lib.py": SUITE, "spec.yaml": spec})
     project.edit("src/lib.py", "planted():\n    return work(2000)", "planted():\n    return work(40_000)")
     project.edit("src/lib.py", "return 1", "return 2")
