@@ -1,6 +1,6 @@
 """How right `benchlib speedup` is: `python -m benchmarks.speedup [--runs N] [CASE…] [--script 'python main.py']`.
 
-- clock: the step time of `kind: script` against the script's own clock, in the same runs and in plain ones in between.
+- clock: the step time of `kind: script` against the script's own clock, in the same runs and in a plain one.
 - hand: the printed edits are made in the script's text, and the gain by its own clock is set against the interval.
 - transform, optimizer, threads: a planted cause. It counts as mended if an advised edit is of the cause's sort.
 - tuned: a script with nothing to mend. It counts if no edit is advised.
@@ -17,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -126,28 +127,33 @@ def edited(text: str, edits: list[dict]) -> tuple[str, dict[str, str]]:
 
 
 def clock(folder: Path) -> tuple[bool, str]:
-    """Only the plain runs can show what the hooks cost, but the machine's noise falls on them alone."""
-    spec = {"kind": "script", "command": [sys.executable, "train.py", "clock", "--stamped"], "repeats": 1}
-    (folder / "spec.yaml").write_text(json.dumps(spec | {"min_seconds": 2, "split_step": False}))
+    """A plain run shows what the hooks cost. It shares one core with the trials, so the host's speed cancels."""
+    command, output = [sys.executable, "train.py", "clock", "--stamped"], folder / "plain.log"
+    spec = {"kind": "script", "command": command, "repeats": 1, "min_seconds": 2, "split_step": False}
+    (folder / "spec.yaml").write_text(json.dumps(spec))
+    pinned = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
     ours, inside, plain = [], [], []
-    for _ in range(PAIRS):
-        printed = call(folder, sys.executable, "-m", "benchlib", "run", "spec.yaml", "--fresh", "--json")
-        ours.append(json.loads(printed)["specs"][0]["values"][0]["value"])
-        inside.append(stamped_step(folder))
-        plain.append(own_clock(folder, "train.py", "clock"))
+    with ExitStack() as running:
+        stream, variables = running.enter_context(output.open("w")), os.environ | {"OMP_NUM_THREADS": "1"}
+        process = subprocess.Popen([*pinned, *command], cwd=folder, env=variables, stdout=stream)
+        running.callback(running.enter_context(process).kill)
+        for _ in range(PAIRS):
+            printed = call(folder, *pinned, sys.executable, "-m", "benchlib", "run", "spec.yaml", "--fresh", "--json")
+            ours.append(json.loads(printed)["specs"][0]["values"][0]["value"])
+            log = max(folder.glob("results/trials/*.log"), key=os.path.getmtime)
+            ((start, end),) = json.loads(log.with_suffix(".json").read_text())["series"][TIMED]
+            last = stamps(log)[-1]  # a trial ends with its timed steps
+            for steps, file in ((inside, log), (plain, output)):
+                within = [moment for moment in stamps(file) if last - (end - start) <= moment <= last]
+                steps.append((within[-1] - within[0]) / (len(within) - 1))
     ratios = [stats.paired_ratio(ours, theirs, stats.ALPHA) for theirs in (inside, plain)]
-    said = "ours ÷ its own, in the same runs {} and in plain ones {}"
+    said = "ours ÷ its own, in the same runs {} and in a plain one {}"
     figures = ("{:.3f} ({:.3f} to {:.3f})".format(*ratio) for ratio in ratios)
     return all(abs(ratio.value - 1) <= 0.03 for ratio in ratios), said.format(*figures)
 
 
-def stamped_step(folder: Path) -> float:
-    """By the times that the script printed in its latest trial, which ends with the timed steps."""
-    log = max(folder.glob("results/trials/*.log"), key=os.path.getmtime)
-    ((start, end),) = json.loads(log.with_suffix(".json").read_text())["series"][TIMED]
-    printed = list(map(float, re.findall(r"^step at (\S+)", log.read_text(), re.MULTILINE)))
-    stamps = [moment for moment in printed if moment >= printed[-1] - (end - start)]
-    return (stamps[-1] - stamps[0]) / (len(stamps) - 1)
+def stamps(output: Path) -> list[float]:
+    return list(map(float, re.findall(r"^step at (\S+)\n", output.read_text(), re.MULTILINE)))
 
 
 def hand(folder: Path, case: str) -> tuple[bool, str]:
