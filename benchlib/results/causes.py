@@ -31,6 +31,8 @@ _TOLERANCE, _COUNT_TOLERANCE = 0.02, 0.05
 _MOST_OF_IT = 0.6
 # A call from changed code is preferred to a slightly sharper part further in.
 _PREFERENCE = 1.5
+# A stall of the machine lands on one function in one round. So many rounds outvote one that is so many spreads away.
+_ENOUGH_TO_OUTVOTE, _STALL_SPREADS = 8, 5
 _MOST_CAUSES, _MOST_FACTS, _DEEPEST_BOX = 12, 8, 40
 
 
@@ -127,7 +129,7 @@ class _Table:
         names = sorted({name for side in sides for profile in side.profiles for name in profile.counts})
         family = len(set(map(tuple, self._members.values()))) + len(names) + 1
         self._alpha = stats.ALPHA / family / (2 if lent else 1)
-        self._margin = stats.critical_value(self._count - 1, self._alpha)
+        self._margins = {n: stats.critical_value(n - 1, self._alpha) for n in (self._count, self._count - 1)}
         self.counts = [(name, fact) for name in names if self._is_pair and (fact := self._count_fact(name))]
 
     def _estimate(self, rows: list[int]) -> Estimate:
@@ -145,8 +147,10 @@ class _Table:
         # Few rounds may agree by chance, but they are never steadier than their samples allow.
         typical = np.clip(shares.mean(axis=1, keepdims=True), 0, 1)
         sampling = (typical * (1 - typical) * self._grains * weights**2).sum(axis=0).mean()
-        error = math.sqrt(max(values.var(ddof=1), sampling) / self._count)
-        centre, reach = float(values.mean()), math.hypot(self._margin * error, doubt)
+        if self._is_pair:
+            values = np.delete(values, _stalled(shares[1] - shares[0], sampling))
+        error = math.sqrt(max(values.var(ddof=1), sampling) / len(values))
+        centre, reach = float(values.mean()), math.hypot(self._margins[len(values)] * error, doubt)
         if self._is_pair:
             return Estimate(centre, centre - reach, centre + reach)
         return Estimate(centre, max(centre - reach, 0), min(centre + reach, 1))
@@ -161,7 +165,7 @@ class _Table:
         return (low or 0) > least or (high or 0) < -least
 
     def select(self) -> list[tuple[Cause, list[int]]]:
-        """A graph break answers for all of its stacks, or where their sum is too noisy, for the parts that are clear."""
+        """A graph break answers for all its stacks or, where their sum is too noisy, for the parts that are clear."""
         if not (broken := self._graph_break()):
             return list(self._clear_parts(set()))
         cause, its_rows = broken
@@ -308,6 +312,16 @@ class _Table:
                     start += float(times.mean())
 
         return below(list(range(len(self._stacks))), 0, 0.0)
+
+
+def _stalled(differences: np.ndarray, least_variance: float) -> list[int]:
+    """At most one round. A pause of the function's own comes in several, which then spread too widely for this."""
+    if len(differences) < _ENOUGH_TO_OUTVOTE:
+        return []
+    furthest = int(np.argmax(abs(differences - differences.mean())))
+    others = np.delete(differences, furthest)
+    spread = math.sqrt(max(others.var(ddof=1), least_variance))
+    return [furthest] if abs(differences[furthest] - others.mean()) > _STALL_SPREADS * spread else []
 
 
 def _is_compiled(stack: _Stack) -> bool:

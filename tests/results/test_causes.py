@@ -13,12 +13,14 @@ RUNS = 100
 EVEN = np.full(30, 1 / 30)
 
 
-def simulated(seed, before, after, noise, rounds=8, samples=600, ratio=None):
+def simulated(seed, before, after, noise, rounds=8, samples=600, ratio=None, stalls=()):
     """Each process has its own luck for each function, and the machine's speed differs by `noise` between trials."""
     luck, sides, seconds = np.random.default_rng(seed), [Side([]), Side([])], []
-    for _ in range(rounds):
-        for side, costs in zip(sides, (before, after), strict=True):
+    for number in range(rounds):
+        for place, (side, costs) in enumerate(zip(sides, (before, after), strict=True)):
             times = costs * luck.lognormal(0, 0.03, len(costs)) * luck.lognormal(0, noise)
+            if (number, place) in stalls:
+                times[17] += 0.3
             counts = enumerate(luck.multinomial(samples, times / times.sum()))
             side.profiles.append(Profile([([Frame(f"f{n}")], hits / samples) for n, hits in counts if hits], samples))
             seconds.append(times.sum())
@@ -33,6 +35,19 @@ def test_a_twentieth_more_in_one_of_thirty_functions_is_named_first_and_sized(no
     firsts = [causes[0] for causes in found if causes and causes[0].function == "f17"]
     assert sum(cause.share.low <= 0.05 <= cause.share.high for cause in firsts) >= least
     assert sum(len(causes) > 1 for causes in found) <= 3
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_one_stall_in_the_changed_function_neither_hides_it_nor_adds_to_its_size(side):
+    after = EVEN + 0.05 * (np.arange(30) == 17)
+    found = [simulated(seed, EVEN, after, 0.02, rounds=9, stalls=[(4, side)]).causes for seed in range(RUNS)]
+    shares = [causes[0].share for causes in found if causes and causes[0].function == "f17"]
+    assert sum(share.low <= 0.05 <= share.high for share in shares) >= 95
+
+
+def test_pauses_that_come_in_many_rounds_count_in_full():
+    (cause,) = simulated(0, EVEN, EVEN, 0.02, rounds=40, stalls=[(number, 1) for number in range(0, 40, 2)]).causes
+    assert cause.function == "f17" and cause.share.value == pytest.approx(0.15, abs=0.01)
 
 
 @pytest.mark.parametrize("costs", [EVEN, np.array([0.9, 0.1]), 0.5 ** np.arange(1, 15)], ids=["even", "one", "tail"])
