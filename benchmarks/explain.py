@@ -126,6 +126,7 @@ def case_of(name: str) -> Case:
             LOADERS + "kind: loader\nepochs: 1\nrepeats: 3\n",
             *(LOADER.format(steps=steps) for steps in (4000, 8000)),
             ["normalise"],
+            0.05,
         ),
         "operator": Case(
             MODELS + STEP.format(256) + "repeats: 3\n",

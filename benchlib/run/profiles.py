@@ -139,7 +139,9 @@ def _on_the_clock(stacks: Counter[_Stack], marks: set[tuple[str, ...]]) -> Count
 
 
 def _is_waiting(stack: _Stack) -> bool:
-    return bool(_WAITS.search(stack[-1].file))
+    """A listener waits too, such as the one with which each of a DataLoader's workers hands over its tensors."""
+    last = stack[-1]
+    return bool(_WAITS.search(last.file)) or (last.file.endswith("/socket.py") and last.name.endswith("accept"))
 
 
 def _why_no_samples(log: Path) -> str:

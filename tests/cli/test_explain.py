@@ -12,7 +12,7 @@ from project import browse, valid_answer
 from repository import Repository
 
 import benchlib
-from benchlib.core.profiles import LOG_FILE, NOTES_FILE
+from benchlib.core.profiles import LOG_FILE, NOTES_FILE, SAMPLES_FILE
 from benchlib.run.profiles import collect
 from benchlib.store.secrets import Secrets
 from benchmarks.explain import LOADER, LOADERS, MODEL, MODELS, REVISIONS, STEP
@@ -180,6 +180,21 @@ def test_inference_is_explained_by_its_operators(project):
     assert any(re.fullmatch(r"calls of aten::linear: 0, against \d", fact) for fact in explanation["facts"]), (
         explanation
     )
+
+
+def test_a_workers_listening_thread_takes_no_share_of_the_wait(tmp_path):
+    places = [
+        ("select", "/python3.11/selectors.py"),
+        ("decode", "/work.py"),
+        ("socket.accept", "/python3.11/socket.py"),
+    ]
+    threads = ['Process 1 Thread 1 "MainThread"', 'Process 2 Thread 2 "MainThread"', 'Process 2 Thread 3 "Thread-1"']
+    frames = [{"name": name, "file": file, "line": 1} for name, file in places]
+    sampled = [{"name": name, "samples": [[place]] * 100} for place, name in enumerate(threads)]
+    (tmp_path / SAMPLES_FILE).write_text(json.dumps({"shared": {"frames": frames}, "profiles": sampled}))
+    (tmp_path / NOTES_FILE).write_text(json.dumps({"pid": 1}))
+    stacks = collect(tmp_path, tmp_path / "stderr", Secrets())["stacks"]
+    assert [(stack[-1].name, share) for stack, share in stacks] == [("decode", 1)]
 
 
 def models(width, extra):
