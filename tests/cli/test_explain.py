@@ -193,7 +193,7 @@ def test_a_workers_listening_thread_takes_no_share_of_the_wait(tmp_path):
     sampled = [{"name": name, "samples": [[place]] * 100} for place, name in enumerate(threads)]
     (tmp_path / SAMPLES_FILE).write_text(json.dumps({"shared": {"frames": frames}, "profiles": sampled}))
     (tmp_path / NOTES_FILE).write_text(json.dumps({"pid": 1}))
-    stacks = collect(tmp_path, tmp_path / "stderr", Secrets())["stacks"]
+    stacks = collect(tmp_path, tmp_path / "stderr", Secrets([]))["stacks"]
     assert [(stack[-1].name, share) for stack, share in stacks] == [("decode", 1)]
 
 
