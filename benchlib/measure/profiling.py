@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -14,11 +15,13 @@ from typing import Any
 from benchlib import devices
 from benchlib.core import profiles
 from benchlib.core.clock import time
-from benchlib.core.profiles import Profiler
-from benchlib.measure.turns import queued_seconds
+from benchlib.core.profiles import Frame, Profiler
+from benchlib.measure.turns import queued_seconds, worked_seconds
 
 _PR_SET_PTRACER = 0x59616D61
 _LOOK_SECONDS, _PATIENCE_SECONDS = 0.002, 30
+# A thread that works for less of the time mostly sleeps.
+_LEAST_WORK = 0.05
 _UNMARKED = nullcontext()
 
 
@@ -102,6 +105,7 @@ class _Stacks(_Noted):
         while log.read_bytes().count(b"\n") < 2 and self._spy.poll() is None and time.perf_counter() < deadline:
             time.sleep(_LOOK_SECONDS)
         self._attached, self._queued = time.perf_counter(), self._queued_by_thread()
+        self._threads = _own_threads()
 
     def _queued_by_thread(self) -> dict[Path, float]:
         assert self._spy
@@ -117,11 +121,25 @@ class _Stacks(_Noted):
     def stop(self, seconds: float = 0) -> None:
         assert self._spy
         waits = (queued - self._queued.get(thread, 0) for thread, queued in self._queued_by_thread().items())
-        late = min(max([0, *waits]) / (time.perf_counter() - self._attached), 1)
+        elapsed = time.perf_counter() - self._attached
+        late, sleepers = min(max([0, *waits]) / elapsed, 1), {}
+        for number, (worked, _) in _own_threads().items():
+            if (before := self._threads.get(number)) and worked - before[0] < _LEAST_WORK * elapsed:
+                sleepers[number] = before[1]
         self._spy.send_signal(signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):  # the trial's end kills it, and its samples are then missing
             self._spy.wait(_PATIENCE_SECONDS)
-        self._conclude(pid=os.getpid(), marks=sorted(self._marks), late=late)
+        self._conclude(pid=os.getpid(), marks=sorted(self._marks), late=late, sleepers=sleepers)
+
+
+def _own_threads() -> dict[int, tuple[float, Frame]]:
+    """By the system's number for each, its time on a core so far, and where it is."""
+    frames, found = sys._current_frames(), {}
+    for thread in threading.enumerate():
+        if (number := thread.native_id) and (frame := frames.get(thread.ident or 0)):
+            place = Frame(frame.f_code.co_name, frame.f_code.co_filename)
+            found[number] = worked_seconds(f"/proc/self/task/{number}"), place
+    return found
 
 
 class _Operators(_Noted):

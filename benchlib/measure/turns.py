@@ -47,9 +47,17 @@ Run = Callable[[int], tuple[float, float]]
 
 def queued_seconds(thread: str = "/proc/thread-self") -> float:
     """For how long it has waited for a core."""
+    return _scheduled_seconds(thread, 1)
+
+
+def worked_seconds(thread: str) -> float:
+    return _scheduled_seconds(thread, 0)
+
+
+def _scheduled_seconds(thread: str, column: int) -> float:
     # It may have ended, or the kernel may keep no such count.
     with suppress(OSError), open(f"{thread}/schedstat", "rb", buffering=0) as counts:
-        return int(counts.read(100).split()[1]) / 1e9
+        return int(counts.read(100).split()[column]) / 1e9
     return 0
 
 

@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import benchlib
 from benchlib.core import profiles
@@ -20,12 +20,14 @@ from benchlib.store.files import is_users, read_cache
 from benchlib.store.secrets import Secrets
 
 _Stack = tuple[Frame, ...]
+_Counts = Counter[_Stack]
 _PROGRAM = str(Path(__file__).with_name("processes") / "profiled_program.py")
 _PACKAGE = Path(benchlib.__file__).parent
 _HARNESS = tuple(f"{_PACKAGE / name}/" for name in ("measure", "devices", "run", "core"))
 _KINDS = f"{_PACKAGE / 'kinds'}/"
 # The stack of timed work that has no Python frame.
 _BARE_CALL = (Frame("the call itself"),)
+_NO_FRAME = (Frame("Python's start and exit"),)
 # A thread whose innermost frame lies here waits for another thread or process.
 _WAITS = re.compile(
     r"/python[\d.]*t?/(threading|selectors|queue|subprocess|(multiprocessing|concurrent/futures)/\w+)\.py"
@@ -41,6 +43,12 @@ _COMPILER_EVENTS = {
 }
 _LOG_PREFIX = re.compile(r"^[VIWE]\d{4} \S+ \d+ \S+\](?: \[[\d/_!]+\])? \[__\w+\] ?", re.MULTILINE)
 _LONGEST_LOG_BYTES, _LONGEST_REASON = 16 << 20, 120
+
+
+class _Thread(NamedTuple):
+    number: str
+    name: str
+    stacks: _Counts
 
 
 def py_spy() -> str | None:
@@ -83,46 +91,69 @@ def _sampled(notes: dict[str, Any], folder: Path) -> Profile:
     """The shares of the main thread's time. While it waits, its time goes to the threads and processes that work."""
     if not (recorded := read_cache(folder / profiles.SAMPLES_FILE)):
         return Profile(obstacle=_why_no_samples(folder / profiles.LOG_FILE))
-    main, helpers = _threads(recorded, notes["pid"])
+    # A pool's thread stands in a queue before the work begins. One that slept elsewhere, and still does, is no helper.
+    sleepers = {number for number, place in notes.get("sleepers", {}).items() if not _is_waiting((Frame(*place),))}
+    main, helpers, background = _threads(recorded, notes["pid"], sleepers)
     if "marks" in notes:
         main = _on_the_clock(main, {tuple(mark) for mark in notes["marks"]})
     if not (total := main.total()):
         return Profile(obstacle="the work was over before py-spy had a sample of it")
-    waiting = {stack: count for stack, count in main.items() if _is_waiting(stack) or notes.get("is_monitor")}
-    handed_on = min(sum(waiting.values()), helpers.total())
-    counts = {stack: count * handed_on / helpers.total() for stack, count in helpers.items()}
-    for stack, count in main.items() if not notes.get("is_monitor") else ():
-        counts[stack] = count * (1 - handed_on / sum(waiting.values())) if stack in waiting else count
-    stacks = [(list(stack), count / total) for stack, count in counts.items() if count > 0]
+    is_monitor = notes.get("is_monitor")
+    waiting = _Counts({stack: count for stack, count in main.items() if is_monitor or _is_waiting(stack)})
+    counts = _Counts() if is_monitor else main - waiting
+    left = waiting.total()
+    # The background gets only what the helpers leave, since it may be a slow source that the main thread waits for.
+    for takers in (helpers, background) if is_monitor else (helpers, background, waiting):
+        counts += (taken := _at_most(takers, left))
+        left -= taken.total()
+    stacks = [(list(stack), count / total) for stack, count in counts.items() if count / total > 1e-9]
     return Profile(stacks, total, notes.get("late", 0))
 
 
-def _threads(recorded: dict[str, Any], pid: int) -> tuple[Counter[_Stack], Counter[_Stack]]:
-    """The samples of that process's main thread, and those in which any other thread worked."""
+def _at_most(counts: _Counts, total: float) -> _Counts:
+    scale = min(total / (counts.total() or 1), 1)
+    return _Counts({stack: count * scale for stack, count in counts.items()})
+
+
+def _threads(recorded: dict[str, Any], pid: int, sleepers: set[str]) -> tuple[_Counts, _Counts, _Counts]:
+    """The samples of that process's main thread, those in which its helpers worked, and those of its sleepers."""
     frames = [Frame(frame["name"], frame["file"] or "", frame["line"] or 0) for frame in recorded["shared"]["frames"]]
-    main, helpers = Counter[_Stack](), Counter[_Stack]()
-    threads = [(found, thread) for thread in recorded["profiles"] if (found := _THREAD.fullmatch(thread["name"]))]
-    ours = [(found, thread) for found, thread in threads if int(found[1] or pid) == pid]
-    # A program that has not imported `threading` has no names for its threads. The main one lives longest.
-    ranked = sorted(ours, key=lambda pair: (pair[0][3] == "MainThread", len(pair[1]["samples"])))
-    for found, thread in threads:
-        for places, count in Counter(map(tuple, thread["samples"])).items():
-            stack = tuple(frames[place] for place in places if frames[place].file)
-            if ranked and thread is ranked[-1][1]:
-                main[stack or (Frame("Python's start and exit"),)] += count
-            elif stack and not _is_waiting(stack):
-                start = max((at + 1 for at, frame in enumerate(stack) if _BOOTSTRAP.search(frame.file)), default=0)
-                where = Frame("other threads" if int(found[1] or pid) == pid else "child processes")
-                helpers[where, *(frame for frame in stack[start:] if not frame.file.startswith(_KINDS))] += count
-    return main, helpers
+    processes = defaultdict[int, list[_Thread]](list)
+    for thread in recorded["profiles"]:
+        if found := _THREAD.fullmatch(thread["name"]):
+            stacks = _Counts()
+            for places, count in Counter(map(tuple, thread["samples"])).items():
+                stacks[tuple(frames[place] for place in places if frames[place].file) or _NO_FRAME] += count
+            processes[int(found[1] or pid)].append(_Thread(found[2], found[3], stacks))
+    main, helpers, background = _Counts(), _Counts(), _Counts()
+    for process, threads in processes.items():
+        # A program that has not imported `threading` has no names for its threads. The main one lives longest.
+        *others, first = sorted(threads, key=lambda thread: (thread.name == "MainThread", thread.stacks.total()))
+        if process == pid:
+            main = first.stacks
+            for thread in others:
+                (background if thread.number in sleepers else helpers).update(_at_work([thread], "other threads"))
+        else:  # as in this process, its other threads count only while its main one waits
+            waits = sum(count for stack, count in first.stacks.items() if _is_waiting(stack))
+            helpers += _at_work([first], "child processes") + _at_most(_at_work(others, "child processes"), waits)
+    return main, helpers, background
 
 
-def _on_the_clock(stacks: Counter[_Stack], marks: set[tuple[str, ...]]) -> Counter[_Stack]:
+def _at_work(threads: list[_Thread], where: str) -> _Counts:
+    found = _Counts()
+    for stack, count in (entry for thread in threads for entry in thread.stacks.items()):
+        if stack != _NO_FRAME and not _is_waiting(stack):
+            start = max((at + 1 for at, frame in enumerate(stack) if _BOOTSTRAP.search(frame.file)), default=0)
+            found[Frame(where), *(frame for frame in stack[start:] if not frame.file.startswith(_KINDS))] += count
+    return found
+
+
+def _on_the_clock(stacks: _Counts, marks: set[tuple[str, ...]]) -> _Counts:
     """From the frame that reads the clock on, and without the harness's own work.
 
     That is little, but a busy machine takes the core away at system calls, so samples pile up where a clock is read.
     """
-    timed = Counter[_Stack]()
+    timed = _Counts()
     for stack, count in stacks.items():
         if marks:
             starts = [at + 1 for at, frame in enumerate(stack) if (frame.file, frame.name.rpartition(".")[2]) in marks]

@@ -182,19 +182,64 @@ def test_inference_is_explained_by_its_operators(project):
     )
 
 
-def test_a_workers_listening_thread_takes_no_share_of_the_wait(tmp_path):
-    places = [
-        ("select", "/python3.11/selectors.py"),
-        ("decode", "/work.py"),
-        ("socket.accept", "/python3.11/socket.py"),
-    ]
-    threads = ['Process 1 Thread 1 "MainThread"', 'Process 2 Thread 2 "MainThread"', 'Process 2 Thread 3 "Thread-1"']
-    frames = [{"name": name, "file": file, "line": 1} for name, file in places]
-    sampled = [{"name": name, "samples": [[place]] * 100} for place, name in enumerate(threads)]
+PLACES = {
+    "select": "/python3.11/selectors.py",
+    "get": "/python3.11/queue.py",
+    "socket.accept": "/python3.11/socket.py",
+} | dict.fromkeys(["decode", "beat", "fetch"], "/work.py")
+
+
+@pytest.mark.parametrize(
+    ("others", "sleepers", "shares"),
+    [
+        ([(2, {"decode": 100}), (2, {"beat": 100})], {}, {"decode": 1}),
+        ([(2, {"get": 100}), (2, {"decode": 100}), (2, {"socket.accept": 100})], {}, {"decode": 1}),
+        ([(1, {"decode": 100}), (1, {"beat": 100})], {3: "beat"}, {"decode": 1}),
+        ([(1, {"decode": 30, "get": 70}), (1, {"fetch": 100})], {3: "fetch"}, {"decode": 0.3, "fetch": 0.7}),
+        ([(1, {"decode": 100}), (1, {"fetch": 100})], {3: "get"}, {"decode": 0.5, "fetch": 0.5}),
+        ([(1, {"decode": 30, "get": 70})], {}, {"decode": 0.3, "select": 0.7}),
+    ],
+    ids=["a worker's heartbeat", "a worker's listener", "a heartbeat", "a slow source", "a pool", "an idle helper"],
+)
+def test_the_main_threads_wait_goes_to_the_threads_that_it_waits_for(tmp_path, others, sleepers, shares):
+    sampled, seen = [], set()
+    for number, (process, counts) in enumerate([(1, {"select": 100}), *others], 1):
+        samples = [[list(PLACES).index(name)] for name, count in counts.items() for _ in range(count)]
+        name = "Thread-1" if process in seen else "MainThread"
+        sampled.append({"name": f'Process {process} Thread {number} "{name}"', "samples": samples})
+        seen.add(process)
+    frames = [{"name": name, "file": file, "line": 1} for name, file in PLACES.items()]
     (tmp_path / SAMPLES_FILE).write_text(json.dumps({"shared": {"frames": frames}, "profiles": sampled}))
-    (tmp_path / NOTES_FILE).write_text(json.dumps({"pid": 1}))
+    notes = {"pid": 1, "sleepers": {number: [name, PLACES[name]] for number, name in sleepers.items()}}
+    (tmp_path / NOTES_FILE).write_text(json.dumps(notes))
     stacks = collect(tmp_path, tmp_path / "stderr", Secrets([]))["stacks"]
-    assert [(stack[-1].name, share) for stack, share in stacks] == [("decode", 1)]
+    assert {stack[-1].name: share for stack, share in stacks} == pytest.approx(shares)
+
+
+@pytest.mark.slow
+def test_a_thread_that_sleeps_in_the_background_is_no_cause(project):
+    pooled = """
+        import threading, time
+        from concurrent.futures import ThreadPoolExecutor
+
+        def beat():
+            while True:
+                time.sleep(0.05)
+
+        def fetch():
+            time.sleep(0.02)
+
+        def call():
+            pool.submit(fetch).result()
+
+        pool = ThreadPoolExecutor(1)
+        threading.Thread(target=beat, daemon=True).start()
+    """
+    project.write("pooled.py", pooled)
+    project.write("spec.yaml", "kind: function\nfunction: pooled.py:call\nrepeats: 1\nmin_seconds: 0.1\n")
+    project.call_warm("explain", "spec.yaml", *QUICK)
+    cause = first_cause(project)
+    assert cause["function"] == "fetch" and float(cause["share"]) > 0.9
 
 
 def models(width, extra):
