@@ -22,14 +22,22 @@ _PR_SET_PTRACER = 0x59616D61
 _LOOK_SECONDS, _PATIENCE_SECONDS = 0.002, 30
 # A thread that works for less of the time mostly sleeps.
 _LEAST_WORK = 0.05
+# py-spy looks for new processes ten times a second, and takes as long again to read one.
+_HOLD_SECONDS, _MOST_HOLDS = 0.3, 20
 _UNMARKED = nullcontext()
 
 
 class Recording:
     """This one records nothing."""
 
+    # For how long `hold_forks` has kept the main thread, which the work must take off its clock.
+    held_seconds: float = 0
+
     def start(self, is_childless: bool = False, core: int | None = None) -> None:
         """With `is_childless`, the work is known to start no process. `core` is the only one that it will use."""
+
+    def hold_forks(self) -> None:
+        """From now on, both sides of a fork wait for the profiler to find the child, so that it sees all its work."""
 
     def mark(self, calls: int) -> AbstractContextManager[object]:
         return _UNMARKED
@@ -48,6 +56,10 @@ def is_wanted() -> bool:
 def timed(calls: int = 1) -> AbstractContextManager[object]:
     """Goes around so many calls and the readings of the clock. A profile holds only what happens inside."""
     return _current.mark(calls)
+
+
+def held_seconds() -> float:
+    return _current.held_seconds
 
 
 def claim() -> Recording:
@@ -106,6 +118,23 @@ class _Stacks(_Noted):
             time.sleep(_LOOK_SECONDS)
         self._attached, self._queued = time.perf_counter(), self._queued_by_thread()
         self._threads = _own_threads()
+
+    def hold_forks(self) -> None:
+        parent, is_held = os.getpid(), False
+
+        def decide() -> None:
+            nonlocal is_held
+            is_ours = _current is self and os.getpid() == parent
+            is_main = threading.current_thread() is threading.main_thread()
+            is_held = is_ours and is_main and self.held_seconds < _MOST_HOLDS * _HOLD_SECONDS
+
+        def hold() -> None:
+            if is_held:
+                started = time.perf_counter()
+                time.sleep(_HOLD_SECONDS)
+                self.held_seconds += time.perf_counter() - started
+
+        os.register_at_fork(before=decide, after_in_parent=hold, after_in_child=hold)
 
     def _queued_by_thread(self) -> dict[Path, float]:
         assert self._spy

@@ -142,7 +142,7 @@ def _threads(recorded: dict[str, Any], pid: int, sleepers: set[str]) -> tuple[_C
 def _at_work(threads: list[_Thread], where: str) -> _Counts:
     found = _Counts()
     for stack, count in (entry for thread in threads for entry in thread.stacks.items()):
-        if stack != _NO_FRAME and not _is_waiting(stack):
+        if not (stack == _NO_FRAME or _is_waiting(stack) or stack[-1].file.startswith(_HARNESS)):
             start = max((at + 1 for at, frame in enumerate(stack) if _BOOTSTRAP.search(frame.file)), default=0)
             found[Frame(where), *(frame for frame in stack[start:] if not frame.file.startswith(_KINDS))] += count
     return found

@@ -148,10 +148,12 @@ def _case(
     if (clock := _clock(findings, sides[-1])) and sides[1:] and (ratio := sides[-1].row.ratio):
         ends = sorted(end ** clock[1] for end in ratio[1:] if end)
         explanation.ratio = Estimate(ratio.value ** clock[1], *ends)
+    if obstacle:
+        return Case(explanation)
     entries = [next((entry for entry in planned if _is_entry_of(side, entry)), None) for side in sides]
     valid = [[record for name in side.records if (record := _valid(store, name))] for side in sides]
-    if obstacle or not (all(entries) and all(valid) and findings.traits.profiler):
-        explanation.obstacle = obstacle or "its files have changed since it was measured"
+    if not (all(entries) and all(valid) and findings.traits.profiler):
+        explanation.obstacle = "its files have changed since it was measured"
         return Case(explanation)
     records, pairs = [trials[-1] for trials in valid], zip(filter(None, entries), valid, strict=True)
     tasks = [_profiled(entry.identity.task, trials, findings.traits.profiler, store) for entry, trials in pairs]
@@ -175,15 +177,18 @@ def _valid(store: Store, name: str) -> Record | None:
     return record if (record := read_record(store, name)) and record.status == "ok" else None
 
 
+def _trial_seconds(task: Task, profiler: str) -> float:
+    return _SECONDS_AFTER_TORCH if profiler == Profiler.STACKS and "torch" in task.preload else _TRIAL_SECONDS
+
+
 def _profiled(task: Task, trials: list[Record], profiler: Profiler, store: Store) -> Task:
     last = trials[-1]
     settings, variables = task.settings | {f"env.{TELEMETRY_SWITCH}": "off"}, profiles.variables(profiler)
-    usual = _SECONDS_AFTER_TORCH if profiler == Profiler.STACKS and "torch" in task.preload else _TRIAL_SECONDS
     if "min_seconds" in settings:
         # The shortest, since a slow start shows in every trial, and the machine's drift prolongs only some.
         warm_up = min(trial.metrics.get("warmup_seconds", 0) for trial in trials)
         is_slow_start = warm_up > _USUAL_WARM_UP_SHARE * (last.settings.get("min_seconds") or 0)
-        settings["min_seconds"] = max(usual, min(4 * warm_up, 5) if is_slow_start else 0)
+        settings["min_seconds"] = max(_trial_seconds(task, profiler), min(4 * warm_up, 5) if is_slow_start else 0)
     if profiler == Profiler.OPERATORS:  # compiling is off the clock, so a later round may reuse it
         variables["TORCHINDUCTOR_CACHE_DIR"] = str(_Aside(store.root).trials.absolute() / "compiled")
         if "torch" in task.preload and DYNAMO not in task.preload:  # or the profiler imports it in every trial
@@ -232,12 +237,14 @@ def _profile(case: Case, spec: str, seconds: float, deadline: float, store: Stor
     """How many rounds there are depends on their time alone, so that an ordinary t interval holds."""
     rounds: list[list[Record]] = []
     started = time.perf_counter()
+    # Longer trials get as much more time, or they would never reach the rounds that outvote a stall.
+    overtime = _OVERTIME * _trial_seconds(case.tasks[0], case.tasks[0].variables[PROFILER]) / _TRIAL_SECONDS
 
     def batches() -> Iterator[list[TrialOrder]]:
         pace = case.round_seconds
         while len(rounds) < _MOST_ROUNDS:
             now = time.perf_counter()
-            allowed = seconds * (_OVERTIME if len(rounds) < _WANTED_ROUNDS else 1)
+            allowed = seconds * (overtime if len(rounds) < _WANTED_ROUNDS else 1)
             is_enough = len(rounds) >= _LEAST_ROUNDS and now + pace > started + allowed
             if is_enough or now + pace * max(_FEWEST_USABLE - len(rounds), 1) > deadline:
                 return

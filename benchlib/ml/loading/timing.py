@@ -142,7 +142,7 @@ class Lap:
     workers_cpu_seconds: float = 0
     storage_bytes: int | None = None
     network_bytes: int = 0
-    # For how long it was frozen for its rivals' turns.
+    # For how long it was frozen for its rivals' turns, or held for the profiler.
     away: float = 0
     # Spent on benchlib's notes for the checks, if the loader stood still meanwhile.
     paused: float = 0
@@ -202,6 +202,8 @@ def run_epochs(
     epochs = 1 if task.smoke else task.settings["epochs"]
     pacer = _Pacer(turns, source, bound, epochs) if turns and turns.wait(TurnStatus()) == TurnCommand.GO else None
     (recording := profiling.claim()).start()
+    if group.size == 1:  # other ranks would go on meanwhile
+        recording.hold_forks()
     for number in range(epochs):
         if number and opener.for_each_epoch:
             close(source)
@@ -273,7 +275,7 @@ def _lap(
     wait_for_peers()
     cpu, storage, network = usage.cpu_seconds(), usage.storage_read_bytes(), usage.network_read_bytes()
     own_cpu, thread_cpu, queued = time.process_time(), time.thread_time(), queued_seconds()
-    gaps, started = dict[int, float](), synchronised_clock()
+    gaps, held, started = dict[int, float](), profiling.held_seconds(), synchronised_clock()
     with consumer.epoch(), profiling.timed():
         iterator = iter(batches)  # held, so that winding down an unfinished epoch is not timed
         wanted = islice(iterator, bound)
@@ -286,6 +288,7 @@ def _lap(
     if storage is not None:
         storage = max((usage.storage_read_bytes() or 0) - storage, 0)
     network = usage.network_read_bytes() - network
+    gaps[0] = gaps.get(0, 0) + profiling.held_seconds() - held
     waits, stepping = list(map(sub, arrivals, [started, *ends])), sum(map(sub, ends, arrivals))
     waits = [wait - gaps.get(place, 0) for place, wait in enumerate(waits)]
     away, queued = sum(gaps.values()), queued_seconds() - queued
