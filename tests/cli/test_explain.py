@@ -279,6 +279,27 @@ def test_a_change_in_a_loader_or_a_model_is_named_first(repository, spec, versio
     assert not fact or any(said.startswith(fact) for said in repository.answer()["explanations"][0]["facts"])
 
 
+@pytest.mark.slow
+def test_a_workers_first_moments_are_seen_and_the_wait_for_the_sampler_is_not_timed(project):
+    loader = """
+        import time
+        from torch.utils.data import DataLoader
+
+        def connect(worker):
+            time.sleep(0.1)
+
+        def make_loader():
+            return DataLoader(range(8), batch_size=4, num_workers=1, worker_init_fn=connect)
+    """
+    project.write("work.py", loader)
+    project.write("spec.yaml", "kind: loader\nloader: work.py:make_loader\nrepeats: 1\n")
+    project.call_warm("explain", "spec.yaml", *QUICK)
+    cause = first_cause(project)
+    assert cause["function"] == "connect" and float(cause["share"]) > 0.4
+    records = [json.loads(file.read_text()) for file in project.folder.glob("results/.state/run/explain/trials/*.json")]
+    assert 0.1 < min(record["metrics"]["first_epoch_seconds"] for record in records if "metrics" in record) < 0.3
+
+
 @pytest.mark.parametrize(("prolonged", "seconds"), [(1, 0.3), (3, 0.8)])
 def test_profiled_trials_are_longer_only_for_a_slow_start_that_every_trial_had(project, prolonged, seconds):
     project.write("work.py", textwrap.dedent(WORK))
