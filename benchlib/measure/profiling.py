@@ -17,6 +17,7 @@ from benchlib.core import profiles
 from benchlib.core.clock import time
 from benchlib.core.profiles import Frame, Profiler
 from benchlib.measure.turns import queued_seconds, worked_seconds
+from benchlib.measure.wakers import Wakers
 
 _PR_SET_PTRACER = 0x59616D61
 _LOOK_SECONDS, _PATIENCE_SECONDS = 0.002, 30
@@ -117,7 +118,7 @@ class _Stacks(_Noted):
         while log.read_bytes().count(b"\n") < 2 and self._spy.poll() is None and time.perf_counter() < deadline:
             time.sleep(_LOOK_SECONDS)
         self._attached, self._queued = time.perf_counter(), self._queued_by_thread()
-        self._threads = _own_threads()
+        self._threads, self._wakers = _own_threads(), Wakers()
 
     def hold_forks(self) -> None:
         parent, is_held = os.getpid(), False
@@ -155,10 +156,11 @@ class _Stacks(_Noted):
         for number, (worked, _) in _own_threads().items():
             if (before := self._threads.get(number)) and worked - before[0] < _LEAST_WORK * elapsed:
                 sleepers[number] = before[1]
+        wakers = [(number, target, seconds / elapsed) for number, target, seconds in self._wakers.stop()]
         self._spy.send_signal(signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):  # the trial's end kills it, and its samples are then missing
             self._spy.wait(_PATIENCE_SECONDS)
-        self._conclude(pid=os.getpid(), marks=sorted(self._marks), late=late, sleepers=sleepers)
+        self._conclude(pid=os.getpid(), marks=sorted(self._marks), late=late, sleepers=sleepers, wakers=wakers)
 
 
 def _own_threads() -> dict[int, tuple[float, Frame]]:

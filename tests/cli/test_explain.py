@@ -190,18 +190,24 @@ PLACES = {
 
 
 @pytest.mark.parametrize(
-    ("others", "sleepers", "shares"),
+    ("others", "sleepers", "wakers", "shares"),
     [
-        ([(2, {"decode": 100}), (2, {"beat": 100})], {}, {"decode": 1}),
-        ([(2, {"get": 100}), (2, {"decode": 100}), (2, {"socket.accept": 100})], {}, {"decode": 1}),
-        ([(1, {"decode": 100}), (1, {"beat": 100})], {3: "beat"}, {"decode": 1}),
-        ([(1, {"decode": 30, "get": 70}), (1, {"fetch": 100})], {3: "fetch"}, {"decode": 0.3, "fetch": 0.7}),
-        ([(1, {"decode": 100}), (1, {"fetch": 100})], {3: "get"}, {"decode": 0.5, "fetch": 0.5}),
-        ([(1, {"decode": 30, "get": 70})], {}, {"decode": 0.3, "select": 0.7}),
+        ([(2, {"decode": 100}), (2, {"beat": 100})], {}, [], {"decode": 1}),
+        ([(2, {"get": 100}), (2, {"decode": 100}), (2, {"socket.accept": 100})], {}, [], {"decode": 1}),
+        ([(1, {"beat": 100}), (2, {"decode": 100})], {}, [], {"decode": 1}),
+        ([(1, {"decode": 30, "get": 70}), (1, {"beat": 100})], {3: "beat"}, [], {"decode": 0.3, "select": 0.7}),
+        ([(1, {"beat": 100}), (1, {"fetch": 100})], {2: "beat", 3: "fetch"}, [(3, "fetch", 1)], {"fetch": 1}),
+        ([(1, {"beat": 50, "fetch": 50})] * 2, {}, [(8, "fetch", 0.5), (9, "fetch", 0.5)], {"fetch": 1}),
+        (
+            [(1, {"decode": 30, "get": 70}), (1, {"fetch": 100})],
+            {3: "get"},
+            [(2, "decode", 1)],
+            {"decode": 0.3, "fetch": 0.7},
+        ),
     ],
-    ids=["a worker's heartbeat", "a worker's listener", "a heartbeat", "a slow source", "a pool", "an idle helper"],
+    ids=["in a worker", "a listener", "beside a worker", "a heartbeat", "a slow source", "brief threads", "two stages"],
 )
-def test_the_main_threads_wait_goes_to_the_threads_that_it_waits_for(tmp_path, others, sleepers, shares):
+def test_the_main_threads_wait_goes_to_the_threads_that_it_waits_for(tmp_path, others, sleepers, wakers, shares):
     sampled, seen = [], set()
     for number, (process, counts) in enumerate([(1, {"select": 100}), *others], 1):
         samples = [[list(PLACES).index(name)] for name, count in counts.items() for _ in range(count)]
@@ -211,35 +217,57 @@ def test_the_main_threads_wait_goes_to_the_threads_that_it_waits_for(tmp_path, o
     frames = [{"name": name, "file": file, "line": 1} for name, file in PLACES.items()]
     (tmp_path / SAMPLES_FILE).write_text(json.dumps({"shared": {"frames": frames}, "profiles": sampled}))
     notes = {"pid": 1, "sleepers": {number: [name, PLACES[name]] for number, name in sleepers.items()}}
-    (tmp_path / NOTES_FILE).write_text(json.dumps(notes))
+    (tmp_path / NOTES_FILE).write_text(json.dumps(notes | {"wakers": wakers}))
     stacks = collect(tmp_path, tmp_path / "stderr", Secrets([]))["stacks"]
     assert {stack[-1].name: share for stack, share in stacks} == pytest.approx(shares)
 
 
+THREADED = """
+    import queue, threading, time
+    from concurrent.futures import ThreadPoolExecutor
+
+    def beat(stopped=threading.Event()):
+        while not stopped.is_set():
+            time.sleep(0.001)
+
+    def fetch():
+        time.sleep(0.04)
+
+    def produce():
+        while True:
+            items.put(fetch())
+
+    def upload():
+        time.sleep(0.035)
+
+    def pooled():
+        unawaited.submit(upload)
+        pool.submit(fetch).result()
+
+    def prefetched():
+        if not source.is_alive():
+            source.start()
+        items.get()
+
+    def brief():
+        ticker = threading.Thread(target=beat, args=[stopped := threading.Event()])
+        worker = threading.Thread(target=fetch)
+        ticker.start(), worker.start(), worker.join(), stopped.set(), ticker.join()
+
+    pool, unawaited, items = ThreadPoolExecutor(1), ThreadPoolExecutor(1), queue.Queue(1)
+    source = threading.Thread(target=produce, daemon=True)
+    threading.Thread(target=beat, daemon=True).start()
+"""
+
+
 @pytest.mark.slow
-def test_a_thread_that_sleeps_in_the_background_is_no_cause(project):
-    pooled = """
-        import threading, time
-        from concurrent.futures import ThreadPoolExecutor
-
-        def beat():
-            while True:
-                time.sleep(0.05)
-
-        def fetch():
-            time.sleep(0.02)
-
-        def call():
-            pool.submit(fetch).result()
-
-        pool = ThreadPoolExecutor(1)
-        threading.Thread(target=beat, daemon=True).start()
-    """
-    project.write("pooled.py", pooled)
-    project.write("spec.yaml", "kind: function\nfunction: pooled.py:call\nrepeats: 1\nmin_seconds: 0.1\n")
+@pytest.mark.parametrize("function", ["pooled", "prefetched", "brief"])
+def test_threads_that_nothing_waits_for_are_no_cause(project, function):
+    project.write("work.py", THREADED)
+    project.write("spec.yaml", f"kind: function\nfunction: work.py:{function}\nrepeats: 1\nmin_seconds: 0.1\n")
     project.call_warm("explain", "spec.yaml", *QUICK)
     cause = first_cause(project)
-    assert cause["function"] == "fetch" and float(cause["share"]) > 0.9
+    assert cause["function"] == "fetch" and float(cause["share"]) > 0.85
 
 
 def models(width, extra):
