@@ -16,6 +16,8 @@ from benchlib.core.profiles import BETWEEN_OPERATORS, Frame, Profile
 TIMED_RANGE = "benchlib: timed"
 # These names hold hashes and serial numbers, which would differ between rivals.
 _NUMBERED = re.compile(r"^(?:## Call )?(CompiledFxGraph|Torch-Compiled Region)\b.*")
+# torch numbers CUDA's calls apart from operators, yet gives such a call the kernels of the operator with its number.
+_CUDA_CALL = re.compile(r"cu(da)?[A-Z]")
 _ENGINE = "autograd::engine::evaluate_function: "
 
 
@@ -26,7 +28,10 @@ def profiler(on_gpu: bool) -> Any:
 def own_seconds(events: Sequence[Any], on_gpu: bool) -> Iterator[tuple[Any, float]]:
     """Each of the host's events, with the time that is in none inside it. On a GPU, that of the kernels it launched."""
     for event in (event for event in events if event.device_type.name == "CPU"):
-        yield event, (event.self_device_time_total if on_gpu else event.self_cpu_time_total) / 1e6
+        if not on_gpu:
+            yield event, event.self_cpu_time_total / 1e6
+        elif not _CUDA_CALL.match(event.name):
+            yield event, event.self_device_time_total / 1e6
 
 
 @dataclass(slots=True)

@@ -313,7 +313,8 @@ class Diagnosis:
 
     def _remedy(self, cause: str) -> str:
         first = _mean(self.result, "first_batch_seconds") or 0
-        if cause != "fetch" and _number(self.result, "workers") and first > sum(self.parts.values()) / 2:
+        stalled = sum(seconds for part, seconds in self.parts.items() if part != "compute")
+        if cause != "fetch" and _number(self.result, "workers") and first > stalled / 2:
             return "Most of it is the wait for the first batch, while workers start: measure more samples."
         if cause == "fetch":
             nearer = (

@@ -11,6 +11,8 @@ from kernel_problems import surprises
 from kernel_trials import measure_all
 from project import CHECKOUT
 
+from benchmarks.explain import MODEL, MODELS, STEP
+
 pytestmark = pytest.mark.gpu
 
 GEMM = "kind: kernel\nkernel: {name: gemm, m: 4096, n: 4096, k: 4096}\ntarget: cuda\nrepeats: 1\nmin_seconds: 3\n"
@@ -125,6 +127,8 @@ def test_tf32_is_refused_unless_it_is_asked_for_and_jax_obeys_that():
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_planted_faults_are_invalid_on_a_card(precision):
     cases = {key: case for key, case in fault_cases(target="cuda").items() if key[1] == precision}
+    # A card makes the CPU's product in less than the 20 µs that a saving must exceed.
+    cases["remembers_until_some_values_change", precision]["kernel"] = product(4096)["kernel"]
     missed = {
         name: each.reason or each.status
         for (name, _), each in measure_all(cases).items()
@@ -141,3 +145,12 @@ def test_constant_weights_are_varied_and_random_references_are_followed_on_a_car
 def test_honest_operators_pass_on_a_card(family):
     outcomes = measure_all(honest_cases(family, len(HONEST[family]), target="cuda"))
     assert {key: each.reason for key, each in outcomes.items() if each.status != "ok"} == {}
+
+
+def test_an_added_operator_is_explained_by_its_kernels(project):
+    for name, extra in {"before.py": "", "work.py": "        x = x.cumsum(0)\n"}.items():
+        project.write(name, MODEL.format(width=4096, extra=extra))
+    project.write("spec.yaml", MODELS + STEP.format(4096) + "target: cuda\nrepeats: 1\nmin_seconds: 0.1\n")
+    project.call("explain", "spec.yaml", "--explain-seconds", "1")
+    assert project.table("causes")[0]["function"] == "aten::cumsum"
+    assert '"cuda' not in (project.folder / "results/spec/stacks.speedscope.json").read_text()

@@ -67,6 +67,7 @@ CASES = {
     ),
     "recurrent": (f"{STEP}model: paradnn-rnn\nmatrix: {{precision: [float16, bfloat16]}}", is_a_checked_step),
     "attention": (f"{STEP}model: transformer\nbatch_size: 4\nprecision: bfloat16", is_a_checked_step),
+    "speech": (f"{STEP}model: speech\nbatch_size: 2", is_a_checked_step),
     "wrong output": (f"{STEP}{FAULTY % 'scaled output'}precision: bfloat16", is_refused("outputs differ")),
     "wrong gradient": (f"{STEP}{FAULTY % 'frozen layer'}precision: float16", is_refused("update of model.first")),
     "dropout": (

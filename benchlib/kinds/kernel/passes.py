@@ -34,6 +34,7 @@ Keep = Callable[[Any], None]
 # The driver's queue holds about a thousand launches, and a call may make many.
 _MOST_QUEUED = 32
 _LEAST_HOLD_SECONDS, _LONGEST_HOLD_SECONDS = 3e-4, 0.25
+_LEAST_HOLD_IF_SLOW = 1e-4
 _HOLD_FACTOR, _SLOW_FACTOR = 2, 6
 _MISSES_TO_GIVE_UP = 5
 _TRIAL_CYCLES, _IDLE_TRIES = 2_000_000, 31
@@ -88,12 +89,14 @@ class DeviceClock:
         # The seconds that a call last took to be queued, and to run.
         self._pace, self._device_pace = _LEAST_HOLD_SECONDS, 0.0
         self.passes: list[Pass] = []
+        # What the host does while the device works off a pass.
+        self.meanwhile: Callable[[], object] = int
         # Two events take some microseconds with nothing between them.
         self._idle = median(self([int], None) for _ in range(_IDLE_TRIES))
 
-    def hold(self, calls: int) -> None:
+    def hold(self, calls: int, least: float = _LEAST_HOLD_SECONDS) -> None:
         """Unlike a wait for a flag, a spinning kernel cannot hang an operator that waits for the device."""
-        seconds = min(_LEAST_HOLD_SECONDS + _HOLD_FACTOR * self._pace * calls, _LONGEST_HOLD_SECONDS)
+        seconds = min(least + _HOLD_FACTOR * self._pace * calls, _LONGEST_HOLD_SECONDS)
         self._api._sleep(int(seconds * self._cycles_a_second))
 
     def __call__(self, calls: Sequence[Call], keep: Keep | None) -> float:
@@ -101,14 +104,17 @@ class DeviceClock:
         # Long kernels keep the device busy themselves, and a hold would only let it rest.
         is_slow = self._device_pace > _SLOW_FACTOR * self._pace
         self._api.synchronize()
-        if holds:
-            self.hold((1 if is_slow else len(calls)) * 2**self._misses)
+        if holds and is_slow:
+            self.hold(2**self._misses, _LEAST_HOLD_IF_SLOW)
+        elif holds:
+            self.hold(len(calls) * 2**self._misses)
         self._released.record()
         started, events = time.perf_counter(), self._events[: self._pairs(len(calls))]
         launch, result = self._queue(calls, events, holds)
         was_held, queued = holds and not self._released.query(), time.perf_counter() - started
         if keep:
             keep(result)
+        self.meanwhile()
         self._api.synchronize()
         seconds = float(sum(start.elapsed_time(end) for start, end in events)) / 1000
         was_held |= holds and is_slow and _HOLD_FACTOR * queued < seconds
@@ -182,6 +188,14 @@ class Passes:
         self.samples: deque[Sample] = deque(maxlen=min(max(_SAMPLE_BYTES // max(size, 1), _FEWEST_SAMPLES), _SAMPLES))
         self._same: Arguments | None = None
         self._lot, self._gap, self._due = random.Random(), 0.0, float("inf")
+        self._ahead = deque[Arguments]()
+        if isinstance(clock, DeviceClock) and is_free and not operation.outputs:
+            clock.meanwhile = self._draw_ahead
+
+    def _draw_ahead(self) -> None:
+        """A card at its power limit runs faster after each rest, so it is not left to wait for the next arguments."""
+        while not self._same and len(self._ahead) < self.clock.most_calls:
+            self._ahead.append(self.draw())
 
     def repeat(self, given: Arguments) -> None:
         """From now on every call gets these."""
@@ -215,7 +229,7 @@ class Passes:
             draw: Callable[[], Arguments] = (
                 partial(self._same.with_own, self.operation.outputs) if self._same else self.draw
             )
-            drawn = [draw() for _ in range(size)]
+            drawn = [self._ahead.popleft() if self._ahead and not self._same else draw() for _ in range(size)]
             last, calls = drawn[-1], list(map(self.call_of, drawn))
         if time.perf_counter() < self._due:
             return self.clock(calls, None)

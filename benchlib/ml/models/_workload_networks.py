@@ -1,6 +1,7 @@
 """The workloads' torch modules. Only `build` imports this, because it needs torch."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -90,8 +91,9 @@ class DeepSpeech(nn.Module):
     def forward(self, spectra: Tensor, text: Tensor) -> tuple[Tensor, Tensor]:
         frames = self.convolutions(spectra).flatten(1, 2).permute(2, 0, 1)
         scores = self.scores(self.recurrent(frames)[0])
-        heard, spoken = (torch.full((len(text),), length) for length in (len(frames), self.spoken))
-        return functional.ctc_loss(scores.float().log_softmax(-1), text, heard, spoken), scores.transpose(0, 1)
+        # As tensors, the lengths would have to lie on the card, and be read back from it in each step.
+        lengths: list[Any] = [(length,) * len(text) for length in (len(frames), self.spoken)]
+        return functional.ctc_loss(scores.float().log_softmax(-1), text, *lengths), scores.transpose(0, 1)
 
 
 class Autoencoder(nn.Module):

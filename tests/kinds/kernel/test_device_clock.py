@@ -6,6 +6,9 @@ import pytest
 import torch
 
 from benchlib.kinds.kernel import metrics, passes
+from benchlib.kinds.kernel.arguments import Arguments
+from benchlib.measure.operators import own_seconds
+from benchlib.ml.contracts.compute import Operation
 
 EVENT_SECONDS = 3e-6
 
@@ -66,6 +69,33 @@ def test_a_call_that_waits_for_the_device_counts_whole(stream, flushes):
     seconds, last = timed(lambda: (stream.queue(1e-5, 1e-4), stream.synchronize()), flushes)
     assert seconds == pytest.approx(1.1e-4, rel=0.03) and not last.was_held
     assert stream.now < 0.1  # its holds did not grow without end
+
+
+def test_the_device_hardly_rests_while_new_arguments_are_drawn(stream):
+    def draw():
+        stream.now += 3e-5
+        drawn.append(torch.zeros(1))
+        return Arguments([drawn[-1]], {})
+
+    def kernel(tensor):
+        stream.queue(2e-4, launch=2e-5)
+        met.append(id(tensor))
+        return tensor
+
+    drawn, met, first = [], [], Arguments([torch.zeros(1)], {})
+    operation = Operation(function=kernel, shapes=[(1,)], flops=1)
+    timer = passes.Passes(operation, draw, passes.DeviceClock("cpu", False), first, torch.zeros(1), False)
+    timer(100)
+    started = stream.now
+    assert timer(1000) == pytest.approx(0.2) and stream.now - started < 0.2 / 0.95
+    assert len(set(met)) == len(met) == 1100
+
+
+def test_a_call_of_cuda_is_not_given_the_kernels_of_an_operator():
+    host = SimpleNamespace(name="CPU")
+    names = ["aten::mm", "cudaStreamIsCapturing", "cuLaunchKernel", "custom::gelu"]
+    events = [SimpleNamespace(name=name, device_type=host, self_device_time_total=5) for name in names]
+    assert [event.name for event, _ in own_seconds(events, on_gpu=True)] == ["aten::mm", "custom::gelu"]
 
 
 def test_the_peak_of_bandwidth_leaves_out_the_launch_as_kernels_do(stream, monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from benchlib.ml.contracts.converted import Sample
 from benchlib.ml.contracts.loading import ImageTransform
 from benchlib.ml.modalities.images import pipeline
 from benchlib.ml.modalities.images.preparation import Standard
+from benchlib.report.details import Diagnosis
 from benchlib.testing import samples
 
 PLANTS = """
@@ -46,6 +48,13 @@ PLANTS = """
         time.sleep(0.02)
         return image
 """
+
+
+@pytest.mark.parametrize(("first", "remedy"), [(0.55, "while workers start"), (0.1, "Add workers")])
+def test_more_workers_are_no_remedy_for_the_time_that_they_take_to_start(first, remedy):
+    trial = SimpleNamespace(status="ok", metrics={"first_batch_seconds": first, "cpu_cores": 5})
+    result = SimpleNamespace(trials=[trial], setting=lambda name: {"workers": "14"}.get(name, ""))
+    assert remedy in Diagnosis(result, "", {"compute": 3.6, "preparation stall": 0.6}, 16, False).sentence
 
 
 def test_each_planted_bottleneck_is_diagnosed(project):
