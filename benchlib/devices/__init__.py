@@ -35,6 +35,8 @@ class Device:
     rounding_switches: Sequence[str] = ()
     # Patterns for the files that its libraries leave in /dev/shm.
     shared_memory: Sequence[str] = ()
+    # Patterns for how the calls of its runtime and driver begin, in torch's profiler.
+    driver_calls: Sequence[str] = ()
 
     def installed(self) -> list[str]:
         """The names of all its cards in this machine."""

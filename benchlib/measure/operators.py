@@ -11,13 +11,12 @@ import torch
 from torch.autograd.profiler_util import _filter_name
 from torch.profiler import DeviceType, ProfilerActivity
 
+from benchlib import devices
 from benchlib.core.profiles import BETWEEN_OPERATORS, Frame, Profile
 
 TIMED_RANGE = "benchlib: timed"
 # These names hold hashes and serial numbers, which would differ between rivals.
 _NUMBERED = re.compile(r"^(?:## Call )?(CompiledFxGraph|Torch-Compiled Region)\b.*")
-# torch numbers CUDA's calls apart from operators, yet gives such a call the kernels of the operator with its number.
-_CUDA_CALL = re.compile(r"cu(da)?[A-Z]")
 _ENGINE = "autograd::engine::evaluate_function: "
 
 
@@ -27,10 +26,12 @@ def profiler(on_gpu: bool) -> Any:
 
 def own_seconds(events: Sequence[Any], on_gpu: bool) -> Iterator[tuple[Any, float]]:
     """Each of the host's events, with the time that is in none inside it. On a GPU, that of the kernels it launched."""
+    # torch numbers a driver's calls apart from operators, yet gives each the kernels of the operator with its number.
+    driver_calls = [pattern for device in devices.known().values() for pattern in device.driver_calls]
     for event in (event for event in events if event.device_type.name == "CPU"):
         if not on_gpu:
             yield event, event.self_cpu_time_total / 1e6
-        elif not _CUDA_CALL.match(event.name):
+        elif not any(re.match(pattern, event.name) for pattern in driver_calls):
             yield event, event.self_device_time_total / 1e6
 
 

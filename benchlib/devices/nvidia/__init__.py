@@ -25,6 +25,7 @@ class Nvidia(Device):
     compilers, build_variables = ("nvcc",), ("CUDA_HOME", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
     rounding_switches = ("cuda.matmul", "cudnn.conv", "cudnn.rnn")
     shared_memory = ("nccl-.+", r"cuda\.shm\..+")
+    driver_calls = ("cu(da)?[A-Z]",)
 
     def installed(self) -> list[str]:
         from benchlib.devices.nvidia import nvml
