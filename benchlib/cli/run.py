@@ -114,7 +114,9 @@ def _start_snakemake(
 ) -> "subprocess.Popen[bytes]":
     """It loads while we plan, and then waits to be released."""
     defaults = Path(benchlib.WORKFLOW).parent / "profiles" / "default"
-    command = [sys.executable, "-P", "-m", "snakemake", "--snakefile", benchlib.WORKFLOW, "--cores", "all"]
+    may_choose_executor = arguments.profile or arguments.snakemake or os.environ.get("SNAKEMAKE_PROFILE")
+    module = "snakemake" if may_choose_executor else "benchlib.workflow.local_snakemake"
+    command = [sys.executable, "-P", "-m", module, "--snakefile", benchlib.WORKFLOW, "--cores", "all"]
     command += ["--directory", str(store.root.absolute()), "--workflow-profile", str(defaults)]
     command += ["--profile", str(arguments.profile.absolute())] if arguments.profile else []
     return subprocess.Popen(

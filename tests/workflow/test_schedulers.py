@@ -1,6 +1,7 @@
 """profiles/generic, on stand-ins for the commands of PBS, LSF and SGE, and on the real Slurm."""
 
 import json
+import os
 import shlex
 import signal
 import subprocess
@@ -157,6 +158,18 @@ def test_the_answer_names_the_trials_that_met_another_job(project):
     project.run_warm()
     warned = [record["settings"]["way"] for record in project.records().values() if SHARED_NODE in record["warnings"]]
     assert warned == ["visited"] * 2 and SHARED_NODE in json.dumps(project.answer())
+
+
+def test_a_local_run_asks_nothing_of_slurm(project):
+    for name in ("sacct", "squeue", "scontrol"):
+        project.write(f"bin/{name}", f"#!/bin/sh\ntouch {project.folder}/asked")
+        (project.folder / "bin" / name).chmod(0o755)
+    project.write("spec.yaml", "kind: command\ncommand: ['true']\nrepeats: 1")
+    env = os.environ | {"PATH": f"{project.folder}/bin:{os.environ['PATH']}"}
+    project.run(env=env)
+    assert not (project.folder / "asked").exists()
+    project.call("--version", module="snakemake", env=env)
+    assert (project.folder / "asked").exists()
 
 
 def test_an_executor_without_a_shared_file_system_is_refused(cluster):
