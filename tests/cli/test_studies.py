@@ -17,11 +17,14 @@ IN_CI = "dawnbench-cifar10-train"
     [pytest.param(path, id=path.stem, marks=() if path.stem == IN_CI else pytest.mark.slow) for path in STUDIES],
 )
 def test_a_study_runs_under_smoke(project, study, tmp_path):
+    shrunk = ["--smoke"]
     if study.stem == "dlbench-retired":
         require(all(map(extras.python_of, ["mxnet", "caffe", "cntk"])), "specs/studies/retired/install.sh")
+        # The same work as under --smoke, whose ten seconds for a command can go on importing torch and the tool.
+        shrunk = ["--set", "env={BENCHLIB_SMOKE: '1'}", "--set", "repeats=1", "--set", "warmup=0"]
     hub = os.environ.get("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
     run = project.run if study.stem == IN_CI else project.run_warm
-    output = run(study, "--smoke", env=os.environ | {"HOME": str(tmp_path), "HF_HOME": hub})
+    output = run(study, *shrunk, env=os.environ | {"HOME": str(tmp_path), "HF_HOME": hub})
     assert {row["status"] for row in project.table("trials", study.stem)} == {"ok"}
     assert ("so generated data stood in for it" in output) == ("dataset:" in study.read_text())
     assert not (tmp_path / ".cache" / "benchlib" / "cifar10").exists()
