@@ -162,8 +162,7 @@ def test_the_answer_names_the_trials_that_met_another_job(project):
 
 def test_a_local_run_asks_nothing_of_slurm(project):
     for name in ("sacct", "squeue", "scontrol"):
-        project.write(f"bin/{name}", f"#!/bin/sh\ntouch {project.folder}/asked")
-        (project.folder / "bin" / name).chmod(0o755)
+        project.write(f"bin/{name}", f"#!/bin/sh\ntouch {project.folder}/asked").chmod(0o755)
     project.write("spec.yaml", "kind: command\ncommand: ['true']\nrepeats: 1")
     env = os.environ | {"PATH": f"{project.folder}/bin:{os.environ['PATH']}"}
     project.run(env=env)
