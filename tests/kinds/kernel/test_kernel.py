@@ -6,6 +6,7 @@ import shutil
 import time
 import timeit
 from functools import partial
+from statistics import median
 
 import pytest
 import torch
@@ -80,15 +81,16 @@ def test_the_peaks_are_those_that_plain_calls_reach(request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(1)
     square, streamed = torch.rand(768, 768), torch.ones(2, 64 << 20)
-    products, additions, bandwidths = [], [], []
-    for _ in range(3):  # by turns, since the other tests' share of the memory bus comes and goes
-        products += timeit.repeat(lambda: square @ square, timer=time.thread_time, number=1, repeat=3)
-        additions += timeit.repeat(lambda: streamed[0].add_(streamed[1]), timer=time.thread_time, number=1, repeat=3)
-        bandwidths.append(peak.peak_gb_per_s("cpu"))
-    product = min(products)
-    assert max(bandwidths) == pytest.approx(1.5 * streamed.nbytes / min(additions) / 1e9, rel=0.3)
+    timings = partial(timeit.repeat, timer=time.thread_time, number=1, repeat=3)
+    computes, bandwidths = [], []
+    for _ in range(5):  # in pairs, since other work's share of the core and of the memory bus comes and goes
+        plain_tflops = 2 * 768**3 / min(timings(lambda: square @ square)) / 1e12
+        computes.append(peak.peak_tflops("float32", "cpu") / plain_tflops)
+        plain_gb_per_s = 1.5 * streamed.nbytes / min(timings(lambda: streamed[0].add_(streamed[1]))) / 1e9
+        bandwidths.append(peak.peak_gb_per_s("cpu") / plain_gb_per_s)
+    assert median(bandwidths) == pytest.approx(1, rel=0.3)
     # On some processors the convolution's library does up to twice as well as the product's.
-    assert 0.7 < peak.peak_tflops("float32", "cpu") / (2 * 768**3 / product / 1e12) < 2.5
+    assert 0.7 < median(computes) < 2.5
 
 
 def test_wrong_kernels_are_invalid(ran):
