@@ -4,7 +4,7 @@
 kind: step
 model:
   name: huggingface
-  config: {model_type: gpt2, n_layer: 6, attn_pdrop: 0.0, embd_pdrop: 0.0, resid_pdrop: 0.0}
+  config: {model_type: gpt2, n_layer: 6, attn_pdrop: 0.0, embd_pdrop: 0.0, resid_pdrop: 0.0, summary_first_dropout: 0.0}
 sequence_length: 128
 batch_size: 4
 optimizer: adamw
