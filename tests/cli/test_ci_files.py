@@ -77,6 +77,7 @@ def test_the_github_workflow_fails_a_slowdown_and_says_why(tmp_path):
     assert all((clone.folder / path).is_dir() for path in steps[-1]["with"]["path"].split())
 
 
+@pytest.mark.slow
 def test_the_gitlab_job_does_not_blame_a_change_for_what_main_has_gained(tmp_path):
     job = yaml.safe_load((FILES / "gitlab.yml").read_text())["benchmark"]
     origin, commits = origin_with_a_change(tmp_path / "origin", {"bench.sh": f"# A comment.\n{BENCH}"})
@@ -92,7 +93,8 @@ def test_the_gitlab_job_does_not_blame_a_change_for_what_main_has_gained(tmp_pat
     assert all((clone.folder / path).is_dir() for path in job["artifacts"]["paths"])
 
 
-@pytest.mark.parametrize("service", ["github", pytest.param("gitlab", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("service", ["github", "gitlab"])
 def test_a_job_has_the_baseline_s_submodule_and_large_files_and_fails_when_undecided(tmp_path, service):
     require(shutil.which("git-lfs"), "git-lfs")
     library, origin = Repository(tmp_path / "library"), Repository(tmp_path / "origin")

@@ -328,6 +328,7 @@ def test_a_workers_first_moments_are_seen_and_the_wait_for_the_sampler_is_not_ti
     assert 0.1 < min(record["metrics"]["first_epoch_seconds"] for record in records if "metrics" in record) < 0.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("prolonged", "seconds"), [(1, 0.3), (3, 0.8)])
 def test_profiled_trials_are_longer_only_for_a_slow_start_that_every_trial_had(project, prolonged, seconds):
     project.write("work.py", textwrap.dedent(WORK))

@@ -45,7 +45,7 @@ def test_a_verdict_needs_the_whole_interval(low, high, higher_is_better, lower_i
 
 
 @pytest.mark.parametrize("drift", DRIFTS)
-@pytest.mark.parametrize(("rivals", "specs"), [(2, 4000), (10, 1000)])
+@pytest.mark.parametrize(("rivals", "specs"), [(2, 4000), pytest.param(10, 1000, marks=pytest.mark.slow)])
 def test_identical_configurations_seldom_get_a_winner(drift, rivals, specs):
     rates = simulate(specs, rivals, drift)
     assert rates.winner <= 0.05

@@ -118,6 +118,7 @@ def test_verification_holds_on_a_quiet_machine(project):
     assert set(standings(project.call("doctor", "--verify")).values()) - {"absent"} == {"held"}
 
 
+@pytest.mark.slow
 def test_verification_fails_with_a_clock_that_does_not_wait(project):
     """The planted device works beside its caller, as a card does. Only the launch is waited for."""
     project.write(

@@ -51,8 +51,8 @@ def simple(repository):
     ("name", "old", "new", "factor"),
     [
         ("bench.py", "cost = 1", "cost = 2", 2),
-        ("helper.py", "1", "2", 2),
-        ("conf/run.cfg", "1", "2", 2),
+        pytest.param("helper.py", "1", "2", 2, marks=pytest.mark.slow),
+        pytest.param("conf/run.cfg", "1", "2", 2, marks=pytest.mark.slow),
         ("work.c", '"1"', '"2"', 2),
         ("bench.py", "four places", "several places", 1),
     ],
@@ -69,6 +69,7 @@ def test_a_gate_trips_on_a_slowdown_anywhere_and_passes_on_a_comment(repository,
     assert repository.snapshot() == before
 
 
+@pytest.mark.slow
 def test_revisions_are_keyed_by_content_and_clean_removes_their_checkouts(simple):
     first = simple.git("rev-parse", "HEAD")
     simple.write("cost", "5")
@@ -267,6 +268,7 @@ def test_another_compiler_or_other_flags_build_the_baseline_again(simple, tmp_pa
         assert set(costs(simple).values()) == {10 * version + flags}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", ["checkout", "build"])
 def test_the_same_command_recovers_from_a_kill(simple, tmp_path, moment):
     hold, held = tmp_path / "hold", tmp_path / "held"

@@ -134,6 +134,7 @@ def test_a_race_keeps_its_rounds_only_when_it_carries_on(project, calls):
     assert "cost.sh edge" in project.report.read_text()
 
 
+@pytest.mark.slow
 def test_rounds_are_short_only_where_no_rival_starts_slowly(project):
     project.write(
         "work.py",

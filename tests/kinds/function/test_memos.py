@@ -118,6 +118,7 @@ ON_DISK = """
 """
 
 
+@pytest.mark.slow
 def test_a_memo_on_disk_that_was_filled_beforehand_does_not_win_unremarked(project):
     project.write("zero.txt", "0")
     script = project.write("race.py", ON_DISK)

@@ -99,6 +99,7 @@ def test_wrong_kernels_are_invalid(ran):
     assert all("differs from the float64 reference" in row["reason"] for row in wrong)
 
 
+@pytest.mark.slow
 def test_a_peak_that_a_stall_halved_gives_way_to_the_best_of_the_repeats(project):
     project.write("spec.yaml", "kind: kernel\nkernel: {name: gemm, m: 8, n: 8, k: 8}\nmin_seconds: 0.01\nrepeats: 3")
     project.run_warm()

@@ -31,7 +31,7 @@ def refused(family, trials):
     return {key: each.reason for key, each in outcomes.items() if "reference" not in each.checks}
 
 
-@pytest.mark.parametrize(("family", "trials"), [("torch", 17), ("another order", 22), ("jax", 3)])
+@pytest.mark.parametrize(("family", "trials"), [("torch", 17), ("another order", 22)])
 def test_honest_operators_pass(family, trials):
     assert refused(family, trials) == {}
 

@@ -119,6 +119,7 @@ def test_inputs_of_any_form_with_amounts_that_follow_a_sweep(project):
     assert project.table("summary")[0]["metric"] == "tflops"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inputs", ["shapes: [[64], [64]]", "make_inputs: ops.py:update_inputs"])
 def test_without_flops_the_headline_is_the_time(project, inputs):
     project.write("ops.py", OPS)
@@ -181,6 +182,7 @@ def test_a_cache_shows_each_query_what_it_would_see_in_the_whole_sequence():
             torch.testing.assert_close(function(queries[:, :, -length:], keys, values), whole[:, :, -length:])
 
 
+@pytest.mark.slow
 def test_problems_are_counted_by_their_verdicts(project):
     for name, pause, relu in (("quick", 0, "relu()"), ("slow", 0.012, "relu()"), ("wrong", 0, "abs()")):
         project.write(f"problems/1_{name}.py", PROBLEM)

@@ -121,6 +121,7 @@ def test_the_answer_the_tables_and_the_report_give_the_first_token_by_turn(proje
         assert page.complaints == []
 
 
+@pytest.mark.slow
 def test_a_server_gets_the_shell_s_threads_unless_the_spec_names_some(project):
     shell = {name: value for name, value in os.environ.items() if "_THREADS" not in name} | {"MKL_NUM_THREADS": "7"}
     cases = {"case": "unset", "include": [{"case": "set", "threads": 3}]}

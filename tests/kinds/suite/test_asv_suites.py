@@ -85,6 +85,7 @@ def tracked(tmp_path, count, spec):
     return project
 
 
+@pytest.mark.slow
 def test_settled_benchmarks_leave_while_a_doubtful_one_goes_on(tmp_path):
     project = tracked(tmp_path, 5, GATE)
     # The rounds' seeds are fixed. The second is too noisy to prove equivalent, and the fourth is 5% worse.
