@@ -99,6 +99,14 @@ def test_audio_keeps_its_pitch_and_is_cut_or_padded(project):
     assert {len(sound) for sound in prepared(project, table("audio")).values()} == {8000}
 
 
+def test_a_tag_that_is_not_utf8_leaves_the_sound_as_it_is(project):
+    ffmpeg(project, "-i", "audio/sounds/1.flac", "-c", "copy", "-metadata", b"title=caf\xe9", "audio/tagged.flac")
+    assert b"caf\xe9" in (project.folder / "audio/tagged.flac").read_bytes()
+    project.write("audio/index.csv", "audio,class\nsounds/1.flac,0\ntagged.flac,1\n")
+    sounds = prepared(project, "batch_size: 2\n" + table("audio"))
+    np.testing.assert_array_equal(sounds["tagged.flac"], sounds["sounds/1.flac"])
+
+
 def test_a_clip_has_the_frames_that_ffmpeg_gives(project):
     lines = table("video", "frames: 5, frame_step: 3").replace("image_size: 24", "image_size: 64")
     clips = prepared(project, lines)

@@ -71,7 +71,8 @@ def _main_stream(container: Any, sort: str) -> Any:
     """The default one, and among equals the largest picture or else the first. Never a cover."""
 
     def rank(stream: Any) -> tuple[bool, int]:
-        pixels = stream.width * stream.height if sort == "video" and stream.codec_context else 0
+        codec = stream.codec_context
+        pixels = codec.width * codec.height if sort == "video" and codec else 0
         return bool(stream.disposition & av.stream.Disposition.default), pixels
 
     streams = (stream for stream in getattr(container.streams, sort) if not stream.disposition & _STILLS)
@@ -79,5 +80,5 @@ def _main_stream(container: Any, sort: str) -> Any:
 
 
 def _open(data: bytes) -> Any:
-    # A playlist would have FFmpeg open whatever it lists. Tags are in any encoding, and are not needed.
-    return av.open(io.BytesIO(data), "r", container_options={"protocol_whitelist": "none"}, metadata_errors="ignore")
+    # A playlist would have FFmpeg open whatever it lists.
+    return av.open(io.BytesIO(data), "r", container_options={"protocol_whitelist": "none"})
