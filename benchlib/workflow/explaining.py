@@ -157,6 +157,10 @@ def _case(
         return Case(explanation)
     records, pairs = [trials[-1] for trials in valid], zip(filter(None, entries), valid, strict=True)
     tasks = [_profiled(entry.identity.task, trials, findings.traits.profiler, store) for entry, trials in pairs]
+    # A rival that went on alone would meet another state of the machine than its baseline.
+    if longest := max(task.settings.get("min_seconds", 0) for task in tasks):
+        for task in tasks:
+            task.settings["min_seconds"] = longest
     # A user's loader may not bear another pass, but one with workers does.
     if all("first_epoch_seconds" in last.metrics and last.observed.get("workers") for last in records):
         epochs = min(round(_SECONDS_AFTER_TORCH / records[0].metrics["first_epoch_seconds"]), _MOST_EPOCHS)

@@ -330,12 +330,15 @@ def test_a_workers_first_moments_are_seen_and_the_wait_for_the_sampler_is_not_ti
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("prolonged", "seconds"), [(1, 0.3), (3, 0.8)])
-def test_profiled_trials_are_longer_only_for_a_slow_start_that_every_trial_had(project, prolonged, seconds):
-    project.write("work.py", textwrap.dedent(WORK))
-    project.write("spec.yaml", "kind: function\nfunction: work.py:call\nrepeats: 3\nmin_seconds: 0.05\n")
+def test_both_sides_are_profiled_longer_only_for_a_slow_start_in_every_trial_of_one(project, prolonged, seconds):
+    for name in ("before.py", "work.py"):
+        project.write(name, textwrap.dedent(WORK))
+    rivals = "matrix: {function: [before.py:call, work.py:call]}\ncompare: {axis: function}\n"
+    project.write("spec.yaml", f"kind: function\n{rivals}repeats: 3\nmin_seconds: 0.05\n")
     project.run_warm("spec.yaml")
     for name, record in project.records().items():
-        record["metrics"]["warmup_seconds"] = 0.2 if record["repeat"] > 3 - prolonged else 0.01
+        is_prolonged = record["settings"]["function"] == "work.py:call" and record["repeat"] > 3 - prolonged
+        record["metrics"]["warmup_seconds"] = 0.2 if is_prolonged else 0.01
         (project.folder / "results/trials" / name).write_text(json.dumps(record))
     project.call_warm("explain", "spec.yaml", *QUICK)
     profiled = project.folder.glob("results/.state/run/explain/trials/*.json")
