@@ -16,6 +16,7 @@ from project import SUPPORT, require
 from token_trials import serving
 
 from benchlib.components import extras, registry
+from benchlib.core.contracts import Invalid
 from benchlib.ml.contracts.converted import Converted, Sample
 from benchlib.ml.loading import feeds
 from benchlib.ml.modalities.files import bundles
@@ -233,6 +234,13 @@ def test_a_corrupt_file_is_left_out_and_named_with_its_row(project, name, path):
     task = loader_task(project, table(name))
     assert f"left out 1 that could not be decoded: index.csv line 5 ({path});" in warnings_of(task)
     assert Converted.of(task).samples == COUNT - 1
+
+
+def test_the_decoders_error_is_given_when_no_file_can_be_decoded(project):
+    for number in range(2):
+        project.write(f"noise/{number}.wav", b"no recording")
+    with pytest.raises(Invalid, match=r"could be decoded: stem 0 .*; the first failed with InvalidDataError: "):
+        loader_task(project, "dataset: {name: stems, path: noise, files: [wav]}\n")
 
 
 def test_likely_mistakes_are_warned_of(project):

@@ -52,8 +52,8 @@ def _with_modality(dataset: Any, first: bytes) -> tuple[Any, Modality]:
     return Mapped(bundle, range(len(dataset)), getattr(dataset, "class_names", {})), files.MODALITY
 
 
-def _examine(dataset: Any, indices: list[int], modality: Modality, task: Task) -> Iterator[_Examined | None]:
-    """Decodes each sample once, on all cores, to learn what it is. None for one that cannot be decoded."""
+def _examine(dataset: Any, indices: list[int], modality: Modality, task: Task) -> Iterator[_Examined | str]:
+    """Decodes each sample once, on all cores, to learn what it is. Where that fails, it gives the decoder's error."""
     examined = partial(_examined, modality)
     if (builtin := origin.builtin_dataset(task.settings)) and builtin.is_made_on_demand:
         parts = (indices[start : start + _PART] for start in range(0, len(indices), _PART))
@@ -74,12 +74,12 @@ def _read(dataset: Any, indices: list[int]) -> Iterator[list[tuple[Any, Any]]]:
     yield part
 
 
-def _examined(modality: Modality, content: bytes | Path, label: Any) -> _Examined | None:
+def _examined(modality: Modality, content: bytes | Path, label: Any) -> _Examined | str:
     try:
         encoded = content.read_bytes() if isinstance(content, Path) else content
         finding = modality.examine(encoded)
-    except Exception:  # decoders raise many kinds
-        return None
+    except Exception as error:  # decoders raise many kinds
+        return f"{type(error).__name__}: {error}"
     label, digest = label if isinstance(label, bytes) else int(label), hashlib.sha256(encoded).hexdigest()[:16]
     return _Examined(content, label, len(encoded), digest, finding)
 
@@ -139,12 +139,15 @@ def _spool_encoded(dataset: Any, indices: list[int], modality: Modality, facts: 
     places = array("q", [_UNREADABLE]) * len(indices)
     # Where shards are only to be read in place, no more is copied than the probes need.
     stride = max(len(indices) // _SCATTERED_PROBES, 1) if isinstance(dataset, Rows) and not task.format else 1
+    errors: dict[int, str] = {}
 
     def findings() -> Iterator[tuple[int, Any]]:
         # In the source's order, which lets a dataset stream through its archives.
         positions = sorted(range(len(indices)), key=indices.__getitem__)
         for position, found in zip(positions, _examine(dataset, sorted(indices), modality, task), strict=True):
-            if found:
+            if isinstance(found, str):
+                errors[position] = found
+            else:
                 is_copied = facts.samples < LEADING_PROBES or facts.samples % stride == 0
                 _note(facts, found)
                 print(found.digest, file=digests)
@@ -154,8 +157,8 @@ def _spool_encoded(dataset: Any, indices: list[int], modality: Modality, facts: 
     with (facts.folder / "samples").open("wb") as stream, facts.digests_file.open("w") as digests:
         warnings = modality.summarise(rest := findings(), lambda at: _name(dataset, indices[at], task), facts)
         deque(rest, maxlen=0)  # the modality need not have looked at them all
-    lost = [position for position, place in enumerate(places) if place == _UNREADABLE]
-    _name_unreadable([_name(dataset, index, task) for index in sorted(indices[at] for at in lost)], modality, facts)
+    lost = sorted(errors)
+    _name_unreadable([(_name(dataset, indices[at], task), error) for at, error in errors.items()], modality, facts)
     facts.warnings += warnings
     for positions in facts.unusual.values():  # a sample's id is its position, less the lost ones before it
         positions[:] = sorted(position - bisect(lost, position) for position in positions)
@@ -183,12 +186,14 @@ def _name(dataset: Any, index: int, task: Task) -> str:
     return builtin.describe(dataset, index) if builtin else f"item {index}"
 
 
-def _name_unreadable(names: list[str], modality: Modality, facts: Converted) -> None:
-    print(*(f"cannot be decoded: {name}\n" for name in names), sep="", end="")
+def _name_unreadable(failures: list[tuple[str, str]], modality: Modality, facts: Converted) -> None:
+    print(*(f"cannot be decoded: {name}: {error}\n" for name, error in failures), sep="", end="")
+    names = [name for name, _ in failures]
     named = ", ".join(names[:5]) + (", and more that the conversion's log names" if len(names) > 5 else "")
-    if not facts.samples:
+    if not facts.samples:  # the fault may then well lie with the decoder
         raise Invalid(
-            f"no {modality.noun} could be decoded: {named}; for other files see `decode` in docs/guides/files.md"
+            f"no {modality.noun} could be decoded: {named}; the first failed with {failures[0][1]}; "
+            "for other files see `decode` in docs/guides/files.md"
         )
     if names:
         facts.warnings.append(f"left out {len(names)} that could not be decoded: {named}; repair or remove them")
