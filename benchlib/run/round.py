@@ -38,7 +38,9 @@ from benchlib.store.secrets import Secrets
 _MOST_RESTARTS = 2
 # Each may hold a copy of a model.
 _MOST_KEPT = 24
-_WIDE_GAP, _USUAL_WARM_UP_SHARE = 1.5, 0.4
+_WIDE_GAP = 1.5
+# A warm-up that took more of a trial's `min_seconds` had waited out a slow start.
+USUAL_WARM_UP_SHARE = 0.4
 _PAUSE_REMEDY = f"if it stops its own processes on purpose, set env.{TELEMETRY_SWITCH} to off"
 
 
@@ -136,7 +138,7 @@ def _allow_short_round(lasts: list[Record]) -> bool:
         return False
     times = sorted(record.metrics["seconds_per_call"] for record in lasts)
     warm_ups = (record.metrics["warmup_seconds"] / (record.settings["min_seconds"] or 1) for record in lasts)
-    return all(slow > _WIDE_GAP * quick for quick, slow in pairwise(times)) and max(warm_ups) < _USUAL_WARM_UP_SHARE
+    return all(slow > _WIDE_GAP * quick for quick, slow in pairwise(times)) and max(warm_ups) < USUAL_WARM_UP_SHARE
 
 
 def _run_rivals(rivals: list[TrialOrder], ledger: _Ledger, measure: Measure, servers: Servers) -> None:

@@ -28,7 +28,7 @@ from benchlib.report.causes import CAUSE_COLUMNS, cause_rows
 from benchlib.report.findings import Findings, Result
 from benchlib.results.csv_files import write_csv
 from benchlib.run import profiles
-from benchlib.run.round import run_rounds
+from benchlib.run.round import USUAL_WARM_UP_SHARE, run_rounds
 from benchlib.run.trial import TELEMETRY_SWITCH
 from benchlib.spec.model import Spec
 from benchlib.store.explanations import Explanation, Explanations
@@ -49,8 +49,6 @@ _WANTED_ROUNDS, _OVERTIME = 9, 1.5
 _TRIAL_SECONDS, _SECONDS_AFTER_TORCH, _MOST_EPOCHS = 0.3, 1.2, 20
 # A spec's first two rounds look for shared caches, which these need not do again.
 _FIRST_REPEAT = 3
-# A warm-up that took more of a trial's `min_seconds` had waited out a slow start.
-_USUAL_WARM_UP_SHARE = 0.4
 
 
 @dataclass
@@ -155,20 +153,19 @@ def _case(
     if not (all(entries) and all(valid) and findings.traits.profiler):
         explanation.obstacle = "its files have changed since it was measured"
         return Case(explanation)
-    records, pairs = [trials[-1] for trials in valid], zip(filter(None, entries), valid, strict=True)
-    tasks = [_profiled(entry.identity.task, trials, findings.traits.profiler, store) for entry, trials in pairs]
-    # A rival that went on alone would meet another state of the machine than its baseline.
-    if longest := max(task.settings.get("min_seconds", 0) for task in tasks):
-        for task in tasks:
-            task.settings["min_seconds"] = longest
+    records, profiler = [trials[-1] for trials in valid], findings.traits.profiler
+    usual = [entry.identity.task for entry in entries if entry]
+    # The same for both, since a rival that went on alone would meet another state of the machine than its baseline.
+    seconds = max(*(_trial_seconds(task, profiler) for task in usual), *map(_seconds_for_slow_start, valid))
+    tasks = [_profiled(task, last, seconds, profiler, store) for task, last in zip(usual, records, strict=True)]
     # A user's loader may not bear another pass, but one with workers does.
     if all("first_epoch_seconds" in last.metrics and last.observed.get("workers") for last in records):
         epochs = min(round(_SECONDS_AFTER_TORCH / records[0].metrics["first_epoch_seconds"]), _MOST_EPOCHS)
         for task in tasks:
             task.settings["epochs"] = max(task.settings["epochs"], epochs)
     # py-spy cannot tell a frozen thread from one that works, so only rivals on one thread take turns under it.
-    is_serial = findings.traits.profiler == Profiler.STACKS and all(CORE_WAIT in last.observed for last in records)
-    if not (is_serial or findings.traits.profiler == Profiler.OPERATORS):
+    is_serial = profiler == Profiler.STACKS and all(CORE_WAIT in last.observed for last in records)
+    if not (is_serial or profiler == Profiler.OPERATORS):
         tasks = [replace(task, why_whole="it is profiled", asks_for_turns=False) for task in tasks]
     return Case(explanation, tasks, sum(side.seconds for side in sides), clock)
 
@@ -185,14 +182,17 @@ def _trial_seconds(task: Task, profiler: str) -> float:
     return _SECONDS_AFTER_TORCH if profiler == Profiler.STACKS and "torch" in task.preload else _TRIAL_SECONDS
 
 
-def _profiled(task: Task, trials: list[Record], profiler: Profiler, store: Store) -> Task:
-    last = trials[-1]
+def _seconds_for_slow_start(trials: list[Record]) -> float:
+    # The shortest, since a slow start shows in every trial, and the machine's drift prolongs only some.
+    warm_up: float = min(trial.metrics.get("warmup_seconds", 0) for trial in trials)
+    is_slow_start = warm_up > USUAL_WARM_UP_SHARE * (trials[-1].settings.get("min_seconds") or 0)
+    return min(4 * warm_up, 5) if is_slow_start else 0
+
+
+def _profiled(task: Task, last: Record, seconds: float, profiler: Profiler, store: Store) -> Task:
     settings, variables = task.settings | {f"env.{TELEMETRY_SWITCH}": "off"}, profiles.variables(profiler)
     if "min_seconds" in settings:
-        # The shortest, since a slow start shows in every trial, and the machine's drift prolongs only some.
-        warm_up = min(trial.metrics.get("warmup_seconds", 0) for trial in trials)
-        is_slow_start = warm_up > _USUAL_WARM_UP_SHARE * (last.settings.get("min_seconds") or 0)
-        settings["min_seconds"] = max(_trial_seconds(task, profiler), min(4 * warm_up, 5) if is_slow_start else 0)
+        settings["min_seconds"] = seconds
     if profiler == Profiler.OPERATORS:  # compiling is off the clock, so a later round may reuse it
         variables["TORCHINDUCTOR_CACHE_DIR"] = str(_Aside(store.root).trials.absolute() / "compiled")
         if "torch" in task.preload and DYNAMO not in task.preload:  # or the profiler imports it in every trial
