@@ -134,14 +134,16 @@ class _Table:
 
     def _estimate(self, rows: list[int]) -> Estimate:
         shares = self._shares[rows].sum(axis=0)
-        found = self._scaled(shares, self._weights, 0)
+        found = self._scaled(shares, self._weights)
         if self._lent and self._lent.low and self._lent.high:
             value, low, high = self._lent.value, self._lent.low, self._lent.high
-            other = self._scaled(shares, np.array([[1], [value]]), shares[1].mean() * max(high - value, value - low))
-            found = min(found, other, key=lambda estimate: (estimate.high or 0) - estimate.value)
+            # A wide ratio reaches much further up than down, so each end has its own doubt.
+            doubts = shares[1].mean() * (value - low), shares[1].mean() * (high - value)
+            other = self._scaled(shares, np.array([[1], [value]]), doubts)
+            found = min(found, other, key=lambda estimate: (estimate.high or 0) - (estimate.low or 0))
         return found
 
-    def _scaled(self, shares: np.ndarray, weights: np.ndarray, doubt: float) -> Estimate:
+    def _scaled(self, shares: np.ndarray, weights: np.ndarray, doubts: Sequence[float] = (0, 0)) -> Estimate:
         times = shares * weights
         values = times[1] - times[0] if self._is_pair else times[0]
         # Few rounds may agree by chance, but they are never steadier than their samples allow.
@@ -150,10 +152,11 @@ class _Table:
         if self._is_pair:
             values = np.delete(values, _stalled(shares[1] - shares[0], sampling))
         error = math.sqrt(max(values.var(ddof=1), sampling) / len(values))
-        centre, reach = float(values.mean()), math.hypot(self._margins[len(values)] * error, doubt)
+        centre = float(values.mean())
+        down, up = (math.hypot(self._margins[len(values)] * error, doubt) for doubt in doubts)
         if self._is_pair:
-            return Estimate(centre, centre - reach, centre + reach)
-        return Estimate(centre, max(centre - reach, 0), min(centre + reach, 1))
+            return Estimate(centre, centre - down, centre + up)
+        return Estimate(centre, max(centre - down, 0), min(centre + up, 1))
 
     def _is_clear(self, rows: list[int], misplaced: float = 0) -> bool:
         if not rows:

@@ -65,6 +65,16 @@ def test_the_verdicts_ratio_sizes_a_large_part_where_the_profiled_rounds_are_noi
     assert cause.share.value + explanation.unexplained == pytest.approx(0.15)
 
 
+@pytest.mark.parametrize("power", [1, -1], ids=["slower", "faster"])
+def test_a_function_that_holds_all_the_time_has_the_verdicts_interval_however_lopsided(power):
+    ratio = Estimate(2.4**power, *sorted([1.4**power, 4.2**power]))
+    sides = [Side([Profile([([Frame("only")], 1)])] * 6)] * 2
+    explanation = Explanation("new", "old", ratio=ratio)
+    find_causes(Rounds(sides, [each**power for each in (1.2, 4.3, 1.4, 3.7, 6, 2)], True), explanation)
+    (cause,) = explanation.causes
+    assert list(cause.share) == pytest.approx([end - 1 for end in ratio])
+
+
 def test_a_ratio_that_profiling_changes_is_noticed_and_not_lent():
     explanation = simulated(0, np.array([0.9, 0.1]), np.array([0.9, 0.6]), 0.02, ratio=Estimate(1.1, 1.09, 1.11))
     assert explanation.is_distorted and [cause.function for cause in explanation.causes] == ["f1"]
