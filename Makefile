@@ -38,7 +38,7 @@ test-floors:
 	$(PYTHON) -m venv "$$scratch/venv" && "$$scratch/venv/bin/python" -m pip install uv && \
 	"$$scratch/venv/bin/uv" pip install --no-cache --python "$$scratch/venv" --constraints "$$scratch/floors.txt" \
 		--editable ".[webdataset,huggingface,loadgen,onnx,serve]" && \
-	cd "$$scratch" && venv/bin/python "$(CURDIR)/tests/floors.py"
+	cd "$$scratch" && PYTHONPATH="$(CURDIR)/tests/support" venv/bin/python "$(CURDIR)/tests/floors.py"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
